@@ -1,0 +1,1 @@
+"""Waiting jobs: which are awake, which are parked, and what wakes them."""

@@ -1,0 +1,1 @@
+"""The ordered log of claims that keeps replicas from giving the same room away twice."""

@@ -1,0 +1,1 @@
+"""Plain records. Every dialect is translated into these, and nothing here does I/O."""

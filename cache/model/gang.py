@@ -1,0 +1,67 @@
+"""How pods declare that they start together."""
+
+from collections.abc import Mapping
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from cache.model.resources import Resources
+
+
+class GangKey(NamedTuple):
+    namespace: str
+    name: str
+    family: str
+    """Groups of different APIs may share a name without being the same gang."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Counting(Enum):
+    """Which members, besides those being placed, count towards the minimum."""
+
+    NONE = "none"
+    RUNNING = "running"
+    RUNNING_AND_SUCCEEDED = "running and succeeded"
+    ONCE = "once"
+    """After its first start the gang has no minimum."""
+
+
+class GangRule(NamedTuple):
+    minimum: int
+    role_minimums: tuple[tuple[str, int], ...] = ()
+    counting: Counting | None = None
+    """None leaves it to the other declarations of the gang, and in the end to `Counting.RUNNING`."""
+    together: tuple[GangKey, ...] = ()
+    """Sorted: gangs of which none starts before all can, this one included. Empty for a gang on its own."""
+    min_free: Resources = ()
+    """What must be free in the whole cluster before the gang is tried."""
+    priority_class: str = ""
+
+
+class Membership(NamedTuple):
+    gang: GangKey
+    role: str = ""
+    rule: GangRule | None = None
+    """What the pod itself says of its gang. A minimum of 0 here leaves the minimum to a group object."""
+
+
+class GroupApi(StrEnum):
+    COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
+    COSCHEDULING_LEGACY = "scheduling.sigs.k8s.io/v1alpha1"
+    VOLCANO = "scheduling.volcano.sh/v1beta1"
+
+
+class PodGroup(NamedTuple):
+    """An API object that declares a gang."""
+
+    key: GangKey
+    api: GroupApi
+    uid: str
+    version: int
+    created: int
+    rule: GangRule
+    status: Mapping[str, object]
+    """As last seen, so that it is only written when it differs."""
+    problem: str = ""
+    """Why its gang cannot be scheduled as written: names the object, the field and the cause."""

@@ -1,0 +1,68 @@
+"""A pod, reduced to what scheduling reads."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from cache.model.gang import Membership
+from cache.model.selectors import Labels
+from cache.model.shape import PodQuery, Shape
+
+NEXT_MEMBER_ANNOTATION = "rouse.scheduler/next-member"
+"""`v1:<uid>`, set by the bind. The members of a starting gang form a ring, which shows a start that broke off."""
+NEXT_MEMBER_FORMAT = "v1:"
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Told(NamedTuple):
+    """The pod's `PodScheduled=False` condition."""
+
+    reason: str
+    message: str
+
+
+@dataclass(slots=True)
+class Pod:
+    """Two records of a pod are equal when they differ in nothing that could change a decision."""
+
+    uid: str
+    namespace: str
+    name: str
+    version: int = field(compare=False)
+    """The resourceVersion."""
+    created: int
+    """Unix seconds."""
+    labels: Labels
+    shape: Shape
+    priority: int = 0
+    node: str = ""
+    phase: Phase = Phase.PENDING
+    ours: bool = True
+    """Whether its schedulerName is one of Rouse's."""
+    gated: bool = False
+    terminating: bool = False
+    membership: Membership | None = None
+    problem: str = ""
+    """Why it cannot be scheduled as written: names the object, the field and the cause."""
+    next_member: str = ""
+    told: Told | None = field(default=None, compare=False)
+
+    # Kept by the view.
+    arrival: int = field(default=0, compare=False)
+    """The version at which it was first seen. It orders pods created in the same second."""
+    matches: frozenset[PodQuery] = field(default=frozenset(), compare=False)
+    """The queries of any pod's rules that select this pod: all that matters about its labels."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
+    def wants_node(self) -> bool:
+        return self.ours and not (self.node or self.gated or self.terminating or self.finished)

@@ -1,0 +1,119 @@
+"""A shape is everything in a pod's spec that decides where it may run."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from cache.model.resources import Resources
+from cache.model.selectors import ANY_NODE, NodeSelector, Selector, Toleration
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class NodeRule(NamedTuple):
+    """Which nodes a pod may use, whatever runs on them."""
+
+    selector: NodeSelector = ANY_NODE
+    """`nodeSelector` and required node affinity, multiplied out."""
+    tolerations: tuple[Toleration, ...] = ()
+    features: tuple[str, ...] = ()
+
+
+class NodePreference(NamedTuple):
+    weight: int
+    selector: Selector
+
+
+class HostPort(NamedTuple):
+    port: int
+    protocol: str = "TCP"
+    address: str = ANY_ADDRESS
+
+
+class NamespaceScope(NamedTuple):
+    """The listed namespaces, together with those whose labels match `selector`."""
+
+    names: tuple[str, ...]
+    selector: Selector | None = None
+
+
+class PodQuery(NamedTuple):
+    """The pods that match `selector` and lie in every one of `scopes`."""
+
+    selector: Selector
+    scopes: tuple[NamespaceScope, ...]
+    skips_terminating: bool = False
+
+
+class PodTerm(NamedTuple):
+    """Pods to be near to or far from, where near means on nodes that share a value of `topology_key`."""
+
+    query: PodQuery
+    topology_key: str
+    weight: int = 0
+    """Of a preference: above 0 attracts, below 0 repels."""
+
+
+class Spread(NamedTuple):
+    query: PodQuery
+    topology_key: str
+    max_skew: int
+    required: bool
+    min_domains: int = 1
+    honours_selector: bool = True
+    honours_taints: bool = False
+
+
+class VolumeRef(NamedTuple):
+    """A PersistentVolumeClaim that the pod mounts."""
+
+    key: str
+    """`namespace/name`."""
+    owner: str = ""
+    """For an ephemeral volume, the uid of the pod that must own the claim."""
+
+
+class PodRules(NamedTuple):
+    """What a pod asks of the pods around it."""
+
+    affinity: tuple[PodTerm, ...] = ()
+    """Required terms. They share one query, which is the conjunction of what each of them selects."""
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferences: tuple[PodTerm, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Shape:
+    """Made by `shape()`, so that equal shapes are one object and compare by identity."""
+
+    requests: Resources
+    """The effective request, including `pods: 1`."""
+    rule: NodeRule
+    preferences: tuple[NodePreference, ...]
+    ports: tuple[HostPort, ...]
+    pod_rules: PodRules
+    volumes: tuple[VolumeRef, ...]
+    queries: frozenset[PodQuery] = field(repr=False)
+    """Every query in `pod_rules`."""
+
+
+_SHAPES: WeakValueDictionary[object, Shape] = WeakValueDictionary()
+_ANY_NODE_RULE, _NO_POD_RULES = NodeRule(), PodRules()
+
+
+def shape(
+    requests: Resources,
+    rule: NodeRule = _ANY_NODE_RULE,
+    preferences: tuple[NodePreference, ...] = (),
+    ports: tuple[HostPort, ...] = (),
+    pod_rules: PodRules = _NO_POD_RULES,
+    volumes: tuple[VolumeRef, ...] = (),
+) -> Shape:
+    key = (requests, rule, preferences, ports, pod_rules, volumes)
+    known = _SHAPES.get(key)
+    if known is None:
+        terms = (*pod_rules.affinity, *pod_rules.anti_affinity, *pod_rules.preferences)
+        queries = frozenset([term.query for term in terms] + [spread.query for spread in pod_rules.spreads])
+        known = _SHAPES[key] = Shape(*key, queries)
+    return known

@@ -1,0 +1,1 @@
+"""The cluster as one replica knows it, indexed for planning."""

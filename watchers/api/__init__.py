@@ -1,0 +1,1 @@
+"""Raw JSON over HTTP to the Kubernetes API server."""

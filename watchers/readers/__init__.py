@@ -1,0 +1,1 @@
+"""Translation of API objects into the model."""
