@@ -1,0 +1,1 @@
+"""What Rouse tells its operators."""
