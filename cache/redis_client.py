@@ -47,11 +47,11 @@ def open_redis(url: str, password_file: Path | None = None) -> Redis:
     if target.lone_user and not (password_file or "password" in target.options):
         raise ValueError("the text before the @ could be a user or a password: write :PASSWORD@ or USER:PASSWORD@")
     # Past its limit the pool raises instead of waiting, and the default of 100 is within reach of the workers.
-    own = shared | {"db": int(target.options.get("db", 0)), "credential_provider": login, "max_connections": 10_000}
+    own = shared.copy()
+    own.update(max_connections=10_000, db=int(target.options.get("db", 0)), credential_provider=login)
     pool: ConnectionPool
     if target.master:
-        file = target.options.get("sentinel_password_file")
-        sentinel_login = _Login.of(target.options, "sentinel_", Path(file) if file else None)
+        sentinel_login = _Login.of(target.options, "sentinel_", target.sentinel_password_file)
         asking = shared | {"ssl": target.tls, "credential_provider": sentinel_login, "socket_timeout": CONNECT_TIMEOUT}
         pool = _SentinelPool(target.master, Sentinel(target.hosts, sentinel_kwargs=asking), ssl=target.tls, **own)  # type: ignore[no-untyped-call]
     elif target.socket:
@@ -73,11 +73,11 @@ def describe(url: str) -> str:
 
 def passwords(url: str, password_file: Path | None = None) -> Iterator[str]:
     """The passwords that a valid URL and its files hold now, for logs to mask."""
-    options = _parse(url).options
-    yield from (value for name, value in options.items() if name.endswith("password"))
-    for file in filter(None, (password_file, options.get("sentinel_password_file"))):
+    target = _parse(url)
+    yield from (value for name, value in target.options.items() if name.endswith("password"))
+    for file in filter(None, (password_file, target.sentinel_password_file)):
         with suppress(ValueError):
-            yield _read_password(Path(file))
+            yield _read_password(file)
 
 
 @dataclass(slots=True, repr=False)
@@ -89,6 +89,10 @@ class _Target:
     """Whether no colon comes before the @. Some clients read that as a user, others as a password."""
     socket: str = ""
     master: str = ""
+
+    @property
+    def sentinel_password_file(self) -> Path | None:
+        return Path(file) if (file := self.options.get("sentinel_password_file")) else None
 
 
 def _parse(url: str) -> _Target:

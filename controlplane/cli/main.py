@@ -35,19 +35,16 @@ class Parser(argparse.ArgumentParser):
         if not unknown:
             return options
         if not unknown[0].startswith("-"):
-            self.error(f"unexpected argument {unknown[0]!r}; see {self.prog} --help")
+            raise UserError(f"unexpected argument {unknown[0]!r}; see {self.prog} --help")
         flag = unknown[0].partition("=")[0]
         flags = (known for known in self._option_string_actions if known.startswith("--"))
-        self.error(f"unknown flag {flag}; {suggest(flag, flags)}")
+        raise UserError(f"unknown flag {flag}; {suggest(flag, flags)}")
 
     def _check_value(self, action: argparse.Action, value: object) -> None:
         if action.choices is not None and value not in action.choices:
-            wrong = (
-                f"{action.option_strings[-1]}: {value!r} is not a choice"
-                if action.option_strings
-                else f"unknown {action.dest} {value!r}"
-            )
-            self.error(f"{wrong}; {suggest(str(value), map(str, action.choices))}")
+            flag = "/".join(action.option_strings)
+            wrong = f"{flag}: {value!r} is not a choice" if flag else f"unknown {action.dest} {value!r}"
+            raise UserError(f"{wrong}; {suggest(str(value), map(str, action.choices))}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,46 @@
+"""`rouse run`: one replica of the scheduler."""
+
+import argparse
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from controlplane.settings import Settings
+from controlplane.settings.file import render
+from controlplane.settings.sources import add_flags, load
+from controlplane.telemetry.logs import Secrets, configure_logging
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser)
+    parser.add_argument("--print-config", action="store_true", help="print the settings in force as a file, and exit")
+    parser.epilog = "A flag such as --redis-url beats the variable ROUSE_REDIS_URL, which beats the key redis-url."
+
+
+def run(options: argparse.Namespace) -> int:
+    settings = load(options)
+    if options.print_config:
+        print(render(settings), end="")
+        return 0
+    configure_logging(settings.log_level, settings.log_format, _secrets(settings))
+    from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
+
+    with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
+        runner.run(serve(settings))
+    return 0
+
+
+def _secrets(settings: Settings) -> Secrets:
+    if not settings.redis_url:
+        return tuple
+    from cache.redis_client import passwords
+
+    return partial(passwords, settings.redis_url, settings.redis_password_file)
+
+
+def _fastest_loop() -> Callable[[], asyncio.AbstractEventLoop]:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop
+    return uvloop.new_event_loop

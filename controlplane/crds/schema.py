@@ -1,0 +1,90 @@
+"""The words in which the table of definitions is written."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from watchers.api.protocol import Kind, Object
+
+TEXT: Object = {"type": "string"}
+QUANTITY: Object = {
+    "x-kubernetes-int-or-string": True,
+    "minimum": 0,
+    "pattern": r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$",
+}
+
+
+def count(minimum: int = 0) -> Object:
+    return {"type": "integer", "format": "int32", "minimum": minimum}
+
+
+def map_of(values: Object) -> Object:
+    return {"type": "object", "additionalProperties": values}
+
+
+def record(**fields: Object) -> Object:
+    """An object with these fields checked, and any others kept as they are written."""
+    return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, "properties": fields}
+
+
+class Column(NamedTuple):
+    """A column of `kubectl get`."""
+
+    name: str
+    path: str
+    type: str = "string"
+
+
+_AGE = Column("Age", ".metadata.creationTimestamp", "date")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Definition:
+    group: str
+    versions: tuple[str, ...]
+    """All share one schema. The first is stored."""
+    kind: str
+    plural: str
+    short_names: tuple[str, ...]
+    description: str
+    spec: Object
+    status: Object
+    columns: tuple[Column, ...]
+    namespaced: bool = True
+    status_subresource: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.plural}.{self.group}"
+
+    def served_as(self, version: str) -> Kind:
+        return Kind(f"{self.group}/{version}", self.plural)
+
+    def manifest(self) -> Object:
+        metadata: Object = {"name": self.name, "labels": {"app.kubernetes.io/managed-by": "rouse"}}
+        if self.group.endswith((".k8s.io", ".kubernetes.io")):
+            # The API server refuses a definition in Kubernetes' own groups without this annotation.
+            metadata["annotations"] = {"api-approved.kubernetes.io": "unapproved, a compatible schema from Rouse"}
+        return {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": metadata,
+            "spec": {
+                "group": self.group,
+                "scope": "Namespaced" if self.namespaced else "Cluster",
+                "names": {"kind": self.kind, "plural": self.plural, "shortNames": list(self.short_names)},
+                "versions": [self._version(version) for version in self.versions],
+            },
+        }
+
+    def _version(self, version: str) -> Object:
+        schema = {"description": self.description} | record(spec=self.spec, status=self.status)
+        return {
+            "name": version,
+            "served": True,
+            "storage": version == self.versions[0],
+            **({"subresources": {"status": {}}} if self.status_subresource else {}),
+            "additionalPrinterColumns": [
+                {"name": column.name, "type": column.type, "jsonPath": column.path} for column in (*self.columns, _AGE)
+            ],
+            "schema": {"openAPIV3Schema": schema},
+        }
