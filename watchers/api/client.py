@@ -1,0 +1,195 @@
+"""The Api over HTTP."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+from yarl import URL
+
+from watchers.api import wire
+from watchers.api.access import Access, Keyring
+from watchers.api.credentials import find_source
+from watchers.api.protocol import JSON, ApiError, Object
+
+CALL_CONNECTIONS = 128
+"""More than a burst of binds uses, so that a lease renewal never queues behind one."""
+CONNECT_TIMEOUT = 10.0
+
+_METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+_METADATA_EVENTS = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+_NO_ANSWER = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator["Client"]:
+    """Without a kubeconfig: $KUBECONFIG, else the pod's service account, else ~/.kube/config.
+
+    Raises CredentialsError. It sends nothing, so it succeeds while the server is away.
+    """
+    keyring = await Keyring.open(find_source(kubeconfig, context))
+    try:
+        # Watches hold their connections for minutes, so they have a pool of their own, with no limit.
+        async with _pool(CALL_CONNECTIONS) as calls, _pool(0) as watches:
+            yield Client(keyring, calls, watches)
+    finally:
+        await keyring.close()
+
+
+def _pool(limit: int) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=limit, keepalive_timeout=60),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
+class Client:
+    def __init__(self, keyring: Keyring, calls: aiohttp.ClientSession, watches: aiohttp.ClientSession) -> None:
+        self.server = keyring.access.credentials.server
+        self.answering = False
+        """Whether the latest request got an answer, of any status."""
+        self.requests = 0
+        self.unanswered = 0
+        self.throttled = 0
+        """Answers with status 429."""
+        self._keyring = keyring
+        self._calls = calls
+        self._watches = watches
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        timeout: float = 30,
+        metadata_only: bool = False,
+    ) -> Object:
+        """Tries again as often as the server asks with Retry-After, while the wait fits in the timeout."""
+        target = wire.encode_target(path, query)
+        headers = _headers(_METADATA_LIST if metadata_only else JSON)
+        data = None
+        if body is not None:
+            data = wire.encode_body(body)
+            headers["Content-Type"] = content_type
+        deadline = asyncio.get_running_loop().time() + timeout
+        try:
+            async with asyncio.timeout_at(deadline):
+                while True:
+                    try:
+                        response = await self._open(self._calls, method, target, headers, data)
+                        break
+                    except ApiError as error:
+                        await _wait_as_asked(error, method, deadline)
+                answer = await response.read()
+        except _NO_ANSWER as error:
+            raise self._no_answer(error, timeout) from None
+        try:
+            return wire.decode(answer) if answer else {}
+        except ValueError as error:
+            raise ApiError(0, f"the answer to {method} {path} is unreadable: {error}") from None
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], *, idle_timeout: float, metadata_only: bool = False
+    ) -> AsyncGenerator[list[Object], None]:
+        target = wire.encode_target(path, {"watch": "true", **query})
+        headers = _headers(_METADATA_EVENTS if metadata_only else JSON)
+        splitter = wire.EventSplitter()
+        try:
+            async with asyncio.timeout(idle_timeout):
+                response = await self._open(self._watches, "GET", target, headers, None)
+            # Releasing a response that has not ended closes its connection.
+            async with response:
+                yield []
+                while True:
+                    async with asyncio.timeout(idle_timeout):
+                        chunk = await response.content.readany()
+                    if not chunk:
+                        break
+                    if events := splitter.feed(chunk):
+                        self.answering = True
+                        yield events
+        except _NO_ANSWER as error:
+            raise self._no_answer(error, idle_timeout) from None
+        if splitter.inside_event:
+            raise ApiError(0, "the watch ended in the middle of an event")
+
+    async def _open(
+        self, pool: aiohttp.ClientSession, method: str, target: str, headers: dict[str, str], data: bytes | None
+    ) -> aiohttp.ClientResponse:
+        """A successful response, with its body still to be read."""
+        access = await self._keyring.current()
+        try:
+            return await self._send(pool, access, method, target, headers, data)
+        except ApiError as error:
+            if error.status != 401:
+                raise
+            if not await self._keyring.replace(access):
+                raise ApiError(401, "; ".join(filter(None, (error.message, self._keyring.problem)))) from None
+        return await self._send(pool, self._keyring.access, method, target, headers, data)
+
+    async def _send(
+        self,
+        pool: aiohttp.ClientSession,
+        access: Access,
+        method: str,
+        target: str,
+        headers: dict[str, str],
+        data: bytes | None,
+    ) -> aiohttp.ClientResponse:
+        credentials = access.credentials
+        self.requests += 1
+        response = await pool.request(
+            method,
+            URL(self.server + target, encoded=True),
+            data=data,
+            headers=headers | {"Authorization": credentials.authorization} if credentials.authorization else headers,
+            allow_redirects=False,
+            ssl=access.tls,
+            server_hostname=credentials.server_name or None,
+            proxy=access.proxy,
+            middlewares=(_send_once,) if method in ("PUT", "DELETE") else None,
+        )
+        self.answering = True
+        if response.status < 300:
+            return response
+        self.throttled += response.status == 429
+        raise wire.refusal(response.status, await response.read(), response.headers.get("Retry-After"))
+
+    def _no_answer(self, error: Exception, timeout: float) -> ApiError:
+        self.answering = False
+        self.unanswered += 1
+        if isinstance(error, aiohttp.ClientResponseError):
+            # Its own text has the URL, which for a proxy may hold a password.
+            cause = f"{type(error).__name__} {error.status} {error.message}"
+        else:
+            cause = str(error) or (f"waited {timeout:g} s" if isinstance(error, TimeoutError) else type(error).__name__)
+        return ApiError(0, f"no answer from {self.server}: {cause}")
+
+
+def _headers(accept: str) -> dict[str, str]:
+    # Compressing a large list costs both ends more than it saves on a cluster's network.
+    return {"Accept": accept, "Accept-Encoding": "identity", "User-Agent": "rouse"}
+
+
+async def _wait_as_asked(error: ApiError, method: str, deadline: float) -> None:
+    """Raises the error unless it is worth another try. After a 5xx, a write may have been carried out."""
+    if error.retry_after is None or not (error.status == 429 or (error.status >= 500 and method == "GET")):
+        raise error
+    wait = max(error.retry_after, 0.05) * random.uniform(1.0, 1.25)
+    if asyncio.get_running_loop().time() + wait >= deadline:
+        raise error
+    await asyncio.sleep(wait)
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Keeps aiohttp from resending on a dropped connection, which would let an update conflict with itself."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from None

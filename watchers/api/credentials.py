@@ -1,0 +1,248 @@
+"""Where the API server is and who Rouse is to it: from a kubeconfig, or from the pod's service account.
+
+kubernetes-asyncio merges kubeconfigs and runs exec plugins. Importing any part of it loads all its generated models,
+so it is imported only when there is a kubeconfig to read. Its `load_kube_config` is of no use here: it leaves private
+keys in temporary files, drops the expiry of a plugin's certificate, and quotes tokens in its errors.
+"""
+
+import asyncio
+import base64
+import math
+import os
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import yaml
+
+from watchers.api.protocol import Object
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+PLUGIN_TIMEOUT = 60.0
+
+_UNSUPPORTED = {
+    "auth-provider": "it needs the kubeconfig to be rewritten; use an exec plugin",
+    **dict.fromkeys(("as", "as-uid", "as-groups", "as-user-extra"), "Rouse does not impersonate"),
+}
+
+
+class CredentialsError(Exception):
+    """Names the file and the cause, and never holds a secret."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tls:
+    """Certificates and keys are PEM. Without an authority, the system's are trusted."""
+
+    verify: bool = True
+    authority: bytes = b""
+    certificate: bytes = b""
+    key: bytes = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    server: str
+    tls: Tls
+    authorization: str = field(default="", repr=False)
+    server_name: str = ""
+    proxy: str = field(default="", repr=False)
+    expires: float = field(default=math.inf, compare=False)
+    """Unix seconds."""
+
+
+class Files:
+    """Remembers the files that credentials came from, to tell when one has changed."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, object] = {}
+
+    def note(self, path: Path) -> None:
+        self._stamps[path] = _stamp(path)
+
+    def read(self, path: Path) -> bytes:
+        self.note(path)
+        if not (content := path.read_bytes()).strip():
+            raise ValueError(f"{path} is empty")
+        return content
+
+    def changed(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Source(Protocol):
+    name: str
+
+    async def load(self, files: Files) -> Credentials:
+        """Raises OSError or ValueError with the cause."""
+
+
+def find_source(kubeconfig: Path | None, context: str | None) -> Source:
+    if kubeconfig is not None:
+        return Kubeconfig([kubeconfig], context)
+    if listed := [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]:
+        return Kubeconfig(listed, context)
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    # Only a kubeconfig has contexts.
+    if host and port and not context:
+        return InCluster(host, port)
+    return Kubeconfig([Path("~/.kube/config")], context)
+
+
+class InCluster:
+    def __init__(self, host: str, port: str) -> None:
+        self.name = f"service account {SERVICE_ACCOUNT}"
+        self._server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+
+    async def load(self, files: Files) -> Credentials:
+        authorization = _bearer(files.read(SERVICE_ACCOUNT / "token").decode(errors="replace"))
+        return Credentials(self._server, Tls(authority=files.read(SERVICE_ACCOUNT / "ca.crt")), authorization)
+
+
+class _Entry(NamedTuple):
+    """A cluster, user or context of a kubeconfig. Its paths are relative to the file that holds it."""
+
+    title: str
+    fields: Object
+    folder: Path
+
+    def text(self, key: str) -> str:
+        value = self.fields.get(key)
+        if not isinstance(value, str | None):
+            raise ValueError(f"{self.title}: {key} must be a string")
+        return value or ""
+
+    def pem(self, key: str, files: Files) -> bytes:
+        if data := self.text(f"{key}-data"):
+            try:
+                return base64.b64decode(data)
+            except ValueError:
+                raise ValueError(f"{self.title}: {key}-data is not base64") from None
+        return files.read(self.folder / self.text(key)) if self.text(key) else b""
+
+
+class Kubeconfig:
+    def __init__(self, paths: list[Path], context: str | None) -> None:
+        self._paths = [path.expanduser().absolute() for path in paths]
+        self._context = context
+        self.name = "kubeconfig " + os.pathsep.join(map(str, self._paths))
+
+    async def load(self, files: Files) -> Credentials:
+        cluster, user = self._select(files)
+        for key, reason in _UNSUPPORTED.items():
+            if user.fields.get(key):
+                raise ValueError(f"{user.title}: {key} is not supported: {reason}")
+        authorization = _authorization(user, files)
+        certificate, private_key = user.pem("client-certificate", files), user.pem("client-key", files)
+        expires = math.inf
+        if user.fields.get("exec") and not (authorization or certificate):
+            issued = await _run_plugin(user)
+            authorization = _bearer(issued.text("token"))
+            certificate = issued.text("clientCertificateData").encode()
+            private_key = issued.text("clientKeyData").encode()
+            if expiry := issued.text("expirationTimestamp"):
+                expires = datetime.fromisoformat(expiry).timestamp()
+        if bool(certificate) != bool(private_key):
+            raise ValueError(f"{user.title}: a client certificate and its key must be given together")
+        verify = cluster.fields.get("insecure-skip-tls-verify") is not True
+        return Credentials(
+            server=cluster.text("server").rstrip("/"),
+            tls=Tls(verify, cluster.pem("certificate-authority", files), certificate, private_key),
+            authorization=authorization,
+            server_name=cluster.text("tls-server-name"),
+            proxy=cluster.text("proxy-url"),
+            expires=expires,
+        )
+
+    def _select(self, files: Files) -> tuple[_Entry, _Entry]:
+        merged = self._merge(files)
+        # Chosen once: `kubectl config use-context` must not move a running scheduler to another cluster.
+        current = (config.get("current-context") for config in merged.config_files.values())
+        self._context = self._context or next(filter(None, current), None)
+        if not self._context:
+            raise ValueError("it has no current-context, and no context was given")
+        context = _find(merged.config, "context", self._context)
+        cluster = _find(merged.config, "cluster", context.text("cluster"))
+        if not context.text("user"):
+            return cluster, _Entry("the anonymous user", {}, context.folder)
+        return cluster, _find(merged.config, "user", context.text("user"))
+
+    def _merge(self, files: Files) -> Any:
+        for path in self._paths:
+            files.note(path)
+        if not (present := [path for path in self._paths if path.exists()]):
+            raise ValueError("no such file")
+        from kubernetes_asyncio.config.kube_config import KubeConfigMerger
+
+        # Errors from here can quote the file, so none of their text is passed on.
+        try:
+            return KubeConfigMerger(os.pathsep.join(map(str, present)))
+        except yaml.MarkedYAMLError as error:
+            where = f" at line {mark.line + 1} of {mark.name}" if (mark := error.problem_mark) else ""
+            raise ValueError(f"not valid YAML{where}") from None
+        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError, _config_error()):
+            raise ValueError("expected a YAML mapping with lists of named clusters, contexts and users") from None
+
+
+def _config_error() -> type[Exception]:
+    from kubernetes_asyncio.config import ConfigException
+
+    return ConfigException
+
+
+def _find(config: Any, kind: str, name: str) -> _Entry:
+    nodes = [node for node in config.value[f"{kind}s"] if isinstance(node.value, dict)] if config else []
+    for node in nodes:
+        if node.value.get("name") == name:
+            fields = node.value.get(kind) or {}
+            if not isinstance(fields, dict):
+                raise ValueError(f"{kind} {name!r}: {kind} must be a mapping")
+            return _Entry(f"{kind} {name!r}", fields, Path(node.path).parent)
+    known = ", ".join(repr(node.value.get("name")) for node in nodes) or "none"
+    raise ValueError(f"it has no {kind} {name!r} (it has {known})")
+
+
+def _authorization(user: _Entry, files: Files) -> str:
+    if path := user.text("tokenFile"):
+        return _bearer(files.read(user.folder / path).decode(errors="replace"))
+    if name := user.text("username"):
+        return "Basic " + base64.b64encode(f"{name}:{user.text('password')}".encode()).decode()
+    return _bearer(user.text("token"))
+
+
+def _bearer(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("the token has characters that cannot be sent in a header")
+    return f"Bearer {token}" if token else ""
+
+
+async def _run_plugin(user: _Entry) -> _Entry:
+    from kubernetes_asyncio.config.exec_provider import ExecProvider
+    from kubernetes_asyncio.config.kube_config import ConfigNode
+
+    plugin = user.fields["exec"]
+    if not isinstance(plugin, dict) or not isinstance(command := plugin.get("command"), str):
+        raise ValueError(f"{user.title}: exec.command is missing")
+    title = f"{user.title}: exec plugin {command!r}"
+    if os.sep in command:
+        plugin = plugin | {"command": str(user.folder / command)}
+    try:
+        async with asyncio.timeout(PLUGIN_TIMEOUT):
+            status = await ExecProvider(ConfigNode("exec", plugin)).run()
+    except TimeoutError:
+        raise ValueError(f"{title} gave no answer in {PLUGIN_TIMEOUT:g} s") from None
+    except (OSError, ValueError, TypeError, _config_error()) as error:
+        raise ValueError(f"{title} failed: {error}") from None
+    if not isinstance(status, dict) or not (status.get("token") or status.get("clientCertificateData")):
+        raise ValueError(f"{title} gave neither a token nor a certificate")
+    return _Entry(title, status, user.folder)
