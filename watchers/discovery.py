@@ -1,0 +1,122 @@
+"""Follows kinds that a cluster may or may not serve, as their CRDs come and go."""
+
+import asyncio
+import logging
+import random
+
+from watchers.api.kinds import DEFINITIONS
+from watchers.api.protocol import Api, ApiError, Kind, Object
+from watchers.backoff import Backoff
+from watchers.informer import Informer, Sink
+
+log = logging.getLogger(__name__)
+
+SERVING_DELAY = 6.0
+"""How long after a CRD's latest change a server may still answer 404. After that, it does not serve the version."""
+
+
+class OptionalInformer(Informer):
+    """Takes a kind that is not served as empty, and sends nothing until it is told to look again."""
+
+    def __init__(self, api: Api, kind: Kind, sink: Sink, rng: random.Random) -> None:
+        super().__init__(api, kind, sink, rng=rng)
+        self.served = False
+        self._expected_until = 0.0
+        self._patience = Backoff(0.1, 0.8, rng)
+
+    def expect(self) -> None:
+        """For a short while, a 404 is worth another try."""
+        self._expected_until = asyncio.get_running_loop().time() + SERVING_DELAY
+        self._patience.reset()
+
+    async def _read_pages(self) -> tuple[set[str | None], str]:
+        try:
+            listing = await super()._read_pages()
+        except ApiError as error:
+            if error.status != 404 and (error.status != 403 or await self._advertised()):
+                raise
+            if self.served:
+                log.info("a kind is no longer served", extra={"kind": str(self.kind)})
+                # A server that is starting can say so wrongly, and no CRD will change to correct it.
+                self.expect()
+            self.served = False
+            return set(), self._version
+        if not self.served:
+            log.info("a kind is served", extra={"kind": str(self.kind)})
+        self.served = True
+        return listing
+
+    async def _advertised(self) -> bool:
+        """Permission is checked before existence, so a 403 does not tell whether the kind is there."""
+        try:
+            resources = (await self._api.call("GET", self.kind.root)).get("resources") or []
+        except ApiError as error:
+            return error.status != 404
+        return any(resource.get("name") == self.kind.plural for resource in resources)
+
+    async def _watch(self) -> None:
+        if self.served:
+            try:
+                return await super()._watch()
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        elif asyncio.get_running_loop().time() < self._expected_until:
+            await asyncio.sleep(self._patience.next())
+            self._backoff.reset()
+        else:
+            await asyncio.Event().wait()
+        return self._want_list()
+
+
+class Discovery:
+    def __init__(self, api: Api, rng: random.Random | None = None) -> None:
+        self._api = api
+        self._rng = rng or random.Random()
+        self._sink = _Definitions()
+        self.definitions = Informer(api, DEFINITIONS, self._sink, rng=self._rng, metadata_only=True)
+        self.informers: list[Informer] = [self.definitions]
+        """The informer of CRDs, and that of each followed kind."""
+
+    def follow(self, kind: Kind, sink: Sink) -> OptionalInformer:
+        """Call it before `run`."""
+        informer = OptionalInformer(self._api, kind, sink, self._rng)
+        group = kind.api_version.rpartition("/")[0]
+        self._sink.followers.setdefault(f"{kind.plural}.{group}", []).append(informer)
+        self.informers.append(informer)
+        return informer
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self.informers:
+                tasks.create_task(informer.run(), name=f"follow {informer.kind}")
+
+
+class _Definitions:
+    """The sink of CRDs. Being established is a change to a CRD, so it is seen without reading the status."""
+
+    def __init__(self) -> None:
+        self.followers: dict[str, list[OptionalInformer]] = {}
+        self._versions: dict[str, str] = {}
+        self._synced = False
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["name"])
+
+    def put(self, obj: Object) -> None:
+        name, version = self.key(obj), obj["metadata"]["resourceVersion"]
+        changed = self._synced and self._versions.get(name) != version
+        self._versions[name] = version
+        for informer in self.followers.get(name, ()):
+            informer.expect()
+            # A first list that is under way needs no second: if it meets a 404, it now tries again.
+            if changed or (informer.synced and not informer.served):
+                informer.relist()
+
+    def remove(self, key: str) -> None:
+        self._versions.pop(key, None)
+        for informer in self.followers.get(key, ()):
+            informer.relist()
+
+    def reached(self, version: int) -> None:
+        self._synced = True
