@@ -1,0 +1,1 @@
+"""The ways in which ACK, scheduler-plugins and Volcano users declare a gang."""

@@ -1,0 +1,27 @@
+"""Nodes. A heartbeat reads as a record equal to the one before."""
+
+from sys import intern
+
+from cache.model.node import Node
+from cache.model.selectors import CORDON, Effect, Taint
+from watchers.readers.fields import Fields, Raw
+from watchers.readers.quantity import clamped
+
+_EFFECTS = {effect.value: effect for effect in Effect}
+
+
+def read_node(obj: Raw) -> Node:
+    root = Fields(obj)
+    metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
+    taints = {CORDON} if spec.flag("unschedulable") else set()
+    for taint in spec.children("taints"):
+        if effect := taint.choice("effect", _EFFECTS):
+            taints.add(Taint(taint.required_text("key"), taint.text("value"), effect))
+    node = Node(
+        name=intern(metadata.required_text("name")),
+        labels=metadata.child("labels").labels(),
+        allocatable=clamped(status.child("allocatable").amounts()),
+        taints=tuple(sorted(taints)),
+        features=frozenset(status.texts("declaredFeatures")),
+    )
+    return root.checked("Node", node.name, node)

@@ -1,0 +1,79 @@
+"""Inter-pod affinity and topology spread."""
+
+from collections.abc import Iterator
+
+from cache.model.selectors import NOTHING, Labels
+from cache.model.shape import NamespaceScope, PodQuery, PodRules, PodTerm, Spread
+from watchers.readers.fields import Fields
+from watchers.readers.node_rules import PREFERRED, REQUIRED
+from watchers.readers.selectors import all_of, having, read_label_selector
+
+_NO_RULES = PodRules()
+_IS_REQUIRED = {"DoNotSchedule": True, "ScheduleAnyway": False}
+_HONOURS = {"Honor": True, "Ignore": False}
+# Every key repeats the query of all the terms, so their cost is quadratic.
+_MAX_AFFINITY_KEYS = 32
+
+
+def read_pod_rules(spec: Fields, namespace: str, spreads: tuple[Spread, ...]) -> PodRules:
+    if not (spreads or spec.has("affinity")):
+        return _NO_RULES
+    affinity = spec.child("affinity")
+    near, far = affinity.child("podAffinity"), affinity.child("podAntiAffinity")
+    repelling = {_term(term, namespace) for term in far.children(REQUIRED)}
+    preferences = [*_preferences(near, namespace, 1), *_preferences(far, namespace, -1)]
+    # Records are ordered by repr wherever a scope's selector, which may be None, would be compared.
+    return PodRules(
+        _required_affinity(near, namespace),
+        tuple(sorted((term for term in repelling if term.query.selector != NOTHING), key=repr)),
+        tuple(sorted((term for term in preferences if term.weight and term.query.selector != NOTHING), key=repr)),
+        spreads,
+    )
+
+
+def read_spreads(spec: Fields, namespace: str, labels: Labels) -> tuple[Spread, ...]:
+    constraints = spec.children("topologySpreadConstraints")
+    return tuple(sorted((_spread(each, namespace, labels) for each in constraints), key=repr)) if constraints else ()
+
+
+def _term(term: Fields, namespace: str, weight: int = 0) -> PodTerm:
+    names = term.texts("namespaces")
+    if term.has("namespaceSelector"):
+        selector = read_label_selector(term, "namespaceSelector")
+        scope = NamespaceScope(names if selector else (), selector)
+    else:
+        scope = NamespaceScope(names or (namespace,))
+    query = PodQuery(read_label_selector(term, "labelSelector"), (scope,))
+    return PodTerm(query, term.required_text("topologyKey"), weight)
+
+
+def _required_affinity(affinity: Fields, namespace: str) -> tuple[PodTerm, ...]:
+    terms = [_term(term, namespace) for term in affinity.children(REQUIRED)]
+    keys = sorted({term.topology_key for term in terms})
+    if len(keys) > _MAX_AFFINITY_KEYS:
+        affinity.note(REQUIRED, f"has more than {_MAX_AFFINITY_KEYS} topology keys")
+    query = PodQuery(
+        all_of(requirement for term in terms for requirement in term.query.selector),
+        tuple(sorted({scope for term in terms for scope in term.query.scopes}, key=repr)),
+    )
+    return tuple(PodTerm(query, key) for key in keys[:_MAX_AFFINITY_KEYS])
+
+
+def _preferences(affinity: Fields, namespace: str, sign: int) -> Iterator[PodTerm]:
+    for weighted in affinity.children(PREFERRED):
+        yield _term(weighted.child("podAffinityTerm"), namespace, sign * weighted.integer("weight", least=0))
+
+
+def _spread(constraint: Fields, namespace: str, labels: Labels) -> Spread:
+    own = having({key: labels[key] for key in constraint.texts("matchLabelKeys") if key in labels})
+    # Here alone an empty selector counts no pod. The constraint stays, because nodes must still carry its key.
+    selector = all_of(read_label_selector(constraint, "labelSelector") + own) or NOTHING
+    return Spread(
+        PodQuery(selector, (NamespaceScope((namespace,)),), skips_terminating=True),
+        constraint.required_text("topologyKey"),
+        max_skew=constraint.integer("maxSkew", 1, least=1),
+        required=bool(constraint.choice("whenUnsatisfiable", _IS_REQUIRED, "DoNotSchedule")),
+        min_domains=constraint.integer("minDomains", 1, least=1),
+        honours_selector=bool(constraint.choice("nodeAffinityPolicy", _HONOURS, "Honor")),
+        honours_taints=bool(constraint.choice("nodeTaintsPolicy", _HONOURS, "Ignore")),
+    )
