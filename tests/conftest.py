@@ -1,17 +1,31 @@
 """Real servers for tests. A test that uses one, directly or through another fixture, is marked slow."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest
 
+from controlplane.errors import UserError
 from controlplane.sandbox.binaries import fetch_binaries
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.redis_server import RedisServer
 
 
+def needs_binaries(item):
+    return "binaries" in getattr(item, "fixturenames", ())
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if "binaries" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.slow)
+    for item in filter(needs_binaries, items):
+        item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish(session):
+    """Fetches here, where progress is visible and no test's time limit runs. The fixture reports a failure."""
+    if any(map(needs_binaries, session.items)) and not session.config.option.collectonly:
+        with suppress(UserError):
+            asyncio.run(fetch_binaries())
 
 
 @pytest.fixture(scope="session")

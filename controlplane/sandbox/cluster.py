@@ -48,6 +48,7 @@ class Sandbox:
         self._with_controllers = controllers
         self._with_kubelets = kubelets
         self._children: list[Process] = []
+        self._servers: list[Process] = []
         self._kubelets: asyncio.Task[None] | None = None
         self._kubeconfig_numbers = itertools.count(1)
 
@@ -75,10 +76,11 @@ class Sandbox:
         return self._cleanup.enter_context(reserved_port())
 
     async def supervise(self) -> NoReturn:
-        """Raises as soon as a part of the sandbox fails, unless it was told to end."""
+        """Raises as soon as a server ends or a spawned child fails, other than through its `kill` or `stop`."""
         while True:
-            for child in (self.redis.process, *self._children):
-                if child.crashed:
+            failed = [child for child in self._children if child.exit_code]
+            for child in (self.redis.process, *self._servers, *failed):
+                if child.ended_unasked:
                     raise child.failure(f"exited with code {child.exit_code}")
             if self._kubelets and self._kubelets.done():
                 self._kubelets.result()
@@ -142,7 +144,9 @@ class Sandbox:
 
     def _start_server(self, program: Path, flags: Mapping[str, object]) -> Process:
         # An empty environment, so that the user's ETCD_* and proxy variables cannot redirect it.
-        return self.spawn(program.name, program, *(f"--{flag}={value}" for flag, value in flags.items()), env={})
+        server = self.spawn(program.name, program, *(f"--{flag}={value}" for flag, value in flags.items()), env={})
+        self._servers.append(server)
+        return server
 
     def _start_etcd(self, data: Path) -> None:
         self._etcd_url, peer_url = (f"http://{LOOPBACK}:{self.reserve_port()}" for _ in range(2))

@@ -47,8 +47,8 @@ class Process:
         return self._child.poll()
 
     @property
-    def crashed(self) -> bool:
-        return self.exit_code not in (None, 0) and not self._told_to_end
+    def ended_unasked(self) -> bool:
+        return self.exit_code is not None and not self._told_to_end
 
     @property
     def log(self) -> str:
