@@ -67,7 +67,7 @@ def render(settings: Settings) -> str:
     for setting in TABLE:
         value = getattr(settings, setting.field)
         document[setting.key] = setting.show(value.absolute() if isinstance(value, Path) else value)
-    return yaml.safe_dump(document, sort_keys=False, width=MAX_BYTES)
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
 
 
 class _Entry(NamedTuple):
@@ -80,7 +80,7 @@ def _at(path: Path, place: Node | yaml.Event) -> str:
 
 
 def _check_version(path: Path, entry: _Entry) -> None:
-    if entry.value.value != str(VERSION):
+    if entry.value.value not in (str(VERSION), str(float(VERSION))):
         found = repr(entry.value.value) if isinstance(entry.value, ScalarNode) else "given as a list or a mapping"
         raise UserError(f"{_at(path, entry.key)}: version {found} is unknown; this Rouse reads version {VERSION}")
 
@@ -117,7 +117,8 @@ def _document(path: Path) -> Node | None:
         # Its own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise UserError(f"{path}:{line}: {error.problem}{began}") from None
+        pasted = "; the file has no-break spaces, which YAML does not take for spaces" if "\xa0" in text else ""
+        raise UserError(f"{path}:{line}: {error.problem}{began}{pasted}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise UserError(f"{path}:{line}: the character U+{error.character:04X} is not allowed in YAML") from None
