@@ -55,21 +55,21 @@ class Keyring:
 
     async def current(self) -> Access:
         """Waits for a renewal only if the credentials at hand have expired."""
-        if (now := time.monotonic()) >= self._check_at:
+        if time.time() >= self.access.credentials.expires:
+            await self.replace(self.access)
+        elif (now := time.monotonic()) >= self._check_at:
             self._check_at = now + CHECK_INTERVAL
             if time.time() >= self._renew_at or self._files.changed():
                 self._start_renewal()
-        if self._renewal and time.time() >= self.access.credentials.expires:
-            await asyncio.wait([self._renewal])
         return self.access
 
-    async def replace(self, refused: Access) -> bool:
-        """After a 401: whether there now are other credentials to try."""
-        if self.access is refused:
+    async def replace(self, spent: Access) -> bool:
+        """For credentials that have expired or met a 401. Tells whether there now are others to try."""
+        if self.access is spent:
             self._start_renewal()
             if self._renewal:
                 await asyncio.wait([self._renewal])
-        return self.access.credentials != refused.credentials
+        return self.access.credentials != spent.credentials
 
     def _start_renewal(self) -> None:
         if not self._renewal and time.monotonic() >= self._rest_until:
@@ -90,8 +90,10 @@ class Keyring:
         if self.access.credentials != before.credentials:
             self._backoff.reset()
             log.info("renewed credentials", extra={"source": self._source.name})
-        # A stream of 401s must not become a stream of plugin runs.
-        self._rest_until = time.monotonic() + self._backoff.next()
+        # A stream of 401s must not become a stream of plugin runs. But a plugin that caches has nothing new until
+        # the expiry, and must be asked again then.
+        rest, life = self._backoff.next(), self.access.credentials.expires - time.time()
+        self._rest_until = time.monotonic() + (life if 0 < life < rest else rest)
 
 
 def _renewal_time(access: Access) -> float:

@@ -181,6 +181,11 @@ class Kubeconfig:
             files.note(path)
         if not (present := [path for path in self._paths if path.exists()]):
             raise ValueError("no such file")
+        if any(os.pathsep in str(path) for path in present):
+            raise ValueError(f"its path must not hold {os.pathsep!r}, which separates kubeconfigs")
+        if not (present := [path for path in present if not path.is_file() or path.stat().st_size]):
+            raise ValueError("it is empty")
+        from kubernetes_asyncio.config import ConfigException
         from kubernetes_asyncio.config.kube_config import KubeConfigMerger
 
         # Errors from here can quote the file, so none of their text is passed on.
@@ -189,14 +194,8 @@ class Kubeconfig:
         except yaml.MarkedYAMLError as error:
             where = f" at line {mark.line + 1} of {mark.name}" if (mark := error.problem_mark) else ""
             raise ValueError(f"not valid YAML{where}") from None
-        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError, _config_error()):
+        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError, ConfigException):
             raise ValueError("expected a YAML mapping with lists of named clusters, contexts and users") from None
-
-
-def _config_error() -> type[Exception]:
-    from kubernetes_asyncio.config import ConfigException
-
-    return ConfigException
 
 
 def _find(config: Any, kind: str, name: str) -> _Entry:
@@ -227,6 +226,7 @@ def _bearer(token: str) -> str:
 
 
 async def _run_plugin(user: _Entry) -> _Entry:
+    from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.exec_provider import ExecProvider
     from kubernetes_asyncio.config.kube_config import ConfigNode
 
@@ -241,7 +241,7 @@ async def _run_plugin(user: _Entry) -> _Entry:
             status = await ExecProvider(ConfigNode("exec", plugin)).run()
     except TimeoutError:
         raise ValueError(f"{title} gave no answer in {PLUGIN_TIMEOUT:g} s") from None
-    except (OSError, ValueError, TypeError, _config_error()) as error:
+    except (OSError, ValueError, TypeError, ConfigException) as error:
         raise ValueError(f"{title} failed: {error}") from None
     if not isinstance(status, dict) or not (status.get("token") or status.get("clientCertificateData")):
         raise ValueError(f"{title} gave neither a token nor a certificate")
