@@ -1,0 +1,162 @@
+"""The wake index. A change stirs the sleepers that it might help; each is tested only when its turn comes."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from cache.model.resources import Resources
+from cache.model.wake import NODES_CHANGED, FreeInTotal, Mask, Room, Signal, Usable, Wake
+from cache.view.changes import Changes
+from cache.view.counts import drop_from
+from cache.view.nodes import Amounts, NodeTable
+
+S = TypeVar("S", bound=Hashable)
+
+_MOST_ROWS = 64  # beyond this, counting over the whole table is quicker than over the changed rows
+
+
+@dataclass(slots=True)
+class _RoomWatch:
+    room: Room
+    found: int
+    rows: set[int] | None = field(default_factory=set)
+    """Nodes that have gained room since `found` was counted. None stands for too many to list."""
+
+
+@dataclass(slots=True)
+class _Sleep:
+    wakes: tuple[Wake, ...]
+    rooms: list[_RoomWatch]
+    signalled: bool = False
+
+
+class WakeIndex(Generic[S]):
+    def __init__(self, nodes: NodeTable) -> None:
+        self._nodes = nodes
+        self._sleeps: dict[S, _Sleep] = {}
+        self._by_signal: dict[Signal, dict[S, bool]] = {}
+        """True where the signal is itself the wake, False where it only prompts a test."""
+        self._by_total: dict[FreeInTotal, dict[S, None]] = {}
+        self._by_size: dict[Resources, dict[S, list[_RoomWatch]]] = {}
+        self._sizes = _Sizes()
+
+    def add(self, sleeper: S, wakes: tuple[Wake, ...]) -> None:
+        sleep = self._sleeps[sleeper] = _Sleep(wakes, [])
+        for wake in wakes:
+            match wake:
+                case Signal():
+                    self._by_signal.setdefault(wake, {})[sleeper] = True
+                case Usable():
+                    self._by_signal.setdefault(NODES_CHANGED, {}).setdefault(sleeper, False)
+                case FreeInTotal():
+                    self._by_total.setdefault(wake, {})[sleeper] = None
+                case Room():
+                    sleep.rooms.append(_RoomWatch(wake, wake.found))
+                    self._by_size.setdefault(wake.requests, {}).setdefault(sleeper, []).append(sleep.rooms[-1])
+                    self._sizes.add(wake.requests)
+
+    def remove(self, sleeper: S) -> None:
+        for wake in self._sleeps.pop(sleeper).wakes:
+            match wake:
+                case Signal():
+                    drop_from(self._by_signal, wake, sleeper)
+                case Usable():
+                    drop_from(self._by_signal, NODES_CHANGED, sleeper)
+                case FreeInTotal():
+                    drop_from(self._by_total, wake, sleeper)
+                case Room():
+                    drop_from(self._by_size, wake.requests, sleeper)
+
+    def stirred_by(self, changes: Changes) -> list[S]:
+        stirred: list[S] = []
+        for signal in changes.signals:
+            for sleeper, decisive in self._by_signal.get(signal, {}).items():
+                self._sleeps[sleeper].signalled |= decisive
+                stirred.append(sleeper)
+        if changes.rows:
+            for sleepers in self._by_total.values():
+                stirred += sleepers
+            stirred += self._stirred_by_room(changes.rows)
+        return stirred
+
+    def is_helped(self, sleeper: S) -> bool:
+        """Whether a condition holds now. Room that a better job has taken meanwhile wakes nobody."""
+        sleep = self._sleeps[sleeper]
+        if sleep.signalled or any(self._has_room(watch) for watch in sleep.rooms):
+            return True
+        return any(
+            self._nodes.traits.usable(wake.rule).any()
+            if isinstance(wake, Usable)
+            else self._nodes.free_in_total(wake.resource) >= wake.amount
+            for wake in sleep.wakes
+            if isinstance(wake, Usable | FreeInTotal)
+        )
+
+    def _stirred_by_room(self, rows: set[int]) -> list[S]:
+        if len(self._sizes) > 2 * len(self._by_size) + 64:
+            self._sizes = _Sizes(self._by_size)
+        stirred = []
+        for size in self._sizes.within(self._nodes, list(rows)):
+            for sleeper, watches in self._by_size.get(size, {}).items():
+                stirred.append(sleeper)
+                for watch in watches:
+                    if watch.rows is not None and len(watch.rows) + len(rows) <= _MOST_ROWS:
+                        watch.rows |= rows
+                    else:
+                        watch.rows = None
+        return stirred
+
+    def _has_room(self, watch: _RoomWatch) -> bool:
+        room, nodes = watch.room, self._nodes
+        if watch.rows is not None:
+            gains = {row: slots for row in watch.rows if (slots := nodes.slots_on(row, room.requests))}
+            if gains:
+                allowed = self._allowed(room)
+                gains = {row: slots for row, slots in gains.items() if allowed[row]}
+            watch.rows = set(gains)
+            if sum(gains.values()) < max(1, room.needed - watch.found):
+                return False
+        watch.found, watch.rows = int(nodes.slots(room.requests, self._allowed(room)).sum()), set()
+        return watch.found >= room.needed
+
+    def _allowed(self, room: Room) -> Mask:
+        usable = self._nodes.traits.usable(room.rule)
+        if room.within is None:
+            return usable
+        return usable & np.pad(room.within, (0, len(usable) - len(room.within)))
+
+
+class _Sizes:
+    """The distinct requests of sleepers, laid out so that one comparison per resource tests them all."""
+
+    def __init__(self, sizes: Iterable[Resources] = ()) -> None:
+        self._known: set[Resources] = set()
+        self._sizes: list[Resources] = []
+        self._entries: dict[str, list[tuple[int, int]]] = {}
+        self._arrays: dict[str, Amounts] = {}
+        for size in sizes:
+            self.add(size)
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def add(self, size: Resources) -> None:
+        if size not in self._known:
+            for name, amount in size:
+                self._entries.setdefault(name, []).append((len(self._sizes), amount))
+                self._arrays.pop(name, None)
+            self._known.add(size)
+            self._sizes.append(size)
+
+    def within(self, nodes: NodeTable, rows: list[int]) -> list[Resources]:
+        """Every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
+        fits = np.ones(len(self._sizes), np.bool_)
+        for name, entries in self._entries.items():
+            if name not in self._arrays:
+                self._arrays[name] = np.array(entries, np.int64).T.copy()
+            indexes, amounts = self._arrays[name]
+            most = nodes.free[name][rows].max() if name in nodes.free else 0
+            fits[indexes[amounts > most]] = False
+        return [self._sizes[index] for index in np.flatnonzero(fits).tolist()]

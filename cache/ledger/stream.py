@@ -1,0 +1,68 @@
+"""The ledger that replicas share: one Redis stream, whose entry number N has the id `N-0`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cache.ledger.protocol import Head, LedgerError, Page
+
+_APPEND = files(__package__).joinpath("append.lua").read_text()
+
+
+class RedisLedger:
+    def __init__(self, redis: Redis, prefix: str) -> None:
+        self._redis = redis
+        self._key = f"{prefix}:ledger"
+
+    async def read(self, after: int) -> Page:
+        return await self._exchange(after)
+
+    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> Page:
+        number = head.number + 1
+        keep_from = min(keep_from, number)
+        return await self._exchange(
+            head.number, head.epoch, f"{head.number}-0", head.epoch, f"{number}-0", payload, f"{keep_from}-0"
+        )
+
+    async def restart(self, old_epoch: str, epoch: str, payload: bytes) -> None:
+        await self._exchange(1, old_epoch, "", epoch, "1-0", payload, "0-0")
+
+    async def wait(self, after: int, timeout: float) -> int | None:
+        with _as_ledger_error():
+            reply: Any = await self._redis.xread({self._key: f"{after}-0"}, count=1, block=int(timeout * 1000))
+        return _number(reply[0][1][0][0]) if reply else None
+
+    async def _exchange(self, after: int, *append: str | bytes) -> Page:
+        """One transaction, so that the server's identity, the head and the entries belong together."""
+        with _as_ledger_error():
+            async with self._redis.pipeline() as transaction:
+                # Outside the script, because some managed services forbid INFO in one.
+                transaction.info("replication")
+                if append:
+                    transaction.eval(_APPEND, 1, self._key, *append)
+                transaction.xrevrange(self._key, count=1)
+                transaction.xrange(self._key, min=f"{after + 1}-0")
+                replication, *appended, last, entries = await transaction.execute()
+        if replication.get("role") != "master" or "master_replid" not in replication:
+            raise LedgerError("the server is not a master, or does not report master_replid")
+        head = Head(last[0][1].get(b"epoch", b"").decode(errors="replace"), _number(last[0][0])) if last else Head()
+        numbered = [(_number(entry_id), fields.get(b"entry", b"")) for entry_id, fields in entries]
+        return Page(str(replication["master_replid"]), head, numbered, any(appended))
+
+
+def _number(entry_id: bytes) -> int:
+    return int(entry_id.partition(b"-")[0])
+
+
+@contextmanager
+def _as_ledger_error() -> Iterator[None]:
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        # A failed transaction quotes its whole command, script and all, ahead of the cause.
+        cause = str(error).rpartition(" of pipeline caused error: ")[2]
+        raise LedgerError(cause or type(error).__name__) from error

@@ -1,0 +1,76 @@
+"""What planning a job yields: a plan or a rejection."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from cache.model.claim import VolumeChoice
+from cache.model.pod import Pod
+from cache.model.wake import Wake
+
+
+class Assignment(NamedTuple):
+    pod: Pod
+    node: str
+    volumes: tuple[VolumeChoice, ...] = ()
+
+
+class Plan(NamedTuple):
+    assignments: list[Assignment]
+
+
+class Reason(StrEnum):
+    INVALID = "Invalid"
+    GROUP_MISSING = "GroupMissing"
+    MEMBERS_MISSING = "MembersMissing"
+    NO_NODES = "NoNodes"
+    NODE_SELECTOR = "NodeSelector"
+    TAINT = "Taint"
+    NODE_FEATURES = "NodeFeatures"
+    HOST_PORT = "HostPort"
+    POD_AFFINITY = "PodAffinity"
+    POD_ANTI_AFFINITY = "PodAntiAffinity"
+    TOPOLOGY_SPREAD = "TopologySpread"
+    VOLUME = "Volume"
+    ATTACH_LIMIT = "AttachLimit"
+    RESOURCES = "Resources"
+    NO_ARRANGEMENT = "NoArrangement"
+
+
+class Cause(NamedTuple):
+    reason: Reason
+    text: str
+
+
+class Rejection(NamedTuple):
+    """Why a job waits. Its texts hold no number that drifts, so that pods need not be rewritten."""
+
+    lead: str
+    causes: tuple[Cause, ...]
+    """What stands in the way on the nodes that came closest. Never empty."""
+    others: tuple[Cause, ...] = ()
+    """What else rules out some nodes."""
+    missing_pods: int = 0
+    """The shortfall: how many more pods need a place, or need to exist."""
+    wakes: tuple[Wake, ...] = ()
+    """Besides these, any change to the job itself wakes it."""
+
+    @property
+    def reason(self) -> Reason:
+        return self.causes[0].reason
+
+    @property
+    def headline(self) -> str:
+        return f"{self.lead}: {_listed(self.causes)}."
+
+    @property
+    def message(self) -> str:
+        return f"{self.headline} On some nodes also: {_listed(self.others)}." if self.others else self.headline
+
+    def outdates(self, earlier: "Rejection") -> bool:
+        """Whether what a user was told has become untrue. A shift of emphasis is not worth a write to each pod."""
+        told = set(earlier.causes)
+        return self.lead != earlier.lead or told.isdisjoint(self.causes) or not told <= {*self.causes, *self.others}
+
+
+def _listed(causes: tuple[Cause, ...], most: int = 6) -> str:
+    return "; ".join(cause.text for cause in causes[:most]) + ("; and more" if len(causes) > most else "")

@@ -1,0 +1,81 @@
+"""A copy in Redis of each replica's reasons, written behind, so that any replica can say why any job waits."""
+
+import asyncio
+import contextlib
+import logging
+from itertools import islice
+from typing import Any
+
+import orjson
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from cache.backlog.reasons import Reasons, job_field, reason_field
+from cache.model.job import JobKey
+
+log = logging.getLogger(__name__)
+
+_BATCH = 2000
+_PAUSE = 0.2
+_CHECK_EVERY = 5.0
+_LIFETIME = 60  # seconds: what a dead replica wrote goes by itself
+
+
+class ReasonMirror:
+    def __init__(self, redis: Redis, prefix: str, replica: str, reasons: Reasons) -> None:
+        self._redis, self._prefix, self._reasons = redis, prefix, reasons
+        self._key = self._key_of(replica)
+        self._dirty: dict[str, None] = {}
+        self._work = asyncio.Event()
+
+    def changed(self, fields: list[str]) -> None:
+        if fields:
+            self._dirty |= dict.fromkeys(fields)
+            self._work.set()
+
+    async def get(self, replica: str, key: JobKey) -> dict[str, Any] | None:
+        try:
+            digest: Any = await self._redis.hget(self._key_of(replica), job_field(key))
+            record: Any = digest and await self._redis.hget(self._key_of(replica), reason_field(digest))
+        except (RedisError, OSError):
+            return None
+        return orjson.loads(record) if record else None
+
+    async def run(self) -> None:
+        intact = True
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_EVERY):
+                    await self._work.wait()
+            await asyncio.sleep(_PAUSE)
+            self._work.clear()
+            try:
+                if not intact:
+                    await self._redis.delete(self._key)
+                    self._dirty = dict.fromkeys(self._reasons.fields)
+                intact = await self._flush()
+            except (RedisError, OSError) as error:
+                log.debug("could not store reasons", extra={"cause": str(error)})  # the ledger reports the outage
+                intact, self._dirty = False, {}
+
+    async def _flush(self) -> bool:
+        """Returns whether Redis has as many fields as it should, which it has not after losing data."""
+        fields = self._reasons.fields
+        while True:
+            names = list(islice(self._dirty, _BATCH))
+            for name in names:
+                del self._dirty[name]
+            expected = None if self._dirty else len(fields)
+            async with self._redis.pipeline() as transaction:
+                if present := {name: fields[name] for name in names if name in fields}:
+                    transaction.hset(self._key, mapping=present)  # type: ignore[arg-type]
+                if gone := [name for name in names if name not in fields]:
+                    transaction.hdel(self._key, *gone)
+                transaction.expire(self._key, _LIFETIME)
+                transaction.hlen(self._key)
+                replies = await transaction.execute()
+            if expected is not None:
+                return bool(replies[-1] == expected)
+
+    def _key_of(self, replica: str) -> str:
+        return f"{self._prefix}:reasons:{replica}"

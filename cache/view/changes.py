@@ -1,0 +1,39 @@
+"""What has changed in the view since it was last asked."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from cache.model.job import JobKey
+from cache.model.wake import Signal, Topic
+
+
+@dataclass(slots=True)
+class Changes:
+    rows: set[int] = field(default_factory=set)
+    """Nodes that may now take a pod which they could not take before."""
+    signals: set[Signal] = field(default_factory=set)
+    jobs: dict[JobKey, None] = field(default_factory=dict)
+    """In order of change, so that a run can be repeated."""
+
+
+class Journal:
+    """Where the parts of the view record their changes. It is muted for trials, which leave no trace."""
+
+    def __init__(self) -> None:
+        self.muted = False
+        self._changes = Changes()
+
+    def room(self, row: int) -> None:
+        if not self.muted:
+            self._changes.rows.add(row)
+
+    def signal(self, topic: Topic, subject: Hashable = None) -> None:
+        if not self.muted:
+            self._changes.signals.add(Signal(topic, subject))
+
+    def job(self, key: JobKey) -> None:
+        self._changes.jobs[key] = None
+
+    def take(self) -> Changes:
+        taken, self._changes = self._changes, Changes()
+        return taken

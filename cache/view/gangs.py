@@ -1,0 +1,191 @@
+"""Gangs and their members, kept as counts so that an event costs the same whatever the size of the gang."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cache.model.gang import Counting, GangKey, GangRule, GroupApi, PodGroup
+from cache.model.job import GangsKey
+from cache.model.pod import Phase, Pod
+from cache.model.shape import PodQuery, Shape
+from cache.view.changes import Journal
+from cache.view.counts import bump, bump_in, drop_from
+
+
+class State(Enum):
+    WAITING = auto()
+    CLAIMED = auto()
+    BOUND = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    ASIDE = auto()
+    """Gated or terminating."""
+
+
+class SetKey(NamedTuple):
+    role: str
+    priority: int
+    shape: Shape
+    matches: frozenset[PodQuery]
+
+
+class Member(NamedTuple):
+    pod: Pod
+    state: State
+    set_key: SetKey
+
+
+class Gang:
+    def __init__(self, key: GangKey) -> None:
+        self.key = key
+        self.groups: dict[GroupApi, PodGroup] = {}
+        self.members: dict[str, Member] = {}
+        self.waiting: dict[SetKey, dict[str, Pod]] = {}
+        self.counts: dict[State, dict[str, int]] = {}
+        """By state and role."""
+        self.awaited: dict[str, bool] = {}
+        """Pods that a bound member names as next but that were not seen bound; True if that bind was watched."""
+        self.oldest: tuple[int, int] | None = None
+        """When its first pod was created, and that pod's arrival."""
+        self.had_members = False
+        self.declared: dict[GangRule, int] = {}
+        self.rule: GangRule | None = None
+        self.job_key: GangsKey = (key,)
+
+    def count(self, state: State, role: str | None = None) -> int:
+        by_role = self.counts.get(state, {})
+        return sum(by_role.values()) if role is None else by_role.get(role, 0)
+
+    def tally(self, member: Member, sign: int) -> None:
+        pod = member.pod
+        bump_in(self.counts, member.state, member.set_key.role, sign)
+        # Pods of an earlier run under the same name have no say in this one.
+        if pod.membership and pod.membership.rule and not (pod.terminating or pod.finished):
+            bump(self.declared, pod.membership.rule, sign)
+        if member.state is State.WAITING:
+            if sign > 0:
+                self.waiting.setdefault(member.set_key, {})[pod.uid] = pod
+            else:
+                drop_from(self.waiting, member.set_key, pod.uid)
+
+    def combined_rule(self) -> GangRule | None:
+        """A group object speaks first; among pods that disagree, the one with the highest minimum."""
+        rules = [self.groups[api].rule for api in GroupApi if api in self.groups]
+        has_object = bool(rules)
+        rules += sorted(self.declared, key=lambda rule: (-rule.minimum, rule.together, str(rule.counting)))
+        if not rules or not (has_object or rules[0].minimum):
+            return None
+        counting = next((rule.counting for rule in rules if rule.counting), Counting.RUNNING)
+        together = next((rule.together for rule in rules if rule.together), ())
+        return rules[0]._replace(counting=counting, together=together)
+
+
+class Gangs:
+    def __init__(self, journal: Journal, find_pod: Callable[[str], Pod | None]) -> None:
+        self._journal = journal
+        self.find_pod = find_pod
+        self.by_key: dict[GangKey, Gang] = {}
+        self.priorities: dict[str, int] = {}
+        self._listed_in: dict[GangKey, dict[GangsKey, int]] = {}
+        self._awaited_by: dict[str, Gang] = {}
+
+    def put_member(self, pod: Pod, *, claimed: bool) -> None:
+        assert pod.membership
+        gang = self._gang(pod.membership.gang)
+        old = gang.members.get(pod.uid)
+        if old:
+            gang.tally(old, -1)
+        set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches)
+        member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
+        gang.tally(member, 1)
+        gang.had_members = True
+        if pod.wants_node and (gang.oldest is None or (pod.created, pod.arrival) < gang.oldest):
+            gang.oldest = (pod.created, pod.arrival)
+        if pod.node and not (old and old.pod.node):
+            self._follow_ring(gang, pod, watched=old is not None)
+        self._changed(gang)
+
+    def remove_member(self, pod: Pod) -> None:
+        assert pod.membership
+        gang = self.by_key[pod.membership.gang]
+        gang.tally(gang.members.pop(pod.uid), -1)
+        if not pod.node and (waiter := self._awaited_by.get(pod.uid)):
+            waiter.awaited[pod.uid] = True
+        self._changed(gang)
+
+    def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
+        gang = self._gang(key)
+        gang.groups.pop(api, None)
+        if group:
+            gang.groups[api] = group
+        self._changed(gang)
+
+    def put_priority(self, name: str, value: int | None) -> None:
+        self.priorities.pop(name, None)
+        if value is not None:
+            self.priorities[name] = value
+        for gang in self.by_key.values():
+            if gang.rule and gang.rule.priority_class == name:
+                self._journal.job(gang.job_key)
+
+    def job_key(self, pod: Pod) -> GangsKey | str:
+        return self.by_key[pod.membership.gang].job_key if pod.membership else pod.uid
+
+    def of_job(self, key: GangsKey) -> list[Gang]:
+        """Only gangs that list the same partners form a job, so nobody can tie a stranger's gang to their own."""
+        return [gang for gang_key in key if (gang := self.by_key.get(gang_key)) and gang.job_key == key]
+
+    def forget_start(self, gang: Gang) -> None:
+        for uid in gang.awaited:
+            self._awaited_by.pop(uid, None)
+        gang.awaited.clear()
+
+    def _follow_ring(self, gang: Gang, pod: Pod, *, watched: bool) -> None:
+        if waiter := self._awaited_by.pop(pod.uid, None):
+            waiter.awaited.pop(pod.uid, None)
+        following = self.find_pod(pod.next_member)
+        if pod.next_member and not (following and following.node):
+            gang.awaited[pod.next_member] = watched
+            self._awaited_by[pod.next_member] = gang
+
+    def _gang(self, key: GangKey) -> Gang:
+        if key not in self.by_key:
+            gang = self.by_key[key] = Gang(key)
+            self._list(gang.job_key, 1)
+        return self.by_key[key]
+
+    def _list(self, job_key: GangsKey, sign: int) -> None:
+        for key in job_key:
+            bump_in(self._listed_in, key, job_key, sign)
+
+    def _changed(self, gang: Gang) -> None:
+        for job_key in self._listed_in[gang.key]:
+            self._journal.job(job_key)
+        if not gang.counts.keys() & _ON_NODE:
+            self.forget_start(gang)
+        if not gang.counts.keys() & _LIVE:
+            gang.oldest = None
+        gang.rule = gang.combined_rule()
+        job_key = (gang.rule and gang.rule.together) or (gang.key,)
+        if job_key != gang.job_key:
+            self._list(gang.job_key, -1)
+            self._list(job_key, 1)
+            gang.job_key = job_key
+            self._journal.job(job_key)
+        if not (gang.members or gang.groups):
+            self._list(gang.job_key, -1)
+            del self.by_key[gang.key]
+
+
+_ON_NODE = {State.BOUND, State.SUCCEEDED, State.FAILED}
+_LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
+
+
+def _state(pod: Pod, claimed: bool) -> State:
+    if pod.terminating or pod.gated:
+        return State.ASIDE
+    if pod.finished:
+        return State.SUCCEEDED if pod.phase is Phase.SUCCEEDED else State.FAILED
+    if pod.node:
+        return State.BOUND
+    return State.CLAIMED if claimed else State.WAITING

@@ -1,0 +1,133 @@
+"""The node table: what each node offers and has free, as one array per resource."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cache.model.node import Node
+from cache.model.resources import Resources
+from cache.model.wake import Mask, Topic
+from cache.view.changes import Journal
+from cache.view.counts import bump
+from cache.view.traits import Traits
+
+Amounts = NDArray[np.int64]
+
+_MOST_PODS = 1 << 20  # on one node, so that sums over nodes cannot overflow
+_GROWTH = 1.25
+
+
+class NodeTable:
+    """A name has a row while its node exists or has pods, since pods may be seen before and after their node."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.rows: dict[str, int] = {}
+        self.names: list[str] = []
+        self.free: dict[str, Amounts] = {}
+        self.inverse_size: dict[str, NDArray[np.float64]] = {}
+        """1 / allocatable, or 0. Only scores use it."""
+        self.traits = Traits()
+        self._spare_rows: list[int] = []
+        # The exact figures are Python integers, which no sum of requests can overflow.
+        self._offered: list[dict[str, int]] = []
+        self._used: list[dict[str, int]] = []
+
+    @property
+    def size(self) -> int:
+        """The length of every array and mask."""
+        return len(self.names)
+
+    def get(self, name: str) -> Node | None:
+        row = self.rows.get(name)
+        return None if row is None else self.traits.nodes[row]
+
+    def put(self, node: Node) -> None:
+        row = self.row(node.name)
+        old = self.traits.nodes[row]
+        if node == old:
+            return
+        self._offer(row, dict(node.allocatable))
+        if self.traits.put(row, node):
+            self._journal.signal(Topic.NODES)
+        self._journal.room(row)
+
+    def remove(self, name: str) -> None:
+        if self.get(name):
+            row = self.rows[name]
+            self._offer(row, {})
+            self.traits.put(row, None)
+            self._journal.signal(Topic.NODES)
+            self._retire_if_unused(row)
+
+    def row(self, name: str) -> int:
+        row = self.rows.get(name)
+        if row is None:
+            if not self._spare_rows:
+                self._grow()
+            row = self.rows[name] = self._spare_rows.pop()
+            self.names[row] = name
+        return row
+
+    def charge(self, row: int, requests: Resources, sign: int) -> None:
+        offered, used = self._offered[row], self._used[row]
+        for name, amount in requests:
+            bump(used, name, sign * amount)
+            if name in offered:
+                self.free[name][row] = max(0, offered[name] - used.get(name, 0))
+        if sign < 0:
+            self._journal.room(row)
+            self._retire_if_unused(row)
+
+    def fitting(self, requests: Resources, among: Mask) -> Mask:
+        """The nodes that can take one such pod."""
+        fits = among.copy()
+        for name, amount in requests:
+            fits &= self.free[name] >= amount if name in self.free else False
+        return fits
+
+    def slots(self, requests: Resources, among: Mask) -> Amounts:
+        """How many such pods each node can take."""
+        slots = among * np.int64(_MOST_PODS)
+        for name, amount in requests:
+            np.minimum(slots, self.free[name] // amount if name in self.free else 0, out=slots)
+        return slots
+
+    def slots_on(self, row: int, requests: Resources) -> int:
+        offered, used = self._offered[row], self._used[row]
+        return max(0, min((offered.get(name, 0) - used.get(name, 0)) // amount for name, amount in requests))
+
+    def free_in_total(self, resource: str) -> int:
+        return sum(self.free[resource].tolist()) if resource in self.free else 0
+
+    def mask_of(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self.size, np.bool_)
+        mask[[self.rows[name] for name in names if name in self.rows]] = True
+        return mask
+
+    def _offer(self, row: int, offered: dict[str, int]) -> None:
+        for name in self._offered[row].keys() | offered.keys():
+            if name not in self.free:
+                self.free[name] = np.zeros(self.size, np.int64)
+                self.inverse_size[name] = np.zeros(self.size)
+            amount = offered.get(name, 0)
+            self.free[name][row] = max(0, amount - self._used[row].get(name, 0))
+            self.inverse_size[name][row] = 1 / amount if amount else 0
+        self._offered[row] = offered
+
+    def _retire_if_unused(self, row: int) -> None:
+        if not self._used[row] and self.traits.nodes[row] is None:
+            del self.rows[self.names[row]]
+            self._spare_rows.append(row)
+
+    def _grow(self) -> None:
+        old = self.size
+        more = max(16, int(old * _GROWTH) - old)
+        self._spare_rows = list(reversed(range(old, old + more)))
+        self.names += [""] * more
+        self._offered += [{} for _ in range(more)]
+        self._used += [{} for _ in range(more)]
+        self.free = {name: np.pad(column, (0, more)) for name, column in self.free.items()}
+        self.inverse_size = {name: np.pad(column, (0, more)) for name, column in self.inverse_size.items()}
+        self.traits.grow(more)

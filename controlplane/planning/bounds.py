@@ -1,0 +1,41 @@
+"""An upper bound on how many pods of a set can be placed, which both prunes the search and explains a rejection."""
+
+import numpy as np
+
+from cache.model.job import Job, PodSet
+from cache.view.view import View
+from controlplane.planning import constraints
+from controlplane.planning.constraints.filter import Filter
+
+
+class Bound:
+    """Holds whatever the job's other pods do: it leaves out the filters that placing them could open."""
+
+    def __init__(self, view: View, job: Job, pod_set: PodSet) -> None:
+        self.pod_set = pod_set
+        self.usable = view.nodes.traits.usable(pod_set.shape.rule)
+        self.allowed = self.usable
+        self.filters: list[Filter] = []
+        """Those that rule out a usable node."""
+        found = [each for each in constraints.filters(view, pod_set) if not _can_open(job, each)]
+        for each in found:
+            if (self.usable & ~each.allowed).any():
+                self.filters.append(each)
+                self.allowed = self.allowed & each.allowed
+        self.slots = view.nodes.slots(pod_set.shape.requests, self.allowed)
+        self.room = int(self.slots.sum())
+        """By resources alone."""
+        self.most = self.room
+        self.exclusive: Filter | None = None
+        """The filter by which the set's own pods keep it below `room`."""
+        for each in found:
+            if each.one_per is not None:
+                by_domain = np.bincount(each.one_per, self.slots, minlength=1)
+                most = int(by_domain[0]) + int(np.count_nonzero(by_domain[1:]))
+                if most < self.most:
+                    self.most, self.exclusive = most, each
+        self.most = min(self.most, len(pod_set.pods))
+
+
+def _can_open(job: Job, found: Filter) -> bool:
+    return bool(job.needs) and any(found.opened_by in pod_set.matches for pod_set in job.sets)

@@ -1,0 +1,27 @@
+"""How many volumes a node can attach."""
+
+from collections.abc import Iterator
+
+from cache.model.job import PodSet
+from cache.model.verdict import Cause, Reason
+from cache.model.wake import Signal, Topic
+from cache.view.view import View
+from controlplane.planning.constraints.filter import Filter
+
+
+def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+    refs, storage = pod_set.shape.volumes, view.storage
+    if not refs:
+        return
+    disks = {disk for ref in refs if (disk := storage.disk(ref.key))}
+    for driver in sorted({driver for driver, _ in disks}):
+        wanted = {disk for disk in disks if disk[0] == driver}
+        full = [
+            node
+            for node, headroom in storage.short_of(driver, len(wanted))
+            if len(wanted - storage.disks_on(node)) > headroom
+        ]
+        # A node that gains a user of the same volume can take this pod without attaching anything.
+        wakes = (Signal(Topic.DETACHED), *(Signal(Topic.VOLUME_CLAIM, ref.key) for ref in refs))
+        cause = Cause(Reason.ATTACH_LIMIT, f"no more volumes of {driver} can be attached")
+        yield Filter(~view.nodes.mask_of(full), cause, wakes)

@@ -1,0 +1,46 @@
+"""What a constraint yields, and arithmetic on topology domains that several constraints share."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cache.model.job import PodSet
+from cache.model.shape import PodQuery
+from cache.model.verdict import Cause
+from cache.model.wake import Mask, Signal
+from cache.view.census import PerRow
+from cache.view.nodes import Amounts
+from cache.view.traits import Codes
+from cache.view.view import View
+
+
+class Filter(NamedTuple):
+    allowed: Mask
+    cause: Cause
+    wakes: tuple[Signal, ...]
+    """Everything, besides a change of the nodes, that could allow a node which is ruled out now."""
+    opened_by: PodQuery | None = None
+    """Placing a pod that this query selects may allow more nodes."""
+    one_per: Codes | None = None
+    """Pods of the set rule each other out within each of these domains (0 is no domain)."""
+
+
+Constraint = Callable[[View, PodSet], Iterator[Filter]]
+
+
+def per_node(view: View, counts: PerRow) -> Amounts:
+    dense = np.zeros(view.nodes.size, np.int64)
+    dense[list(counts)] = list(counts.values())
+    return dense
+
+
+def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
+    """For each node, the sum over its domain; 0 for a node that is in none."""
+    sums = np.bincount(codes, amounts).astype(np.int64)
+    sums[0] = 0
+    return sums[codes]
+
+
+def around(view: View, topology_key: str, counts: PerRow) -> Amounts:
+    return per_domain(view.nodes.traits.label(topology_key).codes, per_node(view, counts))

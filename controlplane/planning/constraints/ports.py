@@ -1,0 +1,25 @@
+"""Host ports."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cache.model.job import PodSet
+from cache.model.shape import ANY_ADDRESS
+from cache.model.verdict import Cause, Reason
+from cache.model.wake import Signal, Topic
+from cache.view.view import View
+from controlplane.planning.constraints.filter import Filter
+
+
+def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+    for port, protocol, address in pod_set.shape.ports:
+        holders = view.ports.get((port, protocol), ())
+        allowed = np.ones(view.nodes.size, np.bool_)
+        allowed[[row for row, held in holders if held == address or ANY_ADDRESS in (held, address)]] = False
+        yield Filter(
+            allowed,
+            Cause(Reason.HOST_PORT, f"host port {port}/{protocol} is in use"),
+            (Signal(Topic.PORT, (port, protocol)),),
+            one_per=np.arange(1, view.nodes.size + 1),
+        )

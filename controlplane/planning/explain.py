@@ -1,0 +1,116 @@
+"""Turns a failed attempt into a rejection: what stands in the way, and what would remove it."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cache.model.job import Job
+from cache.model.resources import PODS
+from cache.model.selectors import CORDON, Taint
+from cache.model.shape import NodeRule
+from cache.model.verdict import Cause, Reason, Rejection
+from cache.model.wake import NODES_CHANGED, FreeInTotal, Room, Signal, Usable, Wake
+from cache.view.traits import untolerated
+from cache.view.view import View
+from controlplane.planning.bounds import Bound
+
+_NO_NODE = "No node can take this pod"
+_NO_ROOM = "The nodes cannot take enough pods of its gang at once"
+_SCATTERED = Cause(Reason.NO_ARRANGEMENT, "each kind of member has room, but no way to place them together was found")
+
+
+class _Diagnosis(NamedTuple):
+    causes: list[Cause]
+    others: list[Cause]
+    wakes: list[Wake]
+
+
+def too_little_free(view: View, job: Job) -> Rejection | None:
+    for name, amount in job.min_free:
+        if view.nodes.free_in_total(name) < amount:
+            cause = Cause(Reason.RESOURCES, f"Insufficient {name} in the whole cluster for its group's minResources")
+            return Rejection(_NO_ROOM, (cause,), wakes=(FreeInTotal(name, amount),))
+    return None
+
+
+def out_of_bounds(view: View, job: Job, bounds: list[Bound]) -> Rejection | None:
+    """A rejection if some minimum could not be met even with each set having the cluster to itself."""
+    for pods, sets in job.needs or [(1, tuple(range(len(bounds))))]:
+        missing = pods - sum(bounds[index].most for index in sets)
+        short = [bounds[index] for index in sets if bounds[index].most < len(job.sets[index].pods)]
+        if missing > 0:
+            gain = math.ceil(missing / len(short))  # at least one of them must gain this many
+            diagnoses = [_diagnose(view, bound, bound.most + gain) for bound in short]
+            causes = _distinct(cause for each in diagnoses for cause in each.causes)
+            others = _distinct(cause for each in diagnoses for cause in each.others if cause not in causes)
+            wakes = tuple(dict.fromkeys(wake for each in diagnoses for wake in each.wakes))
+            return Rejection(_NO_ROOM if job.needs else _NO_NODE, causes, others, missing, wakes)
+    return None
+
+
+def no_arrangement(bounds: list[Bound], obstacles: dict[Cause, set[Signal]], missing: int) -> Rejection:
+    wakes: list[Wake] = [NODES_CHANGED, *{signal for signals in obstacles.values() for signal in signals}]
+    for bound in bounds:
+        wakes.append(Room(bound.pod_set.shape.rule, bound.pod_set.shape.requests, 1, bound.room))
+        wakes += [signal for found in bound.filters for signal in found.wakes]
+    causes = _distinct(obstacles) or (_SCATTERED,)
+    return Rejection(_NO_ROOM, causes, (), missing, tuple(dict.fromkeys(wakes)))
+
+
+def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
+    """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
+    shape = bound.pod_set.shape
+    if not view.nodes.traits.present.any():
+        return _Diagnosis([Cause(Reason.NO_NODES, "the cluster has no nodes")], [], [NODES_CHANGED])
+    by_rule = _ruled_out(view, shape.rule)
+    if not bound.usable.any():
+        closest = [cause for cause in by_rule if cause.reason is not Reason.NODE_SELECTOR] or by_rule
+        return _Diagnosis(closest, by_rule, [Usable(shape.rule)])
+    by_filter = [found.cause for found in bound.filters]
+    wakes: list[Wake] = [signal for found in bound.filters for signal in found.wakes]
+    if bound.filters:
+        wakes.append(NODES_CHANGED)
+    if not bound.allowed.any():
+        decisive = [found.cause for found in bound.filters if not (bound.usable & found.allowed).any()]
+        return _Diagnosis(decisive or by_filter, by_filter + by_rule, wakes)
+    wakes.append(Room(shape.rule, shape.requests, wanted, bound.room, bound.allowed if bound.filters else None))
+    if bound.exclusive and bound.room >= wanted:
+        return _Diagnosis([bound.exclusive.cause], by_filter + by_rule, [*wakes, NODES_CHANGED])
+    everywhere, somewhere = _scarce(view, bound, wanted)
+    return _Diagnosis(everywhere or somewhere, somewhere + by_filter + by_rule, wakes)
+
+
+def _scarce(view: View, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
+    """The resources that would be short on their own, and those that are the limit on some node."""
+    everywhere, somewhere = [], []
+    for name, amount in bound.pod_set.shape.requests:
+        cause = Cause(Reason.RESOURCES, "Too many pods" if name == PODS else f"Insufficient {name}")
+        slots = view.nodes.slots(((name, amount),), bound.allowed)
+        if slots.sum() < wanted:
+            everywhere.append(cause)
+        if (bound.allowed & (slots == bound.slots)).any():
+            somewhere.append(cause)
+    return everywhere, somewhere
+
+
+def _ruled_out(view: View, rule: NodeRule) -> list[Cause]:
+    traits = view.nodes.traits
+    selected = traits.selected(rule.selector)
+    taints = {taint for each in traits.taints.values_on(selected) for taint in untolerated(each, rule.tolerations)}
+    causes = [Cause(Reason.TAINT, _taint_text(taint)) for taint in sorted(taints)]
+    if (selected & ~traits.having(rule.features)).any():
+        causes.append(Cause(Reason.NODE_FEATURES, f"the node does not declare {', '.join(rule.features)}"))
+    if (traits.present & ~selected).any():
+        causes.append(Cause(Reason.NODE_SELECTOR, "no match for the pod's node affinity/selector"))
+    return causes
+
+
+def _taint_text(taint: Taint) -> str:
+    if taint == CORDON:
+        return "the node is cordoned (unschedulable)"
+    # The value is left out: an autoscaler puts a timestamp in it.
+    return f"untolerated taint {taint.key}:{taint.effect}"
+
+
+def _distinct(causes: Iterable[Cause]) -> tuple[Cause, ...]:
+    return tuple(dict.fromkeys(causes))

@@ -1,0 +1,128 @@
+"""Exact placement of mixed pod sets that affect each other through resources alone.
+
+Dynamic programming over the nodes. The state is how many pods of each set are placed, so the cost grows with the
+product of the set sizes and not with the number of arrangements.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cache.model.job import Job
+from controlplane.planning.bounds import Bound
+from controlplane.planning.trial import Trial
+
+Counts = tuple[int, ...]
+
+_MOST_SETS = 16
+_MOST_STATES = 1 << 18
+_BUDGET = 40_000_000  # states visited
+_COST_OF_A_PATTERN = 4_000  # the Python around one pass over the states, in states
+_NEVER = np.iinfo(np.int32).max
+
+
+class _OverBudget(Exception):
+    pass
+
+
+def only_resources_interact(job: Job) -> bool:
+    required = set()
+    for shape, _, _ in job.sets:
+        if shape.ports or shape.volumes:
+            return False
+        rules = shape.pod_rules
+        required |= {term.query for term in (*rules.affinity, *rules.anti_affinity)}
+        required |= {spread.query for spread in rules.spreads if spread.required}
+    return all(required.isdisjoint(pod_set.matches) for pod_set in job.sets)
+
+
+def pack(trial: Trial, bounds: list[Bound]) -> bool | None:
+    """True with the minimums placed, False when they cannot be, None when finding out would take too long."""
+    job = trial.job
+    caps = tuple(
+        min(bound.most, max((need.pods for need in job.needs if index in need.sets), default=0))
+        for index, bound in enumerate(bounds)
+    )
+    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > _MOST_STATES:
+        return None
+    try:
+        return _Packing(trial, bounds, caps).solve()
+    except _OverBudget:
+        return None
+
+
+class _Packing:
+    def __init__(self, trial: Trial, bounds: list[Bound], caps: Counts) -> None:
+        self._trial, self._caps = trial, caps
+        self._requests = [dict(bound.pod_set.shape.requests) for bound in bounds]
+        self._slots = np.minimum([bound.slots for bound in bounds], np.array(caps)[:, None])
+        self._budget = _BUDGET
+        self._patterns: dict[object, list[Counts]] = {}
+
+    def solve(self) -> bool:
+        axes = np.indices([cap + 1 for cap in self._caps], sparse=True)
+        enough = np.ones([cap + 1 for cap in self._caps], np.bool_)
+        for need in self._trial.job.needs:
+            enough &= sum(axes[index] for index in need.sets) >= need.pods
+        # For each state, how many nodes it takes to reach it. Whatever lies below a reached state is reached too.
+        nodes_needed = np.full(enough.shape, _NEVER, np.int32)
+        nodes_needed.flat[0] = 0
+        room = self._slots.sum(axis=0)
+        rows = np.argsort(-room, kind="stable")[: np.count_nonzero(room)].tolist()
+        exhausted: set[int] = set()
+        for count, row in enumerate(rows, 1):
+            patterns = self._patterns_on(row)
+            if id(patterns) in exhausted:
+                continue
+            before = nodes_needed < count
+            after = before.copy()
+            for pattern in patterns:
+                self._spend(before.size + _COST_OF_A_PATTERN)
+                after |= before[tuple(np.maximum(axis - n, 0) for axis, n in zip(axes, pattern, strict=True))]
+            if np.array_equal(before, after):  # nor will any later node of its kind add anything
+                exhausted.add(id(patterns))
+            nodes_needed[after & ~before] = count
+            if (after & enough).any():
+                self._place(tuple(np.argwhere(after & enough)[0].tolist()), nodes_needed, rows)
+                return True
+        return False
+
+    def _place(self, state: Counts, nodes_needed: NDArray[np.int32], rows: list[int]) -> None:
+        chosen = []
+        while count := int(nodes_needed[state]):
+            row = rows[count - 1]
+            earlier = (tuple(max(0, n - m) for n, m in zip(state, p, strict=True)) for p in self._patterns_on(row))
+            rest = next(each for each in earlier if nodes_needed[each] < count)
+            chosen += [(index, row, n - m) for index, (n, m) in enumerate(zip(state, rest, strict=True))]
+            state = rest
+        for index, row, pods in chosen:
+            self._trial.put(index, row, pods)
+
+    def _patterns_on(self, row: int) -> list[Counts]:
+        columns = self._trial.view.nodes.free
+        free = {name: int(columns[name][row]) for wants in self._requests for name in wants if name in columns}
+        limits = self._slots[:, row].tolist()
+        kind = (*limits, *free.values())
+        if kind not in self._patterns:
+            self._patterns[kind] = list(self._fillings(0, free, limits))
+        return self._patterns[kind]
+
+    def _fillings(self, index: int, free: dict[str, int], limits: list[int]) -> Iterator[Counts]:
+        """Each mix of the sets from `index` on that fits, with as many of the last set as the others leave room for."""
+        self._spend(_COST_OF_A_PATTERN // 4)
+        wants = self._requests[index]
+        most = min(limits[index], *(free.get(name, 0) // amount for name, amount in wants.items()))
+        if index == len(limits) - 1:
+            yield (most,)
+            return
+        for count in range(most, -1, -1):
+            left = {name: amount - count * wants.get(name, 0) for name, amount in free.items()}
+            for rest in self._fillings(index + 1, left, limits):
+                yield (count, *rest)
+
+    def _spend(self, cost: int) -> None:
+        self._budget -= cost
+        if self._budget < 0:
+            raise _OverBudget

@@ -1,0 +1,89 @@
+"""Which of the nodes that can take a pod is best. Scores are floats; they never decide whether a pod fits."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cache.model.job import PodSet
+from cache.model.resources import PODS, is_accelerator
+from cache.view.nodes import Amounts
+from cache.view.traits import untolerated
+from cache.view.view import View
+from controlplane.planning.constraints.filter import around
+from controlplane.planning.constraints.spread import crowding
+
+Placement = Literal["binpack", "spread"]
+Scores = NDArray[np.float64]
+Preference = Callable[[View, PodSet], Iterator[Amounts]]
+"""Yields points for every node, or nothing when it has no opinion."""
+
+_ACCELERATOR_WEIGHT = 8
+
+
+def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
+    """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
+    left = _left_over(view, pod_set)
+    scores = ((-left if placement == "binpack" else left) - _accelerators_wasted(view, pod_set))[rows]
+    for weight, preference in PREFERENCES:
+        if opinions := list(preference(view, pod_set)):
+            points = np.sum(opinions, axis=0)[rows]
+            if span := points.max() - points.min():
+                scores += (points - points.min()) * (weight / span)
+    return scores
+
+
+def _left_over(view: View, pod_set: PodSet) -> Scores:
+    """The share of each node that would stay free, over the resources that the pod asks for."""
+    requests = pod_set.shape.requests
+    counted = [(name, amount) for name, amount in requests if name != PODS] or list(requests)
+    weights = [_ACCELERATOR_WEIGHT if is_accelerator(name) else 1 for name, _ in counted]
+    left = np.zeros(view.nodes.size)
+    for (name, amount), weight in zip(counted, weights, strict=True):
+        left += (view.nodes.free[name] - amount) * view.nodes.inverse_size[name] * (weight / sum(weights))
+    return left
+
+
+def _accelerators_wasted(view: View, pod_set: PodSet) -> Scores | float:
+    """A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
+    wasted: Scores | float = 0.0
+    if not any(is_accelerator(name) for name, _ in pod_set.shape.requests):
+        for name, inverse_size in view.nodes.inverse_size.items():
+            if is_accelerator(name):
+                wasted = np.maximum(wasted, 2.0 * (inverse_size > 0) + view.nodes.free[name] * inverse_size)
+    return wasted
+
+
+def _soft_taints(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    if view.nodes.traits.soft_tainted:
+        tolerations = pod_set.shape.rule.tolerations
+        yield view.nodes.traits.taints.map(lambda taints: -len(untolerated(taints, tolerations, soft=True)))
+
+
+def _preferred_nodes(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    for weight, selector in pod_set.shape.preferences:
+        yield view.nodes.traits.selected((selector,)) * np.int64(weight)
+
+
+def _preferred_pods(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    for query, key, weight in pod_set.shape.pod_rules.preferences:
+        yield around(view, key, view.census.tallies[query].selected) * weight
+    for query in pod_set.matches:
+        for key, weights in view.census.tallies[query].attraction.items():
+            yield around(view, key, weights)
+
+
+def _soft_spread(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    for spread in pod_set.shape.pod_rules.spreads:
+        if not spread.required:
+            counted, counts = crowding(view, pod_set.shape, spread)
+            yield -np.where(counted, counts, counts.max() + 1)
+
+
+PREFERENCES: tuple[tuple[float, Preference], ...] = (
+    (32, _soft_taints),
+    (8, _preferred_nodes),
+    (8, _preferred_pods),
+    (8, _soft_spread),
+)

@@ -1,0 +1,125 @@
+"""A job's pods placed on trial. The view is charged only when a later step must see them, and always restored."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cache.model.claim import VolumeChoice
+from cache.model.job import Job, PodSet
+from cache.model.verdict import Assignment, Cause, Plan
+from cache.model.wake import Mask, Signal
+from cache.view.footprint import Footprint
+from cache.view.view import View
+from controlplane.planning import constraints
+from controlplane.planning.constraints import volumes
+from controlplane.planning.scores import Placement, score
+
+
+class Step(NamedTuple):
+    set_index: int
+    row: int
+    volumes: tuple[VolumeChoice, ...]
+
+
+class Trial:
+    def __init__(self, view: View, job: Job, placement: Placement) -> None:
+        self.view, self.job, self.placement = view, job, placement
+        self.steps: list[Step] = []
+        self.placed = [0] * len(job.sets)
+        self.obstacles: dict[Cause, set[Signal]] = {}
+        """Every constraint that ruled out a node at any point, with its wakes."""
+        self._charged = 0
+
+    def __enter__(self) -> Self:
+        self.view.journal.muted = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+        self.view.journal.muted = False
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.steps) and not any(self.shortfalls())
+
+    def shortfalls(self) -> list[int]:
+        return [max(0, need.pods - sum(self.placed[index] for index in need.sets)) for need in self.job.needs]
+
+    def plan(self) -> Plan:
+        pods = [iter(pod_set.pods) for pod_set in self.job.sets]
+        names = self.view.nodes.names
+        return Plan([Assignment(next(pods[index]), names[row], chosen) for index, row, chosen in self.steps])
+
+    def allowed(self, index: int) -> Mask:
+        """The nodes that the set's rules allow now, with room or without."""
+        self._charge()
+        pod_set = self.job.sets[index]
+        allowed = usable = self.view.nodes.traits.usable(pod_set.shape.rule)
+        for found in constraints.filters(self.view, pod_set):
+            if (usable & ~found.allowed).any():
+                self.obstacles.setdefault(found.cause, set()).update(found.wakes)
+                allowed = allowed & found.allowed
+        return allowed
+
+    def best_rows(self, index: int, most: int, within: Mask | None = None) -> list[int]:
+        """The best nodes that can take one more pod of the set, best first."""
+        pod_set, allowed = self.job.sets[index], self.allowed(index)
+        fits = self.view.nodes.fitting(pod_set.shape.requests, allowed if within is None else allowed & within)
+        rows = fits.nonzero()[0]
+        if len(rows) > 1:
+            rows = rows[_highest(score(self.view, pod_set, rows, self.placement), most)]
+        return rows.tolist()
+
+    def fill(self, index: int, most: int, within: Mask | None = None) -> None:
+        """Greedily places up to `most` more pods of the set."""
+        pod_set = self.job.sets[index]
+        most = min(most, len(pod_set.pods) - self.placed[index])
+        at_once = not _affects_itself(pod_set)
+        while most > 0 and (rows := self.best_rows(index, most if at_once else 1, within)):
+            for row in rows:
+                packs = at_once and self.placement == "binpack"
+                count = min(most, self.view.nodes.slots_on(row, pod_set.shape.requests) if packs else 1)
+                self.put(index, row, count)
+                most -= count
+                if not most:
+                    return
+
+    def put(self, index: int, row: int, count: int = 1) -> None:
+        shape = self.job.sets[index].shape
+        if shape.volumes:
+            self._charge()
+        self.steps += [Step(index, row, volumes.choices(self.view, shape, row) if shape.volumes else ())] * count
+        self.placed[index] += count
+
+    def undo(self, keep: int = 0) -> None:
+        while len(self.steps) > keep:
+            step = self.steps.pop()
+            self.placed[step.set_index] -= 1
+            if self._charged > len(self.steps):
+                self._charged -= 1
+                self.view.charge(self._footprint(step), -1)
+
+    def _charge(self) -> None:
+        for step in self.steps[self._charged :]:
+            self.view.charge(self._footprint(step), 1)
+            self._charged += 1
+
+    def _footprint(self, step: Step) -> Footprint:
+        shape, matches, _ = self.job.sets[step.set_index]
+        return Footprint(step.row, shape.requests, shape, matches, step.volumes)
+
+
+def _affects_itself(pod_set: PodSet) -> bool:
+    shape = pod_set.shape
+    return bool(shape.ports or shape.volumes) or not pod_set.matches.isdisjoint(shape.queries)
+
+
+def _highest(scores: NDArray[np.float64], most: int) -> NDArray[np.intp]:
+    """Indexes of the highest scores, best first, and the lower index first among equals."""
+    if most == 1:
+        return np.array([scores.argmax()])
+    contenders = np.arange(len(scores))
+    if most < len(scores):
+        contenders = np.flatnonzero(scores >= np.partition(scores, -most)[-most])
+    return contenders[np.argsort(-scores[contenders], kind="stable")[:most]]

@@ -1,0 +1,42 @@
+"""Lets a task sleep until some state may have changed."""
+
+import asyncio
+from collections.abc import Callable
+
+
+def now() -> float:
+    """The one clock. It is the event loop's, which a simulation can replace."""
+    return asyncio.get_running_loop().time()
+
+
+class Pulse:
+    """Nothing is remembered: test the state, then wait, with no `await` in between."""
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def notify(self) -> None:
+        while self._waiters:
+            _finish(self._waiters.pop())
+
+    async def wait(self, deadline: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        self._waiters.append(waiter)
+        timer = None if deadline is None else loop.call_at(deadline, _finish, waiter)
+        try:
+            await waiter
+        finally:
+            if timer:
+                timer.cancel()
+            if waiter in self._waiters:
+                self._waiters.remove(waiter)
+
+    async def until(self, holds: Callable[[], object]) -> None:
+        while not holds():
+            await self.wait()
+
+
+def _finish(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,0 +1,154 @@
+"""One replica: its parts, how they are connected, and how it stops. It reaches the world only through its arguments."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+from random import Random
+
+from cache.backlog.reasons import Reasons
+from cache.ledger.memory import MemoryLedger
+from cache.ledger.protocol import Ledger
+from cache.model.claim import Claim
+from cache.view.view import View
+from controlplane.pulse import Pulse, now
+from controlplane.replication.leases import LeaseMembers
+from controlplane.replication.members import Members, Role
+from controlplane.replication.sync import LedgerSync
+from controlplane.scheduling.admission import Admission
+from controlplane.scheduling.conduct import Conduct, Live, Shadow
+from controlplane.scheduling.engine import Engine
+from controlplane.settings import Settings
+from watchers.api.protocol import Api
+from watchers.feed import Feed
+
+log = logging.getLogger(__name__)
+
+_DRAIN_CLAIMS, _DRAIN_OUTBOX = 15.0, 3.0  # seconds; together within a pod's usual 30 s of grace
+
+
+class Replica:
+    def __init__(self, settings: Settings, api: Api, shared: Ledger | None, identity: str, rng: Random) -> None:
+        """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
+        self._pulse = Pulse()
+        wake = self._pulse.notify
+        self.view = View()
+        self.reasons = Reasons()
+        self.on_reasons: Callable[[list[str]], None] = lambda _: None
+        self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)
+        self.members = members = _members(settings, api, identity, exclusive=shared is None, rng=rng)
+        self.engine = Engine(
+            self.view,
+            identity=identity,
+            owns=members.owns,
+            placement=settings.placement,
+            watchdog=settings.watchdog,
+            gang_deadline=settings.gang_deadline,
+            rng=rng,
+        )
+        self.sync = sync = LedgerSync(
+            shared or MemoryLedger(server=lambda: f"term {members.term}"),
+            self.view,
+            members,
+            relist_pods=self.feed.relist_pods,
+            on_claims=self._committed,
+            on_change=wake,
+            rng=rng,
+        )
+        self.admission = Admission(
+            self.view,
+            self.engine,
+            sync,
+            members,
+            pulse=self._pulse,
+            synced=lambda: self.feed.synced,
+            workers_free=lambda: self.conduct.free,
+            after_round=self._report,
+        )
+        self.conduct: Conduct = (
+            Shadow(self.view, self.engine)
+            if settings.dry_run
+            else Live(
+                api,
+                self.view,
+                self.engine,
+                members,
+                settings,
+                claims_valid=lambda: sync.claims_valid,
+                admitting=lambda: self.admission.open,
+                wake=wake,
+                rng=rng,
+            )
+        )
+        members.on_change = self._reshard
+        # Cut off from the ledger, it would hold its shards in vain and keep its peers from opening a new epoch.
+        members.wanted = lambda: not sync.unreachable or now() - sync.away_since < settings.lease_duration / 2
+
+    @property
+    def problem(self) -> str:
+        """Why it is not ready. A standby that is in sync is ready, or a rolling update could never replace a leader."""
+        if self.members.role is Role.LEAVING:
+            return "stopping"
+        if self.members.standing_by:
+            return self.feed.problem
+        ledger_away = self.sync.problem if self.sync.unreachable else ""
+        return ledger_away or self.feed.problem or self.sync.problem or ("" if self.members.owners else "starting")
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.members.run(), name="members")
+            tasks.create_task(self.sync.run(), name="ledger")
+            tasks.create_task(self.feed.run(), name="feed")
+            tasks.create_task(self.conduct.run(), name="conduct")
+            await self.admission.run()
+
+    async def stop(self) -> None:
+        """Hands over the shards at once, then finishes what it has claimed. `run` must go on meanwhile."""
+        self.members.become(Role.LEAVING)
+        if not isinstance(live := self.conduct, Live):
+            return
+        # The lock is held while a last batch is being committed.
+        await _within(
+            _DRAIN_CLAIMS, lambda: not self.members.held or (live.workers.finished and not self.sync.lock.locked())
+        )
+        if not live.workers.finished:
+            log.warning("stopping with claims open; a peer takes them over when the Lease expires")
+            return
+        await self.members.leave()
+        await _within(_DRAIN_OUTBOX, lambda: not len(live.outbox))
+
+    def _committed(self, claims: Sequence[Claim]) -> None:
+        self.conduct.committed(claims)
+
+    def _reshard(self) -> None:
+        self.engine.reassign()
+        self.conduct.reshard()
+        self.sync.notify()
+
+    def _report(self) -> None:
+        backlog = self.engine.backlog
+        news = backlog.take_news()
+        for key in news:
+            self.on_reasons(self.reasons.put(key, backlog.reason(key)))
+        self.conduct.reviewed([*news, *self.engine.take_changed_gangs()])
+
+
+def _members(settings: Settings, api: Api, identity: str, *, exclusive: bool, rng: Random) -> Members:
+    if settings.dry_run:
+        return Members(identity)
+    return LeaseMembers(
+        api,
+        identity,
+        namespace=settings.namespace,
+        instance=settings.instance,
+        duration=settings.lease_duration,
+        exclusive=exclusive,
+        rng=rng,
+    )
+
+
+async def _within(seconds: float, holds: Callable[[], bool]) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not holds():
+                await asyncio.sleep(0.01)

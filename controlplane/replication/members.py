@@ -1,0 +1,56 @@
+"""Who the replicas are, as the rest of a replica needs to know it."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+from controlplane.replication.shards import owner
+
+
+class Role(StrEnum):
+    JOINING = "joining"
+    """Alive, and owns no shard until it has caught up."""
+    ACTIVE = "active"
+    LEAVING = "leaving"
+    """Has given up its shards and is finishing its claims."""
+
+
+class Members:
+    """A replica that is alone and needs nobody's leave, as in a dry run. `LeaseMembers` finds its peers."""
+
+    def __init__(self, identity: str) -> None:
+        self.identity = identity
+        self.role = Role.JOINING
+        self.term = 1
+        """Goes up each time that its membership resumes after a lapse."""
+        self.live: tuple[str, ...] = (identity,)
+        self.owners: tuple[str, ...] = ()
+        self.standing_by = False
+        self.problem = ""
+        self.on_change: Callable[[], None] = lambda: None
+        self.wanted: Callable[[], bool] = lambda: True
+        """Whether to stay a member."""
+
+    @property
+    def held(self) -> bool:
+        """Whether every peer still counts this replica as alive."""
+        return True
+
+    def owner(self, shard: str) -> str | None:
+        return owner(shard, self.owners)
+
+    def owns(self, shard: str) -> bool:
+        return owner(shard, self.owners) == self.identity
+
+    def become(self, role: Role) -> None:
+        self.role = role
+        self.owners = self.live if role is Role.ACTIVE else ()
+        self.on_change()
+
+    async def run(self) -> None:
+        """Keeps the membership."""
+
+    async def refresh(self) -> None:
+        """Returns once `live` rests on a reading that began after this call."""
+
+    async def leave(self) -> None:
+        """Gives up the membership, so that no peer need wait for it to expire."""

@@ -1,0 +1,235 @@
+"""Keeps the view's claims equal to the ledger's, and starts a new epoch when the ledger has lost some."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from random import Random
+
+from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
+from cache.ledger.protocol import Head, Ledger, LedgerError, Page
+from cache.model.claim import Claim
+from cache.view.view import View
+from controlplane.pulse import Pulse, now
+from controlplane.replication.members import Members
+from watchers.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_EVERY = 2000
+"""Entries and claims. Two such stretches are kept, so a replica that falls further behind must relist."""
+_POLL = 1.0
+
+
+class LedgerSync:
+    def __init__(
+        self,
+        ledger: Ledger,
+        view: View,
+        members: Members,
+        *,
+        relist_pods: Callable[[], Awaitable[None]],
+        on_claims: Callable[[Sequence[Claim]], None],
+        on_change: Callable[[], None],
+        rng: Random,
+    ) -> None:
+        self._ledger, self._view, self._members = ledger, view, members
+        self._relist_pods, self._on_claims, self._on_change, self._rng = relist_pods, on_claims, on_change, rng
+        self.lock = asyncio.Lock()
+        """Held from planning to `commit`, so that no entry is applied in between."""
+        self._pulse = Pulse()
+        self.head = Head()
+        self.unreachable = "not reached yet"
+        self.away_since = now()
+        self.appends = self.conflicts = self.epochs = self.gaps = self.errors = 0
+        self._joined: set[str] = set()
+        self._carried: list[Claim] = []
+        """Claims of a lost epoch, out of the view until they are published in the new one."""
+        self._verified_term = 0
+        """The last term of membership in which this replica was found to be part of the current epoch."""
+        self._broken = False
+        self._recoveries_due = self._recoveries_done = 0
+        self._checkpoint = self._since_checkpoint = 0
+
+    @property
+    def claims_valid(self) -> bool:
+        """Whether no epoch can have opened without this replica. It needs no ledger, so claimed work goes on."""
+        return self._members.held and self._verified_term == self._members.term
+
+    @property
+    def problem(self) -> str:
+        """Why nothing new may be admitted."""
+        if self.unreachable:
+            return f"the ledger is away: {self.unreachable}"
+        if not self._members.held:
+            return self._members.problem or "its Lease has lapsed"
+        if self._broken or not self.claims_valid or self._members.identity not in self._joined:
+            return "joining the ledger"
+        if self._recoveries_done == self._recoveries_due:
+            return ""
+        if absent := self._absent():
+            return f"waiting for {', '.join(absent)} to join the ledger; all replicas must use the same Redis"
+        return "listing the pods for a new epoch of the ledger"
+
+    def notify(self) -> None:
+        """Also to be called when the members change."""
+        self._pulse.notify()
+        self._on_change()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._recover(), name="recover the ledger")
+            await self._follow()
+
+    async def commit(self, entry: Entry, undo: Callable[[], None] = lambda: None, keep_from: int = 0) -> None:
+        """Call it under `lock`. Unless the entry is known to stand, `undo` runs before anything else is applied."""
+        try:
+            page = await self._ledger.append(self.head, encode(entry), keep_from)
+        except LedgerError as error:
+            undo()  # If the entry did land, it is read back like anyone's.
+            self._failed(error)
+            return
+        if page.appended and self._continues(page):
+            self.appends += 1
+        else:
+            self.conflicts += 1
+            undo()
+        self._broken = not self._apply(page)
+        self.notify()
+
+    async def _follow(self) -> None:
+        backoff = Backoff(cap=_POLL, rng=self._rng)
+        newest: int | None = None
+        while True:
+            try:
+                async with self.lock:
+                    if newest is None or newest > self.head.number or self.problem:
+                        await self._catch_up()
+                    await self._keep_up()
+                backoff.reset()
+                self.notify()
+                if self._members.held:
+                    newest = await self._ledger.wait(self.head.number, _POLL) if self._settled else None
+                else:
+                    newest = None
+                    await self._pulse.wait(now() + _POLL)
+            except LedgerError as error:
+                self._failed(error)
+                await asyncio.sleep(backoff.next())
+
+    @property
+    def _settled(self) -> bool:
+        return not self._broken and self.claims_valid and self._members.identity in self._joined
+
+    async def _catch_up(self) -> None:
+        term = self._members.term
+        page = await self._ledger.read(self.head.number)
+        if self.unreachable and self.errors:
+            log.info("the ledger answers again")
+        self.unreachable = ""
+        if page.head.epoch != self.head.epoch and _begun_here(page):
+            self._enter(page.head.epoch)
+            page = await self._ledger.read(0)
+        self._broken = not self._apply(page)
+        if self._broken and self._members.held and (page.head.epoch == self.head.epoch or not _begun_here(page)):
+            if self.head.epoch:
+                log.warning("the ledger may have lost entries, so a new epoch begins")
+            epoch = f"{page.server}/{self._rng.getrandbits(48):012x}"
+            await self._ledger.restart(page.head.epoch, epoch, encode(Entry(checkpoint=True)))
+        elif not self._broken and self._members.identity in self._joined:
+            self._verified_term = term
+
+    async def _keep_up(self) -> None:
+        """Publishes what this replica owes the ledger: its joining, or a checkpoint."""
+        if self._broken or not self._members.held:
+            return
+        if self._members.identity not in self._joined:
+            # After a lapse the peers may have gone on without these claims, and given their room away.
+            doubtful = not self.claims_valid
+            claims = [claim._replace(doubtful=claim.doubtful or doubtful) for claim in self._carried]
+            await self.commit(Entry(claims, members=[self._members.identity]))
+        elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * len(self._view.claims):
+            members = [replica for replica in self._members.live if replica in self._joined]
+            checkpoint = Entry(list(self._view.claims.values()), members=members, checkpoint=True)
+            await self.commit(checkpoint, keep_from=self._checkpoint)
+        if self.unreachable:
+            raise LedgerError(self.unreachable)
+
+    async def _recover(self) -> None:
+        """After a new epoch or a gap, claims may be missing that have been bound. A fresh list shows those."""
+        while True:
+            await self._pulse.until(lambda: self._recoveries_done < self._recoveries_due and self._all_joined())
+            due = self._recoveries_due
+            await self._members.refresh()
+            if self._all_joined():
+                await self._relist_pods()
+                self._recoveries_done = due
+                self.notify()
+
+    def _absent(self) -> list[str]:
+        return [replica for replica in self._members.live if replica not in self._joined]
+
+    def _all_joined(self) -> bool:
+        return self._settled and not self._absent()
+
+    def _enter(self, epoch: str) -> None:
+        self.epochs += 1
+        self._recoveries_due += 1
+        self.head, self._joined = Head(epoch), set()
+        self._carried += self._take_claims()
+
+    def _take_claims(self) -> list[Claim]:
+        claims = list(self._view.claims.values())
+        for claim in claims:
+            self._view.release(claim.uid, claim.version)
+        return claims
+
+    def _continues(self, page: Page) -> bool:
+        return _begun_here(page) and page.head.epoch == self.head.epoch and page.head.number >= self.head.number
+
+    def _apply(self, page: Page) -> bool:
+        """Returns whether the page carries on from what has been applied, with nothing lost."""
+        if not self._continues(page):
+            return False
+        for number, payload in page.entries:
+            try:
+                entry = decode(payload)
+            except UnreadableEntryError as error:
+                log.error("an entry of the ledger cannot be read", extra={"number": number, "cause": str(error)})
+                return False
+            skipped = number != self.head.number + 1
+            if skipped and not entry.checkpoint:
+                return False
+            if skipped and self.head.number:
+                self.gaps += 1
+                self._recoveries_due += 1
+                self._take_claims()
+            self.head = Head(self.head.epoch, number)
+            self._apply_entry(entry, fresh=skipped or not entry.checkpoint)
+        return self.head == page.head
+
+    def _apply_entry(self, entry: Entry, *, fresh: bool) -> None:
+        self._since_checkpoint += 1 + len(entry.claims)
+        if entry.checkpoint:
+            self._joined, self._checkpoint, self._since_checkpoint = set(), self.head.number, 0
+        self._joined.update(entry.members)
+        if self._members.identity in entry.members:
+            self._carried = []
+        if fresh:
+            for uid, version in entry.releases:
+                self._view.release(uid, version)
+            for claim in entry.claims:
+                self._view.claim(claim)
+            self._on_claims(entry.claims)
+
+    def _failed(self, error: LedgerError) -> None:
+        if not (self.unreachable and self.errors):
+            self.away_since = now()
+            log.warning("the ledger is away, so nothing new is admitted", extra={"cause": str(error)})
+        self.errors += 1
+        self.unreachable = str(error)
+        self.notify()
+
+
+def _begun_here(page: Page) -> bool:
+    """An epoch that another server began has come through a restart or a failover, and may lack its last entries."""
+    return page.head.epoch.startswith(f"{page.server}/")

@@ -1,0 +1,94 @@
+"""Plans a batch of jobs and commits it to the ledger, over and over."""
+
+import asyncio
+from collections.abc import Callable
+
+from cache.ledger.entry import Entry
+from cache.model.claim import Claim
+from cache.view.view import View
+from controlplane.pulse import Pulse, now
+from controlplane.replication.members import Members, Role
+from controlplane.replication.sync import LedgerSync
+from controlplane.scheduling.engine import Engine
+
+_BATCH = 64  # attempts, or pods
+_LONGEST_BATCH = 0.02  # seconds
+
+
+class Admission:
+    def __init__(
+        self,
+        view: View,
+        engine: Engine,
+        sync: LedgerSync,
+        members: Members,
+        *,
+        pulse: Pulse,
+        synced: Callable[[], bool],
+        workers_free: Callable[[], bool],
+        after_round: Callable[[], None],
+    ) -> None:
+        self._view, self._engine, self._sync, self._members = view, engine, sync, members
+        self._pulse, self._synced, self._workers_free, self._after_round = pulse, synced, workers_free, after_round
+        self._was_open = False
+
+    @property
+    def open(self) -> bool:
+        return not self._sync.problem and self._synced()
+
+    async def run(self) -> None:
+        while True:
+            self._engine.absorb(now())
+            self._follow_opening()
+            busy = self._was_open and self._has_work()
+            self._after_round()
+            if busy:
+                async with self._sync.lock:
+                    await self._round()
+                await asyncio.sleep(0)  # Leases and probes get their turn.
+            else:
+                await self._pulse.wait(self._engine.next_timer())
+
+    def _follow_opening(self) -> None:
+        opened, self._was_open = not self._was_open, self.open
+        if opened and self._was_open:
+            self._engine.stranded.extend(now())
+            if self._members.role is Role.JOINING:
+                self._members.become(Role.ACTIVE)
+
+    def _has_work(self) -> bool:
+        # Planning no further ahead than the workers keeps claims fresh, and lets an urgent job overtake a flood.
+        may_plan = self._workers_free() and not self._view.behind_peers
+        return may_plan and bool(self._dead_claims() or self._engine.backlog.next())
+
+    def _dead_claims(self) -> list[Claim]:
+        view = self._view
+        return [claim for claim in view.dead_claims.values() if self._members.owns(view.shard(view.pods[claim.uid]))]
+
+    async def _round(self) -> None:
+        view = self._view
+        if not self.open or view.behind_peers:
+            return
+        # 1. Free the claims that can no longer bind. Their jobs may take the same room again in this very entry.
+        dead = self._dead_claims()
+        for claim in dead:
+            view.release(claim.uid, claim.version)
+
+        # 2. Plan, charging each job's claims to the view so that the next one sees them.
+        claims: list[Claim] = []
+        began = now()
+        for _ in range(_BATCH):
+            made = self._engine.step(began)
+            claims += made or ()
+            if made is None or len(claims) >= _BATCH or now() - began > _LONGEST_BATCH:
+                break
+
+        # 3. Commit. If a peer has appended first, the jobs go back to be planned on what it wrote.
+        def undo() -> None:
+            for claim in claims:
+                view.release(claim.uid, claim.version)
+            for claim in dead:
+                view.claim(claim)
+
+        if claims or dead:
+            await self._sync.commit(Entry(claims, [(claim.uid, claim.version) for claim in dead]), undo)

@@ -1,0 +1,167 @@
+"""Decides, with no I/O: takes changes from the view, plans the jobs that are awake, and parks those that fail."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+
+from cache.backlog.backlog import Backlog, Line
+from cache.backlog.ranking import Ranking, pop_due
+from cache.model.claim import Claim
+from cache.model.job import GangsKey, Job, JobKey
+from cache.model.verdict import Plan
+from cache.view.view import View
+from controlplane.planning.order import rank
+from controlplane.planning.plan import plan
+from controlplane.planning.scores import Placement
+from controlplane.scheduling.stranded import Stranded
+
+log = logging.getLogger(__name__)
+
+COURTESY = 2.0
+"""Seconds for which room is kept for a peer's better job, and then for which that job is passed over."""
+_FIRST_BACKOFF, _LONGEST_BACKOFF, _FORGIVEN_AFTER = 1.0, 60.0, 600.0
+
+
+@dataclass(slots=True)
+class Tallies:
+    evaluations: int = 0
+    peer_evaluations: int = 0
+    started_by_watchdog: int = 0
+    errors: int = 0
+
+
+class Engine:
+    def __init__(
+        self,
+        view: View,
+        *,
+        identity: str,
+        owns: Callable[[str], bool],
+        placement: Placement,
+        watchdog: float,
+        gang_deadline: float,
+        rng: Random,
+    ) -> None:
+        self._view, self._identity, self._owns, self._placement, self._rng = view, identity, owns, placement, rng
+        self.backlog = Backlog(view.nodes, rank, watchdog, rng)
+        self.stranded = Stranded(view.gangs, gang_deadline)
+        self.tallies = Tallies()
+        self._changed_gangs: dict[GangsKey, None] = {}
+        self._resting = Ranking[JobKey, float]()
+        self._backoffs: dict[JobKey, float] = {}
+        self._forgiven = Ranking[JobKey, float]()
+        self._courtesies = Ranking[JobKey, float]()
+        self._expected: dict[JobKey, list[str]] = {}
+
+    def absorb(self, now: float) -> None:
+        """Brings the backlog in line with the view and the clock."""
+        for key in pop_due(self._courtesies, now):
+            if self._end_courtesy(key):
+                self._resting.put(key, now + COURTESY)
+        for key in pop_due(self._resting, now):
+            self._view.journal.job(key)
+        for key in pop_due(self._forgiven, now):
+            del self._backoffs[key]
+        self.backlog.run_watchdog(now)
+        self._absorb_changes(now)
+
+    def next_timer(self) -> float | None:
+        firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
+        times = [*(first[0] for first in firsts if first), self.backlog.next_watchdog(), self.stranded.next_deadline()]
+        return min((time for time in times if time is not None), default=None)
+
+    def step(self, now: float) -> list[Claim] | None:
+        """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
+        self._absorb_changes(now)
+        line = self.backlog.next()
+        if line is None:
+            return None
+        job = line.head()[1]
+        try:
+            return self._attempt(line, job, now)
+        except Exception:
+            log.exception("could not plan a job", extra={"pod": f"{job.pods[0].namespace}/{job.pods[0].name}"})
+            self.back_off(job.key, now)
+            return []
+
+    def back_off(self, key: JobKey, now: float) -> None:
+        """After an error, which says nothing about when another attempt might succeed."""
+        self.tallies.errors += 1
+        wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
+        self._resting.put(key, now + wait * self._rng.uniform(0.75, 1))
+        self._forgiven.put(key, now + _FORGIVEN_AFTER)
+        self._view.journal.job(key)
+
+    def reassign(self) -> None:
+        """After a change of the shards."""
+        for key in list(self._expected):
+            self._courtesies.discard(key)
+            self._end_courtesy(key)
+        self.backlog.reassign(self._owns)
+        self._changed_gangs |= {gang.job_key: None for gang in self._view.gangs.by_key.values() if gang.groups}
+
+    def take_changed_gangs(self) -> list[GangsKey]:
+        changed, self._changed_gangs = self._changed_gangs, {}
+        return list(changed)
+
+    def _absorb_changes(self, now: float) -> None:
+        changes = self._view.journal.take()
+        for key in changes.jobs:
+            if not isinstance(key, str):
+                self.stranded.review(key, now)
+                self._changed_gangs[key] = None
+            job = None if key in self._resting or key in self.stranded.rolling_back else self._view.job(key)
+            if job:
+                self.backlog.put(job, own=self._owns(job.shard))
+            else:
+                self.backlog.drop(key)
+        self.backlog.stir(changes)
+
+    def _attempt(self, line: Line, job: Job, now: float) -> list[Claim]:
+        self.tallies.evaluations += line.own
+        self.tallies.peer_evaluations += not line.own
+        verdict = plan(self._view, job, self._placement)
+        if not isinstance(verdict, Plan):
+            self.backlog.park(line, verdict, now)
+            return []
+        claims = self._claims(job, verdict)
+        if not line.own:
+            self._expected.setdefault(job.key, []).extend(claim.uid for claim in claims)
+            self._courtesies.put(job.key, now + COURTESY)
+            for claim in claims:
+                self._view.expect(claim.uid, claim)
+            return []
+        if line.overdue:
+            self.tallies.started_by_watchdog += 1
+            fields = {"pod": f"{claims[0].namespace}/{claims[0].name}", "reason": line.told and line.told.message}
+            log.warning("a job started only thanks to the watchdog, which is a bug in Rouse", extra=fields)
+        for claim in claims:
+            self._view.claim(claim)
+        return claims
+
+    def _claims(self, job: Job, verdict: Plan) -> list[Claim]:
+        uids = [assignment.pod.uid for assignment in verdict.assignments]
+        ring = [*uids[1:], uids[0]] if job.needs and len(uids) > 1 else [""] * len(uids)
+        return [
+            Claim(
+                pod.uid,
+                pod.namespace,
+                pod.name,
+                pod.version,
+                node,
+                pod.shape.requests,
+                self._identity,
+                entangled=bool(pod.matches or pod.shape.ports or pod.shape.volumes or pod.shape.queries),
+                volumes=volumes,
+                next_member=following,
+            )
+            for (pod, node, volumes), following in zip(verdict.assignments, ring, strict=True)
+        ]
+
+    def _end_courtesy(self, key: JobKey) -> bool:
+        """Returns whether the peer had left any of the room unclaimed."""
+        unclaimed = [uid for uid in self._expected.pop(key) if uid in self._view.expected]
+        for uid in unclaimed:
+            self._view.expect(uid, None)
+        return bool(unclaimed)

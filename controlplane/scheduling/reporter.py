@@ -1,0 +1,92 @@
+"""Tells waiting pods and their groups how they stand, once for each change of meaning."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from cache.backlog.backlog import Backlog
+from cache.backlog.ranking import Ranking, pop_due
+from cache.model.gang import GangKey, GroupApi
+from cache.model.job import JobKey
+from cache.model.pod import Pod
+from cache.model.verdict import Reason, Rejection
+from cache.view.gangs import Gang
+from cache.view.view import View
+from controlplane.pulse import Pulse, now
+from controlplane.writers import groups, pods
+from controlplane.writers.events import Events
+from controlplane.writers.outbox import Outbox
+from watchers.api.protocol import Api
+
+# Node autoscalers act on Unschedulable, so it is not said of a pod that more nodes would not help.
+_CONDITION_REASONS = {
+    Reason.INVALID: "InvalidSpec",
+    Reason.GROUP_MISSING: "WaitingForGang",
+    Reason.MEMBERS_MISSING: "WaitingForGang",
+}
+_LONE_POD_DELAY = 0.1
+_GANG_DELAY = 1.0  # Members come one by one, and most gangs have started by then.
+_JOBS_AT_ONCE = 500
+
+
+class Reporter:
+    def __init__(
+        self,
+        api: Api,
+        view: View,
+        backlog: Backlog,
+        outbox: Outbox,
+        events: Events,
+        *,
+        owns: Callable[[str], bool],
+        stands_in_for_volcano: bool,
+    ) -> None:
+        self._api, self._view, self._backlog, self._outbox, self._events = api, view, backlog, outbox, events
+        self._owns, self._stands_in_for_volcano = owns, stands_in_for_volcano
+        self._due = Ranking[JobKey, float]()
+        self._pulse = Pulse()
+
+    def note(self, keys: Iterable[JobKey]) -> None:
+        for key in keys:
+            if key not in self._due:
+                self._due.put(key, now() + (_LONE_POD_DELAY if isinstance(key, str) else _GANG_DELAY))
+                self._pulse.notify()
+
+    async def run(self) -> None:
+        while True:
+            for key in pop_due(self._due, now(), _JOBS_AT_ONCE):
+                self._post(key)
+            first = self._due.first()
+            await self._pulse.wait(first[0] if first else None)
+
+    def _post(self, key: JobKey) -> None:
+        line = self._backlog.line_of(key)
+        for pod in line.jobs[key].pods if line else ():
+            if self._untold(pod):
+                self._outbox.post_status(pod.uid, partial(self._tell_pod, pod.uid))
+        for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
+            for api in gang.groups:
+                self._outbox.post_status((gang.key, api), partial(self._tell_group, gang.key, api))
+
+    def _untold(self, pod: Pod) -> Rejection | None:
+        rejection = self._backlog.reason(self._view.gangs.job_key(pod))
+        if rejection and self._view.waits(pod) and not (pod.told and pod.told.message.startswith(rejection.headline)):
+            return rejection
+        return None
+
+    async def _tell_pod(self, uid: str) -> None:
+        pod = self._view.pods.get(uid)
+        if pod and (rejection := self._untold(pod)):
+            reason = _CONDITION_REASONS.get(rejection.reason, "Unschedulable")
+            if await pods.tell(self._api, pod, pod.version, reason, rejection.message):
+                self._events.failed(pod, rejection.message)
+
+    async def _tell_group(self, key: GangKey, api: GroupApi) -> None:
+        gang = self._view.gangs.by_key.get(key)
+        if gang and api in gang.groups and self._answers_for(gang, api):
+            await groups.write_status(self._api, gang, gang.groups[api], self._backlog.reason(gang.job_key))
+
+    def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
+        """A group without a pod of ours may be another scheduler's. But Volcano makes no pods before it is queued."""
+        unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in (None, "", "Pending")
+        ours = gang.had_members or (unqueued and self._stands_in_for_volcano)
+        return ours and self._owns(gang.job_key[0].namespace)

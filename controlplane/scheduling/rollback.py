@@ -1,0 +1,69 @@
+"""Evicts a gang that is still bound in part at its deadline."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+
+from cache.model.job import GangsKey
+from cache.model.pod import Pod
+from cache.view.gangs import State
+from cache.view.quorum import Quorum
+from cache.view.view import View
+from controlplane.pulse import now
+from controlplane.scheduling.engine import Engine
+from controlplane.writers import pods
+from controlplane.writers.events import Events
+from watchers.api.protocol import Api, ApiError
+
+log = logging.getLogger(__name__)
+
+_PAUSE = 0.25
+_AT_ONCE = 16
+
+
+class Rollback:
+    def __init__(
+        self, api: Api, view: View, engine: Engine, events: Events, *, may_evict: Callable[[str], bool]
+    ) -> None:
+        """`may_evict` takes a shard."""
+        self._api, self._view, self._engine, self._events, self._may_evict = api, view, engine, events, may_evict
+        self._queue = asyncio.Queue[GangsKey]()
+        self.rollbacks = 0
+
+    def start_overdue(self) -> None:
+        stranded = self._engine.stranded
+        for key in stranded.overdue(now()):
+            if key not in stranded.rolling_back and self._may_evict(key[0].namespace):
+                stranded.rolling_back.add(key)
+                self._engine.backlog.drop(key)
+                self._queue.put_nowait(key)
+
+    async def run(self, on_end: Callable[[], None]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                task = tasks.create_task(self._roll_back(await self._queue.get()), name="roll back a gang")
+                task.add_done_callback(lambda _: on_end())
+
+    async def _roll_back(self, key: GangsKey) -> None:
+        evicted: set[str] = set()
+        while self._may_evict(key[0].namespace) and (quorum := Quorum(self._view.gangs, key)).stranded:
+            # While a claim is open, a late bind could still complete the gang. The workers abort them first.
+            claimed = any(gang.count(State.CLAIMED) for gang in quorum.gangs)
+            victims = [] if claimed else [pod for pod in quorum.half_started_pods() if pod.uid not in evicted]
+            before = len(evicted)
+            await asyncio.gather(*(self._evict(pod, evicted) for pod in victims[:_AT_ONCE]))
+            if len(evicted) == before:
+                await asyncio.sleep(_PAUSE)
+        if evicted:
+            self.rollbacks += 1
+            log.warning("evicted a gang that was bound in part", extra={"gang": str(key[0]), "pods": len(evicted)})
+        self._engine.stranded.rolling_back.discard(key)
+        self._engine.back_off(key, now())
+
+    async def _evict(self, pod: Pod, evicted: set[str]) -> None:
+        message = "Evicted because too few pods of its gang could be bound in time"
+        with contextlib.suppress(ApiError):
+            await pods.evict(self._api, pod, message)
+            evicted.add(pod.uid)
+            self._events.evicted(pod, message)

@@ -1,0 +1,84 @@
+"""The process around a replica: connections, the web server and signals."""
+
+import asyncio
+import gc
+import logging
+import re
+import signal
+import socket
+from contextlib import AsyncExitStack
+from random import Random
+
+from cache.ledger.entry import FORMAT
+from cache.ledger.stream import RedisLedger
+from cache.reason_mirror import ReasonMirror
+from cache.redis_client import describe, open_redis
+from controlplane.replica import Replica
+from controlplane.settings import Settings
+from controlplane.telemetry.metrics import Metrics
+from controlplane.web.server import Web
+from watchers.api.client import connect
+from watchers.api.kinds import NAMESPACES
+from watchers.api.protocol import Api, ApiError
+from watchers.api.readonly import ReadOnly
+from watchers.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings) -> None:
+    # Records form no cycles, and a full collection over a large view would stall the loop for nothing.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
+        web = Web(Metrics(client))
+        await stack.enter_async_context(web.listening(settings.listen))
+        log.info(
+            "starting", extra={"server": client.server, "listen": str(settings.listen), "dry_run": settings.dry_run}
+        )
+        async with asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(_run(settings, ReadOnly(client) if settings.dry_run else client, web))
+            await stopping.wait()
+            log.info("stopping")
+            if web.replica:
+                await web.replica.stop()
+            running.cancel()
+    log.info("stopped")
+
+
+async def _run(settings: Settings, api: Api, web: Web) -> None:
+    rng = Random()
+    host = re.sub("[^a-z0-9]+", "-", socket.gethostname().lower())[:50].strip("-")
+    identity = f"{host or 'replica'}-{rng.getrandbits(32):08x}"
+    if not settings.redis_url or settings.dry_run:
+        replica = Replica(settings, api, None, identity, rng)
+        web.serve(replica, None)
+        await replica.run()
+        return
+    prefix = f"rouse:v{FORMAT}:{await _cluster_id(api, web)}:{settings.instance}"
+    log.info("using Redis", extra={"redis": describe(settings.redis_url), "prefix": prefix, "replica": identity})
+    async with open_redis(settings.redis_url, settings.redis_password_file) as redis, asyncio.TaskGroup() as tasks:
+        replica = Replica(settings, api, RedisLedger(redis, prefix), identity, rng)
+        mirror = ReasonMirror(redis, prefix, identity, replica.reasons)
+        replica.on_reasons = mirror.changed
+        web.serve(replica, mirror)
+        tasks.create_task(mirror.run(), name="mirror the reasons")
+        await replica.run()
+
+
+async def _cluster_id(api: Api, web: Web) -> str:
+    """The uid of kube-system, which keeps apart the keys of clusters that share a Redis."""
+    backoff, complained = Backoff(), False
+    while True:
+        try:
+            return str((await api.call("GET", NAMESPACES.path(name="kube-system")))["metadata"]["uid"])
+        except ApiError as error:
+            web.starting = f"cannot read namespace kube-system: {error}"
+            if not complained:
+                complained = True
+                log.warning("waiting for the API server", extra={"cause": web.starting})
+            await asyncio.sleep(backoff.next())

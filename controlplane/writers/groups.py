@@ -1,0 +1,80 @@
+"""The status of PodGroups, in the terms of each API."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from cache.model.gang import GroupApi, PodGroup
+from cache.model.pod import Phase
+from cache.model.verdict import Reason, Rejection
+from cache.view.gangs import Gang
+from controlplane.writers.timestamps import timestamp
+from watchers.api.protocol import MERGE_PATCH, Api, Object
+from watchers.feed import group_kind
+
+_VOLCANO_CONDITIONS = ("Scheduled", "Unschedulable")
+
+
+class _Census(NamedTuple):
+    minimum: int
+    pods: int
+    placed: int
+    running: int
+    succeeded: int
+    failed: int
+
+
+async def write_status(api: Api, gang: Gang, group: PodGroup, rejection: Rejection | None) -> None:
+    live = [member.pod for member in gang.members.values() if not member.pod.terminating]
+    phases = Counter(pod.phase for pod in live)
+    counts = {"running": phases[Phase.RUNNING], "succeeded": phases[Phase.SUCCEEDED], "failed": phases[Phase.FAILED]}
+    census = _Census(group.rule.minimum, len(live), sum(bool(pod.node) for pod in live), **counts)
+    volcano = group.api is GroupApi.VOLCANO
+    wanted = counts | (_volcano(group, census, rejection) if volcano else _coscheduling(group, census))
+    # Typed clients leave out a count of 0.
+    if any((group.status.get(name) or None) != (value or None) for name, value in wanted.items()):
+        path = group_kind(group.api).path(gang.key.namespace, gang.key.name) + ("" if volcano else "/status")
+        patch = {"metadata": {"resourceVersion": str(group.version)}, "status": wanted}
+        await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+
+
+def _coscheduling(group: PodGroup, census: _Census) -> Object:
+    minimum, pods, _, running, succeeded, failed = census
+    phase = group.status.get("phase")
+    if phase not in ("Finished", "Failed"):
+        if succeeded >= minimum:
+            phase = "Finished"
+        elif failed and failed + running + succeeded >= minimum:
+            phase = "Failed"
+        elif running + succeeded >= minimum:
+            phase = "Running"
+        else:
+            phase = "Pending" if pods < minimum else "Scheduling"
+    began = group.status.get("scheduleStartTime") or (phase != "Pending" and timestamp())
+    return {"phase": phase} | ({"scheduleStartTime": began} if began else {})
+
+
+def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> Object:
+    if census.placed >= census.minimum:
+        phase = "Completed" if census.succeeded + census.failed == census.placed == census.pods else "Running"
+        return {"phase": phase} | _condition(group, "Scheduled", "MinimumMet", "Enough of its pods are bound.")
+    if group.status.get("phase") == "Completed" and census.placed == census.pods:
+        return {}
+    if group.problem:
+        return {"phase": "Pending"} | _condition(group, "Unschedulable", "Invalid", group.problem)
+    if rejection is None:
+        return {"phase": "Inqueue"}
+    reason = "NotEnoughTasks" if rejection.reason is Reason.MEMBERS_MISSING else "NotEnoughResources"
+    phase = "Unknown" if census.running else "Inqueue"
+    return {"phase": phase} | _condition(group, "Unschedulable", reason, rejection.headline)
+
+
+def _condition(group: PodGroup, kind: str, reason: str, message: str) -> Object:
+    """Replaces the scheduler's conditions by this one, unless it stands already, and keeps everyone else's."""
+    listed = group.status.get("conditions")
+    existing = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    wanted = {"type": kind, "status": "True", "reason": reason, "message": message}
+    own = [each for each in existing if each.get("type") in _VOLCANO_CONDITIONS]
+    if len(own) == 1 and wanted.items() <= own[0].items():
+        return {}
+    others = [each for each in existing if each not in own]
+    return {"conditions": [*others, wanted | {"lastTransitionTime": timestamp()}]}

@@ -1,0 +1,46 @@
+"""Binding a pod, telling it why it waits, and evicting it. Each write is guarded against a pod that has changed."""
+
+from cache.model.claim import Claim
+from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT, Pod
+from controlplane.writers.timestamps import timestamp
+from watchers.api.kinds import PODS
+from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Object
+
+SCHEDULER_ERROR = "SchedulerError"
+_BIND_TIMEOUT = 15
+
+
+async def bind(api: Api, claim: Claim) -> None:
+    metadata: Object = {"name": claim.name, "uid": claim.uid, "resourceVersion": str(claim.version)}
+    if claim.next_member:
+        metadata["annotations"] = {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member}
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": claim.node}}
+    await api.call("POST", PODS.path(claim.namespace, claim.name) + "/binding", binding, timeout=_BIND_TIMEOUT)
+
+
+async def tell(api: Api, pod: Pod, version: int, reason: str, message: str, *, fence: bool = False) -> bool:
+    """Sets PodScheduled=False on this version of the pod only. Returns whether that made a new version."""
+    condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+    if pod.told is None:
+        condition["lastTransitionTime"] = timestamp()
+    if fence:  # The same message twice would change nothing.
+        condition["lastProbeTime"] = timestamp()
+    written = await _set_condition(api, pod, {"resourceVersion": str(version)}, condition)
+    return int(written["metadata"]["resourceVersion"]) != version
+
+
+async def evict(api: Api, pod: Pod, message: str) -> None:
+    """As kube-scheduler preempts: Job failure policies know the condition, and the grace period applies."""
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "message": message}
+    try:
+        await _set_condition(api, pod, {"uid": pod.uid}, condition | {"lastTransitionTime": timestamp()})
+    except ApiError as error:
+        if error.transient:  # A refused condition must not keep a useless pod on its node.
+            raise
+    await api.call("DELETE", PODS.path(pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
+
+
+async def _set_condition(api: Api, pod: Pod, guard: Object, condition: Object) -> Object:
+    patch = {"metadata": guard, "status": {"conditions": [condition]}}
+    path = PODS.path(pod.namespace, pod.name) + "/status"
+    return await api.call("PATCH", path, patch, content_type=STRATEGIC_PATCH)
