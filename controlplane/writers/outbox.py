@@ -12,10 +12,10 @@ from watchers.api.protocol import ApiError
 log = logging.getLogger(__name__)
 
 _LANES = 8
-_TRICKLE = 0.2  # seconds between a lane's writes while binds are queued, so that status is late but never starved
+_TRICKLE = 1.0  # seconds between a lane's writes while binds are queued, so that status is late but never starved
 _MOST_EVENTS = 50_000
 _EVENT_TRIES = 4
-_LONGEST_PAUSE = 60.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0
 
 Write = Callable[[], Awaitable[None]]
 
@@ -72,7 +72,7 @@ class Outbox:
         except ApiError as error:
             self._failed(queue, key, letter, error)
             if error.transient:
-                await asyncio.sleep(_TRICKLE)
+                await asyncio.sleep(_FIRST_PAUSE)
         finally:
             self._in_flight -= 1
         await asyncio.sleep(0)  # A write that finds nothing to do never waits.
@@ -86,6 +86,6 @@ class Outbox:
         if queue is self._events and not (error.transient and letter.failures + 1 < _EVENT_TRIES):
             self.dropped += error.status != 409
         elif error.status != 404:
-            pause = min(_TRICKLE * 2 ** min(letter.failures, 10), _LONGEST_PAUSE)
+            pause = min(_FIRST_PAUSE * 2 ** min(letter.failures, 10), _LONGEST_PAUSE)
             again = _Letter(letter.write, letter.failures + 1)
             asyncio.get_running_loop().call_later(pause, self._post, queue, key, again)
