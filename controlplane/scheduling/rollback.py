@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from cache.model.job import GangsKey
 from cache.model.pod import Pod
-from cache.view.gangs import State
 from cache.view.quorum import Quorum
 from cache.view.view import View
 from controlplane.pulse import now
 from controlplane.scheduling.engine import Engine
+from controlplane.scheduling.workers import Workers
 from controlplane.writers import pods
 from controlplane.writers.events import Events
 from watchers.api.protocol import Api, ApiError
@@ -24,10 +24,18 @@ _AT_ONCE = 16
 
 class Rollback:
     def __init__(
-        self, api: Api, view: View, engine: Engine, events: Events, *, may_evict: Callable[[str], bool]
+        self,
+        api: Api,
+        view: View,
+        engine: Engine,
+        events: Events,
+        workers: Workers,
+        *,
+        may_evict: Callable[[str], bool],
     ) -> None:
         """`may_evict` takes a shard."""
         self._api, self._view, self._engine, self._events, self._may_evict = api, view, engine, events, may_evict
+        self._workers = workers
         self._queue = asyncio.Queue[GangsKey]()
         self.rollbacks = 0
 
@@ -49,7 +57,8 @@ class Rollback:
         evicted: set[str] = set()
         while self._may_evict(key[0].namespace) and (quorum := Quorum(self._view.gangs, key)).stranded:
             # While a claim is open, a late bind could still complete the gang. The workers abort them first.
-            claimed = any(gang.count(State.CLAIMED) for gang in quorum.gangs)
+            claimed = [claim for gang in quorum.gangs for uid in gang.members if (claim := self._view.claims.get(uid))]
+            self._workers.take(claimed)
             victims = [] if claimed else [pod for pod in quorum.half_started_pods() if pod.uid not in evicted]
             before = len(evicted)
             await asyncio.gather(*(self._evict(pod, evicted) for pod in victims[:_AT_ONCE]))

@@ -73,9 +73,13 @@ class Workers:
 
     def offer(self, claims: Iterable[Claim]) -> None:
         """Takes those committed claims that are this replica's own, or whose author is gone."""
+        self.take(filter(self._concerns, claims))
+
+    def take(self, claims: Iterable[Claim]) -> None:
+        """Whoever made them. Two replicas may work on one claim, since only one write to its pod can succeed."""
         for claim in claims:
             known = self._tasks.get(claim.uid)
-            if self._concerns(claim) and not (known and known.claim == claim):
+            if not (known and known.claim == claim):
                 task = self._tasks[claim.uid] = _Task(claim)
                 self._queue.put_nowait(task)
 
