@@ -86,10 +86,10 @@ class Sandbox:
                 self._kubelets.result()
             await asyncio.sleep(0.25)
 
-    def write_kubeconfig(self, user: Mapping[str, object], file: Path | None = None) -> Path:
+    def write_kubeconfig(self, user: Mapping[str, object], file: Path | None = None, *, url: str = "") -> Path:
         """A kubeconfig for this cluster with the given `user` entry, such as {"token": ...}."""
         file = file or self.folder / f"kubeconfig-{next(self._kubeconfig_numbers)}"
-        cluster = {"server": self.server_url, "certificate-authority": self.authority.certificate}
+        cluster = {"server": url or self.server_url, "certificate-authority": self.authority.certificate}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -109,6 +109,16 @@ class Sandbox:
         """Kills it if it runs, and returns once a new one serves the same data on the same port."""
         self.kill_api_server()
         await self._start_api_server()
+
+    async def add_api_server(self) -> Api:
+        """A client of a second API server on the same etcd, whose watches go on while the first is down."""
+        port = self.reserve_port()
+        url = f"https://{LOOPBACK}:{port}"
+        api = await self._cleanup.enter_async_context(connect(kubeconfig=self.write_kubeconfig(self._admin, url=url)))
+        flags = self._api_server_flags(port) | {"watch-cache": "false"}
+        server = self._start_server(self.binaries.kube_apiserver, flags, f"kube-apiserver-{port}")
+        await server.wait_until(lambda: self._api_server_ready(url, api), 120)
+        return api
 
     async def _start(self) -> None:
         self.folder = self._cleanup.enter_context(scratch_folder())
@@ -140,11 +150,13 @@ class Sandbox:
         # A token for the admin, since the API server verifies a client certificate anew on every request.
         token = secrets.token_urlsafe()
         (self.folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
-        self.kubeconfig = self.write_kubeconfig({"token": token}, self.folder / "kubeconfig")
+        self._admin = {"token": token}
+        self.kubeconfig = self.write_kubeconfig(self._admin, self.folder / "kubeconfig")
 
-    def _start_server(self, program: Path, flags: Mapping[str, object]) -> Process:
+    def _start_server(self, program: Path, flags: Mapping[str, object], name: str = "") -> Process:
         # An empty environment, so that the user's ETCD_* and proxy variables cannot redirect it.
-        server = self.spawn(program.name, program, *(f"--{flag}={value}" for flag, value in flags.items()), env={})
+        words = [f"--{flag}={value}" for flag, value in flags.items()]
+        server = self.spawn(name or program.name, program, *words, env={})
         self._servers.append(server)
         return server
 
@@ -162,10 +174,14 @@ class Sandbox:
         self._etcd = self._start_server(self.binaries.etcd, flags)
 
     async def _start_api_server(self) -> None:
-        flags = {
+        self.api_server = self._start_server(self.binaries.kube_apiserver, self._api_server_flags(self._port))
+        await self.api_server.wait_until(lambda: self._api_server_ready(self.server_url, self.api), 120)
+
+    def _api_server_flags(self, port: int) -> dict[str, object]:
+        return {
             "etcd-servers": self._etcd_url,
             "bind-address": LOOPBACK,
-            "secure-port": self._port,
+            "secure-port": port,
             "advertise-address": LOOPBACK,
             "endpoint-reconciler-type": "none",
             "service-cluster-ip-range": "10.96.0.0/16",
@@ -179,17 +195,15 @@ class Sandbox:
             "authorization-mode": "RBAC",
             "disable-admission-plugins": _UNWANTED_ADMISSION,
         }
-        self.api_server = self._start_server(self.binaries.kube_apiserver, flags)
-        await self.api_server.wait_until(self._api_server_ready, 120)
 
-    async def _api_server_ready(self) -> bool:
+    async def _api_server_ready(self, url: str, api: Api) -> bool:
         if self._etcd.exit_code is not None:
             raise self._etcd.failure(f"exited with code {self._etcd.exit_code}")
-        status, _ = await get(f"{self.server_url}/readyz", self._trust)
+        status, _ = await get(f"{url}/readyz", self._trust)
         if status != 200:
             return False
         try:
-            await self.api.call("GET", NAMESPACES.path(name="default"))
+            await api.call("GET", NAMESPACES.path(name="default"))
         except ApiError:
             return False
         return True

@@ -1,0 +1,106 @@
+"""The view and the engine alone, on 5,000 nodes, with no cluster."""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from random import Random
+
+from cache.model.claim import Claim
+from cache.model.pod import Pod
+from cache.view.view import View
+from controlplane.sandbox.manifests import gang, pod
+from controlplane.scheduling.engine import Engine
+from loadtests.burst import shaped_pods
+from loadtests.options import add_scale
+from loadtests.report import Figures, Report
+from loadtests.subjects import pooled_nodes
+from watchers.api.protocol import Object
+from watchers.readers.node import read_node
+from watchers.readers.pod import read_pod
+
+_GANG_SIZE, _FREED_NODES = 8, 200
+
+configure = add_scale
+
+
+class _Bench:
+    """Objects are read before the clock starts. Filing them in the view, planning and charging claims are timed."""
+
+    def __init__(self, nodes: int) -> None:
+        self.view = View()
+        self.engine = Engine(
+            self.view,
+            identity="bench",
+            owns=lambda _: True,
+            placement="binpack",
+            watchdog=0,
+            gang_deadline=30,
+            rng=Random(0),
+        )
+        self._versions = itertools.count(1)
+        for manifest in pooled_nodes(nodes):
+            self.view.nodes.put(read_node(manifest))
+
+    def read(self, manifests: Iterable[Object]) -> list[Pod]:
+        records = []
+        for manifest in manifests:
+            stamps = {"uid": manifest["metadata"]["name"], "resourceVersion": str(next(self._versions))}
+            records.append(read_pod(manifest | {"metadata": manifest["metadata"] | stamps}, {"rouse"}))
+        return records
+
+    def schedule(self, arrivals: Sequence[Pod] = (), departure: str = "") -> tuple[list[Claim], float]:
+        """The claims that follow from the change, and the seconds that they took."""
+        claims, began = [], time.perf_counter()
+        for record in arrivals:
+            self.view.put_pod(record)
+        if departure:
+            self.view.remove_pod(departure)
+        while (made := self.engine.step(0)) is not None:
+            claims += made
+        return claims, time.perf_counter() - began
+
+
+async def run(options: argparse.Namespace) -> Report:
+    nodes, pods, parked, shapes = (round(count * options.scale) for count in (5000, 10_000, 50_000, 2000))
+    report = Report(
+        "planner", {"nodes": nodes, "pods": pods, "gang_size": _GANG_SIZE, "parked_jobs": parked, "shapes": shapes}
+    )
+    members = [member for template in shaped_pods(pods // _GANG_SIZE) for member in gang(template, _GANG_SIZE)]
+    report.figures["rouse"] = {
+        "single_pods_per_s": _rate(nodes, shaped_pods(pods), report.violations),
+        "gang_pods_per_s": _rate(nodes, members, report.violations),
+        **_freeing(nodes, parked, shapes, report.violations),
+    }
+    return report
+
+
+def _rate(nodes: int, manifests: Sequence[Object], violations: list[str]) -> float:
+    bench = _Bench(nodes)
+    claims, seconds = bench.schedule(bench.read(manifests))
+    if len(claims) != len(manifests):
+        violations.append(f"{len(claims)} of {len(manifests)} pods were placed on empty nodes")
+    return len(claims) / seconds
+
+
+def _freeing(nodes: int, parked: int, shapes: int, violations: list[str]) -> Figures:
+    bench = _Bench(nodes)
+    running = (pod(f"running-{index}", gpus=8, spec={"nodeName": f"node-{index}"}) for index in range(nodes))
+    bench.schedule(bench.read(running))
+    waiting = (pod(f"waiting-{index}", cpu=f"{1000 + index % shapes}m", gpus=8) for index in range(parked))
+    claims, parking = bench.schedule(bench.read(waiting))
+    if claims:
+        violations.append(f"{len(claims)} pods were placed on full nodes")
+    evaluations, costs = bench.engine.tallies.evaluations, []
+    for index in range(min(_FREED_NODES, nodes)):
+        claims, seconds = bench.schedule(departure=f"running-{index}")
+        costs.append(1000 * seconds)
+        if [claim.node for claim in claims] != [f"node-{index}"]:
+            violations.append(f"freeing node-{index} placed pods on {[claim.node for claim in claims]}")
+    return {
+        "parking_s": parking,
+        "freed_node_p50_ms": statistics.median(costs),
+        "freed_node_max_ms": max(costs),
+        "evaluations_per_freed_node": (bench.engine.tallies.evaluations - evaluations) / len(costs),
+    }
