@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -33,6 +34,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 def main() -> int:
     options = parse()
     gc.set_threshold(50_000, 20, 100)  # As in `rouse run`: a full collection would show up as latency.
+    logging.getLogger("watchers").setLevel(logging.ERROR)  # The kubelets would report each planned outage.
     reports: list[Report] = []
 
     async def run() -> None:

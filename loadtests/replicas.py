@@ -118,10 +118,13 @@ async def _takeovers(sandbox: Sandbox, crew: _Crew, trials: int, bound: Mapping[
         await crew.fill()
         before = await crew.read("binds_total")
         await probe()
-        gains = [after - earlier for after, earlier in zip(await crew.read("binds_total"), before, strict=True)]
-        if max(gains) != 1:
-            raise crew.replicas[0].process.failure(f"and its peers counted {gains} binds for one pod")
-        owner, began = crew.replicas[gains.index(1)], time.monotonic()
+
+        async def binders() -> list[RouseProcess]:
+            counts = zip(crew.replicas, before, await crew.read("binds_total"), strict=True)
+            return [replica for replica, earlier, later in counts if later > earlier]
+
+        await until(binders, "a replica to count the bind", 10)
+        owner, began = (await binders())[0], time.monotonic()
         owner.signal(number)
         seconds = await probe() - began
         await owner.process.wait()

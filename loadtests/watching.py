@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ class OverdueError(UserError):
     """Something that a load test waits for did not happen in time."""
 
 
-async def until(holds: Callable[[], bool | Awaitable[bool]], what: str, seconds: float, every: float = 0.05) -> None:
+async def until(holds: Callable[[], object], what: str, seconds: float, every: float = 0.05) -> None:
+    """`holds` may be a coroutine function."""
     deadline = time.monotonic() + seconds
     while not (await answer if inspect.isawaitable(answer := holds()) else answer):
         if time.monotonic() > deadline:

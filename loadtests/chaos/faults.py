@@ -1,6 +1,7 @@
 """The faults: drawn from a seed, in episodes whose faults overlap, and dealt to three replicas and their servers."""
 
 import asyncio
+import re
 import signal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -51,7 +52,7 @@ def draw_episodes(count: int, kinds: Sequence[Kind], rng: Random) -> list[list[F
         deck = deck or rng.sample(kinds, len(kinds))
         if not episodes or len(episodes[-1]) == _LARGEST_EPISODE or rng.random() > _OVERLAP:
             episodes.append([])
-        episodes[-1].append(Fault(deck.pop(), rng.randrange(REPLICAS), rng.uniform(0, 1.5), rng.random()))
+        episodes[-1].append(Fault(deck.pop(), rng.randrange(REPLICAS), rng.random(), rng.random()))
     return episodes
 
 
@@ -79,7 +80,10 @@ class Saboteur:
     async def _deal(self, fault: Fault) -> None:
         await asyncio.sleep(fault.delay)
         async with self._turns[fault.target]:
-            victim = self.replicas[fault.replica].process.name if fault.target.startswith("replica") else fault.target
+            replica = self.replicas[fault.replica] if fault.target.startswith("replica") else None
+            victim = replica.process.name if replica else fault.target
+            # The worst moment is between a claim and its binds, which chance alone would seldom hit.
+            await self._redis.next_entry(_identity(replica) if replica else "")
             self._note(f"{fault.kind} of {victim} begins")
             self.dealt[fault.kind] += 1
             await self._inflict(fault)
@@ -114,6 +118,11 @@ class Saboteur:
     def _start_replica(self) -> RouseProcess:
         self.all_replicas.append(RouseProcess(self._sandbox, *self._flags))
         return self.all_replicas[-1]
+
+
+def _identity(replica: RouseProcess) -> str:
+    logged = re.search(r'"replica":"([^"]+)"', replica.log)
+    return logged[1] if logged else ""
 
 
 async def _freeze(replica: RouseProcess, seconds: float) -> None:

@@ -1,7 +1,7 @@
 """Ways for the Redis at one address to lose data."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 from redis.asyncio import Redis
@@ -11,6 +11,8 @@ from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import LOOPBACK
 from controlplane.sandbox.redis_server import RedisServer
 from loadtests.watching import until
+
+_LONGEST_LULL = 1.5
 
 
 class FaultyRedis:
@@ -45,16 +47,28 @@ class FaultyRedis:
             async def in_sync() -> bool:
                 return bool((await replica.info("replication"))["master_link_status"] == "up")
 
+            async def lag() -> int:
+                return max(0, await _ledger(master, "entries-added") - await _ledger(replica, "entries-added"))
+
             await until(in_sync, "the Redis replica to sync", 30)
+            await self.next_entry()
             await replica.replicaof(LOOPBACK, self._silent_port)
             await asyncio.sleep(seconds_cut_off)
-            self.entries_lost += max(
-                0, await _ledger(master, "entries-added") - await _ledger(replica, "entries-added")
-            )
+            await self.next_entry()
+            self.entries_lost += await lag()
             self._master.kill()
             self._master = heir
             await replica.replicaof("NO", "ONE")
             await replica.config_set("port", self._port)
+
+    async def next_entry(self, mentioning: str = "") -> None:
+        """Returns just after the ledger gets such an entry, or after a short while without one."""
+        with suppress(TimeoutError, RedisError, OSError):
+            async with asyncio.timeout(_LONGEST_LULL), Redis.from_url(self._url) as master:
+                while True:
+                    ledgers: Any = dict.fromkeys(await master.keys("*:ledger"), "$")
+                    if not ledgers or mentioning in str(await master.xread(ledgers, block=0)):
+                        return
 
     async def measure(self) -> None:
         try:
