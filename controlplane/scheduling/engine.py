@@ -14,6 +14,7 @@ from cache.view.view import View
 from controlplane.planning.order import rank
 from controlplane.planning.plan import plan
 from controlplane.planning.scores import Placement
+from controlplane.replication.ring import next_members
 from controlplane.scheduling.stranded import Stranded
 
 log = logging.getLogger(__name__)
@@ -142,7 +143,7 @@ class Engine:
 
     def _claims(self, job: Job, verdict: Plan) -> list[Claim]:
         uids = [assignment.pod.uid for assignment in verdict.assignments]
-        ring = [*uids[1:], uids[0]] if job.needs and len(uids) > 1 else [""] * len(uids)
+        ring = next_members(self._view, job, uids)
         return [
             Claim(
                 pod.uid,
