@@ -100,10 +100,10 @@ class Backlog:
         for line in self._index.stirred_by(changes):
             self._stirred[line.own].put(line, line.head()[0])
 
-    def next(self) -> Line | None:
+    def next(self, *, peers: bool = True) -> Line | None:
         """The awake line with the best-ranked job. It stays first until that job is dropped or the line is parked."""
         own = self._first_awake(own=True)
-        return own and (self._first_awake(own=False, before=own.head()[0]) or own)
+        return (self._first_awake(own=False, before=own.head()[0]) or own) if own and peers else own
 
     def park(self, line: Line, rejection: Rejection, now: float) -> None:
         line.parked, line.overdue = True, False

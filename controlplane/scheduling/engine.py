@@ -54,12 +54,15 @@ class Engine:
         self._forgiven = Ranking[JobKey, float]()
         self._courtesies = Ranking[JobKey, float]()
         self._expected: dict[JobKey, list[str]] = {}
+        self._impatient_until = 0.0
+        """Room that a peer left unclaimed is offered to own jobs first, or the peer's next job would hold it anew."""
 
     def absorb(self, now: float) -> None:
         """Brings the backlog in line with the view and the clock."""
         for key in pop_due(self._courtesies, now):
             if self._end_courtesy(key):
                 self._resting.put(key, now + COURTESY)
+                self._impatient_until = now + COURTESY
         for key in pop_due(self._resting, now):
             self._view.journal.job(key)
         for key in pop_due(self._forgiven, now):
@@ -75,8 +78,9 @@ class Engine:
     def step(self, now: float) -> list[Claim] | None:
         """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
         self._absorb_changes(now)
-        line = self.backlog.next()
+        line = self.backlog.next(peers=now >= self._impatient_until)
         if line is None:
+            self._impatient_until = 0.0
             return None
         job = line.head()[1]
         try:
