@@ -58,9 +58,7 @@ class Live:
         self.workers: Workers = Workers(
             api, view, engine, members, events, size=settings.workers, may_write=claims_valid, on_progress=wake
         )
-        self.rollback = Rollback(
-            api, view, engine, events, self.workers, may_evict=lambda shard: admitting() and members.owns(shard)
-        )
+        self.rollback = Rollback(api, view, engine, events, self.workers, admitting=admitting, owns=members.owns)
         volcano = "volcano" in settings.scheduler_names
         self._reporter = Reporter(
             api, view, engine.backlog, self.outbox, events, owns=members.owns, stands_in_for_volcano=volcano

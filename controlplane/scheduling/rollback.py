@@ -31,18 +31,18 @@ class Rollback:
         events: Events,
         workers: Workers,
         *,
-        may_evict: Callable[[str], bool],
+        admitting: Callable[[], bool],
+        owns: Callable[[str], bool],
     ) -> None:
-        """`may_evict` takes a shard."""
-        self._api, self._view, self._engine, self._events, self._may_evict = api, view, engine, events, may_evict
-        self._workers = workers
+        self._api, self._view, self._engine, self._events, self._workers = api, view, engine, events, workers
+        self._admitting, self._owns = admitting, owns
         self._queue = asyncio.Queue[GangsKey]()
         self.rollbacks = 0
 
     def start_overdue(self) -> None:
         stranded = self._engine.stranded
         for key in stranded.overdue(now()):
-            if key not in stranded.rolling_back and self._may_evict(key[0].namespace):
+            if key not in stranded.rolling_back and self._may_evict(key):
                 stranded.rolling_back.add(key)
                 self._engine.backlog.drop(key)
                 self._queue.put_nowait(key)
@@ -53,9 +53,12 @@ class Rollback:
                 task = tasks.create_task(self._roll_back(await self._queue.get()), name="roll back a gang")
                 task.add_done_callback(lambda _: on_end())
 
+    def _may_evict(self, key: GangsKey) -> bool:
+        return self._admitting() and (self._owns(key[0].namespace) or self._engine.stranded.neglected(key, now()))
+
     async def _roll_back(self, key: GangsKey) -> None:
         evicted: set[str] = set()
-        while self._may_evict(key[0].namespace) and (quorum := Quorum(self._view.gangs, key)).stranded:
+        while self._may_evict(key) and (quorum := Quorum(self._view.gangs, key)).stranded:
             # While a claim is open, a late bind could still complete the gang. The workers abort them first.
             claimed = [claim for gang in quorum.gangs for uid in gang.members if (claim := self._view.claims.get(uid))]
             self._workers.take(claimed)

@@ -13,6 +13,7 @@ class Stranded:
         self._gangs, self._patience = gangs, patience
         self._deadlines = Ranking[GangsKey, float]()
         self._most_bound: dict[GangsKey, int] = {}
+        self._overdue_since: dict[GangsKey, float] = {}
         self.rolling_back: set[GangsKey] = set()
         """Not to be planned or bound."""
 
@@ -25,14 +26,15 @@ class Stranded:
         if not quorum.stranded:
             self._deadlines.discard(key)
             self._most_bound.pop(key, None)
+            self._overdue_since.pop(key, None)
         elif bound > self._most_bound.get(key, 0):  # A large gang takes long to bind: the time runs from progress.
             self._most_bound[key] = bound
-            self._deadlines.put(key, now + self._patience)
+            self._allow(key, now)
 
     def extend(self, now: float) -> None:
         """After a time in which this replica could not have completed anything."""
         for key in self._most_bound:
-            self._deadlines.put(key, now + self._patience)
+            self._allow(key, now)
 
     def next_deadline(self) -> float | None:
         first = self._deadlines.first()
@@ -43,4 +45,13 @@ class Stranded:
         keys = pop_due(self._deadlines, now)
         for key in keys:
             self._deadlines.put(key, now + 1)
+            self._overdue_since.setdefault(key, now)
         return keys
+
+    def neglected(self, key: GangsKey, now: float) -> bool:
+        """Whether its owner has let a second deadline pass. It may not have seen a member go before its bind."""
+        return now - self._overdue_since.get(key, now) >= self._patience
+
+    def _allow(self, key: GangsKey, now: float) -> None:
+        self._deadlines.put(key, now + self._patience)
+        self._overdue_since.pop(key, None)

@@ -94,6 +94,11 @@ class Workers:
     def _concerns(self, claim: Claim) -> bool:
         return claim.author == self._members.identity or claim.author not in self._members.live
 
+    def _answers_for(self, claim: Claim, pod: Pod) -> bool:
+        if claim.author == self._members.identity or self._members.owns(self._view.shard(pod)):
+            return True
+        return self._view.gangs.job_key(pod) in self._engine.stranded.rolling_back
+
     async def _work(self) -> None:
         while True:
             task = await self._queue.get()
@@ -115,7 +120,7 @@ class Workers:
             return True
         if pod is None or not self._may_write():
             return False
-        if claim.author != self._members.identity and not self._members.owns(self._view.shard(pod)):
+        if not self._answers_for(claim, pod):
             return True
         try:
             return await self._carry_out(task, pod)
