@@ -81,7 +81,9 @@ class LeaseMembers(Members):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.informer.run(), name="follow leases")
-            await self.informer.wait_synced()
+            while not self.informer.synced:
+                self.problem = self.informer.problem or self.problem
+                await self._pulse.wait(now() + 1)
             while True:
                 self._recount()
                 if now() >= self._renew_at and not self.standing_by:
