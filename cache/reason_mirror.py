@@ -10,7 +10,7 @@ import orjson
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cache.backlog.reasons import Reasons, job_field, reason_field
+from cache.backlog.reasons import FORMAT, Reasons, job_field, reason_field
 from cache.model.job import JobKey
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ _BATCH = 2000
 _PAUSE = 0.2
 _CHECK_EVERY = 5.0
 _LIFETIME = 60  # seconds: what a dead replica wrote goes by itself
+_WRITES = "writes"
 
 
 class ReasonMirror:
@@ -27,6 +28,7 @@ class ReasonMirror:
         self._key = self._key_of(replica)
         self._dirty: dict[str, None] = {}
         self._work = asyncio.Event()
+        self._writes = 0
 
     def changed(self, fields: list[str]) -> None:
         if fields:
@@ -34,12 +36,14 @@ class ReasonMirror:
             self._work.set()
 
     async def get(self, replica: str, key: JobKey) -> dict[str, Any] | None:
+        """None also while Redis is away, and for a record of another format."""
         try:
             digest: Any = await self._redis.hget(self._key_of(replica), job_field(key))
-            record: Any = digest and await self._redis.hget(self._key_of(replica), reason_field(digest))
-        except (RedisError, OSError):
+            stored: Any = digest and await self._redis.hget(self._key_of(replica), reason_field(digest))
+            record = orjson.loads(stored) if stored else None
+        except (RedisError, OSError, ValueError):
             return None
-        return orjson.loads(record) if record else None
+        return record if isinstance(record, dict) and record.get("format") == FORMAT else None
 
     async def run(self) -> None:
         intact = True
@@ -50,32 +54,34 @@ class ReasonMirror:
             await asyncio.sleep(_PAUSE)
             self._work.clear()
             try:
-                if not intact:
+                if not (intact and await self._flush()):
                     await self._redis.delete(self._key)
-                    self._dirty = dict.fromkeys(self._reasons.fields)
-                intact = await self._flush()
+                    self._writes, self._dirty = 0, dict.fromkeys(self._reasons.fields)
+                    intact = await self._flush()
             except (RedisError, OSError) as error:
                 log.debug("could not store reasons", extra={"cause": str(error)})  # the ledger reports the outage
                 intact, self._dirty = False, {}
 
     async def _flush(self) -> bool:
-        """Returns whether Redis has as many fields as it should, which it has not after losing data."""
+        """Returns whether Redis has counted every write, which it has not after a wipe or a stale failover."""
         fields = self._reasons.fields
         while True:
             names = list(islice(self._dirty, _BATCH))
             for name in names:
                 del self._dirty[name]
-            expected = None if self._dirty else len(fields)
+            self._writes += 1
             async with self._redis.pipeline() as transaction:
                 if present := {name: fields[name] for name in names if name in fields}:
                     transaction.hset(self._key, mapping=present)  # type: ignore[arg-type]
                 if gone := [name for name in names if name not in fields]:
                     transaction.hdel(self._key, *gone)
+                transaction.hincrby(self._key, _WRITES)
                 transaction.expire(self._key, _LIFETIME)
-                transaction.hlen(self._key)
-                replies = await transaction.execute()
-            if expected is not None:
-                return bool(replies[-1] == expected)
+                *_, counted, _ = await transaction.execute()
+            if counted != self._writes:
+                return False
+            if len(names) < _BATCH:
+                return True
 
     def _key_of(self, replica: str) -> str:
         return f"{self._prefix}:reasons:{replica}"
