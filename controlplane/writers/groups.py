@@ -62,7 +62,9 @@ def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> O
     if group.problem:
         return {"phase": "Pending"} | _condition(group, "Unschedulable", "Invalid", group.problem)
     if rejection is None:
-        return {"phase": "Inqueue"}
+        # Pods that wait will soon be bound or get a reason. Without any, an earlier condition has become untrue.
+        own, others = _conditions(group)
+        return {"phase": "Inqueue"} | ({"conditions": others} if own and census.placed == census.pods else {})
     reason = "NotEnoughTasks" if rejection.reason is Reason.MEMBERS_MISSING else "NotEnoughResources"
     phase = "Unknown" if census.running else "Inqueue"
     return {"phase": phase} | _condition(group, "Unschedulable", reason, rejection.headline)
@@ -70,11 +72,16 @@ def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> O
 
 def _condition(group: PodGroup, kind: str, reason: str, message: str) -> Object:
     """Replaces the scheduler's conditions by this one, unless it stands already, and keeps everyone else's."""
-    listed = group.status.get("conditions")
-    existing = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     wanted = {"type": kind, "status": "True", "reason": reason, "message": message}
-    own = [each for each in existing if each.get("type") in _VOLCANO_CONDITIONS]
+    own, others = _conditions(group)
     if len(own) == 1 and wanted.items() <= own[0].items():
         return {}
-    others = [each for each in existing if each not in own]
     return {"conditions": [*others, wanted | {"lastTransitionTime": timestamp()}]}
+
+
+def _conditions(group: PodGroup) -> tuple[list[Object], list[Object]]:
+    """The scheduler's, and everyone else's."""
+    listed = group.status.get("conditions")
+    existing = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    own = [each for each in existing if each.get("type") in _VOLCANO_CONDITIONS]
+    return own, [each for each in existing if each not in own]

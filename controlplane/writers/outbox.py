@@ -30,13 +30,15 @@ class Outbox:
         self._binds_queued = binds_queued
         self._statuses = OrderedDict[Hashable, _Letter]()
         self._events = OrderedDict[Hashable, _Letter]()
+        self._resting: set[Hashable] = set()
+        """Keys whose write has failed and will be tried again."""
         self._in_flight = 0
         self._complained_at = -_LONGEST_PAUSE
         self._pulse = Pulse()
         self.errors = self.dropped = 0
 
     def __len__(self) -> int:
-        return len(self._statuses) + len(self._events) + self._in_flight
+        return len(self._statuses) + len(self._events) + len(self._resting) + self._in_flight
 
     def post_status(self, key: Hashable, write: Write) -> None:
         """`write` looks at the state when its turn comes, so that changes meanwhile cost one write or none."""
@@ -85,7 +87,12 @@ class Outbox:
                 log.warning("could not write a status or an event", extra={"cause": str(error)})
         if queue is self._events and not (error.transient and letter.failures + 1 < _EVENT_TRIES):
             self.dropped += error.status != 409
-        elif error.status != 404:
+        elif error.status != 404 and key not in self._resting:
+            self._resting.add(key)
             pause = min(_FIRST_PAUSE * 2 ** min(letter.failures, 10), _LONGEST_PAUSE)
             again = _Letter(letter.write, letter.failures + 1)
-            asyncio.get_running_loop().call_later(pause, self._post, queue, key, again)
+            asyncio.get_running_loop().call_later(pause, self._retry, queue, key, again)
+
+    def _retry(self, queue: OrderedDict[Hashable, _Letter], key: Hashable, letter: _Letter) -> None:
+        self._resting.remove(key)
+        self._post(queue, key, letter)
