@@ -69,7 +69,7 @@ class Reporter:
 
     def _untold(self, pod: Pod) -> Rejection | None:
         rejection = self._backlog.reason(self._view.gangs.job_key(pod))
-        if rejection and self._view.waits(pod) and not (pod.told and pod.told.message.startswith(rejection.headline)):
+        if rejection and self._view.waits(pod) and not (pod.told and _still_true(pod.told.message, rejection)):
             return rejection
         return None
 
@@ -90,3 +90,13 @@ class Reporter:
         unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in (None, "", "Pending")
         ours = gang.had_members or (unqueued and self._stands_in_for_volcano)
         return ours and self._owns(gang.job_key[0].namespace)
+
+
+def _still_true(message: str, rejection: Rejection) -> bool:
+    """The message may be an earlier owner's, whose rejection put the emphasis elsewhere."""
+    if message.startswith(rejection.headline):
+        return True
+    named = [cause for cause in (*rejection.causes, *rejection.others) if cause.text in message]
+    named.sort(key=lambda cause: message.index(cause.text))
+    candidates = (Rejection(rejection.lead, tuple(named[: count + 1])) for count in range(len(named)))
+    return any(message.startswith(earlier.headline) and not rejection.outdates(earlier) for earlier in candidates)
