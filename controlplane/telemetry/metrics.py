@@ -24,6 +24,8 @@ class Metric(NamedTuple):
     """A counter if it ends in `_total`, else a gauge."""
     description: str
     read: Callable[[Replica], Reading]
+    at_start: float | None = None
+    """What it reads while the start waits for the API server. With None it is left out."""
 
 
 def _live(read: Callable[[Live], float]) -> Callable[[Replica], float]:
@@ -39,7 +41,7 @@ def _shadow_binds(replica: Replica) -> float:
 
 
 METRICS = (
-    Metric("ready", "1 while /readyz answers 200", lambda r: not r.problem),
+    Metric("ready", "1 while /readyz answers 200", lambda r: not r.problem, at_start=0),
     Metric("replicas", "Replicas that own shards, as this one sees it", lambda r: len(r.members.owners)),
     Metric("standing_by", "1 while another replica holds the only Lease", lambda r: r.members.standing_by),
     Metric("evaluations_total", "Attempts to place a job of its own shards", lambda r: r.engine.tallies.evaluations),
@@ -106,7 +108,9 @@ class Metrics:
         return generate_latest(self._registry)
 
     def _observe(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
-        reading = metric.read(self.replica) if self.replica else {}
+        reading = metric.read(self.replica) if self.replica else metric.at_start
+        if reading is None:
+            return []
         if isinstance(reading, dict):
             return [Observation(value, {"kind": kind}) for kind, value in reading.items()]
         return [Observation(float(reading))]

@@ -1,6 +1,8 @@
 """Probes, metrics and the reason why a pod waits."""
 
 import ipaddress
+import os
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -42,7 +44,9 @@ class Web:
             try:
                 await web.TCPSite(runner, address.host, address.port).start()
             except OSError as error:
-                raise UserError(f"listen: cannot listen on {address}: {error.strerror}") from error
+                # The event loop's own text repeats the address.
+                plain = error.errno and not isinstance(error, socket.gaierror) and os.strerror(error.errno)
+                raise UserError(f"listen: cannot listen on {address}: {plain or error.strerror or error}") from error
             yield
         finally:
             await runner.cleanup()
@@ -65,7 +69,8 @@ class Web:
         if not (self.replica and self.replica.feed.synced):
             return _json({"error": "this replica is not in sync yet"}, 503)
         wanted = (request.match_info["namespace"], request.match_info["name"])
-        found = [pod for pod in self.replica.view.pods.values() if (pod.namespace, pod.name) == wanted]
+        pods = self.replica.view.pods.values()
+        found = [pod for pod in pods if (pod.namespace, pod.name) == wanted and not pod.finished]
         if not found:
             return _json({"error": f"no unfinished pod {'/'.join(wanted)}"}, 404)
         return _json(await self._standing(self.replica, found[-1]))
@@ -76,14 +81,18 @@ class Web:
             return {"state": "Bound", "node": pod.node}
         if claim := view.claims.get(pod.uid):
             return {"state": "Claimed", "node": claim.node}
+        if not pod.ours:
+            return {"state": "NotScheduledByRouse"}
         if not pod.wants_node:
-            return {"state": "Gated" if pod.ours and pod.gated else "NotScheduledByRouse"}
+            return {"state": "Terminating" if pod.terminating else "Gated"}
         key, owner = view.gangs.job_key(pod), members.owner(view.shard(pod))
         record = replica.reasons.get(key)
         if self._mirror and owner and owner != members.identity:
             record = await self._mirror.get(owner, key)
-        details = {name: value for name, value in (record or {}).items() if name != "format"}
-        return {"state": "Parked" if record else "Waiting", "owner": owner} | details
+        if record:
+            return {"state": "Parked", "owner": owner} | {name: record[name] for name in record if name != "format"}
+        # All that a standby knows, or any peer while Redis is away.
+        return {"state": "Waiting", "owner": owner} | ({"lastTold": pod.told.message} if pod.told else {})
 
 
 def _from_loopback(request: web.Request) -> bool:
