@@ -1,0 +1,15 @@
+"""`rouse demo`: gangs bind, park and wake in a sandbox."""
+
+import argparse
+
+from controlplane.demo.show import show
+from controlplane.sandbox.interrupts import run_until_interrupted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stay", action="store_true", help="keep the cluster up afterwards, until Ctrl-C")
+
+
+def run(options: argparse.Namespace) -> int:
+    run_until_interrupted(show(stay=options.stay))
+    return 0

@@ -1,0 +1,1 @@
+"""What `rouse demo` shows."""
