@@ -88,6 +88,8 @@ class Gangs:
         self.priorities: dict[str, int] = {}
         self._listed_in: dict[GangKey, dict[GangsKey, int]] = {}
         self._awaited_by: dict[str, Gang] = {}
+        self.watching: Callable[[], bool] = lambda: True
+        """False for a change learnt from a list, which hides what happened in between."""
 
     def put_member(self, pod: Pod, *, claimed: bool) -> None:
         assert pod.membership
@@ -102,14 +104,14 @@ class Gangs:
         if pod.wants_node and (gang.oldest is None or (pod.created, pod.arrival) < gang.oldest):
             gang.oldest = (pod.created, pod.arrival)
         if pod.node and not (old and old.pod.node):
-            self._follow_ring(gang, pod, watched=old is not None)
+            self._follow_ring(gang, pod, watched=old is not None and self.watching())
         self._changed(gang)
 
     def remove_member(self, pod: Pod) -> None:
         assert pod.membership
         gang = self.by_key[pod.membership.gang]
         gang.tally(gang.members.pop(pod.uid), -1)
-        if not pod.node and (waiter := self._awaited_by.get(pod.uid)):
+        if not pod.node and self.watching() and (waiter := self._awaited_by.get(pod.uid)):
             waiter.awaited[pod.uid] = True
         self._changed(gang)
 
