@@ -62,7 +62,7 @@ class Rollback:
             # While a claim is open, a late bind could still complete the gang. The workers abort them first.
             claimed = [claim for gang in quorum.gangs for uid in gang.members if (claim := self._view.claims.get(uid))]
             self._workers.take(claimed)
-            victims = [] if claimed else [pod for pod in quorum.half_started_pods() if pod.uid not in evicted]
+            victims = [] if claimed else _next_victims(quorum, evicted)
             before = len(evicted)
             await asyncio.gather(*(self._evict(pod, evicted) for pod in victims[:_AT_ONCE]))
             if len(evicted) == before:
@@ -79,3 +79,9 @@ class Rollback:
             await pods.evict(self._api, pod, message)
             evicted.add(pod.uid)
             self._events.evicted(pod, message)
+
+
+def _next_victims(quorum: Quorum, evicted: set[str]) -> list[Pod]:
+    """Those at a break in the ring go last, so that a replica which takes over still finds the break."""
+    left = [pod for pod in quorum.half_started_pods() if pod.uid not in evicted]
+    return [pod for pod in left if not any(pod.next_member in gang.awaited for gang in quorum.gangs)] or left
