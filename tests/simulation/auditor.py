@@ -1,0 +1,99 @@
+"""Judges by the API server's objects and by what the test asked for. It shares no code with the scheduler."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+
+class Ask(NamedTuple):
+    """What each pod of a job asks for."""
+
+    job: str
+    namespace: str
+    cpu: int
+    priority: int
+    minimum: int
+    """0 for lone pods."""
+    port: bool
+    shy: bool
+    """It must not share a node with another shy pod."""
+
+
+class Auditor:
+    def __init__(self, loop):
+        self.pods = {}
+        """The API server's own table."""
+        self.nodes = {}
+        self.asks = {}
+        """By the pod's name."""
+        self.violations = []
+        self.binds = []
+        self.evictions = []
+        self._loop = loop
+        self._started = defaultdict(set)
+        """For each job, the pods that were bound and not evicted."""
+        self._whole = set()
+        """Jobs whose minimum has run all at once."""
+
+    def ask(self, pod):
+        return self.asks[pod["metadata"]["name"]]
+
+    def running(self, *, node=None, job=None):
+        return [
+            pod
+            for pod in self.pods.values()
+            if pod["spec"].get("nodeName") and pod["status"].get("phase") != "Succeeded"
+            if node in (None, pod["spec"]["nodeName"])
+            if job is None or (self.ask(pod).job == job and "deletionTimestamp" not in pod["metadata"])
+        ]
+
+    def free(self, node):
+        return self.nodes[node] - sum(self.ask(pod).cpu for pod in self.running(node=node))
+
+    def bound(self, pod):
+        name, node, ask = pod["metadata"]["name"], pod["spec"]["nodeName"], self.ask(pod)
+        self.binds.append((self._loop.now, name, node))
+        self._started[ask.job].add(name)
+        if len(running := self.running(job=ask.job)) >= ask.minimum:
+            self._whole.add(ask.job)
+        elif len(running) == 1:
+            self._whole.discard(ask.job)
+        there = [self.ask(other) for other in self.running(node=node)]
+        if self.free(node) < 0:
+            self.violations.append(f"over-commit: {name} on {node}")
+        if ask.port and sum(other.port for other in there) > 1:
+            self.violations.append(f"host port taken: {name} on {node}")
+        if ask.shy and sum(other.shy for other in there) > 1:
+            self.violations.append(f"anti-affinity broken: {name} on {node}")
+
+    def evicting(self, pod):
+        name, ask = pod["metadata"]["name"], self.ask(pod)
+        self.evictions.append(name)
+        self._started[ask.job].discard(name)
+        if ask.job in self._whole and "deletionTimestamp" not in pod["metadata"]:
+            self.violations.append(f"evicted from a job that had started: {name}")
+
+    def partial_gangs(self):
+        """Those whose start broke off. One that lost members after a whole start is not among them."""
+        minimums = {ask.job: ask.minimum for ask in self.asks.values()}
+        return [job for job, names in self._started.items() if len(names) < minimums[job] and self.running(job=job)]
+
+    def jobs_that_fit(self, refused):
+        waiting = defaultdict(list)
+        for pod in self.pods.values():
+            if not pod["spec"].get("nodeName") and pod["status"].get("phase") != "Succeeded":
+                waiting[self.ask(pod)].append(pod["metadata"]["name"])
+        return [
+            ask.job
+            for ask, names in waiting.items()
+            if not any(map(refused, names))
+            if min(len(names), self._slots(ask)) >= max(1, ask.minimum - len(self.running(job=ask.job)))
+        ]
+
+    def _slots(self, ask):
+        slots = 0
+        for node in self.nodes:
+            there = [self.ask(pod) for pod in self.running(node=node)]
+            if not any((ask.port and other.port) or (ask.shy and other.shy) for other in there):
+                fit = self.free(node) // ask.cpu
+                slots += min(fit, 1) if ask.port or ask.shy else fit
+        return slots

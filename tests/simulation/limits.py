@@ -1,0 +1,74 @@
+"""The accepted limits, as the rules that keep them out of the schedules. No other scheduler runs in them."""
+
+
+class Limits:
+    def __init__(self, world):
+        self._world = world
+        self._losses_when_claimed = {}
+        self._witnesses = {}
+        self._links = []
+
+    @property
+    def quiet_at(self):
+        """When the last bind will have arrived, even that of a replica which is dead."""
+        return max((link.quiet_at for link in self._links), default=0)
+
+    def claimed(self, claims):
+        for claim in claims:
+            self._losses_when_claimed.setdefault((claim.uid, claim.version), self._world.store.losses)
+
+    def watch_bind(self, sender, binding):
+        """Rule 1: a bind on its way is dropped if, when it arrives, all of these hold.
+
+        - The ledger has lost data since the claim was made. Without Redis it always has, at a change of leader.
+        - The sender's Lease has lapsed since it sent the bind. A clean stop is no lapse.
+        - No replica that has held its Lease throughout has the claim.
+        """
+        world, members = self._world, sender.replica.members
+        self._links.append(sender.api)
+        uid, version = binding["metadata"]["uid"], int(binding["metadata"]["resourceVersion"])
+        terms = {process: process.replica.members.term for process in world.processes}
+
+        def dropped():
+            lost = not world.store or self._losses_when_claimed.get((uid, version)) != world.store.losses
+            steady = [
+                process
+                for process in world.processes
+                if process.replica.members.held and terms.get(process, 1) == process.replica.members.term
+            ]
+            lapsed = members.term != terms[sender] or not (members.held or members._left)
+            return lost and lapsed and not any(_has_claim(process.replica, uid, version) for process in steady)
+
+        return dropped
+
+    def deleting(self, pod):
+        if not pod["spec"].get("nodeName"):
+            uid, gang, witnesses = pod["metadata"]["uid"], self._world.auditor.ask(pod).job, []
+            self._witnesses.setdefault(gang, []).append(witnesses)
+            for process in self._world.processes:
+                if uid in process.replica.view.pods:
+                    self._follow(process, _lists(process), uid, gang, witnesses)
+
+    def _follow(self, process, lists, uid, gang, witnesses):
+        """A witness sees the member go, and the gang's other claims end, with no break in its watch."""
+        view, asks = process.replica.view, self._world.auditor.asks
+        if process not in self._world.processes or _lists(process) != lists:
+            return
+        claims = [*view.claims.values(), *process.replica.sync._carried]
+        if uid in view.pods or any(asks[claim.name].job == gang for claim in claims):
+            self._world.loop.after(0.1, self._follow, process, lists, uid, gang, witnesses)
+        else:
+            witnesses.append(process)
+
+    def excuses(self, gang):
+        """Rule 2: a gang may stay in part if a member went before its bind, and no witness of that is left."""
+        return any(not set(watching) & set(self._world.processes) for watching in self._witnesses.get(gang, ()))
+
+
+def _lists(process):
+    return process.replica.feed.informers[0].lists
+
+
+def _has_claim(replica, uid, version):
+    claims = [*replica.view.claims.values(), *replica.sync._carried]
+    return any((claim.uid, claim.version) == (uid, version) for claim in claims)
