@@ -74,7 +74,7 @@ class Stage:
 
         async def agreed() -> Object | None:
             replies = [await get(self.why_url(gang, index)) for index in range(len(self.replicas))]
-            answers = [orjson.loads(text) if status == 200 else {} for status, text in replies]
+            answers: list[Object] = [orjson.loads(text) if status == 200 else {} for status, text in replies]
             return answers[0] if all(answer.get("reason") == reason for answer in answers) else None
 
         return await self.until(agreed, f"gang {gang} to be parked for {reason}")

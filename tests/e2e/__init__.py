@@ -1,0 +1,1 @@
+"""`rouse run` as a process, on a real API server and a real Redis."""

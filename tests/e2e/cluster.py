@@ -1,0 +1,205 @@
+"""A sandbox set up as an operator would, and one test's corner of it."""
+
+import asyncio
+import itertools
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from controlplane.crds.install import install
+from controlplane.crds.table import DEFINITIONS
+from controlplane.sandbox import manifests
+from controlplane.sandbox.network import get
+from controlplane.sandbox.replica import RouseProcess
+from tests.support.waiting import eventually as eventually_within
+from watchers.api.kinds import EVENTS, LEASES, PODS
+from watchers.api.protocol import ApiError
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+PATIENCE = 90
+
+_numbers = itertools.count()
+
+
+async def eventually(check, what):
+    return await eventually_within(check, what, PATIENCE)
+
+
+def condition(pod, kind="PodScheduled"):
+    return next((each for each in pod["status"].get("conditions", ()) if each["type"] == kind), {})
+
+
+def records(rouse, message=None):
+    """Fails on a line that is not JSON."""
+    parsed = [json.loads(line) for line in rouse.log.splitlines()]
+    return [record for record in parsed if message in (None, record["message"])]
+
+
+async def reaches(rouse, metric, value):
+    async def reached():
+        return await rouse.metric(metric) == value
+
+    await eventually(reached, f"{metric} is {value}")
+
+
+async def unready(rouse, cause):
+    async def refused():
+        status, text = await get(f"{rouse.url}/readyz")
+        return status == 503 and cause in text
+
+    await eventually(refused, f"/readyz says {cause!r}")
+    assert await get(f"{rouse.url}/healthz") == (200, "ok\n")
+
+
+class Cluster:
+    """Every Rouse that it starts has the rights of deploy/rbac.yaml and no more."""
+
+    def __init__(self, sandbox):
+        self.sandbox, self.api = sandbox, sandbox.api
+
+    async def grant(self):
+        await self.kubectl("create", "--validate=false", "--filename", DEPLOY / "rbac.yaml")
+        self.kubeconfig = await self.account("rouse", "rouse")
+
+    async def account(self, namespace, name):
+        token = await self.api.call("POST", f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token", {})
+        return self.sandbox.write_kubeconfig({"token": token["status"]["token"]})
+
+    async def install_crds(self):
+        await asyncio.gather(*(install(self.api, definition) for definition in DEFINITIONS))
+
+    def rouse(self, *flags, **options):
+        options.setdefault("kubeconfig", self.kubeconfig)
+        return RouseProcess(self.sandbox, "--watchdog=off", "--namespace=rouse", *flags, **options)
+
+    async def kubectl(self, *arguments):
+        sandbox = self.sandbox
+        own = (sandbox.binaries.kubectl, "--kubeconfig", sandbox.kubeconfig, "--cache-dir", sandbox.folder / "cache")
+        command = sandbox.spawn(f"kubectl-{next(_numbers)}", *own, *arguments)
+        assert await command.wait(PATIENCE) == 0, command.log
+        return command.log
+
+
+class Tenant:
+    """A namespace and a pool of nodes. Without `scheduler`, its pods are for the replicas that it starts itself."""
+
+    def __init__(self, cluster, scheduler=None):
+        self.cluster, self.api = cluster, cluster.api
+        self.name = f"t{next(_numbers)}"
+        self.scheduler = scheduler or self.name
+        self.expects_refusals = False
+        self._made, self._replicas = [], []
+
+    async def __aenter__(self):
+        await manifests.create(self.api, manifests.namespace(self.name))
+        return self
+
+    async def __aexit__(self, *_):
+        for replica in self._replicas:
+            replica.kill()
+        for manifest in reversed(self._made):
+            with suppress(ApiError):
+                await manifests.delete(self.api, manifest)
+        for replica in self._replicas:
+            assert "Traceback" not in replica.log, replica.log
+            assert self.expects_refusals or "forbidden: User" not in replica.log, replica.log
+
+    def start(self, *flags, **options):
+        self._replicas.append(self.cluster.rouse("--scheduler-name", self.scheduler, *flags, **options))
+        return self._replicas[-1]
+
+    async def replicas(self, count, *flags, **options):
+        started = [self.start(*flags, **options) for _ in range(count)]
+        for replica in started:
+            await replica.wait_ready(PATIENCE)
+        for replica in started:
+            await reaches(replica, "rouse_replicas", 1 if options.get("redis_url") == "" else count)
+        return started
+
+    def node(self, name, labels=None, **options):
+        return manifests.node(f"{self.name}-{name}", labels={"pool": self.name, **(labels or {})}, **options)
+
+    def pod(self, name, spec=None, **options):
+        spec = {"schedulerName": self.scheduler, "nodeSelector": {"pool": self.name}, **(spec or {})}
+        return manifests.pod(name, spec=spec, **{"namespace": self.name, **options})
+
+    def object(self, api_version, kind, name, **fields):
+        return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": self.name}, **fields}
+
+    def global_object(self, api_version, kind, name, **fields):
+        return {"apiVersion": api_version, "kind": kind, "metadata": {"name": f"{self.name}-{name}"}, **fields}
+
+    async def create(self, *objects):
+        self._made += objects
+        await manifests.create_all(self.api, objects, concurrency=1)
+
+    async def read(self, manifest):
+        return await manifests.read(self.api, manifest)
+
+    async def until(self, manifest, holds, what):
+        """Returns the object once it exists and `holds` is true of it."""
+        seen = None
+
+        async def held():
+            nonlocal seen
+            with suppress(ApiError):
+                seen = await self.read(manifest)
+            return seen and holds(seen)
+
+        try:
+            await eventually(held, f"{manifest['metadata']['name']} {what}")
+        except AssertionError as error:
+            raise AssertionError(f"{error}; its status is {seen and seen.get('status')}") from None
+        return seen
+
+    async def bound(self, *pods):
+        """Their nodes, by the names given to `node`."""
+        seen = [await self.until(pod, lambda pod: pod["spec"].get("nodeName"), "is bound") for pod in pods]
+        return [pod["spec"]["nodeName"].removeprefix(f"{self.name}-") for pod in seen]
+
+    async def unbound(self, *pods):
+        return not any([(await self.read(pod))["spec"].get("nodeName") for pod in pods])
+
+    async def told(self, pod, reason, text=""):
+        def says(pod):
+            return condition(pod).get("reason") == reason and text in condition(pod)["message"]
+
+        return await self.until(pod, says, f"is told {reason}: {text}")
+
+    async def pods(self):
+        return (await self.api.call("GET", PODS.path(self.name)))["items"]
+
+    async def events(self, pod, reason):
+        """Their notes. It waits for the first."""
+
+        async def notes():
+            listed = (await self.api.call("GET", EVENTS.path(self.name)))["items"]
+            wanted = (pod["metadata"]["name"], reason)
+            return [each["note"] for each in listed if (each["regarding"]["name"], each["reason"]) == wanted]
+
+        return await eventually(notes, f"{pod['metadata']['name']} has an event {reason}")
+
+    async def settle(self):
+        """Returns once Rouse has written what it owed before this call, since gangs are reported last and in order."""
+        [marker] = manifests.gang(self.pod(f"marker-{next(_numbers)}"), 1, minimum=2)
+        await self.create(marker)
+        await self.events(marker, "FailedScheduling")
+        await manifests.delete(self.api, marker)
+
+    async def why(self, rouse, pod):
+        metadata = pod["metadata"]
+        _, text = await get(f"{rouse.url}/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/why")
+        return json.loads(text)
+
+    async def answer(self, rouse, pod, state):
+        async def given():
+            answer = await self.why(rouse, pod)
+            return answer.get("state") == state and answer
+
+        return await eventually(given, f"{pod['metadata']['name']} is said to be {state}")
+
+    async def lease_holders(self):
+        leases = await self.api.call(
+            "GET", LEASES.path("rouse"), query={"labelSelector": f"rouse.scheduler/instance={self.scheduler}"}
+        )
+        return [lease["spec"]["holderIdentity"] for lease in leases["items"]]
