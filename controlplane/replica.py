@@ -112,11 +112,12 @@ class Replica:
         self.members.become(Role.LEAVING)
         if not isinstance(live := self.conduct, Live):
             return
-        # The lock is held while a last batch is being committed.
-        await _within(
-            _DRAIN_CLAIMS, lambda: not self.members.held or (live.workers.finished and not self.sync.lock.locked())
-        )
-        if not live.workers.finished:
+
+        def drained() -> bool:
+            return live.workers.finished and self.sync.idle
+
+        await _within(_DRAIN_CLAIMS, lambda: drained() or not self.members.held)
+        if not drained():
             log.warning("stopping with claims open; a peer takes them over when the Lease expires")
             return
         await self.members.leave()

@@ -56,6 +56,11 @@ class LedgerSync:
         return self._members.held and self._verified_term == self._members.term
 
     @property
+    def idle(self) -> bool:
+        """Whether every claim that it knows of is in the ledger."""
+        return not (self.lock.locked() or self._carried)
+
+    @property
     def problem(self) -> str:
         """Why nothing new may be admitted."""
         if self.unreachable:
