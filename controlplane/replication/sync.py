@@ -44,6 +44,8 @@ class LedgerSync:
         self._joined: set[str] = set()
         self._carried: list[Claim] = []
         """Claims of a lost epoch, out of the view until they are published in the new one."""
+        self._outdated: dict[str, int] = {}
+        """Pods that a release has shown to be past this version, ahead of the watch."""
         self._verified_term = 0
         """The last term of membership in which this replica was found to be part of the current epoch."""
         self._broken = False
@@ -54,6 +56,15 @@ class LedgerSync:
     def claims_valid(self) -> bool:
         """Whether no epoch can have opened without this replica. It needs no ledger, so claimed work goes on."""
         return self._members.held and self._verified_term == self._members.term
+
+    @property
+    def ahead_of_watch(self) -> bool:
+        """Whether a plan could claim a pod at a version that is known to be over."""
+        pods = self._view.pods
+        self._outdated = {
+            uid: past for uid, past in self._outdated.items() if uid in pods and pods[uid].version <= past
+        }
+        return bool(self._outdated)
 
     @property
     def idle(self) -> bool:
@@ -222,6 +233,7 @@ class LedgerSync:
         if fresh:
             for uid, version in entry.releases:
                 self._view.release(uid, version)
+                self._outdated[uid] = version
             for claim in entry.claims:
                 self._view.claim(claim)
             self._on_claims(entry.claims)

@@ -36,6 +36,10 @@ class Admission:
     def open(self) -> bool:
         return not self._sync.problem and self._synced()
 
+    @property
+    def _behind(self) -> bool:
+        return self._sync.ahead_of_watch or self._view.behind_peers
+
     async def run(self) -> None:
         while True:
             self._engine.absorb(now())
@@ -58,7 +62,7 @@ class Admission:
 
     def _has_work(self) -> bool:
         # Planning no further ahead than the workers keeps claims fresh, and lets an urgent job overtake a flood.
-        may_plan = self._workers_free() and not self._view.behind_peers
+        may_plan = not self._behind and self._workers_free()
         return may_plan and bool(self._dead_claims() or self._engine.backlog.next())
 
     def _dead_claims(self) -> list[Claim]:
@@ -67,7 +71,7 @@ class Admission:
 
     async def _round(self) -> None:
         view = self._view
-        if not self.open or view.behind_peers:
+        if not self.open or self._behind:
             return
         # 1. Free the claims that can no longer bind. Their jobs may take the same room again in this very entry.
         dead = self._dead_claims()
