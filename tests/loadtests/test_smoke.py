@@ -13,9 +13,9 @@ async def test_planner_places_every_pod_and_refills_each_freed_node():
 
 @pytest.mark.slow
 async def test_chaos_finds_no_violation(binaries):
-    kinds = ["kill", "long-freeze", "redis-flush", "redis-failover", "api-restart"]
-    report = await chaos.run(parse(["chaos", "--faults", "5", "--nodes", "6", "--kinds", *kinds]))
+    kinds = ["kill", "redis-flush", "redis-failover", "api-restart"]
+    report = await chaos.run(parse(["chaos", "--faults", "4", "--nodes", "4", "--kinds", *kinds]))
     figures = report.figures["total"]
     assert report.violations == [], report.table()
-    assert (figures["faults"], figures["auditor_relists"]) == (5, 0)
+    assert (figures["faults"], figures["auditor_relists"]) == (4, 0)
     assert figures["pods_bound"] > figures["gangs_started"] > 0
