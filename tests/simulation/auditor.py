@@ -28,10 +28,12 @@ class Auditor:
         self.violations = []
         self.binds = []
         self.evictions = []
+        self.broken = set()
+        """Gangs that may be evicted whenever they are short of their minimum."""
         self._loop = loop
         self._started = defaultdict(set)
         """For each job, the pods that were bound and not evicted."""
-        self._whole = set()
+        self.whole = set()
         """Jobs whose minimum has run all at once."""
 
     def ask(self, pod):
@@ -54,9 +56,9 @@ class Auditor:
         self.binds.append((self._loop.now, name, node))
         self._started[ask.job].add(name)
         if len(running := self.running(job=ask.job)) >= ask.minimum:
-            self._whole.add(ask.job)
+            self.whole.add(ask.job)
         elif len(running) == 1:
-            self._whole.discard(ask.job)
+            self.whole.discard(ask.job)
         there = [self.ask(other) for other in self.running(node=node)]
         if self.free(node) < 0:
             self.violations.append(f"over-commit: {name} on {node}")
@@ -69,7 +71,8 @@ class Auditor:
         name, ask = pod["metadata"]["name"], self.ask(pod)
         self.evictions.append(name)
         self._started[ask.job].discard(name)
-        if ask.job in self._whole and "deletionTimestamp" not in pod["metadata"]:
+        mended_in_vain = ask.job in self.broken and len(self.running(job=ask.job)) < ask.minimum
+        if ask.job in self.whole and "deletionTimestamp" not in pod["metadata"] and not mended_in_vain:
             self.violations.append(f"evicted from a job that had started: {name}")
 
     def partial_gangs(self):

@@ -42,8 +42,11 @@ class Limits:
         return dropped
 
     def deleting(self, pod):
-        if not pod["spec"].get("nodeName"):
-            uid, gang, witnesses = pod["metadata"]["uid"], self._world.auditor.ask(pod).job, []
+        """Rule 2: a gang that lost a member during its start may be evicted if it is mended and falls short again."""
+        auditor = self._world.auditor
+        uid, gang, witnesses = pod["metadata"]["uid"], auditor.ask(pod).job, []
+        if gang not in auditor.whole:
+            auditor.broken.add(gang)
             self._witnesses.setdefault(gang, []).append(witnesses)
             for process in self._world.processes:
                 if uid in process.replica.view.pods:
@@ -61,7 +64,7 @@ class Limits:
             witnesses.append(process)
 
     def excuses(self, gang):
-        """Rule 2: a gang may stay in part if a member went before its bind, and no witness of that is left."""
+        """Rule 3: a gang may stay in part if it lost a member during its start, and no witness of that is left."""
         return any(not set(watching) & set(self._world.processes) for watching in self._witnesses.get(gang, ()))
 
 

@@ -7,6 +7,7 @@ import asyncio
 import dataclasses
 import math
 import sys
+from collections import Counter
 from random import Random
 
 from cache.ledger.entry import decode
@@ -17,6 +18,7 @@ from tests.simulation.world import NAMESPACES, simulate
 
 _LEASE = 4.0
 _STORM = 5.0
+_MOST_RELEASES = 8  # of one claim, which each new epoch can bring back
 
 
 class Schedule:
@@ -26,11 +28,12 @@ class Schedule:
         world.store = Store(ledger_class=ledger_class) if self.rng.random() < 0.88 else None
         self.limits = Limits(world)
         self.stormy = True
+        self._releases = Counter()
         self.ambushes = []
         """Faults that wait for the next claim or bind, since most harm is done while one is open."""
         self.slow_binds = self.rng.choice([0, 0, 0.2, 0.5])
         self.faults = [self.pause, self.crash, self.roll, self.noise, self.lag, self.api_outage, self.break_watch]
-        self.faults += [self.refuse, self.touch, self.delete, self.touch, self.lag, self.refuse]
+        self.faults += [self.refuse, self.touch, self.delete, self.touch, self.lag, self.refuse, self.finish]
         if world.store:
             self.faults += [self.redis_outage, self.lose_data, self.lose_data]
             world.store.on_append = self._appended
@@ -87,8 +90,7 @@ class Schedule:
     def free_room(self):
         if running := self.world.auditor.running():
             name = self.rng.choice(running)["metadata"]["name"]
-            self.tell("end", name)
-            self.rng.choice([self.world.finish, self.world.delete])(name)
+            self.rng.choice([self.finish, self.delete])(None, name)
 
     # When faults strike
 
@@ -105,7 +107,7 @@ class Schedule:
             self.world.loop.after(self.rng.choice([0, 0.003, 0.02]), self._strike, self.ambushes.pop(), victim, name)
 
     def _strike(self, fault, process, name):
-        if self.stormy and (name or fault not in (self.refuse, self.touch, self.delete)):
+        if self.stormy and (name or fault not in (self.refuse, self.touch, self.delete, self.finish)):
             self.tell(fault.__name__, process.name, name)
             fault(process, name)
 
@@ -115,6 +117,9 @@ class Schedule:
         claims = [f"{claim.name} v{claim.version} {claim.node}{'?' * claim.doubtful}" for claim in entry.claims]
         self.tell("entry", author and author.name, *self.world.store.head, claims, *entry[1:])
         self.limits.claimed(entry.claims)
+        self._releases.update(entry.releases)
+        if max(self._releases.values(), default=0) > _MOST_RELEASES:
+            self.world.auditor.violations.append("a claim is made and released over and over")
         if entry.claims and author:
             self._spring(author, self.rng.choice(entry.claims).name)
 
@@ -126,8 +131,8 @@ class Schedule:
         return fault, None, self.limits.watch_bind(process, binding)
 
     def _evicting(self, pod):
-        self.tell("evict")
-        self.delete(None, name := pod["metadata"]["name"])
+        self.tell("evict", name := pod["metadata"]["name"])
+        self._remove(name)
         if self.world.processes:
             self._spring(self.rng.choice(self.world.processes), name)
 
@@ -188,13 +193,20 @@ class Schedule:
             ask = self.world.auditor.asks[name]
             self.world.submit(f"rival{self.world.server.version}", ask.namespace, cpu=ask.cpu, priority=10)
 
+    def finish(self, _, name):
+        self.tell("  finishing", name)
+        self.world.finish(name)
+
     def delete(self, _, name):
         self.tell("  deleting", name)
         if pod := self.world.pod(name):
             self.limits.deleting(pod)
-            self.world.delete(name, grace=self.rng.choice([0, 0.5]))
-            if self.stormy and self.rng.random() < 0.4:
-                self.world.loop.after(self.rng.choice([0, 0.6]), self._recreate, name)
+            self._remove(name)
+
+    def _remove(self, name):
+        self.world.delete(name, grace=self.rng.choice([0, 0.5]))
+        if self.stormy and self.rng.random() < 0.4:
+            self.world.loop.after(self.rng.choice([0, 0.6]), self._recreate, name)
 
     def _recreate(self, name):
         if not self.world.pod(name):

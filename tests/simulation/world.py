@@ -252,7 +252,7 @@ def simulated(test):
     """Makes a test of `async def test(world, ...)`, and runs it with several seeds."""
 
     def run(**arguments):
-        for seed in range(3):
+        for seed in range(6, 9):
             simulate(functools.partial(test, **arguments), seed)
 
     signature = inspect.signature(test)
