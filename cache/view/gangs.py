@@ -87,7 +87,7 @@ class Gangs:
         self.by_key: dict[GangKey, Gang] = {}
         self.priorities: dict[str, int] = {}
         self._listed_in: dict[GangKey, dict[GangsKey, int]] = {}
-        self._awaited_by: dict[str, Gang] = {}
+        self._awaited_by: dict[str, dict[GangKey, Gang]] = {}
         self.watching: Callable[[], bool] = lambda: True
         """False for a change learnt from a list, which hides what happened in between."""
 
@@ -111,8 +111,9 @@ class Gangs:
         assert pod.membership
         gang = self.by_key[pod.membership.gang]
         gang.tally(gang.members.pop(pod.uid), -1)
-        if not pod.node and self.watching() and (waiter := self._awaited_by.get(pod.uid)):
-            waiter.awaited[pod.uid] = True
+        if not pod.node and self.watching():
+            for waiter in self._awaited_by.get(pod.uid, {}).values():
+                waiter.awaited[pod.uid] = True
         self._changed(gang)
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
@@ -137,18 +138,36 @@ class Gangs:
         """Only gangs that list the same partners form a job, so nobody can tie a stranger's gang to their own."""
         return [gang for gang_key in key if (gang := self.by_key.get(gang_key)) and gang.job_key == key]
 
+    def runs(self, key: GangKey) -> bool:
+        gang = self.by_key.get(key)
+        if gang is None:
+            return False
+        started = gang.count(State.BOUND) + gang.count(State.SUCCEEDED)
+        return started >= max(1, gang.rule.minimum if gang.rule else 0)
+
+    def broken_links(self, gang: Gang) -> list[str]:
+        # A pod that went before this replica looked may well have run first.
+        return [uid for uid, watched in gang.awaited.items() if watched or self.find_pod(uid)]
+
     def forget_start(self, gang: Gang) -> None:
-        for uid in gang.awaited:
-            self._awaited_by.pop(uid, None)
-        gang.awaited.clear()
+        """Once no minimum is unmet. That proves nothing of a group object, partner or pod that is yet to be listed."""
+        if gang.awaited:
+            declared = {each.key for each in self.of_job(gang.job_key) if each.rule}
+            if gang.rule and all(key in declared or self.runs(key) for key in gang.job_key):
+                self._stop_awaiting(gang, self.broken_links(gang))
+
+    def _stop_awaiting(self, gang: Gang, uids: list[str]) -> None:
+        for uid in uids:
+            del gang.awaited[uid]
+            drop_from(self._awaited_by, uid, gang.key)
 
     def _follow_ring(self, gang: Gang, pod: Pod, *, watched: bool) -> None:
-        if waiter := self._awaited_by.pop(pod.uid, None):
-            waiter.awaited.pop(pod.uid, None)
+        for waiter in self._awaited_by.pop(pod.uid, {}).values():
+            del waiter.awaited[pod.uid]
         following = self.find_pod(pod.next_member)
         if pod.next_member and not (following and following.node):
             gang.awaited[pod.next_member] = watched
-            self._awaited_by[pod.next_member] = gang
+            self._awaited_by.setdefault(pod.next_member, {})[gang.key] = gang
 
     def _gang(self, key: GangKey) -> Gang:
         if key not in self.by_key:
@@ -164,7 +183,7 @@ class Gangs:
         for job_key in self._listed_in[gang.key]:
             self._journal.job(job_key)
         if not gang.counts.keys() & _ON_NODE:
-            self.forget_start(gang)
+            self._stop_awaiting(gang, list(gang.awaited))
         if not gang.counts.keys() & _LIVE:
             gang.oldest = None
         gang.rule = gang.combined_rule()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cache.model.gang import Counting, GangKey
+from cache.model.gang import Counting
 from cache.model.job import GangsKey, Job, Need, PodSet, refusal
 from cache.model.pod import Pod
 from cache.model.resources import resources
@@ -38,13 +38,7 @@ class Quorum:
     def __init__(self, gangs: Gangs, key: GangsKey) -> None:
         self._all, self._key = gangs, key
         self.gangs = gangs.of_job(key)
-        self._broken_links = [
-            uid
-            for gang in self.gangs
-            for uid, watched in gang.awaited.items()
-            # A pod that went before this replica looked may well have run first.
-            if watched or gangs.find_pod(uid)
-        ]
+        self._broken_links = [uid for gang in self.gangs for uid in gangs.broken_links(gang)]
         self.gaps = [gap for gang in self.gangs for gap in self._gaps(gang)]
 
     @property
@@ -145,7 +139,7 @@ class Quorum:
                 return _waiting(Reason.GROUP_MISSING, f"PodGroup {gang.key} does not exist")
         own = {gang.key for gang in self.gangs}
         for key in self._key:
-            if key not in own and not self._runs(key):
+            if key not in own and not self._all.runs(key):
                 text = f"gang {key}, with which it starts, does not exist or does not list the same gangs"
                 return _waiting(Reason.GROUP_MISSING, text)
         for gap in self.gaps:
@@ -155,13 +149,6 @@ class Quorum:
                 text = f"gang {gap.gang.key} needs {gap.minimum} pods{of_role} and has fewer"
                 return _waiting(Reason.MEMBERS_MISSING, text, missing)
         return None
-
-    def _runs(self, key: GangKey) -> bool:
-        gang = self._all.by_key.get(key)
-        if gang is None:
-            return False
-        started = gang.count(State.BOUND) + gang.count(State.SUCCEEDED)
-        return started >= max(1, gang.rule.minimum if gang.rule else 0)
 
 
 def _waiting(reason: Reason, text: str, missing: int = 0) -> Rejection:
