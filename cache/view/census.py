@@ -16,6 +16,8 @@ _Label = tuple[str, str]
 
 # Required affinity also draws its targets towards the pod that declares it, faintly, as in kube-scheduler.
 _REQUIRED_AFFINITY_WEIGHT = 1
+# Indexing a label key takes a pass over all pods, so a few outlive their queries. Each slows every pod event.
+_MOST_IDLE_KEYS = 16
 
 
 @dataclass(slots=True)
@@ -117,6 +119,9 @@ class Census:
 
     def _labelled(self, key: str, value: str) -> dict[str, Pod]:
         if key not in self._pods_by_label:
+            in_use = {label[0] for label in self._queries_by_label if label}
+            for idle in [each for each in self._pods_by_label if each not in in_use][:-_MOST_IDLE_KEYS]:
+                del self._pods_by_label[idle]
             by_value = self._pods_by_label[key] = {}
             for pod in self._pods.values():
                 if key in pod.labels:

@@ -30,6 +30,8 @@ class NodeTable:
         """1 / allocatable, or 0. Only scores use it."""
         self.traits = Traits()
         self._spare_rows: list[int] = []
+        self._offering: dict[str, int] = {}
+        """How many nodes offer each resource."""
         # The exact figures are Python integers, which no sum of requests can overflow.
         self._offered: list[dict[str, int]] = []
         self._used: list[dict[str, int]] = []
@@ -114,11 +116,15 @@ class NodeTable:
             amount = offered.get(name, 0)
             self.free[name][row] = max(0, amount - self._used[row].get(name, 0))
             self.inverse_size[name][row] = 1 / amount if amount else 0
+            bump(self._offering, name, (name in offered) - (name in self._offered[row]))
+            if name not in self._offering:
+                del self.free[name], self.inverse_size[name]
         self._offered[row] = offered
 
     def _retire_if_unused(self, row: int) -> None:
         if not self._used[row] and self.traits.nodes[row] is None:
             del self.rows[self.names[row]]
+            self.names[row] = ""
             self._spare_rows.append(row)
 
     def _grow(self) -> None:

@@ -48,6 +48,7 @@ class Storage:
         self.promises: dict[str, dict[tuple[str, str], int]] = {}
         """For each volume claim, the (volume, node) that claimed pods have chosen for it."""
         self.promised_volumes: dict[str, dict[str, int]] = {}
+        self._claims_by_volume: dict[str, dict[str, VolumeClaim]] = {}
         self._claims_on: dict[str, dict[str, int]] = {}
         self._attachments_on: dict[str, dict[str, Attachment]] = {}
         self._attachments_by_volume: dict[str, dict[str, Attachment]] = {}
@@ -78,7 +79,8 @@ class Storage:
                 self._journal.signal(Topic.STORAGE_CLASS, volume.storage_class)
             if choice.volume:
                 bump_in(self.promised_volumes, choice.volume, choice.claim, sign)
-        self._stale_nodes.add(node)
+        if node in self._limits:
+            self._stale_nodes.add(node)
         if sign < 0:
             self._journal.signal(Topic.DETACHED)
 
@@ -120,6 +122,7 @@ class Storage:
         signal = self._journal.signal
         match record:
             case VolumeClaim():
+                _file(self._claims_by_volume, record.volume, record, present)
                 signal(Topic.VOLUME_CLAIM, record.key)
                 self._disks_changed(*self.users.get(record.key, ()))
             case Volume():
@@ -127,7 +130,8 @@ class Storage:
                 signal(Topic.VOLUME, record.name)
                 signal(Topic.STORAGE_CLASS, record.storage_class)
                 attached = [each.node for each in self._attachments_by_volume.get(record.name, {}).values()]
-                self._disks_changed(*self.users.get(record.claim, ()), *attached)
+                claims = self._claims_by_volume.get(record.name, ())
+                self._disks_changed(*(node for key in claims for node in self.users.get(key, ())), *attached)
             case StorageClass():
                 signal(Topic.STORAGE_CLASS, record.name)
                 self._disks_changed(*self._claims_on)
@@ -137,15 +141,17 @@ class Storage:
                 _file(self.capacities_by_class, record.storage_class, record, present)
                 signal(Topic.STORAGE_CLASS, record.storage_class)
             case AttachLimits():
-                self._disks_changed(record.node)
+                self._stale_nodes.discard(record.node)
+                self._recount(record.node)
+                signal(Topic.DETACHED)
             case Attachment():
                 _file(self._attachments_on, record.node, record, present)
                 _file(self._attachments_by_volume, record.volume, record, present)
                 self._disks_changed(record.node)
 
     def _disks_changed(self, *nodes: str) -> None:
-        if nodes:
-            self._stale_nodes.update(nodes)
+        if limited := self._limits.keys() & nodes:
+            self._stale_nodes |= limited
             self._journal.signal(Topic.DETACHED)
 
 

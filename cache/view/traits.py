@@ -94,6 +94,8 @@ class Traits:
                 self.soft_tainted += sign * bool(untolerated(counted.taints, (), soft=True))
                 for key in counted.labels:
                     bump(self._label_keys, key, sign)
+        for key in old.labels.keys() - self._label_keys.keys() if old else ():
+            self._labels.pop(key, None)
         self.present[row] = node is not None
         self.taints.set(row, self.nodes)
         self.features.set(row, self.nodes)
