@@ -19,6 +19,8 @@ Scores = NDArray[np.float64]
 Preference = Callable[[View, PodSet], Iterator[Amounts]]
 """Yields points for every node, or nothing when it has no opinion."""
 
+PACKING_SPAN = 1.0
+"""Nodes whose scores lie further apart differ in more than how full they are."""
 _ACCELERATOR_WEIGHT = 8
 
 

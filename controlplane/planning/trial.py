@@ -1,5 +1,6 @@
 """A job's pods placed on trial. The view is charged only when a later step must see them, and always restored."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from cache.view.footprint import Footprint
 from cache.view.view import View
 from controlplane.planning import constraints
 from controlplane.planning.constraints import volumes
-from controlplane.planning.scores import Placement, score
+from controlplane.planning.scores import PACKING_SPAN, Placement, score
 
 
 class Step(NamedTuple):
@@ -62,13 +63,15 @@ class Trial:
                 allowed = allowed & found.allowed
         return allowed
 
-    def best_rows(self, index: int, most: int, within: Mask | None = None) -> list[int]:
-        """The best nodes that can take one more pod of the set, best first."""
+    def best_rows(self, index: int, most: int, within: Mask | None = None, span: float = math.inf) -> list[int]:
+        """The best nodes that can take one more pod of the set, best first, down to `span` below the best score."""
         pod_set, allowed = self.job.sets[index], self.allowed(index)
         fits = self.view.nodes.fitting(pod_set.shape.requests, allowed if within is None else allowed & within)
         rows = fits.nonzero()[0]
         if len(rows) > 1:
-            rows = rows[_highest(score(self.view, pod_set, rows, self.placement), most)]
+            scores = score(self.view, pod_set, rows, self.placement)
+            best = _highest(scores, most)
+            rows = rows[best[scores[best] >= scores[best[0]] - span] if most > 1 else best]
         return rows.tolist()
 
     def fill(self, index: int, most: int, within: Mask | None = None) -> None:
@@ -76,9 +79,11 @@ class Trial:
         pod_set = self.job.sets[index]
         most = min(most, len(pod_set.pods) - self.placed[index])
         at_once = not _affects_itself(pod_set)
-        while most > 0 and (rows := self.best_rows(index, most if at_once else 1, within)):
+        packs = at_once and self.placement == "binpack"
+        # Spreading goes round the good nodes again before it turns to one that the pod should avoid.
+        span = math.inf if packs else PACKING_SPAN
+        while most > 0 and (rows := self.best_rows(index, most if at_once else 1, within, span)):
             for row in rows:
-                packs = at_once and self.placement == "binpack"
                 count = min(most, self.view.nodes.slots_on(row, pod_set.shape.requests) if packs else 1)
                 self.put(index, row, count)
                 most -= count

@@ -38,10 +38,11 @@ def repelling(view: View, pod_set: PodSet) -> Iterator[Filter]:
             (Signal(Topic.POD_LEFT, query),),
             one_per=view.nodes.traits.label(key).codes if query in pod_set.matches else None,
         )
-    for query in pod_set.matches:
-        for key, holders in tallies[query].repelling.items():
-            yield Filter(
-                around(view, key, holders) == 0,
-                Cause(Reason.POD_ANTI_AFFINITY, f"another pod's anti-affinity keeps it out of the same {key}"),
-                (Signal(Topic.POD_LEFT, query),),
-            )
+    repelled = [(key, query) for query in pod_set.matches for key in tallies[query].repelling]
+    # Sorted, so that every replica words the rejection alike and none rewrites the pods.
+    for key, query in sorted(repelled, key=lambda each: each[0]):
+        yield Filter(
+            around(view, key, tallies[query].repelling[key]) == 0,
+            Cause(Reason.POD_ANTI_AFFINITY, f"another pod's anti-affinity keeps it out of the same {key}"),
+            (Signal(Topic.POD_LEFT, query),),
+        )

@@ -37,7 +37,7 @@ def per_node(view: View, counts: PerRow) -> Amounts:
 
 def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
     """For each node, the sum over its domain; 0 for a node that is in none."""
-    sums = np.bincount(codes, amounts).astype(np.int64)
+    sums = np.bincount(codes, amounts, minlength=1).astype(np.int64)
     sums[0] = 0
     return sums[codes]
 
