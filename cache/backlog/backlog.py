@@ -26,7 +26,7 @@ class Line:
     order: Ranking[JobKey, Rank] = field(default_factory=Ranking)
     parked: bool = False
     overdue: bool = False
-    """The watchdog has fired and no wake condition holds."""
+    """The watchdog has fired and no wake condition holds. It stays parked until it is tried, in case one comes to."""
     told: Rejection | None = None
     """The rejection that its jobs are told. It outlasts a wake, and a later one that means the same."""
     untold: dict[JobKey, None] = field(default_factory=dict)
@@ -106,6 +106,7 @@ class Backlog:
         return (self._first_awake(own=False, before=own.head()[0]) or own) if own and peers else own
 
     def park(self, line: Line, rejection: Rejection, now: float) -> None:
+        self._unpark(line)
         line.parked, line.overdue = True, False
         self._stirred[line.own].discard(line)
         self._index.add(line, rejection.wakes)
@@ -138,10 +139,10 @@ class Backlog:
             if line.parked and self._index.is_helped(line):
                 line.overdue = False
                 self.wakes += own
+                self._unpark(line)
             elif line.parked and not line.overdue:
                 stirred.discard(line)
                 continue
-            self._unpark(line)
             return line
         return None
 
