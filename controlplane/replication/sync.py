@@ -80,11 +80,11 @@ class LedgerSync:
             return self._members.problem or "its Lease has lapsed"
         if self._broken or not self.claims_valid or self._members.identity not in self._joined:
             return "joining the ledger"
-        if self._recoveries_done == self._recoveries_due:
-            return ""
-        if absent := self._absent():
+        recovering = self._recoveries_done < self._recoveries_due
+        # A peer that owns shards without having joined may be giving the same room away on another ledger.
+        if absent := [replica for replica in self._absent() if recovering or replica in self._members.owners]:
             return f"waiting for {', '.join(absent)} to join the ledger; all replicas must use the same Redis"
-        return "listing the pods for a new epoch of the ledger"
+        return "listing the pods for a new epoch of the ledger" if recovering else ""
 
     def notify(self) -> None:
         """Also to be called when the members change."""
