@@ -83,7 +83,9 @@ class LeaseMembers(Members):
             tasks.create_task(self.informer.run(), name="follow leases")
             while not self.informer.synced:
                 self.problem = self.informer.problem or self.problem
-                await self._pulse.wait(now() + 1)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self.informer.wait_synced()
             while True:
                 self._recount()
                 if now() >= self._renew_at and not self.standing_by:
