@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 from redis.asyncio import Redis
-from redis.exceptions import RedisError
+from redis.exceptions import NoPermissionError, RedisError
 
 from cache.backlog.reasons import FORMAT, Reasons, job_field, reason_field
 from cache.model.job import JobKey
@@ -46,7 +46,7 @@ class ReasonMirror:
         return record if isinstance(record, dict) and record.get("format") == FORMAT else None
 
     async def run(self) -> None:
-        intact = True
+        intact, complained = True, False
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_EVERY):
@@ -59,7 +59,11 @@ class ReasonMirror:
                     self._writes, self._dirty = 0, dict.fromkeys(self._reasons.fields)
                     intact = await self._flush()
             except (RedisError, OSError) as error:
-                log.debug("could not store reasons", extra={"cause": str(error)})  # the ledger reports the outage
+                # The ledger reports an outage, but it uses other commands than these.
+                if isinstance(error, NoPermissionError) and not complained:
+                    complained = True
+                    cause = str(error).rpartition(" of pipeline caused error: ")[2]
+                    log.warning("not allowed to store reasons in Redis, so peers lack them", extra={"cause": cause})
                 intact, self._dirty = False, {}
 
     async def _flush(self) -> bool:

@@ -86,6 +86,15 @@ async def test_a_stale_copy_of_the_same_size_is_replaced(pair):
     await pair.peer_hears(GANG, "few CPUs")
 
 
+async def test_a_missing_permission_is_named(pair, caplog):
+    await pair.redis.execute_command("ACL", "SETUSER", "default", "-hset")
+    pair.park(GANG, "few GPUs")
+    [record] = await eventually(lambda: caplog.records, "it warns")
+    assert "'hset'" in record.cause
+    await pair.redis.execute_command("ACL", "SETUSER", "default", "+hset")
+    await pair.peer_hears(GANG, "few GPUs")
+
+
 @pytest.mark.parametrize(
     ("stored", "read"), [(FORMAT_1, json.loads(FORMAT_1)), (b'{"format":2}', None), (b"[1]", None), (b"{", None)]
 )
