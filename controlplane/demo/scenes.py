@@ -42,12 +42,6 @@ async def _bind(stage: Stage) -> None:
 async def _park(stage: Stage) -> None:
     await stage.submit("large", gang(pod("large", namespace="speech", gpus=4), 4))
     why = await stage.parked("large", Reason.RESOURCES)
-
-    async def all_told() -> bool:
-        conditions = [each["status"].get("conditions") or [{}] for each in await stage.pods("large")]
-        return all(each[0].get("reason") == "Unschedulable" for each in conditions)
-
-    await stage.until(all_told, "the pods of gang large to be told why they wait")
     stage.require(not await stage.nodes_of("large"), "gang large is bound in part")
     stage.say("large  4 pods x 4 GPUs  one pod would fit, and none is bound")
     stage.say(f"why:        {why['message']}")

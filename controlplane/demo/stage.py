@@ -70,14 +70,20 @@ class Stage:
         return f"{self.replicas[replica].url}/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/why"
 
     async def parked(self, gang: str, reason: str) -> Object:
-        """Waits until every replica gives this reason, and returns the answer."""
+        """Waits until every replica gives this reason and the pods have been told. Returns the answer."""
 
         async def agreed() -> Object | None:
             replies = [await get(self.why_url(gang, index)) for index in range(len(self.replicas))]
             answers: list[Object] = [orjson.loads(text) if status == 200 else {} for status, text in replies]
             return answers[0] if all(answer.get("reason") == reason for answer in answers) else None
 
-        return await self.until(agreed, f"gang {gang} to be parked for {reason}")
+        async def told() -> bool:
+            conditions = [each["status"].get("conditions") or [{}] for each in await self.pods(gang)]
+            return all(each[0].get("status") == "False" for each in conditions)
+
+        answer = await self.until(agreed, f"gang {gang} to be parked for {reason}")
+        await self.until(told, f"the pods of gang {gang} to be told why they wait")
+        return answer
 
     async def total(self, *metrics: str, **labels: str) -> int:
         """Summed over the replicas."""

@@ -58,6 +58,7 @@ async def test_a_limited_user_is_enough_and_no_password_is_logged(operator, redi
         await unready(replicas[1], "password")
         file.write_text(right)
         for rouse in replicas:
+            await rouse.wait_ready(PATIENCE)
             await reaches(rouse, "rouse_replicas", 2)
 
         pod = operator.pod("train")
