@@ -7,6 +7,7 @@ from cache.model.verdict import Cause, Reason
 from cache.model.wake import Signal, Topic
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
+from controlplane.planning.constraints.volumes import backing
 
 
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
@@ -23,5 +24,6 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
         ]
         # A node that gains a user of the same volume can take this pod without attaching anything.
         wakes = (Signal(Topic.DETACHED), *(Signal(Topic.VOLUME_CLAIM, ref.key) for ref in refs))
+        wakes += tuple(signal for ref in refs for signal in backing(storage.claims.get(ref.key)))
         cause = Cause(Reason.ATTACH_LIMIT, f"no more volumes of {driver} can be attached")
         yield Filter(~view.nodes.mask_of(full), cause, wakes)

@@ -35,9 +35,7 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     own_claims = tuple(Signal(Topic.VOLUME_CLAIM, ref.key) for ref in pod_set.shape.volumes)
     for ref in pod_set.shape.volumes:
         claim = storage.claims.get(ref.key)
-        wakes = own_claims
-        if claim:
-            wakes += (Signal(Topic.VOLUME, claim.volume), Signal(Topic.STORAGE_CLASS, claim.storage_class))
+        wakes = own_claims + backing(claim)
         if claim and (storage_class := storage.classes.get(claim.storage_class)):
             wakes += (Signal(Topic.STORAGE_DRIVER, storage_class.provisioner),)
         if obstacle := _obstacle(view, ref, claim):
@@ -49,6 +47,11 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
             allowed, text = traits.selected(storage.volumes[claim.volume].nodes), "is bound to a volume elsewhere"
         name = ref.key.partition("/")[2]
         yield Filter(allowed, Cause(Reason.VOLUME, f'persistentvolumeclaim "{name}" {text}'), wakes)
+
+
+def backing(claim: VolumeClaim | None) -> tuple[Signal, ...]:
+    """Changes to what serves the claim."""
+    return (Signal(Topic.VOLUME, claim.volume), Signal(Topic.STORAGE_CLASS, claim.storage_class)) if claim else ()
 
 
 def choices(view: View, shape: Shape, row: int) -> tuple[VolumeChoice, ...]:

@@ -185,7 +185,12 @@ CASES = [
         NO_NODE + f"no more volumes of {DRIVER} can be attached.",
         [N, WEB, DISK, volume("x"), attachment("x", "n"), attach_limit("n", 1), pod(claims=["data"])],
         ["web", claim("unused")],
-        [attach_limit("n", 2), lambda bench: bench.delete("x", kind="VolumeAttachment"), node("m")],
+        [
+            attach_limit("n", 2),
+            volume(driver="other"),
+            lambda bench: bench.delete("x", kind="VolumeAttachment"),
+            node("m"),
+        ],
     ),
     Case(
         Reason.RESOURCES,
