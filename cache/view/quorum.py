@@ -135,6 +135,9 @@ class Quorum:
             for group in gang.groups.values():
                 if group.problem:
                     return refusal(group.problem)
+            rules = (*gang.declared, *(group.rule for group in gang.groups.values()))
+            if len({rule.together for rule in rules if rule.together}) > 1:
+                return refusal(f"gang {gang.key}: its pods or its PodGroup give different lists of groups")
             if gang.rule is None:
                 return _waiting(Reason.GROUP_MISSING, f"PodGroup {gang.key} does not exist")
         own = {gang.key for gang in self.gangs}

@@ -112,6 +112,13 @@ def test_a_one_sided_group_holds_back_only_the_gang_that_lists_it():
     assert bench.apply(node("n", 3)).run() == {"g-0": "n"}
 
 
+def test_members_that_list_different_groups_are_refused():
+    ours = gang("g", 2, 1, together=BOTH) + gang("g", 2, 1, first=1, together=["ns/absent"])
+    bench = Bench(node("n"), ours, gang("other/h", 1, together=BOTH))
+    assert (bench.run(), bench.why("g-0").reason) == ({}, Reason.INVALID)
+    assert len(bench.delete("g-1").apply(gang("g", 2, 1, first=2)).run()) == 3
+
+
 def test_min_resources_are_summed_over_the_cluster_and_asked_only_at_the_start():
     bench = Bench(
         node("a", 2), group("g", 2, COSCHEDULING, minResources={"cpu": "4"}), members("g", "w", 2, COSCHEDULING)
