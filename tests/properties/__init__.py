@@ -1,0 +1,1 @@
+"""Seeded random tests of the view, the planner and the backlog together."""

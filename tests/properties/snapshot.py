@@ -1,0 +1,72 @@
+"""A view's contents in a form that does not depend on the order of events, and a search for what is left behind."""
+
+from cache.model.selectors import NODE_NAME
+
+
+def snapshot(view):
+    nodes, storage = view.nodes, view.storage
+
+    def by_name(per_row):
+        return {nodes.names[row]: count for row, count in per_row.items()}
+
+    def by_key(groups):
+        return {key: by_name(per_row) for key, per_row in groups.items()}
+
+    def column(key):
+        values, codes = list(nodes.traits.label(key).code_of), nodes.traits.label(key).codes
+        return {name: values[codes[row]] for name, row in nodes.rows.items()}
+
+    label_keys = {NODE_NAME, *(key for node in nodes.traits.nodes if node for key in node.labels)}
+    return {
+        "pods": {uid: pod.matches for uid, pod in view.pods.items()},
+        "free": {
+            (key, name): int(free[row])
+            for key, free in nodes.free.items()
+            for name, row in nodes.rows.items()
+            if free[row]
+        },
+        "labels": {key: column(key) for key in label_keys},
+        "soft taints": nodes.traits.soft_tainted,
+        "ports": {
+            (port, nodes.names[row], at): n for port, held in view.ports.items() for (row, at), n in held.items()
+        },
+        "census": {
+            query: (tally.declarers, by_name(tally.selected), by_key(tally.repelling), by_key(tally.attraction))
+            for query, tally in view.census.tallies.items()
+        },
+        "storage": [
+            {key: dict(inner) for key, inner in index.items()}
+            for index in (storage.users, storage.promises, storage.promised_volumes, storage.volumes_by_class)
+        ],
+        "headroom": {driver: set(storage.short_of(driver, 3)) for driver in ("disk.example.com",)},
+        "gangs": {
+            key: (
+                gang.rule,
+                gang.job_key,
+                {state: dict(roles) for state, roles in gang.counts.items()},
+                {k: set(pods) for k, pods in gang.waiting.items()},
+            )
+            for key, gang in view.gangs.by_key.items()
+        },
+        "claims": (dict(view.claims), dict(view.dead_claims)),
+    }
+
+
+_PARTS = ("cache.view", "cache.backlog", "controlplane.scheduling")
+# These are bounded by a multiple of what once existed at one time, and are compacted as they are used.
+_BOUNDED = ("code_of", "_heap", "_spare_rows", "_sizes")
+_OF_TABLES = ("_stirred", "_tables", "_pods_by_label", "_labels")
+
+
+def leftovers(part, path="", seen=None):
+    """The path of every container that still holds something."""
+    seen = set() if seen is None else seen
+    if id(part) in seen or path.endswith(_BOUNDED):
+        return []
+    seen.add(id(part))
+    if type(part).__module__.startswith(_PARTS):
+        fields = getattr(part, "__slots__", None) or vars(part)
+        return [found for field in fields for found in leftovers(getattr(part, field), f"{path}.{field}", seen)]
+    if path.endswith(_OF_TABLES):
+        return [found for key, each in part.items() for found in leftovers(each, f"{path}[{key}]", seen)]
+    return [path] if isinstance(part, dict | set | list) and (any(part) if isinstance(part, list) else part) else []

@@ -1,0 +1,161 @@
+"""PROPERTY_SEEDS=5000 runs more seeds, and PROPERTY_SEEDS=120:121 one alone."""
+
+import os
+
+import pytest
+
+from cache.model.verdict import Plan
+from cache.view.view import View
+from controlplane.planning.order import rank
+from controlplane.planning.plan import plan
+from tests.properties.generator import NODES, Generator
+from tests.properties.oracle import Oracle, Placed, gang_of, name
+from tests.properties.snapshot import leftovers, snapshot
+from tests.support.bench import Bench, show
+from tests.support.bench_objects import VOLCANO, group, members
+
+ROUNDS, QUICK, DEFAULT, BATCH = 25, 25, 175, 25
+
+
+def batches():
+    first, _, end = os.environ.get("PROPERTY_SEEDS", str(DEFAULT)).rpartition(":")
+    for start in range(int(first or 0), int(end), BATCH):
+        seeds = range(start, min(start + BATCH, int(end)))
+        yield pytest.param(seeds, id=f"{start}:{seeds.stop}", marks=[pytest.mark.slow] if start >= QUICK else [])
+
+
+def each_seed(seeds, check):
+    for seed in seeds:
+        try:
+            check(seed)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+
+def placed(bench, claim):
+    return Placed(bench.get(f"{claim.namespace}/{claim.name}"), claim.node, dict(claim.volumes))
+
+
+def oracle_of(bench):
+    return Oracle(bench.objects, [placed(bench, claim) for claim in bench.view.claims.values()])
+
+
+def without_cache(view, placement):
+    """What trying every waiting job in rank order would start next. Jobs of equal rank may go in either order."""
+    keys = {view.gangs.job_key(pod): None for pod in view.pods.values() if view.waits(pod)}
+    best, starts = None, []
+    for job in sorted(map(view.job, keys), key=rank):
+        if best not in (None, rank(job)):
+            break
+        if isinstance(verdict := plan(view, job, placement), Plan):
+            best = rank(job)
+            starts.append([(each.pod.uid, each.node, each.volumes) for each in verdict.assignments])
+    return starts or [[]]
+
+
+def check_start(bench, oracle, claims):
+    for claim in claims:
+        each = placed(bench, claim)
+        assert each.pod in oracle.waiting()
+        assert oracle.broken_rule(each.pod, oracle.nodes[each.node]) is None
+        assert each.volumes == oracle.volume_choices(each.pod, oracle.nodes[each.node])
+        oracle.placed.append(each)
+    for gang in {gang_of(placed(bench, claim).pod) for claim in claims} - {None}:
+        assert oracle.has_quorum(gang)
+
+
+def checked_round(bench, placement):
+    bench.release(*bench.view.dead_claims.values())
+    while True:
+        bench.engine.absorb(bench.now)
+        oracle, expected = oracle_of(bench), without_cache(bench.view, placement)
+        while (claims := bench.engine.step(bench.now)) == []:
+            assert not bench.engine.tallies.errors
+        assert [(claim.uid, claim.node, claim.volumes) for claim in claims or ()] in expected
+        if not claims:
+            break
+        check_start(bench, oracle, claims)
+    lone = [pod for pod in oracle.waiting() if not gang_of(pod)]
+    assert not [
+        (name(pod), at) for pod in lone for at, node in oracle.nodes.items() if not oracle.broken_rule(pod, node)
+    ]
+
+
+def settle_some_claims(bench, rng):
+    for claim in list(bench.view.claims.values()):
+        needed = [("PersistentVolumeClaim", choice.claim) for choice in claim.volumes]
+        needed += [("PersistentVolume", choice.volume) for choice in claim.volumes if choice.volume]
+        fate = rng.random()
+        if fate < 0.1 or not all(key in bench.objects for key in needed):
+            bench.release(claim)
+        elif fate < 0.7:
+            bench.bind(claim)
+
+
+def check_against_a_rebuilt_view(bench, rng, placement):
+    before, rebuilt = snapshot(bench.view), View()
+    for obj in rng.sample(list(bench.objects.values()), len(bench.objects)):
+        show(rebuilt, obj)
+    for claim in bench.view.claims.values():
+        rebuilt.claim(claim)
+    assert before == snapshot(rebuilt)
+    bench.engine.absorb(bench.now)
+    without_cache(bench.view, placement)
+    assert snapshot(bench.view) == before
+    changes = bench.view.journal.take()
+    assert not (changes.rows or changes.signals or changes.jobs)
+
+
+def live_through(seed):
+    generator = Generator(seed)
+    rng = generator.rng
+    placement = rng.choice(["binpack", "spread"])
+    bench = Bench(generator.cluster(), placement=placement)
+    for number in range(ROUNDS):
+        for _ in range(rng.choice([1, 1, 2, 5])):
+            generator.event(bench)
+        if number % 6 == 5:
+            check_against_a_rebuilt_view(bench, rng, placement)
+        checked_round(bench, placement)
+        settle_some_claims(bench, rng)
+    # One pod at a time, so that no other event can stand in for a wake that is missing.
+    while running := [pod for pod in bench.all("Pod") if "nodeName" in pod["spec"]]:
+        checked_round(bench.delete(name(rng.choice(running))), placement)
+        settle_some_claims(bench, rng)
+    for kind, key in rng.sample(list(bench.objects), len(bench.objects)):
+        bench.delete(key, kind=kind)
+    bench.run()
+    bench.engine.backlog.take_news(), bench.engine.take_changed_gangs()
+    assert leftovers(bench.engine) == []
+
+
+def place_a_gang(seed):
+    generator = Generator(seed)
+    rng = generator.rng
+    sizes = dict(
+        zip("abc", rng.choice([(3,), (4,), (1, 1), (2, 1), (2, 2), (1, 3), (1, 1, 1), (2, 1, 1)]), strict=False)
+    )
+    pods = [pod for role, size in sizes.items() for pod in members("g", role, size, **generator.parts())]
+    minimum = len(pods) - rng.choice([0, 0, 1])
+    bench = Bench(
+        generator.cluster(),
+        [generator.pod(on=rng.choice(NODES)) for _ in range(rng.randint(0, 2))],
+        group("g", minimum, minTaskMember={rng.choice(list(sizes)): 1}),
+        rng.sample(pods, len(pods)),
+        placement=rng.choice(["binpack", "spread"]),
+    )
+    oracle = oracle_of(bench)
+    fits, claims = oracle.gang_fits((VOLCANO, "ns/g")), bench.decide()
+    assert (bool(claims), bench.engine.tallies.errors) == (fits, 0)
+    check_start(bench, oracle, claims)
+
+
+@pytest.mark.parametrize("seeds", list(batches()))
+def test_the_cache_changes_no_decision_and_the_oracle_agrees(seeds):
+    each_seed(seeds, live_through)
+
+
+@pytest.mark.parametrize("seeds", list(batches()))
+def test_a_small_gang_starts_exactly_when_brute_force_finds_a_fit(seeds):
+    each_seed(range(seeds.start * 4, seeds.stop * 4), place_a_gang)
