@@ -57,7 +57,8 @@ rules:
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups/status]
     verbs: [patch]
-  - apiGroups: [scheduling.volcano.sh]
+  # Where a CRD has no status subresource, as Volcano's, the status is written to the object.
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [patch]
 ---

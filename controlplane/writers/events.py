@@ -19,7 +19,8 @@ class Events:
         self._api, self._outbox, self._controller, self._identity, self._rng = api, outbox, controller, identity, rng
 
     def scheduled(self, claim: Claim) -> None:
-        self._post(claim, _NORMAL, "Scheduled", "Binding", f"Assigned {claim.namespace}/{claim.name} to {claim.node}")
+        note = f"Successfully assigned {claim.namespace}/{claim.name} to {claim.node}"
+        self._post(claim, _NORMAL, "Scheduled", "Binding", note)
 
     def failed(self, pod: Pod, message: str) -> None:
         self._post(pod, _WARNING, "FailedScheduling", "Scheduling", message)

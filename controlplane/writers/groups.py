@@ -8,7 +8,7 @@ from cache.model.pod import Phase
 from cache.model.verdict import Reason, Rejection
 from cache.view.gangs import Gang
 from controlplane.writers.timestamps import timestamp
-from watchers.api.protocol import MERGE_PATCH, Api, Object
+from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.feed import group_kind
 
 _VOLCANO_CONDITIONS = ("Scheduled", "Unschedulable")
@@ -32,9 +32,21 @@ async def write_status(api: Api, gang: Gang, group: PodGroup, rejection: Rejecti
     wanted = counts | (_volcano(group, census, rejection) if volcano else _coscheduling(group, census))
     # Typed clients leave out a count of 0.
     if any((group.status.get(name) or None) != (value or None) for name, value in wanted.items()):
-        path = group_kind(group.api).path(gang.key.namespace, gang.key.name) + ("" if volcano else "/status")
+        path = group_kind(group.api).path(gang.key.namespace, gang.key.name)
         patch = {"metadata": {"resourceVersion": str(group.version)}, "status": wanted}
-        await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+        if volcano or not await _patch_subresource(api, path, patch):
+            await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+
+
+async def _patch_subresource(api: Api, path: str, patch: Object) -> bool:
+    """Returns False where the installed CRD has no `/status`, and so keeps the status in the object itself."""
+    try:
+        await api.call("PATCH", f"{path}/status", patch, content_type=MERGE_PATCH)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True
 
 
 def _coscheduling(group: PodGroup, census: _Census) -> Object:

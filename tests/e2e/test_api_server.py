@@ -1,10 +1,13 @@
 """An API server that changes under a running Rouse."""
 
 import signal
+from dataclasses import replace
 
 import pytest
 
 from cache.model.gang import GroupApi
+from controlplane.crds.install import install
+from controlplane.crds.table import DEFINITIONS
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import get
 from tests.e2e.cluster import PATIENCE, Cluster, Tenant, reaches, records, unready
@@ -28,6 +31,8 @@ async def test_crds_that_are_installed_later_are_picked_up(bare_cluster):
         await tenant.create(tenant.node("a"), *pods)
         for pod in pods:
             await tenant.told(pod, "WaitingForGang", "does not exist")
+        # As some installations have it: the status is part of the object, with no subresource.
+        await install(tenant.api, replace(DEFINITIONS[0], status_subresource=False))
         await bare_cluster.install_crds()
         apis = (GroupApi.COSCHEDULING, GroupApi.VOLCANO)
         groups = [tenant.object(api.value, "PodGroup", "train", spec={"minMember": 1}) for api in apis]

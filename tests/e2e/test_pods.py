@@ -20,7 +20,7 @@ async def test_kubectl_describe_shows_the_wait_and_the_bind(tenant):
     assert re.search(r"PodScheduled +True", described)
     assert re.findall(r"^  (Normal|Warning) +(\w+) +\S+ +rouse +(.*)$", described, re.MULTILINE) == [
         ("Warning", "FailedScheduling", condition(told)["message"]),
-        ("Normal", "Scheduled", f"Assigned {tenant.name}/train to {tenant.name}-large"),
+        ("Normal", "Scheduled", f"Successfully assigned {tenant.name}/train to {tenant.name}-large"),
     ]
 
 
