@@ -71,8 +71,8 @@ class Auditor:
         name, ask = pod["metadata"]["name"], self.ask(pod)
         self.evictions.append(name)
         self._started[ask.job].discard(name)
-        mended_in_vain = ask.job in self.broken and len(self.running(job=ask.job)) < ask.minimum
-        if ask.job in self.whole and "deletionTimestamp" not in pod["metadata"] and not mended_in_vain:
+        fair = ask.job in self.broken and len(self.running(job=ask.job)) < ask.minimum
+        if ask.job in self.whole and "deletionTimestamp" not in pod["metadata"] and not fair:
             self.violations.append(f"evicted from a job that had started: {name}")
 
     def partial_gangs(self):

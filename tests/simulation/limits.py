@@ -1,5 +1,7 @@
 """The accepted limits, as the rules that keep them out of the schedules. No other scheduler runs in them."""
 
+from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
+
 
 class Limits:
     def __init__(self, world):
@@ -42,11 +44,17 @@ class Limits:
         return dropped
 
     def deleting(self, pod):
-        """Rule 2: a gang that lost a member during its start may be evicted if it is mended and falls short again."""
+        """Rule 2: a gang that loses a member before its ring is closed may be evicted whenever it is short.
+
+        That holds even if its minimum ran in between, through a replacement or a spare member.
+        """
         auditor = self._world.auditor
         uid, gang, witnesses = pod["metadata"]["uid"], auditor.ask(pod).job, []
-        if gang not in auditor.whole:
+        unbound = {each["metadata"]["uid"] for each in auditor.pods.values() if not each["spec"].get("nodeName")}
+        named = {each["metadata"]["annotations"].get(NEXT_MEMBER_ANNOTATION) for each in auditor.running(job=gang)}
+        if gang not in auditor.whole or any(NEXT_MEMBER_FORMAT + each in named for each in unbound):
             auditor.broken.add(gang)
+        if gang not in auditor.whole:
             self._witnesses.setdefault(gang, []).append(witnesses)
             for process in self._world.processes:
                 if uid in process.replica.view.pods:

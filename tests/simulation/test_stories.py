@@ -87,6 +87,7 @@ async def test_handover(world, redis, end, limit):
     assert await until_bound(world, *world.submit("job", namespace)) < limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redis", [True, False])
 @simulated
 async def test_a_rolling_restart_leaves_no_gang_in_part_and_evicts_nothing(world, redis):
@@ -162,6 +163,7 @@ async def test_a_gang_that_lost_a_member_before_its_bind_is_evicted_though_its_n
     assert sorted(world.auditor.evictions) == gang[:2]
 
 
+@pytest.mark.slow
 @simulated
 async def test_a_rollback_that_is_cut_short_is_finished_by_a_new_replica(world):
     [first] = await cluster(world, 3, replicas=1)
@@ -265,6 +267,20 @@ async def test_a_replica_on_another_ledger_is_not_ready_and_says_why(world):
 
 
 @simulated
+async def test_active_replicas_on_two_ledgers_admit_nothing_until_one_goes(world):
+    [first] = await cluster(world, 6, replicas=1)
+    stray = world.start(Store("elsewhere"))
+    first.freeze(15)
+    await asyncio.sleep(20)
+    pods = [world.submit(f"job-{namespace}", namespace)[0] for namespace in NAMESPACES]
+    await asyncio.sleep(20)
+    assert not world.auditor.binds
+    assert all("must use the same Redis" in process.replica.problem for process in (first, stray))
+    stray.stop()
+    await until_bound(world, *pods)
+
+
+@simulated
 async def test_a_replica_that_stops_during_a_new_epoch_takes_no_claim_with_it(world):
     leaving, other = await cluster(world, 1)
     holder, late = world.submit("job", world.namespace_of(leaving.name), pods=2)
@@ -290,5 +306,6 @@ async def test_a_replica_that_falls_behind_the_trimming_lists_again(world):
     behind.ledger.cut_until = world.loop.now + 3
     for number in range(30):
         await until_bound(world, *world.submit(f"job{number}", world.namespace_of(other.name)))
+    await world.until(lambda: behind.replica.sync.gaps)
     await world.settle()
-    assert behind.replica.sync.gaps == 1
+    assert behind.replica.feed.informers[0].lists == 2
