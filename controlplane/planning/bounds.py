@@ -17,7 +17,7 @@ class Bound:
         self.allowed = self.usable
         self.filters: list[Filter] = []
         """Those that rule out a usable node."""
-        found = [each for each in constraints.filters(view, pod_set) if not _can_open(job, each)]
+        found = [each for each in constraints.filters(view, pod_set) if not _can_open(job, pod_set, each)]
         for each in found:
             if (self.usable & ~each.allowed).any():
                 self.filters.append(each)
@@ -37,5 +37,9 @@ class Bound:
         self.most = min(self.most, len(pod_set.pods))
 
 
-def _can_open(job: Job, found: Filter) -> bool:
-    return bool(job.needs) and any(found.opened_by in pod_set.matches for pod_set in job.sets)
+def _can_open(job: Job, own: PodSet, found: Filter) -> bool:
+    return bool(job.needs) and any(
+        found.opened_by in each.matches
+        or (each is not own and any(ref.key in found.rival_claims for ref in each.shape.volumes))
+        for each in job.sets
+    )

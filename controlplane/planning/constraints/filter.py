@@ -24,6 +24,8 @@ class Filter(NamedTuple):
     """Placing a pod that this query selects may allow more nodes."""
     one_per: Codes | None = None
     """Pods of the set rule each other out within each of these domains (0 is no domain)."""
+    rival_claims: frozenset[str] = frozenset()
+    """Volume claims that compete for volumes. Placing another pod that mounts one of them may allow more nodes."""
 
 
 Constraint = Callable[[View, PodSet], Iterator[Filter]]

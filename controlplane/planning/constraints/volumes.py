@@ -33,6 +33,7 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     supplies = _supplies(view, pod_set.shape)
     # A pod's claims compete for the same volumes, so a change to one may help another.
     own_claims = tuple(Signal(Topic.VOLUME_CLAIM, ref.key) for ref in pod_set.shape.volumes)
+    rivals = frozenset(supplies if len(supplies) > 1 else ())
     for ref in pod_set.shape.volumes:
         claim = storage.claims.get(ref.key)
         wakes = own_claims + backing(claim)
@@ -46,7 +47,9 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
             assert claim
             allowed, text = traits.selected(storage.volumes[claim.volume].nodes), "is bound to a volume elsewhere"
         name = ref.key.partition("/")[2]
-        yield Filter(allowed, Cause(Reason.VOLUME, f'persistentvolumeclaim "{name}" {text}'), wakes)
+        yield Filter(
+            allowed, Cause(Reason.VOLUME, f'persistentvolumeclaim "{name}" {text}'), wakes, rival_claims=rivals
+        )
 
 
 def backing(claim: VolumeClaim | None) -> tuple[Signal, ...]:

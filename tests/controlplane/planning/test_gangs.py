@@ -9,6 +9,7 @@ from tests.support.bench_objects import (
     COSCHEDULING,
     HOST,
     VOLCANO,
+    capacity,
     claim,
     far,
     gang,
@@ -20,6 +21,7 @@ from tests.support.bench_objects import (
     pod,
     spread,
     storage_class,
+    storage_driver,
     term,
     volume,
 )
@@ -174,3 +176,9 @@ def test_members_do_not_share_a_volume_or_a_claim_for_one_pod():
     assert (
         per_node(node("n"), claim(to="pv", modes=["ReadWriteOncePod"]), volume(), gang("g", 2, claims=["data"])) == {}
     )
+
+
+def test_one_member_may_settle_a_claim_so_that_another_fits():
+    storage = [storage_class(), storage_driver(), capacity("1", 1), claim("small"), claim("large", 2), volume(size=2)]
+    pods = members("g", "a", 1, claims=["small", "large"]) + members("g", "b", 1, claims=["large"])
+    assert per_node(node("n", zone="1"), storage, group("g", 2), pods) == {"n": 2}
