@@ -19,7 +19,6 @@ from controlplane.scheduling.admission import Admission
 from controlplane.scheduling.conduct import Conduct, Live, Shadow
 from controlplane.scheduling.engine import Engine
 from controlplane.settings import Settings
-from watchers.api.kinds import PODS
 from watchers.api.protocol import Api
 from watchers.feed import Feed
 
@@ -36,11 +35,7 @@ class Replica:
         self.view = View()
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
-        self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), self._fed, rng)
-        # An informer counts an event before it applies it, and counts no item of a list.
-        self._pod_informer = next(informer for informer in self.feed.informers if informer.kind == PODS)
-        self._pod_events_applied = 0
-        self.view.gangs.watching = lambda: self._pod_informer.events > self._pod_events_applied
+        self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)
         self.members = members = _members(settings, api, identity, exclusive=shared is None, rng=rng)
         self.engine = Engine(
             self.view,
@@ -122,10 +117,6 @@ class Replica:
             return
         await self.members.leave()
         await _within(_DRAIN_OUTBOX, lambda: not len(live.outbox))
-
-    def _fed(self) -> None:
-        self._pod_events_applied = self._pod_informer.events
-        self._pulse.notify()
 
     def _committed(self, claims: Sequence[Claim]) -> None:
         self.conduct.committed(claims)

@@ -65,6 +65,7 @@ class Feed:
         self._view, self._scheduler_names = view, scheduler_names
         self._pods_wanted = asyncio.Event()
         self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reach), rng=rng)
+        view.gangs.watching = lambda: not self._pods.listing
         stores: list[tuple[Kind, Store]] = [
             (kinds.NODES, self._node),
             (kinds.NAMESPACES, self._namespace),

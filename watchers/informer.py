@@ -77,6 +77,11 @@ class Informer:
         self._steady: asyncio.TimerHandle | None = None
         self._in_outage = False
 
+    @property
+    def listing(self) -> bool:
+        """Whether what reaches the sink now comes from a list, and not from the watch."""
+        return self._list_applied < self._list_begun
+
     async def run(self) -> None:
         try:
             while True:
@@ -253,7 +258,7 @@ class Informer:
 
     def _failed(self, error: ApiError) -> None:
         self.errors += 1
-        action = "list" if self._list_applied < self._list_begun else "watch"
+        action = "list" if self.listing else "watch"
         if error.status in (400, 404, 410, 422, 504):
             self._want_list()
         if error.status == 410 or "too large resource version" in error.message.lower():
