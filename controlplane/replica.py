@@ -47,7 +47,7 @@ class Replica:
             rng=rng,
         )
         self.sync = sync = LedgerSync(
-            shared or MemoryLedger(server=lambda: f"term {members.term}"),
+            shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
             self.view,
             members,
             relist_pods=self.feed.relist_pods,

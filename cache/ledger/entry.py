@@ -18,6 +18,8 @@ class Entry(NamedTuple):
     """Replicas that have put all the claims they know into this epoch."""
     checkpoint: bool = False
     """`claims` and `members` are complete, so nothing earlier need be kept."""
+    turn: float = 0
+    """Its author keeps losing the head check, and asks its peers to wait for its next entry, or this many seconds."""
 
 
 class UnreadableEntryError(ValueError):
@@ -40,6 +42,6 @@ def decode(payload: bytes) -> Entry:
             claim["volumes"] = tuple(VolumeChoice(*choice) for choice in claim["volumes"])
             claims.append(Claim._make(claim[name] for name in Claim._fields))
         releases = [(uid, version) for uid, version in fields["releases"]]
-        return Entry(claims, releases, fields["members"], fields["checkpoint"])
+        return Entry(claims, releases, fields["members"], fields["checkpoint"], float(fields.get("turn", 0)))
     except (ValueError, LookupError, TypeError) as error:
         raise UnreadableEntryError(f"{type(error).__name__}: {error}") from error

@@ -31,7 +31,7 @@ class GangRule(NamedTuple):
     minimum: int
     role_minimums: tuple[tuple[str, int], ...] = ()
     counting: Counting | None = None
-    """None leaves it to the other declarations of the gang, and in the end to `Counting.RUNNING`."""
+    """None leaves it to the other declarations of the gang, and in the end to the default."""
     together: tuple[GangKey, ...] = ()
     """Sorted: gangs of which none starts before all can, this one included. Empty for a gang on its own."""
     min_free: Resources = ()

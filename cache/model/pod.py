@@ -48,6 +48,8 @@ class Pod:
     gated: bool = False
     terminating: bool = False
     membership: Membership | None = None
+    controller: str = ""
+    """Of a gang member: the uid of the object that made it."""
     problem: str = ""
     """Why it cannot be scheduled as written: names the object, the field and the cause."""
     next_member: str = ""

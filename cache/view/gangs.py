@@ -1,10 +1,10 @@
-"""Gangs and their members, kept as counts so that an event costs the same whatever the size of the gang."""
+"""Gangs and their members, with the counts that minimums are tested against."""
 
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cache.model.gang import Counting, GangKey, GangRule, GroupApi, PodGroup
+from cache.model.gang import GangKey, GangRule, GroupApi, PodGroup
 from cache.model.job import GangsKey
 from cache.model.pod import Phase, Pod
 from cache.model.shape import PodQuery, Shape
@@ -19,7 +19,7 @@ class State(Enum):
     SUCCEEDED = auto()
     FAILED = auto()
     ASIDE = auto()
-    """Gated or terminating."""
+    """Gated, terminating, or finished without ever having had a node."""
 
 
 class SetKey(NamedTuple):
@@ -47,6 +47,9 @@ class Gang:
         """Pods that a bound member names as next but that were not seen bound; True if that bind was watched."""
         self.oldest: tuple[int, int] | None = None
         """When its first pod was created, and that pod's arrival."""
+        self.finished: dict[str, Member] = {}
+        """Members that have run."""
+        self._live_controllers: dict[str, int] = {}
         self.had_members = False
         self.declared: dict[GangRule, int] = {}
         self.rule: GangRule | None = None
@@ -62,11 +65,28 @@ class Gang:
         # Pods of an earlier run under the same name have no say in this one.
         if pod.membership and pod.membership.rule and not (pod.terminating or pod.finished):
             bump(self.declared, pod.membership.rule, sign)
+        if member.state in _LIVE:
+            bump(self._live_controllers, pod.controller, sign)
+        elif member.state in _ON_NODE and sign > 0:
+            self.finished[pod.uid] = member
+        elif member.state in _ON_NODE:
+            del self.finished[pod.uid]
         if member.state is State.WAITING:
             if sign > 0:
                 self.waiting.setdefault(member.set_key, {})[pod.uid] = pod
             else:
                 drop_from(self.waiting, member.set_key, pod.uid)
+
+    def is_of_this_run(self, pod: Pod) -> bool:
+        """Finished pods linger, and must not stand in for the members of a later job that reuses the gang's name."""
+        if self.oldest and self.oldest[1] < pod.version:  # A member that is still here came before it finished.
+            return True
+        if self._live_controllers and pod.controller not in self._live_controllers:
+            return False
+        if pod.controller:
+            return True
+        stated = self.rule and self.rule.counting
+        return bool(stated) and all(group.created <= pod.created for group in self.groups.values())
 
     def combined_rule(self) -> GangRule | None:
         """A group object speaks first; among pods that disagree, the one with the highest minimum."""
@@ -75,7 +95,7 @@ class Gang:
         rules += sorted(self.declared, key=lambda rule: (-rule.minimum, rule.together, str(rule.counting)))
         if not rules or not (has_object or rules[0].minimum):
             return None
-        counting = next((rule.counting for rule in rules if rule.counting), Counting.RUNNING)
+        counting = next((rule.counting for rule in rules if rule.counting), None)
         together = next((rule.together for rule in rules if rule.together), ())
         return rules[0]._replace(counting=counting, together=together)
 
@@ -101,7 +121,7 @@ class Gangs:
         member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
         gang.tally(member, 1)
         gang.had_members = True
-        if pod.wants_node and (gang.oldest is None or (pod.created, pod.arrival) < gang.oldest):
+        if member.state in _LIVE and (gang.oldest is None or (pod.created, pod.arrival) < gang.oldest):
             gang.oldest = (pod.created, pod.arrival)
         if pod.node and not (old and old.pod.node):
             self._follow_ring(gang, pod, watched=old is not None and self.watching())
@@ -203,7 +223,7 @@ _LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
 
 
 def _state(pod: Pod, claimed: bool) -> State:
-    if pod.terminating or pod.gated:
+    if pod.terminating or pod.gated or (pod.finished and not pod.node):
         return State.ASIDE
     if pod.finished:
         return State.SUCCEEDED if pod.phase is Phase.SUCCEEDED else State.FAILED

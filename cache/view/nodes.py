@@ -30,6 +30,7 @@ class NodeTable:
         """1 / allocatable, or 0. Only scores use it."""
         self.traits = Traits()
         self._spare_rows: list[int] = []
+        self._totals: dict[str, int] = {}
         self._offering: dict[str, int] = {}
         """How many nodes offer each resource."""
         # The exact figures are Python integers, which no sum of requests can overflow.
@@ -73,6 +74,7 @@ class NodeTable:
         return row
 
     def charge(self, row: int, requests: Resources, sign: int) -> None:
+        self._totals.clear()
         offered, used = self._offered[row], self._used[row]
         for name, amount in requests:
             bump(used, name, sign * amount)
@@ -100,8 +102,13 @@ class NodeTable:
         offered, used = self._offered[row], self._used[row]
         return max(0, min((offered.get(name, 0) - used.get(name, 0)) // amount for name, amount in requests))
 
+    def overdrawn(self, row: int, requests: Resources) -> bool:
+        return any(self._used[row].get(name, 0) > self._offered[row].get(name, 0) for name, _ in requests)
+
     def free_in_total(self, resource: str) -> int:
-        return sum(self.free[resource].tolist()) if resource in self.free else 0
+        if resource not in self._totals:
+            self._totals[resource] = sum(self.free[resource].tolist()) if resource in self.free else 0
+        return self._totals[resource]
 
     def mask_of(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(self.size, np.bool_)
@@ -109,6 +116,7 @@ class NodeTable:
         return mask
 
     def _offer(self, row: int, offered: dict[str, int]) -> None:
+        self._totals.clear()
         for name in self._offered[row].keys() | offered.keys():
             if name not in self.free:
                 self.free[name] = np.zeros(self.size, np.int64)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from cache.model.gang import Counting
@@ -10,13 +11,6 @@ from cache.model.pod import Pod
 from cache.model.resources import resources
 from cache.model.verdict import Cause, Reason, Rejection
 from cache.view.gangs import Gang, Gangs, Member, SetKey, State
-
-_COUNTED = {
-    Counting.NONE: (),
-    Counting.RUNNING: (State.BOUND,),
-    Counting.RUNNING_AND_SUCCEEDED: (State.BOUND, State.SUCCEEDED),
-    Counting.ONCE: (State.BOUND,),
-}
 
 
 class Gap(NamedTuple):
@@ -39,7 +33,13 @@ class Quorum:
         self._all, self._key = gangs, key
         self.gangs = gangs.of_job(key)
         self._broken_links = [uid for gang in self.gangs for uid in gangs.broken_links(gang)]
-        self.gaps = [gap for gang in self.gangs for gap in self._gaps(gang)]
+        self.established = not self._broken_links and any(
+            gang.count(State.BOUND) and not _in_waves(gang) for gang in self.gangs
+        )
+        """Whether it runs from a start that was complete. Its gangs then no longer wait for each other, and what
+        replaces lost members is never rolled back."""
+        self._concerned = [gang for gang in self.gangs if not self.established or _wants_more(gang)]
+        self.gaps = [gap for gang in self._concerned for gap in self._gaps(gang)]
 
     @property
     def stranded(self) -> bool:
@@ -50,14 +50,13 @@ class Quorum:
         """The bound members that are of no use without the rest. An earlier wave that counts for nothing stays."""
         for gang in self.gangs:
             if gang.count(State.BOUND):
-                in_waves = gang.rule and gang.rule.counting is Counting.NONE
-                members = self._started(gang) if in_waves else gang.members.values()
+                members = self._started(gang) if _in_waves(gang) else gang.members.values()
                 yield from (member.pod for member in members if member.state is State.BOUND)
 
     @property
     def covered(self) -> bool:
         """Whether binding every claimed member would meet every minimum."""
-        return all(gang.rule for gang in self.gangs) and all(gap.unclaimed <= 0 for gap in self.gaps)
+        return all(gang.rule for gang in self._concerned) and all(gap.unclaimed <= 0 for gap in self.gaps)
 
     def job(self) -> Job | None:
         waiting = [(gang, set_key) for gang in self.gangs for set_key in _in_stable_order(gang)]
@@ -89,21 +88,25 @@ class Quorum:
     def _gaps(self, gang: Gang) -> list[Gap]:
         if gang.rule is None:
             return []
-        counting = gang.rule.counting or Counting.RUNNING
-        has_run = any(gang.count(state) for state in (State.BOUND, State.SUCCEEDED, State.FAILED))
-        if counting is Counting.ONCE and has_run and not self._broken_links:
+        counting = gang.rule.counting
+        finished = (member for member in gang.finished.values() if gang.is_of_this_run(member.pod))
+        if counting is Counting.ONCE and not self._broken_links and (gang.count(State.BOUND) or any(finished)):
             return []
-        states = _COUNTED[counting]
-        # Whatever the policy, those that this very start has bound count.
-        uncounted = {State.BOUND, State.SUCCEEDED}.difference(states).intersection(gang.counts)
-        started = [member for member in self._started(gang) if member.state in uncounted] if uncounted else []
-        gaps = []
-        for role, minimum in ((None, gang.rule.minimum), *gang.rule.role_minimums):
-            bound = sum(gang.count(state, role) for state in states)
-            bound += sum(role in (None, member.set_key.role) for member in started)
-            if bound < minimum:
-                gaps.append(Gap(gang, role, minimum, minimum - bound))
-        return gaps
+        minimums = dict(((None, gang.rule.minimum), *gang.rule.role_minimums))
+        unbound = {
+            role: pods - (0 if _in_waves(gang) else gang.count(State.BOUND, role)) for role, pods in minimums.items()
+        }
+        counted: dict[str, Member] = {}
+        if gang.finished or _in_waves(gang):  # Whatever the policy, those that this very start has bound count.
+            states = (State.SUCCEEDED, State.FAILED, *([State.BOUND] if _in_waves(gang) else []))
+            counted = {member.pod.uid: member for member in self._started(gang) if member.state in states}
+        succeeded = (each for each in finished if each.state is State.SUCCEEDED and each.pod.uid not in counted)
+        for member in chain(counted.values(), succeeded if counting in (None, Counting.RUNNING_AND_SUCCEEDED) else ()):
+            if max(unbound.values()) <= 0:
+                break
+            for role in unbound.keys() & (None, member.set_key.role):
+                unbound[role] -= 1
+        return [Gap(gang, role, minimums[role], pods) for role, pods in unbound.items() if pods > 0]
 
     def _started(self, gang: Gang) -> list[Member]:
         """The members that the unfinished start has bound: the ring, walked backwards from where it is broken."""
@@ -131,7 +134,7 @@ class Quorum:
         return total
 
     def _obstacle(self) -> Rejection | None:
-        for gang in self.gangs:
+        for gang in self._concerned:
             for group in gang.groups.values():
                 if group.problem:
                     return refusal(group.problem)
@@ -142,16 +145,26 @@ class Quorum:
                 return _waiting(Reason.GROUP_MISSING, f"PodGroup {gang.key} does not exist")
         own = {gang.key for gang in self.gangs}
         for key in self._key:
-            if key not in own and not self._all.runs(key):
+            if key not in own and not (self.established or self._all.runs(key)):
                 text = f"gang {key}, with which it starts, does not exist or does not list the same gangs"
                 return _waiting(Reason.GROUP_MISSING, text)
         for gap in self.gaps:
             missing = gap.unclaimed - gap.gang.count(State.WAITING, gap.role)
             if missing > 0:
+                pods = "pod" if gap.minimum == 1 else "pods"
                 of_role = "" if gap.role is None else f" of role {gap.role}"
-                text = f"gang {gap.gang.key} needs {gap.minimum} pods{of_role} and has fewer"
+                text = f"gang {gap.gang.key} needs {gap.minimum} {pods}{of_role} and has fewer"
+                text += ", not counting pods that are gated, refused or another scheduler's"
                 return _waiting(Reason.MEMBERS_MISSING, text, missing)
         return None
+
+
+def _in_waves(gang: Gang) -> bool:
+    return gang.rule is not None and gang.rule.counting is Counting.NONE
+
+
+def _wants_more(gang: Gang) -> bool:
+    return bool(gang.waiting or gang.count(State.CLAIMED))
 
 
 def _waiting(reason: Reason, text: str, missing: int = 0) -> Rejection:

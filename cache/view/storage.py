@@ -18,6 +18,8 @@ from cache.model.storage import (
 from cache.model.wake import Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump_in, drop_from
+from cache.view.shelf import Shelf
+from cache.view.traits import Traits
 
 R = TypeVar("R", bound=StorageRecord)
 Disk = tuple[str, str]
@@ -41,7 +43,10 @@ class Storage:
             StorageCapacity: {},
             Attachment: {},
         }
-        self.volumes_by_class: dict[str, dict[str, Volume]] = {}
+        self.volumes_by_claim: dict[str, dict[str, Volume]] = {}
+        """Those whose `claimRef` names it."""
+        self._unclaimed_by_class: dict[str, dict[str, Volume]] = {}
+        self._shelves: dict[str, Shelf] = {}
         self.capacities_by_class: dict[str, dict[str, StorageCapacity]] = {}
         self.users: dict[str, dict[str, int]] = {}
         """For each volume claim, how many placed pods use it on each node."""
@@ -83,6 +88,14 @@ class Storage:
             self._stale_nodes.add(node)
         if sign < 0:
             self._journal.signal(Topic.DETACHED)
+
+    def shelf(self, storage_class: str, traits: Traits) -> Shelf | None:
+        if storage_class not in self._unclaimed_by_class:
+            return None
+        shelf = self._shelves.get(storage_class)
+        if shelf is None or shelf.traits_version != traits.version:
+            shelf = self._shelves[storage_class] = Shelf(self._unclaimed_by_class[storage_class].values(), traits)
+        return shelf
 
     def disk(self, claim_key: str) -> Disk | None:
         """What a node attaches for this claim, if it attaches anything."""
@@ -126,9 +139,14 @@ class Storage:
                 signal(Topic.VOLUME_CLAIM, record.key)
                 self._disks_changed(*self.users.get(record.key, ()))
             case Volume():
-                _file(self.volumes_by_class, record.storage_class, record, present)
+                if record.claim:
+                    _file(self.volumes_by_claim, record.claim, record, present)
+                    signal(Topic.VOLUME_CLAIM, record.claim)
+                elif record.available:
+                    _file(self._unclaimed_by_class, record.storage_class, record, present)
+                    self._shelves.pop(record.storage_class, None)
+                    signal(Topic.STORAGE_CLASS, record.storage_class)
                 signal(Topic.VOLUME, record.name)
-                signal(Topic.STORAGE_CLASS, record.storage_class)
                 attached = [each.node for each in self._attachments_by_volume.get(record.name, {}).values()]
                 claims = self._claims_by_volume.get(record.name, ())
                 self._disks_changed(*(node for key in claims for node in self.users.get(key, ())), *attached)

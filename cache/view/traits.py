@@ -68,6 +68,7 @@ class Traits:
     def __init__(self) -> None:
         self.nodes: list[Node | None] = []
         self.present: Mask = np.zeros(0, np.bool_)
+        self.version = 0
         self.soft_tainted = 0
         """How many nodes have a PreferNoSchedule taint."""
         self._label_keys: dict[str, int] = {}
@@ -141,5 +142,6 @@ class Traits:
         return column.where(requirement.accepts)
 
     def _forget_masks(self) -> None:
+        self.version += 1
         self.selected.cache_clear()
         self.usable.cache_clear()

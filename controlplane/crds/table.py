@@ -28,7 +28,8 @@ _PLUGINS_POD_GROUP = Definition(
 
 DEFINITIONS = (
     _PLUGINS_POD_GROUP,
-    replace(_PLUGINS_POD_GROUP, group="scheduling.sigs.k8s.io"),
+    # With short names, `kubectl get pg` would pick this older API and show nothing.
+    replace(_PLUGINS_POD_GROUP, group="scheduling.sigs.k8s.io", short_names=()),
     Definition(
         group="scheduling.volcano.sh",
         versions=("v1beta1",),

@@ -38,7 +38,9 @@ class Bound:
 
 
 def _can_open(job: Job, own: PodSet, found: Filter) -> bool:
-    return bool(job.needs) and any(
+    if not (job.needs and (found.opened_by or found.rival_claims)):
+        return False
+    return any(
         found.opened_by in each.matches
         or (each is not own and any(ref.key in found.rival_claims for ref in each.shape.volumes))
         for each in job.sets

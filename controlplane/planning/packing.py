@@ -5,12 +5,15 @@ product of the set sizes and not with the number of arrangements.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.job import Job
+from cache.model.storage import READ_WRITE_ONCE_POD
+from cache.view.view import View
 from controlplane.planning.bounds import Bound
 from controlplane.planning.trial import Trial
 
@@ -27,15 +30,28 @@ class _OverBudget(Exception):
     pass
 
 
-def only_resources_interact(job: Job) -> bool:
+def only_resources_interact(view: View, job: Job) -> bool:
+    """Host ports that no two sets share merely limit a set to one pod on a node."""
     required = set()
+    ports: list[tuple[int, str]] = []
     for shape, _, _ in job.sets:
-        if shape.ports or shape.volumes:
-            return False
+        ports += {(port.port, port.protocol) for port in shape.ports}
         rules = shape.pod_rules
         required |= {term.query for term in (*rules.affinity, *rules.anti_affinity)}
         required |= {spread.query for spread in rules.spreads if spread.required}
-    return all(required.isdisjoint(pod_set.matches) for pod_set in job.sets)
+    apart = all(required.isdisjoint(pod_set.matches) for pod_set in job.sets)
+    return apart and len(ports) == len(set(ports)) and not _volumes_interact(view, job)
+
+
+def _volumes_interact(view: View, job: Job) -> bool:
+    storage = view.storage
+    mounts = {pod_set.shape.volumes for pod_set in job.sets} - {()}
+    keys = {ref.key for refs in mounts for ref in refs}
+    claims = [storage.claims.get(key) for key in keys]
+    if not all(claim and claim.bound and READ_WRITE_ONCE_POD not in claim.access_modes for claim in claims):
+        return True
+    drivers = Counter(disk[0] for key in keys if (disk := storage.disk(key)))
+    return len(mounts) > 1 and any(any(storage.short_of(driver, disks)) for driver, disks in drivers.items())
 
 
 def pack(trial: Trial, bounds: list[Bound]) -> bool | None:
@@ -57,7 +73,8 @@ class _Packing:
     def __init__(self, trial: Trial, bounds: list[Bound], caps: Counts) -> None:
         self._trial, self._caps = trial, caps
         self._requests = [dict(bound.pod_set.shape.requests) for bound in bounds]
-        self._slots = np.minimum([bound.slots for bound in bounds], np.array(caps)[:, None])
+        per_node = [min(cap, 1) if bound.pod_set.shape.ports else cap for bound, cap in zip(bounds, caps, strict=True)]
+        self._slots = np.minimum([bound.slots for bound in bounds], np.array(per_node)[:, None])
         self._budget = _BUDGET
         self._patterns: dict[object, list[Counts]] = {}
 

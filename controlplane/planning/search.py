@@ -14,14 +14,15 @@ from controlplane.planning.trial import Trial
 _MOST_REORDERINGS = 4
 _MOST_DOMAINS = 32
 _MOST_STEPS = 600
+_MOST_LOOKS = 2000  # No further greedy pass begins after these: nothing else runs while a job is planned.
 _OPPOSITE: dict[Placement, Placement] = {"binpack": "spread", "spread": "binpack"}
 
 
 def rearrange(trial: Trial, order: list[int], bounds: list[Bound]) -> bool:
     """Starts from an empty trial, and leaves it empty on failure."""
-    if only_resources_interact(trial.job) and (packed := pack(trial, bounds)) is not None:
+    if only_resources_interact(trial.view, trial.job) and (packed := pack(trial, bounds)) is not None:
         return packed
-    if any(_minimums(trial, order, domain) for domain in _domains(trial, bounds)):
+    if any(trial.looks < _MOST_LOOKS and _minimums(trial, order, domain) for domain in _domains(trial, bounds)):
         return True
     return _reorder(trial, order) or _Backtracking(trial, order).search()
 
@@ -55,7 +56,7 @@ def _reorder(trial: Trial, order: list[int]) -> bool:
     for placement in (asked, _OPPOSITE[asked]):
         trial.placement = placement
         tried: list[list[int]] = []
-        while order not in tried and len(tried) < _MOST_REORDERINGS and not trial.succeeded:
+        while not (trial.succeeded or order in tried or len(tried) == _MOST_REORDERINGS or trial.looks > _MOST_LOOKS):
             tried.append(order)
             if not _fill_minimums(trial, order):
                 order = sorted(order, key=lambda index: trial.placed[index] == len(trial.job.sets[index].pods))

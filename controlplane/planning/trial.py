@@ -30,6 +30,8 @@ class Trial:
         self.placed = [0] * len(job.sets)
         self.obstacles: dict[Cause, set[Signal]] = {}
         """Every constraint that ruled out a node at any point, with its wakes."""
+        self.looks = 0
+        """How often the nodes have been filtered, which is the measure of work."""
         self._charged = 0
 
     def __enter__(self) -> Self:
@@ -55,6 +57,7 @@ class Trial:
     def allowed(self, index: int) -> Mask:
         """The nodes that the set's rules allow now, with room or without."""
         self._charge()
+        self.looks += 1
         pod_set = self.job.sets[index]
         allowed = usable = self.view.nodes.traits.usable(pod_set.shape.rule)
         for found in constraints.filters(self.view, pod_set):

@@ -158,6 +158,7 @@ class LeaseMembers(Members):
 
     async def _write(self) -> Object:
         known = self._leases.get(self._name)
+        self.tenure += not (known and known.holder == self.identity)
         metadata = {
             "name": self._name,
             "labels": {INSTANCE_LABEL: self._instance},

@@ -22,6 +22,8 @@ class Members:
         self.role = Role.JOINING
         self.term = 1
         """Goes up each time that its membership resumes after a lapse."""
+        self.tenure = 1
+        """Goes up each time that it takes a Lease which it did not hold last, so that another may have."""
         self.live: tuple[str, ...] = (identity,)
         self.owners: tuple[str, ...] = ()
         self.standing_by = False

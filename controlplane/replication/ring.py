@@ -8,6 +8,8 @@ from cache.view.view import View
 def next_members(view: View, job: Job, uids: list[str]) -> list[str]:
     """Whom each of these pods is to name. They are spliced into the ring of those that are claimed already."""
     quorum = None if isinstance(job.key, str) else Quorum(view.gangs, job.key)
+    if quorum and quorum.established:
+        return [""] * len(uids)
     members = (
         [member.pod for gang in quorum.gangs for member in gang.members.values()] if quorum and quorum.gaps else []
     )

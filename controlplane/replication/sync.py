@@ -40,6 +40,8 @@ class LedgerSync:
         self.head = Head()
         self.unreachable = "not reached yet"
         self.away_since = now()
+        self.turn_ends = 0.0
+        """Until when a replica has asked the others not to append."""
         self.appends = self.conflicts = self.epochs = self.gaps = self.errors = 0
         self._joined: set[str] = set()
         self._carried: list[Claim] = []
@@ -48,7 +50,7 @@ class LedgerSync:
         """Pods that a release has shown to be past this version, ahead of the watch."""
         self._verified_term = 0
         """The last term of membership in which this replica was found to be part of the current epoch."""
-        self._broken = False
+        self._broken = self._writes_fail = False
         self._recoveries_due = self._recoveries_done = 0
         self._checkpoint = self._since_checkpoint = 0
 
@@ -96,21 +98,30 @@ class LedgerSync:
             tasks.create_task(self._recover(), name="recover the ledger")
             await self._follow()
 
-    async def commit(self, entry: Entry, undo: Callable[[], None] = lambda: None, keep_from: int = 0) -> None:
+    async def commit(self, entry: Entry, undo: Callable[[], None] = lambda: None) -> bool:
         """Call it under `lock`. Unless the entry is known to stand, `undo` runs before anything else is applied."""
         try:
-            page = await self._ledger.append(self.head, encode(entry), keep_from)
+            return await self._append(entry, undo)
         except LedgerError as error:
-            undo()  # If the entry did land, it is read back like anyone's.
             self._failed(error)
-            return
-        if page.appended and self._continues(page):
-            self.appends += 1
-        else:
-            self.conflicts += 1
+            return False
+
+    async def _append(self, entry: Entry, undo: Callable[[], None] = lambda: None, keep_from: int = 0) -> bool:
+        try:
+            page = await self._ledger.append(self.head, encode(entry), keep_from)
+        except LedgerError:
+            undo()  # If the entry did land, it is read back like anyone's.
+            self._writes_fail = True
+            raise
+        self._writes_fail = False
+        stands = page.appended and self._continues(page)
+        self.appends += stands
+        self.conflicts += not stands
+        if not stands:
             undo()
         self._broken = not self._apply(page)
         self.notify()
+        return stands
 
     async def _follow(self) -> None:
         backoff = Backoff(cap=_POLL, rng=self._rng)
@@ -121,6 +132,11 @@ class LedgerSync:
                     if newest is None or newest > self.head.number or self.problem:
                         await self._catch_up()
                     await self._keep_up()
+                    if self._writes_fail:  # A full or cut-off master still answers reads.
+                        await self._append(Entry())
+                    if self.unreachable and self.errors:
+                        log.info("the ledger answers again")
+                    self.unreachable = ""
                 backoff.reset()
                 self.notify()
                 if self._members.held:
@@ -139,9 +155,6 @@ class LedgerSync:
     async def _catch_up(self) -> None:
         term = self._members.term
         page = await self._ledger.read(self.head.number)
-        if self.unreachable and self.errors:
-            log.info("the ledger answers again")
-        self.unreachable = ""
         if page.head.epoch != self.head.epoch and _begun_here(page):
             self._enter(page.head.epoch)
             page = await self._ledger.read(0)
@@ -162,13 +175,11 @@ class LedgerSync:
             # After a lapse the peers may have gone on without these claims, and given their room away.
             doubtful = not self.claims_valid
             claims = [claim._replace(doubtful=claim.doubtful or doubtful) for claim in self._carried]
-            await self.commit(Entry(claims, members=[self._members.identity]))
+            await self._append(Entry(claims, members=[self._members.identity]))
         elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * len(self._view.claims):
             members = [replica for replica in self._members.live if replica in self._joined]
             checkpoint = Entry(list(self._view.claims.values()), members=members, checkpoint=True)
-            await self.commit(checkpoint, keep_from=self._checkpoint)
-        if self.unreachable:
-            raise LedgerError(self.unreachable)
+            await self._append(checkpoint, keep_from=self._checkpoint)
 
     async def _recover(self) -> None:
         """After a new epoch or a gap, claims may be missing that have been bound. A fresh list shows those."""
@@ -225,6 +236,7 @@ class LedgerSync:
 
     def _apply_entry(self, entry: Entry, *, fresh: bool) -> None:
         self._since_checkpoint += 1 + len(entry.claims)
+        self.turn_ends = now() + entry.turn if entry.turn else 0.0
         if entry.checkpoint:
             self._joined, self._checkpoint, self._since_checkpoint = set(), self.head.number, 0
         self._joined.update(entry.members)

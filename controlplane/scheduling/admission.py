@@ -13,6 +13,8 @@ from controlplane.scheduling.engine import Engine
 
 _BATCH = 64  # attempts, or pods
 _LONGEST_BATCH = 0.02  # seconds
+_LOSSES_BEFORE_A_TURN = 2
+_SHORTEST_TURN, _LONGEST_TURN = 0.25, 5.0
 
 
 class Admission:
@@ -31,6 +33,8 @@ class Admission:
         self._view, self._engine, self._sync, self._members = view, engine, sync, members
         self._pulse, self._synced, self._workers_free, self._after_round = pulse, synced, workers_free, after_round
         self._was_open = False
+        self._losses = 0
+        self._last_round = 0.0
 
     @property
     def open(self) -> bool:
@@ -40,18 +44,24 @@ class Admission:
     def _behind(self) -> bool:
         return self._sync.ahead_of_watch or self._view.behind_peers
 
+    @property
+    def _peers_turn(self) -> bool:
+        return now() < self._sync.turn_ends
+
     async def run(self) -> None:
         while True:
             self._engine.absorb(now())
             self._follow_opening()
-            busy = self._was_open and self._has_work()
+            waits_for_turn = self._peers_turn
+            busy = self._was_open and not waits_for_turn and self._has_work()
             self._after_round()
             if busy:
                 async with self._sync.lock:
                     await self._round()
                 await asyncio.sleep(0)  # Leases and probes get their turn.
             else:
-                await self._pulse.wait(self._engine.next_timer())
+                timers = (self._engine.next_timer(), self._sync.turn_ends if waits_for_turn else None)
+                await self._pulse.wait(min((time for time in timers if time is not None), default=None))
 
     def _follow_opening(self) -> None:
         opened, self._was_open = not self._was_open, self.open
@@ -70,22 +80,24 @@ class Admission:
         return [claim for claim in view.dead_claims.values() if self._members.owns(view.shard(view.pods[claim.uid]))]
 
     async def _round(self) -> None:
-        view = self._view
-        if not self.open or self._behind:
+        if not self.open or self._behind or self._peers_turn:
             return
+        # A job that takes longer to plan than a peer takes between appends would lose the head check for ever.
+        has_turn = self._losses >= _LOSSES_BEFORE_A_TURN
+        if has_turn and not await self._sync.commit(
+            Entry(turn=min(_SHORTEST_TURN + 2 * self._last_round, _LONGEST_TURN))
+        ):
+            return
+        view, began = self._view, now()
+
         # 1. Free the claims that can no longer bind. Their jobs may take the same room again in this very entry.
-        dead = self._dead_claims()
+        may_plan = self.open and not self._behind
+        dead = self._dead_claims() if may_plan else []
         for claim in dead:
             view.release(claim.uid, claim.version)
 
         # 2. Plan, charging each job's claims to the view so that the next one sees them.
-        claims: list[Claim] = []
-        began = now()
-        for _ in range(_BATCH):
-            made = self._engine.step(began)
-            claims += made or ()
-            if made is None or len(claims) >= _BATCH or now() - began > _LONGEST_BATCH:
-                break
+        claims = self._plan_batch(began) if may_plan else []
 
         # 3. Commit. If a peer has appended first, the jobs go back to be planned on what it wrote.
         def undo() -> None:
@@ -94,5 +106,15 @@ class Admission:
             for claim in dead:
                 view.claim(claim)
 
-        if claims or dead:
-            await self._sync.commit(Entry(claims, [(claim.uid, claim.version) for claim in dead]), undo)
+        if claims or dead or has_turn:
+            stands = await self._sync.commit(Entry(claims, [(claim.uid, claim.version) for claim in dead]), undo)
+            self._losses, self._last_round = 0 if stands else self._losses + 1, now() - began
+
+    def _plan_batch(self, began: float) -> list[Claim]:
+        claims: list[Claim] = []
+        for _ in range(_BATCH):
+            made = self._engine.step(began)
+            claims += made or ()
+            if made is None or len(claims) >= _BATCH or now() - began > _LONGEST_BATCH:
+                break
+        return claims

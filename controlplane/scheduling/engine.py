@@ -92,6 +92,8 @@ class Engine:
 
     def back_off(self, key: JobKey, now: float) -> None:
         """After an error, which says nothing about when another attempt might succeed."""
+        if key in self._resting:  # The members of a gang fail together.
+            return
         self.tallies.errors += 1
         wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
         self._resting.put(key, now + wait * self._rng.uniform(0.75, 1))

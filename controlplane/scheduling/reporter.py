@@ -60,8 +60,9 @@ class Reporter:
 
     def _post(self, key: JobKey) -> None:
         line = self._backlog.line_of(key)
-        for pod in line.jobs[key].pods if line else ():
-            if self._untold(pod):
+        for listed in line.jobs[key].pods if line else ():
+            # The backlog lags behind the view while a batch is being committed.
+            if (pod := self._view.pods.get(listed.uid)) and self._untold(pod):
                 self._outbox.post_status(pod.uid, partial(self._tell_pod, pod.uid))
         for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
             for api in gang.groups:

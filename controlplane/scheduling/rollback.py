@@ -37,6 +37,7 @@ class Rollback:
         self._api, self._view, self._engine, self._events, self._workers = api, view, engine, events, workers
         self._admitting, self._owns = admitting, owns
         self._queue = asyncio.Queue[GangsKey]()
+        self._evicting = asyncio.Semaphore(_AT_ONCE)
         self.rollbacks = 0
 
     def start_overdue(self) -> None:
@@ -76,7 +77,10 @@ class Rollback:
     async def _evict(self, pod: Pod, evicted: set[str]) -> None:
         message = "Evicted because too few pods of its gang could be bound in time"
         with contextlib.suppress(ApiError):
-            await pods.evict(self._api, pod, message)
+            async with self._evicting:
+                if not self._admitting():
+                    return
+                await pods.evict(self._api, pod, message)
             evicted.add(pod.uid)
             self._events.evicted(pod, message)
 

@@ -1,4 +1,4 @@
-"""The pool that carries out committed claims, in the order of their jobs' rank.
+"""The pool that carries out committed claims, in the order in which they were planned.
 
 A worker never releases a claim. It binds, or it aborts by changing the pod; the watch then shows which of the two
 happened, whatever became of the reply.
@@ -11,20 +11,23 @@ from dataclasses import dataclass, field
 
 from cache.model.claim import Claim
 from cache.model.pod import Pod
-from cache.view.gangs import State
 from cache.view.quorum import Quorum
 from cache.view.view import View
 from controlplane.pulse import now
 from controlplane.replication.members import Members
 from controlplane.scheduling.engine import Engine
+from controlplane.scheduling.gang_volumes import GangVolumes
+from controlplane.scheduling.lanes import Lanes
 from controlplane.writers import pods
 from controlplane.writers.events import Events
-from controlplane.writers.volumes import VolumeError, VolumeSetup, volumes_bound
+from controlplane.writers.volumes import VolumeError, VolumeSetup
 from watchers.api.protocol import Api, ApiError
 
 log = logging.getLogger(__name__)
 
 _TRIES = 5
+_VOLUME_TURNS_BEFORE_AN_EVENT = 6  # about 2.5 s
+_SLOW_FAILURE = 2.0  # seconds; it counts for several tries
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 
 
@@ -36,6 +39,11 @@ class _Task:
     cause: str = ""
     """Of the latest failure."""
     sent: bool = False
+    refused: bool = False
+    """Its last request was turned down, so none is on its way and a peer can do no worse."""
+    stuck: bool = False
+    """Its abort was turned down too."""
+    volume_turns: int = 0
     volumes: VolumeSetup = field(default_factory=VolumeSetup)
 
 
@@ -54,13 +62,14 @@ class Workers:
     ) -> None:
         self._api, self._view, self._engine, self._members, self._events = api, view, engine, members, events
         self._size, self._may_write, self._on_progress = size, may_write, on_progress
-        self._queue = asyncio.Queue[_Task]()
+        self._lanes = Lanes[_Task]()
         self._tasks: dict[str, _Task] = {}
+        self._gang_volumes = GangVolumes(view)
         self.binds = self.bind_errors = self.aborts = 0
 
     @property
     def queued(self) -> int:
-        return self._queue.qsize()
+        return self._lanes.fast.qsize()
 
     @property
     def free(self) -> bool:
@@ -68,8 +77,8 @@ class Workers:
 
     @property
     def finished(self) -> bool:
-        """Whether it has done all that it can do without waiting for a volume."""
-        return all(task.claim.volumes and not task.sent for task in self._tasks.values())
+        """Whether it has done all that it can do without waiting for a volume or for a refusal to end."""
+        return all(task.refused or (task.volume_turns and not task.sent) for task in self._tasks.values())
 
     def offer(self, claims: Iterable[Claim]) -> None:
         """Takes those committed claims that are this replica's own, or whose author is gone."""
@@ -81,7 +90,8 @@ class Workers:
             known = self._tasks.get(claim.uid)
             if not (known and known.claim == claim):
                 task = self._tasks[claim.uid] = _Task(claim)
-                self._queue.put_nowait(task)
+                self._lanes.fast.put_nowait(task)
+            self._gang_volumes.add(claim)
 
     def adopt_orphans(self) -> None:
         self.offer(claim for claim in self._view.claims.values() if claim.author != self._members.identity)
@@ -89,7 +99,8 @@ class Workers:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for number in range(self._size):
-                tasks.create_task(self._work(), name=f"worker {number}")
+                tasks.create_task(self._work(self._lanes.fast), name=f"worker {number}")
+                tasks.create_task(self._work(self._lanes.slow), name=f"slow worker {number}")
 
     def _concerns(self, claim: Claim) -> bool:
         return claim.author == self._members.identity or claim.author not in self._members.live
@@ -99,17 +110,22 @@ class Workers:
             return True
         return self._view.gangs.job_key(pod) in self._engine.stranded.rolling_back
 
-    async def _work(self) -> None:
+    async def _work(self, queue: asyncio.Queue[_Task]) -> None:
+        lanes = self._lanes
         while True:
-            task = await self._queue.get()
-            if self.queued in (0, self._size - 1):
+            task = await queue.get()
+            if queue is lanes.fast and self.queued in (0, self._size - 1):
                 self._on_progress()
-            if not await self._advance(task):
+            if queue is lanes.fast and lanes.is_troubled(task.claim.namespace):
+                lanes.slow.put_nowait(task)
+            elif not await self._advance(task):
                 pause = min(_FIRST_PAUSE * 2 ** min(task.turns, 8), _LONGEST_PAUSE)
                 task.turns += 1
-                asyncio.get_running_loop().call_later(pause, self._queue.put_nowait, task)
+                asyncio.get_running_loop().call_later(pause, lanes.slow.put_nowait, task)
             elif self._tasks.get(task.claim.uid) is task:
                 del self._tasks[task.claim.uid]
+                if not self._tasks:
+                    self._gang_volumes.clear()
 
     async def _advance(self, task: _Task) -> bool:
         """Returns whether the task is over."""
@@ -122,11 +138,17 @@ class Workers:
             return False
         if not self._answers_for(claim, pod):
             return True
+        began, task.refused = now(), False
         try:
             return await self._carry_out(task, pod)
         except (ApiError, VolumeError) as error:
             self.bind_errors += 1
-            task.failures, task.cause = task.failures + 1, f"binding to {claim.node} failed: {error}"
+            task.refused = _is_refusal(error)
+            slow = now() - began >= _SLOW_FAILURE
+            if slow:
+                self._lanes.note(claim.namespace, failed=True)
+            task.failures += (_TRIES + 1) // 2 if slow else 1
+            task.cause = f"binding to {claim.node} failed: {error}"
             return False
 
     async def _carry_out(self, task: _Task, pod: Pod) -> bool:
@@ -136,35 +158,50 @@ class Workers:
             return await self._abort(task, pod, "its claim was made before the ledger was lost")
         if key in self._engine.stranded.rolling_back:
             return await self._abort(task, pod, task.cause or "its gang could not be completed in time")
-        # A half-bound gang keeps its room and keeps trying, until its deadline.
-        if task.failures >= _TRIES and not (quorum and quorum.stranded and self._view.nodes.get(claim.node)):
-            task.failures -= 1  # If the abort gets no answer either, the fault was not the bind's.
-            self._engine.back_off(key, now())
-            return await self._abort(task, pod, task.cause)
-        if hindrance := self._hindrance(claim, quorum):
+        hindrance = self._hindrance(task, pod)
+        if task.failures >= _TRIES:
+            stranded = quorum is not None and quorum.stranded
+            if not stranded:
+                self._engine.back_off(key, now())
+            # A half-bound gang keeps its room and keeps trying, unless another node or a spare member may do better.
+            if not stranded or hindrance or (quorum and any(gang.waiting for gang in quorum.gangs)):
+                task.failures = _TRIES - 1  # If the abort gets no answer either, the fault was not the bind's.
+                return await self._abort(task, pod, task.cause)
+            if task.failures == _TRIES:
+                self._events.failed(pod, f"Tried again until its gang's deadline: {task.cause}")
+        if quorum and not quorum.covered:
+            hindrance = "its gang lost a member before it could start"
+        if hindrance:
             task.failures, task.cause = task.failures + 1, hindrance
             return False
-        if claim.volumes and not await task.volumes.advance(self._api, self._view, claim):
-            return False
-        if quorum and not self._gang_has_volumes(quorum):
+        if not await self._has_volumes(task, pod, quorum):
             return False
         task.sent = True
         await pods.bind(self._api, claim)
+        self._lanes.note(claim.namespace, failed=False)
         self._bound(claim)
         return True
 
-    def _hindrance(self, claim: Claim, quorum: Quorum | None) -> str:
-        if not self._view.nodes.get(claim.node):
+    def _hindrance(self, task: _Task, pod: Pod) -> str:
+        claim, nodes = task.claim, self._view.nodes
+        if not nodes.get(claim.node):
             return f"node {claim.node} is gone"
-        return "its gang lost a member before it could start" if quorum and not quorum.covered else ""
+        row = nodes.rows[claim.node]
+        # Only a wait for volumes is long enough for a node to change.
+        if task.volume_turns and (nodes.overdrawn(row, claim.requests) or not nodes.traits.usable(pod.shape.rule)[row]):
+            return f"node {claim.node} can no longer take it"
+        return ""
 
-    def _gang_has_volumes(self, quorum: Quorum) -> bool:
-        if not self._view.storage.promises:
+    async def _has_volumes(self, task: _Task, pod: Pod, quorum: Quorum | None) -> bool:
+        claim = task.claim
+        own = not claim.volumes or await task.volumes.advance(self._api, self._view, claim)
+        if own and not (quorum and self._gang_volumes.lacking(self._view.gangs.job_key(pod), quorum)):
             return True
-        claimed = (
-            uid for gang in quorum.gangs for uid, member in gang.members.items() if member.state is State.CLAIMED
-        )
-        return all(volumes_bound(self._view, claim) for uid in claimed if (claim := self._view.claims.get(uid)))
+        task.volume_turns += 1
+        if task.volume_turns == _VOLUME_TURNS_BEFORE_AN_EVENT:
+            names = ", ".join(choice.claim for choice in claim.volumes)
+            self._events.awaits_volumes(claim, "the volumes of its gang" if own else f"the volumes of {names}")
+        return False
 
     def _bound(self, claim: Claim) -> None:
         self.binds += 1
@@ -175,10 +212,22 @@ class Workers:
         message = f"Will be scheduled again: {cause}"
         try:
             changed = await pods.tell(self._api, pod, task.claim.version, pods.SCHEDULER_ERROR, message, fence=True)
-        except ApiError:
+        except ApiError as error:
+            task.refused = _is_refusal(error)
+            if task.refused and not task.stuck:
+                task.stuck = True
+                note = (
+                    f"Keeps its room on {task.claim.node}, since its status cannot be written ({error}) after: {cause}"
+                )
+                log.error("cannot abort a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": note})
+                self._events.failed(pod, note)
             return False
         if changed:
             self.aborts += 1
             log.warning("aborted a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": cause})
             self._events.failed(pod, message)
         return changed
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, ApiError) and not error.transient and error.status not in (404, 409)

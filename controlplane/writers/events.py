@@ -22,6 +22,9 @@ class Events:
         note = f"Successfully assigned {claim.namespace}/{claim.name} to {claim.node}"
         self._post(claim, _NORMAL, "Scheduled", "Binding", note)
 
+    def awaits_volumes(self, claim: Claim, what: str) -> None:
+        self._post(claim, _NORMAL, "WaitingForVolumes", "Binding", f"Has room on {claim.node} and waits for {what}")
+
     def failed(self, pod: Pod, message: str) -> None:
         self._post(pod, _WARNING, "FailedScheduling", "Scheduling", message)
 

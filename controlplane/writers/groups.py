@@ -25,6 +25,8 @@ class _Census(NamedTuple):
 
 async def write_status(api: Api, gang: Gang, group: PodGroup, rejection: Rejection | None) -> None:
     live = [member.pod for member in gang.members.values() if not member.pod.terminating]
+    if rejection:  # What an earlier run left behind must not make a waiting gang look started.
+        live = [pod for pod in live if not pod.finished or gang.is_of_this_run(pod)]
     phases = Counter(pod.phase for pod in live)
     counts = {"running": phases[Phase.RUNNING], "succeeded": phases[Phase.SUCCEEDED], "failed": phases[Phase.FAILED]}
     census = _Census(group.rule.minimum, len(live), sum(bool(pod.node) for pod in live), **counts)
@@ -66,7 +68,7 @@ def _coscheduling(group: PodGroup, census: _Census) -> Object:
 
 
 def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> Object:
-    if census.placed >= census.minimum:
+    if census.placed - (census.failed if rejection else 0) >= census.minimum:
         phase = "Completed" if census.succeeded + census.failed == census.placed == census.pods else "Running"
         return {"phase": phase} | _condition(group, "Scheduled", "MinimumMet", "Enough of its pods are bound.")
     if group.status.get("phase") == "Completed" and census.placed == census.pods:

@@ -104,8 +104,27 @@ async def test_no_member_is_bound_before_every_volume_is_provisioned(tenant, dis
     await tenant.until(claims[0], lambda seen: seen["status"]["phase"] == "Bound", "is bound")
     await tenant.settle()
     assert await tenant.unbound(*pods)
+    assert "data-1" in (await tenant.events(pods[1], "WaitingForVolumes"))[0]
     second = await disks.provision(claims[1])
     assert await tenant.bound(*pods) == [first, second]
+
+
+async def test_a_spare_member_with_a_slow_volume_holds_back_nobody(tenant, disks):
+    await disks.offer(DRIVER, "a")
+    *needed, spare = gang(tenant.pod("train"), 3, 2)
+    spare["spec"] = disks.pod("", "data")["spec"]
+    await tenant.create(disks.claim("data"), spare, *needed)
+    assert await tenant.bound(*needed) == ["a", "a"]
+    assert await tenant.unbound(spare)
+
+
+async def test_a_node_that_is_cordoned_while_a_volume_is_awaited_is_given_up(tenant, disks):
+    await disks.offer(DRIVER, "a")
+    claim, pod = disks.claim("data"), disks.pod("train", "data")
+    await tenant.create(claim, pod)
+    await disks.ordered(claim)
+    await manifests.patch(tenant.api, tenant.node("a"), {"spec": {"unschedulable": True}})
+    await tenant.told(pod, "Unschedulable", "cordoned")
 
 
 @pytest.mark.parametrize("size", [1, 2], ids=["pod", "gang"])

@@ -36,7 +36,7 @@ def snapshot(view):
         },
         "storage": [
             {key: dict(inner) for key, inner in index.items()}
-            for index in (storage.users, storage.promises, storage.promised_volumes, storage.volumes_by_class)
+            for index in (storage.users, storage.promises, storage.promised_volumes, storage.volumes_by_claim)
         ],
         "headroom": {driver: set(storage.short_of(driver, 3)) for driver in ("disk.example.com",)},
         "gangs": {

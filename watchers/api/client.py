@@ -14,8 +14,6 @@ from watchers.api.access import Access, Keyring
 from watchers.api.credentials import find_source
 from watchers.api.protocol import JSON, ApiError, Object
 
-CALL_CONNECTIONS = 128
-"""More than a burst of binds uses, so that a lease renewal never queues behind one."""
 CONNECT_TIMEOUT = 10.0
 
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
@@ -31,16 +29,16 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
     """
     keyring = await Keyring.open(find_source(kubeconfig, context))
     try:
-        # Watches hold their connections for minutes, so they have a pool of their own, with no limit.
-        async with _pool(CALL_CONNECTIONS) as calls, _pool(0) as watches:
+        async with _pool() as calls, _pool() as watches:
             yield Client(keyring, calls, watches)
     finally:
         await keyring.close()
 
 
-def _pool(limit: int) -> aiohttp.ClientSession:
+def _pool() -> aiohttp.ClientSession:
+    """Callers bound their own concurrency. A limit here could make a Lease's renewal wait behind hanging binds."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=limit, keepalive_timeout=60),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
     )

@@ -8,7 +8,7 @@ from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT, Phase, P
 from cache.model.shape import ANY_ADDRESS, HostPort, VolumeRef, shape
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
-from watchers.readers.metadata import read_version
+from watchers.readers.metadata import read_controller, read_version
 from watchers.readers.node_rules import read_node_preferences, read_node_rule
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
 from watchers.readers.refusals import refuse_pod
@@ -58,6 +58,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         ours=ours,
         gated=bool(spec.children("schedulingGates")),
         terminating=metadata.has("deletionTimestamp"),
+        controller=intern(read_controller(metadata)) if membership else "",
         next_member=_next_member(annotations),
         told=_told(conditions),
     )

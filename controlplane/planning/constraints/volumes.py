@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cache.model.claim import VolumeChoice
 from cache.model.job import PodSet
-from cache.model.selectors import matches
 from cache.model.shape import Shape, VolumeRef
 from cache.model.storage import READ_WRITE_ONCE_POD, StorageClass, Volume, VolumeClaim
 from cache.model.verdict import Cause, Reason
 from cache.model.wake import Mask, Signal, Topic
+from cache.view.shelf import Choices, Shelf
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
 
@@ -20,10 +19,16 @@ from controlplane.planning.constraints.filter import Filter
 class _Supply(NamedTuple):
     """How a claim that waits for its first pod would be served on each node."""
 
-    volumes: list[str]
-    chosen: NDArray[np.intp]
-    """An index into `volumes`, or -1 where no existing volume serves."""
-    provisioned: Mask
+    allowed: Mask
+    volume: str = ""
+    """The volume that is meant for it, if there is one."""
+    shelf: Shelf | None = None
+    chosen: Choices | None = None
+
+    def volume_on(self, row: int) -> str:
+        if self.shelf and self.chosen is not None and self.chosen[row] < len(self.shelf.volumes):
+            return self.shelf.volumes[int(self.chosen[row])].name
+        return self.volume
 
 
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
@@ -37,12 +42,12 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     for ref in pod_set.shape.volumes:
         claim = storage.claims.get(ref.key)
         wakes = own_claims + backing(claim)
-        if claim and (storage_class := storage.classes.get(claim.storage_class)):
+        if claim and (storage_class := _waiting_class(view, claim)):
             wakes += (Signal(Topic.STORAGE_DRIVER, storage_class.provisioner),)
         if obstacle := _obstacle(view, ref, claim):
             allowed, text = np.zeros_like(traits.present), obstacle
         elif supply := supplies.get(ref.key):
-            allowed, text = (supply.chosen >= 0) | supply.provisioned, "has no volume to bind or provision there"
+            allowed, text = supply.allowed, "has no volume to bind or provision there"
         else:
             assert claim
             allowed, text = traits.selected(storage.volumes[claim.volume].nodes), "is bound to a volume elsewhere"
@@ -54,14 +59,14 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
 
 def backing(claim: VolumeClaim | None) -> tuple[Signal, ...]:
     """Changes to what serves the claim."""
-    return (Signal(Topic.VOLUME, claim.volume), Signal(Topic.STORAGE_CLASS, claim.storage_class)) if claim else ()
+    if claim is None:
+        return ()
+    volume = Signal(Topic.VOLUME, claim.volume)
+    return (volume,) if claim.bound else (volume, Signal(Topic.STORAGE_CLASS, claim.storage_class))
 
 
 def choices(view: View, shape: Shape, row: int) -> tuple[VolumeChoice, ...]:
-    return tuple(
-        VolumeChoice(key, supply.volumes[supply.chosen[row]] if supply.chosen[row] >= 0 else "")
-        for key, supply in _supplies(view, shape).items()
-    )
+    return tuple(VolumeChoice(key, supply.volume_on(row)) for key, supply in _supplies(view, shape).items())
 
 
 def _obstacle(view: View, ref: VolumeRef, claim: VolumeClaim | None) -> str:
@@ -100,32 +105,26 @@ def _supplies(view: View, shape: Shape) -> dict[str, _Supply]:
 def _supply(view: View, claim: VolumeClaim, storage_class: StorageClass, earlier: list[_Supply]) -> _Supply:
     storage, nodes = view.storage, view.nodes
     promised_volume, promised_node = next(iter(storage.promises.get(claim.key, ())), ("", ""))
-    chosen = np.full(nodes.size, -1, np.intp)
     if pinned := claim.selected_node or ("" if promised_volume else promised_node):
-        return _Supply([], chosen, nodes.mask_of([pinned]) & _provisionable(view, claim, storage_class))
-    suitable = [each for each in storage.volumes_by_class.get(claim.storage_class, {}).values() if _suits(each, claim)]
-    meant = [each for each in suitable if each.claim == claim.key or each.name == promised_volume]
-    free = [each for each in suitable if not each.claim and each.name not in storage.promised_volumes]
-    volumes = sorted(meant or free, key=lambda volume: (volume.size, volume.name))
-    taken = [(supply.chosen, {name: index for index, name in enumerate(supply.volumes)}) for supply in earlier]
-    for index, volume in enumerate(volumes):
-        serves = nodes.traits.selected(volume.nodes) & (chosen < 0)
-        for their_choice, indexes in taken:
-            if volume.name in indexes:
-                serves &= their_choice != indexes[volume.name]
-        chosen[serves] = index
-    provisioned = np.zeros(nodes.size, np.bool_) if meant else _provisionable(view, claim, storage_class)
-    return _Supply([volume.name for volume in volumes], chosen, provisioned)
+        return _Supply(nodes.mask_of([pinned]) & _provisionable(view, claim, storage_class))
+    meant = [each for each in storage.volumes_by_claim.get(claim.key, {}).values() if _is_meant_for(each, claim)]
+    if (promised := storage.volumes.get(promised_volume)) and not promised.claim:
+        meant.append(promised)
+    if meant:
+        volume = min(meant, key=lambda volume: (volume.size, volume.name))
+        return _Supply(nodes.traits.selected(volume.nodes), volume.name)
+    provisioned = _provisionable(view, claim, storage_class)
+    shelf = storage.shelf(claim.storage_class, nodes.traits)
+    if shelf is None:
+        return _Supply(provisioned)
+    taken = [each.chosen for each in earlier if each.shelf is shelf and each.chosen is not None]
+    chosen = shelf.smallest(shelf.suitable(claim, storage.promised_volumes), taken)
+    return _Supply(provisioned | shelf.serves(chosen), "", shelf, chosen)
 
 
-def _suits(volume: Volume, claim: VolumeClaim) -> bool:
-    if volume.size < claim.size:
-        return False
-    if (volume.volume_mode, volume.attributes_class) != (claim.volume_mode, claim.attributes_class):
-        return False
-    if volume.claim:
-        return volume.claim == claim.key and volume.claim_uid in ("", claim.uid)
-    return volume.available and claim.access_modes <= volume.access_modes and matches(claim.selector, volume.labels)
+def _is_meant_for(volume: Volume, claim: VolumeClaim) -> bool:
+    kinds = [(each.storage_class, each.volume_mode, each.attributes_class) for each in (volume, claim)]
+    return kinds[0] == kinds[1] and volume.size >= claim.size and volume.claim_uid in ("", claim.uid)
 
 
 def _provisionable(view: View, claim: VolumeClaim, storage_class: StorageClass) -> Mask:

@@ -68,7 +68,8 @@ CASES = [
     ),
     Case(
         Reason.MEMBERS_MISSING,
-        "Waiting for its gang: gang ns/g needs 2 pods and has fewer.",
+        "Waiting for its gang: gang ns/g needs 2 pods and has fewer, "
+        "not counting pods that are gated, refused or another scheduler's.",
         [N, group("g", 2), *members("g", "w", 1)],
         [node("m")],
         [members("g", "w", 1, first=1), group("g", 1)],

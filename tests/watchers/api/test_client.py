@@ -153,8 +153,7 @@ async def test_an_event_may_have_any_size(server, api):
     assert events == sent
 
 
-async def test_watches_do_not_hold_up_calls_and_hang_up_when_closed(server, monkeypatch):
-    monkeypatch.setattr("watchers.api.client.CALL_CONNECTIONS", 1)
+async def test_watches_do_not_hold_up_calls_and_hang_up_when_closed(server):
     hung_up = asyncio.Event()
 
     async def until_hung_up(request):

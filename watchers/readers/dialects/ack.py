@@ -14,6 +14,7 @@ _MINIMUM = "pod-group.scheduling.sigs.k8s.io/min-available"
 _POLICY = "pod-group.scheduling.sigs.k8s.io/match-policy"
 _GROUPS = "pod-group.scheduling.sigs.k8s.io/groups"
 _KOORDINATOR_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
+_KOORDINATOR_POLICY = "gang.scheduling.koordinator.sh/match-policy"
 _KOORDINATOR_GROUPS = "gang.scheduling.koordinator.sh/groups"
 _POLICIES = {
     "only-waiting": Counting.NONE,
@@ -38,7 +39,8 @@ def read_pod_rule(gang: GangKey, labels: Fields, annotations: Fields) -> GangRul
 
 def read_options(gang: GangKey, labels: Fields, annotations: Fields, minimum: int) -> GangRule:
     """The match policy and the gang group, which stand on a pod or on a PodGroup."""
-    counting = labels.choice(_POLICY, _POLICIES) if labels.has(_POLICY) else None
+    places = ((labels, _POLICY), (annotations, _KOORDINATOR_POLICY))
+    counting = next((holder.choice(key, _POLICIES) for holder, key in places if holder.has(key)), None)
     groups = _groups(labels, annotations)
     together = {gang, *(GangKey(namespace, name, gang.family) for namespace, name in (groups.value if groups else ()))}
     return GangRule(minimum, counting=counting, together=tuple(sorted(together)) if len(together) > 1 else ())
