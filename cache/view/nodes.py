@@ -106,9 +106,9 @@ class NodeTable:
         return any(self._used[row].get(name, 0) > self._offered[row].get(name, 0) for name, _ in requests)
 
     def free_in_total(self, resource: str) -> int:
-        if resource not in self._totals:
-            self._totals[resource] = sum(self.free[resource].tolist()) if resource in self.free else 0
-        return self._totals[resource]
+        if resource in self.free and resource not in self._totals:
+            self._totals[resource] = sum(self.free[resource].tolist())
+        return self._totals.get(resource, 0)
 
     def mask_of(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(self.size, np.bool_)

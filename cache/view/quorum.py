@@ -33,6 +33,8 @@ class Quorum:
         self._all, self._key = gangs, key
         self.gangs = gangs.of_job(key)
         self._broken_links = [uid for gang in self.gangs for uid in gangs.broken_links(gang)]
+        if self._broken_links and any(gang.count(State.FAILED) for gang in self.gangs) and self._only_spares_left():
+            self._broken_links = []
         self.established = not self._broken_links and any(
             gang.count(State.BOUND) and not _in_waves(gang) for gang in self.gangs
         )
@@ -98,7 +100,7 @@ class Quorum:
         }
         counted: dict[str, Member] = {}
         if gang.finished or _in_waves(gang):  # Whatever the policy, those that this very start has bound count.
-            states = (State.SUCCEEDED, State.FAILED, *([State.BOUND] if _in_waves(gang) else []))
+            states = (State.SUCCEEDED, State.BOUND) if _in_waves(gang) else (State.SUCCEEDED,)
             counted = {member.pod.uid: member for member in self._started(gang) if member.state in states}
         succeeded = (each for each in finished if each.state is State.SUCCEEDED and each.pod.uid not in counted)
         for member in chain(counted.values(), succeeded if counting in (None, Counting.RUNNING_AND_SUCCEEDED) else ()):
@@ -107,6 +109,16 @@ class Quorum:
             for role in unbound.keys() & (None, member.set_key.role):
                 unbound[role] -= 1
         return [Gap(gang, role, minimums[role], pods) for role, pods in unbound.items() if pods > 0]
+
+    def _only_spares_left(self) -> bool:
+        """Whether the start did bind every minimum, though some of those members have failed since."""
+        for gang in self.gangs:
+            roles = [member.set_key.role for member in self._started(gang)]
+            if not gang.rule or len(roles) < gang.rule.minimum:
+                return False
+            if any(roles.count(role) < minimum for role, minimum in gang.rule.role_minimums):
+                return False
+        return len(self.gangs) == len(self._key)
 
     def _started(self, gang: Gang) -> list[Member]:
         """The members that the unfinished start has bound: the ring, walked backwards from where it is broken."""

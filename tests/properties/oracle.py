@@ -299,13 +299,13 @@ class Oracle:
         return False
 
     def has_quorum(self, gang, partners=True):
-        """Whether the placed members are enough. Which bound pods a later wave may count is left to the scenarios."""
+        """Whether the placed members are enough. Which wave or run a member is of is left to the scenarios."""
         members, placed = self.members(gang), {name(each.pod) for each in self.placed}
         live = [pod for pod in members if not finished(pod)]
         spec = dig(self.objects.get(gang), "spec", default={})
         minimum = spec.get("minMember") or max((int(labels(p).get(f"{ACK}/min-available", 0)) for p in live), default=0)
         policies = {labels(pod).get(f"{ACK}/match-policy") for pod in live}
-        with_done = "volcano" in gang[0] or not partners or policies & {"waiting-running-succeed", "only-waiting"}
+        with_done = "volcano" in gang[0] or not partners or policies != {"waiting-and-running"}
         done = [pod for pod in members if dig(pod, "status", "phase") == "Succeeded"]
         counted = [pod for pod in live if name(pod) in placed] + [
             p for p in done if with_done or self.start_broke_off(p)
@@ -315,7 +315,10 @@ class Oracle:
         enough = len(counted) >= minimum and all(roles.count(r) >= n for r, n in spec.get("minTaskMember", {}).items())
         listed = {(ACK, each) for pod in live for each in json.loads(notes(pod).get(f"{ACK}/groups", "[]"))}
         own = (enough and bool(counted) and (minimum > 0 or not partners)) or (ran and "once-satisfied" in policies)
-        return own and not (partners and not all(self.has_quorum(each, partners=False) for each in listed - {gang}))
+        running = any(
+            "nodeName" in pod["spec"] and not finished(pod) for each in {gang, *listed} for pod in self.members(each)
+        )
+        return own and (running or not partners or all(self.has_quorum(each, False) for each in listed - {gang}))
 
     def gang_fits(self, gang, seen=None):
         """Tries every member on every node, in every order."""

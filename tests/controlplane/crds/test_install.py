@@ -97,7 +97,8 @@ async def test_unread_fields_are_kept_and_status_is_written_where_the_dialect_wr
     path += "" if "volcano" in definition.group else "/status"
     assert (await cluster.api.call("PATCH", path, {"status": status}, content_type=MERGE_PATCH))["status"] == status
     kubectl = (cluster.binaries.kubectl, "--kubeconfig", cluster.kubeconfig, "--cache-dir", cluster.folder / "cache")
-    listed = await output(*kubectl, "get", f"pg.{definition.group}", "kept", "--no-headers")
+    name = (*definition.short_names, definition.plural)[0]
+    listed = await output(*kubectl, "get", f"{name}.{definition.group}", "kept", "--no-headers")
     assert listed.split()[:4] == ["kept", "Running", "2", "2"]
 
 

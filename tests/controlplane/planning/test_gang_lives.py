@@ -77,3 +77,10 @@ def test_a_pod_with_a_bound_volume_is_not_woken_by_the_other_volumes_of_its_clas
     before = bench.evaluations
     assert bench.apply(volume("another")).run() == {}
     assert bench.evaluations == before
+
+
+def test_a_spare_that_never_bound_does_not_make_a_later_failure_a_broken_start():
+    bench = Bench(node("n"), gang("g", 2, 3))
+    bench.bind(*bench.decide()[:2])
+    bench.finish("g-0", phase="Failed").restart()
+    assert not Quorum(bench.view.gangs, bench.job_key("g-1")).stranded
