@@ -1,7 +1,6 @@
 """The process around a replica: connections, the web server and signals."""
 
 import asyncio
-import gc
 import logging
 import re
 import signal
@@ -27,9 +26,6 @@ log = logging.getLogger(__name__)
 
 
 async def serve(settings: Settings) -> None:
-    # Records form no cycles, and a full collection over a large view would stall the loop for nothing.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import gc
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -23,6 +25,9 @@ def run(options: argparse.Namespace) -> int:
         print(render(settings), end="")
         return 0
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
+    # A full collection over a large view would stall the loop, and most of what a start allocates stays.
+    gc.set_threshold(50_000, 20, 100)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
     from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
     with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
