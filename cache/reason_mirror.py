@@ -12,6 +12,7 @@ from redis.exceptions import NoPermissionError, RedisError
 
 from cache.backlog.reasons import FORMAT, Reasons, job_field, reason_field
 from cache.model.job import JobKey
+from cache.redis_client import cancellable
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +55,11 @@ class ReasonMirror:
             await asyncio.sleep(_PAUSE)
             self._work.clear()
             try:
-                if not (intact and await self._flush()):
-                    await self._redis.delete(self._key)
-                    self._writes, self._dirty = 0, dict.fromkeys(self._reasons.fields)
-                    intact = await self._flush()
+                with cancellable():
+                    if not (intact and await self._flush()):
+                        await self._redis.delete(self._key)
+                        self._writes, self._dirty = 0, dict.fromkeys(self._reasons.fields)
+                        intact = await self._flush()
             except (RedisError, OSError) as error:
                 # The ledger reports an outage, but it uses other commands than these.
                 if isinstance(error, NoPermissionError) and not complained:

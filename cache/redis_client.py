@@ -1,9 +1,10 @@
 """The connection to Redis, direct or through Sentinel. No error or description here holds a password."""
 
+import asyncio
 import re
 import ssl
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -60,6 +61,16 @@ def open_redis(url: str, password_file: Path | None = None) -> Redis:
         own["host"], own["port"] = target.hosts[0]
         pool = ConnectionPool(SSLConnection, **own) if target.tls else ConnectionPool(**own)
     return Redis.from_pool(pool)
+
+
+@contextmanager
+def cancellable() -> Iterator[None]:
+    """Wraps Redis commands. They use `wait_for`, which on Python 3.11 can swallow a task's cancellation."""
+    try:
+        yield
+    finally:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
 
 def describe(url: str) -> str:

@@ -9,6 +9,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cache.ledger.protocol import Head, LedgerError, Page
+from cache.redis_client import cancellable
 
 _APPEND = files(__package__).joinpath("append.lua").read_text()
 
@@ -61,7 +62,8 @@ def _number(entry_id: bytes) -> int:
 @contextmanager
 def _as_ledger_error() -> Iterator[None]:
     try:
-        yield
+        with cancellable():
+            yield
     except (RedisError, OSError) as error:
         # A failed transaction quotes its whole command, script and all, ahead of the cause.
         cause = str(error).rpartition(" of pipeline caused error: ")[2]

@@ -26,8 +26,8 @@ _ACCELERATOR_WEIGHT = 8
 
 def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
-    left = _left_over(view, pod_set)
-    scores = ((-left if placement == "binpack" else left) - _accelerators_wasted(view, pod_set))[rows]
+    left = _left_over(view, pod_set, rows)
+    scores = (-left if placement == "binpack" else left) - _accelerators_wasted(view, pod_set, rows)
     for weight, preference in PREFERENCES:
         if opinions := list(preference(view, pod_set)):
             points = np.sum(opinions, axis=0)[rows]
@@ -36,24 +36,24 @@ def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placem
     return scores
 
 
-def _left_over(view: View, pod_set: PodSet) -> Scores:
+def _left_over(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> Scores:
     """The share of each node that would stay free, over the resources that the pod asks for."""
     requests = pod_set.shape.requests
     counted = [(name, amount) for name, amount in requests if name != PODS] or list(requests)
     weights = [_ACCELERATOR_WEIGHT if is_accelerator(name) else 1 for name, _ in counted]
-    left = np.zeros(view.nodes.size)
+    nodes, left = view.nodes, np.zeros(len(rows))
     for (name, amount), weight in zip(counted, weights, strict=True):
-        left += (view.nodes.free[name] - amount) * view.nodes.inverse_size[name] * (weight / sum(weights))
+        left += (nodes.free[name][rows] - amount) * nodes.inverse_size[name][rows] * (weight / sum(weights))
     return left
 
 
-def _accelerators_wasted(view: View, pod_set: PodSet) -> Scores | float:
+def _accelerators_wasted(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> Scores | float:
     """A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
     wasted: Scores | float = 0.0
     if not any(is_accelerator(name) for name, _ in pod_set.shape.requests):
-        for name, inverse_size in view.nodes.inverse_size.items():
-            if is_accelerator(name):
-                wasted = np.maximum(wasted, 2.0 * (inverse_size > 0) + view.nodes.free[name] * inverse_size)
+        for name in filter(is_accelerator, view.nodes.free):
+            inverse_size = view.nodes.inverse_size[name][rows]
+            wasted = np.maximum(wasted, 2.0 * (inverse_size > 0) + view.nodes.free[name][rows] * inverse_size)
     return wasted
 
 

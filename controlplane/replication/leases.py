@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controlplane.pulse import Pulse, now
 from controlplane.replication.members import Members, Role
-from controlplane.writers.timestamps import micro_timestamp
+from controlplane.writers.timestamps import micro_timestamp, moment
 from watchers.api.kinds import LEASES
 from watchers.api.protocol import Api, ApiError, Object
 from watchers.backoff import Backoff
@@ -164,8 +164,8 @@ class LeaseMembers(Members):
             "labels": {INSTANCE_LABEL: self._instance},
             "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + self.role},
         } | ({"resourceVersion": str(known.version)} if known else {})
-        seconds = math.ceil(self._duration)
-        spec = {"holderIdentity": self.identity, "leaseDurationSeconds": seconds, "renewTime": micro_timestamp()}
+        seconds, renewed = math.ceil(self._duration), micro_timestamp(moment())
+        spec = {"holderIdentity": self.identity, "leaseDurationSeconds": seconds, "renewTime": renewed}
         lease = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
         method, path = (
             ("PUT", LEASES.path(self._namespace, self._name)) if known else ("POST", LEASES.path(self._namespace))

@@ -1,12 +1,13 @@
 """The events that `kubectl describe pod` shows."""
 
+from datetime import datetime
 from functools import partial
 from random import Random
 
 from cache.model.claim import Claim
 from cache.model.pod import Pod
 from controlplane.writers.outbox import Outbox
-from controlplane.writers.timestamps import micro_timestamp
+from controlplane.writers.timestamps import micro_timestamp, moment
 from watchers.api.kinds import EVENTS
 from watchers.api.protocol import Api
 
@@ -34,16 +35,16 @@ class Events:
     def _post(self, pod: Pod | Claim, kind: str, reason: str, action: str, note: str) -> None:
         # Named now, so that a second try after a lost reply cannot make a second event.
         name = f"{pod.name[:200].rstrip('.-')}.{self._rng.getrandbits(64):016x}"
-        self._outbox.post_event(name, partial(self._write, name, micro_timestamp(), pod, kind, reason, action, note))
+        self._outbox.post_event(name, partial(self._write, name, moment(), pod, kind, reason, action, note))
 
     async def _write(
-        self, name: str, time: str, pod: Pod | Claim, kind: str, reason: str, action: str, note: str
+        self, name: str, time: datetime, pod: Pod | Claim, kind: str, reason: str, action: str, note: str
     ) -> None:
         event = {
             "apiVersion": EVENTS.api_version,
             "kind": "Event",
             "metadata": {"name": name},
-            "eventTime": time,
+            "eventTime": micro_timestamp(time),
             "reportingController": self._controller,
             "reportingInstance": self._identity,
             "type": kind,

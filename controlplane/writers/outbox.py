@@ -64,7 +64,9 @@ class Outbox:
             await self._pulse.until(lambda: self._statuses or self._events)
             if self._binds_queued():
                 await asyncio.sleep(_TRICKLE)
-            if queue := self._statuses or self._events:
+            # An event costs the API server as much as a bind, so events wait while there is room to keep them.
+            events_wait = self._binds_queued() and len(self._events) < _MOST_EVENTS // 2
+            if queue := self._statuses or (None if events_wait else self._events):
                 await self._send(queue, *queue.popitem(last=False))
 
     async def _send(self, queue: OrderedDict[Hashable, _Letter], key: Hashable, letter: _Letter) -> None:

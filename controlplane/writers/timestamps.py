@@ -3,9 +3,13 @@
 from datetime import UTC, datetime
 
 
+def moment() -> datetime:
+    return datetime.now(UTC)
+
+
 def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return moment().strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def micro_timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def micro_timestamp(of: datetime) -> str:
+    return of.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
