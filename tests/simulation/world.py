@@ -79,7 +79,7 @@ class Process:
 class World:
     def __init__(self, loop, seed):
         self.loop, self.rng = loop, Random(seed)
-        self.settings = Settings(watchdog=0, namespace="rouse", workers=32)
+        self.settings = Settings(watchdog=0, namespace="rouse")
         self.auditor = Auditor(loop)
         self.server = ApiServer(self.auditor)
         self.auditor.pods = self.server.pods
