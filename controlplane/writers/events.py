@@ -34,8 +34,10 @@ class Events:
 
     def _post(self, pod: Pod | Claim, kind: str, reason: str, action: str, note: str) -> None:
         # Named now, so that a second try after a lost reply cannot make a second event.
-        name = f"{pod.name[:200].rstrip('.-')}.{self._rng.getrandbits(64):016x}"
-        self._outbox.post_event(name, partial(self._write, name, moment(), pod, kind, reason, action, note))
+        # `kubectl describe` lists such events by name, so the time comes first.
+        time = moment()
+        name = f"{pod.name[:200].rstrip('.-')}.{int(time.timestamp() * 1e6):014x}{self._rng.getrandbits(24):06x}"
+        self._outbox.post_event(name, partial(self._write, name, time, pod, kind, reason, action, note))
 
     async def _write(
         self, name: str, time: datetime, pod: Pod | Claim, kind: str, reason: str, action: str, note: str
