@@ -11,7 +11,7 @@ from redis.asyncio import Redis
 from redis.exceptions import NoPermissionError, RedisError
 
 from cache.backlog.reasons import FORMAT, Reasons, job_field, reason_field
-from cache.model.job import JobKey
+from cache.model.gang import JobKey
 from cache.redis_client import cancellable
 
 log = logging.getLogger(__name__)

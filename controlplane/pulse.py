@@ -1,12 +1,19 @@
 """Lets a task sleep until some state may have changed."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 
 def now() -> float:
-    """The one clock. It is the event loop's, which a simulation can replace."""
+    """The clock for waits. It is the event loop's, which a simulation can replace."""
     return asyncio.get_running_loop().time()
+
+
+def wall() -> float:
+    """Unix seconds, for what is compared with times in objects. A simulation's loop supplies its own."""
+    simulated: Callable[[], float] | None = getattr(asyncio.get_running_loop(), "wall", None)
+    return simulated() if simulated else time.time()
 
 
 class Pulse:

@@ -6,7 +6,8 @@ from random import Random
 
 from cache.backlog.ranking import Ranking, pop_due
 from cache.backlog.wakes import WakeIndex
-from cache.model.job import Job, JobKey
+from cache.model.gang import JobKey
+from cache.model.job import Job
 from cache.model.verdict import Rejection
 from cache.view.changes import Changes
 from cache.view.nodes import NodeTable

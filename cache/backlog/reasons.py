@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from cache.model.job import JobKey
+from cache.model.gang import JobKey
 from cache.model.verdict import Rejection
 from cache.model.wake import FreeInTotal, Room, Signal, Topic, Usable, Wake
 from cache.view.counts import bump

@@ -1,8 +1,10 @@
-"""A claim gives a pod its room from the moment of the decision until the watch shows the pod bound or gone."""
+"""A claim gives a pod its room, or a workload its grant, from the decision until the watch shows that it has it."""
 
 from typing import NamedTuple
 
+from cache.model.queue import QueueId
 from cache.model.resources import Resources
+from cache.model.workload import Grant, Subject
 
 
 class VolumeChoice(NamedTuple):
@@ -17,7 +19,7 @@ class Claim(NamedTuple):
     namespace: str
     name: str
     version: int
-    """The pod's resourceVersion. The bind carries it, so the claim can never bind once the pod has changed."""
+    """The object's resourceVersion. The write carries it, so it can never succeed once the object has changed."""
     node: str
     requests: Resources
     author: str
@@ -27,3 +29,8 @@ class Claim(NamedTuple):
     next_member: str = ""
     doubtful: bool = False
     """Its room may have been given away while its only witness was absent: it is aborted and never bound."""
+    queue: QueueId = ""
+    """Where a pod is charged."""
+    subject: Subject = Subject.POD
+    grant: Grant | None = None
+    """Of any subject but a pod. Such a claim has no node and no requests."""

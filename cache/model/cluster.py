@@ -1,8 +1,8 @@
-"""Small cluster-scoped objects that pods and groups refer to."""
+"""Small objects that pods and groups refer to, or that refer to them."""
 
 from typing import NamedTuple
 
-from cache.model.selectors import Labels
+from cache.model.selectors import Labels, Selector
 
 
 class Namespace(NamedTuple):
@@ -13,3 +13,14 @@ class Namespace(NamedTuple):
 class PriorityClass(NamedTuple):
     name: str
     value: int
+    default: bool = False
+    preempts: bool = True
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int

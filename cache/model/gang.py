@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, StrEnum
 from typing import NamedTuple
 
+from cache.model.queue import QueueRef
 from cache.model.resources import Resources
 
 
@@ -15,6 +16,11 @@ class GangKey(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+GangsKey = tuple[GangKey, ...]
+JobKey = str | GangsKey
+"""The uid of a lone pod or of a workload, or the gangs that start together."""
 
 
 class Counting(Enum):
@@ -37,6 +43,12 @@ class GangRule(NamedTuple):
     min_free: Resources = ()
     """What must be free in the whole cluster before the gang is tried."""
     priority_class: str = ""
+    queue: QueueRef | None = None
+    """It overrides what the pods say."""
+    deposit: Resources = ()
+    """The quota that its group holds from being queued until its pods have come."""
+    whole: bool = False
+    """Whether its pods above the minimum, too, are evicted only with all the others."""
 
 
 class Membership(NamedTuple):

@@ -4,15 +4,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cache.model.gang import GangKey
+from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
 from cache.model.verdict import Cause, Reason, Rejection
-
-GangsKey = tuple[GangKey, ...]
-JobKey = str | GangsKey
-"""A lone pod's uid, or the gangs that start together."""
 
 
 class PodSet(NamedTuple):

@@ -5,12 +5,16 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from cache.model.gang import Membership
+from cache.model.queue import QueueRef
 from cache.model.selectors import Labels
 from cache.model.shape import PodQuery, Shape
+from cache.model.terms import USUAL_TERMS, Terms
 
 NEXT_MEMBER_ANNOTATION = "rouse.scheduler/next-member"
 """`v1:<uid>`, set by the bind. The members of a starting gang form a ring, which shows a start that broke off."""
 NEXT_MEMBER_FORMAT = "v1:"
+WORKLOAD_ANNOTATION, TEMPLATE_LABEL = "kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset"
+"""Put on the pods of an admitted workload. Together they are a pod's seat."""
 
 
 class Phase(StrEnum):
@@ -25,6 +29,13 @@ class Told(NamedTuple):
 
     reason: str
     message: str
+
+
+class Seat(NamedTuple):
+    """The workload of its namespace, and the template in it, that the pod was made from."""
+
+    workload: str
+    template: str
 
 
 @dataclass(slots=True)
@@ -53,6 +64,14 @@ class Pod:
     problem: str = ""
     """Why it cannot be scheduled as written: names the object, the field and the cause."""
     next_member: str = ""
+    queue: QueueRef | None = None
+    """The queue that it names itself."""
+    seat: Seat | None = None
+    terms: Terms = USUAL_TERMS
+    started: int = 0
+    """When it was bound."""
+    due_gone: int = 0
+    """Of a terminating pod: when its grace period ends."""
     told: Told | None = field(default=None, compare=False)
 
     # Kept by the view.

@@ -34,6 +34,15 @@ class Reason(StrEnum):
     ATTACH_LIMIT = "AttachLimit"
     RESOURCES = "Resources"
     NO_ARRANGEMENT = "NoArrangement"
+    QUEUE_MISSING = "QueueMissing"
+    QUEUE_INACTIVE = "QueueInactive"
+    NOT_ALLOWED = "NotAllowed"
+    NO_FLAVOR = "NoFlavor"
+    OVER_LIMIT = "OverLimit"
+    QUOTA = "Quota"
+    QUEUE_ORDER = "QueueOrder"
+    PREEMPTING = "Preempting"
+    RESERVED = "Reserved"
 
 
 class Cause(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from cache.model.job import JobKey
+from cache.model.gang import JobKey
 from cache.model.wake import Signal, Topic
 
 

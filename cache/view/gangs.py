@@ -4,8 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cache.model.gang import GangKey, GangRule, GroupApi, PodGroup
-from cache.model.job import GangsKey
+from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
 from cache.model.pod import Phase, Pod
 from cache.model.shape import PodQuery, Shape
 from cache.view.changes import Journal

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from cache.model.gang import Counting
-from cache.model.job import GangsKey, Job, Need, PodSet, refusal
+from cache.model.gang import Counting, GangsKey
+from cache.model.job import Job, Need, PodSet, refusal
 from cache.model.pod import Pod
 from cache.model.resources import resources
 from cache.model.verdict import Cause, Reason, Rejection

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from cache.model.claim import Claim
 from cache.model.cluster import Namespace
-from cache.model.job import Job, JobKey, lone_job
+from cache.model.gang import JobKey
+from cache.model.job import Job, lone_job
 from cache.model.pod import Pod
 from cache.model.wake import Topic
 from cache.view.census import Census

@@ -7,7 +7,7 @@ from random import Random
 from typing import Protocol
 
 from cache.model.claim import Claim
-from cache.model.job import JobKey
+from cache.model.gang import JobKey
 from cache.view.view import View
 from controlplane.pulse import now
 from controlplane.replication.members import Members

@@ -8,7 +8,8 @@ from random import Random
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.ranking import Ranking, pop_due
 from cache.model.claim import Claim
-from cache.model.job import GangsKey, Job, JobKey
+from cache.model.gang import GangsKey, JobKey
+from cache.model.job import Job
 from cache.model.verdict import Plan
 from cache.view.view import View
 from controlplane.planning.order import rank

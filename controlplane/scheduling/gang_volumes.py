@@ -1,7 +1,7 @@
 """Holds back a gang's binds until enough of its members have their volumes, since provisioning can fail."""
 
 from cache.model.claim import Claim
-from cache.model.job import JobKey
+from cache.model.gang import JobKey
 from cache.view.counts import drop_from
 from cache.view.quorum import Quorum
 from cache.view.view import View

@@ -5,8 +5,7 @@ from functools import partial
 
 from cache.backlog.backlog import Backlog
 from cache.backlog.ranking import Ranking, pop_due
-from cache.model.gang import GangKey, GroupApi
-from cache.model.job import JobKey
+from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.verdict import Reason, Rejection
 from cache.view.gangs import Gang

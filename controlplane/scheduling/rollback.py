@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from cache.model.job import GangsKey
+from cache.model.gang import GangsKey
 from cache.model.pod import Pod
 from cache.view.quorum import Quorum
 from cache.view.view import View

@@ -1,7 +1,7 @@
 """Gangs that are bound in part, and when each runs out of time."""
 
 from cache.backlog.ranking import Ranking, pop_due
-from cache.model.job import GangsKey
+from cache.model.gang import GangsKey
 from cache.view.gangs import Gangs, State
 from cache.view.quorum import Quorum
 

@@ -98,6 +98,71 @@ class Settings:
         float,
         Option(_duration(values.duration_from(1)), "how long a replica may be silent before others take its work"),
     ] = 10.0
+    fair_sharing: Annotated[
+        Literal["auto", "on", "off"],
+        Option(
+            _choice("auto", "on", "off"), "Kueue's fair sharing; auto is on in a tree where a queue sets fairSharing"
+        ),
+    ] = "auto"
+    usage_half_life: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how fast a tenant's past use is forgotten; 0 or off to ignore it"),
+    ] = 4 * 3600.0
+    uncounted_resources: Annotated[
+        tuple[str, ...],
+        Option(Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"),
+    ] = ()
+    hold_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long nodes are held for an admitted workload's pods"),
+    ] = 300.0
+    pods_ready_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how long an admitted workload may stay unready; 0 or off for ever"),
+    ] = 1800.0
+    requeue_backoff: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "the first wait of a workload that was unready; it doubles to 1h"),
+    ] = 60.0
+    requeue_limit: Annotated[
+        int,
+        Option(
+            Form("COUNT", values.integer_between(0, 1000), int),
+            "how often an unready workload is requeued before it is deactivated; 0 for no limit",
+        ),
+    ] = 0
+    min_run_time: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how long work runs before it may be preempted"),
+    ] = 0.0
+    victim_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long past its grace period a victim is waited for"),
+    ] = 30.0
+    reserve_after: Annotated[
+        float,
+        Option(
+            _duration(values.duration_or_off), "how long a job waits before room is held for it; 0 or off for never"
+        ),
+    ] = 600.0
+    reservations: Annotated[
+        int,
+        Option(Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"),
+    ] = 4
+    managed_resources: Annotated[
+        bool, Option(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
+    ] = False
+    webhook_listen: Annotated[
+        Address | None,
+        Option(Form("HOST:PORT", values.parse_address), "where the admission webhook is served; without it, nowhere"),
+    ] = None
+    webhook_service: Annotated[
+        str,
+        Option(
+            Form("NAME", values.parse_namespace),
+            "the Service in Rouse's namespace that leads to the webhook (default: none, the address itself)",
+        ),
+    ] = ""
     dry_run: Annotated[bool, Option(SWITCH, "watch and plan, but write nothing to the cluster")] = False
     log_level: Annotated[
         str,

@@ -1,8 +1,10 @@
-"""The events that `kubectl describe pod` shows."""
+"""The events that `kubectl describe` shows."""
 
+import re
 from datetime import datetime
 from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from cache.model.claim import Claim
 from cache.model.pod import Pod
@@ -13,6 +15,14 @@ from watchers.api.protocol import Api
 
 _LONGEST_NOTE = 1024  # bytes
 _NORMAL, _WARNING = "Normal", "Warning"
+
+
+class Regarding(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
 
 
 class Events:
@@ -32,15 +42,25 @@ class Events:
     def evicted(self, pod: Pod, message: str) -> None:
         self._post(pod, _WARNING, "GangRolledBack", "Evicting", message)
 
+    def preempted(self, pod: Pod, message: str) -> None:
+        self._post(pod, _NORMAL, "Preempted", "Preempting", message)
+
     def _post(self, pod: Pod | Claim, kind: str, reason: str, action: str, note: str) -> None:
+        self.post(
+            Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid), reason, action, note, warns=kind == _WARNING
+        )
+
+    def post(self, regarding: Regarding, reason: str, action: str, note: str, *, warns: bool = False) -> None:
         # Named now, so that a second try after a lost reply cannot make a second event.
         # `kubectl describe` lists such events by name, so the time comes first.
         time = moment()
-        name = f"{pod.name[:200].rstrip('.-')}.{int(time.timestamp() * 1e6):014x}{self._rng.getrandbits(24):06x}"
-        self._outbox.post_event(name, partial(self._write, name, time, pod, kind, reason, action, note))
+        stem = re.sub("[^a-z0-9]+", "-", regarding.name.lower())[:200].strip("-") or "event"
+        name = f"{stem}.{int(time.timestamp() * 1e6):014x}{self._rng.getrandbits(24):06x}"
+        kind = _WARNING if warns else _NORMAL
+        self._outbox.post_event(name, partial(self._write, name, time, regarding, kind, reason, action, note))
 
     async def _write(
-        self, name: str, time: datetime, pod: Pod | Claim, kind: str, reason: str, action: str, note: str
+        self, name: str, time: datetime, regarding: Regarding, kind: str, reason: str, action: str, note: str
     ) -> None:
         event = {
             "apiVersion": EVENTS.api_version,
@@ -54,11 +74,11 @@ class Events:
             "action": action,
             "note": note.encode()[:_LONGEST_NOTE].decode(errors="ignore"),
             "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
+                "apiVersion": regarding.api_version,
+                "kind": regarding.kind,
+                "namespace": regarding.namespace,
+                "name": regarding.name,
+                "uid": regarding.uid,
             },
         }
-        await self._api.call("POST", EVENTS.path(pod.namespace), event)
+        await self._api.call("POST", EVENTS.path(regarding.namespace or "default"), event)

@@ -1,0 +1,46 @@
+"""Room that is kept for a job which cannot start yet. A hold only steers planning: nothing is ever bound from it."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from cache.model.gang import JobKey
+from cache.model.queue import Demand, QueueId
+from cache.model.resources import Resources
+from cache.model.workload import Subject
+
+
+class Ground(StrEnum):
+    """The right by which a victim is evicted. The values are Kueue's reasons, where it has one."""
+
+    PRIORITY = "InClusterQueue"
+    RECLAIM = "InCohortReclamation"
+    FAIR_SHARE = "InCohortFairSharing"
+    BORROWING = "InCohortReclaimWhileBorrowing"
+    POD_PRIORITY = "LowerPodPriority"
+    RESERVATION = "RoomWasReserved"
+
+
+class Victim(NamedTuple):
+    subject: Subject
+    uid: str
+    ground: Ground
+    message: str
+    """What its owner is told. It names the preemptor only within one namespace."""
+
+
+class Hold(NamedTuple):
+    job: JobKey
+    shard: str
+    rank: tuple[int, int, int]
+    """The job's priority negated, its creation and its arrival."""
+    places: tuple[tuple[str, Resources], ...]
+    """Nodes, and how much of each."""
+    charges: tuple[tuple[QueueId, Demand], ...]
+    made: float
+    """Unix seconds, as are the other times."""
+    until: float
+    """When its job is to be planned afresh."""
+    victims: tuple[Victim, ...] = ()
+    """With none it is a reservation, which waits for work to end by itself."""
+    start: float | None = None
+    """Of a reservation: by when the work in its way says that it will have ended."""

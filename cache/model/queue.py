@@ -1,0 +1,200 @@
+"""The one queue tree, onto which Kueue's, Volcano's and ACK's objects are all mapped."""
+
+from collections.abc import Mapping
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+from cache.model.selectors import ANY_NODE, NodeSelector, Selector, Taint, Toleration
+from cache.model.shape import NodePreference
+
+QueueId = str
+"""`kind/name`, such as `ClusterQueue/research` or `NamespaceQueue/team/train`. Users read it in messages."""
+
+Stock = tuple[str, str]
+"""What a quota counts: a flavor and a resource."""
+Demand = tuple[tuple[Stock, int], ...]
+"""Sorted, with no zero amounts."""
+
+NO_FLAVOR = ""
+"""The flavor under which a queue without flavors counts everything."""
+
+
+class Via(StrEnum):
+    """The ways in which work names its queue."""
+
+    LOCAL_QUEUE = "LocalQueue"
+    VOLCANO_QUEUE = "Queue"
+    NAMESPACE_QUEUE = "NamespaceQueue"
+    QUOTA_NAME = "quota"
+    NAMESPACE = "Namespace"
+    """Work that names nothing, and falls under its namespace's quota if there is one. The name is empty."""
+
+
+class QueueRef(NamedTuple):
+    via: Via
+    namespace: str
+    """Of the work."""
+    name: str = ""
+
+
+VOLCANO_DEFAULT = "default"
+"""While no such Volcano queue exists, work that names it counts as naming nothing."""
+
+
+class Stop(Enum):
+    NONE = auto()
+    HOLD = auto()
+    """Nothing new starts."""
+    DRAIN = auto()
+    """Nothing new starts, and admitted workloads are evicted."""
+
+
+class Problem(NamedTuple):
+    reason: str
+    """For a condition, in the dialect's own word."""
+    message: str
+    """Names the object, the field and the cause."""
+
+
+class Route(NamedTuple):
+    """Where a reference leads."""
+
+    queue: QueueId
+    stop: Stop = Stop.NONE
+    weight: float = 1
+    """Of the reference's users, against the queue's other tenants."""
+    problem: str = ""
+    """Why work that comes this way may not start."""
+
+
+class Quota(NamedTuple):
+    """A queue's terms for one stock. With neither `pool` nor `nominal`, it has only its children's entitlements."""
+
+    flavor: str
+    resource: str
+    pool: int | None = None
+    """An entitlement on top of its children's: Kueue's nominal quota."""
+    nominal: int | None = None
+    """An entitlement that includes its children's: Volcano's `deserved` and ACK's `min`."""
+    guarantee: int = 0
+    """Withheld from other queues even while idle."""
+    lending_limit: int | None = None
+    borrowing_limit: int | None = None
+    ceiling: int | None = None
+    """Volcano's `capability` and ACK's `max`."""
+
+
+class FlavorGroup(NamedTuple):
+    """Resources for which a pod set gets one flavor, and the flavors in order of preference."""
+
+    resources: frozenset[str]
+    flavors: tuple[str, ...]
+
+
+class Extent(Enum):
+    """What bounds a tree, besides the ceilings of its root."""
+
+    OPEN = auto()
+    ENTITLEMENTS = auto()
+    """Their sum: only what some queue leaves idle can be borrowed."""
+    CLUSTER = auto()
+    """What the nodes offer, so that guarantees can be withheld from it."""
+
+
+class Whom(Enum):
+    """Whom a job may evict, by priority."""
+
+    NOBODY = auto()
+    LOWER = auto()
+    LOWER_OR_NEWER = auto()
+    ANYBODY = auto()
+
+
+class Preemption(NamedTuple):
+    within: Whom = Whom.NOBODY
+    """In its own queue."""
+    reclaim: Whom = Whom.NOBODY
+    """In the queues of its tree that are borrowing."""
+    borrow_up_to: int | None = None
+    """A job that borrows may evict borrowers of lower priority, up to this one. With None it may not."""
+
+
+class Fungibility(NamedTuple):
+    borrows_before_next: bool = True
+    preempts_before_next: bool = False
+    preempts_before_borrowing: bool = False
+
+
+class Tenancy(Enum):
+    """Whether past use orders a queue's tenants: its local queues, or else its namespaces."""
+
+    IGNORED = auto()
+    AFTER_PRIORITY = auto()
+    BEFORE_PRIORITY = auto()
+
+
+class Check(NamedTuple):
+    name: str
+    flavors: frozenset[str] = frozenset()
+    """Empty for all."""
+    finds_nodes: bool = False
+    """It brings the nodes or takes the work elsewhere, so that the nodes which exist here decide nothing."""
+
+
+class Queue(NamedTuple):
+    id: QueueId
+    parent: QueueId = ""
+    quotas: tuple[Quota, ...] = ()
+    groups: tuple[FlavorGroup, ...] | None = None
+    """With None, every resource counts, under NO_FLAVOR. Otherwise one that no group covers is never granted."""
+    extent: Extent = Extent.OPEN
+    """Read of a root only."""
+    fair: bool = False
+    """Whether shares, and not only priority and age, order it among its siblings."""
+    fair_preemption: bool = False
+    """Whether a job that borrows may evict from queues with a higher share."""
+    weight: float = 1
+    priority: int = 0
+    """Among its siblings: served first, and reclaimed from last."""
+    strict: bool = False
+    """No job passes a better-ranked one."""
+    tenancy: Tenancy = Tenancy.IGNORED
+    preemption: Preemption = Preemption()
+    reclaimable: bool = True
+    fungibility: Fungibility = Fungibility()
+    namespaces: Selector = ()
+    nodes: NodeSelector = ANY_NODE
+    preferences: tuple[NodePreference, ...] = ()
+    checks: tuple[Check, ...] = ()
+    holds_suspended_jobs: bool = False
+    """Whether suspended jobs that come to it without a queue label are released by it."""
+    most_jobs: int | None = None
+    """How many workloads may hold quota at once, here and below."""
+    stop: Stop = Stop.NONE
+    """It applies to the subtree, as does `problem`."""
+    problem: Problem | None = None
+
+
+class Flavor(NamedTuple):
+    name: str
+    labels: tuple[tuple[str, str], ...] = ()
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology: str = ""
+    autoscaled: bool = False
+    """Its nodes appear when pods wait for them, so quota alone admits to it."""
+
+
+class QueueSetup(NamedTuple):
+    queues: Mapping[QueueId, Queue]
+    flavors: Mapping[str, Flavor]
+    routes: Mapping[QueueRef, Route]
+    """A route under the empty namespace serves every namespace that has none of its own."""
+
+
+def queue_id(kind: str, name: str) -> QueueId:
+    return f"{kind}/{name}"
+
+
+def queue_name(queue: QueueId) -> str:
+    return queue.partition("/")[2]

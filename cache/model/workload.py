@@ -1,0 +1,76 @@
+"""Work that is admitted as a whole, before its pods exist or may be scheduled."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from cache.model.pod import Pod
+from cache.model.queue import Demand, QueueId, QueueRef
+from cache.model.terms import USUAL_TERMS, Terms
+
+
+class Subject(StrEnum):
+    """The kinds of object that a decision is written to."""
+
+    POD = "pod"
+    WORKLOAD = "workload"
+    GROUP = "group"
+    """A Volcano PodGroup that has no pods yet."""
+
+
+class Template(NamedTuple):
+    name: str
+    pod: Pod
+    """Stands for each of the pods. Its uid is `<the workload's uid>/<name>`; nodes are held for it if it is `ours`."""
+    size: int
+    """How many pods, without those that have finished for good."""
+    minimum: int
+    priority_class: str = ""
+    """Of its pods."""
+
+
+class SetGrant(NamedTuple):
+    name: str
+    size: int
+    each: Demand
+    """What one pod is charged."""
+    nodes: tuple[tuple[str, int], ...] = ()
+    """The names of the nodes that are held for it, with how many pods each takes."""
+
+
+class Grant(NamedTuple):
+    queue: QueueId
+    sets: tuple[SetGrant, ...]
+    """One for each template, in their order."""
+
+
+@dataclass(slots=True)
+class Workload:
+    """Two records of a workload are equal when they differ in nothing that could change a decision."""
+
+    uid: str
+    namespace: str
+    name: str
+    version: int = field(compare=False)
+    queue: QueueRef
+    templates: tuple[Template, ...]
+    created: int
+    """Its place in line, in Unix seconds: its creation, or a later eviction that sent it to the back."""
+    priority: int = 0
+    terms: Terms = USUAL_TERMS
+    pending: bool = True
+    """Whether it asks for quota now: it has none, is active and unfinished, and is not backing off."""
+    grant: Grant | None = None
+    """None once it has finished."""
+    granted_at: int = 0
+    admitted_at: int = 0
+    """When its checks had passed as well, or 0."""
+    evicted_at: int = 0
+    """When it was told to give up the grant that it still has, or 0."""
+    problem: str = ""
+    """Why it cannot be admitted as written: names the object, the field and the cause."""
+    subject: Subject = Subject.WORKLOAD
+    arrival: int = field(default=0, compare=False)
+    """Orders workloads created in the same second. Left at 0, the view takes the version at which it was first seen."""
+    granted_version: int = field(default=0, compare=False)
+    """Kept by the view: orders workloads granted in the same second."""
