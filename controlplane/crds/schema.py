@@ -1,11 +1,15 @@
 """The words in which the table of definitions is written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from watchers.api.protocol import Kind, Object
 
 TEXT: Object = {"type": "string"}
+FLAG: Object = {"type": "boolean"}
+INTEGER: Object = {"type": "integer", "format": "int32"}
+UNCHECKED: Object = {"x-kubernetes-preserve-unknown-fields": True}
+"""For an amount in a queue: Rouse reports a bad one, and meanwhile goes on accounting for the queue's work."""
 QUANTITY: Object = {
     "x-kubernetes-int-or-string": True,
     "minimum": 0,
@@ -21,9 +25,22 @@ def map_of(values: Object) -> Object:
     return {"type": "object", "additionalProperties": values}
 
 
+def list_of(items: Object) -> Object:
+    return {"type": "array", "items": items}
+
+
+def keyed_list(key: str, **fields: Object) -> Object:
+    """Server-side apply merges it item by item, so that several controllers can each keep their own."""
+    items = record(**{key: TEXT}, **fields) | {"required": [key]}
+    return list_of(items) | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+
+
 def record(**fields: Object) -> Object:
     """An object with these fields checked, and any others kept as they are written."""
     return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, "properties": fields}
+
+
+CONDITIONS = keyed_list("type", status=TEXT, reason=TEXT, message=TEXT)
 
 
 class Column(NamedTuple):
@@ -32,6 +49,15 @@ class Column(NamedTuple):
     name: str
     path: str
     type: str = "string"
+    wide: bool = False
+    """Shown only with `-o wide`."""
+
+    def manifest(self) -> Object:
+        return {"name": self.name, "type": self.type, "jsonPath": self.path} | ({"priority": 1} if self.wide else {})
+
+
+def condition_column(name: str) -> Column:
+    return Column(name, f".status.conditions[?(@.type=='{name}')].status")
 
 
 _AGE = Column("Age", ".metadata.creationTimestamp", "date")
@@ -44,11 +70,13 @@ class Definition:
     """All share one schema. The first is stored."""
     kind: str
     plural: str
-    short_names: tuple[str, ...]
+    short_names: tuple[str, ...] = ()
     description: str
-    spec: Object
-    status: Object
-    columns: tuple[Column, ...]
+    spec: Object | None = None
+    status: Object | None = None
+    top_level: Object = field(default_factory=dict)
+    """Fields that stand beside `metadata`."""
+    columns: tuple[Column, ...] = ()
     namespaced: bool = True
     status_subresource: bool = True
 
@@ -77,14 +105,13 @@ class Definition:
         }
 
     def _version(self, version: str) -> Object:
-        schema = {"description": self.description} | record(spec=self.spec, status=self.status)
+        parts = {name: part for name, part in (("spec", self.spec), ("status", self.status)) if part}
+        schema = {"description": self.description} | record(**parts, **self.top_level)
         return {
             "name": version,
             "served": True,
             "storage": version == self.versions[0],
-            **({"subresources": {"status": {}}} if self.status_subresource else {}),
-            "additionalPrinterColumns": [
-                {"name": column.name, "type": column.type, "jsonPath": column.path} for column in (*self.columns, _AGE)
-            ],
+            **({"subresources": {"status": {}}} if self.status and self.status_subresource else {}),
+            "additionalPrinterColumns": [column.manifest() for column in (*self.columns, _AGE)],
             "schema": {"openAPIV3Schema": schema},
         }

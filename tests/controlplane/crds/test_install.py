@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from controlplane.cli.main import main
+from controlplane.crds import gangs
 from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
 from controlplane.errors import UserError
@@ -15,7 +16,7 @@ from watchers.api import kinds
 from watchers.api.client import connect
 from watchers.api.protocol import MERGE_PATCH, ApiError
 
-each_definition = pytest.mark.parametrize("definition", DEFINITIONS, ids=lambda definition: definition.name)
+each_pod_group = pytest.mark.parametrize("definition", gangs.DEFINITIONS, ids=lambda definition: definition.name)
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +32,11 @@ async def output(*command):
     return ended.stdout
 
 
-async def create(api, definition, name, spec):
+async def create(api, definition, name, spec, version=None):
     await install(api, definition)
-    kind = definition.served_as(definition.versions[0])
+    kind = definition.served_as(version or definition.versions[0])
     body = {"apiVersion": kind.api_version, "kind": definition.kind, "metadata": {"name": name}, "spec": spec}
-    return await api.call("POST", kind.path("default"), body)
+    return await api.call("POST", kind.path("default" if definition.namespaced else ""), body)
 
 
 def test_printing_gives_every_manifest_in_full(capsys):
@@ -88,7 +89,7 @@ async def test_a_refusal_is_explained(cluster):
             await install(api, DEFINITIONS[0])
 
 
-@each_definition
+@each_pod_group
 async def test_unread_fields_are_kept_and_status_is_written_where_the_dialect_writes_it(cluster, definition):
     spec = {"minMember": 2, "minResources": {"cpu": 1, "memory": "1.5Gi"}, "later": {"deep": [1]}}
     assert (await create(cluster.api, definition, "kept", spec))["spec"] == spec
@@ -102,7 +103,7 @@ async def test_unread_fields_are_kept_and_status_is_written_where_the_dialect_wr
     assert listed.split()[:4] == ["kept", "Running", "2", "2"]
 
 
-@each_definition
+@each_pod_group
 @pytest.mark.parametrize(
     "spec",
     [{"minMember": -1}, {"minMember": "2"}, {"minResources": {"cpu": "lots"}}, {"minResources": {"cpu": -1}}],
@@ -111,3 +112,24 @@ async def test_unread_fields_are_kept_and_status_is_written_where_the_dialect_wr
 async def test_read_fields_are_checked(cluster, definition, spec):
     with pytest.raises(ApiError, match=rf"422.*spec\.{next(iter(spec))}"):
         await create(cluster.api, definition, "wrong", spec)
+
+
+@pytest.mark.parametrize("kind", ["ClusterQueue", "Cohort", "Queue", "NamespaceQueue", "ElasticQuota"])
+async def test_a_bad_amount_in_a_queue_is_stored_for_rouse_to_report(cluster, kind):
+    amounts = {"cpu": -1, "memory": "lots", "example.org/gpu": 0.5}
+    quotas = [{"name": name, "nominalQuota": amount} for name, amount in amounts.items()]
+    spec = {"min": amounts, "capability": amounts, "resourceGroups": [{"flavors": [{"resources": quotas}]}]}
+    definition = next(each for each in DEFINITIONS if each.kind == kind)
+    assert (await create(cluster.api, definition, "bad", spec))["spec"].items() >= spec.items()
+
+
+async def test_a_v1beta1_manifest_is_kept_whole_and_listed_with_its_cohort(cluster):
+    definition = next(each for each in DEFINITIONS if each.kind == "ClusterQueue")
+    old = {"cohort": "old", "admissionChecks": ["a"], "flavorFungibility": {"whenCanBorrow": "Borrow"}}
+    await create(cluster.api, definition, "second", {"cohortName": "new"})
+    await create(cluster.api, definition, "first", old, "v1beta1")
+    stored = await cluster.api.call("GET", definition.served_as("v1beta2").path(name="first"))
+    assert stored["spec"].items() >= old.items()
+    kubectl = (cluster.binaries.kubectl, "--kubeconfig", cluster.kubeconfig, "--cache-dir", cluster.folder / "cache")
+    listed = await output(*kubectl, "get", "cq", "first", "second", "--no-headers")
+    assert [line.split()[1] for line in listed.splitlines()] == ["old", "new"]
