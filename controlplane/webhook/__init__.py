@@ -1,0 +1,1 @@
+"""The admission webhook, which holds labelled work from its creation."""
