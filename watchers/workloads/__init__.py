@@ -1,0 +1,1 @@
+"""The kinds of job that wait for quota, and the Kueue Workloads that stand for them."""

@@ -1,0 +1,162 @@
+"""The kinds of job that can wait in a queue. A new kind is a new row."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from watchers.api.kinds import PODS
+from watchers.api.protocol import Kind, Object
+from watchers.workloads import podsets, progress, trainjob
+
+WORKLOADS = Kind("kueue.x-k8s.io/v1beta2", "workloads")
+WORKLOAD_PRIORITY_CLASSES = Kind("kueue.x-k8s.io/v1beta2", "workloadpriorityclasses")
+
+
+class JobKind(NamedTuple):
+    """Its paths begin at the object's root."""
+
+    name: str
+    api: Kind
+    suspend: tuple[str, ...]
+    """The switch. Empty for a kind that is held by gating its pods."""
+    pod_sets: podsets.PodSets
+    finished: progress.Finished
+    ready: progress.Ready
+    active: progress.Active
+    """Whether it still has pods that use its quota."""
+    reclaimable: progress.Reclaimable = progress.nothing
+    deadline: tuple[str, ...] = ()
+    """Its own limit on its run, in seconds."""
+    priority_class: tuple[str, ...] = ()
+    """Read before those of its templates."""
+    exempt: tuple[str, ...] = ()
+    """A job that sets this field runs on another's pods, and is left alone."""
+    freezes_templates: str = ""
+    """A field of the status that must be cleared before the templates may change."""
+    patch: Callable[[Object, dict[str, Object]], None] | None = None
+    """For a kind without templates: stores parts of templates, by pod set. It works only on a suspended job."""
+
+    @property
+    def group(self) -> str:
+        return self.api.api_version.rpartition("/")[0]
+
+    @property
+    def serves(self) -> bool:
+        return self.finished is progress.never
+
+
+def _replicated(name: str, plural: str) -> JobKind:
+    tests = progress.never, progress.replicas_ready, progress.replicas_active
+    return JobKind(name, Kind("apps/v1", plural), (), podsets.of_replicas, *tests)
+
+
+def _kubeflow(name: str, version: str, field: str, *roles: str) -> JobKind:
+    return JobKind(
+        name,
+        Kind(f"kubeflow.org/{version}", f"{name.lower()}s"),
+        ("spec", "runPolicy", "suspend"),
+        podsets.of_roles(field, *roles),
+        progress.ends_with("Succeeded"),
+        progress.has_condition("Running"),
+        progress.roles_active,
+        deadline=("spec", "runPolicy", "activeDeadlineSeconds"),
+        priority_class=("spec", "runPolicy", "schedulingPolicy", "priorityClass"),
+    )
+
+
+_SUSPEND, _DEADLINE = ("spec", "suspend"), ("spec", "activeDeadlineSeconds")
+_REPLICATED_JOBS, _TRAINING_JOBS = progress.ChildJobs("replicatedJobsStatus"), progress.ChildJobs("jobsStatus")
+
+POD = JobKind(
+    "Pod",
+    PODS,
+    (),
+    podsets.of_pod,
+    progress.pod_finished,
+    progress.has_condition("Ready"),
+    progress.pod_active,
+    deadline=_DEADLINE,
+)
+"""Alone or in a group."""
+DEPLOYMENT = _replicated("Deployment", "deployments")
+"""Each of its pods is a job."""
+STATEFUL_SET = _replicated("StatefulSet", "statefulsets")
+"""Its pods are one serving group."""
+
+KINDS: tuple[JobKind, ...] = (
+    JobKind(
+        "Job",
+        Kind("batch/v1", "jobs"),
+        _SUSPEND,
+        podsets.of_job,
+        progress.ends_with("Complete"),
+        progress.job_ready,
+        progress.job_active,
+        progress.job_reclaimable,
+        deadline=_DEADLINE,
+        freezes_templates="startTime",
+    ),
+    POD,
+    DEPLOYMENT,
+    STATEFUL_SET,
+    JobKind(
+        "JobSet",
+        Kind("jobset.x-k8s.io/v1alpha2", "jobsets"),
+        _SUSPEND,
+        podsets.of_jobset,
+        progress.ends_with("Completed"),
+        _REPLICATED_JOBS.ready,
+        _REPLICATED_JOBS.active,
+        _REPLICATED_JOBS.reclaimable,
+    ),
+    JobKind(
+        "RayJob",
+        Kind("ray.io/v1", "rayjobs"),
+        _SUSPEND,
+        podsets.of_ray_job,
+        progress.ray_job_finished,
+        progress.ray_ready("status", "rayClusterStatus"),
+        progress.ray_job_active,
+        deadline=_DEADLINE,
+        exempt=("spec", "clusterSelector"),
+    ),
+    JobKind(
+        "RayCluster",
+        Kind("ray.io/v1", "rayclusters"),
+        _SUSPEND,
+        podsets.of_ray_cluster("spec"),
+        progress.never,
+        progress.ray_ready("status"),
+        progress.ray_ready("status"),
+    ),
+    JobKind(
+        "RayService",
+        Kind("ray.io/v1", "rayservices"),
+        ("spec", "rayClusterConfig", "suspend"),
+        podsets.of_ray_cluster("spec", "rayClusterConfig"),
+        progress.never,
+        progress.has_condition("Ready"),
+        progress.has_condition("Ready"),
+    ),
+    _kubeflow("MPIJob", "v2beta1", "mpiReplicaSpecs", "Launcher", "Worker"),
+    JobKind(
+        "TrainJob",
+        Kind(trainjob.API_VERSION, "trainjobs"),
+        _SUSPEND,
+        trainjob.of_train_job,
+        progress.ends_with("Complete"),
+        _TRAINING_JOBS.ready,
+        _TRAINING_JOBS.active,
+        _TRAINING_JOBS.reclaimable,
+        deadline=_DEADLINE,
+        patch=trainjob.with_patches,
+    ),
+    _kubeflow("TFJob", "v1", "tfReplicaSpecs", "Chief", "Master", "PS", "Worker", "Evaluator"),
+    _kubeflow("PyTorchJob", "v1", "pytorchReplicaSpecs", "Master", "Worker"),
+)
+
+_BY_NAME = {(kind.api.api_version, kind.name): kind for kind in KINDS}
+
+
+def kind_of(api_version: str, name: str) -> JobKind | None:
+    """The row for an object or an owner reference."""
+    return _BY_NAME.get((api_version, name))

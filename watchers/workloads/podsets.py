@@ -1,0 +1,160 @@
+"""Where each kind of job keeps its pod templates, and how many pods it makes of each."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from watchers.readers.fields import Fields, Raw
+from watchers.workloads import keys
+
+Path = tuple[str | int, ...]
+"""From an object's root."""
+
+Runtimes = Mapping[tuple[str, str], Raw]
+"""Training runtimes, by namespace and name. A ClusterTrainingRuntime has the empty namespace."""
+
+MAIN = "main"
+_SUBMITTER_RESOURCES = {"requests": {"cpu": "500m", "memory": "200Mi"}}
+
+
+class PodSet(NamedTuple):
+    name: str
+    template: Raw
+    size: int
+    path: Path = ()
+    """Of the template. Empty when the job does not hold it."""
+    minimum: int | None = None
+    size_paths: tuple[Path, ...] = ()
+    """The fields that a partial admission rewrites."""
+    replicas: int = 1
+    """Among how many Jobs its pods are divided."""
+    index_label: str = ""
+    """The label in which its pods bear their rank."""
+
+
+PodSets = Callable[[Fields, Runtimes], list[PodSet]]
+"""Notes in the job's fields whatever keeps it from being queued."""
+
+
+def descend(holder: Fields, path: tuple[str, ...]) -> Fields:
+    for step in path:
+        holder = holder.child(step)
+    return holder
+
+
+def whole_number(holder: Fields, key: str, least: int) -> int | None:
+    """An int32 that is written as text, as in a label."""
+    if not holder.has(key):
+        return None
+    text = holder.text(key).strip()
+    digits = text.removeprefix("-")
+    if digits.isascii() and digits.isdigit() and len(digits) <= 10 and least <= int(text) < 2**31:
+        return int(text)
+    holder.reject(key, f"is not an integer from {least} to {2**31 - 1}")
+    return None
+
+
+def _template(holder: Fields) -> Raw:
+    if not holder.has("template"):
+        holder.note("template", "is missing")
+    return holder.child("template").raw
+
+
+def job_size(spec: Fields) -> int:
+    parallelism = spec.integer("parallelism", 1, least=0)
+    return min(parallelism, spec.integer("completions", parallelism, least=0))
+
+
+def of_job(job: Fields, _: Runtimes) -> list[PodSet]:
+    spec, annotations = job.child("spec"), job.child("metadata").child("annotations")
+    size, minimum = job_size(spec), whole_number(annotations, keys.MIN_PARALLELISM_ANNOTATION, least=1)
+    if minimum is not None and minimum > size:
+        annotations.reject(keys.MIN_PARALLELISM_ANNOTATION, f"is more than the job's {size} pods")
+    indexed = spec.text("completionMode") == "Indexed"
+    size_paths: tuple[Path, ...] = (("spec", "parallelism"),)
+    if annotations.text(keys.EQUAL_COMPLETIONS_ANNOTATION) == "true":
+        if not indexed or spec.raw.get("completions") != spec.raw.get("parallelism"):
+            annotations.note(keys.EQUAL_COMPLETIONS_ANNOTATION, "needs an Indexed Job with completions = parallelism")
+        size_paths += (("spec", "completions"),)
+    rank = "batch.kubernetes.io/job-completion-index" if indexed else ""
+    return [PodSet(MAIN, _template(spec), size, ("spec", "template"), minimum, size_paths, index_label=rank)]
+
+
+def of_pod(pod: Fields, _: Runtimes) -> list[PodSet]:
+    metadata, spec = pod.child("metadata"), pod.child("spec")
+    marks = {key: metadata.raw[key] for key in ("labels", "annotations") if metadata.has(key)}
+    ungated = {key: value for key, value in spec.raw.items() if key != "schedulingGates"}
+    return [PodSet(MAIN, {"metadata": marks, "spec": ungated}, 1)]
+
+
+def of_replicas(job: Fields, _: Runtimes) -> list[PodSet]:
+    spec = job.child("spec")
+    return [PodSet(MAIN, _template(spec), spec.integer("replicas", 1, least=0), ("spec", "template"))]
+
+
+def of_jobset(job: Fields, _: Runtimes) -> list[PodSet]:
+    sets = []
+    for index, entry in enumerate(job.child("spec").children("replicatedJobs")):
+        spec, replicas = entry.child("template").child("spec"), entry.integer("replicas", 1, least=0)
+        sets.append(
+            PodSet(
+                entry.required_text("name").lower(),
+                _template(spec),
+                replicas * job_size(spec),
+                ("spec", "replicatedJobs", index, "template", "spec", "template"),
+                replicas=replicas,
+                index_label="batch.kubernetes.io/job-completion-index",
+            )
+        )
+    return sets
+
+
+def of_roles(field: str, *roles: str) -> PodSets:
+    """Kubeflow's jobs. Their operators read the name of a role in any case."""
+    order = [role.lower() for role in roles]
+
+    def pod_sets(job: Fields, _: Runtimes) -> list[PodSet]:
+        specs, sets = job.child("spec").child(field), []
+        for role in specs.raw:
+            if role.lower() not in order:
+                specs.note(role, f"is not one of the roles {', '.join(roles)}")
+                continue
+            spec, path = specs.child(role), ("spec", field, role, "template")
+            size = spec.integer("replicas", 1, least=0)
+            rank = "training.kubeflow.org/replica-index"
+            sets.append(PodSet(role.lower(), _template(spec), size, path, index_label=rank))
+        return sorted(sets, key=lambda each: order.index(each.name))
+
+    return pod_sets
+
+
+def of_ray_cluster(*path: str) -> PodSets:
+    def pod_sets(job: Fields, _: Runtimes) -> list[PodSet]:
+        cluster = descend(job, path)
+        if cluster.flag("enableInTreeAutoscaling"):
+            cluster.note("enableInTreeAutoscaling", "Rouse does not support workloads that resize while they run")
+        sets = [PodSet("head", _template(cluster.child("headGroupSpec")), 1, (*path, "headGroupSpec", "template"))]
+        for index, group in enumerate(cluster.children("workerGroupSpecs")):
+            size = group.integer("replicas", 1, least=0) * max(1, group.integer("numOfHosts", 1))
+            place = (*path, "workerGroupSpecs", index, "template")
+            sets.append(PodSet(group.required_text("groupName").lower(), _template(group), size, place))
+        return sets
+
+    return pod_sets
+
+
+def of_ray_job(job: Fields, runtimes: Runtimes) -> list[PodSet]:
+    spec = job.child("spec")
+    if not spec.flag("shutdownAfterJobFinishes"):
+        spec.note("shutdownAfterJobFinishes", "must be true, or the cluster would outlive its quota")
+    head, *workers = of_ray_cluster("spec", "rayClusterSpec")(job, runtimes)
+    submitter = {"name": "ray-job-submitter", "resources": _SUBMITTER_RESOURCES}
+    mode = spec.text("submissionMode", "K8sJobMode")
+    if mode == "SidecarMode":
+        pod = Fields(head.template).child("spec")
+        containers = [*(container.raw for container in pod.children("containers")), submitter]
+        head = head._replace(template={**head.template, "spec": {**pod.raw, "containers": containers}})
+    elif mode == "K8sJobMode" and spec.has("submitterPodTemplate"):
+        workers.append(PodSet("submitter", spec.child("submitterPodTemplate").raw, 1, ("spec", "submitterPodTemplate")))
+    elif mode == "K8sJobMode":
+        workers.append(PodSet("submitter", {"spec": {"restartPolicy": "Never", "containers": [submitter]}}, 1))
+    return [head, *workers]
