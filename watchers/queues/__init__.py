@@ -1,0 +1,1 @@
+"""Queue objects of every dialect, and how they become one tree."""
