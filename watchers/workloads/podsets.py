@@ -135,7 +135,7 @@ def of_ray_cluster(*path: str) -> PodSets:
         sets = [PodSet("head", _template(cluster.child("headGroupSpec")), 1, (*path, "headGroupSpec", "template"))]
         for index, group in enumerate(cluster.children("workerGroupSpecs")):
             size = group.integer("replicas", 1, least=0) * max(1, group.integer("numOfHosts", 1))
-            place = (*path, "workerGroupSpecs", index, "template")
+            place: Path = (*path, "workerGroupSpecs", index, "template")
             sets.append(PodSet(group.required_text("groupName").lower(), _template(group), size, place))
         return sets
 

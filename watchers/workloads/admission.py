@@ -1,0 +1,135 @@
+"""A grant as a Workload's `status.admission`, and back."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from sys import intern
+from typing import TypeVar
+
+from cache.model.queue import NO_FLAVOR, QueueId, queue_id
+from cache.model.resources import CPU, MAX_AMOUNT
+from cache.model.workload import Grant, SetGrant, Template
+from watchers.api.protocol import Object
+from watchers.readers.fields import Fields
+from watchers.readers.quantity import round_up
+
+HOSTNAME_LEVEL = "kubernetes.io/hostname"
+NODE_LEVEL = "rouse.scheduler/v1-node"
+"""For nodes whose hostname label is not their name."""
+
+_CLUSTER_QUEUE = "ClusterQueue"
+_OTHER_QUEUE = "rouse.scheduler/v1-queue/"
+"""Followed by the id of a queue that is no ClusterQueue. It is a key of `flavors`, the only free text there is."""
+_MOST_DOMAINS = 100_000  # in one slice
+_BINARY_UNITS = (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10))
+_Item = TypeVar("_Item", str, int)
+
+
+def admission_of(grant: Grant, hostname_of: Callable[[str], str | None] = str) -> Object:
+    """`hostname_of` gives the hostname label of a node. By default it is the node's name."""
+    assignments = [_assignment(granted, hostname_of) for granted in grant.sets]
+    kind, _, name = grant.queue.partition("/")
+    if kind != _CLUSTER_QUEUE:
+        name = ".".join(("rouse", *re.findall("[a-z0-9]+", grant.queue.lower())))[:253].rstrip(".")
+        for assignment in assignments[:1]:
+            assignment["flavors"][_OTHER_QUEUE + grant.queue] = name
+    return {"clusterQueue": name, "podSetAssignments": assignments}
+
+
+def _assignment(granted: SetGrant, hostname_of: Callable[[str], str | None]) -> Object:
+    assignment: Object = {
+        "name": granted.name,
+        "count": granted.size,
+        "flavors": {resource: flavor for (flavor, resource), _ in granted.each if flavor != NO_FLAVOR},
+        "resourceUsage": {resource: _spell(amount * granted.size, resource) for (_, resource), amount in granted.each},
+    }
+    if nodes := granted.nodes:
+        level = HOSTNAME_LEVEL if all(hostname_of(name) == name for name, _ in nodes) else NODE_LEVEL
+        slices = [_slice(nodes[start : start + _MOST_DOMAINS]) for start in range(0, len(nodes), _MOST_DOMAINS)]
+        assignment["topologyAssignment"] = {"levels": [level], "slices": slices}
+    return assignment
+
+
+def _slice(nodes: Sequence[tuple[str, int]]) -> Object:
+    names, counts = [name for name, _ in nodes], [count for _, count in nodes]
+    return {
+        "domainCount": len(nodes),
+        "valuesPerLevel": [{"universal": names[0]} if len(nodes) == 1 else {"individual": {"roots": names}}],
+        "podCounts": {"universal": counts[0]} if len(set(counts)) == 1 else {"individual": counts},
+    }
+
+
+def _spell(amount: int, resource: str) -> str:
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if amount and "/" not in resource and resource != "pods":
+        for suffix, bits in _BINARY_UNITS:
+            if not amount % (1 << bits):
+                return f"{amount >> bits}{suffix}"
+    return str(amount)
+
+
+def read_grant(admission: Fields, templates: Sequence[Template]) -> Grant:
+    assignments = {each.text("name", "main"): each for each in admission.children("podSetAssignments")}
+    sets = []
+    for template in templates:
+        if (assignment := assignments.get(template.name)) is None:
+            admission.note("podSetAssignments", f"has no entry for the pod set {template.name!r}")
+            sets.append(SetGrant(template.name, 0, ()))
+        else:
+            sets.append(_read_set(assignment, template))
+    return Grant(_read_queue(admission), tuple(sets))
+
+
+def _read_queue(admission: Fields) -> QueueId:
+    for assignment in admission.children("podSetAssignments")[:1]:
+        for key in assignment.child("flavors").raw:
+            if key.startswith(_OTHER_QUEUE):
+                return intern(key.removeprefix(_OTHER_QUEUE))
+    return intern(queue_id(_CLUSTER_QUEUE, admission.required_text("clusterQueue")))
+
+
+def _read_set(assignment: Fields, template: Template) -> SetGrant:
+    size, flavors = assignment.integer("count", template.size, least=0), assignment.child("flavors")
+    each = [
+        ((intern(flavors.text(resource, NO_FLAVOR)), resource), min(-(-round_up(nanos, resource) // size), MAX_AMOUNT))
+        for resource, nanos in assignment.child("resourceUsage").amounts().items()
+        if nanos and size
+    ]
+    return SetGrant(template.name, size, tuple(sorted(each)), _read_nodes(assignment.child("topologyAssignment")))
+
+
+def _read_nodes(topology: Fields) -> tuple[tuple[str, int], ...]:
+    levels = _items(topology, "levels", str)
+    if not levels or levels[-1] not in (HOSTNAME_LEVEL, NODE_LEVEL):
+        return ()
+    nodes = Counter[str]()
+    for domain in topology.children("domains"):
+        for name in _items(domain, "values", str)[-1:]:
+            nodes[name] += domain.integer("count", least=0)
+    for part in topology.children("slices"):
+        for values in part.children("valuesPerLevel")[-1:]:
+            names, counts = _names(values), part.child("podCounts")
+            each = _items(counts, "individual", int) or [counts.integer("universal", least=0)] * len(names)
+            if len(each) != len(names):
+                part.note("podCounts", "does not have one count for each node")
+            for name, count in zip(names, each, strict=False):
+                nodes[name] += count
+    return tuple((intern(name), count) for name, count in nodes.items() if count > 0)
+
+
+def _names(values: Fields) -> list[str]:
+    if values.has("universal"):
+        return [values.text("universal")]
+    parts = values.child("individual")
+    return [parts.text("prefix") + root + parts.text("suffix") for root in _items(parts, "roots", str)]
+
+
+def _items(holder: Fields, key: str, kind: type[_Item]) -> list[_Item]:
+    """A list whose order matters."""
+    value = holder.raw.get(key)
+    if type(value) is list and all(type(item) is kind for item in value):
+        return value
+    if value is not None:
+        holder.reject(key, f"is not a list of {'strings' if kind is str else 'integers'}")
+    return []

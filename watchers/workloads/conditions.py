@@ -1,0 +1,56 @@
+"""The conditions of a Workload, and the parts of its status that depend on time."""
+
+from typing import NamedTuple
+
+from watchers.readers.fields import Fields
+
+QUOTA_RESERVED, ADMITTED, PODS_READY, FINISHED = "QuotaReserved", "Admitted", "PodsReady", "Finished"
+EVICTED, PREEMPTED, REQUEUED, DEACTIVATION = "Evicted", "Preempted", "Requeued", "DeactivationTarget"
+AWAITS_REPLACEMENTS = "WaitingForReplacementPods"
+
+# Reasons for an eviction, besides PREEMPTED.
+PODS_READY_TIMEOUT, ADMISSION_CHECK, OUT_OF_SYNC = "PodsReadyTimeout", "AdmissionCheck", "OutOfSync"
+CLUSTER_QUEUE_STOPPED, LOCAL_QUEUE_STOPPED = "ClusterQueueStopped", "LocalQueueStopped"
+DEACTIVATED = "Deactivated"
+"""It is also the start of the reasons that name a cause."""
+
+BACKING_OFF = (PODS_READY_TIMEOUT, ADMISSION_CHECK)
+"""After these a Workload waits until `requeueAt`, and goes to the back of its line."""
+
+
+class Condition(NamedTuple):
+    holds: bool = False
+    reason: str = ""
+    """Empty when there is no such condition."""
+    message: str = ""
+    since: int = 0
+
+
+_ABSENT = Condition()
+
+
+class Conditions(dict[str, Condition]):
+    def __missing__(self, kind: str) -> Condition:
+        return _ABSENT
+
+
+def read_conditions(status: Fields) -> Conditions:
+    conditions = Conditions()
+    for each in status.children("conditions"):
+        holds, since = each.text("status") == "True", each.seconds("lastTransitionTime")
+        conditions[each.text("type")] = Condition(holds, each.text("reason"), each.text("message"), since)
+    return conditions
+
+
+PAST_RUNS, PAST_RUNS_V1BETA1 = "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds"
+
+
+def past_runs(status: Fields) -> int:
+    """For how many seconds it was admitted before."""
+    return status.integer(PAST_RUNS, status.integer(PAST_RUNS_V1BETA1, least=0), least=0)
+
+
+def time_left(spec: Fields, status: Fields) -> int | None:
+    """What the execution limit allows to one admission."""
+    limit = spec.integer("maximumExecutionTimeSeconds", least=1)
+    return max(limit - past_runs(status), 0) if limit else None

@@ -1,0 +1,39 @@
+"""What the API server will add to the requests of a template's pods: LimitRange defaults and RuntimeClass overhead."""
+
+from watchers.api.protocol import Kind
+from watchers.readers.fields import Fields, Raw
+from watchers.readers.quantity import Nanos
+
+LIMIT_RANGES = Kind("v1", "limitranges")
+RUNTIME_CLASSES = Kind("node.k8s.io/v1", "runtimeclasses")
+
+
+class Defaults:
+    def __init__(self) -> None:
+        self.overheads: dict[str, Nanos] = {}
+        """By RuntimeClass."""
+        self._ranges: dict[str, dict[str, Nanos]] = {}
+
+    def requests(self, namespace: str) -> Nanos:
+        """Of a container that states neither a request nor a limit."""
+        ranges = sorted(self._ranges.get(namespace, {}).items(), reverse=True)
+        return {resource: amount for _, amounts in ranges for resource, amount in amounts.items()}
+
+    def put_limit_range(self, namespace: str, name: str, obj: Raw | None) -> bool:
+        """Returns whether the namespace's defaults have changed."""
+        before, ranges = self.requests(namespace), self._ranges.setdefault(namespace, {})
+        ranges.pop(name, None)
+        for limits in Fields(obj or {}).child("spec").children("limits"):
+            if limits.text("type") == "Container":
+                amounts = limits.child("default").amounts() | limits.child("defaultRequest").amounts()
+                ranges[name] = ranges.get(name, {}) | amounts
+        if not ranges:
+            del self._ranges[namespace]
+        return self.requests(namespace) != before
+
+    def put_runtime_class(self, name: str, obj: Raw | None) -> bool:
+        """Returns whether anything has changed."""
+        before = self.overheads.pop(name, None)
+        if obj is not None:
+            self.overheads[name] = Fields(obj).child("overhead").child("podFixed").amounts()
+        return self.overheads.get(name) != before

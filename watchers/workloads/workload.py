@@ -1,0 +1,127 @@
+"""Kueue's Workload objects, in the spellings of v1beta2 and v1beta1."""
+
+from collections.abc import Container
+from sys import intern
+
+from cache.model.queue import QueueRef, Via
+from cache.model.resources import PODS
+from cache.model.terms import Life, Terms
+from cache.model.workload import Template, Workload
+from watchers.readers.fields import Fields, Raw, quote
+from watchers.readers.metadata import read_version
+from watchers.readers.pod import read_template
+from watchers.readers.quantity import Nanos
+from watchers.readers.requests import template_requests
+from watchers.readers.terms import read_terms
+from watchers.workloads import conditions as types
+from watchers.workloads import keys
+from watchers.workloads.admission import admission_of, read_grant
+from watchers.workloads.conditions import Conditions, read_conditions, time_left
+from watchers.workloads.defaults import Defaults
+from watchers.workloads.origin import Origin, read_origin
+from watchers.workloads.podsets import MAIN
+
+__all__ = ["MOST_POD_SETS", "admission_of", "read_workload"]
+
+MOST_POD_SETS = 18
+
+
+def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
+    """Never raises: what cannot be read or honoured becomes `problem`, and the rest is read all the same.
+
+    `now` is in Unix seconds. Without `defaults`, no LimitRange and no RuntimeClass adds to the requests.
+    """
+    root = Fields(obj)
+    metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
+    uid, name, namespace = metadata.text("uid"), metadata.text("name"), intern(metadata.text("namespace"))
+    origin, conditions = read_origin(metadata.child("annotations")), read_conditions(status)
+    templates = _templates(spec, status, uid, namespace, scheduler_names, defaults)
+    evicted, finished = conditions[types.EVICTED], conditions[types.FINISHED].holds
+    to_the_back = evicted.holds and evicted.reason in types.BACKING_OFF
+    workload = Workload(
+        uid=uid,
+        namespace=namespace,
+        name=name,
+        version=read_version(metadata),
+        queue=origin.reference(namespace) or QueueRef(Via.LOCAL_QUEUE, namespace, intern(spec.text("queueName"))),
+        templates=templates,
+        created=evicted.since if to_the_back else origin.created or metadata.seconds("creationTimestamp"),
+        priority=spec.integer("priority"),
+        terms=_terms(metadata, time_left(spec, status), origin, templates),
+        pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
+        arrival=0 if to_the_back else origin.arrival,
+    )
+    if status.has("admission") and not finished:
+        workload.grant = read_grant(status.child("admission"), templates)
+        workload.granted_at = conditions[types.QUOTA_RESERVED].since or workload.created
+        workload.admitted_at = conditions[types.ADMITTED].since if conditions[types.ADMITTED].holds else 0
+        workload.evicted_at = (evicted.since or workload.granted_at) if evicted.holds else 0
+    if workload.queue.via is Via.LOCAL_QUEUE:
+        spec.required_text("queueName")
+    workload.problem = root.problem and f"Workload {quote(name)}: {root.problem}"
+    return workload
+
+
+def _kept_out(root: Fields, conditions: Conditions, now: float) -> bool:
+    metadata, status, requeued = root.child("metadata"), root.child("status"), conditions[types.REQUEUED]
+    return (
+        not root.child("spec").flag("active", True)
+        or metadata.has("deletionTimestamp")
+        or bool(metadata.child("annotations").text(keys.GATED_BY_ANNOTATION))
+        or conditions[types.DEACTIVATION].holds
+        or (not requeued.holds and requeued.reason.startswith((*types.BACKING_OFF, types.DEACTIVATED)))
+        or status.child("requeueState").seconds("requeueAt") > now
+        or any(check.text("state") in ("Retry", "Rejected") for check in status.children("admissionChecks"))
+    )
+
+
+def _terms(metadata: Fields, left: int | None, origin: Origin, templates: tuple[Template, ...]) -> Terms:
+    limit = min((each for each in (left, origin.deadline or None) if each is not None), default=None)
+    terms = read_terms(metadata.child("labels"), metadata.child("annotations"), limit=limit)
+    protected = terms.protected or any(template.pod.terms.protected for template in templates)
+    return terms._replace(protected=protected, life=Life.SERVICE if origin.serves else terms.life)
+
+
+def _templates(
+    spec: Fields, status: Fields, uid: str, namespace: str, scheduler_names: Container[str], defaults: Defaults | None
+) -> tuple[Template, ...]:
+    pod_sets = spec.children("podSets")
+    if not 0 < len(pod_sets) <= MOST_POD_SETS:
+        spec.note("podSets", f"has {len(pod_sets)} entries, not 1 to {MOST_POD_SETS}")
+    if sum(pod_set.has("minCount") for pod_set in pod_sets) > 1:
+        spec.note("podSets", "has a minCount in more than one entry")
+    done = {each.text("name"): each.integer("count", least=0) for each in status.children("reclaimablePods")}
+    default_requests = defaults.requests(namespace) if defaults else {}
+
+    def requests_of(holder: Fields) -> Nanos:
+        stated = template_requests(holder)
+        if PODS in stated:
+            holder.note("resources", f"may not request {PODS!r}")
+        return stated if holder.has("containers") else default_requests | stated
+
+    templates: dict[str, Template] = {}
+    for pod_set in pod_sets:
+        name, count = intern(pod_set.text("name", MAIN)), pod_set.integer("count", 1, least=0)
+        if name in templates:
+            pod_set.reject("name", "is the name of an earlier pod set")
+            continue
+        if (minimum := pod_set.integer("minCount", count, least=1)) > count:
+            pod_set.reject("minCount", f"is more than the count of {count}")
+        template = pod_set.child("template")
+        pod_spec = template.child("spec")
+        if not pod_spec.children("containers"):
+            pod_spec.note("containers", "is missing")
+        overhead = _overhead(pod_spec, defaults)
+        pod = read_template(template, f"{uid}/{name}", namespace, scheduler_names, requests_of, overhead)
+        size = max(count - done.get(name, 0), 0)
+        templates[name] = Template(name, pod, size, min(minimum, size), pod_spec.text("priorityClassName"))
+    return tuple(templates.values())
+
+
+def _overhead(pod_spec: Fields, defaults: Defaults | None) -> Nanos | None:
+    name = pod_spec.text("runtimeClassName")
+    if not name or not defaults or pod_spec.has("overhead"):
+        return None
+    if name not in defaults.overheads:
+        pod_spec.reject("runtimeClassName", "names no RuntimeClass that exists")
+    return defaults.overheads.get(name)
