@@ -1,0 +1,165 @@
+"""Serves the webhook on every replica, and keeps its Secret, its certificate and its registration in step."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from controlplane.context import Context
+from controlplane.errors import UserError
+from controlplane.pulse import Pulse, now, wall
+from controlplane.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
+from controlplane.settings import Address
+from controlplane.webhook.holding import DEFAULT_QUEUE, hold
+from controlplane.webhook.registration import DEFAULT, GUARD, HOLD, Registration, entries
+from controlplane.webhook.review import DeniedError, Review
+from controlplane.webhook.secret import SharedSecret
+from controlplane.webhook.server import Server
+from controlplane.webhook.signer import Signer, hosts, subject
+from watchers.api.protocol import ApiError, Kind, Object
+from watchers.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+SHARD = ":webhook"
+_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "localqueues")
+_PACE = 0.1  # seconds between rounds, so that a quarrel with another writer stays cheap
+_LONGEST_WAIT = 3600.0  # the wall clock may jump
+
+
+class _DefaultQueues:
+    """The namespaces that have a LocalQueue named `default`."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        self.namespaces: set[str] = set()
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["namespace"]) if obj["metadata"]["name"] == DEFAULT_QUEUE else ""
+
+    def put(self, obj: Object) -> None:
+        if (namespace := self.key(obj)) and namespace not in self.namespaces:
+            self.namespaces.add(namespace)
+            self._changed()
+
+    def remove(self, key: str) -> None:
+        self.namespaces.discard(key)
+        self._changed()
+
+    def reached(self, version: int) -> None:
+        """`may_write` tells when the first list is in."""
+
+
+class Webhook:
+    def __init__(self, context: Context) -> None:
+        self._context, settings = context, context.settings
+        self._address = None if settings.dry_run else settings.webhook_listen
+        if not self._address:
+            return
+        if not settings.webhook_service and self._address.host in ("0.0.0.0", "::"):
+            raise UserError(
+                f"webhook-listen: the API server cannot call {self._address}; name one address, or set webhook-service"
+            )
+        self._pulse = Pulse()
+        self._due = True
+        self._serving: Signer | None = None
+        self._complaints: dict[str, str] = {}
+        self._server = Server({HOLD: self._hold, DEFAULT: self._default, GUARD: self._guard})
+        self._secret = SharedSecret(context, self._changed)
+        self._registration = Registration(context, self._changed)
+        self._defaults = _DefaultQueues(self._changed)
+        query = {"fieldSelector": f"metadata.name={DEFAULT_QUEUE}"}
+        context.follow(_LOCAL_QUEUES, self._defaults, query=query, metadata_only=True)
+        context.on_reshard.append(self._changed)
+
+    @property
+    def problem(self) -> str:
+        """Why the API server could not call this replica, which should then not be ready."""
+        if not self._address:
+            return ""
+        cause = "".join(f": {complaint}" for complaint in self._complaints.values())
+        if not self._serving:
+            return f"the webhook has no certificate yet{cause}"
+        if self._context.rivals.kueue or self._registration.trust.trusts(self._serving):
+            return ""
+        return f"the webhook is not registered yet{cause}"
+
+    async def run(self) -> None:
+        if not self._address:
+            return
+        backoff = Backoff(0.2, 30, self._context.rng)
+        async with self._server.listening(self._address) as address:
+            await self._pulse.until(lambda: self._secret.synced and self._registration.synced)
+            while True:
+                self._due = False
+                self._reload(address)
+                well = await self._attempt("Secret", self._secret.maintain())
+                well &= await self._attempt("registration", self._register(address))
+                if well:
+                    backoff.reset()
+                renew_in = self._secret.renew_in
+                wait = min(renew_in if renew_in > 0 else _LONGEST_WAIT, _LONGEST_WAIT) if well else backoff.next()
+                deadline = min([now() + wait, *self._registration.trust.deadlines()])
+                await asyncio.sleep(_PACE)
+                if not self._due:
+                    await self._pulse.wait(deadline)
+
+    def _changed(self) -> None:
+        self._due = True
+        self._pulse.notify()
+
+    def _reload(self, address: Address) -> None:
+        signer = self._registration.trust.to_serve(self._serving, self._secret.newest, self._secret.previous)
+        if not signer or (self._serving and self._serving.pems == signer.pems):
+            return
+        settings = self._context.settings
+        host = f"{settings.webhook_service}.{settings.namespace}.svc" if settings.webhook_service else address.host
+        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+        lifetime = timedelta(seconds=max(0, signer.expires - wall()))
+        self._server.use(signer.issue(subject("rouse-webhook"), lifetime, usage, hosts(host)))
+        self._serving = signer
+        log.info("serving the webhook under a new certificate", extra={"host": host, "days": lifetime.days})
+
+    async def _register(self, address: Address) -> None:
+        """One replica does it, or replicas with different settings would take turns for ever."""
+        context, newest = self._context, self._secret.newest
+        if not (newest and context.may_write() and context.owns(SHARD)):
+            return
+        bundle = self._registration.trust.to_publish(self._serving, newest)
+        wanted = [] if context.rivals.kueue else entries(context.settings, address, bundle, self._defaults.namespaces)
+        await self._registration.maintain(wanted)
+
+    async def _attempt(self, what: str, step: Awaitable[None]) -> bool:
+        try:
+            await step
+            cause, well = self._secret.problem if what == "Secret" else "", True
+        except ApiError as error:
+            # A peer was quicker, or the server is away: the watch has the news of both.
+            cause, well = "" if error.status == 409 or error.transient else str(error), False
+        if not cause:
+            self._complaints.pop(what, None)
+        elif self._complaints.get(what) != cause:
+            self._complaints[what] = cause
+            log.warning(f"cannot keep the webhook's {what}", extra={"cause": cause})
+        return well
+
+    async def _hold(self, review: Review) -> None:
+        if not self._context.rivals.kueue:
+            await hold(self._context.api, review)
+
+    async def _default(self, review: Review) -> None:
+        if not self._context.rivals.kueue and review.namespace in self._defaults.namespaces:
+            await hold(self._context.api, review, default_queue=True)
+
+    async def _guard(self, review: Review) -> None:
+        """An edit that restores the object passes, so it need not know who Rouse is."""
+        settings, old, new = self._context.settings, review.old, review.new
+        if self._context.rivals.kueue or not (settings.managed_resources and old and review.api in KIND_NAMES):
+            return
+        item = item_of(review.api, old.raw, settings.instance)
+        changes = essence(review.api, new.raw) != essence(review.api, old.raw)
+        if item and changes and not item.describes(new.raw, settings.instance):
+            raise DeniedError(f"it cannot be edited. {WHY}")

@@ -1,0 +1,155 @@
+"""What the webhook does to labelled work, so that none of it starts before it is admitted."""
+
+import hashlib
+import re
+
+from controlplane.webhook.marks import check_marks
+from controlplane.webhook.review import Review
+from watchers.api.protocol import Api, ApiError
+from watchers.readers.fields import Fields
+from watchers.workloads import keys
+from watchers.workloads.kinds import DEPLOYMENT, POD, STATEFUL_SET, JobKind, kind_of
+from watchers.workloads.podsets import descend
+
+DEFAULT_QUEUE = "default"
+
+_LABELS, _ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
+_TEMPLATE_LABELS, _TEMPLATE_ANNOTATIONS = ("spec", "template", *_LABELS), ("spec", "template", *_ANNOTATIONS)
+_GROUP_ANNOTATIONS = (keys.GROUP_TOTAL_ANNOTATION, keys.GROUP_SERVING_ANNOTATION, keys.GROUP_FAST_ANNOTATION)
+_MOST_ANCESTORS = 5
+_OWNER_TIMEOUT = 4.0
+
+
+async def hold(api: Api, review: Review, *, default_queue: bool = False) -> None:
+    """With `default_queue`, it puts an unlabelled job in that LocalQueue first."""
+    kind = kind_of(review.api.api_version, review.kind)
+    if kind is None or _exempt(kind, review.new) or await _has_managed_ancestor(api, review):
+        return
+    if default_queue and not _queue(review.new):
+        review.set((*_LABELS, keys.QUEUE_LABEL), DEFAULT_QUEUE)
+    if _queue(review.new) is not None:
+        check_marks(kind, review.new)
+        review.check()
+    if kind is DEPLOYMENT:
+        _hand_down(review)
+    elif kind is STATEFUL_SET:
+        _hand_down(review)
+        _form_group(review)
+    elif _queue(review.new) and not review.old:
+        if kind is POD:
+            await _gate(api, review)
+        else:
+            review.set(kind.suspend, True)
+    review.check()
+
+
+def _queue(job: Fields | None) -> str | None:
+    labels = descend(job, _LABELS) if job else None
+    return labels.text(keys.QUEUE_LABEL) if labels and labels.has(keys.QUEUE_LABEL) else None
+
+
+def _exempt(kind: JobKind, job: Fields) -> bool:
+    return bool(kind.exempt and descend(job, kind.exempt[:-1]).raw.get(kind.exempt[-1]))
+
+
+async def _has_managed_ancestor(api: Api, review: Review) -> bool:
+    job = review.new
+    for _ in range(_MOST_ANCESTORS):
+        if descend(job, _ANNOTATIONS).text(keys.SEAT_ANNOTATION):
+            return True
+        kind, reference = _controller(job)
+        if not (kind and kind.suspend and (owner := await _read(api, kind, review.namespace, reference))):
+            return False
+        if _queue(owner) and not _exempt(kind, owner):
+            return True
+        job = owner
+    return False
+
+
+def _controller(job: Fields) -> tuple[JobKind | None, Fields]:
+    for reference in job.child("metadata").children("ownerReferences"):
+        if reference.flag("controller"):
+            return kind_of(reference.text("apiVersion"), reference.text("kind")), reference
+    return None, job
+
+
+async def _read(api: Api, kind: JobKind, namespace: str, reference: Fields) -> Fields | None:
+    """From the API server, since a child can be made before any watch has shown its owner."""
+    name = reference.text("name")
+    if not name or "/" in name + namespace:
+        return None
+    try:
+        owner = await api.call("GET", kind.api.path(namespace, name), timeout=_OWNER_TIMEOUT)
+    except ApiError as error:
+        if error.status not in (400, 404):
+            raise
+        return None
+    return Fields(owner) if owner["metadata"]["uid"] == reference.text("uid") else None
+
+
+async def _gate(api: Api, review: Review) -> None:
+    spec = review.new.child("spec")
+    if spec.text("nodeName"):
+        spec.reject("nodeName", f"would start the pod without admission; remove it or the label {keys.QUEUE_LABEL}")
+    gates = [gate.raw for gate in spec.children("schedulingGates")]
+    if {"name": keys.ADMISSION_GATE} not in gates:
+        review.set(("spec", "schedulingGates"), [*gates, {"name": keys.ADMISSION_GATE}])
+    review.set((*_LABELS, keys.MANAGED_LABEL), "true")
+    # The scale subresource shows no labels, so it changes a StatefulSet's size unseen and leaves its template behind.
+    kind, reference = _controller(review.new)
+    if kind is STATEFUL_SET and descend(review.new, _ANNOTATIONS).has(keys.GROUP_TOTAL_ANNOTATION):
+        owner = await _read(api, kind, review.namespace, reference)
+        if owner and _queue(owner) and (size := _replicas(owner)):
+            review.set((*_ANNOTATIONS, keys.GROUP_TOTAL_ANNOTATION), str(size))
+
+
+def _hand_down(review: Review) -> None:
+    """A label that only the template has is the user's own, and stays."""
+    for key in (keys.QUEUE_LABEL, keys.PRIORITY_CLASS_LABEL):
+        value = descend(review.new, _LABELS).text(key) if _queue(review.new) else ""
+        former = descend(review.old, _LABELS).text(key) if review.old and _queue(review.old) else ""
+        if value:
+            review.set((*_TEMPLATE_LABELS, key), value)
+        elif former and descend(review.new, _TEMPLATE_LABELS).text(key) == former:
+            review.set((*_TEMPLATE_LABELS, key), None)
+
+
+def _form_group(review: Review) -> None:
+    new, old = review.new, review.old
+    if not _queue(new):
+        if _queue(old):
+            review.set((*_TEMPLATE_LABELS, keys.GROUP_NAME), None)
+            for key in _GROUP_ANNOTATIONS:
+                review.set((*_TEMPLATE_ANNOTATIONS, key), None)
+        return
+    name, total = "", str(max(1, _replicas(new)))
+    if old and _queue(old) and (name := descend(old, _TEMPLATE_LABELS).text(keys.GROUP_NAME)):
+        _check_group_change(new, old)
+        # Any change to the template replaces the pods.
+        if _replicas(new) in (0, _replicas(old)):
+            total = descend(old, _TEMPLATE_ANNOTATIONS).text(keys.GROUP_TOTAL_ANNOTATION, total)
+    review.set((*_TEMPLATE_LABELS, keys.GROUP_NAME), name or _group_name(review))
+    review.set((*_TEMPLATE_ANNOTATIONS, keys.GROUP_NAME), None)  # It would win over the label.
+    for key, value in zip(_GROUP_ANNOTATIONS, (total, "true", "true"), strict=True):
+        review.set((*_TEMPLATE_ANNOTATIONS, key), value)
+
+
+def _check_group_change(new: Fields, old: Fields) -> None:
+    if not (_replicas(new) and _replicas(old)):
+        return
+    remedy = "the pods are admitted as one group, so scale to 0 first"
+    if _replicas(new) != _replicas(old):
+        new.child("spec").note("replicas", f"cannot go from {_replicas(old)} to {_replicas(new)}: {remedy}")
+    if _queue(new) != _queue(old):
+        descend(new, _LABELS).note(keys.QUEUE_LABEL, f"cannot change: {remedy}")
+
+
+def _replicas(job: Fields) -> int:
+    return job.child("spec").integer("replicas", 1, least=0)
+
+
+def _group_name(review: Review) -> str:
+    """An object has no uid before it is stored, so that of the request tells it from an earlier one of its name."""
+    unique = review.new.child("metadata").text("uid") if review.old else review.uid
+    stem = re.sub("[^a-z0-9]+", "-", review.name)[:42].strip("-")
+    return f"statefulset-{stem}-{hashlib.sha256(unique.encode()).hexdigest()[:8]}"

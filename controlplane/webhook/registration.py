@@ -1,0 +1,99 @@
+"""The MutatingWebhookConfiguration: which requests the API server sends, where to, and whom it trusts."""
+
+import base64
+import logging
+from collections.abc import Callable, Collection, Iterable
+
+from controlplane.context import Context
+from controlplane.queues.managed_catalog import KIND_NAMES, MANAGED_BY
+from controlplane.replication.leases import INSTANCE_LABEL
+from controlplane.settings import Address, Settings
+from controlplane.webhook.followed import Followed
+from controlplane.webhook.trust import Trust
+from watchers.api.protocol import Kind, Object
+from watchers.workloads.keys import QUEUE_LABEL
+from watchers.workloads.kinds import DEPLOYMENT, KINDS, STATEFUL_SET
+
+log = logging.getLogger(__name__)
+
+CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
+
+_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+# So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
+_MATTERS = {
+    "name": "creates-or-changes-spec-or-labels",
+    "expression": "oldObject == null || object.spec != oldObject.spec"
+    " || !has(object.metadata.labels) || !has(oldObject.metadata.labels)"
+    " || object.metadata.labels != oldObject.metadata.labels",
+}
+
+
+class Registration(Followed):
+    def __init__(self, context: Context, changed: Callable[[], None]) -> None:
+        super().__init__(context, CONFIGURATIONS, "", context.settings.instance, changed)
+        self._instance = context.settings.instance
+        self.trust = Trust()
+        self._stored_as: tuple[list[Object], list[Object]] = ([], [])
+        """What it last sent and what was made of that, which differs if a server or a policy changes fields."""
+
+    def read(self, obj: Object) -> None:
+        bundles = [entry["clientConfig"].get("caBundle", "") for entry in obj.get("webhooks", ())]
+        self.trust.saw([base64.b64decode(bundle) for bundle in bundles])
+
+    async def maintain(self, wanted: list[Object]) -> None:
+        found = self.found.get("webhooks", [])
+        if found != wanted and (wanted, found) != self._stored_as:
+            stored = await self.write(
+                "MutatingWebhookConfiguration", {INSTANCE_LABEL: self._instance}, {"webhooks": wanted}
+            )
+            self._stored_as = wanted, stored.get("webhooks", [])
+            log.info("registered the webhook", extra={"entries": [entry["name"] for entry in wanted]})
+
+
+def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Collection[str]) -> list[Object]:
+    """With every default spelt out, so that they equal what the API server stores."""
+
+    def entry(path: str, rules: list[Object], objects: Object, namespaces: Object | None, *, vital: bool) -> Object:
+        service = {"namespace": settings.namespace, "name": settings.webhook_service, "path": path, "port": 443}
+        target = {"service": service} if settings.webhook_service else {"url": f"https://{address}{path}"}
+        return {
+            "name": f"{path[1:]}.rouse.scheduler",
+            "clientConfig": target | {"caBundle": base64.b64encode(bundle).decode()},
+            "rules": rules,
+            "objectSelector": {"matchExpressions": [objects]},
+            "namespaceSelector": {"matchExpressions": [namespaces]} if namespaces else {},
+            "failurePolicy": "Fail" if vital else "Ignore",
+            "timeoutSeconds": 10 if vital else 2,
+            "matchPolicy": "Equivalent",
+            "sideEffects": "None",
+            "reinvocationPolicy": "Never",
+            "admissionReviewVersions": ["v1"],
+        }
+
+    spared = {*_SYSTEM_NAMESPACES, settings.namespace}
+    rules = _rules("CREATE", (kind.api for kind in KINDS)) + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api))
+    labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
+    made = [entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS]}]
+    if chosen := set(defaulting) - spared:
+        rules = _rules("CREATE", (kind.api for kind in KINDS if kind.suspend))
+        unlabelled = _term(QUEUE_LABEL, "DoesNotExist")
+        made.append(entry(DEFAULT, rules, unlabelled, _term(_NAMESPACE_NAME, "In", chosen), vital=False))
+    if settings.managed_resources:
+        managed = _term(MANAGED_BY, "In", [settings.instance])
+        made.append(entry(GUARD, _rules("UPDATE", KIND_NAMES, "Cluster"), managed, None, vital=False))
+    return made
+
+
+def _term(key: str, operator: str, values: Collection[str] = ()) -> Object:
+    return {"key": key, "operator": operator, **({"values": sorted(values)} if values else {})}
+
+
+def _rules(operation: str, kinds: Iterable[Kind], scope: str = "Namespaced") -> list[Object]:
+    rules: dict[str, Object] = {}
+    for kind in kinds:
+        group, _, version = kind.api_version.rpartition("/")
+        rule = {"operations": [operation], "apiGroups": [group], "apiVersions": [version], "scope": scope}
+        rules.setdefault(kind.api_version, rule).setdefault("resources", []).append(kind.plural)
+    return list(rules.values())

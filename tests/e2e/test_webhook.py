@@ -1,0 +1,369 @@
+"""The webhook as the API server calls it."""
+
+import asyncio
+import base64
+import ssl
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+
+import aiohttp
+import pytest
+
+from controlplane.crds.install import install
+from controlplane.crds.schema import Definition, record
+from controlplane.sandbox import manifests
+from controlplane.sandbox.network import LOOPBACK
+from controlplane.settings import Address
+from controlplane.webhook import trust
+from controlplane.webhook.controller import Webhook
+from controlplane.webhook.registration import CONFIGURATIONS
+from controlplane.webhook.secret import SECRETS
+from controlplane.webhook.signer import Signer
+from tests.e2e.cluster import Tenant, eventually
+from tests.support.side import Side
+from watchers.api.kinds import DEFINITIONS
+from watchers.api.protocol import MERGE_PATCH, ApiError
+from watchers.workloads import keys
+from watchers.workloads.kinds import KINDS
+
+QUEUED = {keys.QUEUE_LABEL: "main"}
+GATE = {"name": keys.ADMISSION_GATE}
+KUEUE = "kueue.x-k8s.io/v1beta2"
+CONTAINERS = {"containers": [{"name": "main", "image": "busybox"}]}
+
+
+def template(labels=None, **spec):
+    return {"metadata": {"labels": {"app": "x", **(labels or {})}}, "spec": CONTAINERS | spec}
+
+
+def made(tenant, api_version, kind, name, spec, labels=QUEUED, **metadata):
+    manifest = tenant.object(api_version, kind, name, spec=spec)
+    manifest["metadata"] |= {"labels": labels, **metadata}
+    return manifest
+
+
+def job(tenant, name="job", labels=QUEUED, pod_labels=None, **metadata):
+    return made(
+        tenant, "batch/v1", "Job", name, {"template": template(pod_labels, restartPolicy="Never")}, labels, **metadata
+    )
+
+
+def pod(tenant, labels=QUEUED, spec=None, **metadata):
+    return made(tenant, "v1", "Pod", "pod", CONTAINERS | (spec or {}), labels, **metadata)
+
+
+def replicated(tenant, kind, name, replicas, labels=QUEUED):
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": "x"}}, "template": template()}
+    return made(tenant, "apps/v1", kind, name, spec, labels)
+
+
+def owned_by(owner):
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    return [reference | {key: owner["metadata"][key] for key in ("name", "uid")}]
+
+
+async def tried(api, manifest):
+    """What would be stored."""
+    return await api.call("POST", manifests.path(manifest).rpartition("/")[0], manifest, query={"dryRun": "All"})
+
+
+async def holds(tenant, manifest=None):
+    with suppress(ApiError):
+        return (await tried(tenant.api, manifest or job(tenant)))["spec"]["suspend"]
+    return False
+
+
+async def pods_of(tenant, name, count):
+    async def there():
+        pods = [each for each in await tenant.pods() if each["metadata"]["name"].startswith(f"{name}-")]
+        return len(pods) == count and pods
+
+    return await eventually(there, f"{name} has {count} pods")
+
+
+@asynccontextmanager
+async def webhook_tenant(cluster):
+    async with Tenant(cluster) as tenant:
+        try:
+            yield tenant
+        finally:
+            for replica in tenant._replicas:
+                replica.kill()
+            with suppress(ApiError):
+                await cluster.api.call("DELETE", CONFIGURATIONS.path(name=tenant.name))
+
+
+def side(tenant, **options):
+    address = Address(LOOPBACK, tenant.cluster.sandbox.reserve_port())
+    return Side(tenant.api, Webhook, instance=tenant.name, namespace="rouse", webhook_listen=address, **options)
+
+
+@pytest.fixture
+async def bare(cluster):
+    async with webhook_tenant(cluster) as tenant:
+        yield tenant
+
+
+@pytest.fixture
+async def served(bare):
+    async with side(bare) as bare.side:
+        await eventually(lambda: holds(bare), "the webhook is called")
+        yield bare
+
+
+async def test_jobs_of_every_kind_are_suspended(served):
+    cluster = {"headGroupSpec": {"template": template()}}
+    specs = {
+        "RayJob": {"shutdownAfterJobFinishes": True, "rayClusterSpec": cluster},
+        "RayCluster": cluster,
+        "RayService": {"rayClusterConfig": cluster},
+    }
+
+    async def check(kind):
+        group, version = kind.api.api_version.split("/")
+        path = DEFINITIONS.path(name=f"{kind.api.plural}.{group}")
+        try:
+            await served.api.call("GET", path)
+        except ApiError:
+            stand_in = Definition(
+                group=group, versions=(version,), kind=kind.name, plural=kind.api.plural, description="", spec=record()
+            )
+            await install(served.api, stand_in)
+        manifest = made(served, kind.api.api_version, kind.name, "job", specs.get(kind.name, {}))
+        value = await tried(served.api, manifest)
+        for step in kind.suspend:
+            value = value[step]
+        assert value is True
+
+    await asyncio.gather(*(check(kind) for kind in KINDS if kind.suspend and kind.name != "Job"))
+    borrower = made(served, "ray.io/v1", "RayJob", "borrower", {"clusterSelector": {"ray.io/cluster": "other"}})
+    assert "suspend" not in (await tried(served.api, borrower))["spec"]
+    assert not await holds(served, job(served, labels={}))
+
+
+async def test_pods_are_gated_unless_their_owner_is_managed(served):
+    api, other = served.api, {"name": "example.com/other"}
+    stored = await tried(api, pod(served, spec={"schedulingGates": [other]}))
+    assert stored["spec"]["schedulingGates"] == [other, GATE]
+    assert stored["metadata"]["labels"][keys.MANAGED_LABEL] == "true"
+
+    parent = await manifests.create(api, job(served, "parent"))
+    child = job(served, "child", labels={}, ownerReferences=owned_by(parent))
+    child["spec"]["suspend"] = True
+    child = await manifests.create(api, child)
+    for metadata in (
+        {"ownerReferences": owned_by(parent)},
+        {"ownerReferences": owned_by(child)},
+        {"annotations": {keys.SEAT_ANNOTATION: "job-parent"}},
+    ):
+        assert "schedulingGates" not in (await tried(api, pod(served, **metadata)))["spec"]
+    assert not await holds(served, job(served, ownerReferences=owned_by(parent)))
+
+    former = [owned_by(parent)[0] | {"uid": "of-an-earlier-job"}]
+    assert await holds(served, job(served, ownerReferences=former))
+    # Without labels of its own, a Job would be given those of its template.
+    await served.create(job(served, "unmanaged", labels={"app": "x"}, pod_labels=QUEUED))
+    [held] = await pods_of(served, "unmanaged", 1)
+    assert held["spec"]["schedulingGates"] == [GATE]
+
+
+async def test_a_deployment_hands_its_labels_to_its_pods(served):
+    deployment = replicated(served, "Deployment", "web", 1, QUEUED | {keys.PRIORITY_CLASS_LABEL: "high"})
+    await served.create(deployment)
+    [held] = await pods_of(served, "web", 1)
+    assert held["spec"]["schedulingGates"] == [GATE]
+    assert held["metadata"]["labels"][keys.PRIORITY_CLASS_LABEL] == "high"
+
+    async def relabelled(labels):
+        changed = await manifests.patch(served.api, deployment, {"metadata": {"labels": labels}})
+        return changed["spec"]["template"]["metadata"]["labels"]
+
+    moved = await relabelled({keys.QUEUE_LABEL: "other", keys.PRIORITY_CLASS_LABEL: None})
+    assert moved == {"app": "x", keys.QUEUE_LABEL: "other"}
+    assert await relabelled({keys.QUEUE_LABEL: None}) == {"app": "x"}
+    assert await relabelled(QUEUED) == {"app": "x"} | QUEUED
+
+
+async def test_a_stateful_set_is_one_serving_group(served):
+    api, manifest = served.api, replicated(served, "StatefulSet", "db", 0)
+    rival = (await tried(api, manifest))["spec"]["template"]["metadata"]["labels"][keys.GROUP_NAME]
+    await served.create(manifest)
+    first = (await served.read(manifest))["spec"]["template"]
+    group = first["metadata"]["labels"][keys.GROUP_NAME]
+    assert group.startswith("statefulset-db-")
+    assert group != rival
+    assert (await api.call("PUT", manifests.path(manifest), manifest))["spec"]["template"] == first
+
+    await manifests.patch(api, manifest, {"spec": {"replicas": 3}}, "scale")
+    [held] = await pods_of(served, "db", 1)
+    assert held["spec"]["schedulingGates"] == [GATE]
+    assert held["metadata"]["labels"][keys.GROUP_NAME] == group
+    wanted = {
+        keys.GROUP_TOTAL_ANNOTATION: "3",
+        keys.GROUP_SERVING_ANNOTATION: "true",
+        keys.GROUP_FAST_ANNOTATION: "true",
+    }
+    assert wanted.items() <= held["metadata"]["annotations"].items()
+
+    for change in ({"spec": {"replicas": 5}}, {"metadata": {"labels": {keys.QUEUE_LABEL: "other"}}}):
+        with pytest.raises(ApiError, match=r"StatefulSet 'db': .*scale to 0 first"):
+            await manifests.patch(api, manifest, change)
+    await manifests.patch(api, manifest, {"spec": {"replicas": 0}})
+    grown = await manifests.patch(api, manifest, {"spec": {"replicas": 5}})
+    assert grown["spec"]["template"]["metadata"]["annotations"][keys.GROUP_TOTAL_ANNOTATION] == "5"
+    freed = await manifests.patch(api, manifest, {"metadata": {"labels": None}})
+    assert freed["spec"]["template"]["metadata"]["labels"] == {"app": "x"}
+    assert not freed["spec"]["template"]["metadata"].get("annotations")
+
+
+async def test_bad_marks_are_denied_with_the_field_and_the_cause(served):
+    grouped = QUEUED | {keys.GROUP_NAME: "group"}
+    cases = [
+        (job(served, labels={keys.QUEUE_LABEL: ""}), r"Job 'job': metadata.labels.*queue-name.*cannot name a Local"),
+        (job(served, labels=QUEUED | {keys.PRIORITY_CLASS_LABEL: "Very_High"}), "'Very_High' cannot name"),
+        (job(served, labels=QUEUED | {keys.MAX_EXECUTION_LABEL: "1h"}), "'1h' is not an integer"),
+        (job(served, annotations={keys.MIN_PARALLELISM_ANNOTATION: "2"}), "more than the job's 1 pods"),
+        (pod(served, grouped), "pod-group-total-count.*is missing"),
+        (pod(served, grouped, annotations={keys.GROUP_TOTAL_ANNOTATION: "0"}), "'0' is not an integer from 1"),
+        (pod(served, annotations={keys.GROUP_TOTAL_ANNOTATION: "2"}), "pod-group-name.*is missing"),
+        (pod(served, annotations={keys.GROUP_SERVING_ANNOTATION: "yes"}), "'yes' is not one of true, false"),
+        (pod(served, spec={"nodeName": "a"}), "spec.nodeName: 'a' would start the pod without admission"),
+    ]
+    for manifest, message in cases:
+        with pytest.raises(ApiError, match=f"denied the request: .*{message}"):
+            await tried(served.api, manifest)
+
+
+async def test_a_default_queue_takes_unlabelled_jobs_and_a_live_kueue_takes_all(served):
+    queue = served.object(KUEUE, "LocalQueue", "default", spec={"clusterQueue": "any"})
+    plain = job(served, labels={})
+    await served.create(queue)
+    await eventually(lambda: holds(served, plain), "an unlabelled job is held")
+    assert (await tried(served.api, plain))["metadata"]["labels"][keys.QUEUE_LABEL] == "default"
+    assert "schedulingGates" not in (await tried(served.api, pod(served, {})))["spec"]
+
+    served.side.context.rivals.kueue = True
+    assert not await holds(served, plain)
+    assert not (await tried(served.api, job(served)))["spec"]["suspend"]
+    served.side.reshard()
+
+    async def withdrawn():
+        return "webhooks" not in await served.api.call("GET", CONFIGURATIONS.path(name=served.name))
+
+    await eventually(withdrawn, "no entry is left")
+    served.side.context.rivals.kueue = False
+    served.side.reshard()
+    await eventually(lambda: holds(served, plain), "it is back")
+
+    await served.side.stop()
+    assert not (await tried(served.api, plain))["spec"]["suspend"]
+
+
+async def test_an_outage_stops_labelled_work_and_nothing_else(served):
+    deployment = replicated(served, "Deployment", "web", 0)
+    await served.create(deployment)
+    await served.side.stop()
+    for manifest in (job(served), pod(served)):
+        with pytest.raises(ApiError, match="failed calling webhook"):
+            await tried(served.api, manifest)
+    for manifest in (
+        job(served, labels={}),
+        pod(served, {}),
+        *(pod(served, namespace=n) for n in ("kube-system", "rouse")),
+    ):
+        assert "schedulingGates" not in (await tried(served.api, manifest))["spec"]
+    await manifests.patch(served.api, deployment, {"metadata": {"annotations": {"note": "kept"}}})
+    await manifests.delete(served.api, deployment)
+
+
+class Secret:
+    def __init__(self, tenant):
+        self.api, self.name = tenant.api, f"{tenant.name}-webhook"
+        self.path, self.registration = SECRETS.path("rouse", self.name), CONFIGURATIONS.path(name=tenant.name)
+
+    async def set(self, **fields):
+        data = {key.replace("_", "."): base64.b64encode(value).decode() for key, value in fields.items()}
+        await self.api.call("PATCH", self.path, {"data": data}, content_type=MERGE_PATCH)
+
+    async def authority(self):
+        with suppress(ApiError):
+            return base64.b64decode((await self.api.call("GET", self.path))["data"]["ca.crt"])
+        return b""
+
+    async def bundle(self):
+        with suppress(ApiError):
+            entry = (await self.api.call("GET", self.registration))["webhooks"][0]
+            return base64.b64decode(entry["clientConfig"]["caBundle"])
+        return b""
+
+
+async def answers(replica, bundle):
+    """Whether a new connection that trusts `bundle` gets through."""
+    url = f"https://{replica.context.settings.webhook_listen}/hold"
+    tls = ssl.create_default_context(cadata=bundle.decode())
+    with suppress(aiohttp.ClientError):
+        async with aiohttp.ClientSession() as session, session.post(url, data=b"{}", ssl=tls) as response:
+            return response.status == 400
+    return False
+
+
+async def test_two_replicas_stay_trusted_through_renewal_deletion_and_corruption(bare, monkeypatch):
+    monkeypatch.setattr(trust, "SETTLE", 1)
+    secret = Secret(bare)
+    async with side(bare) as first, side(bare, owner=False) as second:
+        await eventually(lambda: not (first.controller.problem or second.controller.problem), "both are trusted")
+        await eventually(lambda: holds(bare), "the webhook is called")
+        assert await secret.bundle() == await secret.authority()
+
+        async def replaced_by(change, planted=b""):
+            old = await secret.authority()
+            await change
+
+            async def switched():
+                assert (await tried(bare.api, job(bare)))["spec"]["suspend"]
+                for replica in (first, second):
+                    assert await answers(replica, await secret.bundle())
+                new = await secret.authority()
+                return new not in (b"", old, planted) and await answers(first, new) and await answers(second, new)
+
+            await eventually(switched, "both serve under a new authority")
+
+        aging = Signer.create("aging", timedelta(days=30)).pems
+        await replaced_by(secret.set(ca_crt=aging.certificate, ca_key=aging.key), aging.certificate)
+        await replaced_by(bare.api.call("DELETE", secret.path))
+        await replaced_by(secret.set(ca_key=b"garbage"))
+
+        monkeypatch.setattr(trust, "GRACE", 1)
+        await first.stop()
+        second.reshard()
+
+        async def pruned():
+            return await secret.bundle() == await secret.authority()
+
+        await eventually(pruned, "only the newest is trusted")
+        await eventually(lambda: holds(bare), "the other replica is called")
+        await bare.api.call("DELETE", secret.registration)
+        await eventually(pruned, "it is registered again")
+
+        authority = await secret.authority()
+        await secret.set(format=b"2")
+        await eventually(lambda: "has format 2" in str(second.controller._complaints), "a newer format is reported")
+        assert await secret.authority() == authority
+        assert await answers(second, authority)
+
+
+async def test_behind_a_service_it_registers_that_and_a_dry_run_nothing(bare):
+    secret = Secret(bare)
+    async with side(bare, dry_run=True) as shadow:
+        await eventually(lambda: shadow.feed.synced, "it is in sync")
+        assert (await secret.authority(), await secret.bundle()) == (b"", b"")
+    async with side(bare, webhook_service="hook") as replica:
+        bundle = await eventually(secret.bundle, "it is registered")
+        registered = await bare.api.call("GET", secret.registration)
+        target = {"namespace": "rouse", "name": "hook", "path": "/hold", "port": 443}
+        assert registered["webhooks"][0]["clientConfig"]["service"] == target
+        assert registered["webhooks"] == replica.controller._registration._stored_as[0]
+        tls = ssl.create_default_context(cadata=bundle.decode())
+        address = replica.context.settings.webhook_listen
+        _, writer = await asyncio.open_connection(*address, ssl=tls, server_hostname="hook.rouse.svc")
+        writer.close()
