@@ -13,6 +13,7 @@ from watchers.api.protocol import ApiError, Kind, Object
 from watchers.backoff import Backoff
 from watchers.discovery import OptionalInformer
 from watchers.informer import Informer
+from watchers.queues.sorts import CLUSTER_QUEUE, COHORT
 from watchers.readers.fields import Fields
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,6 @@ log = logging.getLogger(__name__)
 SHARD = ":managed"
 LOOK_EVERY = 1.0  # seconds between looks at the version of the nodes' labels
 LINGER = 60.0  # seconds for which a flavor outlives its last node, and between checks of whether a queue names it
-_QUEUE_KINDS = (Kind("kueue.x-k8s.io/v1beta2", "clusterqueues"), Kind("kueue.x-k8s.io/v1beta2", "cohorts"))
 
 
 class _Own(NamedTuple):
@@ -155,7 +155,8 @@ class Managed:
         self._nodeless[item.name] = now() + LINGER
         if await self._named_by_queue(item.name):
             return True
-        if own := shelf.own.pop(item.name, None):
+        own, found = shelf.own.pop(item.name, None), shelf.found.get(item.name)
+        if own and found and "deletionTimestamp" not in found["metadata"]:
             try:
                 await self._context.api.call(
                     "DELETE", FLAVORS.path(name=item.name), {"preconditions": {"uid": own.uid}}
@@ -171,7 +172,7 @@ class Managed:
         if any(quota.flavor == flavor for account in accounts for quota in account.queue.quotas):
             return True
         # The view may lag, and has no quotas for a queue that is invalid at the moment.
-        for kind in _QUEUE_KINDS:
+        for kind in (CLUSTER_QUEUE.api, COHORT.api):
             try:
                 queues = (await self._context.api.call("GET", kind.path())).get("items") or []
             except ApiError as error:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from cache.model.node import Node
 from watchers.api.protocol import Kind, Object
+from watchers.queues.sorts import FLAVOR
 from watchers.readers.fields import Fields, Raw
+from watchers.workloads.kinds import WORKLOAD_PRIORITY_CLASSES
 
 MANAGED_BY = "rouse.scheduler/managed-by"
 """A label, whose value is the instance."""
@@ -17,8 +19,7 @@ _HARDWARE_FORMAT = "v1:"
 
 WHY = "Rouse manages it while the setting managed-resources is on. For other values, make one under another name"
 
-FLAVORS = Kind("kueue.x-k8s.io/v1beta2", "resourceflavors")
-CLASSES = Kind("kueue.x-k8s.io/v1beta2", "workloadpriorityclasses")
+FLAVORS, CLASSES = FLAVOR.api, WORKLOAD_PRIORITY_CLASSES
 KIND_NAMES = {FLAVORS: "ResourceFlavor", CLASSES: "WorkloadPriorityClass"}
 _CONTENT = {FLAVORS: ("spec",), CLASSES: ("value", "description")}
 

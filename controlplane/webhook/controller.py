@@ -19,13 +19,13 @@ from controlplane.webhook.review import DeniedError, Review
 from controlplane.webhook.secret import SharedSecret
 from controlplane.webhook.server import Server
 from controlplane.webhook.signer import Signer, hosts, subject
-from watchers.api.protocol import ApiError, Kind, Object
+from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
+from watchers.queues.sorts import LOCAL_QUEUE
 
 log = logging.getLogger(__name__)
 
 SHARD = ":webhook"
-_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "localqueues")
 _PACE = 0.1  # seconds between rounds, so that a quarrel with another writer stays cheap
 _LONGEST_WAIT = 3600.0  # the wall clock may jump
 
@@ -72,7 +72,7 @@ class Webhook:
         self._registration = Registration(context, self._changed)
         self._defaults = _DefaultQueues(self._changed)
         query = {"fieldSelector": f"metadata.name={DEFAULT_QUEUE}"}
-        context.follow(_LOCAL_QUEUES, self._defaults, query=query, metadata_only=True)
+        context.follow(LOCAL_QUEUE.api, self._defaults, query=query, metadata_only=True)
         context.on_reshard.append(self._changed)
 
     @property

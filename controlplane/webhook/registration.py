@@ -11,7 +11,7 @@ from controlplane.settings import Address, Settings
 from controlplane.webhook.followed import Followed
 from controlplane.webhook.trust import Trust
 from watchers.api.protocol import Kind, Object
-from watchers.workloads.keys import QUEUE_LABEL
+from watchers.workloads.keys import QUEUE_LABEL, SEAT_ANNOTATION
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, STATEFUL_SET
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,11 @@ _MATTERS = {
     "expression": "oldObject == null || object.spec != oldObject.spec"
     " || !has(object.metadata.labels) || !has(oldObject.metadata.labels)"
     " || object.metadata.labels != oldObject.metadata.labels",
+}
+# So that admitted work gets its pods during an outage.
+_UNSEATED = {
+    "name": "not-part-of-an-admitted-workload",
+    "expression": f"!has(object.metadata.annotations) || !('{SEAT_ANNOTATION}' in object.metadata.annotations)",
 }
 
 
@@ -75,7 +80,7 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
     spared = {*_SYSTEM_NAMESPACES, settings.namespace}
     rules = _rules("CREATE", (kind.api for kind in KINDS)) + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api))
     labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
-    made = [entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS]}]
+    made = [entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _UNSEATED]}]
     if chosen := set(defaulting) - spared:
         rules = _rules("CREATE", (kind.api for kind in KINDS if kind.suspend))
         unlabelled = _term(QUEUE_LABEL, "DoesNotExist")

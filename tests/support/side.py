@@ -34,6 +34,7 @@ class Side:
         self._tasks.append(asyncio.create_task(self._announce_sync()))
 
     async def _announce_sync(self):
+        await self.feed.relist()
         for informer in self.feed.informers:
             await informer.wait_synced()
         self.reshard(owner=self._owner)
