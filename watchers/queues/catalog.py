@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from cache.model.queue import QueueSetup
+from cache.model.queue import QueueId, QueueSetup
 from watchers.queues import ack, ack_tree, kueue, kueue_tree, sorts, volcano, volcano_tree
 from watchers.queues.parts import Assembly, Records
 from watchers.queues.sorts import Key, Sort, key_of
@@ -40,6 +40,11 @@ class Catalog:
         self._stale: set[str] = set()
         self._setup = QueueSetup({}, {}, {})
 
+    @property
+    def stale(self) -> bool:
+        """Whether an object has changed since the last `take`."""
+        return bool(self._stale)
+
     @staticmethod
     def handles(obj: Raw) -> bool:
         return _sort_of(obj) is not None
@@ -52,14 +57,11 @@ class Catalog:
         if sort := _sort_of(obj):
             self.drop(key_of(sort, obj))
 
-    def file(self, key: Key, obj: Raw) -> bool:
-        """Returns whether anything that is read of the object has changed."""
+    def file(self, key: Key, obj: Raw) -> None:
         record = READERS[key.sort](key, obj)
-        if record == self.records[key.sort].get(key):
-            return False
-        self.records[key.sort][key] = record
-        self._stale.add(self._dialect(key.sort))
-        return True
+        if record != self.records[key.sort].get(key):
+            self.records[key.sort][key] = record
+            self._stale.add(self._dialect(key.sort))
 
     def drop(self, key: Key) -> None:
         if self.records[key.sort].pop(key, None) is not None:
@@ -87,6 +89,10 @@ class Catalog:
     def assembly(self, sort: Sort) -> Assembly:
         """Of the sort's dialect, as of the last `take`."""
         return self._assemblies[self._dialect(sort)]
+
+    def declaring(self, queue: QueueId) -> Key | None:
+        """The object behind a queue, as of the last `take`."""
+        return next((part.objects[queue] for part in self._assemblies.values() if queue in part.objects), None)
 
     def _dialect(self, sort: Sort) -> str:
         return sort.group if sort.group in self._assemblers else _ACK
