@@ -50,7 +50,7 @@ class Replica:
             shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
             self.view,
             members,
-            relist_pods=self.feed.relist_pods,
+            relist_pods=self.feed.relist,
             on_claims=self._committed,
             on_change=wake,
             rng=rng,

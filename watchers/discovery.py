@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from typing import Any
 
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import Api, ApiError, Kind, Object
@@ -18,8 +19,8 @@ SERVING_DELAY = 6.0
 class OptionalInformer(Informer):
     """Takes a kind that is not served as empty, and sends nothing until it is told to look again."""
 
-    def __init__(self, api: Api, kind: Kind, sink: Sink, rng: random.Random) -> None:
-        super().__init__(api, kind, sink, rng=rng)
+    def __init__(self, api: Api, kind: Kind, sink: Sink, rng: random.Random, **scope: Any) -> None:
+        super().__init__(api, kind, sink, rng=rng, **scope)
         self.served = False
         self._expected_until = 0.0
         self._patience = Backoff(0.1, 0.8, rng)
@@ -78,9 +79,9 @@ class Discovery:
         self.informers: list[Informer] = [self.definitions]
         """The informer of CRDs, and that of each followed kind."""
 
-    def follow(self, kind: Kind, sink: Sink) -> OptionalInformer:
-        """Call it before `run`."""
-        informer = OptionalInformer(self._api, kind, sink, self._rng)
+    def follow(self, kind: Kind, sink: Sink, **scope: Any) -> OptionalInformer:
+        """Call it before `run`. `scope` is what an Informer takes."""
+        informer = OptionalInformer(self._api, kind, sink, self._rng, **scope)
         group = kind.api_version.rpartition("/")[0]
         self._sink.followers.setdefault(f"{kind.plural}.{group}", []).append(informer)
         self.informers.append(informer)

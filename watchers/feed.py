@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
+from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
+from cache.model.workload import Subject
 from cache.view.view import View
 from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
 from watchers.discovery import Discovery
-from watchers.informer import Informer
+from watchers.informer import Informer, Sink
 from watchers.readers import storage
-from watchers.readers.cluster import read_namespace, read_priority_class
+from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.gangs import gang_key, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
@@ -62,7 +64,8 @@ class Feed:
     def __init__(
         self, api: Api, view: View, scheduler_names: Container[str], changed: Callable[[], None], rng: Random
     ) -> None:
-        self._view, self._scheduler_names = view, scheduler_names
+        self._api, self._view, self._scheduler_names, self._rng = api, view, scheduler_names, rng
+        self._synced = False
         self._pods_wanted = asyncio.Event()
         self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reach), rng=rng)
         view.gangs.watching = lambda: not self._pods.listing
@@ -70,17 +73,44 @@ class Feed:
             (kinds.NODES, self._node),
             (kinds.NAMESPACES, self._namespace),
             (kinds.PRIORITY_CLASSES, self._priority_class),
+            (kinds.BUDGETS, self._budget),
             *((kind, self._storage(record, read)) for kind, record, read in _STORAGE),
         ]
         self._built_in = [Informer(api, kind, _Sink(store, changed, _name), rng=rng) for kind, store in stores]
         self._discovery = Discovery(api, rng)
-        for group_api in GroupApi:
-            self._discovery.follow(group_kind(group_api), _Sink(self._group(group_api), changed, _name))
-        self.informers = [self._pods, *self._built_in, *self._discovery.informers]
+        reached = {GroupApi.VOLCANO: partial(view.reach, subject=Subject.GROUP)}
+        self._groups = {
+            each: self.follow(group_kind(each), _Sink(self._group(each), changed, _name, reached.get(each)))
+            for each in GroupApi
+        }
+
+    @property
+    def informers(self) -> list[Informer]:
+        return [self._pods, *self._built_in, *self._discovery.informers]
+
+    def follow(
+        self,
+        kind: Kind,
+        sink: Sink,
+        *,
+        optional: bool = True,
+        namespace: str = "",
+        query: Mapping[str, str] | None = None,
+        metadata_only: bool = False,
+    ) -> Informer:
+        """Call it before `run`. An `optional` kind counts as empty while the cluster does not serve it."""
+        if optional:
+            return self._discovery.follow(kind, sink, namespace=namespace, query=query, metadata_only=metadata_only)
+        informer = Informer(
+            self._api, kind, sink, namespace=namespace, query=query, rng=self._rng, metadata_only=metadata_only
+        )
+        self._built_in.append(informer)
+        return informer
 
     @property
     def synced(self) -> bool:
-        return all(informer.synced for informer in self.informers)
+        self._synced = self._synced or all(informer.synced for informer in self.informers)
+        return self._synced
 
     @property
     def problem(self) -> str:
@@ -88,9 +118,10 @@ class Feed:
         unlisted = (f"listing {informer.kind}" for informer in self.informers if not informer.synced)
         return next(problems, "") or next(unlisted, "")
 
-    async def relist_pods(self) -> None:
+    async def relist(self) -> None:
+        """Of the kinds that it reads and claims are written to."""
         self._pods_wanted.set()
-        await self._pods.resync()
+        await asyncio.gather(self._pods.resync(), self._groups[GroupApi.VOLCANO].resync())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -123,7 +154,11 @@ class Feed:
         self._view.put_namespace(name, read_namespace(obj) if obj else None)
 
     def _priority_class(self, name: str, obj: Object | None) -> None:
-        self._view.gangs.put_priority(name, read_priority_class(obj).value if obj else None)
+        self._view.put_priority_class(name, read_priority_class(obj) if obj else None)
+
+    def _budget(self, key: str, obj: Object | None) -> None:
+        namespace, _, name = key.partition("/")
+        self._view.put_budget(namespace, name, read_budget(obj) if obj else None)
 
     def _storage(self, record: type[stored.StorageRecord], read: Callable[[Object], stored.StorageRecord]) -> Store:
         return lambda key, obj: self._view.storage.put(record, key, read(obj) if obj else None)
@@ -132,7 +167,7 @@ class Feed:
         def store(key: str, obj: Object | None) -> None:
             namespace, _, name = key.partition("/")
             gang = gang_key({"metadata": {"namespace": namespace, "name": name}}, api)
-            self._view.gangs.put_group(gang, api, read_pod_group(obj, api) if obj else None)
+            self._view.put_group(gang, api, read_pod_group(obj, api) if obj else None)
 
         return store
 

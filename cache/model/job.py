@@ -1,14 +1,38 @@
 """The job is the unit of scheduling. A lone pod is a job of one."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
+from cache.model.queue import QueueId
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
+from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.verdict import Cause, Reason, Rejection
+from cache.model.workload import Workload
+
+_RUN_TIME_STEP = 1.1
+
+
+class Repeated(Sequence[Pod]):
+    """The pods of a template, of which a workload may ask for any number."""
+
+    def __init__(self, pod: Pod, size: int) -> None:
+        self.pod, self._size = pod, size
+
+    def __len__(self) -> int:
+        return self._size
+
+    @overload
+    def __getitem__(self, index: int) -> Pod: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Pod]: ...
+    def __getitem__(self, index: int | slice) -> Pod | Sequence[Pod]:
+        chosen = range(self._size)[index]
+        return self.pod if isinstance(chosen, int) else Repeated(self.pod, len(chosen))
 
 
 class PodSet(NamedTuple):
@@ -17,6 +41,9 @@ class PodSet(NamedTuple):
     shape: Shape
     matches: frozenset[PodQuery]
     pods: Sequence[Pod]
+    queue: QueueId = ""
+    seats: str = ""
+    """Names the seats that an admitted workload holds for them."""
 
 
 class Need(NamedTuple):
@@ -40,25 +67,56 @@ class Job:
     half_started: bool = False
     obstacle: Rejection | None = None
     """A reason to wait that does not depend on the nodes."""
+    queue: QueueId = ""
+    tenant: str = ""
+    weight: float = 1
+    """Of its tenant."""
+    pod_priority: int = 0
+    """What counts against pods that are in no queue."""
+    terms: Terms = USUAL_TERMS
+    workload: Workload | None = None
+    """Of a job that is admitted before its pods exist. Each set is then one of its templates."""
+    holds: bool = False
+    """Whether room is held for it."""
 
     @property
     def pods(self) -> list[Pod]:
-        return [pod for pod_set in self.sets for pod in pod_set.pods]
+        return [] if self.workload else [pod for pod_set in self.sets for pod in pod_set.pods]
+
+    @property
+    def namespace(self) -> str:
+        return self.workload.namespace if self.workload else self.sets[0].pods[0].namespace
+
+    @property
+    def title(self) -> str:
+        """What to call it in messages and logs."""
+        if self.workload:
+            return f"{self.workload.subject} {self.namespace}/{self.workload.name}"
+        return (
+            f"pod {self.namespace}/{self.sets[0].pods[0].name}" if isinstance(self.key, str) else f"gang {self.key[0]}"
+        )
+
+    @property
+    def seniority(self) -> tuple[int, int, int]:
+        """Lower is better."""
+        return -self.priority, self.created, self.arrival
+
+    @property
+    def run_time(self) -> float:
+        """Rounded up by a tenth at most, so that jobs which differ a little still share a verdict."""
+        seconds = self.terms.run_time
+        return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
     @property
     def signature(self) -> Hashable:
-        """Jobs with equal signatures get the same verdict."""
+        """Jobs with equal signatures get the same verdict, except that the older may get a better one."""
         if self.obstacle:
             return self.obstacle
-        sets = tuple((pod_set.shape, pod_set.matches, len(pod_set.pods)) for pod_set in self.sets)
-        return sets, self.needs, self.min_free
+        sets = tuple((each.shape, each.matches, len(each.pods), each.queue, each.seats) for each in self.sets)
+        rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
+        kind = self.workload and (self.workload.subject, *((t.name, t.pod.ours) for t in self.workload.templates))
+        return sets, self.needs, self.min_free, rights, self.tenant, kind, self.holds and self.key
 
 
 def refusal(problem: str) -> Rejection:
     return Rejection("Cannot be scheduled as written", (Cause(Reason.INVALID, problem),))
-
-
-def lone_job(pod: Pod) -> Job:
-    sets = (PodSet(pod.shape, pod.matches, (pod,)),)
-    obstacle = refusal(pod.problem) if pod.problem else None
-    return Job(pod.uid, pod.namespace, pod.priority, pod.created, pod.arrival, sets, obstacle=obstacle)

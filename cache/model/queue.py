@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from enum import Enum, StrEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
+from cache.model.resources import Resources
 from cache.model.selectors import ANY_NODE, NodeSelector, Selector, Taint, Toleration
 from cache.model.shape import NodePreference
 
@@ -17,6 +19,8 @@ Demand = tuple[tuple[Stock, int], ...]
 
 NO_FLAVOR = ""
 """The flavor under which a queue without flavors counts everything."""
+JOBS: Stock = (NO_FLAVOR, "jobs")
+"""Each workload in a queue without flavors takes one, so that `most_jobs` is a ceiling like any other."""
 
 
 class Via(StrEnum):
@@ -198,3 +202,16 @@ def queue_id(kind: str, name: str) -> QueueId:
 
 def queue_name(queue: QueueId) -> str:
     return queue.partition("/")[2]
+
+
+def tenant_of(ref: QueueRef) -> str:
+    return f"{ref.namespace}/{ref.name}" if ref.via is Via.LOCAL_QUEUE else ref.namespace
+
+
+def demand(amounts: Mapping[Stock, int]) -> Demand:
+    return tuple(sorted(each for each in amounts.items() if each[1]))
+
+
+@lru_cache(maxsize=4096)
+def unflavored(requests: Resources) -> Demand:
+    return tuple(((NO_FLAVOR, name), amount) for name, amount in requests)

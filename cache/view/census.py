@@ -38,7 +38,7 @@ class Census:
         self._journal = journal
         self.tallies: dict[PodQuery, Tally] = {}
         self._pods: dict[str, Pod] = {}
-        self._namespaces: dict[str, Labels] = {}
+        self.namespaces: dict[str, Labels] = {}
         # Both sides are indexed by a label that a query insists on, so that neither is scanned for the other.
         self._queries_by_label: dict[_Label | None, dict[PodQuery, None]] = {}
         self._pods_by_label: dict[str, dict[str, dict[str, Pod]]] = {}
@@ -82,11 +82,12 @@ class Census:
         return changed
 
     def put_namespace(self, name: str, namespace: Namespace | None) -> list[Pod]:
-        old = self._namespaces.pop(name, {})
+        old = self.namespaces.pop(name, {})
         if namespace:
-            self._namespaces[name] = namespace.labels
-        if self._namespaces.get(name, {}) == old:
+            self.namespaces[name] = namespace.labels
+        if self.namespaces.get(name, {}) == old:
             return []
+        self._journal.signal(Topic.NAMESPACE, name)
         by_labels = [query for query in self.tallies if any(scope.selector for scope in query.scopes)]
         return [pod for query in by_labels for pod in self._rematch(query)]
 
@@ -131,7 +132,7 @@ class Census:
     def _selects(self, query: PodQuery, pod: Pod) -> bool:
         if (query.skips_terminating and pod.terminating) or not matches(query.selector, pod.labels):
             return False
-        labels = self._namespaces.get(pod.namespace, {})
+        labels = self.namespaces.get(pod.namespace, {})
         return all(
             pod.namespace in scope.names or (scope.selector is not None and matches(scope.selector, labels))
             for scope in query.scopes

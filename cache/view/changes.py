@@ -1,9 +1,11 @@
 """What has changed in the view since it was last asked."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cache.model.gang import JobKey
+from cache.model.queue import QueueId
 from cache.model.wake import Signal, Topic
 
 
@@ -12,6 +14,8 @@ class Changes:
     rows: set[int] = field(default_factory=set)
     """Nodes that may now take a pod which they could not take before."""
     signals: set[Signal] = field(default_factory=set)
+    queues: set[QueueId] = field(default_factory=set)
+    """Those whose use has changed."""
     jobs: dict[JobKey, None] = field(default_factory=dict)
     """In order of change, so that a run can be repeated."""
 
@@ -30,6 +34,18 @@ class Journal:
     def signal(self, topic: Topic, subject: Hashable = None) -> None:
         if not self.muted:
             self._changes.signals.add(Signal(topic, subject))
+
+    def queue(self, queue: QueueId) -> None:
+        if not self.muted:
+            self._changes.queues.add(queue)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        before, self.muted = self.muted, True
+        try:
+            yield
+        finally:
+            self.muted = before
 
     def job(self, key: JobKey) -> None:
         self._changes.jobs[key] = None

@@ -14,3 +14,5 @@ class Footprint(NamedTuple):
     """None for a pod that a peer has claimed and this replica has yet to see."""
     matches: frozenset[PodQuery] = frozenset()
     volumes: tuple[VolumeChoice, ...] = ()
+    stratum: float | None = None
+    """The priority by which a pod that is in no queue can be evicted."""

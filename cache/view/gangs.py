@@ -5,8 +5,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
-from cache.model.pod import Phase, Pod
+from cache.model.pod import Phase, Pod, Seat
+from cache.model.queue import QueueRef
 from cache.model.shape import PodQuery, Shape
+from cache.model.terms import Terms
 from cache.view.changes import Journal
 from cache.view.counts import bump, bump_in, drop_from
 
@@ -26,6 +28,8 @@ class SetKey(NamedTuple):
     priority: int
     shape: Shape
     matches: frozenset[PodQuery]
+    account: tuple[QueueRef | None, Seat | None, Terms]
+    """What decides where its pods are charged and on which terms."""
 
 
 class Member(NamedTuple):
@@ -91,17 +95,22 @@ class Gang:
         """A group object speaks first; among pods that disagree, the one with the highest minimum."""
         rules = [self.groups[api].rule for api in GroupApi if api in self.groups]
         has_object = bool(rules)
-        rules += sorted(self.declared, key=lambda rule: (-rule.minimum, rule.together, str(rule.counting)))
+        rules += sorted(
+            self.declared, key=lambda rule: (-rule.minimum, rule.together, str(rule.counting), str(rule.queue))
+        )
         if not rules or not (has_object or rules[0].minimum):
             return None
         counting = next((rule.counting for rule in rules if rule.counting), None)
         together = next((rule.together for rule in rules if rule.together), ())
-        return rules[0]._replace(counting=counting, together=together)
+        queue = next((rule.queue for rule in rules if rule.queue), None)
+        return rules[0]._replace(counting=counting, together=together, queue=queue)
 
 
 class Gangs:
-    def __init__(self, journal: Journal, find_pod: Callable[[str], Pod | None]) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, find_pod: Callable[[str], Pod | None], unsettled: dict[str, None]) -> None:
+        """Members whose queue or priority changes with their gang's rule are added to `unsettled`."""
+        self._journal, self._unsettled = journal, unsettled
+        self.deposits_changed: dict[GangKey, None] = {}
         self.find_pod = find_pod
         self.by_key: dict[GangKey, Gang] = {}
         self.priorities: dict[str, int] = {}
@@ -110,13 +119,14 @@ class Gangs:
         self.watching: Callable[[], bool] = lambda: True
         """False for a change learnt from a list, which hides what happened in between."""
 
-    def put_member(self, pod: Pod, *, claimed: bool) -> None:
+    def put_member(self, pod: Pod, *, claimed: bool, covered: bool = False) -> None:
         assert pod.membership
         gang = self._gang(pod.membership.gang)
         old = gang.members.get(pod.uid)
         if old:
             gang.tally(old, -1)
-        set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches)
+        account = (pod.queue, pod.seat if covered else None, pod.terms)
+        set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account)
         member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
         gang.tally(member, 1)
         gang.had_members = True
@@ -140,15 +150,25 @@ class Gangs:
         gang.groups.pop(api, None)
         if group:
             gang.groups[api] = group
+        if api is GroupApi.VOLCANO:
+            self.deposits_changed[key] = None
         self._changed(gang)
 
     def put_priority(self, name: str, value: int | None) -> None:
         self.priorities.pop(name, None)
         if value is not None:
             self.priorities[name] = value
-        for gang in self.by_key.values():
+        for gang in list(self.by_key.values()):
             if gang.rule and gang.rule.priority_class == name:
-                self._journal.job(gang.job_key)
+                self._unsettled |= dict.fromkeys(gang.members)
+                self._changed(gang)
+
+    def rule_of(self, pod: Pod) -> GangRule | None:
+        return self.by_key[pod.membership.gang].rule if pod.membership else None
+
+    def priority_of(self, pod: Pod) -> int:
+        rule = self.rule_of(pod)
+        return self.priorities.get(rule.priority_class, pod.priority) if rule else pod.priority
 
     def job_key(self, pod: Pod) -> GangsKey | str:
         return self.by_key[pod.membership.gang].job_key if pod.membership else pod.uid
@@ -205,7 +225,11 @@ class Gangs:
             self._stop_awaiting(gang, list(gang.awaited))
         if not gang.counts.keys() & _LIVE:
             gang.oldest = None
-        gang.rule = gang.combined_rule()
+        before, gang.rule = gang.rule, gang.combined_rule()
+        if _standing(before) != _standing(gang.rule):
+            self._unsettled |= dict.fromkeys(gang.members)
+        if GroupApi.VOLCANO in gang.groups:
+            self.deposits_changed[gang.key] = None
         job_key = (gang.rule and gang.rule.together) or (gang.key,)
         if job_key != gang.job_key:
             self._list(gang.job_key, -1)
@@ -219,6 +243,10 @@ class Gangs:
 
 _ON_NODE = {State.BOUND, State.SUCCEEDED, State.FAILED}
 _LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
+
+
+def _standing(rule: GangRule | None) -> tuple[QueueRef | None, str]:
+    return (rule.queue, rule.priority_class) if rule else (None, "")
 
 
 def _state(pod: Pod, claimed: bool) -> State:

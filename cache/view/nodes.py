@@ -13,6 +13,8 @@ from cache.view.counts import bump
 from cache.view.traits import Traits
 
 Amounts = NDArray[np.int64]
+Columns = dict[str, Amounts]
+"""By resource, an amount for each node."""
 
 _MOST_PODS = 1 << 20  # on one node, so that sums over nodes cannot overflow
 _GROWTH = 1.25
@@ -25,7 +27,10 @@ class NodeTable:
         self._journal = journal
         self.rows: dict[str, int] = {}
         self.names: list[str] = []
-        self.free: dict[str, Amounts] = {}
+        self.free: Columns = {}
+        self.offered: Columns = {}
+        self.offered_in_total: dict[str, int] = {}
+        self.capacity_version = 0
         self.inverse_size: dict[str, NDArray[np.float64]] = {}
         """1 / allocatable, or 0. Only scores use it."""
         self.traits = Traits()
@@ -91,11 +96,12 @@ class NodeTable:
             fits &= self.free[name] >= amount if name in self.free else False
         return fits
 
-    def slots(self, requests: Resources, among: Mask) -> Amounts:
-        """How many such pods each node can take."""
+    def slots(self, requests: Resources, among: Mask, free: Columns | None = None) -> Amounts:
+        """How many such pods each node can take, now or if `free` were free."""
+        free = self.free if free is None else free
         slots = among * np.int64(_MOST_PODS)
         for name, amount in requests:
-            np.minimum(slots, self.free[name] // amount if name in self.free else 0, out=slots)
+            np.minimum(slots, free[name] // amount if name in free else 0, out=slots)
         return slots
 
     def slots_on(self, row: int, requests: Resources) -> int:
@@ -116,21 +122,25 @@ class NodeTable:
         return mask
 
     def _offer(self, row: int, offered: dict[str, int]) -> None:
+        if offered == self._offered[row]:
+            return
         self._totals.clear()
+        self.capacity_version += 1
         for name in self._offered[row].keys() | offered.keys():
             if name not in self.free:
-                self.free[name] = np.zeros(self.size, np.int64)
+                self.free[name], self.offered[name] = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)
                 self.inverse_size[name] = np.zeros(self.size)
-            amount = offered.get(name, 0)
+            self.offered[name][row] = amount = offered.get(name, 0)
+            bump(self.offered_in_total, name, amount - self._offered[row].get(name, 0))
             self.free[name][row] = max(0, amount - self._used[row].get(name, 0))
             self.inverse_size[name][row] = 1 / amount if amount else 0
             bump(self._offering, name, (name in offered) - (name in self._offered[row]))
             if name not in self._offering:
-                del self.free[name], self.inverse_size[name]
+                del self.free[name], self.offered[name], self.inverse_size[name]
         self._offered[row] = offered
 
     def _retire_if_unused(self, row: int) -> None:
-        if not self._used[row] and self.traits.nodes[row] is None:
+        if not self._used[row] and self.traits.nodes[row] is None and not self._journal.muted:
             del self.rows[self.names[row]]
             self.names[row] = ""
             self._spare_rows.append(row)
@@ -143,5 +153,6 @@ class NodeTable:
         self._offered += [{} for _ in range(more)]
         self._used += [{} for _ in range(more)]
         self.free = {name: np.pad(column, (0, more)) for name, column in self.free.items()}
+        self.offered = {name: np.pad(column, (0, more)) for name, column in self.offered.items()}
         self.inverse_size = {name: np.pad(column, (0, more)) for name, column in self.inverse_size.items()}
         self.traits.grow(more)

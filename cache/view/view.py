@@ -1,102 +1,187 @@
-"""The view: records and claims go in, and every index follows from them."""
+"""The view: records, claims and holds go in, and every index follows from them."""
 
 from collections.abc import Iterable
 
 from cache.model.claim import Claim
-from cache.model.cluster import Namespace
-from cache.model.gang import JobKey
-from cache.model.job import Job, lone_job
+from cache.model.cluster import Budget, Namespace, PriorityClass
+from cache.model.gang import GangKey, GangsKey, GroupApi, JobKey, PodGroup
+from cache.model.job import Job
 from cache.model.pod import Pod
+from cache.model.queue import QueueRef, Route, Via, unflavored
+from cache.model.terms import Life
 from cache.model.wake import Topic
+from cache.model.workload import Subject, Workload
 from cache.view.census import Census
 from cache.view.changes import Journal
-from cache.view.counts import bump_in
+from cache.view.claims import Claims
+from cache.view.counts import bump_in, drop_from
 from cache.view.footprint import Footprint
 from cache.view.gangs import Gangs
+from cache.view.history import History
+from cache.view.holds import Holds
+from cache.view.jobs import deposit_of, job_of
 from cache.view.nodes import NodeTable
-from cache.view.quorum import Quorum
+from cache.view.queues import Charge, Queues
+from cache.view.residents import FIXED, Residents
 from cache.view.storage import Storage
+from cache.view.workloads import Workloads
+
+_NO_CLASS = PriorityClass("", 0)
 
 
 class View:
-    def __init__(self) -> None:
+    def __init__(self, *, hold_timeout: float = 300, half_life: float = 0) -> None:
+        self.now = 0.0
+        """Unix seconds: the time as of which it stands."""
         self.journal = Journal()
         self.pods: dict[str, Pod] = {}
-        """By uid. Finished pods are kept only for their gangs."""
+        """By uid. Finished pods are kept only for their gangs and workloads."""
+        self.footprints: dict[str, Footprint] = {}
+        self._unsettled: dict[str, None] = {}
         self.nodes = NodeTable(self.journal)
+        self.residents = Residents(self.journal, self.nodes)
         self.census = Census(self.journal)
         self.storage = Storage(self.journal)
-        self.gangs = Gangs(self.journal, self.pods.get)
+        self.gangs = Gangs(self.journal, self.pods.get, self._unsettled)
+        self.history = History(half_life)
+        self.queues = Queues(self.journal, self.nodes, self.history, lambda: self.now)
+        self.workloads = Workloads(self.journal, self.nodes, self.queues, self.charge, self._unsettled, hold_timeout)
+        self.holds = Holds(self.journal, self.nodes, self.queues)
         self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
         """For each (port, protocol), the (row, address) pairs that hold it."""
-        self.claims: dict[str, Claim] = {}
-        """The ledger's claims that the watch has not settled."""
-        self.expected: dict[str, Claim] = {}
-        """Room kept for what peers are about to claim. It is local and never bound."""
-        self.dead_claims: dict[str, Claim] = {}
-        """Those whose pod has changed without being bound. They keep their room until they are released."""
-        self._unseen: dict[str, Claim] = {}
-        self._footprints: dict[str, Footprint] = {}
-        self._pods_version = 0
+        self.budgets: dict[str, dict[str, Budget]] = {}
+        """By namespace and name."""
+        self._claims = Claims()
+        self.claims, self.expected, self.dead_claims = self._claims.open, self._claims.expected, self._claims.dead
+        self._classes: dict[str, PriorityClass] = {}
+        self._deposits: dict[GangKey, str] = {}
 
     @property
     def behind_peers(self) -> bool:
-        """Whether a peer has placed a pod whose effect on others this replica cannot know yet."""
-        return any(claim.entangled for claim in self._unseen.values())
+        """Whether a peer has placed something whose effect on others this replica cannot know yet."""
+        return any(claim.entangled for claim in self._claims.unseen.values())
 
     def job(self, key: JobKey) -> Job | None:
-        """What is left to place under this key."""
-        if not isinstance(key, str):
-            return Quorum(self.gangs, key).job()
-        pod = self.pods.get(key)
-        return lone_job(pod) if pod and self.waits(pod) and not pod.membership else None
+        """What is left to place or admit under this key."""
+        return job_of(self, key)
 
     def waits(self, pod: Pod) -> bool:
-        return pod.wants_node and pod.uid not in self._footprints
+        return pod.wants_node and pod.uid not in self.footprints
+
+    def is_claimed(self, uid: str) -> bool:
+        return self._claims.get(uid) is not None
+
+    def route_of(self, pod: Pod) -> Route | None:
+        """None for a pod that is unlimited, or that runs on its workload's grant."""
+        if pod.seat and self.workloads.covering(pod):
+            return None
+        rule = self.gangs.rule_of(pod)
+        return self.queues.direct((rule and rule.queue) or pod.queue, pod.namespace)
+
+    def seat_key(self, pod: Pod) -> str:
+        """Alike for pods that share seats, and empty without any."""
+        return f"{pod.namespace}/{pod.seat}" if pod.seat and self.workloads.seats_of(pod) else ""
+
+    def priority_class(self, name: str) -> PriorityClass:
+        default = (each for each in self._classes.values() if each.default)
+        return self._classes.get(name) or next(default, _NO_CLASS)
 
     def shard(self, pod: Pod) -> str:
         key = self.gangs.job_key(pod)
-        return pod.namespace if isinstance(key, str) else key[0].namespace
+        return _shard(self.route_of(pod), pod.namespace) if isinstance(key, str) else self.gangs_shard(key)
+
+    def gangs_shard(self, key: GangsKey) -> str:
+        gang = self.gangs.by_key.get(key[0])
+        ref = gang.rule.queue if gang and gang.rule else None
+        return _shard(self.queues.direct(ref, key[0].namespace), key[0].namespace)
+
+    def workload_shard(self, workload: Workload) -> str:
+        return _shard(self.queues.direct(workload.queue, workload.namespace), workload.namespace)
+
+    def advance(self, now: float) -> None:
+        """Catches up with the clock and the queue objects. It comes before any planning."""
+        self.now = now
+        if rerouted := self.queues.refresh():
+            self._reroute(rerouted)
+        self.workloads.expire(now)
+        self._drain()
 
     def put_pod(self, pod: Pod) -> None:
         old = self.pods.get(pod.uid)
         if pod == old:
             assert old
             old.version, old.told = pod.version, pod.told
-            self._review_claim(pod.uid)
-        elif pod.finished and not pod.membership:
+            self._claims.review(pod.uid, old)
+        elif pod.finished and not (pod.membership or pod.seat):
             self.remove_pod(pod.uid)
         else:
             pod.arrival = old.arrival if old else pod.version
-            self._replace(pod.uid, old, pod)
+            self._replace_pod(pod.uid, old, pod)
 
     def remove_pod(self, uid: str) -> None:
-        self._drop_claim(uid)
-        self._replace(uid, self.pods.get(uid), None)
+        self._claims.drop(uid)
+        self._replace_pod(uid, self.pods.get(uid), None)
 
-    def reach(self, pods_version: int) -> None:
-        """The pod watch has delivered everything up to this version, so a pod that is still unknown is gone."""
-        self._pods_version = pods_version
-        for claim in [claim for claim in self._unseen.values() if claim.version <= pods_version]:
-            self._review_claim(claim.uid)
-            self._settle(claim.uid)
+    def put_workload(self, workload: Workload) -> None:
+        old = self.workloads.by_uid.get(workload.uid)
+        if workload == old:
+            assert old
+            old.version = workload.version
+            if self.is_claimed(old.uid):
+                self._review(old.uid)
+        else:
+            workload.arrival = workload.arrival or (old.arrival if old else workload.version)
+            same_grant = old and old.grant and old.granted_at == workload.granted_at
+            workload.granted_version = old.granted_version if old and same_grant else workload.version
+            self._replace_workload(workload.uid, old, workload)
+        self._drain()
+
+    def remove_workload(self, uid: str) -> None:
+        self._claims.drop(uid)
+        self._replace_workload(uid, self.workloads.by_uid.get(uid), None)
+        self._drain()
+
+    def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
+        self.gangs.put_group(key, api, group)
+        self._drain()
 
     def put_namespace(self, name: str, namespace: Namespace | None) -> None:
         self._settle_all(self.census.put_namespace(name, namespace))
 
+    def put_priority_class(self, name: str, priority_class: PriorityClass | None) -> None:
+        if self._classes.pop(name, None) != priority_class:
+            for workload in self.workloads.by_uid.values():
+                self.journal.job(workload.uid)
+        if priority_class:
+            self._classes[name] = priority_class
+        self.gangs.put_priority(name, priority_class and priority_class.value)
+
+    def put_budget(self, namespace: str, name: str, budget: Budget | None) -> None:
+        if self.budgets.get(namespace, {}).get(name) != budget:
+            drop_from(self.budgets, namespace, name)
+            if budget:
+                self.budgets.setdefault(namespace, {})[name] = budget
+            self.journal.signal(Topic.BUDGET, namespace)
+
+    def reach(self, version: int, subject: Subject = Subject.POD) -> None:
+        """The watch has delivered everything up to this version, so an object that is still unknown is gone."""
+        self._claims.reached[subject] = version
+        for claim in [each for each in self._claims.unseen.values() if each.subject is subject]:
+            if claim.version <= version:
+                self._review(claim.uid)
+
     def claim(self, claim: Claim) -> None:
-        """Charges are keyed by uid, so a replay counts once. Of two claims on a pod the later version stands."""
+        """Charges are keyed by uid, so a replay counts once. Of two claims on an object the later version stands."""
         known = self.claims.get(claim.uid)
         if known is None or known.version < claim.version:
             self.claims[claim.uid] = claim
             self.expected.pop(claim.uid, None)
-            self._review_claim(claim.uid)
-            self._settle(claim.uid)
+            self._review(claim.uid)
 
     def release(self, uid: str, version: int) -> None:
         known = self.claims.get(uid)
         if known and known.version <= version:
-            self._drop_claim(uid)
+            self._claims.drop(uid)
             self._settle(uid)
 
     def expect(self, uid: str, claim: Claim | None) -> None:
@@ -109,18 +194,52 @@ class View:
         self._charge_beyond_requests(footprint, sign)
         self.nodes.charge(footprint.row, footprint.requests, sign)
 
-    def _replace(self, uid: str, old: Pod | None, new: Pod | None) -> None:
+    def _reroute(self, refs: set[QueueRef]) -> None:
+        """Finding the pods takes a pass over all of them, which an index would cost at every pod event."""
+        if any(ref.via is not Via.LOCAL_QUEUE for ref in refs):
+            self._unsettled |= {uid: None for uid, pod in self.pods.items() if not pod.node or self._moved(pod)}
+            self.gangs.deposits_changed |= dict.fromkeys(self._deposits)
+            refs = refs | {ref for ref in self.workloads.by_ref if ref.via is not Via.LOCAL_QUEUE}
+        for uid in (*(uid for ref in refs for uid in self.workloads.by_ref.get(ref, ())), *self._deposits.values()):
+            self.journal.job(uid)
+
+    def _moved(self, pod: Pod) -> bool:
+        route, charge = self.route_of(pod), self.queues.charges.get(pod.uid)
+        return (route.queue if route else "") != (charge.queue if charge else "")
+
+    def _drain(self) -> None:
+        while self._unsettled or self.gangs.deposits_changed:
+            uids = list(self._unsettled)
+            self._unsettled.clear()
+            for uid in uids:
+                self._settle(uid)
+            while self.gangs.deposits_changed:
+                self._follow_deposit(self.gangs.deposits_changed.popitem()[0])
+
+    def _follow_deposit(self, key: GangKey) -> None:
+        gang, old = self.gangs.by_key.get(key), self._deposits.pop(key, "")
+        deposit = deposit_of(self, gang) if gang else None
+        if deposit:
+            self._deposits[key] = deposit.uid
+        if old and not (deposit and deposit.uid == old):
+            self.remove_workload(old)
+        if deposit:
+            self.put_workload(deposit)
+
+    def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         if old and not old.finished:
             self.census.remove(old)
         if old and old.membership and not (new and new.membership and new.membership.gang == old.membership.gang):
             self.gangs.remove_member(old)
+        if old and old.seat and not (new and new.seat == old.seat):
+            self.workloads.remove_pod(old)
         # Declared before the old shape is retracted, so that a query which both have lives on.
         rematched = self.census.declare(new.shape) if new and not new.finished else []
         if new:
             self.pods[uid] = new
             if not new.finished:
                 self.census.add(new)
-            self._review_claim(uid)
+            self._claims.review(uid, new)
         else:
             self.pods.pop(uid, None)
         if old and old.wants_node and not old.membership:
@@ -129,67 +248,110 @@ class View:
         self._settle_all(rematched)
         if old and not old.finished:
             self._settle_all(self.census.retract(old.shape))
+        self._tell_preemptors(old, new)
 
-    def _review_claim(self, uid: str) -> None:
-        pod, claim = self.pods.get(uid), self.claims.get(uid)
-        if pod and (pod.node or pod.finished):
-            self._drop_claim(uid)
-        elif claim:
-            self._unseen.pop(uid, None)
-            self.dead_claims.pop(uid, None)
-            if pod and pod.version > claim.version:
-                self.dead_claims[uid] = claim
-            elif pod is None and claim.version <= self._pods_version:
-                self._drop_claim(uid)
-            elif pod is None or pod.version < claim.version:
-                self._unseen[uid] = claim
+    def _tell_preemptors(self, old: Pod | None, new: Pod | None) -> None:
+        if old and self.holds.by_victim:
+            self.holds.victim_changed(old.uid)
+            if workload := self.workloads.named_by(old):
+                self.holds.victim_changed(workload.uid)
+        if old and new and new.node and not old.node:
+            self.journal.signal(Topic.STARTED)
+        elif old and old.node and (old.membership or new):
+            self.journal.signal(Topic.EVICTABLE)
 
-    def _drop_claim(self, uid: str) -> None:
-        for claims in (self.claims, self.expected, self.dead_claims, self._unseen):
-            claims.pop(uid, None)
+    def _replace_workload(self, uid: str, old: Workload | None, new: Workload | None) -> None:
+        gone, come = ([each.pod for each in w.templates if each.pod.ours] if w else [] for w in (old, new))
+        for pod in gone:
+            self.census.remove(pod)
+        rematched = [each for pod in come for each in self.census.declare(pod.shape)]
+        for pod in come:
+            self.census.add(pod)
+        self.workloads.file(uid, new)
+        self._claims.review(uid, new)
+        self._settle(uid)
+        self._settle_all(rematched)
+        for pod in gone:
+            self._settle_all(self.census.retract(pod.shape))
+        self.journal.job(uid)
+        self.holds.victim_changed(uid)
+        if new and new.grant:
+            self.journal.signal(Topic.EVICTABLE if old and old.grant else Topic.STARTED)
+
+    def _review(self, uid: str) -> None:
+        self._claims.review(uid, self.pods.get(uid) or self.workloads.by_uid.get(uid))
+        self._settle(uid)
 
     def _settle_all(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
-            self._settle(pod.uid)
+            self._settle(pod.uid if pod.uid in self.pods else pod.uid.partition("/")[0])
 
     def _settle(self, uid: str) -> None:
-        """Brings the charges, the gang and the job of one pod in line with its record and its claim."""
-        pod, claim = self.pods.get(uid), self.claims.get(uid) or self.expected.get(uid)
-        old, new = self._footprints.pop(uid, None), self._footprint(pod, claim)
+        """Brings all that one pod or workload is charged, and its job, in line with its record and its claim."""
+        pod, claim = self.pods.get(uid), self._claims.get(uid)
+        if uid in self.workloads.by_uid or (claim and claim.grant):
+            self.workloads.settle(uid, claim and claim.grant, claim.namespace if claim else "")
+            self.journal.job(uid)
+            return
+        if pod and pod.seat:
+            self.workloads.put_pod(pod, pod.node or (claim.node if claim else ""))
+        if pod and pod.membership:
+            covered = pod.seat is not None and self.workloads.covering(pod) is not None
+            self.gangs.put_member(pod, claimed=claim is not None, covered=covered)
+        elif pod and pod.wants_node:
+            self.journal.job(uid)
+        footprint, charge = self._burden(pod, claim)
+        self.queues.put_charge(uid, charge)
+        self._put_footprint(uid, footprint)
+
+    def _burden(self, pod: Pod | None, claim: Claim | None) -> tuple[Footprint | None, Charge | None]:
+        if pod and pod.node and not pod.finished:
+            node, requests, volumes = pod.node, pod.shape.requests, None
+        elif claim:
+            node, requests, volumes = claim.node, claim.requests, claim.volumes
+        else:
+            return None, None
+        route = self.route_of(pod) if pod else None
+        queue = (route.queue if route else "") or (claim.queue if claim else "")
+        priority = self.gangs.priority_of(pod) if pod else 0
+        namespace = pod.namespace if pod else claim.namespace if claim else ""
+        charge = Charge(queue, namespace, priority, unflavored(requests)) if queue else None
+        if pod is None:
+            return Footprint(self.nodes.row(node), requests), charge
+        queued = queue or (pod.seat and self.workloads.covering(pod))
+        stratum = FIXED if pod.terms.life is Life.NODE else None if queued else priority
+        return Footprint(self.nodes.row(node), requests, pod.shape, pod.matches, volumes or (), stratum), charge
+
+    def _put_footprint(self, uid: str, new: Footprint | None) -> None:
+        old = self.footprints.pop(uid, None)
         if new:
-            self._footprints[uid] = new
-        if old and new and (old.row, old.requests) == (new.row, new.requests):
-            if old != new:
-                self._charge_beyond_requests(new, 1)
-                self._charge_beyond_requests(old, -1)
+            self.footprints[uid] = new
+        if old == new:
+            return
+        for footprint, sign in ((old, -1), (new, 1)):
+            if footprint:
+                self.residents.count(uid, footprint, sign)
+        if old and new and (old.row, old.requests, old.stratum) == (new.row, new.requests, new.stratum):
+            self._charge_beyond_requests(new, 1)
+            self._charge_beyond_requests(old, -1)
         else:
             for footprint, sign in ((new, 1), (old, -1)):
                 if footprint:
                     self.charge(footprint, sign)
-        if pod and pod.membership:
-            self.gangs.put_member(pod, claimed=claim is not None)
-        elif pod and pod.wants_node:
-            self.journal.job(uid)
-
-    def _footprint(self, pod: Pod | None, claim: Claim | None) -> Footprint | None:
-        if pod and pod.node and not pod.finished:
-            return Footprint(self.nodes.row(pod.node), pod.shape.requests, pod.shape, pod.matches)
-        if claim is None:
-            return None
-        row = self.nodes.row(claim.node)
-        if pod is None:
-            return Footprint(row, claim.requests)
-        return Footprint(row, claim.requests, pod.shape, pod.matches, claim.volumes)
 
     def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
-        row, _, shape, matches, choices = footprint
+        row, shape = footprint.row, footprint.shape
         if shape is None:
             return
-        if matches or shape.queries:
-            self.census.charge(row, shape, matches, sign)
+        if footprint.matches or shape.queries:
+            self.census.charge(row, shape, footprint.matches, sign)
         if shape.volumes:
-            self.storage.charge(self.nodes.names[row], shape.volumes, choices, sign)
+            self.storage.charge(self.nodes.names[row], shape.volumes, footprint.volumes, sign)
         for port in shape.ports:
             bump_in(self.ports, (port.port, port.protocol), (row, port.address), sign)
             if sign < 0:
                 self.journal.signal(Topic.PORT, (port.port, port.protocol))
+
+
+def _shard(route: Route | None, namespace: str) -> str:
+    return (route.queue if route else "") or namespace

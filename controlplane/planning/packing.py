@@ -34,7 +34,7 @@ def only_resources_interact(view: View, job: Job) -> bool:
     """Host ports that no two sets share merely limit a set to one pod on a node."""
     required = set()
     ports: list[tuple[int, str]] = []
-    for shape, _, _ in job.sets:
+    for shape, *_ in job.sets:
         ports += {(port.port, port.protocol) for port in shape.ports}
         rules = shape.pod_rules
         required |= {term.query for term in (*rules.affinity, *rules.anti_affinity)}

@@ -114,7 +114,7 @@ class Trial:
             self._charged += 1
 
     def _footprint(self, step: Step) -> Footprint:
-        shape, matches, _ = self.job.sets[step.set_index]
+        shape, matches, *_ = self.job.sets[step.set_index]
         return Footprint(step.row, shape.requests, shape, matches, step.volumes)
 
 

@@ -43,13 +43,13 @@ def show(view, obj, present=True):
     elif kind == "Namespace":
         view.put_namespace(key, read_namespace(obj) if present else None)
     elif kind == "PriorityClass":
-        view.gangs.put_priority(key, read_priority_class(obj).value if present else None)
+        view.put_priority_class(key, read_priority_class(obj) if present else None)
     elif kind in _STORAGE:
         record, read = _STORAGE[kind]
         view.storage.put(record, key, read(obj) if present else None)
     else:
         api = GroupApi(kind)
-        view.gangs.put_group(gang_key(obj, api), api, read_pod_group(obj, api) if present else None)
+        view.put_group(gang_key(obj, api), api, read_pod_group(obj, api) if present else None)
 
 
 def _flat(objects):

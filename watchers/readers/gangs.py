@@ -29,7 +29,7 @@ def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
         uid=metadata.text("uid"),
         version=read_version(metadata),
         created=metadata.seconds("creationTimestamp"),
-        rule=volcano.read_group_rule(spec)
+        rule=volcano.read_group_rule(key.namespace, spec)
         if api is GroupApi.VOLCANO
         else coscheduling.read_group_rule(key, metadata, spec),
         status=dict(root.child("status").raw),

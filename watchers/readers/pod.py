@@ -4,15 +4,36 @@ import re
 from collections.abc import Container, Sequence
 from sys import intern
 
-from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT, Phase, Pod, Told
+from cache.model.pod import (
+    NEXT_MEMBER_ANNOTATION,
+    NEXT_MEMBER_FORMAT,
+    TEMPLATE_LABEL,
+    WORKLOAD_ANNOTATION,
+    Phase,
+    Pod,
+    Seat,
+    Told,
+)
+from cache.model.selectors import Labels
 from cache.model.shape import ANY_ADDRESS, HostPort, VolumeRef, shape
+from cache.model.terms import Life, Terms
+from watchers.readers.dialects import ack, volcano
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
 from watchers.readers.metadata import read_controller, read_version
 from watchers.readers.node_rules import read_node_preferences, read_node_rule
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
+from watchers.readers.quantity import Nanos
 from watchers.readers.refusals import refuse_pod
-from watchers.readers.requests import effective_requests, is_sidecar, resized_requests, stated_requests
+from watchers.readers.requests import (
+    RequestsOf,
+    effective_requests,
+    is_sidecar,
+    resized_requests,
+    stated_requests,
+    template_requests,
+)
+from watchers.readers.terms import read_terms
 
 # A pod in phase Unknown has started and still holds its place.
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
@@ -39,10 +60,12 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         form = shape(requests, read_node_rule(spec, containers), read_node_preferences(spec), ports, pod_rules, volumes)
         membership = read_membership(namespace, metadata, label_fields, annotations)
         refuse_pod(spec, label_fields, annotations, requests)
+        queue = volcano.read_queue(namespace, spec, annotations)
     else:
         # Only what matters to other pods: a DaemonSet, whose every pod names its node, then has one shape.
         form = shape(requests, ports=ports, pod_rules=read_pod_rules(spec, namespace, ()), volumes=volumes)
-        membership = None
+        membership = queue = None
+    terminating = metadata.has("deletionTimestamp")
 
     pod = Pod(
         uid=uid,
@@ -57,14 +80,66 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         phase=_PHASES.get(status.text("phase"), Phase.PENDING),
         ours=ours,
         gated=bool(spec.children("schedulingGates")),
-        terminating=metadata.has("deletionTimestamp"),
+        terminating=terminating,
         controller=intern(read_controller(metadata)) if membership else "",
         next_member=_next_member(annotations),
+        queue=queue or ack.read_quota(namespace, label_fields),
+        seat=_seat(labels, annotations),
+        terms=_terms(metadata, spec, label_fields, annotations),
+        started=_started(metadata, conditions) if node else 0,
+        due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
         told=_told(conditions),
     )
     pod.problem = root.problem
     pod.membership = membership if node or not pod.problem else None
     return pod
+
+
+def read_template(
+    template: Fields,
+    uid: str,
+    namespace: str,
+    scheduler_names: Container[str],
+    requests_of: RequestsOf = template_requests,
+    overhead: Nanos | None = None,
+) -> Pod:
+    """The pod that a template stands for. Its node rules are read for any scheduler, since flavors go by them."""
+    metadata, spec = template.child("metadata"), template.child("spec")
+    label_fields, annotations = metadata.child("labels"), metadata.child("annotations")
+    labels, containers = label_fields.labels(), spec.children("containers")
+    requests = effective_requests(spec, containers, requests_of, overhead)
+    rule = read_node_rule(spec, containers)
+    ours = spec.text("schedulerName", "default-scheduler") in scheduler_names and not spec.text("nodeName")
+    form = shape(requests, rule)
+    if ours:
+        refuse_pod(spec, label_fields, annotations, requests)
+        pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
+        # An ephemeral volume's claim is made only for the real pod.
+        volumes = tuple(ref for ref in _volumes(spec, namespace, "", uid) if not ref.owner)
+        form = shape(requests, rule, read_node_preferences(spec), _ports(spec, containers), pod_rules, volumes)
+    terms = _terms(metadata, spec, label_fields, annotations)
+    return Pod(uid, namespace, "", 0, 0, labels if ours else {}, form, spec.integer("priority"), ours=ours, terms=terms)
+
+
+def _seat(labels: Labels, annotations: Fields) -> Seat | None:
+    if TEMPLATE_LABEL in labels and annotations.has(WORKLOAD_ANNOTATION):
+        return Seat(intern(annotations.text(WORKLOAD_ANNOTATION)), intern(labels[TEMPLATE_LABEL]))
+    return None
+
+
+def _terms(metadata: Fields, spec: Fields, labels: Fields, annotations: Fields) -> Terms:
+    owners = metadata.children("ownerReferences")
+    life = Life.SERVICE if spec.raw.get("restartPolicy") == "Always" else Life.BATCH
+    if owners and any(owner.raw.get("kind") in ("DaemonSet", "Node") for owner in owners):
+        life = Life.NODE
+    deadline = spec.raw.get("activeDeadlineSeconds")
+    limit = deadline if type(deadline) is int and deadline > 0 else None
+    return read_terms(labels, annotations, limit=limit, preempts=spec.raw.get("preemptionPolicy") != "Never", life=life)
+
+
+def _started(metadata: Fields, conditions: Sequence[Fields]) -> int:
+    bound = (each.seconds("lastTransitionTime") for each in conditions if each.raw.get("type") == "PodScheduled")
+    return next(bound, 0) or metadata.seconds("creationTimestamp")
 
 
 def _ports(spec: Fields, containers: Sequence[Fields]) -> tuple[HostPort, ...]:

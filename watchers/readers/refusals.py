@@ -67,10 +67,8 @@ _REFUSED = {
         _Refusal("scheduling.alibabacloud.com/numa-topology-spec", "NUMA alignment", _strict_numa),
         _Refusal("alibabacloud.com/burst-resource", "values other than eci and ecs", _other_than("eci", "ecs")),
         _Refusal("volcano.sh/network-topology-highest-tier", "hard network topology", _hard_tier_annotation),
-        _Refusal("scheduling.volcano.sh/queue-name", "queues other than default", _other_than("default")),
     ),
     "Volcano group spec": (
-        _Refusal("queue", "queues other than default", _other_than("default")),
         _Refusal("networkTopology", "hard network topology", _hard_tier),
         _Refusal("subGroupPolicy", "subgroups"),
         _Refusal("topologyAffinity", "required topology affinity", _required_terms),

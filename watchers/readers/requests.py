@@ -18,6 +18,18 @@ def stated_requests(holder: Fields) -> Nanos:
     return holder.child("resources").child("requests").amounts() if holder.has("resources") else {}
 
 
+def template_requests(holder: Fields) -> Nanos:
+    """The API server fills in missing requests from the limits only once a template becomes a pod."""
+    if not holder.has("resources"):
+        return {}
+    limits = holder.child("resources").child("limits").amounts()
+    if holder.has("containers"):  # At pod level a limit stands in only for what no container asks for.
+        containers = (*holder.children("containers"), *holder.children("initContainers"))
+        asked = {name for container in containers for name in template_requests(container)}
+        limits = {name: amount for name, amount in limits.items() if name not in asked}
+    return limits | stated_requests(holder)
+
+
 def resized_requests(spec: Fields, status: Fields, conditions: Sequence[Fields]) -> RequestsOf:
     """A bound pod that is being resized holds the larger of what it had and what it will have."""
     infeasible = any(c.raw.get("type") == "PodResizePending" and c.text("reason") == "Infeasible" for c in conditions)
@@ -42,7 +54,10 @@ def resized_requests(spec: Fields, status: Fields, conditions: Sequence[Fields])
     return requests_of
 
 
-def effective_requests(spec: Fields, containers: Sequence[Fields], requests_of: RequestsOf) -> Resources:
+def effective_requests(
+    spec: Fields, containers: Sequence[Fields], requests_of: RequestsOf, overhead: Nanos | None = None
+) -> Resources:
+    """`overhead` is a RuntimeClass's, for a spec that states none."""
     total: Nanos = {}
     startup_peak: Nanos = {}
     for container in spec.children("initContainers"):
@@ -61,6 +76,8 @@ def effective_requests(spec: Fields, containers: Sequence[Fields], requests_of: 
                 total[name] = amount
     if spec.has("overhead"):
         _add(total, spec.child("overhead").amounts())
+    elif overhead:
+        _add(total, overhead)
     total[PODS] = 10**9
     return demand(spec.derived(total, "resources", "requests"), total)
 

@@ -3,6 +3,7 @@
 import orjson
 
 from cache.model.gang import Counting, GangKey, GangRule
+from cache.model.queue import QueueRef, Via
 from watchers.readers.dialects.declaration import GANG_NAME, Stated, read_minimum, stated
 from watchers.readers.fields import Fields
 
@@ -16,6 +17,7 @@ _GROUPS = "pod-group.scheduling.sigs.k8s.io/groups"
 _KOORDINATOR_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
 _KOORDINATOR_POLICY = "gang.scheduling.koordinator.sh/match-policy"
 _KOORDINATOR_GROUPS = "gang.scheduling.koordinator.sh/groups"
+_QUOTA_LABELS = ("quota.scheduling.alibabacloud.com/name", "quota.scheduling.koordinator.sh/name")
 _POLICIES = {
     "only-waiting": Counting.NONE,
     "waiting-and-running": Counting.RUNNING,
@@ -25,6 +27,13 @@ _POLICIES = {
 
 KEYS = frozenset((*NAME_LABELS, NAME_ANNOTATION, _MINIMUM, _GROUPS, _KOORDINATOR_MINIMUM, _KOORDINATOR_GROUPS))
 """A pod with none of these is in no gang of this dialect."""
+
+
+def read_quota(namespace: str, labels: Fields) -> QueueRef | None:
+    for key in _QUOTA_LABELS:
+        if key in labels.raw and (name := labels.text(key)):
+            return QueueRef(Via.QUOTA_NAME, namespace, name)
+    return None
 
 
 def read_pod_rule(gang: GangKey, labels: Fields, annotations: Fields) -> GangRule | None:

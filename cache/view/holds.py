@@ -1,0 +1,49 @@
+"""The ledger's holds, charged to nodes and queues like running work."""
+
+from cache.model.gang import JobKey
+from cache.model.hold import Hold
+from cache.model.wake import Topic
+from cache.view.changes import Journal
+from cache.view.counts import drop_from
+from cache.view.nodes import NodeTable
+from cache.view.queues import Queues
+
+
+class Holds:
+    def __init__(self, journal: Journal, nodes: NodeTable, queues: Queues) -> None:
+        self._journal, self._nodes, self._queues = journal, nodes, queues
+        self.by_job: dict[JobKey, Hold] = {}
+        self.reservations: dict[JobKey, Hold] = {}
+        self.by_victim: dict[str, dict[JobKey, None]] = {}
+
+    def put(self, key: JobKey, hold: Hold | None) -> None:
+        old = self.by_job.get(key)
+        if old == hold:
+            return
+        if old:
+            del self.by_job[key]
+            self.reservations.pop(key, None)
+            for victim in old.victims:
+                drop_from(self.by_victim, victim.uid, key)
+        if hold:
+            self.by_job[key] = hold
+            if not hold.victims:
+                self.reservations[key] = hold
+            for victim in hold.victims:
+                self.by_victim.setdefault(victim.uid, {})[key] = None
+        if not (old and hold and old._replace(until=hold.until) == hold):
+            for each, sign in ((hold, 1), (old, -1)):
+                if each:
+                    self.charge(each, sign)
+        self._journal.signal(Topic.HOLD, key)
+        self._journal.job(key)
+
+    def charge(self, hold: Hold, sign: int) -> None:
+        for node, requests in hold.places:
+            self._nodes.charge(self._nodes.row(node), requests, sign)
+        for queue, demand in hold.charges:
+            self._queues.hold(queue, demand, sign)
+
+    def victim_changed(self, uid: str) -> None:
+        for key in self.by_victim.get(uid, ()):
+            self._journal.signal(Topic.VICTIM, key)

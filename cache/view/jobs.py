@@ -1,0 +1,151 @@
+"""Makes the job that stands under a key: a lone pod, gangs, or a workload."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from cache.model.gang import GangsKey, GroupApi, JobKey
+from cache.model.job import Job, Need, PodSet, Repeated, refusal
+from cache.model.pod import Pod
+from cache.model.queue import NO_FLAVOR, QueueRef, Route, Stop, Via, demand, tenant_of
+from cache.model.shape import shape
+from cache.model.terms import Terms
+from cache.model.verdict import Cause, Reason, Rejection
+from cache.model.workload import Grant, SetGrant, Subject, Template, Workload
+from cache.view.gangs import Gang, State
+from cache.view.quorum import Quorum
+
+if TYPE_CHECKING:
+    from cache.view.view import View
+
+QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
+"""Phases of a Volcano PodGroup."""
+
+
+def job_of(view: "View", key: JobKey) -> Job | None:
+    if not isinstance(key, str):
+        return _gang_job(view, key)
+    if pod := view.pods.get(key):
+        return _lone_job(view, pod) if view.waits(pod) and not pod.membership else None
+    workload = view.workloads.by_uid.get(key)
+    if workload and workload.pending and not view.is_claimed(key) and workload.subject not in view.workloads.paused:
+        return _workload_job(view, workload)
+    return None
+
+
+def _lone_job(view: "View", pod: Pod) -> Job:
+    route = view.route_of(pod)
+    queue = route.queue if route else ""
+    return Job(
+        pod.uid,
+        queue or pod.namespace,
+        pod.priority,
+        pod.created,
+        pod.arrival,
+        (PodSet(pod.shape, pod.matches, (pod,), queue, view.seat_key(pod)),),
+        obstacle=refusal(pod.problem) if pod.problem else _blocked(route),
+        queue=queue,
+        tenant=pod.namespace if queue else "",
+        pod_priority=pod.priority,
+        terms=pod.terms,
+        holds=pod.uid in view.holds.by_job,
+    )
+
+
+def _gang_job(view: "View", key: GangsKey) -> Job | None:
+    job = Quorum(view.gangs, key).job()
+    if job is None:
+        return None
+    pods = [pod_set.pods[0] for pod_set in job.sets]
+    routes = [view.route_of(pod) for pod in pods]
+    sets = tuple(
+        pod_set._replace(queue=route.queue if route else "", seats=view.seat_key(pod))
+        for pod_set, pod, route in zip(job.sets, pods, routes, strict=True)
+    )
+    queue = next((pod_set.queue for pod_set in sets if pod_set.queue), "")
+    return replace(
+        job,
+        shard=view.gangs_shard(key),
+        sets=sets,
+        obstacle=job.obstacle or next(filter(None, map(_blocked, routes)), None),
+        queue=queue,
+        tenant=key[0].namespace if queue else "",
+        pod_priority=job.priority,
+        terms=together([pod.terms for pod in pods]),
+        holds=key in view.holds.by_job,
+    )
+
+
+def together(terms: list[Terms]) -> Terms:
+    run_times = [each.run_time for each in terms if each.run_time is not None]
+    return Terms(
+        run_time=max(run_times) if len(run_times) == len(terms) else None,
+        yields=all(each.yields for each in terms),
+        protected=any(each.protected for each in terms),
+        preempts=all(each.preempts for each in terms),
+        life=max(each.life for each in terms),
+    )
+
+
+def _workload_job(view: "View", workload: Workload) -> Job:
+    route = view.queues.direct(workload.queue, workload.namespace)
+    if route is None and workload.subject is Subject.WORKLOAD:
+        route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")
+    queue, templates = route.queue if route else "", workload.templates
+    classes = [view.priority_class(each.priority_class) for each in templates if each.pod.ours]
+    return Job(
+        workload.uid,
+        queue or workload.namespace,
+        workload.priority,
+        workload.created,
+        workload.arrival,
+        tuple(PodSet(each.pod.shape, each.pod.matches, Repeated(each.pod, each.size), queue) for each in templates),
+        needs=tuple(Need(min(each.minimum, each.size), (index,)) for index, each in enumerate(templates)),
+        obstacle=refusal(workload.problem) if workload.problem else _blocked(route),
+        queue=queue,
+        tenant=tenant_of(workload.queue),
+        weight=route.weight if route else 1,
+        # Only pods that could preempt by their own priority class give their workload that right.
+        pod_priority=min((each.value if each.preempts else -(2**31) for each in classes), default=-(2**31)),
+        terms=workload.terms,
+        workload=workload,
+        holds=workload.uid in view.holds.by_job,
+    )
+
+
+def _blocked(route: Route | None) -> Rejection | None:
+    if route and route.problem:
+        reason = Reason.QUEUE_INACTIVE if route.queue else Reason.QUEUE_MISSING
+        return Rejection("Waiting for its queue", (Cause(reason, route.problem),))
+    if route and route.stop is not Stop.NONE:
+        return Rejection("Waiting for its queue", (Cause(Reason.QUEUE_INACTIVE, "its LocalQueue is stopped"),))
+    return None
+
+
+def deposit_of(view: "View", gang: Gang) -> Workload | None:
+    """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place."""
+    group = gang.groups.get(GroupApi.VOLCANO)
+    if group is None or group.problem or group.status.get("phase") not in (QUEUED, *UNQUEUED):
+        return None
+    if gang.count(State.WAITING) >= group.rule.minimum or gang.counts.keys() - {State.WAITING, State.ASIDE}:
+        return None
+    namespace, name, _ = gang.key
+    ref = group.rule.queue or QueueRef(Via.NAMESPACE, namespace)
+    pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(group.rule.deposit), ours=False)
+    grant = None
+    if group.status.get("phase") == QUEUED:
+        route = view.queues.direct(ref, namespace)
+        each = demand({(NO_FLAVOR, resource): amount for resource, amount in group.rule.deposit})
+        grant = Grant(route.queue if route else "", (SetGrant("main", 1, each),))
+    return Workload(
+        group.uid,
+        namespace,
+        name,
+        group.version,
+        ref,
+        (Template("main", pod, 1, 1),),
+        group.created,
+        view.gangs.priorities.get(group.rule.priority_class, 0),
+        pending=grant is None,
+        grant=grant,
+        subject=Subject.GROUP,
+    )
