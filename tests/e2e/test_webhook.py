@@ -5,6 +5,7 @@ import base64
 import ssl
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import partial
 
 import aiohttp
 import pytest
@@ -19,7 +20,7 @@ from controlplane.webhook.controller import Webhook
 from controlplane.webhook.registration import CONFIGURATIONS
 from controlplane.webhook.secret import SECRETS
 from controlplane.webhook.signer import Signer
-from tests.e2e.cluster import Tenant, eventually
+from tests.e2e.cluster import PATIENCE, Tenant, eventually
 from tests.support.side import Side
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError
@@ -95,7 +96,9 @@ async def webhook_tenant(cluster):
 
 def side(tenant, **options):
     address = Address(LOOPBACK, tenant.cluster.sandbox.reserve_port())
-    return Side(tenant.api, Webhook, instance=tenant.name, namespace="rouse", webhook_listen=address, **options)
+    replica = Side(tenant.api, Webhook, instance=tenant.name, namespace="rouse", webhook_listen=address, **options)
+    replica.address = address
+    return replica
 
 
 @pytest.fixture
@@ -272,6 +275,7 @@ async def test_an_outage_stops_labelled_work_and_nothing_else(served):
         *(pod(served, namespace=n) for n in ("kube-system", "rouse")),
     ):
         assert "schedulingGates" not in (await tried(served.api, manifest))["spec"]
+    await tried(served.api, pod(served, annotations={keys.SEAT_ANNOTATION: "admitted"}))
     await manifests.patch(served.api, deployment, {"metadata": {"annotations": {"note": "kept"}}})
     await manifests.delete(served.api, deployment)
 
@@ -297,9 +301,9 @@ class Secret:
         return b""
 
 
-async def answers(replica, bundle):
+async def answers(address, bundle):
     """Whether a new connection that trusts `bundle` gets through."""
-    url = f"https://{replica.context.settings.webhook_listen}/hold"
+    url = f"https://{address}/hold"
     tls = ssl.create_default_context(cadata=bundle.decode())
     with suppress(aiohttp.ClientError):
         async with aiohttp.ClientSession() as session, session.post(url, data=b"{}", ssl=tls) as response:
@@ -322,9 +326,13 @@ async def test_two_replicas_stay_trusted_through_renewal_deletion_and_corruption
             async def switched():
                 assert (await tried(bare.api, job(bare)))["spec"]["suspend"]
                 for replica in (first, second):
-                    assert await answers(replica, await secret.bundle())
+                    assert await answers(replica.address, await secret.bundle())
                 new = await secret.authority()
-                return new not in (b"", old, planted) and await answers(first, new) and await answers(second, new)
+                return (
+                    new not in (b"", old, planted)
+                    and await answers(first.address, new)
+                    and await answers(second.address, new)
+                )
 
             await eventually(switched, "both serve under a new authority")
 
@@ -349,7 +357,7 @@ async def test_two_replicas_stay_trusted_through_renewal_deletion_and_corruption
         await secret.set(format=b"2")
         await eventually(lambda: "has format 2" in str(second.controller._complaints), "a newer format is reported")
         assert await secret.authority() == authority
-        assert await answers(second, authority)
+        assert await answers(second.address, authority)
 
 
 async def test_behind_a_service_it_registers_that_and_a_dry_run_nothing(bare):
@@ -364,6 +372,25 @@ async def test_behind_a_service_it_registers_that_and_a_dry_run_nothing(bare):
         assert registered["webhooks"][0]["clientConfig"]["service"] == target
         assert registered["webhooks"] == replica.controller._registration._stored_as[0]
         tls = ssl.create_default_context(cadata=bundle.decode())
-        address = replica.context.settings.webhook_listen
-        _, writer = await asyncio.open_connection(*address, ssl=tls, server_hostname="hook.rouse.svc")
+        _, writer = await asyncio.open_connection(*replica.address, ssl=tls, server_hostname="hook.rouse.svc")
         writer.close()
+
+
+async def test_real_replicas_have_the_rights_they_need_and_a_standby_answers(bare):
+    ports = [bare.cluster.sandbox.reserve_port() for _ in range(2)]
+    replicas = [bare.start(f"--webhook-listen={LOOPBACK}:{port}", redis_url="") for port in ports]
+    for replica in replicas:
+        await replica.wait_ready(PATIENCE)
+    await eventually(lambda: holds(bare), "the webhook is called")
+    secret = Secret(bare)
+    bundle = await secret.bundle()
+    for port in ports:
+        await eventually(partial(answers, Address(LOOPBACK, port), bundle), "each replica answers")
+    parent = await manifests.create(bare.api, job(bare, "parent"))
+    assert "schedulingGates" not in (await tried(bare.api, pod(bare, ownerReferences=owned_by(parent))))["spec"]
+
+    url = (await bare.api.call("GET", secret.registration))["webhooks"][0]["clientConfig"]["url"]
+    [leader] = [replica for replica, port in zip(replicas, ports, strict=True) if f":{port}/" in url]
+    assert await leader.stop() == 0
+    await eventually(lambda: holds(bare), "the standby is called")
+    assert await secret.bundle() == bundle

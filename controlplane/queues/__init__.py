@@ -1,0 +1,1 @@
+"""Side controllers of the queue objects."""

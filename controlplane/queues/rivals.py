@@ -1,0 +1,144 @@
+"""Finds out whether Kueue or Volcano is still running, so that two controllers never manage one object."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cache.model.workload import Subject
+from controlplane.context import Context
+from controlplane.pulse import now, wall
+from watchers.api.kinds import LEASES, PODS
+from watchers.api.protocol import Object
+from watchers.readers.fields import Fields
+from watchers.readers.metadata import read_key
+
+log = logging.getLogger(__name__)
+
+_USUAL_DURATION = 15
+_GRACE = 5
+"""Seconds past a Lease's end, in which a standby takes over. They also allow for clocks that differ."""
+
+
+class _Rival(NamedTuple):
+    field: str
+    """Of `Rivals`."""
+    title: str
+    lease: str
+    pod_labels: str
+    """Volcano is installed without leader election unless one asks for it."""
+    pauses: Subject | None
+
+
+_RIVALS = (
+    _Rival(
+        "kueue",
+        "Kueue",
+        "c1f6bfd2.kueue.x-k8s.io",
+        "app.kubernetes.io/name=kueue,control-plane=controller-manager",
+        Subject.WORKLOAD,
+    ),
+    _Rival("volcano_scheduler", "Volcano's scheduler", "volcano", "app=volcano-scheduler", Subject.GROUP),
+    _Rival(
+        "volcano_controller", "Volcano's controller manager", "vc-controller-manager", "app=volcano-controller", None
+    ),
+)
+
+
+class _Signs:
+    """A sink of objects that each show a rival to be alive. A running pod does so for as long as it is there."""
+
+    noun = "pod"
+
+    def __init__(self, own_namespace: str, changed: Callable[[], None]) -> None:
+        self.until: dict[str, float] = {}
+        self._own_namespace, self._changed = own_namespace, changed
+        self._unheeded: set[str] = set()
+
+    def key(self, obj: Object) -> str:
+        return read_key(Fields(obj).child("metadata"))
+
+    def put(self, obj: Object) -> None:
+        key = self.key(obj)
+        namespace = key.partition("/")[0]
+        # Any tenant can give a pod these labels, and must not be able to halt everyone's admissions with it.
+        if namespace in ("kube-system", self._own_namespace) or "kueue" in namespace or "volcano" in namespace:
+            self.until[key] = self._end(key, obj)
+        elif key not in self._unheeded:
+            self._unheeded.add(key)
+            message = "ignoring what looks like Kueue or Volcano, because of its namespace"
+            log.warning(message, extra={"object": f"{self.noun} {key}"})
+
+    def remove(self, key: str) -> None:
+        self.until.pop(key, None)
+        self._unheeded.discard(key)
+
+    def reached(self, version: int) -> None:
+        self._changed()
+
+    def _end(self, key: str, obj: Object) -> float:
+        return math.inf
+
+
+class _Leases(_Signs):
+    noun = "Lease"
+
+    def __init__(self, own_namespace: str, changed: Callable[[], None]) -> None:
+        super().__init__(own_namespace, changed)
+        self._renewed: dict[str, int] = {}
+
+    def remove(self, key: str) -> None:
+        super().remove(key)
+        self._renewed.pop(key, None)
+
+    def _end(self, key: str, obj: Object) -> float:
+        spec = Fields(obj).child("spec")
+        renewed, before = spec.seconds("renewTime"), self._renewed.get(key)
+        self._renewed[key] = renewed
+        if not spec.text("holderIdentity"):
+            return -math.inf
+        if renewed == before:
+            return self.until[key]
+        # A renewal that was seen to happen is fresh, whatever the holder's clock says.
+        age = 0 if before and renewed > before else max(0, wall() - renewed)
+        return now() - age + spec.integer("leaseDurationSeconds", _USUAL_DURATION) + _GRACE
+
+
+class Lookout:
+    """It decides as each list arrives, and so before the first admission."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._signs: dict[_Rival, tuple[_Signs, _Signs]] = {}
+        self._informers = {}
+        for rival in _RIVALS:
+            leases, pods = (sink(context.settings.namespace, self.review) for sink in (_Leases, _Signs))
+            self._signs[rival] = leases, pods
+            named = {"fieldSelector": f"metadata.name={rival.lease}"}
+            self._informers[rival] = context.follow(LEASES, leases, optional=False, query=named)
+            running = {"fieldSelector": "status.phase=Running", "labelSelector": rival.pod_labels}
+            context.follow(PODS, pods, optional=False, query=running, metadata_only=True)
+
+    def review(self) -> None:
+        """To be called now and then, since a Lease lapses without an event."""
+        for rival, signs in self._signs.items():
+            live = [f"{each.noun} {key}" for each in signs for key, end in each.until.items() if end > now()]
+            # While its renewals cannot be seen, a Lease only seems to lapse.
+            if bool(live) != getattr(self._context.rivals, rival.field) and (
+                live or not self._informers[rival].problem
+            ):
+                self._announce(rival, live)
+
+    def _announce(self, rival: _Rival, live: list[str]) -> None:
+        context = self._context
+        setattr(context.rivals, rival.field, bool(live))
+        if live:
+            message = "another controller is running, so Rouse leaves its objects alone"
+            log.warning(message, extra={"controller": rival.title, "object": live[0]})
+        else:
+            log.warning("another controller has stopped, so Rouse takes over", extra={"controller": rival.title})
+        if rival.pauses:
+            context.view.workloads.pause(rival.pauses, bool(live))
+        for callback in context.on_reshard:
+            callback()
+        context.wake()
