@@ -1,4 +1,4 @@
-# The least that Rouse needs. It keeps its Leases in the namespace that it runs in.
+# The least that Rouse needs. It keeps its Leases and its own records in the namespace that it runs in.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -17,7 +17,7 @@ metadata:
 rules:
   # What it watches. A dry run needs the list and watch rules alone.
   - apiGroups: [""]
-    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, limitranges]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
@@ -31,6 +31,36 @@ rules:
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      [resourceflavors, clusterqueues, localqueues, cohorts, admissionchecks, topologies, workloads,
+       workloadpriorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues, namespacequeues]
+    verbs: [list, watch]
+  - apiGroups: [bus.volcano.sh]
+    resources: [commands]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+    resources: [elasticquotas, elasticquotatrees, queues]
+    verbs: [list, watch]
+  - apiGroups: [batch, apps, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+    resources:
+      [jobs, deployments, statefulsets, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs,
+       trainjobs, trainingruntimes, clustertrainingruntimes]
+    verbs: [list, watch]
+  # Whether Kueue or Volcano is still running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
+    verbs: [list, watch]
   # The uid of kube-system names this cluster's keys in Redis.
   - apiGroups: [""]
     resources: [namespaces]
@@ -43,23 +73,59 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [patch]
-  # Evicting a gang that could be bound only in part.
+  # Evicting victims and gangs that could be bound only in part, and lifting the gate of admitted pods.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [delete]
-  # Saying how things stand. Volcano's PodGroups have no status subresource.
+    verbs: [get, update, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # Starting and suspending jobs, and keeping their Workloads.
+  - apiGroups: [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+    resources: [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs]
+    verbs: [get, update, patch]
+  - apiGroups: [batch]
+    resources: [jobs/status]
+    verbs: [update, patch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, create, update, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads/status]
+    verbs: [update, patch]
+  # Volcano's Commands, which are deleted once carried out.
+  - apiGroups: [bus.volcano.sh]
+    resources: [commands]
+    verbs: [get, delete]
+  # Removing the finalizers that Kueue and Volcano left, and marking a queue that closed with its parent.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors, clusterqueues, localqueues, cohorts, admissionchecks, topologies]
+    verbs: [patch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [queues, namespacequeues]
+    verbs: [patch]
+  # Saying how things stand.
   - apiGroups: [""]
     resources: [pods/status]
-    verbs: [patch]
+    verbs: [update, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
-    resources: [podgroups/status]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues/status, localqueues/status, cohorts/status]
     verbs: [patch]
-  # Where a CRD has no status subresource, as Volcano's, the status is written to the object.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups/status, queues/status, namespacequeues/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+    resources: [podgroups/status, elasticquotas/status, elasticquotatrees/status]
+    verbs: [patch]
+  # Where a CRD has no status subresource, as that of Volcano's PodGroup, the status is written to the object.
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
-    resources: [podgroups]
+    resources: [podgroups, elasticquotas, elasticquotatrees]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -79,6 +145,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, create, update, delete]
+  # The checkpoint of usage history.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -86,5 +156,63 @@ metadata:
   name: rouse
   namespace: rouse
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: rouse}
+---
+# Needed only with managed-resources.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rouse-managed-resources
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors, workloadpriorityclasses]
+    verbs: [create, update]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rouse-managed-resources
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse-managed-resources}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: rouse}
+---
+# The rest is needed only with webhook-listen. Whoever may register a webhook can read and alter what others write.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rouse-webhook
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rouse-webhook
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse-webhook}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: rouse}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rouse-webhook
+  namespace: rouse
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rouse-webhook
+  namespace: rouse
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-webhook}
 subjects:
   - {kind: ServiceAccount, name: rouse, namespace: rouse}
