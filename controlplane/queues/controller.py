@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ from watchers.queues.sorts import Key, Sort, key_of
 log = logging.getLogger(__name__)
 
 _INTERVAL = 1.0
+_MOST_RECOUNTS = 20
+"""Writes in each interval that change only figures. Busy queues would otherwise take the API server from their work."""
 _LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
 _WITH_GENERATION = (sorts.CLUSTER_QUEUE, sorts.LOCAL_QUEUE, sorts.NAMESPACE_QUEUE)
 
@@ -58,6 +61,8 @@ class Queues:
         self._reports = Reports(self._view, self._catalog, self._stored)
         self._due: set[Key] = set()
         self._all_due = False
+        self._lagging: OrderedDict[Key, None] = OrderedDict()
+        """Objects whose figures may be out of date, the longest so first."""
         self._warned: dict[Key, tuple[str, Problem]] = {}
         self._pruned: dict[Key, set[str]] = {}
         """Fields of the status for which the installed CRD has no room."""
@@ -87,7 +92,7 @@ class Queues:
 
     def _remove(self, key: Key) -> None:
         self._catalog.drop(key)
-        for table in (self._stored, self._warned, self._pruned):
+        for table in (self._stored, self._warned, self._pruned, self._lagging):
             table.pop(key, None)
         self._due.discard(key)
 
@@ -110,10 +115,23 @@ class Queues:
         self._collect()
         due, self._due = self._due, set()
         for number, key in enumerate(sorted(due), 1):
+            if patch := self._next_write(key):
+                if "metadata" in patch or self._news(key, patch["status"]) & {"conditions", "state"}:
+                    self._post(key)
+                else:
+                    self._lagging[key] = None
+            await _yield_at(number)
+        posted = 0
+        while self._lagging and posted < _MOST_RECOUNTS:
+            key, _ = self._lagging.popitem(last=False)
             if self._next_write(key):
-                self._context.outbox.post_status(key, partial(self._write, key))
-            if number % 100 == 0:
-                await asyncio.sleep(0)
+                posted += 1
+                self._post(key)
+            await _yield_at(len(self._lagging))
+
+    def _post(self, key: Key) -> None:
+        self._lagging.pop(key, None)
+        self._context.outbox.post_status(key, partial(self._write, key))
 
     def _collect(self) -> None:
         """Brings the counts up to date, and notes the objects that they concern."""
@@ -123,13 +141,15 @@ class Queues:
             self._due.update(self._stored)
             touched.update(reports.workloads.refs, self._view.workloads.by_ref)
         queues = {each for each in touched if isinstance(each, str)}
+        recounted: list[Key] = []
         for ref in touched:
             if isinstance(ref, QueueRef) and ref.via is Via.LOCAL_QUEUE:
                 queues |= reports.workloads.recount(ref)
-                self._due.add(Key(sorts.LOCAL_QUEUE, ref.namespace, ref.name))
+                recounted.append(Key(sorts.LOCAL_QUEUE, ref.namespace, ref.name))
         queues |= reports.groups.touched
         reports.groups.touched.clear()
-        self._due.update(filter(None, map(self._catalog.declaring, self._with_ancestors(queues))))
+        recounted += filter(None, map(self._catalog.declaring, self._with_ancestors(queues)))
+        self._lagging.update(dict.fromkeys(sorted(recounted)))
 
     def _with_ancestors(self, queues: Iterable[QueueId]) -> set[QueueId]:
         found: set[QueueId] = set()
@@ -169,7 +189,10 @@ class Queues:
         if report.metadata:
             return {"metadata": report.metadata}
         patch = status_patch(stored, report, with_generation=key.sort in _WITH_GENERATION)
-        return {"status": patch} if patch.keys() - self._pruned.get(key, set()) else None
+        return {"status": patch} if self._news(key, patch) else None
+
+    def _news(self, key: Key, status: Object) -> set[str]:
+        return status.keys() - self._pruned.get(key, set())
 
     async def _write(self, key: Key) -> None:
         if not (patch := self._next_write(key)):
@@ -206,3 +229,8 @@ class Queues:
                 self._old_versions = served
                 message = "Kueue's CRDs do not serve v1beta2, so Rouse sees none of its objects; upgrade the CRDs"
                 log.error(message, extra={"served": served})
+
+
+async def _yield_at(number: int) -> None:
+    if number % 100 == 0:
+        await asyncio.sleep(0)
