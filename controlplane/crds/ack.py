@@ -28,6 +28,9 @@ _UNIT = record(
     podLabels=_LABELS,
     podAnnotations=_LABELS,
 )
+_TREE_NODE = record(
+    name=TEXT, min=_AMOUNTS, max=_AMOUNTS, namespaces=list_of(TEXT), attributes=record(), children=list_of(record())
+)
 _ZONE_RESOURCE = record(name=TEXT, capacity=QUANTITY, allocatable=QUANTITY, available=QUANTITY)
 
 _ELASTIC_QUOTA = Definition(
@@ -50,7 +53,7 @@ DEFINITIONS = (
         plural="elasticquotatrees",
         short_names=("eqtree",),
         description="Nested quotas, whose leaves list namespaces. Only one in kube-system has effect.",
-        spec=record(root=record(name=TEXT, min=_AMOUNTS, max=_AMOUNTS, children=list_of(record()))),
+        spec=record(root=_TREE_NODE),
         status=record(conditions=CONDITIONS),
     ),
     _ELASTIC_QUOTA,

@@ -22,6 +22,7 @@ _kind = partial(Definition, group="kueue.x-k8s.io", versions=("v1beta2", "v1beta
 
 _QUOTA = record(name=TEXT, nominalQuota=UNCHECKED, borrowingLimit=UNCHECKED, lendingLimit=UNCHECKED)
 _GROUPS = list_of(record(coveredResources=list_of(TEXT), flavors=list_of(record(name=TEXT, resources=list_of(_QUOTA)))))
+_BORROWING = record(policy=TEXT, maxPriorityThreshold=INTEGER)
 _FAIR_SHARING = record(weight=UNCHECKED)
 _QUEUE_STATUS = record(
     conditions=CONDITIONS, pendingWorkloads=count(), reservingWorkloads=count(), admittedWorkloads=count()
@@ -49,9 +50,9 @@ DEFINITIONS = (
             cohortName=TEXT,
             cohort=TEXT,
             queueingStrategy=TEXT | {"default": "BestEffortFIFO"},
-            namespaceSelector=record(),
+            namespaceSelector=record(matchLabels=map_of(TEXT), matchExpressions=list_of(record())),
             flavorFungibility=record(whenCanBorrow=TEXT, whenCanPreempt=TEXT, preference=TEXT),
-            preemption=record(withinClusterQueue=TEXT, reclaimWithinCohort=TEXT, borrowWithinCohort=record()),
+            preemption=record(withinClusterQueue=TEXT, reclaimWithinCohort=TEXT, borrowWithinCohort=_BORROWING),
             admissionChecksStrategy=record(admissionChecks=list_of(record(name=TEXT, onFlavors=list_of(TEXT)))),
             admissionChecks=list_of(TEXT),
             stopPolicy=TEXT,

@@ -14,6 +14,7 @@ from controlplane.context import Context
 from controlplane.queues.commands import Commands
 from controlplane.queues.reports import Reports
 from controlplane.queues.rivals import Lookout
+from controlplane.queues.spelling import misspelling
 from controlplane.queues.stored import Report, Stored, patch_metadata, patch_status, status_patch
 from controlplane.writers.events import Regarding
 from watchers.api.protocol import ApiError, Object
@@ -64,6 +65,7 @@ class Queues:
         self._lagging: OrderedDict[Key, None] = OrderedDict()
         """Objects whose figures may be out of date, the longest so first."""
         self._warned: dict[Key, tuple[str, Problem]] = {}
+        self._misspelt: dict[Key, Problem | None] = {}
         self._pruned: dict[Key, set[str]] = {}
         """Fields of the status for which the installed CRD has no room."""
         self._lists_checked = 0
@@ -88,11 +90,12 @@ class Queues:
     def _put(self, key: Key, obj: Object) -> None:
         self._catalog.file(key, obj)
         self._stored[key] = Stored.read(obj)
+        self._misspelt[key] = misspelling(key, obj)
         self._due.add(key)
 
     def _remove(self, key: Key) -> None:
         self._catalog.drop(key)
-        for table in (self._stored, self._warned, self._pruned, self._lagging):
+        for table in (self._stored, self._warned, self._misspelt, self._pruned, self._lagging):
             table.pop(key, None)
         self._due.discard(key)
 
@@ -181,7 +184,7 @@ class Queues:
         if (report := self._report(key)) is None:
             return None
         stored = self._stored[key]
-        self._warn(key, stored, report.problem)
+        self._warn(key, stored, report.problem or self._misspelt.get(key))
         if stored.leaving and not report.in_use and key not in self._catalog.assembly(key.sort).needed:
             kept = [each for each in stored.finalizers if each not in _LEFT_FINALIZERS]
             if len(kept) < len(stored.finalizers):

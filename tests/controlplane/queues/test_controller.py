@@ -42,7 +42,7 @@ class World:
 
     def __init__(self):
         self.objects, self.sinks = {}, defaultdict(list)
-        self.writes, self.events, self.version = [], [], 0
+        self.writes, self.events, self.notes, self.version = [], [], [], 0
         self.owner, self.away, self.pruned = True, False, ()
         self.view, outbox = View(), Outbox(binds_queued=bool)
         self.context = Context(
@@ -53,7 +53,7 @@ class World:
             follow=self.follow,
             wake=lambda: None,
             outbox=outbox,
-            events=SimpleNamespace(post=lambda regarding, reason, *_, warns: self.events.append(reason)),
+            events=self,
             owns=lambda _: self.owner,
             may_write=lambda: True,
             reason=lambda _: None,
@@ -63,6 +63,10 @@ class World:
     def follow(self, kind, sink, query=None, **_):
         self.sinks[(kind, query["fieldSelector"]) if query else kind].append(sink)
         return SimpleNamespace(problem="")
+
+    def post(self, regarding, reason, action, note, warns):
+        self.events.append(reason)
+        self.notes.append(note)
 
     def put(self, *objects):
         for obj in objects:
@@ -179,6 +183,22 @@ async def test_a_condition_that_the_crd_drops_is_not_written_for_ever(world):
     world.put(o.queue("other"))
     assert await world.writes_within(60) == 1
     assert sorted(world.events) == ["HierarchyCycle", "ParentNotFound"]
+
+
+@pytest.mark.parametrize(
+    ("obj", "slip"),
+    [
+        (o.queue("q", capabilty={"cpu": 1}, type="kube", extendClusters=[]), "spec.capabilty"),
+        (o.cohort("c", resourceGroups=o.groups("any", lending_limit=1)), "resources[0].lending_limit"),
+        (o.tree(o.leaf("a", children=[o.leaf("b", Max={"cpu": 1})])), "spec.root.children[0].children[0].Max"),
+    ],
+)
+@simulated
+async def test_a_misspelt_field_gets_one_warning(world, obj, slip):
+    world.put(obj)
+    await asyncio.sleep(10)
+    assert world.events == ["UnknownField"]
+    assert f"{slip} is ignored; did you mean" in world.notes[0]
 
 
 @simulated
