@@ -48,7 +48,7 @@ def load(options: argparse.Namespace, environment: Mapping[str, str] = os.enviro
 def _help(setting: Setting) -> str:
     if setting.option.repeats_as:
         assert isinstance(setting.default, tuple)
-        return f"{setting.option.help}; may be repeated (default: {', '.join(setting.default)})"
+        return f"{setting.option.help}; may be repeated (default: {', '.join(setting.default) or 'none'})"
     return setting.option.help + (f" (default: {setting.show(setting.default)})" if setting.default else "")
 
 
@@ -77,6 +77,8 @@ def _given(setting: Setting, options: argparse.Namespace, environment: Mapping[s
 def _parse(setting: Setting, given: Given) -> Any:
     repeats = setting.option.repeats_as
     texts = [part.strip() for text in given.texts for part in (text.split(",") if repeats else [text])]
+    if not texts and setting.default == ():
+        return ()
     if not texts or not all(texts):
         raise UserError(f"{given.origin}: the value is empty")
     if len(texts) > 1 and not repeats:

@@ -52,8 +52,13 @@ def test_printed_settings_load_again_from_another_folder(tmp_path):
         *("--kubeconfig=k", "--context=no", "--scheduler-name=A_b", "--scheduler-name=1.0", "--instance=010"),
         *("--namespace=null", "--redis-url=redis://me@localhost", "--redis-password-file=password", "--dry-run"),
         *("--listen=[::1]:1", "--watchdog=off", "--placement=Spread", "--workers=7", "--gang-deadline=1m1500ms"),
-        *("--lease-duration=2s", "--log-level=DEBUG", "--log-format=text"),
+        *("--lease-duration=2s", "--log-level=DEBUG", "--log-format=text", "--fair-sharing=off"),
+        *("--usage-half-life=off", "--uncounted-resource=example.org/", "--hold-timeout=1s", "--requeue-limit=1"),
+        *("--pods-ready-timeout=1s", "--requeue-backoff=1s", "--min-run-time=1s", "--victim-timeout=1s"),
+        *("--reserve-after=1s", "--reservations=1", "--managed-resources", "--webhook-listen=[::1]:2"),
+        "--webhook-service=hook",
     )
+    assert loaded(file=render(Settings())) == Settings()
     assert all(getattr(first, each.field) != getattr(Settings(), each.field) for each in table.TABLE)
     (tmp_path / "other").mkdir()
     (tmp_path / "other/r.yaml").write_text(render(first))
@@ -177,7 +182,7 @@ def test_the_manual_has_each_setting_once_with_its_default():
     rows = [[cell.strip(" `") for cell in line.split("|")] for line in section.splitlines() if line.startswith("| `")]
     assert [row[1] for row in rows] == [setting.key for setting in table.TABLE]
     for row, setting in zip(rows, table.TABLE, strict=True):
-        if setting.default is None:
+        if setting.default in (None, ()):
             assert row[3] == "none"
         elif setting.default != "":
             assert loaded(f"{setting.flag}={row[3]}") == Settings()
