@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from random import Random
 
 from cache.backlog.reasons import Reasons
+from cache.history_store import HistoryStore
 from cache.ledger.memory import MemoryLedger
 from cache.ledger.protocol import Ledger
 from cache.model.claim import Claim
 from cache.view.view import View
+from controlplane.context import Context
 from controlplane.pulse import Pulse, now
 from controlplane.replication.leases import LeaseMembers
 from controlplane.replication.members import Members, Role
@@ -19,6 +21,9 @@ from controlplane.scheduling.admission import Admission
 from controlplane.scheduling.conduct import Conduct, Live, Shadow
 from controlplane.scheduling.engine import Engine
 from controlplane.settings import Settings
+from controlplane.sides import Sides
+from controlplane.writers.events import Events
+from controlplane.writers.outbox import Outbox
 from watchers.api.protocol import Api
 from watchers.feed import Feed
 
@@ -28,11 +33,19 @@ _DRAIN_CLAIMS, _DRAIN_OUTBOX = 15.0, 3.0  # seconds; together within a pod's usu
 
 
 class Replica:
-    def __init__(self, settings: Settings, api: Api, shared: Ledger | None, identity: str, rng: Random) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        api: Api,
+        shared: Ledger | None,
+        identity: str,
+        rng: Random,
+        history_store: HistoryStore | None = None,
+    ) -> None:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
         self._pulse = Pulse()
         wake = self._pulse.notify
-        self.view = View()
+        self.view = View(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life)
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
         self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)
@@ -46,6 +59,22 @@ class Replica:
             gang_deadline=settings.gang_deadline,
             rng=rng,
         )
+        outbox = Outbox(binds_queued=lambda: self.conduct.queued)
+        self._context = context = Context(
+            api=api,
+            view=self.view,
+            settings=settings,
+            rng=rng,
+            follow=self.feed.follow,
+            wake=wake,
+            outbox=outbox,
+            events=Events(api, outbox, controller=settings.scheduler_names[0], identity=identity, rng=rng),
+            owns=members.owns,
+            may_write=lambda: self._may_write,
+            reason=self.engine.backlog.reason,
+        )
+        self._wrote = False
+        self.sides = Sides(context, history_store)
         self.sync = sync = LedgerSync(
             shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
             self.view,
@@ -61,7 +90,7 @@ class Replica:
             sync,
             members,
             pulse=self._pulse,
-            synced=lambda: self.feed.synced,
+            synced=lambda: self.feed.synced and self.sides.history.loaded,
             workers_free=lambda: self.conduct.free,
             after_round=self._report,
         )
@@ -69,15 +98,11 @@ class Replica:
             Shadow(self.view, self.engine)
             if settings.dry_run
             else Live(
-                api,
-                self.view,
+                context,
                 self.engine,
                 members,
-                settings,
                 claims_valid=lambda: sync.claims_valid,
                 admitting=lambda: self.admission.open,
-                wake=wake,
-                rng=rng,
             )
         )
         members.on_change = self._reshard
@@ -100,6 +125,7 @@ class Replica:
             tasks.create_task(self.sync.run(), name="ledger")
             tasks.create_task(self.feed.run(), name="feed")
             tasks.create_task(self.conduct.run(), name="conduct")
+            tasks.create_task(self.sides.run(), name="side controllers")
             await self.admission.run()
 
     async def stop(self) -> None:
@@ -116,7 +142,12 @@ class Replica:
             log.warning("stopping with claims open; a peer takes them over when the Lease expires")
             return
         await self.members.leave()
+        await self.sides.history.flush()
         await _within(_DRAIN_OUTBOX, lambda: not len(live.outbox))
+
+    @property
+    def _may_write(self) -> bool:
+        return self.feed.synced and self.members.held and not self._context.settings.dry_run
 
     def _committed(self, claims: Sequence[Claim]) -> None:
         self.conduct.committed(claims)
@@ -125,8 +156,16 @@ class Replica:
         self.engine.reassign()
         self.conduct.reshard()
         self.sync.notify()
+        self._tell_sides()
+
+    def _tell_sides(self) -> None:
+        self._wrote = self._may_write
+        for callback in self._context.on_reshard:
+            callback()
 
     def _report(self) -> None:
+        if self._wrote != self._may_write:
+            self._tell_sides()
         backlog = self.engine.backlog
         news = backlog.take_news()
         for key in news:

@@ -8,6 +8,7 @@ import socket
 from contextlib import AsyncExitStack
 from random import Random
 
+from cache.history_store import HistoryStore
 from cache.ledger.entry import FORMAT
 from cache.ledger.stream import RedisLedger
 from cache.reason_mirror import ReasonMirror
@@ -58,7 +59,7 @@ async def _run(settings: Settings, api: Api, web: Web) -> None:
     prefix = f"rouse:v{FORMAT}:{await _cluster_id(api, web)}:{settings.instance}"
     log.info("using Redis", extra={"redis": describe(settings.redis_url), "prefix": prefix, "replica": identity})
     async with open_redis(settings.redis_url, settings.redis_password_file) as redis, asyncio.TaskGroup() as tasks:
-        replica = Replica(settings, api, RedisLedger(redis, prefix), identity, rng)
+        replica = Replica(settings, api, RedisLedger(redis, prefix), identity, rng, HistoryStore(redis, prefix))
         mirror = ReasonMirror(redis, prefix, identity, replica.reasons)
         replica.on_reasons = mirror.changed
         web.serve(replica, mirror)

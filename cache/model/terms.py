@@ -10,10 +10,9 @@ EVICTABLE_ANNOTATION = "rouse.scheduler/evictable"
 
 
 class Life(IntEnum):
-    """Without a run time, the lower is expected to end sooner."""
-
     BATCH = 0
     SERVICE = 1
+    """Without a run time, it is not expected to end."""
     NODE = 2
     """A daemon or static pod, which lasts as long as its node."""
 

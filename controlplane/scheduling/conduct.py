@@ -3,22 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from random import Random
 from typing import Protocol
 
 from cache.model.claim import Claim
 from cache.model.gang import JobKey
 from cache.view.view import View
+from controlplane.context import Context
 from controlplane.pulse import now
 from controlplane.replication.members import Members
 from controlplane.scheduling.engine import Engine
 from controlplane.scheduling.reporter import Reporter
 from controlplane.scheduling.rollback import Rollback
 from controlplane.scheduling.workers import Workers
-from controlplane.settings import Settings
-from controlplane.writers.events import Events
-from controlplane.writers.outbox import Outbox
-from watchers.api.protocol import Api
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +23,10 @@ class Conduct(Protocol):
     @property
     def free(self) -> bool:
         """Whether it can take more claims."""
+
+    @property
+    def queued(self) -> int:
+        """How many claims await a worker."""
 
     def committed(self, claims: Sequence[Claim]) -> None: ...
 
@@ -41,32 +41,28 @@ class Conduct(Protocol):
 class Live:
     def __init__(
         self,
-        api: Api,
-        view: View,
+        context: Context,
         engine: Engine,
         members: Members,
-        settings: Settings,
         *,
         claims_valid: Callable[[], bool],
         admitting: Callable[[], bool],
-        wake: Callable[[], None],
-        rng: Random,
     ) -> None:
-        self._wake = wake
-        self.outbox = Outbox(binds_queued=lambda: self.workers.queued)
-        events = Events(api, self.outbox, controller=settings.scheduler_names[0], identity=members.identity, rng=rng)
-        self.workers: Workers = Workers(
-            api, view, engine, members, events, size=settings.workers, may_write=claims_valid, on_progress=wake
+        api, view, events, size = context.api, context.view, context.events, context.settings.workers
+        self._wake, self.outbox = context.wake, context.outbox
+        self.workers = Workers(
+            api, view, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
         )
         self.rollback = Rollback(api, view, engine, events, self.workers, admitting=admitting, owns=members.owns)
-        volcano = "volcano" in settings.scheduler_names
-        self._reporter = Reporter(
-            api, view, engine.backlog, self.outbox, events, owns=members.owns, stands_in_for_volcano=volcano
-        )
+        self._reporter = Reporter(context, engine.backlog)
 
     @property
     def free(self) -> bool:
         return self.workers.free
+
+    @property
+    def queued(self) -> int:
+        return self.workers.queued
 
     def committed(self, claims: Sequence[Claim]) -> None:
         self.workers.offer(claims)
@@ -89,7 +85,7 @@ class Live:
 class Shadow:
     """Its claims are never bound. They keep their room until another scheduler binds the pod, or the pod goes."""
 
-    free = True
+    free, queued = True, 0
 
     def __init__(self, view: View, engine: Engine) -> None:
         self._view, self._engine = view, engine

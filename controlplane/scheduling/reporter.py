@@ -1,6 +1,6 @@
 """Tells waiting pods and their groups how they stand, once for each change of meaning."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 from cache.backlog.backlog import Backlog
@@ -9,12 +9,9 @@ from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.verdict import Reason, Rejection
 from cache.view.gangs import Gang
-from cache.view.view import View
+from controlplane.context import Context
 from controlplane.pulse import Pulse, now
 from controlplane.writers import groups, pods
-from controlplane.writers.events import Events
-from controlplane.writers.outbox import Outbox
-from watchers.api.protocol import Api
 
 # Node autoscalers act on Unschedulable, so it is not said of a pod that more nodes would not help.
 _CONDITION_REASONS = {
@@ -28,19 +25,9 @@ _JOBS_AT_ONCE = 500
 
 
 class Reporter:
-    def __init__(
-        self,
-        api: Api,
-        view: View,
-        backlog: Backlog,
-        outbox: Outbox,
-        events: Events,
-        *,
-        owns: Callable[[str], bool],
-        stands_in_for_volcano: bool,
-    ) -> None:
-        self._api, self._view, self._backlog, self._outbox, self._events = api, view, backlog, outbox, events
-        self._owns, self._stands_in_for_volcano = owns, stands_in_for_volcano
+    def __init__(self, context: Context, backlog: Backlog) -> None:
+        self._api, self._view, self._outbox, self._events = context.api, context.view, context.outbox, context.events
+        self._owns, self._backlog = context.owns, backlog
         self._due = Ranking[JobKey, float]()
         self._pulse = Pulse()
 
@@ -86,10 +73,9 @@ class Reporter:
             await groups.write_status(self._api, gang, gang.groups[api], self._backlog.reason(gang.job_key))
 
     def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
-        """A group without a pod of ours may be another scheduler's. But Volcano makes no pods before it is queued."""
-        unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in (None, "", "Pending")
-        ours = gang.had_members or (unqueued and self._stands_in_for_volcano)
-        return ours and self._owns(gang.job_key[0].namespace)
+        """A group without a pod of ours may be another scheduler's, unless it waits here to be queued."""
+        ours = gang.had_members or self._backlog.line_of(gang.groups[api].uid)
+        return bool(ours) and self._owns(self._view.gangs_shard(gang.job_key))
 
 
 def _still_true(message: str, rejection: Rejection) -> bool:

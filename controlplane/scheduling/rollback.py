@@ -55,7 +55,8 @@ class Rollback:
                 task.add_done_callback(lambda _: on_end())
 
     def _may_evict(self, key: GangsKey) -> bool:
-        return self._admitting() and (self._owns(key[0].namespace) or self._engine.stranded.neglected(key, now()))
+        own = self._owns(self._view.gangs_shard(key))
+        return self._admitting() and (own or self._engine.stranded.neglected(key, now()))
 
     async def _roll_back(self, key: GangsKey) -> None:
         evicted: set[str] = set()

@@ -7,6 +7,8 @@ from functools import partial
 from tests.simulation.network import Link
 from watchers.api.protocol import ApiError
 
+_CUSTOM_GROUPS = ("x-k8s.io", "sigs.k8s.io", "volcano.sh", "kubeflow.org", "ray.io")
+
 
 def changed(obj, **parts):
     return obj | {part: obj.get(part, {}) | fields for part, fields in parts.items()}
@@ -47,7 +49,9 @@ class ApiServer:
 
     def serve(self, method, path, body, query):
         namespace, plural, name, part = route(path)
-        if method == "GET":
+        if path.startswith("/apis/") and path.split("/")[2].endswith(_CUSTOM_GROUPS):
+            raise ApiError(404, "not served")
+        if method == "GET" and not name:
             return self._list(plural, query)
         if plural == "events":
             return body
@@ -58,6 +62,8 @@ class ApiServer:
         obj = self.objects[plural].get((namespace, name))
         if obj is None:
             raise ApiError(404, "not found")
+        if method == "GET":
+            return obj
         guard = body.get("preconditions") or body.get("metadata") or {}
         if any(field in guard and guard[field] != obj["metadata"][field] for field in ("uid", "resourceVersion")):
             raise ApiError(409, "precondition failed")
@@ -92,14 +98,13 @@ class ApiServer:
         return {}
 
     def _list(self, plural, query):
-        if plural == "podgroups":
-            raise ApiError(404, "not served")
         if "continue" in query:
             items, version = self._pages[int(query["continue"])]
             if version < self._oldest:
                 raise ApiError(410, "the continue token has expired")
         else:
-            items, version = [obj for _, obj in sorted(self.objects[plural].items())], self.version
+            items = [obj for _, obj in sorted(self.objects[plural].items()) if _selected(obj, query)]
+            version = self.version
         metadata, limit = {"resourceVersion": str(version)}, int(query["limit"])
         if len(items) > limit:
             metadata["continue"] = str(len(self._pages))
@@ -163,7 +168,7 @@ class ApiLink(Link):
         try:
             yield []
             async for events in watch:
-                yield events
+                yield [event for event in events if _selected(event["object"], query)]
         finally:
             ending.cancel()
             for watches in (self._watches, self._server.watches[watch.plural]):
@@ -214,6 +219,13 @@ def route(path):
     if parts[0] != "namespaces" or len(parts) < 3:
         parts = ["", "", *parts]
     return [*parts[1:], "", ""][:4]
+
+
+def _selected(obj, query):
+    """By equality only."""
+    fields = (obj["metadata"].get("labels") or {}) | {"metadata.name": obj["metadata"].get("name")}
+    terms = f"{query.get('labelSelector', '')},{query.get('fieldSelector', '')}".split(",")
+    return all(fields.get(term.split("=")[0]) == term.split("=")[-1] for term in terms if "=" in term)
 
 
 def _key(obj):

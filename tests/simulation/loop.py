@@ -24,6 +24,9 @@ class Loop(asyncio.BaseEventLoop):
     def time(self):
         return self.now
 
+    def wall(self):
+        return 1_900_000_000 + self.now
+
     def call_at(self, when, callback, *args, context=None):
         timer = asyncio.TimerHandle(when, callback, args, self, context)
         heapq.heappush(self._timers, (when, next(self._order), timer))

@@ -39,6 +39,10 @@ from watchers.readers.terms import read_terms
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 _NEXT_MEMBER = re.compile(re.escape(NEXT_MEMBER_FORMAT) + r"([!-~]{1,128})")
 
+_LIVES = dict.fromkeys(("ReplicaSet", "ReplicationController", "StatefulSet"), Life.SERVICE)
+_LIVES |= dict.fromkeys(("DaemonSet", "Node"), Life.NODE)
+"""By the kind of a pod's owner."""
+
 
 def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
     """Never raises: what cannot be read or honoured becomes `problem`, and the rest is read all the same."""
@@ -129,9 +133,7 @@ def _seat(labels: Labels, annotations: Fields) -> Seat | None:
 
 def _terms(metadata: Fields, spec: Fields, labels: Fields, annotations: Fields) -> Terms:
     owners = metadata.children("ownerReferences")
-    life = Life.SERVICE if spec.raw.get("restartPolicy") == "Always" else Life.BATCH
-    if owners and any(owner.raw.get("kind") in ("DaemonSet", "Node") for owner in owners):
-        life = Life.NODE
+    life = max((_LIVES.get(str(owner.raw.get("kind")), Life.BATCH) for owner in owners), default=Life.BATCH)
     deadline = spec.raw.get("activeDeadlineSeconds")
     limit = deadline if type(deadline) is int and deadline > 0 else None
     return read_terms(labels, annotations, limit=limit, preempts=spec.raw.get("preemptionPolicy") != "Never", life=life)

@@ -1,0 +1,23 @@
+"""The controllers that work beside the scheduler."""
+
+import asyncio
+
+from cache.history_store import HistoryStore
+from controlplane.context import Context
+from controlplane.history import HistoryKeeper
+from controlplane.queues.controller import Queues
+from controlplane.queues.managed import Managed
+from controlplane.webhook.controller import Webhook
+
+
+class Sides:
+    def __init__(self, context: Context, history_store: HistoryStore | None) -> None:
+        self.queues = Queues(context)
+        self.history = HistoryKeeper(context, history_store)
+        self._webhook = Webhook(context)
+        self._managed = Managed(context)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for side in (self.queues, self.history, self._webhook, self._managed):
+                tasks.create_task(side.run(), name=type(side).__name__)
