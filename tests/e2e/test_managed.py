@@ -137,3 +137,12 @@ async def test_the_webhook_refuses_edits_but_never_a_repair_or_a_deletion(admin)
             await admin.until(high, lambda seen: seen["value"] == 10000, "is repaired")
         await manifests.delete(admin.api, high)
     await manifests.patch(admin.api, named("WorkloadPriorityClass", "low"), {"value": 1})
+
+
+async def test_a_real_replica_has_the_rights_to_keep_them(admin):
+    await admin.create(admin.node("a", {PRODUCT: "Tesla-T4"}))
+    await admin.replicas(1, "--managed-resources")
+    await has(admin, FLAVORS, "cpu", "gpu-tesla-t4")
+    await has(admin, CLASSES, "low", "medium", "high")
+    await manifests.patch(admin.api, named("WorkloadPriorityClass", "medium"), {"value": 1})
+    await told(admin, "medium", "EditUndone")
