@@ -41,7 +41,9 @@ def _assignment(granted: SetGrant, hostname_of: Callable[[str], str | None]) -> 
         "name": granted.name,
         "count": granted.size,
         "flavors": {resource: flavor for (flavor, resource), _ in granted.each if flavor != NO_FLAVOR},
-        "resourceUsage": {resource: _spell(amount * granted.size, resource) for (_, resource), amount in granted.each},
+        "resourceUsage": {
+            resource: spell_amount(amount * granted.size, resource) for (_, resource), amount in granted.each
+        },
     }
     if nodes := granted.nodes:
         level = HOSTNAME_LEVEL if all(hostname_of(name) == name for name, _ in nodes) else NODE_LEVEL
@@ -59,7 +61,7 @@ def _slice(nodes: Sequence[tuple[str, int]]) -> Object:
     }
 
 
-def _spell(amount: int, resource: str) -> str:
+def spell_amount(amount: int, resource: str) -> str:
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and "/" not in resource and resource != "pods":

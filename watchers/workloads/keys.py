@@ -53,7 +53,6 @@ POD_FINALIZER = KUEUE + "managed"
 # kube-queue's, on jobs.
 ACK_SUSPEND_ANNOTATION = "scheduling.x-k8s.io/suspend"
 ACK_PRIORITY_ANNOTATION = "scheduling.x-k8s.io/priority"
-ACK_QUEUE_ANNOTATION = "kube-queue/queue-name"
 ACK_QUOTA_LABELS = ("quota.scheduling.alibabacloud.com/name", "quota.scheduling.koordinator.sh/name")
 
 # Rouse's own.

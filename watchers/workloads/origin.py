@@ -27,6 +27,8 @@ class Origin(NamedTuple):
     serves: bool = False
     digest: str = ""
     """Of what was taken from the job. The spec cannot be compared, since the API server prunes and defaults it."""
+    needs: str = ""
+    """A digest of the part that quota and nodes are granted for."""
     priority: int | None = None
     """The value last taken from a class, so that an edit of `spec.priority` stands until the class changes."""
 
@@ -71,6 +73,7 @@ def read_origin(annotations: Fields) -> Origin:
         _long(stored, "deadline"),
         stored.flag("serves"),
         stored.text("digest"),
+        stored.text("needs"),
         stored.integer("priority") if stored.has("priority") else None,
     )
 

@@ -1,7 +1,7 @@
 """Where each kind of job keeps its pod templates, and how many pods it makes of each."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 from watchers.readers.fields import Fields, Raw
 from watchers.workloads import keys
@@ -9,11 +9,13 @@ from watchers.workloads import keys
 Path = tuple[str | int, ...]
 """From an object's root."""
 
-Runtimes = Mapping[tuple[str, str], Raw]
-"""Training runtimes, by namespace and name. A ClusterTrainingRuntime has the empty namespace."""
-
 MAIN = "main"
 _SUBMITTER_RESOURCES = {"requests": {"cpu": "500m", "memory": "200Mi"}}
+
+
+class Runtimes(Protocol):
+    def get(self, key: tuple[str, str], /) -> Raw | None:
+        """A training runtime, by namespace and name. A ClusterTrainingRuntime has the empty namespace."""
 
 
 class PodSet(NamedTuple):

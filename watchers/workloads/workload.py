@@ -24,6 +24,7 @@ from watchers.workloads.podsets import MAIN
 __all__ = ["MOST_POD_SETS", "admission_of", "read_workload"]
 
 MOST_POD_SETS = 18
+_HARD_TOPOLOGY = ("required", "podSetSliceRequiredTopology", "podsetSliceRequiredTopologyConstraints")
 
 
 def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
@@ -107,6 +108,7 @@ def _templates(
             continue
         if (minimum := pod_set.integer("minCount", count, least=1)) > count:
             pod_set.reject("minCount", f"is more than the count of {count}")
+        _refuse_topology(pod_set.child("topologyRequest"))
         template = pod_set.child("template")
         pod_spec = template.child("spec")
         if not pod_spec.children("containers"):
@@ -116,6 +118,12 @@ def _templates(
         size = max(count - done.get(name, 0), 0)
         templates[name] = Template(name, pod, size, min(minimum, size), pod_spec.text("priorityClassName"))
     return tuple(templates.values())
+
+
+def _refuse_topology(request: Fields) -> None:
+    for key in _HARD_TOPOLOGY:
+        if request.raw.get(key):
+            request.note(key, "Rouse does not support required topology")
 
 
 def _overhead(pod_spec: Fields, defaults: Defaults | None) -> Nanos | None:

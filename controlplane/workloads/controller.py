@@ -1,0 +1,179 @@
+"""Makes a Workload for each queued job, writes the planner's decisions to it, and starts and stops the job."""
+
+from collections.abc import Callable, Iterable
+
+from cache.model.claim import Claim
+from cache.model.hold import Ground
+from controlplane.context import Context
+from controlplane.pulse import Pulse, now, wall
+from controlplane.workloads import transitions
+from controlplane.workloads.agenda import Agenda
+from controlplane.workloads.decider import Decision
+from controlplane.workloads.facts import Facts
+from controlplane.workloads.intake import Intake
+from controlplane.workloads.inventory import Inventory
+from controlplane.workloads.record import Record
+from controlplane.workloads.runner import Desk
+from controlplane.workloads.sources import Sources
+from controlplane.workloads.steps import Lane, Notice, Step
+from controlplane.workloads.writer import Writer
+from watchers.api.protocol import ApiError
+from watchers.workloads import conditions as types
+from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
+from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.members import Key
+from watchers.workloads.mirror import unpack
+
+_QUEUE_POLL = 0.5  # seconds between looks at whether the view has a new queue setup
+_EVICTION_TRIES = 5
+
+
+class Workloads:
+    def __init__(self, context: Context) -> None:
+        self._context, self._view = context, context.view
+        self._agenda = Agenda(self._decide, self._take, after_pass=self._after_pass)
+        self._inventory = Inventory(self._agenda.look_at)
+        self._facts = Facts(self._view.queues)
+        self._intake = Intake(self._view)
+        self._sources = Sources(context, self._inventory, self._facts, self._intake, self._facts_changed)
+        self._writer = Writer(context, self._sources.mirrors, self._complain)
+        self._accounts = self._view.queues.accounts
+        self._resharded = Pulse()
+        context.on_reshard.append(self._reshard)
+
+    @property
+    def busy(self) -> bool:
+        """Whether jobs wait to be created, started or stopped, so that events should give way."""
+        return self._agenda.busy
+
+    async def run(self) -> None:
+        for informer in self._sources.informers:
+            await informer.wait_synced()
+        await self._resharded.until(lambda: self._context.may_write() or self._context.settings.dry_run)
+        self._view.advance(wall())  # Before the queues are set up, every job would seem to have none.
+        self._context.wake()
+        await self._agenda.run()
+
+    async def relist(self) -> None:
+        await self._sources.workloads.resync()
+
+    async def admit(self, claim: Claim) -> None:
+        """Raises ApiError if the write may yet succeed. Otherwise the view has learnt what became of the claim."""
+        grant = claim.grant
+        assert grant
+
+        def reserve(record: Record) -> Step:
+            account = self._view.queues.accounts.get(grant.queue)
+            if grant.queue and account is None:  # Its checks are unknown.
+                return transitions.fence(record, f"{grant.queue} does not exist")
+            checks = transitions.applying(account.queue.checks, grant) if account else []
+            return transitions.reserve(record, admission_of(grant, self._hostname), checks)
+
+        await self._write_claimed(claim, reserve)
+
+    async def abort(self, claim: Claim, cause: str) -> None:
+        """Once it returns, the claim can never be written."""
+        await self._write_claimed(claim, lambda record: transitions.fence(record, cause))
+
+    async def evict(self, uid: str, ground: Ground, message: str) -> None:
+        """Does nothing to a Workload that has no quota, or is already giving it up."""
+        granted_at = None
+        for _ in range(_EVICTION_TRIES):
+            record = self._record(uid)
+            if not (self._may_write() and record and record.reserved) or record.evicted or record.finished:
+                return
+            since = record.conditions[types.QUOTA_RESERVED].since
+            if granted_at not in (None, since):  # The decision was about an earlier admission.
+                return
+            granted_at = since
+            if await self._try(record, transitions.preempt(record, ground, message)):
+                return
+        raise ApiError(0, "the Workload kept changing while it was being evicted")
+
+    def note(self, uids: Iterable[str]) -> None:
+        """Their rejections have changed, or their held nodes have expired."""
+        keys = []
+        for stored in filter(None, map(self._inventory.workloads.get, uids)):
+            told, rejection = stored.told, self._context.reason(stored.uid)
+            if rejection.outdates(told) if rejection and told else rejection or self._never_came(stored.uid):
+                keys.append(stored.key)
+        if keys:
+            self._agenda.look_at(keys)
+
+    def _reshard(self) -> None:
+        self._agenda.look_at(self._inventory.every_key())
+        self._resharded.notify()
+
+    def _never_came(self, uid: str) -> bool:
+        return self._view.workloads.pods_never_came(uid)
+
+    async def _write_claimed(self, claim: Claim, edit: Callable[[Record], Step]) -> None:
+        stored = self._inventory.workloads.get(claim.uid)
+        if stored is None or stored.version < claim.version:
+            await self._writer.refresh(WORKLOADS, claim.namespace, claim.name, claim.uid)
+        if (record := self._record(claim.uid)) is None:
+            self._view.remove_workload(claim.uid)
+            self._context.wake()
+        elif record.belief.version == claim.version:
+            await self._try(record, edit(record))
+
+    async def _try(self, record: Record, step: Step) -> bool:
+        try:
+            with self._agenda.making_way():
+                await self._writer.take(step)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            await self._writer.refresh(WORKLOADS, record.namespace, record.name, record.uid)
+            return False
+        return True
+
+    def _record(self, uid: str) -> Record | None:
+        stored = self._inventory.workloads.get(uid)
+        return Record(unpack(stored.packed), wall()) if stored else None
+
+    def _hostname(self, name: str) -> str | None:
+        node = self._view.nodes.get(name)
+        return node.labels.get(HOSTNAME_LEVEL) if node else None
+
+    def _may_write(self) -> bool:
+        return self._context.may_write() and not self._context.rivals.kueue
+
+    def _decide(self, key: Key) -> Step | None:
+        moments: list[float] = []
+        desk = Desk(self._facts, wall(), moments.append, self._complain)
+        step = None
+        self._facts.begin(key)
+        try:
+            step = Decision(key, self._inventory, desk, self._context).step() if self._may_write() else None
+        finally:
+            self._facts.begin(None)
+            expected = step and step.lane is Lane.CREATE and not self._agenda.is_failing(key)
+            self._intake.expect(key, step.rank if step and expected else None)
+        if moments:
+            self._agenda.look_later(key, min(moments) - desk.now)
+        return step
+
+    async def _take(self, key: Key, step: Step) -> None:
+        try:
+            await self._writer.take(step)
+        finally:
+            self._intake.expect(key, None)
+
+    def _after_pass(self) -> float | None:
+        if self._accounts is not self._view.queues.accounts:
+            self._accounts = self._view.queues.accounts
+            self._facts_changed()
+        if self._intake.release():
+            self._context.wake()
+        times = (self._intake.deadline, now() + _QUEUE_POLL if self._facts.in_use else None)
+        return min(filter(None, times), default=None)
+
+    def _facts_changed(self) -> None:
+        self._agenda.look_at(self._facts.outdated())
+
+    def _complain(self, notice: Notice) -> None:
+        uid, inventory = notice.regarding.uid, self._inventory
+        if (uid in inventory.members or uid in inventory.workloads) and inventory.complaints.get(uid) != notice.note:
+            inventory.complaints[uid] = notice.note
+            self._writer.post(notice)

@@ -1,0 +1,223 @@
+"""Starts and stops gated pods, alone or as a group. To stop a pod is to delete it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from cache.model.queue import QueueRef, Via
+from cache.model.workload import Grant
+from controlplane.workloads import additions
+from controlplane.workloads.draft import Draft, owner_reference
+from controlplane.workloads.record import Record, drop_finalizer, stamp
+from controlplane.workloads.runner import Desk
+from controlplane.workloads.steps import Belief, Notice, Step, Write
+from controlplane.writers.events import Regarding
+from watchers.api.kinds import PODS
+from watchers.api.protocol import Object
+from watchers.readers.fields import Fields, quote
+from watchers.workloads import keys
+from watchers.workloads.kinds import POD, STATEFUL_SET
+from watchers.workloads.members import Key, Member
+from watchers.workloads.mirror import unpack
+from watchers.workloads.pods import STOP_CONDITION, PodState, marked
+from watchers.workloads.podsets import PodSet, of_pod, whole_number
+from watchers.workloads.progress import Outcome
+
+_WRITES_AT_ONCE = 32
+
+
+class _Pod(NamedTuple):
+    uid: str
+    state: PodState
+    member: Member
+
+    def obj(self) -> Object:
+        return unpack(self.member.packed)
+
+
+class PodRunner:
+    def __init__(self, key: Key, members: dict[str, Member], record: Record | None, desk: Desk) -> None:
+        """At least one of the members is a pod."""
+        self._namespace, self._record, self._desk = key[0], record, desk
+        pods = (_Pod(uid, each.pod, each) for uid, each in members.items() if each.pod)
+        self._pods = sorted(pods, key=lambda pod: (pod.state.gated, pod.state.created, pod.member.arrival))
+        """Those that have started, then the oldest."""
+        self._keepers = {uid: each for uid, each in members.items() if each.kind is STATEFUL_SET}
+        self._live = [pod for pod in self._pods if pod.state.live]
+        self._first = (self._live or self._pods)[0]
+        self._terms = self._first.state
+        self._done = [] if self._terms.serves else [pod for pod in self._pods if _succeeded(pod.state)]
+        self.grouped, self.regarding = self._terms.grouped, self._regarding(self._first)
+        self.leaving = not self._keepers and all(pod.state.due_gone for pod in self._pods)
+
+    @cached_property
+    def prebuilt(self) -> bool:
+        return bool(marked(Fields(self._first.obj()).child("metadata"), keys.PREBUILT_WORKLOAD))
+
+    @property
+    def outcome(self) -> Outcome | None:
+        if not self.grouped:
+            return None if self._live else self._terms.outcome
+        if self._terms.serves or not self._terms.total or self._live:
+            return None
+        known = self._record.reclaimable if self._record else {}
+        if (Counter(known) | Counter(self.reclaimable)).total() >= self._terms.total:
+            return Outcome(True, "All its pods have succeeded")
+        if not self.active and any(pod.state.outcome and not pod.state.retriable for pod in self._pods):
+            return Outcome(False, "No pod is left, and the group may not be retried")
+        return None
+
+    @property
+    def active(self) -> bool:
+        """A pod that outstays its grace period no longer counts, or a lost node would pin the quota."""
+        ends = [pod.state.due_gone for pod in self._pods if not (pod.state.gated or pod.state.outcome)]
+        if ends and all(ends) and max(ends) + 1 > self._desk.now:
+            self._desk.wake_at(max(ends) + 1)
+        return any(not end or end + 1 > self._desk.now for end in ends)
+
+    @property
+    def ready(self) -> bool:
+        done = max(len(self._done), sum(self._record.reclaimable.values()) if self._record else 0)
+        return sum(pod.state.ready for pod in self._live) + done >= self._terms.total
+
+    @property
+    def reclaimable(self) -> dict[str, int]:
+        return Counter(pod.state.role for pod in self._done)
+
+    @property
+    def beliefs(self) -> list[Belief]:
+        return []  # A pod that starts all the same is stopped for having no admission.
+
+    @cached_property
+    def draft(self) -> Draft | None:
+        gated = [pod for pod in self._live if pod.state.gated]
+        if not gated:
+            return None
+        # One pod stands for a fast group: the newest, since its maker may have changed its mind.
+        first = gated[-1] if self._terms.fast else gated[0]
+        root, total = Fields(first.obj()), first.state.total
+        metadata = root.child("metadata")
+        if first.state.grouped and not whole_number(metadata.child("annotations"), keys.GROUP_TOTAL_ANNOTATION, 1):
+            metadata.child("annotations").note(keys.GROUP_TOTAL_ANNOTATION, "is missing")
+        members = [first] if first.state.fast else [*self._done, *self._live][:total]
+        if not first.state.fast and len(members) < total:
+            return None
+        queue = QueueRef(Via.LOCAL_QUEUE, self._namespace, metadata.child("labels").required_text(keys.QUEUE_LABEL))
+        roles: dict[str, list[Fields]] = {}
+        for pod in sorted(members, key=lambda pod: not pod.state.gated):
+            roles.setdefault(pod.state.role, []).append(other := Fields(pod.obj()))
+            named = other.child("metadata").child("labels").text(keys.QUEUE_LABEL)
+            if (pod.state.total, named) != (total, queue.name):
+                metadata.note("name", f"its group's pod {quote(pod.state.name)} has another queue or total count")
+        sets = [self._pod_set(name, pods, total if first.state.fast else len(pods)) for name, pods in roles.items()]
+        draft = Draft(POD, root, sorted(sets, key=lambda s: s.name), queue, first.member.arrival, self._desk.facts)
+        draft.serves, draft.grouped = first.state.serves, first.state.grouped
+        return draft
+
+    def owners(self) -> list[Object]:
+        members = (*self._keepers.values(), *(() if self._keepers else (pod.member for pod in self._pods)))
+        return [owner_reference(unpack(each.packed), controls=not self.grouped) for each in members]
+
+    def unlisted(self, record: Record) -> bool:
+        return any(uid not in record.owners for uid in self._keepers or (pod.uid for pod in self._live))
+
+    def outgrown(self, record: Record) -> bool:
+        if not self.grouped:
+            return self.draft is not None and record.origin.needs not in ("", self.draft.needs)
+        newest = self._live[-1].state if self._live else None
+        return bool(newest and newest.gated and newest.fast and record.sizes != {newest.role: newest.total})
+
+    def start(self, record: Record, grant: Grant) -> Step | None:
+        sets = {each.name: each for each in grant.sets}
+        starting = [pod for pod in self._sorted_out[0] if pod.state.gated and pod.state.role in sets]
+        if not (starting and all(additions.flavors_known(each, self._desk.facts) for each in grant.sets)):
+            return None
+
+        def ungate(pod: _Pod) -> Write:
+            obj = pod.obj()
+            additions.add(obj, record, sets[pod.state.role], self._desk.facts)
+            obj["metadata"]["labels"][keys.MANAGED_LABEL] = "true"
+            return ungated(obj)
+
+        step = self._step(starting, ungate, "Started", f"Admitted by {grant.queue}")
+        return step and step._replace(beliefs=[record.belief])
+
+    def stop(self, reason: str, message: str) -> Step | None:
+        def tell(pod: _Pod) -> Write:
+            obj = pod.obj()
+            told = {"type": STOP_CONDITION, "status": "True", "reason": reason, "message": message}
+            listed = [each for each in obj["status"].get("conditions", ()) if each["type"] != STOP_CONDITION]
+            obj["status"]["conditions"] = [*listed, told | {"lastTransitionTime": stamp(self._desk.now)}]
+            return Write("PUT", PODS, obj, "status")
+
+        started = [pod for pod in self._live if not pod.state.gated]
+        told = [pod for pod in started if pod.state.told_to_stop]
+        return self._step(told, _deletion, "Stopped", message) or self._step(started, tell)
+
+    def tidy(self) -> Step | None:
+        def unpin(pod: _Pod) -> Write:
+            drop_finalizer(obj := pod.obj(), keys.POD_FINALIZER)
+            return Write("PUT", PODS, obj)
+
+        if step := self._step([pod for pod in self._pods if pod.state.pinned and not pod.state.live], unpin):
+            return step
+        record, surplus = self._record, []
+        if not (record and record.admitted and not record.evicted and not record.finished):
+            return None
+        for pod in self._sorted_out[1]:
+            if pod.state.controlled or pod.state.role not in record.sizes:
+                note = f"Its group's Workload {quote(record.name)} has no room for one more pod like this"
+                self._desk.complain(Notice(self._regarding(pod), "NoRoomInGroup", note, warns=True))
+            else:
+                surplus.append(pod)
+        # Pods come in one ordered watch, so a replacement is never seen before the end of the pod that it replaces.
+        step = self._step(surplus, _deletion, "ExcessPodDeleted", "Its group has all its pods without it")
+        return step and step._replace(beliefs=[record.belief])
+
+    @cached_property
+    def _sorted_out(self) -> tuple[list[_Pod], list[_Pod]]:
+        """The live pods that the Workload has room for, and the gated ones that it has not."""
+        assert self._record
+        room = Counter(self._record.sizes) - (Counter(self._record.reclaimable) | Counter(self.reclaimable))
+        inside, outside = list[_Pod](), list[_Pod]()
+        for pod in self._live:
+            room[pod.state.role] -= 1
+            (outside if room[pod.state.role] < 0 and pod.state.gated else inside).append(pod)
+        return inside, outside
+
+    def _pod_set(self, name: str, pods: Sequence[Fields], size: int) -> PodSet:
+        """A volume that is one pod's own says nothing about where the others can run."""
+        [pod_set] = of_pod(pods[0], {})
+        spec = pod_set.template["spec"]
+        if size > 1:
+            lists = [[volume.raw for volume in pod.child("spec").children("volumes")] for pod in pods]
+            spec["volumes"] = [each for each in lists[0] if len(pods) > 1 and all(each in other for other in lists)]
+        annotations = pods[0].child("metadata").child("annotations")
+        rank = annotations.text(keys.GROUP_INDEX_ANNOTATION, keys.GROUP_INDEX_LABEL) if self.grouped else ""
+        return pod_set._replace(name=name, size=size, index_label=rank)
+
+    def _step(
+        self, pods: Iterable[_Pod], write: Callable[[_Pod], Write], event: str = "", note: str = ""
+    ) -> Step | None:
+        batch = list(pods)[:_WRITES_AT_ONCE]
+        notices = [Notice(self._regarding(pod), event, note) for pod in batch if event]
+        return Step([write(pod) for pod in batch], notices) if batch else None
+
+    def _regarding(self, pod: _Pod) -> Regarding:
+        return Regarding(PODS.api_version, POD.name, self._namespace, pod.state.name, pod.uid)
+
+
+def ungated(pod: Object) -> Write:
+    gates = pod["spec"]["schedulingGates"]
+    pod["spec"]["schedulingGates"] = [gate for gate in gates if gate["name"] != keys.ADMISSION_GATE]
+    return Write("PUT", PODS, pod)
+
+
+def _deletion(pod: _Pod) -> Write:
+    return Write("DELETE", PODS, pod.obj())
+
+
+def _succeeded(pod: PodState) -> bool:
+    """One that exits cleanly when it is stopped has not done its work."""
+    return pod.outcome is not None and pod.outcome.succeeded and not pod.told_to_stop

@@ -1,0 +1,95 @@
+"""Jobs and pods, reduced to what links them to a Workload and to each other."""
+
+import hashlib
+from dataclasses import dataclass
+
+from watchers.api.protocol import Object
+from watchers.readers.fields import Fields
+from watchers.workloads import keys
+from watchers.workloads.kinds import POD, STATEFUL_SET, JobKind, kind_of
+from watchers.workloads.mirror import pack, version_of
+from watchers.workloads.pods import PodState, is_gated, marked, read_pod_state
+from watchers.workloads.podsets import descend
+
+Key = tuple[str, str]
+"""The namespace and the name of a Workload, which need not exist."""
+
+_LONGEST_STEM = 247
+
+
+@dataclass(slots=True)
+class Member:
+    kind: JobKind
+    key: Key | None
+    """The Workload that it would have. None for the many that could not be waiting for one."""
+    parent: str
+    """The uid of the job that made it."""
+    version: int
+    arrival: int
+    packed: bytes = b""
+    """The whole object, if it has a key."""
+    pod: PodState | None = None
+
+
+def read_member(kind: JobKind, obj: Object) -> Member:
+    root = Fields(obj)
+    metadata, version = root.child("metadata"), version_of(obj)
+    member = Member(kind, None, _parent(metadata), version, version)
+    if name := _workload_of(kind, root):
+        member.key = metadata.text("namespace"), name
+        member.packed = pack({"apiVersion": kind.api.api_version, "kind": kind.name} | obj)
+        member.pod = read_pod_state(root) if kind is POD else None
+    return member
+
+
+def _workload_of(kind: JobKind, root: Fields) -> str:
+    metadata, spec = root.child("metadata"), root.child("spec")
+    if kind is STATEFUL_SET:
+        wants_pods = spec.integer("replicas", 1) and not metadata.has("deletionTimestamp")
+        return marked(descend(spec, ("template", "metadata")), keys.GROUP_NAME) if wants_pods else ""
+    if not (_is_managed_pod(root) if kind is POD else _may_be_queued(kind, root)):
+        return ""
+    group = marked(metadata, keys.GROUP_NAME) if kind is POD else ""
+    return group or marked(metadata, keys.PREBUILT_WORKLOAD) or workload_name(kind, metadata)
+
+
+def workload_name(kind: JobKind, metadata: Fields) -> str:
+    """As Kueue names it, so that its Workloads are taken over."""
+    name = metadata.text("name")
+    digest = hashlib.sha1(
+        "\n".join((kind.name, kind.group, name, metadata.text("uid"))).encode(), usedforsecurity=False
+    )
+    return f"{kind.name.lower()}-{name}"[:_LONGEST_STEM].rstrip(".") + f"-{digest.hexdigest()[:5]}"
+
+
+def is_switched_off(kind: JobKind, job: Fields) -> bool:
+    return descend(job, kind.suspend[:-1]).flag(kind.suspend[-1])
+
+
+def asks_kube_queue(job: Fields) -> bool:
+    return job.child("metadata").child("annotations").text(keys.ACK_SUSPEND_ANNOTATION) == "true"
+
+
+def _is_managed_pod(pod: Fields) -> bool:
+    """To stop a pod is to delete it, so the queue label alone is not enough."""
+    return is_gated(pod) or pod.child("metadata").child("labels").text(keys.MANAGED_LABEL) == "true"
+
+
+def _may_be_queued(kind: JobKind, job: Fields) -> bool:
+    if kind.exempt and descend(job, kind.exempt[:-1]).raw.get(kind.exempt[-1]):
+        return False
+    metadata = job.child("metadata")
+    return (
+        bool(metadata.child("labels").text(keys.QUEUE_LABEL) or marked(metadata, keys.PREBUILT_WORKLOAD))
+        or metadata.child("annotations").has(keys.ADDITIONS_ANNOTATION)
+        or is_switched_off(kind, job)
+        or asks_kube_queue(job)
+    )
+
+
+def _parent(metadata: Fields) -> str:
+    for owner in metadata.children("ownerReferences"):
+        kind = kind_of(owner.text("apiVersion"), owner.text("kind"))
+        if kind and kind.suspend and owner.flag("controller"):
+            return owner.text("uid")
+    return ""

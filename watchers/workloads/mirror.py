@@ -1,0 +1,73 @@
+"""A sink that takes the replies to our own writes as well as the watch, and passes on whichever is newer."""
+
+from collections.abc import Callable
+
+import orjson
+
+from watchers.api.protocol import Object
+
+_GONE = 2**64
+
+
+class Mirror:
+    def __init__(
+        self, store: Callable[[str, Object | None], None], on_reached: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`store` files an object under its uid, or with None removes it."""
+        self._store, self._on_reached = store, on_reached
+        self._versions: dict[str, int] = {}
+        self._unwatched: dict[str, int] = {}
+        """Known from a reply only. The informer would not notice that a list lacks them."""
+        self._reached = 0
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["uid"])
+
+    def put(self, obj: Object) -> None:
+        self._unwatched.pop(self.key(obj), None)
+        self._take(obj)
+
+    def replied(self, obj: Object) -> None:
+        uid, version = self.key(obj), version_of(obj)
+        if version > self._reached:  # Otherwise the watch has shown it, and perhaps its deletion too.
+            if uid not in self._versions:
+                self._unwatched[uid] = version
+            self._take(obj)
+
+    def gone(self, uid: str) -> None:
+        """A reply says so. What the watch still has to show of the object must not bring it back."""
+        if self._versions.get(uid, _GONE) != _GONE:
+            self._versions[uid] = _GONE
+            self._store(uid, None)
+
+    def remove(self, key: str) -> None:
+        self._unwatched.pop(key, None)
+        if self._versions.pop(key, _GONE) != _GONE:
+            self._store(key, None)
+
+    def reached(self, version: int) -> None:
+        self._reached = version
+        for uid in [uid for uid, seen in self._unwatched.items() if seen <= version]:
+            self.remove(uid)
+        self._on_reached(version)
+
+    def _take(self, obj: Object) -> None:
+        uid, version = self.key(obj), version_of(obj)
+        if version > self._versions.get(uid, -1):
+            self._versions[uid] = version
+            self._store(uid, obj)
+
+
+def version_of(obj: Object) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def pack(obj: Object) -> bytes:
+    """As JSON, an object takes a sixth of the memory. An update without managedFields leaves them as they are."""
+    metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+    return bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))  # orjson's own buffer has room to spare.
+
+
+def unpack(packed: bytes) -> Object:
+    obj: Object = orjson.loads(packed)
+    return obj
