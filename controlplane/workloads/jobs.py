@@ -154,7 +154,7 @@ class JobRunner:
         if self.was_started:
             return read_versioned(Fields(self._metadata.child("annotations").raw), keys.ADDITIONS_ANNOTATION)
         record = self._record
-        if not (self.running and record and record.reserved):
+        if not (self.running and record and record.reserved) or self.unlisted(record):
             return Fields({})
         sets = [each for each in self._kind.pod_sets(Fields(self._obj), self._facts) if each.name in record.pod_sets]
         seated = any(descend(Fields(each.template), _SEAT).has(keys.SEAT_ANNOTATION) for each in sets)
