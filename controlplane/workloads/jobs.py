@@ -18,6 +18,7 @@ from watchers.readers.fields import Fields
 from watchers.workloads import keys
 from watchers.workloads.members import Member, asks_kube_queue, is_switched_off
 from watchers.workloads.mirror import unpack
+from watchers.workloads.needs import digest
 from watchers.workloads.origin import read_versioned, versioned
 from watchers.workloads.pods import marked
 from watchers.workloads.podsets import Path, PodSet, descend
@@ -60,7 +61,7 @@ class JobRunner:
 
     @property
     def active(self) -> bool:
-        return self.running or self._kind.active(self._job)
+        return (self.running and not self.leaving) or self._kind.active(self._job)
 
     @property
     def ready(self) -> bool:
@@ -101,25 +102,15 @@ class JobRunner:
             return None
         if thaw := self._thaw():
             return thaw
-        obj, sets, done = self._restored(), {each.name: each for each in self._sets}, record.reclaimable
-        added, patches = {}, dict[str, Object]()
-        for granted in grant.sets:
-            if not (pod_set := sets.get(granted.name)):
-                raise additions.ConflictError(f"The job has no pod set {granted.name}")
-            if self._kind.patch:
-                template = copy.deepcopy(dict(pod_set.template))
-                patches[granted.name] = _only(template, additions.add(template, record, granted, self._facts))
-            elif (template := _template_at(obj, pod_set)) is not None:
-                added[granted.name] = additions.add(template, record, granted, self._facts)
-                if pod_set.minimum and granted.size < pod_set.size - done.get(granted.name, 0):
-                    added[granted.name] |= _resize(obj, pod_set, granted.size)
-        if self._kind.patch:
-            self._kind.patch(obj, patches)
+        obj = self._restored()
+        note = (
+            {"workload": record.uid} | self._add(obj, record, grant) | ({"annotated": True} if self._annotated else {})
+        )
         annotations = additions.made(obj, "metadata", "annotations")
-        note: Object = {"workload": record.uid, "sets": added}
-        if annotations.pop(keys.ACK_SUSPEND_ANNOTATION, None) and self._annotated:
-            note["annotated"] = True
         annotations[keys.ADDITIONS_ANNOTATION] = versioned(note)
+        if self._kind.patch and self._added.raw != note:  # Its operator accepts patches only while it stays suspended.
+            return Step([Write("PUT", self._kind.api, obj)])
+        annotations.pop(keys.ACK_SUSPEND_ANNOTATION, None)
         additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = False
         notice = Notice(self.regarding, "Started", f"Admitted by {grant.queue}")
         return Step([Write("PUT", self._kind.api, obj)], [notice], [record.belief])
@@ -140,6 +131,25 @@ class JobRunner:
         if not self.was_started or self.active or self.leaving or self.outcome:
             return None
         return self._thaw() or Step([Write("PUT", self._kind.api, self._restored())])
+
+    def _add(self, obj: Object, record: Record, grant: Grant) -> Object:
+        """Returns what the annotation is to say of it."""
+        sets, done = {each.name: each for each in self._sets}, record.reclaimable
+        added = {}
+        for granted in grant.sets:
+            if not (pod_set := sets.get(granted.name)):
+                raise additions.ConflictError(f"The job has no pod set {granted.name}")
+            if self._kind.patch:
+                template = copy.deepcopy(dict(pod_set.template))
+                added[granted.name] = _only(template, additions.add(template, record, granted, self._facts))
+            elif (template := _template_at(obj, pod_set)) is not None:
+                added[granted.name] = additions.add(template, record, granted, self._facts)
+                if pod_set.minimum and granted.size < pod_set.size - done.get(granted.name, 0):
+                    added[granted.name] |= _resize(obj, pod_set, granted.size)
+        if self._kind.patch:
+            self._kind.patch(obj, added)
+            return {"patches": digest(added)}
+        return {"sets": added}
 
     def _thaw(self) -> Step | None:
         if not self._job.child("status").has(self._kind.freezes_templates):
