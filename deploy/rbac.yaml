@@ -88,7 +88,7 @@ rules:
     resources: [jobs/status]
     verbs: [update, patch]
   - apiGroups: [apps]
-    resources: [statefulsets]
+    resources: [deployments, statefulsets]
     verbs: [get]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]

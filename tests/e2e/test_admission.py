@@ -51,7 +51,7 @@ async def a_guarantee_is_withheld_while_idle(tenant):
     await tenant.create(keeper, other := o.queue(f"{name}-not"))
     await shows(tenant, other, state="Open")
     await tenant.create(*greedy)
-    await waits(tenant, greedy[1], WIDGET)
+    await tenant.told(greedy[1], "Unschedulable", "guarantee")  # Here more nodes would help.
     await manifests.patch(tenant.api, keeper, {"spec": {"guarantee": {"resource": {WIDGET: 2}}}})
     await tenant.bound(*greedy[1:])
     await tenant.create(own := tenant.pod("own", resources={WIDGET: "2"}, annotations={QUEUE: name}))

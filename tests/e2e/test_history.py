@@ -19,7 +19,7 @@ async def test_history_survives_a_kill_a_stop_and_a_wipe(operator, redis_server)
         return used(found["data"][KEY])
 
     quota = operator.object(
-        "scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "team", spec={"max": {manifests.GPU: "100"}}
+        "scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "team", spec={"min": {manifests.GPU: "100"}}
     )
     pod = operator.pod("train", gpus=100)
     began = time.time()

@@ -74,7 +74,7 @@ async def kueues_queues_count_their_work_and_outlast_it(tenant):
     await shows(tenant, queue, **counts, flavorsUsage=usage, fairSharing={"weightedShare": 334})
     await shows(tenant, local, **counts, flavorsUsage=[{"name": name, "resources": [{"name": "cpu", "total": "2"}]}])
 
-    for manifest in (flavor, local, queue):
+    for manifest in (flavor, cohort, local, queue):
         await manifests.delete(tenant.api, manifest)
     await says(tenant, queue, "Active", "Terminating")
     await shows(tenant, queue, pendingWorkloads=0, admittedWorkloads=1)
