@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from random import Random
 
 from cache.backlog.reasons import Reasons
 from cache.history_store import HistoryStore
+from cache.ledger.entry import Entry
 from cache.ledger.memory import MemoryLedger
 from cache.ledger.protocol import Ledger
-from cache.model.claim import Claim
 from cache.view.view import View
 from controlplane.context import Context
-from controlplane.pulse import Pulse, now
+from controlplane.planning.policy import Policy
+from controlplane.pulse import Pulse, now, wall
 from controlplane.replication.leases import LeaseMembers
 from controlplane.replication.members import Members, Role
 from controlplane.replication.sync import LedgerSync
@@ -54,10 +55,11 @@ class Replica:
             self.view,
             identity=identity,
             owns=members.owns,
-            placement=settings.placement,
+            policy=_policy(settings),
             watchdog=settings.watchdog,
             gang_deadline=settings.gang_deadline,
             rng=rng,
+            unix_time=lambda reading: wall() - now() + reading,
         )
         outbox = Outbox(binds_queued=lambda: self.conduct.queued)
         self._context = context = Context(
@@ -79,8 +81,8 @@ class Replica:
             shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
             self.view,
             members,
-            relist_pods=self.feed.relist,
-            on_claims=self._committed,
+            relist=self._relist,
+            on_entry=self._committed,
             on_change=wake,
             rng=rng,
         )
@@ -101,6 +103,7 @@ class Replica:
                 context,
                 self.engine,
                 members,
+                self.sides.workloads,
                 claims_valid=lambda: sync.claims_valid,
                 admitting=lambda: self.admission.open,
             )
@@ -135,7 +138,7 @@ class Replica:
             return
 
         def drained() -> bool:
-            return live.workers.finished and self.sync.idle
+            return live.finished and self.sync.idle
 
         await _within(_DRAIN_CLAIMS, lambda: drained() or not self.members.held)
         if not drained():
@@ -149,8 +152,11 @@ class Replica:
     def _may_write(self) -> bool:
         return self.feed.synced and self.members.held and not self._context.settings.dry_run
 
-    def _committed(self, claims: Sequence[Claim]) -> None:
-        self.conduct.committed(claims)
+    async def _relist(self) -> None:
+        await asyncio.gather(self.feed.relist(), self.sides.workloads.relist())
+
+    def _committed(self, entry: Entry) -> None:
+        self.conduct.committed(entry)
 
     def _reshard(self) -> None:
         self.engine.reassign()
@@ -170,7 +176,11 @@ class Replica:
         news = backlog.take_news()
         for key in news:
             self.on_reasons(self.reasons.put(key, backlog.reason(key)))
-        self.conduct.reviewed([*news, *self.engine.take_changed_gangs()])
+        self.conduct.reviewed([*news, *self.engine.take_changed_gangs(), *self.view.workloads.take_expired()])
+
+
+def _policy(settings: Settings) -> Policy:
+    return Policy._make(getattr(settings, name) for name in Policy._fields)
 
 
 def _members(settings: Settings, api: Api, identity: str, *, exclusive: bool, rng: Random) -> Members:

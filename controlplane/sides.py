@@ -8,16 +8,18 @@ from controlplane.history import HistoryKeeper
 from controlplane.queues.controller import Queues
 from controlplane.queues.managed import Managed
 from controlplane.webhook.controller import Webhook
+from controlplane.workloads.controller import Workloads
 
 
 class Sides:
     def __init__(self, context: Context, history_store: HistoryStore | None) -> None:
         self.queues = Queues(context)
+        self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
         self._webhook = Webhook(context)
         self._managed = Managed(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for side in (self.queues, self.history, self._webhook, self._managed):
+            for side in (self.queues, self.workloads, self.history, self._webhook, self._managed):
                 tasks.create_task(side.run(), name=type(side).__name__)

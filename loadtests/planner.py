@@ -10,6 +10,7 @@ from random import Random
 from cache.model.claim import Claim
 from cache.model.pod import Pod
 from cache.view.view import View
+from controlplane.planning.policy import Policy
 from controlplane.sandbox.manifests import gang, pod
 from controlplane.scheduling.engine import Engine
 from loadtests.burst import shaped_pods
@@ -34,7 +35,7 @@ class _Bench:
             self.view,
             identity="bench",
             owns=lambda _: True,
-            placement="binpack",
+            policy=Policy(),
             watchdog=0,
             gang_deadline=30,
             rng=Random(0),

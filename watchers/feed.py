@@ -17,7 +17,7 @@ from watchers.discovery import Discovery
 from watchers.informer import Informer, Sink
 from watchers.readers import storage
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
-from watchers.readers.gangs import gang_key, read_pod_group
+from watchers.readers.gangs import group_key, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
 
@@ -166,8 +166,7 @@ class Feed:
     def _group(self, api: GroupApi) -> Store:
         def store(key: str, obj: Object | None) -> None:
             namespace, _, name = key.partition("/")
-            gang = gang_key({"metadata": {"namespace": namespace, "name": name}}, api)
-            self._view.put_group(gang, api, read_pod_group(obj, api) if obj else None)
+            self._view.put_group(group_key(namespace, name, api), api, read_pod_group(obj, api) if obj else None)
 
         return store
 

@@ -1,21 +1,24 @@
 """Waiting jobs, in lines of jobs that are alike. A line is evaluated, parked and woken as one."""
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
 from cache.backlog.ranking import Ranking, pop_due
+from cache.backlog.tournament import Order, Rank, Tournament
 from cache.backlog.wakes import WakeIndex
 from cache.model.gang import JobKey
 from cache.model.job import Job
-from cache.model.verdict import Rejection
+from cache.model.queue import QueueId
+from cache.model.verdict import Reason, Rejection
+from cache.model.wake import At, Hint, Signal, Topic
 from cache.view.changes import Changes
-from cache.view.nodes import NodeTable
-
-Rank = tuple[float, ...]
-"""Lower goes first."""
+from cache.view.view import View
 
 _WATCHDOG_JITTER = 0.2
+_ALARM_MARGIN = 0.001  # seconds, so that rounding between the two clocks never makes an alarm early
+_REST_FOR_AN_ATTEMPT, _LONGEST_REST, _ATTEMPTS_WITHOUT_REST = 0.005, 30.0, 50
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +34,12 @@ class Line:
     told: Rejection | None = None
     """The rejection that its jobs are told. It outlasts a wake, and a later one that means the same."""
     untold: dict[JobKey, None] = field(default_factory=dict)
+    queue: QueueId = ""
+    stands_aside: bool = False
+    """What it waits for is its own affair, and holds up nobody in a strict queue."""
+    rests_until: float = 0
+    """Before this, a hint does not wake it."""
+    hinted: bool = False
 
     def head(self) -> tuple[Rank, Job]:
         first = self.order.first()
@@ -41,14 +50,18 @@ class Line:
 class Backlog:
     """Peers' jobs are kept too, but come up only when they outrank one of this replica's that is awake."""
 
-    def __init__(self, nodes: NodeTable, rank: Callable[[Job], Rank], watchdog: float, rng: Random) -> None:
-        self._rank, self._watchdog, self._rng = rank, watchdog, rng
+    def __init__(self, view: View, order: Order, watchdog: float, rng: Random) -> None:
+        self._view, self._rank, self._watchdog, self._rng = view, order.rank, watchdog, rng
         self._lines: dict[tuple[bool, Hashable], Line] = {}
         self._line_of: dict[JobKey, Line] = {}
-        self._stirred = {True: Ranking[Line, Rank](), False: Ranking[Line, Rank]()}
-        self._index = WakeIndex[Line](nodes)
+        self._stirred = {own: Tournament[Line](view, order) for own in (True, False)}
+        self._in_queue: dict[QueueId, Ranking[Line, Rank]] = {}
+        """The lines that a strict queue's other jobs may not pass."""
+        self._index = WakeIndex[Line](view)
         self._watchdogs = Ranking[Line, float]()
+        self._alarms = Ranking[Line, float]()
         self._news: dict[JobKey, None] = {}
+        self._now = 0.0
         self.wakes = 0
 
     def count(self, *, parked: bool) -> int:
@@ -66,15 +79,21 @@ class Backlog:
         identity = (own, job.signature)
         line = self._lines.get(identity)
         if line is None:
-            line = self._lines[identity] = Line(identity[1], own)
+            line = self._lines[identity] = Line(
+                identity[1], own, queue="" if job.obstacle or job.running else job.queue
+            )
         if self._line_of.get(job.key) is not line:
             self.drop(job.key)
+        best = line.order.first()
         self._line_of[job.key] = line
         line.jobs[job.key] = job
         line.order.put(job.key, self._rank(job))
         if own:
             (self._news if line.parked else line.untold)[job.key] = None
         self._rerank(line)
+        # An older job may have rights that the verdict did not consider.
+        if line.parked and best and line.head()[0] < best[0] and self._index.takes_hints(line):
+            self._hint(line)
 
     def drop(self, key: JobKey) -> None:
         line = self._line_of.pop(key, None)
@@ -90,6 +109,7 @@ class Backlog:
         else:
             self._unpark(line)
             self._stirred[line.own].discard(line)
+            self._file_in_queue(line)
             del self._lines[line.own, line.signature]
 
     def reassign(self, owns: Callable[[str], bool]) -> None:
@@ -97,18 +117,36 @@ class Backlog:
             for job in [job for job in line.jobs.values() if owns(job.shard) != line.own]:
                 self.put(job, own=not line.own)
 
-    def stir(self, changes: Changes) -> None:
+    def stir(self, changes: Changes, now: float) -> None:
+        self._now = now
+        for tournament in self._stirred.values():
+            tournament.follow(changes.queues)
         for line in self._index.stirred_by(changes):
-            self._stirred[line.own].put(line, line.head()[0])
+            self._stir(line)
+        for line in self._index.hinted_by(changes):
+            self._hint(line)
 
     def next(self, *, peers: bool = True) -> Line | None:
-        """The awake line with the best-ranked job. It stays first until that job is dropped or the line is parked."""
+        """The awake line whose turn it is. It stays first until its first job is dropped or the line is parked."""
         own = self._first_awake(own=True)
-        return (self._first_awake(own=False, before=own.head()[0]) or own) if own and peers else own
+        return (self._first_awake(own=False, rival=own) or own) if own and peers else own
+
+    def is_first_in_queue(self, line: Line) -> bool:
+        first = self._in_queue[line.queue].first() if line.queue in self._in_queue else None
+        return first is None or line.head()[0] <= first[0]
+
+    def waiting(self) -> Iterator[Job]:
+        return (job for line in self._lines.values() for job in line.jobs.values())
 
     def park(self, line: Line, rejection: Rejection, now: float) -> None:
         self._unpark(line)
-        line.parked, line.overdue = True, False
+        line.parked, line.overdue, line.stands_aside = True, False, rejection.reason is Reason.NOT_ALLOWED
+        self._file_in_queue(line)
+        if times := [wake.time for wake in rejection.wakes if isinstance(wake, At)]:
+            self._alarms.put(line, now + min(times) - self._view.now + _ALARM_MARGIN)
+        # The more lines there are, the longer each rests, so that hints cost a bounded part of the time.
+        cost = len(self._lines) + max((wake.effort for wake in rejection.wakes if isinstance(wake, Hint)), default=0)
+        line.rests_until = now + min(cost * _REST_FOR_AN_ATTEMPT, _LONGEST_REST) * (cost > _ATTEMPTS_WITHOUT_REST)
         self._stirred[line.own].discard(line)
         self._index.add(line, rejection.wakes)
         if self._watchdog:
@@ -124,19 +162,19 @@ class Backlog:
         news, self._news = self._news, {}
         return list(news)
 
-    def run_watchdog(self, now: float) -> None:
+    def run_timers(self, now: float) -> None:
         for line in pop_due(self._watchdogs, now):
-            line.overdue = True
-            self._stirred[line.own].put(line, line.head()[0])
+            line.overdue = not line.hinted
+            self._stir(line)
+        for line in pop_due(self._alarms, now):
+            self._rouse(line)
 
-    def next_watchdog(self) -> float | None:
-        first = self._watchdogs.first()
-        return first[0] if first else None
+    def next_timer(self) -> float | None:
+        return min((first[0] for timers in (self._watchdogs, self._alarms) if (first := timers.first())), default=None)
 
-    def _first_awake(self, *, own: bool, before: Rank | None = None) -> Line | None:
+    def _first_awake(self, *, own: bool, rival: Line | None = None) -> Line | None:
         stirred = self._stirred[own]
-        while (first := stirred.first()) and (before is None or first[0] < before):
-            line = first[1]
+        while (line := stirred.first()) and (rival is None or stirred.outranks(self._stirred[not own])):
             if line.parked and self._index.is_helped(line):
                 line.overdue = False
                 self.wakes += own
@@ -147,13 +185,41 @@ class Backlog:
             return line
         return None
 
+    def _stir(self, line: Line) -> None:
+        self._stirred[line.own].put(line, line.head()[1])
+
+    def _rouse(self, line: Line) -> None:
+        self._index.rouse(line)
+        self._stir(line)
+
+    def _hint(self, line: Line) -> None:
+        line.hinted = True
+        if line.rests_until <= self._now:
+            self._rouse(line)
+        else:
+            self._alarms.put(line, min(line.rests_until, self._alarms.rank_of(line) or math.inf))
+
+    def _file_in_queue(self, line: Line) -> None:
+        if not line.queue:
+            return
+        lines = self._in_queue.setdefault(line.queue, Ranking())
+        if line.jobs and not line.stands_aside:
+            lines.put(line, line.head()[0])
+        else:
+            lines.discard(line)
+        if (first := lines.first()) is None:
+            del self._in_queue[line.queue]
+        elif first[1].parked and self._index.awaits(first[1], Signal(Topic.FIRST_IN_QUEUE)):
+            self._rouse(first[1])
+
     def _unpark(self, line: Line) -> None:
         if line.parked:
-            line.parked = False
+            line.parked = line.hinted = False
             self._index.remove(line)
             self._watchdogs.discard(line)
+            self._alarms.discard(line)
 
     def _rerank(self, line: Line) -> None:
-        stirred = self._stirred[line.own]
-        if not line.parked or line in stirred:
-            stirred.put(line, line.head()[0])
+        if not line.parked or line in self._stirred[line.own]:
+            self._stir(line)
+        self._file_in_queue(line)

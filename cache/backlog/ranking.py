@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -24,6 +24,13 @@ class Ranking(Generic[K, R]):
 
     def __contains__(self, key: K) -> bool:
         return key in self._entries
+
+    def __iter__(self) -> Iterator[K]:
+        """In no order."""
+        return iter(self._entries)
+
+    def rank_of(self, key: K) -> R | None:
+        return self._entries[key][0] if key in self._entries else None
 
     def put(self, key: K, rank: R) -> None:
         known = self._entries.get(key)

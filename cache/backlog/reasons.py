@@ -8,7 +8,7 @@ import orjson
 
 from cache.model.gang import JobKey
 from cache.model.verdict import Rejection
-from cache.model.wake import FreeInTotal, Room, Signal, Topic, Usable, Wake
+from cache.model.wake import At, FreeInTotal, Hint, QuotaRoom, Room, Signal, Topic, Usable, Wake
 from cache.view.counts import bump
 
 FORMAT = 1
@@ -69,8 +69,16 @@ def _describe(wake: Wake) -> str:
     match wake:
         case Signal(topic=topic):
             return Topic(topic).value
-        case Usable():
+        case Hint(signal=signal):
+            return _describe(signal)
+        case At():
+            return "a time limit passes"
+        case QuotaRoom(queue=queue, stock=(_, resource)):
+            return f"{queue} has enough {resource} left"
+        case Usable(requests=()):
             return "there is a node that it may use"
+        case Usable():
+            return "the nodes that it may use would be enough if they were empty"
         case FreeInTotal(resource=resource):
             return f"enough {resource} is free in the whole cluster"
         case Room(needed=1):

@@ -6,14 +6,19 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from cache.backlog.ranking import Ranking
+from cache.model.queue import QueueId, Stock
 from cache.model.resources import Resources
-from cache.model.wake import NODES_CHANGED, FreeInTotal, Mask, Room, Signal, Usable, Wake
+from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, Mask, QuotaRoom, Room, Signal, Topic, Usable, Wake
 from cache.view.changes import Changes
 from cache.view.counts import drop_from
 from cache.view.nodes import Amounts, NodeTable
+from cache.view.queues import Queues
+from cache.view.view import View
 
 S = TypeVar("S", bound=Hashable)
 
+_NODES_OR_CAPACITY = NODES_CHANGED, Signal(Topic.CAPACITY)
 _MOST_ROWS = 64  # beyond this, counting over the whole table is quicker than over the changed rows
 
 
@@ -33,12 +38,14 @@ class _Sleep:
 
 
 class WakeIndex(Generic[S]):
-    def __init__(self, nodes: NodeTable) -> None:
-        self._nodes = nodes
+    def __init__(self, view: View) -> None:
+        self._view, self._nodes = view, view.nodes
         self._sleeps: dict[S, _Sleep] = {}
         self._by_signal: dict[Signal, dict[S, bool]] = {}
         """True where the signal is itself the wake, False where it only prompts a test."""
+        self._by_hint: dict[Signal, dict[S, None]] = {}
         self._by_total: dict[FreeInTotal, dict[S, None]] = {}
+        self._by_quota = _QuotaWaits[S](view.queues)
         self._by_size: dict[Resources, dict[S, list[_RoomWatch]]] = {}
         self._sizes = _Sizes()
 
@@ -48,10 +55,15 @@ class WakeIndex(Generic[S]):
             match wake:
                 case Signal():
                     self._by_signal.setdefault(wake, {})[sleeper] = True
+                case Hint():
+                    self._by_hint.setdefault(wake.signal, {})[sleeper] = None
                 case Usable():
-                    self._by_signal.setdefault(NODES_CHANGED, {}).setdefault(sleeper, False)
+                    for signal in _NODES_OR_CAPACITY:
+                        self._by_signal.setdefault(signal, {}).setdefault(sleeper, False)
                 case FreeInTotal():
                     self._by_total.setdefault(wake, {})[sleeper] = None
+                case QuotaRoom():
+                    self._by_quota.add(sleeper, wake)
                 case Room():
                     sleep.rooms.append(_RoomWatch(wake, wake.found))
                     self._by_size.setdefault(wake.requests, {}).setdefault(sleeper, []).append(sleep.rooms[-1])
@@ -62,37 +74,71 @@ class WakeIndex(Generic[S]):
             match wake:
                 case Signal():
                     drop_from(self._by_signal, wake, sleeper)
+                case Hint():
+                    drop_from(self._by_hint, wake.signal, sleeper)
                 case Usable():
-                    drop_from(self._by_signal, NODES_CHANGED, sleeper)
+                    for signal in _NODES_OR_CAPACITY:
+                        drop_from(self._by_signal, signal, sleeper)
                 case FreeInTotal():
                     drop_from(self._by_total, wake, sleeper)
+                case QuotaRoom():
+                    self._by_quota.remove(sleeper, wake)
                 case Room():
                     drop_from(self._by_size, wake.requests, sleeper)
 
+    def awaits(self, sleeper: S, signal: Signal) -> bool:
+        return sleeper in self._by_signal.get(signal, ())
+
+    def takes_hints(self, sleeper: S) -> bool:
+        return any(isinstance(wake, Hint) for wake in self._sleeps[sleeper].wakes)
+
+    def rouse(self, sleeper: S) -> None:
+        self._sleeps[sleeper].signalled = True
+
     def stirred_by(self, changes: Changes) -> list[S]:
         stirred: list[S] = []
-        for signal in changes.signals:
+        for signal in self._signals(changes):
             for sleeper, decisive in self._by_signal.get(signal, {}).items():
                 self._sleeps[sleeper].signalled |= decisive
                 stirred.append(sleeper)
+        stirred += self._by_quota.stirred_by(changes.signals)
         if changes.rows:
             for sleepers in self._by_total.values():
                 stirred += sleepers
             stirred += self._stirred_by_room(changes.rows)
         return stirred
 
+    def hinted_by(self, changes: Changes) -> list[S]:
+        """A hint names a sleeper once, so that further events cost nothing until it has been tried."""
+        return [sleeper for signal in self._signals(changes) for sleeper in self._by_hint.pop(signal, ())]
+
     def is_helped(self, sleeper: S) -> bool:
         """Whether a condition holds now. Room that a better job has taken meanwhile wakes nobody."""
         sleep = self._sleeps[sleeper]
         if sleep.signalled or any(self._has_room(watch) for watch in sleep.rooms):
             return True
-        return any(
-            self._nodes.traits.usable(wake.rule).any()
-            if isinstance(wake, Usable)
-            else self._nodes.free_in_total(wake.resource) >= wake.amount
-            for wake in sleep.wakes
-            if isinstance(wake, Usable | FreeInTotal)
-        )
+        return any(map(self._holds, sleep.wakes))
+
+    def _holds(self, wake: Wake) -> bool:
+        match wake:
+            case Usable():
+                usable = self._nodes.traits.usable(wake.rule)
+                return bool(self._nodes.slots(wake.requests, usable, self._nodes.offered).sum() >= wake.needed)
+            case FreeInTotal():
+                return self._nodes.free_in_total(wake.resource) >= wake.amount
+            case QuotaRoom():
+                account = self._view.queues.accounts.get(wake.queue)
+                return account is not None and account.available(wake.stock) >= wake.amount
+        return False
+
+    def _signals(self, changes: Changes) -> list[Signal]:
+        signals = list(changes.signals)
+        if changes.rows:
+            signals.append(Signal(Topic.ROOM))
+        # A hold takes up what is freed under it, where only those who may pass the hold can see it.
+        if self._view.holds.by_job and (changes.rows or changes.queues):
+            signals.append(Signal(Topic.HELD))
+        return signals
 
     def _stirred_by_room(self, rows: set[int]) -> list[S]:
         if len(self._sizes) > 2 * len(self._by_size) + 64:
@@ -126,6 +172,32 @@ class WakeIndex(Generic[S]):
         if room.within is None:
             return usable
         return usable & np.pad(room.within, (0, len(usable) - len(room.within)))
+
+
+class _QuotaWaits(Generic[S]):
+    """Freed quota costs one test for each queue and stock that is waited for, however many wait."""
+
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._waits: dict[tuple[QueueId, Stock], Ranking[tuple[S, int], int]] = {}
+
+    def add(self, sleeper: S, wake: QuotaRoom) -> None:
+        self._waits.setdefault((wake.queue, wake.stock), Ranking()).put((sleeper, wake.amount), wake.amount)
+
+    def remove(self, sleeper: S, wake: QuotaRoom) -> None:
+        waits = self._waits.get((wake.queue, wake.stock), Ranking())
+        waits.discard((sleeper, wake.amount))
+        if not waits:
+            self._waits.pop((wake.queue, wake.stock), None)
+
+    def stirred_by(self, signals: set[Signal]) -> list[S]:
+        stirred: list[S] = []
+        roots = {signal.subject for signal in signals if signal.topic is Topic.QUOTA_FREED}
+        for (queue, stock), waits in self._waits.items() if roots else ():
+            account, least = self._queues.accounts.get(queue), waits.first()
+            if account and least and account.root.queue.id in roots and least[0] <= (room := account.available(stock)):
+                stirred += [sleeper for sleeper, amount in waits if amount <= room]
+        return stirred
 
 
 class _Sizes:

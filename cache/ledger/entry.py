@@ -1,11 +1,14 @@
 """One entry of the ledger, and its stored form."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
 from cache.model.claim import Claim, VolumeChoice
+from cache.model.gang import GangKey, JobKey
+from cache.model.hold import Ground, Hold, Victim
+from cache.model.workload import Grant, SetGrant, Subject
 
 FORMAT = 1
 
@@ -17,9 +20,11 @@ class Entry(NamedTuple):
     members: Sequence[str] = ()
     """Replicas that have put all the claims they know into this epoch."""
     checkpoint: bool = False
-    """`claims` and `members` are complete, so nothing earlier need be kept."""
+    """`claims`, `holds` and `members` are complete, so nothing earlier need be kept."""
     turn: float = 0
     """Its author keeps losing the head check, and asks its peers to wait for its next entry, or this many seconds."""
+    holds: Sequence[tuple[JobKey, Hold | None]] = ()
+    """Each replaces the job's hold, or with None ends it."""
 
 
 class UnreadableEntryError(ValueError):
@@ -27,8 +32,9 @@ class UnreadableEntryError(ValueError):
 
 
 def encode(entry: Entry) -> bytes:
-    claims = [claim._asdict() | {"volumes": [list(choice) for choice in claim.volumes]} for claim in entry.claims]
-    return orjson.dumps(entry._asdict() | {"format": FORMAT, "claims": claims})
+    claims = [claim._asdict() for claim in entry.claims]
+    holds = [(key, hold and hold._asdict()) for key, hold in entry.holds]
+    return orjson.dumps(entry._asdict() | {"format": FORMAT, "claims": claims, "holds": holds}, default=list)
 
 
 def decode(payload: bytes) -> Entry:
@@ -36,12 +42,41 @@ def decode(payload: bytes) -> Entry:
         fields = orjson.loads(payload)
         if fields["format"] != FORMAT:
             raise ValueError(f"format {fields['format']!r} is not {FORMAT}")
-        claims = []
-        for claim in fields["claims"]:
-            claim["requests"] = tuple((name, amount) for name, amount in claim["requests"])
-            claim["volumes"] = tuple(VolumeChoice(*choice) for choice in claim["volumes"])
-            claims.append(Claim._make(claim[name] for name in Claim._fields))
-        releases = [(uid, version) for uid, version in fields["releases"]]
-        return Entry(claims, releases, fields["members"], fields["checkpoint"], float(fields.get("turn", 0)))
+        return Entry(
+            [_claim(claim) for claim in fields["claims"]],
+            [(uid, version) for uid, version in fields["releases"]],
+            fields["members"],
+            fields["checkpoint"],
+            float(fields.get("turn", 0)),
+            [(_job_key(key), hold and _hold(hold)) for key, hold in fields.get("holds", ())],
+        )
     except (ValueError, LookupError, TypeError) as error:
         raise UnreadableEntryError(f"{type(error).__name__}: {error}") from error
+
+
+def _claim(stored: dict[str, Any]) -> Claim:
+    fields = Claim._field_defaults | stored
+    fields["requests"] = tuple((name, amount) for name, amount in fields["requests"])
+    fields["volumes"] = tuple(VolumeChoice(*choice) for choice in fields["volumes"])
+    fields["subject"] = Subject(fields["subject"])
+    if fields["grant"]:
+        queue, sets = _tuples(fields["grant"])
+        fields["grant"] = Grant(queue, tuple(SetGrant(*each) for each in sets))
+    return Claim._make(fields[name] for name in Claim._fields)
+
+
+def _hold(stored: dict[str, Any]) -> Hold:
+    hold = Hold._make(_tuples(stored[name]) for name in Hold._fields)
+    victims = [
+        Victim(Subject(subject), uid, version, ground and Ground(ground), message)
+        for subject, uid, version, ground, message in stored["victims"]
+    ]
+    return hold._replace(job=_job_key(stored["job"]), victims=tuple(victims))
+
+
+def _job_key(stored: str | list[list[str]]) -> JobKey:
+    return stored if isinstance(stored, str) else tuple(GangKey(*gang) for gang in stored)
+
+
+def _tuples(stored: Any) -> Any:
+    return tuple(map(_tuples, stored)) if isinstance(stored, list) else stored

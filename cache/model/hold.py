@@ -23,8 +23,11 @@ class Ground(StrEnum):
 class Victim(NamedTuple):
     subject: Subject
     uid: str
-    ground: Ground
-    message: str
+    version: int
+    """Of a workload: tells the grant that is meant from a later one."""
+    ground: Ground | None = None
+    """None for one that is leaving anyway, and is only waited for."""
+    message: str = ""
     """What its owner is told. It names the preemptor only within one namespace."""
 
 
@@ -39,7 +42,7 @@ class Hold(NamedTuple):
     made: float
     """Unix seconds, as are the other times."""
     until: float
-    """When its job is to be planned afresh."""
+    """Before this, no other room is looked for."""
     victims: tuple[Victim, ...] = ()
     """With none it is a reservation, which waits for work to end by itself."""
     start: float | None = None

@@ -65,6 +65,8 @@ class Job:
     """With no needs, each pod may start on its own."""
     min_free: Resources = ()
     half_started: bool = False
+    running: bool = False
+    """Whether these are only further pods of a gang that has started."""
     obstacle: Rejection | None = None
     """A reason to wait that does not depend on the nodes."""
     queue: QueueId = ""
@@ -115,7 +117,7 @@ class Job:
         sets = tuple((each.shape, each.matches, len(each.pods), each.queue, each.seats) for each in self.sets)
         rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
         kind = self.workload and (self.workload.subject, *((t.name, t.pod.ours) for t in self.workload.templates))
-        return sets, self.needs, self.min_free, rights, self.tenant, kind, self.holds and self.key
+        return sets, self.needs, self.min_free, rights, self.tenant, kind, self.running, self.holds and self.key
 
 
 def refusal(problem: str) -> Rejection:

@@ -1,21 +1,28 @@
-"""What planning a job yields: a plan or a rejection."""
+"""What planning a job yields: a plan, a rejection, or a rejection with room held."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
 from cache.model.claim import VolumeChoice
+from cache.model.gang import JobKey
+from cache.model.hold import Hold
 from cache.model.pod import Pod
+from cache.model.queue import QueueId
 from cache.model.wake import Wake
+from cache.model.workload import Grant
 
 
 class Assignment(NamedTuple):
     pod: Pod
     node: str
     volumes: tuple[VolumeChoice, ...] = ()
+    queue: QueueId = ""
 
 
 class Plan(NamedTuple):
     assignments: list[Assignment]
+    grant: Grant | None = None
+    """Of a workload. Its assignments are then the seats of pods that are yet to come."""
 
 
 class Reason(StrEnum):
@@ -67,6 +74,9 @@ class Rejection(NamedTuple):
     def reason(self) -> Reason:
         return self.causes[0].reason
 
+    def waking(self, *wakes: Wake) -> "Rejection":
+        return self._replace(wakes=tuple(dict.fromkeys((*self.wakes, *wakes))))
+
     @property
     def headline(self) -> str:
         return f"{self.lead}: {_listed(self.causes)}."
@@ -79,6 +89,18 @@ class Rejection(NamedTuple):
         """Whether what a user was told has become untrue. A shift of emphasis is not worth a write to each pod."""
         told = set(earlier.causes)
         return self.lead != earlier.lead or told.isdisjoint(self.causes) or not told <= {*self.causes, *self.others}
+
+
+class Holding(NamedTuple):
+    """The job waits, and room is to be held for it."""
+
+    hold: Hold
+    rejection: Rejection
+    displaces: JobKey | None = None
+    """The job whose reservation ends to make way for this one."""
+
+
+Verdict = Plan | Rejection | Holding
 
 
 def _listed(causes: tuple[Cause, ...], most: int = 6) -> str:

@@ -1,7 +1,6 @@
 """Conditions under which a rejected job is worth another attempt."""
 
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -30,15 +29,18 @@ class Topic(StrEnum):
     STORAGE_DRIVER = "its storage driver changes"
     DETACHED = "a volume is detached or an attach limit changes"
     QUEUE = "its queue, a queue of the same tree or one of their flavors is edited"
-    QUOTA = "use changes in its queue's tree, and there is work that it may preempt"
+    QUOTA = "use changes in its queue's tree"
+    QUOTA_FREED = "quota is freed in its queue's tree"
+    ROOM = "a node gains room"
+    CAPACITY = "what the nodes offer changes"
     NAMESPACE = "its namespace is relabelled"
     FIRST_IN_QUEUE = "it comes first in its queue"
     LOWEST_PRIORITY = "a pod of lower priority is placed"
-    STARTED = "work that it may preempt has started"
-    EVICTABLE = "work that it could not preempt changes"
+    EVICTABLE = "work that it might preempt starts or changes"
     BUDGET = "a disruption budget changes"
-    HOLD = "the room that is held for it, or for a job in its way, changes"
-    VICTIM = "the work that was preempted for it has left"
+    HELD = "room that is held for another job changes"
+    HOLD = "the room that is held for it changes"
+    VICTIM = "the work that was preempted for it leaves"
 
 
 class Signal(NamedTuple):
@@ -49,9 +51,11 @@ class Signal(NamedTuple):
 
 
 class Usable(NamedTuple):
-    """There is a node that the rule admits."""
+    """The nodes that the rule admits could take so many pods of this size if they were empty."""
 
     rule: NodeRule
+    requests: Resources = ()
+    needed: int = 1
 
 
 class FreeInTotal(NamedTuple):
@@ -59,11 +63,6 @@ class FreeInTotal(NamedTuple):
 
     resource: str
     amount: int
-
-
-Leeway = Callable[[], AbstractContextManager[Mapping[str, NDArray[np.int64]] | None] | None]
-"""While its context lasts, the holds that do not bind the job are lifted. It gives what each node would have free once
-the job had evicted whom it may, or None for what is free. None in place of a context says that it makes no difference."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,9 +76,6 @@ class Room:
     """How many they could take at the time of the rejection."""
     within: Mask | None = None
     """Narrows the rule to the nodes that other constraints left. Those constraints bring wakes of their own."""
-    leeway: Leeway | None = None
-    evicts: bool = False
-    """Whether it counts room that must be cleared first, and so holds only with a leeway that gives such room."""
 
 
 class QuotaRoom(NamedTuple):
@@ -88,14 +84,14 @@ class QuotaRoom(NamedTuple):
     queue: QueueId
     stock: Stock
     amount: int
-    leeway: Leeway | None = None
 
 
-class Retest(NamedTuple):
-    """The signal has come, and the test passes. Equal tests are run once for all who wait on them."""
+class Hint(NamedTuple):
+    """The signal may help, but only another attempt can tell. Such attempts are paced, the costly ones most."""
 
     signal: Signal
-    test: Callable[[], bool]
+    effort: int = 0
+    """What the last attempt cost, in ordinary attempts."""
 
 
 class At(NamedTuple):
@@ -103,5 +99,5 @@ class At(NamedTuple):
     """Unix seconds."""
 
 
-Wake = Signal | Usable | FreeInTotal | Room | QuotaRoom | Retest | At
+Wake = Signal | Usable | FreeInTotal | Room | QuotaRoom | Hint | At
 NODES_CHANGED = Signal(Topic.NODES)

@@ -4,7 +4,7 @@ from cache.model.gang import JobKey
 from cache.model.hold import Hold
 from cache.model.wake import Topic
 from cache.view.changes import Journal
-from cache.view.counts import drop_from
+from cache.view.counts import bump, drop_from
 from cache.view.nodes import NodeTable
 from cache.view.queues import Queues
 
@@ -15,6 +15,8 @@ class Holds:
         self.by_job: dict[JobKey, Hold] = {}
         self.reservations: dict[JobKey, Hold] = {}
         self.by_victim: dict[str, dict[JobKey, None]] = {}
+        self.on_node: dict[str, int] = {}
+        """How many holds each node bears."""
 
     def put(self, key: JobKey, hold: Hold | None) -> None:
         old = self.by_job.get(key)
@@ -35,12 +37,18 @@ class Holds:
             for each, sign in ((hold, 1), (old, -1)):
                 if each:
                     self.charge(each, sign)
+                    for node, _ in each.places:
+                        bump(self.on_node, node, sign)
+            self._journal.signal(Topic.HELD)
         self._journal.signal(Topic.HOLD, key)
         self._journal.job(key)
 
     def charge(self, hold: Hold, sign: int) -> None:
         for node, requests in hold.places:
             self._nodes.charge(self._nodes.row(node), requests, sign)
+        self.charge_quota(hold, sign)
+
+    def charge_quota(self, hold: Hold, sign: int) -> None:
         for queue, demand in hold.charges:
             self._queues.hold(queue, demand, sign)
 

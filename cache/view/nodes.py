@@ -108,6 +108,10 @@ class NodeTable:
         offered, used = self._offered[row], self._used[row]
         return max(0, min((offered.get(name, 0) - used.get(name, 0)) // amount for name, amount in requests))
 
+    def spare(self, row: int, resource: str) -> int:
+        """Below 0 where the node is overdrawn, as it is while room is held that others still use."""
+        return self._offered[row].get(resource, 0) - self._used[row].get(resource, 0)
+
     def overdrawn(self, row: int, requests: Resources) -> bool:
         return any(self._used[row].get(name, 0) > self._offered[row].get(name, 0) for name, _ in requests)
 
@@ -126,6 +130,7 @@ class NodeTable:
             return
         self._totals.clear()
         self.capacity_version += 1
+        self._journal.signal(Topic.CAPACITY)
         for name in self._offered[row].keys() | offered.keys():
             if name not in self.free:
                 self.free[name], self.offered[name] = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)

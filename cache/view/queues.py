@@ -51,6 +51,8 @@ class Queues:
         self._rerouted: set[QueueRef] = set()
         self._touched: set[QueueId | QueueRef] = set()
         self._capacity_version = -1
+        self.version = 0
+        """Rises with each new tree."""
 
     def route(self, ref: QueueRef) -> Route | None:
         return self._routes.get(ref) or self._routes.get(QueueRef(ref.via, "", ref.name))
@@ -74,7 +76,7 @@ class Queues:
             for account in self.accounts.values():
                 account.follow_nodes()
                 if account.sized_by_nodes:
-                    self._journal.signal(Topic.QUOTA, account.queue.id)
+                    self._journal.signal(Topic.QUOTA_FREED, account.queue.id)
         rerouted, self._rerouted = self._rerouted, set()
         return rerouted
 
@@ -97,6 +99,7 @@ class Queues:
         for key in {account.queue.id for root in roots for account in root.subtree()}:
             self._journal.signal(Topic.QUEUE, key)
             self._touched.add(key)
+        self.version += 1
 
     def put_charge(self, uid: str, charge: Charge | None) -> None:
         old = self.charges.get(uid)
@@ -119,12 +122,11 @@ class Queues:
         """Changes what is available and nothing else, as a trial does."""
         if account := self.accounts.get(queue):
             account.shift(demand, sign)
-            self.stir(queue)
-
-    def stir(self, queue: QueueId) -> None:
-        if account := self.accounts.get(queue):
-            self._journal.queue(queue)
-            self._journal.signal(Topic.QUOTA, account.root.queue.id)
+            if not self._journal.muted:
+                self._journal.queue(queue)
+                self._journal.signal(Topic.QUOTA, account.root.queue.id)
+                if sign < 0:
+                    self._journal.signal(Topic.QUOTA_FREED, account.root.queue.id)
 
     def touch(self, subject: QueueId | QueueRef) -> None:
         self._touched.add(subject)

@@ -84,6 +84,7 @@ class Quorum:
             needs=tuple(needs),
             min_free=resources(self._min_free()) if starting else (),
             half_started=half_started,
+            running=self.established and not starting,
             obstacle=self._obstacle(),
         )
 

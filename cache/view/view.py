@@ -161,7 +161,7 @@ class View:
             drop_from(self.budgets, namespace, name)
             if budget:
                 self.budgets.setdefault(namespace, {})[name] = budget
-            self.journal.signal(Topic.BUDGET, namespace)
+            self.journal.signal(Topic.BUDGET)
 
     def reach(self, version: int, subject: Subject = Subject.POD) -> None:
         """The watch has delivered everything up to this version, so an object that is still unknown is gone."""
@@ -255,9 +255,7 @@ class View:
             self.holds.victim_changed(old.uid)
             if workload := self.workloads.named_by(old):
                 self.holds.victim_changed(workload.uid)
-        if old and new and new.node and not old.node:
-            self.journal.signal(Topic.STARTED)
-        elif old and old.node and (old.membership or new):
+        if (new and new.node) or (old and old.node and old.membership):
             self.journal.signal(Topic.EVICTABLE)
 
     def _replace_workload(self, uid: str, old: Workload | None, new: Workload | None) -> None:
@@ -276,7 +274,7 @@ class View:
         self.journal.job(uid)
         self.holds.victim_changed(uid)
         if new and new.grant:
-            self.journal.signal(Topic.EVICTABLE if old and old.grant else Topic.STARTED)
+            self.journal.signal(Topic.EVICTABLE)
 
     def _review(self, uid: str) -> None:
         self._claims.review(uid, self.pods.get(uid) or self.workloads.by_uid.get(uid))

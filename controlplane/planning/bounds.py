@@ -4,7 +4,7 @@ import numpy as np
 
 from cache.model.job import Job, PodSet
 from cache.view.view import View
-from controlplane.planning import constraints
+from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints.filter import Filter
 
 
@@ -34,7 +34,8 @@ class Bound:
                 most = int(by_domain[0]) + int(np.count_nonzero(by_domain[1:]))
                 if most < self.most:
                     self.most, self.exclusive = most, each
-        self.most = min(self.most, len(pod_set.pods))
+        self.affordable = quotas.pods_within(view, pod_set) if pod_set.queue else len(pod_set.pods)
+        self.most = min(self.most, self.affordable, len(pod_set.pods))
 
 
 def _can_open(job: Job, own: PodSet, found: Filter) -> bool:

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cache.model.job import Job
+from cache.model.queue import unflavored
 from cache.model.resources import PODS
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
 from cache.model.verdict import Cause, Reason, Rejection
-from cache.model.wake import NODES_CHANGED, FreeInTotal, Room, Signal, Usable, Wake
+from cache.model.wake import NODES_CHANGED, FreeInTotal, Room, Signal, Topic, Usable, Wake
 from cache.view.traits import untolerated
 from cache.view.view import View
+from controlplane.planning import quotas
 from controlplane.planning.bounds import Bound
+from controlplane.planning.trial import Trial
 
 _NO_NODE = "No node can take this pod"
 _NO_ROOM = "The nodes cannot take enough pods of its gang at once"
@@ -44,12 +47,16 @@ def out_of_bounds(view: View, job: Job, bounds: list[Bound]) -> Rejection | None
             causes = _distinct(cause for each in diagnoses for cause in each.causes)
             others = _distinct(cause for each in diagnoses for cause in each.others if cause not in causes)
             wakes = tuple(dict.fromkeys(wake for each in diagnoses for wake in each.wakes))
-            return Rejection(_NO_ROOM if job.needs else _NO_NODE, causes, others, missing, wakes)
+            by_quota = all(cause.reason in (Reason.QUOTA, Reason.OVER_LIMIT) for cause in causes)
+            lead = quotas.LEAD if by_quota else _NO_ROOM if job.needs else _NO_NODE
+            return Rejection(lead, causes, others, missing, wakes)
     return None
 
 
-def no_arrangement(bounds: list[Bound], obstacles: dict[Cause, set[Signal]], missing: int) -> Rejection:
+def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection:
+    obstacles = trial.obstacles
     wakes: list[Wake] = [NODES_CHANGED, *{signal for signals in obstacles.values() for signal in signals}]
+    wakes += [Signal(Topic.QUOTA_FREED, trial.view.queues.accounts[each].root.queue.id) for each in trial.quota_ran_out]
     for bound in bounds:
         wakes.append(Room(bound.pod_set.shape.rule, bound.pod_set.shape.requests, 1, bound.room))
         wakes += [signal for found in bound.filters for signal in found.wakes]
@@ -60,6 +67,10 @@ def no_arrangement(bounds: list[Bound], obstacles: dict[Cause, set[Signal]], mis
 def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
     """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
     shape = bound.pod_set.shape
+    if bound.affordable < wanted:
+        demand = tuple((stock, amount * wanted) for stock, amount in unflavored(shape.requests))
+        if short := quotas.shortage(view.queues.accounts[bound.pod_set.queue], demand):
+            return _Diagnosis(list(short.causes), [], list(short.wakes))
     if not view.nodes.traits.present.any():
         return _Diagnosis([Cause(Reason.NO_NODES, "the cluster has no nodes")], [], [NODES_CHANGED])
     by_rule = _ruled_out(view, shape.rule)

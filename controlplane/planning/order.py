@@ -1,9 +1,60 @@
 """Which job goes first."""
 
-from cache.backlog.backlog import Rank
+import math
+
+from cache.backlog.tournament import Rank
 from cache.model.job import Job
+from cache.model.queue import NO_FLAVOR, Demand, Stock, Tenancy, demand
+from cache.model.resources import PODS
+from cache.view.counts import bump
+from cache.view.quota import Account
+from cache.view.view import View
+
+# What a tenant uses now counts as if it went on for so many seconds, so that tenants with no past take turns.
+_LOOKAHEAD = {Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
 
 
-def rank(job: Job) -> Rank:
-    """A gang that holds room for some of its members goes ahead of everything, then priority, then age."""
-    return (not job.half_started, -job.priority, job.created, job.arrival)
+class FairOrder:
+    """A gang that holds room for some of its members goes ahead of everything, at every level."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def rank(self, job: Job) -> Rank:
+        return not job.half_started, -job.priority, job.created, job.arrival
+
+    def among_tenants(self, account: Account, job: Job) -> Rank:
+        rank, tenancy = self.rank(job), account.queue.tenancy
+        if tenancy is Tenancy.IGNORED:
+            return rank
+        place = 1 if tenancy is Tenancy.BEFORE_PRIORITY else 2
+        return *rank[:place], self._past_use(account, job), *rank[place:]
+
+    def among_siblings(self, account: Account, job: Job) -> Rank:
+        """By the queues' priority, then those within their entitlement, then by share, and then as jobs."""
+        rank, wanted = self.rank(job), _likely_demand(self._view.queues.accounts[job.queue], job)
+        share = account.share(wanted) if account.queue.fair else 0
+        return rank[0], -account.queue.priority, not account.entitled_to(wanted), share, *rank[1:]
+
+    def _past_use(self, account: Account, job: Job) -> float:
+        """Its largest part of any resource, over its weight."""
+        view = self._view
+        consumed = view.history.consumed(job.queue, job.tenant, view.now, _LOOKAHEAD[account.queue.tenancy])
+        parts = [used / whole for name, used in consumed.items() if name != PODS and (whole := account.lendable(name))]
+        return (max(parts) / job.weight if job.weight else math.inf) if parts else 0
+
+
+def _likely_demand(account: Account, job: Job) -> Demand:
+    """Its flavors are yet to be chosen, so each resource counts under the first that it would not have to borrow."""
+    totals: dict[str, int] = {}
+    for pod_set in job.sets if job.needs else job.sets[:1]:
+        for name, amount in pod_set.shape.requests:
+            bump(totals, name, amount * (len(pod_set.pods) if job.needs else 1))
+    if account.queue.groups is None:
+        return demand({(NO_FLAVOR, name): amount for name, amount in totals.items()})
+    wanted: dict[Stock, int] = {}
+    for group in account.queue.groups:
+        for name in group.resources & totals.keys():
+            stocks = [(flavor, name) for flavor in group.flavors]
+            wanted[next((s for s in stocks if account.entitled_to(((s, totals[name]),))), stocks[0])] = totals[name]
+    return demand(wanted)

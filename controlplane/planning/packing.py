@@ -6,12 +6,13 @@ product of the set sizes and not with the number of arrangements.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.job import Job
+from cache.model.queue import NO_FLAVOR
 from cache.model.storage import READ_WRITE_ONCE_POD
 from cache.view.view import View
 from controlplane.planning.bounds import Bound
@@ -78,11 +79,12 @@ class _Packing:
         self._budget = _BUDGET
         self._patterns: dict[object, list[Counts]] = {}
 
-    def solve(self) -> bool:
+    def solve(self) -> bool | None:
         axes = np.indices([cap + 1 for cap in self._caps], sparse=True)
         enough = np.ones([cap + 1 for cap in self._caps], np.bool_)
         for need in self._trial.job.needs:
             enough &= sum(axes[index] for index in need.sets) >= need.pods
+        enough &= self._affordable(axes)
         # For each state, how many nodes it takes to reach it. Whatever lies below a reached state is reached too.
         nodes_needed = np.full(enough.shape, _NEVER, np.int32)
         nodes_needed.flat[0] = 0
@@ -102,11 +104,23 @@ class _Packing:
                 exhausted.add(id(patterns))
             nodes_needed[after & ~before] = count
             if (after & enough).any():
-                self._place(tuple(np.argwhere(after & enough)[0].tolist()), nodes_needed, rows)
-                return True
+                return self._place(tuple(np.argwhere(after & enough)[0].tolist()), nodes_needed, rows)
         return False
 
-    def _place(self, state: Counts, nodes_needed: NDArray[np.int32], rows: list[int]) -> None:
+    def _affordable(self, axes: Sequence[NDArray[np.int_]]) -> NDArray[np.bool_]:
+        """Each queue on its own. Whether they can be charged together shows when the pods are put."""
+        trial, affordable = self._trial, np.ones((), np.bool_)
+        for queue in {pod_set.queue for pod_set in trial.job.sets} - {""}:
+            sets = [index for index, pod_set in enumerate(trial.job.sets) if pod_set.queue == queue]
+            for name in {name for index in sets for name in self._requests[index]}:
+                demand = sum(axes[index] * float(self._requests[index].get(name, 0)) for index in sets)
+                within = np.less_equal(demand, float(trial.view.queues.accounts[queue].available((NO_FLAVOR, name))))
+                if not within.all():
+                    trial.quota_ran_out.add(queue)
+                    affordable = affordable & within
+        return affordable
+
+    def _place(self, state: Counts, nodes_needed: NDArray[np.int32], rows: list[int]) -> bool | None:
         chosen = []
         while count := int(nodes_needed[state]):
             row = rows[count - 1]
@@ -115,7 +129,11 @@ class _Packing:
             chosen += [(index, row, n - m) for index, (n, m) in enumerate(zip(state, rest, strict=True))]
             state = rest
         for index, row, pods in chosen:
+            if self._trial.affordable(index, pods) < pods:
+                self._trial.undo()
+                return None
             self._trial.put(index, row, pods)
+        return True
 
     def _patterns_on(self, row: int) -> list[Counts]:
         columns = self._trial.view.nodes.free

@@ -1,49 +1,52 @@
 """The planner's one entry point."""
 
 from cache.model.job import Job
-from cache.model.verdict import Plan, Rejection
+from cache.model.verdict import Holding, Plan, Rejection, Verdict
+from cache.model.wake import Signal, Topic
 from cache.view.view import View
-from controlplane.planning import explain
-from controlplane.planning.bounds import Bound
-from controlplane.planning.scores import Placement
-from controlplane.planning.search import rearrange
-from controlplane.planning.trial import Trial
+from controlplane.planning import quotas
+from controlplane.planning.attempt import Attempt
+from controlplane.planning.policy import Policy
+
+_DEFAULTS = Policy()
 
 
-def plan(view: View, job: Job, placement: Placement = "binpack") -> Plan | Rejection:
-    """Places every minimum of the job and as many further pods as fit, or none."""
-    # 1. Reasons to wait that need no look at single nodes.
-    if rejection := job.obstacle or explain.too_little_free(view, job):
-        return rejection
-    with Trial(view, job, placement) as trial:
-        # 2. Refuse a gang that plainly cannot fit, before placing any of it.
-        bounds = _bounds(view, job) if job.needs else []
-        if bounds and (rejection := explain.out_of_bounds(view, job, bounds)):
-            return rejection
-
-        # 3. Place everything greedily, the sets with the least choice first.
-        order = sorted(range(len(job.sets)), key=lambda index: bounds[index].room if bounds else 0)
-        _fill_all(trial, order)
-        if trial.succeeded:
-            return trial.plan()
-        if not job.needs:
-            rejection = explain.out_of_bounds(view, job, _bounds(view, job))
-            assert rejection
-            return rejection
-
-        # 4. Search for the minimums alone, then add what else fits.
-        missing = max(trial.shortfalls())
-        trial.undo()
-        if not rearrange(trial, order, bounds):
-            return explain.no_arrangement(bounds, trial.obstacles, missing)
-        _fill_all(trial, order)
-        return trial.plan()
+def plan(view: View, job: Job, policy: Policy = _DEFAULTS, *, may_hold: bool = True) -> Verdict:
+    """Decides quota, nodes and victims together, as of `view.now`. Without `may_hold` it uses only what is free."""
+    if job.obstacle:
+        return job.obstacle
+    verdict = quotas.barrier(view, job) or _decide(view, job, policy, may_hold)
+    if isinstance(verdict, Plan) or not job.queue:
+        return verdict
+    edits = [Signal(Topic.QUEUE, queue) for queue in quotas.queues_of(job)]
+    if isinstance(verdict, Holding):
+        return verdict._replace(rejection=verdict.rejection.waking(*edits))
+    return verdict.waking(*edits)
 
 
-def _bounds(view: View, job: Job) -> list[Bound]:
-    return [Bound(view, job, pod_set) for pod_set in job.sets]
+def _decide(view: View, job: Job, policy: Policy, may_hold: bool) -> Verdict:
+    templates = job.workload.templates if job.workload else ()
 
+    def attempt(spared: int) -> Attempt:
+        """With up to so many pods fewer in each set that can do without them."""
+        sizes = [max(each.size - spared, min(each.minimum, each.size)) for each in templates]
+        return Attempt(view, job, policy, sizes, may_hold=may_hold)
 
-def _fill_all(trial: Trial, order: list[int]) -> None:
-    for index in order:
-        trial.fill(index, len(trial.job.sets[index].pods))
+    # 1. Start all of it, in free room or in room that it may clear.
+    least = attempt(0)
+    verdict = least.start()
+
+    # 2. Else as much of it as can start, if it can do with fewer pods.
+    too_many, few_enough = 0, max((each.size - each.minimum for each in templates), default=0)
+    if isinstance(verdict, Rejection) and few_enough > 0:
+        least = attempt(few_enough)
+        verdict = least.start()
+        while not isinstance(verdict, Rejection) and few_enough - too_many > 1:
+            middle = (too_many + few_enough) // 2
+            if isinstance(larger := attempt(middle).start(), Rejection):
+                too_many = middle
+            else:
+                verdict, few_enough = larger, middle
+
+    # 3. Else wait, with room held once it has waited long.
+    return least.wait(verdict) if isinstance(verdict, Rejection) else verdict

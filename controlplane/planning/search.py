@@ -22,14 +22,14 @@ def rearrange(trial: Trial, order: list[int], bounds: list[Bound]) -> bool:
     """Starts from an empty trial, and leaves it empty on failure."""
     if only_resources_interact(trial.view, trial.job) and (packed := pack(trial, bounds)) is not None:
         return packed
-    if any(trial.looks < _MOST_LOOKS and _minimums(trial, order, domain) for domain in _domains(trial, bounds)):
+    if any(trial.looks < _MOST_LOOKS and minimums(trial, order, domain) for domain in _domains(trial, bounds)):
         return True
     return _reorder(trial, order) or _Backtracking(trial, order).search()
 
 
-def _minimums(trial: Trial, order: list[int], within: Mask | None = None) -> bool:
+def minimums(trial: Trial, order: list[int], within: Mask | None = None, *, or_elsewhere: bool = False) -> bool:
     trial.undo()
-    if not _fill_minimums(trial, order, within):
+    if not (_fill_minimums(trial, order, within) or (or_elsewhere and _fill_minimums(trial, order))):
         trial.undo()
     return trial.succeeded
 
@@ -103,7 +103,8 @@ class _Backtracking:
             return False
         self._seen.add(state)
         for index in self._order:
-            if trial.placed[index] < len(trial.job.sets[index].pods) and self._steps < _MOST_STEPS:
+            left = len(trial.job.sets[index].pods) - trial.placed[index]
+            if left and trial.affordable(index, 1) and self._steps < _MOST_STEPS:
                 self._steps += 1
                 for row in trial.best_rows(index, _MOST_STEPS):
                     trial.put(index, row)

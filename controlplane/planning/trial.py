@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from cache.model.claim import VolumeChoice
 from cache.model.job import Job, PodSet
+from cache.model.queue import QueueId, unflavored
 from cache.model.verdict import Assignment, Cause, Plan
 from cache.model.wake import Mask, Signal
 from cache.view.footprint import Footprint
 from cache.view.view import View
-from controlplane.planning import constraints
+from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints import volumes
 from controlplane.planning.scores import PACKING_SPAN, Placement, score
 
@@ -32,15 +33,17 @@ class Trial:
         """Every constraint that ruled out a node at any point, with its wakes."""
         self.looks = 0
         """How often the nodes have been filtered, which is the measure of work."""
+        self.quota_ran_out: set[QueueId] = set()
         self._charged = 0
+        self._was_muted = False
 
     def __enter__(self) -> Self:
-        self.view.journal.muted = True
+        self._was_muted, self.view.journal.muted = self.view.journal.muted, True
         return self
 
     def __exit__(self, *_: object) -> None:
         self.undo()
-        self.view.journal.muted = False
+        self.view.journal.muted = self._was_muted
 
     @property
     def succeeded(self) -> bool:
@@ -51,8 +54,16 @@ class Trial:
 
     def plan(self) -> Plan:
         pods = [iter(pod_set.pods) for pod_set in self.job.sets]
-        names = self.view.nodes.names
-        return Plan([Assignment(next(pods[index]), names[row], chosen) for index, row, chosen in self.steps])
+        names, sets = self.view.nodes.names, self.job.sets
+        return Plan([Assignment(next(pods[i]), names[row], chosen, sets[i].queue) for i, row, chosen in self.steps])
+
+    def affordable(self, index: int, most: int) -> int:
+        """How many more pods of the set its queue has quota for, up to `most`."""
+        pod_set = self.job.sets[index]
+        if pod_set.queue and (pods := quotas.pods_within(self.view, pod_set)) < most:
+            self.quota_ran_out.add(pod_set.queue)
+            return pods
+        return most
 
     def allowed(self, index: int) -> Mask:
         """The nodes that the set's rules allow now, with room or without."""
@@ -80,7 +91,7 @@ class Trial:
     def fill(self, index: int, most: int, within: Mask | None = None) -> None:
         """Greedily places up to `most` more pods of the set."""
         pod_set = self.job.sets[index]
-        most = min(most, len(pod_set.pods) - self.placed[index])
+        most = self.affordable(index, min(most, len(pod_set.pods) - self.placed[index]))
         at_once = not _affects_itself(pod_set)
         packs = at_once and self.placement == "binpack"
         # Spreading goes round the good nodes again before it turns to one that the pod should avoid.
@@ -99,14 +110,20 @@ class Trial:
             self._charge()
         self.steps += [Step(index, row, volumes.choices(self.view, shape, row) if shape.volumes else ())] * count
         self.placed[index] += count
+        self._charge_quota(index, count)
 
     def undo(self, keep: int = 0) -> None:
         while len(self.steps) > keep:
             step = self.steps.pop()
             self.placed[step.set_index] -= 1
+            self._charge_quota(step.set_index, -1)
             if self._charged > len(self.steps):
                 self._charged -= 1
                 self.view.charge(self._footprint(step), -1)
+
+    def _charge_quota(self, index: int, pods: int) -> None:
+        if queue := self.job.sets[index].queue:
+            self.view.queues.shift(queue, unflavored(self.job.sets[index].shape.requests), pods)
 
     def _charge(self) -> None:
         for step in self.steps[self._charged :]:

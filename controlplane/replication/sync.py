@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from random import Random
 
 from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
@@ -27,13 +27,13 @@ class LedgerSync:
         view: View,
         members: Members,
         *,
-        relist_pods: Callable[[], Awaitable[None]],
-        on_claims: Callable[[Sequence[Claim]], None],
+        relist: Callable[[], Awaitable[None]],
+        on_entry: Callable[[Entry], None],
         on_change: Callable[[], None],
         rng: Random,
     ) -> None:
         self._ledger, self._view, self._members = ledger, view, members
-        self._relist_pods, self._on_claims, self._on_change, self._rng = relist_pods, on_claims, on_change, rng
+        self._relist, self._on_entry, self._on_change, self._rng = relist, on_entry, on_change, rng
         self.lock = asyncio.Lock()
         """Held from planning to `commit`, so that no entry is applied in between."""
         self._pulse = Pulse()
@@ -176,9 +176,10 @@ class LedgerSync:
             doubtful = not self.claims_valid
             claims = [claim._replace(doubtful=claim.doubtful or doubtful) for claim in self._carried]
             await self._append(Entry(claims, members=[self._members.identity]))
-        elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * len(self._view.claims):
+        elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * (len(self._view.claims) + len(self._view.holds.by_job)):
             members = [replica for replica in self._members.live if replica in self._joined]
-            checkpoint = Entry(list(self._view.claims.values()), members=members, checkpoint=True)
+            claims, holds = list(self._view.claims.values()), list(self._view.holds.by_job.items())
+            checkpoint = Entry(claims, members=members, checkpoint=True, holds=holds)
             await self._append(checkpoint, keep_from=self._checkpoint)
 
     async def _recover(self) -> None:
@@ -188,7 +189,7 @@ class LedgerSync:
             due = self._recoveries_due
             await self._members.refresh()
             if self._all_joined():
-                await self._relist_pods()
+                await self._relist()
                 self._recoveries_done = due
                 self.notify()
 
@@ -205,6 +206,9 @@ class LedgerSync:
         self._carried += self._take_claims()
 
     def _take_claims(self) -> list[Claim]:
+        """The holds go too. They promise nothing, and their jobs make them anew."""
+        for key in list(self._view.holds.by_job):
+            self._view.holds.put(key, None)
         claims = list(self._view.claims.values())
         for claim in claims:
             self._view.release(claim.uid, claim.version)
@@ -235,7 +239,7 @@ class LedgerSync:
         return self.head == page.head
 
     def _apply_entry(self, entry: Entry, *, fresh: bool) -> None:
-        self._since_checkpoint += 1 + len(entry.claims)
+        self._since_checkpoint += 1 + len(entry.claims) + len(entry.holds)
         self.turn_ends = now() + entry.turn if entry.turn else 0.0
         if entry.checkpoint:
             self._joined, self._checkpoint, self._since_checkpoint = set(), self.head.number, 0
@@ -248,7 +252,9 @@ class LedgerSync:
                 self._outdated[uid] = version
             for claim in entry.claims:
                 self._view.claim(claim)
-            self._on_claims(entry.claims)
+            for key, hold in entry.holds:
+                self._view.holds.put(key, hold)
+            self._on_entry(entry)
 
     def _failed(self, error: LedgerError) -> None:
         if not (self.unreachable and self.errors):

@@ -73,7 +73,7 @@ class Admission:
     def _has_work(self) -> bool:
         # Planning no further ahead than the workers keeps claims fresh, and lets an urgent job overtake a flood.
         may_plan = not self._behind and self._workers_free()
-        return may_plan and bool(self._dead_claims() or self._engine.backlog.next())
+        return may_plan and bool(self._dead_claims() or self._engine.has_work)
 
     def _dead_claims(self) -> list[Claim]:
         view = self._view
@@ -98,6 +98,7 @@ class Admission:
 
         # 2. Plan, charging each job's claims to the view so that the next one sees them.
         claims = self._plan_batch(began) if may_plan else []
+        holds, restore_holds = self._engine.holds.take()
 
         # 3. Commit. If a peer has appended first, the jobs go back to be planned on what it wrote.
         def undo() -> None:
@@ -105,9 +106,11 @@ class Admission:
                 view.release(claim.uid, claim.version)
             for claim in dead:
                 view.claim(claim)
+            restore_holds()
 
-        if claims or dead or has_turn:
-            stands = await self._sync.commit(Entry(claims, [(claim.uid, claim.version) for claim in dead]), undo)
+        if claims or dead or holds or has_turn:
+            releases = [(claim.uid, claim.version) for claim in dead]
+            stands = await self._sync.commit(Entry(claims, releases, holds=holds), undo)
             self._losses, self._last_round = 0 if stands else self._losses + 1, now() - began
 
     def _plan_batch(self, began: float) -> list[Claim]:

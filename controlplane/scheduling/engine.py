@@ -10,18 +10,21 @@ from cache.backlog.ranking import Ranking, pop_due
 from cache.model.claim import Claim
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
-from cache.model.verdict import Plan
+from cache.model.verdict import Holding, Plan, Rejection, Verdict
 from cache.view.view import View
-from controlplane.planning.order import rank
+from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan
-from controlplane.planning.scores import Placement
+from controlplane.planning.policy import Policy
+from controlplane.planning.quotas import behind_others
 from controlplane.replication.ring import next_members
+from controlplane.scheduling.hold_changes import HoldChanges
 from controlplane.scheduling.stranded import Stranded
 
 log = logging.getLogger(__name__)
 
 COURTESY = 2.0
 """Seconds for which room is kept for a peer's better job, and then for which that job is passed over."""
+_CLOCK_MARGIN = 0.001
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _FORGIVEN_AFTER = 1.0, 60.0, 600.0
 
 
@@ -30,6 +33,7 @@ class Tallies:
     evaluations: int = 0
     peer_evaluations: int = 0
     started_by_watchdog: int = 0
+    preemptions: int = 0
     errors: int = 0
 
 
@@ -40,13 +44,17 @@ class Engine:
         *,
         identity: str,
         owns: Callable[[str], bool],
-        placement: Placement,
+        policy: Policy,
         watchdog: float,
         gang_deadline: float,
         rng: Random,
+        unix_time: Callable[[float], float] = float,
     ) -> None:
-        self._view, self._identity, self._owns, self._placement, self._rng = view, identity, owns, placement, rng
-        self.backlog = Backlog(view.nodes, rank, watchdog, rng)
+        """`unix_time` gives the time of day for a reading of the clock that its methods are given."""
+        self._unix_time = unix_time
+        self._view, self._identity, self._owns, self._policy, self._rng = view, identity, owns, policy, rng
+        self.backlog = Backlog(view, FairOrder(view), watchdog, rng)
+        self.holds = HoldChanges(view, owns)
         self.stranded = Stranded(view.gangs, gang_deadline)
         self.tallies = Tallies()
         self._changed_gangs: dict[GangsKey, None] = {}
@@ -68,17 +76,25 @@ class Engine:
             self._view.journal.job(key)
         for key in pop_due(self._forgiven, now):
             del self._backoffs[key]
-        self.backlog.run_watchdog(now)
+        self.backlog.run_timers(now)
         self._absorb_changes(now)
 
     def next_timer(self) -> float | None:
         firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
-        times = [*(first[0] for first in firsts if first), self.backlog.next_watchdog(), self.stranded.next_deadline()]
+        times = [*(first[0] for first in firsts if first), self.backlog.next_timer(), self.stranded.next_deadline()]
+        if (seats_end := self._view.workloads.next_deadline()) is not None:
+            times.append(seats_end - self._unix_time(0) + _CLOCK_MARGIN)
         return min((time for time in times if time is not None), default=None)
+
+    @property
+    def has_work(self) -> bool:
+        return self.holds.any_stale or self.backlog.next() is not None
 
     def step(self, now: float) -> list[Claim] | None:
         """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
         self._absorb_changes(now)
+        if self.holds.end_stale():
+            self._absorb_changes(now)
         line = self.backlog.next(peers=now >= self._impatient_until)
         if line is None:
             self._impatient_until = 0.0
@@ -87,7 +103,7 @@ class Engine:
         try:
             return self._attempt(line, job, now)
         except Exception:
-            log.exception("could not plan a job", extra={"pod": f"{job.pods[0].namespace}/{job.pods[0].name}"})
+            log.exception("could not plan a job", extra={"job": job.title})
             self.back_off(job.key, now)
             return []
 
@@ -107,6 +123,8 @@ class Engine:
             self._courtesies.discard(key)
             self._end_courtesy(key)
         self.backlog.reassign(self._owns)
+        for key in self._view.holds.by_job:
+            self._view.journal.job(key)
         self._changed_gangs |= {gang.job_key: None for gang in self._view.gangs.by_key.values() if gang.groups}
 
     def take_changed_gangs(self) -> list[GangsKey]:
@@ -114,6 +132,7 @@ class Engine:
         return list(changed)
 
     def _absorb_changes(self, now: float) -> None:
+        self._view.advance(self._unix_time(now))
         changes = self._view.journal.take()
         for key in changes.jobs:
             if not isinstance(key, str):
@@ -124,14 +143,19 @@ class Engine:
                 self.backlog.put(job, own=self._owns(job.shard))
             else:
                 self.backlog.drop(key)
-        self.backlog.stir(changes)
+            self.holds.review(key, waits=job is not None)
+        self.backlog.stir(changes, now)
 
     def _attempt(self, line: Line, job: Job, now: float) -> list[Claim]:
         self.tallies.evaluations += line.own
         self.tallies.peer_evaluations += not line.own
-        verdict = plan(self._view, job, self._placement)
+        account = self._view.queues.accounts.get(line.queue)
+        if account and account.queue.strict and not self.backlog.is_first_in_queue(line):
+            verdict: Verdict = behind_others(line.queue)
+        else:
+            verdict = plan(self._view, job, self._policy, may_hold=line.own)
         if not isinstance(verdict, Plan):
-            self.backlog.park(line, verdict, now)
+            self._park(line, job, verdict, now)
             return []
         claims = self._claims(job, verdict)
         if not line.own:
@@ -142,13 +166,32 @@ class Engine:
             return []
         if line.overdue:
             self.tallies.started_by_watchdog += 1
-            fields = {"pod": f"{claims[0].namespace}/{claims[0].name}", "reason": line.told and line.told.message}
+            fields = {"job": job.title, "reason": line.told and line.told.message}
             log.warning("a job started only thanks to the watchdog, which is a bug in Rouse", extra=fields)
         for claim in claims:
             self._view.claim(claim)
+        self.holds.put(job.key, None)
         return claims
 
+    def _park(self, line: Line, job: Job, verdict: Rejection | Holding, now: float) -> None:
+        hold, rejection = (verdict.hold, verdict.rejection) if isinstance(verdict, Holding) else (None, verdict)
+        if line.own and hold != self._view.holds.by_job.get(job.key):
+            if isinstance(verdict, Holding) and verdict.displaces:
+                self.holds.put(verdict.displaces, None)
+            self.holds.put(job.key, hold)
+            self.tallies.preemptions += bool(hold and any(victim.ground for victim in hold.victims))
+            # A job with a hold has a line of its own. One that has lost it takes the verdict of the line that it joins.
+            self._absorb_changes(now)
+            if hold and (own_line := self.backlog.line_of(job.key)):
+                self.backlog.park(own_line, rejection, now)
+        else:
+            self.backlog.park(line, rejection, now)
+
     def _claims(self, job: Job, verdict: Plan) -> list[Claim]:
+        if workload := job.workload:
+            names = workload.uid, workload.namespace, workload.name, workload.version
+            entangled = bool(verdict.assignments)  # Only its templates tell how much room its seats take.
+            return [Claim(*names, "", (), self._identity, entangled, subject=workload.subject, grant=verdict.grant)]
         uids = [assignment.pod.uid for assignment in verdict.assignments]
         ring = next_members(self._view, job, uids)
         return [
@@ -163,8 +206,9 @@ class Engine:
                 entangled=bool(pod.matches or pod.shape.ports or pod.shape.volumes or pod.shape.queries),
                 volumes=volumes,
                 next_member=following,
+                queue=queue,
             )
-            for (pod, node, volumes), following in zip(verdict.assignments, ring, strict=True)
+            for (pod, node, volumes, queue), following in zip(verdict.assignments, ring, strict=True)
         ]
 
     def _end_courtesy(self, key: JobKey) -> bool:

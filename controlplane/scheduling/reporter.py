@@ -8,16 +8,23 @@ from cache.backlog.ranking import Ranking, pop_due
 from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.verdict import Reason, Rejection
+from cache.model.workload import Subject
 from cache.view.gangs import Gang
 from controlplane.context import Context
 from controlplane.pulse import Pulse, now
 from controlplane.writers import groups, pods
+from watchers.readers.gangs import group_key
 
 # Node autoscalers act on Unschedulable, so it is not said of a pod that more nodes would not help.
 _CONDITION_REASONS = {
     Reason.INVALID: "InvalidSpec",
     Reason.GROUP_MISSING: "WaitingForGang",
     Reason.MEMBERS_MISSING: "WaitingForGang",
+    Reason.PREEMPTING: "WaitingForPreemption",
+    Reason.RESERVED: "WaitingForTurn",
+    Reason.QUEUE_ORDER: "WaitingForTurn",
+    **dict.fromkeys((Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED), "WaitingForQueue"),
+    **dict.fromkeys((Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR), "WaitingForQuota"),
 }
 _LONE_POD_DELAY = 0.1
 _GANG_DELAY = 1.0  # Members come one by one, and most gangs have started by then.
@@ -50,9 +57,15 @@ class Reporter:
             # The backlog lags behind the view while a batch is being committed.
             if (pod := self._view.pods.get(listed.uid)) and self._untold(pod):
                 self._outbox.post_status(pod.uid, partial(self._tell_pod, pod.uid))
+        deposit = self._view.workloads.by_uid.get(key) if isinstance(key, str) else None
+        if deposit and deposit.subject is Subject.GROUP:
+            self._post_group(group_key(deposit.namespace, deposit.name, GroupApi.VOLCANO), GroupApi.VOLCANO)
         for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
             for api in gang.groups:
-                self._outbox.post_status((gang.key, api), partial(self._tell_group, gang.key, api))
+                self._post_group(gang.key, api)
+
+    def _post_group(self, key: GangKey, api: GroupApi) -> None:
+        self._outbox.post_status((key, api), partial(self._tell_group, key, api))
 
     def _untold(self, pod: Pod) -> Rejection | None:
         rejection = self._backlog.reason(self._view.gangs.job_key(pod))
@@ -64,13 +77,20 @@ class Reporter:
         pod = self._view.pods.get(uid)
         if pod and (rejection := self._untold(pod)):
             reason = _CONDITION_REASONS.get(rejection.reason, "Unschedulable")
-            if await pods.tell(self._api, pod, pod.version, reason, rejection.message):
+            hold = self._view.holds.by_job.get(uid)
+            nominated = hold.places[0][0] if hold and hold.victims else ""
+            if await pods.tell(self._api, pod, pod.version, reason, rejection.message, nominated=nominated):
                 self._events.failed(pod, rejection.message)
 
     async def _tell_group(self, key: GangKey, api: GroupApi) -> None:
         gang = self._view.gangs.by_key.get(key)
         if gang and api in gang.groups and self._answers_for(gang, api):
-            await groups.write_status(self._api, gang, gang.groups[api], self._backlog.reason(gang.job_key))
+            group = gang.groups[api]
+            deposit = self._view.workloads.by_uid.get(group.uid)
+            if not (deposit and deposit.pending):
+                await groups.write_status(self._api, gang, group, self._backlog.reason(gang.job_key))
+            elif (rejection := self._backlog.reason(group.uid)) and not self._view.is_claimed(group.uid):
+                await groups.keep_pending(self._api, group, rejection)
 
     def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
         """A group without a pod of ours may be another scheduler's, unless it waits here to be queued."""

@@ -93,9 +93,6 @@ class Workers:
                 self._lanes.fast.put_nowait(task)
             self._gang_volumes.add(claim)
 
-    def adopt_orphans(self) -> None:
-        self.offer(claim for claim in self._view.claims.values() if claim.author != self._members.identity)
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for number in range(self._size):

@@ -7,7 +7,8 @@ from cache.model.gang import GroupApi, PodGroup
 from cache.model.pod import Phase
 from cache.model.verdict import Reason, Rejection
 from cache.view.gangs import Gang
-from controlplane.writers.timestamps import timestamp
+from cache.view.jobs import QUEUED
+from controlplane.writers.timestamps import micro_timestamp, moment, timestamp
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.feed import group_kind
 
@@ -34,10 +35,33 @@ async def write_status(api: Api, gang: Gang, group: PodGroup, rejection: Rejecti
     wanted = counts | (_volcano(group, census, rejection) if volcano else _coscheduling(group, census))
     # Typed clients leave out a count of 0.
     if any((group.status.get(name) or None) != (value or None) for name, value in wanted.items()):
-        path = group_kind(group.api).path(gang.key.namespace, gang.key.name)
-        patch = {"metadata": {"resourceVersion": str(group.version)}, "status": wanted}
-        if volcano or not await _patch_subresource(api, path, patch):
-            await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+        await _patch(api, group, wanted)
+
+
+async def enqueue(api: Api, group: PodGroup) -> None:
+    """Lets Volcano's controllers create the group's pods."""
+    await _patch(api, group, {"phase": QUEUED, "conditions": _conditions(group)[1]})
+
+
+async def fence(api: Api, group: PodGroup, cause: str) -> None:
+    """Changes its version, after which no claim on this version can be written."""
+    condition = {"type": "Unschedulable", "status": "True", "reason": "SchedulerError", "message": cause}
+    await _patch(
+        api, group, {"conditions": [*_conditions(group)[1], condition | {"transitionID": micro_timestamp(moment())}]}
+    )
+
+
+async def keep_pending(api: Api, group: PodGroup, rejection: Rejection) -> None:
+    condition = _condition(group, "Unschedulable", "NotEnoughResources", rejection.headline)
+    if condition or group.status.get("phase") != "Pending":
+        await _patch(api, group, {"phase": "Pending"} | condition)
+
+
+async def _patch(api: Api, group: PodGroup, status: Object) -> None:
+    path = group_kind(group.api).path(group.key.namespace, group.key.name)
+    patch = {"metadata": {"resourceVersion": str(group.version)}, "status": status}
+    if group.api is GroupApi.VOLCANO or not await _patch_subresource(api, path, patch):
+        await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
 
 
 async def _patch_subresource(api: Api, path: str, patch: Object) -> bool:
@@ -78,9 +102,9 @@ def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> O
     if rejection is None:
         # Pods that wait will soon be bound or get a reason. Without any, an earlier condition has become untrue.
         own, others = _conditions(group)
-        return {"phase": "Inqueue"} | ({"conditions": others} if own and census.placed == census.pods else {})
+        return {"phase": QUEUED} | ({"conditions": others} if own and census.placed == census.pods else {})
     reason = "NotEnoughTasks" if rejection.reason is Reason.MEMBERS_MISSING else "NotEnoughResources"
-    phase = "Unknown" if census.running else "Inqueue"
+    phase = "Unknown" if census.running else QUEUED
     return {"phase": phase} | _condition(group, "Unschedulable", reason, rejection.headline)
 
 

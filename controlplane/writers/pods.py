@@ -18,14 +18,18 @@ async def bind(api: Api, claim: Claim) -> None:
     await api.call("POST", PODS.path(claim.namespace, claim.name) + "/binding", binding, timeout=_BIND_TIMEOUT)
 
 
-async def tell(api: Api, pod: Pod, version: int, reason: str, message: str, *, fence: bool = False) -> bool:
+async def tell(
+    api: Api, pod: Pod, version: int, reason: str, message: str, *, fence: bool = False, nominated: str = ""
+) -> bool:
     """Sets PodScheduled=False on this version of the pod only. Returns whether that made a new version."""
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     if pod.told is None:
         condition["lastTransitionTime"] = timestamp()
     if fence:  # The same message twice would change nothing.
         condition["lastProbeTime"] = timestamp()
-    written = await _set_condition(api, pod, {"resourceVersion": str(version)}, condition)
+    written = await _set_condition(
+        api, pod, {"resourceVersion": str(version)}, condition, nominatedNodeName=nominated or None
+    )
     return int(written["metadata"]["resourceVersion"]) != version
 
 
@@ -40,7 +44,7 @@ async def evict(api: Api, pod: Pod, message: str) -> None:
     await api.call("DELETE", PODS.path(pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
 
 
-async def _set_condition(api: Api, pod: Pod, guard: Object, condition: Object) -> Object:
-    patch = {"metadata": guard, "status": {"conditions": [condition]}}
+async def _set_condition(api: Api, pod: Pod, guard: Object, condition: Object, **status: str | None) -> Object:
+    patch = {"metadata": guard, "status": {"conditions": [condition], **status}}
     path = PODS.path(pod.namespace, pod.name) + "/status"
     return await api.call("PATCH", path, patch, content_type=STRATEGIC_PATCH)

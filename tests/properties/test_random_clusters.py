@@ -6,8 +6,9 @@ import pytest
 
 from cache.model.verdict import Plan
 from cache.view.view import View
-from controlplane.planning.order import rank
+from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan
+from controlplane.planning.policy import Policy
 from tests.properties.generator import NODES, Generator
 from tests.properties.oracle import Oracle, Placed, gang_of, name
 from tests.properties.snapshot import leftovers, snapshot
@@ -44,11 +45,11 @@ def oracle_of(bench):
 def without_cache(view, placement):
     """What trying every waiting job in rank order would start next. Jobs of equal rank may go in either order."""
     keys = {view.gangs.job_key(pod): None for pod in view.pods.values() if view.waits(pod)}
-    best, starts = None, []
+    best, starts, rank = None, [], FairOrder(view).rank
     for job in sorted(map(view.job, keys), key=rank):
         if best not in (None, rank(job)):
             break
-        if isinstance(verdict := plan(view, job, placement), Plan):
+        if isinstance(verdict := plan(view, job, Policy(placement)), Plan):
             best = rank(job)
             starts.append([(each.pod.uid, each.node, each.volumes) for each in verdict.assignments])
     return starts or [[]]
@@ -70,7 +71,8 @@ def checked_round(bench, placement):
     while True:
         bench.engine.absorb(bench.now)
         oracle, expected = oracle_of(bench), without_cache(bench.view, placement)
-        while (claims := bench.engine.step(bench.now)) == []:
+        while (claims := bench.engine.step(bench.now)) is not None and not any(claim.node for claim in claims):
+            bench.bind(*claims)  # A group without pods is queued.
             assert not bench.engine.tallies.errors
         assert [(claim.uid, claim.node, claim.volumes) for claim in claims or ()] in expected
         if not claims:

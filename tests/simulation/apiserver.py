@@ -48,9 +48,9 @@ class ApiServer:
         return [event for at, event in self._events[plural] if at > version]
 
     def serve(self, method, path, body, query):
-        namespace, plural, name, part = route(path)
         if path.startswith("/apis/") and path.split("/")[2].endswith(_CUSTOM_GROUPS):
             raise ApiError(404, "not served")
+        namespace, plural, name, part = route(path)
         if method == "GET" and not name:
             return self._list(plural, query)
         if plural == "events":
@@ -168,7 +168,7 @@ class ApiLink(Link):
         try:
             yield []
             async for events in watch:
-                yield [event for event in events if _selected(event["object"], query)]
+                yield [event for event in events if event["type"] == "ERROR" or _selected(event["object"], query)]
         finally:
             ending.cancel()
             for watches in (self._watches, self._server.watches[watch.plural]):

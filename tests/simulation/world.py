@@ -79,7 +79,7 @@ class Process:
 class World:
     def __init__(self, loop, seed):
         self.loop, self.rng = loop, Random(seed)
-        self.settings = Settings(watchdog=0, namespace="rouse")
+        self.settings = Settings(watchdog=0, reserve_after=0, namespace="rouse")
         self.auditor = Auditor(loop)
         self.server = ApiServer(self.auditor)
         self.auditor.pods = self.server.pods
@@ -109,7 +109,7 @@ class World:
         self.auditor.asks[name] = ask
         labels = {f"{_GANG}/name": ask.job, f"{_GANG}/min-available": str(ask.minimum)} if ask.minimum else {}
         container = {"name": "main", "resources": {"requests": {"cpu": str(ask.cpu)}}}
-        spec = {"schedulerName": "rouse", "priority": ask.priority, "containers": [container]}
+        spec = {"schedulerName": "rouse", "priority": ask.priority, "preemptionPolicy": "Never", "containers": [container]}
         if ask.port:
             container["ports"] = [{"hostPort": 80}]
         if ask.shy:

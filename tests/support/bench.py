@@ -1,21 +1,30 @@
 """Manifests in, binds out: the real readers, view and engine, with a dictionary for a cluster and a clock to set."""
 
+import time
 from random import Random
+from weakref import WeakKeyDictionary
 
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
+from cache.model.workload import Subject
 from cache.view.view import View
+from controlplane.planning.clearing.units import is_present
+from controlplane.planning.policy import Policy
 from controlplane.scheduling.engine import Engine
-from tests.support.bench_objects import BIND_COMPLETED, SELECTED_NODE, volume
+from tests.support.bench_objects import BIND_COMPLETED, SELECTED_NODE, VOLCANO, volume
+from watchers.queues.catalog import Catalog
 from watchers.readers import storage
-from watchers.readers.cluster import read_namespace, read_priority_class
+from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.gangs import gang_key, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
+from watchers.workloads.workload import admission_of, read_workload
 
 GANG_DEADLINE = 60
-_MOST_STEPS = 2000
+EPOCH = 1_893_456_000
+_CATALOGS = WeakKeyDictionary()
+_MOST_STEPS, _MOST_ROUNDS = 2000, 200
 _QUIET_ROUNDS = 3
 _STORAGE = {
     "PersistentVolumeClaim": (stored.VolumeClaim, storage.read_volume_claim),
@@ -44,12 +53,35 @@ def show(view, obj, present=True):
         view.put_namespace(key, read_namespace(obj) if present else None)
     elif kind == "PriorityClass":
         view.put_priority_class(key, read_priority_class(obj) if present else None)
+    elif kind == "PodDisruptionBudget":
+        view.put_budget(*key.split("/"), read_budget(obj) if present else None)
+    elif kind == "Workload":
+        uid = obj["metadata"]["uid"]
+        view.put_workload(read_workload(obj, {"rouse"}, view.now)) if present else view.remove_workload(uid)
+    elif Catalog.handles(obj):
+        catalog = _catalog_of(view)
+        catalog.put(obj) if present else catalog.remove(obj)
     elif kind in _STORAGE:
         record, read = _STORAGE[kind]
         view.storage.put(record, key, read(obj) if present else None)
     else:
         api = GroupApi(kind)
         view.put_group(gang_key(obj, api), api, read_pod_group(obj, api) if present else None)
+
+
+def _catalog_of(view):
+    if view not in _CATALOGS:
+        _CATALOGS[view] = Catalog()
+        view.queues.source = _CATALOGS[view].take
+    return _CATALOGS[view]
+
+
+def stamp(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(EPOCH + seconds))
+
+
+def _short(record):
+    return f"{record.namespace}/{record.name}".removeprefix("ns/")
 
 
 def _flat(objects):
@@ -65,16 +97,23 @@ def _merged(old, patch):
 
 
 class Bench:
-    def __init__(self, *objects, placement="binpack", watchdog=0, peers=()):
-        """`peers` are the namespaces in another replica's shards."""
+    def __init__(self, *objects, watchdog=0, peers=(), half_life=0, **policy):
+        """`peers` are the shards of another replica."""
         self.objects, self.now, self.peers = {}, 0.0, set(peers)
-        self._version, self._settings = 0, {"placement": placement, "watchdog": watchdog}
+        self.evicted = []
+        """The names of the victims, in order."""
+        self.told = {}
+        """By a victim's name, its ground and its message."""
+        self.lingering = set()
+        """The names of victims that do not leave."""
+        self._version, self._half_life = 0, half_life
+        self._settings = {"policy": Policy(**policy), "watchdog": watchdog, "unix_time": lambda now: EPOCH + now}
         self.restart()
         self.apply(objects)
 
     def restart(self, order=list):
         """A new replica, without the ledger. Its engine looks at the view after each object that is listed."""
-        self.view = View()
+        self.view = View(half_life=self._half_life)
         self.engine = Engine(
             self.view, identity="me", owns=self._owns, gang_deadline=GANG_DEADLINE, rng=Random(0), **self._settings
         )
@@ -93,7 +132,8 @@ class Bench:
             self._version += 1
             old = self.objects.get((obj["kind"], key_of(obj)))
             uid = old["metadata"]["uid"] if old else f"uid-{self._version}"
-            stamps = {"uid": uid, "resourceVersion": str(self._version), "creationTimestamp": "2030-01-01T00:00:00Z"}
+            born = old["metadata"]["creationTimestamp"] if old else stamp(self.now)
+            stamps = {"uid": uid, "resourceVersion": str(self._version), "creationTimestamp": born}
             obj = self.objects[obj["kind"], key_of(obj)] = obj | {"metadata": obj["metadata"] | stamps}
             show(self.view, obj)
         return self
@@ -113,11 +153,12 @@ class Bench:
 
     def terminate(self, *names):
         for name in names:
-            self.patch(name, metadata={"deletionTimestamp": "2030-01-01T00:00:00Z"})
+            self.patch(name, metadata={"deletionTimestamp": stamp(self.now)})
         return self
 
     def wait(self, seconds):
         self.now += seconds
+        self.view.advance(EPOCH + self.now)
         return self
 
     def decide(self):
@@ -127,6 +168,7 @@ class Bench:
         claims = []
         for _ in range(_MOST_STEPS):
             if (made := self.engine.step(self.now)) is None:
+                self.engine.holds.take()
                 return claims
             claims += made
         raise AssertionError("the engine never comes to rest")
@@ -138,19 +180,30 @@ class Bench:
 
     def bind(self, *claims):
         for claim in claims:
+            if claim.grant:
+                self._admit(claim)
+                continue
             for choice in claim.volumes:
                 self._bind_volume(choice, claim.node)
             notes = {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member} if claim.next_member else {}
             patch = {"metadata": {"annotations": notes}, "spec": {"nodeName": claim.node}}
+            patch["status"] = {"conditions": [self._condition("PodScheduled")]}
             self.patch(f"{claim.namespace}/{claim.name}", **patch)
         return self
 
     def run(self, errors=0):
-        """Plans and binds until all is quiet. Returns the node of each pod that it has bound."""
+        """Plans, binds and evicts until all is quiet. Returns the node of each pod that it has bound, and the queue of
+        each workload that it has admitted."""
         bound, errors = {}, self.engine.tallies.errors + errors
-        while claims := self.decide():
+        for _ in range(_MOST_ROUNDS):
+            claims = self.decide()
             self.bind(*claims)
-            bound |= {f"{claim.namespace}/{claim.name}".removeprefix("ns/"): claim.node for claim in claims}
+            started = [claim for claim in claims if claim.subject is not Subject.GROUP]
+            bound |= {_short(claim): claim.grant.queue if claim.grant else claim.node for claim in started}
+            if not (self._evict() or claims):
+                break
+        else:
+            raise AssertionError("evictions never end")
         evaluations = self.evaluations
         for _ in range(_QUIET_ROUNDS):
             assert (self.decide(), self.evaluations) == ([], evaluations)
@@ -161,7 +214,21 @@ class Bench:
     def evaluations(self):
         return self.engine.tallies.evaluations
 
+    @property
+    def running(self):
+        """The names of the pods that are bound and of the workloads that are admitted."""
+        pods = [pod for pod in self.view.pods.values() if pod.node and not pod.finished]
+        return {_short(each) for each in (*pods, *(w for w in self.view.workloads.by_uid.values() if w.grant))}
+
+    def grant(self, name):
+        return self.view.workloads.by_uid[self.job_key(name)].grant
+
+    def hold(self, name):
+        return self.view.holds.by_job.get(self.job_key(name))
+
     def job_key(self, name):
+        if whole := self.get(name, "Workload") or (not self.get(name) and self.get(name, VOLCANO)):
+            return whole["metadata"]["uid"]
         return self.view.gangs.job_key(self.view.pods[self.get(name)["metadata"]["uid"]])
 
     def why(self, name="p"):
@@ -169,6 +236,40 @@ class Bench:
 
     def _owns(self, shard):
         return shard not in self.peers
+
+    def _condition(self, kind):
+        return {"type": kind, "status": "True", "reason": kind, "lastTransitionTime": stamp(self.now)}
+
+    def _admit(self, claim):
+        if claim.subject is Subject.GROUP:
+            self.patch(_short(claim), VOLCANO, status={"phase": "Inqueue"})
+        else:
+            conditions = [self._condition("QuotaReserved"), self._condition("Admitted")]
+            self.patch(
+                _short(claim), "Workload", status={"admission": admission_of(claim.grant), "conditions": conditions}
+            )
+
+    def _evict(self):
+        """A victim leaves at once, unless it lingers. A workload then waits again."""
+        view, before = self.view, len(self.evicted)
+        victims = {
+            victim.uid: victim for hold in view.holds.by_job.values() for victim in hold.victims if victim.ground
+        }
+        for victim in [victim for victim in victims.values() if is_present(view, victim)]:
+            pod, workload = view.pods.get(victim.uid), view.workloads.by_uid.get(victim.uid)
+            if pod.terminating if pod else workload.evicted_at:
+                continue
+            self.evicted.append(name := _short(pod or workload))
+            self.told[name] = victim.ground, victim.message
+            if pod:
+                self.terminate(name) if name in self.lingering else self.delete(name)
+            elif name in self.lingering:
+                conditions = [*self.get(name, "Workload")["status"]["conditions"], self._condition("Evicted")]
+                self.patch(name, "Workload", status={"conditions": conditions})
+            else:
+                self.delete(*map(_short, list(view.workloads.pods_of(workload).values())))
+                self.patch(name, "Workload", status=None)
+        return len(self.evicted) > before
 
     def _bind_volume(self, choice, node):
         wanted = self.get(choice.claim, "PersistentVolumeClaim")

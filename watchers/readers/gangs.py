@@ -14,8 +14,11 @@ _KEYS = coscheduling.KEYS | volcano.KEYS
 def gang_key(obj: Raw, api: GroupApi) -> GangKey:
     """The gang that a PodGroup declares."""
     metadata = Fields(obj).child("metadata")
-    family = volcano.FAMILY if api is GroupApi.VOLCANO else coscheduling.FAMILY
-    return GangKey(metadata.text("namespace"), metadata.text("name"), family)
+    return group_key(metadata.text("namespace"), metadata.text("name"), api)
+
+
+def group_key(namespace: str, name: str, api: GroupApi) -> GangKey:
+    return GangKey(namespace, name, volcano.FAMILY if api is GroupApi.VOLCANO else coscheduling.FAMILY)
 
 
 def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:

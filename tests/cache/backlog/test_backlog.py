@@ -38,7 +38,7 @@ def test_identical_gangs_cost_one_evaluation():
 
 def test_a_freed_node_wakes_only_the_best_jobs_that_it_helps():
     too_big = [pod(f"big{i}", 200 + i, priority=9) for i in range(20)]
-    fitting = [pod(f"p{i}", 40 + i, priority=i % 5) for i in range(20)]
+    fitting = [pod(f"p{i}", 40 + i, priority=i % 5, preemptionPolicy="Never") for i in range(20)]
     bench = Bench(node("n", 100), pod("x", 100, on="n"), too_big, fitting)
     assert (bench.run(), bench.evaluations) == ({}, 40)
     assert (bench.delete("x").run(), bench.evaluations) == ({"p4": "n", "p9": "n"}, 42)

@@ -2,6 +2,9 @@ import pytest
 
 from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
 from cache.model.claim import Claim, VolumeChoice
+from cache.model.gang import GangKey
+from cache.model.hold import Ground, Hold, Victim
+from cache.model.workload import Grant, SetGrant, Subject
 
 # Replicas of two versions share a ledger during an upgrade. Never edit this.
 FORMAT_1 = (
@@ -12,7 +15,22 @@ FORMAT_1 = (
 )
 REQUESTS = (("cpu", 500), ("memory", 2**53 + 1))
 CLAIM = Claim("u1", "ns", "p", 7, "n", REQUESTS, "a", True, (VolumeChoice("ns/data", "pv"),), "u2", True)
-ENTRY = Entry([CLAIM], [("u0", 3)], ["a"], checkpoint=True)
+ENTRY = Entry([CLAIM], [("u0", 3)], ["a"], checkpoint=True, holds=[])
+GANGS = (GangKey("ns", "g", "volcano"),)
+DEMAND = ((("spot", "cpu"), 500),)
+GRANT = Grant("ClusterQueue/q", (SetGrant("main", 2, DEMAND, (("n", 2),)),))
+VICTIMS = (Victim(Subject.POD, "v", 4, Ground.RECLAIM, "why"), Victim(Subject.WORKLOAD, "w", 5))
+HOLD = Hold(GANGS, "ns", (-1, 2, 3), (("n", REQUESTS),), (("Queue/q", DEMAND),), 1.25, 31.25, VICTIMS)
+WITH_QUEUES = ENTRY._replace(
+    claims=[CLAIM._replace(queue="Queue/q"), CLAIM._replace(subject=Subject.WORKLOAD, grant=GRANT)],
+    holds=[(GANGS, HOLD), ("u3", HOLD._replace(job="u3", victims=(), start=9.5)), ("u4", None)],
+)
+
+
+def test_grants_and_holds_come_back_as_they_were():
+    entry = decode(encode(WITH_QUEUES))
+    assert entry == WITH_QUEUES
+    assert (entry.holds[0][0][0].name, entry.holds[0][1].victims[0].ground) == ("g", Ground.RECLAIM)
 
 
 @pytest.mark.parametrize("payload", [FORMAT_1, FORMAT_1.replace(b'"uid"', b'"later":1,"uid"'), encode(ENTRY)])

@@ -50,7 +50,7 @@ def test_the_watchdog_gets_no_credit_for_room_freed_as_it_fires(already_picked):
 
 def test_an_error_backs_off_that_job_alone_and_is_never_parked(monkeypatch):
     plan = engine.plan
-    monkeypatch.setattr(engine, "plan", lambda view, job, how: 1 / 0 if job.priority else plan(view, job, how))
+    monkeypatch.setattr(engine, "plan", lambda view, job, *_, **__: 1 / 0 if job.priority else plan(view, job))
     bench = Bench(node("n"), pod(priority=1), pod("alike"))
     assert bench.run(errors=1) == {"alike": "n"}
     for longest in (1, 2, 4, 8, 16, 32, 60, 60):

@@ -35,7 +35,7 @@ def test_members_form_one_ring():
 @each_gang
 @pytest.mark.parametrize("bound", [1, 2])
 def test_the_rest_goes_ahead_of_better_jobs(objects, bound):
-    bench = broken_off(objects, bound).apply(pod("urgent", priority=100))
+    bench = broken_off(objects, bound).apply(pod("urgent", priority=100, preemptionPolicy="Never"))
     started = bench.run()
     assert (len(started), "urgent" in started, overdue(bench)) == (3 - bound, False, False)
 

@@ -3,11 +3,13 @@ import json
 import pytest
 
 from cache.model.gang import Counting, GangKey, GangRule, GroupApi, Membership, PodGroup
+from cache.model.queue import QueueRef, Via
 from tests.watchers.readers.objects import ACK, KOORDINATOR, pod, raw
 from watchers.readers.gangs import gang_key, read_pod_group
 
 G, V = GangKey("ns", "g", "coscheduling"), GangKey("ns", "g", "volcano")
 PAIR = (GangKey("a", "h", "coscheduling"), G)
+DEFAULT = QueueRef(Via.VOLCANO_QUEUE, "ns", "default")
 NAMED = {f"{ACK}/name": "g"}
 IN_VOLCANO = {"scheduling.k8s.io/group-name": "g"}
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
@@ -37,7 +39,7 @@ FINISHED_TOO = Counting.RUNNING_AND_SUCCEEDED
         ({"volcano.sh/task-spec": "ps"}, IN_VOLCANO, Membership(V, "ps")),
         ({"volcano.sh/task-spec": "ps"}, IN_VOLCANO | {"volcano.sh/task-spec": "chief"}, Membership(V, "chief")),
         ({}, IN_VOLCANO | {MIN_MEMBER: "4"}, Membership(V)),
-        ({}, {MIN_MEMBER: "4"}, Membership(V._replace(name="podgroup-boss"), rule=GangRule(4, counting=FINISHED_TOO))),
+        ({}, {MIN_MEMBER: "4"}, Membership(V._replace(name="podgroup-boss"), rule=GangRule(4, counting=FINISHED_TOO, queue=DEFAULT))),
     ],
 )
 def test_membership(labels, notes, membership):
@@ -106,14 +108,15 @@ def test_a_coscheduling_group(api):
     ("spec", "rule"),
     [
         ({}, GangRule(1)),
-        ({"minMember": 2, "minResources": {"cpu": "9"}, "priorityClassName": "hi"}, GangRule(2, priority_class="hi")),
+        ({"minMember": 2, "priorityClassName": "hi"}, GangRule(2, priority_class="hi")),
+        ({"minResources": {"cpu": "9"}}, GangRule(1, deposit=(("cpu", 9000),))),
         ({"minMember": 3, "minTaskMember": {"w": 2, "ps": 1, "idle": 0}}, GangRule(3, (("ps", 1), ("w", 2)))),
         ({"minMember": 2, "minTaskMember": {"w": 2, "ps": 1}}, GangRule(2)),
     ],
 )
 def test_a_volcano_group(spec, rule):
     group = read_pod_group(raw("g", spec=spec), GroupApi.VOLCANO)
-    assert (group.key, group.rule, group.problem) == (V, rule._replace(counting=FINISHED_TOO), "")
+    assert (group.key, group.rule, group.problem) == (V, rule._replace(counting=FINISHED_TOO, queue=DEFAULT), "")
 
 
 @pytest.mark.parametrize(

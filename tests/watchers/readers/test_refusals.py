@@ -32,8 +32,6 @@ WHERE = {
         ("annotation", BURST, ["eci_only", "moon"], ["eci", " ecs "]),
         ("annotation", TIER, ["1"], []),
         ("annotation", MODE, [], ["hard"]),
-        ("annotation", "scheduling.volcano.sh/queue-name", ["team"], ["default"]),
-        ("group", "queue", ["team"], ["default", ""]),
         (
             "group",
             "networkTopology",

@@ -1,0 +1,177 @@
+"""Tries a job's options at one size: in free room, then in room that it may clear, and last by reserving."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from cache.model.hold import Hold
+from cache.model.job import Job
+from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict
+from cache.model.wake import At, Hint, Signal, Topic, Wake
+from cache.model.workload import Subject
+from cache.view.view import View
+from controlplane.planning import holding, leeway
+from controlplane.planning.clearing import reservation
+from controlplane.planning.clearing.preemption import Eviction, Preemptor
+from controlplane.planning.clearing.rights import FOREIGN, has_queue_rights
+from controlplane.planning.flavors import Flavors
+from controlplane.planning.options import Option, pods_option
+from controlplane.planning.policy import Policy
+
+_MOST_CLEARINGS = 8
+_HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
+
+
+class Attempt:
+    def __init__(self, view: View, job: Job, policy: Policy, sizes: Sequence[int], *, may_hold: bool) -> None:
+        self._view, self._job, self._policy, self._sizes, self._may_hold = view, job, policy, sizes, may_hold
+        self._rejections: list[Rejection] = []
+        self._reachable: list[Option] = []
+        """Those that would fit if enough other work left."""
+        self._wakes: list[Wake] = []
+        self._hints = {Topic.HELD}
+        self._effort = 0
+
+    def start(self) -> Verdict:
+        view, job = self._view, self._job
+        account = view.queues.accounts.get(job.queue)
+        rules = account.queue.fungibility if account and job.workload else None
+        eager = rules is not None and (rules.preempts_before_next or rules.preempts_before_borrowing) and not job.holds
+        for option in self._options(fitting=not eager):
+            if plan := (option.fits or view.holds.by_job) and self._fit(option):
+                return plan
+            if eager and not option.out_of_reach(view) and (verdict := self._preempt([option])):
+                return verdict
+        rejection = _merged(self._rejections)
+        if kept := holding.continued(view, job, rejection):
+            return kept
+        for option in self._options(fitting=False):
+            self._wakes += (growth := option.out_of_reach(view))
+            if not growth and len(self._reachable) < _MOST_CLEARINGS:
+                self._reachable.append(option)
+        return (None if eager else self._preempt(self._reachable)) or rejection
+
+    def wait(self, rejection: Rejection) -> Rejection | Holding:
+        """Adds the wakes of eviction and of held room. Work that can never fit has none."""
+        view, job = self._view, self._job
+        if not self._reachable:
+            return rejection.waking(*self._wakes)
+        reserved = self._reserve(rejection)
+        if not reserved and view.holds.by_job and self._fits_but_for_holds():
+            rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
+        if any(pod_set.seats for pod_set in job.sets):
+            self._hints.add(Topic.ROOM)
+        account = view.queues.accounts.get(job.queue)
+        root = account.root.queue.id if account else None
+        hints = [
+            Hint(Signal(each, root if each is Topic.QUOTA else None), self._effort) for each in sorted(self._hints)
+        ]
+        if reserved:
+            return reserved._replace(rejection=reserved.rejection.waking(*hints, *self._wakes))
+        return rejection.waking(*hints, *self._wakes)
+
+    def _options(self, *, fitting: bool) -> Iterator[Option]:
+        if self._job.workload is None:
+            yield pods_option(self._view, self._job)
+            return
+        flavors = Flavors(self._view, self._job, self._sizes, self._policy)
+        if self._view.holds.by_job:
+            # Which holds bind it depends on the option, so none can be ruled out before it is tried.
+            with leeway.lifted(self._view, leeway.passable(self._view, Option(self._job, None, ()))):
+                options = list(flavors.options(fitting=False))
+            yield from options
+        else:
+            yield from flavors.options(fitting=fitting)
+        self._rejections += flavors.rejections
+
+    def _fit(self, option: Option) -> Plan | None:
+        view, placement = self._view, self._policy.placement
+        if view.holds.by_job or any(pod_set.seats for pod_set in self._job.sets):
+            with leeway.seats_lifted(view, self._job, leeway.passable(view, option)) as seating:
+                verdict = option.fit(view, placement, seating)
+        else:
+            verdict = option.fit(view, placement)
+        if isinstance(verdict, Plan):
+            return verdict
+        self._rejections.append(verdict)
+        return None
+
+    def _preempt(self, options: Sequence[Option]) -> Plan | Holding | None:
+        """Of options that the queue likes equally, one that evicts only borrowers is best."""
+        best: tuple[Option, Eviction] | None = None
+        for option in options:
+            if best and option.preference != best[0].preference:
+                break
+            if eviction := self._evictions(option):
+                best = best or (option, eviction)
+                if all(ground is None or ground in FOREIGN for ground in eviction.victims.values()):
+                    best = option, eviction
+                    break
+        if best and self._job.workload and self._job.workload.subject is Subject.GROUP:
+            return best[1].plan  # Its pods may never come. When they do, they preempt for themselves.
+        return best and holding.preempting(self._view, *best, self._policy)
+
+    def _evictions(self, option: Option) -> Eviction | None:
+        view, job = self._view, self._job
+        in_queue = has_queue_rights(view, option)
+        outranks = job.terms.preempts and view.residents.lowest < job.pod_priority
+        if job.terms.preempts:
+            self._hints.add(Topic.LOWEST_PRIORITY)
+        if not (in_queue or outranks or job.holds):
+            return None
+        self._hints |= {Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, *([Topic.QUOTA] if job.queue else ())}
+        passable = leeway.passable(view, option)
+        with leeway.seats_lifted(view, job, passable):
+            if not self._may_hold or (not job.holds and option.out_of_reach(view, job.pod_priority, queued=in_queue)):
+                return None
+            preemptor = Preemptor(view, option, self._policy, self._binding(passable))
+            eviction = preemptor.search()
+        self._effort += preemptor.effort
+        if preemptor.matures < math.inf:
+            self._wakes.append(At(preemptor.matures))
+        return eviction
+
+    def _reserve(self, rejection: Rejection) -> Holding | None:
+        view, job, policy = self._view, self._job, self._policy
+        if not policy.reserve_after or job.running or (job.workload and job.workload.subject is Subject.GROUP):
+            return None
+        if view.now < job.created + policy.reserve_after:
+            self._wakes.append(At(job.created + policy.reserve_after))
+            return None
+        displaced = reservation.displaced(view, job, policy)
+        if displaced == job.key or not self._may_hold:
+            return None
+        best: tuple[float, Option, reservation.Opening] | None = None
+        for option in self._reachable:
+            # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
+            passable = [hold for hold in leeway.passable(view, option) if hold.victims or hold.rank >= job.seniority]
+            with leeway.seats_lifted(view, job, passable):
+                may_evict = Preemptor(view, option, policy, self._binding(passable)).may_evict
+                opening = reservation.earliest(view, option, policy, may_evict)
+            start = math.inf if opening is None or opening.start is None else opening.start
+            if opening and (best is None or start < best[0]):
+                best = start, option, opening
+        self._effort += min(len(view.footprints), 2048) // 4
+        if best is None:
+            self._hints |= {Topic.ROOM, Topic.NODES, *([Topic.QUOTA] if job.queue else ())}
+            return None
+        return holding.reserving(view, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
+
+    def _binding(self, passable: Sequence[Hold]) -> list[Hold]:
+        return [hold for hold in self._view.holds.reservations.values() if not any(hold is each for each in passable)]
+
+    def _fits_but_for_holds(self) -> bool:
+        view = self._view
+        with leeway.lifted(view, view.holds.by_job.values()):
+            return any(option.fit_least(view, self._policy.placement) for option in self._reachable)
+
+
+def _merged(rejections: list[Rejection]) -> Rejection:
+    """Options that have quota and lack nodes speak first, since more nodes would start the job."""
+    if len(rejections) == 1:
+        return rejections[0]
+    by_quota = (Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR)
+    rejections = sorted(rejections, key=lambda each: each.reason in by_quota)
+    causes = tuple(dict.fromkeys(cause for each in rejections for cause in each.causes))
+    others = tuple(dict.fromkeys(cause for each in rejections for cause in each.others if cause not in causes))
+    merged = rejections[0]._replace(causes=causes, others=others)
+    return merged.waking(*(wake for each in rejections for wake in each.wakes))

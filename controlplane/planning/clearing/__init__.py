@@ -1,0 +1,1 @@
+"""Room that other work must leave first: by eviction, or by ending."""

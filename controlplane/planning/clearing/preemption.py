@@ -1,0 +1,200 @@
+"""Finds victims without which a whole option fits, and of which none is needless."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from cache.model.hold import Ground, Hold
+from cache.model.verdict import Plan
+from cache.view.gangs import State
+from cache.view.view import View
+from controlplane.planning.clearing import survey
+from controlplane.planning.clearing.budgets import Budgets
+from controlplane.planning.clearing.removal import Fit, Removal, footprints_of
+from controlplane.planning.clearing.rights import FOREIGN, Rights
+from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost
+from controlplane.planning.options import Option
+from controlplane.planning.policy import Policy
+
+_MOST_BANS = 8
+_ORDER_OF_GROUNDS = {Ground.RESERVATION: 0, Ground.RECLAIM: 1, Ground.FAIR_SHARE: 1, Ground.BORROWING: 2}
+
+
+class Eviction(NamedTuple):
+    plan: Plan
+    victims: dict[Unit, Ground | None]
+    """With None, it is leaving anyway."""
+
+
+class Preemptor:
+    def __init__(self, view: View, option: Option, policy: Policy, binding: Sequence[Hold]) -> None:
+        self._view, self._option, self._job, self._policy = view, option, option.job, policy
+        self._lacks_nodes = option.lacks_nodes(view, policy.placement)
+        self.rights = Rights(view, option, binding, lacks_nodes=self._lacks_nodes)
+        self._budgets = Budgets(view)
+        self._units = Units(view)
+        self.matures = math.inf
+        """When the first unit that is too young to be evicted will be old enough."""
+
+    @property
+    def effort(self) -> int:
+        return len(self._units.found) // 4
+
+    def search(self) -> Eviction | None:
+        looked_at = -1
+        for breadth in survey.breadths(self._option):
+            self._gather(breadth)
+            if len(self._units.found) == looked_at:
+                break
+            looked_at = len(self._units.found)
+            waited = self._view.now - self._policy.victim_timeout
+            leaving = [unit for unit in self._units.found if unit.leaving is not None and unit.leaving > waited]
+            units = [unit for unit in self._units.found if unit.leaving is None and self.may_evict(unit)]
+            if units or any(self.rights.ground(unit, within=True) for unit in leaving):
+                for within in self.rights.modes(units):
+                    if eviction := self._attempt(leaving, units, within=within):
+                        return eviction
+        return None
+
+    def may_evict(self, unit: Unit) -> bool:
+        ground = self.rights.ground(unit, within=True)
+        if ground is None or unit.starting or unit.terms.protected or self._budgets.first_excess([unit]):
+            return False
+        ripe = unit.started + self._policy.min_run_time
+        if self._policy.min_run_time and ripe > self._view.now and ground is not Ground.RESERVATION:
+            self.matures = min(self.matures, ripe)
+            return False
+        return True
+
+    def _gather(self, breadth: int) -> None:
+        view, option = self._view, self._option
+        members = [uid for queue in self.rights.queues() for uid in survey.lowest_members(view, queue, breadth)]
+        if self._lacks_nodes:
+            # The nodes on which the lowest priorities are enough come first.
+            limits = [*view.residents.priorities_below(self._job.pod_priority)[1:], self._job.pod_priority]
+            rows = dict.fromkeys(r for each in limits[:8] for r in survey.useful_rows(view, option, each, queued=False))
+            rows |= dict.fromkeys(survey.useful_rows(view, option, self._job.pod_priority, queued=False))
+            chosen = list(rows)[:breadth]
+            own = view.holds.by_job.get(self._job.key)
+            chosen += [view.nodes.rows[node] for node, _ in own.places] if own else ()
+            if members:
+                useful = set(survey.useful_rows(view, option, self._job.pod_priority, queued=True))
+                theirs = dict.fromkeys(f.row for uid in members for f, _ in footprints_of(view, uid) if f.row in useful)
+                chosen += islice(theirs, breadth)
+            self._units.add(survey.residents(view, chosen))
+        self._units.add(members)
+        if members:
+            self._units.add(uid for uid in view.holds.by_victim if uid in view.queues.charges)
+
+    def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:
+        grounds = {unit: ground for unit in units if (ground := self.rights.ground(unit, within=within))}
+        order = self._in_order(leaving, grounds)
+        fit = partial(self._fit, within=within)
+        for _ in range(_MOST_BANS):
+            with Removal(self._view) as removal:
+                sequence = self._lawful(removal, leaving, order, grounds)
+                plan = removal.take_until(partial(self._take, sequence), fit)
+                if plan is None:
+                    return None
+                self._minimise(removal, plan, fit, within=within)
+                self._keep_gangs(removal, grounds, fit)
+                plan, victims = fit(), list(removal.units)
+                banned = self._budgets.first_excess(victims) or self._unlawful(removal, leaving, grounds)
+                if plan and victims and not banned:
+                    return Eviction(plan, {unit: grounds.get(unit) for unit in victims})
+            if banned not in order:
+                return None
+            order.remove(banned)
+        return None
+
+    def _fit(self, *, within: bool) -> Plan | None:
+        if not self.rights.keeps_promise(within=within):
+            return None
+        return self._option.fit_least(self._view, self._policy.placement)
+
+    def _in_order(self, leaving: list[Unit], grounds: dict[Unit, Ground]) -> list[Unit]:
+        def key(unit: Unit) -> tuple[float, ...]:
+            return (
+                _ORDER_OF_GROUNDS.get(grounds[unit], 3),
+                unit.priority,
+                not unit.spare,
+                self._loss(unit),
+                -unit.version,
+            )
+
+        order = sorted(grounds, key=key)
+        foreign = iter(self.rights.greediest_first([unit for unit in order if grounds[unit] in FOREIGN]))
+        order = [next(foreign) if grounds[unit] in FOREIGN else unit for unit in order]
+        return survey.node_by_node(self._view, self._option, leaving, order) if self._lacks_nodes else order
+
+    def _loss(self, unit: Unit) -> float:
+        """The work that is lost for the room that is gained. What it has beyond the job's need is waste."""
+        view, wanted = self._view, self._option.size
+        held = dict.fromkeys(wanted, 0)
+        charge = view.queues.charges.get(unit.parts[0]) if unit.workload else None
+        amounts = [(stock[1], amount) for stock, amount in charge.demand] if charge else []
+        for name, amount in amounts or [request for pod in unit.pods for request in pod.shape.requests]:
+            if name in held:
+                held[name] += amount
+        return (1 + max(0, int(view.now) - unit.started)) * max([1, *(held[name] / wanted[name] for name in wanted)])
+
+    def _lawful(
+        self, removal: Removal, leaving: list[Unit], order: list[Unit], grounds: dict[Unit, Ground]
+    ) -> Iterator[None]:
+        """Takes one unit at each step. Those that would leave their queue with the smaller share are kept for last."""
+        for unit in leaving:
+            removal.take(unit)
+            yield None
+        overshooting = []
+        for unit in order:
+            if self.rights.stands(unit, grounds[unit]):
+                removal.take(unit)
+                if self.rights.overshoots(unit, grounds[unit]):
+                    removal.give_back(unit)
+                    overshooting.append(unit)
+                else:
+                    yield None
+        for unit in overshooting:
+            if self.rights.stands(unit, grounds[unit]):
+                removal.take(unit)
+                yield None
+
+    def _take(self, sequence: Iterator[None], count: int) -> None:
+        with self.rights.true_shares():
+            for _ in islice(sequence, count):
+                pass
+
+    def _minimise(self, removal: Removal, plan: Plan, fit: Fit, *, within: bool) -> None:
+        taken = list(removal.units)
+        removal.spare_bystanders(self._option, plan, partial(self.rights.keeps_promise, within=within))
+        if not fit():  # One of them was in the way by more than its requests, as with a host port.
+            removal.become(taken)
+        removal.spare_needless(fit)
+
+    def _keep_gangs(self, removal: Removal, grounds: dict[Unit, Ground], fit: Fit) -> None:
+        """A gang lives on if the pods that are in the way are few enough, whichever of its pods they are."""
+        for whole in [unit for unit in removal.units if unit.gangs]:
+            if not any(gang.rule and gang.count(State.BOUND) > gang.rule.minimum for gang in whole.gangs):
+                continue
+            before = list(removal.units)
+            pieces = [self._units.lone(pod, spare=True) for pod in whole.pods]
+            removal.become([*(unit for unit in before if unit is not whole), *pieces])
+            removal.spare_needless(fit)
+            lost = [*self._view.holds.by_victim, *(uid for unit in removal.units for uid in unit.parts)]
+            if all(may_lose(gang, roles_lost(gang, lost)) for gang in whole.gangs):
+                grounds |= {piece: grounds[whole] for piece in pieces if piece.leaving is None}
+            else:
+                removal.become(before)
+
+    def _unlawful(self, removal: Removal, leaving: list[Unit], grounds: dict[Unit, Ground]) -> Unit | None:
+        """Units that were given back may have been what made a ground hold."""
+        foreign = [unit for unit in removal.units if grounds.get(unit) in FOREIGN]
+        removal.become([*leaving, *(unit for unit in removal.units if unit not in foreign)] if foreign else [])
+        with self.rights.true_shares():
+            for unit in foreign:
+                if not self.rights.stands(unit, grounds[unit]):
+                    return unit
+                removal.take(unit)
+        return None

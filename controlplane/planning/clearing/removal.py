@@ -1,0 +1,133 @@
+"""Takes units out of the view on trial, and finds the fewest without which an option fits."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from typing import Self
+
+from cache.model.resources import Resources, resources
+from cache.model.verdict import Plan
+from cache.view.counts import bump
+from cache.view.footprint import Footprint
+from cache.view.view import View
+from controlplane.planning.clearing.units import Unit
+from controlplane.planning.options import Option
+
+Fit = Callable[[], Plan | None]
+
+
+def places_of(plan: Plan) -> dict[str, Resources]:
+    totals: dict[str, dict[str, int]] = {}
+    for assignment in plan.assignments:
+        for name, amount in assignment.pod.shape.requests:
+            bump(totals.setdefault(assignment.node, {}), name, amount)
+    return {node: resources(total) for node, total in totals.items()}
+
+
+def footprints_of(view: View, uid: str) -> list[tuple[Footprint, int]]:
+    """A pod's own, or those of the seats that a workload still keeps, with how many there are of each."""
+    if footprint := view.footprints.get(uid):
+        return [(footprint, 1)]
+    tenure = view.workloads.tenures.get(uid)
+    seats = tenure.seats.values() if tenure else ()
+    return [(each.footprint(node), pods) for each in seats for node, pods in each.free.items()]
+
+
+class Removal:
+    """Units may overlap, as a gang and its spare pods do."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.units: dict[Unit, None] = {}
+        self._parts: dict[str, int] = {}
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._exit.enter_context(self._view.journal.trial())
+        self._exit.callback(self.become, ())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def take(self, unit: Unit) -> None:
+        if unit not in self.units:
+            self.units[unit] = None
+            self._count(unit, 1)
+
+    def give_back(self, unit: Unit) -> None:
+        del self.units[unit]
+        self._count(unit, -1)
+
+    def become(self, units: Sequence[Unit]) -> None:
+        wanted = dict.fromkeys(units)
+        for unit in [unit for unit in self.units if unit not in wanted]:
+            self.give_back(unit)
+        for unit in wanted:
+            self.take(unit)
+        self.units = wanted
+
+    def take_until(self, taking: Callable[[int], None], fit: Fit) -> Plan | None:
+        """Keeps the shortest run of units after which it fits. `taking` takes up to so many more."""
+        too_few, step = len(self.units), 1
+        while True:
+            taking(step)
+            if len(self.units) == too_few:
+                return None
+            if plan := fit():
+                break
+            too_few, step = len(self.units), 2 * step
+        taken = list(self.units)
+        enough = len(taken)
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            self.become(taken[:middle])
+            if smaller := fit():
+                plan, enough = smaller, middle
+            else:
+                too_few = middle
+        self.become(taken[:enough])
+        return plan
+
+    def take_in_order(self, units: Iterable[Unit], fit: Fit) -> Plan | None:
+        remaining = iter(units)
+
+        def taking(count: int) -> None:
+            for unit in islice(remaining, count):
+                self.take(unit)
+
+        return self.take_until(taking, fit)
+
+    def spare_bystanders(self, option: Option, plan: Plan, still_fine: Callable[[], bool] = lambda: True) -> None:
+        """Gives back, last first, each unit that leaves this very plan its resources and its quota."""
+        nodes, accounts = self._view.nodes, self._view.queues.accounts
+        places = {nodes.rows[node]: requests for node, requests in places_of(plan).items()}
+        charges = [(accounts[queue], *each) for queue, demand in option.charges(plan) for each in demand]
+        for unit in reversed(list(self.units)):
+            self.give_back(unit)
+            has_room = all(nodes.slots_on(row, places[row]) for row in self.rows_of(unit) if row in places)
+            if not (has_room and all(a.available(stock) >= amount for a, stock, amount in charges) and still_fine()):
+                self.take(unit)
+        self.units = dict.fromkeys(reversed(self.units))
+
+    def spare_needless(self, fit: Fit) -> None:
+        """Gives back, last first, each unit without whose room it still fits in any way."""
+        for unit in reversed(list(self.units)):
+            self.give_back(unit)
+            if not fit():
+                self.take(unit)
+        self.units = dict.fromkeys(reversed(self.units))
+
+    def rows_of(self, unit: Unit) -> Iterator[int]:
+        return (footprint.row for uid in unit.parts for footprint, _ in footprints_of(self._view, uid))
+
+    def _count(self, unit: Unit, by: int) -> None:
+        view = self._view
+        for uid in unit.parts:
+            was_out = uid in self._parts
+            bump(self._parts, uid, by)
+            if was_out != (uid in self._parts):
+                for footprint, pods in footprints_of(view, uid):
+                    view.charge(footprint, -by * pods)
+                if charge := view.queues.charges.get(uid):
+                    view.queues.shift(charge.queue, charge.demand, -by)

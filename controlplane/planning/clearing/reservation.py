@@ -1,0 +1,85 @@
+"""Finds the room that will be free soonest, so that it can be held for a job which has waited long."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from cache.model.gang import JobKey
+from cache.model.job import Job
+from cache.model.verdict import Plan
+from cache.view.residents import FIXED
+from cache.view.view import View
+from controlplane.planning.clearing import survey
+from controlplane.planning.clearing.removal import Removal
+from controlplane.planning.clearing.units import Unit, Units
+from controlplane.planning.options import Option
+from controlplane.planning.policy import Policy
+
+
+class Opening(NamedTuple):
+    plan: Plan
+    start: float | None
+    """By when the work in its way says that it will have ended."""
+
+
+def displaced(view: View, job: Job, policy: Policy) -> JobKey | None:
+    """Who must go without a reservation if this job asks for one, be it the job itself. Shards share them evenly."""
+    others = [(hold.shard, hold.rank, key) for key, hold in view.holds.reservations.items() if key != job.key]
+    if len(others) < policy.reservations:
+        return None
+    contenders = [*others, (job.shard, job.seniority, job.key)]
+    counts = Counter(shard for shard, _, _ in contenders)
+    return max(contenders, key=lambda each: (counts[each[0]], each[1]))[2]
+
+
+def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Unit], bool]) -> Opening | None:
+    """None if it would not fit even when all that is expected to end has ended."""
+    own = view.holds.by_job.get(option.job.key)
+    held = [view.nodes.rows[node] for node, _ in own.places] if own else []
+    crowds, units, looked_at = view.residents.on_row, Units(view), -1
+    lacks_nodes = option.lacks_nodes(view, policy.placement)
+    rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes else []
+    rows.sort(key=lambda row: len(crowds.get(row, ())))
+    account = view.queues.accounts.get(option.job.queue)
+    tree = account.root.subtree() if account and option.quota_shortage(view) else []
+    for breadth in survey.breadths(option):
+        units.add(survey.residents(view, [*held, *rows[: 2 * breadth]]))
+        units.add(uid for each in tree for uid in survey.oldest_members(view, each.queue.id, breadth))
+        if len(units.found) == looked_at:
+            break
+        looked_at = len(units.found)
+        ends = {unit: view.now if may_evict(unit) else unit.ends(view.now) for unit in units.found if not unit.spare}
+        if opening := _earliest(view, option, policy, ends, set(held), lacks_nodes=lacks_nodes):
+            return opening
+    return None
+
+
+def _earliest(
+    view: View, option: Option, policy: Policy, ends: dict[Unit, float | None], held: set[int], *, lacks_nodes: bool
+) -> Opening | None:
+    crowds, fit = view.residents.on_row, partial(option.fit_least, view, policy.placement)
+    with Removal(view) as removal:
+
+        def key(unit: Unit) -> tuple[float, ...]:
+            if (end := ends[unit]) is not None:
+                return 0, end
+            # Nodes that are held already come first, or it could move on for ever and never see one drained.
+            rows = list(removal.rows_of(unit))
+            return 1, held.isdisjoint(rows), max((len(crowds.get(row, ())) for row in rows), default=0), unit.started
+
+        order = sorted((unit for unit, end in ends.items() if end != math.inf), key=key)
+        if lacks_nodes and not option.quota_shortage(view):
+            order = survey.node_by_node(view, option, (), order)
+        if not removal.take_in_order(order, fit):
+            return None
+        # With a known start, free nodes are better left to others. Without one, each that is free is a step nearer.
+        known = all(ends[unit] is not None for unit in removal.units)
+        preferred = view.nodes.mask_of(view.nodes.names[row] for unit in removal.units for row in removal.rows_of(unit))
+        plan = fit(preferred if known or not lacks_nodes else ~preferred)
+        if plan is None:
+            return None
+        removal.spare_bystanders(option, plan)
+        times = [end for unit in removal.units if (end := ends[unit]) is not None]
+        return Opening(plan, max(times, default=None) if len(times) == len(removal.units) else None)

@@ -1,0 +1,157 @@
+"""Whom a job may evict. One set of rules serves pod priority, Kueue's policies, and Volcano's and ACK's reclaim."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cache.model.hold import Ground, Hold
+from cache.model.queue import Preemption, QueueId, Stock, Whom
+from cache.view.quota import Account
+from cache.view.view import View
+from controlplane.planning.clearing.removal import Removal
+from controlplane.planning.clearing.units import Unit
+from controlplane.planning.options import Option
+
+FOREIGN = (Ground.RECLAIM, Ground.FAIR_SHARE, Ground.BORROWING)
+"""The grounds that hold only while the victim's queue borrows."""
+_NO_RIGHTS = Preemption()
+
+
+def has_queue_rights(view: View, option: Option) -> bool:
+    account = view.queues.accounts.get(option.job.queue)
+    return account is not None and option.job.terms.preempts and account.queue.preemption != _NO_RIGHTS
+
+
+class Rights:
+    """With `within`, the job must end up within its queue's entitlement, and may reclaim on that promise."""
+
+    def __init__(self, view: View, option: Option, binding: Sequence[Hold], *, lacks_nodes: bool) -> None:
+        """`binding` are the reservations that are still charged."""
+        self._view, self._job, self._demand, self._binding = view, option.job, option.demand, binding
+        self.account = account = view.queues.accounts.get(option.job.queue)
+        self._policy = account.queue.preemption if account and option.job.terms.preempts else _NO_RIGHTS
+        self._fair = account is not None and account.queue.fair_preemption
+        short = [stock for stock, amount in option.demand if account and amount > account.available(stock)]
+        self._contested: list[Stock] = [stock for stock, _ in option.demand] if lacks_nodes else short
+        self._reserves = option.job.key in view.holds.by_job
+        with self.true_shares():
+            self._entitled = [each for each in (account.path() if account else ()) if each.entitled_to(option.demand)]
+
+    @contextmanager
+    def true_shares(self) -> Iterator[None]:
+        """A queue does not borrow, and so is not evicted from, for quota that is only reserved."""
+        for hold in self._binding:
+            self._view.holds.charge_quota(hold, -1)
+        try:
+            yield
+        finally:
+            for hold in self._binding:
+                self._view.holds.charge_quota(hold, 1)
+
+    def queues(self) -> list[QueueId]:
+        """Those in which it may find victims."""
+        account, members = self.account, self._view.queues.members
+        if account is None:
+            return []
+        own = [account.queue.id] if self._policy.within is not Whom.NOBODY or self._reserves else []
+        if self._policy.reclaim is Whom.NOBODY and not self._reserves:
+            return own
+        others = [each for each in account.root.subtree() if each is not account and each.queue.id in members]
+        return own + [each.queue.id for each in others if self._reserves or self._borrows(each)]
+
+    def modes(self, units: Sequence[Unit]) -> list[bool]:
+        """The values of `within` to try, in Kueue's order."""
+        foreign = [unit for unit in units if self.ground(unit, within=True) in FOREIGN]
+        if self._fair or not foreign:
+            return [False]
+        modest = self._policy.borrow_up_to is None and not any(self.ground(u, within=False) in FOREIGN for u in foreign)
+        return [True, False] if modest else [False, True]
+
+    def keeps_promise(self, *, within: bool) -> bool:
+        return not (within and self.account) or self.account.entitled_to(self._demand)
+
+    def ground(self, unit: Unit, *, within: bool) -> Ground | None:
+        """What the policies allow. Whether the victim's queue borrows is for `stands`."""
+        job = self._job
+        if self._reserves and unit.terms.yields and job.seniority < unit.seniority:
+            return Ground.RESERVATION
+        if not unit.queue:
+            return Ground.POD_PRIORITY if job.terms.preempts and unit.priority < job.pod_priority else None
+        if unit.queue == job.queue:
+            return Ground.PRIORITY if self._allows(self._policy.within, unit) else None
+        fork = self._fork(unit.queue)
+        if fork is None or not self._allows(self._policy.reclaim, unit):
+            return None
+        if self._fair:
+            return Ground.RECLAIM if self.account in self._entitled else Ground.FAIR_SHARE
+        if any(fork[0] in each.path() for each in self._entitled):
+            return Ground.RECLAIM
+        most = self._policy.borrow_up_to
+        if most is not None and unit.priority < job.priority and unit.priority <= most:
+            return Ground.BORROWING
+        return Ground.RECLAIM if within else None
+
+    def stands(self, unit: Unit, ground: Ground) -> bool:
+        """Whether the ground still holds, with the earlier victims gone."""
+        if ground not in FOREIGN:
+            return True
+        fork, account = self._fork(unit.queue), self._view.queues.accounts[unit.queue]
+        if fork is None or not self._borrows(account):
+            return False
+        charges = (self._view.queues.charges.get(uid) for uid in unit.parts)
+        if not any(stock in self._contested for charge in charges if charge for stock, _ in charge.demand):
+            return False
+        # Strictly less, or two queues with equal shares would evict each other in turn.
+        return ground is not Ground.FAIR_SHARE or self._share_after(fork[0]) < fork[1].share()
+
+    def overshoots(self, unit: Unit, ground: Ground) -> bool:
+        """Asked with the unit gone: whether its queue would be left with less than the job's."""
+        fork = self._fork(unit.queue) if ground is Ground.FAIR_SHARE else None
+        return fork is not None and self._share_after(fork[0]) > fork[1].share()
+
+    def greediest_first(self, units: Sequence[Unit]) -> list[Unit]:
+        """Takes each queue's units in turn from the branch with the lowest priority, and then the highest share."""
+        accounts, lines = self._view.queues.accounts, dict[Account, list[Unit]]()
+        for unit in reversed(units):
+            lines.setdefault(accounts[unit.queue], []).append(unit)
+        if len(lines) < 2 or not any(account.queue.fair for account in lines):
+            return list(units)
+        with Removal(self._view) as removal, self.true_shares():
+            claims = {each: _claim_to_stay(each) for account in lines for each in account.path()}
+            while lines:
+                account = min(lines, key=lambda leaf: [claims[each] for each in leaf.path()][::-1])
+                removal.take(lines[account].pop())
+                claims |= {each: _claim_to_stay(each) for each in account.path()}
+                if not lines[account]:
+                    del lines[account]
+            return list(removal.units)
+
+    def _share_after(self, ours: Account) -> float:
+        assert self.account
+        self.account.shift(self._demand, 1)
+        share = ours.share()
+        self.account.shift(self._demand, -1)
+        return share
+
+    def _allows(self, whom: Whom, unit: Unit) -> bool:
+        if whom is Whom.LOWER_OR_NEWER:
+            return self._job.seniority < unit.seniority
+        return whom is Whom.ANYBODY or (whom is Whom.LOWER and unit.priority < self._job.priority)
+
+    def _borrows(self, other: Account) -> bool:
+        """Whether it borrows, as does each queue between it and the common ancestor."""
+        ours = set(self.account.path() if self.account else ())
+        return all(
+            each.queue.reclaimable and each.borrows(self._contested) for each in other.path() if each not in ours
+        )
+
+    def _fork(self, queue: QueueId) -> tuple[Account, Account] | None:
+        """The two children of the common ancestor: ours, and theirs."""
+        other = self._view.queues.accounts.get(queue)
+        if other is None or self.account is None or other.root is not self.account.root:
+            return None
+        pairs = zip(reversed(list(self.account.path())), reversed(list(other.path())), strict=False)
+        return next(((ours, theirs) for ours, theirs in pairs if ours is not theirs), None)
+
+
+def _claim_to_stay(account: Account) -> tuple[int, float]:
+    return account.queue.priority, -account.share()

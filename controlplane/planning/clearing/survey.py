@@ -1,0 +1,87 @@
+"""Which running work is worth a look, and an order in which it frees whole places rather than scraps of many."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from cache.model.job import PodSet
+from cache.model.queue import QueueId
+from cache.view.nodes import Columns
+from cache.view.view import View
+from controlplane.planning.clearing.removal import footprints_of
+from controlplane.planning.clearing.units import Unit
+from controlplane.planning.options import Option
+
+_BREADTHS = (128, 2048)
+
+
+def breadths(option: Option) -> list[int]:
+    """How many nodes, and how many members of each queue, are looked at: a few first, and then many."""
+    pods = sum(need.pods for need in option.job.needs)
+    return [max(breadth, 2 * pods) for breadth in _BREADTHS]
+
+
+def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> list[int]:
+    """Nodes that could take one of its pods without that work. Those that others have a hold on come last."""
+    if option.on_nodes is None:
+        return []
+    nodes, shapes = view.nodes, [pod_set.shape for pod_set in option.on_nodes.sets]
+    free: Columns = view.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
+    useful = np.logical_or.reduce([nodes.slots(s.requests, nodes.traits.usable(s.rule), free) > 0 for s in shapes])
+    held = nodes.mask_of(view.holds.on_node)
+    return [*np.flatnonzero(useful & ~held).tolist(), *np.flatnonzero(useful & held).tolist()]
+
+
+def residents(view: View, rows: Iterable[int]) -> list[str]:
+    """On each node the newest first."""
+    return [uid for row in rows for uid in reversed(view.residents.on_row.get(row, {}))]
+
+
+def lowest_members(view: View, queue: QueueId, most: int) -> list[str]:
+    """The lowest priority first, and then the newest."""
+    members = view.queues.members.get(queue, {})
+    return heapq.nsmallest(most, reversed(members), key=lambda uid: members[uid].priority)
+
+
+def oldest_members(view: View, queue: QueueId, most: int) -> list[str]:
+    return list(islice(view.queues.members.get(queue, ()), most))
+
+
+def node_by_node(view: View, option: Option, gone: Sequence[Unit], units: Sequence[Unit]) -> list[Unit]:
+    """Each unit is put off until, with those before it on its node, it makes room for one more of the largest pods."""
+    if option.on_nodes is None:
+        return list(units)
+    nodes, shape = view.nodes, max(option.on_nodes.sets, key=lambda each: _size(view, each)).shape
+    usable = nodes.traits.usable(shape.rule)
+    spare: dict[int, dict[str, int]] = {}
+    waiting: dict[int, list[Unit]] = {}
+    counted: set[str] = set()
+    ordered: dict[Unit, None] = {}
+
+    def slots(row: int) -> int:
+        return max(0, min(spare[row][name] // amount for name, amount in shape.requests))
+
+    for unit in (*gone, *units):
+        footprints = [each for uid in unit.parts if uid not in counted for each in footprints_of(view, uid)]
+        counted.update(unit.parts)
+        for (row, requests, *_), pods in footprints:
+            if usable[row]:
+                if row not in spare:
+                    spare[row] = {name: nodes.spare(row, name) for name, _ in shape.requests}
+                before = slots(row)
+                for name, amount in requests:
+                    if name in spare[row]:
+                        spare[row][name] += amount * pods
+                waiting.setdefault(row, []).append(unit)
+                if slots(row) > before:
+                    ordered |= dict.fromkeys(waiting.pop(row))
+    ordered |= dict.fromkeys(units)
+    skipped = set(gone)
+    return [unit for unit in ordered if unit not in skipped]
+
+
+def _size(view: View, pod_set: PodSet) -> float:
+    offered = view.nodes.offered_in_total
+    return max(amount / offered.get(name, 1) for name, amount in pod_set.shape.requests)

@@ -1,0 +1,156 @@
+"""A workload's options: one flavor for each pod set and group of resources, in the order that its queue prefers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from cache.model.job import Job, Need, Repeated
+from cache.model.queue import NO_FLAVOR, Demand, Flavor, Queue, Stock, demand
+from cache.model.resources import PODS, Resources
+from cache.model.shape import NodeRule
+from cache.model.verdict import Cause, Reason, Rejection
+from cache.model.wake import NODES_CHANGED, Signal, Topic
+from cache.model.workload import SetGrant
+from cache.view.traits import untolerated
+from cache.view.view import View
+from controlplane.planning import quotas
+from controlplane.planning.options import Option, confined
+from controlplane.planning.place import place
+from controlplane.planning.policy import Policy
+
+_MOST_STEPS = 128  # flavors tried, over all combinations
+_NO_QUEUE = Queue("")
+_PLAIN = Flavor(NO_FLAVOR)
+
+
+class _Slot(NamedTuple):
+    """Resources of one pod set that get one flavor."""
+
+    set_index: int
+    each: Resources
+    flavors: list[Flavor]
+
+
+class _Pick(NamedTuple):
+    preference: tuple[object, ...]
+    flavor: Flavor
+    fits: bool
+    total: dict[Stock, int]
+    """The demand so far."""
+
+
+class Flavors:
+    """What it passes over, it explains in `rejections`."""
+
+    def __init__(self, view: View, job: Job, sizes: Sequence[int], policy: Policy) -> None:
+        assert job.workload
+        self._view, self._job, self._templates, self._sizes = view, job, job.workload.templates, sizes
+        self._policy, self._account = policy, view.queues.accounts.get(job.queue)
+        self._queue = self._account.queue if self._account else _NO_QUEUE
+        self.rejections: list[Rejection] = []
+        self._slots = [slot for index in range(len(sizes)) for slot in self._slots_of(index)]
+        self._steps = 0
+
+    def options(self, *, fitting: bool) -> Iterator[Option]:
+        """With `fitting`, only those that may fit as things stand."""
+        self._steps = 0
+        if all(slot.flavors for slot in self._slots):
+            yield from self._combine([], fitting)
+
+    def _combine(self, picks: list[_Pick], fitting: bool) -> Iterator[Option]:
+        if len(picks) == len(self._slots):
+            yield self._option(picks)
+            return
+        for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
+            if pick.fits or not fitting:
+                self._steps += 1
+                if self._steps > _MOST_STEPS + len(self._slots):
+                    self._give_up()
+                    return
+                yield from self._combine([*picks, pick], fitting)
+
+    def _picks(self, slot: _Slot, before: dict[Stock, int]) -> list[_Pick]:
+        account, rules, picks = self._account, self._queue.fungibility, list[_Pick]()
+        for flavor in slot.flavors:
+            stocks = [((flavor.name, name), amount * self._sizes[slot.set_index]) for name, amount in slot.each]
+            wanted: Demand = tuple((stock, amount + before.get(stock, 0)) for stock, amount in stocks)
+            rejection = quotas.shortage(account, wanted) if account else None
+            if len(slot.flavors) > 1:
+                rejection = rejection or self._lacks_nodes(slot.set_index, flavor)
+            if rejection:
+                self.rejections.append(rejection)
+            if account and not quotas.within_reach(account, wanted):
+                continue
+            height = max((account.borrow_height(*each) for each in wanted), default=0) if account else 0
+            stops = (not rejection or rules.preempts_before_next) and (not height or rules.borrows_before_next)
+            order = (height, bool(rejection)) if rules.preempts_before_borrowing else (bool(rejection), height)
+            preference = (0, len(picks)) if stops else (1, *order)
+            picks.append(_Pick(preference, flavor, not rejection, before | dict(wanted)))
+        return sorted(picks, key=lambda pick: pick.preference)
+
+    def _lacks_nodes(self, index: int, flavor: Flavor) -> Rejection | None:
+        """Whether the set has no room even alone. It keeps the search from trying every combination behind it."""
+        alone = self._on_nodes({index: (flavor,)})
+        verdict = alone and place(self._view, alone, self._policy.placement)
+        return verdict if isinstance(verdict, Rejection) else None
+
+    def _option(self, picks: list[_Pick]) -> Option:
+        chosen: dict[int, tuple[Flavor, ...]] = dict.fromkeys(range(len(self._sizes)), ())
+        each: list[dict[Stock, int]] = [{} for _ in self._sizes]
+        for slot, pick in zip(self._slots, picks, strict=True):
+            chosen[slot.set_index] += (pick.flavor,)
+            each[slot.set_index] |= {(pick.flavor.name, name): amount for name, amount in slot.each}
+        sets = tuple(SetGrant(t.name, self._sizes[i], demand(each[i])) for i, t in enumerate(self._templates))
+        fits, preference = all(pick.fits for pick in picks), tuple(pick.preference for pick in picks)
+        return Option(self._job, self._on_nodes(chosen), sets, fits, preference)
+
+    def _on_nodes(self, chosen: dict[int, tuple[Flavor, ...]]) -> Job | None:
+        names = {flavor.name for flavors in chosen.values() for flavor in flavors}
+        if any(check.finds_nodes and (not check.flavors or check.flavors & names) for check in self._queue.checks):
+            return None
+        sets = []
+        for index, flavors in chosen.items():
+            pod, size = self._templates[index].pod, self._sizes[index]
+            if pod.ours and size and not any(flavor.autoscaled for flavor in flavors):
+                shape = confined(pod.shape, self._queue, flavors)
+                sets.append(self._job.sets[index]._replace(shape=shape, pods=Repeated(pod, size), queue=""))
+        needs = tuple(Need(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
+        return replace(self._job, sets=tuple(sets), needs=needs) if sets else None
+
+    def _slots_of(self, index: int) -> Iterator[_Slot]:
+        template, groups = self._templates[index], self._queue.groups
+        requests = template.pod.shape.requests
+        if groups is None:
+            yield _Slot(index, requests, [_PLAIN])
+            return
+        counted = [(name, amount) for name, amount in requests if not name.startswith(self._policy.uncounted_resources)]
+        for name, _ in counted:
+            if name != PODS and not any(name in group.resources for group in groups):
+                self._refuse(f"{self._queue.id} has no quota for {name}, which pod set {template.name} asks for")
+                yield _Slot(index, (), [])
+        for group in groups:
+            if each := tuple(request for request in counted if request[0] in group.resources):
+                flavors = [self._view.queues.flavors[name] for name in group.flavors]
+                objections = [_objection(flavor, template.pod.shape.rule) for flavor in flavors]
+                if all(objections):
+                    for objection in objections:
+                        self._refuse(f"pod set {template.name} {objection}")
+                yield _Slot(index, each, [flavor for flavor, no in zip(flavors, objections, strict=True) if not no])
+
+    def _refuse(self, text: str) -> None:
+        self.rejections.append(Rejection(quotas.LEAD, (Cause(Reason.NO_FLAVOR, text),)))
+
+    def _give_up(self) -> None:
+        assert self._account
+        cause = Cause(Reason.NO_FLAVOR, "no combination of flavors that was tried has room")
+        wakes = (NODES_CHANGED, Signal(Topic.ROOM), Signal(Topic.QUOTA_FREED, self._account.root.queue.id))
+        self.rejections.append(Rejection(quotas.LEAD, (cause,), wakes=wakes))
+
+
+def _objection(flavor: Flavor, rule: NodeRule) -> str:
+    if taints := untolerated(flavor.taints, rule.tolerations + flavor.tolerations):
+        return f"does not tolerate the taint {taints[0].key} of flavor {flavor.name}"
+    labels = dict(flavor.labels)
+    if not any(all(r.accepts(labels[r.key]) for r in selector if r.key in labels) for selector in rule.selector):
+        return f"has a node affinity/selector that rules out flavor {flavor.name}"
+    return ""

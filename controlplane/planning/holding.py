@@ -1,0 +1,83 @@
+"""Turns victims and openings into holds, with what their jobs and their victims are told."""
+
+from cache.model.hold import Ground, Hold, Victim
+from cache.model.job import Job
+from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection
+from cache.model.wake import At, Hint, Signal, Topic, Wake
+from cache.model.workload import Subject
+from cache.view.view import View
+from controlplane.planning.clearing.preemption import Eviction
+from controlplane.planning.clearing.removal import places_of
+from controlplane.planning.clearing.reservation import Opening
+from controlplane.planning.clearing.units import Unit, is_present
+from controlplane.planning.options import Option
+from controlplane.planning.policy import Policy
+
+_RESERVED_LEAD = "Room is held for it as it frees up"
+_PREEMPTING = Cause(Reason.PREEMPTING, "the work that was preempted for it has not left yet")
+_SHORTEST_RESERVATION = 1.0  # seconds between two searches for better room
+_SECONDS_FOR_EFFORT = 0.005
+_WHY = {
+    Ground.POD_PRIORITY: "which has a higher priority",
+    Ground.PRIORITY: "which comes first in their queue",
+    Ground.RECLAIM: "whose queue takes back quota that it had lent",
+    Ground.FAIR_SHARE: "whose queue has the smaller share",
+    Ground.BORROWING: "which has a higher priority and may preempt work that borrows quota",
+    Ground.RESERVATION: "for which the room had been reserved",
+}
+
+
+def preempting(view: View, option: Option, eviction: Eviction, policy: Policy) -> Holding:
+    named = (each for unit, ground in eviction.victims.items() for each in _victims(option.job, unit, ground))
+    victims = tuple({victim.uid: victim for victim in named}.values())
+    due = min(view.now if unit.leaving is None else unit.leaving for unit in eviction.victims)
+    hold = _hold(view, option, eviction.plan, due + policy.victim_timeout)._replace(victims=victims)
+    return Holding(hold, _awaiting_victims(view, option.job, hold))
+
+
+def reserving(view: View, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Holding:
+    until = view.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
+    hold = _hold(view, option, opening.plan, until)._replace(start=opening.start)
+    rejection = _awaiting_room(view, option.job, rejection)
+    return Holding(hold, rejection.waking(At(hold.start + 1)) if hold.start and hold.start > view.now else rejection)
+
+
+def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
+    """The job's hold as it is, unless it is time to look for room afresh."""
+    hold = view.holds.by_job.get(job.key)
+    if hold is None or view.now >= hold.until or not all(view.nodes.get(node) for node, _ in hold.places):
+        return None
+    if not hold.victims:
+        return Holding(hold, _awaiting_room(view, job, rejection).waking(At(hold.until)))
+    if any(is_present(view, victim) for victim in hold.victims):
+        return Holding(hold, _awaiting_victims(view, job, hold))
+    return None
+
+
+def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:
+    job, old = option.job, view.holds.by_job.get(option.job.key)
+    places = tuple(sorted(places_of(plan).items()))
+    return Hold(job.key, job.shard, job.seniority, places, option.charges(plan), old.made if old else view.now, until)
+
+
+def _victims(job: Job, unit: Unit, ground: Ground | None) -> list[Victim]:
+    message = ""
+    if ground:
+        by = job.title if unit.namespace == job.namespace else "work in another namespace"
+        message = f"Preempted by {by}, {_WHY[ground]}"
+    if unit.workload:
+        return [Victim(Subject.WORKLOAD, unit.workload.uid, unit.workload.version, ground, message)]
+    return [Victim(Subject.POD, pod.uid, pod.version, ground, message) for pod in unit.pods]
+
+
+def _awaiting_victims(view: View, job: Job, hold: Hold) -> Rejection:
+    wakes = Signal(Topic.VICTIM, job.key), Signal(Topic.HOLD, job.key), At(hold.until), Hint(Signal(Topic.HELD))
+    return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), wakes=wakes)
+
+
+def _awaiting_room(view: View, job: Job, rejection: Rejection) -> Rejection:
+    """Reservations are few, so each may look at everything that is freed."""
+    wakes: list[Wake] = [Signal(Topic.HOLD, job.key), Signal(Topic.ROOM), Signal(Topic.NODES), Hint(Signal(Topic.HELD))]
+    if account := view.queues.accounts.get(job.queue):
+        wakes.append(Signal(Topic.QUOTA_FREED, account.root.queue.id))
+    return rejection._replace(lead=_RESERVED_LEAD).waking(*wakes)

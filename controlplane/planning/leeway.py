@@ -1,0 +1,85 @@
+"""Which of the room that is held, or kept as seats, a job may use."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from cache.model.hold import Hold
+from cache.model.job import Job
+from cache.view.view import View
+from controlplane.planning.options import Option
+from controlplane.planning.place import Seating
+
+
+def passable(view: View, option: Option) -> list[Hold]:
+    """The holds that do not bind it."""
+    job, holds = option.job, view.holds
+    if job.half_started or any(pod_set.seats for pod_set in job.sets):  # Its room was given before anything was held.
+        return list(holds.by_job.values())
+    own = holds.by_job.get(job.key)
+    found = [hold for hold in holds.reservations.values() if hold is own or _passes(view, option, hold, own)]
+    if len(holds.by_job) > len(holds.reservations):
+        found += [hold for hold in holds.by_job.values() if hold.victims and (hold is own or _outranks(job, hold))]
+    return found
+
+
+@contextmanager
+def lifted(view: View, holds: Iterable[Hold]) -> Iterator[None]:
+    holds = list(holds)
+    with view.journal.trial():
+        for hold in holds:
+            view.holds.charge(hold, -1)
+        try:
+            yield
+        finally:
+            for hold in holds:
+                view.holds.charge(hold, 1)
+
+
+@contextmanager
+def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[Seating]:
+    """Frees one seat for each pod that has one. `holds` are lifted first, so that they make no seat look useless."""
+    with lifted(view, holds):
+        footprints, seating, taken = [], [], Counter[str]()
+        for pod_set in job.sets:
+            pod, own = pod_set.pods[0], []
+            if pod_set.seats and (seats := view.workloads.seats_of(pod)):
+                skipped = taken[pod_set.seats]  # Several sets may come from one template.
+                own = [seats.footprint(node) for node in seats.next_free(pod, skipped + len(pod_set.pods))[skipped:]]
+                taken[pod_set.seats] += len(own)
+            footprints += own
+            seating.append([footprint.row for footprint in own])
+        for footprint in footprints:
+            view.charge(footprint, -1)
+        try:
+            yield seating
+        finally:
+            for footprint in footprints:
+                view.charge(footprint, 1)
+
+
+def _outranks(job: Job, hold: Hold) -> bool:
+    """Priorities of different queues say nothing about who may have room that was cleared."""
+    return job.priority > -hold.rank[0] and job.queue == (hold.charges[0][0] if hold.charges else "")
+
+
+def _passes(view: View, option: Option, reservation: Hold, own: Hold | None) -> bool:
+    job = option.job
+    if job.seniority < reservation.rank or job.terms.yields:
+        return True
+    if reservation.start is not None and view.now + job.run_time <= reservation.start:
+        return True
+    if own and own.victims and own.made <= reservation.made:  # It came later, and covers room that was cleared.
+        return True
+    return _has_better_title(view, option, reservation)
+
+
+def _has_better_title(view: View, option: Option, reservation: Hold) -> bool:
+    """A queue's own quota is not kept from it for the sake of a job that would borrow."""
+    accounts = view.queues.accounts
+    account = accounts.get(option.job.queue)
+    for queue, demand in reservation.charges if account else ():
+        other = accounts.get(queue)
+        if account and other and other is not account and other.root is account.root:
+            return other.borrows([stock for stock, _ in demand]) and account.entitled_to(option.demand)
+    return False

@@ -1,0 +1,144 @@
+"""An option is one way to start a job, with its flavors and its size decided."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from cache.model.job import Job, PodSet
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, Queue, QueueId, Stock, demand, unflavored
+from cache.model.selectors import ANY_NODE, Operator, Requirement
+from cache.model.shape import Shape, shape
+from cache.model.verdict import Plan, Rejection
+from cache.model.wake import Mask, Signal, Topic, Usable, Wake
+from cache.model.workload import Grant, SetGrant, Subject
+from cache.view.counts import bump
+from cache.view.residents import FIXED
+from cache.view.view import View
+from controlplane.planning import quotas
+from controlplane.planning.place import Seating, place, place_least
+from controlplane.planning.scores import Placement
+
+
+@dataclass(frozen=True)
+class Option:
+    job: Job
+    on_nodes: Job | None
+    """The pods to find nodes for, under the node rules of their queue and flavors. With None, quota alone decides."""
+    sets: tuple[SetGrant, ...] | None = None
+    """Of a workload. Pods are charged as they are placed."""
+    fits: bool = True
+    """False if it is known not to fit as things stand."""
+    preference: tuple[object, ...] = ()
+    """Options that are equal in this are equally welcome to the queue."""
+
+    @cached_property
+    def demand(self) -> Demand:
+        """The least that it charges to the job's queue."""
+        if self.sets is None:
+            return quotas.least_demand(self.job, self.job.queue) if self.job.queue else ()
+        total: dict[Stock, int] = {}
+        for each in self.sets:
+            for stock, amount in each.each:
+                bump(total, stock, amount * each.size)
+        counts = self.job.workload and self.job.workload.subject is Subject.WORKLOAD
+        return demand(total | ({JOBS: 1} if counts and any(flavor == NO_FLAVOR for flavor, _ in total) else {}))
+
+    @cached_property
+    def size(self) -> dict[str, int]:
+        """Roughly what it needs of each resource."""
+        total: dict[str, int] = {}
+        for pod_set in self.job.sets:
+            for name, amount in pod_set.shape.requests:
+                bump(total, name, amount * (len(pod_set.pods) if self.job.needs else 1))
+        return total
+
+    def quota_shortage(self, view: View) -> Rejection | None:
+        return quotas.shortage(view.queues.accounts[self.job.queue], self.demand) if self.job.queue else None
+
+    def fit(self, view: View, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
+        # Where any one pod may start, each set's own bound says more than their least demand.
+        if (self.job.needs or len(self.job.sets) == 1) and (rejection := self.quota_shortage(view)):
+            return rejection
+        verdict = place(view, self.on_nodes, placement, seating) if self.on_nodes else Plan([])
+        return self._granted(verdict) if isinstance(verdict, Plan) else verdict
+
+    def fit_least(self, view: View, placement: Placement, preferred: Mask | None = None) -> Plan | None:
+        if self.quota_shortage(view):
+            return None
+        plan = place_least(view, self.on_nodes, placement, preferred) if self.on_nodes else Plan([])
+        return plan and self._granted(plan)
+
+    def lacks_nodes(self, view: View, placement: Placement) -> bool:
+        if self.on_nodes is None:
+            return False
+        sets = tuple(pod_set._replace(queue="") for pod_set in self.on_nodes.sets)
+        return place_least(view, replace(self.on_nodes, sets=sets), placement) is None
+
+    def out_of_reach(self, view: View, below: float = FIXED, *, queued: bool = True) -> list[Wake]:
+        """What would have to grow for it to start even without the pods `below` this priority and, if asked, all that
+        is queued. Empty if nothing."""
+        if self.job.queue and not quotas.within_reach(view.queues.accounts[self.job.queue], self.demand):
+            return [Signal(Topic.QUEUE, self.job.queue)]
+        if self.on_nodes is None:
+            return []
+        nodes, shapes = view.nodes, [pod_set.shape for pod_set in self.on_nodes.sets]
+        free = view.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
+        slots = [int(nodes.slots(each.requests, nodes.traits.usable(each.rule), free).sum()) for each in shapes]
+        sizes = [len(pod_set.pods) for pod_set in self.on_nodes.sets]
+        for pods, sets in self.on_nodes.needs or [(1, tuple(range(len(shapes))))]:
+            if (missing := pods - sum(min(slots[index], sizes[index]) for index in sets)) > 0:
+                short = [index for index in sets if slots[index] < sizes[index]]
+                gain = math.ceil(missing / len(short))
+                return [Usable(shapes[i].rule, shapes[i].requests, slots[i] + gain) for i in short]
+        return []
+
+    def charges(self, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
+        if self.sets is not None:
+            return ((self.job.queue, self.demand),) if self.job.queue else ()
+        totals: dict[QueueId, dict[Stock, int]] = {}
+        for assignment in plan.assignments:
+            for stock, amount in unflavored(assignment.pod.shape.requests) if assignment.queue else ():
+                bump(totals.setdefault(assignment.queue, {}), stock, amount)
+        return tuple((queue, demand(total)) for queue, total in totals.items())
+
+    def _granted(self, plan: Plan) -> Plan:
+        if self.sets is None or self.job.workload is None:
+            return plan
+        seats: dict[str, Counter[str]] = {template.pod.uid: Counter() for template in self.job.workload.templates}
+        for assignment in plan.assignments:
+            seats[assignment.pod.uid][assignment.node] += 1
+        sets = (each._replace(nodes=tuple(on.items())) for each, on in zip(self.sets, seats.values(), strict=True))
+        return plan._replace(grant=Grant(self.job.queue, tuple(sets)))
+
+
+def pods_option(view: View, job: Job) -> Option:
+    """The one option of a job whose pods exist."""
+    if not job.queue:
+        return Option(job, job)
+    sets = tuple(_in_queue(view, pod_set) for pod_set in job.sets)
+    return Option(job, job if sets == job.sets else replace(job, sets=sets))
+
+
+def confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...] = ()) -> Shape:
+    """The shape as it is once the queue's and the flavors' node rules apply."""
+    if queue.nodes == ANY_NODE and not queue.preferences and not any(f.labels or f.tolerations for f in flavors):
+        return original
+    return _confined(original, queue, flavors)
+
+
+@lru_cache(maxsize=4096)
+def _confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...]) -> Shape:
+    labels = tuple(Requirement(key, Operator.IN, (value,)) for flavor in flavors for key, value in flavor.labels)
+    rule = original.rule._replace(
+        selector=tuple(own + queues + labels for own in original.rule.selector for queues in queue.nodes),
+        tolerations=original.rule.tolerations + tuple(each for flavor in flavors for each in flavor.tolerations),
+    )
+    preferences = original.preferences + queue.preferences
+    return shape(original.requests, rule, preferences, original.ports, original.pod_rules, original.volumes)
+
+
+def _in_queue(view: View, pod_set: PodSet) -> PodSet:
+    if not pod_set.queue:
+        return pod_set
+    return pod_set._replace(shape=confined(pod_set.shape, view.queues.accounts[pod_set.queue].queue))

@@ -1,0 +1,83 @@
+"""Finds nodes for a job's pods, in the room that is free."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cache.model.job import Job, Need
+from cache.model.verdict import Plan, Rejection
+from cache.model.wake import Mask
+from cache.view.view import View
+from controlplane.planning import explain
+from controlplane.planning.bounds import Bound
+from controlplane.planning.scores import Placement
+from controlplane.planning.search import minimums, rearrange
+from controlplane.planning.trial import Trial
+
+Seating = Sequence[Sequence[int]]
+"""For each set, the rows of the seats that are held for its pods."""
+
+
+def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
+    """Places every minimum of the job and as many further pods as fit, or none."""
+    # 1. A reason to wait that needs no look at single nodes.
+    if rejection := explain.too_little_free(view, job):
+        return rejection
+    with Trial(view, job, placement) as trial:
+        # 2. Refuse a gang that plainly cannot fit, before placing any of it.
+        bounds = _bounds(view, job) if job.needs else []
+        if bounds and (rejection := explain.out_of_bounds(view, job, bounds)):
+            return rejection
+
+        # 3. Place everything greedily: on its seats, and then the sets with the least choice first.
+        for index, rows in enumerate(seating):
+            _take_seats(trial, index, rows)
+        order = _least_choice_first(job, bounds)
+        _fill_all(trial, order)
+        if trial.succeeded:
+            return trial.plan()
+        if not job.needs:
+            rejection = explain.out_of_bounds(view, job, _bounds(view, job))
+            assert rejection
+            return rejection
+
+        # 4. Search for the minimums alone, then add what else fits.
+        missing = max(trial.shortfalls())
+        trial.undo()
+        if not rearrange(trial, order, bounds):
+            return explain.no_arrangement(trial, bounds, missing)
+        _fill_all(trial, order)
+        return trial.plan()
+
+
+def place_least(view: View, job: Job, placement: Placement, preferred: Mask | None = None) -> Plan | None:
+    """Places the minimums alone, or else one pod. It explains no failure, and so is quick to repeat."""
+    if explain.too_little_free(view, job):
+        return None
+    job = job if job.needs else replace(job, needs=(Need(1, tuple(range(len(job.sets)))),))
+    bounds = _bounds(view, job)
+    if any(need.pods > sum(bounds[index].most for index in need.sets) for need in job.needs):
+        return None
+    order = _least_choice_first(job, bounds)
+    with Trial(view, job, placement) as trial:
+        fits = minimums(trial, order, preferred, or_elsewhere=True) or rearrange(trial, order, bounds)
+        return trial.plan() if fits else None
+
+
+def _bounds(view: View, job: Job) -> list[Bound]:
+    return [Bound(view, job, pod_set) for pod_set in job.sets]
+
+
+def _least_choice_first(job: Job, bounds: list[Bound]) -> list[int]:
+    return sorted(range(len(job.sets)), key=lambda index: bounds[index].room if bounds else 0)
+
+
+def _take_seats(trial: Trial, index: int, rows: Sequence[int]) -> None:
+    requests = trial.job.sets[index].shape.requests
+    for row in rows:
+        if trial.allowed(index)[row] and trial.view.nodes.slots_on(row, requests):
+            trial.put(index, row)
+
+
+def _fill_all(trial: Trial, order: list[int]) -> None:
+    for index in order:
+        trial.fill(index, len(trial.job.sets[index].pods))

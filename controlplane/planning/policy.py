@@ -1,0 +1,15 @@
+"""The settings that planning reads."""
+
+from typing import NamedTuple
+
+from controlplane.planning.scores import Placement
+
+
+class Policy(NamedTuple):
+    placement: Placement = "binpack"
+    uncounted_resources: tuple[str, ...] = ()
+    min_run_time: float = 0
+    victim_timeout: float = 30
+    reserve_after: float = 600
+    """With 0, nothing is ever reserved."""
+    reservations: int = 4

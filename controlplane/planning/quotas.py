@@ -1,0 +1,88 @@
+"""Whether a job's queue lets it start, and if not, why and until when."""
+
+from cache.model.job import Job, Need, PodSet
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueId, Stock, Stop, demand
+from cache.model.selectors import matches
+from cache.model.verdict import Cause, Reason, Rejection
+from cache.model.wake import QuotaRoom, Signal, Topic
+from cache.view.quota import Account
+from cache.view.view import View
+
+LEAD = "Waiting for quota"
+_BARRED = "Waiting for its queue"
+
+
+def queues_of(job: Job) -> list[QueueId]:
+    return [queue for queue in dict.fromkeys(pod_set.queue for pod_set in job.sets) if queue]
+
+
+def barrier(view: View, job: Job) -> Rejection | None:
+    """A reason to wait that no freed quota would remove."""
+    for queue in queues_of(job):
+        account = view.queues.accounts.get(queue)
+        if account is None:
+            return Rejection(_BARRED, (Cause(Reason.QUEUE_MISSING, f"{queue} does not exist"),))
+        if job.half_started:  # What it has bound is of no use without the rest.
+            continue
+        if account.problem:
+            return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, account.problem.message),))
+        if account.stop is not Stop.NONE:
+            return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, f"{queue} is stopped or closed"),))
+        if not matches(account.queue.namespaces, view.census.namespaces.get(job.namespace, {})):
+            cause = Cause(Reason.NOT_ALLOWED, f"the namespaceSelector of {queue} does not select {job.namespace}")
+            return Rejection(_BARRED, (cause,), wakes=(Signal(Topic.NAMESPACE, job.namespace),))
+    return None
+
+
+def behind_others(queue: QueueId) -> Rejection:
+    cause = Cause(Reason.QUEUE_ORDER, f"{queue} admits strictly in order, and another job comes first")
+    return Rejection(_BARRED, (cause,), wakes=(Signal(Topic.FIRST_IN_QUEUE), Signal(Topic.QUEUE, queue)))
+
+
+def shortage(account: Account, wanted: Demand) -> Rejection | None:
+    short = [(stock, amount) for stock, amount in wanted if amount > account.available(stock)]
+    if not short:
+        return None
+    short = [(stock, amount) for stock, amount in short if amount > account.potential(stock)] or short
+    causes = tuple(_cause(account, stock, amount) for stock, amount in short)
+    # Each must be met, so one is enough to wait for.
+    return Rejection(LEAD, causes, wakes=(QuotaRoom(account.queue.id, *short[0]),))
+
+
+def within_reach(account: Account, wanted: Demand) -> bool:
+    return all(amount <= account.potential(stock) for stock, amount in wanted)
+
+
+def pods_within(view: View, pod_set: PodSet) -> int:
+    account = view.queues.accounts[pod_set.queue]
+    return min(account.available((NO_FLAVOR, name)) // amount for name, amount in pod_set.shape.requests)
+
+
+def least_demand(job: Job, queue: QueueId) -> Demand:
+    """Of each resource, the least that any start of these pods would charge to the queue."""
+    asks = [dict(pod_set.shape.requests) if pod_set.queue == queue else {} for pod_set in job.sets]
+    needs = sorted(job.needs, key=lambda need: len(need.sets)) or [Need(1, tuple(range(len(asks))))]
+    least: dict[Stock, int] = {}
+    for name in {name for ask in asks for name in ask}:
+        costs, taken = [ask.get(name, 0) for ask in asks], [0] * len(asks)
+        for pods, sets in needs:
+            for index in sorted(sets, key=costs.__getitem__):
+                missing = max(0, pods - sum(taken[each] for each in sets))
+                taken[index] = min(taken[index] + missing, len(job.sets[index].pods))
+        least[NO_FLAVOR, name] = sum(cost * pods for cost, pods in zip(costs, taken, strict=True))
+    return demand(least)
+
+
+def _cause(account: Account, stock: Stock, amount: int) -> Cause:
+    flavor, resource = stock
+    never = amount > account.potential(stock)
+    limiting = account.bottleneck(stock, idle=never)[1]
+    what = resource if flavor == NO_FLAVOR else f"{resource} of flavor {flavor}"
+    if stock in limiting.sized_by_nodes:  # More nodes would help, which autoscalers must be told.
+        return Cause(Reason.RESOURCES, f"Insufficient {what} beyond what other queues are guaranteed")
+    if stock == JOBS:
+        return Cause(Reason.QUOTA, f"{limiting.queue.id} runs as many jobs as it may")
+    if never:
+        return Cause(Reason.OVER_LIMIT, f"it asks for more {what} than {account.queue.id} can ever have")
+    above = "" if limiting is account else f", within the limits of {limiting.queue.id}"
+    return Cause(Reason.QUOTA, f"{account.queue.id} has too little {what} left{above}")
