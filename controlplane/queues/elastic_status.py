@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from cache.model.queue import Problem, QueueId, Stop
+from cache.model.queue import Problem, QueueId, Stock, Stop
 from cache.view.quota import Account
 from controlplane.queues.stored import CLOSED_BY_PARENT, Condition, Report, Stored, if_ever_faulty, quantity
 from watchers.api.protocol import Object
@@ -14,15 +15,21 @@ _READY, _AUTHORIZED = "Ready", "Authorized"
 _UNFINISHED = ("pending", "inqueue", "running", "unknown")
 
 
+class Load(NamedTuple):
+    allocated: Mapping[Stock, int]
+    groups: Counter[str]
+    """By phase."""
+
+
 def is_closed(stored: Stored | None) -> bool:
     return stored is not None and (stored.status.get("state") or OPEN) != OPEN
 
 
-def used(account: Account) -> Object:
-    return {resource: quantity(resource, amount) for (_, resource), amount in sorted(account.used().items()) if amount}
+def listed(amounts: Mapping[Stock, int]) -> Object:
+    return {resource: quantity(resource, amount) for (_, resource), amount in sorted(amounts.items()) if amount}
 
 
-def volcano_queue(account: Account, stored: Stored, parent: Stored | None, groups: Counter[str]) -> Report:
+def volcano_queue(account: Account, stored: Stored, parent: Stored | None, load: Load) -> Report:
     """A child is marked before it closes with its parent, and opens before the mark goes, so each step can resume."""
     closed, mark = is_closed(stored), None
     if is_closed(parent) and not closed and not stored.closed_by_parent:
@@ -31,12 +38,12 @@ def volcano_queue(account: Account, stored: Stored, parent: Stored | None, group
         if not closed and not is_closed(parent):
             mark = {"annotations": {CLOSED_BY_PARENT: "false"}}
         closed = is_closed(parent)
-    status, busy = _volcano_status(account, groups, closed=closed)
+    status, busy = _volcano_status(load, closed=closed)
     return Report(status, if_ever_faulty(_READY, stored, account.problem), account.problem, busy, mark)
 
 
-def namespace_queue(account: Account, groups: Counter[str], *, closed: bool, authorized: bool | None) -> Report:
-    status, busy = _volcano_status(account, groups, closed=closed)
+def namespace_queue(account: Account, load: Load, *, closed: bool, authorized: bool | None) -> Report:
+    status, busy = _volcano_status(load, closed=closed)
     if account.problem:
         ready = Condition(_READY, False, *account.problem)
     elif closed:
@@ -57,7 +64,7 @@ def namespace_queue(account: Account, groups: Counter[str], *, closed: bool, aut
 
 
 def elastic_quota(account: Account, stored: Stored) -> Report:
-    return Report({"used": used(account)}, if_ever_faulty(_READY, stored, account.problem), account.problem)
+    return Report({"used": listed(account.used())}, if_ever_faulty(_READY, stored, account.problem), account.problem)
 
 
 def quota_tree(
@@ -67,7 +74,7 @@ def quota_tree(
     faults = [problem] if problem else []
     for node in tree.nodes:
         account = accounts[node.queue.id]
-        optional = {"namespaces": list(node.namespaces), "used": used(account)}
+        optional = {"namespaces": list(node.namespaces), "used": listed(account.used())}
         entry = entries[node.queue.id] = {"name": node.name} | {name: part for name, part in optional.items() if part}
         if node.queue.parent:
             entries[node.queue.parent].setdefault("children", []).append(entry)
@@ -81,8 +88,8 @@ def without_effect(stored: Stored, problem: Problem | None) -> Report:
     return Report({"used": None, "root": None}, if_ever_faulty(_READY, stored, problem), problem)
 
 
-def _volcano_status(account: Account, groups: Counter[str], *, closed: bool) -> tuple[Object, bool]:
-    allocated = used(account)
+def _volcano_status(load: Load, *, closed: bool) -> tuple[Object, bool]:
+    allocated, groups = listed(load.allocated), load.groups
     busy = bool(allocated) or any(groups[phase] for phase in _UNFINISHED)
     state = (CLOSING if busy else CLOSED) if closed else OPEN
     return {"state": state, "allocated": allocated} | {each: groups[each] for each in (*_UNFINISHED, "completed")}, busy

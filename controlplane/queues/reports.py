@@ -1,5 +1,6 @@
 """Works out what each queue object should say, from the view and the catalog."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from cache.model.queue import QueueId, QueueRef, Via, queue_id
@@ -35,7 +36,6 @@ class Reports:
         assembly, stored = self._catalog.assembly(key.sort), self._stored[key]
         record, problem = self._catalog.records[key.sort][key], assembly.problems.get(key)
         name, accounts = self.shard(key), self._view.queues.accounts
-        groups = self.groups.of_queue(name)
         match key.sort:
             case sorts.CLUSTER_QUEUE:
                 return kueue_status.cluster_queue(accounts[name], self.workloads.of_queue(name))
@@ -47,11 +47,13 @@ class Reports:
             case sorts.VOLCANO_QUEUE:
                 parent = assembly.objects.get(record.queue.parent)
                 return elastic_status.volcano_queue(
-                    accounts[name], stored, self._stored.get(parent) if parent else None, groups
+                    accounts[name], stored, self._stored.get(parent) if parent else None, self._load(name)
                 )
             case sorts.NAMESPACE_QUEUE:
                 closed, authorized = record.told_to_close or stored.leaving, assembly.authorized.get(name)
-                return elastic_status.namespace_queue(accounts[name], groups, closed=closed, authorized=authorized)
+                return elastic_status.namespace_queue(
+                    accounts[name], self._load(name), closed=closed, authorized=authorized
+                )
             case sorts.QUOTA_TREE | sorts.ELASTIC_QUOTA | sorts.LEGACY_ELASTIC_QUOTA:
                 if assembly.objects.get(name) != key:
                     return elastic_status.without_effect(stored, problem)
@@ -59,3 +61,13 @@ class Reports:
                     return elastic_status.quota_tree(record, accounts, stored, problem)
                 return elastic_status.elastic_quota(accounts[name], stored)
         return Report({}, problem=problem)
+
+    def _load(self, name: QueueId) -> elastic_status.Load:
+        """What is kept for a group's future pods is charged, but Volcano does not call it allocated."""
+        queues = self._view.queues
+        allocated = Counter(queues.accounts[name].used())
+        for account in queues.accounts[name].subtree():
+            for uid in self.groups.queued.get(account.queue.id, ()):
+                if (charge := queues.charges.get(uid)) and charge.queue == account.queue.id:
+                    allocated.subtract(dict(charge.demand))
+        return elastic_status.Load(allocated, self.groups.of_queue(name))

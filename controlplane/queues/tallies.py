@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sys import intern
 
 from cache.model.queue import VOLCANO_DEFAULT, QueueId, QueueRef, Stock, queue_id
-from cache.view.counts import bump_in
+from cache.view.counts import bump_in, drop_from
 from cache.view.view import View
 from watchers.api.protocol import Object
 from watchers.queues.sorts import NAMESPACE_QUEUE, VOLCANO_QUEUE
@@ -94,7 +94,9 @@ class GroupTallies:
 
     def __init__(self) -> None:
         self.touched: set[QueueId] = set()
-        self._groups: dict[str, tuple[QueueId, str]] = {}
+        self.queued: dict[QueueId, dict[str, None]] = {}
+        """The uids of the groups that are Inqueue."""
+        self._groups: dict[str, tuple[QueueId, str, str]] = {}
         self._counts: dict[QueueId, dict[str, int]] = {}
 
     def of_queue(self, queue: QueueId) -> Counter[str]:
@@ -109,7 +111,8 @@ class GroupTallies:
         queue = queue_id(VOLCANO_QUEUE.kind, name)
         if name.startswith(_OF_NAMESPACE):
             queue = queue_id(NAMESPACE_QUEUE.kind, f"{key.partition('/')[0]}/{name.removeprefix(_OF_NAMESPACE)}")
-        entry = intern(queue), intern(root.child("status").text("phase", "Pending").lower())
+        phase, uid = root.child("status").text("phase", "Pending").lower(), root.child("metadata").text("uid")
+        entry = intern(queue), intern(phase), uid
         if entry != self._groups.get(key):
             self.remove(key)
             self._groups[key] = entry
@@ -122,6 +125,10 @@ class GroupTallies:
     def reached(self, version: int) -> None:
         """The counts are collected on a timer."""
 
-    def _count(self, queue: QueueId, phase: str, change: int) -> None:
+    def _count(self, queue: QueueId, phase: str, uid: str, change: int) -> None:
         bump_in(self._counts, queue, phase, change)
+        if phase == "inqueue" and change > 0:
+            self.queued.setdefault(queue, {})[uid] = None
+        else:
+            drop_from(self.queued, queue, uid)
         self.touched.add(queue)

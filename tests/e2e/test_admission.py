@@ -94,15 +94,16 @@ async def a_namespace_divides_the_queue_that_allows_it(tenant):
     await shows(tenant, shared, allocated={"cpu": "2", "memory": "2Gi", "pods": "2"})
 
 
-async def a_group_gets_its_quota_before_its_pods_exist(tenant):
+async def test_a_group_gets_its_quota_before_its_pods_exist_and_keeps_it(tenant):
     queue = o.queue(name := f"{tenant.name}-jobs", capability={"cpu": 3})
     ahead, behind = (gang(tenant, each, 2, name, minResources={"cpu": "2"}) for each in ("ahead", "behind"))
-    await tenant.create(queue, ahead[0])
+    await tenant.create(tenant.node("a"), queue, ahead[0])
     await shows(tenant, ahead[0], phase="Inqueue")
     await tenant.create(behind[0])
     seen = await tenant.until(behind[0], lambda group: status(group).get("conditions"), "is told why it waits")
     assert status(seen)["phase"] == "Pending"
     assert name in status(seen)["conditions"][0]["message"]
+    assert not status(await shows(tenant, queue, inqueue=1, pending=1)).get("allocated")
     await tenant.create(*ahead[1:])
     await tenant.bound(*ahead[1:])
     await shows(tenant, queue, running=1, pending=1)
@@ -128,11 +129,11 @@ async def a_quota_tree_caps_leaves_and_branches(tenant):
     await tenant.bound(over_leaf, over_branch)
 
 
-async def a_quota_tree_releases_suspended_jobs_up_to_its_cap(tenant):
+async def test_a_quota_tree_releases_suspended_jobs_up_to_its_cap(tenant):
     tree = o.tree(o.leaf("team", tenant.name, max={"kube-queue/max-jobs": 1}), name=tenant.name)
     spec = {"suspend": True, "template": {"spec": tenant.pod("p")["spec"]}}
     jobs = [tenant.object("batch/v1", "Job", name, spec=spec) for name in ("first", "second")]
-    await tenant.create(tree, *jobs)
+    await tenant.create(tenant.node("a"), tree, *jobs)
     await tenant.until(jobs[0], lambda job: not job["spec"]["suspend"], "is released")
 
     async def placed():
@@ -164,15 +165,9 @@ async def test_volcanos_queues_admit_work(tenant):
         a_guarantee_is_withheld_while_idle(tenant),
         a_queue_that_is_missing_closed_or_invalid_starts_nothing_and_evicts_nothing(tenant),
         a_namespace_divides_the_queue_that_allows_it(tenant),
-        a_group_gets_its_quota_before_its_pods_exist(tenant),
     )
 
 
 async def test_acks_quotas_admit_pods(tenant):
     await tenant.create(tenant.node("a"))
     await asyncio.gather(a_quota_tree_caps_leaves_and_branches(tenant), elastic_quotas_lend_only_what_is_idle(tenant))
-
-
-async def test_acks_tree_holds_jobs(tenant):
-    await tenant.create(tenant.node("a"))
-    await a_quota_tree_releases_suspended_jobs_up_to_its_cap(tenant)
