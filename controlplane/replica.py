@@ -61,7 +61,7 @@ class Replica:
             rng=rng,
             unix_time=lambda reading: wall() - now() + reading,
         )
-        outbox = Outbox(binds_queued=lambda: self.conduct.queued)
+        outbox = Outbox(binds_queued=lambda: self.conduct.queued or self.sides.workloads.busy)
         self._context = context = Context(
             api=api,
             view=self.view,
@@ -117,10 +117,11 @@ class Replica:
         """Why it is not ready. A standby that is in sync is ready, or a rolling update could never replace a leader."""
         if self.members.role is Role.LEAVING:
             return "stopping"
+        following = self.feed.problem or self.sides.webhook.problem
         if self.members.standing_by:
-            return self.feed.problem
+            return following
         ledger_away = self.sync.problem if self.sync.unreachable else ""
-        return ledger_away or self.feed.problem or self.sync.problem or ("" if self.members.owners else "starting")
+        return ledger_away or following or self.sync.problem or ("" if self.members.owners else "starting")
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -16,10 +16,10 @@ class Sides:
         self.queues = Queues(context)
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
-        self._webhook = Webhook(context)
+        self.webhook = Webhook(context)
         self._managed = Managed(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for side in (self.queues, self.workloads, self.history, self._webhook, self._managed):
+            for side in (self.queues, self.workloads, self.history, self.webhook, self._managed):
                 tasks.create_task(side.run(), name=type(side).__name__)

@@ -77,15 +77,10 @@ class Webhook:
 
     @property
     def problem(self) -> str:
-        """Why the API server could not call this replica, which should then not be ready."""
-        if not self._address:
+        """Why it is not ready. Not the registration: in a rollout, its owner may have no webhook yet."""
+        if not self._address or self._serving:
             return ""
-        cause = "".join(f": {complaint}" for complaint in self._complaints.values())
-        if not self._serving:
-            return f"the webhook has no certificate yet{cause}"
-        if self._context.rivals.kueue or self._registration.trust.trusts(self._serving):
-            return ""
-        return f"the webhook is not registered yet{cause}"
+        return ": ".join(["the webhook has no certificate yet", *self._complaints.values()])
 
     async def run(self) -> None:
         if not self._address:

@@ -315,7 +315,7 @@ async def test_two_replicas_stay_trusted_through_renewal_deletion_and_corruption
     monkeypatch.setattr(trust, "SETTLE", 1)
     secret = Secret(bare)
     async with side(bare) as first, side(bare, owner=False) as second:
-        await eventually(lambda: not (first.controller.problem or second.controller.problem), "both are trusted")
+        await eventually(lambda: not (first.controller.problem or second.controller.problem), "both have certificates")
         await eventually(lambda: holds(bare), "the webhook is called")
         assert await secret.bundle() == await secret.authority()
 
