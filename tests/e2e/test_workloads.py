@@ -164,7 +164,7 @@ async def test_kube_queue_releases_suspended_jobs_by_priority(tenant):
     team, kind = Team(tenant), THIRD_PARTY["TFJob"]
     await stand_in(team.api, kind.name, kind.api)
     leaf = o.leaf(team.name, team.name, max={"cpu": 9, "kube-queue/max-jobs": 1})
-    await team.create(o.tree(leaf, name=team.name), first := unlabelled("first", "0"))
+    await team.create(o.tree(leaf, name=team.name), first := unlabelled("first", "9"))
     await team.runs(first)
     spec, held = jobs.samples(template())["TFJob"].spec, {keys.ACK_SUSPEND_ANNOTATION: "true"}
     late = team.queued(kind.api.api_version, kind.name, "late", spec, {keys.QUEUE_LABEL: ""}, held)
