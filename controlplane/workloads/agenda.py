@@ -20,10 +20,11 @@ _TRICKLE = 0.5  # seconds between the steps of a lane that has to yield, so that
 _TELL_AFTER = 1.0  # seconds; much that waits is admitted before, and is spared the write
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0
 _LOOKS_AT_ONCE = 100
+_MOST_KEPT = 4096
 
 
 class Agenda:
-    """It keeps keys and no steps: a step is decided afresh when its turn comes. One key has one step under way."""
+    """A step is decided afresh when its turn comes, unless nothing has changed. One key has one step under way."""
 
     def __init__(
         self,
@@ -36,6 +37,7 @@ class Agenda:
         self._decide, self._take, self._after_pass = decide, take, after_pass
         self._changed = OrderedDict[Key, None]()
         self._lanes = {lane: Ranking[Key, Rank]() for lane in Lane}
+        self._kept: dict[Key, Step] = {}
         self._last_begun = dict.fromkeys(Lane, 0.0)
         self._under_way: dict[Key, bool] = {}
         """With whether it has changed meanwhile."""
@@ -57,6 +59,7 @@ class Agenda:
     def look_at(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self._changed[key] = None
+            self._kept.pop(key, None)
         self._pulse.notify()
 
     def look_later(self, key: Key, seconds: float) -> None:
@@ -95,6 +98,8 @@ class Agenda:
             self._under_way[key] = True
             return
         step = self._step(key)
+        if step and step.lane is not Lane.TELL and len(self._kept) < _MOST_KEPT:
+            self._kept[key] = step
         for lane, waiting in self._lanes.items():
             if step is None or lane is not step.lane:
                 waiting.discard(key)
@@ -126,7 +131,7 @@ class Agenda:
             if (looks := looks + 1) > _LOOKS_AT_ONCE:
                 return now()
             waiting.discard(key)
-            if step := self._step(key):
+            if step := self._kept.pop(key, None) or self._step(key):
                 self._last_begun[lane], self._under_way[key] = now(), False
                 tasks.create_task(self._carry_out(key, step), name="workload step")
         return None

@@ -156,7 +156,8 @@ class Workloads:
 
     async def _take(self, key: Key, step: Step) -> None:
         try:
-            await self._writer.take(step)
+            if self._may_write():
+                await self._writer.take(step)
         finally:
             self._intake.expect(key, None)
 
