@@ -47,3 +47,7 @@ class Hold(NamedTuple):
     """With none it is a reservation, which waits for work to end by itself."""
     start: float | None = None
     """Of a reservation: by when the work in its way says that it will have ended."""
+
+    @property
+    def queue(self) -> QueueId:
+        return self.charges[0][0] if self.charges else ""

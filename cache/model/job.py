@@ -65,6 +65,8 @@ class Job:
     """With no needs, each pod may start on its own."""
     min_free: Resources = ()
     half_started: bool = False
+    enqueued: bool = False
+    """Whether its group was granted quota before these pods came."""
     running: bool = False
     """Whether these are only further pods of a gang that has started."""
     obstacle: Rejection | None = None

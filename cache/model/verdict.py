@@ -52,6 +52,11 @@ class Reason(StrEnum):
     RESERVED = "Reserved"
 
 
+QUOTA_REASONS = Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR
+QUEUE_REASONS = *QUOTA_REASONS, Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED, Reason.QUEUE_ORDER
+"""Those that no further node would remove."""
+
+
 class Cause(NamedTuple):
     reason: Reason
     text: str

@@ -35,7 +35,7 @@ class Topic(StrEnum):
     CAPACITY = "what the nodes offer changes"
     NAMESPACE = "its namespace is relabelled"
     FIRST_IN_QUEUE = "it comes first in its queue"
-    LOWEST_PRIORITY = "a pod of lower priority is placed"
+    LOWEST_PRIORITY = "work of a lower priority starts"
     EVICTABLE = "work that it might preempt starts or changes"
     BUDGET = "a disruption budget changes"
     HELD = "room that is held for another job changes"

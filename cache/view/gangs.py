@@ -140,9 +140,9 @@ class Gangs:
         assert pod.membership
         gang = self.by_key[pod.membership.gang]
         gang.tally(gang.members.pop(pod.uid), -1)
-        if not pod.node and self.watching():
+        if not pod.node:
             for waiter in self._awaited_by.get(pod.uid, {}).values():
-                waiter.awaited[pod.uid] = True
+                waiter.awaited[pod.uid] = self.watching()
         self._changed(gang)
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:

@@ -72,7 +72,13 @@ def _gang_job(view: "View", key: GangsKey) -> Job | None:
         pod_priority=job.priority,
         terms=together([pod.terms for pod in pods]),
         holds=key in view.holds.by_job,
+        enqueued=any(map(_has_paid, view.gangs.of_job(key))),
     )
+
+
+def _has_paid(gang: Gang) -> bool:
+    group = gang.groups.get(GroupApi.VOLCANO)
+    return group is not None and bool(group.rule.deposit) and group.status.get("phase") == QUEUED
 
 
 def together(terms: list[Terms]) -> Terms:
@@ -122,7 +128,8 @@ def _blocked(route: Route | None) -> Rejection | None:
 
 
 def deposit_of(view: "View", gang: Gang) -> Workload | None:
-    """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place."""
+    """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place,
+    or not at all while they cannot be placed."""
     group = gang.groups.get(GroupApi.VOLCANO)
     if group is None or group.problem or group.status.get("phase") not in (QUEUED, *UNQUEUED):
         return None

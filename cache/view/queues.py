@@ -142,6 +142,8 @@ class Queues:
         own = self._own.setdefault(charge.queue, {})
         for stock, amount in charge.demand:
             bump(own, stock, sign * amount)
+        if charge.priority not in self.priorities.get(charge.queue, ()):
+            self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
         bump_in(self.priorities, charge.queue, charge.priority, sign)
         self._history.charge(charge.queue, charge.tenant, charge.demand, sign, self._clock())
         self.shift(charge.queue, charge.demand, sign)

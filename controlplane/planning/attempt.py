@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from cache.model.hold import Hold
 from cache.model.job import Job
-from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict
+from cache.model.verdict import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
 from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.model.workload import Subject
 from cache.view.view import View
 from controlplane.planning import holding, leeway
 from controlplane.planning.clearing import reservation
 from controlplane.planning.clearing.preemption import Eviction, Preemptor
-from controlplane.planning.clearing.rights import FOREIGN, has_queue_rights
+from controlplane.planning.clearing.rights import FOREIGN, prospects
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
@@ -28,7 +28,7 @@ class Attempt:
         self._reachable: list[Option] = []
         """Those that would fit if enough other work left."""
         self._wakes: list[Wake] = []
-        self._hints = {Topic.HELD}
+        self._hints = {Signal(Topic.HELD): None}
         self._effort = 0
 
     def start(self) -> Verdict:
@@ -59,12 +59,8 @@ class Attempt:
         if not reserved and view.holds.by_job and self._fits_but_for_holds():
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
         if any(pod_set.seats for pod_set in job.sets):
-            self._hints.add(Topic.ROOM)
-        account = view.queues.accounts.get(job.queue)
-        root = account.root.queue.id if account else None
-        hints = [
-            Hint(Signal(each, root if each is Topic.QUOTA else None), self._effort) for each in sorted(self._hints)
-        ]
+            self._hint(Topic.ROOM)
+        hints = [Hint(signal, self._effort) for signal in self._hints]
         if reserved:
             return reserved._replace(rejection=reserved.rejection.waking(*hints, *self._wakes))
         return rejection.waking(*hints, *self._wakes)
@@ -112,14 +108,15 @@ class Attempt:
 
     def _evictions(self, option: Option) -> Eviction | None:
         view, job = self._view, self._job
-        in_queue = has_queue_rights(view, option)
-        outranks = job.terms.preempts and view.residents.lowest < job.pod_priority
-        if job.terms.preempts:
-            self._hints.add(Topic.LOWEST_PRIORITY)
-        if not (in_queue or outranks or job.holds):
-            return None
-        self._hints |= {Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, *([Topic.QUOTA] if job.queue else ())}
         passable = leeway.passable(view, option)
+        with leeway.lifted(view, view.holds.reservations.values() if job.queue else ()):
+            in_queue, signals = prospects(view, option)
+        self._hints |= dict.fromkeys(signals)
+        if job.terms.preempts:
+            self._hint(Topic.LOWEST_PRIORITY)
+        if not (in_queue or job.holds or (job.terms.preempts and view.residents.lowest < job.pod_priority)):
+            return None
+        self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         with leeway.seats_lifted(view, job, passable):
             if not self._may_hold or (not job.holds and option.out_of_reach(view, job.pod_priority, queued=in_queue)):
                 return None
@@ -152,9 +149,17 @@ class Attempt:
                 best = start, option, opening
         self._effort += min(len(view.footprints), 2048) // 4
         if best is None:
-            self._hints |= {Topic.ROOM, Topic.NODES, *([Topic.QUOTA] if job.queue else ())}
+            self._hint(Topic.ROOM, Topic.NODES, Topic.QUOTA)
             return None
         return holding.reserving(view, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
+
+    def _hint(self, *topics: Topic) -> None:
+        account = self._view.queues.accounts.get(self._job.queue)
+        for topic in topics:
+            if topic is not Topic.QUOTA:
+                self._hints[Signal(topic)] = None
+            elif account:
+                self._hints[Signal(topic, account.root.queue.id)] = None
 
     def _binding(self, passable: Sequence[Hold]) -> list[Hold]:
         return [hold for hold in self._view.holds.reservations.values() if not any(hold is each for each in passable)]
@@ -169,8 +174,7 @@ def _merged(rejections: list[Rejection]) -> Rejection:
     """Options that have quota and lack nodes speak first, since more nodes would start the job."""
     if len(rejections) == 1:
         return rejections[0]
-    by_quota = (Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR)
-    rejections = sorted(rejections, key=lambda each: each.reason in by_quota)
+    rejections = sorted(rejections, key=lambda each: each.reason in QUOTA_REASONS)
     causes = tuple(dict.fromkeys(cause for each in rejections for cause in each.causes))
     others = tuple(dict.fromkeys(cause for each in rejections for cause in each.others if cause not in causes))
     merged = rejections[0]._replace(causes=causes, others=others)

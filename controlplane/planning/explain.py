@@ -9,7 +9,7 @@ from cache.model.queue import unflavored
 from cache.model.resources import PODS
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
-from cache.model.verdict import Cause, Reason, Rejection
+from cache.model.verdict import QUOTA_REASONS, Cause, Reason, Rejection
 from cache.model.wake import NODES_CHANGED, FreeInTotal, Room, Signal, Topic, Usable, Wake
 from cache.view.traits import untolerated
 from cache.view.view import View
@@ -47,7 +47,7 @@ def out_of_bounds(view: View, job: Job, bounds: list[Bound]) -> Rejection | None
             causes = _distinct(cause for each in diagnoses for cause in each.causes)
             others = _distinct(cause for each in diagnoses for cause in each.others if cause not in causes)
             wakes = tuple(dict.fromkeys(wake for each in diagnoses for wake in each.wakes))
-            by_quota = all(cause.reason in (Reason.QUOTA, Reason.OVER_LIMIT) for cause in causes)
+            by_quota = all(cause.reason in QUOTA_REASONS for cause in causes)
             lead = quotas.LEAD if by_quota else _NO_ROOM if job.needs else _NO_NODE
             return Rejection(lead, causes, others, missing, wakes)
     return None

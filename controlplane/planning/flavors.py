@@ -14,7 +14,7 @@ from cache.model.workload import SetGrant
 from cache.view.traits import untolerated
 from cache.view.view import View
 from controlplane.planning import quotas
-from controlplane.planning.options import Option, confined
+from controlplane.planning.options import Option, confined, narrowed
 from controlplane.planning.place import place
 from controlplane.planning.policy import Policy
 
@@ -92,7 +92,7 @@ class Flavors:
         """Whether the set has no room even alone. It keeps the search from trying every combination behind it."""
         alone = self._on_nodes({index: (flavor,)})
         verdict = alone and place(self._view, alone, self._policy.placement)
-        return verdict if isinstance(verdict, Rejection) else None
+        return narrowed(verdict, f"the node labels of flavor {flavor.name}") if isinstance(verdict, Rejection) else None
 
     def _option(self, picks: list[_Pick]) -> Option:
         chosen: dict[int, tuple[Flavor, ...]] = dict.fromkeys(range(len(self._sizes)), ())

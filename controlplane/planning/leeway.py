@@ -60,7 +60,7 @@ def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[S
 
 def _outranks(job: Job, hold: Hold) -> bool:
     """Priorities of different queues say nothing about who may have room that was cleared."""
-    return job.priority > -hold.rank[0] and job.queue == (hold.charges[0][0] if hold.charges else "")
+    return job.priority > -hold.rank[0] and job.queue == hold.queue
 
 
 def _passes(view: View, option: Option, reservation: Hold, own: Hold | None) -> bool:

@@ -9,7 +9,7 @@ from cache.model.job import Job, PodSet
 from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, Queue, QueueId, Stock, demand, unflavored
 from cache.model.selectors import ANY_NODE, Operator, Requirement
 from cache.model.shape import Shape, shape
-from cache.model.verdict import Plan, Rejection
+from cache.model.verdict import Cause, Plan, Reason, Rejection
 from cache.model.wake import Mask, Signal, Topic, Usable, Wake
 from cache.model.workload import Grant, SetGrant, Subject
 from cache.view.counts import bump
@@ -61,7 +61,7 @@ class Option:
         if (self.job.needs or len(self.job.sets) == 1) and (rejection := self.quota_shortage(view)):
             return rejection
         verdict = place(view, self.on_nodes, placement, seating) if self.on_nodes else Plan([])
-        return self._granted(verdict) if isinstance(verdict, Plan) else verdict
+        return self._granted(verdict) if isinstance(verdict, Plan) else self._with_blame(verdict)
 
     def fit_least(self, view: View, placement: Placement, preferred: Mask | None = None) -> Plan | None:
         if self.quota_shortage(view):
@@ -102,6 +102,15 @@ class Option:
                 bump(totals.setdefault(assignment.queue, {}), stock, amount)
         return tuple((queue, demand(total)) for queue, total in totals.items())
 
+    def _with_blame(self, rejection: Rejection) -> Rejection:
+        """The selector that matched no node may be partly its queue's."""
+        own = {pod_set.shape.rule.selector for pod_set in self.job.sets}
+        if self.on_nodes is None or all(pod_set.shape.rule.selector in own for pod_set in self.on_nodes.sets):
+            return rejection
+        flavors = sorted({flavor for each in self.sets or () for (flavor, _), _ in each.each} - {NO_FLAVOR})
+        added = f"the node labels of flavor {' and '.join(flavors)}" if flavors else f"the affinity of {self.job.queue}"
+        return narrowed(rejection, added)
+
     def _granted(self, plan: Plan) -> Plan:
         if self.sets is None or self.job.workload is None:
             return plan
@@ -118,6 +127,13 @@ def pods_option(view: View, job: Job) -> Option:
         return Option(job, job)
     sets = tuple(_in_queue(view, pod_set) for pod_set in job.sets)
     return Option(job, job if sets == job.sets else replace(job, sets=sets))
+
+
+def narrowed(rejection: Rejection, by: str) -> Rejection:
+    def told(cause: Cause) -> Cause:
+        return cause._replace(text=f"{cause.text} with {by}") if cause.reason is Reason.NODE_SELECTOR else cause
+
+    return rejection._replace(causes=tuple(map(told, rejection.causes)), others=tuple(map(told, rejection.others)))
 
 
 def confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...] = ()) -> Shape:

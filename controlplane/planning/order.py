@@ -21,7 +21,7 @@ class FairOrder:
         self._view = view
 
     def rank(self, job: Job) -> Rank:
-        return not job.half_started, -job.priority, job.created, job.arrival
+        return not job.half_started, -job.priority, not job.enqueued, job.created, job.arrival
 
     def among_tenants(self, account: Account, job: Job) -> Rank:
         rank, tenancy = self.rank(job), account.queue.tenancy

@@ -7,7 +7,7 @@ from cache.backlog.backlog import Backlog
 from cache.backlog.ranking import Ranking, pop_due
 from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
-from cache.model.verdict import Reason, Rejection
+from cache.model.verdict import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
 from cache.model.workload import Subject
 from cache.view.gangs import Gang
 from controlplane.context import Context
@@ -22,9 +22,8 @@ _CONDITION_REASONS = {
     Reason.MEMBERS_MISSING: "WaitingForGang",
     Reason.PREEMPTING: "WaitingForPreemption",
     Reason.RESERVED: "WaitingForTurn",
-    Reason.QUEUE_ORDER: "WaitingForTurn",
-    **dict.fromkeys((Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED), "WaitingForQueue"),
-    **dict.fromkeys((Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR), "WaitingForQuota"),
+    **dict.fromkeys(QUEUE_REASONS, "WaitingForQueue"),
+    **dict.fromkeys(QUOTA_REASONS, "WaitingForQuota"),
 }
 _LONE_POD_DELAY = 0.1
 _GANG_DELAY = 1.0  # Members come one by one, and most gangs have started by then.

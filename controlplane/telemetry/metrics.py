@@ -62,6 +62,13 @@ METRICS = (
     Metric(
         "bind_errors_total", "Failed tries to bind a pod or its volumes", _live(lambda live: live.workers.bind_errors)
     ),
+    Metric("admissions_total", "Workloads admitted and groups queued", _live(lambda live: live.granter.admissions)),
+    Metric("admission_errors_total", "Failed tries to write an admission", _live(lambda live: live.granter.errors)),
+    Metric("preemptions_total", "Decisions to evict for a job", lambda r: r.engine.tallies.preemptions),
+    Metric("evictions_total", "Pods and workloads evicted for a job", _live(lambda live: live.evictor.evictions)),
+    Metric("eviction_errors_total", "Failed tries to evict a victim", _live(lambda live: live.evictor.errors)),
+    Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.view.holds.by_job)),
+    Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.view.holds.reservations)),
     Metric("aborted_claims_total", "Claims given up", _live(lambda live: live.workers.aborts)),
     Metric(
         "gang_rollbacks_total", "Gangs evicted for being bound in part", _live(lambda live: live.rollback.rollbacks)

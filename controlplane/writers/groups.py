@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from cache.model.gang import GroupApi, PodGroup
 from cache.model.pod import Phase
-from cache.model.verdict import Reason, Rejection
+from cache.model.verdict import QUEUE_REASONS, Reason, Rejection
 from cache.view.gangs import Gang
-from cache.view.jobs import QUEUED
+from cache.view.jobs import QUEUED, UNQUEUED
 from controlplane.writers.timestamps import micro_timestamp, moment, timestamp
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.feed import group_kind
@@ -104,7 +104,8 @@ def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> O
         own, others = _conditions(group)
         return {"phase": QUEUED} | ({"conditions": others} if own and census.placed == census.pods else {})
     reason = "NotEnoughTasks" if rejection.reason is Reason.MEMBERS_MISSING else "NotEnoughResources"
-    phase = "Unknown" if census.running else QUEUED
+    unpaid = rejection.reason in QUEUE_REASONS and group.status.get("phase") in UNQUEUED
+    phase = "Unknown" if census.running else "Pending" if unpaid else QUEUED
     return {"phase": phase} | _condition(group, "Unschedulable", reason, rejection.headline)
 
 

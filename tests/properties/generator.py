@@ -117,7 +117,8 @@ _INTRICATE = ["affinity", "anti-affinity", "spread", "volumes", "volumes"]
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, *, preempting=False):
+        self._preempting = preempting
         self.rng = rng = Random(seed)
         self.themes = rng.choices([*POD_TRAITS, *_INTRICATE], k=rng.choice([1, 2, 2, 4]))
         self.themes += some(rng, 0.4, gangs=True, groups=True)
@@ -143,6 +144,7 @@ class Generator:
         if self._parts and rng.random() < 0.3:
             return dict(rng.choice(self._parts))
         parts = {"cpu": rng.randint(1, 3), "app": rng.choice([*APPS, *APPS, None])}
+        parts |= {} if self._preempting else {"preemptionPolicy": "Never"}
         for theme in self.themes:
             if theme in POD_TRAITS and rng.random() < 0.55:
                 trait = POD_TRAITS[theme](rng)

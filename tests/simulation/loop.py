@@ -25,7 +25,7 @@ class Loop(asyncio.BaseEventLoop):
         return self.now
 
     def wall(self):
-        return 1_900_000_000 + self.now
+        return 1_000_000 + self.now
 
     def call_at(self, when, callback, *args, context=None):
         timer = asyncio.TimerHandle(when, callback, args, self, context)

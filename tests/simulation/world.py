@@ -109,7 +109,12 @@ class World:
         self.auditor.asks[name] = ask
         labels = {f"{_GANG}/name": ask.job, f"{_GANG}/min-available": str(ask.minimum)} if ask.minimum else {}
         container = {"name": "main", "resources": {"requests": {"cpu": str(ask.cpu)}}}
-        spec = {"schedulerName": "rouse", "priority": ask.priority, "preemptionPolicy": "Never", "containers": [container]}
+        spec = {
+            "schedulerName": "rouse",
+            "priority": ask.priority,
+            "preemptionPolicy": "Never",
+            "containers": [container],
+        }
         if ask.port:
             container["ports"] = [{"hostPort": 80}]
         if ask.shy:
@@ -207,7 +212,7 @@ class World:
 def simulate(story, seed=0, *, checkpoint_every=8, page_size=500):
     """Runs `story(world)` in virtual time, with the wall clock tied to it."""
     loop = Loop()
-    clock = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(1_000_000 + loop.now, zone))
+    clock = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(loop.wall(), zone))
 
     async def run():
         world = World(loop, seed)

@@ -25,12 +25,12 @@ class Opening(NamedTuple):
 
 
 def displaced(view: View, job: Job, policy: Policy) -> JobKey | None:
-    """Who must go without a reservation if this job asks for one, be it the job itself. Shards share them evenly."""
-    others = [(hold.shard, hold.rank, key) for key, hold in view.holds.reservations.items() if key != job.key]
+    """Who must go without a reservation if this job asks for one, be it the job itself. Queues share them evenly."""
+    others = [(hold.queue, hold.rank, key) for key, hold in view.holds.reservations.items() if key != job.key]
     if len(others) < policy.reservations:
         return None
-    contenders = [*others, (job.shard, job.seniority, job.key)]
-    counts = Counter(shard for shard, _, _ in contenders)
+    contenders = [*others, (job.queue, job.seniority, job.key)]
+    counts = Counter(queue for queue, _, _ in contenders)
     return max(contenders, key=lambda each: (counts[each[0]], each[1]))[2]
 
 

@@ -1,10 +1,12 @@
 """Whom a job may evict. One set of rules serves pod priority, Kueue's policies, and Volcano's and ACK's reclaim."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cache.model.hold import Ground, Hold
 from cache.model.queue import Preemption, QueueId, Stock, Whom
+from cache.model.wake import Signal, Topic
 from cache.view.quota import Account
 from cache.view.view import View
 from controlplane.planning.clearing.removal import Removal
@@ -16,9 +18,26 @@ FOREIGN = (Ground.RECLAIM, Ground.FAIR_SHARE, Ground.BORROWING)
 _NO_RIGHTS = Preemption()
 
 
-def has_queue_rights(view: View, option: Option) -> bool:
-    account = view.queues.accounts.get(option.job.queue)
-    return account is not None and option.job.terms.preempts and account.queue.preemption != _NO_RIGHTS
+def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
+    """A quick look at whether the queue tree may hold victims for it, and if not, what could change that."""
+    job, account = option.job, view.queues.accounts.get(option.job.queue)
+    if account is None or not job.terms.preempts:
+        return False, []
+    policy, signals = account.queue.preemption, []
+    if policy.within is not Whom.NOBODY:
+        lowest = min(view.queues.priorities.get(job.queue, ()), default=math.inf)
+        if lowest < job.priority or (lowest == job.priority and policy.within is not Whom.LOWER):
+            return True, []
+        signals.append(Signal(Topic.LOWEST_PRIORITY, job.queue))
+    if policy.reclaim is not Whom.NOBODY and account.parent:
+        below_root = [each for each in account.path() if each.parent]
+        if account.queue.fair_preemption or policy.borrow_up_to is not None:
+            return True, []
+        if any(each.entitled_to(option.demand) for each in below_root):
+            return True, []
+        if any(stock in each.nominal for each in below_root for stock, _ in option.demand):
+            signals.append(Signal(Topic.QUOTA_FREED, account.root.queue.id))
+    return False, signals
 
 
 class Rights:

@@ -1,6 +1,7 @@
 """For every reason: what the job is told, what costs it no evaluation, and what starts it."""
 
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import pytest
 
@@ -32,6 +33,7 @@ from tests.support.bench_objects import (
     term,
     volume,
 )
+from tests.support.bench_queues import kueue, queued, volcano, workload
 
 NO_NODE, NO_ROOM = "No node can take this pod: ", "The nodes cannot take enough pods of its gang at once: "
 N, PORT = node("n", zone="1"), [{"hostPort": 80}]
@@ -48,6 +50,9 @@ class Case(NamedTuple):
     ignored: list
     helps: list
     """Each on its own. An event is an object to apply, the name of a pod to delete, or a function of the bench."""
+    earlier: int = 0
+    """So many of the objects come first."""
+    waited: float = 0
 
 
 CASES = [
@@ -234,13 +239,84 @@ CASES = [
         [pod("x", 0, on="n")],
         ["web", node("m", 2)],
     ),
+    Case(
+        Reason.QUEUE_MISSING,
+        "Waiting for its queue: there is no LocalQueue 'q' for namespace ns.",
+        [workload("w", 1)],
+        [kueue("other", 4), N],
+        [kueue("q", 4)],
+    ),
+    Case(
+        Reason.QUEUE_INACTIVE,
+        "Waiting for its queue: ClusterQueue/q is stopped or closed.",
+        [kueue("q", 4, stopPolicy="Hold"), workload("w", 1)],
+        [kueue("other", 4), N],
+        [kueue("q", 4)],
+    ),
+    Case(
+        Reason.NOT_ALLOWED,
+        "Waiting for its queue: the namespaceSelector of ClusterQueue/q does not select ns.",
+        [kueue("q", 4, namespaceSelector={"matchLabels": {"team": "x"}}), workload("w", 1)],
+        [namespace("other", team="x")],
+        [kueue("q", 4), namespace("ns", team="x")],
+    ),
+    Case(
+        Reason.NO_FLAVOR,
+        f"Waiting for quota: ClusterQueue/q has no quota for {GPU}, which pod set main asks for.",
+        [kueue("q", 4), workload("w", 1, gpu=1)],
+        [node("gpus", 8, 8)],
+        [kueue("q", {"any": {"cpu": 4, GPU: 1}})],
+    ),
+    Case(
+        Reason.OVER_LIMIT,
+        "Waiting for quota: it asks for more cpu of flavor any than ClusterQueue/q can ever have.",
+        [kueue("q", 4, cohort="c"), workload("x", 1), workload("w", 5)],
+        [lambda bench: bench.delete("x", kind="Workload"), kueue("stranger", 9)],
+        [kueue("q", 6), kueue("lender", 2, cohort="c")],
+        earlier=2,
+    ),
+    Case(
+        Reason.QUOTA,
+        "Waiting for quota: Queue/q has too little cpu left.",
+        [node("n", 9), volcano("q", capability=4), queued("x", 3, "q"), queued("y", 1, "q"), WEB, queued("p", 3, "q")],
+        ["web", node("m", 9)],
+        ["x", volcano("q", capability=7)],
+        earlier=5,
+    ),
+    Case(
+        Reason.QUEUE_ORDER,
+        "Waiting for its queue: ClusterQueue/q admits strictly in order, and another job comes first.",
+        [kueue("q", 4, queueingStrategy="StrictFIFO"), workload("x", 2), workload("big", 4), workload("w", 1)],
+        [N],
+        [lambda bench: bench.delete("big", kind="Workload"), kueue("q", 4)],
+        earlier=3,
+    ),
+    Case(
+        Reason.PREEMPTING,
+        "Waiting for the room that it has cleared: the work that was preempted for it has not left yet.",
+        [N, pod("slow", 4, on="n"), pod(cpu=4, priority=1)],
+        [namespace("other")],
+        ["slow", node("m")],
+    ),
+    Case(
+        Reason.RESERVED,
+        "Waiting for its turn: the room that it could use is held for another job.",
+        [N, WEB, pod("big", 4), pod(cpu=1)],
+        [namespace("other")],
+        ["big", node("m", 1)],
+        earlier=3,
+        waited=601,
+    ),
 ]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.reason)
 
 
 def parked(case):
-    bench = Bench(case.objects)
-    assert bench.run() == {}
+    bench = Bench(case.objects[: case.earlier])
+    bench.lingering.add("slow")
+    bench.run()
+    bench.wait(case.waited).run()
+    assert bench.apply(case.objects[case.earlier :]).run() == {}
     return bench, case.objects[-1]["metadata"]["name"]
 
 
@@ -265,8 +341,11 @@ def test_what_the_job_is_told(case):
 
 @each_case
 def test_what_cannot_help_costs_no_evaluation(case):
-    bench, _ = parked(case)
-    assert [(after(bench, event), bench.evaluations) for event in case.ignored] == [({}, 1)] * len(case.ignored)
+    bench, name = parked(case)
+    line, park = bench.engine.backlog.line_of(bench.job_key(name)), Mock(wraps=bench.engine.backlog.park)
+    bench.engine.backlog.park = park
+    assert [after(bench, event) for event in case.ignored] == [{}] * len(case.ignored)
+    assert line not in [call.args[0] for call in park.call_args_list]
 
 
 @each_case

@@ -1,0 +1,239 @@
+"""Who is evicted, for whom, and what becomes of the room."""
+
+import pytest
+
+from cache.model.hold import Ground
+from cache.model.verdict import Reason
+from tests.support.bench import Bench
+from tests.support.bench_objects import HOST, VOLCANO, far, gang, group, members, node, pod, term
+from tests.support.bench_queues import budget, custom, flavor, kueue, queued, seated, volcano, workload
+
+HIGH = {"priority": 10}
+
+
+def started(*objects, **options):
+    bench = Bench(objects, **options)
+    bench.run()
+    return bench
+
+
+def victims(bench, *objects):
+    bench.apply(objects).run()
+    return set(bench.evicted)
+
+
+def test_the_lowest_priority_goes_and_no_more_than_needed():
+    bench = started(node("a", 6), pod("low", 2, on="a", priority=1), pod("mid", 2, on="a", priority=5), pod("tiny", 1))
+    assert victims(bench, pod("high", 3, **HIGH)) == {"low"}
+
+
+def test_nobody_is_evicted_in_vain():
+    bench = started(node("a"), pod("low", 2, on="a"), pod("peer", 2, on="a", **HIGH))
+    assert victims(bench, pod("high", 3, **HIGH)) == set()
+
+
+def test_a_gang_preempts_only_when_all_of_it_then_fits():
+    bench = started(node("a"), node("b"), pod("low", 4, on="a"))
+    assert victims(bench, gang("big", 3, cpu=4, **HIGH)) == set()
+    assert victims(bench, node("c")) == {"low"}
+    assert len(bench.running) == 3
+
+
+def test_a_node_that_comes_full_of_lower_pods_is_cleared():
+    bench = started(node("small", 1), pod("low", 4, on="late"), pod("high", 4, **HIGH))
+    assert victims(bench, node("late")) == {"low"}
+
+
+def test_among_equals_the_least_work_is_lost():
+    bench = started(node("a"), node("b"), node("c", 8), pod("old", 4, on="a"))
+    bench.wait(900).apply(pod("young", 4, on="b")).wait(30).apply(pod("younger but large", 8, on="c")).wait(100)
+    assert victims(bench, pod("high", 4, **HIGH)) == {"young"}
+
+
+@pytest.mark.parametrize("blocker", [{"ports": [{"hostPort": 80}]}, {"app": "web"}], ids=["host port", "anti-affinity"])
+def test_a_pod_is_in_the_way_by_more_than_its_requests(blocker):
+    bench = started(node("a", 16), pod("bystander", on="a"), pod("blocker", on="a", **blocker), pod("other", on="a"))
+    high = pod("high", ports=[{"hostPort": 80}], affinity=far(term("web", HOST)), **HIGH)
+    assert victims(bench, high) == {"blocker"}
+
+
+class TestGangsAsVictims:
+    def test_a_gang_goes_whole(self):
+        bench = started(node("a"), node("b"), gang("g", 2, cpu=4))
+        assert victims(bench, pod("high", 4, **HIGH)) == {"g-0", "g-1"}
+
+    def test_spare_pods_go_first(self):
+        bench = started(node("a"), node("b"), node("c"), gang("g", 2, 3, cpu=4))
+        assert len(victims(bench, pod("high", 4, **HIGH))) == 1
+        assert len(victims(bench, pod("higher", 4, **HIGH))) == 3
+
+    @pytest.mark.parametrize("where", "abc")
+    def test_any_member_can_be_the_spare_one(self, where):
+        bench = started(node("a"), node("b"), node("c"), gang("g", 2, 3, cpu=4))
+        assert len(victims(bench, pod("high", 4, nodeSelector={HOST: where}, **HIGH))) == 1
+
+    def test_a_role_keeps_its_minimum(self):
+        job = group("g", 2, minTaskMember={"ps": 1}), members("g", "ps", 1, cpu=4, nodeSelector={HOST: "a"})
+        bench = started(node("a"), node("b"), node("c"), job, members("g", "w", 2, cpu=4))
+        assert len(victims(bench, pod("high", 4, nodeSelector={HOST: "a"}, **HIGH))) == 3
+
+    def test_a_gang_that_is_starting_is_left_until_it_has(self):
+        bench = Bench(node("a"), gang("g", 2, cpu=2))
+        claims = bench.decide()
+        assert victims(bench, pod("high", 4, **HIGH)) == set()
+        assert victims(bench.bind(*claims)) == {"g-0", "g-1"}
+
+
+class TestWhatIsSpared:
+    @pytest.mark.parametrize(
+        ("victim", "preemptor"),
+        [
+            ({}, {"preemptionPolicy": "Never"}),
+            ({"notes": {"volcano.sh/preemptable": "false"}}, {}),
+            ({"labels": {"quota.scheduling.alibabacloud.com/preemptible": "false"}}, {}),
+        ],
+    )
+    def test_marks(self, victim, preemptor):
+        bench = started(node("a"), pod("low", 4, on="a", **victim))
+        assert victims(bench, pod("high", 4, **HIGH, **preemptor)) == set()
+
+    def test_a_daemon(self):
+        daemon = pod("daemon", 4, on="a")
+        daemon["metadata"]["ownerReferences"] = [{"kind": "DaemonSet", "uid": "d", "controller": True}]
+        assert victims(started(node("a"), daemon), pod("high", 4, **HIGH)) == set()
+
+    def test_a_budget_until_it_allows(self):
+        bench = started(node("a"), pod("db", 4, on="a", app="db"), budget("db", 0))
+        assert victims(bench, pod("high", 4, **HIGH)) == set()
+        assert victims(bench, budget("db", 1)) == {"db"}
+
+    def test_a_budget_counts_all_victims_of_all_preemptors(self):
+        guarded = [pod(f"db-{name}", 4, on=name, app="db") for name in "abc"]
+        bench = started([node(name) for name in "abcd"], guarded, pod("mid", 4, on="d", priority=5), budget("db", 1))
+        bench.lingering |= {"db-a", "db-b", "db-c", "mid"}
+        evicted = victims(bench, gang("high", 2, cpu=4, **HIGH), pod("next", 4, **HIGH))
+        assert (len(evicted), "mid" in evicted) == (2, True)
+
+    def test_young_work_until_it_has_run_long_enough(self):
+        bench = started(node("a"), pod("low", 4), min_run_time=60)
+        assert victims(bench.wait(30), pod("high", 4, **HIGH)) == set()
+        assert victims(bench.wait(31)) == {"low"}
+
+    def test_queued_work_from_work_in_no_queue(self):
+        bench = started(node("a"), volcano("q"), queued("low", 4, "q"))
+        assert victims(bench, pod("high", 4, **HIGH)) == set()
+
+
+class TestTheClearedRoom:
+    def clearing(self):
+        bench = started(node("a"), pod("slow", 2, on="a"))
+        bench.lingering.add("slow")
+        assert victims(bench, pod("high", 4, **HIGH)) == {"slow"}
+        return bench
+
+    def test_is_kept_from_others(self):
+        bench = self.clearing()
+        assert bench.apply(pod("sneak", 2, **HIGH)).run() == {}
+        assert bench.delete("slow").run() == {"high": "a"}
+        assert not bench.view.holds.by_job
+
+    def test_but_not_from_a_higher_priority(self):
+        assert self.clearing().apply(pod("highest", 2, priority=99)).run() == {"highest": "a"}
+
+    def test_is_given_up_with_its_job(self):
+        assert self.clearing().apply(pod("sneak", 2)).delete("high").run() == {"sneak": "a"}
+
+    def test_is_found_again_after_a_restart_with_no_further_victim(self):
+        bench = self.clearing().apply(node("b"), pod("other", 4, on="b"))
+        bench.restart()
+        assert (victims(bench), bench.why("high").reason) == ({"slow"}, Reason.PREEMPTING)
+
+    def test_a_stuck_victim_is_planned_around_and_blocks_nobody(self):
+        bench = self.clearing().apply(node("b"), pod("other", 4, on="b", priority=5), pod("sneak", 2))
+        assert bench.wait(29).run() == {}
+        assert bench.wait(2).run() == {"high": "b", "sneak": "a"}
+
+    def test_two_preemptors_take_a_victim_each(self):
+        bench = started(node("a", 8), pod("x", 4, on="a"), pod("y", 4, on="a"))
+        bench.lingering |= {"x", "y"}
+        assert victims(bench, pod("p", 4, **HIGH), pod("q", 4, **HIGH)) == {"x", "y"}
+        assert bench.delete("x", "y").run() == {"p": "a", "q": "a"}
+
+
+def test_a_victim_learns_the_preemptors_name_only_in_its_own_namespace():
+    bench = started(node("a"), pod("near", 2, on="a"), pod("other/far", 2, on="a"))
+    victims(bench, pod("secret", 4, **HIGH))
+    assert {name: message for name, (_, message) in bench.told.items()} == {
+        "near": "Preempted by pod ns/secret, which has a higher priority",
+        "other/far": "Preempted by work in another namespace, which has a higher priority",
+    }
+
+
+class TestReclaim:
+    def test_volcano_takes_back_what_a_queue_deserves_and_no_more(self):
+        bench = started(node("a", 8), volcano("x", deserved=4), volcano("y", deserved=4))
+        bench.apply([queued(f"x{n}", 1, "x", **HIGH) for n in range(8)]).run()
+        assert len(victims(bench, [queued(f"y{n}", 1, "y") for n in range(8)])) == 4
+        assert {ground for ground, _ in bench.told.values()} == {Ground.RECLAIM}
+
+    def test_not_from_a_queue_that_forbids_it(self):
+        bench = started(node("a"), volcano("x", reclaimable=False), volcano("y", deserved=4), queued("x0", 4, "x"))
+        assert victims(bench, queued("y0", 4, "y")) == set()
+
+    def test_the_allowance_is_not_spent_on_scraps_of_several_nodes(self):
+        bench = started(node("a"), node("b"), volcano("x", deserved=4), volcano("y", deserved=4))
+        for number in range(8):
+            bench.wait(1).apply(queued(f"x{number}", 1, "x", on="ab"[number % 2]))
+        assert (len(victims(bench, queued("y0", 4, "y"))), "y0" in bench.running) == (4, True)
+
+    def test_the_queue_that_borrows_most_gives_first(self):
+        queues = [volcano(name, deserved=2) for name in "xyz"]
+        borrowers = [queued(f"{q}{n}", 1, q, on="a") for q, count in (("x", 3), ("y", 5)) for n in range(count)]
+        bench = started(node("a", 8), queues, borrowers)
+        assert [name[0] for name in victims(bench, queued("z0", 2, "z"))] == ["y", "y"]
+
+    def test_an_elastic_quota_takes_back_its_minimum(self):
+        def quota(space):
+            limits = {"min": {"cpu": 4}, "max": {"cpu": 8}}
+            return custom("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", f"{space}/q", namespaced=True, **limits)
+
+        bench = started(node("a", 99), quota("x"), quota("y"), [pod(f"x/p{n}", 2) for n in range(5)])
+        assert (len(bench.running), len(victims(bench, [pod(f"y/p{n}", 2) for n in range(3)]))) == (4, 2)
+
+    def test_a_group_without_pods_is_queued_and_evicts_only_when_they_come(self):
+        queues = volcano("parent", capability=4, deserved=4), volcano("x", parent="parent")
+        bench = started(node("a", 9), queues, volcano("y", parent="parent", deserved=4), queued("x0", 4, "x"))
+        assert victims(bench, group("g", 1, queue="y", minResources={"cpu": "4"})) == set()
+        assert bench.get("g", VOLCANO)["status"] == {"phase": "Inqueue"}
+        assert victims(bench, members("g", "w", 1, cpu=4)) == {"x0"}
+
+
+class TestWorkloads:
+    def test_nobody_loses_quota_to_a_workload_that_has_no_nodes(self):
+        bench = started(node("a"), kueue("q", 8, within="LowerPriority"), workload("low", 8))
+        assert victims(bench, workload("high", 8, priority=9, ours=True)) == set()
+
+    def test_with_quota_to_spare_it_preempts_for_nodes(self):
+        bench = started(node("a"), kueue("q", 99, within="LowerPriority"), workload("low", 4, ours=True))
+        assert bench.apply(seated("low-0", "low", 4)).run() == {"low-0": "a"}
+        assert (victims(bench, workload("high", 4, priority=9, ours=True)), bench.running) == ({"low"}, {"high"})
+
+    def test_an_older_workload_of_equal_priority(self):
+        bench = started(kueue("q", 4, within="LowerOrNewerEqualPriority"), workload("x", 2))
+        bench.apply(workload("y", 1, priority=1), workload("older", 3)).wait(5).run()
+        assert set(bench.evicted) == set()
+        bench.apply(workload("newer", 1)).run()
+        assert victims(bench.delete("x", kind="Workload")) == {"newer"}
+
+    @pytest.mark.parametrize(("policy", "evicted"), [("TryNextFlavor", set()), ("MayStopSearch", {"low"})])
+    def test_preempting_or_the_next_flavor(self, policy, evicted):
+        queue = kueue("q", {"f1": 4, "f2": 4}, within="LowerPriority", flavorFungibility={"whenCanPreempt": policy})
+        bench = started(flavor("f1"), flavor("f2"), queue, workload("low", 4))
+        assert victims(bench, workload("high", 4, priority=9)) == evicted
+        assert bench.grant("high").sets[0].each[0][0] == ("f1" if evicted else "f2", "cpu")
+
+    def test_quota_that_was_cleared_is_kept_while_the_victim_stops(self):
+        bench = started(kueue("q", 4, within="LowerPriority"), workload("low", 3))
+        bench.lingering.add("low")
+        assert victims(bench, workload("high", 4, priority=9), workload("sneak", 1)) == {"low"}
+        assert list(bench.patch("low", "Workload", status=None).run()) == ["high"]

@@ -1,0 +1,123 @@
+"""Room that is held for a job which has waited long, and lent meanwhile."""
+
+import pytest
+
+from cache.model.hold import Ground
+from tests.support.bench import EPOCH, Bench
+from tests.support.bench_objects import gang, node, pod
+from tests.support.bench_queues import kueue, queued, volcano, workload
+
+YIELDS = {"rouse.scheduler/evictable": "true"}
+
+
+def waited(*objects, later=(), **options):
+    bench = Bench(objects, **options)
+    bench.run()
+    bench.apply(later).run()
+    bench.wait(601).run()
+    return bench
+
+
+def two_busy_nodes(**x):
+    return waited(node("a"), node("b"), pod("x", 4, on="a", **x), pod("y", 2, on="b", **x), gang("g", 2, cpu=4))
+
+
+def test_before_the_threshold_small_jobs_pass():
+    bench = Bench(node("a"), pod("x", 2, on="a"), pod("big", 4))
+    assert bench.wait(599).apply(pod("small", 2)).run() == {"small": "a"}
+
+
+def test_after_it_the_nodes_are_held_as_they_free_up():
+    bench = two_busy_nodes()
+    assert bench.why("g-0").lead == "Room is held for it as it frees up"
+    assert bench.apply(pod("small", 2)).delete("x").run() == {}
+    assert sorted(bench.delete("y").run()) == ["g-0", "g-1"]
+
+
+def test_quota_is_held_too():
+    bench = waited(kueue("q", 4), workload("x", 2), later=workload("big", 4))
+    assert bench.apply(workload("small", 2)).run() == {}
+    assert list(bench.delete("x", kind="Workload").run()) == ["big"]
+
+
+@pytest.mark.parametrize(
+    "job", [gang("g", 3, cpu=4), pod("g-0", 5), gang("g", 3, 2)], ids=["many", "large", "incomplete"]
+)
+def test_a_job_that_can_never_fit_gets_nothing(job):
+    bench = waited(node("a"), node("b"), pod("x", 4, on="a"), job)
+    assert (bench.view.holds.by_job, bench.apply(pod("small")).run()) == ({}, {"small": "b"})
+
+
+def test_nothing_is_held_behind_a_service():
+    service = pod("web", 2, on="a")
+    service["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "uid": "r", "controller": True}]
+    assert waited(node("a"), service, pod("big", 4)).apply(pod("small", 2)).run() == {"small": "a"}
+
+
+def test_the_nodes_that_end_soonest_are_held():
+    running = [pod(f"on-{n}", 4, on=n, activeDeadlineSeconds=s) for n, s in (("a", 5000), ("b", 1000), ("c", 2000))]
+    hold = waited([node(name) for name in "abc"], running, gang("g", 2, cpu=4)).hold("g-0")
+    assert ([name for name, _ in hold.places], hold.start) == (["b", "c"], EPOCH + 2000)
+
+
+def test_a_node_that_frees_up_unexpectedly_is_taken_instead():
+    bench = waited([node(name) for name in "abc"], [pod(name, 4, on=name) for name in "abc"], gang("g", 2, cpu=4))
+    [other] = set("abc") - {name for name, _ in bench.hold("g-0").places}
+    assert bench.wait(60).apply(pod("small")).delete(other).run() == {}
+    assert other in dict(bench.hold("g-0").places)
+
+
+@pytest.mark.parametrize(
+    ("small", "passes"),
+    [
+        ({"activeDeadlineSeconds": 300}, True),
+        ({"notes": {"rouse.scheduler/run-time": "5m"}}, True),
+        ({"activeDeadlineSeconds": 500}, False),
+        ({}, False),
+        ({"priority": 1, "preemptionPolicy": "Never"}, True),
+    ],
+)
+def test_held_room_is_lent_to_what_ends_in_time_or_ranks_better(small, passes):
+    assert bool(two_busy_nodes(activeDeadlineSeconds=1000).apply(pod("small", 2, **small)).run()) == passes
+
+
+def test_a_workload_ends_in_time_by_its_execution_limit():
+    bench = waited(kueue("q", 4), workload("x", 2, run_time=1000), later=workload("big", 4))
+    assert list(bench.apply(workload("long", 2, run_time=900), workload("short", 2, run_time=60)).run()) == ["short"]
+
+
+def test_a_parked_job_borrows_room_that_frees_up_under_a_hold():
+    bench = two_busy_nodes(activeDeadlineSeconds=1000).apply(pod("short", 4, activeDeadlineSeconds=60))
+    assert (bench.run(), bench.delete("x").run()) == ({}, {"short": "a"})
+
+
+def test_nothing_is_lent_by_run_time_once_work_has_overrun():
+    bench = two_busy_nodes(notes={"rouse.scheduler/run-time": "700"})
+    bench.wait(101).run()
+    assert (bench.hold("g-0").start, bench.apply(pod("small", activeDeadlineSeconds=1)).run()) == (None, {})
+
+
+def test_a_job_that_agrees_to_be_evicted_goes_only_when_that_starts_the_holder():
+    bench = two_busy_nodes()
+    assert bench.apply(pod("guest", 2, notes=YIELDS)).run() == {"guest": "b"}
+    assert (bench.wait(60).delete("x").run(), bench.evicted) == ({}, [])
+    assert sorted(bench.wait(60).delete("y").run()) == ["g-0", "g-1"]
+    assert bench.told["guest"][0] is Ground.RESERVATION
+
+
+def test_a_queue_keeps_its_own_quota_from_a_borrowers_reservation():
+    bench = waited(
+        kueue("a", 4, cohort="c"), kueue("b", 4, cohort="c"), workload("x", 2, "a"), later=workload("big", 8, "a")
+    )
+    assert bench.hold("big")
+    assert list(bench.apply(workload("borrower", 5, "b"), workload("owner", 4, "b")).run()) == ["owner"]
+
+
+def test_queues_share_the_reservations():
+    busy = [(node(f"n{n}"), pod(f"x{n}", 4, on=f"n{n}")) for n in range(4)], volcano("old"), volcano("new")
+    bench = waited(busy, [queued(f"old{n}", 4, "old") for n in range(4)], later=queued("new", 4, "new"), reservations=2)
+    assert [bool(bench.hold(name)) for name in ("old0", "old1", "new")] == [True, False, True]
+
+
+def test_it_can_be_turned_off():
+    assert not waited(node("a"), pod("x", 2, on="a"), pod("big", 4), reserve_after=0).view.holds.by_job
