@@ -11,7 +11,7 @@ from controlplane.workloads.runner import Desk, Runner
 from controlplane.workloads.steps import Belief, Step
 from watchers.readers.fields import Fields, quote
 from watchers.workloads import keys
-from watchers.workloads.kinds import POD, STATEFUL_SET, WORKLOADS
+from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
 from watchers.workloads.members import Key, Member
 from watchers.workloads.mirror import unpack
 
@@ -115,10 +115,11 @@ class Decision:
         return beliefs
 
     def _for_child(self, member: Member) -> Step | None:
-        """Its maker's admission covers it."""
-        if member.kind is POD and member.pod and member.pod.gated and member.pod.live and self._owns(None):
-            return Step([ungated(unpack(member.packed))])
-        return None
+        """A gated pod that its maker's admission covers."""
+        if not (member.pod and member.pod.gated and member.pod.live and self._owns(None)):
+            return None
+        pod = unpack(member.packed)
+        return Step([ungated(pod)]) if keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) else None
 
 
 def _queue_of(pod: Member) -> QueueRef:

@@ -38,6 +38,16 @@ def owner_reference(obj: Object, *, controls: bool) -> Object:
     return reference | {key: obj["metadata"][key] for key in ("name", "uid")} | {"controller": controls}
 
 
+def link(workload: Object, owners: list[Object], others: Sequence[Object] = ()) -> None:
+    """A job controls its Workload, and the pods of a group share theirs."""
+    metadata = workload["metadata"]
+    metadata["ownerReferences"] = [*others, *owners]
+    if owners[0]["controller"]:
+        metadata.setdefault("labels", {})[keys.JOB_UID_LABEL] = owners[0]["uid"]
+    else:
+        metadata.setdefault("annotations", {})[keys.GROUP_WORKLOAD_ANNOTATION] = "true"
+
+
 class Draft:
     def __init__(
         self, kind: JobKind, job: Fields, sets: Sequence[PodSet], queue: QueueRef, arrival: int, facts: Facts
@@ -85,19 +95,11 @@ class Draft:
     def create(self, key: Key, owners: list[Object]) -> Step:
         obj: Object = {"apiVersion": WORKLOADS.api_version, "kind": "Workload", "spec": {}}
         obj["metadata"] = {"namespace": key[0], "name": key[1]}
-        self.link(obj, owners)
+        link(obj, owners)
         origin = self._fill(obj, Origin(created=self._metadata.seconds("creationTimestamp"), arrival=self._arrival))
         self._rank(obj, origin)
         rank = (-self.priority.value, origin.created, origin.arrival)
         return Step([Write("POST", WORKLOADS, obj)], lane=Lane.CREATE, rank=rank)
-
-    def link(self, obj: Object, owners: list[Object]) -> None:
-        metadata = obj["metadata"]
-        metadata["ownerReferences"] = owners
-        if self.grouped:
-            metadata.setdefault("annotations", {})[keys.GROUP_WORKLOAD_ANNOTATION] = "true"
-        else:
-            metadata.setdefault("labels", {})[keys.JOB_UID_LABEL] = self._metadata.text("uid")
 
     def rewrite(self, record: Record) -> Step | None:
         """Of a Workload without quota. It keeps its place in line."""

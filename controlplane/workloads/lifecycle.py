@@ -4,7 +4,7 @@ from cache.model.workload import Workload
 from controlplane.context import Context
 from controlplane.workloads import transitions
 from controlplane.workloads.additions import ConflictError
-from controlplane.workloads.draft import Draft
+from controlplane.workloads.draft import link
 from controlplane.workloads.inventory import Stored
 from controlplane.workloads.record import Record
 from controlplane.workloads.rules import Rules
@@ -98,7 +98,7 @@ class Life:
         if not draft or runner.leaving:
             return None
         if runner.unlisted(record):
-            return self._link(runner, draft)
+            return self._link(runner)
         if runner.prebuilt:
             message = "The job's pod sets differ from those of its prebuilt Workload"
             return transitions.finish(record, types.OUT_OF_SYNC, message) if runner.outgrown(record) else None
@@ -128,8 +128,8 @@ class Life:
         if runner.outgrown(record):
             message = "The job was edited, and needs something else now"
             return transitions.evict(record, types.OUT_OF_SYNC, message)._replace(beliefs=runner.beliefs)
-        if runner.unlisted(record) and runner.draft:
-            return self._link(runner, runner.draft)
+        if runner.unlisted(record):
+            return self._link(runner)
         try:
             if record.admitted and grant and (step := runner.start(record, grant)):
                 return step
@@ -140,11 +140,11 @@ class Life:
             return step
         return runner.draft.reclassify(record) if runner.draft and not runner.prebuilt else None
 
-    def _link(self, runner: Runner, draft: Draft) -> Step:
+    def _link(self, runner: Runner) -> Step:
         record = self._record
         listed = record.metadata.children("ownerReferences")
         others = [dict(each.raw) for each in listed if each.text("uid") not in record.owners]
-        draft.link(record.obj, [*others, *runner.owners()])
+        link(record.obj, runner.owners(), others)
         return record.update_step()
 
     def _release(self) -> Step | None:

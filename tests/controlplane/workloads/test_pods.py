@@ -90,3 +90,21 @@ async def test_a_stateful_set_keeps_its_workload_and_is_requeued_when_it_needs_m
     await team.until(workload, lambda w: size(w) == (2, "2"), "asks for more")
     await team.patch(stateful, {"spec": {"replicas": 0}})
     await team.workloads(0)
+
+
+async def test_a_replacement_keeps_the_workload_alive_while_the_group_is_short(team):
+    await team.create(*(pods := [team.pod(f"p{i}", group=("group", 2)) for i in range(2)]))
+    uid = await team.grant(await team.workload_of(pods[0]))
+    await team.pods(2, ungated)
+    for pod in pods:
+        await end(team, pod, "Failed")
+    await team.create(spare := team.pod("spare", group=("group", 2)))
+    await team.until(spare, ungated, "is ungated")
+    assert (await team.workload_of(spare))["metadata"]["uid"] == uid
+
+
+async def test_the_gated_pods_of_an_admitted_job_are_let_through(team):
+    pod = team.pod()
+    await team.start(team.job(pod={"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]}))
+    await team.pods(1, ungated)
+    assert len(await team.workloads()) == 1
