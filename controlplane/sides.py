@@ -7,6 +7,7 @@ from controlplane.context import Context
 from controlplane.history import HistoryKeeper
 from controlplane.queues.controller import Queues
 from controlplane.queues.managed import Managed
+from controlplane.topology.controller import HyperNodes
 from controlplane.webhook.controller import Webhook
 from controlplane.workloads.controller import Workloads
 
@@ -17,9 +18,9 @@ class Sides:
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
         self.webhook = Webhook(context)
-        self._managed = Managed(context)
+        self._others = Managed(context), HyperNodes(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for side in (self.queues, self.workloads, self.history, self.webhook, self._managed):
+            for side in (self.queues, self.workloads, self.history, self.webhook, *self._others):
                 tasks.create_task(side.run(), name=type(side).__name__)

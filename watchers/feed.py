@@ -15,7 +15,7 @@ from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
 from watchers.discovery import Discovery
 from watchers.informer import Informer, Sink
-from watchers.readers import storage
+from watchers.readers import asks, storage, topology
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.gangs import group_key, read_pod_group
 from watchers.readers.node import read_node
@@ -30,6 +30,7 @@ _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...]
     (kinds.STORAGE_NODES, stored.AttachLimits, storage.read_attach_limits),
     (kinds.ATTACHMENTS, stored.Attachment, storage.read_attachment),
 )
+SOURCES = (*asks.SOURCES, *topology.SOURCES)
 _LONGEST_WAIT_FOR_PODS = 3.0
 
 Store = Callable[[str, Object | None], None]
@@ -78,6 +79,9 @@ class Feed:
         ]
         self._built_in = [Informer(api, kind, _Sink(store, changed, _name), rng=rng) for kind, store in stores]
         self._discovery = Discovery(api, rng)
+        for source in SOURCES:
+            sink = _Sink(partial(source.store, view), changed, _name)
+            self.follow(source.kind, sink, optional=source.optional, namespace=source.namespace, query=source.query)
         reached = {GroupApi.VOLCANO: partial(view.reach, subject=Subject.GROUP)}
         self._groups = {
             each: self.follow(group_kind(each), _Sink(self._group(each), changed, _name, reached.get(each)))

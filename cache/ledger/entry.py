@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from cache.model.allotment import Allotment, Allotments
 from cache.model.claim import Claim, VolumeChoice
 from cache.model.gang import GangKey, JobKey
 from cache.model.hold import Ground, Hold, Victim
@@ -58,6 +59,7 @@ def _claim(stored: dict[str, Any]) -> Claim:
     fields = Claim._field_defaults | stored
     fields["requests"] = tuple((name, amount) for name, amount in fields["requests"])
     fields["volumes"] = tuple(VolumeChoice(*choice) for choice in fields["volumes"])
+    fields["allotments"] = _allotments(fields["allotments"])
     fields["subject"] = Subject(fields["subject"])
     if fields["grant"]:
         queue, sets = _tuples(fields["grant"])
@@ -66,12 +68,17 @@ def _claim(stored: dict[str, Any]) -> Claim:
 
 
 def _hold(stored: dict[str, Any]) -> Hold:
-    hold = Hold._make(_tuples(stored[name]) for name in Hold._fields)
+    hold = Hold._make(_tuples((Hold._field_defaults | stored)[name]) for name in Hold._fields)
     victims = [
         Victim(Subject(subject), uid, version, ground and Ground(ground), message)
         for subject, uid, version, ground, message in stored["victims"]
     ]
-    return hold._replace(job=_job_key(stored["job"]), victims=tuple(victims))
+    allotments = tuple((node, _allotments(each)) for node, each in hold.allotments)
+    return hold._replace(job=_job_key(stored["job"]), victims=tuple(victims), allotments=allotments)
+
+
+def _allotments(stored: Any) -> Allotments:
+    return tuple(Allotment(kind, _tuples(parts)) for kind, parts in stored)
 
 
 def _job_key(stored: str | list[list[str]]) -> JobKey:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cache.model.allotment import Allotments
 from cache.model.queue import QueueId
 from cache.model.resources import Resources
 from cache.model.workload import Grant, Subject
@@ -34,3 +35,4 @@ class Claim(NamedTuple):
     subject: Subject = Subject.POD
     grant: Grant | None = None
     """Of any subject but a pod. Such a claim has no node and no requests."""
+    allotments: Allotments = ()

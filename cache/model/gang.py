@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cache.model.queue import QueueRef
 from cache.model.resources import Resources
+from cache.model.topology import Layout
 
 
 class GangKey(NamedTuple):
@@ -49,6 +50,7 @@ class GangRule(NamedTuple):
     """The quota that its group holds from being queued until its pods have come."""
     whole: bool = False
     """Whether its pods above the minimum, too, are evicted only with all the others."""
+    layout: Layout | None = None
 
 
 class Membership(NamedTuple):

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from cache.model.allotment import Allotments
 from cache.model.gang import JobKey
 from cache.model.queue import Demand, QueueId
 from cache.model.resources import Resources
@@ -47,6 +48,8 @@ class Hold(NamedTuple):
     """With none it is a reservation, which waits for work to end by itself."""
     start: float | None = None
     """Of a reservation: by when the work in its way says that it will have ended."""
+    allotments: tuple[tuple[str, Allotments], ...] = ()
+    """Of each of its pods that has any, with the node."""
 
     @property
     def queue(self) -> QueueId:

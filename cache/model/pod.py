@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from cache.model.allotment import Allotments
 from cache.model.gang import Membership
 from cache.model.queue import QueueRef
 from cache.model.selectors import Labels
@@ -72,6 +73,7 @@ class Pod:
     """When it was bound."""
     due_gone: int = 0
     """Of a terminating pod: when its grace period ends."""
+    allotments: Allotments = ()
     told: Told | None = field(default=None, compare=False)
 
     # Kept by the view.

@@ -1,13 +1,15 @@
 """A shape is everything in a pod's spec that decides where it may run."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cache.model.resources import Resources
 from cache.model.selectors import ANY_NODE, NodeSelector, Selector, Toleration
 
 ANY_ADDRESS = "0.0.0.0"
+_Ask = TypeVar("_Ask")
 
 
 class NodeRule(NamedTuple):
@@ -94,8 +96,13 @@ class Shape:
     ports: tuple[HostPort, ...]
     pod_rules: PodRules
     volumes: tuple[VolumeRef, ...]
+    asks: tuple[Hashable, ...]
+    """What it wants within its node, beyond amounts: at most one of each type."""
     queries: frozenset[PodQuery] = field(repr=False)
     """Every query in `pod_rules`."""
+
+    def ask(self, kind: type[_Ask]) -> _Ask | None:
+        return next((each for each in self.asks if isinstance(each, kind)), None) if self.asks else None
 
 
 _SHAPES: WeakValueDictionary[object, Shape] = WeakValueDictionary()
@@ -109,8 +116,9 @@ def shape(
     ports: tuple[HostPort, ...] = (),
     pod_rules: PodRules = _NO_POD_RULES,
     volumes: tuple[VolumeRef, ...] = (),
+    asks: tuple[Hashable, ...] = (),
 ) -> Shape:
-    key = (requests, rule, preferences, ports, pod_rules, volumes)
+    key = (requests, rule, preferences, ports, pod_rules, volumes, asks)
     known = _SHAPES.get(key)
     if known is None:
         terms = (*pod_rules.affinity, *pod_rules.anti_affinity, *pod_rules.preferences)

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from cache.model.allotment import Allotments
 from cache.model.claim import VolumeChoice
 from cache.model.gang import JobKey
 from cache.model.hold import Hold
@@ -17,6 +18,7 @@ class Assignment(NamedTuple):
     node: str
     volumes: tuple[VolumeChoice, ...] = ()
     queue: QueueId = ""
+    allotments: Allotments = ()
 
 
 class Plan(NamedTuple):
@@ -39,6 +41,11 @@ class Reason(StrEnum):
     TOPOLOGY_SPREAD = "TopologySpread"
     VOLUME = "Volume"
     ATTACH_LIMIT = "AttachLimit"
+    DEVICES = "Devices"
+    CARDS = "Cards"
+    NUMA = "Numa"
+    RESOURCE_POLICY = "ResourcePolicy"
+    NETWORK_TOPOLOGY = "NetworkTopology"
     RESOURCES = "Resources"
     NO_ARRANGEMENT = "NoArrangement"
     QUEUE_MISSING = "QueueMissing"

@@ -1,17 +1,22 @@
 """The ledger's holds, charged to nodes and queues like running work."""
 
+from collections.abc import Callable
+
 from cache.model.gang import JobKey
 from cache.model.hold import Hold
 from cache.model.wake import Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump, drop_from
+from cache.view.footprint import Footprint
 from cache.view.nodes import NodeTable
 from cache.view.queues import Queues
 
 
 class Holds:
-    def __init__(self, journal: Journal, nodes: NodeTable, queues: Queues) -> None:
-        self._journal, self._nodes, self._queues = journal, nodes, queues
+    def __init__(
+        self, journal: Journal, nodes: NodeTable, queues: Queues, charge: Callable[[Footprint, int], None]
+    ) -> None:
+        self._journal, self._nodes, self._queues, self._charge = journal, nodes, queues, charge
         self.by_job: dict[JobKey, Hold] = {}
         self.reservations: dict[JobKey, Hold] = {}
         self.by_victim: dict[str, dict[JobKey, None]] = {}
@@ -44,6 +49,8 @@ class Holds:
         self._journal.job(key)
 
     def charge(self, hold: Hold, sign: int) -> None:
+        for node, allotments in hold.allotments:
+            self._charge(Footprint(self._nodes.row(node), (), allotments=allotments), sign)
         for node, requests in hold.places:
             self._nodes.charge(self._nodes.row(node), requests, sign)
         self.charge_quota(hold, sign)

@@ -11,10 +11,13 @@ from cache.model.queue import QueueRef, Route, Via, unflavored
 from cache.model.terms import Life
 from cache.model.wake import Topic
 from cache.model.workload import Subject, Workload
+from cache.view.cards import Cards
 from cache.view.census import Census
 from cache.view.changes import Journal
 from cache.view.claims import Claims
 from cache.view.counts import bump_in, drop_from
+from cache.view.cpus import Cpus
+from cache.view.devices import Devices
 from cache.view.footprint import Footprint
 from cache.view.gangs import Gangs
 from cache.view.history import History
@@ -24,6 +27,8 @@ from cache.view.nodes import NodeTable
 from cache.view.queues import Charge, Queues
 from cache.view.residents import FIXED, Residents
 from cache.view.storage import Storage
+from cache.view.topology import Topology
+from cache.view.units import Units
 from cache.view.workloads import Workloads
 
 _NO_CLASS = PriorityClass("", 0)
@@ -46,7 +51,10 @@ class View:
         self.history = History(half_life)
         self.queues = Queues(self.journal, self.nodes, self.history, lambda: self.now)
         self.workloads = Workloads(self.journal, self.nodes, self.queues, self.charge, self._unsettled, hold_timeout)
-        self.holds = Holds(self.journal, self.nodes, self.queues)
+        self.holds = Holds(self.journal, self.nodes, self.queues, self.charge)
+        self.topology = Topology(self.journal, self.nodes)
+        self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
+        self.cpus, self.units = Cpus(self.journal, self.nodes), Units(self.journal, self.nodes)
         self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
         """For each (port, protocol), the (row, address) pairs that hold it."""
         self.budgets: dict[str, dict[str, Budget]] = {}
@@ -304,9 +312,9 @@ class View:
 
     def _burden(self, pod: Pod | None, claim: Claim | None) -> tuple[Footprint | None, Charge | None]:
         if pod and pod.node and not pod.finished:
-            node, requests, volumes = pod.node, pod.shape.requests, None
+            node, requests, volumes, allotments = pod.node, pod.shape.requests, None, pod.allotments
         elif claim:
-            node, requests, volumes = claim.node, claim.requests, claim.volumes
+            node, requests, volumes, allotments = claim.node, claim.requests, claim.volumes, claim.allotments
         else:
             return None, None
         route = self.route_of(pod) if pod else None
@@ -315,10 +323,11 @@ class View:
         namespace = pod.namespace if pod else claim.namespace if claim else ""
         charge = Charge(queue, namespace, priority, unflavored(requests)) if queue else None
         if pod is None:
-            return Footprint(self.nodes.row(node), requests), charge
+            return Footprint(self.nodes.row(node), requests, allotments=allotments), charge
         queued = queue or (pod.seat and self.workloads.covering(pod))
         stratum = FIXED if pod.terms.life is Life.NODE else None if queued else priority
-        return Footprint(self.nodes.row(node), requests, pod.shape, pod.matches, volumes or (), stratum), charge
+        row = self.nodes.row(node)
+        return Footprint(row, requests, pod.shape, pod.matches, volumes or (), stratum, allotments), charge
 
     def _put_footprint(self, uid: str, new: Footprint | None) -> None:
         old = self.footprints.pop(uid, None)
@@ -339,6 +348,9 @@ class View:
 
     def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
         row, shape = footprint.row, footprint.shape
+        if footprint.allotments or (shape and shape.asks):
+            for keeper in (self.devices, self.cards, self.cpus, self.units):
+                keeper.charge(footprint, sign)
         if shape is None:
             return
         if footprint.matches or shape.queries:

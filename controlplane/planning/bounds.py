@@ -34,6 +34,8 @@ class Bound:
                 most = int(by_domain[0]) + int(np.count_nonzero(by_domain[1:]))
                 if most < self.most:
                     self.most, self.exclusive = most, each
+            if each.slots is not None and (most := int(np.minimum(each.slots, self.slots).sum())) < self.most:
+                self.most, self.exclusive = most, each
         self.affordable = quotas.pods_within(view, pod_set) if pod_set.queue else len(pod_set.pods)
         self.most = min(self.most, self.affordable, len(pod_set.pods))
 

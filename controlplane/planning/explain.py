@@ -10,7 +10,7 @@ from cache.model.resources import PODS
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
 from cache.model.verdict import QUOTA_REASONS, Cause, Reason, Rejection
-from cache.model.wake import NODES_CHANGED, FreeInTotal, Room, Signal, Topic, Usable, Wake
+from cache.model.wake import NODES_CHANGED, At, FreeInTotal, Room, Signal, Topic, Usable, Wake
 from cache.view.traits import untolerated
 from cache.view.view import View
 from controlplane.planning import quotas
@@ -60,6 +60,7 @@ def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection
     for bound in bounds:
         wakes.append(Room(bound.pod_set.shape.rule, bound.pod_set.shape.requests, 1, bound.room))
         wakes += [signal for found in bound.filters for signal in found.wakes]
+        wakes += [At(found.ends) for found in bound.filters if found.ends]
     causes = _distinct(obstacles) or (_SCATTERED,)
     return Rejection(_NO_ROOM, causes, (), missing, tuple(dict.fromkeys(wakes)))
 
@@ -67,7 +68,7 @@ def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection
 def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
     """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
     shape = bound.pod_set.shape
-    if bound.affordable < wanted:
+    if bound.pod_set.queue and bound.affordable < wanted:
         demand = tuple((stock, amount * wanted) for stock, amount in unflavored(shape.requests))
         if short := quotas.shortage(view.queues.accounts[bound.pod_set.queue], demand):
             return _Diagnosis(list(short.causes), [], list(short.wakes))
@@ -79,6 +80,8 @@ def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
         return _Diagnosis(closest, by_rule, [Usable(shape.rule)])
     by_filter = [found.cause for found in bound.filters]
     wakes: list[Wake] = [signal for found in bound.filters for signal in found.wakes]
+    wakes += [At(found.ends) for found in bound.filters if found.ends]
+    wakes += bound.exclusive.wakes if bound.exclusive else ()
     if bound.filters:
         wakes.append(NODES_CHANGED)
     if not bound.allowed.any():

@@ -57,7 +57,8 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
 def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:
     job, old = option.job, view.holds.by_job.get(option.job.key)
     places = tuple(sorted(places_of(plan).items()))
-    return Hold(job.key, job.shard, job.seniority, places, option.charges(plan), old.made if old else view.now, until)
+    hold = Hold(job.key, job.shard, job.seniority, places, option.charges(plan), old.made if old else view.now, until)
+    return hold._replace(allotments=tuple((a.node, a.allotments) for a in plan.assignments if a.allotments))
 
 
 def _victims(job: Job, unit: Unit, ground: Ground | None) -> list[Victim]:

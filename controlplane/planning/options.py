@@ -151,7 +151,9 @@ def _confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...]) -> Sha
         tolerations=original.rule.tolerations + tuple(each for flavor in flavors for each in flavor.tolerations),
     )
     preferences = original.preferences + queue.preferences
-    return shape(original.requests, rule, preferences, original.ports, original.pod_rules, original.volumes)
+    return shape(
+        original.requests, rule, preferences, original.ports, original.pod_rules, original.volumes, original.asks
+    )
 
 
 def _in_queue(view: View, pod_set: PodSet) -> PodSet:

@@ -15,6 +15,7 @@ from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR
 from cache.model.storage import READ_WRITE_ONCE_POD
 from cache.view.view import View
+from controlplane.planning import constraints
 from controlplane.planning.bounds import Bound
 from controlplane.planning.trial import Trial
 
@@ -41,6 +42,8 @@ def only_resources_interact(view: View, job: Job) -> bool:
         required |= {term.query for term in (*rules.affinity, *rules.anti_affinity)}
         required |= {spread.query for spread in rules.spreads if spread.required}
     apart = all(required.isdisjoint(pod_set.matches) for pod_set in job.sets)
+    if any(constraints.allots(view, pod_set) for pod_set in job.sets):
+        return False
     return apart and len(ports) == len(set(ports)) and not _volumes_interact(view, job)
 
 

@@ -11,6 +11,7 @@ from cache.model.resources import PODS, is_accelerator
 from cache.view.nodes import Amounts
 from cache.view.traits import untolerated
 from cache.view.view import View
+from controlplane.planning.constraints import cards, cpus, devices, units
 from controlplane.planning.constraints.filter import around
 from controlplane.planning.constraints.spread import crowding
 
@@ -88,4 +89,8 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
     (8, _preferred_nodes),
     (8, _preferred_pods),
     (8, _soft_spread),
+    (256, units.preference),
+    (4, devices.preference),
+    (4, cards.preference),
+    (2, cpus.preference),
 )

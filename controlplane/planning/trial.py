@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cache.model.allotment import Allotments
 from cache.model.claim import VolumeChoice
 from cache.model.job import Job, PodSet
 from cache.model.queue import QueueId, unflavored
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     set_index: int
     row: int
     volumes: tuple[VolumeChoice, ...]
+    allotments: Allotments
 
 
 class Trial:
@@ -34,6 +36,7 @@ class Trial:
         self.looks = 0
         """How often the nodes have been filtered, which is the measure of work."""
         self.quota_ran_out: set[QueueId] = set()
+        self._allots = [constraints.allots(view, pod_set) for pod_set in job.sets]
         self._charged = 0
         self._was_muted = False
 
@@ -55,7 +58,12 @@ class Trial:
     def plan(self) -> Plan:
         pods = [iter(pod_set.pods) for pod_set in self.job.sets]
         names, sets = self.view.nodes.names, self.job.sets
-        return Plan([Assignment(next(pods[i]), names[row], chosen, sets[i].queue) for i, row, chosen in self.steps])
+        return Plan(
+            [
+                Assignment(next(pods[i]), names[row], chosen, sets[i].queue, given)
+                for i, row, chosen, given in self.steps
+            ]
+        )
 
     def affordable(self, index: int, most: int) -> int:
         """How many more pods of the set its queue has quota for, up to `most`."""
@@ -92,7 +100,7 @@ class Trial:
         """Greedily places up to `most` more pods of the set."""
         pod_set = self.job.sets[index]
         most = self.affordable(index, min(most, len(pod_set.pods) - self.placed[index]))
-        at_once = not _affects_itself(pod_set)
+        at_once = not (_affects_itself(pod_set) or self._allots[index])
         packs = at_once and self.placement == "binpack"
         # Spreading goes round the good nodes again before it turns to one that the pod should avoid.
         span = math.inf if packs else PACKING_SPAN
@@ -105,10 +113,13 @@ class Trial:
                     return
 
     def put(self, index: int, row: int, count: int = 1) -> None:
-        shape = self.job.sets[index].shape
-        if shape.volumes:
+        """One at a time where the pods get volumes or allotments."""
+        pod_set = self.job.sets[index]
+        if pod_set.shape.volumes or self._allots[index]:
             self._charge()
-        self.steps += [Step(index, row, volumes.choices(self.view, shape, row) if shape.volumes else ())] * count
+        chosen = volumes.choices(self.view, pod_set.shape, row) if pod_set.shape.volumes else ()
+        given = constraints.allot(self.view, pod_set, row) if self._allots[index] else ()
+        self.steps += [Step(index, row, chosen, given)] * count
         self.placed[index] += count
         self._charge_quota(index, count)
 
@@ -132,7 +143,7 @@ class Trial:
 
     def _footprint(self, step: Step) -> Footprint:
         shape, matches, *_ = self.job.sets[step.set_index]
-        return Footprint(step.row, shape.requests, shape, matches, step.volumes)
+        return Footprint(step.row, shape.requests, shape, matches, step.volumes, allotments=step.allotments)
 
 
 def _affects_itself(pod_set: PodSet) -> bool:

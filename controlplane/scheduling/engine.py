@@ -203,12 +203,15 @@ class Engine:
                 node,
                 pod.shape.requests,
                 self._identity,
-                entangled=bool(pod.matches or pod.shape.ports or pod.shape.volumes or pod.shape.queries),
+                entangled=bool(
+                    pod.matches or pod.shape.ports or pod.shape.volumes or pod.shape.queries or pod.shape.asks
+                ),
                 volumes=volumes,
                 next_member=following,
                 queue=queue,
+                allotments=allotments,
             )
-            for (pod, node, volumes, queue), following in zip(verdict.assignments, ring, strict=True)
+            for (pod, node, volumes, queue, allotments), following in zip(verdict.assignments, ring, strict=True)
         ]
 
     def _end_courtesy(self, key: JobKey) -> bool:

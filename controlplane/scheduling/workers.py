@@ -18,7 +18,7 @@ from controlplane.replication.members import Members
 from controlplane.scheduling.engine import Engine
 from controlplane.scheduling.gang_volumes import GangVolumes
 from controlplane.scheduling.lanes import Lanes
-from controlplane.writers import pods
+from controlplane.writers import allotments, pods
 from controlplane.writers.events import Events
 from controlplane.writers.volumes import VolumeError, VolumeSetup
 from watchers.api.protocol import Api, ApiError
@@ -173,8 +173,10 @@ class Workers:
             return False
         if not await self._has_volumes(task, pod, quorum):
             return False
+        if claim.allotments and not await allotments.prepare(self._api, self._view, claim):
+            return False
         task.sent = True
-        await pods.bind(self._api, claim)
+        await pods.bind(self._api, claim, allotments.annotations(self._view, claim) if claim.allotments else {})
         self._lanes.note(claim.namespace, failed=False)
         self._bound(claim)
         return True

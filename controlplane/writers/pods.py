@@ -10,10 +10,12 @@ SCHEDULER_ERROR = "SchedulerError"
 _BIND_TIMEOUT = 15
 
 
-async def bind(api: Api, claim: Claim) -> None:
+async def bind(api: Api, claim: Claim, annotations: dict[str, str]) -> None:
     metadata: Object = {"name": claim.name, "uid": claim.uid, "resourceVersion": str(claim.version)}
     if claim.next_member:
-        metadata["annotations"] = {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member}
+        annotations = annotations | {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member}
+    if annotations:
+        metadata["annotations"] = annotations
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": claim.node}}
     await api.call("POST", PODS.path(claim.namespace, claim.name) + "/binding", binding, timeout=_BIND_TIMEOUT)
 

@@ -52,9 +52,7 @@ async def test_a_reason_that_has_become_untrue_is_replaced(tenant):
 
 
 async def test_pods_that_more_nodes_would_not_help_say_why_while_others_run(tenant):
-    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
     waiting = [
-        (tenant.pod("claims", spec=claims), "InvalidSpec", "spec.resourceClaims"),
         (tenant.pod("minimum", labels={GANG_NAME: "bad", GANG_MINIMUM: "many"}), "InvalidSpec", GANG_MINIMUM),
         (gang(tenant.pod("few"), 1, minimum=3)[0], "WaitingForGang", "needs 3 pods"),
         (tenant.pod("orphan", labels={"scheduling.x-k8s.io/pod-group": "absent"}), "WaitingForGang", "does not exist"),

@@ -128,7 +128,7 @@ def live_through(seed):
     for kind, key in rng.sample(list(bench.objects), len(bench.objects)):
         bench.delete(key, kind=kind)
     bench.run()
-    bench.engine.backlog.take_news(), bench.engine.take_changed_gangs()
+    bench.engine.backlog.take_news(), bench.engine.take_changed_gangs(), bench.view.queues.take_touched()
     assert leftovers(bench.engine) == []
 
 
@@ -148,7 +148,7 @@ def place_a_gang(seed):
         placement=rng.choice(["binpack", "spread"]),
     )
     oracle = oracle_of(bench)
-    fits, claims = oracle.gang_fits((VOLCANO, "ns/g")), bench.decide()
+    fits, claims = oracle.gang_fits((VOLCANO, "ns/g")), [claim for claim in bench.decide() if claim.node]
     assert (bool(claims), bench.engine.tallies.errors) == (fits, 0)
     check_start(bench, oracle, claims)
 

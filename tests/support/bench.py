@@ -12,7 +12,9 @@ from cache.view.view import View
 from controlplane.planning.clearing.units import is_present
 from controlplane.planning.policy import Policy
 from controlplane.scheduling.engine import Engine
+from controlplane.writers import allotments
 from tests.support.bench_objects import BIND_COMPLETED, SELECTED_NODE, VOLCANO, volume
+from watchers.feed import SOURCES
 from watchers.queues.catalog import Catalog
 from watchers.readers import storage
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
@@ -61,6 +63,8 @@ def show(view, obj, present=True):
     elif Catalog.handles(obj):
         catalog = _catalog_of(view)
         catalog.put(obj) if present else catalog.remove(obj)
+    elif source := next((each for each in SOURCES if each.noun == kind), None):
+        source.store(view, key, obj if present else None)
     elif kind in _STORAGE:
         record, read = _STORAGE[kind]
         view.storage.put(record, key, read(obj) if present else None)
@@ -104,6 +108,8 @@ class Bench:
         """The names of the victims, in order."""
         self.told = {}
         """By a victim's name, its ground and its message."""
+        self.before_bind = []
+        """Functions of a claim, for what a worker writes first."""
         self.lingering = set()
         """The names of victims that do not leave."""
         self._version, self._half_life = 0, half_life
@@ -186,6 +192,9 @@ class Bench:
             for choice in claim.volumes:
                 self._bind_volume(choice, claim.node)
             notes = {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member} if claim.next_member else {}
+            for hook in self.before_bind:
+                hook(claim)
+            notes |= allotments.annotations(self.view, claim) if claim.allotments else {}
             patch = {"metadata": {"annotations": notes}, "spec": {"nodeName": claim.node}}
             patch["status"] = {"conditions": [self._condition("PodScheduled")]}
             self.patch(f"{claim.namespace}/{claim.name}", **patch)

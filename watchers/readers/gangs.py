@@ -7,6 +7,7 @@ from watchers.readers.dialects import coscheduling, volcano
 from watchers.readers.dialects.declaration import agreed
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.metadata import read_version
+from watchers.readers.refusals import refuse
 
 _KEYS = coscheduling.KEYS | volcano.KEYS
 
@@ -40,7 +41,10 @@ def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
     return group._replace(problem=f"PodGroup {key}: {root.problem}") if root.problem else group
 
 
-def read_membership(namespace: str, metadata: Fields, labels: Fields, annotations: Fields) -> Membership | None:
+def read_membership(
+    namespace: str, metadata: Fields, labels: Fields, annotations: Fields, spec: Fields
+) -> Membership | None:
+    refuse(spec, "schedulingGroup", "scheduling.k8s.io pod groups")
     if _KEYS.isdisjoint(labels.raw) and _KEYS.isdisjoint(annotations.raw):
         return None
     declared = (

@@ -17,14 +17,15 @@ from cache.model.pod import (
 from cache.model.selectors import Labels
 from cache.model.shape import ANY_ADDRESS, HostPort, VolumeRef, shape
 from cache.model.terms import Life, Terms
-from watchers.readers.dialects import ack, volcano
+from watchers.readers.asks import read_asks
+from watchers.readers.asks.parts import PodParts
+from watchers.readers.dialects import ack, volcano, volcano_layout
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
 from watchers.readers.metadata import read_controller, read_version
 from watchers.readers.node_rules import read_node_preferences, read_node_rule
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
 from watchers.readers.quantity import Nanos
-from watchers.readers.refusals import refuse_pod
 from watchers.readers.requests import (
     RequestsOf,
     effective_requests,
@@ -58,16 +59,21 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
     requests_of = resized_requests(spec, status, conditions) if node else stated_requests
     requests = effective_requests(spec, containers, requests_of)
     ports, volumes = _ports(spec, containers), _volumes(spec, namespace, name, uid)
+    asks, allotments = read_asks(
+        PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, node, ours)
+    )
     if ours:
         # Kept in full once bound, so that binding a pod does not change its shape.
         pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
-        form = shape(requests, read_node_rule(spec, containers), read_node_preferences(spec), ports, pod_rules, volumes)
-        membership = read_membership(namespace, metadata, label_fields, annotations)
-        refuse_pod(spec, label_fields, annotations, requests)
+        form = shape(
+            requests, read_node_rule(spec, containers), read_node_preferences(spec), ports, pod_rules, volumes, asks
+        )
+        membership = read_membership(namespace, metadata, label_fields, annotations, spec)
+        volcano_layout.refuse_pod_layout(annotations)
         queue = volcano.read_queue(namespace, spec, annotations)
     else:
         # Only what matters to other pods: a DaemonSet, whose every pod names its node, then has one shape.
-        form = shape(requests, ports=ports, pod_rules=read_pod_rules(spec, namespace, ()), volumes=volumes)
+        form = shape(requests, ports=ports, pod_rules=read_pod_rules(spec, namespace, ()), volumes=volumes, asks=asks)
         membership = queue = None
     terminating = metadata.has("deletionTimestamp")
 
@@ -92,6 +98,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         terms=_terms(metadata, spec, label_fields, annotations),
         started=_started(metadata, conditions) if node else 0,
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
+        allotments=allotments,
         told=_told(conditions),
     )
     pod.problem = root.problem
@@ -116,11 +123,12 @@ def read_template(
     ours = spec.text("schedulerName", "default-scheduler") in scheduler_names and not spec.text("nodeName")
     form = shape(requests, rule)
     if ours:
-        refuse_pod(spec, label_fields, annotations, requests)
+        status = template.child("status")
+        asks, _ = read_asks(PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, "", ours))
         pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
         # An ephemeral volume's claim is made only for the real pod.
         volumes = tuple(ref for ref in _volumes(spec, namespace, "", uid) if not ref.owner)
-        form = shape(requests, rule, read_node_preferences(spec), _ports(spec, containers), pod_rules, volumes)
+        form = shape(requests, rule, read_node_preferences(spec), _ports(spec, containers), pod_rules, volumes, asks)
     terms = _terms(metadata, spec, label_fields, annotations)
     return Pod(uid, namespace, "", 0, 0, labels if ours else {}, form, spec.integer("priority"), ours=ours, terms=terms)
 

@@ -1,8 +1,9 @@
 """Rules that depend on what runs where. Each file holds a filter, its cause and what wakes it."""
 
+from cache.model.allotment import Allotments
 from cache.model.job import PodSet
 from cache.view.view import View
-from controlplane.planning.constraints import affinity, attachments, ports, spread, volumes
+from controlplane.planning.constraints import affinity, attachments, cards, cpus, devices, ports, spread, units, volumes
 from controlplane.planning.constraints.filter import Constraint, Filter
 
 CONSTRAINTS: tuple[Constraint, ...] = (
@@ -13,7 +14,21 @@ CONSTRAINTS: tuple[Constraint, ...] = (
     affinity.repelling,
     spread.filters,
 )
+_ALLOTTING = tuple((each.concerns, each.filters, each.allot) for each in (devices, cards, cpus, units))
+"""These also choose something within the node. Each is asked only about the sets that concern it."""
+
+
+def allots(view: View, pod_set: PodSet) -> bool:
+    return any(concerns(view, pod_set) for concerns, _, _ in _ALLOTTING)
+
+
+def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
+    """For one pod, on a node that the filters allow."""
+    return tuple(
+        one for concerns, _, choose in _ALLOTTING if concerns(view, pod_set) for one in choose(view, pod_set, row)
+    )
 
 
 def filters(view: View, pod_set: PodSet) -> list[Filter]:
-    return [found for constraint in CONSTRAINTS for found in constraint(view, pod_set)]
+    further = (constraint for concerns, constraint, _ in _ALLOTTING if concerns(view, pod_set))
+    return [found for constraint in (*CONSTRAINTS, *further) for found in constraint(view, pod_set)]

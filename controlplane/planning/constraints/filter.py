@@ -26,6 +26,10 @@ class Filter(NamedTuple):
     """Pods of the set rule each other out within each of these domains (0 is no domain)."""
     rival_claims: frozenset[str] = frozenset()
     """Volume claims that compete for volumes. Placing another pod that mounts one of them may allow more nodes."""
+    slots: Amounts | None = None
+    """At most how many pods of the set it lets each node take."""
+    ends: float | None = None
+    """The Unix time at which it allows more nodes by itself."""
 
 
 Constraint = Callable[[View, PodSet], Iterator[Filter]]

@@ -69,7 +69,7 @@ def test_a_reason_of_one_job_or_namespace_is_not_shared():
         pods,
         gang("a", 2, 1),
         gang("b", 2, 1),
-        pod("bad", resourceClaims=[{"name": "x"}]),
+        pod("bad", notes={"rouse.scheduler/run-time": "soon"}),
         pod(),
     )
     assert sorted(bench.run()) == ["g-w-0", "mounts", "near", "p"]

@@ -58,9 +58,9 @@ class Case(NamedTuple):
 CASES = [
     Case(
         Reason.INVALID,
-        "Cannot be scheduled as written: metadata.annotations['cpuset-scheduler']: "
-        "Rouse does not support CPU pinning (given 'true').",
-        [N, pod(notes={"cpuset-scheduler": "true"})],
+        "Cannot be scheduled as written: metadata.annotations['rouse.scheduler/run-time']: "
+        "'soon' is not a duration above 0, such as 90s, 45m or 1d12h.",
+        [N, pod(notes={"rouse.scheduler/run-time": "soon"})],
         [node("m")],
         [pod()],
     ),
@@ -326,7 +326,14 @@ def after(bench, event):
 
 
 def test_every_reason_has_a_case():
-    assert {case.reason for case in CASES} == set(Reason)
+    tested_with_their_constraints = {
+        Reason.DEVICES,
+        Reason.CARDS,
+        Reason.NUMA,
+        Reason.RESOURCE_POLICY,
+        Reason.NETWORK_TOPOLOGY,
+    }
+    assert {case.reason for case in CASES} | tested_with_their_constraints == set(Reason)
 
 
 @each_case

@@ -6,9 +6,9 @@ from cache.model.gang import Counting, GangKey, GangRule, Membership
 from cache.model.queue import VOLCANO_DEFAULT, QueueRef, Via
 from cache.model.resources import Resources
 from watchers.readers.dialects.declaration import Stated, read_minimum, read_name
+from watchers.readers.dialects.volcano_layout import read_group_layout
 from watchers.readers.fields import Fields
 from watchers.readers.metadata import read_controller
-from watchers.readers.refusals import refuse_volcano_group
 from watchers.readers.requests import demand
 
 FAMILY = "volcano"
@@ -52,7 +52,6 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
     tasks = spec.child("minTaskMember")
     roles = sorted((role, count) for role in tasks.raw if (count := tasks.integer(role, least=0)))
     deposit = spec.child("minResources")
-    refuse_volcano_group(spec)
     return GangRule(
         minimum or 1,
         role_minimums=tuple(roles) if sum(count for _, count in roles) <= minimum else (),
@@ -60,6 +59,7 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
         priority_class=spec.text("priorityClassName"),
         queue=_reference(namespace, spec.text("queue")),
         deposit=_deposit(demand(deposit, deposit.amounts())),
+        layout=read_group_layout(spec),
     )
 
 

@@ -1,0 +1,13 @@
+"""What a pod is given within its node, beyond amounts: devices, cards, CPUs, or a place in a resource policy."""
+
+from typing import Any, NamedTuple
+
+
+class Allotment(NamedTuple):
+    kind: str
+    """Names who keeps count of it."""
+    parts: tuple[Any, ...]
+    """Nested tuples of strings and integers, which is what the ledger can carry."""
+
+
+Allotments = tuple[Allotment, ...]

@@ -1,0 +1,1 @@
+"""Discovers HyperNodes from node labels, and keeps their status."""

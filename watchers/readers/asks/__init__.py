@@ -1,0 +1,17 @@
+"""What a pod asks for within its node, and what a bound pod was given. Each file names the kinds that it follows."""
+
+from collections.abc import Hashable
+
+from cache.model.allotment import Allotments
+from watchers.readers.asks import cards, cpus, devices, units
+from watchers.readers.asks.parts import PodParts, Source
+
+_READERS = (devices.read, cards.read, cpus.read, units.read)
+SOURCES: tuple[Source, ...] = (*devices.SOURCES, *cards.SOURCES, *cpus.SOURCES, *units.SOURCES)
+
+
+def read_asks(pod: PodParts) -> tuple[tuple[Hashable, ...], Allotments]:
+    found = [asked for read in _READERS if (asked := read(pod))]
+    if not found:
+        return (), ()
+    return tuple(each.ask for each in found if each.ask), tuple(one for each in found for one in each.allotments)

@@ -1,0 +1,41 @@
+"""What the readers of asks are given, and what they yield."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
+
+from cache.model.allotment import Allotments
+from cache.model.resources import Resources
+from cache.view.view import View
+from watchers.api.protocol import Kind, Object
+from watchers.readers.fields import Fields
+
+
+class PodParts(NamedTuple):
+    """Of any scheduler's pod, or of a template, which has no name, no node and an empty status."""
+
+    namespace: str
+    metadata: Fields
+    labels: Fields
+    annotations: Fields
+    spec: Fields
+    status: Fields
+    requests: Resources
+    node: str
+    ours: bool
+
+
+class Asked(NamedTuple):
+    ask: Hashable
+    """An instance of a frozen dataclass, which becomes part of the shape, or None."""
+    allotments: Allotments = ()
+
+
+class Source(NamedTuple):
+    kind: Kind
+    noun: str
+    """The `kind` of its objects."""
+    store: Callable[[View, str, Object | None], None]
+    """Files an object under `namespace/name` or `name`, or with None removes what is there."""
+    namespace: str = ""
+    query: Mapping[str, str] | None = None
+    optional: bool = True
