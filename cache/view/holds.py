@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cache.model.gang import JobKey
-from cache.model.hold import Hold
+from cache.model.hold import Hold, Victim
 from cache.model.wake import Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump, drop_from
@@ -19,7 +19,7 @@ class Holds:
         self._journal, self._nodes, self._queues, self._charge = journal, nodes, queues, charge
         self.by_job: dict[JobKey, Hold] = {}
         self.reservations: dict[JobKey, Hold] = {}
-        self.by_victim: dict[str, dict[JobKey, None]] = {}
+        self.by_victim: dict[str, dict[JobKey, Victim]] = {}
         self.on_node: dict[str, int] = {}
         """How many holds each node bears."""
 
@@ -37,7 +37,7 @@ class Holds:
             if not hold.victims:
                 self.reservations[key] = hold
             for victim in hold.victims:
-                self.by_victim.setdefault(victim.uid, {})[key] = None
+                self.by_victim.setdefault(victim.uid, {})[key] = victim
         if not (old and hold and old._replace(until=hold.until) == hold):
             for each, sign in ((hold, 1), (old, -1)):
                 if each:

@@ -65,7 +65,7 @@ async def test_pods_that_more_nodes_would_not_help_say_why_while_others_run(tena
         assert await tenant.events(pod, "FailedScheduling") == [condition(told)["message"]]
         assert await tenant.unbound(pod)
 
-    mended = waiting[1][0]
+    mended = waiting[0][0]
     await manifests.patch(tenant.api, mended, {"metadata": {"labels": {GANG_MINIMUM: "1"}}})
     assert await tenant.bound(mended) == ["only"]
 

@@ -1,4 +1,4 @@
-"""PROPERTY_SEEDS=5000 runs more seeds, and PROPERTY_SEEDS=120:121 one alone."""
+"""Seeded random clusters under random events, against a second implementation of the rules."""
 
 import os
 
@@ -11,27 +11,12 @@ from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from tests.properties.generator import NODES, Generator
 from tests.properties.oracle import Oracle, Placed, gang_of, name
+from tests.properties.seeds import batches, each_seed
 from tests.properties.snapshot import leftovers, snapshot
 from tests.support.bench import Bench, show
 from tests.support.bench_objects import VOLCANO, group, members
 
-ROUNDS, QUICK, DEFAULT, BATCH = 25, 25, 175, 25
-
-
-def batches():
-    first, _, end = os.environ.get("PROPERTY_SEEDS", str(DEFAULT)).rpartition(":")
-    for start in range(int(first or 0), int(end), BATCH):
-        seeds = range(start, min(start + BATCH, int(end)))
-        yield pytest.param(seeds, id=f"{start}:{seeds.stop}", marks=[pytest.mark.slow] if start >= QUICK else [])
-
-
-def each_seed(seeds, check):
-    for seed in seeds:
-        try:
-            check(seed)
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+ROUNDS = 25
 
 
 def placed(bench, claim):

@@ -91,14 +91,17 @@ class Preemptor:
     def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:
         grounds = {unit: ground for unit in units if (ground := self.rights.ground(unit, within=within))}
         order = self._in_order(leaving, grounds)
-        fit = partial(self._fit, within=within)
         for _ in range(_MOST_BANS):
+            fit = partial(self._fit, within=within)
             with Removal(self._view) as removal:
                 sequence = self._lawful(removal, leaving, order, grounds)
                 plan = removal.take_until(partial(self._take, sequence), fit)
                 if plan is None:
                     return None
                 self._minimise(removal, plan, fit, within=within)
+                if within and all(self.rights.ground(u, within=False) for u in removal.units if u.leaving is None):
+                    fit = partial(self._fit, within=False)  # No victim is left whose eviction rests on the promise.
+                    removal.spare_needless(fit)
                 self._keep_gangs(removal, grounds, fit)
                 plan, victims = fit(), list(removal.units)
                 banned = self._budgets.first_excess(victims) or self._unlawful(removal, leaving, grounds)

@@ -155,7 +155,8 @@ class Units:
     def _workload(self, workload: Workload) -> Unit:
         view = self._view
         pods = [pod for pod in view.workloads.pods_of(workload).values() if view.workloads.covering(pod) is workload]
-        leaving: float | None = view.now if workload.uid in self._doomed else None
+        doomed = any(is_present(view, victim) for victim in self._doomed.get(workload.uid, {}).values())
+        leaving: float | None = view.now if doomed else None
         if workload.evicted_at:
             leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
         charge = view.queues.charges.get(workload.uid)
