@@ -234,3 +234,23 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-webhook}
 subjects:
   - {kind: ServiceAccount, name: rouse, namespace: rouse}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rouse-gpus
+  namespace: kube-system
+rules:
+  # The links and the health of GPUs, as ACK's device plugins publish them.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rouse-gpus
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-gpus}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: rouse}

@@ -1,6 +1,5 @@
 """Waiting jobs, in lines of jobs that are alike. A line is evaluated, parked and woken as one."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from random import Random
@@ -37,9 +36,9 @@ class Line:
     queue: QueueId = ""
     stands_aside: bool = False
     """What it waits for is its own affair, and holds up nobody in a strict queue."""
+    rest: float = 0
+    """Seconds between two looks that hints prompt."""
     rests_until: float = 0
-    """Before this, a hint does not wake it."""
-    hinted: bool = False
 
     def head(self) -> tuple[Rank, Job]:
         first = self.order.first()
@@ -60,6 +59,7 @@ class Backlog:
         self._index = WakeIndex[Line](view)
         self._watchdogs = Ranking[Line, float]()
         self._alarms = Ranking[Line, float]()
+        self._resting = Ranking[Line, float]()
         self._news: dict[JobKey, None] = {}
         self._now = 0.0
         self.wakes = 0
@@ -92,7 +92,7 @@ class Backlog:
             (self._news if line.parked else line.untold)[job.key] = None
         self._rerank(line)
         # An older job may have rights that the verdict did not consider.
-        if line.parked and best and line.head()[0] < best[0] and self._index.takes_hints(line):
+        if line.parked and best and line.head()[0] < best[0] and self._index.hint_all(line):
             self._hint(line)
 
     def drop(self, key: JobKey) -> None:
@@ -146,7 +146,8 @@ class Backlog:
             self._alarms.put(line, now + min(times) - self._view.now + _ALARM_MARGIN)
         # The more lines there are, the longer each rests, so that hints cost a bounded part of the time.
         cost = len(self._lines) + max((wake.effort for wake in rejection.wakes if isinstance(wake, Hint)), default=0)
-        line.rests_until = now + min(cost * _REST_FOR_AN_ATTEMPT, _LONGEST_REST) * (cost > _ATTEMPTS_WITHOUT_REST)
+        line.rest = min(cost * _REST_FOR_AN_ATTEMPT, _LONGEST_REST) if cost > _ATTEMPTS_WITHOUT_REST else 0
+        line.rests_until = now + line.rest
         self._stirred[line.own].discard(line)
         self._index.add(line, rejection.wakes)
         if self._watchdog:
@@ -164,13 +165,19 @@ class Backlog:
 
     def run_timers(self, now: float) -> None:
         for line in pop_due(self._watchdogs, now):
-            line.overdue = not line.hinted
+            line.overdue = not self._index.has_hints(line)
             self._stir(line)
         for line in pop_due(self._alarms, now):
             self._rouse(line)
+        self._now = now
+        for line in pop_due(self._resting, now):
+            self._hint(line)
 
     def next_timer(self) -> float | None:
-        return min((first[0] for timers in (self._watchdogs, self._alarms) if (first := timers.first())), default=None)
+        return min(
+            (first[0] for timers in (self._watchdogs, self._alarms, self._resting) if (first := timers.first())),
+            default=None,
+        )
 
     def _first_awake(self, *, own: bool, rival: Line | None = None) -> Line | None:
         stirred = self._stirred[own]
@@ -193,11 +200,12 @@ class Backlog:
         self._stir(line)
 
     def _hint(self, line: Line) -> None:
-        line.hinted = True
-        if line.rests_until <= self._now:
-            self._rouse(line)
-        else:
-            self._alarms.put(line, min(line.rests_until, self._alarms.rank_of(line) or math.inf))
+        if line.rests_until > self._now:
+            self._resting.put(line, line.rests_until)
+            return
+        line.rests_until = self._now + line.rest
+        if self._index.heeds_hints(line):
+            self._stir(line)
 
     def _file_in_queue(self, line: Line) -> None:
         if not line.queue:
@@ -214,10 +222,11 @@ class Backlog:
 
     def _unpark(self, line: Line) -> None:
         if line.parked:
-            line.parked = line.hinted = False
+            line.parked = False
             self._index.remove(line)
             self._watchdogs.discard(line)
             self._alarms.discard(line)
+            self._resting.discard(line)
 
     def _rerank(self, line: Line) -> None:
         if not line.parked or line in self._stirred[line.own]:

@@ -29,9 +29,6 @@ class Ranking(Generic[K, R]):
         """In no order."""
         return iter(self._entries)
 
-    def rank_of(self, key: K) -> R | None:
-        return self._entries[key][0] if key in self._entries else None
-
     def put(self, key: K, rank: R) -> None:
         known = self._entries.get(key)
         if known is None or known[0] != rank:

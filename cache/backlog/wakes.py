@@ -19,6 +19,7 @@ from cache.view.view import View
 S = TypeVar("S", bound=Hashable)
 
 _NODES_OR_CAPACITY = NODES_CHANGED, Signal(Topic.CAPACITY)
+_ANY_HINT = Hint(Signal(Topic.FIRST_IN_QUEUE))
 _MOST_ROWS = 64  # beyond this, counting over the whole table is quicker than over the changed rows
 
 
@@ -35,6 +36,9 @@ class _Sleep:
     wakes: tuple[Wake, ...]
     rooms: list[_RoomWatch]
     signalled: bool = False
+    fired: list[Signal] = field(default_factory=list)
+    """The signals of hints, since it last listened for them."""
+    rested: bool = False
 
 
 class WakeIndex(Generic[S]):
@@ -89,9 +93,6 @@ class WakeIndex(Generic[S]):
     def awaits(self, sleeper: S, signal: Signal) -> bool:
         return sleeper in self._by_signal.get(signal, ())
 
-    def takes_hints(self, sleeper: S) -> bool:
-        return any(isinstance(wake, Hint) for wake in self._sleeps[sleeper].wakes)
-
     def rouse(self, sleeper: S) -> None:
         self._sleeps[sleeper].signalled = True
 
@@ -110,14 +111,39 @@ class WakeIndex(Generic[S]):
 
     def hinted_by(self, changes: Changes) -> list[S]:
         """A hint names a sleeper once, so that further events cost nothing until it has been tried."""
-        return [sleeper for signal in self._signals(changes) for sleeper in self._by_hint.pop(signal, ())]
+        hinted: list[S] = []
+        for signal in self._signals(changes):
+            for sleeper in self._by_hint.pop(signal, ()):
+                self._sleeps[sleeper].fired.append(signal)
+                hinted.append(sleeper)
+        return hinted
+
+    def hint_all(self, sleeper: S) -> bool:
+        """As if an untested hint had come. False if it takes none."""
+        sleep = self._sleeps[sleeper]
+        takes = any(isinstance(wake, Hint) for wake in sleep.wakes)
+        sleep.wakes += (_ANY_HINT,) if takes else ()
+        sleep.fired += [_ANY_HINT.signal] if takes else []
+        return takes
+
+    def heeds_hints(self, sleeper: S) -> bool:
+        """Whether one that has come may help. If not, it listens for them again."""
+        sleep = self._sleeps[sleeper]
+        fired = (wake for wake in sleep.wakes if isinstance(wake, Hint) and wake.signal in sleep.fired)
+        sleep.rested = any(hint.test is None or hint.test() for hint in fired)
+        while sleep.fired and not sleep.rested:
+            self._by_hint.setdefault(sleep.fired.pop(), {})[sleeper] = None
+        return sleep.rested
+
+    def has_hints(self, sleeper: S) -> bool:
+        return bool(self._sleeps[sleeper].fired)
 
     def is_helped(self, sleeper: S) -> bool:
         """Whether a condition holds now. Room that a better job has taken meanwhile wakes nobody."""
         sleep = self._sleeps[sleeper]
         if sleep.signalled or any(self._has_room(watch) for watch in sleep.rooms):
             return True
-        return any(map(self._holds, sleep.wakes))
+        return any(map(self._holds, sleep.wakes)) or (sleep.rested and self.heeds_hints(sleeper))
 
     def _holds(self, wake: Wake) -> bool:
         match wake:

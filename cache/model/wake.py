@@ -1,6 +1,6 @@
 """Conditions under which a rejected job is worth another attempt."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -97,6 +97,8 @@ class Hint(NamedTuple):
     signal: Signal
     effort: int = 0
     """What the last attempt cost, in ordinary attempts."""
+    test: Callable[[], bool] | None = None
+    """Quick, and false if an attempt would be in vain."""
 
 
 class At(NamedTuple):

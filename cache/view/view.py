@@ -26,6 +26,7 @@ from cache.view.jobs import deposit_of, job_of
 from cache.view.nodes import NodeTable
 from cache.view.queues import Charge, Queues
 from cache.view.residents import FIXED, Residents
+from cache.view.run_times import RunTimes
 from cache.view.storage import Storage
 from cache.view.topology import Topology
 from cache.view.units import Units
@@ -59,6 +60,9 @@ class View:
         """For each (port, protocol), the (row, address) pairs that hold it."""
         self.budgets: dict[str, dict[str, Budget]] = {}
         """By namespace and name."""
+        self.yielders = 0
+        """How many pods and workloads agree to be evicted from reserved room."""
+        self.run_times = RunTimes()
         self._claims = Claims()
         self.claims, self.expected, self.dead_claims = self._claims.open, self._claims.expected, self._claims.dead
         self._classes: dict[str, PriorityClass] = {}
@@ -116,6 +120,8 @@ class View:
 
     def put_pod(self, pod: Pod) -> None:
         old = self.pods.get(pod.uid)
+        if pod.finished and old and old.node and not old.finished:
+            self.run_times.note(old.terms, old.started, self.now)
         if pod == old:
             assert old
             old.version, old.told = pod.version, pod.told
@@ -132,6 +138,9 @@ class View:
 
     def put_workload(self, workload: Workload) -> None:
         old = self.workloads.by_uid.get(workload.uid)
+        if old and old.admitted_at and not (old.evicted_at or workload.grant or workload.pending):
+            self.run_times.note(old.terms, old.admitted_at, self.now)
+        self.workloads.curb(old, workload, self.now)
         if workload == old:
             assert old
             old.version = workload.version
@@ -235,6 +244,7 @@ class View:
             self.put_workload(deposit)
 
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
+        self.yielders += bool(new and new.terms.yields) - bool(old and old.terms.yields)
         if old and not old.finished:
             self.census.remove(old)
         if old and old.membership and not (new and new.membership and new.membership.gang == old.membership.gang):
@@ -267,6 +277,7 @@ class View:
             self.journal.signal(Topic.EVICTABLE)
 
     def _replace_workload(self, uid: str, old: Workload | None, new: Workload | None) -> None:
+        self.yielders += bool(new and new.terms.yields) - bool(old and old.terms.yields)
         gone, come = ([each.pod for each in w.templates if each.pod.ours] if w else [] for w in (old, new))
         for pod in gone:
             self.census.remove(pod)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from cache.model.hold import Hold
 from cache.model.job import Job
@@ -28,7 +29,7 @@ class Attempt:
         self._reachable: list[Option] = []
         """Those that would fit if enough other work left."""
         self._wakes: list[Wake] = []
-        self._hints = {Signal(Topic.HELD): None}
+        self._hints: dict[Signal, None] = {}
         self._effort = 0
 
     def start(self) -> Verdict:
@@ -60,10 +61,10 @@ class Attempt:
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
         if any(pod_set.seats for pod_set in job.sets):
             self._hint(Topic.ROOM)
-        hints = [Hint(signal, self._effort) for signal in self._hints]
-        if reserved:
-            return reserved._replace(rejection=reserved.rejection.waking(*hints, *self._wakes))
-        return rejection.waking(*hints, *self._wakes)
+        told = reserved.rejection if reserved else rejection
+        told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
+        told = told.waking(Hint(Signal(Topic.HELD), test=partial(leeway.may_gain, view, self._reachable, told.wakes)))
+        return reserved._replace(rejection=told) if reserved else told
 
     def _options(self, *, fitting: bool) -> Iterator[Option]:
         if self._job.workload is None:
@@ -114,11 +115,12 @@ class Attempt:
         self._hints |= dict.fromkeys(signals)
         if job.terms.preempts:
             self._hint(Topic.LOWEST_PRIORITY)
-        if not (in_queue or job.holds or (job.terms.preempts and view.residents.lowest < job.pod_priority)):
+        reserves = job.holds and view.yielders > 0
+        if not (in_queue or reserves or (job.terms.preempts and view.residents.lowest < job.pod_priority)):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         with leeway.seats_lifted(view, job, passable):
-            if not self._may_hold or (not job.holds and option.out_of_reach(view, job.pod_priority, queued=in_queue)):
+            if not self._may_hold or (not reserves and option.out_of_reach(view, job.pod_priority, queued=in_queue)):
                 return None
             preemptor = Preemptor(view, option, self._policy, self._binding(passable))
             eviction = preemptor.search()
@@ -135,18 +137,26 @@ class Attempt:
             self._wakes.append(At(job.created + policy.reserve_after))
             return None
         displaced = reservation.displaced(view, job, policy)
-        if displaced == job.key or not self._may_hold:
-            return None
         best: tuple[float, Option, reservation.Opening] | None = None
+        sought = False
         for option in self._reachable:
             # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
             passable = [hold for hold in leeway.passable(view, option) if hold.victims or hold.rank >= job.seniority]
             with leeway.seats_lifted(view, job, passable):
+                if not job.holds and (wakes := reservation.nothing_to_hold(view, option)):
+                    self._wakes += wakes
+                    continue
+                if displaced == job.key or not self._may_hold:
+                    test = partial(reservation.has_place, view, job, policy)
+                    self._wakes += [Hint(Signal(Topic.HELD), test=test)] if self._may_hold else []
+                    return None
                 may_evict = Preemptor(view, option, policy, self._binding(passable)).may_evict
-                opening = reservation.earliest(view, option, policy, may_evict)
+                opening, sought = reservation.earliest(view, option, policy, may_evict), True
             start = math.inf if opening is None or opening.start is None else opening.start
             if opening and (best is None or start < best[0]):
                 best = start, option, opening
+        if not sought:
+            return None
         self._effort += min(len(view.footprints), 2048) // 4
         if best is None:
             self._hint(Topic.ROOM, Topic.NODES, Topic.QUOTA)

@@ -9,7 +9,7 @@ from cache.view.view import View
 from controlplane.planning.clearing.preemption import Eviction
 from controlplane.planning.clearing.removal import places_of
 from controlplane.planning.clearing.reservation import Opening
-from controlplane.planning.clearing.units import Unit, is_present
+from controlplane.planning.clearing.units import Unit, is_leaving, is_present
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
@@ -49,7 +49,9 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
         return None
     if not hold.victims:
         return Holding(hold, _awaiting_room(view, job, rejection).waking(At(hold.until)))
-    if any(is_present(view, victim) for victim in hold.victims):
+    present = [victim for victim in hold.victims if is_present(view, victim)]
+    # One that it only waits for may have been reprieved.
+    if present and all(is_leaving(view, victim.uid) for victim in present):
         return Holding(hold, _awaiting_victims(view, job, hold))
     return None
 
@@ -78,7 +80,7 @@ def _awaiting_victims(view: View, job: Job, hold: Hold) -> Rejection:
 
 def _awaiting_room(view: View, job: Job, rejection: Rejection) -> Rejection:
     """Reservations are few, so each may look at everything that is freed."""
-    wakes: list[Wake] = [Signal(Topic.HOLD, job.key), Signal(Topic.ROOM), Signal(Topic.NODES), Hint(Signal(Topic.HELD))]
+    wakes: list[Wake] = [Signal(Topic.HOLD, job.key), Signal(Topic.ROOM), Signal(Topic.NODES)]
     if account := view.queues.accounts.get(job.queue):
         wakes.append(Signal(Topic.QUOTA_FREED, account.root.queue.id))
     return rejection._replace(lead=_RESERVED_LEAD).waking(*wakes)

@@ -1,11 +1,12 @@
 """Which of the room that is held, or kept as seats, a job may use."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cache.model.hold import Hold
 from cache.model.job import Job
+from cache.model.wake import FreeInTotal, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.view import View
 from controlplane.planning.options import Option
 from controlplane.planning.place import Seating
@@ -21,6 +22,29 @@ def passable(view: View, option: Option) -> list[Hold]:
     if len(holds.by_job) > len(holds.reservations):
         found += [hold for hold in holds.by_job.values() if hold.victims and (hold is own or _outranks(job, hold))]
     return found
+
+
+def may_gain(view: View, options: Sequence[Option], wakes: Sequence[Wake]) -> bool:
+    """Whether holds that do not bind it cover any of what it waits for."""
+    holds = {hold.job: hold for option in options for hold in passable(view, option)}.values()
+    if not holds:
+        return False
+    if any(hold.allotments for hold in holds):
+        return True
+    nodes, accounts = view.nodes, view.queues.accounts
+    rows = {nodes.rows[node] for hold in holds for node, _ in hold.places}
+    with lifted(view, holds):
+        for wake in wakes:
+            match wake:
+                case Room() if any(nodes.slots_on(row, wake.requests) for row in rows):
+                    return True
+                case QuotaRoom() if (
+                    wake.queue in accounts and accounts[wake.queue].available(wake.stock) >= wake.amount
+                ):
+                    return True
+                case FreeInTotal() | Signal(topic=Topic.QUOTA_FREED):
+                    return True
+    return False
 
 
 @contextmanager

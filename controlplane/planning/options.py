@@ -79,7 +79,8 @@ class Option:
         """What would have to grow for it to start even without the pods `below` this priority and, if asked, all that
         is queued. Empty if nothing."""
         if self.job.queue and not quotas.within_reach(view.queues.accounts[self.job.queue], self.demand):
-            return [Signal(Topic.QUEUE, self.job.queue)]
+            by_nodes = view.queues.accounts[self.job.queue].root.sized_by_nodes
+            return [Signal(Topic.CAPACITY) if by_nodes else Signal(Topic.QUEUE, self.job.queue)]
         if self.on_nodes is None:
             return []
         nodes, shapes = view.nodes, [pod_set.shape for pod_set in self.on_nodes.sets]

@@ -32,7 +32,7 @@ class FairOrder:
 
     def among_siblings(self, account: Account, job: Job) -> Rank:
         """By the queues' priority, then those within their entitlement, then by share, and then as jobs."""
-        rank, wanted = self.rank(job), _likely_demand(self._view.queues.accounts[job.queue], job)
+        rank, wanted = self.rank(job), likely_demand(self._view.queues.accounts[job.queue], job)
         share = account.share(wanted) if account.queue.fair else 0
         return rank[0], -account.queue.priority, not account.entitled_to(wanted), share, *rank[1:]
 
@@ -44,7 +44,7 @@ class FairOrder:
         return (max(parts) / job.weight if job.weight else math.inf) if parts else 0
 
 
-def _likely_demand(account: Account, job: Job) -> Demand:
+def likely_demand(account: Account, job: Job) -> Demand:
     """Its flavors are yet to be chosen, so each resource counts under the first that it would not have to borrow."""
     totals: dict[str, int] = {}
     for pod_set in job.sets if job.needs else job.sets[:1]:

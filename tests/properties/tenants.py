@@ -28,7 +28,9 @@ class Tenants:
         if self.dialect in ("kueue", "fair") and rng.random() < 0.9:
             pods = rng.choice([1, 1, 2, 3])
             least = rng.choice([None, None, None, 1])
-            made = [workload(name, queue=queue, priority=priority, pods=pods, least=least, ours=rng.random() < 0.6, **size)]
+            made = [
+                workload(name, queue=queue, priority=priority, pods=pods, least=least, ours=rng.random() < 0.6, **size)
+            ]
         else:
             parts = size | {"priority": priority, "app": rng.choice("xyz")}
             parts |= {"ports": [{"hostPort": 80}]} if rng.random() < 0.1 else {}
@@ -104,7 +106,11 @@ class Tenants:
             each = ({"cpu": rng.randint(0, most)} | ({GPU: rng.randint(0, 4)} if self._gpus else {}) for _ in flavors)
             return dict(zip(flavors, each, strict=True))
 
-        made = [flavor("more"), cohort("root", quotas(4)), cohort("mid", quotas(2), parent="root", borrow=rng.choice([None, 3]))]
+        made = [
+            flavor("more"),
+            cohort("root", quotas(4)),
+            cohort("mid", quotas(2), parent="root", borrow=rng.choice([None, 3])),
+        ]
         for name in LEAVES:
             spec = {"fairSharing": {"weight": rng.choice([1, 1, 2])}} if self.dialect == "fair" else {}
             reclaim = rng.choice([None, "LowerPriority", "Any", "Any"])
@@ -130,5 +136,7 @@ class Tenants:
         for name in LEAVES:
             deserved = rng.choice([None, 2, 4])
             limits = {"capability": rng.choice([None, 8]), "guarantee": deserved and rng.choice([None, 2])}
-            made.append(volcano(name, deserved=deserved, parent=rng.choice(["root", "mid"]), weight=rng.randint(1, 2), **limits))
+            made.append(
+                volcano(name, deserved=deserved, parent=rng.choice(["root", "mid"]), weight=rng.randint(1, 2), **limits)
+            )
         return made

@@ -1,7 +1,5 @@
 """Seeded random clusters under random events, against a second implementation of the rules."""
 
-import os
-
 import pytest
 
 from cache.model.verdict import Plan

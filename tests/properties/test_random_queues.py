@@ -59,7 +59,11 @@ def could_act(bench):
     found = []
     for job in list(bench.engine.backlog.waiting()):
         account = bench.view.queues.accounts.get(job.queue)
-        if account and account.queue.strict and not bench.engine.backlog.is_first_in_queue(bench.engine.backlog.line_of(job.key)):
+        if (
+            account
+            and account.queue.strict
+            and not bench.engine.backlog.is_first_in_queue(bench.engine.backlog.line_of(job.key))
+        ):
             continue
         verdict = plan(bench.view, job, Policy())
         if isinstance(verdict, Plan) or (isinstance(verdict, Holding) and verdict.hold.victims):
@@ -149,7 +153,9 @@ def outlast_a_stream(seed, **policy):
     bench, rng = tenants.bench, tenants.rng
     dialect = rng.choice(["none", "volcano", "kueue"])
     pods = sum(int(each["status"]["allocatable"]["cpu"]) // 4 for each in bench.all("Node"))
-    bench.apply([volcano("a"), volcano("b")] if dialect == "volcano" else kueue("a", 4 * pods) if dialect == "kueue" else [])
+    bench.apply(
+        [volcano("a"), volcano("b")] if dialect == "volcano" else kueue("a", 4 * pods) if dialect == "kueue" else []
+    )
 
     def small(name):
         notes = rng.choice([{}, {"rouse.scheduler/run-time": "300"}, {"rouse.scheduler/evictable": "true"}])
@@ -163,7 +169,9 @@ def outlast_a_stream(seed, **policy):
             in_volcano = [group("big", pods, queue="a"), members("big", "w", pods, cpu=4)]
             in_kueue = workload("big", 4, "a", pods=pods, ours=True)
             bench.apply({"none": gang("big", pods, cpu=4), "volcano": in_volcano, "kueue": in_kueue}[dialect])
-        for name in [name for name, end in ends.items() if end <= bench.now and name in bench.running]:
+        for name in [name for name, end in ends.items() if end <= bench.now]:
+            if name not in bench.running:  # It was evicted.
+                continue
             bench.delete(name, kind="Workload" if dialect == "kueue" else "Pod")
             ends.pop(name)
             ends |= dict.fromkeys(bench.run(), bench.now + rng.uniform(60, 270))

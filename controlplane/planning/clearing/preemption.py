@@ -200,4 +200,10 @@ class Preemptor:
                 if not self.rights.stands(unit, grounds[unit]):
                     return unit
                 removal.take(unit)
+            # A victim whose return would leave its queue the smaller share could strike back.
+            for unit in [unit for unit in foreign if grounds[unit] is Ground.FAIR_SHARE]:
+                removal.give_back(unit)
+                if not self.rights.stands(unit, Ground.FAIR_SHARE):
+                    return unit
+                removal.take(unit)
         return None

@@ -7,8 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from cache.model.gang import JobKey
+from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.verdict import Plan
+from cache.model.wake import QuotaRoom, Room, Wake
 from cache.view.residents import FIXED
 from cache.view.view import View
 from controlplane.planning.clearing import survey
@@ -16,6 +18,8 @@ from controlplane.planning.clearing.removal import Removal
 from controlplane.planning.clearing.units import Unit, Units
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
+
+_PATIENCE = 6 * 3600  # seconds
 
 
 class Opening(NamedTuple):
@@ -34,30 +38,70 @@ def displaced(view: View, job: Job, policy: Policy) -> JobKey | None:
     return max(contenders, key=lambda each: (counts[each[0]], each[1]))[2]
 
 
+def has_place(view: View, job: Job, policy: Policy) -> bool:
+    return displaced(view, job, policy) != job.key
+
+
+def nothing_to_hold(view: View, option: Option) -> list[Wake]:
+    """While none at all is free of something that it needs, nobody can pass it. Returns what would end that."""
+    if account := view.queues.accounts.get(option.job.queue):
+        for stock, _ in option.demand:
+            if account.available(stock) <= 0:
+                return [QuotaRoom(account.queue.id, stock, 1)]
+    nodes, wakes = view.nodes, list[Wake]()
+    for shape, *_ in option.on_nodes.sets if option.on_nodes else ():
+        crumbs = [((name, 1),) for name, _ in shape.requests]
+        lacking = [crumb for crumb in crumbs if not nodes.fitting(crumb, nodes.traits.usable(shape.rule)).any()]
+        if not lacking:
+            return []
+        wakes += [Room(shape.rule, lacking[0], 1, 0)]
+    return wakes
+
+
 def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Unit], bool]) -> Opening | None:
     """None if it would not fit even when all that is expected to end has ended."""
     own = view.holds.by_job.get(option.job.key)
     held = [view.nodes.rows[node] for node, _ in own.places] if own else []
-    crowds, units, looked_at = view.residents.on_row, Units(view), -1
     lacks_nodes = option.lacks_nodes(view, policy.placement)
-    rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes else []
-    rows.sort(key=lambda row: len(crowds.get(row, ())))
     account = view.queues.accounts.get(option.job.queue)
     tree = account.root.subtree() if account and option.quota_shortage(view) else []
-    for breadth in survey.breadths(option):
+    crowds, units, looked_at = view.residents.on_row, Units(view), -1
+    outstayed = _outstayed_before(own, view.now)
+    opening = None
+    # The nodes that it holds, with those that are free, are mostly still the best.
+    for breadth in [*([0] if own else ()), *survey.breadths(option)]:
+        rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes and breadth else []
+        rows.sort(key=lambda row: len(crowds.get(row, ())))
         units.add(survey.residents(view, [*held, *rows[: 2 * breadth]]))
         units.add(uid for each in tree for uid in survey.oldest_members(view, each.queue.id, breadth))
-        if len(units.found) == looked_at:
-            break
-        looked_at = len(units.found)
-        ends = {unit: view.now if may_evict(unit) else unit.ends(view.now) for unit in units.found if not unit.spare}
-        if opening := _earliest(view, option, policy, ends, set(held), lacks_nodes=lacks_nodes):
-            return opening
-    return None
+        if len(units.found) > looked_at:
+            looked_at = len(units.found)
+            ends = {
+                each: view.now if may_evict(each) else each.ends(view.now) for each in units.found if not each.spare
+            }
+            opening = _earliest(view, option, policy, ends, set(held), outstayed, lacks_nodes=lacks_nodes)
+            suspect = any(end is None and unit.started < outstayed for unit, end in ends.items())
+            if opening and (breadth or not suspect):
+                break
+    return opening
+
+
+def _outstayed_before(own: Hold | None, now: float) -> float:
+    """Work with no stated end that started before this may never end. The patience doubles, so as to outlast any."""
+    if own is None or now - own.made < _PATIENCE:
+        return -math.inf
+    return own.made + _PATIENCE * (2.0 ** math.floor(math.log2((now - own.made) / _PATIENCE)) - 1) / 2 + 1
 
 
 def _earliest(
-    view: View, option: Option, policy: Policy, ends: dict[Unit, float | None], held: set[int], *, lacks_nodes: bool
+    view: View,
+    option: Option,
+    policy: Policy,
+    ends: dict[Unit, float | None],
+    held: set[int],
+    outstayed: float,
+    *,
+    lacks_nodes: bool,
 ) -> Opening | None:
     crowds, fit = view.residents.on_row, partial(option.fit_least, view, policy.placement)
     with Removal(view) as removal:
@@ -67,7 +111,8 @@ def _earliest(
                 return 0, end
             # Nodes that are held already come first, or it could move on for ever and never see one drained.
             rows = list(removal.rows_of(unit))
-            return 1, held.isdisjoint(rows), max((len(crowds.get(row, ())) for row in rows), default=0), unit.started
+            crowd = max((len(crowds.get(row, ())) for row in rows), default=0)
+            return 1, unit.started < outstayed, held.isdisjoint(rows), crowd, unit.started
 
         order = sorted((unit for unit, end in ends.items() if end != math.inf), key=key)
         if lacks_nodes and not option.quota_shortage(view):

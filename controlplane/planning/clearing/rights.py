@@ -1,12 +1,14 @@
 """Whom a job may evict. One set of rules serves pod priority, Kueue's policies, and Volcano's and ACK's reclaim."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cache.model.hold import Ground, Hold
 from cache.model.queue import Preemption, QueueId, Stock, Whom
 from cache.model.wake import Signal, Topic
+from cache.view.queues import Charge
 from cache.view.quota import Account
 from cache.view.view import View
 from controlplane.planning.clearing.removal import Removal
@@ -51,7 +53,8 @@ class Rights:
         self._fair = account is not None and account.queue.fair_preemption
         short = [stock for stock, amount in option.demand if account and amount > account.available(stock)]
         self._contested: list[Stock] = [stock for stock, _ in option.demand] if lacks_nodes else short
-        self._reserves = option.job.key in view.holds.by_job
+        self._reserves = option.job.holds and view.yielders > 0
+        self._use_from: dict[tuple[QueueId, int], Counter[Stock]] = {}
         with self.true_shares():
             self._entitled = [each for each in (account.path() if account else ()) if each.entitled_to(option.demand)]
 
@@ -107,7 +110,7 @@ class Rights:
         most = self._policy.borrow_up_to
         if most is not None and unit.priority < job.priority and unit.priority <= most:
             return Ground.BORROWING
-        return Ground.RECLAIM if within else None
+        return Ground.RECLAIM if within and not self._could_promise(unit) else None
 
     def stands(self, unit: Unit, ground: Ground) -> bool:
         """Whether the ground still holds, with the earlier victims gone."""
@@ -144,6 +147,24 @@ class Rights:
                     del lines[account]
             return list(removal.units)
 
+    def _could_promise(self, unit: Unit) -> bool:
+        """Whether it, too, would be within its entitlement by evicting in its own queue. It would then strike back."""
+        queues = self._view.queues
+        account = queues.accounts[unit.queue]
+        if account.queue.preemption.within is Whom.NOBODY or account.queue.preemption.reclaim is Whom.NOBODY:
+            return False
+        if (key := (unit.queue, unit.priority)) not in self._use_from:
+            peers_count = account.queue.preemption.within is Whom.LOWER
+            staying = (
+                c for c in queues.members.get(unit.queue, {}).values() if c.priority + peers_count > unit.priority
+            )
+            self._use_from[key] = _total(staying)
+        use = self._use_from[key]
+        if account.queue.preemption.within is not Whom.LOWER:
+            use = use + _total(charge for uid in unit.parts if (charge := queues.charges.get(uid)))
+        counted = [stock for stock in use if stock in account.nominal]
+        return bool(counted) and all(use[stock] <= account.nominal[stock] for stock in counted)
+
     def _share_after(self, ours: Account) -> float:
         assert self.account
         self.account.shift(self._demand, 1)
@@ -174,3 +195,10 @@ class Rights:
 
 def _claim_to_stay(account: Account) -> tuple[int, float]:
     return account.queue.priority, -account.share()
+
+
+def _total(charges: Iterable[Charge]) -> Counter[Stock]:
+    total = Counter[Stock]()
+    for charge in charges:
+        total.update(dict(charge.demand))
+    return total

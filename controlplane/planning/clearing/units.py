@@ -65,6 +65,16 @@ def is_present(view: View, victim: Victim) -> bool:
     return bool(workload and workload.grant and workload.granted_version <= victim.version)
 
 
+def is_doomed(view: View, uid: str) -> bool:
+    """Whether some job's hold has it evicted."""
+    return any(each.ground and is_present(view, each) for each in view.holds.by_victim.get(uid, {}).values())
+
+
+def is_leaving(view: View, uid: str) -> bool:
+    pod, workload = view.pods.get(uid), view.workloads.by_uid.get(uid)
+    return bool((pod and pod.terminating) or (workload and workload.evicted_at)) or is_doomed(view, uid)
+
+
 def roles_lost(gang: Gang, uids: Iterable[str]) -> Counter[str]:
     members = (gang.members.get(uid) for uid in set(uids))
     return Counter(member.set_key.role for member in members if member and member.state is State.BOUND)
@@ -86,7 +96,7 @@ class Units:
         self._view = view
         self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
-        self._doomed = view.holds.by_victim
+        self._doomed = {uid for uid in view.holds.by_victim if is_doomed(view, uid)}
         self.found: list[Unit] = []
 
     def add(self, uids: Iterable[str]) -> None:
@@ -155,8 +165,7 @@ class Units:
     def _workload(self, workload: Workload) -> Unit:
         view = self._view
         pods = [pod for pod in view.workloads.pods_of(workload).values() if view.workloads.covering(pod) is workload]
-        doomed = any(is_present(view, victim) for victim in self._doomed.get(workload.uid, {}).values())
-        leaving: float | None = view.now if doomed else None
+        leaving: float | None = view.now if workload.uid in self._doomed else None
         if workload.evicted_at:
             leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
         charge = view.queues.charges.get(workload.uid)

@@ -55,15 +55,15 @@ def test_nothing_is_held_behind_a_service():
 
 
 def test_the_nodes_that_end_soonest_are_held():
-    running = [pod(f"on-{n}", 4, on=n, activeDeadlineSeconds=s) for n, s in (("a", 5000), ("b", 1000), ("c", 2000))]
+    running = [pod(f"on-{n}", 3, on=n, activeDeadlineSeconds=s) for n, s in (("a", 5000), ("b", 1000), ("c", 2000))]
     hold = waited([node(name) for name in "abc"], running, gang("g", 2, cpu=4)).hold("g-0")
     assert ([name for name, _ in hold.places], hold.start) == (["b", "c"], EPOCH + 2000)
 
 
 def test_a_node_that_frees_up_unexpectedly_is_taken_instead():
-    bench = waited([node(name) for name in "abc"], [pod(name, 4, on=name) for name in "abc"], gang("g", 2, cpu=4))
+    bench = waited([node(name) for name in "abc"], [pod(name, 3, on=name) for name in "abc"], gang("g", 2, cpu=4))
     [other] = set("abc") - {name for name, _ in bench.hold("g-0").places}
-    assert bench.wait(60).apply(pod("small")).delete(other).run() == {}
+    assert bench.wait(60).apply(pod("small", 2)).delete(other).run() == {}
     assert other in dict(bench.hold("g-0").places)
 
 
@@ -114,10 +114,24 @@ def test_a_queue_keeps_its_own_quota_from_a_borrowers_reservation():
 
 
 def test_queues_share_the_reservations():
-    busy = [(node(f"n{n}"), pod(f"x{n}", 4, on=f"n{n}")) for n in range(4)], volcano("old"), volcano("new")
+    busy = [(node(f"n{n}"), pod(f"x{n}", 3, on=f"n{n}")) for n in range(4)], volcano("old"), volcano("new")
     bench = waited(busy, [queued(f"old{n}", 4, "old") for n in range(4)], later=queued("new", 4, "new"), reservations=2)
     assert [bool(bench.hold(name)) for name in ("old0", "old1", "new")] == [True, False, True]
 
 
 def test_it_can_be_turned_off():
     assert not waited(node("a"), pod("x", 2, on="a"), pod("big", 4), reserve_after=0).view.holds.by_job
+
+
+def test_a_full_cluster_is_held_from_the_first_room_that_frees_up():
+    bench = waited(node("a"), pod("x", 2, on="a"), pod("y", 2, on="a"), pod("big", 4), later=pod("small", 2))
+    assert (bench.hold("big"), bench.delete("x").run(), bench.delete("y").run()) == (None, {}, {"big": "a"})
+
+
+def test_a_hold_moves_on_from_a_pod_that_never_ends():
+    bench = waited(
+        node("a"), node("b"), pod("shell", 1, on="a"), [pod(name, 1, on="b") for name in "xy"], pod("big", 4)
+    )
+    assert bench.hold("big").places[0][0] == "a"
+    bench.wait(7 * 3600).apply(pod("z", 1, on="b")).delete("x", "y").run()
+    assert bench.hold("big").places[0][0] == "b"

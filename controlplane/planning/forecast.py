@@ -1,0 +1,198 @@
+"""Each waiting job's place in line and its likely start, by playing the backlog forward on the planner itself."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from cache.backlog.tournament import Tournament
+from cache.model.gang import JobKey
+from cache.model.job import Job
+from cache.model.verdict import Plan
+from cache.view.footprint import Footprint
+from cache.view.quota import Account
+from cache.view.view import View
+from controlplane.planning import leeway, quotas
+from controlplane.planning.clearing.removal import Removal
+from controlplane.planning.clearing.units import Unit, Units
+from controlplane.planning.flavors import Flavors
+from controlplane.planning.options import Option, pods_option
+from controlplane.planning.order import FairOrder, likely_demand
+from controlplane.planning.policy import Policy
+
+_MOST_OPTIONS = 4
+
+
+class Estimate(NamedTuple):
+    """Times are Unix seconds, and None where they are unknown. It foresees no new work and no eviction."""
+
+    position: int
+    """From 1, among the waiting jobs of its queue, or among those that have none."""
+    earliest: float | None = None
+    latest: float | None = None
+
+
+def forecast(view: View, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000) -> dict[JobKey, Estimate]:
+    """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
+    with leeway.lifted(view, view.holds.by_job.values()):
+        lines = _lines(view, waiting, policy)
+        order = _in_order(view, lines)
+        units = Units(view)
+        units.add(
+            uid for uid in view.footprints if (pod := view.pods.get(uid)) and (pod.terms.run_time or pod.terminating)
+        )
+        units.add(view.workloads.tenures)
+        play = partial(_Play, view, policy, lines, order, [unit for unit in units.found if not unit.spare])
+        # At best work ends early, and the job either passes others or is not passed. At worst all runs to its limit.
+        hopeful = [play(view.run_times.short, in_turn=each).starts(most_attempts) for each in (False, True)]
+        cautious = play(1, in_turn=True).starts(most_attempts)
+    positions, estimates = Counter[str](), {}
+    for job in order:
+        positions[job.queue] += 1
+        times = [starts[job.key] for starts in (*hopeful, cautious) if job.key in starts]
+        estimates[job.key] = Estimate(positions[job.queue], min(times, default=None), cautious.get(job.key))
+    return estimates
+
+
+class _Line(NamedTuple):
+    """Jobs that need the same."""
+
+    jobs: list[Job]
+    options: list[Option]
+
+
+def _lines(view: View, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
+    alike: dict[Hashable, list[Job]] = {}
+    for job in waiting:
+        if not job.obstacle:
+            sets = tuple((each.shape, each.matches, len(each.pods), each.queue) for each in job.sets)
+            alike.setdefault((sets, job.needs, job.tenant, job.workload is None), []).append(job)
+    lines = []
+    for jobs in alike.values():
+        if not quotas.barrier(view, jobs[0]):
+            options = islice(
+                (each for each in _options(view, jobs[0], policy) if not each.out_of_reach(view)), _MOST_OPTIONS
+            )
+            lines.append(_Line(sorted(jobs, key=FairOrder(view).rank), list(options)))
+    return [line for line in lines if line.options]
+
+
+def _options(view: View, job: Job, policy: Policy) -> Iterator[Option]:
+    if job.workload is None:
+        return iter([pods_option(view, job)])
+    return Flavors(view, job, [need.pods for need in job.needs], policy).options(fitting=False)
+
+
+def _in_order(view: View, lines: list[_Line]) -> dict[Job, int]:
+    """The order in which they would start if there were room for all, each with the number of its line."""
+    turns, rests = Tournament[int](view, FairOrder(view)), [iter(line.jobs) for line in lines]
+    heads = [next(rest) for rest in rests]
+    order: dict[Job, int] = {}
+    for number, job in enumerate(heads):
+        turns.put(number, job)
+    with ExitStack() as charges:
+        while (first := turns.first()) is not None:
+            order[job := heads[first]] = first
+            if account := view.queues.accounts.get(job.queue):
+                account.shift(demand := likely_demand(account, job), 1)
+                charges.callback(account.shift, demand, -1)
+                turns.follow([job.queue])
+            if following := next(rests[first], None):
+                heads[first] = following
+                turns.put(first, following)
+            else:
+                turns.discard(first)
+    return order
+
+
+class _Play:
+    def __init__(
+        self,
+        view: View,
+        policy: Policy,
+        lines: list[_Line],
+        order: dict[Job, int],
+        running: list[Unit],
+        used: float,
+        *,
+        in_turn: bool,
+    ) -> None:
+        """`used` is the part of their stated run time that jobs take."""
+        self._view, self._policy, self._lines, self._running = view, policy, lines, running
+        self._used, self._in_turn, self._now = used, in_turn, view.now
+        self._waiting: list[list[tuple[int, Job]]] = [[] for _ in lines]
+        for place, (job, number) in reversed(list(enumerate(order.items()))):
+            self._waiting[number].append((place, job))
+        self._ends: list[tuple[float, int, Callable[[], None]]] = []
+        self._tickets = count()
+        self._starts: dict[JobKey, float] = {}
+        self._attempts = 0
+
+    def starts(self, most_attempts: int) -> dict[JobKey, float]:
+        with Removal(self._view) as removal:
+            for unit in self._running:
+                if (end := unit.ends(self._now)) is not None and end < math.inf:
+                    self._end_at(
+                        max(self._now, unit.started + self._used * (end - unit.started)), partial(removal.take, unit)
+                    )
+            try:
+                while self._start_what_fits(most_attempts) and self._ends and self._ends[0][0] < math.inf:
+                    self._now = self._ends[0][0]
+                    while self._ends and self._ends[0][0] == self._now:
+                        heapq.heappop(self._ends)[2]()
+            finally:
+                for _, _, end_it in self._ends:
+                    end_it()
+        return self._starts
+
+    def _start_what_fits(self, most_attempts: int) -> bool:
+        """Returns whether any still waits that is worth going on for."""
+        view = self._view
+        heads = [(jobs[-1][0], number) for number, jobs in enumerate(self._waiting) if jobs]
+        heapq.heapify(heads)
+        claimed_nodes, claimed_queues = np.zeros(view.nodes.size, np.bool_), set[Account]()
+        while heads and self._attempts < most_attempts:
+            number = heapq.heappop(heads)[1]
+            jobs, options = self._waiting[number], self._lines[number].options
+            account = view.queues.accounts.get(jobs[-1][1].queue)
+            shapes = [each.shape for option in options if option.on_nodes for each in option.on_nodes.sets]
+            masks = [view.nodes.traits.usable(shape.rule) for shape in shapes]
+            if account in claimed_queues or any((mask & claimed_nodes).any() for mask in masks):
+                continue
+            if self._start(jobs[-1][1], options):
+                jobs.pop()
+                heads += [(jobs[-1][0], number)] if jobs else []
+                heapq.heapify(heads)
+            elif account and (account.queue.strict or (self._in_turn and options[0].quota_shortage(view))):
+                claimed_queues.add(account)
+            elif self._in_turn:
+                claimed_nodes = np.logical_or.reduce([claimed_nodes, *masks])
+        return self._attempts < most_attempts and any(self._waiting)
+
+    def _start(self, job: Job, options: list[Option]) -> bool:
+        for option in options:
+            self._attempts += 1
+            if plan := option.fit_least(self._view, self._policy.placement):
+                self._starts[job.key] = self._now
+                self._charge(option, plan, 1)
+                end = self._now + self._used * job.terms.run_time if job.terms.run_time else math.inf
+                self._end_at(end, partial(self._charge, option, plan, -1))
+                return True
+        return False
+
+    def _end_at(self, end: float, end_it: Callable[[], None]) -> None:
+        heapq.heappush(self._ends, (end, next(self._tickets), end_it))
+
+    def _charge(self, option: Option, plan: Plan, sign: int) -> None:
+        view = self._view
+        for each in plan.assignments:
+            row, shape = view.nodes.rows[each.node], each.pod.shape
+            view.charge(Footprint(row, shape.requests, shape, each.pod.matches, allotments=each.allotments), sign)
+        for queue, demand in option.charges(plan):
+            view.queues.shift(queue, demand, sign)

@@ -1,0 +1,181 @@
+"""Replays a timed trace of GPU jobs through the production planner, on a virtual clock, under three policies."""
+
+import argparse
+import csv
+import heapq
+import math
+import statistics
+import time
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from cache.model.gang import GangKey, GangRule, JobKey, Membership
+from cache.model.node import Node
+from cache.model.pod import Phase, Pod
+from cache.model.queue import Queue, QueueRef, QueueSetup, Route, Via
+from cache.model.resources import PODS
+from cache.model.shape import shape
+from cache.model.terms import Terms
+from cache.view.view import View
+from controlplane.errors import UserError
+from controlplane.planning.forecast import Estimate, forecast
+from controlplane.planning.policy import Policy
+from controlplane.scheduling.engine import Engine
+from loadtests.options import between
+from loadtests.report import Figures, Report, say
+
+_GPU, _GPUS_A_NODE = "nvidia.com/gpu", 8
+_HOUR, _DAY = 3600, 86400
+_FORECAST_EVERY, _FORECAST_ATTEMPTS = 6 * _HOUR, 20_000
+_POLICIES = ("strict_fifo", "best_effort", "backfill")
+
+
+@dataclass(slots=True)
+class _Job:
+    team: str
+    submitted: int
+    duration: int
+    gpus: int
+    limit: int
+    started: float = math.nan
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", type=Path, help="a folder of CSV files with submission_time, duration and num_gpu")
+    parser.add_argument("--nodes", type=between(8, 10_000), default=170, help="of eight GPUs")
+    parser.add_argument("--days", type=between(0.01, 1000.0), default=1000.0, help="leaves out later submissions")
+    parser.add_argument(
+        "--overstate", type=between(1.0, 100.0), default=3.0, help="a limit is up to this many durations"
+    )
+    parser.add_argument("--policy", choices=_POLICIES, action="append", help="instead of all three")
+
+
+async def run(options: argparse.Namespace) -> Report:
+    jobs = _read(options.trace, options.days * _DAY, options.overstate)
+    report = Report("replay", {"jobs": len(jobs), "nodes": options.nodes, "overstate": options.overstate})
+    for name in options.policy or _POLICIES:
+        say(f"replaying under {name}")
+        began, replay = time.process_time(), _Replay(name, options.nodes, [replace(job) for job in jobs])
+        replay.run()
+        report.figures[name] = replay.figures() | {"cpu_s": time.process_time() - began}
+        if left := sum(math.isnan(job.started) for job in replay.jobs):
+            report.violations.append(f"{left} jobs never started under {name}")
+    return report
+
+
+def _read(folder: Path, until: float, overstate: float) -> list[_Job]:
+    rng, jobs = Random(0), []
+    for path in sorted(folder.glob("*.csv")):
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            for line, row in enumerate(csv.DictReader(file), 2):
+                try:
+                    submitted, duration, gpus = (int(float(row[k])) for k in ("submission_time", "duration", "num_gpu"))
+                except (KeyError, TypeError, ValueError, OverflowError) as error:
+                    raise UserError(f"{path}, line {line}: {type(error).__name__}: {error}") from error
+                jobs.append(_Job(path.stem, submitted, duration, gpus, math.ceil(duration * rng.uniform(1, overstate))))
+    if not (jobs := sorted((job for job in jobs if job.submitted <= until), key=lambda job: job.submitted)):
+        raise UserError(f"{folder} holds no job")
+    return jobs
+
+
+class _Replay:
+    """All teams share one unlimited queue, by age alone, so that the policies differ in nothing else."""
+
+    def __init__(self, name: str, nodes: int, jobs: list[_Job]) -> None:
+        self.jobs, self._backfills, self._capacity = jobs, name == "backfill", nodes * _GPUS_A_NODE
+        self._view = view = View()
+        self._policy = policy = Policy() if self._backfills else Policy(reserve_after=0)
+        self._engine = Engine(
+            view, identity="replay", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
+        )
+        if name == "strict_fifo":
+            queue = Queue("Queue/all", strict=True)
+            view.queues.configure(QueueSetup({queue.id: queue}, {}, {QueueRef(Via.NAMESPACE, ""): Route(queue.id)}))
+        for number in range(nodes):
+            view.nodes.put(Node(f"node-{number}", {}, ((_GPU, _GPUS_A_NODE), (PODS, 110))))
+        self._versions = count(1)
+        self._waiting: dict[JobKey, _Job] = {}
+        self._ends: list[tuple[float, str]] = []
+        self._estimates: list[tuple[float, _Job, Estimate]] = []
+        self._in_use = 0
+        self._backlog_seconds = self._gpu_seconds = 0.0
+
+    def run(self) -> None:
+        arrivals, now, forecast_at = self.jobs[::-1], 0.0, 0.0
+        while arrivals or self._ends:
+            timer = self._engine.next_timer()
+            times = arrivals[-1].submitted if arrivals else None, self._ends[0][0] if self._ends else None, timer
+            then, now = now, max(now, min(each for each in times if each is not None))
+            if self._waiting:
+                self._backlog_seconds += now - then
+                self._gpu_seconds += (now - then) * self._in_use
+            self._view.advance(now)
+            while self._ends and self._ends[0][0] <= now:
+                pod = self._view.pods[heapq.heappop(self._ends)[1]]
+                self._view.put_pod(replace(pod, phase=Phase.SUCCEEDED))
+                self._view.remove_pod(pod.uid)
+                self._in_use -= dict(pod.shape.requests)[_GPU]
+            while arrivals and arrivals[-1].submitted <= now:
+                self._submit(arrivals.pop())
+            self._schedule(now)
+            if self._backfills and self._waiting and now >= forecast_at:
+                forecast_at = now + _FORECAST_EVERY
+                found = forecast(self._view, self._engine.backlog.waiting(), self._policy, _FORECAST_ATTEMPTS)
+                self._estimates += [(now, self._waiting[key], estimate) for key, estimate in found.items()]
+
+    def figures(self) -> Figures:
+        figures = {"gpu_use_in_backlog_%": 100 * self._gpu_seconds / (self._capacity * self._backlog_seconds or 1)}
+        figures["days_of_backlog"] = self._backlog_seconds / _DAY
+        for name, large in (("multi_node", True), ("one_node", False)):
+            waits = [(job.started - job.submitted) / _HOUR for job in self.jobs if (job.gpus > _GPUS_A_NODE) == large]
+            figures |= {f"{name}_wait_p{n}_h": float(np.nanpercentile(waits or [0], n)) for n in (50, 95, 100)}
+        known = [(now, job.started, low, high) for now, job, (_, low, high) in self._estimates if low and high]
+        return figures | {
+            "estimates": len(self._estimates),
+            "estimates_unknown_%": 100 * (1 - len(known) / len(self._estimates)) if known else 0,
+            "start_in_range_%": 100 * _mean([low <= start <= high for _, start, low, high in known]),
+            "start_before_range_%": 100 * _mean([start < low for _, start, low, _ in known]),
+            "start_after_range_%": 100 * _mean([start > high for _, start, _, high in known]),
+            "range_p50_h": _median([high - low for _, _, low, high in known]) / _HOUR,
+            "error_of_earliest_p50_h": _median([abs(start - low) for _, start, low, _ in known]) / _HOUR,
+            "remaining_wait_p50_h": _median([start - now for now, start, _, _ in known]) / _HOUR,
+        }
+
+    def _submit(self, job: _Job) -> None:
+        name, pods = f"job-{next(self._versions)}", math.ceil(job.gpus / _GPUS_A_NODE)
+        form = shape(((_GPU, min(job.gpus, _GPUS_A_NODE)), (PODS, 1)))
+        gang = Membership(GangKey(job.team, name, "replay"), rule=GangRule(pods)) if pods > 1 else None
+        terms = Terms(job.limit if self._backfills else None)
+        for index in range(pods):
+            uid, version = f"{name}-{index}", next(self._versions)
+            self._view.put_pod(Pod(uid, job.team, uid, version, job.submitted, {}, form, membership=gang, terms=terms))
+        self._waiting[(gang.gang,) if gang else f"{name}-0"] = job
+
+    def _schedule(self, now: float) -> None:
+        view, engine = self._view, self._engine
+        engine.absorb(now)
+        while (claims := engine.step(now)) is not None:
+            if claims:
+                job = self._waiting.pop(view.gangs.job_key(view.pods[claims[0].uid]))
+                job.started = now
+                self._in_use += job.gpus
+            for claim in claims:
+                view.put_pod(replace(view.pods[claim.uid], node=claim.node, started=math.ceil(now)))
+                heapq.heappush(self._ends, (now + job.duration, claim.uid))
+        engine.holds.take()
+        engine.backlog.take_news()
+        engine.take_changed_gangs()
+        if engine.tallies.errors:
+            raise UserError("the planner failed; see the log")
+
+
+def _mean(values: list[bool]) -> float:
+    return statistics.fmean(values) if values else 0
+
+
+def _median(values: list[float]) -> float:
+    return statistics.median(values) if values else 0
