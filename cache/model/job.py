@@ -11,6 +11,7 @@ from cache.model.queue import QueueId
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
 from cache.model.terms import USUAL_TERMS, Terms
+from cache.model.topology import Part
 from cache.model.verdict import Cause, Reason, Rejection
 from cache.model.workload import Workload
 
@@ -82,6 +83,8 @@ class Job:
     """Of a job that is admitted before its pods exist. Each set is then one of its templates."""
     holds: bool = False
     """Whether room is held for it."""
+    layout: tuple[Part, ...] = ()
+    """No set is in two of them. The others may go anywhere."""
 
     @property
     def pods(self) -> list[Pod]:
@@ -118,8 +121,12 @@ class Job:
             return self.obstacle
         sets = tuple((each.shape, each.matches, len(each.pods), each.queue, each.seats) for each in self.sets)
         rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
-        kind = self.workload and (self.workload.subject, *((t.name, t.pod.ours) for t in self.workload.templates))
-        return sets, self.needs, self.min_free, rights, self.tenant, kind, self.running, self.holds and self.key
+        kind = self.workload and (
+            self.workload.subject,
+            *((t.name, t.pod.ours, t.layout) for t in self.workload.templates),
+        )
+        wants = sets, self.needs, self.min_free, self.layout
+        return wants, rights, self.tenant, kind, self.running, self.holds and self.key
 
 
 def refusal(problem: str) -> Rejection:

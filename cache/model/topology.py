@@ -5,6 +5,23 @@ from typing import NamedTuple
 from cache.model.selectors import Selector
 
 
+class Members(NamedTuple):
+    names: frozenset[str] = frozenset()
+    patterns: tuple[str, ...] = ()
+    """In RE2's syntax. Each may match any part of a name."""
+    selectors: tuple[Selector, ...] = ()
+
+
+class HyperNode(NamedTuple):
+    tier: int
+    tier_name: str = ""
+    nodes: Members = Members()
+    domains: Members = Members()
+    """Other HyperNodes."""
+    problem: str = ""
+    """Why some of it was left out: names the field and the cause."""
+
+
 class Level(NamedTuple):
     """A division of the nodes into domains, named in one of three ways."""
 
@@ -14,6 +31,8 @@ class Level(NamedTuple):
     """The tier of the HyperNodes that have this `tierName`."""
     tier: int = 0
     """The HyperNodes of this tier, where neither of the others is given."""
+    among: tuple[str, ...] = ()
+    """The labels of all the levels, widest first, where `label` is one of a Kueue Topology."""
 
     def __str__(self) -> str:
         return f"label {self.label}" if self.label else f"tier {self.tier_name or self.tier}"
@@ -59,3 +78,53 @@ class Layout(NamedTuple):
     near: Nearness | None = None
     subgroups: tuple[SubgroupRule, ...] = ()
     apart: tuple[Apart, ...] = ()
+
+
+class Slice(NamedTuple):
+    """Each run of so many pods, by rank, shares a domain."""
+
+    level: Level
+    size: int
+
+
+class SetLayout(NamedTuple):
+    """Of a workload's pod set. Its levels are labels, which mean something only on a flavor with a topology."""
+
+    near: Nearness | None = None
+    slices: tuple[Slice, ...] = ()
+    """Widest first."""
+    group: str = ""
+    """Pod sets that name the same group share their flavors and their domain."""
+
+
+class Pool(NamedTuple):
+    """At least so many of the parts with these indexes must start."""
+
+    least: int
+    parts: tuple[int, ...]
+
+
+class Shunned(NamedTuple):
+    """Whom a gang keeps apart from."""
+
+    terms: tuple[Apart, ...]
+    namespace: str
+    own_name: str = ""
+    """Of the gang itself, once it has pods on nodes. Until then gangs that are alike share a verdict."""
+
+
+class Part(NamedTuple):
+    """Some of a job's pod sets, which belong near each other: a gang, a subgroup, a template or a slice of one."""
+
+    sets: tuple[int, ...]
+    """Their indexes, with those of its parts."""
+    near: Nearness | None = None
+    anchors: frozenset[str] = frozenset()
+    """The nodes on which its other pods are bound or claimed."""
+    parts: tuple["Part", ...] = ()
+    pools: tuple[Pool, ...] = ()
+    need: int = 0
+    """It starts with at least so many pods, or with none."""
+    shunned: Shunned | None = None
+    slices: tuple[Slice, ...] = ()
+    """Of a part with one set, which the planner divides into parts."""

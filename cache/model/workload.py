@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cache.model.pod import Pod
 from cache.model.queue import Demand, QueueId, QueueRef
 from cache.model.terms import USUAL_TERMS, Terms
+from cache.model.topology import SetLayout
 
 
 class Subject(StrEnum):
@@ -27,6 +28,7 @@ class Template(NamedTuple):
     minimum: int
     priority_class: str = ""
     """Of its pods."""
+    layout: SetLayout | None = None
 
 
 class SetGrant(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from controlplane.crds.schema import QUANTITY, TEXT, Column, Definition, count, map_of, record
+from controlplane.crds.schema import QUANTITY, TEXT, Column, Definition, count, list_of, map_of, record
 
 _RESOURCES = map_of(QUANTITY)
 _GANG_STATUS = record(phase=TEXT, running=count(), succeeded=count(), failed=count())
@@ -12,6 +12,24 @@ _GANG_COLUMNS = (
     Column("Running", ".status.running", "integer"),
     Column("Succeeded", ".status.succeeded", "integer"),
     Column("Failed", ".status.failed", "integer"),
+)
+_NEARNESS = record(mode=TEXT, highestTierAllowed=count(), highestTierName=TEXT)
+_SUBGROUPS = record(
+    name=TEXT,
+    labelSelector=record(),
+    matchLabelKeys=list_of(TEXT),
+    subGroupSize=count(),
+    minSubGroups=count(),
+    networkTopology=_NEARNESS,
+)
+_TERMS = list_of(
+    record(
+        podGroupSelector=record(),
+        namespaceSelector=record(),
+        topologyTier=count(),
+        topologyTierName=TEXT,
+        weight=count(),
+    )
 )
 
 _PLUGINS_POD_GROUP = Definition(
@@ -43,6 +61,9 @@ DEFINITIONS = (
             minResources=_RESOURCES,
             queue=TEXT,
             priorityClassName=TEXT,
+            networkTopology=_NEARNESS,
+            subGroupPolicy=list_of(_SUBGROUPS),
+            topologyAffinity=record(podGroupAntiAffinity=record(required=_TERMS, preferred=_TERMS)),
         ),
         status=_GANG_STATUS,
         columns=(*_GANG_COLUMNS, Column("Queue", ".spec.queue")),

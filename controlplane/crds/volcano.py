@@ -32,6 +32,9 @@ _QUEUE_STATUS = record(
     **dict.fromkeys(("pending", "inqueue", "running", "unknown", "completed"), count()),
 )
 _QUEUE_COLUMNS = (Column("Parent", ".spec.parent"), Column("State", ".status.state"))
+_MEMBER = record(
+    type=TEXT, selector=record(exactMatch=record(name=TEXT), regexMatch=record(pattern=TEXT), labelMatch=record())
+)
 
 DEFINITIONS = (
     Definition(
@@ -65,7 +68,7 @@ DEFINITIONS = (
         short_names=("hn",),
         namespaced=False,
         description="A domain of the network, made of nodes or of domains of a lower tier.",
-        spec=record(tier=count(), tierName=TEXT, members=list_of(record(type=TEXT, selector=record()))),
+        spec=record(tier=count(), tierName=TEXT, members=list_of(_MEMBER)) | {"required": ["tier"]},
         status=record(nodeCount=count(), conditions=CONDITIONS),
         columns=(
             Column("Tier", ".spec.tier", "integer"),
