@@ -12,3 +12,5 @@ class Node(NamedTuple):
     allocatable: Resources
     taints: tuple[Taint, ...] = ()
     features: frozenset[str] = frozenset()
+    installed: Resources = ()
+    """The capacity in ACK's GPU resources. Unlike what is allocatable, it includes cards that have failed."""

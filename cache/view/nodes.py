@@ -1,6 +1,6 @@
 """The node table: what each node offers and has free, as one array per resource."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,8 @@ class NodeTable:
         self.inverse_size: dict[str, NDArray[np.float64]] = {}
         """1 / allocatable, or 0. Only scores use it."""
         self.traits = Traits()
+        self.followers: tuple[Callable[[int], None], ...] = ()
+        """Each is given the row of a node that has come, changed or gone."""
         self._spare_rows: list[int] = []
         self._totals: dict[str, int] = {}
         self._offering: dict[str, int] = {}
@@ -60,6 +62,8 @@ class NodeTable:
         if self.traits.put(row, node):
             self._journal.signal(Topic.NODES)
         self._journal.room(row)
+        for follow in self.followers:
+            follow(row)
 
     def remove(self, name: str) -> None:
         if self.get(name):
@@ -67,6 +71,8 @@ class NodeTable:
             self._offer(row, {})
             self.traits.put(row, None)
             self._journal.signal(Topic.NODES)
+            for follow in self.followers:
+                follow(row)
             self._retire_if_unused(row)
 
     def row(self, name: str) -> int:

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from cache.model.cards import ACK_COUNT
 from cache.model.job import PodSet
 from cache.model.resources import PODS, is_accelerator
 from cache.view.nodes import Amounts
@@ -23,17 +24,29 @@ Preference = Callable[[View, PodSet], Iterator[Amounts]]
 PACKING_SPAN = 1.0
 """Nodes whose scores lie further apart differ in more than how full they are."""
 _ACCELERATOR_WEIGHT = 8
+_WEIGHT_OF_BEST_FIT = 0.01  # in cards, beside fragmentation
 
 
 def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
-    left = _left_over(view, pod_set, rows)
-    scores = (-left if placement == "binpack" else left) - _accelerators_wasted(view, pod_set, rows)
+    scores = _packing(view, pod_set, rows, placement)
     for weight, preference in PREFERENCES:
         if opinions := list(preference(view, pod_set)):
             points = np.sum(opinions, axis=0)[rows]
             if span := points.max() - points.min():
                 scores += (points - points.min()) * (weight / span)
+    return scores
+
+
+def _packing(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
+    left, wasted = _left_over(view, pod_set, rows), _accelerators_wasted(view, pod_set, rows)
+    if placement == "spread":
+        return left - wasted
+    losses = cards.fragmentation(view, pod_set, rows)
+    if losses is None:
+        return -left - wasted
+    costs: Scores = losses + _WEIGHT_OF_BEST_FIT * (left + wasted)
+    scores: Scores = -costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0)
     return scores
 
 
@@ -52,7 +65,7 @@ def _accelerators_wasted(view: View, pod_set: PodSet, rows: NDArray[np.intp]) ->
     """A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
     wasted: Scores | float = 0.0
     if not any(is_accelerator(name) for name, _ in pod_set.shape.requests):
-        for name in filter(is_accelerator, view.nodes.free):
+        for name in filter(is_accelerator, view.nodes.free.keys() - {ACK_COUNT}):  # No pod uses up the count.
             inverse_size = view.nodes.inverse_size[name][rows]
             wasted = np.maximum(wasted, 2.0 * (inverse_size > 0) + view.nodes.free[name][rows] * inverse_size)
     return wasted

@@ -2,6 +2,7 @@
 
 from sys import intern
 
+from cache.model.cards import ACK_CORE, ACK_COUNT, ACK_MEMORY, ACK_WHOLE
 from cache.model.node import Node
 from cache.model.selectors import CORDON, Effect, Taint
 from watchers.readers.fields import Fields, Raw
@@ -17,11 +18,13 @@ def read_node(obj: Raw) -> Node:
     for taint in spec.children("taints"):
         if effect := taint.choice("effect", _EFFECTS):
             taints.add(Taint(taint.required_text("key"), taint.text("value"), effect))
+    capacity = status.child("capacity")
     node = Node(
         name=intern(metadata.required_text("name")),
         labels=metadata.child("labels").labels(),
         allocatable=clamped(status.child("allocatable").amounts()),
         taints=tuple(sorted(taints)),
         features=frozenset(status.texts("declaredFeatures")),
+        installed=clamped({name: capacity.nanos(name) for name in (ACK_MEMORY, ACK_CORE, ACK_COUNT, ACK_WHOLE)}),
     )
     return root.checked("Node", node.name, node)

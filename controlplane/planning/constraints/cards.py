@@ -2,24 +2,64 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cache.model.allotment import Allotments
+from cache.model.cards import WHOLE, Agent, CardAsk, Deck, Want, want_of
 from cache.model.job import PodSet
+from cache.model.verdict import Cause, Reason
+from cache.model.wiring import NO_WIRING
 from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
 
 
+def concerns(view: View, pod_set: PodSet) -> bool:
+    shape = pod_set.shape
+    return shape.ask(CardAsk) is not None or bool(view.cards.under_koordlet and want_of(shape))
+
+
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
-    return iter(())
+    if want := want_of(pod_set.shape):
+        slots = view.cards.book.slots(want)
+        yield Filter(slots > 0, Cause(Reason.CARDS, _lack(want)), (view.cards.book.wake(want),), slots=slots)
 
 
 def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
-    return ()
+    want, vacancy = want_of(pod_set.shape), view.cards.book.vacancy(row)
+    assert want
+    deck, choices = vacancy.space, vacancy.choices(want)
+    chosen = next(choices)
+    if want.cards == 1 and want.share != deck.size and not deck.order and (others := list(choices)):
+        all_of_them = [chosen, *others]
+        view.cards.fragments.learn(view.pods.values())
+        chosen = all_of_them[view.cards.fragments.best(pod_set.shape, row, [deck.less(each) for each in all_of_them])]
+    return (chosen,) if chosen.parts else ()
 
 
 def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
-    return iter(())
+    """Nodes whose best free set has the faster links."""
+    if view.cards.decks and (want := want_of(pod_set.shape)) and want.cards > 1:
+        yield view.cards.book.measure(_link_class, want)
 
 
-def concerns(view: View, pod_set: PodSet) -> bool:
-    return False
+def fragmentation(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> NDArray[np.float64] | None:
+    """By how many cards each of these nodes would be of less use to the cluster's usual pods."""
+    fragments = view.cards.fragments
+    return fragments.losses(pod_set.shape, rows) if view.cards.decks and fragments.learn(view.pods.values()) else None
+
+
+def _link_class(deck: Deck, want: Want) -> int:
+    """A power of two, since measured speeds differ a little between links of one kind."""
+    best = None if deck.wiring == NO_WIRING else next(deck.choices(want), None)
+    return deck.wiring.strength(tuple(card for card, *_ in best.parts)).bit_length() if best else 0
+
+
+def _lack(want: Want) -> str:
+    memory, compute = want.share
+    if want.share == WHOLE and want.agent is not Agent.ACK_SHARING:
+        return "no healthy GPU is idle" if want.cards == 1 else f"no allowed set of {want.cards} healthy GPUs is idle"
+    parts = [f"{memory} gpu-mem" if want.agent is Agent.ACK_SHARING else f"{memory}% of its memory"] * bool(memory)
+    share = " and ".join(parts + [f"{compute}% of its compute"] * bool(compute))
+    return f"no single GPU has {share} free" if want.cards == 1 else f"fewer than {want.cards} GPUs have {share} free"

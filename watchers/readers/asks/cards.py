@@ -1,17 +1,95 @@
 """GPUs card by card."""
 
-from watchers.readers.asks.parts import Asked, PodParts, Source
+from cache.model.cards import (
+    ACK_CORE,
+    ACK_COUNT,
+    ACK_MEMORY,
+    ACK_WHOLE,
+    KOORDINATOR_ALLOCATION,
+    KOORDINATOR_CORE,
+    KOORDINATOR_GPU,
+    KOORDINATOR_MEMORY,
+    KOORDINATOR_RATIO,
+    MOST_CARDS,
+    NVIDIA,
+    WHOLE,
+    Agent,
+    CardAsk,
+    Share,
+    Want,
+)
+from watchers.readers.asks import cards_published
+from watchers.readers.asks.cards_given import read_given
+from watchers.readers.asks.parts import Asked, PodParts
+from watchers.readers.dialects.declaration import read_minimum
+from watchers.readers.fields import Fields
+from watchers.readers.quantity import round_up
 from watchers.readers.refusals import refuse
+from watchers.readers.requests import template_requests
 
-SOURCES: tuple[Source, ...] = ()
+SOURCES = cards_published.SOURCES
+
+_SHARED = ACK_MEMORY, ACK_CORE
+_KOORDINATOR = KOORDINATOR_GPU, KOORDINATOR_RATIO, KOORDINATOR_CORE, KOORDINATOR_MEMORY
+BY_CARD = frozenset((*_SHARED, ACK_WHOLE, *_KOORDINATOR))
 
 
 def read(pod: PodParts) -> Asked | None:
     if pod.ours:
-        requests = pod.spec.derived(dict(pod.requests), "resources", "requests")
-        refuse(requests, "aliyun.com/gpu-mem", "GPU sharing")
-        refuse(requests, "aliyun.com/gpu-core.percentage", "GPU sharing")
-        refuse(requests, "aliyun.com/gpu", "GPU topology placement")
         refuse(pod.labels, "gpu-topology", "GPU topology placement")
         refuse(pod.labels, "gpu-topology-replica", "GPU topology placement")
-    return None
+    if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
+        if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
+            return Asked(None, read_given(pod.annotations.raw, Want(Agent.KOORDLET, cards, WHOLE)))
+        return None
+    if not pod.ours:  # What Rouse would refuse is none of its business here.
+        pod = pod._replace(spec=Fields(pod.spec.raw), labels=Fields(pod.labels.raw))
+    ask = _ask(pod, pod.spec.derived(dict(pod.requests), "resources", "requests"))
+    return Asked(ask, read_given(pod.annotations.raw, ask.want if ask else None) if pod.node else ())
+
+
+def _ask(pod: PodParts, requests: Fields) -> CardAsk | None:
+    families = _SHARED, (ACK_WHOLE,), _KOORDINATOR, (NVIDIA,)
+    first, *others = (names[0] for family in families if (names := [name for name in family if requests.has(name)]))
+    if others:
+        requests.note(others[0], f"cannot be combined with {first}")
+    if first in _SHARED:
+        return _shared(pod, requests)
+    if first == ACK_WHOLE:
+        return CardAsk(Want(Agent.ACK_TOPOLOGY, requests.raw[ACK_WHOLE], WHOLE))
+    return _koordinator(requests)
+
+
+def _shared(pod: PodParts, requests: Fields) -> CardAsk:
+    cards = (read_minimum(pod.labels, ACK_COUNT) if pod.labels.has(ACK_COUNT) else None) or 1
+    if cards > MOST_CARDS:
+        pod.labels.reject(ACK_COUNT, f"is more than {MOST_CARDS} cards")
+    for container in pod.spec.children("initContainers"):
+        if not template_requests(container).keys().isdisjoint(_SHARED):
+            container.note("resources", "Rouse does not support a share of a GPU for an init container")
+    containers = []
+    for position, container in enumerate(pod.spec.children("containers")):
+        asked = template_requests(container)
+        amounts = {name: round_up(asked.get(name, 0), name) for name in _SHARED}
+        for name, amount in amounts.items():
+            if amount % cards:
+                container.note("resources", f"{amount} of {name} cannot be split evenly over {cards} cards")
+        if any(amounts.values()):
+            containers.append((position, Share(*(amount // cards for amount in amounts.values()))))
+    share = Share(*(-(-requests.raw.get(name, 0) // cards) for name in _SHARED))
+    if share.compute > WHOLE.compute:
+        requests.reject(ACK_CORE, f"is more than 100 for each card; label {ACK_COUNT} asks for several")
+    return CardAsk(Want(Agent.ACK_SHARING, cards, share), tuple(containers))
+
+
+def _koordinator(requests: Fields) -> CardAsk | None:
+    if requests.has(KOORDINATOR_MEMORY):
+        requests.note(KOORDINATOR_MEMORY, f"Rouse does not support GPU memory in bytes; use {KOORDINATOR_RATIO}")
+        return None
+    names = [name if requests.has(name) else KOORDINATOR_GPU for name in (KOORDINATOR_RATIO, KOORDINATOR_CORE)]
+    amounts = [requests.raw.get(name, 0) for name in names]
+    cards = -(-max(amounts) // 100)
+    for name, amount in zip(names, amounts, strict=True):
+        if amount % (100 if amount > 100 else cards) or amount % cards:
+            requests.reject(name, "is neither a percentage of one card nor an even share of whole cards")
+    return CardAsk(Want(Agent.KOORDLET, cards, Share(*(-(-amount // cards) for amount in amounts))))

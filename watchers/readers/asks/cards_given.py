@@ -1,0 +1,63 @@
+"""The cards that a bound pod was given, by Rouse or by another scheduler."""
+
+from collections import Counter
+
+from cache.model.allotment import Allotment, Allotments
+from cache.model.cards import (
+    ACK_ALLOCATION,
+    ACK_CORE_ALLOCATION,
+    ACK_GROUP,
+    ACK_INDEX,
+    KIND,
+    KOORDINATOR_ALLOCATION,
+    KOORDINATOR_CORE,
+    KOORDINATOR_RATIO,
+    MOST_CARDS,
+    WHOLE,
+    Agent,
+    Share,
+    Want,
+)
+from watchers.readers.asks.embedded import embedded, index, numbers
+from watchers.readers.fields import Fields, Raw
+from watchers.readers.quantity import round_up
+
+
+def read_given(raw_annotations: Raw, want: Want | None) -> Allotments:
+    """Nothing, if the annotations are unreadable or do not add up to the request: anyone may have edited them."""
+    annotations = Fields(raw_annotations)
+    if want is None or want.agent is Agent.KOORDLET:
+        shares = _koordinator(annotations)
+    elif want.agent is Agent.ACK_SHARING and annotations.has(ACK_ALLOCATION):
+        shares = _by_container(annotations, want)
+    else:
+        key = ACK_INDEX if want.agent is Agent.ACK_SHARING else ACK_GROUP
+        shares = dict.fromkeys(numbers(annotations, key, MOST_CARDS), want.share)
+    adds_up = not (want and want.share.memory) or sum(m for m, _ in shares.values()) == want.cards * want.share.memory
+    if annotations.problem or not shares or not adds_up:
+        return ()
+    return (Allotment(KIND, tuple((card, *share) for card, share in sorted(shares.items()))),)
+
+
+def _by_container(annotations: Fields, want: Want) -> dict[int, Share]:
+    memory, compute = _per_card(annotations, ACK_ALLOCATION), _per_card(annotations, ACK_CORE_ALLOCATION)
+    if compute.total() != want.cards * want.share.compute:
+        compute = Counter(dict.fromkeys(memory, want.share.compute))
+    return {card: Share(memory[card], compute[card]) for card in memory.keys() | compute.keys()}
+
+
+def _per_card(annotations: Fields, key: str) -> Counter[int]:
+    total, containers = Counter[int](), embedded(annotations, key).child(key)
+    for cards in map(containers.child, containers.raw):
+        for card in cards.raw:
+            total[index(cards, card, MOST_CARDS)] += cards.integer(card, least=0)
+    return total
+
+
+def _koordinator(annotations: Fields) -> dict[int, Share]:
+    shares = {}
+    for card in embedded(annotations, KOORDINATOR_ALLOCATION).child(KOORDINATOR_ALLOCATION).children("gpu"):
+        amounts = card.child("resources")
+        percents = (min(round_up(amounts.nanos(name), name), 100) for name in (KOORDINATOR_RATIO, KOORDINATOR_CORE))
+        shares[card.integer("minor", least=0)] = Share(*percents) if amounts.raw else WHOLE
+    return shares
