@@ -21,6 +21,7 @@ from controlplane.replication.sync import LedgerSync
 from controlplane.scheduling.admission import Admission
 from controlplane.scheduling.conduct import Conduct, Live, Shadow
 from controlplane.scheduling.engine import Engine
+from controlplane.scheduling.forecaster import Forecaster
 from controlplane.settings import Settings
 from controlplane.sides import Sides
 from controlplane.writers.events import Events
@@ -46,7 +47,7 @@ class Replica:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
         self._pulse = Pulse()
         wake = self._pulse.notify
-        self.view = View(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life)
+        self.view = View(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
         self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)
@@ -61,6 +62,7 @@ class Replica:
             rng=rng,
             unix_time=lambda reading: wall() - now() + reading,
         )
+        self.forecaster = Forecaster(self.view, self.engine, _policy(settings), wake)
         outbox = Outbox(binds_queued=lambda: self.conduct.queued or self.sides.workloads.busy)
         self._context = context = Context(
             api=api,

@@ -35,7 +35,7 @@ rules:
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims, resourceclaims/status]
+    resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
     verbs: [get, update, patch]
   - apiGroups: [topology.volcano.sh]
     resources: [hypernodes, hypernodes/status]

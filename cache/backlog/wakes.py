@@ -190,7 +190,10 @@ class WakeIndex(Generic[S]):
             watch.rows = set(gains)
             if sum(gains.values()) < max(1, room.needed - watch.found):
                 return False
-        watch.found, watch.rows = int(nodes.slots(room.requests, self._allowed(room)).sum()), set()
+        takes = nodes.slots(room.requests, self._allowed(room))
+        if room.domains is not None:
+            takes = np.bincount(room.domains, takes[: len(room.domains)], minlength=2)[1:].max(keepdims=True)
+        watch.found, watch.rows = int(takes.sum()), set()
         return watch.found >= room.needed
 
     def _allowed(self, room: Room) -> Mask:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from enum import Enum, StrEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
 from cache.model.queue import QueueRef
 from cache.model.resources import Resources
+from cache.model.selectors import Labels
 from cache.model.topology import Layout
 
 
@@ -79,3 +81,4 @@ class PodGroup(NamedTuple):
     """As last seen, so that it is only written when it differs."""
     problem: str = ""
     """Why its gang cannot be scheduled as written: names the object, the field and the cause."""
+    labels: Labels = MappingProxyType({})

@@ -187,6 +187,8 @@ class Flavor(NamedTuple):
     topology: str = ""
     autoscaled: bool = False
     """Its nodes appear when pods wait for them, so quota alone admits to it."""
+    levels: tuple[str, ...] = ()
+    """The node labels of its topology, widest first."""
 
 
 class QueueSetup(NamedTuple):

@@ -81,6 +81,8 @@ class Room:
     """How many they could take at the time of the rejection."""
     within: Mask | None = None
     """Narrows the rule to the nodes that other constraints left. Those constraints bring wakes of their own."""
+    domains: NDArray[np.intp] | None = None
+    """A code for each node, 0 for none. With it, `needed` and `found` are about the roomiest domain alone."""
 
 
 class QuotaRoom(NamedTuple):

@@ -14,9 +14,14 @@ from cache.view.queues import Queues
 
 class Holds:
     def __init__(
-        self, journal: Journal, nodes: NodeTable, queues: Queues, charge: Callable[[Footprint, int], None]
+        self,
+        journal: Journal,
+        nodes: NodeTable,
+        queues: Queues,
+        charge: Callable[[Footprint, int], None],
+        on_hold: Callable[[Hold], None],
     ) -> None:
-        self._journal, self._nodes, self._queues, self._charge = journal, nodes, queues, charge
+        self._journal, self._nodes, self._queues, self._charge, self._on_hold = journal, nodes, queues, charge, on_hold
         self.by_job: dict[JobKey, Hold] = {}
         self.reservations: dict[JobKey, Hold] = {}
         self.by_victim: dict[str, dict[JobKey, Victim]] = {}
@@ -34,6 +39,7 @@ class Holds:
                 drop_from(self.by_victim, victim.uid, key)
         if hold:
             self.by_job[key] = hold
+            self._on_hold(hold)
             if not hold.victims:
                 self.reservations[key] = hold
             for victim in hold.victims:

@@ -1,6 +1,6 @@
 """The view: records, claims and holds go in, and every index follows from them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from cache.model.claim import Claim
 from cache.model.cluster import Budget, Namespace, PriorityClass
@@ -17,6 +17,7 @@ from cache.view.changes import Journal
 from cache.view.claims import Claims
 from cache.view.counts import bump_in, drop_from
 from cache.view.cpus import Cpus
+from cache.view.curb import Curb
 from cache.view.devices import Devices
 from cache.view.footprint import Footprint
 from cache.view.gangs import Gangs
@@ -36,9 +37,13 @@ _NO_CLASS = PriorityClass("", 0)
 
 
 class View:
-    def __init__(self, *, hold_timeout: float = 300, half_life: float = 0) -> None:
+    def __init__(
+        self, *, hold_timeout: float = 300, half_life: float = 0, clock: Callable[[], float] | None = None
+    ) -> None:
         self.now = 0.0
         """Unix seconds: the time as of which it stands."""
+        self._clock = clock or (lambda: self.now)
+        """Times the events that come between two calls of `advance`."""
         self.journal = Journal()
         self.pods: dict[str, Pod] = {}
         """By uid. Finished pods are kept only for their gangs and workloads."""
@@ -50,9 +55,10 @@ class View:
         self.storage = Storage(self.journal)
         self.gangs = Gangs(self.journal, self.pods.get, self._unsettled)
         self.history = History(half_life)
-        self.queues = Queues(self.journal, self.nodes, self.history, lambda: self.now)
+        self.queues = Queues(self.journal, self.nodes, self.history, self._clock)
         self.workloads = Workloads(self.journal, self.nodes, self.queues, self.charge, self._unsettled, hold_timeout)
-        self.holds = Holds(self.journal, self.nodes, self.queues, self.charge)
+        self._curb = Curb(self.workloads.by_uid)
+        self.holds = Holds(self.journal, self.nodes, self.queues, self.charge, self._curb.note)
         self.topology = Topology(self.journal, self.nodes)
         self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
         self.cpus, self.units = Cpus(self.journal, self.nodes), Units(self.journal, self.nodes)
@@ -119,9 +125,11 @@ class View:
         self._drain()
 
     def put_pod(self, pod: Pod) -> None:
+        if pod.allotments:
+            self.devices.restate(pod)
         old = self.pods.get(pod.uid)
         if pod.finished and old and old.node and not old.finished:
-            self.run_times.note(old.terms, old.started, self.now)
+            self.run_times.note(old.terms, old.started, self._clock())
         if pod == old:
             assert old
             old.version, old.told = pod.version, pod.told
@@ -133,14 +141,15 @@ class View:
             self._replace_pod(pod.uid, old, pod)
 
     def remove_pod(self, uid: str) -> None:
+        self.devices.forget(uid)
         self._claims.drop(uid)
         self._replace_pod(uid, self.pods.get(uid), None)
 
     def put_workload(self, workload: Workload) -> None:
         old = self.workloads.by_uid.get(workload.uid)
         if old and old.admitted_at and not (old.evicted_at or workload.grant or workload.pending):
-            self.run_times.note(old.terms, old.admitted_at, self.now)
-        self.workloads.curb(old, workload, self.now)
+            self.run_times.note(old.terms, old.admitted_at, self._clock())
+        self._curb.apply(old, workload, self._clock())
         if workload == old:
             assert old
             old.version = workload.version
@@ -155,6 +164,7 @@ class View:
 
     def remove_workload(self, uid: str) -> None:
         self._claims.drop(uid)
+        self._curb.forget(uid)
         self._replace_workload(uid, self.workloads.by_uid.get(uid), None)
         self._drain()
 

@@ -16,7 +16,6 @@ from cache.view.queues import Charge, Queues
 from cache.view.seats import Seats
 
 _Name = tuple[str, str]
-_MOST_SETBACKS, _LONG_RUN = 8, 3600
 
 
 @dataclass(slots=True)
@@ -56,21 +55,12 @@ class Workloads:
         self._pods: dict[_Name, dict[str, Pod]] = {}
         self._deadlines = Ranking[str, float]()
         self._expired: list[str] = []
-        self._setbacks: dict[str, int] = {}
 
     def pause(self, subject: Subject, paused: bool) -> None:
         if paused != (subject in self.paused):
             self.paused ^= {subject}
             for uid in self.by_uid:
                 self._journal.job(uid)
-
-    def curb(self, old: Workload | None, new: Workload, now: float) -> None:
-        """A workload that keeps losing its grant stops preempting, which ends any loop that the rules let through."""
-        if old and old.grant and not new.grant:
-            brief = now - old.granted_at < _LONG_RUN
-            self._setbacks[new.uid] = self._setbacks.get(new.uid, 0) + 1 if brief else 0
-        if self._setbacks.get(new.uid, 0) >= _MOST_SETBACKS:
-            new.terms = new.terms._replace(preempts=False)
 
     def file(self, uid: str, new: Workload | None) -> None:
         old = self.by_uid.pop(uid, None)
@@ -79,9 +69,7 @@ class Workloads:
             drop_from(self._by_name, (old.namespace, old.name), uid)
             if new is None:
                 self._end(uid, old)
-        if new is None:
-            self._setbacks.pop(uid, None)
-        else:
+        if new:
             self.by_uid[uid] = new
             if new.subject is Subject.WORKLOAD:
                 self.by_ref.setdefault(new.queue, {})[uid] = new
@@ -185,7 +173,7 @@ class Workloads:
         if tenure is None:
             tenure = self.tenures[workload.uid] = Tenure(grant, granted_at)
             for each in grant.sets:
-                if each.nodes and each.name in templates and templates[each.name].pod.ours:
+                if each.nodes and each.name in templates:
                     tenure.seats[each.name] = self._new_seats(each, templates[each.name].pod)
             self._unsettled |= dict.fromkeys(self.pods_of(workload))
         tenure.granted_at = granted_at

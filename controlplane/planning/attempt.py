@@ -84,7 +84,7 @@ class Attempt:
         view, placement = self._view, self._policy.placement
         if view.holds.by_job or any(pod_set.seats for pod_set in self._job.sets):
             with leeway.seats_lifted(view, self._job, leeway.passable(view, option)) as seating:
-                verdict = option.fit(view, placement, seating)
+                verdict = option.fit(view, placement, seating if any(seating) else leeway.cleared_seating(view, option))
         else:
             verdict = option.fit(view, placement)
         if isinstance(verdict, Plan):
@@ -172,7 +172,8 @@ class Attempt:
                 self._hints[Signal(topic, account.root.queue.id)] = None
 
     def _binding(self, passable: Sequence[Hold]) -> list[Hold]:
-        return [hold for hold in self._view.holds.reservations.values() if not any(hold is each for each in passable)]
+        lifted = {hold.job for hold in passable}
+        return [hold for key, hold in self._view.holds.by_job.items() if hold.charges and key not in lifted]
 
     def _fits_but_for_holds(self) -> bool:
         view = self._view

@@ -42,13 +42,20 @@ def forecast(view: View, waiting: Iterable[Job], policy: Policy, most_attempts: 
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
     with leeway.lifted(view, view.holds.by_job.values()):
         lines = _lines(view, waiting, policy)
-        order = _in_order(view, lines)
+        order = _in_order(view, lines, most_attempts)
         units = Units(view)
         units.add(
             uid for uid in view.footprints if (pod := view.pods.get(uid)) and (pod.terms.run_time or pod.terminating)
         )
         units.add(view.workloads.tenures)
-        play = partial(_Play, view, policy, lines, order, [unit for unit in units.found if not unit.spare])
+        play = partial(
+            _Play,
+            view,
+            policy,
+            lines,
+            dict(islice(order.items(), most_attempts)),
+            [unit for unit in units.found if not unit.spare],
+        )
         # At best work ends early, and the job either passes others or is not passed. At worst all runs to its limit.
         hopeful = [play(view.run_times.short, in_turn=each).starts(most_attempts) for each in (False, True)]
         cautious = play(1, in_turn=True).starts(most_attempts)
@@ -89,15 +96,16 @@ def _options(view: View, job: Job, policy: Policy) -> Iterator[Option]:
     return Flavors(view, job, [need.pods for need in job.needs], policy).options(fitting=False)
 
 
-def _in_order(view: View, lines: list[_Line]) -> dict[Job, int]:
-    """The order in which they would start if there were room for all, each with the number of its line."""
+def _in_order(view: View, lines: list[_Line], most: int) -> dict[Job, int]:
+    """The order in which they would start if there were room for all, each with the number of its line.
+    Beyond the first `most`, shares are no longer considered."""
     turns, rests = Tournament[int](view, FairOrder(view)), [iter(line.jobs) for line in lines]
     heads = [next(rest) for rest in rests]
     order: dict[Job, int] = {}
     for number, job in enumerate(heads):
         turns.put(number, job)
     with ExitStack() as charges:
-        while (first := turns.first()) is not None:
+        while len(order) < most and (first := turns.first()) is not None:
             order[job := heads[first]] = first
             if account := view.queues.accounts.get(job.queue):
                 account.shift(demand := likely_demand(account, job), 1)
@@ -108,7 +116,9 @@ def _in_order(view: View, lines: list[_Line]) -> dict[Job, int]:
                 turns.put(first, following)
             else:
                 turns.discard(first)
-    return order
+    rank = FairOrder(view).rank
+    others = [(job, number) for number, line in enumerate(lines) for job in line.jobs if job not in order]
+    return order | dict(sorted(others, key=lambda each: rank(each[0])))
 
 
 class _Play:

@@ -1,5 +1,6 @@
 """Which of the room that is held, or kept as seats, a job may use."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.wake import FreeInTotal, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.view import View
+from controlplane.planning.clearing.units import is_present
 from controlplane.planning.options import Option
 from controlplane.planning.place import Seating
 
@@ -20,8 +22,27 @@ def passable(view: View, option: Option) -> list[Hold]:
     own = holds.by_job.get(job.key)
     found = [hold for hold in holds.reservations.values() if hold is own or _passes(view, option, hold, own)]
     if len(holds.by_job) > len(holds.reservations):
-        found += [hold for hold in holds.by_job.values() if hold.victims and (hold is own or _outranks(job, hold))]
+        # Once its victims have left, its room is not taken from it by those who came later.
+        due = own.made if own and own.victims and not any(is_present(view, each) for each in own.victims) else math.inf
+        clearings = (hold for hold in holds.by_job.values() if hold.victims)
+        found += [hold for hold in clearings if hold is own or hold.made >= due or _outranks(job, hold)]
     return found
+
+
+def cleared_seating(view: View, option: Option) -> Seating:
+    """Its pods go first to the room that was cleared for them, and so leave other preemptors theirs."""
+    own, nodes = view.holds.by_job.get(option.job.key), view.nodes
+    if not (own and own.victims and option.on_nodes):
+        return ()
+    left, seating = {nodes.rows[node]: dict(requests) for node, requests in own.places}, []
+    for pod_set in option.on_nodes.sets:
+        requests, rows = pod_set.shape.requests, list[int]()
+        for row, room in left.items():
+            pods = min(len(pod_set.pods) - len(rows), *(room.get(name, 0) // amount for name, amount in requests))
+            room |= {name: room.get(name, 0) - amount * pods for name, amount in requests}
+            rows += [row] * pods
+        seating.append(rows)
+    return seating
 
 
 def may_gain(view: View, options: Sequence[Option], wakes: Sequence[Wake]) -> bool:

@@ -204,7 +204,12 @@ class Engine:
                 pod.shape.requests,
                 self._identity,
                 entangled=bool(
-                    pod.matches or pod.shape.ports or pod.shape.volumes or pod.shape.queries or pod.shape.asks
+                    job.layout
+                    or pod.matches
+                    or pod.shape.ports
+                    or pod.shape.volumes
+                    or pod.shape.queries
+                    or pod.shape.asks
                 ),
                 volumes=volumes,
                 next_member=following,

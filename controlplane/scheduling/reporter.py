@@ -92,9 +92,10 @@ class Reporter:
                 await groups.keep_pending(self._api, group, rejection)
 
     def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
-        """A group without a pod of ours may be another scheduler's, unless it waits here to be queued."""
-        ours = gang.had_members or self._backlog.line_of(gang.groups[api].uid)
-        return bool(ours) and self._owns(self._view.gangs_shard(gang.job_key))
+        """A group without a pod of ours may be another scheduler's, but Volcano makes no pods before it is queued."""
+        unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in UNQUEUED
+        ours = gang.had_members or (unqueued and Subject.GROUP not in self._view.workloads.paused)
+        return ours and self._owns(self._view.gangs_shard(gang.job_key))
 
 
 def _still_true(message: str, rejection: Rejection) -> bool:

@@ -1,21 +1,22 @@
-"""Probes, metrics and the reason why a pod waits."""
+"""Probes, metrics and the reason why work waits."""
 
 import ipaddress
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Any
 
 import orjson
 from aiohttp import web
 
 from cache.model.pod import Pod
+from cache.model.workload import Subject, Workload
 from cache.reason_mirror import ReasonMirror
 from controlplane.errors import UserError
 from controlplane.replica import Replica
 from controlplane.settings import Address
 from controlplane.telemetry.metrics import Metrics
+from controlplane.web.standing import standing
 
 
 class Web:
@@ -37,7 +38,7 @@ class Web:
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/metrics", self._metrics_page)
-        app.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}/why", self._why)
+        app.router.add_get("/api/v1/namespaces/{namespace}/{kind:pods|workloads}/{name}/why", self._why)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
         await runner.setup()
         try:
@@ -68,31 +69,17 @@ class Web:
             return _json({"error": "only callers on loopback may ask, as through kubectl port-forward"}, 403)
         if not (self.replica and self.replica.feed.synced):
             return _json({"error": "this replica is not in sync yet"}, 503)
+        view, kind = self.replica.view, request.match_info["kind"]
         wanted = (request.match_info["namespace"], request.match_info["name"])
-        pods = self.replica.view.pods.values()
-        found = [pod for pod in pods if (pod.namespace, pod.name) == wanted and not pod.finished]
+        records: Iterable[Pod | Workload] = (
+            (pod for pod in view.pods.values() if not pod.finished)
+            if kind == "pods"
+            else (workload for workload in view.workloads.by_uid.values() if workload.subject is Subject.WORKLOAD)
+        )
+        found = [record for record in records if (record.namespace, record.name) == wanted]
         if not found:
-            return _json({"error": f"no unfinished pod {'/'.join(wanted)}"}, 404)
-        return _json(await self._standing(self.replica, found[-1]))
-
-    async def _standing(self, replica: Replica, pod: Pod) -> dict[str, Any]:
-        view, members = replica.view, replica.members
-        if pod.node:
-            return {"state": "Bound", "node": pod.node}
-        if claim := view.claims.get(pod.uid):
-            return {"state": "Claimed", "node": claim.node}
-        if not pod.ours:
-            return {"state": "NotScheduledByRouse"}
-        if not pod.wants_node:
-            return {"state": "Terminating" if pod.terminating else "Gated"}
-        key, owner = view.gangs.job_key(pod), members.owner(view.shard(pod))
-        record = replica.reasons.get(key)
-        if self._mirror and owner and owner != members.identity:
-            record = await self._mirror.get(owner, key)
-        if record:
-            return {"state": "Parked", "owner": owner} | {name: record[name] for name in record if name != "format"}
-        # All that a standby knows, or any peer while Redis is away.
-        return {"state": "Waiting", "owner": owner} | ({"lastTold": pod.told.message} if pod.told else {})
+            return _json({"error": f"no {'unfinished pod' if kind == 'pods' else 'workload'} {'/'.join(wanted)}"}, 404)
+        return _json(await standing(self.replica, self._mirror, found[-1]))
 
 
 def _from_loopback(request: web.Request) -> bool:

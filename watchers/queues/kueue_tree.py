@@ -18,7 +18,9 @@ def assemble(records: Records, fair_sharing: FairSharing) -> Assembly:
     made = Assembly()
     flavors: Mapping[Key, FlavorRecord] = records[FLAVOR]
     for key, (flavor, problem) in flavors.items():
-        made.flavors[flavor.name] = flavor
+        made.flavors[flavor.name] = flavor._replace(
+            levels=records[TOPOLOGY].get(Key(TOPOLOGY, "", flavor.topology), ())
+        )
         made.needed.add(Key(TOPOLOGY, "", flavor.topology))
         if problem:
             made.problems[key] = problem

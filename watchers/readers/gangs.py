@@ -37,6 +37,7 @@ def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
         if api is GroupApi.VOLCANO
         else coscheduling.read_group_rule(key, metadata, spec),
         status=dict(root.child("status").raw),
+        labels=metadata.child("labels").labels(),
     )
     return group._replace(problem=f"PodGroup {key}: {root.problem}") if root.problem else group
 

@@ -46,8 +46,9 @@ class Rights:
     """With `within`, the job must end up within its queue's entitlement, and may reclaim on that promise."""
 
     def __init__(self, view: View, option: Option, binding: Sequence[Hold], *, lacks_nodes: bool) -> None:
-        """`binding` are the reservations that are still charged."""
-        self._view, self._job, self._demand, self._binding = view, option.job, option.demand, binding
+        """`binding` are the holds that are still charged."""
+        self._view, self._job, self._demand = view, option.job, option.demand
+        self._binding = [hold for hold in binding if not hold.victims or hold.queue != option.job.queue]
         self.account = account = view.queues.accounts.get(option.job.queue)
         self._policy = account.queue.preemption if account and option.job.terms.preempts else _NO_RIGHTS
         self._fair = account is not None and account.queue.fair_preemption
@@ -60,7 +61,7 @@ class Rights:
 
     @contextmanager
     def true_shares(self) -> Iterator[None]:
-        """A queue does not borrow, and so is not evicted from, for quota that is only reserved."""
+        """A queue does not borrow, and so is not evicted from, for quota that is only held."""
         for hold in self._binding:
             self._view.holds.charge_quota(hold, -1)
         try:
@@ -109,7 +110,7 @@ class Rights:
             return Ground.RECLAIM
         most = self._policy.borrow_up_to
         if most is not None and unit.priority < job.priority and unit.priority <= most:
-            return Ground.BORROWING
+            return None if self._could_promise(unit) else Ground.BORROWING
         return Ground.RECLAIM if within and not self._could_promise(unit) else None
 
     def stands(self, unit: Unit, ground: Ground) -> bool:
