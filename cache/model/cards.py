@@ -125,6 +125,8 @@ class Deck(NamedTuple):
 
     def _sets(self, want: Want) -> tuple[CardSet, ...]:
         fitting = [card for card, room in enumerate(self.free) if want.share.times_in(room)]
+        if len(fitting) < want.cards:
+            return ()
         whole = want.share == self.size
         if self.wiring != NO_WIRING and (whole or want.cards > 1):
             return best_sets(

@@ -143,11 +143,11 @@ class Book(Generic[S, W]):
         bump_in(self._owed, row, want, pods)
         self._after(row, before)
 
-    def review(self, row: int) -> None:
+    def review(self, row: int, *, wakes: bool = True) -> None:
         """After a change of the node, or of what is published about it."""
         before = self._by_row.get(row)
         self._after(row, None)
-        if self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
+        if wakes and self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
             self._signal(after.slots)
 
     def _column(self, key: Hashable, figure: Callable[[Vacancy[S, W]], int]) -> Amounts:

@@ -1,13 +1,71 @@
-"""CPU pinning and NUMA nodes."""
+"""CPU pinning and NUMA nodes.
 
+A node reports what its zones have in use, but late, and without saying for whom. Rouse counts its own pods as they
+come and go, and from the report only what its running pods do not explain.
+"""
+
+from collections import Counter
+
+from cache.model.numa import KIND, NOWHERE, Layout, Placing, ZoneAsk, Zones, total
+from cache.model.wake import Topic
+from cache.view.books import Book
 from cache.view.changes import Journal
+from cache.view.counts import bump
 from cache.view.footprint import Footprint
 from cache.view.nodes import NodeTable
+
+_Use = Counter[tuple[int, str]]
 
 
 class Cpus:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._journal, self._nodes = journal, nodes
+        self.book = Book[Zones, ZoneAsk](journal, nodes, Topic.NUMA, self._survey)
+        self.layouts: dict[str, Layout] = {}
+        """By node."""
+        self.aligned: dict[str, int] = {}
+        """By resource, how many zones list it under a kubelet that aligns."""
+        self._explained: dict[str, _Use] = {}
+        """By node, the most that running pods have held since its report."""
+        nodes.followers += (self.book.review,)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
         """Called for each footprint that has an ask or an allotment of any kind. `sign` may be a number of pods."""
+        row, given = footprint.row, next((each for each in footprint.allotments if each.kind == KIND), None)
+        if given is None:
+            if footprint.shape and (ask := footprint.shape.ask(ZoneAsk)):
+                self.book.owe(row, ask, sign)
+        elif given != NOWHERE:
+            self.book.give(row, given, sign)
+            node = self._nodes.names[row]
+            if sign > 0 and Placing(*given.parts).started and node in self.layouts and not self._journal.muted:
+                self._explained[node] |= self._running(row)
+                self.book.review(row, wakes=False)
+
+    def put(self, node: str, layout: Layout | None) -> None:
+        old, row = self.layouts.pop(node, None), self._nodes.rows.get(node)
+        self._explained.pop(node, None)
+        if layout:
+            self.layouts[node] = layout
+            self._explained[node] = Counter() if row is None else self._running(row)
+        for each, sign in ((old, -1), (layout, 1)):
+            for zone in each.idle.zones if each and each.idle.scope else ():
+                for name, _ in zone.free:
+                    bump(self.aligned, name, sign)
+        if row is not None:
+            self.book.review(row)
+
+    def _running(self, row: int) -> _Use:
+        placings = [(Placing(*given.parts), pods) for given, pods in self.book.given.get(row, {}).items()]
+        return total(part for placing, pods in placings if placing.started for part in placing.predicted * pods)
+
+    def _survey(self, row: int) -> Zones:
+        node = self._nodes.names[row]
+        if (layout := self.layouts.get(node)) is None:
+            return Zones()
+        unexplained = total(layout.in_use) - self._explained[node]
+        zones = layout.idle.less(Placing(tuple((z, ((name, n),)) for (z, name), n in unexplained.items())).allotment())
+        for given, pods in self.book.given.get(row, {}).items():
+            for _ in range(pods):
+                zones = zones.less(given)
+        return zones

@@ -25,7 +25,7 @@ Worths = NDArray[np.float64]
 LEAST_PODS = 32
 """Fewer say too little about the next."""
 _MOST_SIZES = 48  # Each has a bit in an int64.
-_WEIGHT_OF_FILLING = 0.4
+_WEIGHT_OF_FILLING = 0.1
 _CACHED_SIZES = 256
 
 
@@ -56,7 +56,7 @@ class _Mix:
     def __init__(self, counts: Counter[tuple[int, int, Want, NodeRule]]) -> None:
         usual = counts.most_common(_MOST_SIZES)
         totals = {agent: sum(pods for (_, _, want, _), pods in usual if want.agent is agent) for agent in Agent}
-        self.places = [(want.agent, rule) for (_, _, want, rule), _ in usual]
+        self.places = tuple((want.agent, rule) for (_, _, want, rule), _ in usual)
         self._weights = np.array([pods / totals[want.agent] for (_, _, want, _), pods in usual])
         figures = [(cpu, memory, min(want.cards, UNLIMITED), *want.share) for (cpu, memory, want, _), _ in usual]
         table = np.array(figures, np.float64)

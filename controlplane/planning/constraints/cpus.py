@@ -4,22 +4,46 @@ from collections.abc import Iterator
 
 from cache.model.allotment import Allotments
 from cache.model.job import PodSet
+from cache.model.numa import NOWHERE, ZoneAsk, Zones, ask_of
+from cache.model.verdict import Cause, Reason
 from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
 
 
+def concerns(view: View, pod_set: PodSet) -> bool:
+    shape, aligned = pod_set.shape, view.cpus.aligned
+    if (ask := shape.ask(ZoneAsk)) and ask.insists:
+        return True
+    return bool(aligned) and any(name in aligned for name, _ in ask_of(shape).pod)
+
+
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
-    return iter(())
+    ask = ask_of(pod_set.shape)
+    slots = view.cpus.book.slots(ask)
+    yield Filter(slots > 0, Cause(Reason.NUMA, _lack(ask)), (view.cpus.book.wake(ask),), slots=slots)
 
 
 def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
-    return ()
+    chosen = next(view.cpus.book.vacancy(row).choices(ask_of(pod_set.shape)))
+    return () if chosen == NOWHERE else (chosen,)
 
 
 def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
-    return iter(())
+    """A pinned pod prefers a node that says which CPUs it has, since only there can it be given a cpuset."""
+    if (ask := pod_set.shape.ask(ZoneAsk)) and ask.pinned:
+        yield view.cpus.book.measure(_is_numbered, ask)
 
 
-def concerns(view: View, pod_set: PodSet) -> bool:
-    return False
+def _is_numbered(zones: Zones, _: ZoneAsk) -> int:
+    return zones.numbered
+
+
+def _lack(ask: ZoneAsk) -> str:
+    if ask.needs_kubelet:
+        return "no NUMA node can take it under a kubelet whose policy is single-numa-node"
+    if ask.pinned:
+        return f"no NUMA node in a NodeResourceTopology has {ask.pinned} CPUs that can be pinned for it"
+    if ask.confined:
+        return "no NUMA node in a NodeResourceTopology can take all of it"
+    return "the kubelet's single-numa-node policy would reject it, since no NUMA node can take it"

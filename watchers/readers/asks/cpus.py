@@ -1,24 +1,139 @@
 """CPU pinning and NUMA nodes."""
 
-import orjson
+from collections.abc import Sequence
+from dataclasses import replace
 
-from watchers.readers.asks.parts import Asked, PodParts, Source
+from cache.model.numa import MOST_CPUS, NOWHERE, ZoneAsk, devices_in
+from cache.model.resources import CPU, MEMORY, PODS, Resources, is_accelerator, resources
+from watchers.readers.asks import cpus_given, cpus_published
+from watchers.readers.asks.cards import BY_CARD
+from watchers.readers.asks.embedded import embedded
+from watchers.readers.asks.parts import Asked, PodParts
 from watchers.readers.fields import Fields
+from watchers.readers.quantity import clamped
 from watchers.readers.refusals import other_than, refuse
+from watchers.readers.requests import is_sidecar, template_requests
 
-SOURCES: tuple[Source, ...] = ()
+SOURCES = cpus_published.SOURCES
+
+_PIN, _PIN_POLICY = "cpuset-scheduler", "cpu-policy"
+_ACK_SPEC, _VOLCANO_POLICY = "scheduling.alibabacloud.com/numa-topology-spec", "volcano.sh/numa-topology-policy"
+_KOORDINATOR_SPEC = "scheduling.koordinator.sh/resource-spec"
+_KEYS = frozenset((_PIN, _ACK_SPEC, _VOLCANO_POLICY, _KOORDINATOR_SPEC))
+_WHOLE_CPU = 10**9
 
 
 def read(pod: PodParts) -> Asked | None:
+    ask = None
     if pod.ours:
-        refuse(pod.annotations, "cpuset-scheduler", "CPU pinning", other_than("false"))
-        refuse(pod.annotations, "scheduling.alibabacloud.com/numa-topology-spec", "NUMA alignment", _strict_numa)
-    return None
+        if not _KEYS.isdisjoint(pod.annotations.raw):
+            ask = _stated(pod)
+        elif _may_be_aligned(pod):
+            ask = _aligned(pod)
+    if pod.node and not cpus_given.KEYS.isdisjoint(pod.annotations.raw):
+        running = pod.status.raw.get("phase") == "Running"
+        most = tuple(sorted((*pod.requests, *(ask.confined if ask else ()))))
+        return Asked(ask, (cpus_given.read_given(pod.annotations.raw, dict(most), running=running),))
+    # A bound pod is owed nothing: what it holds is in the node's own figures.
+    return Asked(ask, (NOWHERE,) if pod.node else ()) if ask else None
 
 
-def _strict_numa(annotations: Fields, key: str) -> bool:
-    try:
-        spec = orjson.loads(annotations.text(key))
-    except orjson.JSONDecodeError:
-        return True
-    return not isinstance(spec, dict) or spec.get("numaTopologyPolicy") != "BestEffort"
+def _may_be_aligned(pod: PodParts) -> bool:
+    """Quick to deny. The devices of a pod with one container are known from its requests."""
+    containers = pod.spec.raw.get("containers")
+    if pod.status.raw.get("qosClass", "Guaranteed") == "Guaranteed":
+        match containers:
+            case [{"resources": {"limits": {"cpu": _, "memory": _}}}, *_]:
+                return True
+    several = (type(containers) is list and len(containers) > 1) or pod.spec.has("initContainers")
+    return several and bool(devices_in(pod.requests))
+
+
+def _aligned(pod: PodParts) -> ZoneAsk | None:
+    """What a kubelet under single-numa-node aligns: devices, and of a Guaranteed pod memory and whole CPUs."""
+    lasting, starters = _containers(pod.spec)
+    guaranteed = not pod.spec.has("resources") and all(map(_is_guaranteed, (*lasting, *starters)))
+
+    def demand(container: Fields) -> Resources:
+        asked = clamped(template_requests(container))
+        return tuple(
+            (name, amount) for name, amount in asked if "/" in name or (guaranteed and _is_local(name, amount))
+        )
+
+    containers, first = (tuple(filter(None, map(demand, each))) for each in (lasting, starters))
+    whole = dict.fromkeys((name for each in (*containers, *first) for name, _ in each), 0)
+    for name in whole:
+        amounts = [[dict(each).get(name, 0) for each in group] for group in (containers, first)]
+        whole[name] = max([sum(amounts[0]), *amounts[1]])
+    ask = ZoneAsk(pod=resources(whole), containers=containers, starters=first)
+    return ask if guaranteed or first or len(containers) > 1 else None
+
+
+def _stated(pod: PodParts) -> ZoneAsk | None:
+    notes, devices = pod.annotations, devices_in(pod.requests)
+    ask = _aligned(pod) or ZoneAsk(pod=devices, containers=(devices,))
+    refuse(notes, _KOORDINATOR_SPEC, "Koordinator's requiredCPUBindPolicy", _requires_binding)
+    refuse(notes, _VOLCANO_POLICY, "this NUMA policy", other_than("none", "best-effort", "single-numa-node"))
+    if notes.text(_VOLCANO_POLICY).strip() == "single-numa-node":
+        ask = replace(ask, needs_kubelet=True)
+    if _asks_for_one_zone(spec := embedded(notes, _ACK_SPEC).child(_ACK_SPEC)):
+        if by_card := sorted(BY_CARD.intersection(dict(pod.requests))):
+            notes.note(_ACK_SPEC, f"Rouse does not support aligning {by_card[0]} with a NUMA node")
+        ask = replace(
+            ask,
+            confined=tuple(each for each in pod.requests if each[0] != PODS) or ((CPU, 1),),
+            # Only the kubelet chooses such devices.
+            needs_kubelet=ask.needs_kubelet or any(is_accelerator(name) for name, _ in devices),
+            shuns_spanning=bool(spec.choice("singleNUMANodeExclusive", {"Required": 1, "Preferred": 0}, "Required")),
+        )
+    return _pinned(pod, ask) if _asks_for_pinning(notes) else ask
+
+
+def _asks_for_one_zone(spec: Fields) -> bool:
+    policies = {"SingleNUMANode": True, "Restricted": False, "BestEffort": False}
+    refuse(spec, "numaTopologyPolicy", "this NUMA policy", lambda *_: spec.raw["numaTopologyPolicy"] == "Restricted")
+    return bool(spec.choice("numaTopologyPolicy", policies, "BestEffort"))
+
+
+def _asks_for_pinning(notes: Fields) -> bool:
+    value = notes.text(_PIN).strip().lower()
+    if value == "required":
+        refuse(notes, _PIN, "aligning pinned CPUs with GPUs")
+    elif value not in ("", "false", "true"):
+        notes.reject(_PIN, "is not true or false")
+    return value == "true"
+
+
+def _requires_binding(notes: Fields, key: str) -> bool:
+    return bool(embedded(notes, key).child(key).text("requiredCPUBindPolicy"))
+
+
+def _pinned(pod: PodParts, ask: ZoneAsk) -> ZoneAsk:
+    refuse(pod.annotations, _PIN_POLICY, "pinning to more CPUs than the limit", other_than("none", "static"))
+    lasting, _ = _containers(pod.spec)
+    limit = _limit(pod.spec, CPU) or sum(_limit(container, CPU) for container in lasting)
+    if not limit or limit % _WHOLE_CPU or limit > MOST_CPUS * _WHOLE_CPU:
+        pod.annotations.note(_PIN, f"needs limits.cpu to add up to a whole number from 1 to {MOST_CPUS}")
+        return ask
+    confined = resources(dict(ask.confined) | {CPU: limit // 10**6})
+    names = tuple(container.text("name") for container in lasting)
+    return replace(ask, confined=confined, pinned=limit // _WHOLE_CPU, names=names)
+
+
+def _containers(spec: Fields) -> tuple[Sequence[Fields], Sequence[Fields]]:
+    """Those that last, and the init containers that end."""
+    early = spec.children("initContainers")
+    return (*filter(is_sidecar, early), *spec.children("containers")), [each for each in early if not is_sidecar(each)]
+
+
+def _limit(holder: Fields, name: str) -> int:
+    return holder.child("resources").child("limits").nanos(name)
+
+
+def _is_guaranteed(container: Fields) -> bool:
+    asked = template_requests(container)
+    return all(0 < _limit(container, name) == asked[name] for name in (CPU, MEMORY))
+
+
+def _is_local(name: str, amount: int) -> bool:
+    return name == MEMORY or name.startswith("hugepages-") or (name == CPU and not amount % 1000)

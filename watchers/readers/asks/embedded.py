@@ -1,6 +1,7 @@
 """JSON and lists of numbers that are written inside an annotation or a ConfigMap's value."""
 
 import re
+from copy import copy
 
 import orjson
 
@@ -17,7 +18,9 @@ def embedded(holder: Fields, key: str) -> Fields:
     except orjson.JSONDecodeError:
         holder.reject(key, "is not valid JSON")
         value = None
-    return holder.derived({key: value}, *holder.path("_").split(".")[:-1])
+    decoded = copy(holder)
+    decoded.raw = {key: value}
+    return decoded
 
 
 def numbers(holder: Fields, key: str, below: int) -> tuple[int, ...]:
