@@ -8,11 +8,19 @@ from collections.abc import Sequence
 
 from controlplane.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
-from loadtests import backlog, burst, planner, replay, replicas
+from loadtests import backlog, burst, packing, planner, replay, replicas
 from loadtests.chaos import command as chaos
 from loadtests.report import Report
 
-TESTS = {"chaos": chaos, "replicas": replicas, "burst": burst, "backlog": backlog, "planner": planner, "replay": replay}
+TESTS = {
+    "chaos": chaos,
+    "replicas": replicas,
+    "burst": burst,
+    "backlog": backlog,
+    "planner": planner,
+    "packing": packing,
+    "replay": replay,
+}
 _INTERRUPTED = 130
 
 

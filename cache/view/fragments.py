@@ -26,6 +26,7 @@ LEAST_PODS = 32
 """Fewer say too little about the next."""
 _MOST_SIZES = 48  # Each has a bit in an int64.
 _WEIGHT_OF_FILLING = 0.1
+_MOST_PLACEMENTS_UNTAUGHT = 2048
 _CACHED_SIZES = 256
 
 
@@ -101,7 +102,7 @@ class Fragments:
         Returns whether enough is known."""
         self._lessons_due -= 1
         if self._lessons_due < 0:
-            self._lessons_due = len(pods) // 4
+            self._lessons_due = min(len(pods) // 4, _MOST_PLACEMENTS_UNTAUGHT)
             counts = Counter[tuple[int, int, Want, NodeRule]]()
             for shape, count in Counter(pod.shape for pod in pods if not pod.finished).items():
                 cpu, memory, want = _size_of(shape)

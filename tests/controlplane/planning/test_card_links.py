@@ -61,6 +61,15 @@ class TestAck:
         bench = Bench([(topology(name), links(name, linkType=CROSSED)) for name in "ab"], taken, whole("p", 2))
         assert bench.run() == {"p": "b"}
 
+    def test_a_labelled_job_starts_whole_or_not_at_all(self):
+        job = [whole(f"p{n}", 2, labels={"gpu-topology": "train", "gpu-topology-replica": "3"}) for n in range(3)]
+        bench = Bench(topology(), job)
+        assert (bench.run(), len(bench.apply(topology("b")).run())) == ({}, 3)
+
+    def test_arenas_labels_declare_no_gang(self):
+        labels = {"gpu-topology": "true", "gpu-topology-replica": "true"}
+        assert Bench(topology(), whole("p", 4, labels=labels), whole("q", 4, labels=labels)).run() == {"p": "a"}
+
     def test_it_waits_for_a_card_to_heal(self):
         bench = Bench(topology(), links(devices={"0": "Healthy", "2": "Unhealthy"}), whole("p", 4))
         assert (bench.run(), bench.why().reason) == ({}, Reason.CARDS)

@@ -42,6 +42,7 @@ def policy(name):
         (share("p", 8, initContainers=[container(**{MEM: 1})]), "initContainers[0].resources: Rouse does not support"),
         (pod(more={"koordinator.sh/gpu": 150}), "150 is neither a percentage of one card nor an even share"),
         (pod(more={"koordinator.sh/gpu-memory": "1Gi"}), "Rouse does not support GPU memory in bytes"),
+        (pod(labels={"gpu-topology-replica": "2"}), "needs the job's name, in label gpu-topology"),
         (pinned("p", "1500m"), "['cpuset-scheduler']: needs limits.cpu to add up to a whole number"),
         (pod(notes={"cpuset-scheduler": "true"}), "needs limits.cpu"),
         (pinned("p", 1, {"cpuset-scheduler": "yes"}), "'yes' is not true or false"),
@@ -65,6 +66,26 @@ def test_a_wish_holds_no_pod_back(notes):
     assert Bench(node("a"), pod(notes=notes)).run() == {"p": "a"}
 
 
+def one_of_each():
+    nodes = [sharing(), node("t", 16, more={WHOLE: 2}), node("k", 16, 4, more={"memory": 9})]
+    partitions = {"scheduling.koordinator.sh/gpu-partitions": '{"2": [{"minors": [0, 1], "allocationScore": 2}]}'}
+    published = [
+        links("t", linkType=[["X", "NV1"], ["NV1", "X"]], bandwidth=[[0, 9], [9, 0]], devices={"0": "Healthy"}),
+        device("k", 4, notes=partitions),
+        zones("k", 4, 4, gpus=2, scope="container"),
+    ]
+    pods = [share("s", 4, 10), pod("w", more={WHOLE: 1}), pod("n", gpu=1), pinned("c", 2), guaranteed("g", 1, 1)]
+    return nodes, published, pods
+
+
+def test_a_bound_pod_reads_back_as_what_was_claimed():
+    bench = Bench(one_of_each())
+    claims = bench.decide()
+    bench.bind(*claims)
+    assert [bench.view.pods[claim.uid].allotments for claim in claims] == [claim.allotments for claim in claims]
+    assert sum(bool(claim.allotments) for claim in claims) == 5
+
+
 def damaged(value, rng):
     """One part, at any depth and also within JSON in a string, is replaced."""
     if isinstance(value, str) and value[:1] in ("[", "{") and rng.random() < 0.9:
@@ -79,14 +100,7 @@ def damaged(value, rng):
 @pytest.mark.parametrize("seed", range(6))
 def test_no_damage_stops_the_planner(seed):
     rng = Random(seed)
-    nodes = [sharing(), node("t", 16, more={WHOLE: 2}), node("k", 16, 4, more={"memory": 9})]
-    partitions = {"scheduling.koordinator.sh/gpu-partitions": '{"2": [{"minors": [0, 1], "allocationScore": 2}]}'}
-    published = [
-        links("t", linkType=[["X", "NV1"], ["NV1", "X"]], bandwidth=[[0, 9], [9, 0]], devices={"0": "Healthy"}),
-        device("k", 4, notes=partitions),
-        zones("k", 4, 4, gpus=2, scope="container"),
-    ]
-    pods = [share("s", 4, 10), pod("w", more={WHOLE: 1}), pod("n", gpu=1), pinned("c", 2), guaranteed("g", 1, 1)]
+    nodes, published, pods = one_of_each()
     for _ in range(40):
         bench = Bench(nodes, published, pods)
         assert len(bench.run()) == len(pods)

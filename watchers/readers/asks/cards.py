@@ -24,7 +24,6 @@ from watchers.readers.asks.parts import Asked, PodParts
 from watchers.readers.dialects.declaration import read_minimum
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
-from watchers.readers.refusals import refuse
 from watchers.readers.requests import template_requests
 
 SOURCES = cards_published.SOURCES
@@ -35,9 +34,6 @@ BY_CARD = frozenset((*_SHARED, ACK_WHOLE, *_KOORDINATOR))
 
 
 def read(pod: PodParts) -> Asked | None:
-    if pod.ours:
-        refuse(pod.labels, "gpu-topology", "GPU topology placement")
-        refuse(pod.labels, "gpu-topology-replica", "GPU topology placement")
     if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(None, read_given(pod.annotations.raw, Want(Agent.KOORDLET, cards, WHOLE)))

@@ -4,7 +4,7 @@ import orjson
 
 from cache.model.gang import Counting, GangKey, GangRule
 from cache.model.queue import QueueRef, Via
-from watchers.readers.dialects.declaration import GANG_NAME, Stated, read_minimum, stated
+from watchers.readers.dialects.declaration import GANG_NAME, Stated, read_minimum, read_name, stated
 from watchers.readers.fields import Fields
 
 NAME_LABELS = ("pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io")
@@ -18,6 +18,7 @@ _KOORDINATOR_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
 _KOORDINATOR_POLICY = "gang.scheduling.koordinator.sh/match-policy"
 _KOORDINATOR_GROUPS = "gang.scheduling.koordinator.sh/groups"
 _QUOTA_LABELS = ("quota.scheduling.alibabacloud.com/name", "quota.scheduling.koordinator.sh/name")
+_GPU_JOB, _GPU_REPLICAS = "gpu-topology", "gpu-topology-replica"
 _POLICIES = {
     "only-waiting": Counting.NONE,
     "waiting-and-running": Counting.RUNNING,
@@ -25,7 +26,9 @@ _POLICIES = {
     "once-satisfied": Counting.ONCE,
 }
 
-KEYS = frozenset((*NAME_LABELS, NAME_ANNOTATION, _MINIMUM, _GROUPS, _KOORDINATOR_MINIMUM, _KOORDINATOR_GROUPS))
+KEYS = frozenset(
+    (*NAME_LABELS, NAME_ANNOTATION, _MINIMUM, _GROUPS, _KOORDINATOR_MINIMUM, _KOORDINATOR_GROUPS, _GPU_REPLICAS)
+)
 """A pod with none of these is in no gang of this dialect."""
 
 
@@ -53,6 +56,16 @@ def read_options(gang: GangKey, labels: Fields, annotations: Fields, minimum: in
     groups = _groups(labels, annotations)
     together = {gang, *(GangKey(namespace, name, gang.family) for namespace, name in (groups.value if groups else ()))}
     return GangRule(minimum, counting=counting, together=tuple(sorted(together)) if len(together) > 1 else ())
+
+
+def read_gpu_job(labels: Fields) -> tuple[Stated[str], int] | None:
+    """The name and the size of a topology-aware GPU job. Arena writes `true` for both, which declares no gang."""
+    if labels.text(_GPU_REPLICAS).strip() in ("", "true"):
+        return None
+    name, size = stated(read_name, (labels, _GPU_JOB)), read_minimum(labels, _GPU_REPLICAS)
+    if name is None:
+        labels.note(_GPU_REPLICAS, f"needs the job's name, in label {_GPU_JOB}")
+    return (name, size) if name and size else None
 
 
 def refuse_nameless(labels: Fields, annotations: Fields) -> None:

@@ -16,6 +16,9 @@ def read_membership(namespace: str, labels: Fields, annotations: Fields) -> Stat
     name = stated(read_name, *places, (annotations, ack.NAME_ANNOTATION))
     if name is None:
         ack.refuse_nameless(labels, annotations)
+        if job := ack.read_gpu_job(labels):
+            (title, holder, key), size = job
+            return Stated(Membership(GangKey(namespace, title, FAMILY), rule=GangRule(size)), holder, key)
         return None
     gang = GangKey(namespace, name.value, FAMILY)
     return Stated(Membership(gang, rule=ack.read_pod_rule(gang, labels, annotations)), name.holder, name.key)
