@@ -34,6 +34,8 @@ CONTROLLERS = (
     "resourceclaim",
     "statefulset",
 )
+# Alpha in the sandbox's Kubernetes, and on by default from 1.36.
+_FEATURE_GATES = "DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices"
 # Each waits for a controller that is not run: for a default ServiceAccount, to lift a taint, to lift a finalizer.
 _UNWANTED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
 
@@ -193,6 +195,7 @@ class Sandbox:
             "service-account-key-file": self._signing_key,
             "service-account-signing-key-file": self._signing_key,
             "authorization-mode": "RBAC",
+            "feature-gates": ",".join(f"{name}=true" for name in _FEATURE_GATES),
             "disable-admission-plugins": _UNWANTED_ADMISSION,
         }
 

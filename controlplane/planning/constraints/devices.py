@@ -1,25 +1,128 @@
-"""Dynamic resource allocation."""
+"""Dynamic resource allocation: a pod goes where all its resource claims can be allocated, or are already."""
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from cache.model.allotment import Allotments
+from cache.model.device_asks import DeviceAsk, Given, allotment_of
+from cache.model.devices import Allocation, Pick
 from cache.model.job import PodSet
+from cache.model.selectors import NODE_NAME, Operator, Requirement
+from cache.model.verdict import Cause, Reason
+from cache.model.wake import Signal, Topic
+from cache.view.devices import PUBLISHED, UNSEATED, about
 from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
-
-
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
-    return iter(())
-
-
-def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
-    return ()
-
-
-def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
-    return iter(())
+from controlplane.planning.devices.demand import UnmetError, Wanted, misplaced, resolve, title, wakes_of
+from controlplane.planning.devices.search import Choice
+from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
+from controlplane.planning.devices.table import Table, table_of
 
 
 def concerns(view: View, pod_set: PodSet) -> bool:
-    return False
+    return pod_set.shape.ask(DeviceAsk) is not None or bool(view.devices.extended and _extended(view, pod_set))
+
+
+def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+    for name in _extended(view, pod_set):
+        offering = view.nodes.offered.get(name, np.zeros(view.nodes.size, np.int64)) > 0
+        device_class = view.devices.extended[name]
+        text = f"{name} would come from DeviceClass {device_class}: Rouse does not support extended resources by DRA"
+        yield Filter(offering, Cause(Reason.DEVICES, text), (Signal(Topic.CAPACITY), about("class", device_class)))
+    if (ask := pod_set.shape.ask(DeviceAsk)) is None:
+        return
+    wakes = wakes_of(ask)
+    try:
+        wanted, table = _work_out(view, ask)
+    except UnmetError as unmet:
+        yield Filter(np.zeros(view.nodes.size, np.bool_), unmet.cause, (*wakes, *unmet.wakes), ends=unmet.ends)
+        return
+    for want, _, allocation in wanted:
+        if allocation:
+            yield Filter(view.nodes.traits.selected(allocation.nodes), misplaced(want.key), tuple(wakes))
+    if table:
+        unallocated = [each for each in wanted if not each.allocation]
+        wakes += [*_definitions(unallocated), *(about("freed", driver) for driver in sorted(table.drivers))]
+        wakes += [UNSEATED] if table.drivers else []
+        # Pods that share a claim need its devices only once.
+        shared = any(each.want.key for each in unallocated)
+        cause = Cause(Reason.DEVICES, _shortage(table, unallocated))
+        yield Filter(table.slots > 0, cause, tuple(wakes), slots=None if shared else table.slots.copy())
+
+
+def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
+    if (ask := pod_set.shape.ask(DeviceAsk)) is None:
+        return ()
+    wanted, table = _work_out(view, ask)
+    choices, numbers = table.choices(row) if table else [], iter(range(len(wanted)))
+    given = []
+    for want, spec, allocation in wanted:
+        if allocation is None:
+            number = next(numbers)
+            allocation = _allocation([each for each in choices if each.claim == number], view.nodes.names[row])
+        given.append(allotment_of(Given(want.name, want.key, spec.digest, allocation)))
+    return tuple(given)
+
+
+def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    if (ask := pod_set.shape.ask(DeviceAsk)) and (table := _work_out(view, ask)[1]):
+        yield table.points
+
+
+def _extended(view: View, pod_set: PodSet) -> list[str]:
+    return [name for name, _ in pod_set.shape.requests if name in view.devices.extended]
+
+
+def _work_out(view: View, ask: DeviceAsk) -> tuple[list[Wanted], Table | None]:
+    wanted = [resolve(view.devices, want) for want in ask.wants]
+    if not (unallocated := [each for each in wanted if not each.allocation]):
+        return wanted, None
+    keys = tuple(each.want.key for each in unallocated if each.want.key)
+    try:
+        return wanted, table_of(view, tuple(each.spec for each in unallocated), keys)
+    except SelectorError as error:
+        raise UnmetError(
+            f"{_titles(unallocated)}: {error}", *_definitions(unallocated), reason=Reason.INVALID
+        ) from None
+    except OutOfTimeError as error:
+        raise UnmetError("its device selectors are still being evaluated", ends=error.resumes) from None
+
+
+def _definitions(wanted: list[Wanted]) -> list[Signal]:
+    names = {option.device_class for each in wanted for options in each.spec.requests for option in options}
+    return [PUBLISHED, *(about("class", name) for name in sorted(names))]
+
+
+def _titles(wanted: list[Wanted]) -> str:
+    return " and ".join(title(each.want) for each in wanted)
+
+
+def _shortage(table: Table, wanted: list[Wanted]) -> str:
+    for want, spec, _ in wanted:
+        for options in spec.requests:
+            bars = {bar for option in options for bar in table.matchings[option].bars}
+            if "" not in bars:
+                request = f"request {options[0].name.partition('/')[0]} of {title(want)}"
+                if bars:
+                    return f"the devices that match {request} {' or '.join(sorted(bars))}"
+                return f"no device of a complete pool matches {request}"
+    if table.gave_up:
+        return f"the search for devices for {_titles(wanted)} reached its limit"
+    return f"too few free devices satisfy {_titles(wanted)}"
+
+
+def _allocation(choices: list[Choice], node: str) -> Allocation:
+    picks, requirements, local = [], set[Requirement](), False
+    for _, option, (device, share, _) in choices:
+        amounts = sorted((device.capacities[name].name, str(nanos)) for name, nanos in (share or {}).items())
+        picks.append(
+            Pick(option.name, *device.pool, device.name, option.admin, None if share is None else tuple(amounts))
+        )
+        if isinstance(device.place, str) or device.binds_to_node or len(device.place) != 1:
+            local = True
+        else:
+            requirements.update(device.place[0])
+    term = (Requirement(NODE_NAME, Operator.IN, (node,)),) if local else tuple(sorted(requirements))
+    return Allocation(tuple(sorted(picks, key=lambda pick: pick[:4])), (term,))

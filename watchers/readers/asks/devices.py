@@ -1,12 +1,96 @@
-"""Dynamic resource allocation."""
+"""Dynamic resource allocation: a pod's resource claims, and the kinds that are followed for them."""
 
+from collections.abc import Callable
+from copy import copy
+
+import orjson
+
+from cache.model.allotment import Allotment
+from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, USED, DeviceAsk, Use, Want, parse_given
+from cache.model.devices import MOST_DEVICES, Allocation
+from cache.view.view import View
+from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
-from watchers.readers.refusals import refuse
+from watchers.readers.devices.claims import read_claim, read_claim_template, read_class
+from watchers.readers.devices.slices import read_slice, read_taint_rule
+from watchers.readers.fields import Fields, quote
 
-SOURCES: tuple[Source, ...] = ()
+_API = "resource.k8s.io/v1"
+RESOURCE_CLAIMS = Kind(_API, "resourceclaims")
+_RULE_APIS = _API, "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"
+_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 
 def read(pod: PodParts) -> Asked | None:
-    if pod.ours:
-        refuse(pod.spec, "resourceClaims", "dynamic resource allocation")
-    return None
+    waits = pod.ours and not pod.node
+    for name, _ in pod.requests if waits else ():
+        if name.startswith(_CLASS_RESOURCE):
+            pod.spec.note("containers", f"Rouse does not support extended resources backed by DRA, as {quote(name)} is")
+    if "resourceClaims" not in pod.spec.raw or not (waits or pod.node):
+        return None
+    uid = pod.metadata.text("uid")
+    made = {each.text("name"): each.text("resourceClaimName") for each in pod.status.children("resourceClaimStatuses")}
+    wants = [want for entry in pod.spec.children("resourceClaims") if (want := _want(entry, pod, uid, made))]
+    # A pod may name one claim twice.
+    wants = list({want.key or want.name: want for want in wants}.values())
+    if not wants:
+        return None
+    noted = _noted(pod.annotations) if pod.ours and pod.node else {}
+    uses = tuple(Allotment(USED, Use(uid, want, noted.get(want.name))) for want in wants)
+    return Asked(DeviceAsk(tuple(wants)) if waits else None, uses)
+
+
+def _want(entry: Fields, pod: PodParts, uid: str, made: dict[str, str]) -> Want | None:
+    name = entry.required_text("name")
+    claim, template = entry.text("resourceClaimName"), entry.text("resourceClaimTemplateName")
+    if bool(claim) == bool(template):
+        entry.note("resourceClaimName", "exactly one of it and resourceClaimTemplateName must be given")
+    if claim:
+        return Want(name, f"{pod.namespace}/{claim}")
+    if not uid:
+        return Want(name, template=f"{pod.namespace}/{template}")
+    if name not in made:
+        return Want(name)
+    return Want(name, f"{pod.namespace}/{made[name]}", uid) if made[name] else None
+
+
+def _noted(annotations: Fields) -> dict[str, Allocation]:
+    """It only bridges the lag of a watch, so one that cannot be read is passed over."""
+    text = annotations.raw.get(GIVEN_ANNOTATION)
+    if type(text) is not str or not text.startswith(GIVEN_FORMAT):
+        return {}
+    try:
+        givens = [parse_given(each) for each in orjson.loads(text.removeprefix(GIVEN_FORMAT))]
+    except (ValueError, TypeError):
+        return {}
+    return {each.name: each.allocation for each in givens if len(each.allocation.picks) <= MOST_DEVICES}
+
+
+def _store_class(view: View, name: str, obj: Object | None) -> None:
+    view.devices.put_class(name, read_class(obj) if obj else None)
+
+
+def _store_slice(view: View, name: str, obj: Object | None) -> None:
+    view.devices.put_slice(name, read_slice(obj) if obj else None)
+
+
+def _store_template(view: View, key: str, obj: Object | None) -> None:
+    view.devices.put_template(key, read_claim_template(obj) if obj else None)
+
+
+def _store_claim(view: View, key: str, obj: Object | None) -> None:
+    for uid in view.devices.put_claim(key, read_claim(obj) if obj else None):
+        view.put_pod(copy(view.pods[uid]))
+
+
+def _rule_store(api: str) -> Callable[[View, str, Object | None], None]:
+    return lambda view, name, obj: view.devices.put_rule(f"{api}/{name}", read_taint_rule(obj) if obj else None)
+
+
+SOURCES: tuple[Source, ...] = (
+    Source(Kind(_API, "deviceclasses"), "DeviceClass", _store_class),
+    Source(Kind(_API, "resourceslices"), "ResourceSlice", _store_slice),
+    Source(Kind(_API, "resourceclaimtemplates"), "ResourceClaimTemplate", _store_template),
+    Source(RESOURCE_CLAIMS, "ResourceClaim", _store_claim),
+    *(Source(Kind(api, "devicetaintrules"), "DeviceTaintRule", _rule_store(api)) for api in _RULE_APIS),
+)

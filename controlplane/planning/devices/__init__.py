@@ -1,0 +1,1 @@
+"""Chooses devices for resource claims."""

@@ -1,0 +1,77 @@
+"""What a pod's wants come to as things stand: claims to allocate, allocations to join, or a reason to wait."""
+
+from typing import NamedTuple
+
+from cache.model.device_asks import DeviceAsk, Want
+from cache.model.devices import MOST_USERS, Allocation, ClaimSpec
+from cache.model.verdict import Cause, Reason
+from cache.model.wake import Signal
+from cache.view.devices import PUBLISHED, Devices, about
+
+
+class Wanted(NamedTuple):
+    want: Want
+    spec: ClaimSpec
+    allocation: Allocation | None = None
+
+
+class UnmetError(Exception):
+    """No node will do."""
+
+    def __init__(self, text: str, *wakes: Signal, reason: Reason = Reason.DEVICES, ends: float | None = None) -> None:
+        super().__init__(text)
+        self.cause, self.wakes, self.ends = Cause(reason, text), wakes, ends
+
+
+def title(want: Want) -> str:
+    return f"resource claim {want.key.partition('/')[2] or want.name}"
+
+
+def misplaced(key: str) -> Cause:
+    """The sweeper knows by it that an allocation is in a pod's way."""
+    return Cause(Reason.DEVICES, f"{title(Want('', key))} is allocated already, with devices that it cannot use there")
+
+
+def wakes_of(ask: DeviceAsk) -> list[Signal]:
+    named = [want for want in ask.wants if want.key or want.template]
+    return [about("claim", want.key) if want.key else about("template", want.template) for want in named]
+
+
+def resolve(devices: Devices, want: Want) -> Wanted:
+    wanted = _look_up(devices, want)
+    if wanted.allocation is None:
+        if wanted.spec.problem:
+            raise UnmetError(f"{title(want)}: {wanted.spec.problem}", reason=Reason.INVALID)
+        for name in (option.device_class for options in wanted.spec.requests for option in options):
+            if name not in devices.classes:
+                raise UnmetError(f"DeviceClass {name} does not exist", about("class", name))
+            if problem := devices.classes[name].problem:
+                raise UnmetError(f"DeviceClass {name}: {problem}", about("class", name), reason=Reason.INVALID)
+    return wanted
+
+
+def _look_up(devices: Devices, want: Want) -> Wanted:
+    if spec := want.spec or devices.templates.get(want.template):
+        return Wanted(want, spec)
+    if want.template:
+        raise UnmetError(f"ResourceClaimTemplate {want.template} does not exist")
+    if not want.key:
+        raise UnmetError(f"its {title(want)} has not been made from its template yet")
+    record = devices.record(want.key)
+    if record is None or record.deleting:
+        raise UnmetError(f"{title(want)} {'is being deleted' if record else 'does not exist'}")
+    if want.owner and record.controller != want.owner:
+        raise UnmetError(f"{title(want)} is not controlled by this pod")
+    state = devices.claims[want.key]
+    if not (allocations := state.allocations):
+        return Wanted(want, record.spec)
+    if state.consumers >= MOST_USERS:
+        raise UnmetError(f"{title(want)} has the {MOST_USERS} consumers that a claim can have")
+    if record.unmet_condition and not state.vacated:
+        raise UnmetError(f"{title(want)} waits for its binding condition {record.unmet_condition}")
+    picks = allocations[0].picks
+    # A write that came late may have allocated what had been given to another claim by then.
+    if not state.users and devices.usage.overdraws(picks, devices.pools.current()):
+        wakes = {about(change, pick.driver) for pick in picks for change in ("freed", "relieved")}
+        raise UnmetError(misplaced(want.key).text, PUBLISHED, *sorted(wakes))
+    return Wanted(want, record.spec, allocations[0])

@@ -1,0 +1,142 @@
+"""A CEL selector, compiled once, and evaluated once for all devices that are alike in what it reads."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from cache.model.devices import Device
+from controlplane.planning.devices import library
+from controlplane.planning.devices.cost import cost_of
+
+MOST_COST, MOST_BYTES = 1_000_000, 10 * 1024
+_MOST_VERDICTS = 1 << 16
+_STEPS_PER_MICROSECOND = 20
+_STRING = r"""[rR](?:\"\"\"[\s\S]*?\"\"\"|'''[\s\S]*?'''|"[^"\n]*"|'[^'\n]*')|""" + "|".join(
+    rf"{mark}(?:\\.|[^\\])*?{mark}" for mark in ('"""', "'''", '"', "'")
+)
+_TOKEN = re.compile(
+    rf"""(?P<string>{_STRING})|//.*|
+    (?P<device>(?<![\w.])device\b)(?:\s*\.\s*(?:
+        (?P<fixed>driver|allowMultipleAllocations)\b|
+        (?P<map>attributes|capacity)(?P<index>(?=\s*\[
+            (?:\s*["'](?P<domain>[\w.-]+)["']\s*\]\s*\.\??\s*(?P<name>\w++)(?!\s*\())?
+        ))?
+    ))?""",
+    re.VERBOSE,
+)
+
+
+class SelectorError(Exception):
+    """Its text continues a sentence that begins with the selector."""
+
+
+class OutOfTimeError(Exception):
+    """What was worked out so far is kept, so a later attempt gets further."""
+
+    resumes = 0.0
+    """The Unix time of that attempt."""
+
+
+class Allowance:
+    """Estimated microseconds, since planning has no clock."""
+
+    def __init__(self, left: int) -> None:
+        self._left = left
+
+    def spend(self, amount: int) -> None:
+        if self._left <= 0:
+            raise OutOfTimeError
+        self._left -= amount
+
+
+class Selector:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._program: Any = None
+        self._problem, self._effort = "", 0
+        self._reads: list[tuple[bool, str]] | None = []
+        """Whether each is a capacity, and its name. None if the selector may read anything."""
+        self._domains: set[str] = set()
+        self._verdicts: dict[Hashable, bool | str] = {}
+
+    def check(self, allowance: Allowance) -> None:
+        if self._program is None and not self._problem:
+            allowance.spend(500 + 20 * len(self._text))
+            self._problem = self._compile()
+        if self._problem:
+            raise SelectorError(self._problem)
+
+    def accepts(self, device: Device, allowance: Allowance) -> bool:
+        """After `check`."""
+        key: Hashable
+        if self._reads is None:
+            key = device.pool[0], device.shareable, *device.attributes.items(), *device.capacities.items()
+        else:
+            values = [(device.capacities if big else device.attributes).get(name) for big, name in self._reads]
+            key = device.pool[0], device.shareable, *values
+        if (verdict := self._verdicts.get(key)) is None:
+            allowance.spend(self._effort)
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            verdict = self._verdicts[key] = self._evaluate(device)
+        if isinstance(verdict, str):
+            raise SelectorError(verdict)
+        return verdict
+
+    def _compile(self) -> str:
+        if len(self._text.encode()) > MOST_BYTES:
+            return f"is longer than {MOST_BYTES} bytes"
+        try:
+            program = library.environment().compile(_TOKEN.sub(self._rewrite, self._text))
+        except RuntimeError as error:
+            return f"cannot be compiled: {_brief(error)}"
+        try:
+            cost = cost_of(program.serialize(), library.OWN_FUNCTIONS)
+        except RecursionError:
+            return "is nested too deeply"
+        if cost > MOST_COST:
+            return f"could cost more than the limit of {MOST_COST:,} steps on one device"
+        self._program, self._effort = program, 60 + len(self._domains) + cost // _STEPS_PER_MICROSECOND
+        return ""
+
+    def _rewrite(self, token: re.Match[str]) -> str:
+        """An unknown domain is an empty map, and yet not `in` its parent. The runtime's maps have no default, so
+        indexing goes to a second map, which is padded with every string that the selector holds."""
+        if token["string"]:
+            self._domains.add(token["string"].lstrip("rR").strip("\"'"))
+        elif token["name"] and self._reads is not None:
+            self._reads.append((token["map"] == "capacity", f"{token['domain']}/{token['name']}"))
+        elif token["device"] and not token["fixed"]:
+            self._reads = None
+        return f"{token[0]}_" if token["index"] is not None else token[0]
+
+    def _evaluate(self, device: Device) -> bool | str:
+        attributes = {
+            name: library.semver(str(value)) if kind == "version" else value
+            for name, (kind, value) in device.attributes.items()
+        }
+        capacities = {name: library.quantity(each.value) for name, each in device.capacities.items()}
+        padding: dict[str, Any] = {domain: {} for domain in (*self._domains, device.pool[0])}
+        variable: dict[str, Any] = {"driver": device.pool[0], "allowMultipleAllocations": device.shareable}
+        for field, values in (("attributes", _by_domain(attributes)), ("capacity", _by_domain(capacities))):
+            variable |= {field: values, f"{field}_": padding | values}
+        try:
+            result = self._program.eval(data={"device": variable})
+        except RuntimeError as error:
+            return f"fails on a device of {device.pool[0]}: {_brief(error)}"
+        if (kind := result.type().name()) == "ERROR":
+            return f"fails on a device of {device.pool[0]}: {_brief(result.value())}"
+        return bool(result.value()) if kind == "BOOL" else "does not yield true or false"
+
+
+def _by_domain(values: Mapping[str, object]) -> dict[str, dict[str, object]]:
+    domains: dict[str, dict[str, object]] = {}
+    for key, value in values.items():
+        domain, _, name = key.partition("/")
+        domains.setdefault(domain, {})[name] = value
+    return domains
+
+
+def _brief(error: object) -> str:
+    line = str(error).partition("\n")[0]
+    return re.sub(r"^([A-Z_]+: )+(<input>:\d+:\d+: )?| \[[A-Z_]+\]$| \(in container ''\)", "", line)[:160]

@@ -1,0 +1,188 @@
+"""For some claims, the devices that each node would give them. A node is searched again only when its pools change."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cache.model.devices import ClaimSpec, Option, Place, PoolId
+from cache.view.view import View
+from controlplane.planning.devices.demand import UnmetError, resolve
+from controlplane.planning.devices.matching import Candidate, Matching
+from controlplane.planning.devices.search import Choice, Search
+from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
+from controlplane.planning.devices.turns import Matcher, Turns
+
+_MOST_TABLES = 256
+_DEAD_ENDS_ON_A_NODE, _DEAD_ENDS_AT_ONCE, _FEWEST_DEAD_ENDS = 2000, 6000, 8
+_ANY_NUMBER = 1 << 20
+
+
+@dataclass(slots=True, eq=False)
+class _Site:
+    """Nodes that reach the same devices: one node with devices of its own, or any number without."""
+
+    node: str
+    places: tuple[Place, ...]
+    rows: list[int] = field(default_factory=list)
+    pools: set[PoolId] = field(default_factory=set)
+    extra: set[PoolId] = field(default_factory=set)
+    """The pools that pods with seats on it could use."""
+    choices: list[Choice] | None = None
+    points: int = 0
+    slots: int = 0
+
+
+def table_of(view: View, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) -> "Table":
+    """`keys` are those of claims that admitted workloads may be waiting for too. Raises what a selector does."""
+    devices = view.devices
+    shared = tuple(key for key in keys if any(want.key == key for ask in devices.seated for want in ask.wants))
+    devices.memo = devices.memo or (Matcher(), {})
+    matcher, tables = devices.memo
+    table: Table = tables.pop((specs, shared), None) or Table(view, matcher, specs, shared)
+    tables[specs, shared] = table
+    if len(tables) > _MOST_TABLES:
+        del tables[next(iter(tables))]
+    table.refresh()
+    return table
+
+
+class Table:
+    def __init__(self, view: View, matcher: Matcher, specs: tuple[ClaimSpec, ...], shared: tuple[str, ...]) -> None:
+        self._view, self._devices, self._specs, self._shared = view, view.devices, specs, shared
+        self.matchings: dict[Option, Matching] = {}
+        self.drivers: set[str] = set()
+        self.gave_up: set[_Site] = set()
+        self._sites: dict[tuple[Place, ...], _Site] = {}
+        self._site_of: dict[int, _Site] = {}
+        self._dependents: dict[Hashable, dict[_Site, None]] = {}
+        self._broken: set[Place] = set()
+        self._versions: tuple[int, ...] = ()
+        self._tick = self._dead_ends = 0
+        self._turns = Turns(view, matcher)
+        self.slots = self.points = np.zeros(0, np.int64)
+        """For each node, at most how many such pods it can take, and how early the alternatives are that it meets."""
+
+    def choices(self, row: int) -> list[Choice]:
+        return self._site_of[row].choices or []
+
+    def refresh(self) -> None:
+        devices, recent = self._devices, self._devices.recent
+        self._dead_ends = _DEAD_ENDS_AT_ONCE
+        versions = devices.definitions, devices.pools.version, self._view.nodes.traits.version
+        stale: dict[_Site, None] = {}
+        if versions != self._versions or not recent.reaches(self._tick):
+            self.matchings = {option: self._turns.matching(option) for option in _options(self._specs)}
+            if versions[:1] != self._versions[:1] or not recent.reaches(self._tick):
+                self._sites = {}
+            stale = self._lay_out()
+            self._versions = versions
+        for key in recent.since(self._tick):
+            stale |= self._dependents.get(key, {})
+        self._tick = recent.tick
+        for site in stale:
+            self._solve(site)
+
+    def _lay_out(self) -> dict[_Site, None]:
+        """Returns the sites that are new, or reach other pools than before."""
+        nodes, pools = self._view.nodes, self._devices.pools.current()
+        reach: dict[Place, set[PoolId]] = {}
+        for matching in self.matchings.values():
+            for place, candidates in matching.by_place.items():
+                reach.setdefault(place, set()).update(each.device.pool for each in candidates)
+        self.drivers = {driver for keys in reach.values() for driver, _ in keys}
+        self._broken = set()
+        for key, pool in pools.items() if any(option.number is None for option in self.matchings) else ():
+            for place in () if pool.usable else pool.places:
+                self._broken.add(place)
+                reach.setdefault(place, set()).add(key)
+        wide: dict[int, list[Place]] = {}
+        for place in reach:
+            for row in () if isinstance(place, str) else np.flatnonzero(nodes.traits.selected(place)).tolist():
+                wide.setdefault(row, []).append(place)
+        old, stale = self._sites, dict[_Site, None]()
+        self._sites, self._site_of, self._dependents = {}, {}, {}
+        self.slots, self.points = np.zeros(nodes.size, np.int64), np.zeros(nodes.size, np.int64)
+        for row in np.flatnonzero(nodes.traits.present).tolist():
+            node = nodes.names[row] if nodes.names[row] in reach else ""
+            places = (*([node] if node else ()), *wide.get(row, ()))
+            if (site := self._sites.get(places)) is None:
+                site = self._sites[places] = old.get(places) or _Site(node, places)
+                reached = {key for place in places for key in reach[place]}
+                if places not in old or reached != site.pools:
+                    stale[site] = None
+                site.rows, site.pools = [], reached
+                for each in (node, *reached, *site.extra):
+                    self._dependents.setdefault(each, {})[site] = None
+            site.rows.append(row)
+            self._site_of[row], self.slots[row], self.points[row] = site, site.slots, site.points
+        self.gave_up &= set(self._sites.values())
+        return stale
+
+    def _offers(self, option: Option, matching: Matching, site: _Site) -> list[Candidate]:
+        if option.number is None and not self._broken.isdisjoint(site.places):
+            return []
+        return [each for place in site.places for each in matching.by_place.get(place, ())]
+
+    def _solve(self, site: _Site) -> None:
+        devices = self._devices
+        offers = {option: self._offers(option, matching, site) for option, matching in self.matchings.items()}
+        seated = self._seated(site, offers) if site.node in devices.seats else ()
+        granted = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE, self._dead_ends))
+        search = Search(devices.usage, devices.pools.current(), offers, granted)
+        for specs in seated:
+            search.add(specs)
+        bound = _bound(search, self._specs)
+        site.choices = search.add(self._specs) if bound else None
+        self._dead_ends -= granted - search.dead_ends
+        (self.gave_up.add if site.choices is None and search.dead_ends < 0 else self.gave_up.discard)(site)
+        site.slots = 0 if site.choices is None else bound
+        site.points = -_lateness(self._specs, site.choices or ())
+        rows = site.rows[0] if len(site.rows) == 1 else site.rows
+        self.slots[rows], self.points[rows] = site.slots, site.points
+
+    def _seated(self, site: _Site, offers: dict[Option, list[Candidate]]) -> list[list[ClaimSpec]]:
+        """The claims of the pods that have seats on the node, which are served first. Their offers are added."""
+        found, served = [], set(self._shared)
+        for ask, pods in sorted(self._devices.seats[site.node].items(), key=lambda each: each[0].wants):
+            try:
+                wanted = [each for want in ask.wants if not (each := resolve(self._devices, want)).allocation]
+                for option in _options([each.spec for each in wanted]):
+                    offers[option] = self._offers(option, self._turns.matching(option), site)
+            except (UnmetError, SelectorError, OutOfTimeError):
+                continue
+            for _ in range(pods):
+                found.append([each.spec for each in wanted if each.want.key not in served])
+                served.update(each.want.key for each in wanted if each.want.key)
+        site.extra = {each.device.pool for offered in offers.values() for each in offered}
+        for key in site.extra:
+            self._dependents.setdefault(key, {})[site] = None
+        return found
+
+
+def _options(specs: Sequence[ClaimSpec]) -> list[Option]:
+    return [option for spec in specs for options in spec.requests for option in options]
+
+
+def _bound(search: Search, specs: Sequence[ClaimSpec]) -> int:
+    """At most how many times over the node could serve them."""
+    most = _ANY_NUMBER
+    for options in (options for spec in specs for options in spec.requests):
+        times = 0
+        for option in options:
+            found = search.open(-1, option)
+            endless = (option.admin and found) or any(each.share is not None for each in found)
+            times += _ANY_NUMBER if endless else len(found) // option.number if option.number else bool(found)
+        most = min(most, times)
+    return most
+
+
+def _lateness(specs: Sequence[ClaimSpec], choices: Iterable[Choice]) -> int:
+    met = {(choice.claim, choice.option.name) for choice in choices}
+    return sum(
+        position
+        for claim, spec in enumerate(specs)
+        for options in spec.requests
+        for position, option in enumerate(options)
+        if (claim, option.name) in met
+    )
