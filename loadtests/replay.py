@@ -51,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overstate", type=between(1.0, 100.0), default=3.0, help="a limit is up to this many durations"
     )
+    parser.add_argument("--reservations", type=between(1, 64), default=Policy().reservations, help="held at once")
     parser.add_argument("--policy", choices=_POLICIES, action="append", help="instead of all three")
 
 
@@ -59,7 +60,10 @@ async def run(options: argparse.Namespace) -> Report:
     report = Report("replay", {"jobs": len(jobs), "nodes": options.nodes, "overstate": options.overstate})
     for name in options.policy or _POLICIES:
         say(f"replaying under {name}")
-        began, replay = time.process_time(), _Replay(name, options.nodes, [replace(job) for job in jobs])
+        began, replay = (
+            time.process_time(),
+            _Replay(name, options.nodes, options.reservations, [replace(job) for job in jobs]),
+        )
         replay.run()
         report.figures[name] = replay.figures() | {"cpu_s": time.process_time() - began}
         if left := sum(math.isnan(job.started) for job in replay.jobs):
@@ -85,10 +89,10 @@ def _read(folder: Path, until: float, overstate: float) -> list[_Job]:
 class _Replay:
     """All teams share one unlimited queue, by age alone, so that the policies differ in nothing else."""
 
-    def __init__(self, name: str, nodes: int, jobs: list[_Job]) -> None:
+    def __init__(self, name: str, nodes: int, reservations: int, jobs: list[_Job]) -> None:
         self.jobs, self._backfills, self._capacity = jobs, name == "backfill", nodes * _GPUS_A_NODE
         self._view = view = View()
-        self._policy = policy = Policy() if self._backfills else Policy(reserve_after=0)
+        self._policy = policy = Policy(reservations=reservations) if self._backfills else Policy(reserve_after=0)
         self._engine = Engine(
             view, identity="replay", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
         )

@@ -9,6 +9,7 @@ from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.wake import FreeInTotal, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.view import View
+from controlplane.planning.clearing.rights import FOREIGN
 from controlplane.planning.clearing.units import is_present
 from controlplane.planning.options import Option
 from controlplane.planning.place import Seating
@@ -25,7 +26,7 @@ def passable(view: View, option: Option) -> list[Hold]:
         # Once its victims have left, its room is not taken from it by those who came later.
         due = own.made if own and own.victims and not any(is_present(view, each) for each in own.victims) else math.inf
         clearings = (hold for hold in holds.by_job.values() if hold.victims)
-        found += [hold for hold in clearings if hold is own or hold.made >= due or _outranks(job, hold)]
+        found += [hold for hold in clearings if hold is own or hold.made >= due or _outranks(option, hold)]
     return found
 
 
@@ -103,9 +104,15 @@ def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[S
                 view.charge(footprint, 1)
 
 
-def _outranks(job: Job, hold: Hold) -> bool:
+def _outranks(option: Option, hold: Hold) -> bool:
     """Priorities of different queues say nothing about who may have room that was cleared."""
-    return job.priority > -hold.rank[0] and job.queue == hold.queue
+    job = option.job
+    if job.priority <= -hold.rank[0] or job.queue != hold.queue:
+        return False
+    # What was taken from other queues was justified by that much demand, and no more.
+    cleared = dict(hold.charges[0][1]) if hold.charges else {}
+    from_others = any(victim.ground in FOREIGN for victim in hold.victims)
+    return not from_others or all(amount <= cleared.get(stock, 0) for stock, amount in option.demand)
 
 
 def _passes(view: View, option: Option, reservation: Hold, own: Hold | None) -> bool:

@@ -10,6 +10,7 @@ from cache.model.pod import Pod
 from cache.model.verdict import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
 from cache.model.workload import Subject
 from cache.view.gangs import Gang
+from cache.view.jobs import UNQUEUED
 from controlplane.context import Context
 from controlplane.pulse import Pulse, now
 from controlplane.writers import groups, pods

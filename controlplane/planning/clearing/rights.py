@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cache.model.hold import Ground, Hold
-from cache.model.queue import Preemption, QueueId, Stock, Whom
+from cache.model.queue import JOBS, Preemption, QueueId, Stock, Whom
 from cache.model.wake import Signal, Topic
 from cache.view.queues import Charge
 from cache.view.quota import Account
@@ -25,6 +25,8 @@ def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
     job, account = option.job, view.queues.accounts.get(option.job.queue)
     if account is None or not job.terms.preempts:
         return False, []
+    if _is_capped(account, option):
+        return False, [Signal(Topic.QUOTA_FREED, account.root.queue.id)]
     policy, signals = account.queue.preemption, []
     if policy.within is not Whom.NOBODY:
         lowest = min(view.queues.priorities.get(job.queue, ()), default=math.inf)
@@ -51,6 +53,8 @@ class Rights:
         self._binding = [hold for hold in binding if not hold.victims or hold.queue != option.job.queue]
         self.account = account = view.queues.accounts.get(option.job.queue)
         self._policy = account.queue.preemption if account and option.job.terms.preempts else _NO_RIGHTS
+        if account and _is_capped(account, option):
+            self._policy = _NO_RIGHTS
         self._fair = account is not None and account.queue.fair_preemption
         short = [stock for stock, amount in option.demand if account and amount > account.available(stock)]
         self._contested: list[Stock] = [stock for stock, _ in option.demand] if lacks_nodes else short
@@ -203,3 +207,8 @@ def _total(charges: Iterable[Charge]) -> Counter[Stock]:
     for charge in charges:
         total.update(dict(charge.demand))
     return total
+
+
+def _is_capped(account: Account, option: Option) -> bool:
+    """A cap on the number of jobs makes them wait their turn, and is no reason to evict."""
+    return account.available(JOBS) < dict(option.demand).get(JOBS, 0)
