@@ -4,6 +4,7 @@ import asyncio
 
 from cache.history_store import HistoryStore
 from controlplane.context import Context
+from controlplane.device_sweeper import DeviceSweeper
 from controlplane.history import HistoryKeeper
 from controlplane.queues.controller import Queues
 from controlplane.queues.managed import Managed
@@ -18,7 +19,7 @@ class Sides:
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
         self.webhook = Webhook(context)
-        self._others = Managed(context), HyperNodes(context)
+        self._others = Managed(context), HyperNodes(context), DeviceSweeper(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -98,7 +98,7 @@ class Pools:
         slices = [each for _, each in sorted(self._slices[pool].items()) if each.generation == generation]
         rules = [rule for rule in self._rules.values() if _covers(rule, pool)]
         listed = [_tainted(device, rules) for each in slices for device in each.devices]
-        sets = [counter_set for each in slices for counter_set in each.siblingser_sets]
+        sets = [counter_set for each in slices for counter_set in each.counter_sets]
         devices = {device.name: device for device in listed}
         counters = {(name, counter): amount for name, amounts in sets for counter, amount in amounts}
         usable = (

@@ -11,7 +11,7 @@ from watchers.readers.selectors import read_node_selector
 
 log = logging.getLogger(__name__)
 
-_TYPES = {"int": int, "bool": bool, "string": str, "version": str}
+_TYPES: dict[str, Any] = {"int": int, "bool": bool, "string": str, "version": str}
 _BARRING = (Effect.NO_SCHEDULE, Effect.NO_EXECUTE)
 
 
@@ -80,7 +80,11 @@ def _attribute(attribute: Fields) -> Attribute | None:
     """One of a type that is unknown here counts as missing, which satisfies no selector and no constraint."""
     for name, kind in _TYPES.items():
         value: Any = attribute.raw.get(name)
-        if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        if (
+            isinstance(value, int | str)
+            and type(value) is kind
+            and (isinstance(value, str) or -(2**63) <= value < 2**63)
+        ):
             return name, value
         if attribute.has(name):
             attribute.reject(name, f"is not a valid {name}")
