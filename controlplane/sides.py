@@ -11,6 +11,7 @@ from controlplane.queues.managed import Managed
 from controlplane.topology.controller import HyperNodes
 from controlplane.webhook.controller import Webhook
 from controlplane.workloads.controller import Workloads
+from controlplane.writers.units_labels import UnitLabels
 
 
 class Sides:
@@ -19,7 +20,7 @@ class Sides:
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
         self.webhook = Webhook(context)
-        self._others = Managed(context), HyperNodes(context), DeviceSweeper(context)
+        self._others = Managed(context), HyperNodes(context), UnitLabels(context), DeviceSweeper(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

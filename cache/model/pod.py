@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from cache.model.allotment import Allotments
-from cache.model.gang import Membership
+from cache.model.gang import GangKey, Membership
 from cache.model.queue import QueueRef
 from cache.model.selectors import Labels
 from cache.model.shape import PodQuery, Shape
@@ -74,6 +74,8 @@ class Pod:
     due_gone: int = 0
     """Of a terminating pod: when its grace period ends."""
     allotments: Allotments = ()
+    implied: GangKey | None = None
+    """The gang that it is in if its Indexed Job turns out to be one."""
     told: Told | None = field(default=None, compare=False)
 
     # Kept by the view.

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
 from cache.model.pod import Phase, Pod, Seat
 from cache.model.queue import QueueRef
+from cache.model.selectors import matches
 from cache.model.shape import PodQuery, Shape
 from cache.model.terms import Terms
+from cache.model.wake import Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump, bump_in, drop_from
 
@@ -23,6 +25,12 @@ class State(Enum):
     """Gated, terminating, or finished without ever having had a node."""
 
 
+class Subgroup(NamedTuple):
+    rule: int
+    """Its index in the gang's layout."""
+    values: tuple[str, ...]
+
+
 class SetKey(NamedTuple):
     role: str
     priority: int
@@ -30,6 +38,7 @@ class SetKey(NamedTuple):
     matches: frozenset[PodQuery]
     account: tuple[QueueRef | None, Seat | None, Terms]
     """What decides where its pods are charged and on which terms."""
+    subgroup: Subgroup | None = None
 
 
 class Member(NamedTuple):
@@ -91,6 +100,13 @@ class Gang:
         stated = self.rule and self.rule.counting
         return bool(stated) and all(group.created <= pod.created for group in self.groups.values())
 
+    def subgroup_of(self, pod: Pod) -> Subgroup | None:
+        for index, rule in enumerate(self.rule.layout.subgroups if self.rule and self.rule.layout else ()):
+            values = tuple(pod.labels.get(key, "") for key in rule.keys)
+            if all(values) and matches(rule.selector, pod.labels):
+                return Subgroup(index, values)
+        return None
+
     def combined_rule(self) -> GangRule | None:
         """A group object speaks first; among pods that disagree, the one with the highest minimum."""
         rules = [self.groups[api].rule for api in GroupApi if api in self.groups]
@@ -103,7 +119,8 @@ class Gang:
         counting = next((rule.counting for rule in rules if rule.counting), None)
         together = next((rule.together for rule in rules if rule.together), ())
         queue = next((rule.queue for rule in rules if rule.queue), None)
-        return rules[0]._replace(counting=counting, together=together, queue=queue)
+        layout = next((rule.layout for rule in rules if rule.layout), None)
+        return rules[0]._replace(counting=counting, together=together, queue=queue, layout=layout)
 
 
 class Gangs:
@@ -113,6 +130,8 @@ class Gangs:
         self.deposits_changed: dict[GangKey, None] = {}
         self.find_pod = find_pod
         self.by_key: dict[GangKey, Gang] = {}
+        self.on_nodes: dict[GangKey, Gang] = {}
+        """Those that have a group object and bound or claimed members, which others may have to keep apart from."""
         self.priorities: dict[str, int] = {}
         self._listed_in: dict[GangKey, dict[GangsKey, int]] = {}
         self._awaited_by: dict[str, dict[GangKey, Gang]] = {}
@@ -126,10 +145,12 @@ class Gangs:
         if old:
             gang.tally(old, -1)
         account = (pod.queue, pod.seat if covered else None, pod.terms)
-        set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account)
+        set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
         member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
         gang.tally(member, 1)
         gang.had_members = True
+        if old and old.state in PLACED and member.state not in PLACED:
+            self._moved(gang)
         if member.state in _LIVE and (gang.oldest is None or (pod.created, pod.arrival) < gang.oldest):
             gang.oldest = (pod.created, pod.arrival)
         if pod.node and not (old and old.pod.node):
@@ -140,6 +161,7 @@ class Gangs:
         assert pod.membership
         gang = self.by_key[pod.membership.gang]
         gang.tally(gang.members.pop(pod.uid), -1)
+        self._moved(gang)
         if not pod.node:
             for waiter in self._awaited_by.get(pod.uid, {}).values():
                 waiter.awaited[pod.uid] = self.watching()
@@ -147,7 +169,9 @@ class Gangs:
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
         gang = self._gang(key)
-        gang.groups.pop(api, None)
+        old = gang.groups.pop(api, None)
+        if old and not (group and group.labels == old.labels):
+            self._moved(gang)
         if group:
             gang.groups[api] = group
         if api is GroupApi.VOLCANO:
@@ -167,8 +191,12 @@ class Gangs:
         return self.by_key[pod.membership.gang].rule if pod.membership else None
 
     def priority_of(self, pod: Pod) -> int:
-        rule = self.rule_of(pod)
-        return self.priorities.get(rule.priority_class, pod.priority) if rule else pod.priority
+        return self.priority_under(self.rule_of(pod), pod.priority)
+
+    def priority_under(self, rule: GangRule | None, own: int) -> int:
+        if rule is None:
+            return own
+        return self.priorities.get(rule.priority_class, own) if rule.priority is None else rule.priority
 
     def job_key(self, pod: Pod) -> GangsKey | str:
         return self.by_key[pod.membership.gang].job_key if pod.membership else pod.uid
@@ -218,6 +246,10 @@ class Gangs:
         for key in job_key:
             bump_in(self._listed_in, key, job_key, sign)
 
+    def _moved(self, gang: Gang) -> None:
+        if gang.key in self.on_nodes:
+            self._journal.signal(Topic.NETWORK, gang.key)
+
     def _changed(self, gang: Gang) -> None:
         for job_key in self._listed_in[gang.key]:
             self._journal.job(job_key)
@@ -225,6 +257,10 @@ class Gangs:
             self._stop_awaiting(gang, list(gang.awaited))
         if not gang.counts.keys() & _LIVE:
             gang.oldest = None
+        if gang.groups and gang.counts.keys() & PLACED:
+            self.on_nodes[gang.key] = gang
+        else:
+            self.on_nodes.pop(gang.key, None)
         before, gang.rule = gang.rule, gang.combined_rule()
         if _standing(before) != _standing(gang.rule):
             self._unsettled |= dict.fromkeys(gang.members)
@@ -241,12 +277,17 @@ class Gangs:
             del self.by_key[gang.key]
 
 
+PLACED = {State.CLAIMED, State.BOUND}
 _ON_NODE = {State.BOUND, State.SUCCEEDED, State.FAILED}
 _LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
 
 
-def _standing(rule: GangRule | None) -> tuple[QueueRef | None, str]:
-    return (rule.queue, rule.priority_class) if rule else (None, "")
+def _standing(rule: GangRule | None) -> tuple[object, ...]:
+    return (
+        (rule.queue, rule.priority_class, rule.priority, rule.layout and rule.layout.subgroups)
+        if rule
+        else (None, "", None, None)
+    )
 
 
 def _state(pod: Pod, claimed: bool) -> State:

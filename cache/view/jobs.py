@@ -12,6 +12,7 @@ from cache.model.terms import Terms
 from cache.model.verdict import Cause, Reason, Rejection
 from cache.model.workload import Grant, SetGrant, Subject, Template, Workload
 from cache.view.gangs import Gang, State
+from cache.view.layouts import laid_out
 from cache.view.quorum import Quorum
 
 if TYPE_CHECKING:
@@ -52,9 +53,12 @@ def _lone_job(view: "View", pod: Pod) -> Job:
 
 
 def _gang_job(view: "View", key: GangsKey) -> Job | None:
-    job = Quorum(view.gangs, key).job()
+    quorum = Quorum(view.gangs, key)
+    job = quorum.job()
     if job is None:
         return None
+    if any(gang.rule and gang.rule.layout for gang in quorum.gangs):
+        job = laid_out(job, quorum.waiting, lambda uid: view.nodes.names[view.footprints[uid].row])
     pods = [pod_set.pods[0] for pod_set in job.sets]
     routes = [view.route_of(pod) for pod in pods]
     sets = tuple(
@@ -62,6 +66,9 @@ def _gang_job(view: "View", key: GangsKey) -> Job | None:
         for pod_set, pod, route in zip(job.sets, pods, routes, strict=True)
     )
     queue = next((pod_set.queue for pod_set in sets if pod_set.queue), "")
+    terms = together([pod.terms for pod in pods])
+    if any(gang.rule and not gang.rule.preempts for gang in view.gangs.of_job(key)):
+        terms = terms._replace(preempts=False)
     return replace(
         job,
         shard=view.gangs_shard(key),
@@ -70,7 +77,7 @@ def _gang_job(view: "View", key: GangsKey) -> Job | None:
         queue=queue,
         tenant=key[0].namespace if queue else "",
         pod_priority=job.priority,
-        terms=together([pod.terms for pod in pods]),
+        terms=terms,
         holds=key in view.holds.by_job,
         enqueued=any(map(_has_paid, view.gangs.of_job(key))),
     )

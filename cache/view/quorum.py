@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -60,8 +61,13 @@ class Quorum:
         """Whether binding every claimed member would meet every minimum."""
         return all(gang.rule for gang in self._concerned) and all(gap.unclaimed <= 0 for gap in self.gaps)
 
+    @cached_property
+    def waiting(self) -> list[tuple[Gang, SetKey]]:
+        """One for each set of its job."""
+        return [(gang, set_key) for gang in self.gangs for set_key in _in_stable_order(gang)]
+
     def job(self) -> Job | None:
-        waiting = [(gang, set_key) for gang in self.gangs for set_key in _in_stable_order(gang)]
+        waiting = self.waiting
         if not waiting:
             return None
         needs = [
@@ -137,7 +143,7 @@ class Quorum:
         return [member for member in started if member.pod.uid in gang.members]
 
     def _priority(self, gang: Gang, set_key: SetKey) -> int:
-        return self._all.priorities.get(gang.rule.priority_class if gang.rule else "", set_key.priority)
+        return self._all.priority_under(gang.rule, set_key.priority)
 
     def _min_free(self) -> Counter[str]:
         total: Counter[str] = Counter()
@@ -154,8 +160,10 @@ class Quorum:
             rules = (*gang.declared, *(group.rule for group in gang.groups.values()))
             if len({rule.together for rule in rules if rule.together}) > 1:
                 return refusal(f"gang {gang.key}: its pods or its PodGroup give different lists of groups")
+            if len({rule.layout.near for rule in rules if rule.layout and rule.layout.near}) > 1:
+                return refusal(f"gang {gang.key}: its pods or its PodGroup give different network topologies")
             if gang.rule is None:
-                return _waiting(Reason.GROUP_MISSING, f"PodGroup {gang.key} does not exist")
+                return _waiting(Reason.GROUP_MISSING, f"{gang.key.declarer} {gang.key} does not exist")
         own = {gang.key for gang in self.gangs}
         for key in self._key:
             if key not in own and not (self.established or self._all.runs(key)):

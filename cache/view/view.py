@@ -11,6 +11,7 @@ from cache.model.queue import QueueRef, Route, Via, unflavored
 from cache.model.terms import Life
 from cache.model.wake import Topic
 from cache.model.workload import Subject, Workload
+from cache.view import adoption
 from cache.view.cards import Cards
 from cache.view.census import Census
 from cache.view.changes import Journal
@@ -119,6 +120,8 @@ class View:
     def advance(self, now: float) -> None:
         """Catches up with the clock and the queue objects. It comes before any planning."""
         self.now = now
+        if self.units.stale:
+            adoption.catch_up(self)
         if rerouted := self.queues.refresh():
             self._reroute(rerouted)
         self.workloads.expire(now)
@@ -127,6 +130,7 @@ class View:
     def put_pod(self, pod: Pod) -> None:
         if pod.allotments:
             self.devices.restate(pod)
+        adoption.adopt(self, pod)
         old = self.pods.get(pod.uid)
         if pod.finished and old and old.node and not old.finished:
             self.run_times.note(old.terms, old.started, self._clock())
@@ -146,6 +150,7 @@ class View:
         self._replace_pod(uid, self.pods.get(uid), None)
 
     def put_workload(self, workload: Workload) -> None:
+        adoption.adopt_templates(self, workload)
         old = self.workloads.by_uid.get(workload.uid)
         if old and old.admitted_at and not (old.evicted_at or workload.grant or workload.pending):
             self.run_times.note(old.terms, old.admitted_at, self._clock())
@@ -169,6 +174,7 @@ class View:
         self._drain()
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
+        adoption.note_group(self, key, api, group)
         self.gangs.put_group(key, api, group)
         self._drain()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from cache.model.hold import Hold
 from cache.model.job import Job
@@ -14,6 +15,7 @@ from controlplane.planning import holding, leeway
 from controlplane.planning.clearing import reservation
 from controlplane.planning.clearing.preemption import Eviction, Preemptor
 from controlplane.planning.clearing.rights import FOREIGN, prospects
+from controlplane.planning.constraints import units_stages
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
@@ -34,6 +36,8 @@ class Attempt:
 
     def start(self) -> Verdict:
         view, job = self._view, self._job
+        if staged := self._in_first_units():
+            return staged
         account = view.queues.accounts.get(job.queue)
         rules = account.queue.fungibility if account and job.workload else None
         eager = rules is not None and (rules.preempts_before_next or rules.preempts_before_borrowing) and not job.holds
@@ -65,6 +69,22 @@ class Attempt:
         told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
         told = told.waking(Hint(Signal(Topic.HELD), test=partial(leeway.may_gain, view, self._reachable, told.wakes)))
         return reserved._replace(rejection=told) if reserved else told
+
+    def _in_first_units(self) -> Verdict | None:
+        """Where a resource policy preempts in each unit before it tries the next. A failure here explains nothing."""
+        view, job = self._view, self._job
+        if not (count := units_stages.count(job.sets)):
+            return None
+        hold = view.holds.by_job.get(job.key)
+        for option in units_stages.stages(list(islice(self._options(fitting=False), _MOST_CLEARINGS)), count):
+            if plan := self._fit(option):
+                return plan
+            if hold and hold.victims and (kept := holding.continued(view, job, self._rejections[-1])):
+                return kept
+            if not option.out_of_reach(view) and (verdict := self._preempt([option])):
+                return verdict
+        self._rejections.clear()
+        return None
 
     def _options(self, *, fitting: bool) -> Iterator[Option]:
         if self._job.workload is None:

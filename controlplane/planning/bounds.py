@@ -3,6 +3,8 @@
 import numpy as np
 
 from cache.model.job import Job, PodSet
+from cache.model.wake import Mask
+from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints.filter import Filter
@@ -11,13 +13,18 @@ from controlplane.planning.constraints.filter import Filter
 class Bound:
     """Holds whatever the job's other pods do: it leaves out the filters that placing them could open."""
 
-    def __init__(self, view: View, job: Job, pod_set: PodSet) -> None:
+    def __init__(self, view: View, job: Job, pod_set: PodSet, within: Mask | None = None) -> None:
         self.pod_set = pod_set
         self.usable = view.nodes.traits.usable(pod_set.shape.rule)
+        if within is not None:
+            self.usable = self.usable & within
         self.allowed = self.usable
         self.filters: list[Filter] = []
         """Those that rule out a usable node."""
-        found = [each for each in constraints.filters(view, pod_set) if not _can_open(job, pod_set, each)]
+        every = constraints.filters(view, pod_set)
+        self.timers = [each.ends for each in every if each.ends]
+        """When a filter allows more nodes by itself, be it one that is left out."""
+        self._found = found = [each for each in every if not _can_open(job, pod_set, each)]
         for each in found:
             if (self.usable & ~each.allowed).any():
                 self.filters.append(each)
@@ -39,8 +46,24 @@ class Bound:
         self.affordable = quotas.pods_within(view, pod_set) if pod_set.queue else len(pod_set.pods)
         self.most = min(self.most, self.affordable, len(pod_set.pods))
 
+    def takes(self) -> Amounts:
+        """At most how many of its pods each node can take."""
+        takes = self.slots
+        for each in self._found:
+            if each.one_per is not None:
+                takes = np.where(each.one_per > 0, np.minimum(takes, 1), takes)
+            if each.slots is not None:
+                takes = np.minimum(takes, each.slots)
+        return takes
+
+
+def may_suffice(job: Job, bounds: list[Bound]) -> bool:
+    return all(need.pods <= sum(bounds[index].most for index in need.sets) for need in job.needs)
+
 
 def _can_open(job: Job, own: PodSet, found: Filter) -> bool:
+    if job.needs and found.opens:
+        return True
     if not (job.needs and (found.opened_by or found.rival_claims)):
         return False
     return any(

@@ -60,7 +60,7 @@ def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection
     for bound in bounds:
         wakes.append(Room(bound.pod_set.shape.rule, bound.pod_set.shape.requests, 1, bound.room))
         wakes += [signal for found in bound.filters for signal in found.wakes]
-        wakes += [At(found.ends) for found in bound.filters if found.ends]
+        wakes += map(At, bound.timers)
     causes = _distinct(obstacles) or (_SCATTERED,)
     return Rejection(_NO_ROOM, causes, (), missing, tuple(dict.fromkeys(wakes)))
 

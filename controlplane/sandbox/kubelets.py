@@ -5,7 +5,7 @@ import logging
 import time
 from typing import NamedTuple
 
-from controlplane.sandbox.manifests import RUN_FOR
+from controlplane.sandbox.manifests import HANGS, RUN_FOR
 from controlplane.settings.values import parse_duration
 from watchers.api.kinds import PODS
 from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Object
@@ -26,6 +26,7 @@ class _Pod(NamedTuple):
     grace_seconds: int | None
     """None until the pod is deleted."""
     has_finalizers: bool
+    hangs: bool
     running_since: float | None
 
 
@@ -66,6 +67,7 @@ class Kubelets:
             run_for=metadata.get("annotations", {}).get(RUN_FOR),
             grace_seconds=metadata.get("deletionGracePeriodSeconds"),
             has_finalizers=bool(metadata.get("finalizers")),
+            hangs=metadata.get("annotations", {}).get(HANGS) == "true",
             running_since=running_since,
         )
         self._look_at(uid)
@@ -111,6 +113,8 @@ class Kubelets:
         if pod.grace_seconds is None:
             if not ended:
                 await self._run(pod)
+        elif pod.hangs:
+            return
         elif pod.has_finalizers and not ended:
             # The Job controller may hold its finalizer until the pod has ended. Without one, the write is spared.
             await self._report(pod, "Failed")

@@ -11,6 +11,7 @@ HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "sandbox.rouse.scheduler/rack"
 RUN_FOR = "sandbox.rouse.scheduler/run-for"
+HANGS = "sandbox.rouse.scheduler/hangs"
 GANG_NAME = "pod-group.scheduling.sigs.k8s.io/name"
 GANG_MINIMUM = "pod-group.scheduling.sigs.k8s.io/min-available"
 

@@ -18,7 +18,7 @@ from controlplane.replication.members import Members
 from controlplane.scheduling.engine import Engine
 from controlplane.scheduling.gang_volumes import GangVolumes
 from controlplane.scheduling.lanes import Lanes
-from controlplane.writers import allotments, pods
+from controlplane.writers import allotments, pods, units
 from controlplane.writers.events import Events
 from controlplane.writers.volumes import VolumeError, VolumeSetup
 from watchers.api.protocol import Api, ApiError
@@ -176,7 +176,8 @@ class Workers:
         if claim.allotments and not await allotments.prepare(self._api, self._view, claim):
             return False
         task.sent = True
-        await pods.bind(self._api, claim, allotments.annotations(self._view, claim) if claim.allotments else {})
+        notes = allotments.annotations(self._view, claim) if claim.allotments else {}
+        await pods.bind(self._api, claim, notes, units.labels(self._view, claim))
         self._lanes.note(claim.namespace, failed=False)
         self._bound(claim)
         return True

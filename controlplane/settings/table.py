@@ -152,6 +152,14 @@ class Settings:
     managed_resources: Annotated[
         bool, Option(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
     ] = False
+    topology_levels: Annotated[
+        tuple[str, ...],
+        Option(
+            Form("[TYPE=]LABEL", values.parse_topology_level),
+            "make HyperNodes from this node label, the widest level first",
+            "topology_level",
+        ),
+    ] = ()
     webhook_listen: Annotated[
         Address | None,
         Option(Form("HOST:PORT", values.parse_address), "where the admission webhook is served; without it, nowhere"),

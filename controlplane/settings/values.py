@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.errors import suggest
+from watchers.readers.labels import is_label_key
 
 _UNITS = {"h": Decimal(3600), "m": Decimal(60), "s": Decimal(1), "ms": Decimal("0.001")}
 _DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|h|m|s) ?")
@@ -118,4 +119,13 @@ def parse_instance(text: str) -> str:
 def parse_namespace(text: str) -> str:
     if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
         raise ValueError(f"{text!r} is not a namespace: use up to 63 lower-case letters and digits, with '-' between")
+    return text
+
+
+def parse_topology_level(text: str) -> str:
+    network, named, label = text.rpartition("=")
+    if named and (len(network) > 20 or not re.fullmatch(_DNS_LABEL, network)):
+        raise ValueError(f"{network!r} is not a type: use up to 20 lower-case letters and digits, with '-' between")
+    if not is_label_key(label):
+        raise ValueError(f"{label!r} is not the key of a label")
     return text

@@ -5,7 +5,8 @@ from cache.view.view import View
 from controlplane.writers import cards, cpus, devices, units
 from watchers.api.protocol import Api
 
-_ANNOTATIONS = (devices.annotations, cards.annotations, cpus.annotations, units.annotations)
+_ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, cpus.annotations)
+"""The later win, so that a policy's own annotations override no card and no CPU."""
 _PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare)
 
 

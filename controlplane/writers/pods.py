@@ -10,12 +10,14 @@ SCHEDULER_ERROR = "SchedulerError"
 _BIND_TIMEOUT = 15
 
 
-async def bind(api: Api, claim: Claim, annotations: dict[str, str]) -> None:
+async def bind(api: Api, claim: Claim, annotations: dict[str, str], labels: dict[str, str]) -> None:
     metadata: Object = {"name": claim.name, "uid": claim.uid, "resourceVersion": str(claim.version)}
     if claim.next_member:
         annotations = annotations | {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member}
     if annotations:
         metadata["annotations"] = annotations
+    if labels:
+        metadata["labels"] = labels
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": claim.node}}
     await api.call("POST", PODS.path(claim.namespace, claim.name) + "/binding", binding, timeout=_BIND_TIMEOUT)
 

@@ -3,8 +3,6 @@
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import condition, eventually, reaches
 
-LINGERS = ["example.org/lingers"]
-
 
 async def classes(tenant):
     high = tenant.global_object("scheduling.k8s.io/v1", "PriorityClass", "high", value=10)
@@ -12,16 +10,17 @@ async def classes(tenant):
     return {"priorityClassName": high["metadata"]["name"]}
 
 
-async def lingering(tenant, name, cpu):
-    pod = tenant.pod(name, cpu=cpu, spec={"terminationGracePeriodSeconds": 0})
-    pod["metadata"]["finalizers"] = LINGERS
+async def lingering(tenant, name, cpu, grace=600):
+    pod = tenant.pod(
+        name, cpu=cpu, spec={"terminationGracePeriodSeconds": grace}, annotations={manifests.HANGS: "true"}
+    )
     await tenant.create(pod)
     await tenant.bound(pod)
     return pod
 
 
 async def let_go(tenant, pod):
-    await manifests.patch(tenant.api, pod, {"metadata": {"finalizers": None}})
+    await manifests.patch(tenant.api, pod, {"metadata": {"annotations": {manifests.HANGS: None}}})
 
 
 async def test_cleared_room_is_held_across_replicas_and_outlasts_their_deaths(operator, redis_server):
@@ -62,7 +61,7 @@ async def test_a_stuck_victim_is_planned_around(operator):
     high = await classes(operator)
     await operator.replicas(1, "--victim-timeout=1s")
     await operator.create(operator.node("first", cpu="2"))
-    stuck = await lingering(operator, "stuck", "2")
+    stuck = await lingering(operator, "stuck", "2", grace=1)
     await operator.create(preemptor := operator.pod("preemptor", high, cpu="2"))
     await operator.until(stuck, lambda pod: "deletionTimestamp" in pod["metadata"], "is evicted")
     placed = {"nodeName": f"{operator.name}-second", "terminationGracePeriodSeconds": 0}

@@ -30,6 +30,8 @@ class Filter(NamedTuple):
     """At most how many pods of the set it lets each node take."""
     ends: float | None = None
     """The Unix time at which it allows more nodes by itself."""
+    opens: bool = False
+    """Whether placing the job's own pods may allow more nodes."""
 
 
 Constraint = Callable[[View, PodSet], Iterator[Filter]]

@@ -116,7 +116,7 @@ def test_no_mutant_pod_raises():
         assert all(0 < amount <= MAX_AMOUNT for _, amount in pod.shape.requests)
 
 
-@pytest.mark.parametrize("api", GroupApi)
+@pytest.mark.parametrize("api", [GroupApi.COSCHEDULING, GroupApi.COSCHEDULING_LEGACY, GroupApi.VOLCANO])
 def test_no_mutant_group_raises(api):
     groups = [read_pod_group(mutant, api) for mutant in mutants(GROUP, 500)]
     # A group's own name has passed the API server's validation, so it is shown as it is.

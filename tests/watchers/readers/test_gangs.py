@@ -100,7 +100,7 @@ def test_a_coscheduling_group(api):
     labels, notes = {f"{ACK}/match-policy": "once-satisfied"}, {f"{ACK}/groups": '["a/h"]'}
     obj = raw("g", labels, notes, spec={"minMember": 3, "minResources": {"cpu": 2}}, status={"phase": "Pending"})
     rule = GangRule(3, counting=Counting.ONCE, together=PAIR, min_free=(("cpu", 2000),))
-    assert read_pod_group(obj, api) == PodGroup(G, api, "uid-g", 7, 86400, rule, {"phase": "Pending"})
+    assert read_pod_group(obj, api) == PodGroup(G, api, "uid-g", 7, 86400, rule, {"phase": "Pending"}, labels=labels)
     assert gang_key(obj, api) == G
 
 
