@@ -17,6 +17,8 @@ from watchers.discovery import Discovery
 from watchers.informer import Informer, Sink
 from watchers.readers import asks, storage, topology
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
+from watchers.readers.dialects import upstream
+from watchers.readers.fields import Fields
 from watchers.readers.gangs import group_key, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
@@ -32,13 +34,14 @@ _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...]
 )
 SOURCES = (*asks.SOURCES, *topology.SOURCES)
 _LONGEST_WAIT_FOR_PODS = 3.0
+_SEEK_EVERY = 5.0
 
 Store = Callable[[str, Object | None], None]
 """Files an object under its key, or with None removes what is there."""
 
 
 def group_kind(api: GroupApi) -> Kind:
-    return Kind(api.value, "podgroups")
+    return Kind(api.value, "jobs" if api is GroupApi.JOB else "podgroups")
 
 
 class _Sink(NamedTuple):
@@ -67,7 +70,7 @@ class Feed:
     ) -> None:
         self._api, self._view, self._scheduler_names, self._rng = api, view, scheduler_names, rng
         self._synced = False
-        self._pods_wanted = asyncio.Event()
+        self._pods_wanted, self._upstream_wanted = asyncio.Event(), asyncio.Event()
         self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reach), rng=rng)
         view.gangs.watching = lambda: not self._pods.listing
         stores: list[tuple[Kind, Store]] = [
@@ -84,7 +87,10 @@ class Feed:
             self.follow(source.kind, sink, optional=source.optional, namespace=source.namespace, query=source.query)
         reached = {GroupApi.VOLCANO: partial(view.reach, subject=Subject.GROUP)}
         self._groups = {
-            each: self.follow(group_kind(each), _Sink(self._group(each), changed, _name, reached.get(each)))
+            each: self._discovery.follow(
+                group_kind(each),
+                _Sink(self._group(each), changed, _name_and_uid if each is GroupApi.JOB else _name, reached.get(each)),
+            )
             for each in GroupApi
         }
 
@@ -132,6 +138,7 @@ class Feed:
             for informer in self._built_in:
                 tasks.create_task(informer.run(), name=f"follow {informer.kind}")
             tasks.create_task(self._discovery.run(), name="discovery")
+            tasks.create_task(self._seek_upstream_groups(), name="seek Kubernetes' own PodGroups")
             # Only a list made after joining the ledger counts, and one list of the pods is enough for a start.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LONGEST_WAIT_FOR_PODS):
@@ -140,7 +147,9 @@ class Feed:
 
     def _pod(self, uid: str, obj: Object | None) -> None:
         if obj:
-            self._view.put_pod(read_pod(obj, self._scheduler_names))
+            self._view.put_pod(pod := read_pod(obj, self._scheduler_names))
+            if pod.membership and pod.membership.gang.family == upstream.FAMILY:
+                self._upstream_wanted.set()
         else:
             self._view.remove_pod(uid)
 
@@ -169,14 +178,36 @@ class Feed:
 
     def _group(self, api: GroupApi) -> Store:
         def store(key: str, obj: Object | None) -> None:
-            namespace, _, name = key.partition("/")
-            self._view.put_group(group_key(namespace, name, api), api, read_pod_group(obj, api) if obj else None)
+            namespace, name, *uid = key.split("/")
+            gang = group_key(namespace, name, api, *uid)
+            wanted = obj and (api is not GroupApi.JOB or upstream.is_awaited(Fields(obj)))
+            group, known = read_pod_group(obj, api) if obj and wanted else None, self._view.gangs.by_key.get(gang)
+            if api is not GroupApi.JOB or group != (known.groups.get(api) if known else None):
+                self._view.put_group(gang, api, group)
+            if api in upstream.APIS and obj is None:
+                self._upstream_wanted.set()
 
         return store
+
+    async def _seek_upstream_groups(self) -> None:
+        """An upgrade of the cluster brings these kinds, or another version of them, and no CRD tells of it."""
+        informers = [self._groups[api] for api in upstream.APIS]
+        while await self._upstream_wanted.wait():
+            await asyncio.sleep(_SEEK_EVERY)
+            self._upstream_wanted.clear()
+            if not any(each.served for each in informers):
+                for informer in informers:
+                    informer.relist()
+                if any(key.family == upstream.FAMILY for key in self._view.gangs.by_key):
+                    self._upstream_wanted.set()
 
 
 def _uid(obj: Object) -> str:
     return str(obj["metadata"]["uid"])
+
+
+def _name_and_uid(obj: Object) -> str:
+    return f"{_name(obj)}/{_uid(obj)}"
 
 
 def _name(obj: Object) -> str:

@@ -10,12 +10,20 @@ from cache.model.resources import Resources
 from cache.model.selectors import Labels
 from cache.model.topology import Layout
 
+JOB_FAMILY = "job/"
+"""Followed by the uid of an Indexed Job."""
+
 
 class GangKey(NamedTuple):
     namespace: str
     name: str
     family: str
     """Groups of different APIs may share a name without being the same gang."""
+
+    @property
+    def declarer(self) -> str:
+        """The kind of object that states its minimum."""
+        return "Job" if self.family.startswith(JOB_FAMILY) else "PodGroup"
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -53,6 +61,9 @@ class GangRule(NamedTuple):
     whole: bool = False
     """Whether its pods above the minimum, too, are evicted only with all the others."""
     layout: Layout | None = None
+    priority: int | None = None
+    """It overrides the class, and what the pods say."""
+    preempts: bool = True
 
 
 class Membership(NamedTuple):
@@ -66,6 +77,9 @@ class GroupApi(StrEnum):
     COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
     COSCHEDULING_LEGACY = "scheduling.sigs.k8s.io/v1alpha1"
     VOLCANO = "scheduling.volcano.sh/v1beta1"
+    UPSTREAM = "scheduling.k8s.io/v1beta1"
+    UPSTREAM_ALPHA = "scheduling.k8s.io/v1alpha2"
+    JOB = "batch/v1"
 
 
 class PodGroup(NamedTuple):
@@ -81,4 +95,5 @@ class PodGroup(NamedTuple):
     """As last seen, so that it is only written when it differs."""
     problem: str = ""
     """Why its gang cannot be scheduled as written: names the object, the field and the cause."""
+    generation: int = 0
     labels: Labels = MappingProxyType({})

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from cache.model.gang import GroupApi, PodGroup
 from cache.model.pod import Phase
 from cache.model.verdict import QUEUE_REASONS, Reason, Rejection
-from cache.view.gangs import Gang
+from cache.view.gangs import Gang, State
 from cache.view.jobs import QUEUED, UNQUEUED
 from controlplane.writers.timestamps import micro_timestamp, moment, timestamp
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.feed import group_kind
 
 _VOLCANO_CONDITIONS = ("Scheduled", "Unschedulable")
+_UPSTREAM_CONDITIONS = {GroupApi.UPSTREAM_ALPHA: "PodGroupScheduled", GroupApi.UPSTREAM: "PodGroupInitiallyScheduled"}
 
 
 class _Census(NamedTuple):
@@ -25,6 +26,38 @@ class _Census(NamedTuple):
 
 
 async def write_status(api: Api, gang: Gang, group: PodGroup, rejection: Rejection | None) -> None:
+    if group.api in _UPSTREAM_CONDITIONS:
+        await _write_upstream(api, gang, group, rejection)
+    elif group.api is not GroupApi.JOB:
+        await _write_phase(api, gang, group, rejection)
+
+
+async def _write_upstream(api: Api, gang: Gang, group: PodGroup, rejection: Rejection | None) -> None:
+    """The condition tells of the first start, and so never goes back from True."""
+    kind = _UPSTREAM_CONDITIONS[group.api]
+    own, others = _conditions(group, (kind,))
+    old = own[0] if own else {}
+    if old.get("status") == "True":
+        return
+    # A member may have ended before this is written. While the gang waits, one that failed has had no start.
+    ended = [member for member in gang.finished.values() if not rejection or member.state is State.SUCCEEDED]
+    placed = gang.count(State.BOUND) + sum(member.pod.created >= group.created for member in ended)
+    wanted: Object
+    if placed >= max(1, group.rule.minimum):
+        wanted = {"status": "True", "reason": "Scheduled", "message": "Enough of its pods were bound."}
+    elif group.problem:
+        wanted = {"status": "False", "reason": "SchedulerError", "message": group.problem}
+    elif rejection:
+        wanted = {"status": "False", "reason": "Unschedulable", "message": rejection.headline}
+    else:
+        return
+    wanted |= {"type": kind, "observedGeneration": group.generation}
+    if not wanted.items() <= old.items():
+        since = old.get("lastTransitionTime") if old.get("status") == wanted["status"] else None
+        await _patch(api, group, {"conditions": [*others, wanted | {"lastTransitionTime": since or timestamp()}]})
+
+
+async def _write_phase(api: Api, gang: Gang, group: PodGroup, rejection: Rejection | None) -> None:
     live = [member.pod for member in gang.members.values() if not member.pod.terminating]
     if rejection:  # What an earlier run left behind must not make a waiting gang look started.
         live = [pod for pod in live if not pod.finished or gang.is_of_this_run(pod)]
@@ -118,9 +151,9 @@ def _condition(group: PodGroup, kind: str, reason: str, message: str) -> Object:
     return {"conditions": [*others, wanted | {"lastTransitionTime": timestamp()}]}
 
 
-def _conditions(group: PodGroup) -> tuple[list[Object], list[Object]]:
+def _conditions(group: PodGroup, kinds: tuple[str, ...] = _VOLCANO_CONDITIONS) -> tuple[list[Object], list[Object]]:
     """The scheduler's, and everyone else's."""
     listed = group.status.get("conditions")
     existing = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    own = [each for each in existing if each.get("type") in _VOLCANO_CONDITIONS]
+    own = [each for each in existing if each.get("type") in kinds]
     return own, [each for each in existing if each not in own]

@@ -2,57 +2,73 @@
 
 from functools import lru_cache
 
-from cache.model.gang import GangKey, GroupApi, Membership, PodGroup
-from watchers.readers.dialects import coscheduling, volcano
+from cache.model.gang import GangKey, GangRule, GroupApi, Membership, PodGroup
+from watchers.readers.dialects import coscheduling, upstream, volcano
 from watchers.readers.dialects.declaration import agreed
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.metadata import read_version
-from watchers.readers.refusals import refuse
 
 _KEYS = coscheduling.KEYS | volcano.KEYS
+_FAMILIES = {GroupApi.VOLCANO: volcano.FAMILY} | dict.fromkeys(upstream.APIS, upstream.FAMILY)
 
 
 def gang_key(obj: Raw, api: GroupApi) -> GangKey:
-    """The gang that a PodGroup declares."""
+    """The gang that a PodGroup or a Job declares."""
     metadata = Fields(obj).child("metadata")
-    return group_key(metadata.text("namespace"), metadata.text("name"), api)
+    return group_key(metadata.text("namespace"), metadata.text("name"), api, metadata.text("uid"))
 
 
-def group_key(namespace: str, name: str, api: GroupApi) -> GangKey:
-    return GangKey(namespace, name, volcano.FAMILY if api is GroupApi.VOLCANO else coscheduling.FAMILY)
+def group_key(namespace: str, name: str, api: GroupApi, uid: str = "") -> GangKey:
+    """Only a Job's uid matters."""
+    if api is GroupApi.JOB:
+        return upstream.job_key(namespace, name, uid)
+    return GangKey(namespace, name, _FAMILIES.get(api, coscheduling.FAMILY))
 
 
 def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
     """Never raises: what cannot be read or honoured becomes `problem`."""
     root = Fields(obj)
-    metadata, spec = root.child("metadata"), root.child("spec")
-    key = gang_key(obj, api)
+    metadata, key = root.child("metadata"), gang_key(obj, api)
     group = PodGroup(
-        key,
-        api,
-        uid=metadata.text("uid"),
-        version=read_version(metadata),
-        created=metadata.seconds("creationTimestamp"),
-        rule=volcano.read_group_rule(key.namespace, spec)
-        if api is GroupApi.VOLCANO
-        else coscheduling.read_group_rule(key, metadata, spec),
-        status=dict(root.child("status").raw),
-        labels=metadata.child("labels").labels(),
+        key, api, metadata.text("uid"), 0, metadata.seconds("creationTimestamp"), _rule(key, api, root), {}
     )
-    return group._replace(problem=f"PodGroup {key}: {root.problem}") if root.problem else group
+    if api is not GroupApi.JOB:  # A Job is never written to, and most of its changes must go unnoticed.
+        group = group._replace(
+            version=read_version(metadata),
+            status=dict(root.child("status").raw),
+            generation=metadata.integer("generation") if api in upstream.APIS else 0,
+            labels=metadata.child("labels").labels(),
+        )
+    return group._replace(problem=f"{key.declarer} {key}: {root.problem}") if root.problem else group
+
+
+def _rule(key: GangKey, api: GroupApi, root: Fields) -> GangRule:
+    spec = root.child("spec")
+    if api is GroupApi.JOB:
+        return upstream.read_job_rule(spec, root.child("status"))
+    if api in upstream.APIS:
+        return upstream.read_group_rule(spec)
+    if api is GroupApi.VOLCANO:
+        return volcano.read_group_rule(key.namespace, spec)
+    return coscheduling.read_group_rule(key, root.child("metadata"), spec)
 
 
 def read_membership(
     namespace: str, metadata: Fields, labels: Fields, annotations: Fields, spec: Fields
 ) -> Membership | None:
-    refuse(spec, "schedulingGroup", "scheduling.k8s.io pod groups")
-    if _KEYS.isdisjoint(labels.raw) and _KEYS.isdisjoint(annotations.raw):
-        return None
-    declared = (
-        coscheduling.read_membership(namespace, labels, annotations),
-        volcano.read_membership(namespace, metadata, labels, annotations),
-    )
-    return _shared(agreed(filter(None, declared)).value) if any(declared) else None
+    membership = upstream.read_membership(namespace, spec)
+    if not (_KEYS.isdisjoint(labels.raw) and _KEYS.isdisjoint(annotations.raw)):
+        declared = (
+            coscheduling.read_membership(namespace, labels, annotations),
+            volcano.read_membership(namespace, metadata, labels, annotations),
+        )
+        if any(declared):
+            stated = agreed(filter(None, declared))
+            # The Job controller gives the pods of an Indexed Job a group without being asked.
+            if membership and upstream.INDEX not in annotations.raw:
+                spec.note("schedulingGroup", f"conflicts with {stated.holder.path(stated.key)}")
+            membership = stated.value
+    return membership and _shared(membership)
 
 
 @lru_cache(maxsize=1024)

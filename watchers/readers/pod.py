@@ -19,7 +19,7 @@ from cache.model.shape import ANY_ADDRESS, HostPort, VolumeRef, shape
 from cache.model.terms import Life, Terms
 from watchers.readers.asks import read_asks
 from watchers.readers.asks.parts import PodParts
-from watchers.readers.dialects import ack, volcano, volcano_layout
+from watchers.readers.dialects import ack, upstream, volcano
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
 from watchers.readers.metadata import read_controller, read_version
@@ -69,12 +69,12 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
             requests, read_node_rule(spec, containers), read_node_preferences(spec), ports, pod_rules, volumes, asks
         )
         membership = read_membership(namespace, metadata, label_fields, annotations, spec)
-        volcano_layout.refuse_pod_layout(annotations)
+        implied = None if membership else upstream.read_implied(namespace, metadata, label_fields, annotations)
         queue = volcano.read_queue(namespace, spec, annotations)
     else:
         # Only what matters to other pods: a DaemonSet, whose every pod names its node, then has one shape.
         form = shape(requests, ports=ports, pod_rules=read_pod_rules(spec, namespace, ()), volumes=volumes, asks=asks)
-        membership = queue = None
+        membership = implied = queue = None
     terminating = metadata.has("deletionTimestamp")
 
     pod = Pod(
@@ -91,7 +91,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         ours=ours,
         gated=bool(spec.children("schedulingGates")),
         terminating=terminating,
-        controller=intern(read_controller(metadata)) if membership else "",
+        controller=intern(read_controller(metadata)) if membership or implied else "",
         next_member=_next_member(annotations),
         queue=queue or ack.read_quota(namespace, label_fields),
         seat=_seat(labels, annotations),
@@ -102,7 +102,8 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         told=_told(conditions),
     )
     pod.problem = root.problem
-    pod.membership = membership if node or not pod.problem else None
+    if node or not pod.problem:
+        pod.membership, pod.implied = membership, implied
     return pod
 
 

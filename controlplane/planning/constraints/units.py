@@ -1,25 +1,112 @@
-"""Resource policies and bursting."""
+"""Resource policies and bursting: which units a pod may use now, and that it takes the first with room."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from cache.model.allotment import Allotments
+import numpy as np
+
+from cache.model.allotment import Allotment, Allotments
 from cache.model.job import PodSet
+from cache.model.units import BURSTS, DRAINED, FILLED, FREED, PLACE, Patience, Place, Pool, Tiered, Turn
+from cache.model.verdict import Cause, Reason
+from cache.model.wake import Mask, Signal, Topic
 from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
-    return iter(())
+class _Wait(NamedTuple):
+    """Why the pod does not pass on beyond a unit."""
+
+    position: int
+    event: str
+    until: str
+    ends: float | None = None
 
 
-def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
-    return ()
+class _Standing:
+    def __init__(self, view: View, pod_set: PodSet, ask: Tiered) -> None:
+        self._view, self._pod_set, self._ask = view, pod_set, ask
+        self.masks = [view.nodes.traits.selected((pool.nodes,)) for pool in ask.policy.pools]
+        uses = view.units.use(ask.policy, ask.group)
+        self.below_cap = [index for index, use in enumerate(uses) if use.takes(pod_set.shape.requests)]
+        waits = (self._wait(index, pool, uses[index].leaving) for index, pool in enumerate(ask.policy.pools[:-1]))
+        # Pods with seats did their waiting as a workload.
+        self.wait = None if pod_set.seats else next(filter(None, waits), None)
+        self.open = [index for index in self.below_cap if self.wait is None or index <= self.wait.position]
 
+    def nodes_of(self, indexes: list[int]) -> Mask:
+        nodes = np.zeros(self._view.nodes.size, np.bool_)
+        for index in indexes:
+            nodes |= self.masks[index]
+        return nodes
 
-def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
-    return iter(())
+    def signal(self, index: int, event: str) -> Signal:
+        return Signal(Topic.RESOURCE_POLICY, Turn(self._ask.policy.key, self._ask.group, index, event))
+
+    def _wait(self, index: int, pool: Pool, leaving: int) -> _Wait | None:
+        policy = self._ask.policy
+        if policy.patience is Patience.WHILE_PODS_LEAVE:
+            return _Wait(index, DRAINED, "has no terminating pod") if leaving else None
+        if policy.patience is Patience.NONE or index not in self.below_cap:
+            return None
+        if policy.patience is Patience.UNTIL_FULL:
+            return _Wait(index, FILLED, "is at its cap") if pool.caps else None
+        ends = self._pod_set.pods[0].created + policy.timeout
+        if self._view.now < ends and (pool.caps or pool.awaits_nodes or policy.patience is Patience.UNTIL_TIMEOUT):
+            return _Wait(index, FILLED, "is at its cap or has been waited for until the timeout", ends)
+        return None
 
 
 def concerns(view: View, pod_set: PodSet) -> bool:
-    return False
+    """Bursting with `eci` rules out no node and counts nothing."""
+    ask = pod_set.shape.ask(Tiered)
+    return ask is not None and ask.policy is not BURSTS["eci"]
+
+
+def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+    ask = pod_set.shape.ask(Tiered)
+    assert ask
+    if ask.problem:
+        yield Filter(np.zeros(view.nodes.size, np.bool_), Cause(Reason.INVALID, ask.problem), ())
+        return
+    standing, title = _Standing(view, pod_set, ask), ask.policy.title
+    every = list(range(len(standing.masks)))
+    outside = f"the node is in no unit of {title}" if ask.policy.key else f"the node is ruled out by {title}"
+    yield Filter(standing.nodes_of(every), Cause(Reason.RESOURCE_POLICY, outside), ())
+    full, below_cap = (
+        [index for index in every if index not in standing.below_cap],
+        standing.nodes_of(standing.below_cap),
+    )
+    for index in full:
+        cause = Cause(Reason.RESOURCE_POLICY, f"units[{index}] of {title} is at its cap")
+        yield Filter(below_cap | ~standing.masks[index], cause, (standing.signal(index, FREED),))
+    if wait := standing.wait:
+        text = f"{title} allows no later unit until units[{wait.position}] {wait.until}"
+        yield Filter(
+            standing.nodes_of(standing.open) | ~below_cap,
+            Cause(Reason.RESOURCE_POLICY, text),
+            (standing.signal(wait.position, wait.event), *(standing.signal(index, FREED) for index in full)),
+            ends=wait.ends,
+            opens=wait.event == FILLED and bool(ask.policy.pools[wait.position].caps),
+        )
+
+
+def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
+    ask = pod_set.shape.ask(Tiered)
+    if not (ask and ask.policy.key):
+        return ()
+    standing = _Standing(view, pod_set, ask)
+    index = next(index for index in standing.open if standing.masks[index][row])
+    place = Place(ask.policy.key, ask.group, ask.policy.pools[index].mark, index, pod_set.shape.requests)
+    return (Allotment(PLACE, tuple(place)),)
+
+
+def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    """Each unit is worth twice the next, so that the best with room leads by half the weight, whichever it is."""
+    ask = pod_set.shape.ask(Tiered)
+    if ask and len(ask.policy.pools) > 1:
+        standing, points = _Standing(view, pod_set, ask), np.zeros(view.nodes.size, np.int64)
+        for rank, index in enumerate(reversed(standing.open)):
+            points[standing.masks[index]] = 1 << rank
+        yield points

@@ -1,17 +1,32 @@
-"""Resource policies and bursting."""
+"""What a pod says about bursting, and the unit that a bound pod was given. The view adds the policy that selects it."""
 
+from cache.model.allotment import Allotment
+from cache.model.units import BURST_ANNOTATION, BURSTS, MARK, MARK_ANNOTATION, MARK_FORMAT, Tiered
+from cache.view.view import View
+from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
-from watchers.readers.refusals import other_than, refuse
+from watchers.readers.asks.units_policy import read_policy
 
-SOURCES: tuple[Source, ...] = ()
+_FORCED = "alibabacloud.com/eci"
+_VALUES = {value: value for value in BURSTS}
 
 
 def read(pod: PodParts) -> Asked | None:
-    if pod.ours:
-        refuse(
-            pod.annotations,
-            "alibabacloud.com/burst-resource",
-            "values other than eci and ecs",
-            other_than("eci", "ecs"),
-        )
+    notes = pod.annotations.raw
+    if pod.node:
+        mark = notes.get(MARK_ANNOTATION)
+        if type(mark) is str and mark.startswith(MARK_FORMAT):
+            return Asked(None, (Allotment(MARK, (mark.removeprefix(MARK_FORMAT),)),))
+    elif pod.ours and BURST_ANNOTATION in notes and pod.annotations.text(BURST_ANNOTATION).strip():
+        burst = pod.annotations.choice(BURST_ANNOTATION, _VALUES)
+        return Asked(Tiered(BURSTS[burst], burst)) if burst else None
+    elif pod.ours and pod.labels.raw.get(_FORCED) == "true":
+        return Asked(Tiered(BURSTS["eci_only"], "eci_only"))
     return None
+
+
+def _store_policy(view: View, key: str, obj: Object | None) -> None:
+    view.units.put_policy(key, read_policy(key, obj) if obj else None)
+
+
+SOURCES = (Source(Kind("scheduling.alibabacloud.com/v1alpha1", "resourcepolicies"), "ResourcePolicy", _store_policy),)

@@ -1,0 +1,97 @@
+"""Kubernetes' own PodGroups, and the gang that an Indexed Job implies."""
+
+import re
+
+from cache.model.gang import JOB_FAMILY, Counting, GangKey, GangRule, GroupApi, Membership
+from cache.model.topology import Layout, Level, Nearness
+from watchers.readers.fields import Fields
+from watchers.readers.refusals import refuse
+
+FAMILY = "kubernetes"
+APIS = (GroupApi.UPSTREAM_ALPHA, GroupApi.UPSTREAM)
+INDEX = "batch.kubernetes.io/job-completion-index"
+_ADMITTED_ALONE = "kueue.x-k8s.io/managed"
+_INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
+
+
+def read_membership(namespace: str, spec: Fields) -> Membership | None:
+    if not spec.has("schedulingGroup"):
+        return None
+    name = spec.child("schedulingGroup").required_text("podGroupName")
+    return Membership(GangKey(namespace, name, FAMILY)) if name else None
+
+
+def read_group_rule(spec: Fields) -> GangRule:
+    """A `basic` group has a minimum of 0."""
+    policy = spec.child("schedulingPolicy")
+    if policy.has("gang") == policy.has("basic"):
+        spec.note("schedulingPolicy", "must have exactly one of basic and gang")
+    elif policy.has("gang") and not policy.child("gang").has("minCount"):
+        policy.child("gang").note("minCount", "is missing")
+    if spec.text("parentCompositePodGroupName"):
+        spec.note("parentCompositePodGroupName", "Rouse does not support composite pod groups")
+    # A claim that is named is also named by each pod that uses it, and is allocated for those pods.
+    for claim in spec.children("resourceClaims"):
+        refuse(claim, "resourceClaimTemplateName", "a group's own claim from a template; name a ResourceClaim instead")
+    preempts = spec.choice("preemptionPolicy", {"PreemptLowerPriority": True, "Never": False}, "PreemptLowerPriority")
+    return GangRule(
+        policy.child("gang").integer("minCount", least=1),
+        counting=Counting.RUNNING_AND_SUCCEEDED,
+        priority_class="" if spec.has("priority") else spec.text("priorityClassName"),
+        priority=spec.integer("priority") if spec.has("priority") else None,
+        preempts=preempts is not False,
+        whole=_is_whole(spec),
+        layout=_layout(spec.child("schedulingConstraints")),
+    )
+
+
+def _is_whole(spec: Fields) -> bool:
+    """v1alpha2 has a word here, and later versions an object."""
+    if not isinstance(spec.raw.get("disruptionMode"), dict):
+        return bool(spec.choice("disruptionMode", {"Pod": False, "PodGroup": True}, "Pod"))
+    mode = spec.child("disruptionMode")
+    stated = list(filter(mode.has, mode.raw))
+    if stated not in ([], ["single"], ["all"]):
+        spec.note("disruptionMode", "must have exactly one of single and all")
+    return stated == ["all"]
+
+
+def _layout(constraints: Fields) -> Layout | None:
+    for key in filter(constraints.has, constraints.raw.keys() - {"topology"}):
+        constraints.note(key, "Rouse does not support this constraint")
+    keys = [each.required_text("key") for each in constraints.children("topology")]
+    if len(keys) > 1:
+        constraints.note("topology", "may have only one entry")
+    return Layout(Nearness(Level(label=keys[0]))) if keys and keys[0] else None
+
+
+def job_key(namespace: str, name: str, uid: str) -> GangKey:
+    """A Job that is made again under its old name is another gang."""
+    return GangKey(namespace, name, JOB_FAMILY + uid)
+
+
+def read_implied(namespace: str, metadata: Fields, labels: Fields, annotations: Fields) -> GangKey | None:
+    """Pods that are admitted one by one would hold their quota while they waited for each other."""
+    if INDEX not in annotations.raw or _ADMITTED_ALONE in labels.raw:
+        return None
+    for owner in metadata.children("ownerReferences"):
+        if (owner.raw.get("apiVersion"), owner.raw.get("kind")) == ("batch/v1", "Job") and owner.flag("controller"):
+            return job_key(namespace, owner.text("name"), owner.text("uid"))
+    return None
+
+
+def is_awaited(job: Fields) -> bool:
+    """Whether its pods bear an index, and so wait to hear of it."""
+    spec = job.child("spec")
+    stated = spec.child("template").child("metadata").child("annotations")
+    return spec.raw.get("completionMode") == "Indexed" or INDEX in stated.raw
+
+
+def read_job_rule(spec: Fields, status: Fields) -> GangRule:
+    """With a minimum of 0 for a Job that is no gang. Indexes that are done get no pod again, nor need theirs linger."""
+    size = spec.integer("completions")
+    declared = spec.has("scheduling")
+    if spec.text("completionMode") != "Indexed" or spec.integer("parallelism", 1) != size or size < 2 or declared:
+        return GangRule(0)
+    failed = sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(status.text("failedIndexes")))
+    return GangRule(max(1, size - status.integer("succeeded") - failed), counting=Counting.RUNNING)
