@@ -13,6 +13,7 @@ from controlplane.telemetry.logs import mask_urls, printable
 COMMANDS = {
     "run": "run one replica of the scheduler",
     "crds": "print the CustomResourceDefinitions that Rouse reads, or create the missing ones",
+    "topology": "make HyperNodes from node labels, without scheduling anything",
     "sandbox": "run a local control plane with simulated GPU nodes",
     "demo": "watch gangs bind, park and wake in a sandbox",
 }

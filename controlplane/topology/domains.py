@@ -1,0 +1,95 @@
+"""The HyperNodes that the nodes' labels call for."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from cache.model.selectors import Labels
+from watchers.api.protocol import Object
+from watchers.readers.topology import HYPERNODES
+
+DISCOVERED_BY = "rouse.scheduler/discovered-by"
+_SOURCE = {"volcano.sh/network-topology-source": "label"}
+_DEFAULT_TYPE, _HOST = "network", "kubernetes.io/hostname"
+
+Networks = Mapping[str, tuple[str, ...]]
+"""By type, its labels from tier 1 upwards."""
+_Chain = tuple[str, ...]
+"""The values of those labels from some tier upwards."""
+
+
+class Domain(NamedTuple):
+    tier: int
+    label: str
+    value: str
+    members: list[str]
+    nodes: int
+
+    def manifest(self, name: str, instance: str) -> Object:
+        kind = "Node" if self.tier == 1 else "HyperNode"
+        members = [{"type": kind, "selector": {"exactMatch": {"name": member}}} for member in self.members]
+        return {
+            "apiVersion": HYPERNODES.api_version,
+            "kind": "HyperNode",
+            "metadata": {"name": name, "labels": {self.label: self.value, **_SOURCE, DISCOVERED_BY: instance}},
+            "spec": {"tier": self.tier, "tierName": self.label, "members": members},
+        }
+
+
+def networks(levels: Iterable[str]) -> Networks:
+    """From the setting, which lists the widest first. Volcano's lists end with the node itself, which is no tier."""
+    listed: dict[str, dict[str, None]] = {}
+    for level in levels:
+        network, _, label = level.rpartition("=")
+        if label != _HOST:
+            listed.setdefault(network or _DEFAULT_TYPE, {})[label] = None
+    return {network: tuple(reversed(labels)) for network, labels in listed.items()}
+
+
+def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Mapping[tuple[str, str], str]) -> dict[str, Domain]:
+    """By name, the lowest tier first. `taken` names the HyperNodes that others have made for a label and its value."""
+    found: dict[str, Domain] = {}
+    for network, labels in wanted.items():
+        # For each domain of the tier at hand, its members and how many nodes each of them has.
+        domains = {chain: dict.fromkeys(names, 1) for chain, names in _racks(labels, nodes).items()}
+        for tier, label in enumerate(labels, 1):
+            above: dict[_Chain, dict[str, int]] = {}
+            for chain, members in sorted(domains.items()):
+                name = taken.get((label, chain[0]))
+                if name is None:
+                    digest = hashlib.sha256("\n".join((label, *chain)).encode()).hexdigest()[:10]
+                    name = f"hypernode-{network}-tier{tier}-{digest}"
+                    found[name] = Domain(tier, label, chain[0], sorted(members), sum(members.values()))
+                if chain[1:]:
+                    siblings = above.setdefault(chain[1:], {})
+                    siblings[name] = siblings.get(name, 0) + sum(members.values())
+            domains = above
+    return found
+
+
+def _racks(labels: tuple[str, ...], nodes: Mapping[str, Labels]) -> dict[_Chain, list[str]]:
+    """A value that occurs under two wider domains is two domains, since a HyperNode has one parent."""
+    by_chain: dict[_Chain, list[str]] = {}
+    for name, borne in nodes.items():
+        values = [borne.get(label, "") for label in labels]
+        if chain := tuple(values[: [*values, ""].index("")]):
+            by_chain.setdefault(chain, []).append(name)
+    following: dict[_Chain, set[str]] = {}
+    for chain in by_chain:
+        for start in range(len(chain)):
+            for end in range(start + 1, len(chain)):
+                following.setdefault((str(start), *chain[start:end]), set()).add(chain[end])
+    racks: dict[_Chain, list[str]] = {}
+    for chain, names in by_chain.items():
+        racks.setdefault(_completed(chain, following), []).extend(names)
+    return racks
+
+
+def _completed(chain: _Chain, following: Mapping[_Chain, set[str]]) -> _Chain:
+    """A node that lacks a wider label goes with the others of its domain, if they agree on it."""
+    while True:
+        known = (following.get((str(start), *chain[start:])) for start in range(len(chain)))
+        values = next(filter(None, known), set[str]())
+        if len(values) != 1:
+            return chain
+        chain = (*chain, *values)
