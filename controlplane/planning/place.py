@@ -8,9 +8,10 @@ from cache.model.verdict import Plan, Rejection
 from cache.model.wake import Mask
 from cache.view.view import View
 from controlplane.planning import explain
-from controlplane.planning.bounds import Bound
+from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.scores import Placement
 from controlplane.planning.search import minimums, rearrange
+from controlplane.planning.topology.arrange import arrange, arrange_least
 from controlplane.planning.trial import Trial
 
 Seating = Sequence[Sequence[int]]
@@ -22,6 +23,8 @@ def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> 
     # 1. A reason to wait that needs no look at single nodes.
     if rejection := explain.too_little_free(view, job):
         return rejection
+    if job.layout:
+        return arrange(view, job, placement, seating)
     with Trial(view, job, placement) as trial:
         # 2. Refuse a gang that plainly cannot fit, before placing any of it.
         bounds = _bounds(view, job) if job.needs else []
@@ -54,8 +57,10 @@ def place_least(view: View, job: Job, placement: Placement, preferred: Mask | No
     if explain.too_little_free(view, job):
         return None
     job = job if job.needs else replace(job, needs=(Need(1, tuple(range(len(job.sets)))),))
+    if job.layout:
+        return arrange_least(view, job, placement, preferred)
     bounds = _bounds(view, job)
-    if any(need.pods > sum(bounds[index].most for index in need.sets) for need in job.needs):
+    if not may_suffice(job, bounds):
         return None
     order = _least_choice_first(job, bounds)
     with Trial(view, job, placement) as trial:

@@ -36,6 +36,8 @@ class Trial:
         self.looks = 0
         """How often the nodes have been filtered, which is the measure of work."""
         self.quota_ran_out: set[QueueId] = set()
+        self.confines: list[Mask] | None = None
+        """For each set, the only nodes that it may use."""
         self._allots = [constraints.allots(view, pod_set) for pod_set in job.sets]
         self._charged = 0
         self._was_muted = False
@@ -75,10 +77,12 @@ class Trial:
 
     def allowed(self, index: int) -> Mask:
         """The nodes that the set's rules allow now, with room or without."""
-        self._charge()
+        self.charge()
         self.looks += 1
         pod_set = self.job.sets[index]
         allowed = usable = self.view.nodes.traits.usable(pod_set.shape.rule)
+        if self.confines:
+            allowed = usable = usable & self.confines[index]
         for found in constraints.filters(self.view, pod_set):
             if (usable & ~found.allowed).any():
                 self.obstacles.setdefault(found.cause, set()).update(found.wakes)
@@ -116,7 +120,7 @@ class Trial:
         """One at a time where the pods get volumes or allotments."""
         pod_set = self.job.sets[index]
         if pod_set.shape.volumes or self._allots[index]:
-            self._charge()
+            self.charge()
         chosen = volumes.choices(self.view, pod_set.shape, row) if pod_set.shape.volumes else ()
         given = constraints.allot(self.view, pod_set, row) if self._allots[index] else ()
         self.steps += [Step(index, row, chosen, given)] * count
@@ -136,7 +140,8 @@ class Trial:
         if queue := self.job.sets[index].queue:
             self.view.queues.shift(queue, unflavored(self.job.sets[index].shape.requests), pods)
 
-    def _charge(self) -> None:
+    def charge(self) -> None:
+        """Lets the view show every step so far."""
         for step in self.steps[self._charged :]:
             self.view.charge(self._footprint(step), 1)
             self._charged += 1

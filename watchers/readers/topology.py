@@ -31,7 +31,7 @@ def read_hypernode(obj: Raw) -> HyperNode:
     members = spec.children("members")
     if not members:
         spec.note("members", "is empty")
-    problem = root.problem
+    problem: str = root.problem
     found: dict[bool, list[Members]] = {True: [], False: []}
     for index, member in enumerate(members):
         alone = Fields(member.raw, ("spec", "members", index))

@@ -5,8 +5,9 @@ from functools import lru_cache
 from cache.model.gang import Counting, GangKey, GangRule, Membership
 from cache.model.queue import VOLCANO_DEFAULT, QueueRef, Via
 from cache.model.resources import Resources
+from watchers.readers.dialects import coscheduling
 from watchers.readers.dialects.declaration import Stated, read_minimum, read_name
-from watchers.readers.dialects.volcano_layout import read_group_layout
+from watchers.readers.dialects.volcano_layout import MODE, TIER, read_group_layout, read_pod_layout
 from watchers.readers.fields import Fields
 from watchers.readers.metadata import read_controller
 from watchers.readers.requests import demand
@@ -17,19 +18,26 @@ _MINIMUM = "scheduling.volcano.sh/group-min-member"
 _ROLE = "volcano.sh/task-spec"
 _QUEUE = "scheduling.volcano.sh/queue-name"
 _OF_NAMESPACE = "namespace/"
-KEYS = frozenset((_NAME, _MINIMUM))
+KEYS = frozenset((_NAME, _MINIMUM, MODE, TIER))
 
 
 def read_membership(namespace: str, metadata: Fields, labels: Fields, annotations: Fields) -> Stated[Membership] | None:
     role = annotations.text(_ROLE).strip() or labels.text(_ROLE)
+    layout = read_pod_layout(annotations)
     if name := read_name(annotations, _NAME):
-        return Stated(Membership(GangKey(namespace, name, FAMILY), role), annotations, _NAME)
-    if annotations.has(_MINIMUM) and (controller := read_controller(metadata)):
+        rule = layout and GangRule(0, layout=layout)
+        return Stated(Membership(GangKey(namespace, name, FAMILY), role, rule), annotations, _NAME)
+    if annotations.has(_MINIMUM) and (owner := read_controller(metadata)):
+        key, minimum = _MINIMUM, read_minimum(annotations, _MINIMUM) or 0
         queue = _reference(namespace, annotations.text(_QUEUE))
-        rule = GangRule(read_minimum(annotations, _MINIMUM) or 0, counting=Counting.RUNNING_AND_SUCCEEDED, queue=queue)
-        gang = GangKey(namespace, f"podgroup-{controller}", FAMILY)
-        return Stated(Membership(gang, role, rule), annotations, _MINIMUM)
-    return None
+        rule = GangRule(minimum, counting=Counting.RUNNING_AND_SUCCEEDED, queue=queue, layout=layout)
+    elif layout and layout.near and (layout.near.hard or coscheduling.KEYS.isdisjoint({*labels.raw, *annotations.raw})):
+        # A mere wish does not contest the gang that another dialect gives the pod.
+        key, owner = TIER, read_controller(metadata) or metadata.text("uid")
+        rule = GangRule(1, counting=Counting.RUNNING, layout=layout)
+    else:
+        return None
+    return Stated(Membership(GangKey(namespace, f"podgroup-{owner}", FAMILY), role, rule), annotations, key)
 
 
 def read_queue(namespace: str, spec: Fields, annotations: Fields) -> QueueRef | None:
@@ -52,14 +60,17 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
     tasks = spec.child("minTaskMember")
     roles = sorted((role, count) for role in tasks.raw if (count := tasks.integer(role, least=0)))
     deposit = spec.child("minResources")
+    layout = read_group_layout(spec)
+    subgroups = layout.subgroups if layout else ()
     return GangRule(
-        minimum or 1,
+        max(minimum, sum(each.least * each.size for each in subgroups), 1),
         role_minimums=tuple(roles) if sum(count for _, count in roles) <= minimum else (),
         counting=Counting.RUNNING_AND_SUCCEEDED,
         priority_class=spec.text("priorityClassName"),
         queue=_reference(namespace, spec.text("queue")),
         deposit=_deposit(demand(deposit, deposit.amounts())),
-        layout=read_group_layout(spec),
+        whole=any(each.size > 1 or each.least for each in subgroups),
+        layout=layout,
     )
 
 

@@ -1,0 +1,68 @@
+"""Where the groups are that a gang keeps apart from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cache.model.gang import JobKey
+from cache.model.selectors import matches
+from cache.model.topology import Apart, Shunned
+from cache.model.wake import Mask, Signal, Topic
+from cache.view.gangs import PLACED, Gang
+from cache.view.view import View
+
+_MOST_CONCESSIONS = 4
+
+
+class Distance:
+    """Only the rules of the gang that is being placed count."""
+
+    def __init__(self, view: View, job: JobKey, shunned: Shunned) -> None:
+        self._view, self._job, self._shunned = view, job, shunned
+        self.allowed: Mask = np.ones(view.nodes.size, np.bool_)
+        self.binding: list[Apart] = []
+        """The required terms that rule out a node."""
+        self.wakes: list[Signal] = []
+        self._penalty = np.zeros(view.nodes.size, np.int64)
+        for term in shunned.terms:
+            codes = view.topology.division(term.level)
+            occupied = np.zeros(codes.max(initial=0) + 1, np.bool_)
+            occupied[codes[list(self._rows(term))]] = True
+            occupied[0] = not term.weight  # Of a node that is in no domain, nobody can tell.
+            self._penalty += occupied[codes] * term.weight
+            if not term.weight and (occupied[codes] & view.nodes.traits.present).any():
+                self.allowed &= ~occupied[codes]
+                self.binding.append(term)
+
+    def concessions(self) -> list[Mask]:
+        """Ever more nodes, from those that offend the preferences least to all that are allowed."""
+        penalties = np.unique(self._penalty[self.allowed & self._view.nodes.traits.present])
+        return [*(self.allowed & (self._penalty <= each) for each in penalties[:-1][:_MOST_CONCESSIONS]), self.allowed]
+
+    def _rows(self, term: Apart) -> Iterator[int]:
+        view = self._view
+        for gang in view.gangs.on_nodes.values():
+            if self._selects(term, gang):
+                self._watch(term, gang, Signal(Topic.NETWORK, gang.key))
+                yield from (view.footprints[uid].row for uid, member in gang.members.items() if member.state in PLACED)
+        # Room that was cleared for a group is as good as taken. A reservation is not: better jobs may pass it.
+        for key, hold in view.holds.by_job.items():
+            if hold.victims and key != self._job and not isinstance(key, str):
+                for gang in filter(lambda each: self._selects(term, each), view.gangs.of_job(key)):
+                    self._watch(term, gang, Signal(Topic.HOLD, key))
+                    yield from (view.nodes.rows[node] for node, _ in hold.places)
+
+    def _watch(self, term: Apart, gang: Gang, signal: Signal) -> None:
+        if not term.weight:
+            self.wakes.append(signal)
+            if term.namespaces:
+                self.wakes.append(Signal(Topic.NAMESPACE, gang.key.namespace))
+
+    def _selects(self, term: Apart, gang: Gang) -> bool:
+        (namespace, name, _), own = gang.key, self._shunned
+        if term.namespaces is None:
+            in_scope = namespace == own.namespace
+        else:
+            in_scope = matches(term.namespaces, self._view.census.namespaces.get(namespace, {}))
+        is_other = (namespace, name) != (own.namespace, own.own_name)
+        return in_scope and is_other and any(matches(term.groups, group.labels) for group in gang.groups.values())

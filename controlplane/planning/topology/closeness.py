@@ -1,0 +1,47 @@
+"""Which domain is best, and which nodes within it keep the pods closest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cache.model.wake import Mask
+from cache.view.nodes import Amounts
+from cache.view.traits import Codes
+from controlplane.planning.topology.terrain import room_by_domain
+
+_MOST_TRIES = 32
+
+
+def tightest_first(codes: Codes, fits: Mask, slots: Amounts, pods: int, preferred: Mask | None) -> list[int]:
+    """The tight ones can all be too tight for a mix of sizes, so the roomiest get a turn as well."""
+    found = np.flatnonzero(fits)
+    keys = [room_by_domain(codes, slots)[found]]
+    if preferred is not None:
+        keys.append(-np.minimum(room_by_domain(codes, slots * preferred)[found], pods))
+    ordered: list[int] = found[np.lexsort(keys)].tolist()
+    if len(ordered) <= _MOST_TRIES:
+        return ordered
+    roomiest = found[np.argsort(-keys[0], kind="stable")[: _MOST_TRIES // 2]].tolist()
+    return list(dict.fromkeys(ordered[: _MOST_TRIES // 2] + roomiest))
+
+
+def closest(rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> Mask:
+    """The fewest domains of each rung, the widest first: the roomiest ones, and for the rest the tightest that fits."""
+    for codes in reversed(rungs):
+        room = room_by_domain(codes, slots)
+        room[0] = 0
+        chosen = np.zeros(len(room), np.bool_)
+        chosen[codes[list(anchors)]] = True
+        left = pods - room[chosen].sum()
+        room[chosen] = 0
+        if left > room.sum():
+            continue
+        if left > room.max():
+            order = np.argsort(-room, kind="stable")
+            whole = order[: np.searchsorted(np.cumsum(room[order]), left)]
+            left -= room[whole].sum()
+            chosen[whole], room[whole] = True, 0
+        if left > 0:
+            chosen[np.where(room >= left, room, np.inf).argmin()] = True
+        slots = slots * chosen[codes]
+    return slots > 0

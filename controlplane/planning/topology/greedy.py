@@ -1,0 +1,185 @@
+"""Takes the parts one after another, each into the tightest domain in which it can be placed."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cache.model.job import Need
+from cache.model.topology import Part
+from cache.model.wake import Mask
+from cache.view.nodes import Amounts
+from cache.view.traits import Codes
+from controlplane.planning.topology.closeness import closest, tightest_first
+from controlplane.planning.topology.terrain import Slots, Terrain, loose_sets, room_by_domain, shared_code
+from controlplane.planning.trial import Trial
+
+_MOST_LOOKS = 2000  # After these, a part that has failed in one domain tries only the roomiest as well.
+
+
+class _Spot(NamedTuple):
+    allowed: Mask
+    wishes: tuple[Mask, ...] = ()
+    """The nodes to fill first, in order."""
+
+
+class Greedy:
+    """Each method that fails leaves the trial as it was."""
+
+    def __init__(self, terrain: Terrain, trial: Trial, preferred: Mask | None) -> None:
+        self._terrain, self._trial = terrain, trial
+        self._anywhere = _Spot(np.ones(trial.view.nodes.size, np.bool_), () if preferred is None else (preferred,))
+        self._rows: dict[int, list[int]] = {}
+        """By the identity of a part, where it was started."""
+        self._may_grow = False
+
+    def everything(self) -> bool:
+        return self._settle(self._terrain.root, self._anywhere, whole=True) and self._trial.succeeded
+
+    def least(self, *, may_grow: bool) -> bool:
+        """A gang that `may_grow` takes the roomiest domain, since its further pods must follow it."""
+        self._trial.undo()
+        self._may_grow = may_grow
+        return self._settle(self._terrain.root, self._anywhere, whole=False)
+
+    def top_up(self) -> None:
+        root = self._terrain.root
+        self._rows.clear()
+        self._meet(root, Need(sum(self._terrain.sizes), root.sets), self._anywhere, generous=True)
+
+    def _settle(self, part: Part, around: _Spot, *, whole: bool) -> bool:
+        trial, mark = self._trial, len(self._trial.steps)
+        needs = self._terrain.everything(part) if whole else self._terrain.least(part)
+        for conceded in self._concessions(part, around):
+            for spot in self._spots(part, needs, conceded, roomiest=not whole and self._is_growing(part)):
+                if self._fill(part, needs, spot, whole=whole):
+                    self._rows[id(part)] = [step.row for step in trial.steps[mark:]]
+                    return True
+                trial.undo(mark)
+                if whole and trial.quota_ran_out:
+                    return False
+        return False
+
+    def _fill(self, part: Part, needs: Sequence[Need], spot: _Spot, *, whole: bool) -> bool:
+        terrain = self._terrain
+        first = filter(terrain.is_complete if whole else terrain.is_needed, part.parts)
+        if not all(self._settle(each, spot, whole=whole) for each in sorted(first, key=self._hardest_first)):
+            return False
+        for least, members in part.pools:
+            parts = sorted((part.parts[each] for each in members), key=lambda each: (not each.anchors, each.need))
+            missing = least - sum(map(self._has_started, parts))
+            for each in parts:
+                if missing > 0 and not self._has_started(each):
+                    missing -= self._settle(each, spot, whole=False)
+            if missing > 0:
+                return False
+        return all(self._meet(part, need, spot) for need in needs)
+
+    def _meet(self, part: Part, need: Need, spot: _Spot, *, generous: bool = False) -> bool:
+        """Adds pods of the part for as long as the need is not met, and keeps them even if it cannot be."""
+        trial, terrain, counted = self._trial, self._terrain, set(need.sets)
+
+        def missing() -> int:
+            return need.pods - sum(trial.placed[index] for index in need.sets)
+
+        if missing() <= 0:
+            return True
+        for index in sorted(counted.intersection(loose_sets(part)), key=lambda each: terrain.bounds[each].room):
+            for within in (*spot.wishes, spot.allowed):
+                trial.fill(index, missing(), within & spot.allowed)
+        for each in sorted(part.parts, key=lambda each: not self._has_started(each)):
+            left = sum(terrain.sizes[index] - trial.placed[index] for index in counted.intersection(each.sets))
+            if not (left and terrain.is_complete(each) and missing() > 0):
+                continue
+            if generous and not self._has_started(each) and self._settle(each, spot, whole=True):
+                continue
+            if self._has_started(each) or self._settle(each, spot, whole=False):
+                self._meet(each, need, self._reach(each, spot, min(left, missing())), generous=generous)
+        return missing() <= 0
+
+    def _concessions(self, part: Part, around: _Spot) -> list[_Spot]:
+        if not part.shunned:
+            return [around]
+        masks = self._terrain.distances[part.sets].concessions()
+        return [_Spot(around.allowed & mask, (*around.wishes, *masks[:index])) for index, mask in enumerate(masks)]
+
+    def _spots(self, part: Part, needs: Sequence[Need], around: _Spot, *, roomiest: bool) -> Iterator[_Spot]:
+        if part.near is None:
+            yield around
+            return
+        terrain, ladder, hard = self._terrain, self._terrain.ladder(part), part.near.hard
+        slots, anchors = self._slots(part, around.allowed), terrain.anchors(part)
+        main, pods = self._main(needs, slots)
+        preferred = around.wishes[0] if around.wishes else None
+        last = ladder.beyond if hard else len(ladder.rungs)
+        tried = False
+        for rung in (ladder.widest[::-1] if hard else ()) if roomiest else range(ladder.first, last):
+            codes = ladder.rungs[rung]
+            fits = terrain.fitting(part, needs, codes, slots)
+            order = tightest_first(codes, fits, main, pods, preferred) if fits.any() else []
+            if roomiest:
+                order.sort(key=(-room_by_domain(codes, main)).__getitem__)
+            for code in order:
+                if tried and self._trial.looks > _MOST_LOOKS and not (hard and rung == last - 1 and code == order[-1]):
+                    continue
+                tried, domain = True, _Spot(around.allowed & (codes == code), around.wishes)
+                yield _narrowed(domain, ladder.rungs[:rung], main, pods, anchors)
+        if not hard:
+            yield _narrowed(around, ladder.rungs, main, pods, anchors)
+
+    def _reach(self, part: Part, around: _Spot, pods: int) -> _Spot:
+        """Where further pods of a part that has started may go."""
+        terrain, ladder = self._terrain, self._terrain.ladder(part)
+        spot = self._concessions(part, around)[-1]
+        if part.near is None:
+            return spot
+        if id(part) not in self._rows:
+            sets = set(part.sets)
+            self._rows[id(part)] = [step.row for step in self._trial.steps if step.set_index in sets]
+        rows = [*terrain.anchors(part), *self._rows[id(part)]]
+        if part.near.hard:
+            codes = next(ladder.rungs[i] for i in ladder.widest[::-1] if shared_code(ladder.rungs[i], rows))
+            spot = spot._replace(allowed=spot.allowed & (codes == codes[rows[0]]))
+        main, _ = self._main([Need(pods, part.sets)], self._slots(part, spot.allowed))
+        return _narrowed(spot, ladder.rungs, main, pods, rows)
+
+    def _slots(self, part: Part, allowed: Mask) -> Slots:
+        terrain, trial, found = self._terrain, self._trial, Slots()
+        trial.charge()
+        for number in terrain.pods(part.sets):
+            kind = terrain.kinds[number]
+            found[number] = kind.takes * allowed
+            if trial.steps:
+                own = [step.row for step in trial.steps if terrain.kind_of[step.set_index] == number]
+                left = np.maximum(found[number] - np.bincount(np.array(own, np.intp), minlength=len(allowed)), 0)
+                found[number] = np.minimum(left, trial.view.nodes.slots(kind.requests, allowed))
+        return found
+
+    def _main(self, needs: Sequence[Need], slots: Slots) -> tuple[Amounts, int]:
+        """The room for the kind that weighs most, and all that is needed in pods of that kind."""
+        kinds, (pods, sets) = self._terrain.kinds, max(needs)
+        counts = self._terrain.pods(sets)
+        weights = {number: kinds[number].share * count for number, count in counts.items()}
+        main = max(weights, key=weights.__getitem__, default=next(iter(slots)))
+        return slots[main], max(1, min(pods, round(sum(weights.values()) / kinds[main].share)))
+
+    def _hardest_first(self, part: Part) -> tuple[bool, bool, float]:
+        weight = sum(self._terrain.kinds[kind].share * pods for kind, pods in self._terrain.pods(part.sets).items())
+        return not (part.near and part.near.hard), not part.anchors, -weight
+
+    def _has_started(self, part: Part) -> bool:
+        return any(self._trial.placed[index] for index in part.sets)
+
+    def _is_growing(self, part: Part) -> bool:
+        return self._may_grow and any(part is each for each in self._terrain.root.parts)
+
+
+def _narrowed(spot: _Spot, rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> _Spot:
+    if not rungs:
+        return spot
+    slots = slots * spot.allowed
+    for index, wish in enumerate(spot.wishes):
+        if slots[wish].sum() >= pods:
+            near = closest(rungs, slots * wish, pods, anchors)
+            return spot._replace(wishes=(*spot.wishes[:index], near, *spot.wishes[index:]))
+    return spot._replace(wishes=(*spot.wishes, closest(rungs, slots, pods, anchors)))

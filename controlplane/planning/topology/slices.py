@@ -1,0 +1,35 @@
+"""Divides a pod set into slices, each a set of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cache.model.job import Job, Need, PodSet
+from cache.model.topology import Nearness, Part, Pool, Slice
+
+
+def sliced(job: Job) -> tuple[Job, list[int]]:
+    """The job without slices left to make, and for each of its sets the index of the set that it came from."""
+    sets, origins = list(job.sets), list(range(len(job.sets)))
+    if not any(part.slices for part in job.layout):
+        return job, origins
+    layout = tuple(_divided(part, part.slices, sets, origins) if part.slices else part for part in job.layout)
+    needs = tuple(Need(pods, tuple(i for i, old in enumerate(origins) if old in among)) for pods, among in job.needs)
+    return replace(job, sets=tuple(sets), needs=needs, layout=layout), origins
+
+
+def _divided(part: Part, slices: Sequence[Slice], sets: list[PodSet], origins: list[int]) -> Part:
+    if not slices or slices[0].size == 1:
+        return part
+    (level, size), [index] = slices[0], part.sets
+    whole, parts = sets[index], []
+    for start in range(0, len(whole.pods), size):
+        piece = whole._replace(pods=whole.pods[start : start + size])
+        if start:
+            sets.append(piece)
+            origins.append(origins[index])
+        else:
+            sets[index] = piece
+        own = Part((len(sets) - 1 if start else index,), Nearness(level), need=len(piece.pods))
+        parts.append(_divided(own, slices[1:], sets, origins))
+    indexes = tuple(index for each in parts for index in each.sets)
+    return part._replace(sets=indexes, parts=tuple(parts), pools=(Pool(len(parts), tuple(range(len(parts)))),))
