@@ -13,7 +13,6 @@ from tests.support.bench import Bench
 from tests.support.bench_network import SOFT, apart, exactly, hard, hypernode, member, subgroups
 from tests.support.bench_objects import group, node, pod
 
-
 _GONE = "no node"
 
 

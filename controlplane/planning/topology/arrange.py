@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from cache.model.job import Job, Need
 from cache.model.verdict import Plan, Rejection
-from cache.model.wake import Mask
+from cache.model.wake import Mask, Signal, Topic
 from cache.view.view import View
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.scores import Placement
 from controlplane.planning.topology import exhaustive
+from controlplane.planning.topology.apart import Distance
 from controlplane.planning.topology.greedy import Greedy
 from controlplane.planning.topology.ranks import ranked_plan
 from controlplane.planning.topology.slices import sliced
@@ -24,7 +25,9 @@ def arrange(view: View, job: Job, placement: Placement, seating: Sequence[Sequen
     needy = job if job.needs else replace(job, needs=(Need(1, tuple(range(len(job.sets)))),))
     bounds = _bounds(view, needy)
     if rejection := explain.out_of_bounds(view, job, bounds):
-        return rejection
+        # The network decides whether evicting would help.
+        shunned = (Distance(view, job.key, part.shunned) for part in job.layout if part.shunned)
+        return rejection.waking(Signal(Topic.NETWORK), *(signal for each in shunned for signal in each.wakes))
     divided, origins = sliced(needy)
     terrain = Terrain(view, divided, [bounds[index] for index in origins])
     seats = [view.nodes.names[row] for rows in seating for row in rows]
