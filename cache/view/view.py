@@ -16,7 +16,7 @@ from cache.view.cards import Cards
 from cache.view.census import Census
 from cache.view.changes import Journal
 from cache.view.claims import Claims
-from cache.view.counts import bump_in, drop_from
+from cache.view.counts import drop_from
 from cache.view.cpus import Cpus
 from cache.view.curb import Curb
 from cache.view.devices import Devices
@@ -26,6 +26,7 @@ from cache.view.history import History
 from cache.view.holds import Holds
 from cache.view.jobs import deposit_of, job_of
 from cache.view.nodes import NodeTable
+from cache.view.occupancy import Occupancy
 from cache.view.queues import Charge, Queues
 from cache.view.residents import FIXED, Residents
 from cache.view.run_times import RunTimes
@@ -48,12 +49,17 @@ class View:
         self.journal = Journal()
         self.pods: dict[str, Pod] = {}
         """By uid. Finished pods are kept only for their gangs and workloads."""
-        self.footprints: dict[str, Footprint] = {}
         self._unsettled: dict[str, None] = {}
         self.nodes = NodeTable(self.journal)
         self.residents = Residents(self.journal, self.nodes)
         self.census = Census(self.journal)
         self.storage = Storage(self.journal)
+        self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
+        self.cpus, self.units = Cpus(self.journal, self.nodes), Units(self.journal, self.nodes)
+        keepers = self.devices, self.cards, self.cpus, self.units
+        self._occupancy = Occupancy(self.journal, self.nodes, self.residents, self.census, self.storage, keepers)
+        self.footprints, self.ports = self._occupancy.footprints, self._occupancy.ports
+        self.charge = self._occupancy.charge
         self.gangs = Gangs(self.journal, self.pods.get, self._unsettled)
         self.history = History(half_life)
         self.queues = Queues(self.journal, self.nodes, self.history, self._clock)
@@ -61,10 +67,6 @@ class View:
         self._curb = Curb(self.workloads.by_uid)
         self.holds = Holds(self.journal, self.nodes, self.queues, self.charge, self._curb.note)
         self.topology = Topology(self.journal, self.nodes)
-        self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
-        self.cpus, self.units = Cpus(self.journal, self.nodes), Units(self.journal, self.nodes)
-        self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
-        """For each (port, protocol), the (row, address) pairs that hold it."""
         self.budgets: dict[str, dict[str, Budget]] = {}
         """By namespace and name."""
         self.yielders = 0
@@ -223,10 +225,6 @@ class View:
             self.expected[uid] = claim
         self._settle(uid)
 
-    def charge(self, footprint: Footprint, sign: int) -> None:
-        self._charge_beyond_requests(footprint, sign)
-        self.nodes.charge(footprint.row, footprint.requests, sign)
-
     def _reroute(self, refs: set[QueueRef]) -> None:
         """Finding the pods takes a pass over all of them, which an index would cost at every pod event."""
         if any(ref.via is not Via.LOCAL_QUEUE for ref in refs):
@@ -335,7 +333,7 @@ class View:
             self.journal.job(uid)
         footprint, charge = self._burden(pod, claim)
         self.queues.put_charge(uid, charge)
-        self._put_footprint(uid, footprint)
+        self._occupancy.put(uid, footprint)
 
     def _burden(self, pod: Pod | None, claim: Claim | None) -> tuple[Footprint | None, Charge | None]:
         if pod and pod.node and not pod.finished:
@@ -355,39 +353,6 @@ class View:
         stratum = FIXED if pod.terms.life is Life.NODE else None if queued else priority
         row = self.nodes.row(node)
         return Footprint(row, requests, pod.shape, pod.matches, volumes or (), stratum, allotments), charge
-
-    def _put_footprint(self, uid: str, new: Footprint | None) -> None:
-        old = self.footprints.pop(uid, None)
-        if new:
-            self.footprints[uid] = new
-        if old == new:
-            return
-        for footprint, sign in ((old, -1), (new, 1)):
-            if footprint:
-                self.residents.count(uid, footprint, sign)
-        if old and new and (old.row, old.requests, old.stratum) == (new.row, new.requests, new.stratum):
-            self._charge_beyond_requests(new, 1)
-            self._charge_beyond_requests(old, -1)
-        else:
-            for footprint, sign in ((new, 1), (old, -1)):
-                if footprint:
-                    self.charge(footprint, sign)
-
-    def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
-        row, shape = footprint.row, footprint.shape
-        if footprint.allotments or (shape and shape.asks):
-            for keeper in (self.devices, self.cards, self.cpus, self.units):
-                keeper.charge(footprint, sign)
-        if shape is None:
-            return
-        if footprint.matches or shape.queries:
-            self.census.charge(row, shape, footprint.matches, sign)
-        if shape.volumes:
-            self.storage.charge(self.nodes.names[row], shape.volumes, footprint.volumes, sign)
-        for port in shape.ports:
-            bump_in(self.ports, (port.port, port.protocol), (row, port.address), sign)
-            if sign < 0:
-                self.journal.signal(Topic.PORT, (port.port, port.protocol))
 
 
 def _shard(route: Route | None, namespace: str) -> str:

@@ -75,11 +75,11 @@ async def test_the_life_of_a_volcano_group(tenant):
 
 
 async def test_a_volcano_group_that_is_refused_is_not_queued_until_it_is_mended(tenant):
-    group, _ = group_and_pods(tenant, GroupApi.VOLCANO, subGroupPolicy=[{"name": "part", "subGroupSize": 2}])
+    group, _ = group_and_pods(tenant, GroupApi.VOLCANO, minResources={"cpu": "-1"})
     await tenant.create(group)
     refused = await shows(tenant, group, phase="Pending", conditions=[("Unschedulable", "Invalid")])
-    assert "subGroupPolicy" in refused["status"]["conditions"][0]["message"]
-    await manifests.patch(tenant.api, group, {"spec": {"subGroupPolicy": None}})
+    assert "minResources" in refused["status"]["conditions"][0]["message"]
+    await manifests.patch(tenant.api, group, {"spec": {"minResources": None}})
     await shows(tenant, group, phase="Inqueue", conditions=[])
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from loadtests import planner
+from loadtests import planner, replay
 from loadtests.__main__ import parse
 from loadtests.chaos import command as chaos
 
@@ -9,6 +9,14 @@ async def test_planner_places_every_pod_and_refills_each_freed_node():
     report = await planner.run(parse(["planner", "--scale", "0.01"]))
     assert report.violations == []
     assert "freed_node_p50_ms" in report.table()
+
+
+async def test_in_a_replay_only_reservations_get_a_gang_past_a_stream(tmp_path):
+    rows = [f"{20 * number},1500,1" for number in range(600)] + ["2000,600,64"]
+    (tmp_path / "team.csv").write_text("\n".join(["submission_time,duration,num_gpu", *rows]))
+    report = await replay.run(parse(["replay", str(tmp_path), "--nodes", "8"]))
+    waits = {name: figures["multi_node_wait_p100_h"] for name, figures in report.figures.items()}
+    assert (report.violations, waits["strict_fifo"] <= waits["backfill"] < waits["best_effort"] / 2) == ([], True)
 
 
 @pytest.mark.slow

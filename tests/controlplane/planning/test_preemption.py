@@ -3,6 +3,7 @@
 import pytest
 
 from cache.model.hold import Ground
+from cache.model.queue import QueueRef, QueueSetup, Route, Via
 from cache.model.verdict import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, far, gang, group, members, node, pod, term
@@ -237,3 +238,21 @@ class TestWorkloads:
         bench.lingering.add("low")
         assert victims(bench, workload("high", 4, priority=9), workload("sneak", 1)) == {"low"}
         assert list(bench.patch("low", "Workload", status=None).run()) == ["high"]
+
+    def test_a_cap_on_jobs_is_no_reason_to_evict(self):
+        bench = started(kueue("q", 9, within="LowerPriority"))
+        account = bench.view.queues.accounts["ClusterQueue/q"]
+        capped = account.queue._replace(groups=None, quotas=(), most_jobs=1)
+        routes = {QueueRef(Via.LOCAL_QUEUE, "ns", "q"): Route(capped.id)}
+        bench.view.queues.configure(QueueSetup({capped.id: capped}, {}, routes))
+        bench.apply(workload("low", 1)).run()
+        assert (victims(bench, workload("high", 1, priority=9)), bench.running) == (set(), {"low"})
+
+    def test_one_that_keeps_preempting_and_losing_its_grant_stops(self):
+        bench = started(kueue("q", 4, within="LowerPriority"), workload("low", 4))
+        bench.apply(workload("mid", 4, priority=5)).run()
+        for _ in range(5):
+            bench.apply(workload("high", 4, priority=9)).run()
+            bench.delete("high", kind="Workload").patch("mid", "Workload", spec={"active": False}).run()
+            bench.patch("mid", "Workload", spec={"active": True}).run()
+        assert (bench.evicted.count("mid"), bench.running) == (3, {"low"})

@@ -1,0 +1,73 @@
+"""Charges footprints to the nodes, and to everything that counts what runs where."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from cache.model.wake import Topic
+from cache.view.census import Census
+from cache.view.changes import Journal
+from cache.view.counts import bump_in
+from cache.view.footprint import Footprint
+from cache.view.nodes import NodeTable
+from cache.view.residents import Residents
+from cache.view.storage import Storage
+
+
+class Keeper(Protocol):
+    """Keeps count of one kind of allotment."""
+
+    def charge(self, footprint: Footprint, sign: int) -> None: ...
+
+
+class Occupancy:
+    def __init__(
+        self,
+        journal: Journal,
+        nodes: NodeTable,
+        residents: Residents,
+        census: Census,
+        storage: Storage,
+        keepers: Sequence[Keeper],
+    ) -> None:
+        self._journal, self._nodes, self._residents = journal, nodes, residents
+        self._census, self._storage, self._keepers = census, storage, keepers
+        self.footprints: dict[str, Footprint] = {}
+        self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
+        """For each (port, protocol), the (row, address) pairs that hold it."""
+
+    def charge(self, footprint: Footprint, sign: int) -> None:
+        self._charge_beyond_requests(footprint, sign)
+        self._nodes.charge(footprint.row, footprint.requests, sign)
+
+    def put(self, uid: str, new: Footprint | None) -> None:
+        old = self.footprints.pop(uid, None)
+        if new:
+            self.footprints[uid] = new
+        if old == new:
+            return
+        for footprint, sign in ((old, -1), (new, 1)):
+            if footprint:
+                self._residents.count(uid, footprint, sign)
+        if old and new and (old.row, old.requests, old.stratum) == (new.row, new.requests, new.stratum):
+            self._charge_beyond_requests(new, 1)
+            self._charge_beyond_requests(old, -1)
+        else:
+            for footprint, sign in ((new, 1), (old, -1)):
+                if footprint:
+                    self.charge(footprint, sign)
+
+    def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
+        row, shape = footprint.row, footprint.shape
+        if footprint.allotments or (shape and shape.asks):
+            for keeper in self._keepers:
+                keeper.charge(footprint, sign)
+        if shape is None:
+            return
+        if footprint.matches or shape.queries:
+            self._census.charge(row, shape, footprint.matches, sign)
+        if shape.volumes:
+            self._storage.charge(self._nodes.names[row], shape.volumes, footprint.volumes, sign)
+        for port in shape.ports:
+            bump_in(self.ports, (port.port, port.protocol), (row, port.address), sign)
+            if sign < 0:
+                self._journal.signal(Topic.PORT, (port.port, port.protocol))
