@@ -34,7 +34,7 @@ _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...]
 )
 SOURCES = (*asks.SOURCES, *topology.SOURCES)
 _LONGEST_WAIT_FOR_PODS = 3.0
-_SEEK_EVERY = 5.0
+_SEEK_EVERY = 3.0
 
 Store = Callable[[str, Object | None], None]
 """Files an object under its key, or with None removes what is there."""

@@ -1,6 +1,7 @@
 """What other objects of its namespace make of a pod: the resource policy that selects it, and the gang of its Job."""
 
 from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cache.model.gang import GangKey, GroupApi, Membership, PodGroup
@@ -26,8 +27,15 @@ def adopt_templates(view: "View", workload: Workload) -> None:
 
 
 def note_group(view: "View", key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
-    """Before the group is filed."""
-    if api is GroupApi.JOB and group and key in view.gangs.by_key and _is_plain(_job(view, key)) != _is_plain(group):
+    """Before the group is filed. A Job's pods leave or join its gang as it stops or starts being one."""
+    gang = view.gangs.by_key.get(key)
+    if not (api is GroupApi.JOB and group and gang) or _is_plain(_job(view, key)) == _is_plain(group):
+        return
+    if _is_plain(group):
+        view.gangs.put_group(key, api, group)
+        for member in list(gang.members.values()):
+            view.put_pod(copy(member.pod))
+    else:
         view.units.stale.add(key.namespace)
 
 
@@ -35,10 +43,13 @@ def catch_up(view: "View") -> None:
     """One pass over all pods for any number of changes, which an index would cost at every pod event."""
     namespaces, view.units.stale = view.units.stale, set()
     for pod in [pod for pod in view.pods.values() if pod.namespace in namespaces]:
-        view.put_pod(copy(pod))
-    for workload in [copy(each) for each in view.workloads.by_uid.values() if each.namespace in namespaces]:
-        workload.templates = tuple(each._replace(pod=copy(each.pod)) for each in workload.templates)
-        view.put_workload(workload)
+        if view.units.is_outdated(pod) or (pod.implied and not pod.membership):
+            view.put_pod(copy(pod))
+    for workload in [each for each in view.workloads.by_uid.values() if each.namespace in namespaces]:
+        outdated = any(each.pod.ours and view.units.is_outdated(each.pod) for each in workload.templates)
+        if outdated and (workload.pending or workload.grant):
+            templates = tuple(each._replace(pod=copy(each.pod)) for each in workload.templates)
+            view.put_workload(replace(workload, templates=templates))
 
 
 def _job(view: "View", key: GangKey) -> PodGroup | None:

@@ -98,13 +98,16 @@ class Units:
         if old is None and pod.namespace not in self._policies:
             return
         burst = old.burst if old else ""
-        policies = self._policies.get(pod.namespace, {}).values()
-        policy = next((each for each in policies if matches(each.selector, pod.labels)), None)
+        policy = self._selecting(pod)
         new = _tiered(pod, policy, burst) if policy else Tiered(BURSTS[burst], burst) if burst else None
         pod.shape = _reshaped(pod.shape, new)
         if self.labels_owed(pod):
             self.unlabelled[pod.uid] = None
             self.on_unlabelled()
+
+    def is_outdated(self, pod: Pod) -> bool:
+        ask = pod.shape.ask(Tiered)
+        return self._selecting(pod) != (ask.policy if ask and ask.policy.key else None)
 
     def labels_owed(self, pod: Pod) -> dict[str, str]:
         ask = pod.shape.ask(Tiered)
@@ -141,6 +144,10 @@ class Units:
             mark = given[MARK][0] if MARK in given else ""
             entry = _Entry(footprint.row, mark, footprint.requests, ask.lacks_labels, ask.leaving)
             self._count((ask.policy.key, ask.group), entry, sign)
+
+    def _selecting(self, pod: Pod) -> ResourcePolicy | None:
+        policies = self._policies.get(pod.namespace, {}).values()
+        return next((each for each in policies if matches(each.selector, pod.labels)), None)
 
     def _count(self, group: _Group, entry: _Entry, sign: int) -> None:
         tally, policy = self._tallies.setdefault(group, _Tally()), self.policy(group[0])

@@ -13,6 +13,7 @@ from watchers.backoff import Backoff
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
+_PACE = 0.02  # seconds between two passes
 
 
 class UnitLabels:
@@ -25,7 +26,7 @@ class UnitLabels:
         context.on_reshard.append(self._due.set)
 
     async def run(self) -> None:
-        view, context = self._view, self._context
+        view, context, timer = self._view, self._context, None
         while True:
             await self._due.wait()
             self._due.clear()
@@ -35,9 +36,11 @@ class UnitLabels:
             self._retries = {uid: retry for uid, retry in self._retries.items() if uid in owing}
             own = [pod for pod in owing.values() if context.owns(view.shard(pod))] if context.may_write() else []
             await asyncio.gather(*map(self._label, own))
+            if timer:
+                timer.cancel()
             if own:  # Until the watch shows that each has its labels.
-                await asyncio.sleep(0.05)
-                self._due.set()
+                timer = asyncio.get_running_loop().call_at(min(self._retries[pod.uid][1] for pod in own), self._due.set)
+            await asyncio.sleep(_PACE)
 
     async def _label(self, pod: Pod) -> None:
         backoff, due = self._retries.get(pod.uid) or (Backoff(1, 300, self._context.rng), 0.0)

@@ -8,7 +8,7 @@ import pytest
 from cache.ledger.entry import Entry, decode, encode
 from cache.model.verdict import Reason
 from tests.support.bench import Bench
-from tests.support.bench_objects import PREFERRED, expression, gang, manifest, node, pod, taint
+from tests.support.bench_objects import PREFERRED, ZONE, expression, gang, manifest, node, pod, taint
 from tests.support.bench_queues import kueue, seated, workload
 
 BURST, COST = "alibabacloud.com/burst-resource", "controller.kubernetes.io/pod-deletion-cost"
@@ -114,6 +114,13 @@ class TestOrder:
         nodes.append(pool("c", taints=[taint(effect="PreferNoSchedule")]))
         pods = web(affinity={"nodeAffinity": {PREFERRED: liked}})
         assert Bench(nodes, policy(*map(unit, names)), pods).run() == {"w0": "c"}
+
+    def test_a_gang_with_a_topology_constraint_keeps_to_both(self):
+        spec = {"schedulingPolicy": {"gang": {"minCount": 3}}, "schedulingConstraints": {"topology": [{"key": ZONE}]}}
+        group = manifest("scheduling.k8s.io/v1beta1", "g", namespaced=True, spec=spec)
+        nodes = pool("a1", 1, zone="x"), pool("c1", zone="x"), pool("a2", zone="y"), pool("b2", zone="y")
+        pods = web(3, schedulingGroup={"podGroupName": "g"})
+        assert spread_of(Bench(nodes, group, policy(unit("a", max=2), unit("b")), pods)) == {"a2": 2, "b2": 1}
 
     def test_only_selected_pods_are_bound_by_it(self):
         others = pod("other", app="db"), pod("far/web", app="web")
@@ -283,6 +290,13 @@ class TestWaiting:
         assert bench.wait(89).apply(web(first=3)).run() == {}
         assert bench.wait(2).run() == {"w1": "b", "w2": "b"}
         assert bench.wait(90).run() == {"w3": "b"}
+
+    def test_an_older_pod_that_joins_the_wait_keeps_its_own_time(self):
+        gated = web(schedulingGates=[{"name": "g"}])
+        bench = Bench(pool("b"), policy(unit("a"), unit("b"), wait="Timeout", timeout="60s"), gated)
+        assert bench.wait(50).apply(web(first=1)).run() == {}
+        assert bench.patch("w0", spec={"schedulingGates": None}).run() == {}
+        assert bench.wait(11).run() == {"w0": "b"}
 
     def test_a_terminating_pod_is_waited_for(self):
         bench = Bench(pool("a", 1), pool("b"), policy(unit("a"), unit("b"), wait="LackResourceAndNoTerminating"), web())
