@@ -8,8 +8,11 @@ from collections.abc import Iterable, Sequence
 from random import Random
 
 from cache.model.claim import Claim
+from cache.model.gang import GroupApi
 from cache.model.pod import Pod
+from cache.model.verdict import Plan
 from cache.view.view import View
+from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.sandbox.manifests import gang, pod
 from controlplane.scheduling.engine import Engine
@@ -18,10 +21,19 @@ from loadtests.options import add_scale
 from loadtests.report import Figures, Report
 from loadtests.subjects import pooled_nodes
 from watchers.api.protocol import Object
+from watchers.readers.gangs import read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
+from watchers.readers.topology import read_hypernode
 
 _GANG_SIZE, _FREED_NODES = 8, 200
+_RACK_SIZE, _BLOCKS, _PLANS = 16, 4, 15
+_IN_A_BLOCK = {"networkTopology": {"highestTierAllowed": 2}}
+_IN_RACKS = {
+    "subGroupPolicy": [
+        {"matchLabelKeys": ["part"], "subGroupSize": _GANG_SIZE, "networkTopology": {"highestTierAllowed": 1}}
+    ]
+}
 
 configure = add_scale
 
@@ -73,6 +85,8 @@ async def run(options: argparse.Namespace) -> Report:
         "single_pods_per_s": _rate(nodes, shaped_pods(pods), report.violations),
         "gang_pods_per_s": _rate(nodes, members, report.violations),
         **_freeing(nodes, parked, shapes, report.violations),
+        **_in_one_block("tier_gang", nodes, _IN_A_BLOCK, report.violations),
+        **_in_one_block("tier_subgroups", nodes, _IN_A_BLOCK | _IN_RACKS, report.violations),
     }
     return report
 
@@ -105,3 +119,43 @@ def _freeing(nodes: int, parked: int, shapes: int, violations: list[str]) -> Fig
         "freed_node_max_ms": max(costs),
         "evaluations_per_freed_node": (bench.engine.tallies.evaluations - evaluations) / len(costs),
     }
+
+
+def _in_one_block(name: str, nodes: int, layout: Object, violations: list[str]) -> Figures:
+    """1,024 whole-node pods on 5,000 nodes, of which a few are busy. The first plan also builds the tree."""
+    bench, size = _Bench(nodes), max(1, nodes * 1024 // 5000 // _GANG_SIZE) * _GANG_SIZE
+    _wire(bench.view, nodes)
+    busy = Random(0).sample(range(nodes), nodes // 100)
+    bench.schedule(bench.read(pod(f"running-{index}", gpus=8, spec={"nodeName": f"node-{index}"}) for index in busy))
+    notes = {"scheduling.k8s.io/group-name": name}
+    members = (
+        pod(f"{name}-{i}", gpus=8, annotations=notes, labels={"part": str(i // _GANG_SIZE)}) for i in range(size)
+    )
+    records = bench.read(members)
+    metadata = {"name": name, "namespace": records[0].namespace}
+    group = read_pod_group({"metadata": metadata, "spec": {"minMember": size} | layout}, GroupApi.VOLCANO)
+    bench.view.put_group(group.key, group.api, group)
+    for record in records:
+        bench.view.put_pod(record)
+    costs = []
+    for _ in range(_PLANS):
+        began = time.process_time()
+        job = bench.view.job((group.key,))
+        verdict = job and plan(bench.view, job)
+        costs.append(1000 * (time.process_time() - began))
+    taken = [int(each.node.removeprefix("node-")) for each in verdict.assignments] if isinstance(verdict, Plan) else []
+    if len(taken) != size or len({index // _RACK_SIZE % _BLOCKS for index in taken}) != 1:
+        violations.append(f"{name}: {len(taken)} of {size} pods were placed, or not in one block")
+    return {f"{name}_first_cpu_ms": costs[0], f"{name}_p50_cpu_ms": statistics.median(costs)}
+
+
+def _wire(view: View, nodes: int) -> None:
+    def put(name: str, tier: int, kind: str, names: Iterable[str]) -> None:
+        members = [{"type": kind, "selector": {"exactMatch": {"name": each}}} for each in names]
+        view.topology.put(name, read_hypernode({"spec": {"tier": tier, "members": members}}))
+
+    firsts = range(0, nodes, _RACK_SIZE)
+    for first in firsts:
+        put(f"rack-{first}", 1, "Node", (f"node-{first + index}" for index in range(_RACK_SIZE)))
+    for block in range(_BLOCKS):
+        put(f"block-{block}", 2, "HyperNode", (f"rack-{first}" for first in firsts[block::_BLOCKS]))
