@@ -50,6 +50,10 @@ class Hold(NamedTuple):
     """Of a reservation: by when the work in its way says that it will have ended."""
     allotments: tuple[tuple[str, Allotments], ...] = ()
     """Of each of its pods that has any, with the node."""
+    entangled: tuple[tuple[str, str], ...] = ()
+    """The uid and the node of each of its pods, or templates, that has host ports or a part in affinity rules."""
+    shunned: tuple[str, ...] = ()
+    """Earlier victims that could not be evicted."""
 
     @property
     def queue(self) -> QueueId:

@@ -24,6 +24,7 @@ class Holds:
         self._journal, self._nodes, self._queues, self._charge, self._on_hold = journal, nodes, queues, charge, on_hold
         self.by_job: dict[JobKey, Hold] = {}
         self.reservations: dict[JobKey, Hold] = {}
+        self.entangled: dict[JobKey, Hold] = {}
         self.by_victim: dict[str, dict[JobKey, Victim]] = {}
         self.on_node: dict[str, int] = {}
         """How many holds each node bears."""
@@ -35,11 +36,14 @@ class Holds:
         if old:
             del self.by_job[key]
             self.reservations.pop(key, None)
+            self.entangled.pop(key, None)
             for victim in old.victims:
                 drop_from(self.by_victim, victim.uid, key)
         if hold:
             self.by_job[key] = hold
             self._on_hold(hold)
+            if hold.entangled:
+                self.entangled[key] = hold
             if not hold.victims:
                 self.reservations[key] = hold
             for victim in hold.victims:

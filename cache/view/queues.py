@@ -13,6 +13,7 @@ from cache.model.queue import (
     QueueRef,
     QueueSetup,
     Route,
+    Stock,
     Via,
 )
 from cache.model.wake import Topic
@@ -45,6 +46,8 @@ class Queues:
         self.members: dict[QueueId, dict[str, Charge]] = {}
         self.priorities: dict[QueueId, dict[int, int]] = {}
         """How many members have each priority."""
+        self.sizes: dict[Stock, dict[int, int]] = {}
+        """How many members of any queue have each amount."""
         self._routes: Mapping[QueueRef, Route] = {}
         self._own: dict[QueueId, Stocks] = {}
         self._holds: dict[QueueId, Stocks] = {}
@@ -142,6 +145,7 @@ class Queues:
         own = self._own.setdefault(charge.queue, {})
         for stock, amount in charge.demand:
             bump(own, stock, sign * amount)
+            bump_in(self.sizes, stock, amount, sign)
         if charge.priority not in self.priorities.get(charge.queue, ()):
             self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
         bump_in(self.priorities, charge.queue, charge.priority, sign)

@@ -1,12 +1,13 @@
 """The pods on each node, and how much of each node would be free if some of them were evicted."""
 
+import itertools
 import math
 
 import numpy as np
 
 from cache.model.wake import Topic
 from cache.view.changes import Journal
-from cache.view.counts import bump, drop_from
+from cache.view.counts import bump, bump_in, drop_from
 from cache.view.footprint import Footprint
 from cache.view.nodes import Columns, NodeTable
 
@@ -21,6 +22,11 @@ class Residents:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._journal, self._nodes = journal, nodes
         self.on_row: dict[int, dict[str, None]] = {}
+        self.arrivals: dict[int, int] = {}
+        """By row, a number that is higher the later its last pod came."""
+        self.sizes: dict[str, dict[int, int]] = {}
+        """By resource, how many pods have each amount."""
+        self._tickets = itertools.count()
         self.lowest: float = FIXED
         self._counts: dict[float, int] = {}
         self._strata: dict[float, Columns] = {}
@@ -29,8 +35,13 @@ class Residents:
         row, stratum = footprint.row, footprint.stratum
         if sign > 0:
             self.on_row.setdefault(row, {})[uid] = None
+            self.arrivals[row] = next(self._tickets)
         else:
             drop_from(self.on_row, row, uid)
+            if row not in self.on_row:
+                del self.arrivals[row]
+        for name, amount in footprint.requests if stratum != FIXED else ():
+            bump_in(self.sizes, name, amount, sign)
         if stratum is None:
             return
         bump(self._counts, stratum, sign)

@@ -1,10 +1,12 @@
 """The view: records, claims and holds go in, and every index follows from them."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from cache.model.claim import Claim
 from cache.model.cluster import Budget, Namespace, PriorityClass
 from cache.model.gang import GangKey, GangsKey, GroupApi, JobKey, PodGroup
+from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Route, Via, unflavored
@@ -12,11 +14,11 @@ from cache.model.terms import Life
 from cache.model.wake import Topic
 from cache.model.workload import Subject, Workload
 from cache.view import adoption
+from cache.view.budgets import Budgets
 from cache.view.cards import Cards
 from cache.view.census import Census
 from cache.view.changes import Journal
 from cache.view.claims import Claims
-from cache.view.counts import drop_from
 from cache.view.cpus import Cpus
 from cache.view.curb import Curb
 from cache.view.devices import Devices
@@ -65,10 +67,9 @@ class View:
         self.queues = Queues(self.journal, self.nodes, self.history, self._clock)
         self.workloads = Workloads(self.journal, self.nodes, self.queues, self.charge, self._unsettled, hold_timeout)
         self._curb = Curb(self.workloads.by_uid)
-        self.holds = Holds(self.journal, self.nodes, self.queues, self.charge, self._curb.note)
+        self.holds = Holds(self.journal, self.nodes, self.queues, self.charge, self._note_hold)
         self.topology = Topology(self.journal, self.nodes)
-        self.budgets: dict[str, dict[str, Budget]] = {}
-        """By namespace and name."""
+        self.budgets = Budgets(self.journal, self.pods)
         self.yielders = 0
         """How many pods and workloads agree to be evicted from reserved room."""
         self.run_times = RunTimes()
@@ -84,7 +85,10 @@ class View:
 
     def job(self, key: JobKey) -> Job | None:
         """What is left to place or admit under this key."""
-        return job_of(self, key)
+        job = job_of(self, key)
+        if job and job.terms.yields and self._is_guarded(job):  # Its agreement to be evicted would be worth nothing.
+            return replace(job, terms=job.terms._replace(yields=False))
+        return job
 
     def waits(self, pod: Pod) -> bool:
         return pod.wants_node and pod.uid not in self.footprints
@@ -192,11 +196,9 @@ class View:
         self.gangs.put_priority(name, priority_class and priority_class.value)
 
     def put_budget(self, namespace: str, name: str, budget: Budget | None) -> None:
-        if self.budgets.get(namespace, {}).get(name) != budget:
-            drop_from(self.budgets, namespace, name)
-            if budget:
-                self.budgets.setdefault(namespace, {})[name] = budget
-            self.journal.signal(Topic.BUDGET)
+        if self.budgets.put(namespace, name, budget) and self.yielders:
+            self._unsettled |= {uid: None for uid, pod in self.pods.items() if pod.terms.yields and not pod.node}
+            self._unsettled |= {uid: None for uid, each in self.workloads.by_uid.items() if each.terms.yields}
 
     def reach(self, version: int, subject: Subject = Subject.POD) -> None:
         """The watch has delivered everything up to this version, so an object that is still unknown is gone."""
@@ -224,6 +226,18 @@ class View:
         if claim:
             self.expected[uid] = claim
         self._settle(uid)
+
+    def _is_guarded(self, job: Job) -> bool:
+        pods = job.pods or [pod_set.pods[0] for pod_set in job.sets]
+        return job.terms.protected or any(pod.terms.protected or any(self.budgets.covering(pod)) for pod in pods)
+
+    def _note_hold(self, hold: Hold) -> None:
+        self._curb.note(hold)
+        for victim in hold.victims if self.budgets.by_namespace else ():
+            pod, workload = self.pods.get(victim.uid), self.workloads.by_uid.get(victim.uid)
+            pods = self.workloads.pods_of(workload).values() if workload else [pod] if pod else []
+            if victim.ground:
+                self.budgets.spend((each for each in pods if each.node and not each.terminating), self._clock())
 
     def _reroute(self, refs: set[QueueRef]) -> None:
         """Finding the pods takes a pass over all of them, which an index would cost at every pod event."""

@@ -65,6 +65,8 @@ class Attempt:
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
         if any(pod_set.seats for pod_set in job.sets):
             self._hint(Topic.ROOM)
+        if view.holds.entangled and any(each.matches or each.shape.queries or each.shape.ports for each in job.sets):
+            self._hint(Topic.HELD)
         told = reserved.rejection if reserved else rejection
         told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
         told = told.waking(Hint(Signal(Topic.HELD), test=partial(leeway.may_gain, view, self._reachable, told.wakes)))
@@ -125,7 +127,12 @@ class Attempt:
                     break
         if best and self._job.workload and self._job.workload.subject is Subject.GROUP:
             return best[1].plan  # Its pods may never come. When they do, they preempt for themselves.
-        return best and holding.preempting(self._view, *best, self._policy)
+        return best and holding.preempting(self._view, *best, self._rejection_of(best[0]), self._policy)
+
+    def _rejection_of(self, option: Option) -> Rejection:
+        if not self._rejections:
+            self._fit(option)
+        return _merged(self._rejections)
 
     def _evictions(self, option: Option) -> Eviction | None:
         view, job = self._view, self._job
@@ -145,8 +152,8 @@ class Attempt:
             preemptor = Preemptor(view, option, self._policy, self._binding(passable))
             eviction = preemptor.search()
         self._effort += preemptor.effort
-        if preemptor.matures < math.inf:
-            self._wakes.append(At(preemptor.matures))
+        if preemptor.improves < math.inf:
+            self._wakes.append(At(preemptor.improves))
         return eviction
 
     def _reserve(self, rejection: Rejection) -> Holding | None:

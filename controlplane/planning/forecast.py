@@ -26,7 +26,9 @@ from controlplane.planning.options import Option, pods_option
 from controlplane.planning.order import FairOrder, likely_demand
 from controlplane.planning.policy import Policy
 
-_MOST_OPTIONS = 4
+_MOST_OPTIONS, _MOST_ENDS = 4, 3000
+_EXACT_STEPS = 8
+"""While nothing starts, ever more ends are taken between two tries: one more for each so many that have passed."""
 
 
 class Estimate(NamedTuple):
@@ -43,19 +45,8 @@ def forecast(view: View, waiting: Iterable[Job], policy: Policy, most_attempts: 
     with leeway.lifted(view, view.holds.by_job.values()):
         lines = _lines(view, waiting, policy)
         order = _in_order(view, lines, most_attempts)
-        units = Units(view)
-        units.add(
-            uid for uid in view.footprints if (pod := view.pods.get(uid)) and (pod.terms.run_time or pod.terminating)
-        )
-        units.add(view.workloads.tenures)
-        play = partial(
-            _Play,
-            view,
-            policy,
-            lines,
-            dict(islice(order.items(), most_attempts)),
-            [unit for unit in units.found if not unit.spare],
-        )
+        running, horizon = _ending_soonest(view)
+        play = partial(_Play, view, policy, lines, dict(islice(order.items(), most_attempts)), running, horizon)
         # At best work ends early, and the job either passes others or is not passed. At worst all runs to its limit.
         hopeful = [play(view.run_times.short, in_turn=each).starts(most_attempts) for each in (False, True)]
         cautious = play(1, in_turn=True).starts(most_attempts)
@@ -72,6 +63,21 @@ class _Line(NamedTuple):
 
     jobs: list[Job]
     options: list[Option]
+
+
+def _ending_soonest(view: View) -> tuple[list[Unit], float]:
+    """With the end of the last of them, if there are later ones."""
+    pods = (pod for pod in view.pods.values() if pod.node and (pod.terms.run_time or pod.terminating))
+    ends = [(pod.due_gone or pod.started + (pod.terms.run_time or 0), pod.uid) for pod in pods if not pod.finished]
+    workloads = (view.workloads.by_uid[uid] for uid in view.workloads.tenures)
+    ends += [
+        (w.evicted_at or w.admitted_at + (w.terms.run_time or 0), w.uid)
+        for w in workloads
+        if w.terms.run_time or w.evicted_at
+    ]
+    soonest, units = heapq.nsmallest(_MOST_ENDS, ends), Units(view)
+    units.add(uid for _, uid in soonest)
+    return [unit for unit in units.found if not unit.spare], soonest[-1][0] if len(ends) > _MOST_ENDS else math.inf
 
 
 def _lines(view: View, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
@@ -129,12 +135,14 @@ class _Play:
         lines: list[_Line],
         order: dict[Job, int],
         running: list[Unit],
+        horizon: float,
         used: float,
         *,
         in_turn: bool,
     ) -> None:
         """`used` is the part of their stated run time that jobs take."""
         self._view, self._policy, self._lines, self._running = view, policy, lines, running
+        self._horizon = view.now + used * (horizon - view.now) if horizon < math.inf else horizon
         self._used, self._in_turn, self._now = used, in_turn, view.now
         self._waiting: list[list[tuple[int, Job]]] = [[] for _ in lines]
         for place, (job, number) in reversed(list(enumerate(order.items()))):
@@ -152,14 +160,21 @@ class _Play:
                         max(self._now, unit.started + self._used * (end - unit.started)), partial(removal.take, unit)
                     )
             try:
-                while self._start_what_fits(most_attempts) and self._ends and self._ends[0][0] < math.inf:
-                    self._now = self._ends[0][0]
-                    while self._ends and self._ends[0][0] == self._now:
-                        heapq.heappop(self._ends)[2]()
+                passed = started = 0
+                while self._start_what_fits(most_attempts) and self._may_go_on():
+                    passed, started = passed * (started == len(self._starts)), len(self._starts)
+                    goal = passed + 1 + passed // _EXACT_STEPS
+                    while self._may_go_on() and (passed < goal or self._ends[0][0] == self._now):
+                        self._now, _, end_it = heapq.heappop(self._ends)
+                        end_it()
+                        passed += 1
             finally:
                 for _, _, end_it in self._ends:
                     end_it()
         return self._starts
+
+    def _may_go_on(self) -> bool:
+        return bool(self._ends) and self._ends[0][0] < self._horizon
 
     def _start_what_fits(self, most_attempts: int) -> bool:
         """Returns whether any still waits that is worth going on for."""

@@ -1,5 +1,7 @@
 """Turns victims and openings into holds, with what their jobs and their victims are told."""
 
+from collections.abc import Iterator
+
 from cache.model.hold import Ground, Hold, Victim
 from cache.model.job import Job
 from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection
@@ -9,7 +11,7 @@ from cache.view.view import View
 from controlplane.planning.clearing.preemption import Eviction
 from controlplane.planning.clearing.removal import places_of
 from controlplane.planning.clearing.reservation import Opening
-from controlplane.planning.clearing.units import Unit, is_leaving, is_present
+from controlplane.planning.clearing.units import Unit, is_leaving, is_present, shunned
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
@@ -27,18 +29,20 @@ _WHY = {
 }
 
 
-def preempting(view: View, option: Option, eviction: Eviction, policy: Policy) -> Holding:
+def preempting(view: View, option: Option, eviction: Eviction, rejection: Rejection, policy: Policy) -> Holding:
     named = (each for unit, ground in eviction.victims.items() for each in _victims(option.job, unit, ground))
     victims = tuple({victim.uid: victim for victim in named}.values())
     due = min(view.now if unit.leaving is None else unit.leaving for unit in eviction.victims)
     hold = _hold(view, option, eviction.plan, due + policy.victim_timeout)._replace(victims=victims)
-    return Holding(hold, _awaiting_victims(view, option.job, hold))
+    return Holding(hold, _awaiting_victims(option.job, hold, rejection))
 
 
 def reserving(view: View, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Holding:
     until = view.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
     hold = _hold(view, option, opening.plan, until)._replace(start=opening.start)
     rejection = _awaiting_room(view, option.job, rejection)
+    if view.yielders and not option.job.holds:  # From now on it may evict them.
+        rejection = rejection.waking(At(until))
     return Holding(hold, rejection.waking(At(hold.start + 1)) if hold.start and hold.start > view.now else rejection)
 
 
@@ -52,7 +56,7 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     present = [victim for victim in hold.victims if is_present(view, victim)]
     # One that it only waits for may have been reprieved.
     if present and all(is_leaving(view, victim.uid) for victim in present):
-        return Holding(hold, _awaiting_victims(view, job, hold))
+        return Holding(hold, _awaiting_victims(job, hold, rejection))
     return None
 
 
@@ -60,22 +64,27 @@ def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:
     job, old = option.job, view.holds.by_job.get(option.job.key)
     places = tuple(sorted(places_of(plan).items()))
     hold = Hold(job.key, job.shard, job.seniority, places, option.charges(plan), old.made if old else view.now, until)
-    return hold._replace(allotments=tuple((a.node, a.allotments) for a in plan.assignments if a.allotments))
+    pods = [(each.pod, each.node) for each in plan.assignments]
+    return hold._replace(
+        allotments=tuple((each.node, each.allotments) for each in plan.assignments if each.allotments),
+        entangled=tuple((pod.uid, node) for pod, node in pods if pod.matches or pod.shape.queries or pod.shape.ports),
+        shunned=shunned(view, old),
+    )
 
 
-def _victims(job: Job, unit: Unit, ground: Ground | None) -> list[Victim]:
-    message = ""
-    if ground:
-        by = job.title if unit.namespace == job.namespace else "work in another namespace"
-        message = f"Preempted by {by}, {_WHY[ground]}"
-    if unit.workload:
-        return [Victim(Subject.WORKLOAD, unit.workload.uid, unit.workload.version, ground, message)]
-    return [Victim(Subject.POD, pod.uid, pod.version, ground, message) for pod in unit.pods]
+def _victims(job: Job, unit: Unit, ground: Ground | None) -> Iterator[Victim]:
+    subject = Subject.WORKLOAD if unit.workload else Subject.POD
+    names = {pod_set.pods[0].namespace for pod_set in job.sets}
+    for each in [unit.workload] if unit.workload else unit.pods:
+        by = job.title if names == {each.namespace} else "work in another namespace"
+        yield Victim(subject, each.uid, each.version, ground, f"Preempted by {by}, {_WHY[ground]}" if ground else "")
 
 
-def _awaiting_victims(view: View, job: Job, hold: Hold) -> Rejection:
-    wakes = Signal(Topic.VICTIM, job.key), Signal(Topic.HOLD, job.key), At(hold.until), Hint(Signal(Topic.HELD))
-    return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), wakes=wakes)
+def _awaiting_victims(job: Job, hold: Hold, rejection: Rejection) -> Rejection:
+    """It still takes free room that turns up elsewhere."""
+    wakes: list[Wake] = [Signal(Topic.VICTIM, job.key), Signal(Topic.HOLD, job.key), At(hold.until)]
+    wakes += [Hint(Signal(Topic.HELD))] if any(victim.ground is None for victim in hold.victims) else []
+    return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), wakes=rejection.wakes).waking(*wakes)
 
 
 def _awaiting_room(view: View, job: Job, rejection: Rejection) -> Rejection:

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 from cache.model.hold import Hold
 from cache.model.job import Job
+from cache.model.shape import shape
 from cache.model.wake import FreeInTotal, QuotaRoom, Room, Signal, Topic, Wake
+from cache.view.footprint import Footprint
 from cache.view.view import View
 from controlplane.planning.clearing.rights import FOREIGN
 from controlplane.planning.clearing.units import is_present
@@ -85,7 +87,8 @@ def lifted(view: View, holds: Iterable[Hold]) -> Iterator[None]:
 @contextmanager
 def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[Seating]:
     """Frees one seat for each pod that has one. `holds` are lifted first, so that they make no seat look useless."""
-    with lifted(view, holds):
+    holds = list(holds)
+    with lifted(view, holds), _imposed(view, job, holds):
         footprints, seating, taken = [], [], Counter[str]()
         for pod_set in job.sets:
             pod, own = pod_set.pods[0], []
@@ -102,6 +105,29 @@ def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[S
         finally:
             for footprint in footprints:
                 view.charge(footprint, 1)
+
+
+@contextmanager
+def _imposed(view: View, job: Job, passed: Sequence[Hold]) -> Iterator[None]:
+    """The pods of the holds that bind it keep it away by their ports and anti-affinity, as if they ran already."""
+    footprints = []
+    if view.holds.entangled:
+        rules = [pod_set.shape.pod_rules for pod_set in job.sets]
+        attracting = {term.query for each in rules for term in each.affinity}
+        for key in view.holds.entangled.keys() - {hold.job for hold in passed}:
+            workload = view.workloads.by_uid.get(key) if isinstance(key, str) else None
+            templates = {each.pod.uid: each.pod for each in workload.templates if each.pod.ours} if workload else {}
+            for uid, node in view.holds.entangled[key].entangled:
+                if (pod := templates.get(uid) or view.pods.get(uid)) and not pod.finished:
+                    form = shape((), ports=pod.shape.ports, pod_rules=pod.shape.pod_rules)
+                    footprints.append(Footprint(view.nodes.rows[node], (), form, pod.matches - attracting))
+    for footprint in footprints:
+        view.charge(footprint, 1)
+    try:
+        yield
+    finally:
+        for footprint in footprints:
+            view.charge(footprint, -1)
 
 
 def _outranks(option: Option, hold: Hold) -> bool:

@@ -18,6 +18,7 @@ from cache.view.view import View
 from controlplane.planning import quotas
 from controlplane.planning.place import Seating, place, place_least
 from controlplane.planning.scores import Placement
+from controlplane.planning.topology.promise import too_narrow
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Option:
                 short = [index for index in sets if slots[index] < sizes[index]]
                 gain = math.ceil(missing / len(short))
                 return [Usable(shapes[i].rule, shapes[i].requests, slots[i] + gain) for i in short]
-        return []
+        return too_narrow(view, self.on_nodes, free) if self.on_nodes.layout else []
 
     def charges(self, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
         if self.sets is not None:

@@ -1,45 +1,43 @@
-"""Disruption budgets. Rouse never exceeds one."""
+"""What is left of the disruption budgets. Rouse never exceeds one."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from cache.model.cluster import Budget
-from cache.model.pod import Pod
-from cache.model.selectors import matches
+from cache.view.budgets import LAG
 from cache.view.view import View
 from controlplane.planning.clearing.units import Unit
 
 
-class Budgets:
+class Allowance:
     def __init__(self, view: View) -> None:
-        self._view = view
-        # A budget's status does not yet show the victims of other jobs.
-        doomed = view.holds.by_victim if view.budgets else {}
-        workloads = [workload for uid in doomed if (workload := view.workloads.by_uid.get(uid))]
-        pods = [pod for uid in doomed if (pod := view.pods.get(uid))]
-        pods += [pod for workload in workloads for pod in view.workloads.pods_of(workload).values()]
-        self._spent = Counter(self._touched(pods))
-        self._doomed = {pod.uid for pod in pods}
+        self._view, self._budgets = view, view.budgets
+        self._unshown: dict[Budget, dict[str, float]] = {}
+        self.recovers = math.inf
+        """When a budget that stood in the way next counts one victim less."""
 
     def first_excess(self, units: Sequence[Unit]) -> Unit | None:
         """The unit with which some budget would be exceeded."""
-        if not self._view.budgets:
-            return None
-        spent, seen = self._spent.copy(), set(self._doomed)
-        for unit in units:
-            touched = self._touched(pod for pod in unit.pods if pod.uid not in seen and not pod.terminating)
-            seen.update(unit.parts)
-            spent.update(touched)
-            if any(spent[budget] > budget.allowed for budget in touched):
-                return unit
+        spent, seen = Counter[Budget](), set[str]()
+        for unit in units if self._budgets.by_namespace else ():
+            for pod in unit.pods:
+                if pod.node and pod.uid not in seen and not (pod.terminating or pod.finished):
+                    seen.add(pod.uid)
+                    for budget in self._budgets.covering(pod):
+                        unshown = self._victims_of(budget)
+                        spent[budget] += pod.uid not in unshown
+                        if unit.leaving is None and spent[budget] + len(unshown) > budget.allowed:
+                            self.recovers = min([self.recovers, *(at + LAG for at in unshown.values())])
+                            return unit
         return None
 
-    def _touched(self, pods: Iterable[Pod]) -> list[Budget]:
-        budgets = self._view.budgets
-        return [
-            budget
-            for pod in pods
-            if pod.node and not pod.finished
-            for budget in budgets.get(pod.namespace, {}).values()
-            if matches(budget.selector, pod.labels)
-        ]
+    def shared_with(self, unit: Unit, others: Sequence[Unit]) -> list[Unit]:
+        """Those that lie under one of its budgets."""
+        budgets = {budget for pod in unit.pods for budget in self._budgets.covering(pod)}
+        return [each for each in others if any(not budgets.isdisjoint(self._budgets.covering(p)) for p in each.pods)]
+
+    def _victims_of(self, budget: Budget) -> dict[str, float]:
+        if budget not in self._unshown:
+            self._unshown[budget] = self._budgets.unshown(budget, self._view.now)
+        return self._unshown[budget]

@@ -11,14 +11,14 @@ from cache.model.verdict import Plan
 from cache.view.gangs import State
 from cache.view.view import View
 from controlplane.planning.clearing import survey
-from controlplane.planning.clearing.budgets import Budgets
+from controlplane.planning.clearing.budgets import Allowance
 from controlplane.planning.clearing.removal import Fit, Removal, footprints_of
 from controlplane.planning.clearing.rights import FOREIGN, Rights
-from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost
+from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost, shunned
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
-_MOST_BANS = 8
+_MOST_BANS, _BANS_ONE_BY_ONE = 12, 3
 _ORDER_OF_GROUNDS = {Ground.RESERVATION: 0, Ground.RECLAIM: 1, Ground.FAIR_SHARE: 1, Ground.BORROWING: 2}
 
 
@@ -33,10 +33,15 @@ class Preemptor:
         self._view, self._option, self._job, self._policy = view, option, option.job, policy
         self._lacks_nodes = option.lacks_nodes(view, policy.placement)
         self.rights = Rights(view, option, binding, lacks_nodes=self._lacks_nodes)
-        self._budgets = Budgets(view)
+        self._budgets = Allowance(view)
         self._units = Units(view)
-        self.matures = math.inf
-        """When the first unit that is too young to be evicted will be old enough."""
+        self._shunned = set(shunned(view, view.holds.by_job.get(self._job.key)))
+        self._matures = math.inf
+
+    @property
+    def improves(self) -> float:
+        """When time alone lets it evict more."""
+        return min(self._matures, self._budgets.recovers)
 
     @property
     def effort(self) -> int:
@@ -50,8 +55,9 @@ class Preemptor:
                 break
             looked_at = len(self._units.found)
             waited = self._view.now - self._policy.victim_timeout
-            leaving = [unit for unit in self._units.found if unit.leaving is not None and unit.leaving > waited]
-            units = [unit for unit in self._units.found if unit.leaving is None and self.may_evict(unit)]
+            found = [unit for unit in self._units.found if self._shunned.isdisjoint(unit.parts)]
+            leaving = [unit for unit in found if unit.leaving is not None and unit.leaving > waited]
+            units = [unit for unit in found if unit.leaving is None and self.may_evict(unit)]
             if units or any(self.rights.ground(unit, within=True) for unit in leaving):
                 for within in self.rights.modes(units):
                     if eviction := self._attempt(leaving, units, within=within):
@@ -64,7 +70,7 @@ class Preemptor:
             return False
         ripe = unit.started + self._policy.min_run_time
         if self._policy.min_run_time and ripe > self._view.now and ground is not Ground.RESERVATION:
-            self.matures = min(self.matures, ripe)
+            self._matures = min(self._matures, ripe)
             return False
         return True
 
@@ -91,7 +97,7 @@ class Preemptor:
     def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:
         grounds = {unit: ground for unit in units if (ground := self.rights.ground(unit, within=within))}
         order = self._in_order(leaving, grounds)
-        for _ in range(_MOST_BANS):
+        for bans in range(_MOST_BANS):
             fit = partial(self._fit, within=within)
             with Removal(self._view) as removal:
                 sequence = self._lawful(removal, leaving, order, grounds)
@@ -104,12 +110,16 @@ class Preemptor:
                     removal.spare_needless(fit)
                 self._keep_gangs(removal, grounds, fit)
                 plan, victims = fit(), list(removal.units)
-                banned = self._budgets.first_excess(victims) or self._unlawful(removal, leaving, grounds)
+                excess = self._budgets.first_excess(victims)
+                banned = excess or self._unlawful(removal, leaving, grounds)
                 if plan and victims and not banned:
                     return Eviction(plan, {unit: grounds.get(unit) for unit in victims})
             if banned not in order:
                 return None
             order.remove(banned)
+            if excess and bans >= _BANS_ONE_BY_ONE:  # The budget is spent on those before it.
+                spent = set(self._budgets.shared_with(excess, order)).difference(victims[: victims.index(excess)])
+                order = [unit for unit in order if unit not in spent]
         return None
 
     def _fit(self, *, within: bool) -> Plan | None:
@@ -118,11 +128,14 @@ class Preemptor:
         return self._option.fit_least(self._view, self._policy.placement)
 
     def _in_order(self, leaving: list[Unit], grounds: dict[Unit, Ground]) -> list[Unit]:
+        ranks = survey.domain_ranks(self._view, self._option, grounds) if self._lacks_nodes else {}
+
         def key(unit: Unit) -> tuple[float, ...]:
             return (
                 _ORDER_OF_GROUNDS.get(grounds[unit], 3),
                 unit.priority,
                 not unit.spare,
+                ranks.get(unit, 0),
                 self._loss(unit),
                 -unit.version,
             )

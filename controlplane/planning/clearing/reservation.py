@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 from cache.model.gang import JobKey
 from cache.model.hold import Hold
 from cache.model.job import Job
+from cache.model.queue import Stock, Tenancy
 from cache.model.verdict import Plan
-from cache.model.wake import QuotaRoom, Room, Wake
+from cache.model.wake import Hint, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.residents import FIXED
 from cache.view.view import View
 from controlplane.planning.clearing import survey
@@ -43,7 +44,17 @@ def has_place(view: View, job: Job, policy: Policy) -> bool:
 
 
 def nothing_to_hold(view: View, option: Option) -> list[Wake]:
-    """While none at all is free of something that it needs, nobody can pass it. Returns what would end that."""
+    """While none at all is free of something that it needs, nobody passes it for being smaller, and a hold would only
+    upset the fair order. Returns what would end that."""
+    wakes, account = _first_crumbs(view, option), view.queues.accounts.get(option.job.queue)
+    if wakes and account and (account.parent or account.queue.tenancy is not Tenancy.IGNORED):
+        # Here younger jobs can come first, and take each crumb before it is tried.
+        outsized = partial(_needs_several_to_leave, view, option, list(wakes))
+        return [] if outsized() else [*wakes, Hint(Signal(Topic.EVICTABLE), test=outsized)]
+    return wakes
+
+
+def _first_crumbs(view: View, option: Option) -> list[Wake]:
     if account := view.queues.accounts.get(option.job.queue):
         for stock, _ in option.demand:
             if account.available(stock) <= 0:
@@ -56,6 +67,40 @@ def nothing_to_hold(view: View, option: Option) -> list[Wake]:
             return []
         wakes += [Room(shape.rule, lacking[0], 1, 0)]
     return wakes
+
+
+def _needs_several_to_leave(view: View, option: Option, crumbs: list[Wake]) -> bool:
+    """Whether it wants more of what it lacks than the smallest work that runs would free."""
+    for crumb in crumbs:
+        if isinstance(crumb, QuotaRoom):
+            wanted, sizes = dict(option.demand)[crumb.stock], view.queues.sizes.get(crumb.stock)
+        elif isinstance(crumb, Room):
+            name = crumb.requests[0][0]
+            wanted, sizes = option.size[name], view.residents.sizes.get(name)
+        if sizes and wanted > min(sizes):
+            return True
+    return False
+
+
+def _entitled_elsewhere(view: View, option: Option, units: Iterable[Unit]) -> set[Unit]:
+    """A borrower cannot count on the end of what other queues are entitled to, since they may always replace it."""
+    accounts, found = view.queues.accounts, set[Unit]()
+    account, taken = accounts.get(option.job.queue), Counter[tuple[str, Stock]]()
+    if account is None or account.entitled_to(option.demand):
+        return found
+    wanted = dict(option.demand)
+    for unit in sorted(
+        (unit for unit in units if unit.leaving is None and not unit.spare), key=lambda unit: unit.started
+    ):
+        other = accounts.get(unit.queue)
+        if other and other is not account and other.root is account.root:
+            charges = (charge.demand for uid in unit.parts if (charge := view.queues.charges.get(uid)))
+            counted = [each for demand in charges for each in demand if each[0] in wanted and each[0] in other.nominal]
+            for stock, amount in counted:
+                taken[unit.queue, stock] += amount
+            if counted and all(taken[unit.queue, stock] <= other.nominal[stock] for stock, _ in counted):
+                found.add(unit)
+    return found
 
 
 def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Unit], bool]) -> Opening | None:
@@ -79,6 +124,7 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
             ends = {
                 each: view.now if may_evict(each) else each.ends(view.now) for each in units.found if not each.spare
             }
+            ends |= dict.fromkeys(_entitled_elsewhere(view, option, ends), math.inf)
             opening = _earliest(view, option, policy, ends, set(held), outstayed, lacks_nodes=lacks_nodes)
             suspect = any(end is None and unit.started < outstayed for unit, end in ends.items())
             if opening and (breadth or not suspect):

@@ -99,7 +99,7 @@ class Rights:
     def ground(self, unit: Unit, *, within: bool) -> Ground | None:
         """What the policies allow. Whether the victim's queue borrows is for `stands`."""
         job = self._job
-        if self._reserves and unit.terms.yields and job.seniority < unit.seniority:
+        if self._reserves and unit.terms.yields and job.seniority < unit.seniority and not self._could_reclaim(unit):
             return Ground.RESERVATION
         if not unit.queue:
             return Ground.POD_PRIORITY if job.terms.preempts and unit.priority < job.pod_priority else None
@@ -120,7 +120,7 @@ class Rights:
     def stands(self, unit: Unit, ground: Ground) -> bool:
         """Whether the ground still holds, with the earlier victims gone."""
         if ground not in FOREIGN:
-            return True
+            return ground is not Ground.RESERVATION or not self._could_reclaim(unit)
         fork, account = self._fork(unit.queue), self._view.queues.accounts[unit.queue]
         if fork is None or not self._borrows(account):
             return False
@@ -151,6 +151,12 @@ class Rights:
                 if not lines[account]:
                     del lines[account]
             return list(removal.units)
+
+    def _could_reclaim(self, unit: Unit) -> bool:
+        """Whether it lies within its queue's entitlement, while the job would borrow from that."""
+        if self.account in self._entitled or self._fork(unit.queue) is None:
+            return False
+        return not self._view.queues.accounts[unit.queue].borrows([stock for stock, _ in self._demand])
 
     def _could_promise(self, unit: Unit) -> bool:
         """Whether it, too, would be within its entitlement by evicting in its own queue. It would then strike back."""

@@ -10,9 +10,12 @@ from cache.model.job import PodSet
 from cache.model.queue import QueueId
 from cache.view.nodes import Columns
 from cache.view.view import View
+from controlplane.planning import constraints
 from controlplane.planning.clearing.removal import footprints_of
 from controlplane.planning.clearing.units import Unit
+from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
+from controlplane.planning.topology.promise import USELESS, promise
 
 _BREADTHS = (128, 2048)
 
@@ -31,7 +34,26 @@ def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> li
     free: Columns = view.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
     useful = np.logical_or.reduce([nodes.slots(s.requests, nodes.traits.usable(s.rule), free) > 0 for s in shapes])
     held = nodes.mask_of(view.holds.on_node)
-    return [*np.flatnonzero(useful & ~held).tolist(), *np.flatnonzero(useful & held).tolist()]
+    if option.on_nodes.layout:
+        ranks = promise(view, option.on_nodes, free)
+        order = np.lexsort([held, ranks])
+        return [int(row) for row in order[(useful & (ranks != USELESS))[order]]]
+    # Where only resources stand in the way, and the newest work runs, the least is likely to be lost.
+    filtered = np.zeros(nodes.size, np.bool_)
+    for found in (each for pod_set in option.on_nodes.sets for each in constraints.filters(view, pod_set)):
+        filtered |= ~found.allowed
+    arrivals = per_node(view, view.residents.arrivals)
+    order = np.lexsort([-arrivals, filtered, held])
+    return list(order[useful[order]].tolist())
+
+
+def domain_ranks(view: View, option: Option, units: Iterable[Unit]) -> dict[Unit, int]:
+    """For a job with a layout: units in the domain that lacks least come first."""
+    if not (option.on_nodes and option.on_nodes.layout):
+        return {}
+    ranks = promise(view, option.on_nodes, view.nodes.offered)
+    rows = {unit: [each.row for uid in unit.parts for each, _ in footprints_of(view, uid)] for unit in units}
+    return {unit: int(ranks[own].min(initial=USELESS)) for unit, own in rows.items()}
 
 
 def residents(view: View, rows: Iterable[int]) -> list[str]:

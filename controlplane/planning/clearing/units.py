@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from cache.model.gang import GangKey, GangsKey
-from cache.model.hold import Victim
+from cache.model.hold import Hold, Victim
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
 from cache.model.terms import Life, Terms
@@ -71,8 +71,20 @@ def is_doomed(view: View, uid: str) -> bool:
 
 
 def is_leaving(view: View, uid: str) -> bool:
+    return _has_begun_to_leave(view, uid) or is_doomed(view, uid)
+
+
+def _has_begun_to_leave(view: View, uid: str) -> bool:
     pod, workload = view.pods.get(uid), view.workloads.by_uid.get(uid)
-    return bool((pod and pod.terminating) or (workload and workload.evicted_at)) or is_doomed(view, uid)
+    return bool((pod and pod.terminating) or (workload and workload.evicted_at))
+
+
+def shunned(view: View, own: Hold | None) -> tuple[str, ...]:
+    """The job's victims whose eviction has not even begun in the time that it was given."""
+    if own is None:
+        return ()
+    overdue = [each.uid for each in own.victims if each.ground and is_present(view, each) and view.now >= own.until]
+    return tuple(dict.fromkeys((*own.shunned, *(uid for uid in overdue if not _has_begun_to_leave(view, uid)))))
 
 
 def roles_lost(gang: Gang, uids: Iterable[str]) -> Counter[str]:
@@ -96,7 +108,6 @@ class Units:
         self._view = view
         self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
-        self._doomed = {uid for uid in view.holds.by_victim if is_doomed(view, uid)}
         self.found: list[Unit] = []
 
     def add(self, uids: Iterable[str]) -> None:
@@ -117,7 +128,7 @@ class Units:
         view = self._view
         charge = view.queues.charges.get(pod.uid)
         seniority = -view.gangs.priority_of(pod), pod.created, pod.arrival
-        leaving = pod.due_gone if pod.terminating else view.now if pod.uid in self._doomed else None
+        leaving = pod.due_gone if pod.terminating else view.now if self._is_doomed(pod.uid) else None
         queue, started = charge.queue if charge else "", pod.started or pod.created
         return Unit(
             (pod,),
@@ -131,16 +142,19 @@ class Units:
             starting=not pod.node,
         )
 
+    def _is_doomed(self, uid: str) -> bool:
+        return uid in self._view.holds.by_victim and is_doomed(self._view, uid)
+
     def _add_pod(self, pod: Pod) -> None:
         gangs, key = self._view.gangs, self._view.gangs.job_key(pod)
-        if isinstance(key, str) or pod.terminating or pod.uid in self._doomed or not gangs.rule_of(pod):
+        if isinstance(key, str) or pod.terminating or self._is_doomed(pod.uid) or not gangs.rule_of(pod):
             self.found.append(self.lone(pod))
             return
         assert pod.membership
         if key not in self._known:
             self._known.add(key)
             self.found.append(self._gangs(members := gangs.of_job(key)))
-            self._spared |= {gang.key: roles_lost(gang, gang.members.keys() & self._doomed) for gang in members}
+            self._spared |= {gang.key: roles_lost(gang, filter(self._is_doomed, gang.members)) for gang in members}
         gang = gangs.by_key[pod.membership.gang]
         if pod.node and may_lose(gang, lost := self._spared[gang.key] + Counter([pod.membership.role])):
             self._spared[gang.key] = lost
@@ -165,7 +179,7 @@ class Units:
     def _workload(self, workload: Workload) -> Unit:
         view = self._view
         pods = [pod for pod in view.workloads.pods_of(workload).values() if view.workloads.covering(pod) is workload]
-        leaving: float | None = view.now if workload.uid in self._doomed else None
+        leaving: float | None = view.now if self._is_doomed(workload.uid) else None
         if workload.evicted_at:
             leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
         charge = view.queues.charges.get(workload.uid)
