@@ -1,6 +1,7 @@
 """Dynamic resource allocation: a pod goes where all its resource claims can be allocated, or are already."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -67,8 +68,10 @@ def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
 
 
 def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
-    if (ask := pod_set.shape.ask(DeviceAsk)) and (table := _work_out(view, ask)[1]):
-        yield table.points
+    if ask := pod_set.shape.ask(DeviceAsk):
+        with suppress(UnmetError):
+            if table := _work_out(view, ask)[1]:
+                yield table.points
 
 
 def _extended(view: View, pod_set: PodSet) -> list[str]:

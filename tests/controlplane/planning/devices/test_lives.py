@@ -60,7 +60,7 @@ def test_a_claim_must_exist_be_the_pod_s_own_and_not_be_leaving():
 def test_pods_of_one_template_share_a_verdict_that_only_helpful_events_disturb():
     nic = device_class("nic", "nic.example.com"), published("a", 1, pool="nic", driver="nic.example.com")
     others = nic, resource_claim("nic", request(of="nic")), pod("wired", **naming("nic")), pod("plain")
-    bench = cluster(others, [pod(f"p{i}", 0, **ONE) for i in range(50)], a=1)
+    bench = cluster(others, pod("lasting", on="a"), [pod(f"p{i}", 0, **ONE) for i in range(50)], a=1)
     assert len(bench.run()) == 3
     assert bench.evaluations == 4
     bench.delete("plain", "wired").apply(resource_claim("unused"), published("a", 1), device_class("unused"))
@@ -113,12 +113,13 @@ def test_a_restart_finds_what_anyone_has_allocated(order):
 def test_preemption_takes_only_the_holder_and_waits_for_its_claim_to_be_cleared():
     bench = cluster(pod("low", priority=1, **ONE), pod("mid", priority=2, **ONE), pod("plain"), a=2)
     bench.run()
+    held = bench.given("low-gpu")
     bench.apply(pod(priority=9, **ONE)).control().decide()
     bench._evict()
     [claim] = bench.decide()
     assert (bench.evicted, bench.prepare(claim), bench.given("p-gpu")) == (["low"], False, [])
     assert bench.control().prepare(claim)
-    assert (bench.bind(claim).run(), bench.evicted, bench.given("p-gpu")) == ({}, ["low"], ["d0"])
+    assert (bench.bind(claim).run(), bench.evicted, bench.given("p-gpu")) == ({}, ["low"], held)
 
 
 @pytest.mark.parametrize(("priority", "evicted"), [(2, {"x", "y"}), (20, set())])
