@@ -170,7 +170,7 @@ class Attempt:
             # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
             passable = [hold for hold in leeway.passable(view, option) if hold.victims or hold.rank >= job.seniority]
             with leeway.seats_lifted(view, job, passable):
-                if not job.holds and (wakes := reservation.nothing_to_hold(view, option)):
+                if not (job.holds or view.yielders) and (wakes := reservation.nothing_to_hold(view, option)):
                     self._wakes += wakes
                     continue
                 if displaced == job.key or not self._may_hold:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from cache.model.hold import Hold
 from cache.model.job import Job
@@ -89,13 +90,15 @@ def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[S
     """Frees one seat for each pod that has one. `holds` are lifted first, so that they make no seat look useless."""
     holds = list(holds)
     with lifted(view, holds), _imposed(view, job, holds):
-        footprints, seating, taken = [], [], Counter[str]()
+        footprints, seating, taken = [], [], dict[str, Counter[str]]()
         for pod_set in job.sets:
             pod, own = pod_set.pods[0], []
             if pod_set.seats and (seats := view.workloads.seats_of(pod)):
-                skipped = taken[pod_set.seats]  # Several sets may come from one template.
-                own = [seats.footprint(node) for node in seats.next_free(pod, skipped + len(pod_set.pods))[skipped:]]
-                taken[pod_set.seats] += len(own)
+                used = taken.setdefault(pod_set.seats, Counter())  # Several sets may come from one template.
+                free = Counter(seats.next_free(pod, used.total() + len(pod_set.pods))) - used
+                nodes = list(islice(free.elements(), len(pod_set.pods)))
+                used.update(nodes)
+                own = [seats.footprint(node) for node in nodes]
             footprints += own
             seating.append([footprint.row for footprint in own])
         for footprint in footprints:

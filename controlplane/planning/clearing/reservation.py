@@ -20,7 +20,7 @@ from controlplane.planning.clearing.units import Unit, Units
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
-_PATIENCE = 6 * 3600  # seconds
+_PATIENCE = 3600  # seconds
 
 
 class Opening(NamedTuple):
@@ -158,7 +158,8 @@ def _earliest(
             # Nodes that are held already come first, or it could move on for ever and never see one drained.
             rows = list(removal.rows_of(unit))
             crowd = max((len(crowds.get(row, ())) for row in rows), default=0)
-            return 1, unit.started < outstayed, held.isdisjoint(rows), crowd, unit.started
+            age = int(max(0, view.now - unit.started) // policy.reserve_after).bit_length()  # The old tend to last.
+            return 1, unit.started < outstayed, held.isdisjoint(rows), age, crowd, unit.started
 
         order = sorted((unit for unit, end in ends.items() if end != math.inf), key=key)
         if lacks_nodes and not option.quota_shortage(view):

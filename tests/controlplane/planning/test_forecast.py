@@ -73,3 +73,11 @@ def test_the_early_end_follows_what_work_has_really_taken():
 def test_beyond_its_budget_it_gives_places_only():
     bench = Bench(node("a"), lasting("x", 4, 400, on="a"), [lasting(f"p{number}", 4, 400) for number in range(30)])
     assert outlook(bench, "p0", "p29", most_attempts=10) == [(1, 100, 400), (30, None, None)]
+
+
+def test_a_gang_on_a_large_cluster_gets_an_estimate_within_few_attempts():
+    running = [lasting(f"x{n}-{k}", 1, 1000 + 100 * k + n, on=f"n{n}") for n in range(100) for k in range(4)]
+    [(_, _, latest)] = outlook(
+        Bench([node(f"n{n}") for n in range(100)], running, gang("g", 4, cpu=4)), "g-0", most_attempts=60
+    )
+    assert 1303 <= latest < 1350

@@ -6,7 +6,7 @@ from cache.model.hold import Ground
 from cache.model.queue import QueueRef, QueueSetup, Route, Via
 from cache.model.verdict import Reason
 from tests.support.bench import Bench
-from tests.support.bench_objects import HOST, VOLCANO, far, gang, group, members, node, pod, term
+from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
 from tests.support.bench_queues import budget, custom, flavor, kueue, queued, seated, volcano, workload
 
 HIGH = {"priority": 10}
@@ -115,6 +115,17 @@ class TestWhatIsSpared:
         evicted = victims(bench, gang("high", 2, cpu=4, **HIGH), pod("next", 4, **HIGH))
         assert (len(evicted), "mid" in evicted) == (2, True)
 
+    def test_a_spent_budget_hides_no_other_victim(self):
+        guarded = [(node(f"n{number}"), pod(f"db{number}", 4, on=f"n{number}", app="db")) for number in range(20)]
+        bench = started(guarded, node("z"), pod("mid", 4, on="z", priority=5), budget("db", 1))
+        evicted = victims(bench, gang("high", 2, cpu=4, **HIGH))
+        assert (len(evicted), "mid" in evicted) == (2, True)
+
+    def test_a_budget_whose_status_lags(self):
+        bench = started([(node(name), pod(f"db-{name}", 4, on=name, app="db")) for name in "abc"], budget("db", 1))
+        assert [len(victims(bench, pod(name, 4, **HIGH))) for name in "pq"] == [1, 1]
+        assert len(victims(bench.apply(budget("db", 0), budget("db", 1)))) == 2
+
     def test_young_work_until_it_has_run_long_enough(self):
         bench = started(node("a"), pod("low", 4), min_run_time=60)
         assert victims(bench.wait(30), pod("high", 4, **HIGH)) == set()
@@ -153,6 +164,21 @@ class TestTheClearedRoom:
         bench = self.clearing().apply(node("b"), pod("other", 4, on="b", priority=5), pod("sneak", 2))
         assert bench.wait(29).run() == {}
         assert bench.wait(2).run() == {"high": "b", "sneak": "a"}
+
+    @pytest.mark.parametrize("rule", [{"affinity": far(term("web", ZONE))}, {"ports": [{"hostPort": 80}]}])
+    def test_the_victims_replacement_is_kept_away_by_the_preemptors_rules(self, rule):
+        web = {"app": "web", "ports": [{"hostPort": 80}]}
+        bench = started(node("a", 16, zone="1"), pod("slow", on="a", **web))
+        bench.lingering.add("slow")
+        assert victims(bench, pod("high", **rule, **HIGH), pod("replacement", **web)) == {"slow"}
+        assert "high" in bench.delete("slow").run()
+        assert (bench.evicted, bench.delete("high").run()) == (["slow"], {"replacement": "a"})
+
+    def test_a_victim_that_cannot_be_deleted_is_planned_around(self):
+        bench = started(node("a"), node("b"), pod("kept", 4, on="a"), pod("other", 4, on="b", priority=5))
+        bench.apply(pod("high", 4, **HIGH)).decide()
+        bench.wait(31).decide()
+        assert (bench.run(), bench.evicted) == ({"high": "b"}, ["other"])
 
     def test_two_preemptors_take_a_victim_each(self):
         bench = started(node("a", 8), pod("x", 4, on="a"), pod("y", 4, on="a"))

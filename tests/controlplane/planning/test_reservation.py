@@ -4,8 +4,8 @@ import pytest
 
 from cache.model.hold import Ground
 from tests.support.bench import EPOCH, Bench
-from tests.support.bench_objects import gang, node, pod
-from tests.support.bench_queues import kueue, queued, volcano, workload
+from tests.support.bench_objects import gang, group, members, node, pod
+from tests.support.bench_queues import budget, kueue, queued, volcano, workload
 
 YIELDS = {"rouse.scheduler/evictable": "true"}
 
@@ -133,5 +133,54 @@ def test_a_hold_moves_on_from_a_pod_that_never_ends():
         node("a"), node("b"), pod("shell", 1, on="a"), [pod(name, 1, on="b") for name in "xy"], pod("big", 4)
     )
     assert bench.hold("big").places[0][0] == "a"
-    bench.wait(7 * 3600).apply(pod("z", 1, on="b")).delete("x", "y").run()
+    bench.wait(3700).apply(pod("z", 1, on="b")).delete("x", "y").run()
     assert bench.hold("big").places[0][0] == "b"
+
+
+class TestUnderFairOrder:
+    def outlasts(self, bench, small):
+        """The oldest small job ends each minute, and another comes."""
+        for number in range(100, 400):
+            running = sorted((name for name in bench.running if name[0] == "s"), key=lambda name: int(name[1:]))
+            bench.wait(60).apply(small(number)).delete(*running[:1]).run()
+            if "big-w-0" in bench.running:
+                return True
+        return False
+
+    def test_a_gang_of_the_queue_with_the_larger_share_does_not_starve(self):
+        def small(number):
+            return queued(f"s{number}", 1, f"s{number % 2}")
+
+        bench = Bench(
+            [node(name) for name in "abc"], [volcano(name) for name in ("s0", "s1", "g")], list(map(small, range(16)))
+        )
+        bench.run()
+        assert self.outlasts(bench.apply(group("big", 2, queue="g"), members("big", "w", 2, cpu=4)), small)
+
+    def test_but_age_alone_wins_a_small_job_nothing(self):
+        hog = [queued(f"hog{number}", 1, "hog") for number in range(9)]
+        bench = waited(node("a"), volcano("hog"), volcano("new"), hog, later=queued("new", 1, "new"))
+        assert (bench.view.holds.by_job, list(bench.delete("hog0").run())) == ({}, ["new"])
+
+    def test_nothing_is_held_for_a_gang_that_needs_what_another_queue_uses_by_right(self):
+        queues = volcano("s", deserved=4), volcano("g", deserved=4)
+        big = group("big", 2, queue="g"), members("big", "w", 2, cpu=4)
+        assert not waited(node("a"), node("b"), queues, queued("s0", 1, "s"), later=big).view.holds.by_job
+
+
+@pytest.mark.parametrize(
+    "guard", [{"notes": YIELDS | {"volcano.sh/preemptable": "false"}}, {"notes": YIELDS, "app": "db"}]
+)
+def test_a_guest_that_could_not_be_evicted_is_lent_nothing(guard):
+    assert two_busy_nodes().apply(budget("db", 0), pod("guest", 2, **guard)).run() == {}
+
+
+def test_guests_that_fill_the_cluster_go_when_a_job_has_waited_long():
+    bench = waited(node("a"), pod("big", 4), pod("guest", 4, on="a", notes=YIELDS))
+    assert bench.wait(5).run() == {"big": "a"}
+
+
+def test_a_guest_within_its_entitlement_is_not_evicted_for_a_borrower():
+    queues = volcano("x", deserved=1), volcano("y", deserved=3)
+    bench = waited(node("a"), queues, queued("guest", 2, "y", notes=YIELDS), later=queued("big", 4, "x", priority=1))
+    assert (bench.wait(60).run(), bench.evicted) == ({}, [])
