@@ -6,15 +6,23 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
 
 from cache.model.cards import ACK_COUNT, ACK_MEMORY
 from cache.model.claim import Claim
+from cache.model.job import PodSet
+from cache.model.resources import CPU
+from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.errors import UserError
+from controlplane.planning import scores
 from controlplane.planning.policy import Policy
 from controlplane.sandbox import manifests
 from controlplane.scheduling.engine import Engine
@@ -26,7 +34,8 @@ from watchers.readers.pod import read_pod
 NODES_FILE, PODS_FILE = "openb_node_list_gpu_node.csv", "openb_pod_list_default.csv"
 _CARD = 1000  # gpu-mem, so that one unit is the trace's thousandth of a card
 _DEMAND = 1.3
-_POLICIES = ("best-fit", "fragmentation")
+_POLICIES = ("paper-best-fit", "best-fit", "fragmentation")
+_LARGEST_NODE = {CPU: 128_000, ACK_MEMORY: 8 * _CARD}
 
 
 class Size(NamedTuple):
@@ -60,7 +69,8 @@ async def run(options: argparse.Namespace) -> Report:
         percents, arrived, began = [], 0, time.process_time()
         for seed in seeds:
             order = arrivals(pods, capacity, Random(seed))
-            claims = pack(nodes, order, learns=policy == "fragmentation")
+            with _papers_best_fit(seed) if policy == "paper-best-fit" else nullcontext():
+                claims = pack(nodes, order, learns=policy == "fragmentation")
             report.violations += overdrawn(nodes, claims)
             percents.append(100 * sum(dict(claim.requests).get(ACK_MEMORY, 0) for claim in claims) / capacity)
             arrived += len(order)
@@ -103,6 +113,20 @@ def pack(nodes: Sequence[Size], order: Sequence[Size], *, learns: bool) -> list[
     return claims
 
 
+def _papers_best_fit(seed: int) -> AbstractContextManager[object]:
+    """Has the planner choose nodes as the paper's baseline does, to show that the method is the same.
+
+    That is by the cpu and GPU left over, in whole percent of the largest node, and among equals by a fixed chance."""
+
+    def points(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+        asked, free = dict(pod_set.shape.requests), view.nodes.free
+        left = sum((free[name] - asked.get(name, 0)) / most for name, most in _LARGEST_NODE.items())
+        chance = np.random.default_rng(seed).permutation(view.nodes.size)
+        yield np.floor(100 - 50 * left).astype(np.int64) * view.nodes.size + chance
+
+    return patch.object(scores, "PREFERENCES", ((1e9, points),))
+
+
 def overdrawn(nodes: Sequence[Size], claims: Sequence[Claim]) -> list[str]:
     """Adds up the claims without the view."""
     used = Counter[tuple[str, str]]()
@@ -138,6 +162,8 @@ def _read(path: Path, *columns: str) -> list[Size]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.DictReader(file)
+            if missing := [column for column in columns if column not in (rows.fieldnames or ())]:
+                raise UserError(f"{path}: its first line, split at commas, names no column {missing[0]}")
             sizes = [Size(*(_count(path, rows.line_num, row, column) for column in columns)) for row in rows]
     except (OSError, UnicodeError, csv.Error) as error:
         raise UserError(f"cannot read {path}: {error}") from error

@@ -10,7 +10,7 @@ from cache.model.numa import KIND, NOWHERE, Layout, Placing, ZoneAsk, Zones, tot
 from cache.model.wake import Topic
 from cache.view.books import Book
 from cache.view.changes import Journal
-from cache.view.counts import bump
+from cache.view.counts import bump, drop_from
 from cache.view.footprint import Footprint
 from cache.view.nodes import NodeTable
 
@@ -25,6 +25,7 @@ class Cpus:
         """By node."""
         self.aligned: dict[str, int] = {}
         """By resource, how many zones list it under a kubelet that aligns."""
+        self._versions: dict[str, dict[str, Layout]] = {}
         self._explained: dict[str, _Use] = {}
         """By node, the most that running pods have held since its report."""
         nodes.followers += (self.book.review,)
@@ -42,7 +43,16 @@ class Cpus:
                 self._explained[node] |= self._running(row)
                 self.book.review(row, wakes=False)
 
-    def put(self, node: str, layout: Layout | None) -> None:
+    def put(self, node: str, version: str, layout: Layout | None) -> None:
+        """Of one object that is served in several versions of its API, the latest counts."""
+        drop_from(self._versions, node, version)
+        if layout:
+            self._versions.setdefault(node, {})[version] = layout
+        latest = max(versions := self._versions.get(node, {}), default="")
+        if version >= latest:
+            self._report(node, versions.get(latest))
+
+    def _report(self, node: str, layout: Layout | None) -> None:
         old, row = self.layouts.pop(node, None), self._nodes.rows.get(node)
         self._explained.pop(node, None)
         if layout:

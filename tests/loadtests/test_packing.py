@@ -18,9 +18,9 @@ async def run(folder, pods=PODS):
     return await packing.run(parser.parse_args([str(folder), "--seeds", "2"]))
 
 
-async def test_both_policies_fill_a_small_cluster(tmp_path):
+async def test_each_policy_fills_a_small_cluster(tmp_path):
     report = await run(tmp_path)
-    assert (report.violations, list(report.figures)) == ([], ["best-fit", "fragmentation"])
+    assert (report.violations, list(report.figures)) == ([], ["paper-best-fit", "best-fit", "fragmentation"])
     assert all(80 <= column["allocated_percent"] <= 100 for column in report.figures.values())
 
 

@@ -11,6 +11,7 @@ from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, gang, node, pod
 from tests.support.bench_queues import kueue, pod_set, seated, workload
 from tests.support.hardware import PIN, STATUS, container, costs_nothing, cpuset, guaranteed, notes_of, pinned, zones
+from watchers.readers.asks.cpus import SOURCES
 from watchers.readers.fields import UnreadableError
 
 NRT, PREDICTION = "NodeResourceTopology", "rouse.scheduler/numa"
@@ -71,6 +72,12 @@ class TestPinning:
         acks = pod("x", on="a", notes={"cpuset": '{"c": {"0": {"elems": {"2": {}}}}}'}, schedulerName="other")
         bench = Bench(machine(), zones("a", 8, notes=notes), acks, pinned("big", 5), pinned("p", 4))
         assert (list(bench.run()), cpuset(notes_of(bench, "p"))) == (["p"], {3, 5, 6, 7})
+
+    def test_the_older_api_counts_only_where_it_is_the_only_one(self):
+        bench, older = Bench(machine(), zones("a", 4), pinned("p", 6)), SOURCES[1]
+        older.store(bench.view, "a", zones("a", 8))
+        assert (older.kind.api_version, bench.run()) == ("topology.node.k8s.io/v1alpha1", {})
+        assert bench.delete("a", kind=NRT).run() == {"p": "a"}
 
     def test_not_where_the_kubelet_pins(self):
         static = {"kubelet.koordinator.sh/cpu-manager-policy": {"policy": "static"}}

@@ -1,5 +1,7 @@
 """NodeResourceTopology, with the annotations that koordlet adds to it."""
 
+from functools import partial
+
 from cache.model.numa import MOST_CPUS, Layout, Zone, Zones
 from cache.model.resources import MAX_AMOUNT, resources
 from cache.view.view import View
@@ -14,13 +16,13 @@ _CPU_MANAGER = "kubelet.koordinator.sh/cpu-manager-policy"
 _OLD_SCOPES = {"SingleNUMANodePodLevel": "pod", "SingleNUMANodeContainerLevel": "container"}
 
 
-def _store(view: View, name: str, obj: Object | None) -> None:
+def _store(version: str, view: View, name: str, obj: Object | None) -> None:
     root = Fields(obj or {})
     layout = _layout(root) if obj else None
     if layout and root.problem:  # Its last good figures may be untrue, so its zones have nothing to give.
         zones = (Zone(zone.id, tuple((name, 0) for name, _ in zone.free)) for zone in layout.idle.zones)
         layout = Layout(layout.idle._replace(zones=tuple(zones)))
-    view.cpus.put(name, layout)
+    view.cpus.put(name, version, layout)
     root.checked("NodeResourceTopology", name, None)
 
 
@@ -84,6 +86,9 @@ def _scope(root: Fields) -> str:
     return next((_OLD_SCOPES[each] for each in root.texts("topologyPolicies") if each in _OLD_SCOPES), "")
 
 
-SOURCES: tuple[Source, ...] = (
-    Source(Kind("topology.node.k8s.io/v1alpha2", "noderesourcetopologies"), "NodeResourceTopology", _store),
+SOURCES = tuple(
+    Source(
+        Kind(f"topology.node.k8s.io/{each}", "noderesourcetopologies"), "NodeResourceTopology", partial(_store, each)
+    )
+    for each in ("v1alpha2", "v1alpha1")  # koordlet writes the older, and a cluster may serve no other.
 )
