@@ -96,6 +96,15 @@ class SetLayout(NamedTuple):
     group: str = ""
     """Pod sets that name the same group share their flavors and their domain."""
 
+    @property
+    def required(self) -> list[str]:
+        """The labels of the levels that are no mere wish."""
+        return [each.level.label for each in (*([self.near] if self.near and self.near.hard else ()), *self.slices)]
+
+    @property
+    def labels(self) -> list[str]:
+        return [each.level.label for each in (self.near, *self.slices) if each]
+
 
 class Pool(NamedTuple):
     """At least so many of the parts with these indexes must start."""

@@ -7,6 +7,7 @@ from cache.model.gang import GangsKey, GroupApi, JobKey
 from cache.model.job import Job, Need, PodSet, Repeated, refusal
 from cache.model.pod import Pod
 from cache.model.queue import NO_FLAVOR, QueueRef, Route, Stop, Via, demand, tenant_of
+from cache.model.rank import in_rank_order
 from cache.model.shape import shape
 from cache.model.terms import Terms
 from cache.model.verdict import Cause, Reason, Rejection
@@ -65,6 +66,8 @@ def _gang_job(view: "View", key: GangsKey) -> Job | None:
         pod_set._replace(queue=route.queue if route else "", seats=view.seat_key(pod))
         for pod_set, pod, route in zip(job.sets, pods, routes, strict=True)
     )
+    # Seats are in the order of the network.
+    sets = tuple(each._replace(pods=in_rank_order(each.pods)) if each.seats else each for each in sets)
     queue = next((pod_set.queue for pod_set in sets if pod_set.queue), "")
     terms = together([pod.terms for pod in pods])
     if any(gang.rule and not gang.rule.preempts for gang in view.gangs.of_job(key)):

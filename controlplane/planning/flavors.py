@@ -17,6 +17,7 @@ from controlplane.planning import quotas
 from controlplane.planning.options import Option, confined, narrowed
 from controlplane.planning.place import place
 from controlplane.planning.policy import Policy
+from controlplane.planning.topology import templates
 
 _MOST_STEPS = 128  # flavors tried, over all combinations
 _NO_QUEUE = Queue("")
@@ -59,15 +60,36 @@ class Flavors:
 
     def _combine(self, picks: list[_Pick], fitting: bool) -> Iterator[Option]:
         if len(picks) == len(self._slots):
-            yield self._option(picks)
+            if self._honours_topology(option := self._option(picks)):
+                yield option
             return
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
-            if pick.fits or not fitting:
+            if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
                 self._steps += 1
                 if self._steps > _MOST_STEPS + len(self._slots):
                     self._give_up()
                     return
                 yield from self._combine([*picks, pick], fitting)
+
+    def _honours_topology(self, option: Option) -> bool:
+        """Quota alone admits to nodes that are yet to come, and so can promise no domain."""
+        placed = {each.pods[0].uid for each in option.on_nodes.sets} if option.on_nodes else set()
+        for template, size in zip(self._templates, self._sizes, strict=True):
+            if template.layout and template.layout.required and size and template.pod.uid not in placed:
+                self._refuse(f"pod set {template.name} requires a topology, which cannot be had on nodes yet to come")
+                return False
+        return True
+
+    def _parts_a_group(self, picks: list[_Pick], flavor: Flavor) -> bool:
+        slot = self._slots[len(picks)]
+        layout = self._templates[slot.set_index].layout
+        if not (layout and layout.group):
+            return False
+        for earlier, pick in zip(self._slots, picks, strict=False):
+            theirs = self._templates[earlier.set_index].layout
+            if theirs and theirs.group == layout.group and pick.flavor != flavor and flavor in earlier.flavors:
+                return True
+        return False
 
     def _picks(self, slot: _Slot, before: dict[Stock, int]) -> list[_Pick]:
         account, rules, picks = self._account, self._queue.fungibility, list[_Pick]()
@@ -108,18 +130,27 @@ class Flavors:
         names = {flavor.name for flavors in chosen.values() for flavor in flavors}
         if any(check.finds_nodes and (not check.flavors or check.flavors & names) for check in self._queue.checks):
             return None
-        sets = []
+        sets, layouts = [], []
         for index, flavors in chosen.items():
             pod, size = self._templates[index].pod, self._sizes[index]
-            if pod.ours and size and not any(flavor.autoscaled for flavor in flavors):
+            # On a topology flavor, nodes are assigned whichever scheduler binds the pods.
+            levels = next((flavor.levels for flavor in flavors if flavor.levels), ())
+            if (pod.ours or levels) and size and not any(flavor.autoscaled for flavor in flavors):
                 shape = confined(pod.shape, self._queue, flavors)
+                shape = templates.within_topology(shape, levels) if levels else shape
+                layouts.append((self._templates[index].layout, levels))
                 sets.append(self._job.sets[index]._replace(shape=shape, pods=Repeated(pod, size), queue=""))
         needs = tuple(Need(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
-        return replace(self._job, sets=tuple(sets), needs=needs) if sets else None
+        return replace(self._job, sets=tuple(sets), needs=needs, layout=templates.parts_of(layouts)) if sets else None
 
     def _slots_of(self, index: int) -> Iterator[_Slot]:
         template, groups = self._templates[index], self._queue.groups
         requests = template.pod.shape.requests
+        if template.layout and template.layout.required and not self._has_topology(requests):
+            self._refuse(
+                f"pod set {template.name} requires a topology, and no flavor of {self._queue.id} has one for it"
+            )
+            yield _Slot(index, (), [])
         if groups is None:
             yield _Slot(index, requests, [_PLAIN])
             return
@@ -131,11 +162,19 @@ class Flavors:
         for group in groups:
             if each := tuple(request for request in counted if request[0] in group.resources):
                 flavors = [self._view.queues.flavors[name] for name in group.flavors]
-                objections = [_objection(flavor, template.pod.shape.rule) for flavor in flavors]
+                objections = [
+                    _objection(flavor, template.pod.shape.rule) or templates.objection(template.layout, flavor, flavors)
+                    for flavor in flavors
+                ]
                 if all(objections):
                     for objection in objections:
                         self._refuse(f"pod set {template.name} {objection}")
                 yield _Slot(index, each, [flavor for flavor, no in zip(flavors, objections, strict=True) if not no])
+
+    def _has_topology(self, requests: Resources) -> bool:
+        names = {name for name, _ in requests if not name.startswith(self._policy.uncounted_resources)}
+        groups = (group for group in self._queue.groups or () if not names.isdisjoint(group.resources))
+        return any(self._view.queues.flavors[name].levels for group in groups for name in group.flavors)
 
     def _refuse(self, text: str) -> None:
         self.rejections.append(Rejection(quotas.LEAD, (Cause(Reason.NO_FLAVOR, text),)))

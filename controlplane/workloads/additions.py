@@ -12,7 +12,8 @@ from watchers.readers.fields import Fields, Raw, quote
 from watchers.workloads import keys
 
 _MAPS = {"labels": "metadata", "annotations": "metadata", "nodeSelector": "spec"}
-_TOLERATIONS = "tolerations"
+_TOLERATIONS, _GATES = "tolerations", "schedulingGates"
+_GATE = {"name": keys.TOPOLOGY_GATE}
 _OWN = (keys.SEAT_ANNOTATION, keys.SEAT_LABEL, keys.LOCAL_QUEUE_LABEL, keys.CLUSTER_QUEUE_LABEL)
 _LONGEST_LABEL = 63
 
@@ -47,7 +48,24 @@ def add(template: Object, record: Record, granted: SetGrant, facts: Facts) -> Ob
     return added
 
 
+def add_gate(template: Object, granted: SetGrant, facts: Facts) -> Object:
+    """Pods on a topology flavor wait until each has been told its domain. Returns what was new, as `add` does."""
+    gates = [each.raw for each in Fields(template).child("spec").children(_GATES)]
+    flavors = filter(None, map(facts.flavor, _flavors(granted)))
+    if _GATE in gates or not (granted.nodes and any(flavor.levels for flavor in flavors)):
+        return {}
+    made(template, "spec")[_GATES] = [*gates, _GATE]
+    return {_GATES: [keys.TOPOLOGY_GATE]}
+
+
+def drop_gates(pod: Object, *names: str) -> None:
+    spec = made(pod, "spec")
+    _put(spec, _GATES, [each.raw for each in Fields(spec).children(_GATES) if each.text("name") not in names])
+
+
 def remove(template: Object, added: Fields) -> None:
+    if gates := added.texts(_GATES):
+        drop_gates(template, *gates)
     for field, part in _MAPS.items():
         if gone := added.texts(field):
             present = Fields(template).child(part).child(field).raw
@@ -66,7 +84,13 @@ def beyond(template: Fields, original: Fields) -> Object:
         added[field] = [key for key in now if key not in before and (part == "spec" or key in _OWN)]
     known = [_meaning(each) for each in original.child("spec").children(_TOLERATIONS)]
     added[_TOLERATIONS] = [t.raw for t in template.child("spec").children(_TOLERATIONS) if _meaning(t) not in known]
+    if has_gate(template) and not has_gate(original):
+        added[_GATES] = [keys.TOPOLOGY_GATE]
     return added
+
+
+def has_gate(pod: Fields) -> bool:
+    return any(each.text("name") == keys.TOPOLOGY_GATE for each in pod.child("spec").children(_GATES))
 
 
 def made(holder: Object, *path: str) -> Object:

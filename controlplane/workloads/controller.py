@@ -1,6 +1,8 @@
 """Makes a Workload for each queued job, writes the planner's decisions to it, and starts and stops the job."""
 
+import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from cache.model.claim import Claim
 from cache.model.hold import Ground
@@ -12,10 +14,12 @@ from controlplane.workloads.decider import Decision
 from controlplane.workloads.facts import Facts
 from controlplane.workloads.intake import Intake
 from controlplane.workloads.inventory import Inventory
+from controlplane.workloads.places import places_of
 from controlplane.workloads.record import Record
 from controlplane.workloads.runner import Desk
 from controlplane.workloads.sources import Sources
 from controlplane.workloads.steps import Lane, Notice, Step
+from controlplane.workloads.ungater import Ungater
 from controlplane.workloads.writer import Writer
 from watchers.api.protocol import ApiError
 from watchers.workloads import conditions as types
@@ -33,6 +37,7 @@ class Workloads:
         self._context, self._view = context, context.view
         self._agenda = Agenda(self._decide, self._take, after_pass=self._after_pass)
         self._inventory = Inventory(self._agenda.look_at)
+        self._ungater = Ungater(context, self._inventory, self._may_write)
         self._facts = Facts(self._view.queues)
         self._intake = Intake(self._view)
         self._sources = Sources(context, self._inventory, self._facts, self._intake, self._facts_changed)
@@ -52,7 +57,9 @@ class Workloads:
         await self._resharded.until(lambda: self._context.may_write() or self._context.settings.dry_run)
         self._view.advance(wall())  # Before the queues are set up, every job would seem to have none.
         self._context.wake()
-        await self._agenda.run()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._ungater.run(), name="topology gates")
+            await self._agenda.run()
 
     async def relist(self) -> None:
         await self._sources.workloads.resync()
@@ -141,7 +148,7 @@ class Workloads:
 
     def _decide(self, key: Key) -> Step | None:
         moments: list[float] = []
-        desk = Desk(self._facts, wall(), moments.append, self._complain)
+        desk = Desk(self._facts, wall(), moments.append, self._complain, partial(places_of, self._view))
         step = None
         self._facts.begin(key)
         try:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cache.model.queue import QueueRef, Via
-from cache.model.workload import Grant
+from cache.model.workload import Grant, SetGrant
 from controlplane.workloads import additions
 from controlplane.workloads.draft import Draft, owner_reference
 from controlplane.workloads.facts import Facts
@@ -141,15 +141,19 @@ class JobRunner:
                 raise additions.ConflictError(f"The job has no pod set {granted.name}")
             if self._kind.patch:
                 template = copy.deepcopy(dict(pod_set.template))
-                added[granted.name] = _only(template, additions.add(template, record, granted, self._facts))
+                added[granted.name] = _only(template, self._add_to(template, record, granted))
             elif (template := _template_at(obj, pod_set)) is not None:
-                added[granted.name] = additions.add(template, record, granted, self._facts)
+                added[granted.name] = self._add_to(template, record, granted)
                 if pod_set.minimum and granted.size < pod_set.size - done.get(granted.name, 0):
                     added[granted.name] |= _resize(obj, pod_set, granted.size)
         if self._kind.patch:
             self._kind.patch(obj, added)
             return {"patches": digest(added)}
         return {"sets": added}
+
+    def _add_to(self, template: Object, record: Record, granted: SetGrant) -> Object:
+        added = additions.add(template, record, granted, self._facts)
+        return added | additions.add_gate(template, granted, self._facts)
 
     def _thaw(self) -> Step | None:
         if not self._job.child("status").has(self._kind.freezes_templates):

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.model.queue import QueueRef, Via
+from cache.model.selectors import Labels
 from cache.model.workload import Grant
 from controlplane.workloads import additions
 from controlplane.workloads.draft import Draft, owner_reference
+from controlplane.workloads.places import pin, selector_of
 from controlplane.workloads.record import Record, drop_finalizer, stamp
 from controlplane.workloads.runner import Desk
 from controlplane.workloads.steps import Belief, Notice, Step, Write
@@ -134,14 +136,30 @@ class PodRunner:
         if not (starting and all(additions.flavors_known(each, self._desk.facts) for each in grant.sets)):
             return None
 
+        domains = self._domains(record, starting)
+
         def ungate(pod: _Pod) -> Write:
             obj = pod.obj()
             additions.add(obj, record, sets[pod.state.role], self._desk.facts)
             obj["metadata"]["labels"][keys.MANAGED_LABEL] = "true"
+            pin(obj, domains[pod.uid])
             return ungated(obj)
 
-        step = self._step(starting, ungate, "Started", f"Admitted by {grant.queue}")
+        placed = (pod for pod in starting if pod.uid in domains)
+        step = self._step(placed, ungate, "Started", f"Admitted by {grant.queue}")
         return step and step._replace(beliefs=[record.belief])
+
+    def _domains(self, record: Record, starting: list[_Pod]) -> dict[str, Labels]:
+        """No gate can be added to a pod that exists, so it is told its domain as it starts."""
+        domains: dict[str, Labels] = {}
+        for role in {pod.state.role for pod in starting}:
+            own = [pod for pod in starting if pod.state.role == role]
+            if places := self._desk.places(record, role):
+                started = (pod.obj() for pod in self._live if pod.state.role == role and not pod.state.gated)
+                domains |= places.assign([pod.obj() for pod in own], map(selector_of, started))
+            else:
+                domains |= {pod.uid: {} for pod in own}
+        return domains
 
     def stop(self, reason: str, message: str) -> Step | None:
         def tell(pod: _Pod) -> Write:
@@ -209,8 +227,7 @@ class PodRunner:
 
 
 def ungated(pod: Object) -> Write:
-    gates = pod["spec"]["schedulingGates"]
-    pod["spec"]["schedulingGates"] = [gate for gate in gates if gate["name"] != keys.ADMISSION_GATE]
+    additions.drop_gates(pod, keys.ADMISSION_GATE)
     return Write("PUT", PODS, pod)
 
 

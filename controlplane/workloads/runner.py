@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from cache.model.workload import Grant
 from controlplane.workloads.draft import Draft
 from controlplane.workloads.facts import Facts
+from controlplane.workloads.places import Places
 from controlplane.workloads.record import Record
 from controlplane.workloads.steps import Belief, Notice, Step
 from controlplane.writers.events import Regarding
@@ -21,6 +22,8 @@ class Desk(NamedTuple):
     wake_at: Callable[[float], None]
     complain: Callable[[Notice], None]
     """The same complaint is made only once."""
+    places: Callable[[Record, str], Places | None] = lambda *_: None
+    """Of a pod set on a topology flavor."""
 
 
 class Runner(Protocol):

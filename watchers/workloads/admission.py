@@ -102,22 +102,26 @@ def _read_set(assignment: Fields, template: Template) -> SetGrant:
 
 
 def _read_nodes(topology: Fields) -> tuple[tuple[str, int], ...]:
-    levels = _items(topology, "levels", str)
-    if not levels or levels[-1] not in (HOSTNAME_LEVEL, NODE_LEVEL):
-        return ()
     nodes = Counter[str]()
-    for domain in topology.children("domains"):
-        for name in _items(domain, "values", str)[-1:]:
-            nodes[name] += domain.integer("count", least=0)
+    for labels, count in read_domains(topology):
+        if name := labels.get(HOSTNAME_LEVEL) or labels.get(NODE_LEVEL):
+            nodes[name] += count
+    return tuple((intern(name), count) for name, count in nodes.items())
+
+
+def read_domains(topology: Fields) -> list[tuple[dict[str, str], int]]:
+    """Of a `topologyAssignment`, in the order of the ranks: each domain's value at each level, and its pods."""
+    levels = _items(topology, "levels", str)
+    found = [(_items(each, "values", str), each.integer("count", least=0)) for each in topology.children("domains")]
     for part in topology.children("slices"):
-        for values in part.children("valuesPerLevel")[-1:]:
-            names, counts = _names(values), part.child("podCounts")
-            each = _items(counts, "individual", int) or [counts.integer("universal", least=0)] * len(names)
-            if len(each) != len(names):
-                part.note("podCounts", "does not have one count for each node")
-            for name, count in zip(names, each, strict=False):
-                nodes[name] += count
-    return tuple((intern(name), count) for name, count in nodes.items() if count > 0)
+        columns, counts = [_names(each) for each in part.children("valuesPerLevel")], part.child("podCounts")
+        size = max(map(len, columns), default=0)
+        each = _items(counts, "individual", int) or [counts.integer("universal", least=0)] * size
+        if len(each) != size:
+            part.note("podCounts", "does not have one count for each node")
+        rows = zip(*(column * size if len(column) == 1 else column for column in columns), strict=False)
+        found += zip(map(list, rows), each, strict=False)
+    return [(dict(zip(levels, values, strict=False)), count) for values, count in found if count > 0]
 
 
 def _names(values: Fields) -> list[str]:

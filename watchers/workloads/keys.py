@@ -36,6 +36,7 @@ SET_GROUP_ANNOTATION = KUEUE + "podset-group-name"
 
 # Written by Rouse, as Kueue does.
 ADMISSION_GATE = KUEUE + "admission"
+TOPOLOGY_GATE = KUEUE + "topology"
 MANAGED_LABEL = KUEUE + "managed"
 ROLE_ANNOTATION = KUEUE + "role-hash"
 JOB_UID_LABEL = KUEUE + "job-uid"

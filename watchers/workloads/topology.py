@@ -1,7 +1,11 @@
-"""A template's topology annotations as its pod set's `topologyRequest`."""
+"""A template's topology annotations as its pod set's `topologyRequest`, and that request as a layout."""
+
+import re
+from collections.abc import Sequence
 
 import orjson
 
+from cache.model.topology import Level, Nearness, SetLayout, Slice
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.workloads import keys
@@ -14,6 +18,8 @@ _TEXTS = {
     "podSetGroupName": keys.SET_GROUP_ANNOTATION,
     "podSetSliceRequiredTopology": keys.SLICE_TOPOLOGY_ANNOTATION,
 }
+_SLICE, _SIZE, _CONSTRAINTS = "podSetSliceRequiredTopology", "podSetSliceSize", "podsetSliceRequiredTopologyConstraints"
+_NUMBER = re.compile("[0-9]{1,9}")
 _MOST_CONSTRAINTS = 3
 _JOB_INDEX_LABEL = "jobset.sigs.k8s.io/job-index"
 
@@ -24,9 +30,9 @@ def topology_request(pod_set: PodSet, annotations: Fields) -> Object:
     if annotations.has(keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION):
         request["unconstrained"] = annotations.choice(_MODES[2], {"true": True, "false": False})
     if size := whole_number(annotations, keys.SLICE_SIZE_ANNOTATION, least=1):
-        request["podSetSliceSize"] = size
+        request[_SIZE] = size
     if annotations.has(keys.SLICE_CONSTRAINTS_ANNOTATION):
-        request["podsetSliceRequiredTopologyConstraints"] = _constraints(annotations)
+        request[_CONSTRAINTS] = _constraints(annotations)
     if len(modes := [key for key in _MODES if annotations.has(key)]) > 1:
         annotations.note(modes[1], f"cannot be combined with {modes[0]}")
     if size and not annotations.has(keys.SLICE_TOPOLOGY_ANNOTATION):
@@ -49,3 +55,48 @@ def _constraints(annotations: Fields) -> list[Object]:
     if listed.problem or not 0 < len(found) <= _MOST_CONSTRAINTS or min(sizes) < 1:
         annotations.reject(key, f"is not a JSON list of 1 to {_MOST_CONSTRAINTS} objects with a topology and a size")
     return found
+
+
+def read_layout(pod_set: Fields, count: int, earlier: Sequence[SetLayout]) -> SetLayout | None:
+    """None for a pod set that asks for nothing. `earlier` are the layouts of the sets before it."""
+    request = pod_set.child("topologyRequest")
+    required, preferred = request.text("required"), request.text("preferred")
+    if required and preferred:
+        request.note("preferred", "cannot be combined with required")
+    near = Nearness(Level(required or preferred), bool(required)) if required or preferred else None
+    layout = SetLayout(near, _slices(request, count), request.text("podSetGroupName"))
+    if layout.slices and pod_set.has("minCount"):
+        pod_set.note("minCount", "cannot be combined with slices")
+    if layout.group and (layout.slices or not near):
+        request.note("podSetGroupName", "needs a required or preferred level, and no slices")
+    if layout.group and any(each.group == layout.group and each.near != near for each in earlier):
+        request.reject("podSetGroupName", "is also the group of a pod set that asks for another level")
+    return layout if any(layout) or request.flag("unconstrained") else None
+
+
+def _slices(request: Fields, count: int) -> tuple[Slice, ...]:
+    stated = [(each, "topology", "size", 0) for each in request.children(_CONSTRAINTS)]
+    if request.text(_SLICE):
+        if stated:
+            request.note(_CONSTRAINTS, f"cannot be combined with {_SLICE}")
+        jobs = request.integer("subGroupCount", least=0)
+        stated = [(request, _SLICE, _SIZE, count // jobs if jobs else 0)]
+    slices, whole = [], count
+    for holder, level, key, default in stated:
+        size = holder.integer(key, default, least=1)
+        if not size or whole % size:
+            holder.reject(key, f"does not divide {whole} pods evenly")
+            break
+        slices.append(Slice(Level(holder.required_text(level)), size))
+        whole = size
+    return tuple(slices)
+
+
+def read_rank(request: Fields, count: int, labels: Fields) -> int | None:
+    """Of a pod of a set of `count` pods. None unless its labels give one."""
+    index, job = (labels.text(request.text(key)) for key in ("podIndexLabel", "subGroupIndexLabel"))
+    jobs = request.integer("subGroupCount", least=0) or 1
+    numbers = [int(text) for text in (index, job if jobs > 1 else "0") if _NUMBER.fullmatch(text)]
+    if len(numbers) < 2 or numbers[0] >= count // jobs or numbers[1] >= jobs:
+        return None
+    return numbers[1] * (count // jobs) + numbers[0]

@@ -20,11 +20,11 @@ from watchers.workloads.conditions import Conditions, read_conditions, time_left
 from watchers.workloads.defaults import Defaults
 from watchers.workloads.origin import Origin, read_origin
 from watchers.workloads.podsets import MAIN
+from watchers.workloads.topology import read_layout
 
 __all__ = ["MOST_POD_SETS", "admission_of", "read_workload"]
 
 MOST_POD_SETS = 18
-_HARD_TOPOLOGY = ("required", "podSetSliceRequiredTopology", "podsetSliceRequiredTopologyConstraints")
 
 
 def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
@@ -108,7 +108,7 @@ def _templates(
             continue
         if (minimum := pod_set.integer("minCount", count, least=1)) > count:
             pod_set.reject("minCount", f"is more than the count of {count}")
-        _refuse_topology(pod_set.child("topologyRequest"))
+        layout = read_layout(pod_set, count, [each.layout for each in templates.values() if each.layout])
         template = pod_set.child("template")
         pod_spec = template.child("spec")
         if not pod_spec.children("containers"):
@@ -116,14 +116,10 @@ def _templates(
         overhead = _overhead(pod_spec, defaults)
         pod = read_template(template, f"{uid}/{name}", namespace, scheduler_names, requests_of, overhead)
         size = max(count - done.get(name, 0), 0)
-        templates[name] = Template(name, pod, size, min(minimum, size), pod_spec.text("priorityClassName"))
+        if size and layout and layout.slices and not status.has("admission"):
+            size = count  # The pods that are left may be of any slice.
+        templates[name] = Template(name, pod, size, min(minimum, size), pod_spec.text("priorityClassName"), layout)
     return tuple(templates.values())
-
-
-def _refuse_topology(request: Fields) -> None:
-    for key in _HARD_TOPOLOGY:
-        if request.raw.get(key):
-            request.note(key, "Rouse does not support required topology")
 
 
 def _overhead(pod_spec: Fields, defaults: Defaults | None) -> Nanos | None:

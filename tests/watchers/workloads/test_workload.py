@@ -73,7 +73,7 @@ def test_past_runs_and_finished_pods_count(key):
         ({"podSets": []}, "spec.podSets: has 0 entries"),
         ({"pod_set": {"minCount": 5}}, "spec.podSets[0].minCount: 5 is more than the count of 4"),
         ({"pod_set": {"template": template("lots")}}, "requests.cpu: 'lots'"),
-        ({"pod_set": {"topologyRequest": {"required": "rack"}}}, "required: Rouse does not support required topology"),
+        ({"pod_set": {"topologyRequest": {"required": "a", "preferred": "a"}}}, "cannot be combined with required"),
         ({"annotations": {keys.ORIGIN_ANNOTATION: "v2:{}"}}, "is not v1: followed by a JSON object"),
     ],
 )
