@@ -52,7 +52,7 @@ class Preemptor:
         for breadth in survey.breadths(self._option):
             self._gather(breadth)
             if len(self._units.found) == looked_at:
-                break
+                continue
             looked_at = len(self._units.found)
             waited = self._view.now - self._policy.victim_timeout
             found = [unit for unit in self._units.found if self._shunned.isdisjoint(unit.parts)]

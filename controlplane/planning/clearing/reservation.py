@@ -114,10 +114,10 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
     outstayed = _outstayed_before(own, view.now)
     opening = None
     # The nodes that it holds, with those that are free, are mostly still the best.
-    for breadth in [*([0] if own else ()), *survey.breadths(option)]:
+    for breadth in [*([0] if own else ()), *survey.breadths(option)[1:]]:
         rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes and breadth else []
         rows.sort(key=lambda row: len(crowds.get(row, ())))
-        units.add(survey.residents(view, [*held, *rows[: 2 * breadth]]))
+        units.add(survey.residents(view, [*held, *rows[:breadth]]))
         units.add(uid for each in tree for uid in survey.oldest_members(view, each.queue.id, breadth))
         if len(units.found) > looked_at:
             looked_at = len(units.found)

@@ -17,7 +17,7 @@ from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
 from controlplane.planning.topology.promise import USELESS, promise
 
-_BREADTHS = (128, 2048)
+_BREADTHS = (32, 256, 2048)
 
 
 def breadths(option: Option) -> list[int]:
