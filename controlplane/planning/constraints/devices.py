@@ -90,7 +90,7 @@ def _work_out(view: View, ask: DeviceAsk) -> tuple[list[Wanted], Table | None]:
             f"{_titles(unallocated)}: {error}", *_definitions(unallocated), reason=Reason.INVALID
         ) from None
     except OutOfTimeError as error:
-        raise UnmetError("its device selectors are still being evaluated", ends=error.resumes) from None
+        raise UnmetError("the devices that it could use are still being evaluated", ends=error.resumes) from None
 
 
 def _definitions(wanted: list[Wanted]) -> list[Signal]:

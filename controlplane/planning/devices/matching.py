@@ -43,6 +43,7 @@ class Matching:
                 found = (self._candidate(device, allowance) for device in pool.devices.values() if pool.usable)
                 self._by_pool[key] = pool, [each for each in found if each]
                 allowance.spend(len(pool.devices) * (2 + 2 * len(self._selectors)))
+        allowance.spend(4 * len(current))
         self._by_pool = {key: self._by_pool[key] for key in sorted(current)}
         self.by_place, self.bars = {}, set()
         for _, candidates in self._by_pool.values():

@@ -141,10 +141,10 @@ class Search:
             spare, taken = self._usage.spare(device), [each.candidate.share or {} for each in earlier]
             if any(amount + sum(each[name] for each in taken) > spare[name] for name, amount in share.items()):
                 return False
-        if not device.counters or earlier or self._usage.held(device.pool, device.name):
+        if not device.counters:
             return True
-        counters = self._spare_counters(device.pool)
-        return all(amount <= counters[name] for name, amount in device.counters)
+        counters, drawn = self._spare_counters(device.pool), earlier or self._usage.held(device.pool, device.name)
+        return all((0 if drawn else amount) <= counters[name] for name, amount in device.counters)
 
     def _spare_counters(self, pool: PoolId) -> dict[tuple[str, str], int]:
         if pool not in self._counters:

@@ -46,6 +46,10 @@ class Allowance:
     def spend(self, amount: int) -> None:
         if self._left <= 0:
             raise OutOfTimeError
+        self.charge(amount)
+
+    def charge(self, amount: int) -> None:
+        """For work that is done already."""
         self._left -= amount
 
 

@@ -15,6 +15,7 @@ from controlplane.planning.devices.turns import Matcher, Turns
 
 _MOST_TABLES = 256
 _DEAD_ENDS_ON_A_NODE, _DEAD_ENDS_AT_ONCE, _FEWEST_DEAD_ENDS = 2000, 6000, 8
+_MICROSECONDS_FOR_A_SITE, _MICROSECONDS_FOR_A_STEP = 20, 6
 _ANY_NUMBER = 1 << 20
 
 
@@ -58,7 +59,8 @@ class Table:
         self._dependents: dict[Hashable, dict[_Site, None]] = {}
         self._broken: set[Place] = set()
         self._versions: tuple[int, ...] = ()
-        self._tick = self._dead_ends = 0
+        self._unsearched: dict[_Site, None] = {}
+        self._definitions = self._tick = self._dead_ends = 0
         self._turns = Turns(view, matcher)
         self.slots = self.points = np.zeros(0, np.int64)
         """For each node, at most how many such pods it can take, and how early the alternatives are that it meets."""
@@ -69,22 +71,33 @@ class Table:
     def refresh(self) -> None:
         devices, recent = self._devices, self._devices.recent
         self._dead_ends = _DEAD_ENDS_AT_ONCE
-        versions = devices.definitions, devices.pools.version, self._view.nodes.traits.version
+        versions = devices.pools.version, self._view.nodes.traits.version
         stale: dict[_Site, None] = {}
-        if versions != self._versions or not recent.reaches(self._tick):
-            self.matchings = {option: self._turns.matching(option) for option in _options(self._specs)}
-            if versions[:1] != self._versions[:1] or not recent.reaches(self._tick):
-                self._sites = {}
-            stale = self._lay_out()
-            self._versions = versions
+        if (versions, devices.definitions) != (self._versions, self._definitions) or not recent.reaches(self._tick):
+            matchings = {option: self._turns.matching(option) for option in _options(self._specs)}
+            if matchings != self.matchings or not recent.reaches(self._tick):
+                self.matchings, self._sites, self._versions = matchings, {}, ()
+            if versions != self._versions:
+                self._lay_out()
+            self._versions, self._definitions = versions, devices.definitions
+            stale = {site: None for node in devices.seats for site in self._dependents.get(node, ())}
         for key in recent.since(self._tick):
             stale |= self._dependents.get(key, {})
         self._tick = recent.tick
-        for site in stale:
+        # These are never put off: a trial must get an answer for the nodes that it has changed.
+        for site in [site for site in stale if site not in self._unsearched]:
             self._solve(site)
+        if self._unsearched:
+            self._search_new_sites()
 
-    def _lay_out(self) -> dict[_Site, None]:
-        """Returns the sites that are new, or reach other pools than before."""
+    def _search_new_sites(self) -> None:
+        with self._turns.turn() as allowance:
+            for site in list(self._unsearched):
+                allowance.spend(_MICROSECONDS_FOR_A_SITE)
+                del self._unsearched[site]
+                allowance.charge(_MICROSECONDS_FOR_A_STEP * self._solve(site))
+
+    def _lay_out(self) -> None:
         nodes, pools = self._view.nodes, self._devices.pools.current()
         reach: dict[Place, set[PoolId]] = {}
         for matching in self.matchings.values():
@@ -100,7 +113,7 @@ class Table:
         for place in reach:
             for row in () if isinstance(place, str) else np.flatnonzero(nodes.traits.selected(place)).tolist():
                 wide.setdefault(row, []).append(place)
-        old, stale = self._sites, dict[_Site, None]()
+        old, unsearched, self._unsearched = self._sites, self._unsearched, {}
         self._sites, self._site_of, self._dependents = {}, {}, {}
         self.slots, self.points = np.zeros(nodes.size, np.int64), np.zeros(nodes.size, np.int64)
         for row in np.flatnonzero(nodes.traits.present).tolist():
@@ -109,22 +122,22 @@ class Table:
             if (site := self._sites.get(places)) is None:
                 site = self._sites[places] = old.get(places) or _Site(node, places)
                 reached = {key for place in places for key in reach[place]}
-                if places not in old or reached != site.pools:
-                    stale[site] = None
+                if places not in old or reached != site.pools or site in unsearched:
+                    self._unsearched[site] = None
                 site.rows, site.pools = [], reached
                 for each in (node, *reached, *site.extra):
                     self._dependents.setdefault(each, {})[site] = None
             site.rows.append(row)
             self._site_of[row], self.slots[row], self.points[row] = site, site.slots, site.points
         self.gave_up &= set(self._sites.values())
-        return stale
 
     def _offers(self, option: Option, matching: Matching, site: _Site) -> list[Candidate]:
         if option.number is None and not self._broken.isdisjoint(site.places):
             return []
         return [each for place in site.places for each in matching.by_place.get(place, ())]
 
-    def _solve(self, site: _Site) -> None:
+    def _solve(self, site: _Site) -> int:
+        """Returns how many steps it took."""
         devices = self._devices
         offers = {option: self._offers(option, matching, site) for option, matching in self.matchings.items()}
         seated = self._seated(site, offers) if site.node in devices.seats else ()
@@ -140,6 +153,7 @@ class Table:
         site.points = -_lateness(self._specs, site.choices or ())
         rows = site.rows[0] if len(site.rows) == 1 else site.rows
         self.slots[rows], self.points[rows] = site.slots, site.points
+        return sum(map(len, offers.values())) + 4 * (granted - search.dead_ends)
 
     def _seated(self, site: _Site, offers: dict[Option, list[Candidate]]) -> list[list[ClaimSpec]]:
         """The claims of the pods that have seats on the node, which are served first. Their offers are added."""

@@ -1,5 +1,7 @@
-"""Selectors are evaluated in short turns with pauses between them, so that other work goes on."""
+"""Selectors are evaluated, and nodes first searched, in short turns, so that other work goes on between them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from cache.model.devices import Option
@@ -41,15 +43,22 @@ class Turns:
         self._began, self._resumes, self._allowance = -1.0, -1.0, Allowance(0)
 
     def matching(self, option: Option) -> Matching:
-        devices, matcher, now = self._view.devices, self._matcher, self._view.now
+        devices = self._view.devices
+        matching = self._matcher.matching(option, devices.classes[option.device_class].selectors)
+        self._used[option] = matching
+        with self.turn() as allowance:
+            matching.refresh(devices.pools, allowance)
+        return matching
+
+    @contextmanager
+    def turn(self) -> Iterator[Allowance]:
+        matcher, now = self._matcher, self._view.now
         if now != self._began and not self._began <= now < self._resumes:
             self._began, self._resumes, self._allowance = now, -1.0, Allowance(_MICROSECONDS_IN_A_TURN)
-        matching = self._used[option] = matcher.matching(option, devices.classes[option.device_class].selectors)
         try:
-            matching.refresh(devices.pools, self._allowance)
+            yield self._allowance
         except OutOfTimeError as error:
             if self._resumes <= now:
                 self._resumes = matcher.last_turn = max(now, matcher.last_turn) + _SECONDS_BETWEEN_TURNS
             error.resumes = self._resumes
             raise
-        return matching

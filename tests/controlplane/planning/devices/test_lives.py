@@ -44,6 +44,12 @@ def test_a_pod_waits_for_each_thing_in_turn():
     assert bench.run() == {"p": "a"}
 
 
+def test_a_class_that_is_edited_is_followed():
+    bench = cluster(pod(**ONE), a=1).apply(device_class(driver="other.example.com"))
+    assert bench.run() == {}
+    assert bench.apply(device_class()).run() == {"p": "a"}
+
+
 def test_a_claim_must_exist_be_the_pod_s_own_and_not_be_leaving():
     thief = pod("thief", **ONE) | {"status": {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "c"}]}}
     spared = pod("spared", **ONE) | {"status": {"resourceClaimStatuses": [{"name": "gpu"}]}}

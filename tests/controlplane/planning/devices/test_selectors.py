@@ -118,6 +118,14 @@ def test_a_slow_selector_takes_turns_while_others_go_on(evaluated):
     assert evaluated.count(slow) == 32
 
 
+def test_a_large_cluster_is_first_searched_in_turns_and_no_change_is_missed():
+    bench = DeviceBench(fleet(1000), resource_claim("c", request(9)), pod(**naming("c")))
+    assert bench.run() == {}
+    assert "still being evaluated" in bench.why().message
+    bench.apply(published("n0", 9, generation=2))
+    assert {"p": "n0"} in [bench.wait(0.2).run() for _ in range(5)]
+
+
 def test_the_runtime_is_not_loaded_without_a_selector():
     code = "import sys, controlplane.replica; sys.exit('cel_expr_python' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
