@@ -43,6 +43,8 @@ class Bound:
                     self.most, self.exclusive = most, each
             if each.slots is not None and (most := int(np.minimum(each.slots, self.slots).sum())) < self.most:
                 self.most, self.exclusive = most, each
+            if each.most and (most := each.most(self.slots)) < self.most:
+                self.most, self.exclusive = most, each
         self.affordable = quotas.pods_within(view, pod_set) if pod_set.queue else len(pod_set.pods)
         self.most = min(self.most, self.affordable, len(pod_set.pods))
 

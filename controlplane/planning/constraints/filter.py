@@ -32,6 +32,8 @@ class Filter(NamedTuple):
     """The Unix time at which it allows more nodes by itself."""
     opens: bool = False
     """Whether placing the job's own pods may allow more nodes."""
+    most: Callable[[Amounts], int] | None = None
+    """At most how many pods of the set it allows in all, given how many each node has room for."""
 
 
 Constraint = Callable[[View, PodSet], Iterator[Filter]]
