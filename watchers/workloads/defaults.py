@@ -1,4 +1,4 @@
-"""What the API server will add to the requests of a template's pods: LimitRange defaults and RuntimeClass overhead."""
+"""The objects that a template's pods will depend on: LimitRanges, RuntimeClasses and StorageClasses."""
 
 from watchers.api.protocol import Kind
 from watchers.readers.fields import Fields, Raw
@@ -12,6 +12,9 @@ class Defaults:
     def __init__(self) -> None:
         self.overheads: dict[str, Nanos] = {}
         """By RuntimeClass."""
+        self.scheduling: dict[str, Raw] = {}
+        """By RuntimeClass, the nodeSelector and the tolerations that it adds."""
+        self.storage_classes: set[str] = set()
         self._ranges: dict[str, dict[str, Nanos]] = {}
 
     def requests(self, namespace: str) -> Nanos:
@@ -33,7 +36,15 @@ class Defaults:
 
     def put_runtime_class(self, name: str, obj: Raw | None) -> bool:
         """Returns whether anything has changed."""
-        before = self.overheads.pop(name, None)
+        before = self.overheads.pop(name, None), self.scheduling.pop(name, None)
         if obj is not None:
             self.overheads[name] = Fields(obj).child("overhead").child("podFixed").amounts()
-        return self.overheads.get(name) != before
+            self.scheduling[name] = Fields(obj).child("scheduling").raw
+        return (self.overheads.get(name), self.scheduling.get(name)) != before
+
+    def put_storage_class(self, name: str, obj: Raw | None) -> bool:
+        """Returns whether it has come or gone."""
+        changed = (obj is not None) != (name in self.storage_classes)
+        if changed:
+            self.storage_classes ^= {name}
+        return changed
