@@ -24,10 +24,11 @@ def passable(view: View, option: Option) -> list[Hold]:
     if job.half_started or any(pod_set.seats for pod_set in job.sets):  # Its room was given before anything was held.
         return list(holds.by_job.values())
     own = holds.by_job.get(job.key)
-    found = [hold for hold in holds.reservations.values() if hold is own or _passes(view, option, hold, own)]
+    # Once its victims have left, neither a reservation nor a later preemptor keeps it from the room.
+    due = own.made if own and own.victims and not any(is_present(view, each) for each in own.victims) else math.inf
+    reservations = holds.reservations.values()
+    found = [hold for hold in reservations if hold is own or due < math.inf or _passes(view, option, hold, own)]
     if len(holds.by_job) > len(holds.reservations):
-        # Once its victims have left, its room is not taken from it by those who came later.
-        due = own.made if own and own.victims and not any(is_present(view, each) for each in own.victims) else math.inf
         clearings = (hold for hold in holds.by_job.values() if hold.victims)
         found += [hold for hold in clearings if hold is own or hold.made >= due or _outranks(option, hold)]
     return found

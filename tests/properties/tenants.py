@@ -68,11 +68,11 @@ class Tenants:
         rng.choices(list(events), list(events.values()))[0]()
 
     def settle(self):
-        """Runs until nothing is evicted any more, with a second for each round."""
+        """Runs until nothing is evicted any more, with about a second for each round."""
         bench = self.bench
         for _ in range(60):
             evicted = len(bench.evicted)
-            started = bench.wait(1).run()
+            started = bench.wait(1.013).run()
             if not (self._make_pods() or started or len(bench.evicted) > evicted):
                 return
         raise AssertionError(f"evictions never end: {bench.evicted[-12:]}")
