@@ -97,3 +97,5 @@ class PodGroup(NamedTuple):
     """Why its gang cannot be scheduled as written: names the object, the field and the cause."""
     generation: int = 0
     labels: Labels = MappingProxyType({})
+    owner: str = ""
+    """The uid of its controller."""

@@ -72,6 +72,8 @@ class Workload:
     problem: str = ""
     """Why it cannot be admitted as written: names the object, the field and the cause."""
     subject: Subject = Subject.WORKLOAD
+    owner: str = ""
+    """The uid of the job that controls it."""
     arrival: int = field(default=0, compare=False)
     """Orders workloads created in the same second. Left at 0, the view takes the version at which it was first seen."""
     granted_version: int = field(default=0, compare=False)

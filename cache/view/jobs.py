@@ -30,7 +30,7 @@ def job_of(view: "View", key: JobKey) -> Job | None:
         return _lone_job(view, pod) if view.waits(pod) and not pod.membership else None
     workload = view.workloads.by_uid.get(key)
     if workload and workload.pending and not view.is_claimed(key) and workload.subject not in view.workloads.paused:
-        return _workload_job(view, workload)
+        return _workload_job(view, view.workloads.as_asked(workload))
     return None
 
 
@@ -165,4 +165,5 @@ def deposit_of(view: "View", gang: Gang) -> Workload | None:
         pending=grant is None,
         grant=grant,
         subject=Subject.GROUP,
+        owner=group.owner,
     )

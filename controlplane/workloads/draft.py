@@ -15,6 +15,7 @@ from watchers.workloads import keys
 from watchers.workloads.kinds import WORKLOADS, JobKind
 from watchers.workloads.members import Key
 from watchers.workloads.needs import digest, needs_of
+from watchers.workloads.operator_labels import labelled_template
 from watchers.workloads.origin import Origin
 from watchers.workloads.podsets import PodSet, descend, whole_number
 from watchers.workloads.topology import topology_request
@@ -158,7 +159,8 @@ class Draft:
         return spec
 
     def _pod_set(self, pod_set: PodSet) -> Object:
-        entry: Object = {"name": pod_set.name, "count": pod_set.size, "template": pod_set.template}
+        labelled = labelled_template(self._kind.name, self._metadata.text("name"), pod_set)
+        entry: Object = {"name": pod_set.name, "count": pod_set.size, "template": labelled}
         if pod_set.minimum is not None and pod_set.minimum < pod_set.size:
             entry["minCount"] = pod_set.minimum
         template = self._job.derived(pod_set.template, *map(str, pod_set.path))

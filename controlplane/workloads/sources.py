@@ -10,7 +10,7 @@ from controlplane.pulse import wall
 from controlplane.workloads.facts import Facts
 from controlplane.workloads.intake import Intake
 from controlplane.workloads.inventory import Inventory
-from watchers.api.kinds import PRIORITY_CLASSES
+from watchers.api.kinds import PRIORITY_CLASSES, STORAGE_CLASSES
 from watchers.api.protocol import Kind, Object
 from watchers.informer import Informer
 from watchers.readers.cluster import read_priority_class
@@ -68,6 +68,7 @@ class Sources:
             *(context.follow(kind, _Named(self._runtime, facts_changed)) for kind in RUNTIME_KINDS),
             context.follow(LIMIT_RANGES, _Named(self._limit_range, self._read_again), optional=False),
             context.follow(RUNTIME_CLASSES, _Named(self._runtime_class, self._read_again), optional=False),
+            context.follow(STORAGE_CLASSES, _Named(self._storage_class, self._read_again), optional=False),
         ]
 
     def _workload(self, uid: str, obj: Object | None) -> None:
@@ -103,6 +104,10 @@ class Sources:
 
     def _runtime_class(self, _: str, name: str, obj: Object | None) -> None:
         if self._defaults.put_runtime_class(name, obj):
+            self._redefaulted.add("")
+
+    def _storage_class(self, _: str, name: str, obj: Object | None) -> None:
+        if self._defaults.put_storage_class(name, obj):
             self._redefaulted.add("")
 
     def _read_again(self) -> None:

@@ -6,7 +6,7 @@ from cache.model.gang import GangKey, GangRule, GroupApi, Membership, PodGroup
 from watchers.readers.dialects import coscheduling, upstream, volcano
 from watchers.readers.dialects.declaration import agreed
 from watchers.readers.fields import Fields, Raw
-from watchers.readers.metadata import read_version
+from watchers.readers.metadata import read_controller, read_version
 
 _KEYS = coscheduling.KEYS | volcano.KEYS
 _FAMILIES = {GroupApi.VOLCANO: volcano.FAMILY} | dict.fromkeys(upstream.APIS, upstream.FAMILY)
@@ -38,6 +38,7 @@ def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
             status=dict(root.child("status").raw),
             generation=metadata.integer("generation") if api in upstream.APIS else 0,
             labels=metadata.child("labels").labels(),
+            owner=read_controller(metadata),
         )
     return group._replace(problem=f"{key.declarer} {key}: {root.problem}") if root.problem else group
 

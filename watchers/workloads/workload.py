@@ -8,7 +8,7 @@ from cache.model.resources import PODS
 from cache.model.terms import Life, Terms
 from cache.model.workload import Template, Workload
 from watchers.readers.fields import Fields, Raw, quote
-from watchers.readers.metadata import read_version
+from watchers.readers.metadata import read_controller, read_version
 from watchers.readers.pod import read_template
 from watchers.readers.quantity import Nanos
 from watchers.readers.requests import template_requests
@@ -16,6 +16,7 @@ from watchers.readers.terms import read_terms
 from watchers.workloads import conditions as types
 from watchers.workloads import keys
 from watchers.workloads.admission import admission_of, read_grant
+from watchers.workloads.completion import completed_template
 from watchers.workloads.conditions import Conditions, read_conditions, time_left
 from watchers.workloads.defaults import Defaults
 from watchers.workloads.origin import Origin, read_origin
@@ -50,6 +51,7 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         priority=spec.integer("priority"),
         terms=_terms(metadata, time_left(spec, status), origin, templates),
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
+        owner=read_controller(metadata),
         arrival=0 if to_the_back else origin.arrival,
     )
     if status.has("admission") and not finished:
@@ -109,7 +111,7 @@ def _templates(
         if (minimum := pod_set.integer("minCount", count, least=1)) > count:
             pod_set.reject("minCount", f"is more than the count of {count}")
         layout = read_layout(pod_set, count, [each.layout for each in templates.values() if each.layout])
-        template = pod_set.child("template")
+        template = completed_template(pod_set, defaults)
         pod_spec = template.child("spec")
         if not pod_spec.children("containers"):
             pod_spec.note("containers", "is missing")
