@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 from controlplane.sandbox import manifests
-from tests.e2e.cluster import Tenant, eventually
+from tests.e2e.cluster import PATIENCE, Tenant, eventually
 from tests.support.hardware import COUNT, INDEX, MEM, PIN, WHOLE, container, cpuset, device, links, zones
+from watchers.api.kinds import PODS
 
 
 def offering(tenant, name, amounts, **options):
@@ -22,6 +23,15 @@ def asking(tenant, name, notes=None, **limits):
     return made
 
 
+async def in_order_of_binding(api, node, since, count):
+    """The metadata of the node's pods, as its kubelet learns of them."""
+    query, seen = {"watch": "true", "resourceVersion": since, "fieldSelector": f"spec.nodeName={node}"}, []
+    async with aclosing(api.stream(PODS.path(), query, idle_timeout=PATIENCE)) as stream:
+        while len(seen) < count:
+            seen += [event["object"]["metadata"] for event in await anext(stream) if event["type"] == "ADDED"]
+    return seen
+
+
 async def test_three_replicas_give_nothing_twice_and_bind_in_the_plugins_order(cluster, operator, redis_server):
     await operator.create(offering(operator, "a", {MEM: 128, COUNT: 8}), zones(f"{operator.name}-a", 16, 16))
     await operator.replicas(3, redis_url=redis_server.url)
@@ -31,14 +41,16 @@ async def test_three_replicas_give_nothing_twice_and_bind_in_the_plugins_order(c
         pods += [asking(team, f"pinned-{n}", PIN, cpu=5) for n in range(2) for team in teams]
         for pod in pods:
             pod["spec"]["nodeSelector"] = {"pool": operator.name}
+        before = (await cluster.api.call("GET", PODS.path(operator.name)))["metadata"]["resourceVersion"]
         await manifests.create_all(cluster.api, pods)
 
         async def settled():
             listed = [pod for team in teams for pod in await team.pods()]
-            bound = [pod["metadata"] for pod in listed if pod["spec"].get("nodeName")]
-            return len(bound) >= 14 and all(pod["status"].get("conditions") for pod in listed) and bound
+            bound = sum("nodeName" in pod["spec"] for pod in listed)
+            return bound >= 14 and all(pod["status"].get("conditions") for pod in listed) and bound
 
-        bound = sorted(await eventually(settled, "the node is full"), key=lambda each: int(each["resourceVersion"]))
+        count = await eventually(settled, "the node is full")
+        bound = await in_order_of_binding(cluster.api, f"{operator.name}-a", before, count)
         for pod in pods:
             await manifests.delete(cluster.api, pod)
     shares = [each["annotations"] for each in bound if each["name"].startswith("share")]
