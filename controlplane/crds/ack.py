@@ -75,6 +75,7 @@ DEFINITIONS = (
         description="The order in which the selected pods fill pools of nodes, and leave them in reverse.",
         spec=record(
             selector=_LABELS,
+            matchExpressions=list_of(record(key=TEXT, operator=TEXT, values=list_of(TEXT))),
             strategy=TEXT,
             units=list_of(_UNIT),
             preemptPolicy=TEXT,

@@ -28,7 +28,7 @@ class _Standing:
     def __init__(self, view: View, pod_set: PodSet, ask: Tiered) -> None:
         self._view, self._pod_set, self._ask = view, pod_set, ask
         self.masks = [view.nodes.traits.selected((pool.nodes,)) for pool in ask.policy.pools]
-        uses = view.units.use(ask.policy, ask.group)
+        self._uses = uses = view.units.use(ask.policy, ask.group)
         self.below_cap = [index for index, use in enumerate(uses) if use.takes(pod_set.shape.requests)]
         waits = (self._wait(index, pool, uses[index].leaving) for index, pool in enumerate(ask.policy.pools[:-1]))
         # Pods with seats did their waiting as a workload.
@@ -40,6 +40,10 @@ class _Standing:
         for index in indexes:
             nodes |= self.masks[index]
         return nodes
+
+    def most(self, slots: Amounts) -> int:
+        rooms = (int(slots[mask].sum()) for mask in self.masks)
+        return sum(use.takes(self._pod_set.shape.requests, room) for use, room in zip(self._uses, rooms, strict=True))
 
     def signal(self, index: int, event: str) -> Signal:
         return Signal(Topic.RESOURCE_POLICY, Turn(self._ask.policy.key, self._ask.group, index, event))
@@ -81,6 +85,10 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     for index in full:
         cause = Cause(Reason.RESOURCE_POLICY, f"units[{index}] of {title} is at its cap")
         yield Filter(below_cap | ~standing.masks[index], cause, (standing.signal(index, FREED),))
+    if len(pod_set.pods) > 1 and (capped := [index for index in every if ask.policy.pools[index].caps]):
+        cause = Cause(Reason.RESOURCE_POLICY, f"the units of {title} have too little room within their caps")
+        wakes = tuple(standing.signal(index, FREED) for index in capped)
+        yield Filter(view.nodes.traits.present, cause, wakes, most=standing.most)
     if wait := standing.wait:
         text = f"{title} allows no later unit until units[{wait.position}] {wait.until}"
         yield Filter(

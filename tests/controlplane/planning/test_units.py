@@ -129,6 +129,10 @@ class TestOrder:
         assert "the node is in no unit of ResourcePolicy ns/web" in bench.why("w0").message
         assert COST not in notes(bench, "other")
 
+    def test_expressions_narrow_the_selector(self):
+        rules = policy(unit("a"), matchExpressions=[expression("tier", "NotIn", "batch")])
+        assert Bench(pool("b"), rules, web(), web(first=1, labels={"tier": "batch"})).run() == {"w1": "b"}
+
     def test_the_most_specific_policy_wins_and_then_the_oldest(self):
         bench = Bench(map(pool, "abc"), policy(unit("a"), name="all", selector=None), policy(unit("b"), name="z"))
         assert bench.wait(5).apply(policy(unit("c")), web(), pod("db")).run() == {"w0": "b", "db": "a"}
@@ -222,6 +226,12 @@ class TestCaps:
         assert list(bench.run()) == ["w9"]
         assert bench.why("g-0").reason is Reason.RESOURCE_POLICY
         assert spread_of(bench.delete("w9")) == {"a": 2, "b": 2}
+
+    def test_a_gang_beyond_a_cap_waits_for_room_in_a_unit_without_one(self):
+        bench = Bench(pool("a", 16), pool("b", 2), pod("db", on="b"), policy(unit("a", max=2), unit("b")), web_gang(4))
+        assert bench.run() == {}
+        assert "have too little room within their caps" in bench.why("g-0").headline
+        assert spread_of(bench.delete("db")) == {"a": 2, "b": 2}
 
     def test_a_peers_claim_counts_before_its_pod_is_seen(self):
         objects = pool("a"), policy(unit("a", max=1))

@@ -5,6 +5,7 @@ import pytest
 from cache.model.gang import GroupApi
 from cache.model.verdict import Reason
 from tests.support.bench import Bench
+from tests.support.bench_devices import DeviceBench, naming, published, resource_claim
 from tests.support.bench_objects import ACK, ZONE, manifest, node, pod
 from tests.support.bench_queues import kueue, pod_set, workload
 
@@ -108,6 +109,13 @@ class TestPodGroups:
         bench = Bench(node("a"), group(1, **spec), members(1))
         assert (bench.run(), bench.why("g-0").reason) == ({}, Reason.INVALID)
         assert f"PodGroup ns/g: {problem}" in bench.why("g-0").message
+
+    def test_members_share_a_claim_that_their_group_names(self):
+        shared = naming("link")
+        nodes = node("a", 99), node("b", 8), published("b", 1)
+        bench = DeviceBench(nodes, group(2, **shared), members(2, **shared))
+        assert bench.run() == {}
+        assert bench.apply(resource_claim("link")).run() == {"g-0": "b", "g-1": "b"}
 
     def test_a_second_dialect_is_refused_unless_the_job_controller_added_the_group(self):
         labels = {f"{ACK}/name": "own", f"{ACK}/min-available": "1"}
