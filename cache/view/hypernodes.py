@@ -80,8 +80,8 @@ class Tiers:
             if (rivals := codes[rows]).any():
                 rival = ordered[rivals[rivals > 0].min() - 1]
                 self.problems.setdefault(name, f"spec.members: nodes that {rival} of the same tier has are left out")
-            self.rows[name] = np.unique(rows[rivals == 0])
-            codes[self.rows[name]] = code
+            codes[rows[rivals == 0]] = code
+            self.rows[name] = np.flatnonzero(codes == code)
 
     def number(self, level: Level) -> int:
         """Of several tiers with one name, the lowest."""

@@ -129,6 +129,6 @@ def check(seed):
             return
 
 
-@pytest.mark.parametrize("seeds", batches())
+@pytest.mark.parametrize("seeds", list(batches()))
 def test_a_gang_starts_exactly_when_brute_force_finds_it_a_place(seeds):
     each_seed([4 * seed + offset for seed in seeds for offset in range(4)], check)

@@ -148,11 +148,11 @@ class Greedy:
         trial.charge()
         for number in terrain.pods(part.sets):
             kind = terrain.kinds[number]
-            found[number] = kind.takes * allowed
-            if trial.steps:
+            found[number] = trial.view.nodes.slots(kind.requests, allowed & kind.allowed)
+            if kind.limited:
                 own = [step.row for step in trial.steps if terrain.kind_of[step.set_index] == number]
-                left = np.maximum(found[number] - np.bincount(np.array(own, np.intp), minlength=len(allowed)), 0)
-                found[number] = np.minimum(left, trial.view.nodes.slots(kind.requests, allowed))
+                left = kind.takes - np.bincount(np.array(own, np.intp), minlength=len(allowed))
+                found[number] = np.clip(left, 0, found[number])
         return found
 
     def _main(self, needs: Sequence[Need], slots: Slots) -> tuple[Amounts, int]:

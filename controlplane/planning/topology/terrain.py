@@ -33,6 +33,8 @@ class Kind(NamedTuple):
     takes: Amounts
     share: float
     """Of the cluster, for one pod."""
+    limited: bool = False
+    """Whether more than resources decides what a node takes."""
 
 
 class Terrain:
@@ -154,7 +156,8 @@ class Terrain:
         share = max(amount / offered.get(name, 1) for name, amount in shape.requests)
         allowed = np.logical_or.reduce([bound.allowed for bound in bounds])
         if len({(bound.pod_set.shape, bound.pod_set.matches) for bound in bounds}) == 1:
-            return Kind(shape.rule, shape.requests, allowed, bounds[0].takes(), share)
+            takes = bounds[0].takes()
+            return Kind(shape.rule, shape.requests, allowed, takes, share, takes is not bounds[0].slots)
         return Kind(shape.rule, shape.requests, allowed, self.view.nodes.slots(shape.requests, allowed), share)
 
 
