@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.job import Job
-from cache.model.topology import Part
+from cache.model.topology import Part, Slice
 from cache.model.wake import NODES_CHANGED, Signal, Topic, Wake
 from cache.view.nodes import Amounts, Columns
 from cache.view.view import View
@@ -35,10 +35,14 @@ def too_narrow(view: View, job: Job, free: Columns) -> list[Wake]:
 
 
 def _ranks(view: View, job: Job, part: Part, free: Columns) -> Amounts:
-    if not (part.near and part.near.hard):
+    if part.near and part.near.hard:
+        level, needs, held = part.near.level, _needs(job, part) or [(1, part.sets)], part.anchors
+    elif lot := _smallest_lot(part):
+        level, needs, held = lot.level, [(lot.size, part.sets)], frozenset()
+    else:
         return np.zeros(view.nodes.size, np.int64)
-    nodes, ladder = view.nodes, view.topology.ladder(part.near.level)
-    anchors = [nodes.rows[name] for name in part.anchors if nodes.get(name)]
+    nodes, ladder = view.nodes, view.topology.ladder(level)
+    anchors = [nodes.rows[name] for name in held if nodes.get(name)]
     shapes = {job.sets[index].shape for index in part.sets}
     now = {each: nodes.slots(each.requests, nodes.traits.usable(each.rule)) for each in shapes}
     then = {each: nodes.slots(each.requests, nodes.traits.usable(each.rule), free) for each in shapes}
@@ -48,7 +52,7 @@ def _ranks(view: View, job: Job, part: Part, free: Columns) -> Amounts:
         if anchors:
             possible &= np.arange(len(possible)) == shared_code(codes, anchors)
         lacking = np.zeros(len(possible))
-        for pods, sets in _needs(job, part) or [(1, part.sets)]:
+        for pods, sets in needs:
             sizes = dict.fromkeys(shapes, 0)
             for index in sets:
                 sizes[job.sets[index].shape] += len(job.sets[index].pods)
@@ -56,6 +60,17 @@ def _ranks(view: View, job: Job, part: Part, free: Columns) -> Amounts:
             lacking += pods - sum(np.minimum(room_by_domain(codes, now[each]), n) for each, n in sizes.items())
         ranks = np.minimum(ranks, np.where(possible, _places_in_order(lacking), USELESS)[codes])
     return ranks
+
+
+def _smallest_lot(part: Part) -> Slice | None:
+    """If all its pods come in lots that each need a domain of one level."""
+    if part.slices:
+        return part.slices[0]
+    near = part.parts[0].near if part.parts else None
+    alike = all(each.near == near for each in part.parts)
+    if near and near.hard and alike and sum(len(each.sets) for each in part.parts) == len(part.sets):
+        return Slice(near.level, max(1, min(each.need for each in part.parts)))
+    return None
 
 
 def _needs(job: Job, part: Part) -> list[tuple[int, tuple[int, ...]]]:

@@ -258,10 +258,11 @@ def test_nobody_is_evicted_where_no_domain_can_be_cleared():
     assert waiting(racks(a1=2, a2=2), stay, low, job("g", 2, priority=9, **hard(1))).evicted == []
 
 
-def test_the_one_rack_that_can_be_cleared_is_found_among_thousands_of_nodes():
+@pytest.mark.parametrize("near", [hard(1), subgroups(8, **hard(1))])
+def test_the_one_rack_that_can_be_cleared_is_found_among_thousands_of_nodes(near):
     sizes = {f"a{i}": 7 for i in range(320)} | {"z": 8}
     low = fill(*(f"{rack}-{i}" for rack, size in sizes.items() for i in range(size)))
-    bench = Bench(racks(**sizes), low, job("g", 8, priority=9, **hard(1)))
+    bench = Bench(racks(**sizes), low, job("g", 8, priority=9, lot=8, **near))
     assert racks_of(bench.run()) == ["z"] * 8
     assert len(bench.evicted) == 8
 
