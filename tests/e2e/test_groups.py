@@ -75,7 +75,7 @@ async def test_the_life_of_a_volcano_group(tenant):
 
 
 async def test_a_volcano_group_that_is_refused_is_not_queued_until_it_is_mended(tenant):
-    group, _ = group_and_pods(tenant, GroupApi.VOLCANO, minResources={"cpu": "-1"})
+    group, _ = group_and_pods(tenant, GroupApi.VOLCANO, minResources={"cpu": "1e30"})
     await tenant.create(group)
     refused = await shows(tenant, group, phase="Pending", conditions=[("Unschedulable", "Invalid")])
     assert "minResources" in refused["status"]["conditions"][0]["message"]

@@ -6,8 +6,9 @@ from datetime import datetime
 from sys import intern
 from typing import Any, TypeVar
 
+from cache.model.quantity import QuantityError, QuantityTooLargeError, parse_nanos
 from cache.model.resources import MAX_AMOUNT
-from watchers.readers.quantity import Nanos, QuantityError, QuantityTooLargeError, parse_nanos
+from watchers.readers.quantity import Nanos
 
 Raw = Mapping[str, Any]
 _Path = tuple[str | int, ...]

@@ -1,7 +1,8 @@
 import pytest
 
+from cache.model.quantity import QuantityError
 from cache.model.resources import MAX_AMOUNT
-from watchers.readers.quantity import QuantityError, parse_quantity
+from watchers.readers.quantity import parse_quantity
 
 
 @pytest.mark.parametrize(
