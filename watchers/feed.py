@@ -130,8 +130,11 @@ class Feed:
 
     async def relist(self) -> None:
         """Of the kinds that it reads and claims are written to."""
-        self._pods_wanted.set()
-        await asyncio.gather(self._pods.resync(), self._groups[GroupApi.VOLCANO].resync())
+        await asyncio.gather(self._relist_pods(), self._groups[GroupApi.VOLCANO].resync())
+
+    async def _relist_pods(self) -> None:
+        self._pods_wanted.set()  # In one step with the request, so that the first list is the one that counts.
+        await self._pods.resync()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
