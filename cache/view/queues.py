@@ -14,6 +14,7 @@ from cache.model.queue import (
     QueueSetup,
     Route,
     Stock,
+    Stop,
     Via,
 )
 from cache.model.wake import Topic
@@ -48,6 +49,8 @@ class Queues:
         """How many members have each priority."""
         self.sizes: dict[Stock, dict[int, int]] = {}
         """How many members of any queue have each amount."""
+        self._setup = QueueSetup({}, {}, {})
+        self._departed: dict[QueueId, Queue] = {}
         self._routes: Mapping[QueueRef, Route] = {}
         self._own: dict[QueueId, Stocks] = {}
         self._holds: dict[QueueId, Stocks] = {}
@@ -62,18 +65,22 @@ class Queues:
 
     def direct(self, ref: QueueRef | None, namespace: str) -> Route | None:
         """Where work goes that names `ref`, or nothing. With None it is unlimited."""
+        if ref and (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT):
+            # Volcano fills this name in, so it is no way around the namespace's own quota.
+            return self.route(QueueRef(Via.NAMESPACE, namespace)) or self.route(ref)
         if ref and ref.via is not Via.NAMESPACE:
             if route := self.route(ref):
                 return route
-            if (ref.via, ref.name) != (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT):
-                where = "" if ref.via is Via.VOLCANO_QUEUE else f" for namespace {namespace}"
-                return Route("", problem=f"there is no {ref.via} {ref.name!r}{where}")
+            where = "" if ref.via is Via.VOLCANO_QUEUE else f" for namespace {namespace}"
+            return Route("", problem=f"there is no {ref.via} {ref.name!r}{where}")
         return self.route(QueueRef(Via.NAMESPACE, namespace)) if self._routes else None
 
     def refresh(self) -> set[QueueRef]:
         """Catches up with the configuration and the nodes. Returns the references that now lead elsewhere."""
         if setup := self.source():
             self.configure(setup)
+        elif not self._departed.keys() <= self.members.keys():
+            self.configure(self._setup)
         if self._capacity_version != self._nodes.capacity_version:
             self._capacity_version = self._nodes.capacity_version
             for account in self.accounts.values():
@@ -88,7 +95,8 @@ class Queues:
         self._rerouted |= {ref for ref, _ in self._routes.items() ^ setup.routes.items()}
         self._routes, self.flavors = setup.routes, setup.flavors
         self._own = {key: own for key, own in self._own.items() if own}
-        self.accounts = {key: self._account(queue) for key, queue in setup.queues.items()}
+        self._setup, self._departed = setup, self._still_borrowing(setup)
+        self.accounts = {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
         _link(self.accounts)
         for account in self.accounts.values():
             for stocks in (account.own, self._holds.get(account.queue.id, {})):
@@ -137,6 +145,15 @@ class Queues:
     def take_touched(self) -> set[QueueId | QueueRef]:
         touched, self._touched = self._touched, set()
         return touched
+
+    def _still_borrowing(self, setup: QueueSetup) -> dict[QueueId, Queue]:
+        """A deleted ClusterQueue stays in its cohort, stopped, until its last workload has gone."""
+        gone = (each.queue for key, each in self.accounts.items() if key in self.members and key not in setup.queues)
+        return {
+            queue.id: queue._replace(stop=Stop.HOLD)
+            for queue in gone
+            if queue.groups is not None and queue.parent in setup.queues
+        }
 
     def _account(self, queue: Queue) -> Account:
         return Account(queue, self._own.setdefault(queue.id, {}), self._nodes.offered_in_total)

@@ -15,7 +15,7 @@ class Account:
     """A queue in its place in the tree."""
 
     __slots__ = (
-        *("queue", "parent", "children", "root", "problem", "stop", "own", "held"),
+        *("queue", "parent", "children", "root", "problem", "stop", "own", "held", "pooled"),
         *("nominal", "kept", "ceiling", "sized_by_nodes", "_kept_below", "_stated_ceiling", "_lendable", "_offered"),
     )
 
@@ -28,6 +28,8 @@ class Account:
         """What work in this very queue uses."""
         self.held: Stocks = {}
         """Its use and holds, and for each child what that holds or keeps, whichever is more."""
+        self.pooled: frozenset[Stock] | None = None
+        """The only stocks in which it counts in its parent, and is bound by it. None for all."""
         self.nominal: Stocks = {}
         """Its entitlement. A stock that nothing in its subtree is entitled to is absent."""
         self.kept: Stocks = {}
@@ -61,17 +63,25 @@ class Account:
                 inherited = parent.problem.reason == "ParentNotReady"
                 text = parent.problem.message if inherited else f"{parent.queue.id} above it: {parent.problem.message}"
                 self.problem = Problem("ParentNotReady", text)
+            if parent.queue.extent is Extent.ENTITLEMENTS and self.queue.groups is None:
+                # Tenants write these quotas, so what one names or gets wrong must not bind another.
+                named = ((quota.flavor, quota.resource) for quota in self.queue.quotas)
+                self.pooled = frozenset(() if self.problem else named)
 
-    def sum_up(self) -> None:
-        """Works out the limits, after those of the children."""
+    def _sum_children(self) -> None:
         for child in self.children:
             # An invalid guarantee must not starve the neighbours. Kueue's inactive queues keep their limits.
             if child.problem and child.queue.groups is None:
                 child.kept = {}
             for stock, amount in child.nominal.items():
-                self.nominal[stock] = self.nominal.get(stock, 0) + amount
+                if child.pooled is None or stock in child.pooled:
+                    self.nominal[stock] = self.nominal.get(stock, 0) + amount
             for stock, amount in child.kept.items():
                 bump(self._kept_below, stock, amount)
+
+    def sum_up(self) -> None:
+        """Works out the limits, after those of the children."""
+        self._sum_children()
         self.kept, self.held = dict(self._kept_below), dict(self._kept_below)
         for quota in self.queue.quotas:
             stock = quota.flavor, quota.resource
@@ -109,7 +119,7 @@ class Account:
                 before, kept = account.held.get(stock, 0), account.kept.get(stock, 0)
                 bump(account.held, stock, change)
                 change = max(before + change, kept) - max(before, kept)
-                account = account.parent
+                account = account.parent if account.pooled is None or stock in account.pooled else None
 
     def available(self, stock: Stock) -> int:
         return self.bottleneck(stock)[0]
@@ -127,7 +137,7 @@ class Account:
             if stock in account.ceiling and (room := reserve + max(0, account.ceiling[stock] - held)) < least:
                 least, limiting = room, account
             reserve += max(0, account.kept.get(stock, 0) - held)
-            account = account.parent
+            account = account.parent if account.pooled is None or stock in account.pooled else None
         return least, limiting
 
     def covering(self, stock: Stock, amount: int) -> "Account | None":

@@ -1,36 +1,23 @@
 """Workloads, what each is charged, and the pods that run on its grant."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 
 from cache.backlog.ranking import Ranking, pop_due
 from cache.model.pod import Pod
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueRef, Stock, demand, tenant_of
+from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, tenant_of
+from cache.model.shape import shape
 from cache.model.workload import Grant, Subject, Workload
 from cache.view.changes import Journal
-from cache.view.counts import bump, drop_from
+from cache.view.counts import drop_from
 from cache.view.footprint import Footprint
 from cache.view.nodes import NodeTable
 from cache.view.queues import Charge, Queues
 from cache.view.seats import Seats
+from cache.view.tenure import Tenure, charged
 
 _Name = tuple[str, str]
-
-
-@dataclass(slots=True)
-class Tenure:
-    """One grant, from its claim until it is given up."""
-
-    grant: Grant
-    granted_at: int
-    seats: dict[str, Seats] = field(default_factory=dict)
-    """By template, while they are held."""
-    covered: dict[str, dict[str, None]] = field(default_factory=dict)
-    """By template, the live pods that run on the grant. Any beyond its size are ordinary pods."""
-    surplus: dict[str, dict[str, None]] = field(default_factory=dict)
-    came: bool = False
-    expired: bool = False
 
 
 class Workloads:
@@ -53,7 +40,10 @@ class Workloads:
         self.paused: set[Subject] = set()
         self._by_name: dict[_Name, dict[str, Workload]] = {}
         self._pods: dict[_Name, dict[str, Pod]] = {}
+        self._by_owner: dict[str, dict[str, Workload]] = {}
         self._deadlines = Ranking[str, float]()
+        self._reopened: dict[str, None] = {}
+        self._tree_version = queues.version
         self._expired: list[str] = []
 
     def pause(self, subject: Subject, paused: bool) -> None:
@@ -76,21 +66,30 @@ class Workloads:
                 self._by_name.setdefault((new.namespace, new.name), {})[uid] = new
         for each in filter(None, (old, new)):
             self._queues.touch(each.queue)
+        self._file_by_owner(uid, old, new)
 
     def settle(self, uid: str, claimed: Grant | None, namespace: str) -> None:
         """Brings the charge and the seats in line with the record, or with a claim that is newer."""
         workload = self.by_uid.get(uid)
         grant = claimed or (workload and workload.grant)
-        charge = None
-        if grant and grant.queue:
-            tenant = tenant_of(workload.queue) if workload else namespace
-            charge = Charge(grant.queue, tenant, workload.priority if workload else 0, _charged(grant, workload))
-        self._queues.put_charge(uid, charge)
         if workload and workload.subject is Subject.WORKLOAD:
             self._follow_grant(workload, grant or None, claimed=claimed is not None)
+        charge = None
+        if grant and (queue := self._home(grant, workload)) and not (workload and self._is_prepaid(workload)):
+            tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else (namespace, 0)
+            charge = Charge(queue, tenant, priority, charged(grant, workload, self.tenures.get(uid)))
+        self._queues.put_charge(uid, charge)
 
     def charged(self, workload: Workload) -> Demand:
-        return tuple(each for each in _charged(workload.grant, workload) if each[0] != JOBS) if workload.grant else ()
+        total = charged(workload.grant, workload, self.tenures.get(workload.uid)) if workload.grant else ()
+        return tuple(each for each in total if each[0] != JOBS)
+
+    def as_asked(self, workload: Workload) -> Workload:
+        """The PodGroup of a job that has a Workload asks for nothing: that Workload pays for the same pods."""
+        if not self._is_prepaid(workload):
+            return workload
+        free = tuple(each._replace(pod=replace(each.pod, shape=shape(()))) for each in workload.templates)
+        return replace(workload, templates=free)
 
     def pods_of(self, workload: Workload) -> dict[str, Pod]:
         """All that name it, whether or not it covers them."""
@@ -107,7 +106,8 @@ class Workloads:
 
     def seats_of(self, pod: Pod) -> Seats | None:
         workload = self.covering(pod)
-        return self.tenures[workload.uid].seats.get(pod.seat.template) if workload and pod.seat else None
+        seats = self.tenures[workload.uid].seats.get(pod.seat.template) if workload and pod.seat else None
+        return seats if seats and seats.held else None
 
     def put_pod(self, pod: Pod, node: str) -> None:
         """`node` is where it is bound or claimed."""
@@ -115,38 +115,55 @@ class Workloads:
         self._pods.setdefault((pod.namespace, pod.seat.workload), {})[pod.uid] = pod
         workload, template = self.named_by(pod), pod.seat.template
         tenure = workload and self.tenures.get(workload.uid)
-        size = next((each.size for each in tenure.grant.sets if each.name == template), 0) if tenure else 0
-        if not tenure or not size:
+        granted = next((each for each in tenure.grant.sets if each.name == template), None) if tenure else None
+        if not (workload and tenure and granted and granted.size):
             return
         of_this_run = pod.created >= tenure.granted_at or not (pod.finished or pod.terminating)
         covered = tenure.covered.setdefault(template, {})
         if pod.finished or (pod.terminating and not pod.node):
-            self._uncover(tenure, pod)
-        elif pod.uid in covered or (of_this_run and len(covered) < size):
+            self._uncover(workload, tenure, pod)
+        elif pod.uid in covered or (of_this_run and len(covered) < granted.size):
             covered[pod.uid] = None
             drop_from(tenure.surplus, template, pod.uid)
+            if tenure.growth.put(pod, granted):
+                self._recharge(workload)
         elif of_this_run:
             tenure.surplus.setdefault(template, {})[pod.uid] = None
         tenure.came |= of_this_run and not pod.gated
         if seats := tenure.seats.get(template):
-            if node and of_this_run and (pod.finished or pod.uid in covered):
+            if node and pod.uid in covered:
                 seats.take(pod, node)
-            elif not node:
+            elif not pod.node:
                 seats.give_back(pod.uid)
+            elif pod.finished and pod.uid not in tenure.ended and (of_this_run or pod.uid in seats.taken):
+                tenure.ended.add(pod.uid)
+                self._reopen(workload, seats, pod)
 
     def remove_pod(self, pod: Pod) -> None:
         assert pod.seat
-        if (seats := self.seats_of(pod)) and not pod.node:
-            seats.give_back(pod.uid)
         drop_from(self._pods, (pod.namespace, pod.seat.workload), pod.uid)
         if (workload := self.named_by(pod)) and (tenure := self.tenures.get(workload.uid)):
-            self._uncover(tenure, pod)
+            tenure.ended.discard(pod.uid)
+            if (seats := tenure.seats.get(pod.seat.template)) and pod.uid in seats.taken:
+                if pod.node:
+                    self._reopen(workload, seats, pod)
+                else:
+                    seats.give_back(pod.uid)
+            self._uncover(workload, tenure, pod)
 
     def expire(self, now: float) -> None:
+        """Catches up with the clock, and with the queue tree."""
+        if self._tree_version != self._queues.version:
+            self._tree_version = self._queues.version
+            self._unsettled |= {uid: None for uid in self.tenures if self.by_uid[uid].queue.via is not Via.LOCAL_QUEUE}
+        while self._reopened:
+            uid = self._reopened.popitem()[0]
+            self.tenures[uid].reopened_at = now
+            self._deadlines.put(uid, now + self._hold_timeout)
         for uid in pop_due(self._deadlines, now):
             tenure = self.tenures[uid]
             tenure.expired = True
-            self._close_seats(tenure, self.by_uid[uid])
+            self._lapse(tenure, self.by_uid[uid])
             self._expired.append(uid)
 
     def next_deadline(self) -> float | None:
@@ -180,12 +197,46 @@ class Workloads:
         if (workload.evicted_at and not claimed) or not tenure.seats.keys() <= templates.keys():
             self._close_seats(tenure, workload)
         for name, seats in tenure.seats.items():
-            seats.restate(templates[name].pod)
-        if tenure.seats and workload.admitted_at and not claimed:
-            self._deadlines.put(workload.uid, workload.admitted_at + self._hold_timeout)
+            seats.restate(templates[name].pod, templates[name].size)
+        if tenure.holds_seats and workload.admitted_at and not claimed:
+            self._deadlines.put(workload.uid, max(workload.admitted_at, tenure.reopened_at) + self._hold_timeout)
 
-    def _uncover(self, tenure: Tenure, pod: Pod) -> None:
+    def _home(self, grant: Grant, workload: Workload | None) -> QueueId:
+        """As with pods, the charge for an elastic quota follows the namespace when the tree is edited."""
+        if workload is None or workload.subject is Subject.GROUP or workload.queue.via is Via.LOCAL_QUEUE:
+            return grant.queue
+        for ref in (workload.queue, None):
+            if (route := self._queues.direct(ref, workload.namespace)) and route.queue:
+                return route.queue
+        return grant.queue
+
+    def _is_prepaid(self, workload: Workload) -> bool:
+        siblings = self._by_owner.get(workload.owner, {}).values() if workload.subject is Subject.GROUP else ()
+        return any(each.subject is Subject.WORKLOAD for each in siblings)
+
+    def _file_by_owner(self, uid: str, old: Workload | None, new: Workload | None) -> None:
+        before, after = old.owner if old else "", new.owner if new else ""
+        drop_from(self._by_owner, before, uid)
+        if new and after:
+            self._by_owner.setdefault(after, {})[uid] = new
+        for owner in (before, after) if before != after else ():
+            self._unsettled |= {other: None for other in self._by_owner.get(owner, ()) if other != uid}
+
+    def _recharge(self, workload: Workload) -> None:
+        self._unsettled[workload.uid] = None
+        self._queues.touch(workload.queue)
+
+    def _reopen(self, workload: Workload, seats: Seats, pod: Pod) -> None:
+        if seats.reopen(pod):
+            self._reopened[workload.uid] = None
+            if not seats.held:
+                seats.held = True
+                self._unsettle_waiting(workload)
+
+    def _uncover(self, workload: Workload, tenure: Tenure, pod: Pod) -> None:
         assert pod.seat
+        if tenure.growth.remove(pod.uid):
+            self._recharge(workload)
         template = pod.seat.template
         drop_from(tenure.surplus, template, pod.uid)
         if pod.uid in tenure.covered.get(template, ()):
@@ -195,26 +246,22 @@ class Workloads:
                 drop_from(tenure.surplus, template, following)
                 tenure.covered[template][following] = self._unsettled[following] = None
 
-    def _close_seats(self, tenure: Tenure, workload: Workload) -> None:
+    def _unsettle_waiting(self, workload: Workload) -> None:
+        self._unsettled |= {uid: None for uid, pod in self.pods_of(workload).items() if not pod.node}
+
+    def _lapse(self, tenure: Tenure, workload: Workload) -> None:
         self._deadlines.discard(workload.uid)
-        if tenure.seats:
-            self._unsettled |= {uid: None for uid, pod in self.pods_of(workload).items() if not pod.node}
+        self._reopened.pop(workload.uid, None)
+        if tenure.holds_seats:
+            self._unsettle_waiting(workload)
         for seats in tenure.seats.values():
-            seats.close()
+            seats.lapse()
+
+    def _close_seats(self, tenure: Tenure, workload: Workload) -> None:
+        self._lapse(tenure, workload)
         tenure.seats = {}
 
     def _end(self, uid: str, workload: Workload) -> None:
         if tenure := self.tenures.pop(uid, None):
             self._close_seats(tenure, workload)
             self._unsettled |= dict.fromkeys(self.pods_of(workload))
-
-
-def _charged(grant: Grant, workload: Workload | None) -> Demand:
-    sizes = {template.name: template.size for template in workload.templates} if workload else {}
-    total: dict[Stock, int] = {}
-    for each in grant.sets:
-        for stock, amount in each.each:
-            bump(total, stock, amount * min(each.size, sizes.get(each.name, each.size)))
-    if (workload is None or workload.subject is Subject.WORKLOAD) and any(flavor == NO_FLAVOR for flavor, _ in total):
-        total[JOBS] = 1
-    return demand(total)

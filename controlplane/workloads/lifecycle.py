@@ -157,4 +157,6 @@ class Life:
         if record.now < patience and any(not (pod.finished or pod.terminating or pod.gated) for pod in pods):
             self._desk.wake_at(record.now + _POD_POLL)
             return None
+        if record.origin.serves:  # What it gave back by shrinking says nothing of its next size.
+            record.raw_status.pop("reclaimablePods", None)
         return transitions.release(record)._replace(beliefs=runner.beliefs if runner else ())

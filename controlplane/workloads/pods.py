@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from cache.model.queue import QueueRef, Via
 from cache.model.selectors import Labels
 from cache.model.workload import Grant
 from controlplane.workloads import additions
 from controlplane.workloads.draft import Draft, owner_reference
+from controlplane.workloads.fast_groups import QueuedPod, keeper_of, model, seated, template_of
 from controlplane.workloads.places import pin, selector_of
 from controlplane.workloads.record import Record, drop_finalizer, stamp
 from controlplane.workloads.runner import Desk
@@ -19,6 +19,7 @@ from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields, quote
 from watchers.workloads import keys
+from watchers.workloads.conditions import FINISHED
 from watchers.workloads.kinds import POD, STATEFUL_SET
 from watchers.workloads.members import Key, Member
 from watchers.workloads.mirror import unpack
@@ -27,28 +28,26 @@ from watchers.workloads.podsets import PodSet, of_pod, whole_number
 from watchers.workloads.progress import Outcome
 
 _WRITES_AT_ONCE = 32
-
-
-class _Pod(NamedTuple):
-    uid: str
-    state: PodState
-    member: Member
-
-    def obj(self) -> Object:
-        return unpack(self.member.packed)
+_ENDS = ("Succeeded", "Failed")
 
 
 class PodRunner:
     def __init__(self, key: Key, members: dict[str, Member], record: Record | None, desk: Desk) -> None:
         """At least one of the members is a pod."""
         self._namespace, self._record, self._desk = key[0], record, desk
-        pods = (_Pod(uid, each.pod, each) for uid, each in members.items() if each.pod)
+        pods = (QueuedPod(uid, each.pod, each) for uid, each in members.items() if each.pod)
         self._pods = sorted(pods, key=lambda pod: (pod.state.gated, pod.state.created, pod.member.arrival))
         """Those that have started, then the oldest."""
         self._keepers = {uid: each for uid, each in members.items() if each.kind is STATEFUL_SET}
         self._live = [pod for pod in self._pods if pod.state.live]
         self._first = (self._live or self._pods)[0]
         self._terms = self._first.state
+        self._keeper = keeper_of(self._keepers.values()) if self._terms.fast and self._terms.serves else None
+        self._total = self._keeper.replicas if self._keeper else self._terms.total
+        """`kubectl scale` changes a StatefulSet and none of its pods."""
+        if self._terms.fast and record and record.reserved:
+            self._pods = [seated(pod, record, self._keeper) for pod in self._pods]
+            self._live = [pod for pod in self._pods if pod.state.live]
         self._done = [] if self._terms.serves else [pod for pod in self._pods if _succeeded(pod.state)]
         self.grouped, self.regarding = self._terms.grouped, self._regarding(self._first)
         self.leaving = not self._keepers and all(pod.state.due_gone for pod in self._pods)
@@ -80,11 +79,18 @@ class PodRunner:
 
     @property
     def ready(self) -> bool:
-        done = max(len(self._done), sum(self._record.reclaimable.values()) if self._record else 0)
-        return sum(pod.state.ready for pod in self._live) + done >= self._terms.total
+        record, ready = self._record, sum(pod.state.ready for pod in self._live)
+        if record and self._terms.fast and any(pod.state.role not in record.sizes for pod in self._sorted_out[1]):
+            # Starting over would not get the odd pod in, and its maker may be holding back the rest for it.
+            return 0 < ready == len(self._sorted_out[0])
+        known = sum(record.reclaimable.values()) if record and not self._keeper else 0
+        return ready + max(len(self._done), known) >= self._total
 
     @property
     def reclaimable(self) -> dict[str, int]:
+        if self._keeper and self._record and self._record.reserved:
+            needed = max(self._total, sum(not (pod.state.gated or pod.state.outcome) for pod in self._pods))
+            return {name: size - needed for name, size in self._record.sizes.items() if size > needed}
         return Counter(pod.state.role for pod in self._done)
 
     @property
@@ -96,8 +102,7 @@ class PodRunner:
         gated = [pod for pod in self._live if pod.state.gated]
         if not gated:
             return None
-        # One pod stands for a fast group: the newest, since its maker may have changed its mind.
-        first = gated[-1] if self._terms.fast else gated[0]
+        first = model(gated, self._keeper) if self._terms.fast else gated[0]
         root, total = Fields(first.obj()), first.state.total
         metadata = root.child("metadata")
         if first.state.grouped and not whole_number(metadata.child("annotations"), keys.GROUP_TOTAL_ANNOTATION, 1):
@@ -112,7 +117,8 @@ class PodRunner:
             named = other.child("metadata").child("labels").text(keys.QUEUE_LABEL)
             if (pod.state.total, named) != (total, queue.name):
                 metadata.note("name", f"its group's pod {quote(pod.state.name)} has another queue or total count")
-        sets = [self._pod_set(name, pods, total if first.state.fast else len(pods)) for name, pods in roles.items()]
+        copies = self._total if self._keeper else total
+        sets = [self._pod_set(name, pods, copies if first.state.fast else len(pods)) for name, pods in roles.items()]
         draft = Draft(POD, root, sorted(sets, key=lambda s: s.name), queue, first.member.arrival, self._desk.facts)
         draft.serves, draft.grouped = first.state.serves, first.state.grouped
         return draft
@@ -127,8 +133,15 @@ class PodRunner:
     def outgrown(self, record: Record) -> bool:
         if not self.grouped:
             return self.draft is not None and record.origin.needs not in ("", self.draft.needs)
-        newest = self._live[-1].state if self._live else None
-        return bool(newest and newest.gated and newest.fast and record.sizes != {newest.role: newest.total})
+        if not (self._terms.fast and self._live):
+            return False
+        if keeper := self._keeper:
+            odd = (Fields(pod.obj()) for pod in self._live if pod.state.gated and pod.state.role not in record.sizes)
+            template = template_of(record)
+            grown = keeper.replicas > sum(record.sizes.values()) - sum(record.reclaimable.values())
+            return grown or any(keeper.is_newest(pod) and keeper.supersedes(pod, template) for pod in odd)
+        # A pod that has started would be lost, so only a group that has none may start over.
+        return all(pod.state.gated and record.sizes != {pod.state.role: pod.state.total} for pod in self._live)
 
     def start(self, record: Record, grant: Grant) -> Step | None:
         sets = {each.name: each for each in grant.sets}
@@ -138,7 +151,7 @@ class PodRunner:
 
         domains = self._domains(record, starting)
 
-        def ungate(pod: _Pod) -> Write:
+        def ungate(pod: QueuedPod) -> Write:
             obj = pod.obj()
             additions.add(obj, record, sets[pod.state.role], self._desk.facts)
             obj["metadata"]["labels"][keys.MANAGED_LABEL] = "true"
@@ -149,7 +162,7 @@ class PodRunner:
         step = self._step(placed, ungate, "Started", f"Admitted by {grant.queue}")
         return step and step._replace(beliefs=[record.belief])
 
-    def _domains(self, record: Record, starting: list[_Pod]) -> dict[str, Labels]:
+    def _domains(self, record: Record, starting: list[QueuedPod]) -> dict[str, Labels]:
         """No gate can be added to a pod that exists, so it is told its domain as it starts."""
         domains: dict[str, Labels] = {}
         for role in {pod.state.role for pod in starting}:
@@ -162,7 +175,7 @@ class PodRunner:
         return domains
 
     def stop(self, reason: str, message: str) -> Step | None:
-        def tell(pod: _Pod) -> Write:
+        def tell(pod: QueuedPod) -> Write:
             obj = pod.obj()
             told = {"type": STOP_CONDITION, "status": "True", "reason": reason, "message": message}
             listed = [each for each in obj["status"].get("conditions", ()) if each["type"] != STOP_CONDITION]
@@ -174,13 +187,17 @@ class PodRunner:
         return self._step(told, _deletion, "Stopped", message) or self._step(started, tell)
 
     def tidy(self) -> Step | None:
-        def unpin(pod: _Pod) -> Write:
+        def unpin(pod: QueuedPod) -> Write:
             drop_finalizer(obj := pod.obj(), keys.POD_FINALIZER)
             return Write("PUT", PODS, obj)
 
         if step := self._step([pod for pod in self._pods if pod.state.pinned and not pod.state.live], unpin):
             return step
         record, surplus = self._record, []
+        if record and record.finished and self.grouped and record.conditions[FINISHED].reason in _ENDS:
+            note = f"Its group {quote(record.name)} has finished: use another name, or delete the group's earlier pods"
+            for pod in self._live:
+                self._desk.complain(Notice(self._regarding(pod), "CannotQueue", note, warns=True))
         if not (record and record.admitted and not record.evicted and not record.finished):
             return None
         for pod in self._sorted_out[1]:
@@ -194,11 +211,11 @@ class PodRunner:
         return step and step._replace(beliefs=[record.belief])
 
     @cached_property
-    def _sorted_out(self) -> tuple[list[_Pod], list[_Pod]]:
+    def _sorted_out(self) -> tuple[list[QueuedPod], list[QueuedPod]]:
         """The live pods that the Workload has room for, and the gated ones that it has not."""
         assert self._record
         room = Counter(self._record.sizes) - (Counter(self._record.reclaimable) | Counter(self.reclaimable))
-        inside, outside = list[_Pod](), list[_Pod]()
+        inside, outside = list[QueuedPod](), list[QueuedPod]()
         for pod in self._live:
             room[pod.state.role] -= 1
             (outside if room[pod.state.role] < 0 and pod.state.gated else inside).append(pod)
@@ -216,13 +233,13 @@ class PodRunner:
         return pod_set._replace(name=name, size=size, index_label=rank)
 
     def _step(
-        self, pods: Iterable[_Pod], write: Callable[[_Pod], Write], event: str = "", note: str = ""
+        self, pods: Iterable[QueuedPod], write: Callable[[QueuedPod], Write], event: str = "", note: str = ""
     ) -> Step | None:
         batch = list(pods)[:_WRITES_AT_ONCE]
         notices = [Notice(self._regarding(pod), event, note) for pod in batch if event]
         return Step([write(pod) for pod in batch], notices) if batch else None
 
-    def _regarding(self, pod: _Pod) -> Regarding:
+    def _regarding(self, pod: QueuedPod) -> Regarding:
         return Regarding(PODS.api_version, POD.name, self._namespace, pod.state.name, pod.uid)
 
 
@@ -231,7 +248,7 @@ def ungated(pod: Object) -> Write:
     return Write("PUT", PODS, pod)
 
 
-def _deletion(pod: _Pod) -> Write:
+def _deletion(pod: QueuedPod) -> Write:
     return Write("DELETE", PODS, pod.obj())
 
 

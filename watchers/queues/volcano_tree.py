@@ -107,10 +107,21 @@ def _excess(key: Key, queue: Queue, parent: _Parent, given: Counter[tuple[str, s
     for (field, resource), amount in _entitlements(queue).items():
         # What the parent may not use, it cannot give either.
         bound = bounds.get((field, resource), parent.ceilings.get(resource))
+        if field == "guarantee" and (bound := _guaranteeable(parent, resource)) is None:
+            message = f"{key}: spec.guarantee: {above} sets no {quote(resource)} aside for its children"
+            return Problem("ParentConstraintViolation", message)
         if amount and bound is not None and given[field, resource] + amount > bound:
             message = f"{key}: spec.{field}: {quote(resource)} is more than {above} has left for its children"
             return Problem("ParentConstraintViolation", message)
     return None
+
+
+def _guaranteeable(parent: _Parent, resource: str) -> int | None:
+    """A guarantee is withheld from the whole cluster, so it must come out of an amount that an administrator stated."""
+    quota = next((each for each in parent.queue.quotas if each.resource == resource), None)
+    if quota is None or parent.level or quota.guarantee:
+        return (quota and quota.guarantee) or None
+    return quota.ceiling if quota.nominal is None else quota.nominal
 
 
 def _ceilings(queue: Queue) -> dict[str, int]:

@@ -83,9 +83,17 @@ def replicas_active(job: Fields) -> bool:
 
 
 def job_ready(job: Fields, _: Sequence[PodSet]) -> bool:
-    status = job.child("status")
+    spec, status = job.child("spec"), job.child("status")
     succeeded = status.integer("succeeded") + len(status.child("uncountedTerminatedPods").texts("succeeded"))
-    return status.integer("ready") + succeeded >= job_size(job.child("spec"))
+    size = job_size(spec)
+    return status.integer("ready") + succeeded >= min(size, spec.integer("completions", size) - _failed_indexes(status))
+
+
+def _failed_indexes(status: Fields) -> int:
+    """They are never tried again."""
+    return sum(
+        int(last or first) - int(first) + 1 for first, last in _INDEX_RANGE.findall(status.text("failedIndexes"))
+    )
 
 
 def job_active(job: Fields) -> bool:
@@ -94,8 +102,7 @@ def job_active(job: Fields) -> bool:
 
 def job_reclaimable(job: Fields, sets: Sequence[PodSet]) -> dict[str, int]:
     spec, status = job.child("spec"), job.child("status")
-    failed = _INDEX_RANGE.findall(status.text("failedIndexes"))
-    done = status.integer("succeeded") + sum(int(last or first) - int(first) + 1 for first, last in failed)
+    done = status.integer("succeeded") + _failed_indexes(status)
     left = max(spec.integer("completions", spec.integer("parallelism", 1)) - done, 0)
     return {each.name: each.size - left for each in sets if done > 0 and each.size > max(left, 1)}
 

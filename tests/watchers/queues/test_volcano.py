@@ -182,6 +182,29 @@ def test_of_siblings_that_deserve_too_much_the_one_that_changed_is_stopped(old, 
     assert o.reasons(setup) == {f"NamespaceQueue/{loser}/n": "ParentConstraintViolation"}
 
 
+@pytest.mark.parametrize(
+    ("stated", "refused"),
+    [
+        ({}, True),
+        ({"capability": {"memory": 9}}, True),
+        ({"capability": {"cpu": 4}}, False),
+        ({"capability": {"cpu": 4}, "deserved": {"cpu": 2}}, True),
+        ({"capability": {"cpu": 4}, "guarantee": {"resource": {"cpu": 3}}}, False),
+    ],
+)
+def test_a_tenants_guarantee_comes_out_of_what_its_queue_states(stated, refused):
+    mine = o.namespace_queue("n", parent="cluster/shared", guarantee={"resource": {"cpu": 3}})
+    setup = o.setup_of(shared(**stated), mine)
+    assert o.reasons(setup) == ({"NamespaceQueue/team/n": "ParentConstraintViolation"} if refused else {})
+    assert any(quota.guarantee for quota in setup.queues["NamespaceQueue/team/n"].quotas) != refused
+
+
+def test_a_tenant_cannot_state_the_bound_of_its_own_guarantee():
+    top = o.namespace_queue("top", capability={"cpu": 99}, deserved={"cpu": 99})
+    setup = o.setup_of(top, o.namespace_queue("n", parent="top", guarantee={"resource": {"cpu": 99}}))
+    assert o.reasons(setup) == {"NamespaceQueue/team/n": "ParentConstraintViolation"}
+
+
 def test_cycles_and_orphans_keep_their_records_and_parents():
     objects = o.queue("a", parent="b"), o.queue("b", parent="a"), o.namespace_queue("n", parent="gone")
     assert {name: each.parent for name, each in o.setup_of(*objects).queues.items()} == {
