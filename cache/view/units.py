@@ -146,8 +146,17 @@ class Units:
             self._count((ask.policy.key, ask.group), entry, sign)
 
     def _selecting(self, pod: Pod) -> ResourcePolicy | None:
+        """The labels that its unit gave a pod do not hand it to another policy, or no cap would ever fill."""
         policies = self._policies.get(pod.namespace, {}).values()
-        return next((each for each in policies if matches(each.selector, pod.labels)), None)
+        selecting = (each for each in policies if matches(each.selector, pod.labels))
+        first = next(selecting, None)
+        if first and (mark := _mark(pod)) and first.index_of(mark) is None:
+            for policy in selecting:
+                if (index := policy.index_of(mark)) is not None:
+                    given = dict(policy.pools[index].labels + policy.pools[index].default_labels)
+                    if any(requirement.key in given for requirement in first.selector):
+                        return policy
+        return first
 
     def _count(self, group: _Group, entry: _Entry, sign: int) -> None:
         tally, policy = self._tallies.setdefault(group, _Tally()), self.policy(group[0])

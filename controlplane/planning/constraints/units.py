@@ -7,7 +7,20 @@ import numpy as np
 
 from cache.model.allotment import Allotment, Allotments
 from cache.model.job import PodSet
-from cache.model.units import BURSTS, DRAINED, FILLED, FREED, PLACE, Patience, Place, Pool, Tiered, Turn
+from cache.model.units import (
+    BURSTS,
+    DRAINED,
+    FILLED,
+    FREED,
+    PLACE,
+    VIRTUAL,
+    WAIVER,
+    Patience,
+    Place,
+    Pool,
+    Tiered,
+    Turn,
+)
 from cache.model.verdict import Cause, Reason
 from cache.model.wake import Mask, Signal, Topic
 from cache.view.nodes import Amounts
@@ -63,9 +76,19 @@ class _Standing:
 
 
 def concerns(view: View, pod_set: PodSet) -> bool:
-    """Bursting with `eci` rules out no node and counts nothing."""
+    """Bursting with `eci` counts nothing, and seldom rules out a node."""
     ask = pod_set.shape.ask(Tiered)
-    return ask is not None and ask.policy is not BURSTS["eci"]
+    return ask is not None and (ask.policy is not BURSTS["eci"] or _not_waived(view, pod_set) is not None)
+
+
+def _not_waived(view: View, pod_set: PodSet) -> Mask | None:
+    """The nodes that bear the taint of virtual ones without being virtual, if the waiver would open any."""
+    traits, rule = view.nodes.traits, pod_set.shape.rule
+    if WAIVER not in rule.tolerations:
+        return None
+    own = rule._replace(tolerations=tuple(each for each in rule.tolerations if each != WAIVER))
+    opened = traits.usable(rule) & ~(traits.usable(own) | traits.selected(((VIRTUAL,),)))
+    return opened if opened.any() else None
 
 
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
@@ -74,6 +97,8 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     if ask.problem:
         yield Filter(np.zeros(view.nodes.size, np.bool_), Cause(Reason.INVALID, ask.problem), ())
         return
+    if (tainted := _not_waived(view, pod_set)) is not None:
+        yield Filter(~tainted, Cause(Reason.TAINT, f"the node has the taint {WAIVER.key} and is not virtual"), ())
     standing, title = _Standing(view, pod_set, ask), ask.policy.title
     every = list(range(len(standing.masks)))
     outside = f"the node is in no unit of {title}" if ask.policy.key else f"the node is ruled out by {title}"

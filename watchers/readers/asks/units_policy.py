@@ -3,18 +3,18 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import orjson
 
 from cache.model.resources import MAX_AMOUNT, PODS
-from cache.model.selectors import Selector
+from cache.model.selectors import Operator, Requirement, Selector
 from cache.model.units import ORDINARY, VIRTUAL, Pairs, Patience, Pool, ResourcePolicy
 from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.labels import is_label_key, is_label_value
 from watchers.readers.quantity import round_up
-from watchers.readers.selectors import all_of, having, read_label_selector
+from watchers.readers.selectors import all_of, having
 
 _MOST_UNITS = 60
 """Each has a bit of its own in a score."""
@@ -22,6 +22,24 @@ _MOST_ANNOTATION_BYTES = 64 * 1024
 _KINDS = {"ecs": ORDINARY, "eci": VIRTUAL, "acs": VIRTUAL, "elastic": ORDINARY}
 _ACS_LABELS = (("alibabacloud.com/compute-class", "general-purpose"), ("alibabacloud.com/compute-qos", "default"))
 _AWAITS_NODES = "k8s.aliyun.com/resource-policy-wait-for-ecs-scaling"
+_OWN_KEYS = ("rouse.scheduler/", "kueue.x-k8s.io/")
+_EARLY_KEYS = (
+    "pod-group.scheduling.sigs.k8s.io",
+    "gang.scheduling.koordinator.sh/",
+    "scheduling.x-k8s.io/pod-group",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/",
+    "volcano.sh/task-spec",
+    "batch.kubernetes.io/",
+    "quota.scheduling.alibabacloud.com/name",
+    "quota.scheduling.koordinator.sh/name",
+    "scheduling.koordinator.sh/",
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+    "seccomp.security.alpha.kubernetes.io/",
+    "kubernetes.io/config.",
+)
+"""How the keys begin that choose a pod's gang, queue or hardware, or that the API server checks at its creation."""
 _PATIENCES = {
     "LackResourceOrExceedMax": Patience.NONE,
     "ExceedMax": Patience.UNTIL_FULL,
@@ -30,6 +48,7 @@ _PATIENCES = {
     "LackResourceAndNoTerminating": Patience.WHILE_PODS_LEAVE,
     "LackResourceAndNoterminating": Patience.WHILE_PODS_LEAVE,
 }
+_OPERATORS = {each.value: each for each in (Operator.IN, Operator.NOT_IN, Operator.EXISTS, Operator.DOES_NOT_EXIST)}
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ms|us|µs|ns|h|m|s)")
 
@@ -45,7 +64,7 @@ def read_policy(key: str, obj: Raw) -> ResourcePolicy:
     preempts_early = spec.choice("preemptPolicy", {"AfterAllUnits": False, "BeforeNextUnit": True}, "AfterAllUnits")
     policy = ResourcePolicy(
         f"ResourcePolicy {key}",
-        _pools(spec, {*group_by, *(requirement.key for requirement in selector)}, selector),
+        _pools(spec, group_by, selector),
         key,
         root.child("metadata").seconds("creationTimestamp"),
         selector,
@@ -60,20 +79,38 @@ def read_policy(key: str, obj: Raw) -> ResourcePolicy:
 
 
 def _selector(spec: Fields) -> Selector:
-    expressions = spec.derived({"spec": {"matchExpressions": spec.raw.get("matchExpressions")}})
-    return all_of(having(spec.child("selector").labels()) + read_label_selector(expressions, "spec"))
+    """A condition that cannot be read is left out, so that the pods which were meant are refused and not let off."""
+    conditions = having(spec.child("selector").labels())
+    for expression in spec.children("matchExpressions"):
+        key, values = expression.required_text("key"), expression.texts("values")
+        operator = expression.choice("operator", _OPERATORS)
+        if operator in (Operator.IN, Operator.NOT_IN) and not values:
+            expression.note("values", "is missing")
+        elif key and operator:
+            conditions += (Requirement(key, operator, values),)
+    return all_of(conditions)
 
 
-def _pools(spec: Fields, read_keys: Container[str], selector: Selector) -> tuple[Pool, ...]:
+def _upsetting(pool: Pool, group_by: Container[str], selector: Selector) -> Iterator[str]:
+    """The labels that would take a pod out of the policy, or into another count, once it is bound."""
+    for key, value in pool.labels:
+        regroups = key in group_by and Requirement(key, Operator.IN, (value,)) not in selector
+        if regroups or not all(each.accepts(value) for each in selector if each.key == key):
+            yield key
+    for key, value in pool.default_labels:
+        asked = [each for each in selector if each.key == key and key not in dict(pool.labels)]
+        if all(each.accepts(None) for each in asked) and not all(each.accepts(value) for each in asked):
+            yield key
+
+
+def _pools(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[Pool, ...]:
     units, pools, seen = spec.children("units"), [], Counter[object]()
     if not 0 < len(units) <= _MOST_UNITS:
         spec.note("units", f"must list from 1 to {_MOST_UNITS} units")
     for unit in units[:_MOST_UNITS]:
         pool = _pool(unit)
-        for key, value in pool.labels:
-            asked = [requirement.values for requirement in selector if requirement.key == key]
-            if key in read_keys and asked != [(value,)]:
-                unit.child("podLabels").note(key, "would change a label by which the policy selects or counts pods")
+        for key in _upsetting(pool, group_by, selector):
+            unit.child("podLabels").note(key, "would change a label by which the policy selects or counts pods")
         identity = orjson.dumps([pool.nodes, pool.labels, pool.default_labels, pool.annotations], default=list)
         seen[identity] += 1
         pools.append(pool._replace(mark=hashlib.sha256(b"%b%d" % (identity, seen[identity])).hexdigest()[:12]))
@@ -110,8 +147,10 @@ def _pairs(unit: Fields, field: str) -> Pairs:
     for key in pairs:
         if not is_label_key(key):
             unit.note(field, f"{quote(key)} is not a valid key")
-        elif key.startswith(("rouse.scheduler/", "kueue.x-k8s.io/")):
+        elif key.startswith(_OWN_KEYS):
             unit.note(field, f"{quote(key)} is Rouse's to write")
+        elif key.startswith(_EARLY_KEYS):
+            unit.note(field, f"{quote(key)} must be checked before the bind, and so belongs on the pod itself")
     return tuple(sorted(pairs.items()))
 
 
