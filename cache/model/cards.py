@@ -70,7 +70,7 @@ class CardAsk:
 
 
 def want_of(shape: Shape) -> Want | None:
-    """Plain GPUs are no ask, so that they cost nothing in a cluster that publishes no cards."""
+    """A pod's plain GPUs are no ask, so that they cost nothing in a cluster that publishes no cards."""
     if ask := shape.ask(CardAsk):
         return ask.want
     return next((Want(Agent.KOORDLET, n, WHOLE, anywhere=True) for name, n in shape.requests if name == NVIDIA), None)
@@ -87,6 +87,7 @@ class Inventory(NamedTuple):
     memory: int = 0
     """Of one card, in bytes."""
     unreadable: bool = False
+    by_koordlet: bool = False
 
 
 class Deck(NamedTuple):

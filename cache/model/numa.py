@@ -30,7 +30,9 @@ class Placing(NamedTuple):
     """What the node's agent is told to confine."""
     cpus: tuple[int, ...] = ()
     started: int = 0
-    """1 once the pod runs, from when the node's own figures are taken to include what was predicted."""
+    """1 once the kubelet has admitted the pod, from when the node's reports include what was predicted."""
+    holder: str = ""
+    """The uid of a bound pod with a prediction."""
 
     def allotment(self) -> Allotment:
         return Allotment(KIND, tuple(self)) if self.predicted or self.reserved or self.cpus else NOWHERE
@@ -65,7 +67,7 @@ def devices_in(requests: Resources) -> Resources:
 
 
 def ask_of(shape: Shape) -> ZoneAsk:
-    """Devices alone are no ask, so that they cost nothing where no kubelet aligns."""
+    """A pod's devices alone are no ask, so that they cost nothing where no kubelet aligns."""
     devices = devices_in(shape.requests)
     return shape.ask(ZoneAsk) or ZoneAsk(pod=devices, containers=(devices,))
 
@@ -93,7 +95,7 @@ class Zones(NamedTuple):
         if (first := next(self.choices(ask), None)) is None or first == NOWHERE:
             return UNLIMITED * (first is not None)
         demands = filter(None, map(self._listed, (*self._aligned(ask), ask.confined)))
-        return min(sum(_times(demand, zone) for zone in self.zones) for demand in demands)
+        return min((sum(_times(demand, zone) for zone in self.zones) for demand in demands), default=UNLIMITED)
 
     def choices(self, ask: ZoneAsk) -> Iterator[Allotment]:
         if (ask.needs_kubelet and not self.scope) or (ask.pinned and self.kubelet_pins):

@@ -93,6 +93,7 @@ def _deck(node: Node, inventories: list[Inventory]) -> Deck | None:
     offered |= {name: max(amount, offered.get(name, 0)) for name, amount in node.installed}
     wiring = next((each.wiring for each in inventories if each.wiring != NO_WIRING), NO_WIRING)
     listed = [card for each in inventories for card in each.cards]
+    wiring = wiring._replace(mandatory=False) if ACK_WHOLE in offered and not wiring.partitions else wiring
     usable, size = set(range(MOST_CARDS)), WHOLE
     if ACK_MEMORY in offered and ACK_WHOLE not in dict(node.allocatable):
         label = node.labels.get(_COUNT, "")
@@ -100,8 +101,9 @@ def _deck(node: Node, inventories: list[Inventory]) -> Deck | None:
         size = Share(*(min(offered.get(name, 0) // max(count, 1), _LARGEST_CARD) for name in (ACK_MEMORY, ACK_CORE)))
     elif ACK_WHOLE in offered:
         agent, count = Agent.ACK_TOPOLOGY, offered[ACK_WHOLE]
-    elif listed:
-        agent, count, usable, wiring = Agent.KOORDLET, max(listed) + 1, set(listed), _partitioned(node, wiring)
+    elif listed or any(each.unreadable and each.by_koordlet for each in inventories):
+        agent, count = Agent.KOORDLET, max(listed, default=0) + 1
+        usable, wiring = set(listed), _partitioned(node, wiring)
     else:
         return None
     for each in inventories:

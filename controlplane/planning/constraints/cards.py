@@ -17,7 +17,9 @@ from controlplane.planning.constraints.filter import Filter
 
 def concerns(view: View, pod_set: PodSet) -> bool:
     shape = pod_set.shape
-    return shape.ask(CardAsk) is not None or bool(view.cards.under_koordlet and want_of(shape))
+    if (ask := shape.ask(CardAsk)) and not ask.want.anywhere:
+        return True
+    return bool(view.cards.under_koordlet and want_of(shape))
 
 
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:

@@ -82,7 +82,9 @@ def test_a_bound_pod_reads_back_as_what_was_claimed():
     bench = Bench(one_of_each())
     claims = bench.decide()
     bench.bind(*claims)
-    assert [bench.view.pods[claim.uid].allotments for claim in claims] == [claim.allotments for claim in claims]
+    for claim in claims:
+        read_back = bench.view.pods[claim.uid].allotments
+        assert [each.parts[:4] for each in read_back] == [each.parts[:4] for each in claim.allotments]  # Less its uid.
     assert sum(bool(claim.allotments) for claim in claims) == 5
 
 

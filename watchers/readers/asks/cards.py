@@ -37,11 +37,17 @@ def read(pod: PodParts) -> Asked | None:
     if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(None, read_given(pod.annotations.raw, Want(Agent.KOORDLET, cards, WHOLE)))
+        if pod.ours and is_template(pod) and (cards := dict(pod.requests).get(NVIDIA)):
+            return Asked(CardAsk(Want(Agent.KOORDLET, cards, WHOLE, anywhere=True)))  # So that its seats keep cards.
         return None
     if not pod.ours:  # What Rouse would refuse is none of its business here.
         pod = pod._replace(spec=Fields(pod.spec.raw), labels=Fields(pod.labels.raw))
     ask = _ask(pod, pod.spec.derived(dict(pod.requests), "resources", "requests"))
     return Asked(ask, read_given(pod.annotations.raw, ask.want if ask else None) if pod.node else ())
+
+
+def is_template(pod: PodParts) -> bool:
+    return not (pod.node or pod.metadata.has("uid"))
 
 
 def _ask(pod: PodParts, requests: Fields) -> CardAsk | None:

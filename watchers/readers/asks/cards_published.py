@@ -94,6 +94,7 @@ def _device(name: str, root: Fields) -> Inventory:
         tuple(sorted(card for card, device in cards.items() if not device.flag("health"))),
         Wiring(speeds, _partitions(metadata.child("annotations")), mandatory),
         round_up(memory, KOORDINATOR_MEMORY),
+        by_koordlet=True,
     )
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+
+import orjson
 
 from cache.model.numa import MOST_CPUS, NOWHERE, ZoneAsk, devices_in
 from cache.model.resources import CPU, MEMORY, PODS, Resources, is_accelerator, resources
 from watchers.readers.asks import cpus_given, cpus_published
-from watchers.readers.asks.cards import BY_CARD
+from watchers.readers.asks.cards import BY_CARD, is_template
 from watchers.readers.asks.embedded import embedded
 from watchers.readers.asks.parts import Asked, PodParts
 from watchers.readers.fields import Fields
@@ -17,9 +20,10 @@ from watchers.readers.requests import is_sidecar, template_requests
 SOURCES = cpus_published.SOURCES
 
 _PIN, _PIN_POLICY = "cpuset-scheduler", "cpu-policy"
-_ACK_SPEC, _VOLCANO_POLICY = "scheduling.alibabacloud.com/numa-topology-spec", "volcano.sh/numa-topology-policy"
+_NUMA_SPECS = "scheduling.alibabacloud.com/numa-topology-spec", "scheduling.koordinator.sh/numa-topology-spec"
+_VOLCANO_POLICY = "volcano.sh/numa-topology-policy"
 _KOORDINATOR_SPEC = "scheduling.koordinator.sh/resource-spec"
-_KEYS = frozenset((_PIN, _ACK_SPEC, _VOLCANO_POLICY, _KOORDINATOR_SPEC))
+_KEYS = frozenset((_PIN, *_NUMA_SPECS, _VOLCANO_POLICY, _KOORDINATOR_SPEC))
 _WHOLE_CPU = 10**9
 
 
@@ -30,10 +34,13 @@ def read(pod: PodParts) -> Asked | None:
             ask = _stated(pod)
         elif _may_be_aligned(pod):
             ask = _aligned(pod)
+        if ask is None and is_template(pod) and (devices := devices_in(pod.requests)):
+            ask = ZoneAsk(pod=devices, containers=(devices,))  # So that its seats keep them by zone.
     if pod.node and not cpus_given.KEYS.isdisjoint(pod.annotations.raw):
-        running = pod.status.raw.get("phase") == "Running"
+        started = pod.status.has("startTime") or pod.status.raw.get("phase") == "Running"
         most = tuple(sorted((*pod.requests, *(ask.confined if ask else ()))))
-        return Asked(ask, (cpus_given.read_given(pod.annotations.raw, dict(most), running=running),))
+        given = cpus_given.read_given(pod.annotations.raw, dict(most), pod.metadata.text("uid"), started=started)
+        return Asked(ask, (given,))
     # A bound pod is owed nothing: what it holds is in the node's own figures.
     return Asked(ask, (NOWHERE,) if pod.node else ()) if ask else None
 
@@ -50,9 +57,20 @@ def _may_be_aligned(pod: PodParts) -> bool:
 
 
 def _aligned(pod: PodParts) -> ZoneAsk | None:
+    """Every Guaranteed pod comes here at each of its events, but few differ in their resources."""
+    stated = [[{"resources": each.raw.get("resources")} for each in group] for group in _containers(pod.spec)]
+    try:
+        return _aligned_of(orjson.dumps(stated), pod.spec.has("resources"))
+    except orjson.JSONEncodeError:
+        pod.spec.note("containers", "their resources are not lists of quantities")
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _aligned_of(stated: bytes, at_pod_level: bool) -> ZoneAsk | None:
     """What a kubelet under single-numa-node aligns: devices, and of a Guaranteed pod memory and whole CPUs."""
-    lasting, starters = _containers(pod.spec)
-    guaranteed = not pod.spec.has("resources") and all(map(_is_guaranteed, (*lasting, *starters)))
+    lasting, starters = ([Fields(each) for each in group] for group in orjson.loads(stated))
+    guaranteed = not at_pod_level and all(map(_is_guaranteed, (*lasting, *starters)))
 
     def demand(container: Fields) -> Resources:
         asked = clamped(template_requests(container))
@@ -76,9 +94,10 @@ def _stated(pod: PodParts) -> ZoneAsk | None:
     refuse(notes, _VOLCANO_POLICY, "this NUMA policy", other_than("none", "best-effort", "single-numa-node"))
     if notes.text(_VOLCANO_POLICY).strip() == "single-numa-node":
         ask = replace(ask, needs_kubelet=True)
-    if _asks_for_one_zone(spec := embedded(notes, _ACK_SPEC).child(_ACK_SPEC)):
+    key = next(filter(notes.has, _NUMA_SPECS), _NUMA_SPECS[0])
+    if _asks_for_one_zone(spec := embedded(notes, key).child(key)):
         if by_card := sorted(BY_CARD.intersection(dict(pod.requests))):
-            notes.note(_ACK_SPEC, f"Rouse does not support aligning {by_card[0]} with a NUMA node")
+            notes.note(key, f"Rouse does not support aligning {by_card[0]} with a NUMA node")
         ask = replace(
             ask,
             confined=tuple(each for each in pod.requests if each[0] != PODS) or ((CPU, 1),),

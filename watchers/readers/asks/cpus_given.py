@@ -21,13 +21,14 @@ from watchers.readers.quantity import clamped
 KEYS = frozenset((PREDICTION, KOORDINATOR_STATUS, ACK_CPUSET))
 
 
-def read_given(raw_annotations: Raw, most: Mapping[str, int], *, running: bool) -> Allotment:
+def read_given(raw_annotations: Raw, most: Mapping[str, int], uid: str, *, started: bool) -> Allotment:
     """What is unreadable counts for nothing, since no agent could apply it either."""
     status = embedded(Fields(raw_annotations), KOORDINATOR_STATUS).child(KOORDINATOR_STATUS)
     reserved = {each.integer("node"): each.child("resources") for each in status.children("numaNodeResources")}
     cpus = numbers(status, "cpuset", MOST_CPUS) or _ack_cpus(Fields(raw_annotations))
     predicted = _by_zone(_predicted(Fields(raw_annotations)), most)
-    return Placing(predicted, _by_zone(reserved, most), cpus, int(running and bool(predicted))).allotment()
+    placing = Placing(predicted, _by_zone(reserved, most), cpus)
+    return (placing._replace(started=int(started), holder=uid) if predicted else placing).allotment()
 
 
 def _predicted(annotations: Fields) -> dict[int, Fields]:
