@@ -9,6 +9,8 @@ from cache.model.selectors import NodeSelector, Taint, Toleration
 MOST_DEVICES, MOST_USERS = 32, 256
 """Of one claim, as the API server has it."""
 
+FINALIZER = "resource.kubernetes.io/delete-protection"
+
 PoolId = tuple[str, str]
 """The driver and the pool's name."""
 Place = str | NodeSelector
@@ -151,3 +153,5 @@ class ResourceClaim:
     """The uids of its consumers."""
     unmet_condition: str
     """A binding condition of its allocation that is not true."""
+    temporary: bool
+    """It has the finalizer, without which the controller manager leaves its allocation after the last consumer."""

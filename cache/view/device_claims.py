@@ -17,6 +17,8 @@ class ClaimState:
     left: set[str] = field(default_factory=set)
     """Pods that have ended, or are taken out on trial."""
     charged: frozenset[Picks] = frozenset()
+    leaving: Picks = ()
+    """Those of its object, while it is vacated."""
 
     @property
     def vacated(self) -> bool:
@@ -24,7 +26,9 @@ class ClaimState:
 
         Its devices count as free from here on. Otherwise a preemptor would look for more victims meanwhile."""
         record = self.record
-        return bool(record and record.allocation and record.reserved and record.reserved <= self.left)
+        return bool(
+            record and record.allocation and record.temporary and record.reserved and record.reserved <= self.left
+        )
 
     @property
     def allocations(self) -> list[Allocation]:

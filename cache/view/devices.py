@@ -32,6 +32,8 @@ class Devices:
         """Pools whose devices or use have changed, and the names of nodes whose seats have."""
         self.pools, self.usage = Pools(self.recent), Usage()
         self._on_paper = Usage()
+        self.leaving = Usage()
+        """What vacated claims have yet to be cleared of."""
         self.classes: dict[str, DeviceClass] = {}
         self.extended: dict[str, str] = {}
         """The class behind each extended resource."""
@@ -42,6 +44,8 @@ class Devices:
         self.seats: dict[str, dict[DeviceAsk, int]] = {}
         """By node, the pods of admitted workloads that are yet to come."""
         self.seated: dict[DeviceAsk, int] = {}
+        self._seated_for: dict[str, dict[str, int]] = {}
+        """By claim, the nodes of the seats that name it."""
         self.waiting: dict[str, dict[str, None]] = {}
         """By claim, the uids of the unbound pods that name it."""
         self.awaited: dict[str, None] = {}
@@ -78,7 +82,9 @@ class Devices:
         if old == record:
             return []
         self._review(key)
-        self._journal.signal(*about("claim", key))
+        self._announce(key)
+        if record and record.allocation and state.users:  # Evicting them may be enough now.
+            self._journal.signal(Topic.EVICTABLE)
         return list(self.waiting.get(key, ()))
 
     def record(self, key: str) -> ResourceClaim | None:
@@ -136,6 +142,9 @@ class Devices:
             node = self._nodes.names[footprint.row]
             bump_in(self.seats, node, ask, sign)
             bump(self.seated, ask, sign)
+            for want in ask.wants:
+                if want.key:
+                    bump_in(self._seated_for, want.key, node, sign)
             self.recent.note(node)
             if sign < 0:
                 self._journal.signal(*UNSEATED)
@@ -163,10 +172,21 @@ class Devices:
             self._charge_picks(picks, 1)
         for picks in before - state.charged:
             self._charge_picks(picks, -1)
+        leaving = state.record.allocation.picks if state.record and state.record.allocation and state.vacated else ()
+        for picks, sign in ((state.leaving, -1), (leaving, 1)):
+            for pick in picks:
+                self.leaving.charge(pick, sign)
+        state.leaving = leaving
         if before != state.charged or state.consumers >= MOST_USERS - 1:
-            self._journal.signal(*about("claim", key))
+            self._announce(key)
         if state.void:
             del self.claims[key]
+
+    def _announce(self, key: str) -> None:
+        self._journal.signal(*about("claim", key))
+        for node in self._seated_for.get(key, ()):
+            self.recent.note(node)
+            self._journal.signal(*UNSEATED)
 
     def _charge_picks(self, picks: Picks, sign: int) -> None:
         for pick in picks:
@@ -190,6 +210,8 @@ class Devices:
     def _redefine(self, signal: Signal) -> None:
         self.definitions += 1
         self._journal.signal(*signal)
+        if self.seats:
+            self._journal.signal(*UNSEATED)
 
 
 def _swap(records: dict[str, Any], key: str, new: object) -> bool:

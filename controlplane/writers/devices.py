@@ -2,21 +2,26 @@
 
 Every write is guarded by the resourceVersion that was just read."""
 
+from itertools import chain
+from weakref import WeakKeyDictionary
+
 import orjson
 
 from cache.model.claim import Claim
 from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, Given, given_in, uses_in
-from cache.model.devices import ResourceClaim
+from cache.model.devices import FINALIZER, Allocation, ResourceClaim
+from cache.view.gangs import Gang, State
 from cache.view.view import View
 from controlplane.writers.device_status import spell
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.readers.asks.devices import RESOURCE_CLAIMS
 from watchers.readers.devices.claims import read_claim
 
-FINALIZER = "resource.kubernetes.io/delete-protection"
 PREPARED_ANNOTATION = "rouse.scheduler/prepared-for"
 """`v1:<pod uid>:<pod resourceVersion>`. It makes each attempt change the claim, and so fences the sweeper."""
 _MOST_CONFLICTS = 3
+_LAST_BLOCKED = WeakKeyDictionary[Gang, str]()
+"""The member that is looked at first, since every pod of a gang asks again and again."""
 
 
 class _LostError(ApiError):
@@ -32,10 +37,9 @@ def annotations(view: View, claim: Claim) -> dict[str, str]:
 
 
 async def prepare(api: Api, view: View, claim: Claim) -> bool:
-    if not (givens := given_in(claim.allotments)):
-        return True
-    keys = {use.want.name: use.want.key for use in uses_in(view.pods[claim.uid].allotments)}
-    givens = [given._replace(key=keys.get(given.name, "")) for given in givens]
+    if view.devices.leaving.holders and _gang_awaits_clearing(view, claim):
+        return False
+    givens = _named(view, claim)
     if not all(given.key and _is_free(view, given) for given in givens):
         return False
     for given in givens:
@@ -55,16 +59,41 @@ def path_of(key: str) -> str:
     return RESOURCE_CLAIMS.path(*key.split("/", 1))
 
 
-def _is_free(view: View, given: Given) -> bool:
-    """False while a claim whose pods have left still has one of the devices on paper."""
-    devices, picks = view.devices, given.allocation.picks
-    if not devices.clashes_on_paper(given.key, picks):
-        return True
-    pools = {(pick.driver, pick.pool) for pick in picks}
-    leaving = (state.record.allocation for state in devices.claims.values() if state.record and state.vacated)
-    if any((pick.driver, pick.pool) in pools for each in leaving if each for pick in each.picks):
+def _named(view: View, claim: Claim) -> list[Given]:
+    if not (givens := given_in(claim.allotments)):
+        return []
+    keys = {use.want.name: use.want.key for use in uses_in(view.pods[claim.uid].allotments)}
+    return [given._replace(key=keys.get(given.name, "")) for given in givens]
+
+
+def _gang_awaits_clearing(view: View, claim: Claim) -> bool:
+    """A gang's deadline runs from its first bind, and the controller manager may take longer over many claims."""
+    key = view.gangs.job_key(view.pods[claim.uid])
+    gangs = [] if isinstance(key, str) else view.gangs.of_job(key)
+    if any(gang.count(State.BOUND) for gang in gangs):
         return False
-    raise _LostError(given.key, "was to get a device that another claim has")
+    for gang in gangs:
+        for uid in chain([_LAST_BLOCKED.get(gang, "")], reversed(gang.members)):
+            planned = view.claims.get(uid) if uid in gang.members else None
+            if planned and any(_awaits_clearing(view, given) for given in _named(view, planned)):
+                _LAST_BLOCKED[gang] = uid
+                return True
+    return False
+
+
+def _awaits_clearing(view: View, given: Given) -> bool:
+    """Whether a claim whose pods have left still has one of the devices on paper."""
+    devices, picks = view.devices, given.allocation.picks
+    near = any((pick.driver, pick.pool) in devices.leaving.holders for pick in picks)
+    return near and devices.clashes_on_paper(given.key, picks)
+
+
+def _is_free(view: View, given: Given) -> bool:
+    if _awaits_clearing(view, given):
+        return False
+    if view.devices.clashes_on_paper(given.key, given.allocation.picks):
+        raise _LostError(given.key, "was to get a device that another claim has")
+    return True
 
 
 async def _reserve(api: Api, view: View, claim: Claim, given: Given) -> bool:
@@ -84,19 +113,29 @@ async def _try_to_reserve(api: Api, view: View, claim: Claim, given: Given) -> b
     record = read_claim(obj)
     if record.deleting or record.spec.digest != given.digest:
         raise _LostError(given.key, "is being deleted or was replaced")
-    if record.allocation and record.allocation.picks != given.allocation.picks:
+    if record.allocation and not _serves(view, record.allocation, claim, given):
         if (state := view.devices.claims.get(given.key)) and state.vacated:
             return False
         raise _LostError(given.key, "was allocated otherwise meanwhile")
     status = _missing_status(view, claim, given, obj, record)
     if view.claims.get(claim.uid) != claim or claim.uid in view.dead_claims:
         return False
-    finalizers = list(dict.fromkeys((*(obj["metadata"].get("finalizers") or ()), FINALIZER)))
-    marks = {"finalizers": finalizers, "annotations": {PREPARED_ANNOTATION: f"v1:{claim.uid}:{claim.version}"}}
+    marks: Object = {"annotations": {PREPARED_ANNOTATION: f"v1:{claim.uid}:{claim.version}"}}
+    # On someone else's allocation the finalizer would have it cleared after this pod.
+    if not (record.allocation or record.temporary):
+        marks["finalizers"] = [*(obj["metadata"].get("finalizers") or ()), FINALIZER]
     obj = await _patch(api, path, obj, {"metadata": marks})
     if status:
         await _patch(api, path + "/status", obj, {"status": status})
     return True
+
+
+def _serves(view: View, written: Allocation, claim: Claim, given: Given) -> bool:
+    """The same devices may have been attached to another node."""
+    nodes = view.nodes
+    if written.picks != given.allocation.picks:
+        return False
+    return written.nodes == given.allocation.nodes or bool(nodes.traits.selected(written.nodes)[nodes.rows[claim.node]])
 
 
 def _missing_status(view: View, claim: Claim, given: Given, obj: Object, record: ResourceClaim) -> Object:

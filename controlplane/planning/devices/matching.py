@@ -59,7 +59,7 @@ class Matching:
                 if not selector.accepts(device, allowance):
                     return None
             except SelectorError as error:
-                raise SelectorError(f"{title} {error}") from None
+                raise SelectorError(f"{title} {error} (device {device.name} of pool {device.pool[1]})") from None
         asked = {qualified(name, device.pool[0]): amount for name, amount in self._option.capacity}
         if any(name not in device.capacities or device.capacities[name].value < asked[name] for name in asked):
             return None

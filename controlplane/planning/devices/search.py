@@ -50,6 +50,12 @@ class Search:
                 self._drop()
         return None
 
+    def reset(self) -> None:
+        """Gives back all that it has chosen. The dead ends stay spent."""
+        while self._chosen:
+            self._drop()
+        self._specs, self._values, self._sizes = [], {}, {}
+
     def open(self, claim: int, option: Option, among: Sequence[Candidate] | None = None) -> list[Candidate]:
         """Those that could be taken next."""
         return [each for each in (self._offers[option] if among is None else among) if self._fits(claim, option, each)]

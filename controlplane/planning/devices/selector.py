@@ -16,7 +16,7 @@ _STRING = r"""[rR](?:\"\"\"[\s\S]*?\"\"\"|'''[\s\S]*?'''|"[^"\n]*"|'[^'\n]*')|""
 )
 _TOKEN = re.compile(
     rf"""(?P<string>{_STRING})|//.*|
-    (?P<device>(?<![\w.])device\b)(?:\s*\.\s*(?:
+    (?P<device>\bdevice\b)(?:\s*\.\s*(?:
         (?P<fixed>driver|allowMultipleAllocations)\b|
         (?P<map>attributes|capacity)(?P<index>(?=\s*\[
             (?:\s*["'](?P<domain>[\w.-]+)["']\s*\]\s*\.\??\s*(?P<name>\w++)(?!\s*\())?

@@ -10,13 +10,14 @@ from cache.view.view import View
 from controlplane.planning.devices.demand import UnmetError, resolve
 from controlplane.planning.devices.matching import Candidate, Matching
 from controlplane.planning.devices.search import Choice, Search
+from controlplane.planning.devices.seats import beside_seats
 from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
 from controlplane.planning.devices.turns import Matcher, Turns
 
 _MOST_TABLES = 256
+_SECONDS_TO_COME_FOR_A_TURN = 60
 _DEAD_ENDS_ON_A_NODE, _DEAD_ENDS_AT_ONCE, _FEWEST_DEAD_ENDS = 2000, 6000, 8
 _MICROSECONDS_FOR_A_SITE, _MICROSECONDS_FOR_A_STEP = 20, 6
-_ANY_NUMBER = 1 << 20
 
 
 @dataclass(slots=True, eq=False)
@@ -38,13 +39,22 @@ def table_of(view: View, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) ->
     """`keys` are those of claims that admitted workloads may be waiting for too. Raises what a selector does."""
     devices = view.devices
     shared = tuple(key for key in keys if any(want.key == key for ask in devices.seated for want in ask.wants))
-    devices.memo = devices.memo or (Matcher(), {})
-    matcher, tables = devices.memo
-    table: Table = tables.pop((specs, shared), None) or Table(view, matcher, specs, shared)
-    tables[specs, shared] = table
+    devices.memo = devices.memo or (Matcher(), {}, {})
+    matcher, tables, unfinished = devices.memo
+    key, (resumed, _) = (specs, shared), unfinished.pop((specs, shared), (None, 0))
+    table: Table = tables.pop(key, resumed) or Table(view, matcher, specs, shared)
+    tables[key] = table
     if len(tables) > _MOST_TABLES:
         del tables[next(iter(tables))]
-    table.refresh()
+    try:
+        table.refresh()
+    except OutOfTimeError as error:
+        # Kept apart, or else many of them would push each other out between their turns and none would end.
+        for abandoned in [each for each, (_, due) in unfinished.items() if due < view.now]:
+            del unfinished[abandoned]
+        if len(unfinished) < _MOST_TABLES:
+            unfinished[key] = tables.pop(key), error.resumes + _SECONDS_TO_COME_FOR_A_TURN
+        raise
     return table
 
 
@@ -86,7 +96,10 @@ class Table:
         self._tick = recent.tick
         # These are never put off: a trial must get an answer for the nodes that it has changed.
         for site in [site for site in stale if site not in self._unsearched]:
-            self._solve(site)
+            try:
+                self._solve(site)
+            except OutOfTimeError:  # The selectors of a seat are new.
+                self._unsearched[site] = None
         if self._unsearched:
             self._search_new_sites()
 
@@ -94,8 +107,8 @@ class Table:
         with self._turns.turn() as allowance:
             for site in list(self._unsearched):
                 allowance.spend(_MICROSECONDS_FOR_A_SITE)
-                del self._unsearched[site]
                 allowance.charge(_MICROSECONDS_FOR_A_STEP * self._solve(site))
+                del self._unsearched[site]
 
     def _lay_out(self) -> None:
         nodes, pools = self._view.nodes, self._devices.pools.current()
@@ -143,10 +156,7 @@ class Table:
         seated = self._seated(site, offers) if site.node in devices.seats else ()
         granted = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE, self._dead_ends))
         search = Search(devices.usage, devices.pools.current(), offers, granted)
-        for specs in seated:
-            search.add(specs)
-        bound = _bound(search, self._specs)
-        site.choices = search.add(self._specs) if bound else None
+        site.choices, bound = beside_seats(search, seated, self._specs)
         self._dead_ends -= granted - search.dead_ends
         (self.gave_up.add if site.choices is None and search.dead_ends < 0 else self.gave_up.discard)(site)
         site.slots = 0 if site.choices is None else bound
@@ -163,7 +173,7 @@ class Table:
                 wanted = [each for want in ask.wants if not (each := resolve(self._devices, want)).allocation]
                 for option in _options([each.spec for each in wanted]):
                     offers[option] = self._offers(option, self._turns.matching(option), site)
-            except (UnmetError, SelectorError, OutOfTimeError):
+            except (UnmetError, SelectorError):
                 continue
             for _ in range(pods):
                 found.append([each.spec for each in wanted if each.want.key not in served])
@@ -176,19 +186,6 @@ class Table:
 
 def _options(specs: Sequence[ClaimSpec]) -> list[Option]:
     return [option for spec in specs for options in spec.requests for option in options]
-
-
-def _bound(search: Search, specs: Sequence[ClaimSpec]) -> int:
-    """At most how many times over the node could serve them."""
-    most = _ANY_NUMBER
-    for options in (options for spec in specs for options in spec.requests):
-        times = 0
-        for option in options:
-            found = search.open(-1, option)
-            endless = (option.admin and found) or any(each.share is not None for each in found)
-            times += _ANY_NUMBER if endless else len(found) // option.number if option.number else bool(found)
-        most = min(most, times)
-    return most
 
 
 def _lateness(specs: Sequence[ClaimSpec], choices: Iterable[Choice]) -> int:

@@ -5,6 +5,7 @@ import hashlib
 import orjson
 
 from cache.model.devices import (
+    FINALIZER,
     MOST_DEVICES,
     Allocation,
     ClaimSpec,
@@ -48,6 +49,7 @@ def read_claim(obj: Raw) -> ResourceClaim:
         allocation=allocation,
         reserved=frozenset(each.text("uid") for each in status.children("reservedFor")),
         unmet_condition=next((name for result in results for name in _unmet(result, status)), ""),
+        temporary=FINALIZER in metadata.texts("finalizers"),
         spec=_spec(root.child("spec")),
     )
 
