@@ -14,7 +14,8 @@ async def running_set(team, replicas, **spec):
     stateful["spec"] |= {"podManagementPolicy": "Parallel", **spec}
     await team.create(stateful)
     await team.grant(workload := await team.workload_of(stateful))
-    return stateful, workload, await team.pods(replicas, ungated)
+    await team.pods(replicas, ungated)
+    return stateful, workload
 
 
 async def test_a_smaller_pod_starts_on_the_grant_and_a_larger_one_waits(team):
@@ -33,10 +34,8 @@ async def test_a_smaller_pod_starts_on_the_grant_and_a_larger_one_waits(team):
 
 async def test_a_larger_canary_waits_until_the_partition_is_lifted(team):
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"partition": 1}}
-    stateful, workload, pods = await running_set(team, 2, updateStrategy=strategy)
+    stateful, workload = await running_set(team, 2, updateStrategy=strategy)
     await team.patch(stateful, needing("2"))
-    await team.until(stateful, lambda s: s["status"]["updateRevision"] != s["status"]["currentRevision"], "is revised")
-    await team.delete(pods[1])
     [canary] = await team.pods(1, lambda pod: not ungated(pod))
     await team.events(canary, "NoRoomInGroup")
     assert condition(await team.read(workload), "Evicted") is None
@@ -45,7 +44,7 @@ async def test_a_larger_canary_waits_until_the_partition_is_lifted(team):
 
 
 async def test_a_scaled_down_set_gives_quota_back_and_is_requeued_to_grow(team):
-    stateful, workload, _ = await running_set(team, 3)
+    stateful, workload = await running_set(team, 3)
     await team.patch(stateful, {"spec": {"replicas": 1}}, "scale")
     await eventually(lambda: team.charged(workload) == 1, "only the remaining pod is charged")
     assert condition(await team.read(workload), "Evicted") is None
