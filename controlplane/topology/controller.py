@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from cache.model.selectors import Labels
 from controlplane.context import Context, Follow
 from controlplane.settings import Settings
-from controlplane.topology.domains import DISCOVERED_BY, Domain, discover, networks
+from controlplane.topology.domains import DISCOVERED_BY, Domain, discover, made_by_others, networks
 from watchers.api.kinds import NODES
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.backoff import Backoff
@@ -63,6 +63,7 @@ class Discoverer:
             follow(HYPERNODES, self._found),
         )
         self._complaints: dict[str, str] = {}
+        self._unused: set[str] = set()
 
     async def run(self) -> None:
         for informer in self._informers:
@@ -97,14 +98,19 @@ class Discoverer:
     def _is_own(self, obj: Object) -> bool:
         return bool((obj["metadata"].get("labels") or {}).get(DISCOVERED_BY) == self._instance)
 
+    def _warn_of_unused_levels(self) -> None:
+        """Most likely a misspelling, which would otherwise show only as missing tiers."""
+        nodes = self._nodes.records.values()
+        unused = self._keys.difference(*nodes) if nodes else set()
+        for label in sorted(unused - self._unused):
+            log.warning("no node has the label of a topology level", extra={"label": label})
+        self._unused = unused
+
     async def _reconcile(self) -> bool:
         """Returns whether all went well. One object's trouble does not stop the others."""
-        found, taken = self._found.records, {}
-        for name, obj in sorted(found.items()):
-            label = Fields(obj).child("spec").text("tierName")
-            if not self._is_own(obj) and (value := (obj["metadata"].get("labels") or {}).get(label)):
-                taken[label, value] = name
-        wanted = discover(self._networks, self._nodes.records, taken)
+        self._warn_of_unused_levels()
+        found = self._found.records
+        wanted = discover(self._networks, self._nodes.records, made_by_others(found, self._instance))
         steps = {name: partial(self._keep, name, domain) for name, domain in wanted.items()}
         steps |= {name: partial(self._delete, name) for name in found.keys() - wanted.keys()}
         before, self._complaints, well = self._complaints, {}, True

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from cache.model.selectors import Labels
+from cache.model.topology import HyperNode
 from watchers.api.protocol import Object
-from watchers.readers.topology import HYPERNODES
+from watchers.readers.fields import Fields
+from watchers.readers.topology import HYPERNODES, read_hypernode
 
 DISCOVERED_BY = "rouse.scheduler/discovered-by"
 _SOURCE = {"volcano.sh/network-topology-source": "label"}
@@ -16,6 +18,8 @@ Networks = Mapping[str, tuple[str, ...]]
 """By type, its labels from tier 1 upwards."""
 _Chain = tuple[str, ...]
 """The values of those labels from some tier upwards."""
+Taken = Mapping[tuple[str, str], Mapping[str, HyperNode]]
+"""For a label and its value, the HyperNodes that others have made, by name."""
 
 
 class Domain(NamedTuple):
@@ -46,8 +50,24 @@ def networks(levels: Iterable[str]) -> Networks:
     return {network: tuple(reversed(labels)) for network, labels in listed.items()}
 
 
-def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Mapping[tuple[str, str], str]) -> dict[str, Domain]:
-    """By name, the lowest tier first. `taken` names the HyperNodes that others have made for a label and its value."""
+def made_by_others(existing: Mapping[str, Object], instance: str) -> Taken:
+    """Where two instances have each made one for a value, only the first by name keeps it. Else both would yield."""
+    by_value: dict[tuple[str, str], dict[str, tuple[str, Object]]] = {}
+    for name, obj in sorted(existing.items()):
+        labels, label = obj["metadata"].get("labels") or {}, Fields(obj).child("spec").text("tierName")
+        if value := labels.get(label):
+            by_value.setdefault((label, value), {})[name] = labels.get(DISCOVERED_BY, ""), obj
+    taken: dict[tuple[str, str], dict[str, HyperNode]] = {}
+    for key, made in by_value.items():
+        contested = any(maker == instance for maker, _ in made.values())
+        for name, (maker, obj) in made.items():
+            if maker < instance or (maker > instance and not contested):
+                taken.setdefault(key, {})[name] = read_hypernode(obj)
+    return taken
+
+
+def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dict[str, Domain]:
+    """By name, the lowest tier first."""
     found: dict[str, Domain] = {}
     for network, labels in wanted.items():
         # For each domain of the tier at hand, its members and how many nodes each of them has.
@@ -55,7 +75,8 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Mapping[tuple
         for tier, label in enumerate(labels, 1):
             above: dict[_Chain, dict[str, int]] = {}
             for chain, members in sorted(domains.items()):
-                name = taken.get((label, chain[0]))
+                theirs = taken.get((label, chain[0]), {})
+                name = next((name for name, each in theirs.items() if _may_hold(each, members)), None)
                 if name is None:
                     digest = hashlib.sha256("\n".join((label, *chain)).encode()).hexdigest()[:10]
                     name = f"hypernode-{network}-tier{tier}-{digest}"
@@ -65,6 +86,12 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Mapping[tuple
                     siblings[name] = siblings.get(name, 0) + sum(members.values())
             domains = above
     return found
+
+
+def _may_hold(hypernode: HyperNode, members: Iterable[str]) -> bool:
+    """One that names all its members, and none of these, is of a namesake under another wider domain."""
+    both = hypernode.nodes, hypernode.domains
+    return any(each.patterns or each.selectors or not each.names.isdisjoint(members) for each in both)
 
 
 def _racks(labels: tuple[str, ...], nodes: Mapping[str, Labels]) -> dict[_Chain, list[str]]:

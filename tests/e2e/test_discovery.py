@@ -101,6 +101,7 @@ async def test_it_runs_alone_with_the_rights_of_its_example(site):
     cluster, node = site.tenant.cluster, site.node("a", "r1")
     await cluster.kubectl("apply", "--validate=false", "--filename", DEPLOY / "examples/topology-rbac.yaml")
     own = "--kubeconfig", await cluster.account("kube-system", "rouse-topology"), "--instance", site.tenant.name
+    own += "--topology-level", "ib=misspelt"
     process = cluster.sandbox.spawn("topology", sys.executable, "-m", "controlplane.cli", "topology", *own, *site.flags)
     try:
         await site.tenant.create(node, site.node("b", "r2"))
@@ -109,5 +110,6 @@ async def test_it_runs_alone_with_the_rights_of_its_example(site):
         await site.has(r2=1, s=1)
     finally:
         assert await process.stop() == 0
+    assert any("no node has the label" in line and "misspelt" in line for line in process.log.splitlines())
     assert "forbidden" not in process.log
     assert "Traceback" not in process.log

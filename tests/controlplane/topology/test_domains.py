@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from controlplane.cli.main import main
-from controlplane.topology.domains import discover, networks
+from controlplane.topology.domains import DISCOVERED_BY, discover, made_by_others, networks
 from watchers.readers.topology import read_hypernode
 
 LEVELS = networks(["zone", "spine", "rack", "kubernetes.io/hostname"])
@@ -58,9 +58,32 @@ def test_a_value_under_two_wider_domains_is_two_hypernodes():
     assert tree(found) == [("s1", [("1", ["a"])]), ("s2", [("1", ["b"])])]
 
 
-def test_anothers_hypernode_stands_in_for_its_value():
-    found = discover(LEVELS, placed(a="r1/s", b="r2/s"), {("rack", "r1"): "theirs"})
-    assert tree(found) == [("s", [("r2", ["b"]), "theirs"])]
+def made(nodes, existing, instance="rouse", levels=LEVELS):
+    found = discover(levels, nodes, made_by_others(existing, instance))
+    return {name: domain.manifest(name, instance) for name, domain in found.items()}
+
+
+@pytest.mark.parametrize("selector", [{"exactMatch": {"name": "a"}}, {"regexMatch": {"pattern": "^a"}}])
+def test_anothers_hypernode_stands_in_for_its_value(selector):
+    spec = {"tier": 1, "tierName": "rack", "members": [{"type": "Node", "selector": selector}]}
+    taken = made_by_others({"theirs": {"metadata": {"labels": {"rack": "r1"}}, "spec": spec}}, "rouse")
+    assert tree(discover(LEVELS, placed(a="r1/s", b="r2/s"), taken)) == [("s", [("r2", ["b"]), "theirs"])]
+
+
+def test_taking_over_a_rack_leaves_its_namesake_alone():
+    nodes = placed(a="1/s1", b="1/s2")
+    before = made(nodes, {})
+    name, rack = next(iter(before.items()))
+    del rack["metadata"]["labels"][DISCOVERED_BY]
+    assert made(nodes, before) == {key: each for key, each in before.items() if key != name}
+
+
+def test_two_instances_that_meet_over_a_label_come_to_rest():
+    nodes, levels = placed(a="r1/s"), {"one": LEVELS, "two": networks(["ib=spine", "ib=rack"])}
+    states = [{}]
+    for _ in range(5):  # Both act on the same state, as they do when a node comes.
+        states.append(made(nodes, states[-1], "one", levels["one"]) | made(nodes, states[-1], "two", levels["two"]))
+    assert states[-2] == states[-1] == made(nodes, {}, "one")
 
 
 @pytest.mark.parametrize("seed", range(40))
