@@ -5,7 +5,7 @@ from controlplane.sandbox import manifests
 from tests.e2e.cluster import condition, eventually
 from tests.e2e.newer_server import GROUP_OF, proxy, rights, stand_in
 from watchers.api.kinds import DEFINITIONS
-from watchers.api.protocol import ApiError
+from watchers.api.protocol import MERGE_PATCH, ApiError
 
 
 def indexed_job(tenant, name, parallelism, completions):
@@ -25,6 +25,27 @@ async def test_an_indexed_job_is_a_gang_only_if_all_its_pods_run_at_once(tenant)
         await tenant.told(pod | {"apiVersion": "v1", "kind": "Pod"}, "Unschedulable", "its gang at once")
     await tenant.create(tenant.node("b", gpus=8))
     await tenant.until(whole, lambda job: job["status"].get("succeeded") == 2, "completes")
+
+
+async def test_an_indexed_job_outlives_a_failed_index_and_a_suspension(tenant):
+    job = indexed_job(tenant, "train", 6, 6)
+    job["spec"]["template"]["metadata"] = {}
+    job["spec"]["backoffLimitPerIndex"] = 0
+    await tenant.create(tenant.node("a", gpus=48), job)
+
+    async def running(count):
+        await tenant.until(job, lambda seen: seen["status"].get("ready") == count, f"has {count} ready pods")
+        pods = [pod for pod in await tenant.pods() if pod["status"]["phase"] == "Running"]
+        return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
+
+    for pod, phase in zip(await running(6), ("Succeeded", "Failed"), strict=False):
+        ended = {"status": {"phase": phase}}
+        await tenant.api.call("PATCH", f"{manifests.path(pod)}/status", ended, content_type=MERGE_PATCH)
+    await tenant.until(job, lambda seen: seen["status"].keys() >= {"succeeded", "failedIndexes"}, "counts both")
+    await manifests.patch(tenant.api, job, {"spec": {"suspend": True}})
+    await running(0)
+    await manifests.patch(tenant.api, job, {"spec": {"suspend": False}})
+    assert len(await running(4)) == 4
 
 
 async def life_of_a_group(tenant, version, kind):
