@@ -173,7 +173,9 @@ class Workers:
             return False
         if not await self._has_volumes(task, pod, quorum):
             return False
-        if claim.allotments and not await allotments.prepare(self._api, self._view, claim):
+        # A member without devices also waits until those of its gang are cleared.
+        prepares = claim.allotments or (quorum and self._view.devices.leaving.holders)
+        if prepares and not await allotments.prepare(self._api, self._view, claim):
             return False
         task.sent = True
         notes = allotments.annotations(self._view, claim) if claim.allotments else {}
