@@ -116,9 +116,13 @@ class Units:
             return {} if index is None else ask.policy.pools[index].labels_owed(pod.labels)
         return {}
 
-    def use(self, policy: ResourcePolicy, group: tuple[str, ...]) -> list[Use]:
-        """Of each unit. A pod without a mark counts in the first unit of its node that has room for it."""
+    def use(self, policy: ResourcePolicy, group: tuple[str, ...], *more: tuple[int, Resources]) -> list[Use]:
+        """Of each unit, with `more` pods in given ones.
+
+        A pod without a mark counts in the first unit of its node that has room for it."""
         uses, tally = [Use(pool.caps) for pool in policy.pools], self._tallies.get((policy.key, group))
+        for index, requests in more:
+            uses[index].add(requests, 1)
         if tally is None:
             return uses
         if not self._is_summed(tally, policy):

@@ -42,7 +42,7 @@ class _Standing:
         self._view, self._pod_set, self._ask = view, pod_set, ask
         self.masks = [view.nodes.traits.selected((pool.nodes,)) for pool in ask.policy.pools]
         self._uses = uses = view.units.use(ask.policy, ask.group)
-        self.below_cap = [index for index, use in enumerate(uses) if use.takes(pod_set.shape.requests)]
+        self.below_cap = [i for i, use in enumerate(uses) if use.takes(pod_set.shape.requests) or self._makes_way(i)]
         waits = (self._wait(index, pool, uses[index].leaving) for index, pool in enumerate(ask.policy.pools[:-1]))
         # Pods with seats did their waiting as a workload.
         self.wait = None if pod_set.seats else next(filter(None, waits), None)
@@ -60,6 +60,17 @@ class _Standing:
 
     def signal(self, index: int, event: str) -> Signal:
         return Signal(Topic.RESOURCE_POLICY, Turn(self._ask.policy.key, self._ask.group, index, event))
+
+    def _makes_way(self, index: int) -> bool:
+        """Seats bear no mark, so one that two units could count may look like the last place of the wrong one."""
+        if not self._pod_set.seats:
+            return False
+        after = self._view.units.use(self._ask.policy, self._ask.group, (index, self._pod_set.shape.requests))
+        return all(
+            new.amounts.get(name, 0) <= max(cap, old.amounts.get(name, 0) if position != index else 0)
+            for position, (old, new) in enumerate(zip(self._uses, after, strict=True))
+            for name, cap in new.caps
+        )
 
     def _wait(self, index: int, pool: Pool, leaving: int) -> _Wait | None:
         policy = self._ask.policy
@@ -110,7 +121,8 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     for index in full:
         cause = Cause(Reason.RESOURCE_POLICY, f"units[{index}] of {title} is at its cap")
         yield Filter(below_cap | ~standing.masks[index], cause, (standing.signal(index, FREED),))
-    if len(pod_set.pods) > 1 and (capped := [index for index in every if ask.policy.pools[index].caps]):
+    capped = [index for index in every if ask.policy.pools[index].caps]
+    if capped and len(pod_set.pods) > 1 and not pod_set.seats:
         cause = Cause(Reason.RESOURCE_POLICY, f"the units of {title} have too little room within their caps")
         wakes = tuple(standing.signal(index, FREED) for index in capped)
         yield Filter(view.nodes.traits.present, cause, wakes, most=standing.most)

@@ -374,6 +374,23 @@ class TestWorkloads:
             each["metadata"]["labels"]["app"] = "web"
         assert spread_of(bench.apply(pods)) == {"a": 2, "eci": 1}
 
+    @pytest.mark.parametrize("together", [0, 2, 3])
+    @pytest.mark.parametrize("restart", [False, True])
+    def test_seats_in_units_that_share_nodes_keep_out_none_of_their_pods(self, together, restart):
+        work = workload("job", 1, pods=3, ours=True, app="web")
+        bench = Bench(pool("a", 1), pool("b", 2), kueue("q", 99), policy({"max": 2}, unit("a", max=1)), work)
+        assert list(bench.run()) == ["job"]
+        if restart:
+            bench.restart()
+        pods = [seated(f"job-{index}", "job", 1) for index in range(3)]
+        for each in pods:
+            each["metadata"]["labels"] |= {"app": "web"} | (
+                gang("g", together)[0]["metadata"]["labels"] if together else {}
+            )
+        started = [name for each in pods for name in bench.apply(each, web()).run()]
+        assert sorted(started) == ["job-0", "job-1", "job-2"]
+        assert sorted(notes(bench, name)[COST] for name in started) == ["-1", "0", "0"]
+
     def test_a_workload_waits_for_its_policy_to_change(self):
         work = workload("job", 1, pods=3, ours=True, app="web")
         bench = Bench(pool("a", 16), kueue("q", 99), work, policy(unit("a", max=2)))
