@@ -34,6 +34,7 @@ class Topology:
         self._as_of = -1
         self._tiers: Tiers | None = None
         self._ladders: dict[Level, Ladder] = {}
+        self._crossings: dict[tuple[int, int], tuple[Codes, Codes, Codes]] = {}
 
     def put(self, name: str, hypernode: HyperNode | None) -> None:
         if self.hypernodes.pop(name, None) != hypernode:
@@ -63,9 +64,15 @@ class Topology:
         tiers = self.tiers
         return tiers.codes.get(tiers.number(level), np.zeros(self._nodes.size, np.intp))
 
+    def crossing(self, one: Codes, other: Codes) -> Codes:
+        """Of two rungs. They are kept with it, so that no other array gets their identity."""
+        if (key := (id(one), id(other))) not in self._crossings:
+            self._crossings[key] = _crossed(one, other), one, other
+        return self._crossings[key][0]
+
     def _forget_stale(self) -> None:
         if self._as_of != self._traits.version or len(self._ladders) > _MOST_LADDERS:
-            self._as_of, self._tiers, self._ladders = self._traits.version, None, {}
+            self._as_of, self._tiers, self._ladders, self._crossings = self._traits.version, None, {}, {}
 
     def _of_tier(self, level: Level) -> Ladder:
         tiers = self.tiers
@@ -78,7 +85,7 @@ class Topology:
         rungs: list[Codes] = []
         for label in level.among or (level.label,):
             codes = self._traits.label(label).codes
-            rungs.insert(0, crossed(rungs[0], codes) if rungs else codes.copy())
+            rungs.insert(0, _crossed(rungs[0], codes) if rungs else codes.copy())
         if level.among:
             own = level.among[::-1].index(level.label)
         else:
@@ -89,7 +96,7 @@ class Topology:
         return Ladder(tuple(rungs), own, own + 1, (own,))
 
 
-def crossed(one: Codes, other: Codes) -> Codes:
+def _crossed(one: Codes, other: Codes) -> Codes:
     """Nodes share a domain if they do in both divisions."""
     pairs = np.where((one > 0) & (other > 0), one * (other.max(initial=0) + 1) + other, 0)
     return np.unique(np.append(pairs, 0), return_inverse=True)[1][:-1]

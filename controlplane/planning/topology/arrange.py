@@ -10,7 +10,7 @@ from cache.view.view import View
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.scores import Placement
-from controlplane.planning.topology import exhaustive
+from controlplane.planning.topology import ceiling, exhaustive
 from controlplane.planning.topology.apart import Distance
 from controlplane.planning.topology.greedy import Greedy
 from controlplane.planning.topology.ranks import ranked_plan
@@ -46,8 +46,7 @@ def arrange(view: View, job: Job, placement: Placement, seating: Sequence[Sequen
 
 
 def arrange_least(view: View, job: Job, placement: Placement, preferred: Mask | None) -> Plan | None:
-    bounds = _bounds(view, job)
-    if not may_suffice(job, bounds):
+    if not (ceiling.may_fit(view, job) and may_suffice(job, bounds := _bounds(view, job))):
         return None
     divided, origins = sliced(job)
     terrain = Terrain(view, divided, [bounds[index] for index in origins])

@@ -82,19 +82,21 @@ class Greedy:
         def missing() -> int:
             return need.pods - sum(trial.placed[index] for index in need.sets)
 
+        def left(inner: Part) -> int:
+            return sum(terrain.sizes[index] - trial.placed[index] for index in counted.intersection(inner.sets))
+
         if missing() <= 0:
             return True
         for index in sorted(counted.intersection(loose_sets(part)), key=lambda each: terrain.bounds[each].room):
             for within in (*spot.wishes, spot.allowed):
                 trial.fill(index, missing(), within & spot.allowed)
         for each in sorted(part.parts, key=lambda each: not self._has_started(each)):
-            left = sum(terrain.sizes[index] - trial.placed[index] for index in counted.intersection(each.sets))
-            if not (left and terrain.is_complete(each) and missing() > 0):
+            if not (left(each) and terrain.is_complete(each) and missing() > 0):
                 continue
             if generous and not self._has_started(each) and self._settle(each, spot, whole=True):
                 continue
-            if self._has_started(each) or self._settle(each, spot, whole=False):
-                self._meet(each, need, self._reach(each, spot, min(left, missing())), generous=generous)
+            if (self._has_started(each) or self._settle(each, spot, whole=False)) and left(each):
+                self._meet(each, need, self._reach(each, spot, min(left(each), missing())), generous=generous)
         return missing() <= 0
 
     def _concessions(self, part: Part, around: _Spot) -> list[_Spot]:

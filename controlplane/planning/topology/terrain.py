@@ -13,7 +13,7 @@ from cache.model.shape import NodeRule
 from cache.model.topology import Part
 from cache.model.wake import Mask
 from cache.view.nodes import Amounts
-from cache.view.topology import Ladder, crossed
+from cache.view.topology import Ladder
 from cache.view.traits import Codes
 from cache.view.view import View
 from controlplane.planning.bounds import Bound
@@ -118,7 +118,7 @@ class Terrain:
         ladder = self.ladder(lot)
         if len(ladder.widest) != 1:
             return room_by_domain(codes, slots)
-        inner = crossed(codes, ladder.rungs[ladder.widest[0]])
+        inner = self.view.topology.crossing(codes, ladder.rungs[ladder.widest[0]])
         lots = room_by_domain(inner, slots) // lot.need
         outer = np.zeros(len(lots), np.intp)
         outer[inner] = codes

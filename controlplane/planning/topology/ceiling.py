@@ -1,0 +1,126 @@
+"""A quick proof that no domains have the room. A search for victims asks once for each victim, and mostly gets a no."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cache.model.job import Job, PodSet
+from cache.model.resources import resources
+from cache.model.topology import Level, Part
+from cache.view.nodes import Amounts
+from cache.view.traits import Codes
+from cache.view.view import View
+from controlplane.planning.bounds import Bound
+from controlplane.planning.topology.apart import Distance
+from controlplane.planning.topology.terrain import room_by_domain, shared_code
+
+_MOST_KINDS = 4
+
+
+class _Lots(NamedTuple):
+    """So many pods must start in subgroups or slices, each in one domain and with `fewest` to `most` of them."""
+
+    pods: int
+    level: Level
+    fewest: int
+    most: int
+
+
+class _Demand(NamedTuple):
+    """So many pods of these kinds must start."""
+
+    pods: int
+    kinds: tuple[PodSet, ...]
+    lots: tuple[_Lots, ...]
+
+
+def may_fit(view: View, job: Job) -> bool:
+    """False only if its minimums cannot be placed. The job has needs."""
+    for part, demands in _demands(job):
+        allowed = Distance(view, job.key, part.shunned).allowed if part.shunned else True
+        for demand in demands:
+            slots = _slots(view, job, demand.kinds) * allowed
+            if not any(_has_room(view, part, demand, codes, slots) for codes in _divisions(view, part)):
+                return False
+    return True
+
+
+def _slots(view: View, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
+    if len(kinds) == 1:
+        return Bound(view, job, kinds[0]).takes()
+    # A pod of any kind takes at least what they all ask for.
+    asked = [dict(each.shape.requests) for each in kinds]
+    least = resources({name: min(each.get(name, 0) for each in asked) for name in asked[0]})
+    rules = {each.shape.rule for each in kinds}
+    return view.nodes.slots(least, np.logical_or.reduce([view.nodes.traits.usable(rule) for rule in rules]))
+
+
+def _divisions(view: View, part: Part) -> list[Codes | None]:
+    """None stands for the whole cluster."""
+    if not (part.near and part.near.hard):
+        return [None]
+    ladder = view.topology.ladder(part.near.level)
+    return [ladder.rungs[rung] for rung in ladder.widest]
+
+
+def _has_room(view: View, part: Part, demand: _Demand, codes: Codes | None, slots: Amounts) -> bool:
+    fits = (
+        np.array([False, slots.sum() >= demand.pods]) if codes is None else room_by_domain(codes, slots) >= demand.pods
+    )
+    for pods, level, fewest, most in demand.lots:
+        ladder = view.topology.ladder(level)
+        if len(ladder.widest) == 1:
+            inner = ladder.rungs[ladder.widest[0]]
+            inner = inner if codes is None else view.topology.crossing(codes, inner)
+            room = room_by_domain(inner, slots)
+            outer = np.zeros(len(room), np.intp)
+            outer[inner] = 1 if codes is None else codes
+            fits &= room_by_domain(outer[1:], np.minimum(room, room // fewest * most)[1:], len(fits)) >= pods
+    fits[0] = False
+    anchors = [view.nodes.rows[name] for name in part.anchors if view.nodes.get(name)]
+    return bool(fits[shared_code(codes, anchors)] if anchors and codes is not None else fits.any())
+
+
+@lru_cache(maxsize=2)
+def _demands(job: Job) -> list[tuple[Part, list[_Demand]]]:
+    """For each part: one for each of its most numerous kinds of pod, and one for all of them together."""
+    found = []
+    for part in job.layout:
+        alike: dict[Hashable, set[int]] = {}
+        for index in part.sets:
+            alike.setdefault((job.sets[index].shape, job.sets[index].matches), set()).add(index)
+        kinds = sorted(alike.values(), key=lambda sets: -_pods(job, sets))
+        choices = [*([each] for each in kinds[:_MOST_KINDS]), *([kinds] if len(kinds) > 1 else ())]
+        demands = (_demand(job, part, each) for each in choices)
+        found.append((part, [each for each in demands if each.pods > 0]))
+    return found
+
+
+def _demand(job: Job, part: Part, kinds: list[set[int]]) -> _Demand:
+    own = set[int]().union(*kinds)
+    pods = max((need.pods - _pods(job, set(need.sets) - own) for need in job.needs), default=0)
+    samples = tuple(job.sets[min(each)] for each in kinds)
+    return _Demand(pods, samples, tuple(each for each in _lots(job, part, own, pods) if each.pods > 0))
+
+
+def _lots(job: Job, part: Part, own: set[int], pods: int) -> Iterator[_Lots]:
+    for level, size in part.slices:
+        if size == 1 or _pods(job, own) % size:
+            break
+        yield _Lots(pods, level, size, size)
+    sizes: dict[Level, list[tuple[int, int]]] = {}
+    in_lots = Counter[Level]()
+    for lot in part.parts:
+        if lot.near and lot.near.hard and (most := _pods(job, own.intersection(lot.sets))):
+            sizes.setdefault(lot.near.level, []).append((max(1, lot.need - _pods(job, set(lot.sets) - own)), most))
+            in_lots[lot.near.level] += most
+    for level, found in sizes.items():
+        loose = _pods(job, own) - in_lots[level]
+        yield _Lots(pods - loose, level, min(fewest for fewest, _ in found), max(most for _, most in found))
+
+
+def _pods(job: Job, sets: set[int]) -> int:
+    return sum(len(job.sets[index].pods) for index in sets)
