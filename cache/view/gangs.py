@@ -10,7 +10,7 @@ from cache.model.queue import QueueRef
 from cache.model.selectors import matches
 from cache.model.shape import PodQuery, Shape
 from cache.model.terms import Terms
-from cache.model.wake import Topic
+from cache.model.wake import Signal, Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump, bump_in, drop_from
 
@@ -119,7 +119,9 @@ class Gang:
         counting = next((rule.counting for rule in rules if rule.counting), None)
         together = next((rule.together for rule in rules if rule.together), ())
         queue = next((rule.queue for rule in rules if rule.queue), None)
-        layout = next((rule.layout for rule in rules if rule.layout), None)
+        layouts = [rule.layout for rule in rules if rule.layout]
+        near = next((each.near for each in layouts if each.near), None)
+        layout = layouts[0]._replace(near=near) if layouts else None
         return rules[0]._replace(counting=counting, together=together, queue=queue, layout=layout)
 
 
@@ -151,6 +153,8 @@ class Gangs:
         gang.had_members = True
         if old and old.state in PLACED and member.state not in PLACED:
             self._moved(gang)
+        elif gang.groups and member.state in PLACED and not (old and old.state in PLACED):
+            self._journal.signal(*GROUP_ARRIVED)
         if member.state in _LIVE and (gang.oldest is None or (pod.created, pod.arrival) < gang.oldest):
             gang.oldest = (pod.created, pod.arrival)
         if pod.node and not (old and old.pod.node):
@@ -174,6 +178,8 @@ class Gangs:
             self._moved(gang)
         if group:
             gang.groups[api] = group
+            if gang.counts.keys() & PLACED and not (old and group.labels == old.labels):
+                self._journal.signal(*GROUP_ARRIVED)
         if api is GroupApi.VOLCANO:
             self.deposits_changed[key] = None
         self._changed(gang)
@@ -278,6 +284,8 @@ class Gangs:
 
 
 PLACED = {State.CLAIMED, State.BOUND}
+GROUP_ARRIVED = Signal(Topic.NETWORK, "arrival")
+"""A domain may now have a group that others keep apart from."""
 _ON_NODE = {State.BOUND, State.SUCCEEDED, State.FAILED}
 _LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
 

@@ -7,8 +7,8 @@ import numpy as np
 from cache.model.gang import JobKey
 from cache.model.selectors import matches
 from cache.model.topology import Apart, Shunned
-from cache.model.wake import Mask, Signal, Topic
-from cache.view.gangs import PLACED, Gang
+from cache.model.wake import Hint, Mask, Signal, Topic, Wake
+from cache.view.gangs import GROUP_ARRIVED, PLACED, Gang
 from cache.view.view import View
 
 _MOST_CONCESSIONS = 4
@@ -22,7 +22,9 @@ class Distance:
         self.allowed: Mask = np.ones(view.nodes.size, np.bool_)
         self.binding: list[Apart] = []
         """The required terms that rule out a node."""
-        self.wakes: list[Signal] = []
+        self.wakes: list[Wake] = []
+        if not all(term.weight for term in shunned.terms):  # Room that is held for it may become useless.
+            self.wakes.append(Hint(GROUP_ARRIVED, test=lambda: job in view.holds.by_job))
         self._penalty = np.zeros(view.nodes.size, np.int64)
         for term in shunned.terms:
             codes = view.topology.division(term.level)

@@ -5,6 +5,7 @@ import pytest
 from cache.model.gang import GangKey, GangRule, GroupApi, PodGroup
 from cache.model.topology import Layout, Level, Nearness
 from cache.model.verdict import Reason
+from controlplane.planning.topology.greedy import Greedy
 from tests.support.bench import Bench
 from tests.support.bench_network import (
     RACK,
@@ -40,6 +41,11 @@ def waiting(*objects, name="g-0", **options):
 
 def fill(*nodes, **parts):
     return [pod(f"on-{name}", 4, on=name, **parts) for name in nodes]
+
+
+def held_racks(bench):
+    hold = bench.hold("g-0")
+    return {name.rpartition("-")[0] for name, _ in hold.places} if hold else set()
 
 
 def unmoved(bench, change):
@@ -277,6 +283,51 @@ def test_groups_that_keep_apart_do_not_clear_the_same_rack():
 def test_a_reservation_holds_one_rack():
     bench = waiting(racks(a1=2, a2=2), fill("a1-0", "a2-0"), job("g", 2, **hard(1)), reserve_after=60)
     bench.wait(61).run()
-    [rack] = {name.rpartition("-")[0] for name, _ in bench.hold("g-0").places}
+    [rack] = held_racks(bench)
     assert racks_of(bench.apply(pod("late", 4)).run()) != [rack]
     assert racks_of(bench.delete(f"on-{rack}-0").run()) == [rack] * 2
+
+
+@pytest.mark.parametrize("group_comes_late", [False, True])
+def test_a_reservation_leaves_a_rack_that_a_shunned_group_has_entered(group_comes_late):
+    scraps = node("a1-9", 1), node("a2-9", 1)
+    bench = waiting(racks(a1=2, a2=2), scraps, fill("a1-0", "a2-0"), job("g", 2, **hard(1), **apart()))
+    bench.wait(3600).run()
+    [rack] = held_racks(bench)
+    rival = [job("r", 0, 1, labels=MODEL)[0], member("r", 0, 1, on=f"{rack}-9")]
+    for each in reversed(rival) if group_comes_late else rival:
+        bench.wait(60).apply(each).run()
+        bench.wait(60).run()
+    assert held_racks(bench) == {"a1", "a2"} - {rack}
+
+
+def test_a_reservation_follows_the_hypernodes():
+    bench = waiting(racks(a1=2, a2=2), fill("a1-0", "a2-0"), job("g", 2, **hard(1)), reserve_after=60)
+    bench.wait(61).run()
+    for left in (1, 0):
+        [rack] = held_racks(bench)
+        bench.delete(rack, kind="HyperNode").run()
+        bench.wait(5).run()
+        assert len(held_racks(bench) - {rack}) == len(held_racks(bench)) == left
+
+
+@pytest.mark.parametrize("spec", [apart(), subgroups(1)])
+def test_the_tier_of_its_pods_holds_beside_the_groups_other_rules(spec):
+    made, pods = job("g", 2, lot=1, **spec)
+    for each in pods:
+        each["metadata"]["annotations"]["volcano.sh/network-topology-highest-tier"] = "1"
+    bench = waiting(racks(a1=1, b1=1), made, pods)
+    assert racks_of(bench.apply(node("b1-1")).run()) == ["b1"] * 2
+
+
+@pytest.mark.parametrize("leader_cpu", [4, 3])
+@pytest.mark.parametrize("near", [{}, SOFT, hard(2)])
+def test_victims_that_are_plainly_needed_cost_no_placement(near, leader_cpu, monkeypatch):
+    tries, least = [], Greedy.least
+    monkeypatch.setattr(Greedy, "least", lambda self, **how: tries.append(self) or least(self, **how))
+    sizes = {f"a{i}": 4 for i in range(16)}
+    low = fill(*(f"{rack}-{i}" for rack in sizes for i in range(4)))
+    pods = [member("g", i, 4 if i % 4 else leader_cpu, labels={"part": str(i // 4)}, priority=9) for i in range(48)]
+    bench = Bench(racks(**sizes), low, group("g", 48, **near, **subgroups(4, **hard(1))), pods)
+    assert len(bench.run()) == len(bench.evicted) == 48
+    assert len(tries) < 12
