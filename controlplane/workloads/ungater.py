@@ -13,7 +13,7 @@ from controlplane.workloads.agenda import Agenda
 from controlplane.workloads.inventory import Inventory
 from controlplane.workloads.places import pin, places_of, selector_of
 from controlplane.workloads.record import Record
-from controlplane.workloads.steps import Notice, Step, Write
+from controlplane.workloads.steps import Notice, Step, Write, regarding
 from controlplane.workloads.writer import Writer
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
@@ -26,6 +26,10 @@ from watchers.workloads.progress import pod_finished
 
 _WRITES_AT_ONCE = 64
 _LOOK_AGAIN = 2.0  # seconds; a pod can be seen before its Workload's admission, or before its node
+_LOST = (
+    "Pods of the pod set {} stay gated, since the nodes that were assigned to them are gone or have lost their labels. "
+    "Deactivate and activate the Workload to have it assigned afresh"
+)
 
 
 class _Pod(NamedTuple):
@@ -41,6 +45,7 @@ class Ungater:
         self._keys: dict[str, Key] = {}
         self._live: dict[Key, dict[str, _Pod]] = {}
         self._gated: dict[Key, dict[str, _Pod]] = {}
+        self._told_lost: dict[Key, set[str]] = {}
         self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None)
         mirror = Mirror(self._put)
         self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": keys.SEAT_LABEL})
@@ -70,6 +75,7 @@ class Ungater:
     def _decide(self, key: Key) -> Step | None:
         view, gated, stored = self._context.view, self._gated.get(key), self._inventory.workload(key)
         if not gated:
+            self._told_lost.pop(key, None)
             return None
         self._agenda.look_later(key, _LOOK_AGAIN)
         workload = view.workloads.by_uid.get(stored.uid) if stored else None
@@ -84,10 +90,17 @@ class Ungater:
             started = (each.selector for each in self._live.get(key, {}).values() if each.pod_set == name)
             places = places_of(view, record, name)
             domains = places.assign(list(pods.values()), started) if places else {uid: {} for uid in pods}
+            if places and places.lost and not domains:
+                self._tell_lost(key, record, name)
             for uid, domain in islice(domains.items(), _WRITES_AT_ONCE):
                 pin(pods[uid], domain)
                 writes.append(Write("PUT", PODS, pods[uid]))
         return Step(writes, beliefs=[record.belief]) if writes else None
+
+    def _tell_lost(self, key: Key, record: Record, pod_set: str) -> None:
+        if pod_set not in (told := self._told_lost.setdefault(key, set())):
+            told.add(pod_set)
+            self._complain(Notice(regarding(record.obj), "TopologyLost", _LOST.format(pod_set), warns=True))
 
     async def _take(self, _: Key, step: Step) -> None:
         if self._may_write():

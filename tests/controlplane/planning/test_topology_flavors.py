@@ -139,3 +139,34 @@ def test_a_gang_takes_the_seats_of_its_slices():
     for each in pods:
         each["metadata"]["annotations"]["scheduling.k8s.io/group-name"] = "g"
     assert racks_of(bench.apply(pods, group("g", 4)).run()) == ["a1", "a1", "a2", "a2"]
+
+
+A1 = {BLOCK: "a", RACK: "a1"}
+
+
+def test_a_lone_pod_whose_node_is_lost_may_go_anywhere():
+    bench = cluster(a1=1, b1=2)
+    assigned(bench, asking(1, ours=True, required=RACK))
+    assert told(bench.delete("a1-0", kind="Node"), 0) == [{}]
+
+
+@pytest.mark.parametrize("request_", [{}, IN_PAIRS | {"podSetSliceRequiredTopology": HOST, "podSetSliceSize": 1}])
+def test_a_node_that_is_lost_or_relabelled_takes_no_pod_out_of_the_domain(request_):
+    bench = cluster(a1=4)
+    assigned(bench, asking(4, ours=True, required=RACK, podIndexLabel="index", **request_))
+    bench.patch("a1-0", "Node", metadata={"labels": {RACK: "a2"}}).delete("a1-1", kind="Node")
+    assert told(bench, 0, 1) == [A1, A1]
+
+
+def test_pods_that_run_fix_the_domain_once_all_assigned_nodes_are_replaced():
+    bench = cluster(a1=2)
+    assigned(bench, asking(2, ours=True, required=RACK))
+    assert told(bench.delete("a1-0", "a1-1", kind="Node"), 0, 1, started=[A1]) == [A1, None]
+
+
+def test_a_leader_whose_node_is_lost_stays_with_its_group():
+    bench = cluster(a1=3)
+    sets = (asking(n, name, ours=True, required=RACK, podSetGroupName="g") for name, n in (("main", 1), ("rest", 2)))
+    assigned(bench, *sets)
+    [(leaders_node, _)] = bench.grant("w").sets[0].nodes
+    assert told(bench.delete(leaders_node, kind="Node"), 0) == [A1]
