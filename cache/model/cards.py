@@ -124,6 +124,9 @@ class Deck(NamedTuple):
                 free[card] = Share(max(0, free[card].memory - memory), max(0, free[card].compute - compute))
         return self._replace(free=tuple(free))
 
+    def plain(self) -> "Deck":
+        return self if self.wiring.mandatory else Deck(self.agent, self.size, tuple(sorted(self.free)))
+
     def _sets(self, want: Want) -> tuple[CardSet, ...]:
         fitting = [card for card, room in enumerate(self.free) if want.share.times_in(room)]
         if len(fitting) < want.cards:

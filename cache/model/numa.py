@@ -130,6 +130,9 @@ class Zones(NamedTuple):
             zones.append(Zone(zone.id, free, cores, zone.spanned or (len(spans) > 1 and zone.id in spans)))
         return self._replace(zones=tuple(zones))
 
+    def plain(self) -> "Zones":
+        return self
+
     def _aligned(self, ask: ZoneAsk) -> tuple[Resources, ...]:
         return () if not self.scope else (ask.pod,) if self.scope == "pod" else ask.containers
 

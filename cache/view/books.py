@@ -1,8 +1,8 @@
 """Keeps count of what is given out within nodes, be it cards or CPUs, and tells for all nodes at once who fits."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Generic, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -34,6 +34,9 @@ class Space(Protocol[_W_contra]):
 
     def less(self, given: Allotment) -> Self: ...
 
+    def plain(self) -> Self:
+        """Without all that only ranks the choices, so that spaces in which the same pods fit are mostly equal."""
+
 
 S = TypeVar("S", bound=Space)  # type: ignore[type-arg]
 
@@ -60,12 +63,17 @@ class Vacancy(Generic[S, W]):
         """Those after which all that is owed still fits."""
         hopeless: set[tuple[int, S]] = set()
         for choice in self.space.choices(want):
-            if not (self._owed and choice.parts) or self._can_pay(self.space.less(choice), hopeless):
+            if not (self._owed and choice.parts) or self._can_pay(self.space.less(choice).plain(), hopeless):
                 yield choice
+
+    def sparing(self, want: W, held: Iterable[Allotment]) -> "Vacancy[S, W]":
+        """Itself without what is held, if such a pod still fits then."""
+        rest = Vacancy[S, W](reduce(lambda space, each: space.less(each), held, self.space), self._owed)
+        return rest if rest.slots(want) else self
 
     def _can_pay(self, space: S, hopeless: set[tuple[int, S]]) -> bool:
         owed = self._owed
-        path = [(space, space.choices(owed[0]))]
+        path = [] if (0, space) in hopeless else [(space, space.choices(owed[0]))]
         while path and len(hopeless) < _MOST_STEPS:
             space, choices = path[-1]
             choice = next(choices, None)
@@ -74,7 +82,7 @@ class Vacancy(Generic[S, W]):
                 hopeless.add((len(path), space))
             elif len(path) == len(owed):
                 return True
-            elif (len(path), rest := space.less(choice)) not in hopeless:
+            elif (len(path), rest := space.less(choice).plain()) not in hopeless:
                 want = owed[len(path)]
                 if rest.most(want) >= owed[len(path) :].count(want):
                     path.append((rest, rest.choices(want)))

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.allotment import Allotments
-from cache.model.cards import WHOLE, Agent, CardAsk, Deck, Want, want_of
+from cache.model.cards import KIND, WHOLE, Agent, CardAsk, Deck, Want, want_of
 from cache.model.job import PodSet
 from cache.model.verdict import Cause, Reason
 from cache.model.wiring import NO_WIRING
 from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
+from controlplane.planning.constraints.held import passed_over
 
 
 def concerns(view: View, pod_set: PodSet) -> bool:
@@ -31,6 +32,8 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
 def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
     want, vacancy = want_of(pod_set.shape), view.cards.book.vacancy(row)
     assert want
+    if held := passed_over(view, pod_set, row, KIND):
+        vacancy = vacancy.sparing(want, held)
     deck, choices = vacancy.space, vacancy.choices(want)
     chosen = next(choices)
     if want.cards == 1 and want.share != deck.size and not deck.order and (others := list(choices)):

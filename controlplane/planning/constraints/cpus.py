@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from cache.model.allotment import Allotments
 from cache.model.job import PodSet
-from cache.model.numa import NOWHERE, ZoneAsk, Zones, ask_of
+from cache.model.numa import KIND, NOWHERE, ZoneAsk, Zones, ask_of
 from cache.model.verdict import Cause, Reason
 from cache.view.nodes import Amounts
 from cache.view.view import View
 from controlplane.planning.constraints.filter import Filter
+from controlplane.planning.constraints.held import passed_over
 
 
 def concerns(view: View, pod_set: PodSet) -> bool:
@@ -25,7 +26,11 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
 
 
 def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
-    chosen = next(view.cpus.book.vacancy(row).choices(ask_of(pod_set.shape)))
+    ask, vacancy = ask_of(pod_set.shape), view.cpus.book.vacancy(row)
+    # A kubelet that aligns knows nothing of holds.
+    if not vacancy.space.scope and (held := passed_over(view, pod_set, row, KIND)):
+        vacancy = vacancy.sparing(ask, held)
+    chosen = next(vacancy.choices(ask))
     return () if chosen == NOWHERE else (chosen,)
 
 
