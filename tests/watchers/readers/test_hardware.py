@@ -27,6 +27,10 @@ from watchers.readers.pod import read_pod
 SPEC, VOLCANO = "scheduling.alibabacloud.com/numa-topology-spec", "volcano.sh/numa-topology-policy"
 
 
+def wishing(key, **wish):
+    return pod(gpu=2, notes={f"scheduling.koordinator.sh/{key}": json.dumps(wish)})
+
+
 def policy(name):
     return {SPEC: json.dumps({"numaTopologyPolicy": name})}
 
@@ -42,6 +46,11 @@ def policy(name):
         (share("p", 8, initContainers=[container(**{MEM: 1})]), "initContainers[0].resources: Rouse does not support"),
         (pod(more={"koordinator.sh/gpu": 150}), "150 is neither a percentage of one card nor an even share"),
         (pod(more={"koordinator.sh/gpu-memory": "1Gi"}), "Rouse does not support GPU memory in bytes"),
+        (pod(more={"koordinator.sh/gpu": 100, "koordinator.sh/gpu.shared": 2}), "over that many cards"),
+        (wishing("device-allocate-hint", gpu={"requiredTopologyScope": "PCIe"}), "hints for choosing devices"),
+        (wishing("device-joint-allocate", requiredScope="SamePCIe"), "requiredScope: Rouse does not support"),
+        (wishing("gpu-partition-spec", allocatePolicy="Restricted"), "allocatePolicy: Rouse does not support"),
+        (wishing("gpu-partition-spec", ringBusBandwidth="200G"), "does not support a least bandwidth"),
         (pod(labels={"gpu-topology-replica": "2"}), "needs the job's name, in label gpu-topology"),
         (pinned("p", "1500m"), "['cpuset-scheduler']: needs limits.cpu to add up to a whole number"),
         (pod(notes={"cpuset-scheduler": "true"}), "needs limits.cpu"),
@@ -64,6 +73,10 @@ def test_problems_name_the_field_and_the_cause(asking, problem):
 @pytest.mark.parametrize("notes", [{"cpuset-scheduler": "false"}, policy("BestEffort"), {VOLCANO: "best-effort"}])
 def test_a_wish_holds_no_pod_back(notes):
     assert Bench(node("a"), pod(notes=notes)).run() == {"p": "a"}
+
+
+def test_nor_does_a_wish_for_a_partition():
+    assert Bench(node("a", gpu=2), wishing("gpu-partition-spec", allocatePolicy="BestEffort")).run() == {"p": "a"}
 
 
 def one_of_each():

@@ -20,10 +20,12 @@ from cache.model.cards import (
 )
 from watchers.readers.asks import cards_published
 from watchers.readers.asks.cards_given import read_given
+from watchers.readers.asks.embedded import embedded
 from watchers.readers.asks.parts import Asked, PodParts
 from watchers.readers.dialects.declaration import read_minimum
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
+from watchers.readers.refusals import other_than, refuse
 from watchers.readers.requests import template_requests
 
 SOURCES = cards_published.SOURCES
@@ -31,9 +33,16 @@ SOURCES = cards_published.SOURCES
 _SHARED = ACK_MEMORY, ACK_CORE
 _KOORDINATOR = KOORDINATOR_GPU, KOORDINATOR_RATIO, KOORDINATOR_CORE, KOORDINATOR_MEMORY
 BY_CARD = frozenset((*_SHARED, ACK_WHOLE, *_KOORDINATOR))
+_SHARED_CARDS = "koordinator.sh/gpu.shared"
+_HINT, _JOINT, _PARTITION = _WISHES = tuple(
+    f"scheduling.koordinator.sh/{name}"
+    for name in ("device-allocate-hint", "device-joint-allocate", "gpu-partition-spec")
+)
 
 
 def read(pod: PodParts) -> Asked | None:
+    if pod.ours and not pod.annotations.raw.keys().isdisjoint(_WISHES):
+        _refuse_hard_wishes(pod.annotations)
     if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(None, read_given(pod.annotations.raw, Want(Agent.KOORDLET, cards, WHOLE)))
@@ -48,6 +57,14 @@ def read(pod: PodParts) -> Asked | None:
 
 def is_template(pod: PodParts) -> bool:
     return not (pod.node or pod.metadata.has("uid"))
+
+
+def _refuse_hard_wishes(notes: Fields) -> None:
+    refuse(notes, _HINT, "hints for choosing devices")
+    joint, partition = (embedded(notes, key).child(key) for key in (_JOINT, _PARTITION))
+    refuse(joint, "requiredScope", "allocating devices jointly")
+    refuse(partition, "allocatePolicy", "this policy for partitions", other_than("BestEffort"))
+    refuse(partition, "ringBusBandwidth", "a least bandwidth")
 
 
 def _ask(pod: PodParts, requests: Fields) -> CardAsk | None:
@@ -91,6 +108,8 @@ def _koordinator(requests: Fields) -> CardAsk | None:
     names = [name if requests.has(name) else KOORDINATOR_GPU for name in (KOORDINATOR_RATIO, KOORDINATOR_CORE)]
     amounts = [requests.raw.get(name, 0) for name in names]
     cards = -(-max(amounts) // 100)
+    if requests.raw.get(_SHARED_CARDS, cards) != cards:
+        requests.note(_SHARED_CARDS, "Rouse does not support dividing this share over that many cards")
     for name, amount in zip(names, amounts, strict=True):
         if amount % (100 if amount > 100 else cards) or amount % cards:
             requests.reject(name, "is neither a percentage of one card nor an even share of whole cards")
