@@ -14,7 +14,7 @@ from cache.view.view import View
 from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
 from watchers.discovery import Discovery
-from watchers.informer import Informer, Sink
+from watchers.informer import DispensableInformer, Informer, Sink
 from watchers.readers import asks, storage, topology
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.dialects import upstream
@@ -84,7 +84,11 @@ class Feed:
         self._discovery = Discovery(api, rng)
         for source in SOURCES:
             sink = _Sink(partial(source.store, view), changed, _name)
-            self.follow(source.kind, sink, optional=source.optional, namespace=source.namespace, query=source.query)
+            scope: dict[str, Any] = {"namespace": source.namespace, "query": source.query}
+            if source.dispensable:
+                self._built_in.append(DispensableInformer(api, source.kind, sink, rng=rng, **scope))
+            else:
+                self.follow(source.kind, sink, **scope)
         reached = {GroupApi.VOLCANO: partial(view.reach, subject=Subject.GROUP)}
         self._groups = {
             each: self._discovery.follow(

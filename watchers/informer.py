@@ -286,6 +286,16 @@ class Informer:
             self._steady = None
 
 
+class DispensableInformer(Informer):
+    """Counts as in sync while the kind is forbidden, which is logged, and goes on trying."""
+
+    def _failed(self, error: ApiError) -> None:
+        super()._failed(error)
+        if error.status == 403:
+            self.synced, self.problem = True, ""
+            self._reach(self._version)
+
+
 def _version_of(obj: Any) -> str:
     try:
         version = obj["metadata"]["resourceVersion"]

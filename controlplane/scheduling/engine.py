@@ -7,9 +7,11 @@ from random import Random
 
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.ranking import Ranking, pop_due
+from cache.model.cards import CardAsk
 from cache.model.claim import Claim
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
+from cache.model.numa import ZoneAsk
 from cache.model.verdict import Holding, Plan, Rejection, Verdict
 from cache.view.view import View
 from controlplane.planning.order import FairOrder
@@ -209,7 +211,7 @@ class Engine:
                     or pod.shape.ports
                     or pod.shape.volumes
                     or pod.shape.queries
-                    or pod.shape.asks
+                    or not all(isinstance(ask, CardAsk | ZoneAsk) for ask in pod.shape.asks)  # Allotments say all.
                 ),
                 volumes=volumes,
                 next_member=following,

@@ -112,6 +112,16 @@ def test_koordinators_spelling_of_one_numa_node_is_honoured():
     assert json.loads(notes_of(bench, "p")[STATUS])["numaNodeResources"][0]["node"] == 1
 
 
+def test_a_peer_that_has_not_seen_such_pods_goes_on_and_gives_nothing_twice():
+    cluster = sharing("b"), machine(), report(0)
+    claims = Bench(cluster, share("x", 10), guaranteed("y", 5)).decide()
+    peer = Bench(cluster, share("p", 10), share("q", 10), guaranteed("r", 5))
+    for claim in claims:
+        peer.view.claim(claim._replace(uid=f"unseen-{claim.name}", version=99))
+    assert (len(claims), peer.view.behind_peers) == (2, False)
+    assert [claim.name for claim in peer.decide()] == ["p"]
+
+
 def test_a_policy_without_partitions_closes_no_node():
     honor = {"node.koordinator.sh/gpu-partition-policy": "Honor"}
     bench = Bench(node("a", more={WHOLE: 8}), device(labels=honor), pod("p", more={WHOLE: 2}))

@@ -120,5 +120,5 @@ def _partitions(annotations: Fields) -> tuple[Partition, ...]:
 
 SOURCES: tuple[Source, ...] = (
     Source(Kind("scheduling.koordinator.sh/v1alpha1", "devices"), "Device", _store_device),
-    Source(Kind("v1", "configmaps"), "ConfigMap", _store_config_map, _NAMESPACE, optional=False),
+    Source(Kind("v1", "configmaps"), "ConfigMap", _store_config_map, _NAMESPACE, dispensable=True),
 )

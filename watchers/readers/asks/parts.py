@@ -38,4 +38,5 @@ class Source(NamedTuple):
     """Files an object under `namespace/name` or `name`, or with None removes what is there."""
     namespace: str = ""
     query: Mapping[str, str] | None = None
-    optional: bool = True
+    dispensable: bool = False
+    """Whether it is a built-in kind that Rouse does without if it may not read it."""
