@@ -68,6 +68,16 @@ async def a_job_in_slices(team):
     assert racks["0"] == racks["1"] != racks["2"] == racks["3"]
 
 
+async def a_job_whose_rack_is_lost(team):
+    pod = asking({keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"}, schedulerName="rouse")
+    await team.create(job := team.job("job", 2, pod))
+    pods = await team.pods(2, lambda pod: pod["spec"].get("nodeName"))
+    for each in (*(team.tenant.node(f"a-{index}") for index in range(2)), *pods):
+        await team.delete(each)
+    [note] = await team.tenant.events(await team.workload_of(job), "TopologyLost")
+    assert "Deactivate and activate the Workload" in note
+
+
 async def a_group_of_pods(team):
     pod = asking({keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"})
     await team.create(*(team.pod(f"p{index}", pod, group=("group", 2)) for index in range(2)))
@@ -85,5 +95,6 @@ async def test_pods_on_a_topology_flavor_are_told_their_domains(cluster, rouse):
             flavor = {"nodeLabels": {"pool": tenant.name}, "topologyName": tenant.name}
             await story(await Team(tenant).open(8, flavor))
 
-    await asyncio.gather(*map(tell, (another_schedulers_job, a_job_in_slices, a_group_of_pods)))
+    stories = another_schedulers_job, a_job_in_slices, a_job_whose_rack_is_lost, a_group_of_pods
+    await asyncio.gather(*map(tell, stories))
     assert "Traceback" not in rouse.log

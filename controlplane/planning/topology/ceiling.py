@@ -1,21 +1,21 @@
 """A quick proof that no domains have the room. A search for victims asks once for each victim, and mostly gets a no."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from cache.model.job import Job, PodSet
-from cache.model.resources import resources
+from cache.model.resources import Resources, resources
 from cache.model.topology import Level, Part
 from cache.view.nodes import Amounts
 from cache.view.traits import Codes
 from cache.view.view import View
 from controlplane.planning.bounds import Bound
 from controlplane.planning.topology.apart import Distance
-from controlplane.planning.topology.terrain import room_by_domain, shared_code
+from controlplane.planning.topology.terrain import ROUNDING, room_by_domain, shared_code
 
 _MOST_KINDS = 4
 
@@ -27,6 +27,8 @@ class _Lots(NamedTuple):
     level: Level
     fewest: int
     most: int
+    each: Resources = ()
+    """What each takes at least, where its pods differ."""
 
 
 class _Demand(NamedTuple):
@@ -52,8 +54,7 @@ def _slots(view: View, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
     if len(kinds) == 1:
         return Bound(view, job, kinds[0]).takes()
     # A pod of any kind takes at least what they all ask for.
-    asked = [dict(each.shape.requests) for each in kinds]
-    least = resources({name: min(each.get(name, 0) for each in asked) for name in asked[0]})
+    least = _least([dict(each.shape.requests) for each in kinds])
     rules = {each.shape.rule for each in kinds}
     return view.nodes.slots(least, np.logical_or.reduce([view.nodes.traits.usable(rule) for rule in rules]))
 
@@ -70,15 +71,19 @@ def _has_room(view: View, part: Part, demand: _Demand, codes: Codes | None, slot
     fits = (
         np.array([False, slots.sum() >= demand.pods]) if codes is None else room_by_domain(codes, slots) >= demand.pods
     )
-    for pods, level, fewest, most in demand.lots:
+    for pods, level, fewest, most, each in demand.lots:
         ladder = view.topology.ladder(level)
         if len(ladder.widest) == 1:
             inner = ladder.rungs[ladder.widest[0]]
             inner = inner if codes is None else view.topology.crossing(codes, inner)
             room = room_by_domain(inner, slots)
+            lots = room // fewest
+            for name, amount in each:
+                free = room_by_domain(inner, (slots > 0) * view.nodes.free.get(name, 0))
+                lots = np.minimum(lots, free * ROUNDING // float(amount))
             outer = np.zeros(len(room), np.intp)
             outer[inner] = 1 if codes is None else codes
-            fits &= room_by_domain(outer[1:], np.minimum(room, room // fewest * most)[1:], len(fits)) >= pods
+            fits &= room_by_domain(outer[1:], np.minimum(room, lots * most)[1:], len(fits)) >= pods
     fits[0] = False
     anchors = [view.nodes.rows[name] for name in part.anchors if view.nodes.get(name)]
     return bool(fits[shared_code(codes, anchors)] if anchors and codes is not None else fits.any())
@@ -111,15 +116,28 @@ def _lots(job: Job, part: Part, own: set[int], pods: int) -> Iterator[_Lots]:
         if size == 1 or _pods(job, own) % size:
             break
         yield _Lots(pods, level, size, size)
-    sizes: dict[Level, list[tuple[int, int]]] = {}
-    in_lots = Counter[Level]()
+    by_level: dict[Level, list[Part]] = {}
     for lot in part.parts:
-        if lot.near and lot.near.hard and (most := _pods(job, own.intersection(lot.sets))):
-            sizes.setdefault(lot.near.level, []).append((max(1, lot.need - _pods(job, set(lot.sets) - own)), most))
-            in_lots[lot.near.level] += most
-    for level, found in sizes.items():
-        loose = _pods(job, own) - in_lots[level]
-        yield _Lots(pods - loose, level, min(fewest for fewest, _ in found), max(most for _, most in found))
+        if lot.near and lot.near.hard and not own.isdisjoint(lot.sets):
+            by_level.setdefault(lot.near.level, []).append(lot)
+    mixed = len({job.sets[index].shape.requests for index in own}) > 1
+    for level, lots in by_level.items():
+        sizes = [_pods(job, own.intersection(lot.sets)) for lot in lots]
+        fewest = max(1, min(lot.need - _pods(job, set(lot.sets) - own) for lot in lots))
+        each = _least([_taken(job, lot) for lot in lots]) if mixed else ()
+        yield _Lots(pods - _pods(job, own) + sum(sizes), level, fewest, max(sizes), each)
+
+
+def _taken(job: Job, lot: Part) -> Counter[str]:
+    """By the pods that it cannot start without."""
+    spare, total = max(0, _pods(job, set(lot.sets)) - lot.need), Counter[str]()
+    for pod_set in (job.sets[index] for index in lot.sets):
+        total.update({name: amount * max(0, len(pod_set.pods) - spare) for name, amount in pod_set.shape.requests})
+    return total
+
+
+def _least(amounts: Sequence[Mapping[str, int]]) -> Resources:
+    return resources({name: min(each.get(name, 0) for each in amounts) for name in amounts[0]})
 
 
 def _pods(job: Job, sets: set[int]) -> int:

@@ -21,7 +21,7 @@ from controlplane.planning.topology.apart import Distance
 
 Slots = dict[int, Amounts]
 """By kind, how many pods each node can take."""
-_ROUNDING = 1 + 1e-9
+ROUNDING = 1 + 1e-9
 
 
 class Kind(NamedTuple):
@@ -140,7 +140,7 @@ class Terrain:
         useful, free = np.any(list(slots.values()), axis=0), self.view.nodes.free
         enough = np.ones(codes.max(initial=0) + 1, np.bool_)
         for name, amount in demand.items():
-            enough &= room_by_domain(codes, useful * free.get(name, 0)) * _ROUNDING >= float(amount)
+            enough &= room_by_domain(codes, useful * free.get(name, 0)) * ROUNDING >= float(amount)
         return enough
 
     def _within(self, part: Part) -> list[Need]:

@@ -320,7 +320,7 @@ def test_the_tier_of_its_pods_holds_beside_the_groups_other_rules(spec):
     assert racks_of(bench.apply(node("b1-1")).run()) == ["b1"] * 2
 
 
-@pytest.mark.parametrize("leader_cpu", [4, 3])
+@pytest.mark.parametrize("leader_cpu", [4, 3, 1])
 @pytest.mark.parametrize("near", [{}, SOFT, hard(2)])
 def test_victims_that_are_plainly_needed_cost_no_placement(near, leader_cpu, monkeypatch):
     tries, least = [], Greedy.least
