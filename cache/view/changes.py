@@ -25,6 +25,8 @@ class Journal:
 
     def __init__(self) -> None:
         self.muted = False
+        self.looks = 0
+        """How often any trial has filtered the nodes, which is the measure of work."""
         self._changes = Changes()
 
     def room(self, row: int) -> None:

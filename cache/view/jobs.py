@@ -12,7 +12,7 @@ from cache.model.shape import shape
 from cache.model.terms import Terms
 from cache.model.verdict import Cause, Reason, Rejection
 from cache.model.workload import Grant, SetGrant, Subject, Template, Workload
-from cache.view.gangs import Gang, State
+from cache.view.gang import Gang, State
 from cache.view.layouts import laid_out
 from cache.view.quorum import Quorum
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from cache.model.job import Job
 from cache.model.topology import Layout, Part, Pool, Shunned
 from cache.model.verdict import Cause, Reason, Rejection
-from cache.view.gangs import PLACED, Gang, SetKey, State, Subgroup
+from cache.view.gang import PLACED, Gang, SetKey, State, Subgroup
 
 
 def laid_out(job: Job, waiting: Sequence[tuple[Gang, SetKey]], claimed_node: Callable[[str], str]) -> Job:

@@ -11,7 +11,8 @@ from cache.model.job import Job, Need, PodSet, refusal
 from cache.model.pod import Pod
 from cache.model.resources import resources
 from cache.model.verdict import Cause, Reason, Rejection
-from cache.view.gangs import Gang, Gangs, Member, SetKey, State
+from cache.view.gang import Gang, Member, SetKey, State
+from cache.view.gangs import Gangs
 
 
 class Gap(NamedTuple):

@@ -79,6 +79,7 @@ class Trial:
         """The nodes that the set's rules allow now, with room or without."""
         self.charge()
         self.looks += 1
+        self.view.journal.looks += 1
         pod_set = self.job.sets[index]
         allowed = usable = self.view.nodes.traits.usable(pod_set.shape.rule)
         if self.confines:

@@ -9,7 +9,7 @@ from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.verdict import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
 from cache.model.workload import Subject
-from cache.view.gangs import Gang
+from cache.view.gang import Gang
 from cache.view.jobs import UNQUEUED
 from controlplane.context import Context
 from controlplane.pulse import Pulse, now

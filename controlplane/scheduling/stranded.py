@@ -2,7 +2,8 @@
 
 from cache.backlog.ranking import Ranking, pop_due
 from cache.model.gang import GangsKey
-from cache.view.gangs import Gangs, State
+from cache.view.gang import State
+from cache.view.gangs import Gangs
 from cache.view.quorum import Quorum
 
 

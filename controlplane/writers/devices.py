@@ -10,7 +10,7 @@ import orjson
 from cache.model.claim import Claim
 from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, Given, given_in, uses_in
 from cache.model.devices import FINALIZER, Allocation, ResourceClaim
-from cache.view.gangs import Gang, State
+from cache.view.gang import Gang, State
 from cache.view.view import View
 from controlplane.writers.device_status import spell
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cache.model.gang import GroupApi, PodGroup
 from cache.model.pod import Phase
 from cache.model.verdict import QUEUE_REASONS, Reason, Rejection
-from cache.view.gangs import Gang, State
+from cache.view.gang import Gang, State
 from cache.view.jobs import QUEUED, UNQUEUED
 from controlplane.writers.timestamps import micro_timestamp, moment, timestamp
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cache.model.hold import Ground, Hold
 from cache.model.verdict import Plan
-from cache.view.gangs import State
+from cache.view.gang import State
 from cache.view.view import View
 from controlplane.planning.clearing import survey
 from controlplane.planning.clearing.budgets import Allowance

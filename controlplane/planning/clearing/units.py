@@ -11,7 +11,7 @@ from cache.model.pod import Pod
 from cache.model.queue import QueueId
 from cache.model.terms import Life, Terms
 from cache.model.workload import Subject, Workload
-from cache.view.gangs import Gang, State
+from cache.view.gang import Gang, State
 from cache.view.jobs import together
 from cache.view.view import View
 

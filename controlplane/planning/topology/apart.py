@@ -8,7 +8,8 @@ from cache.model.gang import JobKey
 from cache.model.selectors import matches
 from cache.model.topology import Apart, Shunned
 from cache.model.wake import Hint, Mask, Signal, Topic, Wake
-from cache.view.gangs import GROUP_ARRIVED, PLACED, Gang
+from cache.view.gang import PLACED, Gang
+from cache.view.gangs import GROUP_ARRIVED
 from cache.view.view import View
 
 _MOST_CONCESSIONS = 4

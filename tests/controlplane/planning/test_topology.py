@@ -331,3 +331,16 @@ def test_victims_that_are_plainly_needed_cost_no_placement(near, leader_cpu, mon
     bench = Bench(racks(**sizes), low, group("g", 48, **near, **subgroups(4, **hard(1))), pods)
     assert len(bench.run()) == len(bench.evicted) == 48
     assert len(tries) < 12
+
+
+def test_sparing_victims_ends_where_each_try_is_costly(monkeypatch):
+    tries, least = [], Greedy.least
+    monkeypatch.setattr(Greedy, "least", lambda self, **how: tries.append(self) or least(self, **how))
+    monkeypatch.setattr("controlplane.planning.clearing.removal._MOST_LOOKS_IN_VAIN", 10)
+    sizes = {f"a{i}": 6 for i in range(16)}
+    low = fill(*(f"{rack}-{i}" for rack in sizes for i in range(3, 6)))
+    large = [member("g", i, labels={"part": str(i // 6)}, priority=9) for i in range(60)]
+    small = [member("g", 60 + i, labels={"part": "small"}, priority=9) for i in range(2)]
+    bench = Bench(racks(**sizes), low, group("g", 62, **subgroups(2, **hard(1))), large, small)
+    assert len(bench.run()) == 62
+    assert len(tries) < 20

@@ -39,7 +39,11 @@ FINISHED_TOO = Counting.RUNNING_AND_SUCCEEDED
         ({"volcano.sh/task-spec": "ps"}, IN_VOLCANO, Membership(V, "ps")),
         ({"volcano.sh/task-spec": "ps"}, IN_VOLCANO | {"volcano.sh/task-spec": "chief"}, Membership(V, "chief")),
         ({}, IN_VOLCANO | {MIN_MEMBER: "4"}, Membership(V)),
-        ({}, {MIN_MEMBER: "4"}, Membership(V._replace(name="podgroup-boss"), rule=GangRule(4, counting=FINISHED_TOO, queue=DEFAULT))),
+        (
+            {},
+            {MIN_MEMBER: "4"},
+            Membership(V._replace(name="podgroup-boss"), rule=GangRule(4, counting=FINISHED_TOO, queue=DEFAULT)),
+        ),
     ],
 )
 def test_membership(labels, notes, membership):

@@ -1,0 +1,127 @@
+"""One gang and its members, with the counts that minimums are tested against."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
+from cache.model.pod import Pod, Seat
+from cache.model.queue import QueueRef
+from cache.model.selectors import matches
+from cache.model.shape import PodQuery, Shape
+from cache.model.terms import Terms
+from cache.view.counts import bump, bump_in, drop_from
+
+
+class State(Enum):
+    WAITING = auto()
+    CLAIMED = auto()
+    BOUND = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    ASIDE = auto()
+    """Gated, terminating, or finished without ever having had a node."""
+
+
+PLACED = {State.CLAIMED, State.BOUND}
+ON_NODE = {State.BOUND, State.SUCCEEDED, State.FAILED}
+LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
+
+
+class Subgroup(NamedTuple):
+    rule: int
+    """Its index in the gang's layout."""
+    values: tuple[str, ...]
+
+
+class SetKey(NamedTuple):
+    role: str
+    priority: int
+    shape: Shape
+    matches: frozenset[PodQuery]
+    account: tuple[QueueRef | None, Seat | None, Terms]
+    """What decides where its pods are charged and on which terms."""
+    subgroup: Subgroup | None = None
+
+
+class Member(NamedTuple):
+    pod: Pod
+    state: State
+    set_key: SetKey
+
+
+class Gang:
+    def __init__(self, key: GangKey) -> None:
+        self.key = key
+        self.groups: dict[GroupApi, PodGroup] = {}
+        self.members: dict[str, Member] = {}
+        self.waiting: dict[SetKey, dict[str, Pod]] = {}
+        self.counts: dict[State, dict[str, int]] = {}
+        """By state and role."""
+        self.awaited: dict[str, bool] = {}
+        """Pods that a bound member names as next but that were not seen bound; True if that bind was watched."""
+        self.oldest: tuple[int, int] | None = None
+        """When its first pod was created, and that pod's arrival."""
+        self.finished: dict[str, Member] = {}
+        """Members that have run."""
+        self._live_controllers: dict[str, int] = {}
+        self.had_members = False
+        self.declared: dict[GangRule, int] = {}
+        self.rule: GangRule | None = None
+        self.job_key: GangsKey = (key,)
+
+    def count(self, state: State, role: str | None = None) -> int:
+        by_role = self.counts.get(state, {})
+        return sum(by_role.values()) if role is None else by_role.get(role, 0)
+
+    def tally(self, member: Member, sign: int) -> None:
+        pod = member.pod
+        bump_in(self.counts, member.state, member.set_key.role, sign)
+        # Pods of an earlier run under the same name have no say in this one.
+        if pod.membership and pod.membership.rule and not (pod.terminating or pod.finished):
+            bump(self.declared, pod.membership.rule, sign)
+        if member.state in LIVE:
+            bump(self._live_controllers, pod.controller, sign)
+        elif member.state in ON_NODE and sign > 0:
+            self.finished[pod.uid] = member
+        elif member.state in ON_NODE:
+            del self.finished[pod.uid]
+        if member.state is State.WAITING:
+            if sign > 0:
+                self.waiting.setdefault(member.set_key, {})[pod.uid] = pod
+            else:
+                drop_from(self.waiting, member.set_key, pod.uid)
+
+    def is_of_this_run(self, pod: Pod) -> bool:
+        """Finished pods linger, and must not stand in for the members of a later job that reuses the gang's name."""
+        if self.oldest and self.oldest[1] < pod.version:  # A member that is still here came before it finished.
+            return True
+        if self._live_controllers and pod.controller not in self._live_controllers:
+            return False
+        if pod.controller:
+            return True
+        stated = self.rule and self.rule.counting
+        return bool(stated) and all(group.created <= pod.created for group in self.groups.values())
+
+    def subgroup_of(self, pod: Pod) -> Subgroup | None:
+        for index, rule in enumerate(self.rule.layout.subgroups if self.rule and self.rule.layout else ()):
+            values = tuple(pod.labels.get(key, "") for key in rule.keys)
+            if all(values) and matches(rule.selector, pod.labels):
+                return Subgroup(index, values)
+        return None
+
+    def combined_rule(self) -> GangRule | None:
+        """A group object speaks first; among pods that disagree, the one with the highest minimum."""
+        rules = [self.groups[api].rule for api in GroupApi if api in self.groups]
+        has_object = bool(rules)
+        rules += sorted(
+            self.declared, key=lambda rule: (-rule.minimum, rule.together, str(rule.counting), str(rule.queue))
+        )
+        if not rules or not (has_object or rules[0].minimum):
+            return None
+        counting = next((rule.counting for rule in rules if rule.counting), None)
+        together = next((rule.together for rule in rules if rule.together), ())
+        queue = next((rule.queue for rule in rules if rule.queue), None)
+        layouts = [rule.layout for rule in rules if rule.layout]
+        near = next((each.near for each in layouts if each.near), None)
+        layout = layouts[0]._replace(near=near) if layouts else None
+        return rules[0]._replace(counting=counting, together=together, queue=queue, layout=layout)
