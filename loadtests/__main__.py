@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from controlplane.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
-from loadtests import backlog, burst, packing, planner, replay, replicas
+from loadtests import admit, backlog, burst, packing, planner, replay, replicas
 from loadtests.chaos import command as chaos
 from loadtests.report import Report
 
@@ -17,6 +17,7 @@ TESTS = {
     "replicas": replicas,
     "burst": burst,
     "backlog": backlog,
+    "admit": admit,
     "planner": planner,
     "packing": packing,
     "replay": replay,

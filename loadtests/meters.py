@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Container
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -33,8 +34,8 @@ async def settle(*processes: Process) -> bool:
     return False
 
 
-async def writes(sandbox: Sandbox) -> float:
-    """The API server's own count of write requests for pods and events."""
+async def writes(sandbox: Sandbox, resources: Container[str] = ("pods", "bindings", "events")) -> float:
+    """The API server's own count of write requests."""
     trust = ssl.create_default_context(cafile=sandbox.authority.certificate)
     trust.load_cert_chain(*sandbox.authority.client("loadtests", ["system:monitoring"]))
     status, page = await get(f"{sandbox.server_url}/metrics", trust)
@@ -45,7 +46,7 @@ async def writes(sandbox: Sandbox) -> float:
         sample.value
         for family in text_string_to_metric_families(requests)
         for sample in family.samples
-        if sample.labels["verb"] in _WRITE_VERBS and sample.labels["resource"] in ("pods", "bindings", "events")
+        if sample.labels["verb"] in _WRITE_VERBS and sample.labels["resource"] in resources
     )
 
 

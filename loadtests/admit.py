@@ -1,0 +1,97 @@
+"""A cold start: 3,000 suspended Jobs wait in 30 queues, with quota for half. Then admitted Jobs are deleted in turn."""
+
+import argparse
+import asyncio
+import statistics
+import time
+from contextlib import aclosing
+
+from controlplane.crds.install import install
+from controlplane.crds.table import DEFINITIONS
+from controlplane.sandbox import manifests
+from controlplane.sandbox.cluster import Sandbox
+from loadtests import meters
+from loadtests.options import add_scale
+from loadtests.report import Figures, Report
+from loadtests.subjects import Start, compare
+from loadtests.watching import until
+from watchers.api.protocol import Api, Kind, Object
+
+_QUEUES, _COHORTS, _REFILLS = 30, 5, 40
+_KUEUE, _JOBS = "kueue.x-k8s.io/v1beta2", Kind("batch/v1", "jobs")
+_COUNTED = ("jobs", "workloads", "clusterqueues", "localqueues", "events")
+
+configure = add_scale
+
+
+async def run(options: argparse.Namespace) -> Report:
+    quota = max(1, round(50 * options.scale))
+    jobs = [_job(number) for number in range(2 * _QUEUES * quota)]
+
+    async def race(sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
+        await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
+        await manifests.create_all(sandbox.api, [*_queues(quota), *jobs])
+        started: dict[str, float] = {}
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(_follow(sandbox.api, started))
+            found = await _measure(sandbox, start, jobs, started)
+            following.cancel()
+        return found
+
+    return await compare(Report("admit", {"jobs": len(jobs), "queues": _QUEUES}), race, "rouse")
+
+
+async def _measure(
+    sandbox: Sandbox, start: Start, jobs: list[Object], started: dict[str, float]
+) -> tuple[Figures, list[str]]:
+    async def reach(count: int) -> None:
+        await until(lambda: len(started) >= count or subject.ended_unasked, f"{count} Jobs to start", 900, 0.002)
+
+    half, writes, began = len(jobs) // 2, await meters.writes(sandbox, _COUNTED), time.monotonic()
+    subject = start()
+    await reach(half)
+    figures = {"jobs_per_s": half / (max(started.values()) - began), "first_start_s": min(started.values()) - began}
+    await meters.settle(subject)
+    violations = [f"{len(started)} Jobs started on quota for {half}"] if len(started) != half else []
+    figures["cpu_ms_per_job"] = 1000 * meters.cpu_seconds(subject) / len(jobs)
+    figures["writes_per_job"] = (await meters.writes(sandbox, _COUNTED) - writes) / len(jobs)
+    waits = []
+    for done, name in enumerate(list(started)[:_REFILLS], 1):
+        deleted = time.monotonic()
+        await sandbox.api.call("DELETE", _JOBS.path("default", name), {"propagationPolicy": "Background"})
+        await reach(half + done)
+        waits.append(1000 * (max(started.values()) - deleted))
+    return figures | {"refill_p50_ms": statistics.median(waits), "rss_mb": meters.rss_megabytes(subject)}, violations
+
+
+async def _follow(api: Api, started: dict[str, float]) -> None:
+    listed = await api.call("GET", _JOBS.path(), query={"limit": "1"})
+    query = {"resourceVersion": listed["metadata"]["resourceVersion"]}
+    async with aclosing(api.stream(_JOBS.path(), query, idle_timeout=900)) as batches:
+        async for batch in batches:
+            for event in batch:
+                if event["type"] == "MODIFIED" and not event["object"]["spec"]["suspend"]:
+                    started.setdefault(event["object"]["metadata"]["name"], time.monotonic())
+
+
+def _queues(quota: int) -> list[Object]:
+    flavors = [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": quota}]}]
+    spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}
+    made: list[Object] = [{"kind": "ResourceFlavor", "metadata": {"name": "any"}}]
+    for number in range(_QUEUES):
+        name, cohort = f"queue-{number}", f"cohort-{number % _COHORTS}"
+        made.append({"kind": "ClusterQueue", "metadata": {"name": name}, "spec": spec | {"cohortName": cohort}})
+        local = {"name": name, "namespace": "default"}
+        made.append({"kind": "LocalQueue", "metadata": local, "spec": {"clusterQueue": name}})
+    return [each | {"apiVersion": _KUEUE} for each in made]
+
+
+def _job(number: int) -> Object:
+    container = {"name": "main", "image": "none", "resources": {"requests": {"cpu": "1"}}}
+    labels = {"kueue.x-k8s.io/queue-name": f"queue-{number % _QUEUES}"}
+    return {
+        "apiVersion": _JOBS.api_version,
+        "kind": "Job",
+        "metadata": {"name": f"job-{number}", "namespace": "default", "labels": labels},
+        "spec": {"suspend": True, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
+    }
