@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from cache.model.pod import Pod
+from cache.model.verdict import Rejection
 from controlplane.context import Context
 from controlplane.planning.devices.demand import misplaced
 from controlplane.writers import devices, pods
@@ -31,6 +32,8 @@ class DeviceSweeper:
             try:
                 if self._context.may_write() and (idle := self._idle_pods(key)):
                     await self._take_back(key, idle)
+                elif self._context.may_write() and (group := self._idle_group(key)):
+                    await self._take_back(key, *group)
             except ApiError as error:
                 if error.status not in (404, 409):
                     log.warning("cannot take back devices", extra={"claim": key, "cause": str(error)})
@@ -45,16 +48,30 @@ class DeviceSweeper:
             return []
         idle = []
         for uid in [uid for uid in reserved if uid in waiting] if reserved else waiting:
-            pod = view.pods[uid]
-            own = view.waits(pod) and self._context.owns(view.shard(pod))
-            rejection = self._context.reason(view.gangs.job_key(pod)) if own else None
+            rejection = self._rejection(pod := view.pods[uid])
             if rejection and reserved:
                 idle.append(pod)
             elif rejection and misplaced(key) in (*rejection.causes, *rejection.others):
                 return [pod]
         return idle
 
-    async def _take_back(self, key: str, idle: list[Pod]) -> None:
+    def _idle_group(self, key: str) -> tuple[list[Pod], str] | None:
+        """The members and uid of a group that has reserved a claim which no pod uses, if they are all parked."""
+        view, state = self._view, self._view.devices.claims.get(key)
+        if not (view.devices.groups and state and state.record) or state.promised or state.users:
+            return None
+        members: dict[str, list[Pod]] = {}
+        for uid in view.devices.waiting.get(key, ()):
+            holder = devices.holder_of(view, uid, key)
+            if holder and holder.uid in state.record.reserved and view.pods[uid].wants_node:
+                members.setdefault(holder.uid, []).append(view.pods[uid])
+        return next(((idle, uid) for uid, idle in members.items() if all(map(self._rejection, idle))), None)
+
+    def _rejection(self, pod: Pod) -> Rejection | None:
+        own = self._view.waits(pod) and self._context.owns(self._view.shard(pod))
+        return self._context.reason(self._view.gangs.job_key(pod)) if own else None
+
+    async def _take_back(self, key: str, idle: list[Pod], group: str = "") -> None:
         """A peer may be about to bind one of the pods. If it has prepared the claim before this read, the change to
         the pod stops its bind; if after, the write here conflicts."""
         api, record = self._context.api, self._view.devices.record(key)
@@ -67,6 +84,8 @@ class DeviceSweeper:
             reason, message = pod.told or (pods.SCHEDULER_ERROR, "Will be scheduled again: its devices are taken back")
             if await pods.tell(api, pod, version, reason, message, fence=True):
                 fenced.add(pod.uid)
+        if group:  # Any one member could still be bound on the group's reservation.
+            fenced = {group} if len(fenced) == len(idle) else set()
         if fenced:
             await devices.release(api, key, obj, fenced)
             log.info("took back devices", extra={"claim": key})

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 from cache.model.allotment import Allotment, Allotments
 from cache.model.devices import Allocation, ClaimSpec, Pick
+from cache.model.gang import ClaimEntry, GangKey
 from cache.model.selectors import Operator, Requirement
 
 GIVEN, USED = "devices", "device-users"
 GIVEN_ANNOTATION, GIVEN_FORMAT = "rouse.scheduler/devices", "v1:"
 """Set by the bind, since the watch may show the pod bound before it shows its claims allocated."""
+ONLY_GROUP = "group"
+"""In place of the uid of a pod that does not control the claim, so that the members of a group are alike."""
 
 
 class Want(NamedTuple):
@@ -19,11 +22,20 @@ class Want(NamedTuple):
     key: str = ""
     """The claim, as `namespace/name`."""
     owner: str = ""
-    """Of a generated claim: the uid of the pod that must control it."""
+    """Of a generated claim: the uid of the pod that must control it unless its group does, or ONLY_GROUP."""
     template: str = ""
     """In place of a key, for a pod that is yet to come."""
     spec: ClaimSpec | None = None
     """In place of a key, for an unallocated claim that is the pod's alone. Pods with equal specs are then alike."""
+    group: tuple[GangKey, ClaimEntry] | None = None
+    """The pod's PodGroup, and the entry that it must have for the claim to be the group's."""
+
+
+class Holder(NamedTuple):
+    """A PodGroup for which a claim is reserved in place of its members."""
+
+    name: str
+    uid: str
 
 
 @dataclass(frozen=True, slots=True)

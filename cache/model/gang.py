@@ -82,6 +82,14 @@ class GroupApi(StrEnum):
     JOB = "batch/v1"
 
 
+class ClaimEntry(NamedTuple):
+    """An entry of `spec.resourceClaims`. A pod shares its group's claim if both have the same."""
+
+    name: str
+    claim: str
+    template: str
+
+
 class PodGroup(NamedTuple):
     """An API object that declares a gang."""
 
@@ -99,3 +107,4 @@ class PodGroup(NamedTuple):
     labels: Labels = MappingProxyType({})
     owner: str = ""
     """The uid of its controller."""
+    claims: frozenset[ClaimEntry] = frozenset()

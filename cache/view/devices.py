@@ -3,8 +3,9 @@
 from dataclasses import fields
 from typing import Any
 
-from cache.model.device_asks import DeviceAsk, Use, Want, given_in, uses_in
+from cache.model.device_asks import ONLY_GROUP, DeviceAsk, Holder, Use, Want, given_in, uses_in
 from cache.model.devices import MOST_USERS, ClaimSpec, DeviceClass, Picks, ResourceClaim, Slice, TaintRule
+from cache.model.gang import ClaimEntry, GangKey, GroupApi, PodGroup
 from cache.model.pod import Pod
 from cache.model.shape import Shape, shape
 from cache.model.wake import Signal, Topic
@@ -18,7 +19,7 @@ from cache.view.nodes import NodeTable
 
 
 def about(*subject: str) -> Signal:
-    """A `claim`, `template` or `class` and its name, or `freed` or `relieved` and a driver."""
+    """A `claim`, `template`, `class` or `group` and its name, or `freed` or `relieved` and a driver."""
     return Signal(Topic.DEVICES, subject)
 
 
@@ -41,6 +42,8 @@ class Devices:
         self.definitions = 0
         """Counts the changes of classes and templates."""
         self.claims: dict[str, ClaimState] = {}
+        self.groups: dict[GangKey, dict[GroupApi, tuple[str, frozenset[ClaimEntry]]]] = {}
+        """The uids and entries of the PodGroups that have claims."""
         self.seats: dict[str, dict[DeviceAsk, int]] = {}
         """By node, the pods of admitted workloads that are yet to come."""
         self.seated: dict[DeviceAsk, int] = {}
@@ -70,6 +73,20 @@ class Devices:
     def put_template(self, key: str, spec: ClaimSpec | None) -> None:
         if _swap(self.templates, key, spec):
             self._redefine(about("template", key))
+
+    def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
+        versions = self.groups.pop(key, {})
+        if _swap(versions, api, (group.uid, group.claims) if group and group.claims else None):
+            self._journal.signal(*about("group", str(key)))
+        if versions:
+            self.groups[key] = versions
+
+    def holder(self, want: Want) -> Holder | None:
+        if want.group is None:
+            return None
+        key, entry = want.group
+        versions = self.groups.get(key, {}).values()
+        return next((Holder(key.name, uid) for uid, entries in versions if entry in entries), None)
 
     def put_claim(self, key: str, record: ResourceClaim | None) -> list[str]:
         """Returns the pods that may have to be restated."""
@@ -153,6 +170,8 @@ class Devices:
         record = self.record(want.key) if want.owner else None
         if record and record.controller == want.owner and not (record.deleting or record.allocation):
             return Want(want.name, spec=record.spec)
+        if record and want.group and record.controller != want.owner:
+            return want._replace(owner=ONLY_GROUP)
         return want
 
     def _charge_use(self, use: Use, sign: int) -> None:
@@ -214,7 +233,7 @@ class Devices:
             self._journal.signal(*UNSEATED)
 
 
-def _swap(records: dict[str, Any], key: str, new: object) -> bool:
+def _swap(records: dict[Any, Any], key: str, new: object) -> bool:
     """Returns whether it differs from what was there."""
     old = records.pop(key, None)
     if new:

@@ -181,6 +181,7 @@ class View:
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
         adoption.note_group(self, key, api, group)
+        self.devices.put_group(key, api, group)
         self.gangs.put_group(key, api, group)
         self._drain()
 

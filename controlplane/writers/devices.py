@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from cache.model.claim import Claim
-from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, Given, given_in, uses_in
+from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, Given, Holder, given_in, uses_in
 from cache.model.devices import FINALIZER, Allocation, ResourceClaim
 from cache.view.gang import Gang, State
 from cache.view.view import View
@@ -49,7 +49,7 @@ async def prepare(api: Api, view: View, claim: Claim) -> bool:
 
 
 async def release(api: Api, key: str, obj: Object, uids: set[str]) -> None:
-    """Ends these pods' reservations, and with the last the allocation. The finalizer is the controller manager's."""
+    """Ends these reservations, and with the last the allocation. The controller manager drops the finalizer."""
     kept = [each for each in obj["status"].get("reservedFor") or () if each.get("uid") not in uids]
     status = {"reservedFor": kept} if kept else dict.fromkeys(("reservedFor", "allocation", "devices"))
     await _patch(api, path_of(key) + "/status", obj, {"status": status})
@@ -57,6 +57,12 @@ async def release(api: Api, key: str, obj: Object, uids: set[str]) -> None:
 
 def path_of(key: str) -> str:
     return RESOURCE_CLAIMS.path(*key.split("/", 1))
+
+
+def holder_of(view: View, uid: str, key: str) -> Holder | None:
+    """The group that stands for this pod among the claim's consumers."""
+    uses = uses_in(view.pods[uid].allotments) if uid in view.pods else []
+    return next((view.devices.holder(use.want) for use in uses if use.want.key == key), None)
 
 
 def _named(view: View, claim: Claim) -> list[Given]:
@@ -145,9 +151,12 @@ def _missing_status(view: View, claim: Claim, given: Given, obj: Object, record:
             status["allocation"] = spell(given.allocation, record.spec, view.devices.classes)
         except KeyError as name:
             raise _LostError(given.key, f"needs DeviceClass {name}, which is gone") from None
-    if claim.uid not in record.reserved:
+    consumer = {"resource": "pods", "name": claim.name, "uid": claim.uid}
+    if holder := holder_of(view, claim.uid, given.key):
+        consumer = {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": holder.name, "uid": holder.uid}
+    if consumer["uid"] not in record.reserved:
         others = (obj.get("status") or {}).get("reservedFor") or ()
-        status["reservedFor"] = [*others, {"resource": "pods", "name": claim.name, "uid": claim.uid}]
+        status["reservedFor"] = [*others, consumer]
     return status
 
 

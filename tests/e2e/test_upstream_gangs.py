@@ -4,6 +4,8 @@ from controlplane.crds.install import install
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import condition, eventually
 from tests.e2e.newer_server import GROUP_OF, proxy, rights, stand_in
+from tests.e2e.test_devices import Driver
+from tests.support import bench_devices as d
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError
 
@@ -77,6 +79,28 @@ async def life_of_a_group(tenant, version, kind):
         await manifests.delete(tenant.api, pod)
 
 
+async def life_of_a_groups_claim(tenant, version):
+    """This controller manager knows no groups, so the test does its part, and the template is left out."""
+    driver, shared, name = await Driver(tenant).install(), d.made_from("absent"), f"{version}-sharing"
+    spec = {"schedulingPolicy": {"gang": {"minCount": 2}}} | shared
+    group = tenant.object(stand_in(version).served_as(version).api_version, "PodGroup", name, spec=spec)
+    pods = [tenant.pod(f"{name}-{index}", shared, annotations={GROUP_OF: name}) for index in range(2)]
+    await tenant.create(tenant.node(name), driver.slice(name, 1), group, *pods)
+    await tenant.told(pods[0], "Unschedulable", "has not been made from its template yet")
+    owner = {"name": name, "uid": (await tenant.read(group))["metadata"]["uid"]}
+    claim = driver.own(d.resource_claim(name, d.request(of=driver.of)))
+    reference = {"apiVersion": group["apiVersion"], "kind": "PodGroup", "controller": True}
+    claim["metadata"]["ownerReferences"] = [owner | reference]
+    made = {"status": {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": name}]}}
+    for pod in pods:
+        await tenant.api.call("PATCH", f"{manifests.path(pod)}/status", made, content_type=MERGE_PATCH)
+    await tenant.create(claim)
+    assert await tenant.bound(*pods) == [name] * 2
+    reserved = (await tenant.read(claim))["status"]["reservedFor"]
+    assert reserved == [owner | {"apiGroup": "scheduling.k8s.io", "resource": "podgroups"}]
+    await manifests.patch(tenant.api, claim, {"metadata": {"finalizers": None}})
+
+
 async def remove_stand_in(api):
     async def gone():
         try:
@@ -95,6 +119,8 @@ async def test_each_version_of_pod_groups_is_found_and_kept(operator):
         for version, kind in (("v1alpha2", "PodGroupScheduled"), ("v1beta1", "PodGroupInitiallyScheduled")):
             try:
                 await life_of_a_group(operator, version, kind)
+                if version == "v1beta1":
+                    await life_of_a_groups_claim(operator, version)
             finally:
                 await remove_stand_in(operator.api)
         for replica in replicas:

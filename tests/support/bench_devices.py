@@ -101,6 +101,9 @@ class DeviceBench(Bench):
                 if template := self.get(entry.get("resourceClaimTemplateName"), "ResourceClaimTemplate"):
                     self._generate(pod, entry["name"], template)
         live = {pod["metadata"]["uid"] for pod in self.all("Pod") if pod["status"].get("phase") != "Succeeded"}
+        live |= {
+            obj["metadata"]["uid"] for obj in self.objects.values() if obj["kind"].startswith("scheduling.k8s.io/")
+        }
         for claim in self.all("ResourceClaim"):
             reserved = claim.get("status", {}).get("reservedFor", [])
             kept = [each for each in reserved if each["uid"] in live]

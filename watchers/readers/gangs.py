@@ -40,6 +40,9 @@ def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
             labels=metadata.child("labels").labels(),
             owner=read_controller(metadata),
         )
+    if api in upstream.APIS:
+        entries = root.child("spec").children("resourceClaims")
+        group = group._replace(claims=frozenset(map(upstream.read_claim_entry, entries)))
     return group._replace(problem=f"{key.declarer} {key}: {root.problem}") if root.problem else group
 
 

@@ -34,7 +34,8 @@ def misplaced(key: str) -> Cause:
 
 def wakes_of(ask: DeviceAsk) -> list[Signal]:
     named = [want for want in ask.wants if want.key or want.template]
-    return [about("claim", want.key) if want.key else about("template", want.template) for want in named]
+    wakes = [about("claim", want.key) if want.key else about("template", want.template) for want in named]
+    return wakes + [about("group", str(want.group[0])) for want in named if want.group]
 
 
 def resolve(devices: Devices, want: Want) -> Wanted:
@@ -60,12 +61,15 @@ def _look_up(devices: Devices, want: Want) -> Wanted:
     record = devices.record(want.key)
     if record is None or record.deleting:
         raise UnmetError(f"{title(want)} {'is being deleted' if record else 'does not exist'}")
-    if want.owner and record.controller != want.owner:
-        raise UnmetError(f"{title(want)} is not controlled by this pod")
+    holder = devices.holder(want)
+    if want.owner and record.controller != want.owner and not (holder and record.controller == holder.uid):
+        nor = ", nor by its PodGroup through an equal entry of resourceClaims" if want.group else ""
+        raise UnmetError(f"{title(want)} is not controlled by this pod{nor}")
     state = devices.claims[want.key]
     if not (allocations := state.allocations):
         return Wanted(want, record.spec)
-    if state.consumers >= MOST_USERS:
+    # A group is one consumer, however many of its members are being placed.
+    if (len(record.reserved - state.left - {holder.uid}) if holder else state.consumers) >= MOST_USERS:
         raise UnmetError(f"{title(want)} has the {MOST_USERS} consumers that a claim can have")
     if record.unmet_condition and not state.vacated:
         raise UnmetError(f"{title(want)} waits for its binding condition {record.unmet_condition}")

@@ -97,8 +97,8 @@ class TestPodGroups:
             ({"schedulingConstraints": {"topology": [{}]}}, "spec.schedulingConstraints.topology[0].key: is missing"),
             ({"schedulingConstraints": {"power": 1}}, "spec.schedulingConstraints.power: Rouse does not support"),
             (
-                {"resourceClaims": [{"name": "link", "resourceClaimTemplateName": "t"}]},
-                "spec.resourceClaims[0].resourceClaimTemplateName: Rouse does not support",
+                {"resourceClaims": [{"name": "link"}]},
+                "spec.resourceClaims[0].resourceClaimName: exactly one of it and resourceClaimTemplateName",
             ),
             ({"disruptionMode": "Some"}, "spec.disruptionMode: 'Some' is not one of Pod, PodGroup"),
             ({"disruptionMode": {"all": {}, "single": {}}}, "spec.disruptionMode: must have exactly one"),

@@ -13,6 +13,7 @@ from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
 from watchers.readers.devices.claims import read_claim, read_claim_template, read_class
 from watchers.readers.devices.slices import read_slice, read_taint_rule
+from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields, quote
 
 _API = "resource.k8s.io/v1"
@@ -41,17 +42,16 @@ def read(pod: PodParts) -> Asked | None:
 
 
 def _want(entry: Fields, pod: PodParts, uid: str, made: dict[str, str]) -> Want | None:
-    name = entry.required_text("name")
-    claim, template = entry.text("resourceClaimName"), entry.text("resourceClaimTemplateName")
-    if bool(claim) == bool(template):
-        entry.note("resourceClaimName", "exactly one of it and resourceClaimTemplateName must be given")
+    name, claim, template = stated = upstream.read_claim_entry(entry)
+    membership = upstream.read_membership(pod.namespace, pod.spec) if uid and pod.ours else None
+    group = (membership.gang, stated) if membership else None
     if claim:
-        return Want(name, f"{pod.namespace}/{claim}")
+        return Want(name, f"{pod.namespace}/{claim}", group=group)
     if not uid:
         return Want(name, template=f"{pod.namespace}/{template}")
     if name not in made:
         return Want(name)
-    return Want(name, f"{pod.namespace}/{made[name]}", uid) if made[name] else None
+    return Want(name, f"{pod.namespace}/{made[name]}", uid, group=group) if made[name] else None
 
 
 def _noted(annotations: Fields) -> dict[str, Allocation]:

@@ -2,10 +2,9 @@
 
 import re
 
-from cache.model.gang import JOB_FAMILY, Counting, GangKey, GangRule, GroupApi, Membership
+from cache.model.gang import JOB_FAMILY, ClaimEntry, Counting, GangKey, GangRule, GroupApi, Membership
 from cache.model.topology import Layout, Level, Nearness
 from watchers.readers.fields import Fields
-from watchers.readers.refusals import refuse
 
 FAMILY = "kubernetes"
 APIS = (GroupApi.UPSTREAM_ALPHA, GroupApi.UPSTREAM)
@@ -21,6 +20,14 @@ def read_membership(namespace: str, spec: Fields) -> Membership | None:
     return Membership(GangKey(namespace, name, FAMILY)) if name else None
 
 
+def read_claim_entry(entry: Fields) -> ClaimEntry:
+    name = entry.required_text("name")
+    claim, template = entry.text("resourceClaimName"), entry.text("resourceClaimTemplateName")
+    if bool(claim) == bool(template):
+        entry.note("resourceClaimName", "exactly one of it and resourceClaimTemplateName must be given")
+    return ClaimEntry(name, claim, template)
+
+
 def read_group_rule(spec: Fields) -> GangRule:
     """A `basic` group has a minimum of 0."""
     policy = spec.child("schedulingPolicy")
@@ -30,9 +37,6 @@ def read_group_rule(spec: Fields) -> GangRule:
         policy.child("gang").note("minCount", "is missing")
     if spec.text("parentCompositePodGroupName"):
         spec.note("parentCompositePodGroupName", "Rouse does not support composite pod groups")
-    # A claim that is named is also named by each pod that uses it, and is allocated for those pods.
-    for claim in spec.children("resourceClaims"):
-        refuse(claim, "resourceClaimTemplateName", "a group's own claim from a template; name a ResourceClaim instead")
     preempts = spec.choice("preemptionPolicy", {"PreemptLowerPriority": True, "Never": False}, "PreemptLowerPriority")
     return GangRule(
         policy.child("gang").integer("minCount", least=1),
