@@ -7,6 +7,7 @@ import signal
 import socket
 from contextlib import AsyncExitStack
 from random import Random
+from typing import Any
 
 from cache.history_store import HistoryStore
 from cache.ledger.entry import FORMAT
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 async def serve(settings: Settings) -> None:
     stopping = asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(_on_loop_error)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with AsyncExitStack() as stack:
@@ -45,6 +47,13 @@ async def serve(settings: Settings) -> None:
                 await web.replica.stop()
             running.cancel()
     log.info("stopped")
+
+
+def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop takes a request that is cancelled in the middle of its TLS handshake for a fatal error."""
+    error = context.get("exception")
+    if not (isinstance(error, RuntimeError) and "the handler is closed" in str(error) and "SSL" in context["message"]):
+        loop.default_exception_handler(context)
 
 
 async def _run(settings: Settings, api: Api, web: Web) -> None:

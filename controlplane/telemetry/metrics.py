@@ -33,7 +33,14 @@ def _live(read: Callable[[Live], float]) -> Callable[[Replica], float]:
 
 
 def _by_kind(read: Callable[[Informer], float]) -> Callable[[Replica], Reading]:
-    return lambda replica: {str(informer.kind): read(informer) for informer in replica.feed.informers}
+    def summed(replica: Replica) -> Reading:
+        """A kind may be followed under several selectors."""
+        totals: dict[str, float] = {}
+        for informer in replica.feed.informers:
+            totals[str(informer.kind)] = totals.get(str(informer.kind), 0) + read(informer)
+        return totals
+
+    return summed
 
 
 def _shadow_binds(replica: Replica) -> float:
