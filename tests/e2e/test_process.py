@@ -45,7 +45,15 @@ async def test_the_why_route_knows_every_standing(tenant, rouse):
     await manifests.delete(tenant.api, pods["Terminating"])
     answers = {state: await tenant.answer(rouse, pod, state) for state, pod in pods.items()}
     assert answers["Bound"] == {"state": "Bound", "node": f"{tenant.name}-a"}
-    assert answers["Parked"].keys() == {"state", "owner", "reason", "message", "wakesWhen"}
+    assert answers["Parked"].keys() == {
+        "state",
+        "owner",
+        "reason",
+        "message",
+        "wakesWhen",
+        "position",
+        "estimatedStart",
+    }
     assert [answers["Parked"]["owner"]] == await tenant.lease_holders()
     for name in ("absent", "finished-0"):
         status, text = await get(f"{rouse.url}/api/v1/namespaces/{tenant.name}/pods/{name}/why")
@@ -90,7 +98,8 @@ async def test_missing_rights_show_in_readiness_and_a_stop_is_clean(cluster):
 async def test_a_dry_run_needs_no_right_to_write_and_says_what_it_would_do(operator, redis_server):
     cluster, rbac = operator.cluster, "rbac.authorization.k8s.io/v1"
     granted = await cluster.api.call("GET", f"/apis/{rbac}/clusterroles/rouse")
-    rules = [rule for rule in granted["rules"] if rule["verbs"] == ["list", "watch"]]
+    of_gpus = await cluster.api.call("GET", f"/apis/{rbac}/namespaces/kube-system/roles/rouse-gpus")
+    rules = [rule for rule in (*granted["rules"], *of_gpus["rules"]) if rule["verbs"] == ["list", "watch"]]
     role = operator.global_object(rbac, "ClusterRole", "reader", rules=rules)
     subjects = [{"kind": "ServiceAccount", "namespace": operator.name, "name": "reader"}]
     reference = {"kind": "ClusterRole", "name": role["metadata"]["name"]}
