@@ -160,7 +160,7 @@ async def test_tls_checks_the_host_name(binaries, tmp_path):
     class ForAnotherHost(Authority):
         def server(self):
             hosts = x509.SubjectAlternativeName([x509.DNSName("other.invalid")])
-            return self._issue(x509.Name.from_rfc4514_string("CN=other"), timedelta(days=1), hosts)
+            return self._write(self._signer.issue(x509.Name.from_rfc4514_string("CN=other"), timedelta(days=1), hosts))
 
     authority = ForAnotherHost(tmp_path)
     async with RedisServer(tls=authority) as server:

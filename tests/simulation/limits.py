@@ -72,8 +72,11 @@ class Limits:
             witnesses.append(process)
 
     def excuses(self, gang):
-        """Rule 3: a gang may stay in part if it lost a member during its start, and no witness of that is left."""
-        return any(not set(watching) & set(self._world.processes) for watching in self._witnesses.get(gang, ()))
+        """Rule 3: a gang may stay in part if it lost a member during its start, and no witness of that is left.
+
+        A standby is none, since it may not act."""
+        acting = {process for process in self._world.processes if not process.replica.members.standing_by}
+        return any(not set(watching) & acting for watching in self._witnesses.get(gang, ()))
 
 
 def _lists(process):

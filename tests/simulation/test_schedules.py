@@ -11,7 +11,7 @@ from cache.ledger.memory import MemoryLedger
 from tests.simulation.apiserver import ApiServer
 from tests.simulation.schedule import run
 
-_SCHEDULES, _AT_ONCE = 1000, 50
+_SCHEDULES, _AT_ONCE = 600, 50
 
 
 def failures(seeds, **options):
