@@ -87,10 +87,9 @@ def lifted(view: View, holds: Iterable[Hold]) -> Iterator[None]:
 
 
 @contextmanager
-def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[Seating]:
+def seats_lifted(view: View, job: Job, holds: Sequence[Hold]) -> Iterator[Seating]:
     """Frees one seat for each pod that has one. `holds` are lifted first, so that they make no seat look useless."""
-    holds = list(holds)
-    with lifted(view, holds), _imposed(view, job, holds):
+    with lifted(view, holds), _charged(view, _imposed(view, job, holds), 1):
         footprints, seating, taken = [], [], dict[str, Counter[str]]()
         for pod_set in job.sets:
             pod, own = pod_set.pods[0], []
@@ -102,17 +101,22 @@ def seats_lifted(view: View, job: Job, holds: Iterable[Hold] = ()) -> Iterator[S
                 own = [seats.footprint(node) for node in nodes]
             footprints += own
             seating.append([footprint.row for footprint in own])
-        for footprint in footprints:
-            view.charge(footprint, -1)
-        try:
+        with _charged(view, footprints, -1):
             yield seating
-        finally:
-            for footprint in footprints:
-                view.charge(footprint, 1)
 
 
 @contextmanager
-def _imposed(view: View, job: Job, passed: Sequence[Hold]) -> Iterator[None]:
+def _charged(view: View, footprints: Sequence[Footprint], sign: int) -> Iterator[None]:
+    for footprint in footprints:
+        view.charge(footprint, sign)
+    try:
+        yield
+    finally:
+        for footprint in footprints:
+            view.charge(footprint, -sign)
+
+
+def _imposed(view: View, job: Job, passed: Sequence[Hold]) -> list[Footprint]:
     """The pods of the holds that bind it keep it away by their ports and anti-affinity, as if they ran already."""
     footprints = []
     if view.holds.entangled:
@@ -125,13 +129,7 @@ def _imposed(view: View, job: Job, passed: Sequence[Hold]) -> Iterator[None]:
                 if (pod := templates.get(uid) or view.pods.get(uid)) and not pod.finished:
                     form = shape((), ports=pod.shape.ports, pod_rules=pod.shape.pod_rules)
                     footprints.append(Footprint(view.nodes.rows[node], (), form, pod.matches - attracting))
-    for footprint in footprints:
-        view.charge(footprint, 1)
-    try:
-        yield
-    finally:
-        for footprint in footprints:
-            view.charge(footprint, -1)
+    return footprints
 
 
 def _outranks(option: Option, hold: Hold) -> bool:
