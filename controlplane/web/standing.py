@@ -8,6 +8,7 @@ from cache.model.pod import Pod
 from cache.model.workload import Workload
 from cache.reason_mirror import ReasonMirror
 from controlplane.replica import Replica
+from controlplane.writers.timestamps import stamp
 
 
 async def standing(replica: Replica, mirror: ReasonMirror | None, record: Pod | Workload) -> dict[str, Any]:
@@ -52,4 +53,4 @@ def _outlook(replica: Replica, key: JobKey) -> dict[str, Any]:
 
 def _stamp(seconds: float) -> str:
     latest = datetime.max.replace(tzinfo=UTC).timestamp() - 1
-    return datetime.fromtimestamp(min(seconds, latest), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return stamp(min(seconds, latest))

@@ -11,10 +11,11 @@ from controlplane.workloads import additions
 from controlplane.workloads.draft import Draft, owner_reference
 from controlplane.workloads.fast_groups import QueuedPod, keeper_of, model, seated, template_of
 from controlplane.workloads.places import pin, selector_of
-from controlplane.workloads.record import Record, drop_finalizer, stamp
+from controlplane.workloads.record import Record, drop_finalizer
 from controlplane.workloads.runner import Desk
 from controlplane.workloads.steps import Belief, Notice, Step, Write
 from controlplane.writers.events import Regarding
+from controlplane.writers.timestamps import stamp
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields, quote

@@ -1,11 +1,11 @@
 """A Workload object, as one decision reads and edits it."""
 
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from controlplane.workloads.steps import Belief, Lane, Notice, Step, Write, regarding
+from controlplane.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.workloads import conditions as types
@@ -22,10 +22,6 @@ _LONGEST_MESSAGE = 32_000
 class Owner(NamedTuple):
     kind: JobKind
     name: str
-
-
-def stamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 class Record:

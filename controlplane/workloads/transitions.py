@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from cache.model.hold import Ground
 from cache.model.queue import Check
 from cache.model.workload import Grant
-from controlplane.workloads.record import Record, stamp
+from controlplane.workloads.record import Record
 from controlplane.workloads.steps import Notice, Step
+from controlplane.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.workloads import conditions as types
 from watchers.workloads.conditions import past_runs

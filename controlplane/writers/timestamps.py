@@ -1,6 +1,9 @@
-"""The two forms of time that the API takes. They are for people to read: no decision rests on them."""
+"""The two forms of time that the API takes."""
 
+import time
 from datetime import UTC, datetime
+
+_SECONDS = "%Y-%m-%dT%H:%M:%SZ"
 
 
 def moment() -> datetime:
@@ -8,7 +11,11 @@ def moment() -> datetime:
 
 
 def timestamp() -> str:
-    return moment().strftime("%Y-%m-%dT%H:%M:%SZ")
+    return moment().strftime(_SECONDS)
+
+
+def stamp(seconds: float) -> str:
+    return time.strftime(_SECONDS, time.gmtime(seconds))
 
 
 def micro_timestamp(of: datetime) -> str:
