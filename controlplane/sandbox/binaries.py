@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -26,22 +27,26 @@ class Binaries(NamedTuple):
     redis_cli: Path
 
 
-def cache_folder() -> Path:
+def cache_folder(packages: Sequence[str] = PACKAGES) -> Path:
     """Named after the pins, so that a change of version never disturbs a sandbox that is running."""
     home = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    pins = hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:12]
+    pins = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
     return (home if home.is_absolute() else Path.home() / ".cache") / "rouse" / f"sandbox-{platform.machine()}-{pins}"
 
 
 async def fetch_binaries() -> Binaries:
+    return Binaries(*await fetch_programs(PACKAGES, (name.replace("_", "-") for name in Binaries._fields)))
+
+
+async def fetch_programs(packages: Sequence[str], names: Iterable[str]) -> list[Path]:
     """Uses the network only when the cache lacks them."""
     if platform.system() != "Linux":
         raise UserError(
             f"the sandbox runs on Linux only, and this is {platform.system()}: "
             "use a Linux container or virtual machine, or point `rouse run` at a cluster of your own"
         )
-    folder = cache_folder()
-    binaries = Binaries(*(folder / "programs/bin" / name.replace("_", "-") for name in Binaries._fields))
+    folder = cache_folder(packages)
+    binaries = [folder / "programs/bin" / name for name in names]
     complete = folder / "complete"
 
     def cached() -> bool:
@@ -53,7 +58,7 @@ async def fetch_binaries() -> Binaries:
             with await _take_turn(folder):
                 if not cached():
                     complete.unlink(missing_ok=True)
-                    await _install(folder / "programs", folder / "downloads")
+                    await _install(packages, folder / "programs", folder / "downloads")
                     complete.touch()
         except OSError as error:
             raise UserError(f"cannot keep the sandbox's programs in {folder}: {error}; set XDG_CACHE_HOME") from error
@@ -73,19 +78,19 @@ async def _take_turn(folder: Path) -> ExitStack:
             await asyncio.sleep(0.1)
 
 
-async def _install(programs: Path, downloads: Path) -> None:
+async def _install(packages: Sequence[str], programs: Path, downloads: Path) -> None:
     import rattler  # Installed on Linux only, and needed by the first run alone.
     from rattler.exceptions import SolverError
 
     for interrupted in (programs, downloads):
         shutil.rmtree(interrupted, ignore_errors=True)
-    _say(f"Fetching {', '.join(PACKAGES)} from conda-forge, once, into {programs}")
+    _say(f"Fetching {', '.join(packages)} from conda-forge, once, into {programs}")
     mirror = os.environ.get("CONDA_CHANNEL_ALIAS")
     client = rattler.Client([rattler.networking.RetryMiddleware(3)])
     try:
         records = await rattler.solve(
             [f"{mirror.rstrip('/')}/conda-forge" if mirror else "conda-forge"],
-            PACKAGES,
+            packages,
             gateway=rattler.Gateway(downloads / "index", client=client, show_progress=True),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
