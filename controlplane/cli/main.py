@@ -14,6 +14,8 @@ COMMANDS = {
     "run": "run one replica of the scheduler",
     "crds": "print the CustomResourceDefinitions that Rouse reads, or create the missing ones",
     "topology": "make HyperNodes from node labels, without scheduling anything",
+    "simulate": "run manifests or a snapshot through the scheduler on a virtual clock, with no cluster",
+    "snapshot": "save what the scheduler reads from a cluster, for simulate",
     "sandbox": "run a local control plane with simulated GPU nodes",
     "demo": "watch gangs bind, park and wake in a sandbox",
 }
