@@ -39,6 +39,14 @@ class Seat(NamedTuple):
     template: str
 
 
+class Owner(NamedTuple):
+    """The object that controls a pod."""
+
+    kind: str
+    name: str
+    uid: str
+
+
 @dataclass(slots=True)
 class Pod:
     """Two records of a pod are equal when they differ in nothing that could change a decision."""
@@ -77,6 +85,8 @@ class Pod:
     implied: GangKey | None = None
     """The gang that it is in if its Indexed Job turns out to be one."""
     told: Told | None = field(default=None, compare=False)
+    owner: Owner | None = field(default=None, compare=False)
+    traceparent: str = field(default="", compare=False)
 
     # Kept by the view.
     arrival: int = field(default=0, compare=False)

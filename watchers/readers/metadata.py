@@ -1,6 +1,13 @@
 """The parts of `metadata` that several kinds share."""
 
+from functools import lru_cache
+from sys import intern
+
+from cache.model.pod import Owner
 from watchers.readers.fields import Fields
+
+_TRACEPARENT_LENGTH = 55
+_shared_owner = lru_cache(maxsize=4096)(Owner)
 
 
 def read_key(metadata: Fields) -> str:
@@ -15,6 +22,20 @@ def read_version(metadata: Fields) -> int:
         return 0
 
 
+def read_owner(metadata: Fields) -> Owner | None:
+    for owner in metadata.children("ownerReferences"):
+        if owner.flag("controller"):
+            return _shared_owner(owner.text("kind"), owner.text("name"), owner.text("uid"))
+    return None
+
+
 def read_controller(metadata: Fields) -> str:
     """The uid of the owner that controls the object, if any does."""
-    return next((owner.text("uid") for owner in metadata.children("ownerReferences") if owner.flag("controller")), "")
+    owner = read_owner(metadata)
+    return owner.uid if owner else ""
+
+
+def read_traceparent(annotations: Fields) -> str:
+    """Unchecked, since a wrong one must not keep work from running."""
+    given = annotations.raw.get("traceparent")
+    return intern(given[: _TRACEPARENT_LENGTH + 1]) if isinstance(given, str) else ""

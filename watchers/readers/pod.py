@@ -22,7 +22,7 @@ from watchers.readers.asks.parts import PodParts
 from watchers.readers.dialects import ack, upstream, volcano
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
-from watchers.readers.metadata import read_controller, read_version
+from watchers.readers.metadata import read_owner, read_traceparent, read_version
 from watchers.readers.node_rules import read_node_preferences, read_node_rule
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
 from watchers.readers.quantity import Nanos
@@ -75,7 +75,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         # Only what matters to other pods: a DaemonSet, whose every pod names its node, then has one shape.
         form = shape(requests, ports=ports, pod_rules=read_pod_rules(spec, namespace, ()), volumes=volumes, asks=asks)
         membership = implied = queue = None
-    terminating = metadata.has("deletionTimestamp")
+    terminating, owner = metadata.has("deletionTimestamp"), read_owner(metadata)
 
     pod = Pod(
         uid=uid,
@@ -91,7 +91,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         ours=ours,
         gated=bool(spec.children("schedulingGates")),
         terminating=terminating,
-        controller=intern(read_controller(metadata)) if membership or implied else "",
+        controller=owner.uid if owner and (membership or implied) else "",
         next_member=_next_member(annotations),
         queue=queue or ack.read_quota(namespace, label_fields),
         seat=_seat(labels, annotations),
@@ -100,6 +100,8 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
         allotments=allotments,
         told=_told(conditions),
+        owner=owner,
+        traceparent=read_traceparent(annotations),
     )
     pod.problem = root.problem
     if node or not pod.problem:
