@@ -51,7 +51,7 @@ class DeviceSweeper:
             rejection = self._rejection(pod := view.pods[uid])
             if rejection and reserved:
                 idle.append(pod)
-            elif rejection and misplaced(key) in (*rejection.causes, *rejection.others):
+            elif rejection and any(each.text == misplaced(key).text for each in rejection.every_cause):
                 return [pod]
         return idle
 

@@ -67,6 +67,8 @@ QUEUE_REASONS = *QUOTA_REASONS, Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Rea
 class Cause(NamedTuple):
     reason: Reason
     text: str
+    on_any_node: bool = False
+    """It would hold on every node that could be added, though its reason is one that nodes often lift."""
 
 
 class Rejection(NamedTuple):
@@ -86,6 +88,10 @@ class Rejection(NamedTuple):
     def reason(self) -> Reason:
         return self.causes[0].reason
 
+    @property
+    def every_cause(self) -> tuple[Cause, ...]:
+        return *self.causes, *self.others
+
     def waking(self, *wakes: Wake) -> "Rejection":
         return self._replace(wakes=tuple(dict.fromkeys((*self.wakes, *wakes))))
 
@@ -100,7 +106,7 @@ class Rejection(NamedTuple):
     def outdates(self, earlier: "Rejection") -> bool:
         """Whether what a user was told has become untrue. A shift of emphasis is not worth a write to each pod."""
         told = set(earlier.causes)
-        return self.lead != earlier.lead or told.isdisjoint(self.causes) or not told <= {*self.causes, *self.others}
+        return self.lead != earlier.lead or told.isdisjoint(self.causes) or not told <= set(self.every_cause)
 
 
 class Holding(NamedTuple):

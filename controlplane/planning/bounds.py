@@ -25,6 +25,7 @@ class Bound:
         self.timers = [each.ends for each in every if each.ends]
         """When a filter allows more nodes by itself, be it one that is left out."""
         self._found = found = [each for each in every if not _can_open(job, pod_set, each)]
+        self.dead_ends = [each for each in found if each.cause.on_any_node]
         for each in found:
             if (self.usable & ~each.allowed).any():
                 self.filters.append(each)

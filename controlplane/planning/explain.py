@@ -72,6 +72,9 @@ def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
         demand = tuple((stock, amount * wanted) for stock, amount in unflavored(shape.requests))
         if short := quotas.shortage(view.queues.accounts[bound.pod_set.queue], demand):
             return _Diagnosis(list(short.causes), [], list(short.wakes))
+    if ends := bound.dead_ends:
+        timers = (At(each.ends) for each in ends if each.ends)
+        return _Diagnosis([each.cause for each in ends], [], [*(w for each in ends for w in each.wakes), *timers])
     if not view.nodes.traits.present.any():
         return _Diagnosis([Cause(Reason.NO_NODES, "the cluster has no nodes")], [], [NODES_CHANGED])
     by_rule = _ruled_out(view, shape.rule)

@@ -44,7 +44,8 @@ def shortage(account: Account, wanted: Demand) -> Rejection | None:
     if not short:
         return None
     short = [(stock, amount) for stock, amount in short if amount > account.potential(stock)] or short
-    causes = tuple(_cause(account, stock, amount) for stock, amount in short)
+    # What more nodes would not mend comes first, since the first cause decides what autoscalers are told.
+    causes = tuple(sorted((_cause(account, *each) for each in short), key=lambda it: it.reason is Reason.RESOURCES))
     # Each must be met, so one is enough to wait for.
     return Rejection(LEAD, causes, wakes=(QuotaRoom(account.queue.id, *short[0]),))
 

@@ -26,6 +26,11 @@ _CONDITION_REASONS = {
     **dict.fromkeys(QUEUE_REASONS, "WaitingForQueue"),
     **dict.fromkeys(QUOTA_REASONS, "WaitingForQuota"),
 }
+_ON_ANY_NODE = {
+    Reason.VOLUME: "WaitingForClaim",
+    Reason.DEVICES: "WaitingForClaim",
+    Reason.RESOURCE_POLICY: "WaitingForQuota",
+}
 _LONE_POD_DELAY = 0.1
 _GANG_DELAY = 1.0  # Members come one by one, and most gangs have started by then.
 _JOBS_AT_ONCE = 500
@@ -76,7 +81,7 @@ class Reporter:
     async def _tell_pod(self, uid: str) -> None:
         pod = self._view.pods.get(uid)
         if pod and (rejection := self._untold(pod)):
-            reason = _CONDITION_REASONS.get(rejection.reason, "Unschedulable")
+            reason = condition_reason(rejection)
             hold = self._view.holds.by_job.get(uid)
             nominated = hold.places[0][0] if hold and hold.victims else ""
             if await pods.tell(self._api, pod, pod.version, reason, rejection.message, nominated=nominated):
@@ -99,11 +104,17 @@ class Reporter:
         return ours and self._owns(self._view.gangs_shard(gang.job_key))
 
 
+def condition_reason(rejection: Rejection) -> str:
+    if all(cause.on_any_node for cause in rejection.causes) and rejection.reason in _ON_ANY_NODE:
+        return _ON_ANY_NODE[rejection.reason]
+    return _CONDITION_REASONS.get(rejection.reason, "Unschedulable")
+
+
 def _still_true(message: str, rejection: Rejection) -> bool:
     """The message may be an earlier owner's, whose rejection put the emphasis elsewhere."""
     if message.startswith(rejection.headline):
         return True
-    named = [cause for cause in (*rejection.causes, *rejection.others) if cause.text in message]
+    named = [cause for cause in rejection.every_cause if cause.text in message]
     named.sort(key=lambda cause: message.index(cause.text))
     candidates = (Rejection(rejection.lead, tuple(named[: count + 1])) for count in range(len(named)))
     return any(message.startswith(earlier.headline) and not rejection.outdates(earlier) for earlier in candidates)

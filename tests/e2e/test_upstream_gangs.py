@@ -86,7 +86,7 @@ async def life_of_a_groups_claim(tenant, version):
     group = tenant.object(stand_in(version).served_as(version).api_version, "PodGroup", name, spec=spec)
     pods = [tenant.pod(f"{name}-{index}", shared, annotations={GROUP_OF: name}) for index in range(2)]
     await tenant.create(tenant.node(name), driver.slice(name, 1), group, *pods)
-    await tenant.told(pods[0], "Unschedulable", "has not been made from its template yet")
+    await tenant.told(pods[0], "WaitingForClaim", "has not been made from its template yet")
     owner = {"name": name, "uid": (await tenant.read(group))["metadata"]["uid"]}
     claim = driver.own(d.resource_claim(name, d.request(of=driver.of)))
     reference = {"apiVersion": group["apiVersion"], "kind": "PodGroup", "controller": True}

@@ -72,7 +72,7 @@ async def test_a_pod_follows_the_smallest_local_volume_that_will_do(tenant, disk
     await disks.offer("kubernetes.io/no-provisioner", "a", "b")
     claim, pod = disks.claim("data", "5Gi"), disks.pod("train", "data")
     await tenant.create(pod)
-    await tenant.told(pod, "Unschedulable", 'persistentvolumeclaim "data"')
+    await tenant.told(pod, "WaitingForClaim", 'persistentvolumeclaim "data"')
     volumes = [disks.volume("small", "a"), disks.volume("right", "b", "5Gi"), disks.volume("huge", "b", "1Ti")]
     await tenant.create(*volumes)
     for volume in volumes:

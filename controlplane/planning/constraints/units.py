@@ -119,7 +119,8 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
         standing.nodes_of(standing.below_cap),
     )
     for index in full:
-        cause = Cause(Reason.RESOURCE_POLICY, f"units[{index}] of {title} is at its cap")
+        text = f"units[{index}] of {title} is at its cap{'' if standing.below_cap else ', and no other has room'}"
+        cause = Cause(Reason.RESOURCE_POLICY, text, on_any_node=not standing.below_cap)
         yield Filter(below_cap | ~standing.masks[index], cause, (standing.signal(index, FREED),))
     capped = [index for index in every if ask.policy.pools[index].caps]
     if capped and len(pod_set.pods) > 1 and not pod_set.seats:

@@ -52,9 +52,8 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
             assert claim
             allowed, text = traits.selected(storage.volumes[claim.volume].nodes), "is bound to a volume elsewhere"
         name = ref.key.partition("/")[2]
-        yield Filter(
-            allowed, Cause(Reason.VOLUME, f'persistentvolumeclaim "{name}" {text}'), wakes, rival_claims=rivals
-        )
+        cause = Cause(Reason.VOLUME, f'persistentvolumeclaim "{name}" {text}', on_any_node=bool(obstacle))
+        yield Filter(allowed, cause, wakes, rival_claims=rivals)
 
 
 def backing(claim: VolumeClaim | None) -> tuple[Signal, ...]:

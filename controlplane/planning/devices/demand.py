@@ -20,7 +20,7 @@ class UnmetError(Exception):
 
     def __init__(self, text: str, *wakes: Signal, reason: Reason = Reason.DEVICES, ends: float | None = None) -> None:
         super().__init__(text)
-        self.cause, self.wakes, self.ends = Cause(reason, text), wakes, ends
+        self.cause, self.wakes, self.ends = Cause(reason, text, on_any_node=True), wakes, ends
 
 
 def title(want: Want) -> str:

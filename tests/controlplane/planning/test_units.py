@@ -167,7 +167,8 @@ class TestCaps:
 
     def test_what_a_pod_is_told_and_what_wakes_it(self):
         bench = self.full()
-        assert bench.why("w2").headline == "No node can take this pod: units[0] of ResourcePolicy ns/web is at its cap."
+        capped = "units[0] of ResourcePolicy ns/web is at its cap, and no other has room"
+        assert bench.why("w2").headline == f"No node can take this pod: {capped}."
         before = bench.evaluations
         bench.delete("db").apply(policy(unit("b"), name="other", selector={"app": "db"}))
         assert (bench.patch("w0", status={"phase": "Running"}).run(), bench.evaluations) == ({}, before)
