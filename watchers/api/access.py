@@ -108,7 +108,7 @@ async def _load(source: Source, files: Files, before: Access | None) -> Access:
         if before and before.credentials.server != credentials.server:
             raise ValueError(f"the server has changed to {credentials.server}; restart Rouse to follow it")
         tls = before.tls if before and before.credentials.tls == credentials.tls else _tls_context(credentials.tls)
-        return Access(credentials, tls, _proxy(server, credentials.proxy))
+        return Access(credentials, tls, _proxy(server, credentials))
     except (OSError, ValueError) as error:
         raise CredentialsError(f"{source.name}: {error}") from None
 
@@ -125,11 +125,11 @@ def _http_url(text: str, field: str) -> URL:
     return url
 
 
-def _proxy(server: URL, configured: str) -> URL | None:
+def _proxy(server: URL, credentials: Credentials) -> URL | None:
     """Resolved here and not by aiohttp, which would search the environment on every request."""
-    if configured:
-        return _http_url(configured, "proxy-url")
-    proxy = urllib.request.getproxies().get(server.scheme)
+    if credentials.proxy:
+        return _http_url(credentials.proxy, "proxy-url")
+    proxy = credentials.ambient_proxy and urllib.request.getproxies().get(server.scheme)
     if not proxy or _goes_direct(server):
         return None
     return _http_url(proxy if "://" in proxy else f"http://{proxy}", f"${server.scheme.upper()}_PROXY")

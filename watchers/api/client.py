@@ -11,7 +11,7 @@ from yarl import URL
 
 from watchers.api import wire
 from watchers.api.access import Access, Keyring
-from watchers.api.credentials import find_source
+from watchers.api.credentials import Source, find_source
 from watchers.api.protocol import JSON, ApiError, Object
 
 CONNECT_TIMEOUT = 10.0
@@ -27,7 +27,13 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
 
     Raises CredentialsError. It sends nothing, so it succeeds while the server is away.
     """
-    keyring = await Keyring.open(find_source(kubeconfig, context))
+    async with connect_with(find_source(kubeconfig, context)) as client:
+        yield client
+
+
+@asynccontextmanager
+async def connect_with(source: Source) -> AsyncIterator["Client"]:
+    keyring = await Keyring.open(source)
     try:
         async with _pool() as calls, _pool() as watches:
             yield Client(keyring, calls, watches)

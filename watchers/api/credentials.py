@@ -1,8 +1,8 @@
 """Where the API server is and who Rouse is to it: from a kubeconfig, or from the pod's service account.
 
-kubernetes-asyncio merges kubeconfigs and runs exec plugins. Importing any part of it loads all its generated models,
-so it is imported only when there is a kubeconfig to read. Its `load_kube_config` is of no use here: it leaves private
-keys in temporary files, drops the expiry of a plugin's certificate, and quotes tokens in its errors.
+kubernetes-asyncio runs exec plugins. Importing any part of it loads all its generated models, which takes most of a
+second, so it is imported only when there is a plugin to run. Its `load_kube_config` is of no use here: it leaves
+private keys in temporary files, drops the expiry of a plugin's certificate, and quotes tokens in its errors.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ import os
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import yaml
 
@@ -48,6 +48,8 @@ class Credentials:
     authorization: str = field(default="", repr=False)
     server_name: str = ""
     proxy: str = field(default="", repr=False)
+    ambient_proxy: bool = True
+    """Whether, without `proxy`, the environment may name one."""
     expires: float = field(default=math.inf, compare=False)
     """Unix seconds."""
 
@@ -85,6 +87,9 @@ class Source(Protocol):
     async def load(self, files: Files) -> Credentials:
         """Raises OSError or ValueError with the cause."""
 
+    def namespace(self) -> str:
+        """The one that kubectl would use without -n, if any is named. Raises as `load` does."""
+
 
 def find_source(kubeconfig: Path | None, context: str | None) -> Source:
     if kubeconfig is not None:
@@ -107,8 +112,11 @@ class InCluster:
         authorization = _bearer(files.read(SERVICE_ACCOUNT / "token").decode(errors="replace"))
         return Credentials(self._server, Tls(authority=files.read(SERVICE_ACCOUNT / "ca.crt")), authorization)
 
+    def namespace(self) -> str:
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip()
 
-class _Entry(NamedTuple):
+
+class Entry(NamedTuple):
     """A cluster, user or context of a kubeconfig. Its paths are relative to the file that holds it."""
 
     title: str
@@ -163,54 +171,78 @@ class Kubeconfig:
             expires=expires,
         )
 
-    def _select(self, files: Files) -> tuple[_Entry, _Entry]:
-        merged = self._merge(files)
+    def namespace(self) -> str:
+        return self._chosen(self._read(Files())).text("namespace")
+
+    def contexts(self) -> list[str]:
+        return [str(name) for name, _, _ in _named(self._read(Files()), "context")]
+
+    def _select(self, files: Files) -> tuple[Entry, Entry]:
+        configs = self._read(files)
+        context = self._chosen(configs)
+        cluster = _find(configs, "cluster", context.text("cluster"))
+        if not context.text("user"):
+            return cluster, Entry("the anonymous user", {}, context.folder)
+        return cluster, _find(configs, "user", context.text("user"))
+
+    def _chosen(self, configs: dict[Path, Object]) -> Entry:
         # Chosen once: `kubectl config use-context` must not move a running scheduler to another cluster.
-        current = (config.get("current-context") for config in merged.config_files.values())
+        current = (config.get("current-context") for config in configs.values())
         self._context = self._context or next(filter(None, current), None)
         if not self._context:
             raise ValueError("it has no current-context, and no context was given")
-        context = _find(merged.config, "context", self._context)
-        cluster = _find(merged.config, "cluster", context.text("cluster"))
-        if not context.text("user"):
-            return cluster, _Entry("the anonymous user", {}, context.folder)
-        return cluster, _find(merged.config, "user", context.text("user"))
+        return _find(configs, "context", self._context)
 
-    def _merge(self, files: Files) -> Any:
+    def _read(self, files: Files) -> dict[Path, Object]:
         for path in self._paths:
             files.note(path)
         if not (present := [path for path in self._paths if path.exists()]):
             raise ValueError("no such file")
-        if any(os.pathsep in str(path) for path in present):
-            raise ValueError(f"its path must not hold {os.pathsep!r}, which separates kubeconfigs")
         if not (present := [path for path in present if not path.is_file() or path.stat().st_size]):
             raise ValueError("it is empty")
-        from kubernetes_asyncio.config import ConfigException
-        from kubernetes_asyncio.config.kube_config import KubeConfigMerger
-
-        # Errors from here can quote the file, so none of their text is passed on.
-        try:
-            return KubeConfigMerger(os.pathsep.join(map(str, present)))
-        except yaml.MarkedYAMLError as error:
-            where = f" at line {mark.line + 1} of {mark.name}" if (mark := error.problem_mark) else ""
-            raise ValueError(f"not valid YAML{where}") from None
-        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError, ConfigException):
-            raise ValueError("expected a YAML mapping with lists of named clusters, contexts and users") from None
+        return {path: parse_kubeconfig(path.read_bytes(), str(path)) for path in present}
 
 
-def _find(config: Any, kind: str, name: str) -> _Entry:
-    nodes = [node for node in config.value[f"{kind}s"] if isinstance(node.value, dict)] if config else []
-    for node in nodes:
-        if node.value.get("name") == name:
-            fields = node.value.get(kind) or {}
+def parse_kubeconfig(text: bytes, title: str) -> Object:
+    # The parser's errors can quote the file, so none of their text is passed on.
+    try:
+        config = yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        where = f" at line {mark.line + 1} of {title}" if (mark := error.problem_mark) else ""
+        raise ValueError(f"not valid YAML{where}") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
+        config = None
+    lists = ("clusters", "contexts", "users")
+    if not isinstance(config, dict) or not all(_all_named(config.get(key) or []) for key in lists):
+        raise ValueError("expected a YAML mapping with lists of named clusters, contexts and users")
+    return config
+
+
+def _all_named(entries: object) -> bool:
+    return isinstance(entries, list) and all(isinstance(entry, dict) and "name" in entry for entry in entries)
+
+
+def _named(configs: dict[Path, Object], kind: str) -> list[tuple[object, object, Path]]:
+    """The name, fields and folder of each entry. As for kubectl, the first of a name counts."""
+    return [
+        (entry.get("name"), entry.get(kind) or {}, path.parent)
+        for path, config in configs.items()
+        for entry in config.get(f"{kind}s") or ()
+    ]
+
+
+def _find(configs: dict[Path, Object], kind: str, name: str) -> Entry:
+    entries = _named(configs, kind)
+    for its_name, fields, folder in entries:
+        if its_name == name:
             if not isinstance(fields, dict):
                 raise ValueError(f"{kind} {name!r}: {kind} must be a mapping")
-            return _Entry(f"{kind} {name!r}", fields, Path(node.path).parent)
-    known = ", ".join(repr(node.value.get("name")) for node in nodes) or "none"
+            return Entry(f"{kind} {name!r}", fields, folder)
+    known = ", ".join(dict.fromkeys(repr(entry[0]) for entry in entries)) or "none"
     raise ValueError(f"it has no {kind} {name!r} (it has {known})")
 
 
-def _authorization(user: _Entry, files: Files) -> str:
+def _authorization(user: Entry, files: Files) -> str:
     if path := user.text("tokenFile"):
         return _bearer(files.read(user.folder / path).decode(errors="replace"))
     if name := user.text("username"):
@@ -225,7 +257,7 @@ def _bearer(token: str) -> str:
     return f"Bearer {token}" if token else ""
 
 
-async def _run_plugin(user: _Entry) -> _Entry:
+async def _run_plugin(user: Entry) -> Entry:
     from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.exec_provider import ExecProvider
     from kubernetes_asyncio.config.kube_config import ConfigNode
@@ -245,4 +277,4 @@ async def _run_plugin(user: _Entry) -> _Entry:
         raise ValueError(f"{title} failed: {error}") from None
     if not isinstance(status, dict) or not (status.get("token") or status.get("clientCertificateData")):
         raise ValueError(f"{title} gave neither a token nor a certificate")
-    return _Entry(title, status, user.folder)
+    return Entry(title, status, user.folder)
