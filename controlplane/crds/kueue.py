@@ -27,6 +27,7 @@ _FAIR_SHARING = record(weight=UNCHECKED)
 _QUEUE_STATUS = record(
     conditions=CONDITIONS, pendingWorkloads=count(), reservingWorkloads=count(), admittedWorkloads=count()
 )
+_KUBECONFIG = record(location=TEXT, locationType=TEXT)
 _PENDING = Column("Pending Workloads", ".status.pendingWorkloads", "integer")
 _ADMITTED = Column("Admitted Workloads", ".status.admittedWorkloads", "integer")
 
@@ -103,6 +104,8 @@ DEFINITIONS = (
             admission=record(clusterQueue=TEXT),
             admissionChecks=keyed_list("name", state=TEXT, message=TEXT),
             reclaimablePods=keyed_list("name", count=count()),
+            nominatedClusterNames=list_of(TEXT),
+            clusterName=TEXT,
         ),
         columns=(
             Column("Queue", ".spec.queueName"),
@@ -126,6 +129,37 @@ DEFINITIONS = (
         description="A controller that must agree before a workload which has quota may start.",
         spec=record(controllerName=TEXT, parameters=record(apiGroup=TEXT, kind=TEXT, name=TEXT)),
         status=record(conditions=CONDITIONS),
+    ),
+    _kind(
+        kind="ProvisioningRequestConfig",
+        plural="provisioningrequestconfigs",
+        short_names=("prc",),
+        description="How an admission check asks the autoscaler for nodes.",
+        spec=record(
+            provisioningClassName=TEXT,
+            parameters=map_of(TEXT),
+            managedResources=list_of(TEXT),
+            retryStrategy=record(backoffLimitCount=count(), backoffBaseSeconds=count(), backoffMaxSeconds=count()),
+            podSetUpdates=record(nodeSelector=list_of(record(key=TEXT, valueFromProvisioningClassDetail=TEXT))),
+            podSetMergePolicy=TEXT,
+        ),
+        columns=(Column("Class", ".spec.provisioningClassName"),),
+    ),
+    _kind(
+        kind="MultiKueueConfig",
+        plural="multikueueconfigs",
+        short_names=("mkconf",),
+        description="The worker clusters to which an admission check sends workloads.",
+        spec=record(clusters=list_of(TEXT), quotaManagement=TEXT),
+    ),
+    _kind(
+        kind="MultiKueueCluster",
+        plural="multikueueclusters",
+        short_names=("mkc",),
+        description="How to reach one worker cluster.",
+        spec=record(clusterSource=record(kubeConfig=_KUBECONFIG), kubeConfig=_KUBECONFIG),
+        status=record(conditions=CONDITIONS),
+        columns=(condition_column("Active"),),
     ),
     _kind(
         kind="Topology",

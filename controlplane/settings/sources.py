@@ -53,7 +53,8 @@ def _help(setting: Setting) -> str:
 
 
 def _check_variables(environment: Mapping[str, str]) -> None:
-    known = [setting.variable for setting in (CONFIG, *TABLE)]
+    # The last is for the commands that ask a running Rouse.
+    known = [*(setting.variable for setting in (CONFIG, *TABLE)), "ROUSE_URL"]
     for name, value in environment.items():
         if name.startswith("ROUSE_") and name not in known and not _set_by_kubelet(name, value):
             raise UserError(f"unknown variable {name}; {suggest(name, known)}")

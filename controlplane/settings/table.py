@@ -76,8 +76,11 @@ class Settings:
     redis_password_file: Annotated[Path | None, Option(FILE, "holds Redis's password, and may change")] = None
     listen: Annotated[
         Address,
-        Option(Form("HOST:PORT", values.parse_address), "where probes and metrics are served"),
+        Option(Form("HOST:PORT", values.parse_address), "where probes, metrics, the API and the dashboard are served"),
     ] = field(default=Address("127.0.0.1", 8080))
+    require_token: Annotated[
+        bool, Option(SWITCH, "ask callers of the API on loopback for a token too, as is needed behind a sidecar proxy")
+    ] = False
     watchdog: Annotated[
         float,
         Option(_duration(values.duration_or_off), "how often every parked job is tried again; 0 or off for never"),
@@ -149,6 +152,22 @@ class Settings:
         int,
         Option(Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"),
     ] = 4
+    dispatch: Annotated[
+        Literal["all", "incremental", "external"],
+        Option(_choice("all", "incremental", "external"), "which worker clusters are offered a workload"),
+    ] = "all"
+    dispatch_interval: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long incremental dispatch waits before it adds three workers"),
+    ] = 300.0
+    dispatch_origin: Annotated[
+        str,
+        Option(Form("NAME", values.parse_instance), "the multikueue-origin label of what is sent to worker clusters"),
+    ] = "multikueue"
+    worker_lost_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long a worker cluster may be unreachable before its jobs move"),
+    ] = 900.0
     managed_resources: Annotated[
         bool, Option(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
     ] = False

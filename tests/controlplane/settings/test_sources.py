@@ -56,7 +56,8 @@ def test_printed_settings_load_again_from_another_folder(tmp_path):
         *("--usage-half-life=off", "--uncounted-resource=example.org/", "--hold-timeout=1s", "--requeue-limit=1"),
         *("--pods-ready-timeout=1s", "--requeue-backoff=1s", "--min-run-time=1s", "--victim-timeout=1s"),
         *("--reserve-after=1s", "--reservations=1", "--managed-resources", "--webhook-listen=[::1]:2"),
-        *("--webhook-service=hook", "--topology-level=rack"),
+        *("--webhook-service=hook", "--topology-level=rack", "--require-token", "--dispatch=external"),
+            *("--dispatch-interval=1s", "--dispatch-origin=hub", "--worker-lost-timeout=1s"),
     )
     assert loaded(file=render(Settings())) == Settings()
     assert all(getattr(first, each.field) != getattr(Settings(), each.field) for each in table.TABLE)
