@@ -1,0 +1,117 @@
+// One job: why it waits, what would change that, and what has happened to it.
+
+import { h } from "../dom.js";
+import { amount, amounts, clock, count, fromNow, number, resourceName, sentence, since, span, words } from "../format.js";
+import { badge, card, empty, facts, jobLink, meter, note, queueLink, quiet, reasonBadge, table, tone } from "../parts.js";
+import { href, jobHref } from "../route.js";
+
+const MOST_NODES = 64;
+
+export default {
+  title: ({ parts }) => parts[2],
+  async load(api, { parts }) {
+    try {
+      return { why: await api.get(`namespaces/${parts.map(encodeURIComponent).join("/")}/why`) };
+    } catch (error) {
+      if (![400, 403, 404].includes(error.status)) throw error;
+      return { error };
+    }
+  },
+  draw({ why, error }, { parts: [namespace, kind, name] }) {
+    const waiting = why?.job?.state === "waiting";
+    const state = why && (waiting ? reasonBadge(why.reason ?? why.job.reason) : badge(words(why.state), why.job ? "good" : "plain"));
+    const place = [h("a", { href: href("jobs") }, "Jobs"), " / ", h("a", { href: href("jobs", { namespace }) }, namespace)];
+    const top = h("div.heading", {}, h("div", {}, h("p", {}, place, ` / ${kind}`), h("h1", {}, name, state)));
+    if (error) return [top, empty(error.status === 403 ? "You may not see this job" : "No such job, or it has ended", error.message)];
+    const story = [verdict(why, waiting), changes(why), shortfall(why), holders(why), nodes(why)];
+    const margin = [card("Details", details(why, waiting)), wakes(why), timeline(why)];
+    return [top, h("div.columns.uneven", {}, h("div.page", {}, story), h("div.page", {}, margin))];
+  },
+};
+
+function verdict(why, waiting) {
+  const message = why.message ?? why.lastTold;
+  return h(
+    "section.card.verdict",
+    { class: waiting ? tone(why.reason) : "good" },
+    h("h2", {}, why.summary || words(why.state)),
+    message && h("p", {}, message),
+  );
+}
+
+function changes({ changes = [] }) {
+  const change = ({ text, verified }) =>
+    h("li", { key: text }, h("span", {}, sentence(text)), verified ? badge("Verified", "good") : badge("Not verified"));
+  const about = h("span.quiet.small", {}, "Smallest first. Verified: the planner starts the job after this change.");
+  return changes.length > 0 && card("What would start it", h("ol.changes", {}, changes.map(change)), about);
+}
+
+function shortfall({ shortfall = [], missingPods }) {
+  const said = (name) => (row) => amount(row.resource, row[name]);
+  const lacking = (row) => amount(row.resource, Math.max(0, row.needed - row.available));
+  const bar = (row) => meter(`${lacking(row)} short`, { used: row.available, bad: row.needed - row.available }, row.needed);
+  const columns = [
+    ["Resource", (row) => [resourceName(row.resource), h("div.quiet.small", {}, row.scope)]],
+    ["Covered", bar, "wide extra"],
+    ["Needed", said("needed"), "number"],
+    ["Available", said("available"), "number"],
+    ["Short", (row) => h("strong.problem", {}, lacking(row)), "number"],
+  ];
+  const content = table(columns, shortfall, (row) => `${row.scope} ${row.resource}`);
+  return shortfall.length > 0 && card("Shortfall", content, missingPods > 0 && quiet(`${count(missingPods, "pod")} short`));
+}
+
+function holders({ holders = [], otherHolders }) {
+  const columns = [
+    ["Job", jobLink],
+    ["Holds", ({ holds }) => amounts(holds)],
+    ["Queue", ({ queue }) => queueLink(queue), "extra"],
+    ["Priority", ({ priority }) => number(priority), "number extra"],
+    ["Ends", ({ endsBy }) => (endsBy ? time(endsBy, fromNow(endsBy)) : quiet("not stated")), "number"],
+  ];
+  const content = [
+    holders.length > 0 && table(columns, holders, jobHref),
+    otherHolders?.jobs > 0 && note(`Held by ${count(otherHolders.jobs, "other job")}: ${amounts(otherHolders.holds)}`),
+  ];
+  return content.some(Boolean) && card("Who holds what it needs", content);
+}
+
+function nodes({ nodes = [] }) {
+  const link = (name) => h("a.button", { key: name, href: href("gpus", { node: name }) }, name);
+  const rest = nodes.length > MOST_NODES && quiet(`and ${number(nodes.length - MOST_NODES)} more`);
+  return nodes.length > 0 && card("Runs on", h("div.chips", {}, nodes.slice(0, MOST_NODES).map(link), rest));
+}
+
+function details({ job, position, estimatedStart, owner, traceId }, waiting) {
+  return facts([
+    ["Estimated start", waiting && estimate(estimatedStart)],
+    ["Place in line", position && number(position)],
+    ["Queue", job?.queue && queueLink(job.queue)],
+    ["Priority", job && number(job.priority)],
+    ["Pods", job && number(job.pods)],
+    ["Asks for", job && amounts(job.requests)],
+    ["Age", job?.created && time(job.created, span(since(job.created)))],
+    ["Replica", owner && h("a", { href: href("shards") }, owner)],
+    ["Trace", traceId && h("code", {}, traceId)],
+  ]);
+}
+
+function estimate(start) {
+  if (!start?.earliest) return ["Unknown", h("div.quiet.small", {}, "No stated run time frees what it needs")];
+  const { earliest, latest } = start;
+  const bound = latest === "unknown" ? "or later" : latest !== earliest && `${clock(latest)} at the latest`;
+  return [h("strong", {}, time(earliest, fromNow(earliest))), h("div.quiet.small", {}, [clock(earliest), bound].filter(Boolean).join(", "))];
+}
+
+function wakes({ wakesWhen = [] }) {
+  const items = wakesWhen.map((text) => h("li", { key: text }, sentence(text)));
+  return items.length > 0 && card("Wakes when", h("ul.plain-list", {}, items));
+}
+
+function timeline({ timeline = [] }) {
+  const moment = ({ time: at, event, detail }) =>
+    h("li", { key: `${at} ${event}` }, h("strong", {}, words(event)), time(at, clock(at)), detail && h("p", {}, detail));
+  return card("Timeline", timeline.length ? h("ol.timeline", {}, timeline.map(moment)) : note("Nothing is recorded."));
+}
+
+const time = (at, text) => h("time", { datetime: at, title: at }, text);

@@ -1,0 +1,98 @@
+// The queue tree, and one queue in full.
+
+import { h } from "../dom.js";
+import { amount, amounts, number, queueName, resourceName } from "../format.js";
+import { badge, card, empty, facts, field, heading, note, queueLink, quiet, table } from "../parts.js";
+import { href, hrefWith } from "../route.js";
+import { quota, quotaLegend, sorted } from "./quota.js";
+
+const MOST_ROWS = 300;
+
+export default {
+  tab: "Queues",
+  title: ({ query }) => (query.queue ? `Queue ${queueName(query.queue)}` : "Queues"),
+  load: (api) => api.all("queues"),
+  draw({ items }, { query }) {
+    const about = "What each queue uses of its quota, and what it borrows. Of two siblings, the lower share goes first.";
+    const shown = matching(items, query.search ?? "");
+    const parents = new Set(items.map(({ parent }) => parent));
+    const tree = table(columns(parents, query), shown.slice(0, MOST_ROWS), ({ id }) => id);
+    return [
+      heading("Queues", about, field("search", "Search queues", query)),
+      query.queue && details(items.find(({ id }) => id === query.queue), query.queue),
+      shown.length ? card("Tree", tree, quotaLegend()) : nothing(items),
+      shown.length > MOST_ROWS && note(`The first ${MOST_ROWS} of ${number(shown.length)} queues. Search for the others.`),
+    ];
+  },
+};
+
+function nothing(queues) {
+  if (queues.length) return empty("No queue matches", "The search looks at names.");
+  return empty("No queues", "Work that names no queue is unlimited. Kueue's, Volcano's and ACK's queues appear here.");
+}
+
+/** With their ancestors, so that the result is still a tree. */
+function matching(queues, search) {
+  const kept = new Set();
+  for (const { id, name, parent } of queues.toReversed()) {
+    if (kept.has(id) || name.toLowerCase().includes(search.toLowerCase())) kept.add(id).add(parent);
+  }
+  return queues.filter(({ id }) => kept.has(id));
+}
+
+function columns(parents, query) {
+  const name = (queue) =>
+    h(
+      "div.branch",
+      { class: queue.depth > 0 && "child", vars: { depth: queue.depth } },
+      h("a.name", { href: hrefWith({ queue: queue.id }), "aria-current": queue.id === query.queue && "true" }, queue.name),
+      !queue.active && badge("Inactive", "bad"),
+      queue.resources.some(({ borrowed }) => borrowed > 0) && badge("Borrowing", "room"),
+      h("div.quiet.small", {}, queue.kind),
+      queue.problem && h("div.problem.small", {}, queue.problem),
+    );
+  const use = ({ resources }) => {
+    const several = new Set(resources.map(({ flavor }) => flavor)).size > 1;
+    return resources.length ? sorted(resources).map((each) => quota(each, several)) : quiet("No limits");
+  };
+  const jobs = (state) => (queue) => {
+    const link = href("jobs", { queue: queue.id, state });
+    return queue[state] && !parents.has(queue.id) ? h("a", { href: link }, number(queue[state])) : quiet(number(queue[state]));
+  };
+  return [
+    ["Queue", name],
+    ["Use / quota", use, "wide"],
+    ["Weight", ({ weight }) => figure(weight), "number extra"],
+    ["Share", ({ share }) => figure(share), "number"],
+    ["Running", jobs("running"), "number"],
+    ["Waiting", jobs("waiting"), "number"],
+  ];
+}
+
+const figure = (value) => (typeof value === "number" ? number(value) : quiet("–"));
+
+function details(queue, id) {
+  const close = h("a", { href: hrefWith({ queue: "" }), "data-reveal": id }, "Close");
+  if (!queue) return card(id, empty("No such queue", "It has been deleted, or was never made."), close);
+  const said = (name, otherwise) => (row) => (row[name] === null ? quiet(otherwise) : amount(row.resource, row[name]));
+  const resources = [
+    ["Resource", ({ resource }) => resourceName(resource)],
+    ["Flavor", ({ flavor }) => flavor || quiet("–")],
+    ["Used", said("used"), "number"],
+    ["Quota", said("nominal", "none"), "number"],
+    ["Borrowed", said("borrowed"), "number"],
+    ["Limit", said("limit", "none"), "number"],
+  ];
+  const localQueues = [
+    ["Local queue", ({ namespace, name }) => `${namespace}/${name}`],
+    ["Used", ({ used }) => amounts(used)],
+    ["Running", ({ running }) => number(running), "number"],
+    ["Waiting", ({ waiting }) => number(waiting), "number"],
+  ];
+  const content = [
+    facts([["Problem", queue.problem], ["Parent", queue.parent && queueLink(queue.parent)]]),
+    queue.resources.length > 0 && table(resources, sorted(queue.resources), (row) => `${row.flavor} ${row.resource}`),
+    queue.localQueues.length > 0 && table(localQueues, queue.localQueues, (row) => `${row.namespace}/${row.name}`),
+  ];
+  return card(`${queue.kind} ${queue.name}`, content, close);
+}
