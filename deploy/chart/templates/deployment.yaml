@@ -1,0 +1,99 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "rouse.metadata" . | nindent 2 }}
+data:
+  settings.yaml: | {{- include "rouse.settings" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "rouse.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ include "rouse.schedules" . | empty | ternary 1 .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "rouse.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "rouse.selector" . | nindent 8 }}
+      annotations:
+        {{- /* Settings are read once, so a change must replace the pods. */}}
+        checksum/settings: {{ include "rouse.settings" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      priorityClassName: {{ include "rouse.priorityClass" . }}
+      terminationGracePeriodSeconds: 30
+      {{- include "rouse.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "rouse.selector" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: rouse
+          image: {{ include "rouse.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [{{ include "rouse.serves" . | empty | ternary "topology" "run" }}, --config=/etc/rouse/settings/settings.yaml]
+          env:
+            {{- range $name, $value := .Values.otel }}
+            - {name: {{ $name }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          resources: {{ toJson .Values.resources }}
+          {{- include "rouse.confined" . | nindent 10 }}
+          {{- if include "rouse.serves" . }}
+          ports:
+            - {name: http, containerPort: 8080}
+            {{- if include "rouse.hasWebhook" . }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
+          startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 60}
+          livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 3, timeoutSeconds: 5}
+          {{- /* Until the Service has stopped sending it calls. */}}
+          lifecycle: {preStop: {sleep: {seconds: 3}}}
+          {{- end }}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/rouse/settings, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if include "rouse.redisSecret" . }}
+            - {name: redis, mountPath: /etc/rouse/redis, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - {name: settings, configMap: {name: {{ .Release.Name }}}}
+        {{- /* Python's ssl loads keys from files only. */}}
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+        {{- with include "rouse.redisSecret" . }}
+        - name: redis
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: {{ quote $.Values.redis.passwordSecret.key }}, path: password}]
+        {{- end }}
+        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
+{{- if include "rouse.schedules" . }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "rouse.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  {{- /* No replica is ready while Redis is away, and that must not hold up a drain. */}}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "rouse.selector" . | nindent 6 }}
+{{- if not .Values.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ .Release.Name }}
+value: 1000000000
+description: For the Rouse scheduler and its Redis alone.
+{{- end }}
+{{- end }}

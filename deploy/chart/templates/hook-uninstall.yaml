@@ -1,0 +1,51 @@
+{{- define "rouse.uninstallClusterRules" -}}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "rouse.instance" . | quote }}]
+  verbs: [get, delete]
+# Whether Kueue or Volcano is running.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
+  verbs: [list]
+# Finalizers and gates.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, patch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [resourceflavors, clusterqueues, localqueues, cohorts, admissionchecks, topologies, workloads]
+  verbs: [list, patch]
+- apiGroups: [scheduling.volcano.sh]
+  resources: [queues, namespacequeues]
+  verbs: [list, patch]
+# Telling the work that is left waiting.
+- apiGroups: [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+  resources: [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs]
+  verbs: [list]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "rouse.uninstallRules" -}}
+- apiGroups: [apps]
+  resources: [deployments/scale]
+  resourceNames: [{{ .Release.Name }}]
+  verbs: [patch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "rouse.instance" . }}-webhook]
+  verbs: [get, delete]
+{{- end }}
+
+{{- if include "rouse.schedules" . }}
+{{- $args := list "uninstall" "--deployment" .Release.Name "--namespace" .Release.Namespace }}
+{{- $args = concat $args (list "--instance" (include "rouse.instance" .)) }}
+{{- range get .Values.settings "scheduler-name" }}{{ $args = concat $args (list "--scheduler-name" .) }}{{ end }}
+{{- if .Values.uninstall.liftGates }}{{ $args = append $args "--lift-gates" }}{{ end }}
+{{- $hook := dict "root" . "name" "uninstall" "when" "pre-delete" "args" $args "rules" (include "rouse.uninstallRules" .) }}
+{{ include "rouse.hook" (set $hook "clusterRules" (include "rouse.uninstallClusterRules" .)) }}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- if include "rouse.bundlesRedis" . }}
+{{- $key := .Values.redis.passwordSecret.key }}
+{{- if not .Values.redis.passwordSecret.name }}
+{{- $stored := lookup "v1" "Secret" .Release.Namespace (include "rouse.redisSecret" .) }}
+apiVersion: v1
+kind: Secret
+metadata: {{- include "rouse.redisMetadata" . | nindent 2 }}
+data:
+  {{ quote $key }}: {{ dig "data" $key (randAlphaNum 32 | b64enc) $stored | quote }}
+{{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "rouse.redisMetadata" . | nindent 2 }}
+spec:
+  selector: {{- include "rouse.redisSelector" . | nindent 4 }}
+  ports:
+    - {name: redis, port: 6379, targetPort: redis}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "rouse.redisMetadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  {{- /* Two at once would be two ledgers. */}}
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "rouse.redisSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "rouse.redisSelector" . | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: {{ include "rouse.priorityClass" . }}
+      {{- include "rouse.pod" . | nindent 6 }}
+      containers:
+        - name: redis
+          image: {{ quote .Values.redis.image }}
+          command: [redis-server]
+          args: [--port, "6379", --save, "", --requirepass, $(REDIS_PASSWORD)]
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ include "rouse.redisSecret" . | quote }}, key: {{ quote $key }}}
+          ports:
+            - {name: redis, containerPort: 6379}
+          readinessProbe: {tcpSocket: {port: redis}, periodSeconds: 2}
+          livenessProbe: {tcpSocket: {port: redis}, periodSeconds: 10}
+          resources: {{ toJson .Values.redis.resources }}
+          {{- include "rouse.confined" . | nindent 10 }}
+{{- end }}

@@ -1,0 +1,104 @@
+{{- /* Roles for people. Each gathers the ClusterRoles with its label, so that a site can add rules of its own. */}}
+{{- if include "rouse.serves" . }}
+{{- $name := .Release.Name }}
+{{- $rbac := "rbac.authorization.k8s.io" }}
+{{- /* A shadow changes nobody's rights. */}}
+{{- $builtIn := include "rouse.schedules" . | default "false" | quote }}
+{{- range list "admin" "tenant" }}
+---
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-{{ . }}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {rouse.scheduler/aggregate-to-{{ . }}: {{ $name }}}
+{{- end }}
+---
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-read-work
+  labels:
+    rouse.scheduler/aggregate-to-admin: {{ $name }}
+    rouse.scheduler/aggregate-to-tenant: {{ $name }}
+    {{ $rbac }}/aggregate-to-view: {{ $builtIn }}
+rules:
+  # Whoever may read a namespace's pods sees its jobs in Rouse's API.
+  - apiGroups: ["", events.k8s.io]
+    resources: [pods, events]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues, workloads]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.alibabacloud.com]
+    resources: [podgroups, elasticquotas, namespacequeues, resourcepolicies]
+    verbs: [get, list, watch]
+---
+# Not Workloads, LocalQueues, ElasticQuotas or Commands: each would let a tenant take quota that it was not given.
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-submit-work
+  labels:
+    rouse.scheduler/aggregate-to-tenant: {{ $name }}
+    {{ $rbac }}/aggregate-to-edit: {{ $builtIn }}
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.alibabacloud.com]
+    resources: [podgroups, namespacequeues, resourcepolicies]
+    verbs: [create, update, patch, delete]
+---
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-manage-queues
+  labels:
+    rouse.scheduler/aggregate-to-admin: {{ $name }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      [resourceflavors, clusterqueues, localqueues, cohorts, admissionchecks, topologies, workloads,
+       workloadpriorityclasses, provisioningrequestconfigs, multikueueconfigs, multikueueclusters]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [scheduling.volcano.sh, bus.volcano.sh, topology.volcano.sh]
+    resources: [queues, namespacequeues, commands, hypernodes]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+    resources: [elasticquotas, elasticquotatrees, queues]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: {{ $rbac }}/v1
+kind: Role
+metadata:
+  name: {{ $name }}-client
+  namespace: {{ quote .Release.Namespace }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  # The port http alone. A what-if is a POST, which RBAC calls create.
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["{{ $name }}:http"]
+    verbs: [get, create]
+---
+apiVersion: {{ $rbac }}/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-client
+  namespace: {{ quote .Release.Namespace }}
+roleRef: {apiGroup: {{ $rbac }}, kind: Role, name: {{ $name }}-client}
+subjects: {{ toJson .Values.rbac.clients }}
+{{- end }}
