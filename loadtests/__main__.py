@@ -10,6 +10,7 @@ from controlplane.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
 from loadtests import admit, backlog, burst, packing, planner, replay, replicas
 from loadtests.chaos import command as chaos
+from loadtests.large import command as large
 from loadtests.report import Report
 
 TESTS = {
@@ -18,6 +19,7 @@ TESTS = {
     "burst": burst,
     "backlog": backlog,
     "admit": admit,
+    "large": large,
     "planner": planner,
     "packing": packing,
     "replay": replay,

@@ -1,8 +1,11 @@
 """What a scheduler costs, measured from outside it."""
 
 import asyncio
+import math
 import ssl
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,7 +15,7 @@ from controlplane.sandbox.network import get
 from controlplane.sandbox.process import Process
 
 _WRITE_VERBS = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
-_IDLE_SHARE, _IDLE_SECONDS, _LONGEST_SETTLING = 0.03, 2, 300
+_IDLE_SHARE = 0.03
 
 
 def cpu_seconds(*processes: Process) -> float:
@@ -24,17 +27,28 @@ def rss_megabytes(process: Process) -> float:
     return _running(process).memory_info().rss / 1e6
 
 
-async def settle(*processes: Process) -> bool:
-    """Waits for them to go idle, and returns whether they did within five minutes."""
-    for _ in range(_LONGEST_SETTLING // _IDLE_SECONDS):
+def peak_rss_megabytes(process: Process) -> float:
+    """Since its start, as the kernel has seen it."""
+    status = Path(f"/proc/{_running(process).pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+async def settle(*processes: Process, window: float = 2, limit: float = 300) -> bool:
+    """Waits for them to be idle for `window` seconds, and returns whether they were within `limit`."""
+    for _ in range(math.ceil(limit / window)):
         before = cpu_seconds(*processes)
-        await asyncio.sleep(_IDLE_SECONDS)
-        if cpu_seconds(*processes) - before < _IDLE_SHARE * _IDLE_SECONDS * len(processes):
+        await asyncio.sleep(window)
+        if cpu_seconds(*processes) - before < _IDLE_SHARE * window * len(processes):
             return True
     return False
 
 
-async def writes(sandbox: Sandbox, resources: Container[str] = ("pods", "bindings", "events")) -> float:
+async def writes(sandbox: Sandbox, resources: Iterable[str] = ("pods", "bindings", "events")) -> float:
+    counts = await writes_by_resource(sandbox)
+    return sum(counts[resource] for resource in resources)
+
+
+async def writes_by_resource(sandbox: Sandbox) -> Counter[str]:
     """The API server's own count of write requests."""
     trust = ssl.create_default_context(cafile=sandbox.authority.certificate)
     trust.load_cert_chain(*sandbox.authority.client("loadtests", ["system:monitoring"]))
@@ -42,12 +56,12 @@ async def writes(sandbox: Sandbox, resources: Container[str] = ("pods", "binding
     if status != 200:
         raise sandbox.api_server.failure(f"did not serve /metrics: {status or page}")
     requests = "\n".join(line for line in page.splitlines() if line.startswith("apiserver_request_total"))
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(requests)
-        for sample in family.samples
-        if sample.labels["verb"] in _WRITE_VERBS and sample.labels["resource"] in resources
-    )
+    counts = Counter[str]()
+    for family in text_string_to_metric_families(requests):
+        for sample in family.samples:
+            if sample.labels["verb"] in _WRITE_VERBS:
+                counts[sample.labels["resource"]] += int(sample.value)
+    return counts
 
 
 def _running(process: Process) -> psutil.Process:
