@@ -24,6 +24,7 @@ from controlplane.scheduling.engine import Engine
 from controlplane.scheduling.forecaster import Forecaster
 from controlplane.settings import Settings
 from controlplane.sides import Sides
+from controlplane.telemetry.timelines import Timelines
 from controlplane.writers.events import Events
 from controlplane.writers.outbox import Outbox
 from watchers.api.protocol import Api
@@ -62,6 +63,7 @@ class Replica:
             rng=rng,
             unix_time=lambda reading: wall() - now() + reading,
         )
+        self.timelines = self.engine.witness = Timelines(self.view, self.engine.backlog, wall, self._answers_for)
         self.forecaster = Forecaster(self.view, self.engine, _policy(settings), wake)
         outbox = Outbox(binds_queued=lambda: self.conduct.queued or self.sides.workloads.busy)
         self._context = context = Context(
@@ -159,7 +161,12 @@ class Replica:
         await asyncio.gather(self.feed.relist(), self.sides.workloads.relist())
 
     def _committed(self, entry: Entry) -> None:
+        self.timelines.committed(entry)
         self.conduct.committed(entry)
+
+    def _answers_for(self, shard: str, author: str) -> bool:
+        members = self.members
+        return author == members.identity or (author not in members.live and members.owns(shard))
 
     def _reshard(self) -> None:
         self.engine.reassign()

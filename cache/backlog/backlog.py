@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
+from cache.backlog.moments import Event, Moment
 from cache.backlog.ranking import Ranking, pop_due
 from cache.backlog.tournament import Order, Rank, Tournament
 from cache.backlog.wakes import WakeIndex
@@ -11,11 +12,12 @@ from cache.model.gang import JobKey
 from cache.model.job import Job
 from cache.model.queue import QueueId
 from cache.model.verdict import Reason, Rejection
-from cache.model.wake import At, Hint, Signal, Topic
+from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.view.changes import Changes
 from cache.view.view import View
 
 _WATCHDOG_JITTER = 0.2
+_REJECTIONS_KEPT = 8
 _ALARM_MARGIN = 0.001  # seconds, so that rounding between the two clocks never makes an alarm early
 _REST_FOR_AN_ATTEMPT, _LONGEST_REST, _ATTEMPTS_WITHOUT_REST = 0.005, 30.0, 50
 
@@ -39,6 +41,18 @@ class Line:
     rest: float = 0
     """Seconds between two looks that hints prompt."""
     rests_until: float = 0
+    parks: int = 0
+    wakes: int = 0
+    woken_by: str = ""
+    rejections: tuple[tuple[int, Moment], ...] = ()
+    """The last few that its jobs were told, each with the value of `parks` from which it held."""
+    newly_told: int = 0
+    """To how many jobs its last rejection was news."""
+
+    def rejections_since(self, parks: int) -> list[Moment]:
+        """What a job has been told that was last looked at after so many parks."""
+        in_force = [moment for number, moment in self.rejections if number <= parks + 1]
+        return in_force[-1:] + [moment for number, moment in self.rejections if number > parks + 1]
 
     def head(self) -> tuple[Rank, Job]:
         first = self.order.first()
@@ -66,6 +80,9 @@ class Backlog:
 
     def count(self, *, parked: bool) -> int:
         return sum(len(line.jobs) for line in self._lines.values() if line.own and line.parked == parked)
+
+    def lines(self) -> list[Line]:
+        return list(self._lines.values())
 
     def line_of(self, key: JobKey) -> Line | None:
         return self._line_of.get(key)
@@ -141,6 +158,7 @@ class Backlog:
     def park(self, line: Line, rejection: Rejection, now: float) -> None:
         self._unpark(line)
         line.parked, line.overdue, line.stands_aside = True, False, rejection.reason is Reason.NOT_ALLOWED
+        line.parks, line.woken_by = line.parks + 1, ""
         self._file_in_queue(line)
         if times := [wake.time for wake in rejection.wakes if isinstance(wake, At)]:
             self._alarms.put(line, now + min(times) - self._view.now + _ALARM_MARGIN)
@@ -155,8 +173,10 @@ class Backlog:
         if line.own:
             if line.told is None or rejection.outdates(line.told):
                 line.told, line.untold = rejection, dict.fromkeys(line.jobs)
+                moment = Moment(self._view.now, Event.REJECTED, rejection.message, rejection.reason)
+                line.rejections = (*line.rejections, (line.parks, moment))[-_REJECTIONS_KEPT:]
             self._news |= line.untold
-            line.untold = {}
+            line.newly_told, line.untold = len(line.untold), {}
 
     def take_news(self) -> list[JobKey]:
         """Own jobs that have gained or lost a reason to wait, or whose reason has changed its meaning."""
@@ -168,7 +188,7 @@ class Backlog:
             line.overdue = not self._index.has_hints(line)
             self._stir(line)
         for line in pop_due(self._alarms, now):
-            self._rouse(line)
+            self._rouse(line, At(now))
         self._now = now
         for line in pop_due(self._resting, now):
             self._hint(line)
@@ -182,8 +202,8 @@ class Backlog:
     def _first_awake(self, *, own: bool, rival: Line | None = None) -> Line | None:
         stirred = self._stirred[own]
         while (line := stirred.first()) and (rival is None or stirred.outranks(self._stirred[not own])):
-            if line.parked and self._index.is_helped(line):
-                line.overdue = False
+            if line.parked and (cause := self._index.helped_by(line)):
+                line.overdue, line.woken_by, line.wakes = False, cause, line.wakes + 1
                 self.wakes += own
                 self._unpark(line)
             elif line.parked and not line.overdue:
@@ -195,8 +215,8 @@ class Backlog:
     def _stir(self, line: Line) -> None:
         self._stirred[line.own].put(line, line.head()[1])
 
-    def _rouse(self, line: Line) -> None:
-        self._index.rouse(line)
+    def _rouse(self, line: Line, wake: Wake) -> None:
+        self._index.rouse(line, wake)
         self._stir(line)
 
     def _hint(self, line: Line) -> None:
@@ -218,7 +238,7 @@ class Backlog:
         if (first := lines.first()) is None:
             del self._in_queue[line.queue]
         elif first[1].parked and self._index.awaits(first[1], Signal(Topic.FIRST_IN_QUEUE)):
-            self._rouse(first[1])
+            self._rouse(first[1], Signal(Topic.FIRST_IN_QUEUE))
 
     def _unpark(self, line: Line) -> None:
         if line.parked:

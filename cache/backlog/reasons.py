@@ -59,18 +59,18 @@ def reason_field(digest: bytes) -> str:
 
 @lru_cache(maxsize=256)
 def _stored_form(rejection: Rejection) -> tuple[bytes, bytes]:
-    wakes = [*sorted({_describe(wake) for wake in rejection.wakes}), "the job itself changes"]
+    wakes = [*sorted({describe(wake) for wake in rejection.wakes}), "the job itself changes"]
     record = {"format": FORMAT, "reason": rejection.reason, "message": rejection.message, "wakesWhen": wakes}
     stored = orjson.dumps(record)
     return hashlib.blake2b(stored, digest_size=10).hexdigest().encode(), stored
 
 
-def _describe(wake: Wake) -> str:
+def describe(wake: Wake) -> str:
     match wake:
         case Signal(topic=topic):
             return Topic(topic).value
         case Hint(signal=signal):
-            return _describe(signal)
+            return describe(signal)
         case At():
             return "a time limit passes"
         case QuotaRoom(queue=queue, stock=(_, resource)):

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from cache.backlog.ranking import Ranking
+from cache.backlog.reasons import describe
 from cache.model.queue import QueueId, Stock
 from cache.model.resources import Resources
 from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, Mask, QuotaRoom, Room, Signal, Topic, Usable, Wake
@@ -29,13 +30,15 @@ class _RoomWatch:
     found: int
     rows: set[int] | None = field(default_factory=set)
     """Nodes that have gained room since `found` was counted. None stands for too many to list."""
+    gainer: int | None = None
+    """One of them that it may use."""
 
 
 @dataclass(slots=True)
 class _Sleep:
     wakes: tuple[Wake, ...]
     rooms: list[_RoomWatch]
-    signalled: bool = False
+    signalled: Wake | None = None
     fired: list[Signal] = field(default_factory=list)
     """The signals of hints, since it last listened for them."""
     rested: bool = False
@@ -93,14 +96,15 @@ class WakeIndex(Generic[S]):
     def awaits(self, sleeper: S, signal: Signal) -> bool:
         return sleeper in self._by_signal.get(signal, ())
 
-    def rouse(self, sleeper: S) -> None:
-        self._sleeps[sleeper].signalled = True
+    def rouse(self, sleeper: S, wake: Wake) -> None:
+        self._sleeps[sleeper].signalled = wake
 
     def stirred_by(self, changes: Changes) -> list[S]:
         stirred: list[S] = []
         for signal in self._signals(changes):
             for sleeper, decisive in self._by_signal.get(signal, {}).items():
-                self._sleeps[sleeper].signalled |= decisive
+                if decisive:
+                    self._sleeps[sleeper].signalled = signal
                 stirred.append(sleeper)
         stirred += self._by_quota.stirred_by(changes.signals)
         if changes.rows:
@@ -138,12 +142,16 @@ class WakeIndex(Generic[S]):
     def has_hints(self, sleeper: S) -> bool:
         return bool(self._sleeps[sleeper].fired)
 
-    def is_helped(self, sleeper: S) -> bool:
-        """Whether a condition holds now. Room that a better job has taken meanwhile wakes nobody."""
+    def helped_by(self, sleeper: S) -> str:
+        """A condition that holds now, in words. Room that a better job has taken meanwhile wakes nobody."""
         sleep = self._sleeps[sleeper]
-        if sleep.signalled or any(self._has_room(watch) for watch in sleep.rooms):
-            return True
-        return any(map(self._holds, sleep.wakes)) or (sleep.rested and self.heeds_hints(sleeper))
+        if sleep.signalled:
+            return describe(sleep.signalled)
+        if watch := next(filter(self._has_room, sleep.rooms), None):
+            return describe(watch.room) + ("" if watch.gainer is None else f" ({self._nodes.names[watch.gainer]})")
+        if wake := next(filter(self._holds, sleep.wakes), None):
+            return describe(wake)
+        return describe(sleep.fired[-1]) if sleep.rested and self.heeds_hints(sleeper) else ""
 
     def _holds(self, wake: Wake) -> bool:
         match wake:
@@ -181,13 +189,13 @@ class WakeIndex(Generic[S]):
         return stirred
 
     def _has_room(self, watch: _RoomWatch) -> bool:
-        room, nodes = watch.room, self._nodes
+        room, nodes, watch.gainer = watch.room, self._nodes, None
         if watch.rows is not None:
             gains = {row: slots for row in watch.rows if (slots := nodes.slots_on(row, room.requests))}
             if gains:
                 allowed = self._allowed(room)
                 gains = {row: slots for row, slots in gains.items() if allowed[row]}
-            watch.rows = set(gains)
+            watch.rows, watch.gainer = set(gains), next(iter(gains), None)
             if sum(gains.values()) < max(1, room.needed - watch.found):
                 return False
         takes = nodes.slots(room.requests, self._allowed(room))

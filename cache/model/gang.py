@@ -108,3 +108,4 @@ class PodGroup(NamedTuple):
     owner: str = ""
     """The uid of its controller."""
     claims: frozenset[ClaimEntry] = frozenset()
+    traceparent: str = ""

@@ -78,3 +78,4 @@ class Workload:
     """Orders workloads created in the same second. Left at 0, the view takes the version at which it was first seen."""
     granted_version: int = field(default=0, compare=False)
     """Kept by the view: orders workloads granted in the same second."""
+    traceparent: str = field(default="", compare=False)

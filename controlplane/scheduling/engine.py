@@ -21,6 +21,7 @@ from controlplane.planning.quotas import behind_others
 from controlplane.replication.ring import next_members
 from controlplane.scheduling.hold_changes import HoldChanges
 from controlplane.scheduling.stranded import Stranded
+from controlplane.scheduling.witness import Witness
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class Engine:
         self.holds = HoldChanges(view, owns)
         self.stranded = Stranded(view.gangs, gang_deadline)
         self.tallies = Tallies()
+        self.witness = Witness()
         self._changed_gangs: dict[GangsKey, None] = {}
         self._resting = Ranking[JobKey, float]()
         self._backoffs: dict[JobKey, float] = {}
@@ -106,14 +108,15 @@ class Engine:
             return self._attempt(line, job, now)
         except Exception:
             log.exception("could not plan a job", extra={"job": job.title})
-            self.back_off(job.key, now)
+            self.back_off(job.key, now, "Rouse failed in planning it")
             return []
 
-    def back_off(self, key: JobKey, now: float) -> None:
+    def back_off(self, key: JobKey, now: float, cause: str = "") -> None:
         """After an error, which says nothing about when another attempt might succeed."""
         if key in self._resting:  # The members of a gang fail together.
             return
         self.tallies.errors += 1
+        self.witness.deferred(key, cause)
         wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
         self._resting.put(key, now + wait * self._rng.uniform(0.75, 1))
         self._forgiven.put(key, now + _FORGIVEN_AFTER)
@@ -146,6 +149,7 @@ class Engine:
             else:
                 self.backlog.drop(key)
             self.holds.review(key, waits=job is not None)
+            self.witness.reviewed(key, job)
         self.backlog.stir(changes, now)
 
     def _attempt(self, line: Line, job: Job, now: float) -> list[Claim]:
@@ -156,6 +160,8 @@ class Engine:
             verdict: Verdict = behind_others(line.queue)
         else:
             verdict = plan(self._view, job, self._policy, may_hold=line.own)
+        if line.own:
+            self.witness.tried(line, job, verdict)
         if not isinstance(verdict, Plan):
             self._park(line, job, verdict, now)
             return []
@@ -186,8 +192,10 @@ class Engine:
             self._absorb_changes(now)
             if hold and (own_line := self.backlog.line_of(job.key)):
                 self.backlog.park(own_line, rejection, now)
+                self.witness.parked(own_line, job)
         else:
             self.backlog.park(line, rejection, now)
+            self.witness.parked(line, job)
 
     def _claims(self, job: Job, verdict: Plan) -> list[Claim]:
         if workload := job.workload:

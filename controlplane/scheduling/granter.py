@@ -92,7 +92,7 @@ class Granter:
         if workload is None or workload.version != claim.version or not self._may_write():
             return False
         if cause and not claim.doubtful:
-            self._engine.back_off(claim.uid, now())
+            self._engine.back_off(claim.uid, now(), cause)
         if claim.subject is Subject.WORKLOAD:
             await (self._workloads.abort(claim, cause) if cause else self._workloads.admit(claim))
         else:

@@ -73,7 +73,7 @@ class Rollback:
             self.rollbacks += 1
             log.warning("evicted a gang that was bound in part", extra={"gang": str(key[0]), "pods": len(evicted)})
         self._engine.stranded.rolling_back.discard(key)
-        self._engine.back_off(key, now())
+        self._engine.back_off(key, now(), "too few of its pods could be bound in time")
 
     async def _evict(self, pod: Pod, evicted: set[str]) -> None:
         message = "Evicted because too few pods of its gang could be bound in time"

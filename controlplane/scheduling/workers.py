@@ -159,7 +159,7 @@ class Workers:
         if task.failures >= _TRIES:
             stranded = quorum is not None and quorum.stranded
             if not stranded:
-                self._engine.back_off(key, now())
+                self._engine.back_off(key, now(), task.cause)
             # A half-bound gang keeps its room and keeps trying, unless another node or a spare member may do better.
             if not stranded or hindrance or (quorum and any(gang.waiting for gang in quorum.gangs)):
                 task.failures = _TRIES - 1  # If the abort gets no answer either, the fault was not the bind's.

@@ -6,7 +6,7 @@ from cache.model.gang import GangKey, GangRule, GroupApi, Membership, PodGroup
 from watchers.readers.dialects import coscheduling, upstream, volcano
 from watchers.readers.dialects.declaration import agreed
 from watchers.readers.fields import Fields, Raw
-from watchers.readers.metadata import read_controller, read_version
+from watchers.readers.metadata import read_controller, read_traceparent, read_version
 
 _KEYS = coscheduling.KEYS | volcano.KEYS
 _FAMILIES = {GroupApi.VOLCANO: volcano.FAMILY} | dict.fromkeys(upstream.APIS, upstream.FAMILY)
@@ -32,6 +32,7 @@ def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
     group = PodGroup(
         key, api, metadata.text("uid"), 0, metadata.seconds("creationTimestamp"), _rule(key, api, root), {}
     )
+    group = group._replace(traceparent=read_traceparent(metadata.child("annotations")))
     if api is not GroupApi.JOB:  # A Job is never written to, and most of its changes must go unnoticed.
         group = group._replace(
             version=read_version(metadata),

@@ -1,0 +1,35 @@
+"""What can happen to a job on its way to a start."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Event(StrEnum):
+    CREATED = "created"
+    REJECTED = "rejected"
+    PASSED = "passed"
+    """Its line was woken, and its turn did not come."""
+    WOKEN = "woken"
+    HELD = "held"
+    PLANNED = "planned"
+    ABORTED = "aborted"
+    DEFERRED = "deferred"
+    """Set aside after an error."""
+    RESERVED = "reserved"
+    """It has quota, and waits for its admission checks."""
+    ADMITTED = "admitted"
+    BOUND = "bound"
+    PREEMPTED = "preempted"
+    EVICTED = "evicted"
+    RELEASED = "released"
+    REMOVED = "removed"
+    OMITTED = "omitted"
+
+
+class Moment(NamedTuple):
+    time: float
+    """Unix seconds."""
+    event: Event
+    detail: str = ""
+    reason: str = ""
+    """The code of a rejection's reason, or of a preemption's ground."""

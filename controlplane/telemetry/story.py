@@ -1,0 +1,111 @@
+"""What is kept of one job, and what its records tell without that."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from cache.backlog.backlog import Line
+from cache.backlog.moments import Event, Moment
+from cache.model.gang import JobKey
+from cache.model.hold import Hold
+from cache.model.pod import Pod
+from cache.model.workload import Subject, Workload
+from cache.view.view import View
+from controlplane.telemetry.identity import Identity
+
+FIRST_KEPT, LAST_KEPT = 6, 26
+
+
+@dataclass(slots=True, eq=False)
+class Story:
+    key: JobKey
+    record: Pod | Workload
+    shard: str
+    queue: str
+    waits_since: float
+    latest: float
+    """No moment that is yet to come is dated earlier."""
+    moments: tuple[Moment, ...] = ()
+    count: int = 0
+    """Of all its moments, kept or not."""
+    line: Line | None = None
+    heard: int = 0
+    """How many of its line's rejections it has been brought up to."""
+    wakes: int = 0
+    """How many of its line's wakes are accounted for."""
+    told: str = ""
+    """The rejection that it is parked with."""
+    changed: bool = False
+    """It has left the line in which it was parked."""
+    author: str = ""
+    """Of its open claims."""
+    stage: Moment | None = None
+    """The latest of the moments that its records show."""
+    identity: Identity | None = None
+    """Kept by the tracer."""
+
+    def add(self, moment: Moment) -> None:
+        kept = self.moments
+        self.moments = (
+            (*kept, moment)
+            if len(kept) < FIRST_KEPT + LAST_KEPT
+            else (*kept[:FIRST_KEPT], *kept[FIRST_KEPT + 1 :], moment)
+        )
+        self.count += 1
+        self.latest = moment.time
+
+    def telling(self) -> list[Moment]:
+        moments = list(self.moments)
+        if omitted := self.count - len(moments):
+            moments.insert(FIRST_KEPT, Moment(moments[FIRST_KEPT].time, Event.OMITTED, counted(omitted, "moment")))
+        return moments
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def placement(nodes: Collection[str]) -> str:
+    """`nodes` has the node of each pod."""
+    distinct = set(nodes)
+    where = next(iter(distinct)) if len(distinct) == 1 else counted(len(distinct), "node")
+    return f"on {where}" if len(nodes) == 1 else f"{len(nodes):,} pods on {where}"
+
+
+def passed(time: float, wakes: int) -> Moment:
+    return Moment(time, Event.PASSED, f"jobs like it were woken {counted(wakes, 'time')}, and its turn did not come")
+
+
+def held(hold: Hold) -> Moment:
+    where = counted(len({node for node, _ in hold.places}), "node") if hold.places else "its queue"
+    if hold.victims:
+        return Moment(
+            hold.made, Event.HELD, f"room is kept in {where}, until {counted(len(hold.victims), 'victim')} left"
+        )
+    return Moment(hold.made, Event.HELD, f"room is reserved in {where}, until the work there ends")
+
+
+def binding(pods: Iterable[Pod]) -> Moment | None:
+    bound = [pod for pod in pods if pod.node]
+    if not bound:
+        return None
+    return Moment(max(pod.started for pod in bound), Event.BOUND, placement([pod.node for pod in bound]))
+
+
+def stages(workload: Workload) -> list[Moment]:
+    """How far its present grant has come."""
+    if not (grant := workload.grant):
+        return []
+    if workload.admitted_at or workload.subject is Subject.GROUP:
+        reached = Moment(workload.admitted_at or workload.created, Event.ADMITTED, f"by {grant.queue or 'no queue'}")
+    else:
+        reached = Moment(workload.granted_at, Event.RESERVED, f"in {grant.queue}, until its admission checks pass")
+    evicted = Moment(workload.evicted_at, Event.EVICTED, "it must give up its quota")
+    return [reached, evicted] if workload.evicted_at else [reached]
+
+
+def pods_of(view: View, key: JobKey) -> list[Pod]:
+    if not isinstance(key, str):
+        return [each.pod for gang in view.gangs.of_job(key) for each in gang.members.values() if not each.pod.finished]
+    if workload := view.workloads.by_uid.get(key):
+        return list(view.workloads.pods_of(workload).values())
+    return [view.pods[key]] if key in view.pods else []
