@@ -22,6 +22,8 @@ from controlplane.planning.topology import templates
 _MOST_STEPS = 128  # flavors tried, over all combinations
 _NO_QUEUE = Queue("")
 _PLAIN = Flavor(NO_FLAVOR)
+_Chosen = dict[int, tuple[Flavor, ...]]
+"""By the index of a pod set."""
 
 
 class _Slot(NamedTuple):
@@ -60,8 +62,11 @@ class Flavors:
 
     def _combine(self, picks: list[_Pick], fitting: bool) -> Iterator[Option]:
         if len(picks) == len(self._slots):
-            if self._honours_topology(option := self._option(picks)):
-                yield option
+            chosen: _Chosen = dict.fromkeys(range(len(self._sizes)), ())
+            for slot, pick in zip(self._slots, picks, strict=True):
+                chosen[slot.set_index] += (pick.flavor,)
+            if self._honours_topology(chosen):
+                yield self._option(picks, chosen)
             return
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
             if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
@@ -71,13 +76,16 @@ class Flavors:
                     return
                 yield from self._combine([*picks, pick], fitting)
 
-    def _honours_topology(self, option: Option) -> bool:
-        """Quota alone admits to nodes that are yet to come, and so can promise no domain."""
-        placed = {each.pods[0].uid for each in option.on_nodes.sets} if option.on_nodes else set()
-        for template, size in zip(self._templates, self._sizes, strict=True):
-            if template.layout and template.layout.required and size and template.pod.uid not in placed:
-                self._refuse(f"pod set {template.name} requires a topology, which cannot be had on nodes yet to come")
+    def _honours_topology(self, chosen: _Chosen) -> bool:
+        for index, flavors in chosen.items():
+            template = self._templates[index]
+            if not (template.layout and template.layout.required and self._sizes[index]):
+                continue
+            if not (template.pod.ours or any(flavor.levels for flavor in flavors)):
+                self._refuse(f"pod set {template.name} requires a topology, and its flavors have none")
                 return False
+            if any(flavor.autoscaled for flavor in flavors) and not self._check_finds_nodes(chosen):
+                self._refuse(f"pod set {template.name} requires a topology, so only a provisioning check can add nodes")
         return True
 
     def _parts_a_group(self, picks: list[_Pick], flavor: Flavor) -> bool:
@@ -116,32 +124,22 @@ class Flavors:
         verdict = alone and place(self._view, alone, self._policy.placement)
         return narrowed(verdict, f"the node labels of flavor {flavor.name}") if isinstance(verdict, Rejection) else None
 
-    def _option(self, picks: list[_Pick]) -> Option:
-        chosen: dict[int, tuple[Flavor, ...]] = dict.fromkeys(range(len(self._sizes)), ())
+    def _option(self, picks: list[_Pick], chosen: _Chosen) -> Option:
         each: list[dict[Stock, int]] = [{} for _ in self._sizes]
         for slot, pick in zip(self._slots, picks, strict=True):
-            chosen[slot.set_index] += (pick.flavor,)
             each[slot.set_index] |= {(pick.flavor.name, name): amount for name, amount in slot.each}
         sets = tuple(SetGrant(t.name, self._sizes[i], demand(each[i])) for i, t in enumerate(self._templates))
         fits, preference = all(pick.fits for pick in picks), tuple(pick.preference for pick in picks)
         return Option(self._job, self._on_nodes(chosen), sets, fits, preference)
 
-    def _on_nodes(self, chosen: dict[int, tuple[Flavor, ...]]) -> Job | None:
+    def _check_finds_nodes(self, chosen: _Chosen) -> bool:
         names = {flavor.name for flavors in chosen.values() for flavor in flavors}
-        if any(check.finds_nodes and (not check.flavors or check.flavors & names) for check in self._queue.checks):
+        return any(check.finds_nodes and (not check.flavors or check.flavors & names) for check in self._queue.checks)
+
+    def _on_nodes(self, chosen: _Chosen) -> Job | None:
+        if self._check_finds_nodes(chosen):
             return None
-        sets, layouts = [], []
-        for index, flavors in chosen.items():
-            pod, size = self._templates[index].pod, self._sizes[index]
-            # On a topology flavor, nodes are assigned whichever scheduler binds the pods.
-            levels = next((flavor.levels for flavor in flavors if flavor.levels), ())
-            if (pod.ours or levels) and size and not any(flavor.autoscaled for flavor in flavors):
-                shape = confined(pod.shape, self._queue, flavors)
-                shape = templates.within_topology(shape, levels) if levels else shape
-                layouts.append((self._templates[index].layout, levels))
-                sets.append(self._job.sets[index]._replace(shape=shape, pods=Repeated(pod, size), queue=""))
-        needs = tuple(Need(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
-        return replace(self._job, sets=tuple(sets), needs=needs, layout=templates.parts_of(layouts)) if sets else None
+        return on_nodes(self._job, self._queue, self._sizes, chosen)
 
     def _slots_of(self, index: int) -> Iterator[_Slot]:
         template, groups = self._templates[index], self._queue.groups
@@ -184,6 +182,25 @@ class Flavors:
         cause = Cause(Reason.NO_FLAVOR, "no combination of flavors that was tried has room")
         wakes = (NODES_CHANGED, Signal(Topic.ROOM), Signal(Topic.QUOTA_FREED, self._account.root.queue.id))
         self.rejections.append(Rejection(quotas.LEAD, (cause,), wakes=wakes))
+
+
+def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> Job | None:
+    """The pods of a workload for which nodes are held."""
+    assert job.workload
+    sets, layouts = [], []
+    for index, flavors in chosen.items():
+        template, size = job.workload.templates[index], sizes[index]
+        # On a topology flavor, nodes are assigned whichever scheduler binds the pods.
+        levels = next((flavor.levels for flavor in flavors if flavor.levels), ())
+        # Nodes that are yet to come can promise no domain.
+        later = any(flavor.autoscaled for flavor in flavors) and not (template.layout and template.layout.required)
+        if (template.pod.ours or levels) and size and not later:
+            shape = confined(template.pod.shape, queue, flavors)
+            shape = templates.within_topology(shape, levels) if levels else shape
+            layouts.append((template.layout, levels))
+            sets.append(job.sets[index]._replace(shape=shape, pods=Repeated(template.pod, size), queue=""))
+    needs = tuple(Need(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
+    return replace(job, sets=tuple(sets), needs=needs, layout=templates.parts_of(layouts)) if sets else None
 
 
 def _objection(flavor: Flavor, rule: NodeRule) -> str:

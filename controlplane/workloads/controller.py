@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import NamedTuple
 
 from cache.model.claim import Claim
 from cache.model.hold import Ground
@@ -24,12 +25,21 @@ from controlplane.workloads.writer import Writer
 from watchers.api.protocol import ApiError
 from watchers.workloads import conditions as types
 from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
-from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.kinds import WORKLOADS, JobKind
 from watchers.workloads.members import Key
 from watchers.workloads.mirror import unpack
 
 _QUEUE_POLL = 0.5  # seconds between looks at whether the view has a new queue setup
 _EVICTION_TRIES = 5
+
+
+class Shared(NamedTuple):
+    """What the controllers of admission checks work with, so that they need no watch of their own on it."""
+
+    inventory: Inventory
+    facts: Facts
+    writer: Writer
+    served: Callable[[JobKind], bool]
 
 
 class Workloads:
@@ -50,6 +60,9 @@ class Workloads:
     def busy(self) -> bool:
         """Whether jobs wait to be created, started or stopped, so that events should give way."""
         return self._agenda.busy
+
+    def share(self) -> Shared:
+        return Shared(self._inventory, self._facts, self._writer, self._sources.served)
 
     async def run(self) -> None:
         for informer in self._sources.informers:

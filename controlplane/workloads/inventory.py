@@ -40,6 +40,15 @@ class Inventory:
         self._under: dict[Key, dict[str, Member]] = {}
         self._children: dict[str, dict[str, Member]] = {}
 
+    def also_tell(self, changed: Callable[[Iterable[Key]], None]) -> None:
+        earlier = self._changed
+
+        def both(keys: Iterable[Key]) -> None:
+            earlier(listed := list(keys))
+            changed(listed)
+
+        self._changed = both
+
     def every_key(self) -> list[Key]:
         return list(self._under | self._named)
 

@@ -16,7 +16,7 @@ from controlplane.workloads.steps import Belief, Notice, Step, Write, regarding
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.workloads import keys
-from watchers.workloads.members import Member, asks_kube_queue, is_switched_off
+from watchers.workloads.members import Member, asks_kube_queue, is_switched_off, managed_by
 from watchers.workloads.mirror import unpack
 from watchers.workloads.needs import digest
 from watchers.workloads.origin import read_versioned, versioned
@@ -69,7 +69,12 @@ class JobRunner:
 
     @property
     def reclaimable(self) -> dict[str, int]:
-        return self._kind.reclaimable(self._job, self._sets)
+        counts = self._kind.reclaimable(self._job, self._sets)
+        return {} if counts and self.runs_elsewhere else counts  # In its next cluster it would start from nothing.
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        return managed_by(self._kind, self._job) == keys.MULTIKUEUE
 
     @property
     def beliefs(self) -> list[Belief]:
@@ -100,6 +105,9 @@ class JobRunner:
             return None if ours else self.stop("", "It was resumed by hand, and lacks what its admission adds")
         if not all(additions.flavors_known(each, self._facts) for each in grant.sets):
             return None
+        if not record.status.has("clusterName") and self.runs_elsewhere:
+            field = ".".join(self._kind.managed_by)
+            raise additions.ConflictError(f"{field} is {keys.MULTIKUEUE}, but {grant.queue} has no MultiKueue check")
         if thaw := self._thaw():
             return thaw
         obj = self._restored()
@@ -131,6 +139,14 @@ class JobRunner:
         if not self.was_started or self.active or self.leaving or self.outcome:
             return None
         return self._thaw() or Step([Write("PUT", self._kind.api, self._restored())])
+
+    def as_granted(self, grant: Grant) -> Object:
+        """A copy of the job as its user wrote it, at the size that has quota."""
+        obj, sizes = self._restored(), {each.name: each.size for each in grant.sets}
+        for pod_set in self._sets:
+            if pod_set.minimum and (size := sizes.get(pod_set.name, pod_set.size)) < pod_set.size:
+                _resize(obj, pod_set, size)
+        return obj
 
     def _add(self, obj: Object, record: Record, grant: Grant) -> Object:
         """Returns what the annotation is to say of it."""

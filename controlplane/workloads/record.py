@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from cache.model.workload import Workload
 from controlplane.workloads.steps import Belief, Lane, Notice, Step, Write, regarding
 from controlplane.writers.timestamps import stamp
 from watchers.api.protocol import Object
@@ -107,6 +108,13 @@ class Record:
     def has_foreign_job(self) -> bool:
         """Whether it stands for a job of another kind, whose own controller stops it and gives up its quota."""
         return not self.owners and any(each.flag("controller") for each in self.metadata.children("ownerReferences"))
+
+    def lacking_domains(self, workload: Workload) -> list[str]:
+        """The pod sets that require a topology, and whose quota was reserved before there were nodes."""
+        required = {each.name for each in workload.templates if each.size and each.layout and each.layout.required}
+        assignments = self.status.child("admission").children("podSetAssignments")
+        unplaced = (each.text("name", MAIN) for each in assignments if not each.has("topologyAssignment"))
+        return [name for name in unplaced if name in required]
 
     def set(self, kind: str, holds: bool, reason: str, message: str, *, anew: bool = False) -> None:
         """With `anew` its time is now, even though it held before."""

@@ -102,7 +102,12 @@ class Rules:
         if set(wanted) != {check.text("name") for check in record.checks}:
             transitions.set_checks(record, wanted)
             return record.status_step()
-        return transitions.admit(record) if all(check.text("state") == "Ready" for check in record.checks) else None
+        if any(check.text("state") != "Ready" for check in record.checks):
+            return None
+        if not record.status.has("clusterName") and (unplaced := record.lacking_domains(self._workload)):
+            message = f"The pod set {unplaced[0]} requires a topology, and no check has found nodes for it"
+            return transitions.evict(record, types.OUT_OF_SYNC, message)
+        return transitions.admit(record)
 
     def execution_limit(self) -> Step | None:
         record = self._record

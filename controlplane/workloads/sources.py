@@ -17,7 +17,7 @@ from watchers.readers.cluster import read_priority_class
 from watchers.readers.fields import Fields
 from watchers.workloads import keys
 from watchers.workloads.defaults import LIMIT_RANGES, RUNTIME_CLASSES, Defaults
-from watchers.workloads.kinds import DEPLOYMENT, KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
+from watchers.workloads.kinds import DEPLOYMENT, KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS, JobKind
 from watchers.workloads.mirror import Mirror, unpack
 from watchers.workloads.trainjob import RUNTIME_KINDS
 from watchers.workloads.workload import read_workload
@@ -70,6 +70,9 @@ class Sources:
             context.follow(RUNTIME_CLASSES, _Named(self._runtime_class, self._read_again), optional=False),
             context.follow(STORAGE_CLASSES, _Named(self._storage_class, self._read_again), optional=False),
         ]
+
+    def served(self, kind: JobKind) -> bool:
+        return any(each.kind == kind.api and getattr(each, "served", True) for each in self.informers)
 
     def _workload(self, uid: str, obj: Object | None) -> None:
         self._inventory.put_workload(uid, obj)

@@ -25,6 +25,8 @@ class Write(NamedTuple):
     kind: Kind
     obj: Object
     subresource: str = ""
+    site: str = ""
+    """For what an admission check makes, where that is."""
 
 
 class Belief(NamedTuple):
@@ -37,6 +39,7 @@ class Belief(NamedTuple):
     """With None, there is no such object."""
     uid: str = ""
     """If given, another object of that name does not count."""
+    site: str = ""
 
 
 class Notice(NamedTuple):

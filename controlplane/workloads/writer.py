@@ -69,7 +69,7 @@ class Writer:
             return None
 
     async def _write(self, write: Write) -> None:
-        method, kind, obj, subresource = write
+        method, kind, obj, subresource, _ = write
         metadata, mirror = obj["metadata"], self._mirrors[kind]
         path = kind.path(metadata["namespace"], "" if method == "POST" else metadata["name"])
         body = {"preconditions": {"uid": metadata["uid"]}} if method == "DELETE" else obj

@@ -47,6 +47,11 @@ CLUSTER_QUEUE_LABEL = KUEUE + "cluster-queue-name"
 PATCH_MANAGER = KUEUE + "manager"
 """Whose entry in a TrainJob's `runtimePatches` holds what admission adds."""
 
+# Admission checks.
+PROVISIONING, MULTIKUEUE = KUEUE + "provisioning-request", KUEUE + "multikueue"
+"""Names of controllers. The second is also the `managedBy` of a job that runs in another cluster."""
+DISPATCH_ORIGIN_LABEL = KUEUE + "multikueue-origin"
+
 # Left by Kueue. Rouse only removes them.
 WORKLOAD_FINALIZER = KUEUE + "resource-in-use"
 POD_FINALIZER = KUEUE + "managed"
@@ -61,3 +66,7 @@ ORIGIN_ANNOTATION = "rouse.scheduler/origin"
 """On a Workload: what its spec has no place for."""
 ADDITIONS_ANNOTATION = "rouse.scheduler/additions"
 """On a job: what its start added, so that this can be undone even when the Workload is gone."""
+MADE_FOR_ANNOTATION = "rouse.scheduler/made-for"
+"""On what an admission check makes: the reservation that it is for."""
+WORKERS_ANNOTATION = "rouse.scheduler/workers"
+"""On a Workload: the worker clusters in which its job may exist."""

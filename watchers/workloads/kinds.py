@@ -34,6 +34,8 @@ class JobKind(NamedTuple):
     """A field of the status that must be cleared before the templates may change."""
     patch: Callable[[Object, dict[str, Object]], None] | None = None
     """For a kind without templates: stores parts of templates, by pod set. It works only on a suspended job."""
+    managed_by: tuple[str, ...] = ("spec", "managedBy")
+    """The field that keeps its own controller off it. Empty for a kind that cannot be sent to another cluster."""
 
     @property
     def group(self) -> str:
@@ -46,7 +48,7 @@ class JobKind(NamedTuple):
 
 def _replicated(name: str, plural: str) -> JobKind:
     tests = progress.never, progress.replicas_ready, progress.replicas_active
-    return JobKind(name, Kind("apps/v1", plural), (), podsets.of_replicas, *tests)
+    return JobKind(name, Kind("apps/v1", plural), (), podsets.of_replicas, *tests, managed_by=())
 
 
 def _kubeflow(name: str, version: str, field: str, *roles: str) -> JobKind:
@@ -60,6 +62,7 @@ def _kubeflow(name: str, version: str, field: str, *roles: str) -> JobKind:
         progress.roles_active,
         deadline=("spec", "runPolicy", "activeDeadlineSeconds"),
         priority_class=("spec", "runPolicy", "schedulingPolicy", "priorityClass"),
+        managed_by=("spec", "runPolicy", "managedBy"),
     )
 
 
@@ -75,6 +78,7 @@ POD = JobKind(
     progress.has_condition("Ready"),
     progress.pod_active,
     deadline=_DEADLINE,
+    managed_by=(),
 )
 """Alone or in a group."""
 DEPLOYMENT = _replicated("Deployment", "deployments")

@@ -66,6 +66,10 @@ def is_switched_off(kind: JobKind, job: Fields) -> bool:
     return descend(job, kind.suspend[:-1]).flag(kind.suspend[-1])
 
 
+def managed_by(kind: JobKind, job: Fields) -> str:
+    return descend(job, kind.managed_by[:-1]).text(kind.managed_by[-1]) if kind.managed_by else ""
+
+
 def asks_kube_queue(job: Fields) -> bool:
     return job.child("metadata").child("annotations").text(keys.ACK_SUSPEND_ANNOTATION) == "true"
 

@@ -48,6 +48,10 @@ _BY_KIND: dict[str, _Labels] = {
 }
 
 
+def is_operators(label: str) -> bool:
+    return label.startswith((_KUBEFLOW, _JOBSET, _RAY)) or label.endswith("job-name")
+
+
 def labelled_template(kind: str, job: str, pod_set: PodSet) -> Raw:
     if kind not in _BY_KIND:
         return pod_set.template

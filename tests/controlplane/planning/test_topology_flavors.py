@@ -97,7 +97,6 @@ def test_the_request_chooses_between_flavors():
     [
         ({"flavors": ("any",)}, {"required": RACK}, "requires a topology, and no flavor"),
         ({}, {"required": "row"}, "asks for the level row, which the topology of flavor wired does not have"),
-        ({"notes": {"rouse.scheduler/autoscaled": "true"}}, {"required": RACK}, "nodes yet to come"),
         ({}, IN_PAIRS | {"podSetSliceSize": 3}, "podSetSliceSize: 3 does not divide 4 pods evenly"),
         ({}, {"podSetSliceRequiredTopology": RACK}, "podSetSliceSize: is missing"),
         ({}, IN_PAIRS | {"least": 2}, "minCount: cannot be combined with slices"),
@@ -108,6 +107,16 @@ def test_what_cannot_be_honoured_waits_and_says_so(options, request_, told):
     bench = cluster(a1=8, **options)
     assert assigned(bench, asking(4, **request_)) is None
     assert told in bench.why("w").message
+
+
+def test_an_autoscaled_flavor_gives_a_required_domain_of_the_nodes_that_exist():
+    bench = cluster(a1=2, notes={"rouse.scheduler/autoscaled": "true"})
+    assert assigned(bench, asking(9, preferred=RACK), name="loose") == [[]]
+    assert assigned(bench, asking(2, required=RACK), name="small") == [["a1", "a1"]]
+    assert assigned(bench, asking(4, required=RACK)) is None
+    assert "only a provisioning check can add nodes" in bench.why("w").message
+    bench.apply(racks(b1=4)[0]).run()
+    assert bench.grant("w")
 
 
 def told(bench, *ranks, started=()):
