@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
 PAGE_TIMEOUT = 60.0
+_FILED_AT_ONCE = 100
 WATCH_SECONDS = (45, 90)
 """Bookmarks are not promised, so only a watch that outlives its own timeout is known to be dead. Hence short ones."""
 SILENCE_MARGIN = 10.0
@@ -155,20 +156,31 @@ class Informer:
     async def _read_pages(self) -> tuple[set[str | None], str]:
         """Puts every object. Returns their keys and the version of the list."""
         present: set[str | None] = set()
-        query = first_query = self._query | {"limit": str(PAGE_SIZE)}
-        while True:
-            page = await self._api.call(
-                "GET", self._path, query=query, timeout=PAGE_TIMEOUT, metadata_only=self._metadata_only
-            )
-            version, items = _version_of(page), page.get("items") or []
-            if not version or not isinstance(items, list):
-                raise ApiError(0, "the answer is not a list with a resourceVersion")
-            present.update(map(self._put, items))
-            if not (token := page["metadata"].get("continue")):
-                return present, version
-            query = first_query | {"continue": token}
-            del page, items
-            await asyncio.sleep(0)
+        coming = asyncio.create_task(self._fetch_page(""))
+        try:
+            while True:
+                items, version, token = await coming
+                if token:  # The server encodes the next page while this one is filed.
+                    coming = asyncio.create_task(self._fetch_page(token))
+                for start in range(0, len(items), _FILED_AT_ONCE):
+                    await asyncio.sleep(0)
+                    present.update(map(self._put, items[start : start + _FILED_AT_ONCE]))
+                if not token:
+                    return present, version
+                del items
+        finally:
+            if not coming.cancel() and not coming.cancelled():
+                coming.exception()  # Or an error that nobody waits for any more would be logged.
+
+    async def _fetch_page(self, token: str) -> tuple[list[Any], str, str]:
+        query = self._query | {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+        page = await self._api.call(
+            "GET", self._path, query=query, timeout=PAGE_TIMEOUT, metadata_only=self._metadata_only
+        )
+        version, items = _version_of(page), page.get("items") or []
+        if not version or not isinstance(items, list):
+            raise ApiError(0, "the answer is not a list with a resourceVersion")
+        return items, version, page["metadata"].get("continue") or ""
 
     async def _watch(self) -> None:
         seconds = self._rng.randint(*WATCH_SECONDS)
