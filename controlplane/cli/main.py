@@ -5,23 +5,36 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
+from controlplane.client.errors import Exit, Unanswered
 from controlplane.errors import UserError, suggest
 from controlplane.telemetry.logs import mask_urls, printable
 
 COMMANDS = {
     "run": "run one replica of the scheduler",
     "crds": "print the CustomResourceDefinitions that Rouse reads, or create the missing ones",
+    "why": "say why a job waits, what would start it, and when",
+    "what-if": "say whether manifests would start, where, and whom they would evict",
+    "jobs": "list the waiting jobs in their order, then the running ones",
+    "queues": "draw the queue tree, with use, borrowing and shares",
+    "nodes": "list the nodes, with their GPUs and use",
+    "dashboard": "open the dashboard in a browser",
     "topology": "make HyperNodes from node labels, without scheduling anything",
     "simulate": "run manifests or a snapshot through the scheduler on a virtual clock, with no cluster",
     "snapshot": "save what the scheduler reads from a cluster, for simulate",
+    "uninstall": "remove what stopped replicas leave in a cluster, and name the work that is left waiting",
     "sandbox": "run a local control plane with simulated GPU nodes",
     "demo": "watch gangs bind, park and wake in a sandbox",
+    "completion": "print the completion script for bash, zsh or fish",
 }
 """Each is the module of that name in this package, imported only when chosen."""
 
-_WRONG_USE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_SWITCHES = ("-A", "--all-namespaces", "--no-headers", "--insecure-send-token", "-h", "--help", "--version")
+"""Any other flag ahead of the command has a value."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,7 +47,7 @@ class Parser(argparse.ArgumentParser):
         raise UserError(message)
 
     def parse_all(self, arguments: Sequence[str]) -> argparse.Namespace:
-        options, unknown = self.parse_known_args(arguments)
+        options, unknown = self.parse_known_intermixed_args(arguments)
         if not unknown:
             return options
         if not unknown[0].startswith("-"):
@@ -64,36 +77,68 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not _caused_by_user(error):
             raise
         print(f"rouse: {printable(mask_urls(str(error)))}", file=sys.stderr)
-        return _WRONG_USE
+        if not isinstance(error, Unanswered):
+            return Exit.WRONG_USE
+        for detail in error.details:
+            print(f"  {printable(mask_urls(detail))}", file=sys.stderr)
+        return error.status
     return status
 
 
+def command_first(arguments: Sequence[str]) -> list[str]:
+    """As for kubectl, a command's flags may stand before it."""
+    index = 0
+    while index < len(arguments) and (flag := arguments[index]).startswith("-"):
+        joined = "=" in flag or (len(flag) > 2 and not flag.startswith("--"))
+        index += 1 if joined or flag in _SWITCHES else 2
+    if index >= len(arguments) or "--version" in arguments[:index]:
+        return list(arguments)
+    return [arguments[index], *arguments[:index], *arguments[index + 1 :]]
+
+
+def command_parser(command: str) -> Parser:
+    parser = Parser(prog=f"{_program()} {command}", description=COMMANDS[command])
+    _module(command).configure(parser)
+    return parser
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"controlplane.cli.{command.replace('-', '_')}")
+
+
+def _program() -> str:
+    return "kubectl rouse" if Path(sys.argv[0]).stem == "kubectl-rouse" else "rouse"
+
+
 def _dispatch(arguments: Sequence[str]) -> int:
-    top = _top_parser()
+    if arguments and arguments[0] == "__complete":
+        return int(_module("completer").complete(arguments[1:]))
+    top, arguments = _top_parser(), command_first(arguments)
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:2], "--help"]
     try:
+        if arguments and arguments[0].partition("=")[0] in ("-n", "-A", "--namespace", "--context", "--kubeconfig"):
+            arguments = []  # An alias, with no command after it.
         chosen = top.parse_all(arguments[:1])
         if chosen.version:
             print("rouse", import_module("importlib.metadata").version("rouse-scheduler"))
             return 0
         if not chosen.command:
             top.print_help(sys.stderr)
-            return _WRONG_USE
-        command = import_module(f"controlplane.cli.{chosen.command}")
-        parser = Parser(prog=f"rouse {chosen.command}", description=COMMANDS[chosen.command])
-        command.configure(parser)
-        options = parser.parse_all(arguments[1:])
+            return Exit.WRONG_USE
+        options = command_parser(chosen.command).parse_all(arguments[1:])
     except SystemExit:  # How argparse ends --help.
         return 0
-    return int(command.run(options))
+    return int(_module(chosen.command).run(options))
 
 
 def _top_parser() -> Parser:
-    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
     parser = Parser(
-        prog="rouse",
-        usage="rouse COMMAND [FLAG ...]",
+        prog=_program(),
+        usage="%(prog)s COMMAND [FLAG ...]",
         description=f"A batch and AI scheduler for Kubernetes.\n\ncommands:\n{listing}",
-        epilog="rouse COMMAND --help lists a command's flags.",
+        epilog="%(prog)s COMMAND --help lists a command's flags.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", nargs="?", choices=COMMANDS, help=argparse.SUPPRESS)

@@ -1,0 +1,59 @@
+"""`rouse jobs`: the waiting jobs in their order, then the running ones."""
+
+import argparse
+
+from controlplane.cli import asking
+from controlplane.cli.display import words
+from controlplane.cli.display.screen import Style, Styled
+from controlplane.cli.listing import Row, or_none, show_list
+from controlplane.client.errors import Exit
+from watchers.api.protocol import Object
+
+_FILTERS = ("queue", "reason", "state", "search")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("search", nargs="?", metavar="TEXT", help="only jobs with this in their name")
+    asking.add_namespace_flag(parser, or_all=True)
+    parser.add_argument("--queue", metavar="NAME", help="only jobs in this queue")
+    parser.add_argument("--reason", metavar="REASON", help="only jobs that wait for this reason, such as Quota")
+    parser.add_argument("--state", choices=("waiting", "running"), help="only jobs in this state")
+    asking.add_table_flags(parser)
+    asking.add_connection_flags(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    namespace = asking.namespace_of(options)
+    filters = {name: getattr(options, name) for name in _FILTERS if getattr(options, name)}
+    answer = asking.ask(
+        asking.caller_of(options),
+        lambda rouse: rouse.list("jobs", "namespace", "kind", "name", namespace=namespace, **filters),
+    )
+    where = f" in namespace {namespace}; -A looks in all" if namespace else ""
+    show_list(
+        options,
+        answer,
+        name=words.reference,
+        rows=lambda jobs: [_row(job, everywhere=not namespace, wide=options.output == "wide") for job in jobs],
+        if_empty=f"no {'such ' if filters else ''}jobs{where}",
+    )
+    if not namespace and answer.get("hidden") and options.output in (None, "wide"):
+        asking.tell(f"not shown: {words.count(answer['hidden'], 'job')} in namespaces that you may not see")
+    return Exit.OK
+
+
+def _row(job: Object, *, everywhere: bool, wide: bool) -> Row:
+    waits, requests = job["state"] == "waiting", job.get("requests") or {}
+    row: Row = {"NAMESPACE": job["namespace"]} if everywhere else {}
+    row |= {
+        "NAME": words.reference(job),
+        "STATE": Styled(job["state"].capitalize(), Style.WARNING if waits else Style.GOOD),
+        "REASON": or_none(job.get("reason")),
+        "POSITION": or_none(job.get("position")),
+        "QUEUE": or_none(job.get("queue")),
+        "PRIORITY": or_none(job.get("priority")),
+        "PODS": or_none(job.get("pods")),
+        "AGE": or_none(words.age(job.get("created"))),
+        "REQUESTS": or_none(words.amounts(requests)),
+    }
+    return row | ({"MESSAGE": or_none(job.get("message"))} if wide else {})

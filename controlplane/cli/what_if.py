@@ -1,0 +1,104 @@
+"""`rouse what-if`: what would happen if these manifests were applied."""
+
+import argparse
+from collections import Counter
+
+from controlplane.cli import asking
+from controlplane.cli.display import words
+from controlplane.cli.display.screen import Cell, Screen, Style, Styled, aligned
+from controlplane.client.errors import Exit
+from controlplane.errors import UserError
+from watchers.api.protocol import Object
+
+_MOST_NODES = 12
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f",
+        "--filename",
+        action="append",
+        metavar="PATH",
+        help="jobs, edited queues or added nodes: a file, a folder, or - for standard input; may be repeated",
+    )
+    asking.add_namespace_flag(parser, meaning="the namespace of objects that name none (default: the context's)")
+    asking.add_output_flag(parser)
+    asking.add_connection_flags(parser)
+    parser.epilog = "It changes nothing. It exits with 0 if every job in the files would start, and with 3 if not."
+
+
+def run(options: argparse.Namespace) -> int:
+    objects, namespace = _read(options), asking.namespace_of(options)
+    answer = asking.ask(
+        asking.caller_of(options), lambda rouse: rouse.post("what-if", {"objects": objects}, namespace=namespace)
+    )
+    screen, jobs = Screen(), answer.get("jobs") or []
+    if options.output in ("json", "yaml"):
+        screen.data(answer, options.output)
+    elif options.output == "name":
+        for job in (*(job for job in jobs if job["starts"]), *(answer.get("alsoStart") or ())):
+            screen.line(words.reference(job))
+    else:
+        for job in jobs:
+            _show_job(screen, job, wide=options.output == "wide")
+        _show_effects(screen, answer, namespace)
+    return Exit.OK if all(job["starts"] for job in jobs) else Exit.WAITS
+
+
+def _read(options: argparse.Namespace) -> list[Object]:
+    if not options.filename:
+        raise UserError("give the manifests with -f, as in rouse what-if -f job.yaml")
+    from watchers.manifests import read_paths
+
+    documents = read_paths(options.filename)
+    if not documents:
+        raise UserError(f"no objects in {', '.join(options.filename)}")
+    for document in documents:
+        metadata = document.object.get("metadata")
+        own = metadata.get("namespace") if isinstance(metadata, dict) else None
+        if options.namespace and own and own != options.namespace:
+            raise UserError(f"{document.file}:{document.line}: its namespace is {own}, but -n says {options.namespace}")
+    return [document.object for document in documents]
+
+
+def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
+    evictions = len(job.get("evicts") or ()) + (job.get("otherEvictions") or 0)
+    if not job["starts"]:
+        verdict = Styled("would wait", Style.WARNING)
+    elif evictions:
+        verdict = Styled(f"would start, by evicting {words.count(evictions, 'job')}", Style.WARNING)
+    else:
+        verdict = Styled("would start now", Style.GOOD)
+    reason = Styled(f" ({job['reason']})" if job.get("reason") and not job["starts"] else "", Style.DIM)
+    screen.line(Styled(words.reference(job), Style.BOLD), f" in {job['namespace']} ", verdict, reason)
+    screen.section("Because", [job["message"]] if job.get("message") and not job["starts"] else [])
+    screen.section("Queue", [job["queue"]] if job.get("queue") else [])
+    screen.section("Nodes", _placement(job.get("placed") or {}, wide))
+    victims = [(words.reference(each, job["namespace"]), each.get("why") or "") for each in job.get("evicts") or ()]
+    screen.section("Evicts", [*aligned(victims), *_unseen(job.get("otherEvictions"))])
+    screen.line()
+
+
+def _placement(placed: dict[str, str], wide: bool) -> list[Cell]:
+    if wide:
+        return [*aligned([(node, pod) for pod, node in placed.items()])]
+    nodes = [node if pods == 1 else f"{node} ({pods} pods)" for node, pods in Counter(placed.values()).items()]
+    return [words.some(nodes, _MOST_NODES)] if nodes else []
+
+
+def _show_effects(screen: Screen, answer: Object, namespace: str) -> None:
+    also = [words.reference(job, namespace) for job in answer.get("alsoStart") or ()]
+    if total := len(also) + (answer.get("otherStarts") or 0):
+        screen.line(Styled(f"{words.count(total, 'waiting job')} would start", Style.GOOD))
+        for entry in (*also, *_unseen(answer.get("otherStarts"))):
+            screen.paragraph(entry, "  ")
+        screen.line()
+    elif not answer.get("jobs"):
+        screen.line("No waiting job would start.")
+    for note in answer.get("notes") or ():
+        screen.paragraph(note, Styled("Note: ", Style.BOLD))
+    screen.line(Styled("Nothing was changed.", Style.DIM))
+
+
+def _unseen(jobs: int | None) -> list[str]:
+    return [f"{words.count(jobs, 'job')} in namespaces that you may not see"] if jobs else []

@@ -1,0 +1,1 @@
+"""How the command line finds a running Rouse and asks it."""

@@ -1,0 +1,38 @@
+"""Who asks, and where Rouse is to be looked for."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from watchers.api.credentials import Source, find_source
+
+WAYS = ("lease", "service", "port-forward", "local")
+"""In the order in which they are tried."""
+
+USUAL_HOMES = ("rouse", "kube-system")
+"""Only administrators can write there, so a Service found there may be given the caller's token."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Caller:
+    kubeconfig: Path | None = None
+    context: str | None = None
+    url: str = ""
+    token: str = field(default="", repr=False)
+    insecure_send_token: bool = False
+    homes: tuple[str, ...] = USUAL_HOMES
+    instance: str = ""
+    ways: tuple[str, ...] = WAYS
+    scheduler_names: tuple[str, ...] = ()
+    timeout: float = 30.0
+
+    @property
+    def source(self) -> Source:
+        return find_source(self.kubeconfig, self.context)
+
+    @property
+    def usual_namespace(self) -> str:
+        # A broken kubeconfig is reported on connecting, and with a URL there need be none.
+        with contextlib.suppress(OSError, ValueError):
+            return self.source.namespace() or "default"
+        return "default"

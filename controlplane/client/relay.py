@@ -1,0 +1,54 @@
+"""Brings a replica's pages to a browser on this machine, which never sees the caller's credentials."""
+
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from controlplane.client.errors import Unanswered
+from controlplane.client.rouse import Rouse
+from watchers.api import wire
+from watchers.api.protocol import ApiError
+
+_LOOPBACK = "127.0.0.1"
+_PASSED_ON = ("content-type", "content-security-policy", "x-content-type-options", "retry-after")
+# The address holds the secret.
+_HEADERS = {"Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}
+
+
+@asynccontextmanager
+async def relay(rouse: Rouse, port: int) -> AsyncIterator[str]:
+    """Gives the URL. It has a secret in it, since other users of the machine and any web page can reach the port."""
+    secret = secrets.token_urlsafe(24)
+
+    async def forward(request: web.Request) -> web.Response:
+        if not secrets.compare_digest(request.match_info["secret"].encode(errors="replace"), secret.encode()):
+            raise web.HTTPNotFound
+        return await _forward(rouse, request.match_info["path"], dict(request.query))
+
+    app = web.Application()
+    app.router.add_get("/{secret}/{path:.*}", forward)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, _LOOPBACK, port).start()
+        except OSError as error:
+            raise Unanswered(f"--port: cannot listen on {port}: {os.strerror(error.errno or 0)}") from None
+        yield f"http://{_LOOPBACK}:{runner.addresses[0][1]}/{secret}/"
+    finally:
+        await runner.cleanup()
+
+
+async def _forward(rouse: Rouse, path: str, query: dict[str, str]) -> web.Response:
+    try:
+        # This refuses "..", which behind the service proxy would lead to the API server's own routes.
+        reply = await rouse.send("GET", wire.encode_target(f"/{path}", query) if path else "/")
+    except ApiError as error:
+        return web.json_response({"error": error.message}, status=400, headers=_HEADERS)
+    except Unanswered as error:
+        return web.json_response({"error": str(error)}, status=502, headers=_HEADERS)
+    headers = {name: reply.headers[name] for name in _PASSED_ON if name in reply.headers}
+    return web.Response(status=reply.status, body=reply.body, headers=headers | _HEADERS)

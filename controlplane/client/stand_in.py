@@ -1,0 +1,59 @@
+"""A dry run in this process, under the caller's own rights, for when no Rouse answers."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from random import Random
+
+from controlplane.client.caller import Caller
+from controlplane.client.errors import Refused, Unreachable
+from controlplane.replica import Replica
+from controlplane.settings import Address, Settings
+from controlplane.telemetry.metrics import Metrics
+from controlplane.web.server import Web
+from watchers.api.client import Client
+from watchers.api.readonly import ReadOnly
+
+_LOOPBACK = "127.0.0.1"
+
+
+@asynccontextmanager
+async def stand_in(client: Client, caller: Caller) -> AsyncIterator[str]:
+    """Gives its URL once it has planned every job."""
+    names = caller.scheduler_names or (caller.instance or "rouse",)
+    settings = Settings(dry_run=True, watchdog=0, scheduler_names=names, namespace=caller.homes[0])
+    replica = Replica(settings, ReadOnly(client), None, "local", Random())
+    web, address = Web(Metrics(client)), Address(_LOOPBACK, _free_port())
+    web.serve(replica, None)
+    running = asyncio.create_task(replica.run(), name="stand in")
+    try:
+        await _settled(replica, running, caller.timeout)
+        async with web.listening(address):
+            yield f"http://{address}"
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
+async def _settled(replica: Replica, running: asyncio.Task[None], seconds: float) -> None:
+    try:
+        async with asyncio.timeout(seconds):
+            calm = 0
+            # Twice in a row, since the replica takes a turn of the loop to absorb what it has just learnt.
+            while calm < 2:
+                await asyncio.wait([running], timeout=0.02)
+                if running.done():
+                    running.result()
+                if replica.problem.startswith("not allowed"):
+                    raise Refused(f"you are {replica.problem.partition(':')[0]} in the whole cluster")
+                calm = calm + 1 if replica.admission.open and not replica.engine.has_work else 0
+    except TimeoutError:
+        doing = replica.problem or "planning"
+        raise Unreachable(f"not ready in {seconds:g} s ({doing}); --request-timeout gives it longer") from None
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((_LOOPBACK, 0))
+        return int(probe.getsockname()[1])
