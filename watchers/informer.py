@@ -59,9 +59,10 @@ class Informer:
         self.malformed = 0
 
         self._api = api
-        self._sink = sink
+        self.sink = sink
+        self.namespace = namespace
         self._path = kind.path(namespace)
-        self._query = dict(query or {})
+        self.query = dict(query or {})
         self._metadata_only = metadata_only
         self._rng = rng or random.Random()
         self._backoff = Backoff(rng=self._rng)
@@ -173,7 +174,7 @@ class Informer:
                 coming.exception()  # Or an error that nobody waits for any more would be logged.
 
     async def _fetch_page(self, token: str) -> tuple[list[Any], str, str]:
-        query = self._query | {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+        query = self.query | {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
         page = await self._api.call(
             "GET", self._path, query=query, timeout=PAGE_TIMEOUT, metadata_only=self._metadata_only
         )
@@ -184,7 +185,7 @@ class Informer:
 
     async def _watch(self) -> None:
         seconds = self._rng.randint(*WATCH_SECONDS)
-        query = self._query | {
+        query = self.query | {
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
@@ -228,16 +229,16 @@ class Informer:
     def _put(self, obj: Any) -> str | None:
         key = None
         try:
-            key = self._sink.key(obj)
+            key = self.sink.key(obj)
             self._keys[key] = None
-            self._sink.put(obj)
+            self.sink.put(obj)
         except Exception as error:
             self._complain(_name_of(obj), error)
         return key
 
     def _delete(self, obj: Any) -> None:
         try:
-            key = self._sink.key(obj)
+            key = self.sink.key(obj)
         except Exception as error:
             self._complain(_name_of(obj), error)
         else:
@@ -247,14 +248,14 @@ class Informer:
         try:
             if key in self._keys:
                 del self._keys[key]
-                self._sink.remove(key)
+                self.sink.remove(key)
         except Exception as error:
             self._complain(key, error)
 
     def _reach(self, version: str) -> None:
         self._version = version
         try:
-            self._sink.reached(int(version))
+            self.sink.reached(int(version))
         except Exception as error:
             self._complain("", error)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from cache.model.pod import Pod
+from cache.model.pod import Owner, Pod
 from cache.model.queue import Demand, QueueId, QueueRef
 from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.topology import SetLayout
@@ -79,3 +79,5 @@ class Workload:
     granted_version: int = field(default=0, compare=False)
     """Kept by the view: orders workloads granted in the same second."""
     traceparent: str = field(default="", compare=False)
+    made_for: Owner | None = field(default=None, compare=False)
+    """The job that it stands for."""

@@ -40,6 +40,7 @@ class Queues:
     def __init__(self, journal: Journal, nodes: NodeTable, history: History, clock: Callable[[], float]) -> None:
         self._journal, self._nodes, self._history, self._clock = journal, nodes, history, clock
         self.source: Callable[[], QueueSetup | None] = lambda: None
+        self.on_configure: Callable[[], None] = lambda: None
         self.accounts: dict[QueueId, Account] = {}
         self.flavors: Mapping[str, Flavor] = {}
         self.charges: dict[str, Charge] = {}
@@ -111,6 +112,7 @@ class Queues:
             self._journal.signal(Topic.QUEUE, key)
             self._touched.add(key)
         self.version += 1
+        self.on_configure()
 
     def put_charge(self, uid: str, charge: Charge | None) -> None:
         old = self.charges.get(uid)
