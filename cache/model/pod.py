@@ -25,6 +25,9 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
+_FINISHED = Phase.SUCCEEDED, Phase.FAILED
+
+
 class Told(NamedTuple):
     """The pod's `PodScheduled=False` condition."""
 
@@ -96,8 +99,8 @@ class Pod:
 
     @property
     def finished(self) -> bool:
-        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return self.phase in _FINISHED
 
     @property
     def wants_node(self) -> bool:
-        return self.ours and not (self.node or self.gated or self.terminating or self.finished)
+        return self.ours and not (self.node or self.gated or self.terminating or self.phase in _FINISHED)

@@ -1,6 +1,6 @@
 """One gang and its members, with the counts that minimums are tested against."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
@@ -12,7 +12,9 @@ from cache.model.terms import Terms
 from cache.view.counts import bump, bump_in, drop_from
 
 
-class State(Enum):
+class State(IntEnum):
+    """Integers, since a plain Enum is hashed in Python, and these are keys at every event of a member."""
+
     WAITING = auto()
     CLAIMED = auto()
     BOUND = auto()
@@ -67,6 +69,7 @@ class Gang:
         self.had_members = False
         self.declared: dict[GangRule, int] = {}
         self.rule: GangRule | None = None
+        self._rule_sources: tuple[PodGroup | GangRule, ...] = ()
         self.job_key: GangsKey = (key,)
 
     def count(self, state: State, role: str | None = None) -> int:
@@ -74,22 +77,22 @@ class Gang:
         return sum(by_role.values()) if role is None else by_role.get(role, 0)
 
     def tally(self, member: Member, sign: int) -> None:
-        pod = member.pod
-        bump_in(self.counts, member.state, member.set_key.role, sign)
+        pod, state, set_key = member
+        bump_in(self.counts, state, set_key.role, sign)
         # Pods of an earlier run under the same name have no say in this one.
         if pod.membership and pod.membership.rule and not (pod.terminating or pod.finished):
             bump(self.declared, pod.membership.rule, sign)
-        if member.state in LIVE:
+        if state in LIVE:
             bump(self._live_controllers, pod.controller, sign)
-        elif member.state in ON_NODE and sign > 0:
+        elif state in ON_NODE and sign > 0:
             self.finished[pod.uid] = member
-        elif member.state in ON_NODE:
+        elif state in ON_NODE:
             del self.finished[pod.uid]
-        if member.state is State.WAITING:
+        if state is State.WAITING:
             if sign > 0:
-                self.waiting.setdefault(member.set_key, {})[pod.uid] = pod
+                self.waiting.setdefault(set_key, {})[pod.uid] = pod
             else:
-                drop_from(self.waiting, member.set_key, pod.uid)
+                drop_from(self.waiting, set_key, pod.uid)
 
     def is_of_this_run(self, pod: Pod) -> bool:
         """Finished pods linger, and must not stand in for the members of a later job that reuses the gang's name."""
@@ -109,7 +112,15 @@ class Gang:
                 return Subgroup(index, values)
         return None
 
-    def combined_rule(self) -> GangRule | None:
+    def follow_rules(self) -> bool:
+        """Returns whether anything that `rule` is made from has changed."""
+        sources = (*self.groups.values(), *self.declared)
+        if sources == self._rule_sources:
+            return False
+        self._rule_sources, self.rule = sources, self._combined_rule()
+        return True
+
+    def _combined_rule(self) -> GangRule | None:
         """A group object speaks first; among pods that disagree, the one with the highest minimum."""
         rules = [self.groups[api].rule for api in GroupApi if api in self.groups]
         has_object = bool(rules)

@@ -147,28 +147,32 @@ class Gangs:
     def _changed(self, gang: Gang) -> None:
         for job_key in self._listed_in[gang.key]:
             self._journal.job(job_key)
-        if not gang.counts.keys() & ON_NODE:
+        if gang.awaited and ON_NODE.isdisjoint(gang.counts):
             self._stop_awaiting(gang, list(gang.awaited))
-        if not gang.counts.keys() & LIVE:
+        if LIVE.isdisjoint(gang.counts):
             gang.oldest = None
-        if gang.groups and gang.counts.keys() & PLACED:
+        if gang.groups and not PLACED.isdisjoint(gang.counts):
             self.on_nodes[gang.key] = gang
         else:
             self.on_nodes.pop(gang.key, None)
-        before, gang.rule = gang.rule, gang.combined_rule()
+        if gang.groups and GroupApi.VOLCANO in gang.groups:
+            self.deposits_changed[gang.key] = None
+        before = gang.rule
+        if gang.follow_rules():
+            self._rule_changed(gang, before)
+        if not (gang.members or gang.groups):
+            self._list(gang.job_key, -1)
+            del self.by_key[gang.key]
+
+    def _rule_changed(self, gang: Gang, before: GangRule | None) -> None:
         if _standing(before) != _standing(gang.rule):
             self._unsettled |= dict.fromkeys(gang.members)
-        if GroupApi.VOLCANO in gang.groups:
-            self.deposits_changed[gang.key] = None
         job_key = (gang.rule and gang.rule.together) or (gang.key,)
         if job_key != gang.job_key:
             self._list(gang.job_key, -1)
             self._list(job_key, 1)
             gang.job_key = job_key
             self._journal.job(job_key)
-        if not (gang.members or gang.groups):
-            self._list(gang.job_key, -1)
-            del self.by_key[gang.key]
 
 
 def _standing(rule: GangRule | None) -> tuple[object, ...]:

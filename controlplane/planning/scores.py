@@ -57,7 +57,10 @@ def _left_over(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> Scores:
     weights = [_ACCELERATOR_WEIGHT if is_accelerator(name) else 1 for name, _ in counted]
     nodes, left = view.nodes, np.zeros(len(rows))
     for (name, amount), weight in zip(counted, weights, strict=True):
-        left += (nodes.free[name][rows] - amount) * nodes.inverse_size[name][rows] * (weight / sum(weights))
+        share = nodes.inverse_size[name].take(rows)
+        share *= nodes.free[name].take(rows) - amount
+        share *= weight / sum(weights)
+        left += share
     return left
 
 
