@@ -13,7 +13,7 @@ from controlplane.errors import UserError
 from controlplane.pulse import Pulse, now, wall
 from controlplane.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
 from controlplane.settings import Address
-from controlplane.webhook.holding import DEFAULT_QUEUE, hold
+from controlplane.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
 from controlplane.webhook.registration import DEFAULT, GUARD, HOLD, Registration, entries
 from controlplane.webhook.review import DeniedError, Review
 from controlplane.webhook.secret import SharedSecret
@@ -54,8 +54,9 @@ class _DefaultQueues:
 
 
 class Webhook:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, dispatches: Dispatches = lambda *_: False) -> None:
         self._context, settings = context, context.settings
+        self._dispatches = dispatches
         self._address = None if settings.dry_run else settings.webhook_listen
         if not self._address:
             return
@@ -143,11 +144,11 @@ class Webhook:
 
     async def _hold(self, review: Review) -> None:
         if not self._context.rivals.kueue:
-            await hold(self._context.api, review)
+            await hold(self._context.api, review, self._dispatches)
 
     async def _default(self, review: Review) -> None:
         if not self._context.rivals.kueue and review.namespace in self._defaults.namespaces:
-            await hold(self._context.api, review, default_queue=True)
+            await hold(self._context.api, review, self._dispatches, default_queue=True)
 
     async def _guard(self, review: Review) -> None:
         """An edit that restores the object passes, so it need not know who Rouse is."""

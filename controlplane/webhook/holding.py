@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 
 from controlplane.webhook.marks import check_marks
 from controlplane.webhook.review import Review
@@ -9,9 +10,13 @@ from watchers.api.protocol import Api, ApiError
 from watchers.readers.fields import Fields
 from watchers.workloads import keys
 from watchers.workloads.kinds import DEPLOYMENT, POD, STATEFUL_SET, JobKind, kind_of
+from watchers.workloads.members import managed_by
 from watchers.workloads.podsets import descend
 
 DEFAULT_QUEUE = "default"
+
+Dispatches = Callable[[str, str], bool]
+"""Whether the LocalQueue of this namespace and name sends its work to other clusters."""
 
 _LABELS, _ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
 _TEMPLATE_LABELS, _TEMPLATE_ANNOTATIONS = ("spec", "template", *_LABELS), ("spec", "template", *_ANNOTATIONS)
@@ -20,7 +25,7 @@ _MOST_ANCESTORS = 5
 _OWNER_TIMEOUT = 4.0
 
 
-async def hold(api: Api, review: Review, *, default_queue: bool = False) -> None:
+async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
     """With `default_queue`, it puts an unlabelled job in that LocalQueue first."""
     kind = kind_of(review.api.api_version, review.kind)
     if kind is None or _exempt(kind, review.new) or await _has_managed_ancestor(api, review):
@@ -35,11 +40,14 @@ async def hold(api: Api, review: Review, *, default_queue: bool = False) -> None
     elif kind is STATEFUL_SET:
         _hand_down(review)
         _form_group(review)
-    elif _queue(review.new) and not review.old:
+    elif (queue := _queue(review.new)) and not review.old:
         if kind is POD:
             await _gate(api, review)
         else:
             review.set(kind.suspend, True)
+            # The field cannot change later, and one that is set already is the user's word.
+            if kind.managed_by and not managed_by(kind, review.new) and dispatches(review.namespace, queue):
+                review.set(kind.managed_by, keys.MULTIKUEUE)
     review.check()
 
 
