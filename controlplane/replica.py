@@ -44,6 +44,7 @@ class Replica:
         identity: str,
         rng: Random,
         history_store: HistoryStore | None = None,
+        members: Members | None = None,
     ) -> None:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
         self._pulse = Pulse()
@@ -52,7 +53,7 @@ class Replica:
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
         self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)
-        self.members = members = _members(settings, api, identity, exclusive=shared is None, rng=rng)
+        self.members = members = members or _members(settings, api, identity, exclusive=shared is None, rng=rng)
         self.engine = Engine(
             self.view,
             identity=identity,

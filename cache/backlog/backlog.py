@@ -14,6 +14,7 @@ from cache.model.queue import QueueId
 from cache.model.verdict import Reason, Rejection
 from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.view.changes import Changes
+from cache.view.counts import bump
 from cache.view.view import View
 
 _WATCHDOG_JITTER = 0.2
@@ -41,6 +42,8 @@ class Line:
     rest: float = 0
     """Seconds between two looks that hints prompt."""
     rests_until: float = 0
+    queues: dict[QueueId, int] = field(default_factory=dict)
+    """How many of its jobs are in each. Jobs of several queues may share an obstacle."""
     parks: int = 0
     wakes: int = 0
     woken_by: str = ""
@@ -103,6 +106,9 @@ class Backlog:
             self.drop(job.key)
         best = line.order.first()
         self._line_of[job.key] = line
+        if former := line.jobs.get(job.key):
+            bump(line.queues, former.queue, -1)
+        bump(line.queues, job.queue, 1)
         line.jobs[job.key] = job
         line.order.put(job.key, self._rank(job))
         if own:
@@ -116,7 +122,7 @@ class Backlog:
         line = self._line_of.pop(key, None)
         if line is None:
             return
-        del line.jobs[key]
+        bump(line.queues, line.jobs.pop(key).queue, -1)
         line.order.discard(key)
         if line.own and line.told:
             self._news[key] = None

@@ -1,19 +1,18 @@
-"""The metrics. Parts count in plain integers, which OpenTelemetry's observable instruments read on each scrape."""
+"""The metrics. Parts count in plain integers, which are read for each scrape or export."""
 
+import asyncio
+import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
-
-from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from opentelemetry.metrics import CallbackOptions, Observation
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.resources import Resource
-from prometheus_client import CollectorRegistry, generate_latest
 
 from controlplane.replica import Replica
 from controlplane.scheduling.conduct import Live, Shadow
+from controlplane.telemetry import standings, waits
+from controlplane.telemetry.series import Family, Readings, page_lines
 from watchers.api.client import Client
 from watchers.informer import Informer
+
+_LONGEST_STEP = 0.003  # seconds
 
 Reading = float | dict[str, float]
 """A value, or values by the label `kind`."""
@@ -41,6 +40,11 @@ def _by_kind(read: Callable[[Informer], float]) -> Callable[[Replica], Reading]:
         return totals
 
     return summed
+
+
+def _watches_in_step(replica: Replica) -> Reading:
+    troubled = {informer.kind for informer in replica.feed.informers if informer.problem or not informer.synced}
+    return {str(informer.kind): informer.kind not in troubled for informer in replica.feed.informers}
 
 
 def _shadow_binds(replica: Replica) -> float:
@@ -94,37 +98,76 @@ METRICS = (
     Metric("watch_lists_total", "Complete lists", _by_kind(lambda informer: informer.lists)),
     Metric("watch_errors_total", "Failed lists and watches", _by_kind(lambda informer: informer.errors)),
     Metric("watch_malformed_total", "Objects that could not be read", _by_kind(lambda informer: informer.malformed)),
+    Metric("watch_synced", "1 while all of a kind's watches are in step", _watches_in_step),
+    Metric("cached_pods", "Pods in the view", lambda r: len(r.view.pods)),
+    Metric("cached_workloads", "Workloads in the view", lambda r: len(r.view.workloads.by_uid)),
+    Metric("cached_gangs", "Gangs in the view", lambda r: len(r.view.gangs.by_key)),
+    Metric("cached_nodes", "Nodes in the view", lambda r: sum(map(bool, map(r.view.nodes.get, r.view.nodes.rows)))),
+    Metric("cached_verdicts", "Lines of jobs that are alike, in all shards", lambda r: len(r.engine.backlog.lines())),
+    Metric("cached_timelines", "Jobs whose moments are in memory", lambda r: len(r.timelines)),
+    Metric("ledger_entry", "The number of the last entry that it has applied", lambda r: r.sync.head.number),
 )
+
+API_SERVER_UP = Family("api_server_up", "1 while the API server answers")
+SPANS_SENT = Family("exported_spans_total", "Spans that the collector has taken")
+SPANS_DROPPED = Family("dropped_spans_total", "Spans given up, since the collector was away or too slow")
+EXPORT_ERRORS = Family("export_errors_total", "Failed OTLP exports of spans or metrics")
+CPU_TIME = Family("cpu_seconds_total", "CPU time of the process")
+_OWN = API_SERVER_UP, SPANS_SENT, SPANS_DROPPED, EXPORT_ERRORS, CPU_TIME
+NAMES = tuple(each.name for each in (*_OWN, *METRICS, *waits.FAMILIES, *standings.FAMILIES))
+_TARGET = '# HELP target_info Target metadata\n# TYPE target_info gauge\ntarget_info{service_name="rouse"} 1.0\n'
 
 
 class Metrics:
     CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
     def __init__(self, client: Client) -> None:
+        self._client = client
         self.replica: Replica | None = None
-        self._registry = CollectorRegistry()
-        reader = PrometheusMetricReader(registry=self._registry, scope_info_enabled=False)
-        self._provider = MeterProvider([reader], Resource({"service.name": "rouse"}), shutdown_on_exit=False)
-        meter = self._provider.get_meter("rouse")
-        meter.create_observable_gauge(
-            "rouse_api_server_up",
-            [lambda _: [Observation(int(client.answering))]],
-            description="1 while the API server answers",
-        )
+        self.on_replica: Callable[[Replica], None] = lambda _: None
+        self.export_counts: Callable[[], tuple[int, int, int]] = lambda: (0, 0, 0)
+        """Spans sent, spans dropped, and errors."""
+        self._waits, self._standings = waits.Waits(), standings.Standings()
+        self._turn = asyncio.Lock()
+
+    def follow(self, replica: Replica) -> None:
+        self.replica = replica
+        replica.timelines.listeners.append(self._waits.hear)
+        self.on_replica(replica)
+
+    async def read(self) -> Readings:
+        own = self._client.answering, *self.export_counts(), time.process_time()
+        readings: Readings = {family: {(): value} for family, value in zip(_OWN, own, strict=True)}
         for metric in METRICS:
-            name, callbacks = "rouse_" + metric.name.removesuffix("_total"), [partial(self._observe, metric)]
-            if metric.name.endswith("_total"):
-                meter.create_observable_counter(name, callbacks, description=metric.description)
-            else:
-                meter.create_observable_gauge(name, callbacks, description=metric.description)
+            reading = metric.read(self.replica) if self.replica else metric.at_start
+            if isinstance(reading, dict):
+                by_kind = {(kind,): value for kind, value in reading.items()}
+                readings[Family(metric.name, metric.description, ("kind",))] = dict(by_kind.items())
+            elif reading is not None:
+                readings[Family(metric.name, metric.description)] = {(): reading}
+        if replica := self.replica:
+            readings |= self._waits.read()
+            async with self._turn:
+                await _in_steps(self._standings.take(replica.view, replica.engine.backlog, readings))
+        return readings
 
     def page(self) -> bytes:
-        return generate_latest(self._registry)
+        rendering = self.render()
+        try:
+            while True:
+                rendering.send(None)
+        except StopIteration as end:
+            return bytes(end.value)
 
-    def _observe(self, metric: Metric, _: CallbackOptions) -> Iterable[Observation]:
-        reading = metric.read(self.replica) if self.replica else metric.at_start
-        if reading is None:
-            return []
-        if isinstance(reading, dict):
-            return [Observation(value, {"kind": kind}) for kind, value in reading.items()]
-        return [Observation(float(reading))]
+    async def render(self) -> bytes:
+        lines = [_TARGET]
+        await _in_steps(map(lines.append, page_lines(await self.read())))
+        return "".join(lines).encode(errors="replace")
+
+
+async def _in_steps(work: Iterable[None]) -> None:
+    began = time.perf_counter()
+    for _ in work:
+        if time.perf_counter() - began > _LONGEST_STEP:
+            await asyncio.sleep(0)
+            began = time.perf_counter()

@@ -1,0 +1,151 @@
+"""Steps and readings as OpenTelemetry's records, through its exporters. Imported only if something is exported."""
+
+import logging
+import random
+import socket
+import threading
+import time
+from importlib.metadata import version
+from typing import Any
+
+from opentelemetry.sdk.metrics import export as points
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
+
+from cache.backlog.moments import Event
+from controlplane.telemetry.destinations import Destination
+from controlplane.telemetry.identity import Identity
+from controlplane.telemetry.sender import ExportError
+from controlplane.telemetry.series import Family, Histogram, Labels, Readings
+from controlplane.telemetry.tracer import Step
+
+_SCOPE = InstrumentationScope("rouse")
+_SAMPLED, _UNSAMPLED = TraceFlags(TraceFlags.SAMPLED), TraceFlags(TraceFlags.DEFAULT)
+_FAILED, _UNSET = Status(StatusCode.ERROR), Status(StatusCode.UNSET)
+_CUMULATIVE = points.AggregationTemporality.CUMULATIVE
+_POINTS_AT_ONCE = 5000
+
+
+class _Resource(Resource):
+    def __hash__(self) -> int:
+        """The encoder asks for each span, and the SDK's answer is a JSON dump."""
+        return 0
+
+
+class _Complaints(logging.Handler):
+    """The exporters log each retry. Only the first complaint about a batch is kept, for the sender to report."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.by_thread: dict[int | None, str] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.by_thread.setdefault(record.thread, record.getMessage()[:500])
+
+
+def _hide_headers(record: logging.LogRecord) -> bool:
+    record.msg, record.args = "a header in OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out", ()
+    return True
+
+
+_complaints = _Complaints()
+for _name in ("opentelemetry.exporter", "urllib3"):
+    logging.getLogger(_name).addHandler(_complaints)
+    logging.getLogger(_name).propagate = False
+logging.getLogger("opentelemetry.util.re").addFilter(_hide_headers)
+
+
+def resource() -> Resource:
+    own = {"service.name": "rouse", "service.version": version("rouse-scheduler")}
+    own["service.instance.id"] = f"{socket.gethostname()}-{random.getrandbits(32):08x}"
+    return _Resource(Resource.create(own).merge(OTELResourceDetector().detect()).attributes)
+
+
+def _export(exporter: Any, records: object) -> None:
+    result = exporter.export(records)
+    complaint = _complaints.by_thread.pop(threading.get_ident(), "")
+    if result.name != "SUCCESS":
+        raise ExportError(complaint or "the collector did not take them")
+
+
+class Spans:
+    def __init__(self, destination: Destination, source: Resource) -> None:
+        self._exporter, self._resource = destination.exporter(), source
+        self._sampler = TracerProvider(resource=source, shutdown_on_exit=False).sampler  # As the variables say.
+
+    def send(self, steps: list[Step]) -> int:
+        roots = {identity: self._root(identity) for identity in {step.identity for step in steps}}
+        spans = [self._span(step, *root) for step in steps if (root := roots[step.identity])]
+        if spans:
+            _export(self._exporter, spans)
+        return len(spans)
+
+    def _root(self, identity: Identity) -> tuple[SpanContext, SpanContext | None] | None:
+        """With its parent, or None if the trace is not sampled. Samplers go by its id, so replicas agree."""
+        (trace_id, span_id), remote, context = identity.ids(), None, None
+        if parent := identity.parent:
+            remote = SpanContext(trace_id, parent.span_id, True, _SAMPLED if parent.sampled else _UNSAMPLED)
+            context = set_span_in_context(NonRecordingSpan(remote))
+        if not self._sampler.should_sample(context, trace_id, "job").decision.is_sampled():
+            return None
+        return SpanContext(trace_id, span_id, False, _SAMPLED), remote
+
+    def _span(self, step: Step, root: SpanContext, remote: SpanContext | None) -> ReadableSpan:
+        identity, moment = step.identity, step.moment
+        attributes: dict[str, str | float] = {"k8s.namespace.name": identity.namespace, "rouse.job.name": identity.name}
+        others = {"rouse.queue": step.queue, "rouse.detail": moment.detail, "rouse.reason": str(moment.reason)}
+        attributes |= {key: value for key, value in others.items() if value}
+        if step.waited:
+            attributes["rouse.wait.seconds"] = step.waited
+        if moment.event is Event.CREATED:
+            name, context, parent = "job", root, remote
+            attributes["rouse.job.kind"] = identity.kind
+        else:
+            name, parent = moment.event.value, root
+            context = SpanContext(root.trace_id, random.getrandbits(64) or 1, False, _SAMPLED)
+        return ReadableSpan(
+            name,
+            context,
+            parent,
+            self._resource,
+            attributes,
+            status=_FAILED if moment.event is Event.DEFERRED else _UNSET,
+            start_time=max(int(step.began * 1e9), 0),
+            end_time=max(int(moment.time * 1e9), 0),
+            instrumentation_scope=_SCOPE,
+        )
+
+
+class Points:
+    def __init__(self, destination: Destination, source: Resource) -> None:
+        self._exporter, self._resource, self._began = destination.exporter(), source, time.time_ns()
+
+    def send(self, batch: list[tuple[int, Readings]]) -> int:
+        """In parts, since a collector limits the size of a request."""
+        now, readings = batch[-1]
+        metrics, size = [], 0
+        for family, series in readings.items():
+            metrics += [self._metric(family, series, now)] if series else []
+            size += len(series)
+            if metrics and (size >= _POINTS_AT_ONCE or family is next(reversed(readings))):
+                scoped = [points.ScopeMetrics(_SCOPE, metrics, "")]
+                _export(self._exporter, points.MetricsData([points.ResourceMetrics(self._resource, scoped, "")]))
+                metrics, size = [], 0
+        return 1
+
+    def _metric(self, family: Family, series: dict[Labels, float | Histogram], now: int) -> points.Metric:
+        numbers, histograms = [], []
+        for values, reading in series.items():
+            when = dict(zip(family.labels, values, strict=True)), self._began, now
+            if isinstance(reading, Histogram):
+                shape = sum(reading.counts), reading.total, reading.counts, reading.bounds
+                histograms.append(points.HistogramDataPoint(*when, *shape, None, None))
+            else:
+                numbers.append(points.NumberDataPoint(*when, float(reading)))
+        name = f"rouse_{family.name.removesuffix('_total')}"
+        if histograms:
+            return points.Metric(name, family.description, "", points.Histogram(histograms, _CUMULATIVE))
+        data = points.Sum(numbers, _CUMULATIVE, True) if family.kind == "counter" else points.Gauge(numbers)
+        return points.Metric(name, family.description, "", data)

@@ -1,0 +1,83 @@
+"""Turns the stream of moments into steps of traces. What is costly is left to the sender's thread."""
+
+import asyncio
+from typing import NamedTuple
+
+from cache.backlog.backlog import Line
+from cache.backlog.moments import Event, Moment
+from cache.view.view import View
+from controlplane.telemetry.identity import Identity, identify
+from controlplane.telemetry.sender import Sender
+from controlplane.telemetry.story import Story
+from controlplane.telemetry.timelines import Timelines
+
+MOST_MOMENTS = 200
+"""Past this, a job's further rejections and wakes get no spans."""
+_REPEATING = Event.REJECTED, Event.WOKEN, Event.PASSED, Event.HELD, Event.DEFERRED, Event.ABORTED
+_JOBS_AT_ONCE, _PAUSE = 50, 0.05
+
+
+class Step(NamedTuple):
+    """One span. It ends at its moment, and covers the time since the one before."""
+
+    identity: Identity
+    queue: str
+    began: float
+    moment: Moment
+    waited: float = 0
+
+
+class Tracer:
+    def __init__(self, view: View, timelines: Timelines, sender: Sender[Step]) -> None:
+        self._view, self._timelines, self._sender = view, timelines, sender
+        self._untold: dict[Line, None] = {}
+        self._work = asyncio.Event()
+        timelines.listeners.append(self._hear)
+        timelines.on_untold = self._note
+
+    async def run(self) -> None:
+        """Takes a line's rejection to the traces of the jobs that were not tried, at a pace that spares scheduling."""
+        while await self._work.wait():
+            await asyncio.sleep(_PAUSE)
+            self._work.clear()
+            done = 0
+            while self._untold:
+                del self._untold[line := next(iter(self._untold))]
+                for _ in self._timelines.catch_up(line):
+                    done += 1
+                    if done % _JOBS_AT_ONCE == 0:
+                        await asyncio.sleep(_PAUSE)
+                    while self._sender.crowded:
+                        await asyncio.sleep(20 * _PAUSE)
+
+    def _note(self, line: Line) -> None:
+        if len(self._untold) < 10_000:  # The jobs of any other line catch up when they leave it.
+            self._untold[line] = None
+            self._work.set()
+
+    def _hear(self, story: Story, moment: Moment) -> None:
+        # A plan is where the span of its bind or admission begins.
+        if moment.event is Event.PLANNED or (story.count > MOST_MOMENTS and moment.event in _REPEATING):
+            return
+        identity = story.identity
+        if identity is None or not (isinstance(story.key, str) or moment.event is Event.REMOVED):
+            identity = self._introduce(story)
+        began = story.moments[-1].time if story.moments else story.waits_since
+        waited = moment.time - story.waits_since if moment.event in (Event.BOUND, Event.ADMITTED) else 0
+        self._sender.put(Step(identity, story.queue, min(began, moment.time), moment, waited))
+
+    def _introduce(self, story: Story) -> Identity:
+        """Each replica that answers for a job sends the same root span, since none can know that another has."""
+        known, identity = story.identity, identify(self._view, story.key, story.record)
+        if known and known.seed == identity.seed:
+            return known
+        story.identity = identity
+        if identity.leads:
+            self._sender.put(Step(identity, story.queue, identity.created, Moment(identity.created, Event.CREATED)))
+        if known:  # A gang whose group came after its pods moves to that group's trace.
+            for began, moment in zip(
+                (story.waits_since, *(m.time for m in story.moments)), story.moments, strict=False
+            ):
+                if moment.event is not Event.PLANNED:
+                    self._sender.put(Step(identity, story.queue, min(began, moment.time), moment))
+        return identity
