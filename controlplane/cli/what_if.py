@@ -9,6 +9,7 @@ from controlplane.cli.display.screen import Cell, Screen, Style, Styled, aligned
 from controlplane.client.errors import Exit
 from controlplane.errors import UserError
 from watchers.api.protocol import Object
+from watchers.manifests import ManifestError, read_paths
 
 _MOST_NODES = 12
 
@@ -48,16 +49,17 @@ def run(options: argparse.Namespace) -> int:
 def _read(options: argparse.Namespace) -> list[Object]:
     if not options.filename:
         raise UserError("give the manifests with -f, as in rouse what-if -f job.yaml")
-    from watchers.manifests import read_paths
-
-    documents = read_paths(options.filename)
+    try:
+        documents = read_paths(options.filename)
+        for document in documents:
+            metadata = document.object.get("metadata")
+            own = metadata.get("namespace") if isinstance(metadata, dict) else None
+            if options.namespace and own and own != options.namespace:
+                raise document.error(f"it differs from -n {options.namespace}", "metadata", "namespace")
+    except ManifestError as error:
+        raise UserError(str(error)) from None
     if not documents:
         raise UserError(f"no objects in {', '.join(options.filename)}")
-    for document in documents:
-        metadata = document.object.get("metadata")
-        own = metadata.get("namespace") if isinstance(metadata, dict) else None
-        if options.namespace and own and own != options.namespace:
-            raise UserError(f"{document.file}:{document.line}: its namespace is {own}, but -n says {options.namespace}")
     return [document.object for document in documents]
 
 
