@@ -53,7 +53,8 @@ export function legend(labels) {
 /** A column is [title, cell(item), class]. Narrow windows leave out those of the class `extra`. */
 export function table(columns, items, key) {
   const head = columns.map(([title, , style]) => h("th", { key: title, scope: "col", class: style }, title));
-  const cells = (item) => columns.map(([title, cell, style]) => h("td", { key: title, class: style }, cell(item)));
+  const cells = (item) =>
+    columns.map(([title, cell, style]) => h("td", { key: title, class: style, "data-title": title }, cell(item)));
   const rows = items.map((item) => h("tr", { key: key(item) }, cells(item)));
   return h("div.scroll", {}, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows)));
 }

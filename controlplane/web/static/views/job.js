@@ -54,7 +54,7 @@ function shortfall({ shortfall = [], missingPods }) {
     ["Resource", (row) => [resourceName(row.resource), h("div.quiet.small", {}, row.scope)]],
     ["Covered", bar, "wide extra"],
     ["Needed", said("needed"), "number"],
-    ["Available", said("available"), "number"],
+    ["Available", said("available"), "number extra"],
     ["Short", (row) => h("strong.problem", {}, lacking(row)), "number"],
   ];
   const content = table(columns, shortfall, (row) => `${row.scope} ${row.resource}`);

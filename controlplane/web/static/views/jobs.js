@@ -28,7 +28,7 @@ export default {
       pager(list, query),
     ];
     return [
-      heading("Jobs", "Waiting jobs are in the order in which they would start.", filters(query, queues)),
+      heading("Jobs", "Waiting jobs are in the order in which they get their turn.", filters(query, queues)),
       h(
         "div.faceted",
         {},
@@ -70,7 +70,9 @@ function groups({ jobs, reasons }, query, state) {
 }
 
 function filters(query, queues) {
-  const ids = new Set([...queues.map(({ id }) => id), query.queue].filter(Boolean));
+  const parents = new Set(queues.map(({ parent }) => parent));
+  const leaves = queues.map(({ id }) => id).filter((id) => !parents.has(id));
+  const ids = new Set([...leaves, query.queue].filter(Boolean));
   const option = (id) => h("option", { key: id, value: id }, id ? queueName(id) : "All queues");
   return h(
     "div.filters",

@@ -13,14 +13,14 @@ export default {
   title: ({ query }) => (query.queue ? `Queue ${queueName(query.queue)}` : "Queues"),
   load: (api) => api.all("queues"),
   draw({ items }, { query }) {
-    const about = "What each queue uses of its quota, and what it borrows. Of two siblings, the lower share goes first.";
+    const about = "What each queue uses of its quota, and what it borrows. A share is the part borrowed, over the weight.";
     const shown = matching(items, query.search ?? "");
     const parents = new Set(items.map(({ parent }) => parent));
     const tree = table(columns(parents, query), shown.slice(0, MOST_ROWS), ({ id }) => id);
     return [
       heading("Queues", about, field("search", "Search queues", query)),
       query.queue && details(items.find(({ id }) => id === query.queue), query.queue),
-      shown.length ? card("Tree", tree, quotaLegend()) : nothing(items),
+      shown.length ? card("Tree", h("div.tree", {}, tree), quotaLegend()) : nothing(items),
       shown.length > MOST_ROWS && note(`The first ${MOST_ROWS} of ${number(shown.length)} queues. Search for the others.`),
     ];
   },
