@@ -8,21 +8,25 @@ from collections.abc import Sequence
 
 from controlplane.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
-from loadtests import admit, backlog, burst, packing, planner, replay, replicas
+from loadtests import admit, backlog, burst, packing, planner, plot, replay, replicas, soak
+from loadtests.blocked import command as blocked
 from loadtests.chaos import command as chaos
 from loadtests.large import command as large
 from loadtests.report import Report
 
 TESTS = {
     "chaos": chaos,
+    "soak": soak,
     "replicas": replicas,
     "burst": burst,
     "backlog": backlog,
+    "blocked": blocked,
     "admit": admit,
     "large": large,
     "planner": planner,
     "packing": packing,
     "replay": replay,
+    "plot": plot,
 }
 _INTERRUPTED = 130
 

@@ -12,13 +12,13 @@ from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from loadtests import meters
 from loadtests.options import add_scale
+from loadtests.queues import FLAVOR, JOBS, kueue_queues, queued_job
 from loadtests.report import Figures, Report
 from loadtests.subjects import Start, compare
 from loadtests.watching import until
-from watchers.api.protocol import Api, Kind, Object
+from watchers.api.protocol import Api, Object
 
 _QUEUES, _COHORTS, _REFILLS = 30, 5, 40
-_KUEUE, _JOBS = "kueue.x-k8s.io/v1beta2", Kind("batch/v1", "jobs")
 _COUNTED = ("jobs", "workloads", "clusterqueues", "localqueues", "events")
 
 configure = add_scale
@@ -58,16 +58,16 @@ async def _measure(
     waits = []
     for done, name in enumerate(list(started)[:_REFILLS], 1):
         deleted = time.monotonic()
-        await sandbox.api.call("DELETE", _JOBS.path("default", name), {"propagationPolicy": "Background"})
+        await sandbox.api.call("DELETE", JOBS.path("default", name), {"propagationPolicy": "Background"})
         await reach(half + done)
         waits.append(1000 * (max(started.values()) - deleted))
     return figures | {"refill_p50_ms": statistics.median(waits), "rss_mb": meters.rss_megabytes(subject)}, violations
 
 
 async def _follow(api: Api, started: dict[str, float]) -> None:
-    listed = await api.call("GET", _JOBS.path(), query={"limit": "1"})
+    listed = await api.call("GET", JOBS.path(), query={"limit": "1"})
     query = {"resourceVersion": listed["metadata"]["resourceVersion"]}
-    async with aclosing(api.stream(_JOBS.path(), query, idle_timeout=900)) as batches:
+    async with aclosing(api.stream(JOBS.path(), query, idle_timeout=900)) as batches:
         async for batch in batches:
             for event in batch:
                 if event["type"] == "MODIFIED" and not event["object"]["spec"]["suspend"]:
@@ -75,23 +75,13 @@ async def _follow(api: Api, started: dict[str, float]) -> None:
 
 
 def _queues(quota: int) -> list[Object]:
-    flavors = [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": quota}]}]
-    spec = {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}
-    made: list[Object] = [{"kind": "ResourceFlavor", "metadata": {"name": "any"}}]
+    made = [FLAVOR]
     for number in range(_QUEUES):
-        name, cohort = f"queue-{number}", f"cohort-{number % _COHORTS}"
-        made.append({"kind": "ClusterQueue", "metadata": {"name": name}, "spec": spec | {"cohortName": cohort}})
-        local = {"name": name, "namespace": "default"}
-        made.append({"kind": "LocalQueue", "metadata": local, "spec": {"clusterQueue": name}})
-    return [each | {"apiVersion": _KUEUE} for each in made]
+        made += kueue_queues(f"queue-{number}", "default", {"cpu": quota}, cohortName=f"cohort-{number % _COHORTS}")
+    return made
 
 
 def _job(number: int) -> Object:
     container = {"name": "main", "image": "none", "resources": {"requests": {"cpu": "1"}}}
-    labels = {"kueue.x-k8s.io/queue-name": f"queue-{number % _QUEUES}"}
-    return {
-        "apiVersion": _JOBS.api_version,
-        "kind": "Job",
-        "metadata": {"name": f"job-{number}", "namespace": "default", "labels": labels},
-        "spec": {"suspend": True, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}},
-    }
+    template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+    return queued_job(f"job-{number}", "default", f"queue-{number % _QUEUES}", template)

@@ -9,19 +9,29 @@ from functools import partial
 
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.manifests import GPU, create_all, pod
+from controlplane.sandbox.process import Process
+from controlplane.sandbox.replica import RouseProcess
 from loadtests import meters
+from loadtests.receiver import Receiver
 from loadtests.report import Figures, Report
-from loadtests.subjects import POOLS, Start, add_race_options, compare, pooled_nodes
+from loadtests.serving import serving
+from loadtests.subjects import POOLS, Start, add_race_options, compare, measure, pooled_nodes
 from loadtests.watching import Binding, bindings, until
 from watchers.api.protocol import Object
 
-configure = add_race_options
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_race_options(parser)
+    parser.add_argument("--traces", action="store_true", help="also measure Rouse while it exports every trace")
 
 
 async def run(options: argparse.Namespace) -> Report:
     nodes, pods = pooled_nodes(round(5000 * options.scale)), shaped_pods(round(10_000 * options.scale))
     report = Report("burst", {"nodes": len(nodes), "pods": len(pods)})
-    return await compare(report, partial(_race, nodes, pods), options.subject)
+    await compare(report, partial(_race, nodes, pods), options.subject)
+    if options.traces:
+        await measure(report, "rouse-traced", partial(_traced_race, nodes, pods))
+    return report
 
 
 def shaped_pods(count: int) -> list[Object]:
@@ -49,6 +59,21 @@ async def _race(nodes: list[Object], pods: list[Object], sandbox: Sandbox, start
     figures["cpu_ms_per_pod_until_idle"] = 1000 * meters.cpu_seconds(subject) / len(pods)
     figures["writes_per_pod_until_idle"] = (await meters.writes(sandbox) - writes) / len(pods)
     return figures, _misplaced(nodes, pods, bound)
+
+
+async def _traced_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox) -> tuple[Figures, list[str]]:
+    receiver, started = Receiver(), list[Process]()
+    async with serving(receiver.handle) as url:
+
+        def start() -> Process:
+            env = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{url}/v1/traces"}
+            started.append(RouseProcess(sandbox, env=env).process)
+            return started[0]
+
+        figures, violations = await _race(nodes, pods, sandbox, start)
+        await started[0].stop()  # It sends what is left.
+    figures |= {"spans_per_pod": receiver.spans / len(pods), "trace_bytes_per_pod": receiver.bytes / len(pods)}
+    return figures, violations if receiver.spans else [*violations, "no span arrived"]
 
 
 def _misplaced(nodes: Sequence[Object], pods: Sequence[Object], bound: Mapping[str, Binding]) -> list[str]:

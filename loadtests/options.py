@@ -17,5 +17,5 @@ def between(least: Number, most: Number) -> Callable[[str], Number]:
     return number
 
 
-def add_scale(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--scale", type=between(0.002, 4.0), default=1.0, help="multiplies the nodes and the pods")
+def add_scale(parser: argparse.ArgumentParser, what: str = "the nodes and the pods") -> None:
+    parser.add_argument("--scale", type=between(0.002, 4.0), default=1.0, help=f"multiplies {what}")

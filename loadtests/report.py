@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 
 Figures = dict[str, float]
+Point = tuple[float, float]
+"""Seconds, and a reading."""
 
 
 @dataclass
@@ -17,15 +19,18 @@ class Report:
     test: str
     settings: Mapping[str, object]
     figures: dict[str, Figures] = field(default_factory=dict)
-    """By column. Every column has the same rows."""
+    """By column."""
     violations: list[str] = field(default_factory=list)
     logs: str = ""
     """The folder of the logs, if they were kept."""
+    series: dict[str, list[Point]] = field(default_factory=dict)
+    """Readings over time, which only the JSON shows."""
 
     def table(self) -> str:
         columns = self.figures.values()
         rows = [["", *self.figures]]
-        rows += [[name, *(_rounded(column[name]) for column in columns)] for name in next(iter(columns), ())]
+        for name in dict.fromkeys(name for column in columns for name in column):
+            rows.append([name, *(_rounded(column[name]) if name in column else "-" for column in columns)])
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         lines = [
             f"{self.test}: " + ", ".join(f"{name}={value}" for name, value in self.settings.items()),

@@ -15,8 +15,9 @@ from watchers.api.protocol import Object
 
 POOLS = 4
 Start = Callable[[], Process]
-Race = Callable[[Sandbox, Start], Awaitable[tuple[Figures, list[str]]]]
-"""Gives its figures and the violations that it found."""
+Found = tuple[Figures, list[str]]
+"""Figures and violations."""
+Race = Callable[[Sandbox, Start], Awaitable[Found]]
 
 
 def _rouse(sandbox: Sandbox) -> Process:
@@ -46,12 +47,19 @@ def add_race_options(parser: argparse.ArgumentParser) -> None:
 
 
 async def compare(report: Report, race: Race, chosen: str) -> Report:
+    async def race_of(subject: str, sandbox: Sandbox) -> Found:
+        return await race(sandbox, partial(SUBJECTS[subject], sandbox))
+
     for subject in SUBJECTS if chosen == "both" else [chosen]:
-        say(f"Measuring {subject}")
-        async with Sandbox(controllers=False, kubelets=False) as sandbox:
-            report.figures[subject], violations = await race(sandbox, partial(SUBJECTS[subject], sandbox))
-        report.violations += [f"{subject}: {violation}" for violation in violations]
+        await measure(report, subject, partial(race_of, subject))
     return report
+
+
+async def measure(report: Report, column: str, work: Callable[[Sandbox], Awaitable[Found]]) -> None:
+    say(f"Measuring {column}")
+    async with Sandbox(controllers=False, kubelets=False) as sandbox:
+        report.figures[column], violations = await work(sandbox)
+    report.violations += [f"{column}: {violation}" for violation in violations]
 
 
 def pooled_nodes(count: int) -> list[Object]:

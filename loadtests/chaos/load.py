@@ -9,8 +9,8 @@ from random import Random
 from controlplane.sandbox import manifests
 from watchers.api.protocol import Api, ApiError, Object
 
-_NAMESPACES = [f"team-{index}" for index in range(12)]
-_PRIORITIES = {"low": 10, "normal": 100, "high": 1000}
+NAMESPACES = [f"team-{index}" for index in range(12)]
+PRIORITIES = {"low": 10, "normal": 100, "high": 1000}
 _DEMAND = 1.75  # times the GPUs
 _SUBMIT_EVERY = 0.1  # seconds, at the fastest
 
@@ -30,8 +30,9 @@ class _Job:
 class Load:
     """A gang's pods end only after the gang has started, so one that is bound in part cannot resolve by itself."""
 
-    def __init__(self, api: Api, nodes: int, rng: Random) -> None:
+    def __init__(self, api: Api, nodes: int, rng: Random, *, preempts: bool = False) -> None:
         self._api, self._rng = api, rng
+        self._policy = "PreemptLowerPriority" if preempts else "Never"
         self.nodes = manifests.fleet(gpu_nodes=nodes)
         self._jobs: set[_Job] = set()
         self._by_pod: dict[str, _Job] = {}
@@ -42,9 +43,9 @@ class Load:
         return sorted(self._by_pod)
 
     async def prepare(self) -> None:
-        header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "preemptionPolicy": "Never"}
-        classes = [header | {"metadata": {"name": name}, "value": value} for name, value in _PRIORITIES.items()]
-        await manifests.create_all(self._api, [*self.nodes, *classes, *map(manifests.namespace, _NAMESPACES)])
+        header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "preemptionPolicy": self._policy}
+        classes = [header | {"metadata": {"name": name}, "value": value} for name, value in PRIORITIES.items()]
+        await manifests.create_all(self._api, [*self.nodes, *classes, *map(manifests.namespace, NAMESPACES)])
 
     async def run(self) -> None:
         numbers = itertools.count()
@@ -77,12 +78,12 @@ class Load:
         gpus, seconds = rng.choice((1, 2, 4, 8) if size <= 3 else (1, 2)), rng.randint(1, 4)
         template = manifests.pod(
             name,
-            namespace=rng.choice(_NAMESPACES),
+            namespace=rng.choice(NAMESPACES),
             cpu=str(rng.choice((1, 4, 16))),
             memory=rng.choice(("8Gi", "64Gi")),
             gpus=gpus,
             run_for=f"{seconds}s" if size == 1 else None,
-            spec={"priorityClassName": rng.choice(list(_PRIORITIES))},
+            spec={"priorityClassName": rng.choice(list(PRIORITIES))},
         )
         minimum = size - 1 if size > 3 and rng.random() < 0.25 else size
         return _Job([template] if size == 1 else manifests.gang(template, size, minimum), minimum, gpus * size, seconds)

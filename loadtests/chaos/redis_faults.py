@@ -21,7 +21,7 @@ class FaultyRedis:
         self._url, self._port = sandbox.redis.url, sandbox.redis.port
         self._silent_port = sandbox.reserve_port()
         self._servers = AsyncExitStack()
-        self.entries_lost = self.peak_bytes = self.longest_ledger = 0
+        self.entries_lost = self.used_bytes = self.peak_bytes = self.longest_ledger = 0
 
     async def __aenter__(self) -> Self:
         return self
@@ -73,7 +73,8 @@ class FaultyRedis:
     async def measure(self) -> None:
         try:
             async with Redis.from_url(self._url) as master:
-                self.peak_bytes = max(self.peak_bytes, (await master.info("memory"))["used_memory"])
+                self.used_bytes = (await master.info("memory"))["used_memory"]
+                self.peak_bytes = max(self.peak_bytes, self.used_bytes)
                 self.longest_ledger = max(self.longest_ledger, await _ledger(master, "length"))
         except (RedisError, OSError):
             return  # A fault is under way.

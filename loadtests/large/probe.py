@@ -8,6 +8,8 @@ import signal
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple, TextIO
@@ -42,10 +44,15 @@ class Probe:
         self._gc_began = 0.0
         self._reset()
 
-    def install(self) -> None:
+    @contextmanager
+    def installed(self) -> Iterator[None]:
         gc.callbacks.append(self._on_collection)
         signal.signal(signal.SIGALRM, self._on_alarm)
         signal.setitimer(signal.ITIMER_REAL, _SAMPLE, _SAMPLE)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _reset(self) -> None:
         self._beat_at = self._sampled_at = time.monotonic()
@@ -95,9 +102,5 @@ def read_stalls(file: Path) -> list[Stall]:
 
 
 if __name__ == "__main__":
-    with Path(sys.argv.pop(1)).open("w") as stalls:
-        Probe(stalls).install()
-        try:
-            runpy.run_module("controlplane.cli", run_name="__main__")
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+    with Path(sys.argv.pop(1)).open("w") as stalls, Probe(stalls).installed():
+        runpy.run_module("controlplane.cli", run_name="__main__")

@@ -1,0 +1,1 @@
+"""Gangs offered on top of a backlog that cannot run."""
