@@ -61,9 +61,8 @@ def kind_of(key: JobKey, record: Pod | Workload) -> str:
 def identify(view: View, key: JobKey, record: Pod | Workload) -> Identity:
     kind = kind_of(key, record)
     if isinstance(record, Workload):
-        return Identity(
-            record.owner or record.uid, record.traceparent, kind, record.namespace, record.name, record.created
-        )
+        name = record.made_for.name if record.made_for else record.name
+        return Identity(record.owner or record.uid, record.traceparent, kind, record.namespace, name, record.created)
     if isinstance(key, str):
         own = Identity(record.uid, record.traceparent, kind, record.namespace, record.name, record.created)
     else:

@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry.sdk.metrics import export as points
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
 
@@ -88,7 +89,7 @@ class Spans:
         if parent := identity.parent:
             remote = SpanContext(trace_id, parent.span_id, True, _SAMPLED if parent.sampled else _UNSAMPLED)
             context = set_span_in_context(NonRecordingSpan(remote))
-        if not self._sampler.should_sample(context, trace_id, "job").decision.is_sampled():
+        if self._sampler.should_sample(context, trace_id, "job").decision is not Decision.RECORD_AND_SAMPLE:
             return None
         return SpanContext(trace_id, span_id, False, _SAMPLED), remote
 
@@ -138,12 +139,12 @@ class Points:
     def _metric(self, family: Family, series: dict[Labels, float | Histogram], now: int) -> points.Metric:
         numbers, histograms = [], []
         for values, reading in series.items():
-            when = dict(zip(family.labels, values, strict=True)), self._began, now
+            labels = dict(zip(family.labels, values, strict=True))
             if isinstance(reading, Histogram):
                 shape = sum(reading.counts), reading.total, reading.counts, reading.bounds
-                histograms.append(points.HistogramDataPoint(*when, *shape, None, None))
+                histograms.append(points.HistogramDataPoint(labels, self._began, now, *shape, None, None))
             else:
-                numbers.append(points.NumberDataPoint(*when, float(reading)))
+                numbers.append(points.NumberDataPoint(labels, self._began, now, float(reading)))
         name = f"rouse_{family.name.removesuffix('_total')}"
         if histograms:
             return points.Metric(name, family.description, "", points.Histogram(histograms, _CUMULATIVE))
