@@ -23,6 +23,7 @@ from watchers.api.protocol import Api, ApiError
 
 # No node lifecycle controller: simulated nodes send no heartbeats, so it would taint them and evict their pods.
 CONTROLLERS = (
+    "clusterrole-aggregation",
     "deployment",
     "disruption",
     "ephemeral-volume",

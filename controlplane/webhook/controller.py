@@ -93,6 +93,7 @@ class Webhook:
                 self._due = False
                 self._reload(address)
                 well = await self._attempt("Secret", self._secret.maintain())
+                self._reload(address)  # The first authority may have come meanwhile, and calls follow the registration.
                 well &= await self._attempt("registration", self._register(address))
                 if well:
                     backoff.reset()
