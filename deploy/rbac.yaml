@@ -1,4 +1,5 @@
 # The least that Rouse needs. It keeps its Leases and its own records in the namespace that it runs in.
+# Made by render-rbac.sh from chart/templates/rbac.yaml, which is the file to edit.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -8,14 +9,14 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: rouse
-  namespace: rouse
+  namespace: "rouse"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: rouse
 rules:
-  # What it watches. A dry run needs the list and watch rules alone.
+  # What it watches.
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, limitranges]
     verbs: [list, watch]
@@ -34,24 +35,15 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]
-  - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
-    verbs: [get, update, patch]
   - apiGroups: [topology.volcano.sh]
     resources: [hypernodes]
     verbs: [list, watch]
-  - apiGroups: [topology.volcano.sh]
-    resources: [hypernodes, hypernodes/status]
-    verbs: [get, create, update, patch, delete]
   - apiGroups: [topology.node.k8s.io, scheduling.koordinator.sh, scheduling.alibabacloud.com]
     resources: [noderesourcetopologies, devices, resourcepolicies]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [workloads, podgroups]
     verbs: [list, watch]
-  - apiGroups: [scheduling.k8s.io]
-    resources: [podgroups, podgroups/status]
-    verbs: [patch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
@@ -80,31 +72,22 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [provisioningrequestconfigs, multikueueconfigs, multikueueclusters]
     verbs: [list, watch]
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks/status, multikueueclusters/status]
-    verbs: [update, patch]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
-    verbs: [get, list, watch, create, delete]
-  - apiGroups: [""]
-    resources: [podtemplates]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
-    resources:
-      [jobsets/status, rayjobs/status, rayclusters/status, rayservices/status, mpijobs/status, tfjobs/status,
-       pytorchjobs/status, trainjobs/status]
-    verbs: [update, patch]
+    verbs: [list, watch]
+  # Whether Kueue or Volcano is still running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
+    verbs: [list, watch]
+  # Who calls its API, and what they may see. Neither is stored.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # Whether Kueue or Volcano is still running.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
-    verbs: [list, watch]
+  # A dry run needs none of the rest.
   # The uid of kube-system names this cluster's keys in Redis.
   - apiGroups: [""]
     resources: [namespaces]
@@ -171,40 +154,32 @@ rules:
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups, elasticquotas, elasticquotatrees]
     verbs: [patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rouse
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse}
-subjects:
-  - {kind: ServiceAccount, name: rouse, namespace: rouse}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rouse
-  namespace: rouse
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [list, watch, create, update, delete]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, podgroups/status]
+    verbs: [patch]
+  # Allocating devices.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
+    verbs: [get, update, patch]
+  # Discovering HyperNodes.
+  - apiGroups: [topology.volcano.sh]
+    resources: [hypernodes, hypernodes/status]
+    verbs: [get, create, update, patch, delete]
+  # Admission checks: asking for nodes, and copying back the status of jobs that run on other clusters.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks/status, multikueueclusters/status]
+    verbs: [update, patch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, create, delete]
   - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch]
-  # The checkpoint of usage history.
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, create, update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rouse
-  namespace: rouse
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse}
-subjects:
-  - {kind: ServiceAccount, name: rouse, namespace: rouse}
+    resources: [podtemplates]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+    resources:
+      [jobsets/status, rayjobs/status, rayclusters/status, rayservices/status, mpijobs/status, tfjobs/status,
+       pytorchjobs/status, trainjobs/status]
+    verbs: [update, patch]
 ---
 # Needed only with managed-resources.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -219,15 +194,7 @@ rules:
     resources: [resourceflavors]
     verbs: [delete]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: rouse-managed-resources
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse-managed-resources}
-subjects:
-  - {kind: ServiceAccount, name: rouse, namespace: rouse}
----
-# The rest is needed only with webhook-listen. Whoever may register a webhook can read and alter what others write.
+# Needed only with webhook-listen. Whoever may register a webhook can read and alter what others write.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -240,29 +207,26 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: rouse
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: "rouse"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rouse-managed-resources
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse-managed-resources}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: "rouse"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: rouse-webhook
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rouse-webhook}
 subjects:
-  - {kind: ServiceAccount, name: rouse, namespace: rouse}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: rouse-webhook
-  namespace: rouse
-rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [list, watch, create, update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: rouse-webhook
-  namespace: rouse
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-webhook}
-subjects:
-  - {kind: ServiceAccount, name: rouse, namespace: rouse}
+  - {kind: ServiceAccount, name: rouse, namespace: "rouse"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -276,10 +240,60 @@ rules:
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rouse
+  namespace: "rouse"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, update, delete]
+  # The checkpoint of usage history.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, update]
+  # The kubeconfigs of worker clusters.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+---
+# Needed only with webhook-listen.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rouse-webhook
+  namespace: "rouse"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: rouse-gpus
-  namespace: kube-system
+  namespace: "kube-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-gpus}
 subjects:
-  - {kind: ServiceAccount, name: rouse, namespace: rouse}
+  - {kind: ServiceAccount, name: rouse, namespace: "rouse"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rouse
+  namespace: "rouse"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: "rouse"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rouse-webhook
+  namespace: "rouse"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-webhook}
+subjects:
+  - {kind: ServiceAccount, name: rouse, namespace: "rouse"}

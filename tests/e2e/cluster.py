@@ -1,21 +1,22 @@
 """A sandbox set up as an operator would, and one test's corner of it."""
 
+import argparse
 import asyncio
 import itertools
 import json
 from contextlib import suppress
-from pathlib import Path
 
 from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import get
 from controlplane.sandbox.replica import RouseProcess
+from tests.e2e import chart
 from tests.support.waiting import eventually as eventually_within
 from watchers.api.kinds import EVENTS, LEASES, PODS
 from watchers.api.protocol import ApiError
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = chart.DEPLOY
 PATIENCE = 90
 
 _numbers = itertools.count()
@@ -51,26 +52,44 @@ async def unready(rouse, cause):
     assert await get(f"{rouse.url}/healthz") == (200, "ok\n")
 
 
+def _instance(flags):
+    """The chart fixes the instance, but each test's scheduler name stands for one of its own."""
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--scheduler-name", action="append", default=[])
+    return [f"--instance={name}" for name in parser.parse_known_args(map(str, flags))[0].scheduler_name[:1]]
+
+
 class Cluster:
-    """Every Rouse that it starts has the rights of deploy/rbac.yaml and no more."""
+    """Every Rouse that it starts has the arguments, the settings and the rights of the chart's Deployment."""
 
     def __init__(self, sandbox):
         self.sandbox, self.api = sandbox, sandbox.api
 
     async def grant(self):
-        await self.kubectl("create", "--validate=false", "--filename", DEPLOY / "rbac.yaml")
-        self.kubeconfig = await self.account("rouse", "rouse")
+        """Installs the chart with no pods and no CRDs. Its tests start instances of their own, with any feature."""
+        values = "image.repository=rouse,replicas=0,redis.bundled=false,crds.install=false"
+        rights = "rbac.anyInstance=true,settings.managed-resources=true"
+        await manifests.create(self.api, manifests.namespace("rouse"))
+        await chart.helm(self.sandbox, "install", "rouse", chart.CHART, "--set", values, "--set", rights)
+        deployment = await self.api.call("GET", "/apis/apps/v1/namespaces/rouse/deployments/rouse")
+        spec = deployment["spec"]["template"]["spec"]
+        self._container = await chart.Container(self.api, spec, self.sandbox.folder / "pod").prepare()
+        by_flag = ("managed-resources", "webhook-listen", "webhook-service")
+        self._container.edit_settings(lambda file: {key: file[key] for key in file if key not in by_flag})
+        self.kubeconfig = await self.account("rouse", spec["serviceAccountName"])
 
     async def account(self, namespace, name):
-        token = await self.api.call("POST", f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token", {})
-        return self.sandbox.write_kubeconfig({"token": token["status"]["token"]})
+        return await chart.account(self.sandbox, namespace, name)
 
     async def install_crds(self):
         await asyncio.gather(*(install(self.api, definition) for definition in DEFINITIONS))
 
     def rouse(self, *flags, **options):
         options.setdefault("kubeconfig", self.kubeconfig)
-        return RouseProcess(self.sandbox, "--watchdog=off", "--namespace=rouse", *flags, **options)
+        options["env"] = self._container.env | (options.get("env") or {})
+        command, *arguments = self._container.args
+        assert command == "run"
+        return RouseProcess(self.sandbox, *arguments, "--watchdog=off", *_instance(flags), *flags, **options)
 
     async def kubectl(self, *arguments):
         sandbox = self.sandbox
