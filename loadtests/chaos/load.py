@@ -32,7 +32,8 @@ class Load:
 
     def __init__(self, api: Api, nodes: int, rng: Random, *, preempts: bool = False) -> None:
         self._api, self._rng = api, rng
-        self._policy = "PreemptLowerPriority" if preempts else "Never"
+        # Not all of them: so many changes wake a job that may preempt, that a lost wake would stay hidden.
+        self._policies = dict.fromkeys(PRIORITIES, "Never") | ({"high": "PreemptLowerPriority"} if preempts else {})
         self.nodes = manifests.fleet(gpu_nodes=nodes)
         self._jobs: set[_Job] = set()
         self._by_pod: dict[str, _Job] = {}
@@ -43,8 +44,11 @@ class Load:
         return sorted(self._by_pod)
 
     async def prepare(self) -> None:
-        header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "preemptionPolicy": self._policy}
-        classes = [header | {"metadata": {"name": name}, "value": value} for name, value in PRIORITIES.items()]
+        header = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        classes = [
+            header | {"metadata": {"name": name}, "value": value, "preemptionPolicy": self._policies[name]}
+            for name, value in PRIORITIES.items()
+        ]
         await manifests.create_all(self._api, [*self.nodes, *classes, *map(manifests.namespace, NAMESPACES)])
 
     async def run(self) -> None:

@@ -33,7 +33,7 @@ _TOLERATIONS = [
     for key in ("not-ready", "unreachable")
 ]
 _VOLUMES = [{"name": "kube-api-access", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}]
-_FIELDS = {f"f:part{part}": {f"f:field{field}": {} for field in range(12)} for part in range(5)}
+_FIELDS: Object = {f"f:part{part}": {f"f:field{field}": {} for field in range(12)} for part in range(5)}
 _MANAGED_FIELDS = [{"manager": each, "operation": "Update", "fieldsV1": _FIELDS} for each in ("controller", "kubelet")]
 _RUNNING = {
     "phase": "Running",

@@ -23,7 +23,7 @@ from loadtests.options import add_scale, between
 from loadtests.report import Report, say
 from loadtests.serving import serving
 
-_LONGEST_PHASE, _SCRAPES = 1800, 3
+_SCRAPES = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--churn-rate", type=between(1, 2000), default=50, help="jobs that end, and others that come, in a second")
     add("--churn-seconds", type=between(0.1, 3600.0), default=20.0, help="how long they do")
     add("--idle-seconds", type=between(0.1, 60.0), default=2.0, help="a phase ends once Rouse is idle for so long")
+    add("--patience", type=between(1.0, 7200.0), default=600.0, help="or after so many seconds in vain")
     add("--watchdog", default="5m", help="Rouse's setting. Its retries count in the phase in which they fall")
     add("--stalls", type=between(0, 100), default=2, help="how many of each phase's longest stalls to explain")
+    add("--frames", type=between(1, 100), default=12, help="how far into the calls to follow a stall")
 
 
 async def run(options: argparse.Namespace) -> Report:
@@ -54,7 +56,7 @@ async def run(options: argparse.Namespace) -> Report:
         api_url = await stack.enter_async_context(serving(server.handle))
         redis = await stack.enter_async_context(RedisServer())
         flags = (f"--redis-url={redis.url}", f"--listen={LOOPBACK}:{port}", f"--watchdog={options.watchdog}")
-        rouse = _start(folder, api_url, *flags)
+        rouse = _start(folder, api_url, options.frames, *flags)
         stack.callback(rouse.kill)
         say(f"Rouse is process {rouse.pid}, and logs to {rouse.log_file}")
         phases = _Phases(options, report, rouse, server, folder / "stalls")
@@ -75,7 +77,9 @@ class _Phases:
     async def measure(self, name: str, units: int, *, until_idle: bool = True) -> AsyncIterator[None]:
         began, cpu, writes = time.monotonic(), meters.cpu_seconds(self.rouse), self._server.writes.copy()
         yield
-        if until_idle and not await meters.settle(self.rouse, window=self._options.idle_seconds, limit=_LONGEST_PHASE):
+        if until_idle and not await meters.settle(
+            self.rouse, window=self._options.idle_seconds, limit=self._options.patience
+        ):
             self._report.violations.append(f"{name}: Rouse did not go idle")
         stalls = [stall for stall in probe.read_stalls(self._stalls) if stall.ended > began]
         stalls.sort(key=lambda stall: -stall.seconds)
@@ -110,7 +114,7 @@ async def _play(
         return sum(len(shelf.objects) for shelf in store.shelves.values())
 
     async with phases.measure("start", objects(), until_idle=False):
-        await phases.rouse.wait_until(ready, _LONGEST_PHASE)
+        await phases.rouse.wait_until(ready, options.patience)
     async with phases.measure("parking", size.waiting_jobs):
         pass  # Each waiting job is planned, and told why it waits.
     turns = max(1, round(options.churn_rate * options.churn_seconds))
@@ -131,7 +135,7 @@ async def _play(
                 raise phases.rouse.failure(f"did not serve /metrics: {status or page}")
 
 
-def _start(folder: Path, api_url: str, *flags: str) -> Process:
+def _start(folder: Path, api_url: str, frames: int, *flags: str) -> Process:
     config = {
         "current-context": "replay",
         "contexts": [{"name": "replay", "context": {"cluster": "replay", "user": "replay"}}],
@@ -139,7 +143,17 @@ def _start(folder: Path, api_url: str, *flags: str) -> Process:
         "users": [{"name": "replay", "user": {}}],
     }
     (kubeconfig := folder / "kubeconfig").write_text(json.dumps(config))
-    command = (sys.executable, "-m", probe.__name__, folder / "stalls", "run", "--kubeconfig", kubeconfig, *flags)
+    command = (
+        sys.executable,
+        "-m",
+        probe.__name__,
+        folder / "stalls",
+        frames,
+        "run",
+        "--kubeconfig",
+        kubeconfig,
+        *flags,
+    )
     env = {name: value for name, value in os.environ.items() if not name.startswith(("ROUSE_", "OTEL_"))}
     return Process("rouse", command, folder, env)
 

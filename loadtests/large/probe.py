@@ -1,4 +1,4 @@
-"""`python -m loadtests.large.probe FILE ARGUMENTS` runs `rouse ARGUMENTS`, and notes each stall of its loop in FILE."""
+"""`python -m loadtests.large.probe FILE FRAMES WORDS` runs `rouse WORDS`, and notes each stall of its loop in FILE."""
 
 import asyncio
 import gc
@@ -16,7 +16,7 @@ from typing import NamedTuple, TextIO
 
 SHORTEST_STALL = 0.02
 _BEAT, _SAMPLE = 0.01, 0.005
-_FRAMES, _CAUSES = 10, 5
+_CAUSES = 5
 _PLUMBING = ("controlplane/cli/", "controlplane/service.py")
 _ROOT = f"{Path(__file__).parents[2]}/"
 
@@ -37,8 +37,8 @@ class Stall(NamedTuple):
 class Probe:
     """Each beat of the loop puts off an alarm. Once a beat is late, the alarm samples the stack until it comes."""
 
-    def __init__(self, out: TextIO) -> None:
-        self._out = out
+    def __init__(self, out: TextIO, frames: int) -> None:
+        self._out, self._frames = out, frames
         self._loop: asyncio.AbstractEventLoop | None = None
         self._stacks = defaultdict[str, float](float)
         self._gc_began = 0.0
@@ -71,7 +71,7 @@ class Probe:
     def _on_alarm(self, _: int, frame: FrameType | None) -> None:
         if self._loop:
             now = time.monotonic()
-            self._stacks[_describe(frame)] += now - self._sampled_at
+            self._stacks[_describe(frame, self._frames)] += now - self._sampled_at
             self._sampled_at = now
         elif loop := asyncio._get_running_loop():
             self._loop = loop
@@ -85,7 +85,7 @@ class Probe:
             self._gc_seconds += time.monotonic() - self._gc_began
 
 
-def _describe(frame: FrameType | None) -> str:
+def _describe(frame: FrameType | None, most: int) -> str:
     """Rouse's own functions, from the outermost in. A deep stack is cut short, so that its samples add up."""
     names = []
     while frame:
@@ -93,7 +93,7 @@ def _describe(frame: FrameType | None) -> str:
         if file.startswith(("cache/", "watchers/", "controlplane/")) and not file.startswith(_PLUMBING):
             names.append(f"{Path(file).stem}.{frame.f_code.co_name}")
         frame = frame.f_back
-    return " > ".join(names[::-1][:_FRAMES]) or "the loop and libraries"
+    return " > ".join(names[::-1][:most]) or "the loop and libraries"
 
 
 def read_stalls(file: Path) -> list[Stall]:
@@ -102,5 +102,5 @@ def read_stalls(file: Path) -> list[Stall]:
 
 
 if __name__ == "__main__":
-    with Path(sys.argv.pop(1)).open("w") as stalls, Probe(stalls).installed():
+    with Path(sys.argv.pop(1)).open("w") as stalls, Probe(stalls, int(sys.argv.pop(1))).installed():
         runpy.run_module("controlplane.cli", run_name="__main__")

@@ -17,7 +17,7 @@ async def main():
     culprit()
     await asyncio.sleep(0.05)
 
-with open(sys.argv[1], "w") as out, Probe(out).installed():
+with open(sys.argv[1], "w") as out, Probe(out, frames=5).installed():
     asyncio.run(main())
 """
 
