@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import signal
 import socket
@@ -15,7 +16,9 @@ from cache.ledger.stream import RedisLedger
 from cache.reason_mirror import ReasonMirror
 from cache.redis_client import describe, open_redis
 from controlplane.replica import Replica
-from controlplane.settings import Settings
+from controlplane.replication.leases import LeaseMembers
+from controlplane.settings import Address, Settings
+from controlplane.telemetry.export import exporting
 from controlplane.telemetry.metrics import Metrics
 from controlplane.web.server import Web
 from watchers.api.client import connect
@@ -34,13 +37,16 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
-        web = Web(Metrics(client))
-        await stack.enter_async_context(web.listening(settings.listen))
+        metrics = Metrics(client)
+        await stack.enter_async_context(exporting(metrics, traces=not settings.dry_run))
+        # Reviews change nothing, so a dry run may make them too.
+        web = Web(metrics, client, trusts_loopback=not settings.require_token)
+        address = _reachable(await stack.enter_async_context(web.listening(settings.listen)))
         log.info(
             "starting", extra={"server": client.server, "listen": str(settings.listen), "dry_run": settings.dry_run}
         )
         async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(_run(settings, ReadOnly(client) if settings.dry_run else client, web))
+            running = tasks.create_task(_run(settings, ReadOnly(client) if settings.dry_run else client, web, address))
             await stopping.wait()
             log.info("stopping")
             if web.replica:
@@ -56,13 +62,13 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
         loop.default_exception_handler(context)
 
 
-async def _run(settings: Settings, api: Api, web: Web) -> None:
+async def _run(settings: Settings, api: Api, web: Web, address: Address) -> None:
     rng = Random()
     host = re.sub("[^a-z0-9]+", "-", socket.gethostname().lower())[:50].strip("-")
     identity = f"{host or 'replica'}-{rng.getrandbits(32):08x}"
     if not settings.redis_url or settings.dry_run:
         replica = Replica(settings, api, None, identity, rng)
-        web.serve(replica, None)
+        _serve(web, replica, None, address)
         await replica.run()
         return
     prefix = f"rouse:v{FORMAT}:{await _cluster_id(api, web)}:{settings.instance}"
@@ -71,9 +77,21 @@ async def _run(settings: Settings, api: Api, web: Web) -> None:
         replica = Replica(settings, api, RedisLedger(redis, prefix), identity, rng, HistoryStore(redis, prefix))
         mirror = ReasonMirror(redis, prefix, identity, replica.reasons)
         replica.on_reasons = mirror.changed
-        web.serve(replica, mirror)
+        _serve(web, replica, mirror, address)
         tasks.create_task(mirror.run(), name="mirror the reasons")
         await replica.run()
+
+
+def _serve(web: Web, replica: Replica, mirror: ReasonMirror | None, address: Address) -> None:
+    web.serve(replica, mirror)
+    if isinstance(replica.members, LeaseMembers):
+        replica.members.address = str(address)
+
+
+def _reachable(address: Address) -> Address:
+    if address.host not in ("", "0.0.0.0", "::"):
+        return address
+    return address._replace(host=os.environ.get("POD_IP") or socket.gethostname())
 
 
 async def _cluster_id(api: Api, web: Web) -> str:

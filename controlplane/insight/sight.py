@@ -5,7 +5,8 @@ from collections.abc import Container
 from typing import NamedTuple
 
 # `team/train`, also as the end of `NamespaceQueue/team/train`. A label's or a resource's prefix has dots.
-_QUALIFIED = re.compile(r"(?<![\w.-])([a-z0-9][a-z0-9-]*)/[\w-]+(?:\.[\w-]+)*")
+# An ElasticQuota's id is made of its namespace alone.
+_QUALIFIED = re.compile(r"(?:(?<=ElasticQuota/)|(?<![\w.-])(?=[a-z0-9-]+/\w))([a-z0-9-]+)(?:/[\w-]+(?:\.[\w-]+)*)?")
 _WITHHELD = "(in another namespace)"
 
 

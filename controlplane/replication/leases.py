@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 INSTANCE_LABEL = "rouse.scheduler/instance"
 ROLE_ANNOTATION = "rouse.scheduler/role"
-_ROLE_FORMAT = "v1:"
+ADDRESS_ANNOTATION = "rouse.scheduler/address"
+_ROLE_FORMAT = ADDRESS_FORMAT = "v1:"
 
 # Fractions of the duration. A holder gives up well before its peers give it up, so its last requests can land.
 _RENEW_AFTER = 0.2
@@ -48,6 +49,8 @@ class LeaseMembers(Members):
         self.live = ()
         self.problem = "acquiring its Lease"
         self.term = 0
+        self.address = ""
+        """`HOST:PORT` of its API, for the command line to find."""
         self._api, self._namespace, self._instance, self._duration = api, namespace, instance, duration
         self._name = f"{instance}-{'leader' if exclusive else identity}"
         self._leases: dict[str, _Lease] = {}
@@ -159,10 +162,11 @@ class LeaseMembers(Members):
     async def _write(self) -> Object:
         known = self._leases.get(self._name)
         self.tenure += not (known and known.holder == self.identity)
+        advertised = {ADDRESS_ANNOTATION: ADDRESS_FORMAT + self.address} if self.address else {}
         metadata = {
             "name": self._name,
             "labels": {INSTANCE_LABEL: self._instance},
-            "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + self.role},
+            "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + self.role} | advertised,
         } | ({"resourceVersion": str(known.version)} if known else {})
         seconds, renewed = math.ceil(self._duration), micro_timestamp(moment())
         spec = {"holderIdentity": self.identity, "leaseDurationSeconds": seconds, "renewTime": renewed}

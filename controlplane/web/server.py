@@ -1,45 +1,57 @@
-"""Probes, metrics and the reason why work waits."""
+"""The server: probes, metrics and pages for anybody, and the JSON API for those whom `access` lets in."""
 
-import ipaddress
 import os
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
 import orjson
 from aiohttp import web
 
-from cache.model.pod import Pod
-from cache.model.workload import Subject, Workload
 from cache.reason_mirror import ReasonMirror
 from controlplane.errors import UserError
+from controlplane.insight.aside import AsideError
 from controlplane.replica import Replica
 from controlplane.settings import Address
 from controlplane.telemetry.metrics import Metrics
-from controlplane.web.standing import standing
+from controlplane.web.access import Access, Caller
+from controlplane.web.answers import Answers
+from controlplane.web.limits import Rate, RefusedError
+from controlplane.web.pages import add_pages
+from controlplane.web.trying import LARGEST_BODY, WhatIf
+from watchers.api.protocol import Api
+
+Route = Callable[[web.Request, Caller], Awaitable[dict[str, Any]]]
+
+_LISTS = "summary", "queues", "jobs", "nodes", "racks", "shards"
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Web:
     """It listens before there is a replica, so that probes can tell what a start is waiting for."""
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, api: Api | None = None, *, trusts_loopback: bool = True) -> None:
+        """`api` reviews tokens."""
         self._metrics = metrics
         self.starting = "starting"
         self.replica: Replica | None = None
-        self._mirror: ReasonMirror | None = None
+        self._access = Access(api, trusts_loopback=trusts_loopback)
+        self._requests = Rate("requests from you", 200, 0.02)
+        self._routes: dict[str, Route] = {}
 
     def serve(self, replica: Replica, mirror: ReasonMirror | None) -> None:
-        self.replica, self._mirror = replica, mirror
-        self._metrics.replica = replica
+        self.replica = replica
+        self._metrics.follow(replica)
+        answers = Answers(replica, mirror, self._access)
+        self._routes = {name: getattr(answers, name) for name in (*_LISTS, "why")}
+        self._routes["what-if"] = WhatIf(replica, self._access).answer
 
     @asynccontextmanager
-    async def listening(self, address: Address) -> AsyncIterator[None]:
-        app = web.Application()
-        app.router.add_get("/healthz", self._health)
-        app.router.add_get("/readyz", self._readiness)
-        app.router.add_get("/metrics", self._metrics_page)
-        app.router.add_get("/api/v1/namespaces/{namespace}/{kind:pods|workloads}/{name}/why", self._why)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+    async def listening(self, address: Address) -> AsyncIterator[Address]:
+        """Gives the address with the port that it got."""
+        runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=0.2)
         await runner.setup()
         try:
             try:
@@ -48,9 +60,22 @@ class Web:
                 # The event loop's own text repeats the address.
                 plain = error.errno and not isinstance(error, socket.gaierror) and os.strerror(error.errno)
                 raise UserError(f"listen: cannot listen on {address}: {plain or error.strerror or error}") from error
-            yield
+            yield address._replace(port=runner.addresses[0][1])
         finally:
             await runner.cleanup()
+
+    def _application(self) -> web.Application:
+        app = web.Application(client_max_size=LARGEST_BODY)
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/readyz", self._readiness)
+        app.router.add_get("/metrics", self._metrics_page)
+        for name in _LISTS:
+            app.router.add_get(f"/api/v1/{name}", partial(self._api, name))
+        app.router.add_get("/api/v1/namespaces/{namespace}/{kind}/{name}/why", partial(self._api, "why"))
+        app.router.add_post("/api/v1/what-if", partial(self._api, "what-if"))
+        app.router.add_route("*", "/api/{rest:.*}", _no_route)
+        add_pages(app)
+        return app
 
     async def _health(self, _: web.Request) -> web.Response:
         """A restart cures no outage of Redis or the API server. A failed task ends the process by itself."""
@@ -62,33 +87,34 @@ class Web:
         return web.Response(text="standing by\n" if self.replica and self.replica.members.standing_by else "ok\n")
 
     async def _metrics_page(self, _: web.Request) -> web.Response:
-        return web.Response(body=self._metrics.page(), headers={"Content-Type": Metrics.CONTENT_TYPE})
+        return web.Response(body=await self._metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})
 
-    async def _why(self, request: web.Request) -> web.Response:
-        if not _from_loopback(request):
-            return _json({"error": "only callers on loopback may ask, as through kubectl port-forward"}, 403)
-        if not (self.replica and self.replica.feed.synced):
-            return _json({"error": "this replica is not in sync yet"}, 503)
-        view, kind = self.replica.view, request.match_info["kind"]
-        wanted = (request.match_info["namespace"], request.match_info["name"])
-        records: Iterable[Pod | Workload] = (
-            (pod for pod in view.pods.values() if not pod.finished)
-            if kind == "pods"
-            else (workload for workload in view.workloads.by_uid.values() if workload.subject is Subject.WORKLOAD)
-        )
-        found = [record for record in records if (record.namespace, record.name) == wanted]
-        if not found:
-            return _json({"error": f"no {'unfinished pod' if kind == 'pods' else 'workload'} {'/'.join(wanted)}"}, 404)
-        return _json(await standing(self.replica, self._mirror, found[-1]))
+    async def _api(self, route: str, request: web.Request) -> web.Response:
+        try:
+            caller = await self._access.caller(request)
+            if caller.subject:
+                self._requests.spend(caller.name)
+            if not (self.replica and self.replica.feed.synced):
+                identity = self.replica and self.replica.members.identity
+                return _json({"error": "this replica is not in sync yet", "replica": identity}, 503)
+            return _json(await self._routes[route](request, caller))
+        except RefusedError as error:
+            response = _json({"error": str(error)}, error.status)
+            if error.retry_after:
+                response.headers["Retry-After"] = str(error.retry_after)
+            if error.status == 401:
+                response.headers["WWW-Authenticate"] = "Bearer"
+            return response
+        except UserError as error:
+            return _json({"error": str(error)}, 400)
+        except AsideError as error:
+            return _json({"error": str(error)}, 503)
 
 
-def _from_loopback(request: web.Request) -> bool:
-    try:
-        address = ipaddress.ip_address(request.remote or "")
-    except ValueError:
-        return False
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+async def _no_route(request: web.Request) -> web.Response:
+    return _json({"error": f"there is no route {request.method} {request.raw_path.partition('?')[0]!a}"}, 404)
 
 
 def _json(body: object, status: int = 200) -> web.Response:
-    return web.Response(status=status, body=orjson.dumps(body) + b"\n", content_type="application/json")
+    text = orjson.dumps(body) + b"\n"
+    return web.Response(status=status, body=text, content_type="application/json", headers=_HEADERS)

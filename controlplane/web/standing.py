@@ -1,56 +1,122 @@
-"""How a pod or a workload stands, and for one that waits, why and until when."""
+"""How a job stands, and for one that waits, why and until when."""
 
-from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
-from cache.model.workload import Workload
+from cache.model.workload import Subject, Workload
 from cache.reason_mirror import ReasonMirror
+from controlplane.insight.amounts import counted, moment
+from controlplane.insight.aside import AsideError, aside, can_fork
+from controlplane.insight.kept import Kept
+from controlplane.insight.why import Answer, explain, nothing
+from controlplane.insight.wording import WORDING
+from controlplane.insight.work import Record, Work, key_of, waits
 from controlplane.replica import Replica
-from controlplane.writers.timestamps import stamp
+
+_SECONDS, _SEARCH, _SEARCH_IN_PLACE = 20, 3, 0.2
+_MOST_KEPT, _MOST_NODES = 256, 1000
+_SUMMARIES = {
+    "Bound": "It has its place, and waits for nothing.",
+    "Claimed": "It has been given its place, and is about to be bound.",
+    "Admitted": "It is admitted, and has its quota.",
+    "QuotaReserved": "It has its quota, and waits for its admission checks to pass.",
+    "Evicted": "It has been evicted, and gives up its quota once its pods have gone.",
+    "Inactive": "It asks for no quota: it has finished, is deactivated or gated, or is backing off after an eviction.",
+    "Gated": "It has a scheduling gate, and is not considered until that is removed.",
+    "Terminating": "It is being deleted.",
+    "NotScheduledByRouse": "Its schedulerName is not one of Rouse's, so another scheduler decides where it runs.",
+}
 
 
-async def standing(replica: Replica, mirror: ReasonMirror | None, record: Pod | Workload) -> dict[str, Any]:
-    view, claim = replica.view, replica.view.claims.get(record.uid)
-    if isinstance(record, Workload):
-        if grant := record.grant or (claim and claim.grant):
-            state = "Evicted" if record.evicted_at else "Admitted" if record.admitted_at else "QuotaReserved"
-            return {"state": state, "queue": grant.queue}
-        if not record.pending:
-            return {"state": "Inactive"}
-        return await _waiting(replica, mirror, record.uid, view.workload_shard(record), "")
-    if record.node or claim:
-        return {"state": "Bound" if record.node else "Claimed", "node": record.node or (claim and claim.node)}
-    if not record.ours:
-        return {"state": "NotScheduledByRouse"}
-    if not record.wants_node:
-        return {"state": "Terminating" if record.terminating else "Gated"}
-    told = record.told.message if record.told else ""
-    return await _waiting(replica, mirror, view.gangs.job_key(record), view.shard(record), told)
+class Standings:
+    def __init__(self, replica: Replica, mirror: ReasonMirror | None) -> None:
+        self._replica, self._view, self._mirror = replica, replica.view, mirror
+        self._explained = Kept[Answer](_MOST_KEPT)
 
+    async def of(self, named: Record | None, work: Work) -> Answer:
+        """With every tenant's details. `state` is of the record that was `named`, and the rest of all its work."""
+        view, record = self._view, named or work.first
+        answer, row, key = self._state(record), work.row(view), key_of(view, record)
+        places = (each.node or self._claimed_node(each) for each in work.records if isinstance(each, Pod))
+        nodes = {node for node in places if node} or {node for node, _ in self._seats(work.first)}
+        if work.waiting and (waits(view, record) or not (isinstance(record, Pod) and record.node)):
+            waiting = record if waits(view, record) else work.first
+            key = key_of(view, waiting)
+            answer = await self._waiting(waiting, key) | answer
+        else:
+            answer = nothing(self._summary(answer["state"], work)) | answer
+        timelines = self._replica.timelines
+        return answer | {
+            "job": row | {name: answer.get(name) for name in ("reason", "message", "position")},
+            "nodes": list(islice(sorted(nodes), _MOST_NODES)),
+            "timeline": [{"time": moment(m.time), "event": m.event, "detail": m.detail} for m in timelines.of(key)],
+            "traceId": timelines.trace_id(key),
+        }
 
-async def _waiting(replica: Replica, mirror: ReasonMirror | None, key: JobKey, shard: str, told: str) -> dict[str, Any]:
-    members = replica.members
-    owner, record, outlook = members.owner(shard), replica.reasons.get(key), _outlook(replica, key)
-    if mirror and owner and owner != members.identity:
-        record = await mirror.get(owner, key)
-    if record:
-        return (
-            {"state": "Parked", "owner": owner} | {name: record[name] for name in record if name != "format"} | outlook
-        )
-    # All that a standby knows, or any peer while Redis is away.
-    return {"state": "Waiting", "owner": owner} | ({"lastTold": told} if told else {}) | outlook
+    def _state(self, record: Record) -> Answer:
+        """Empty for one that waits for the planner."""
+        claim = self._view.claims.get(record.uid)
+        if isinstance(record, Workload):
+            if grant := record.grant or (claim and claim.grant):
+                admitted = record.admitted_at or record.subject is Subject.GROUP
+                state = "Evicted" if record.evicted_at else "Admitted" if admitted else "QuotaReserved"
+                return {"state": state, "queue": grant.queue}
+            return {} if record.pending else {"state": "Inactive"}
+        if record.node or claim:
+            return {"state": "Bound" if record.node else "Claimed", "node": record.node or (claim and claim.node)}
+        if not record.ours:
+            return {"state": "NotScheduledByRouse"}
+        return {} if record.wants_node else {"state": "Terminating" if record.terminating else "Gated"}
 
+    def _summary(self, state: str, work: Work) -> str:
+        unbound = sum(isinstance(each, Pod) and not (each.node or each.ours) for each in work.records)
+        if state == "Admitted" and unbound:
+            return f"{_SUMMARIES[state]} Another scheduler has yet to place {counted(unbound, 'pod')} of it."
+        return _SUMMARIES[state]
 
-def _outlook(replica: Replica, key: JobKey) -> dict[str, Any]:
-    estimate = replica.forecaster.estimate(key)
-    if estimate is None or estimate.earliest is None:
-        return {"position": estimate and estimate.position, "estimatedStart": "unknown"}
-    start = {"earliest": _stamp(estimate.earliest), "latest": _stamp(estimate.latest) if estimate.latest else "unknown"}
-    return {"position": estimate.position, "estimatedStart": start}
+    def _claimed_node(self, pod: Pod) -> str:
+        claim = self._view.claims.get(pod.uid)
+        return claim.node if claim else ""
 
+    def _seats(self, record: Record) -> list[tuple[str, int]]:
+        grant = record.grant if isinstance(record, Workload) else None
+        return [seat for each in grant.sets for seat in each.nodes] if grant else []
 
-def _stamp(seconds: float) -> str:
-    latest = datetime.max.replace(tzinfo=UTC).timestamp() - 1
-    return stamp(min(seconds, latest))
+    async def _waiting(self, record: Record, key: JobKey) -> Answer:
+        replica, members = self._replica, self._replica.members
+        shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
+        owner, stored = members.owner(shard), replica.reasons.get(key)
+        if self._mirror and owner and owner != members.identity:
+            stored = await self._mirror.get(owner, key)
+        stored = {name: value for name, value in (stored or {}).items() if name != "format"}
+        # Without a stored reason, as on a standby, the reason is the one that this replica's planner gives.
+        answer: Answer = {"state": "Parked" if stored else "Waiting", "owner": owner}
+        if not stored and isinstance(record, Pod) and record.told and record.told.message:
+            answer["lastTold"] = record.told.message
+        try:
+            explained = await self._explained.get(partial(self._explain, key), (key, stored.get("message")))
+        except AsideError as error:
+            known = WORDING[stored["reason"]].summary if stored.get("reason") in WORDING else "It waits."
+            explained = nothing(f"{known} There are no details now: {error}.")
+        return explained | stored | answer | await self._outlook(key)
+
+    async def _explain(self, key: JobKey) -> Answer:
+        replica, forks = self._replica, can_fork()
+        replica.forecaster.catch_up()
+        planner = self._view, replica.engine.backlog, replica.forecaster.policy
+        work = partial(explain, *planner, key, scratch=forks, seconds=_SEARCH if forks else _SEARCH_IN_PLACE)
+        answer: Answer = await aside(work, _SECONDS, harmless=True)
+        return answer
+
+    async def _outlook(self, key: JobKey) -> dict[str, Any]:
+        estimate = (await self._replica.forecaster.outlook(key)).estimate(key)
+        if estimate is None or estimate.earliest is None:
+            return {"position": estimate and estimate.position, "estimatedStart": "unknown"}
+        latest = moment(estimate.latest) if estimate.latest else "unknown"
+        return {
+            "position": estimate.position,
+            "estimatedStart": {"earliest": moment(estimate.earliest), "latest": latest},
+        }

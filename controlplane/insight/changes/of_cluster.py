@@ -1,0 +1,174 @@
+"""Changes that only an administrator can make: to the queues and to the nodes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from cache.model.node import Node
+from cache.model.queue import JOBS, NO_FLAVOR, Extent, Queue, QueueId, Quota, Stock, Stop
+from cache.model.resources import resources
+from cache.model.selectors import CORDON
+from cache.model.terms import Life
+from cache.model.verdict import QUEUE_REASONS, Reason
+from cache.model.wake import Room, Usable
+from cache.view.quota import Account
+from cache.view.view import View
+from controlplane.insight.amounts import counted, listed, spelt
+from controlplane.insight.changes.probe import Case, Change
+from controlplane.insight.nodes import HOSTNAME
+from controlplane.insight.shortfall import Lack
+
+_MOST_NODES, _MOST_MODELS = 1024, 3
+
+
+@contextmanager
+def _with_queues(view: View, edited: Mapping[QueueId, Queue]) -> Iterator[None]:
+    setup = view.queues._setup
+    view.queues.configure(setup._replace(queues={**setup.queues, **edited}))
+    try:
+        yield
+    finally:
+        view.queues.configure(setup)
+
+
+@contextmanager
+def _with_nodes(view: View, nodes: Sequence[Node]) -> Iterator[None]:
+    before = [view.nodes.get(node.name) for node in nodes]
+    try:
+        for node in nodes:
+            view.nodes.put(node)
+        yield
+    finally:
+        for node, old in zip(nodes, before, strict=True):
+            view.nodes.put(old) if old else view.nodes.remove(node.name)
+
+
+def queue_rules(case: Case) -> Iterator[Change]:
+    account = case.view.queues.accounts.get(case.job.queue)
+    if account is None or case.job.obstacle:
+        return
+    queue, edited = account.queue, dict[QueueId, Queue]()
+    if case.meets(Reason.QUEUE_INACTIVE):
+        stopped = (each.queue for each in account.path() if each.queue.stop is not Stop.NONE)
+        edited = {each.id: each._replace(stop=Stop.NONE) for each in stopped}
+        text = f"resume {listed(edited)}" if edited else ""
+    elif case.meets(Reason.NOT_ALLOWED):
+        edited = {queue.id: queue._replace(namespaces=())}
+        text = f"make the namespaceSelector of {queue.id} select {case.job.namespace}"
+    elif case.meets(Reason.QUEUE_ORDER):
+        edited = {queue.id: queue._replace(strict=False)}
+        text = f"let jobs pass each other in {queue.id}"
+    if edited:
+        yield Change("Queue", text, 3, case.job, partial(_with_queues, case.view, edited))
+
+
+def more_quota(case: Case) -> Iterator[Change]:
+    by_flavor: dict[tuple[QueueId, str], list[Lack]] = {}
+    for lack in case.lacks:
+        by_flavor.setdefault((lack.queue, lack.flavor), []).append(lack)
+    for (queue, flavor), lacks in by_flavor.items():
+        edited: dict[QueueId, Queue] = {}
+        raised: dict[QueueId, list[str]] = {}
+        for lack in lacks if queue else ():
+            for changed, amount in _enough_quota(case.view, edited, lack):
+                raised.setdefault(changed, []).append(spelt(lack.resource, amount))
+        if raised:
+            text = " and ".join(f"the quota of {name} by {listed(more)}" for name, more in raised.items())
+            text = f"raise {text}" + f" in flavor {flavor}" * (flavor != NO_FLAVOR)
+            yield Change("Quota", text, 3.5, case.job, partial(_with_queues, case.view, edited))
+
+
+def _enough_quota(view: View, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
+    """Raises one bottleneck after another, in `edited`. Returns which queues, and by how much."""
+    raised, own = Counter[QueueId](), view.queues.accounts[lack.queue]
+    for _ in range(2 * len(list(own.path()))):
+        with _with_queues(view, edited):
+            account = view.queues.accounts[lack.queue]
+            room, limiting = account.bottleneck(lack.stock)
+            if room >= lack.needed or lack.stock in limiting.sized_by_nodes:
+                break
+            overdrawn = max(0, limiting.held.get(lack.stock, 0) - limiting.ceiling[lack.stock])
+            amount = lack.needed - room + overdrawn
+            queue = _raised(account, limiting, lack.stock, amount)
+        edited[queue.id] = queue
+        raised[queue.id] += amount
+    return list(raised.items())
+
+
+def _raised(own: Account, limiting: Account, stock: Stock, amount: int) -> Queue:
+    """A stated ceiling is raised where it stands. Any other follows from entitlements, so its own is raised."""
+    if stock == JOBS:
+        return limiting.queue._replace(most_jobs=(limiting.queue.most_jobs or 0) + amount)
+    stated = _quota(limiting.queue, stock)
+    if stated.ceiling == limiting.ceiling[stock]:
+        return _with_quota(limiting.queue, stated._replace(ceiling=limiting.ceiling[stock] + amount))
+    quota = _quota(own.queue, stock)
+    if own.queue.groups is not None or own.root.queue.extent is not Extent.ENTITLEMENTS:
+        return _with_quota(own.queue, quota._replace(pool=(quota.pool or 0) + amount))
+    return _with_quota(own.queue, quota._replace(nominal=(quota.nominal or 0) + amount))
+
+
+def _quota(queue: Queue, stock: Stock) -> Quota:
+    return next((each for each in queue.quotas if each[:2] == stock), Quota(*stock))
+
+
+def _with_quota(queue: Queue, quota: Quota) -> Queue:
+    return queue._replace(quotas=(*(each for each in queue.quotas if each[:2] != quota[:2]), quota))
+
+
+def uncordon(case: Case) -> Iterator[Change]:
+    view, traits = case.view, case.view.nodes.traits
+    if not case.meets(Reason.TAINT, anywhere=True):
+        return
+    selected = np.logical_or.reduce([traits.selected(each.shape.rule.selector) for each in case.job.sets])
+    rows = np.flatnonzero(selected & traits.taints.where(lambda taints: CORDON in taints)).tolist()
+    sets = [each for each in case.job.sets if each.shape.requests]
+    rows.sort(key=lambda row: -sum(view.nodes.slots_on(row, each.shape.requests) for each in sets))
+    nodes = [node for row in rows[:_MOST_NODES] if (node := traits.nodes[row])]
+    opened = [node._replace(taints=tuple(taint for taint in node.taints if taint != CORDON)) for node in nodes]
+
+    def first(count: int) -> Change:
+        text = f"uncordon {listed(node.name for node in opened[:count])}"
+        return Change("Uncordon", text, 3, case.job, partial(_with_nodes, view, opened[:count]))
+
+    yield from case.least(len(opened), first)
+
+
+def more_nodes(case: Case) -> Iterator[Change]:
+    if case.job.obstacle or len(case.meets(*QUEUE_REASONS)) == len(case.rejection.causes):
+        return
+    most = min(sum(len(each.pods) for each in case.job.sets), _MOST_NODES)
+    most = _MOST_NODES // 16 if case.job.min_free and most < _MOST_NODES // 16 else most
+    for model in _models(case):
+        yield from case.least(most, partial(_like, case, model, _without_daemons(case.view, model)))
+
+
+def _like(case: Case, model: Node, empty: Node, count: int) -> Change:
+    names = [f"{model.name}+{number}" for number in range(count)]
+    nodes = [empty._replace(name=name, labels={**model.labels, HOSTNAME: name}) for name in names]
+    text = f"add {counted(count, 'node')} like {model.name}"
+    return Change("Nodes", text, 4 + count / _MOST_NODES, case.job, partial(_with_nodes, case.view, nodes))
+
+
+def _models(case: Case) -> list[Node]:
+    """A node of each of the sizes that would take most of its pods. Its wakes have the rules of its flavors, too."""
+    nodes, models = case.view.nodes, dict[object, tuple[int, str, Node]]()
+    asks = [(wake.rule, wake.requests) for wake in case.rejection.wakes if isinstance(wake, Room | Usable)]
+    for rule, requests in dict.fromkeys(asks or [(each.shape.rule, each.shape.requests) for each in case.job.sets]):
+        slots = nodes.slots(requests, nodes.traits.usable(rule), nodes.offered)
+        for row in np.flatnonzero(slots).tolist():
+            if node := nodes.traits.nodes[row]:
+                entry = -int(slots[row]), node.name, node
+                models[rule, node.allocatable] = min(models.get((rule, node.allocatable), entry), entry)
+    return [node for _, _, node in sorted(models.values(), key=lambda each: each[:2])[:_MOST_MODELS]]
+
+
+def _without_daemons(view: View, node: Node) -> Node:
+    left = Counter(dict(node.allocatable))
+    for pod in map(view.pods.get, view.residents.on_row.get(view.nodes.rows[node.name], ())):
+        if pod and pod.terms.life is Life.NODE:
+            left -= Counter(dict(pod.shape.requests))
+    return node._replace(allocatable=resources(left))

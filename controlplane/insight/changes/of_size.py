@@ -1,0 +1,149 @@
+"""Changes to how much a job asks for, and by what right."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from cache.model.job import Job, Need, Repeated
+from cache.model.queue import Via
+from cache.model.resources import CPU, PODS
+from cache.model.shape import Shape
+from cache.model.verdict import QUEUE_REASONS, Reason
+from cache.model.workload import Subject
+from cache.view.jobs import _workload_job
+from controlplane.insight.amounts import counted, in_bytes, listed, spelt
+from controlplane.insight.changes.of_rules import altered, reshaped
+from controlplane.insight.changes.probe import Case, Change, starts
+
+_SYSTEM_PRIORITY = 1_000_000_000
+_MOST_QUEUES = 8
+
+
+def _size(kept: float) -> float:
+    """Half is a little more than a rule given up, and a tenth is more than most things that others could do."""
+    return min(0.5 + 0.6 / max(kept, 0.01), 20)
+
+
+def fewer_pods(case: Case) -> Iterator[Change]:
+    job = case.job
+    if job.obstacle or job.half_started or not job.needs or any(part.parts or part.slices for part in job.layout):
+        return
+    index = max(range(len(job.sets)), key=lambda each: len(job.sets[each].pods))
+    needs = [need for need in job.needs if index in need.sets]
+    if not needs or (job.workload and (layout := job.workload.templates[index].layout) and layout.slices):
+        return
+    before = max(need.pods for need in needs)
+    of_set = f" in pod set {job.workload.templates[index].name}" if job.workload and len(job.sets) > 1 else ""
+
+    def without(pods: int) -> Change:
+        what = "ask for" if job.workload else "lower its minimum to"
+        text = f"{what} {counted(before - pods, 'pod')}{of_set} instead of {before}"
+        return Change("FewerPods", text, _size(1 - pods / before), _shrunk(job, index, pods))
+
+    yield from case.least(min(before, len(job.sets[index].pods)) - 1, without)
+
+
+def _shrunk(job: Job, index: int, fewer: int) -> Job:
+    needs = tuple(need._replace(pods=max(1, need.pods - fewer)) if index in need.sets else need for need in job.needs)
+    if job.workload is None:
+        layout = (part._replace(need=max(0, part.need - fewer)) if index in part.sets else part for part in job.layout)
+        return replace(job, needs=needs, layout=tuple(layout))
+    sets, templates, size = list(job.sets), list(job.workload.templates), needs[index].pods
+    sets[index] = sets[index]._replace(pods=Repeated(templates[index].pod, size))
+    templates[index] = templates[index]._replace(size=size, minimum=size)
+    return replace(job, sets=tuple(sets), needs=needs, workload=replace(job.workload, templates=tuple(templates)))
+
+
+def smaller_requests(case: Case) -> Iterator[Change]:
+    """All that is short is cut to nearly nothing, and then each is given back as far as it goes."""
+    job, asked = case.job, dict[str, int]()
+    for name, amount in (request for each in job.sets for request in each.shape.requests):
+        asked[name] = max(asked.get(name, 0), amount)
+    short = {lack.resource for lack in case.lacks}
+    short |= asked.keys() if PODS in short or case.meets(Reason.NO_ARRANGEMENT) else set()
+    steps = {name: _step(name) for name in sorted(short & asked.keys()) if asked[name] > _step(name)}
+    # What it asks within a node was worked out from its requests, and would not follow them.
+    if not steps or any(each.shape.asks or each.seats for each in job.sets):
+        return
+    caps = dict(steps)
+
+    def change(caps: dict[str, int]) -> Change:
+        cut = {name: cap for name, cap in caps.items() if cap < asked[name]} or caps
+        words = (f"{spelt(name, cap)} instead of {spelt(name, asked[name]).split()[0]}" for name, cap in cut.items())
+        several = len(job.sets) > 1
+        text = f"request {'at most ' * several}{listed(words)}{' in each pod' * bool(job.needs)}"
+        size = _size(min(cap / asked[name] for name, cap in cut.items()))
+        return Change("SmallerRequests", text, size, reshaped(job, partial(_capped, cut)))
+
+    least = case.probe.after(change(caps))
+    enough = starts if starts(least) else case.is_eased_by
+    if not enough(least):
+        return
+    for name, step in steps.items():
+        too_much = -(-asked[name] // step) + 1
+        while too_much - caps[name] // step > 1:
+            middle = (too_much + caps[name] // step) // 2
+            if enough(case.probe.after(change(caps | {name: middle * step}))):
+                caps[name] = middle * step
+            else:
+                too_much = middle
+    yield change(caps)
+
+
+def _step(resource: str) -> int:
+    return 100 if resource == CPU else 1 << 20 if in_bytes(resource) else 1
+
+
+def _capped(caps: dict[str, int], old: Shape) -> Shape:
+    return altered(old, requests=tuple((name, min(amount, caps.get(name, amount))) for name, amount in old.requests))
+
+
+def group(case: Case) -> Iterator[Change]:
+    job, gangs = case.job, [] if isinstance(case.job.key, str) else case.view.gangs.of_job(case.job.key)
+    if job.min_free and any(lack.scope == "in the whole cluster" for lack in case.lacks):
+        words = listed(spelt(lack.resource, lack.available) for lack in case.lacks)
+        lowered = dict(job.min_free) | {lack.resource: lack.available for lack in case.lacks}
+        yield Change(
+            "Group", f"lower its group's minResources to {words}", 1, replace(job, min_free=(*lowered.items(),))
+        )
+    if len(gangs) != 1 or len(job.key) != 1 or job.layout or gangs[0].key.declarer != "PodGroup":
+        return
+    pods = len(job.pods)
+    whole = replace(case.unblocked(), needs=(Need(pods, tuple(range(len(job.sets)))),))
+    if case.meets(Reason.GROUP_MISSING):
+        yield Change("Group", f"create the PodGroup {gangs[0].key}, with minMember: {pods}", 1, whole)
+    elif case.meets(Reason.MEMBERS_MISSING) and gangs[0].rule and not gangs[0].rule.role_minimums:
+        minimum = gangs[0].rule.minimum - case.rejection.missing_pods
+        yield Change("FewerPods", f"lower its minimum to the {counted(minimum, 'pod')} that it has", 1.5, whole)
+
+
+def priority(case: Case) -> Iterator[Change]:
+    job, view = case.job, case.view
+    rivals = {each for by_priority in view.queues.priorities.values() for each in by_priority}
+    rivals |= {int(each) for each in view.residents.priorities_below(_SYSTEM_PRIORITY)}
+    rivals |= {-hold.rank[0] for key, hold in view.holds.by_job.items() if key != job.key}
+    rivals |= {first.priority} if (first := case.probe.ahead_of(job)) else set()
+    values = sorted(each + 1 for each in rivals if job.priority <= each < _SYSTEM_PRIORITY)
+
+    def raised(place: int) -> Change:
+        value = values[place - 1]
+        classes = sorted((v, name) for name, v in view.gangs.priorities.items() if value <= v <= _SYSTEM_PRIORITY)
+        text = f"raise its priority from {job.priority} to {value} or more"
+        text += f", as PriorityClass {classes[0][1]} would" if classes else ""
+        pods = job.pod_priority if job.workload else value
+        return Change("Priority", text, 2.5, replace(job, priority=value, pod_priority=pods))
+
+    yield from () if job.obstacle else case.least(len(values), raised, easing=False)
+
+
+def other_queue(case: Case) -> Iterator[Change]:
+    job, workload = case.job, case.job.workload
+    if not (workload and workload.subject is Subject.WORKLOAD and not workload.problem and case.meets(*QUEUE_REASONS)):
+        return
+    routes = case.view.queues._setup.routes
+    own = (ref for ref in routes if (ref.via, ref.namespace) == (Via.LOCAL_QUEUE, job.namespace))
+    for ref in sorted(ref for ref in own if ref != workload.queue)[:_MOST_QUEUES]:
+        moved = _workload_job(case.view, replace(workload, queue=ref))
+        if starts(case.probe.after(change := Change("OtherQueue", f"submit it to LocalQueue {ref.name}", 1.4, moved))):
+            yield change
+            return

@@ -1,0 +1,123 @@
+"""Asks the planner about a changed job or a changed view."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from cache.backlog.backlog import Backlog
+from cache.model.job import Job
+from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict
+from cache.view.view import View
+from controlplane.insight.shortfall import Lack, shortfall
+from controlplane.planning.order import FairOrder
+from controlplane.planning.plan import plan
+from controlplane.planning.policy import Policy
+from controlplane.planning.quotas import behind_others
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+class Change(NamedTuple):
+    kind: str
+    text: str
+    size: float
+    """Roughly how much it asks of anybody: about 1 for a line of the job's manifest."""
+    job: Job
+    edit: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Changes the view for as long as it is entered."""
+
+
+class Probe:
+    def __init__(self, view: View, backlog: Backlog, policy: Policy, seconds: float, *, scratch: bool) -> None:
+        """Only a `scratch` view, which nobody schedules by, is tried with other nodes or queues."""
+        self.view, self.scratch, self._backlog = view, scratch, backlog
+        self._policy = policy._replace(reserve_after=0)  # A reservation is no start, and costs much to find.
+        self._deadline = time.monotonic() + seconds
+        self._ahead: dict[str, Job | None] = {}
+
+    def verdict(self, job: Job) -> Verdict:
+        if not job.obstacle and self.ahead_of(job):
+            return behind_others(job.queue)
+        return plan(self.view, job, self._policy)
+
+    def ahead_of(self, job: Job) -> Job | None:
+        """The job that a strict queue puts first, unless that is this one."""
+        account = self.view.queues.accounts.get(job.queue)
+        if job.running or not (account and account.queue.strict):
+            return None
+        rank = FairOrder(self.view).rank
+        if job.queue not in self._ahead:
+            lines = (self._backlog.line_of(each.key) for each in self._backlog.waiting() if each.queue == job.queue)
+            heads = (line.head()[1] for line in set(lines) if line and line.queue and not line.stands_aside)
+            self._ahead[job.queue] = min(heads, key=rank, default=None)
+        first = self._ahead[job.queue]
+        return first if first and first.key != job.key and rank(first) < rank(job) else None
+
+    def after(self, change: Change) -> Verdict:
+        if time.monotonic() > self._deadline:
+            raise OutOfTimeError
+        with change.edit():
+            return self.verdict(change.job)
+
+
+def starts(verdict: Verdict) -> bool:
+    """At once, or as soon as its victims have left."""
+    return isinstance(verdict, Plan) or (isinstance(verdict, Holding) and bool(verdict.hold.victims))
+
+
+def rejection_of(verdict: Verdict) -> Rejection | None:
+    return verdict.rejection if isinstance(verdict, Holding) else None if isinstance(verdict, Plan) else verdict
+
+
+@dataclass
+class Case:
+    """A job as it stands after the changes so far."""
+
+    probe: Probe
+    job: Job
+    rejection: Rejection
+
+    @property
+    def view(self) -> View:
+        return self.probe.view
+
+    @cached_property
+    def lacks(self) -> list[Lack]:
+        return shortfall(self.view, self.job, self.rejection)
+
+    def meets(self, *reasons: Reason, anywhere: bool = False) -> list[Cause]:
+        causes = self.rejection.causes + (self.rejection.others if anywhere else ())
+        return [cause for cause in causes if cause.reason in reasons]
+
+    def is_eased_by(self, verdict: Verdict) -> bool:
+        """Whether a kind of obstacle has gone, though another may remain."""
+        rejection = rejection_of(verdict)
+        return rejection is None or not _kinds(self.rejection) <= _kinds(rejection)
+
+    def least(self, most: int, change: Callable[[int], Change], *, easing: bool = True) -> Iterator[Change]:
+        """Of changes that grow from 1 to `most`, the first that starts it. Failing that, the first that eases it."""
+        if most < 1:
+            return
+        utmost = self.probe.after(change(most))
+        enough = starts if starts(utmost) else self.is_eased_by if easing and self.is_eased_by(utmost) else None
+        if enough:
+            found = bisect_left(range(1, most), True, key=lambda amount: enough(self.probe.after(change(amount))))
+            yield change(found + 1)
+
+    def unblocked(self) -> Job:
+        return replace(self.job, obstacle=None)
+
+
+def _kinds(rejection: Rejection) -> set[Reason]:
+    # Too much for the queue ever, for the queue now, and for the room that is not held: each is still too much.
+    alike = {Reason.OVER_LIMIT: Reason.QUOTA, Reason.RESERVED: Reason.RESOURCES}
+    return {alike.get(cause.reason, cause.reason) for cause in rejection.causes}
+
+
+Remedy = Callable[[Case], Iterator[Change]]

@@ -1,0 +1,127 @@
+"""Tries each remedy, and where one only uncovers the next obstacle, up to two more on top of it."""
+
+import contextlib
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from cache.model.verdict import Plan, Reason
+from cache.view.view import View
+from controlplane.insight.amounts import listed
+from controlplane.insight.changes import of_cluster, of_rules, of_size
+from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Remedy, rejection_of, starts
+from controlplane.insight.holders import Holder
+from controlplane.insight.titles import Title
+from controlplane.insight.wording import WORDING
+from controlplane.planning.clearing.removal import Removal
+from controlplane.planning.clearing.units import Unit
+
+_OF_THE_JOB: tuple[Remedy, ...] = (
+    of_size.group,
+    of_rules.tolerations,
+    of_rules.selectors,
+    of_rules.constraints,
+    of_rules.network,
+    of_rules.backfill,
+    of_size.other_queue,
+    of_size.fewer_pods,
+    of_size.smaller_requests,
+    of_size.priority,
+)
+_OF_THE_CLUSTER: tuple[Remedy, ...] = (
+    of_cluster.queue_rules,
+    of_cluster.more_quota,
+    of_cluster.uncordon,
+    of_cluster.more_nodes,
+)
+_MOST_STEPS, _MOST_CHANGES, _MOST_AWAITED = 3, 6, 64
+_ADVISED_ANYWAY = Reason.MEMBERS_MISSING, Reason.QUEUE_MISSING, Reason.PREEMPTING
+"""Their usual cure is one that cannot be tried."""
+
+Way = tuple[tuple[Change, ...], bool]
+"""Changes that start it together, and whether it would preempt."""
+
+
+def changes(case: Case, holders: Sequence[Holder]) -> list[dict[str, Any]]:
+    """Smallest first, and one of each kind. What it has found when its time is up is all that it gives."""
+    ways: list[Way] = []
+    remedies = (*_OF_THE_JOB, *(_OF_THE_CLUSTER if case.probe.scratch else ()))
+    with contextlib.suppress(OutOfTimeError):
+        if case.rejection.reason is not Reason.PREEMPTING:
+            for way in _ways(case, (*remedies, partial(_ending, holders)), remedies, _MOST_STEPS):
+                ways.append(way)
+    best: dict[frozenset[str], Way] = {}
+    for way in sorted(ways, key=_size):
+        kinds = frozenset(step.kind for step in way[0])
+        if not any(known <= kinds for known in best):
+            best[kinds] = way
+    rows = [_row(*way) for way in best.values()][:_MOST_CHANGES]
+    if not rows or case.rejection.reason in _ADVISED_ANYWAY:
+        rows.insert(0, {"kind": "Advice", "text": f"{WORDING[case.rejection.reason].advice}.", "verified": False})
+    return rows
+
+
+def _size(way: Way) -> float:
+    return sum(step.size for step in way[0])
+
+
+def _row(steps: tuple[Change, ...], preempts: bool) -> dict[str, Any]:
+    text = ", and ".join(step.text for step in steps)
+    text = f"{text[0].upper()}{text[1:]}." + " It would then preempt other work." * preempts
+    return {"kind": "+".join(step.kind for step in steps), "text": text, "verified": True}
+
+
+def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: int) -> Iterator[Way]:
+    """Single changes come first, so that they are found even if time runs out."""
+    eased: list[tuple[Remedy, Change]] = []
+    for remedy in first:
+        for change in remedy(case):
+            if starts(verdict := case.probe.after(change)):
+                yield (change,), not isinstance(verdict, Plan)
+            elif steps > 1 and case.is_eased_by(verdict):
+                eased.append((remedy, change))
+    for remedy, change in sorted(eased, key=lambda each: each[1].size):
+        others = [each for each in later if each is not remedy]
+        with change.edit():
+            rejection = rejection_of(case.probe.verdict(change.job))
+            rest = Case(case.probe, change.job, rejection) if rejection else None
+            found = min(_ways(rest, others, others, steps - 1), key=_size, default=None) if rest else None
+        if found:
+            yield (change, *found[0]), found[1]
+
+
+def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
+    """The holders whose end would be enough, those that end first by preference, with none that is needless."""
+    view = case.view
+    units = {each.title: each.units(view) for each in holders[: 4 * _MOST_AWAITED] if not each.reserved}
+
+    def end(title: Title) -> float:
+        return max((unit.ends(view.now) or math.inf for unit in units[title]), default=math.inf)
+
+    def without(titles: list[Title]) -> Change:
+        text = f"wait for {listed(map(str, titles))} to end" if titles else ""
+        return Change("Wait", text, 3.2, case.job, partial(_without, view, [u for t in titles for u in units[t]]))
+
+    order = sorted(units, key=end)
+    chosen: list[Title] = []
+    # The last of the shortest run that is enough cannot be done without. The next is sought among those before it.
+    while len(chosen) < _MOST_AWAITED:
+        if chosen and starts(case.probe.after(without(chosen))):
+            yield without(chosen)
+            return
+        if not starts(case.probe.after(without(chosen + order))) or not order:
+            return
+        last = bisect_left(
+            range(1, len(order)), True, key=lambda n: starts(case.probe.after(without(chosen + order[:n])))
+        )
+        chosen.append(order[last])
+        del order[last:]
+
+
+@contextlib.contextmanager
+def _without(view: View, units: list[Unit]) -> Iterator[None]:
+    with Removal(view) as removal:
+        removal.become(units)
+        yield

@@ -1,0 +1,166 @@
+"""Who has what a job waits for."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cache.model.gang import JobKey
+from cache.model.job import Job
+from cache.model.pod import Pod
+from cache.model.queue import JOBS
+from cache.model.resources import PODS, is_accelerator
+from cache.model.shape import Shape
+from cache.model.terms import Life
+from cache.model.verdict import Reason, Rejection
+from cache.model.wake import Mask
+from cache.view.view import View
+from controlplane.insight.amounts import moment, naturals
+from controlplane.insight.shortfall import Lack
+from controlplane.insight.titles import Title, title_of
+from controlplane.insight.work import Record, priority_of, queue_of
+from controlplane.planning.clearing.units import Unit, Units
+
+Amounts = list[tuple[str, int]]
+
+
+@dataclass(slots=True)
+class Holder:
+    title: Title
+    records: dict[str, Record] = field(default_factory=dict)
+    holds: Counter[str] = field(default_factory=Counter)
+    reserved: bool = False
+    """It does not run yet: the room is kept for it."""
+
+    def units(self, view: View) -> list[Unit]:
+        units = Units(view)
+        units.add(() if self.reserved else self.records)
+        return [unit for unit in units.found if not unit.spare]
+
+    def row(self, view: View) -> dict[str, Any]:
+        first = next(iter(self.records.values()))
+        ends = [unit.ends(view.now) or math.inf for unit in self.units(view)]
+        return self.title._asdict() | {
+            "queue": queue_of(view, first) or None,
+            "priority": priority_of(view, first),
+            "holds": naturals(self.holds.items()),
+            "endsBy": moment(max(ends)) if max(ends, default=math.inf) < math.inf else None,
+            "reserved": self.reserved,
+        }
+
+
+def holders(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
+    """Those that have most come first."""
+    found: dict[Title, Holder] = {}
+    own = title_of(view, job.workload or job.sets[0].pods[0])
+    for uid, amounts, reserved in _holdings(view, job, rejection, lacks):
+        record = view.pods.get(uid) or view.workloads.by_uid.get(uid)
+        if record and amounts and not ((title := title_of(view, record)) == own and reserved):
+            holder = found.get(title) or found.setdefault(title, Holder(title, reserved=True))
+            holder.reserved &= reserved
+            if uid not in holder.records:
+                holder.records[uid] = record
+                for name, amount in amounts:
+                    holder.holds[name] += amount
+    needed = {lack.resource: lack.needed for lack in lacks}
+
+    def weight(holder: Holder) -> float:
+        return sum(amount / needed.get(name, 1) for name, amount in holder.holds.items())
+
+    return sorted(found.values(), key=lambda holder: (not holder.reserved, -weight(holder), holder.title))
+
+
+def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
+    short = {lack.resource for lack in lacks}
+    if (own := view.holds.by_job.get(job.key)) and own.victims:
+        for victim in own.victims:
+            charge, footprint = view.queues.charges.get(victim.uid), view.footprints.get(victim.uid)
+            amounts = [(stock[1], amount) for stock, amount in charge.demand] if charge else []
+            amounts = list(footprint.requests) if footprint else amounts
+            yield victim.uid, [each for each in amounts if each[0] in short] or amounts, False
+        return
+    yield from _of_quota(view, job, [lack for lack in lacks if lack.queue])
+    if on_nodes := [lack for lack in lacks if lack.nodes is not None]:
+        names = {lack.resource for lack in on_nodes}
+        names |= {name for each in job.sets for name, _ in each.shape.requests} if PODS in names else set()
+        yield from _of_room(view, job, np.logical_or.reduce([lack.nodes for lack in on_nodes]), names)
+    for reason in {cause.reason for cause in rejection.causes} & _RIVALS.keys():
+        for pod_set in job.sets:
+            everywhere = reason in (Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME)
+            nodes = view.nodes.traits.present if everywhere else view.nodes.traits.usable(pod_set.shape.rule)
+            rivals = (pod for pod in _pods_on(view, nodes) if _RIVALS[reason](pod_set.pods[0], pod))
+            yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
+
+
+def _of_quota(view: View, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
+    accounts, stocks = view.queues.accounts, {lack.stock for lack in lacks}
+    # Quota that can never be enough is not short for anybody's having it.
+    lacks = [lack for lack in lacks if lack.needed <= accounts[lack.queue].potential(lack.stock)]
+    limiting = {accounts[lack.queue].bottleneck(lack.stock)[1] for lack in lacks}
+    queues = {each.queue.id for account in limiting for each in account.subtree()}
+    for queue in sorted(queues):
+        for uid, charge in view.queues.members.get(queue, {}).items():
+            yield uid, [(stock[1], amount) for stock, amount in charge.demand if stock in stocks], False
+    for key, hold in view.holds.by_job.items():
+        held = (each for queue, demand in hold.charges if queue in queues and key != job.key for each in demand)
+        yield _a_uid(view, key), [(stock[1], amount) for stock, amount in held if stock in stocks - {JOBS}], True
+
+
+def _of_room(view: View, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
+    rows = view.nodes.rows
+    for pod in _pods_on(view, nodes):
+        yield pod.uid, [each for each in pod.shape.requests if each[0] in names], False
+    for uid, tenure in view.workloads.tenures.items():
+        free = ((seats, node, pods) for seats in tenure.seats.values() for node, pods in seats.free.items())
+        kept = ((seats.footprint(node).requests, pods) for seats, node, pods in free if nodes[rows[node]])
+        yield uid, [(name, amount * pods) for asked, pods in kept for name, amount in asked if name in names], False
+    for key, hold in view.holds.by_job.items():
+        places = (requests for node, requests in hold.places if nodes[rows[node]] and key != job.key)
+        yield _a_uid(view, key), [each for requests in places for each in requests if each[0] in names], True
+
+
+def _pods_on(view: View, nodes: Mask) -> Iterator[Pod]:
+    """Without daemons, which nobody can wait for."""
+    uids = (uid for row in np.flatnonzero(nodes).tolist() for uid in view.residents.on_row.get(row, ()))
+    return (pod for pod in map(view.pods.get, uids) if pod and pod.terms.life is not Life.NODE)
+
+
+def _a_uid(view: View, key: JobKey) -> str:
+    return key if isinstance(key, str) else next((uid for gang in view.gangs.of_job(key) for uid in gang.members), "")
+
+
+def _telling(shape: Shape, reason: Reason) -> Amounts:
+    """The amounts that say most about a rival, or else that it is one pod."""
+    if reason is Reason.CARDS:
+        return [each for each in shape.requests if is_accelerator(each[0])]
+    return [each for each in shape.requests if (each[0] != PODS) == (reason is Reason.NUMA)]
+
+
+def _shares_port(own: Pod, other: Pod) -> bool:
+    return not {port[:2] for port in own.shape.ports}.isdisjoint(port[:2] for port in other.shape.ports)
+
+
+def _repels(own: Pod, other: Pod) -> bool:
+    pairs = (own, other), (other, own)
+    return any(term.query in b.matches for a, b in pairs for term in a.shape.pod_rules.anti_affinity)
+
+
+def _asks_alike(own: Pod, other: Pod) -> bool:
+    return not set(map(type, own.shape.asks)).isdisjoint(map(type, other.shape.asks))
+
+
+_RIVALS: dict[Reason, Callable[[Pod, Pod], bool]] = {
+    Reason.HOST_PORT: _shares_port,
+    Reason.POD_ANTI_AFFINITY: _repels,
+    Reason.TOPOLOGY_SPREAD: lambda own, other: any(s.query in other.matches for s in own.shape.pod_rules.spreads),
+    Reason.VOLUME: lambda own, other: not set(own.shape.volumes).isdisjoint(other.shape.volumes),
+    Reason.ATTACH_LIMIT: lambda _, other: bool(other.shape.volumes),
+    Reason.CARDS: lambda *_: True,
+    Reason.DEVICES: _asks_alike,
+    Reason.NUMA: _asks_alike,
+    Reason.RESOURCE_POLICY: lambda own, other: not set(own.shape.asks).isdisjoint(other.shape.asks),
+}
+"""Whether the second pod may be in the first one's way. It only names suspects: the planner decides what would help."""

@@ -1,0 +1,177 @@
+"""The nodes: what each offers, what is used and held there, and the racks that they stand in."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from cache.model import cards
+from cache.model.node import Node
+from cache.model.resources import Resources, is_accelerator
+from cache.model.selectors import CORDON
+from cache.view.view import View
+from controlplane.insight.amounts import naturals
+from controlplane.insight.sight import Sight
+from controlplane.insight.steps import Steps, chunks
+from controlplane.insight.titles import Title, title_of
+
+Row = dict[str, Any]
+
+HOSTNAME, _ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+_BY_HYPERNODE = "HyperNode"
+_NOT_READY = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
+_MODELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "aliyun.accelerator/nvidia_name",
+    "node.koordinator.sh/gpu-model",
+    "cloud.google.com/gke-accelerator",
+)
+_PERCENTS = cards.KOORDINATOR_GPU, cards.KOORDINATOR_RATIO
+_NO_COUNTS = cards.ACK_CORE, cards.ACK_COUNT, cards.ACK_MEMORY, cards.KOORDINATOR_CORE, cards.KOORDINATOR_MEMORY
+
+
+class Site(NamedTuple):
+    node: Node
+    rack: str
+    used: Resources
+    held: Resources
+    """For jobs that have preempted or reserved, and for the pods of admitted workloads."""
+    gpus: Row
+
+
+class Survey(NamedTuple):
+    sites: list[Site]
+    """By name."""
+    rack_label: str
+    totals: Row
+
+
+def survey(view: View, rack_label: str = "") -> Steps[Survey]:
+    held = yield from _held(view)
+    rack_label = rack_label or (yield from _rack_label(view))
+    racks = _hypernodes(view) if rack_label == _BY_HYPERNODE else {}
+    sites, total = [], Counter[str]()
+    for names in chunks(sorted(view.nodes.rows), 64):
+        for node in filter(None, map(view.nodes.get, names)):
+            row, kept = view.nodes.rows[node.name], held.get(node.name, Counter())
+            used = {name: max(0, most - view.nodes.spare(row, name) - kept[name]) for name, most in node.allocatable}
+            total.update(used)
+            sizes = _card_sizes(view, node)
+            gpus = {
+                "total": max((_gpus(sizes, [each]) for each in node.allocatable), default=0),
+                "used": _gpus(sizes, used.items()),
+                "held": _gpus(sizes, kept.items()),
+            }
+            rack = racks.get(node.name) or node.labels.get(rack_label, "")
+            sites.append(Site(node, rack, tuple(used.items()), tuple(kept.items()), gpus))
+        yield
+    capacity = naturals(view.nodes.offered_in_total.items())
+    return Survey(sites, rack_label, {"count": len(sites), "capacity": capacity, "used": naturals(total.items())})
+
+
+def matching(sites: list[Site], search: str) -> list[Site]:
+    search = search.lower()
+    return [each for each in sites if search in each.node.name or search in each.rack.lower()] if search else sites
+
+
+def tenants(view: View, sites: list[Site]) -> Steps[set[str]]:
+    found: set[str] = set()
+    for site in sites:
+        found.update(pod.namespace for pod in map(view.pods.get, _residents(view, site.node)) if pod)
+        yield
+    return found
+
+
+def node_rows(view: View, sites: list[Site], sight: Sight) -> Steps[list[Row]]:
+    rows = []
+    for site in sites:
+        rows.append(_node_row(view, site, sight))
+        yield
+    return rows
+
+
+def racks(found: Survey) -> Steps[list[Row]]:
+    """Nodes that are in no rack come last, under the empty name."""
+    by_name: dict[str, list[Row]] = {}
+    for sites in chunks(found.sites):
+        for node, rack, _, _, gpus in sites:
+            by_name.setdefault(rack, []).append({"name": node.name, "cordoned": CORDON in node.taints, "gpus": gpus})
+        yield
+    return [{"name": name, "nodes": by_name[name]} for name in sorted(by_name, key=lambda name: (not name, name))]
+
+
+def _node_row(view: View, site: Site, sight: Sight) -> Row:
+    node, sizes = site.node, _card_sizes(view, site.node)
+    uids = _residents(view, node)
+    jobs: dict[Title, float] = {}
+    for pod in filter(None, map(view.pods.get, uids)):
+        title = title_of(view, pod)
+        jobs[title] = round(jobs.get(title, 0) + _gpus(sizes, pod.shape.requests), 2)
+    seen = sorted((title for title in jobs if sight.sees(title.namespace)), key=lambda title: (-jobs[title], title))
+    return {
+        "name": node.name,
+        "rack": site.rack,
+        "ready": not any(taint.key in _NOT_READY for taint in node.taints),
+        "cordoned": CORDON in node.taints,
+        "gpuModel": next((node.labels[label] for label in _MODELS if label in node.labels), None),
+        "capacity": naturals(node.allocatable),
+        "used": naturals(site.used),
+        "held": naturals(site.held),
+        "gpus": site.gpus,
+        "pods": len(uids),
+        "jobs": [title._asdict() | {"gpus": jobs[title]} for title in seen],
+        "otherJobs": len(jobs) - len(seen),
+    }
+
+
+def _residents(view: View, node: Node) -> Mapping[str, None]:
+    return view.residents.on_row.get(view.nodes.rows.get(node.name, -1), {})
+
+
+def _card_sizes(view: View, node: Node) -> dict[str, int]:
+    """For each resource that counts its GPUs, how much of it makes one."""
+    counting = (name for name, _ in node.allocatable if is_accelerator(name) and name not in _NO_COUNTS)
+    sizes = {name: 100 if name in _PERCENTS else 1 for name in counting}
+    deck = view.cards.decks.get(view.nodes.rows.get(node.name, -1))
+    if deck and deck.agent is cards.Agent.ACK_SHARING and deck.size.memory:
+        sizes[cards.ACK_MEMORY] = deck.size.memory
+    return sizes
+
+
+def _gpus(sizes: Mapping[str, int], amounts: Iterable[tuple[str, int]]) -> float:
+    count = round(sum(amount / sizes[name] for name, amount in amounts if name in sizes), 2)
+    return int(count) if count == int(count) < 1 << 53 else count
+
+
+def _held(view: View) -> Steps[dict[str, Counter[str]]]:
+    held: dict[str, Counter[str]] = {}
+    for hold in list(view.holds.by_job.values()):
+        for node, requests in hold.places:
+            held.setdefault(node, Counter()).update(dict(requests))
+        yield
+    for tenures in chunks(list(view.workloads.tenures.values())):
+        for seats in (seats for tenure in tenures for seats in tenure.seats.values()):
+            for node, pods in seats.free.items():
+                requests = seats.footprint(node).requests
+                held.setdefault(node, Counter()).update({name: amount * pods for name, amount in requests})
+        yield
+    return held
+
+
+def _rack_label(view: View) -> Steps[str]:
+    """One that says so, or else the finest division above single nodes that the cluster declares."""
+    labels: set[str] = set()
+    for nodes in chunks(list(view.nodes.traits.nodes)):
+        labels.update(*(node.labels for node in nodes if node))
+        yield
+    named = sorted(label for label in labels if "rack" in re.split("[^a-z]", label.rpartition("/")[2].lower()))
+    levels = [level for flavor in view.queues.flavors.values() for level in reversed(flavor.levels)]
+    declared = [label for label in (*named, *levels) if label in labels and label != HOSTNAME]
+    return declared[0] if declared else _BY_HYPERNODE if view.topology.hypernodes else _ZONE * (_ZONE in labels)
+
+
+def _hypernodes(view: View) -> dict[str, str]:
+    """By node, the one of the lowest tier."""
+    by_tier = reversed(view.topology.tiers.rows.items())
+    return {view.nodes.names[row]: name for name, rows in by_tier for row in rows.tolist()}

@@ -1,0 +1,156 @@
+"""All the work in the cluster, counted and ready to be listed. Making it takes one pass, in short steps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from cache.backlog.backlog import Backlog, Line
+from cache.backlog.reasons import job_field
+from cache.model.pod import Pod
+from cache.model.queue import QueueId, QueueRef, queue_name
+from cache.view.view import View
+from controlplane.insight.sight import Sight
+from controlplane.insight.steps import Steps, chunks
+from controlplane.insight.titles import title_of
+from controlplane.insight.work import Record, Work, runs, waits
+
+Told = tuple[str, str]
+"""A reason and its message."""
+_UNTOLD = None, None
+_SHELVES = 64
+
+
+class Filter(NamedTuple):
+    namespace: str = ""
+    queue: str = ""
+    """An id, a bare name, or the name of a LocalQueue."""
+    reason: str = ""
+    state: str = ""
+    search: str = ""
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.waiting: list[Work] = []
+        self.running: list[Work] = []
+        self.lines: dict[Work, Line] = {}
+        self.told: dict[Line, Told] = {}
+        self.by_namespace = Counter[str]()
+        self.by_queue = Counter[tuple[QueueId | QueueRef, bool]]()
+        """By a queue or a LocalQueue, and by whether the work waits."""
+        self.by_line = Counter[Line | None]()
+        self.by_shard = Counter[tuple[str, Line]]()
+        self.local_use: dict[QueueRef, Counter[str]] = {}
+
+    @property
+    def untold(self) -> list[Line]:
+        """Lines that another replica plans, or none does."""
+        return [line for line in self.by_line if line and not line.own]
+
+    def reason_of(self, work: Work) -> Told | tuple[None, None]:
+        line = self.lines.get(work)
+        return self.told.get(line, _UNTOLD) if line else _UNTOLD
+
+    def row(self, view: View, work: Work, position: int | None, sight: Sight) -> dict[str, Any]:
+        row, (reason, message) = work.row(view), self.reason_of(work)
+        return row | {
+            "state": "waiting" if work.waiting else "running",
+            "queue": row["queue"] and sight.censored(row["queue"]),
+            "reason": reason,
+            "message": message and sight.censored(message),
+            "position": position,
+        }
+
+    def select(self, wanted: Filter, sight: Sight, turns: Mapping[str, int]) -> Steps[tuple[list[Work], int]]:
+        """What it may see, and how much else there is. `turns` orders the waiting jobs."""
+        waiting, hidden = yield from self._among(self.waiting if wanted.state != "running" else [], wanted, sight)
+        wants_running = wanted.state != "waiting" and not wanted.reason
+        running, more = yield from self._among(self.running if wants_running else [], wanted, sight)
+        places: list[int] = []
+        for chunk in chunks(waiting, 1024):
+            places += [turns.get(job_field(work.key), len(turns)) for work in chunk]
+            yield
+        order = sorted(range(len(waiting)), key=places.__getitem__)
+        yield
+        return [*map(waiting.__getitem__, order), *running], hidden + more
+
+    def _among(self, works: list[Work], wanted: Filter, sight: Sight) -> Steps[tuple[list[Work], int]]:
+        found, hidden, tests = list[Work](), 0, list(self._tests(wanted))
+        for chunk in chunks(works, 1024):
+            for test in tests:
+                chunk = list(filter(test, chunk))
+            seen = chunk if sight.sees_all else [work for work in chunk if sight.sees(work.namespace)]
+            # A count that followed a search would give away others' names, letter by letter.
+            hidden += (
+                0 if wanted.search or (wanted.queue and not sight.sees_queue(wanted.queue)) else len(chunk) - len(seen)
+            )
+            found += seen
+            yield
+        return found, hidden
+
+    def _tests(self, wanted: Filter) -> Iterator[Callable[[Work], bool]]:
+        if wanted.namespace:
+            yield lambda work: work.namespace == wanted.namespace
+        if wanted.reason:
+            lines = {line for line, (reason, _) in self.told.items() if reason.lower() == wanted.reason.lower()}
+            yield lambda work: self.lines.get(work) in lines
+        if wanted.queue:
+            yield lambda work: _is_in(work, wanted.queue)
+        if search := wanted.search.lower():
+            yield lambda work: search in f"{work.namespace}/{work.name}".lower()
+
+
+def _is_in(work: Work, queue: str) -> bool:
+    if queue in (work.queue, queue_name(work.queue)):
+        return True
+    return (ref := work.local_queue) is not None and queue in (ref.name, f"LocalQueue/{ref.name}")
+
+
+def roster(view: View, backlog: Backlog) -> Steps[Roster]:
+    # On several shelves, since one large table would be slow to grow and to drop.
+    shelves: list[dict[str, Work]] = [{} for _ in range(_SHELVES)]
+    works: list[Work] = []
+    tables: tuple[Mapping[str, Record], ...] = view.workloads.by_uid, view.pods
+    for table in tables:
+        for uids in chunks(list(table)):
+            for record in filter(None, map(table.get, uids)):
+                if waits(view, record) or (runs(view, record) and _is_ours(view, record)):
+                    name = "/".join(title := title_of(view, record))
+                    shelf = shelves[hash(name) % _SHELVES]
+                    if name in shelf:
+                        shelf[name].add(view, record)
+                    else:
+                        works.append(shelf.setdefault(name, Work(view, title, record)))
+            yield
+    while shelves:
+        shelves.pop()
+        yield
+    made = Roster()
+    for chunk in chunks(works):
+        for work in chunk:
+            _enter(made, view, backlog, work)
+        yield
+    return made
+
+
+def _is_ours(view: View, record: Record) -> bool:
+    return not isinstance(record, Pod) or record.ours or record.uid in view.queues.charges or record.seat is not None
+
+
+def _enter(made: Roster, view: View, backlog: Backlog, work: Work) -> None:
+    (made.waiting if work.waiting else made.running).append(work)
+    made.by_namespace[work.namespace] += 1
+    made.by_queue[work.queue, work.waiting] += 1
+    if ref := work.local_queue:
+        made.by_queue[ref, work.waiting] += 1
+        for charge in filter(None, (view.queues.charges.get(each.uid) for each in work.records)):
+            use = made.local_use.setdefault(ref, Counter())
+            for (_, resource), amount in charge.demand:
+                use[resource] += amount
+    if work.waiting:
+        made.by_line[line := backlog.line_of(work.key)] += 1
+        if line:
+            made.lines[work] = line
+            made.by_shard[line.jobs[work.key].shard, line] += 1
+            if line.told and line not in made.told:
+                made.told[line] = line.told.reason.value, line.told.message

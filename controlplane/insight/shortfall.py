@@ -1,0 +1,104 @@
+"""How much a job lacks, read from the conditions under which its rejection would wake it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cache.model.job import Job
+from cache.model.queue import JOBS, NO_FLAVOR, QueueId, Stock
+from cache.model.resources import PODS, Resources
+from cache.model.verdict import Rejection
+from cache.model.wake import FreeInTotal, Mask, QuotaRoom, Room
+from cache.view.nodes import Amounts
+from cache.view.view import View
+from controlplane.insight.amounts import counted, natural, spelt
+from controlplane.planning import leeway, quotas
+from controlplane.planning.order import likely_demand
+from controlplane.planning.topology.terrain import room_by_domain
+
+
+class Lack(NamedTuple):
+    resource: str
+    needed: int
+    available: int
+    scope: str
+    """Completes "so much is available"."""
+    queue: QueueId = ""
+    flavor: str = NO_FLAVOR
+    nodes: Mask | None = None
+    """Without a queue: the nodes on which freed room would help."""
+
+    @property
+    def stock(self) -> Stock:
+        return self.flavor, self.resource
+
+    def row(self) -> dict[str, Any]:
+        amounts = {"needed": natural(self.resource, self.needed), "available": natural(self.resource, self.available)}
+        return {"resource": self.resource, **amounts, "scope": self.scope}
+
+    def __str__(self) -> str:
+        if self.resource in (PODS, JOBS[1]):
+            return f"It needs room for {counted(self.needed, self.resource[:-1])}, and finds {self.available} {self.scope}."
+        needed, available = (spelt(self.resource, each, exactly=False) for each in (self.needed, self.available))
+        return f"It needs {needed}, and can get {available.partition(' ')[0]} {self.scope}."
+
+
+def shortfall(view: View, job: Job, rejection: Rejection) -> list[Lack]:
+    """What is held for the job itself counts as available."""
+    own, lacks = view.holds.by_job.get(job.key), list[Lack]()
+    with leeway.lifted(view, [own] if own else ()):
+        for wake in rejection.wakes:
+            match wake:
+                case QuotaRoom() if wake.queue in view.queues.accounts:
+                    lacks += _of_quota(view, job, rejection, wake)
+                case Room():
+                    lacks += _of_room(view, wake)
+                case FreeInTotal(resource=name):
+                    free, everywhere = view.nodes.free_in_total(name), view.nodes.traits.present
+                    lacks.append(Lack(name, wake.amount, free, "in the whole cluster", nodes=everywhere))
+    return list({lack[:4]: lack for lack in lacks if lack.needed > lack.available}.values())
+
+
+def _of_quota(view: View, job: Job, rejection: Rejection, wake: QuotaRoom) -> Iterator[Lack]:
+    """A rejection waits for one of the stocks that are short, and names them all."""
+    account, wanted = view.queues.accounts[wake.queue], {wake.stock: wake.amount}
+    whole = likely_demand(account, job) if job.workload else quotas.least_demand(job, wake.queue)
+    for (_, resource), amount in whole:
+        stock = wake.stock[0], resource
+        if (short := quotas.shortage(account, ((stock, amount),))) and short.causes[0] in rejection.causes:
+            wanted.setdefault(stock, amount)
+    for stock, amount in wanted.items():
+        available, limiting = account.bottleneck(stock)
+        scope = (
+            f"in {wake.queue}" if stock[0] == NO_FLAVOR or stock == JOBS else f"in flavor {stock[0]} of {wake.queue}"
+        )
+        scope += "" if limiting is account else f", within the limits of {limiting.queue.id}"
+        yield Lack(stock[1], amount, available, scope, wake.queue, stock[0])
+
+
+def _of_room(view: View, room: Room) -> Iterator[Lack]:
+    nodes = view.nodes
+    among = nodes.traits.usable(room.rule) if room.within is None else room.within
+
+    def pods(requests: Resources) -> int:
+        slots: Amounts = nodes.slots(requests, among)
+        return int(slots.sum() if room.domains is None else room_by_domain(room.domains, slots).max())
+
+    if not among.any() or pods(room.requests) >= room.needed:
+        return
+    helpful = nodes.slots(room.requests, among, nodes.offered) > 0
+    count = int(among.sum())
+    where = "the one node that it may use" if count == 1 else f"the {counted(count, 'node')} that it may use"
+    where = where if room.domains is None else f"the roomiest network domain of {where}"
+    short = [(name, amount) for name, amount in room.requests if pods(((name, amount),)) < room.needed]
+    for name, amount in short:
+        if room.needed == 1:
+            most = int(np.max(nodes.free[name] * among)) if name in nodes.free else 0
+            yield Lack(name, amount, most, f"on {'the best of ' * (count > 1)}{where}", nodes=helpful)
+        else:
+            scope = f"on {where}" + f", in pieces of {spelt(name, amount).partition(' ')[0]}" * (amount > 1)
+            yield Lack(name, amount * room.needed, amount * pods(((name, amount),)), scope, nodes=helpful)
+    if not short:
+        scope = f"on {where}, which have enough of each resource but not in the same place"
+        yield Lack(PODS, room.needed, pods(room.requests), scope, nodes=helpful)

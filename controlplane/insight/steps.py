@@ -1,0 +1,42 @@
+"""Long work as a generator that yields wherever it may be interrupted. The view may change at each of those points."""
+
+import asyncio
+import time
+from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+_SLICE = 0.004  # seconds
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+
+def chunks(items: Iterable[T], size: int = 256) -> Iterator[list[T]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
+def at_once(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+
+async def paced(steps: Steps[T]) -> T:
+    """However many run, they take one slice in all from each round of the loop."""
+    turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+    while True:
+        async with turn:
+            until = time.perf_counter() + _SLICE
+            try:
+                while time.perf_counter() < until:
+                    next(steps)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            await asyncio.sleep(0)

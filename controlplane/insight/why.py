@@ -1,0 +1,106 @@
+"""Why a job waits, as the planner sees it at this moment."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from cache.backlog.backlog import Backlog, Line
+from cache.backlog.reasons import Reasons
+from cache.model.gang import JobKey
+from cache.model.verdict import Holding
+from cache.view.view import View
+from controlplane.insight.amounts import moment, naturals
+from controlplane.insight.changes.probe import Case, Probe, rejection_of
+from controlplane.insight.changes.search import changes
+from controlplane.insight.holders import holders
+from controlplane.insight.sight import Sight
+from controlplane.insight.titles import title_of
+from controlplane.insight.wording import WORDING
+from controlplane.planning.policy import Policy
+
+Answer = dict[str, Any]
+
+_MOST_KEPT, _MOST_SHOWN = 200, 20  # holders, before and after those of other tenants are taken out
+_MOST_LACKS_IN_WORDS = 2
+
+
+def nothing(summary: str) -> Answer:
+    """The answer about work that does not wait for the planner."""
+    lists: Answer = {"shortfall": [], "holders": [], "changes": []}
+    return {"summary": summary, "missingPods": 0, "otherHolders": {"jobs": 0, "holds": {}}} | lists
+
+
+def explain(
+    view: View, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
+) -> Answer:
+    """With `scratch` it also tries other nodes and queues, which the view takes for real changes that are undone again.
+    Otherwise it leaves no trace. `seconds` bound the search for changes."""
+    job = view.job(key)
+    if job is None:
+        return nothing("It has stopped waiting.")
+    probe = Probe(view, backlog, policy, seconds, scratch=scratch)
+    verdict = probe.verdict(job)
+    rejection = rejection_of(verdict)
+    if rejection is None:
+        return nothing("It fits as things stand, and starts when its turn comes.")
+    hold = view.holds.by_job.get(key)
+    if hold and not hold.victims and scratch:  # Or it would keep to its reservation, whatever is changed.
+        view.holds.put(key, hold._replace(until=0))
+    case = Case(probe, job, rejection)
+    rivals = holders(view, job, rejection, case.lacks)
+    words = [WORDING[rejection.reason].summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
+    if first := probe.ahead_of(job):
+        words.append(f"The first is {title_of(view, first.workload or first.sets[0].pods[0])}.")
+    if hold and not hold.victims and not (isinstance(verdict, Holding) and verdict.hold.victims):
+        until = f", and should be enough by {moment(hold.start)}" if hold.start else ""
+        words.append(f"Room is held for it as it frees up{until}.")
+    rest = Counter[str]()
+    for holder in rivals[_MOST_KEPT:]:
+        rest.update(holder.holds)
+    stored = Reasons()
+    stored.put(key, rejection)
+    answer = {name: value for name, value in (stored.get(key) or {}).items() if name != "format"} | {
+        "summary": " ".join(words),
+        "shortfall": [lack.row() for lack in case.lacks],
+        "missingPods": rejection.missing_pods,
+        "holders": [holder.row(view) for holder in rivals[:_MOST_KEPT]],
+        "otherHolders": {"jobs": len(rivals[_MOST_KEPT:]), "holds": naturals(rest.items())},
+        "changes": changes(case, rivals),
+    }
+    if hold and scratch:
+        view.holds.put(key, hold)
+    return answer
+
+
+def reasons_of(view: View, backlog: Backlog, policy: Policy, lines: Sequence[Line], seconds: float) -> list[Any]:
+    """A reason and a message for as many of the lines as time allows, or None for one that would start."""
+    probe, deadline, found = Probe(view, backlog, policy, seconds, scratch=False), time.monotonic() + seconds, []
+    for line in lines:
+        if time.monotonic() > deadline:
+            break
+        rejection = rejection_of(probe.verdict(line.head()[1])) if line.jobs else None
+        found.append(rejection and (rejection.reason.value, rejection.message))
+    return found
+
+
+def as_seen(answer: Answer, sight: Sight) -> Answer:
+    """With the work of other tenants as totals, and their names taken out of every text."""
+    shown, jobs, holds = list[Answer](), answer["otherHolders"]["jobs"], Counter(answer["otherHolders"]["holds"])
+    for holder in answer["holders"]:
+        if len(shown) < _MOST_SHOWN and sight.sees(holder["namespace"]):
+            shown.append(holder)
+        else:
+            jobs += 1
+            holds.update(holder["holds"])
+    others = {"jobs": jobs, "holds": {resource: round(amount, 3) for resource, amount in holds.items()}}
+    seen: Answer = _censored(answer | {"holders": shown, "otherHolders": others}, sight)
+    return seen
+
+
+def _censored(value: Any, sight: Sight) -> Any:
+    if isinstance(value, dict):
+        return {key: _censored(each, sight) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_censored(each, sight) for each in value]
+    return sight.censored(value) if isinstance(value, str) else value
