@@ -1,7 +1,6 @@
 """A dry run in this process, under the caller's own rights, for when no Rouse answers."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from random import Random
@@ -15,8 +14,6 @@ from controlplane.web.server import Web
 from watchers.api.client import Client
 from watchers.api.readonly import ReadOnly
 
-_LOOPBACK = "127.0.0.1"
-
 
 @asynccontextmanager
 async def stand_in(client: Client, caller: Caller) -> AsyncIterator[str]:
@@ -24,12 +21,12 @@ async def stand_in(client: Client, caller: Caller) -> AsyncIterator[str]:
     names = caller.scheduler_names or (caller.instance or "rouse",)
     settings = Settings(dry_run=True, watchdog=0, scheduler_names=names, namespace=caller.homes[0])
     replica = Replica(settings, ReadOnly(client), None, "local", Random())
-    web, address = Web(Metrics(client)), Address(_LOOPBACK, _free_port())
+    web = Web(Metrics(client))
     web.serve(replica, None)
     running = asyncio.create_task(replica.run(), name="stand in")
     try:
         await _settled(replica, running, caller.timeout)
-        async with web.listening(address):
+        async with web.listening(Address("127.0.0.1", 0)) as address:
             yield f"http://{address}"
     finally:
         running.cancel()
@@ -51,9 +48,3 @@ async def _settled(replica: Replica, running: asyncio.Task[None], seconds: float
     except TimeoutError:
         doing = replica.problem or "planning"
         raise Unreachable(f"not ready in {seconds:g} s ({doing}); --request-timeout gives it longer") from None
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])

@@ -1,5 +1,6 @@
 """One job's story."""
 
+import re
 from collections.abc import Iterator
 
 from controlplane.cli.display import words
@@ -35,7 +36,7 @@ def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> N
         Styled(f" ({answer['reason']})" if answer.get("reason") else "", Style.DIM),
     )
     screen.line()
-    summary = "nothing has started it yet: is Rouse running?" if only_here else answer.get("summary") or ""
+    summary = "nothing has started it yet: is Rouse running?" if only_here else _summary(answer)
     message = answer.get("message") or answer.get("lastTold") or ""
     for text in (summary, "" if message.rstrip(".").lower() in summary.lower() else message):
         if text:
@@ -53,11 +54,18 @@ def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> N
             screen.section(label, entries, 15)
 
 
+def _summary(answer: Object) -> str:
+    """Less the sentences that the shortfall is about to repeat."""
+    scopes = [short["scope"] for short in answer.get("shortfall") or () if short.get("scope")]
+    first, *rest = re.split(r"(?<=\.) ", answer.get("summary") or "")
+    return " ".join([first, *(each for each in rest if not any(scope in each for scope in scopes))])
+
+
 def _shortfall(answer: Object) -> Iterator[Cell]:
     for short in answer.get("shortfall") or ():
         resource, needed, available = short["resource"], short["needed"], short["available"]
         missing, needs, has = (words.amount(resource, each) for each in (needed - available, needed, available))
-        where = f" ({short['scope']})" if short.get("scope") else ""
+        where = f" {short['scope']}" if short.get("scope") else ""
         lacks = f"{missing} {resource}" if needed > available else resource
         yield f"{lacks}: it needs {needs}, with {has if available > 0 else 'none'} available{where}"
     if missing_pods := answer.get("missingPods"):
@@ -75,7 +83,7 @@ def _holders(answer: Object, wide: bool) -> Iterator[Cell]:
                 words.amounts(holder.get("holds")),
                 f"queue {holder['queue']}" if wide and holder.get("queue") else "",
                 f"priority {holder['priority']}" if holder.get("priority") else "",
-                _end(holder.get("endsBy")),
+                "reserved, not running yet" if holder.get("reserved") else _end(holder.get("endsBy")),
             )
             for holder in shown
         ]
@@ -152,4 +160,9 @@ def _history(answer: Object, wide: bool) -> Iterator[Cell]:
     shown = moments if wide else moments[-_MOST_MOMENTS:]
     if len(moments) > len(shown):
         yield Styled(f"{len(moments) - len(shown)} earlier, which -o wide lists", Style.DIM)
-    yield from aligned([(f"{words.age(each['time'])} ago", each["event"], each.get("detail") or "") for each in shown])
+    rows = []
+    for each in shown:
+        detail = each.get("detail") or ""
+        repeated = detail == answer.get("message")
+        rows.append((f"{words.age(each['time'])} ago", each["event"], "for the reason above" if repeated else detail))
+    yield from aligned(rows)
