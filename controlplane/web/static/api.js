@@ -13,6 +13,12 @@ export class ApiError extends Error {
   }
 }
 
+/** For `catch`: a refusal of what was asked becomes {refusal}, for the view to show in place of the answer. */
+export function refused(error) {
+  if (![400, 403, 404].includes(error.status)) throw error;
+  return { refusal: error };
+}
+
 export class Api {
   constructor(signal) {
     this.signal = signal;

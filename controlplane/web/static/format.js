@@ -2,7 +2,12 @@
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const BYTES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-const SPANS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const SPANS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 const NAMES = new Map(Object.entries({ cpu: "CPU", memory: "Memory", pods: "Pods", "nvidia.com/gpu": "GPU" }));
 
 export const number = (value) => NUMBER.format(value);
@@ -35,7 +40,12 @@ export function byInterest(first, second) {
 export function amounts(byResource) {
   const named = Object.keys(byResource ?? {}).filter((resource) => resource !== "pods" && byResource[resource]);
   const said = (resource) => [amount(resource, byResource[resource]), resource !== "memory" && resourceName(resource)];
-  return named.sort(byInterest).map((resource) => said(resource).filter(Boolean).join(" ")).join(" · ") || "–";
+  return (
+    named
+      .sort(byInterest)
+      .map((resource) => said(resource).filter(Boolean).join(" "))
+      .join(" · ") || "–"
+  );
 }
 
 export function span(seconds) {

@@ -42,7 +42,12 @@ export function meter(label, segments, whole, mark) {
   const share = (value) => `${whole ? Math.min(100, (100 * value) / whole).toFixed(1) : 0}%`;
   const segment = ([shade, value]) => value > 0 && h("i", { class: shade, vars: { size: share(value) } });
   const line = mark > 0 && mark < whole && h("b", { vars: { at: share(mark) } });
-  return h("span.meter", { role: "img", "aria-label": label, title: label }, Object.entries(segments).map(segment), line);
+  return h(
+    "span.meter",
+    { role: "img", "aria-label": label, title: label },
+    Object.entries(segments).map(segment),
+    line,
+  );
 }
 
 export function legend(labels) {
@@ -65,7 +70,16 @@ export function jobLink(job) {
 }
 
 export function field(name, label, query, type = "search") {
-  return h("input", { key: name, name, type, value: query[name] ?? "", placeholder: label, "aria-label": label });
+  const labels = { placeholder: label, "aria-label": label };
+  return h("input", {
+    key: name,
+    name,
+    type,
+    value: query[name] ?? "",
+    maxlength: 320,
+    autocomplete: "off",
+    ...labels,
+  });
 }
 
 export const hiddenJobs = (jobs) =>

@@ -25,7 +25,11 @@ export default {
     const detailed = all.length <= MOST_DETAILED.nodes && all.every(({ gpus }) => gpus.total <= MOST_DETAILED.gpus);
     const about = list.label ? ["Racks by the node label ", h("code", {}, list.label)] : "No node has a rack label";
     const key = legend({ used: "Allocated", held: "Held for a job", free: "Free", cordoned: "Cordoned" });
-    const map = h("div.racks", { class: detailed ? "detailed" : "dense" }, racks.map((each) => rack(each, detailed, query)));
+    const map = h(
+      "div.racks",
+      { class: detailed ? "detailed" : "dense" },
+      racks.map((each) => rack(each, detailed, query)),
+    );
     return [
       heading("GPU map", about, key),
       h(
@@ -51,12 +55,20 @@ function rack({ name, nodes }, detailed, query) {
     "section.card.rack",
     { key: name ?? "", class: nodes.length > 64 && "large" },
     h("header", {}, h("h2", {}, name || "No rack"), use),
-    h("div.cells", { "data-arrows": true }, nodes.map((node, index) => cell(node, index, detailed, query))),
+    h(
+      "div.cells",
+      { "data-arrows": true },
+      nodes.map((node, index) => cell(node, index, detailed, query)),
+    ),
   );
 }
 
 function cell({ name, cordoned, gpus: { total, used, held } }, index, detailed, query) {
-  const states = [`${number(used)} of ${count(total, "GPU")} allocated`, held && `${number(held)} held`, cordoned && "cordoned"];
+  const states = [
+    `${number(used)} of ${count(total, "GPU")} allocated`,
+    held && `${number(held)} held`,
+    cordoned && "cordoned",
+  ];
   const label = `${name}: ${states.filter(Boolean).join(", ")}`;
   const fill = (first, size) => ({ taken: filled(used - first, size), kept: filled(used + held - first, size) });
   const attributes = {

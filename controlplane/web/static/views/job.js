@@ -1,28 +1,59 @@
 // One job: why it waits, what would change that, and what has happened to it.
 
+import { refused } from "../api.js";
 import { h } from "../dom.js";
-import { amount, amounts, clock, count, fromNow, number, resourceName, sentence, since, span, words } from "../format.js";
-import { badge, card, empty, facts, jobLink, meter, note, queueLink, quiet, reasonBadge, table, tone } from "../parts.js";
+import {
+  amount,
+  amounts,
+  clock,
+  count,
+  fromNow,
+  number,
+  resourceName,
+  sentence,
+  since,
+  span,
+  words,
+} from "../format.js";
+import {
+  badge,
+  card,
+  empty,
+  facts,
+  jobLink,
+  meter,
+  note,
+  queueLink,
+  quiet,
+  reasonBadge,
+  table,
+  tone,
+} from "../parts.js";
 import { href, jobHref } from "../route.js";
 
 const MOST_NODES = 64;
 
 export default {
   title: ({ parts }) => parts[2],
-  async load(api, { parts }) {
-    try {
-      return { why: await api.get(`namespaces/${parts.map(encodeURIComponent).join("/")}/why`) };
-    } catch (error) {
-      if (![400, 403, 404].includes(error.status)) throw error;
-      return { error };
-    }
+  load(api, { parts }) {
+    const path = `namespaces/${parts.map(encodeURIComponent).join("/")}/why`;
+    return api.get(path).then((why) => ({ why }), refused);
   },
-  draw({ why, error }, { parts: [namespace, kind, name] }) {
+  draw({ why, refusal }, { parts: [namespace, kind, name] }) {
     const waiting = why?.job?.state === "waiting";
-    const state = why && (waiting ? reasonBadge(why.reason ?? why.job.reason) : badge(words(why.state), why.job ? "good" : "plain"));
-    const place = [h("a", { href: href("jobs") }, "Jobs"), " / ", h("a", { href: href("jobs", { namespace }) }, namespace)];
+    const state =
+      why &&
+      (waiting ? reasonBadge(why.reason ?? why.job.reason) : badge(words(why.state), why.job ? "good" : "plain"));
+    const place = [
+      h("a", { href: href("jobs") }, "Jobs"),
+      " / ",
+      h("a", { href: href("jobs", { namespace }) }, namespace),
+    ];
     const top = h("div.heading", {}, h("div", {}, h("p", {}, place, ` / ${kind}`), h("h1", {}, name, state)));
-    if (error) return [top, empty(error.status === 403 ? "You may not see this job" : "No such job, or it has ended", error.message)];
+    if (refusal) {
+      const title = refusal.status === 403 ? "You may not see this job" : "No such job, or it has ended";
+      return [top, empty(title, sentence(refusal.message))];
+    }
     const story = [verdict(why, waiting), changes(why), shortfall(why), holders(why), nodes(why)];
     const margin = [card("Details", details(why, waiting)), wakes(why), timeline(why)];
     return [top, h("div.columns.uneven", {}, h("div.page", {}, story), h("div.page", {}, margin))];
@@ -49,7 +80,8 @@ function changes({ changes = [] }) {
 function shortfall({ shortfall = [], missingPods }) {
   const said = (name) => (row) => amount(row.resource, row[name]);
   const lacking = (row) => amount(row.resource, Math.max(0, row.needed - row.available));
-  const bar = (row) => meter(`${lacking(row)} short`, { used: row.available, bad: row.needed - row.available }, row.needed);
+  const bar = (row) =>
+    meter(`${lacking(row)} short`, { used: row.available, bad: row.needed - row.available }, row.needed);
   const columns = [
     ["Resource", (row) => [resourceName(row.resource), h("div.quiet.small", {}, row.scope)]],
     ["Covered", bar, "wide extra"],
@@ -58,7 +90,9 @@ function shortfall({ shortfall = [], missingPods }) {
     ["Short", (row) => h("strong.problem", {}, lacking(row)), "number"],
   ];
   const content = table(columns, shortfall, (row) => `${row.scope} ${row.resource}`);
-  return shortfall.length > 0 && card("Shortfall", content, missingPods > 0 && quiet(`${count(missingPods, "pod")} short`));
+  return (
+    shortfall.length > 0 && card("Shortfall", content, missingPods > 0 && quiet(`${count(missingPods, "pod")} short`))
+  );
 }
 
 function holders({ holders = [], otherHolders }) {
@@ -97,10 +131,10 @@ function details({ job, position, estimatedStart, owner, traceId }, waiting) {
 }
 
 function estimate(start) {
-  if (!start?.earliest) return ["Unknown", h("div.quiet.small", {}, "No stated run time frees what it needs")];
+  if (!start?.earliest) return ["Unknown", h("div.quiet.small", {}, "It cannot be told from the stated run times")];
   const { earliest, latest } = start;
-  const bound = latest === "unknown" ? "or later" : latest !== earliest && `${clock(latest)} at the latest`;
-  return [h("strong", {}, time(earliest, fromNow(earliest))), h("div.quiet.small", {}, [clock(earliest), bound].filter(Boolean).join(", "))];
+  const bound = latest === "unknown" ? "or later" : ["at the latest ", time(latest, fromNow(latest))];
+  return [h("strong", {}, time(earliest, fromNow(earliest))), latest !== earliest && h("div.quiet.small", {}, bound)];
 }
 
 function wakes({ wakesWhen = [] }) {
@@ -110,8 +144,14 @@ function wakes({ wakesWhen = [] }) {
 
 function timeline({ timeline = [] }) {
   const moment = ({ time: at, event, detail }) =>
-    h("li", { key: `${at} ${event}` }, h("strong", {}, words(event)), time(at, clock(at)), detail && h("p", {}, detail));
+    h(
+      "li",
+      { key: `${at} ${event}` },
+      h("strong", {}, words(event)),
+      time(at, clock(at)),
+      detail && h("p", {}, detail),
+    );
   return card("Timeline", timeline.length ? h("ol.timeline", {}, timeline.map(moment)) : note("Nothing is recorded."));
 }
 
-const time = (at, text) => h("time", { datetime: at, title: at }, text);
+const time = (at, text) => h("time", { datetime: at, title: clock(at) }, text);

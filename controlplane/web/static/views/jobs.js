@@ -1,8 +1,22 @@
 // Jobs, a page at a time, with those that wait grouped by their reason.
 
+import { refused } from "../api.js";
 import { h } from "../dom.js";
-import { amounts, count, number, queueName, since, span, words } from "../format.js";
-import { card, empty, field, heading, hiddenJobs, jobLink, pager, queueLink, reasonBadge, table, tone } from "../parts.js";
+import { amounts, count, number, queueName, sentence, since, span, words } from "../format.js";
+import {
+  card,
+  empty,
+  field,
+  heading,
+  hiddenJobs,
+  jobLink,
+  pager,
+  queueLink,
+  quiet,
+  reasonBadge,
+  table,
+  tone,
+} from "../parts.js";
 import { href, hrefWith, jobHref } from "../route.js";
 
 const PAGE = 50;
@@ -15,7 +29,7 @@ export default {
   async load(api, { query }) {
     const { namespace, queue, reason, search } = query;
     const wanted = { namespace, queue, reason, search, state: stateOf(query), limit: PAGE, continue: query.continue };
-    const [list, queues] = await Promise.all([api.get("jobs", wanted), api.all("queues")]);
+    const [list, queues] = await Promise.all([api.get("jobs", wanted).catch(refused), api.all("queues")]);
     return { list, queues: queues.items };
   },
   draw({ summary, list, queues }, { query }) {
@@ -24,8 +38,8 @@ export default {
     const meaning = summary.reasons.find(({ reason }) => reason === query.reason)?.summary;
     const content = [
       meaning && h("p.meaning", {}, meaning),
-      list.items.length ? jobTable(list.items, state) : nothing(query, state),
-      pager(list, query),
+      list.items?.length ? jobTable(list.items, state) : nothing(query, state, list.refusal),
+      list.items && pager(list, query),
     ];
     return [
       heading("Jobs", "Waiting jobs are in the order in which they get their turn.", filters(query, queues)),
@@ -33,7 +47,7 @@ export default {
         "div.faceted",
         {},
         groups(summary, query, state),
-        h("div.page", {}, card(title, content, h("span.quiet", {}, count(list.total, "job"))), hiddenJobs(list.hidden)),
+        h("div.page", {}, card(title, content, list.items && quiet(count(list.total, "job"))), hiddenJobs(list.hidden)),
       ),
     ];
   },
@@ -83,9 +97,10 @@ function filters(query, queues) {
   );
 }
 
-function nothing(query, state) {
-  if (["search", "namespace", "queue", "reason", "continue"].some((name) => query[name])) {
-    return empty("No job matches", h("a", { href: href("jobs", { state: query.state }) }, "Clear the filters"));
+function nothing(query, state, refusal) {
+  const clear = h("a", { href: href("jobs", { state: query.state }) }, "Clear the filters");
+  if (refusal || ["search", "namespace", "queue", "reason", "continue"].some((name) => query[name])) {
+    return empty(refusal ? sentence(refusal.message) : "No job matches", clear);
   }
   if (state === "running") return empty("Nothing runs", "Jobs that Rouse has placed or admitted will appear here.");
   return empty("Nothing waits", "A job that cannot start will appear here with its reason.");

@@ -11,7 +11,11 @@ export async function findNode(api, name) {
 }
 
 export function nodeState({ ready, cordoned }) {
-  return [!ready && badge("Not ready", "bad"), cordoned && badge("Cordoned", "room"), ready && !cordoned && badge("Ready", "good")];
+  return [
+    !ready && badge("Not ready", "bad"),
+    cordoned && badge("Cordoned", "room"),
+    ready && !cordoned && badge("Ready", "good"),
+  ];
 }
 
 export function usage(resource, used = 0, held = 0, total = 0) {
@@ -26,8 +30,13 @@ export const resourceUsage = (node, name) => usage(name, node.used[name], node.h
 export function nodeDetails(node, name, back) {
   const close = h("a", { href: back, "data-reveal": name }, "Close");
   if (!node) return card(name, empty("No such node", "It has left the cluster."), close);
-  const resources = Object.keys(node.capacity).filter((each) => node.capacity[each]).sort(byInterest);
-  const columns = [["Job", jobLink], ["GPUs", ({ gpus }) => number(gpus), "number"]];
+  const resources = Object.keys(node.capacity)
+    .filter((each) => node.capacity[each])
+    .sort(byInterest);
+  const columns = [
+    ["Job", jobLink],
+    ["GPUs", ({ gpus }) => number(gpus), "number"],
+  ];
   const content = [
     facts([
       ["State", nodeState(node)],

@@ -42,9 +42,17 @@ function totals({ jobs, reasons, nodes: { capacity, used } }) {
     return stat(`${resourceName(name)} allocated`, percent(taken, capacity[name]), detail, href(page));
   };
   return [
-    stat("Waiting", number(jobs.waiting), jobs.waiting ? `jobs, for ${count(reasons.length, "reason")}` : "jobs", href("jobs")),
+    stat(
+      "Waiting",
+      number(jobs.waiting),
+      jobs.waiting ? `jobs, for ${count(reasons.length, "reason")}` : "jobs",
+      href("jobs"),
+    ),
     stat("Running", number(jobs.running), "jobs", href("jobs", { state: "running" })),
-    resources.filter((name) => capacity[name]).sort(byInterest).map(use),
+    resources
+      .filter((name) => capacity[name])
+      .sort(byInterest)
+      .map(use),
   ];
 }
 

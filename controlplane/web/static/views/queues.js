@@ -13,15 +13,21 @@ export default {
   title: ({ query }) => (query.queue ? `Queue ${queueName(query.queue)}` : "Queues"),
   load: (api) => api.all("queues"),
   draw({ items }, { query }) {
-    const about = "What each queue uses of its quota, and what it borrows. A share is the part borrowed, over the weight.";
+    const about =
+      "What each queue uses of its quota, and what it borrows. A share is the part borrowed, over the weight.";
     const shown = matching(items, query.search ?? "");
     const parents = new Set(items.map(({ parent }) => parent));
     const tree = table(columns(parents, query), shown.slice(0, MOST_ROWS), ({ id }) => id);
     return [
       heading("Queues", about, field("search", "Search queues", query)),
-      query.queue && details(items.find(({ id }) => id === query.queue), query.queue),
+      query.queue &&
+        details(
+          items.find(({ id }) => id === query.queue),
+          query.queue,
+        ),
       shown.length ? card("Tree", h("div.tree", {}, tree), quotaLegend()) : nothing(items),
-      shown.length > MOST_ROWS && note(`The first ${MOST_ROWS} of ${number(shown.length)} queues. Search for the others.`),
+      shown.length > MOST_ROWS &&
+        note(`The first ${MOST_ROWS} of ${number(shown.length)} queues. Search for the others.`),
     ];
   },
 };
@@ -45,7 +51,11 @@ function columns(parents, query) {
     h(
       "div.branch",
       { class: queue.depth > 0 && "child", vars: { depth: queue.depth } },
-      h("a.name", { href: hrefWith({ queue: queue.id }), "aria-current": queue.id === query.queue && "true" }, queue.name),
+      h(
+        "a.name",
+        { href: hrefWith({ queue: queue.id }), "aria-current": queue.id === query.queue && "true" },
+        queue.name,
+      ),
       !queue.active && badge("Inactive", "bad"),
       queue.resources.some(({ borrowed }) => borrowed > 0) && badge("Borrowing", "room"),
       h("div.quiet.small", {}, queue.kind),
@@ -57,7 +67,9 @@ function columns(parents, query) {
   };
   const jobs = (state) => (queue) => {
     const link = href("jobs", { queue: queue.id, state });
-    return queue[state] && !parents.has(queue.id) ? h("a", { href: link }, number(queue[state])) : quiet(number(queue[state]));
+    return queue[state] && !parents.has(queue.id)
+      ? h("a", { href: link }, number(queue[state]))
+      : quiet(number(queue[state]));
   };
   return [
     ["Queue", name],
@@ -90,7 +102,10 @@ function details(queue, id) {
     ["Waiting", ({ waiting }) => number(waiting), "number"],
   ];
   const content = [
-    facts([["Problem", queue.problem], ["Parent", queue.parent && queueLink(queue.parent)]]),
+    facts([
+      ["Problem", queue.problem],
+      ["Parent", queue.parent && queueLink(queue.parent)],
+    ]),
     queue.resources.length > 0 && table(resources, sorted(queue.resources), (row) => `${row.flavor} ${row.resource}`),
     queue.localQueues.length > 0 && table(localQueues, queue.localQueues, (row) => `${row.namespace}/${row.name}`),
   ];

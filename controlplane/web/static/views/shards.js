@@ -37,5 +37,12 @@ function replica({ name, role, self, shards, waiting }) {
 
 function ledger({ kind, epoch, up }) {
   const state = up ? badge("Up", "good") : badge("Down: nothing new starts", "bad");
-  return card("Ledger", facts([["State", state], ["Kept in", sentence(kind)], ["Epoch", epoch && h("code", {}, epoch)]]));
+  return card(
+    "Ledger",
+    facts([
+      ["State", state],
+      ["Kept in", sentence(kind)],
+      ["Epoch", epoch && h("code", {}, epoch)],
+    ]),
+  );
 }
