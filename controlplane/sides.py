@@ -3,6 +3,7 @@
 import asyncio
 
 from cache.history_store import HistoryStore
+from controlplane.checks.starter import Checks
 from controlplane.context import Context
 from controlplane.device_sweeper import DeviceSweeper
 from controlplane.history import HistoryKeeper
@@ -16,13 +17,16 @@ from controlplane.writers.units_labels import UnitLabels
 
 class Sides:
     def __init__(self, context: Context, history_store: HistoryStore | None) -> None:
-        self.queues = Queues(context)
+        self._checks = Checks(context)
+        self.queues = Queues(self._checks.overhearing())
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
-        self.webhook = Webhook(context)
-        self._others = Managed(context), HyperNodes(context), UnitLabels(context), DeviceSweeper(context)
+        self.webhook = Webhook(context, self._checks.dispatches)
+        self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
+        self._others = self.managed, self.hypernodes, self.unit_labels, DeviceSweeper(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for side in (self.queues, self.workloads, self.history, self.webhook, *self._others):
                 tasks.create_task(side.run(), name=type(side).__name__)
+            tasks.create_task(self._checks.run(self.workloads.share()), name="Checks")

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from cache.model.claim import Claim
 from cache.model.hold import Ground
 from controlplane.context import Context
-from controlplane.pulse import Pulse, now, wall
+from controlplane.pulse import Pulse, wall
 from controlplane.workloads import transitions
 from controlplane.workloads.agenda import Agenda
 from controlplane.workloads.decider import Decision
@@ -25,11 +26,11 @@ from controlplane.workloads.writer import Writer
 from watchers.api.protocol import ApiError
 from watchers.workloads import conditions as types
 from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
+from watchers.workloads.defaults import Defaults
 from watchers.workloads.kinds import WORKLOADS, JobKind
 from watchers.workloads.members import Key
 from watchers.workloads.mirror import unpack
 
-_QUEUE_POLL = 0.5  # seconds between looks at whether the view has a new queue setup
 _EVICTION_TRIES = 5
 
 
@@ -55,11 +56,21 @@ class Workloads:
         self._accounts = self._view.queues.accounts
         self._resharded = Pulse()
         context.on_reshard.append(self._reshard)
+        self._view.queues.on_configure = lambda: self._agenda.look_at(())
 
     @property
     def busy(self) -> bool:
         """Whether jobs wait to be created, started or stopped, so that events should give way."""
         return self._agenda.busy
+
+    @property
+    def known(self) -> tuple[Inventory, Facts, Defaults]:
+        return self._inventory, self._facts, self._sources.defaults
+
+    def foresee(self, key: Key, complain: Callable[[Notice], None]) -> Step | None:
+        """The next step as the key's owner would decide it, whoever that is. Nothing is written."""
+        desk = Desk(self._facts, wall(), lambda _: None, complain, partial(places_of, self._view))
+        return Decision(key, self._inventory, desk, replace(self._context, owns=lambda _: True)).step()
 
     def share(self) -> Shared:
         return Shared(self._inventory, self._facts, self._writer, self._sources.served)
@@ -187,8 +198,7 @@ class Workloads:
             self._facts_changed()
         if self._intake.release():
             self._context.wake()
-        times = (self._intake.deadline, now() + _QUEUE_POLL if self._facts.in_use else None)
-        return min(filter(None, times), default=None)
+        return self._intake.deadline
 
     def _facts_changed(self) -> None:
         self._agenda.look_at(self._facts.outdated())

@@ -21,7 +21,7 @@ from watchers.workloads.podsets import PodSet, descend, whole_number
 from watchers.workloads.topology import topology_request
 from watchers.workloads.workload import MOST_POD_SETS
 
-_COPIED = (*sorted(terms.KEYS), keys.GATED_BY_ANNOTATION)
+_COPIED = (*sorted(terms.KEYS), keys.GATED_BY_ANNOTATION, "traceparent")
 _WORKLOAD_CLASS = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass"}
 _POD_CLASS = {"group": "scheduling.k8s.io", "kind": "PriorityClass"}
 _CLASS_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")

@@ -35,10 +35,6 @@ class Facts:
         self._readers: dict[_Question, dict[Key, None]] = {}
         self._questions: dict[Key, list[_Question]] = {}
 
-    @property
-    def in_use(self) -> bool:
-        return bool(self._answers)
-
     def begin(self, reader: Key | None) -> None:
         """What is read from now on replaces what this reader read before."""
         self._reader = reader

@@ -49,7 +49,7 @@ class Sources:
     ) -> None:
         self._context, self._inventory, self._facts, self._intake = context, inventory, facts, intake
         self._scheduler_names = frozenset(context.settings.scheduler_names)
-        self._defaults = Defaults()
+        self.defaults = Defaults()
         self._redefaulted: set[str] = set()
         """Namespaces whose Workloads must be read again. The empty one stands for all."""
         self.mirrors: dict[Kind, Mirror] = {WORKLOADS: Mirror(self._workload, self._workloads_reached)}
@@ -77,7 +77,7 @@ class Sources:
     def _workload(self, uid: str, obj: Object | None) -> None:
         self._inventory.put_workload(uid, obj)
         if obj:
-            self._intake.put(read_workload(obj, self._scheduler_names, wall(), self._defaults))
+            self._intake.put(read_workload(obj, self._scheduler_names, wall(), self.defaults))
         else:
             self._intake.remove(uid)
         self._context.wake()
@@ -102,15 +102,15 @@ class Sources:
             self._facts.runtimes[namespace, name] = {"spec": obj.get("spec")}
 
     def _limit_range(self, namespace: str, name: str, obj: Object | None) -> None:
-        if self._defaults.put_limit_range(namespace, name, obj):
+        if self.defaults.put_limit_range(namespace, name, obj):
             self._redefaulted.add(namespace)
 
     def _runtime_class(self, _: str, name: str, obj: Object | None) -> None:
-        if self._defaults.put_runtime_class(name, obj):
+        if self.defaults.put_runtime_class(name, obj):
             self._redefaulted.add("")
 
     def _storage_class(self, _: str, name: str, obj: Object | None) -> None:
-        if self._defaults.put_storage_class(name, obj):
+        if self.defaults.put_storage_class(name, obj):
             self._redefaulted.add("")
 
     def _read_again(self) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Container
 from sys import intern
 
+from cache.model.pod import Owner
 from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
 from cache.model.terms import Life, Terms
 from cache.model.workload import Template, Workload
 from watchers.readers.fields import Fields, Raw, quote
-from watchers.readers.metadata import read_controller, read_version
+from watchers.readers.metadata import read_controller, read_owner, read_traceparent, read_version
 from watchers.readers.pod import read_template
 from watchers.readers.quantity import Nanos
 from watchers.readers.requests import template_requests
@@ -52,6 +53,8 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         terms=_terms(metadata, time_left(spec, status), origin, templates),
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
         owner=read_controller(metadata),
+        made_for=Owner(origin.kind, origin.name, "") if origin.kind else read_owner(metadata),
+        traceparent=_traceparent(metadata, spec),
         arrival=0 if to_the_back else origin.arrival,
     )
     if status.has("admission") and not finished:
@@ -63,6 +66,11 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         spec.required_text("queueName")
     workload.problem = root.problem and f"Workload {quote(name)}: {root.problem}"
     return workload
+
+
+def _traceparent(metadata: Fields, spec: Fields) -> str:
+    holders = (metadata, *(each.child("template").child("metadata") for each in spec.children("podSets")))
+    return next(filter(None, (read_traceparent(each.child("annotations")) for each in holders)), "")
 
 
 def _kept_out(root: Fields, conditions: Conditions, now: float) -> bool:

@@ -1,0 +1,61 @@
+"""Where a Workload's job may exist. It is noted before the job is created, and outlasts evictions and restarts."""
+
+from typing import NamedTuple
+
+from controlplane.checks.case import Case
+from controlplane.workloads.steps import Write
+from controlplane.writers.timestamps import stamp
+from watchers.workloads import keys
+from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.mirror import pack, unpack
+from watchers.workloads.origin import read_versioned, versioned
+
+IN_DOUBT = "WorkerInDoubt"
+"""A condition of the Workload."""
+
+
+class Trail(NamedTuple):
+    check: str = ""
+    clusters: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, case: Case) -> "Trail":
+        noted = read_versioned(case.record.metadata.child("annotations"), keys.WORKERS_ANNOTATION)
+        return cls(noted.text("check"), noted.texts("clusters"))
+
+    def written(self, case: Case) -> Write:
+        obj = unpack(pack(case.record.obj))
+        annotations = obj["metadata"].setdefault("annotations", {})
+        annotations[keys.WORKERS_ANNOTATION] = versioned(self._asdict())
+        if not self.clusters:
+            del annotations[keys.WORKERS_ANNOTATION]
+        return Write("PUT", WORKLOADS, obj)
+
+
+def announce(case: Case, winner: str, lost: dict[str, float], timeout: float) -> None:
+    """`lost` says since when each worker that may have the job has been out of sight."""
+    if left := sorted(lost.keys() - {winner}):
+        reason = "MayRunTwice"
+        message = (
+            f"Its job may still run in {', '.join(left)}, where it cannot be stopped. "
+            "It is removed there as soon as that worker is reachable"
+        )
+    else:
+        reason = "WorkerUnreachable"
+        message = (
+            f"{winner}, where its job runs, is unreachable. It is sent elsewhere at {stamp(lost[winner] + timeout)}"
+        )
+    said = case.record.conditions[IN_DOUBT]
+    # Replicas notice a loss at different moments, which is no news.
+    if not (said.holds and said.reason == reason and (said.message == message or not left)):
+        case.record.set(IN_DOUBT, True, reason, message)
+        case.tell(reason, message, warns=True)
+
+
+def resolve(case: Case) -> None:
+    if (said := case.record.conditions[IN_DOUBT]).holds:
+        removed = said.reason == "MayRunTwice"
+        reason = "StaleCopyRemoved" if removed else "WorkerReachable"
+        message = "Its earlier worker is back, and has nothing of it any more" if removed else "Its worker is back"
+        case.record.set(IN_DOUBT, False, reason, message)
+        case.tell(reason, message)

@@ -1,0 +1,61 @@
+"""The few objects of one kind that configure a check, by name."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from watchers.api.protocol import Object
+from watchers.informer import Sink
+from watchers.readers.fields import Fields
+
+
+class Table:
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.objects: dict[str, Object] = {}
+        self.listeners = [changed]
+        self.edits = 0
+        """How often a spec has come, changed or gone."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.objects)
+
+    def spec(self, name: str) -> Fields:
+        """Empty if there is no such object."""
+        return Fields(self.objects.get(name, {})).child("spec")
+
+    def beside(self, sink: Sink) -> Sink:
+        return _Both(sink, self)
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["name"])
+
+    def put(self, obj: Object) -> None:
+        old = self.objects.get(self.key(obj))
+        self.edits += old is None or old.get("spec") != obj.get("spec")
+        self.objects[self.key(obj)] = obj
+
+    def remove(self, key: str) -> None:
+        self.edits += self.objects.pop(key, None) is not None
+
+    def reached(self, version: int) -> None:
+        for listener in self.listeners:
+            listener()
+
+
+class _Both(NamedTuple):
+    first: Sink
+    second: Sink
+
+    def key(self, obj: Object) -> str:
+        return self.second.key(obj)
+
+    def put(self, obj: Object) -> None:
+        self.first.put(obj)
+        self.second.put(obj)
+
+    def remove(self, key: str) -> None:
+        self.first.remove(key)
+        self.second.remove(key)
+
+    def reached(self, version: int) -> None:
+        self.first.reached(version)
+        self.second.reached(version)
