@@ -30,7 +30,7 @@ def job_of(view: "View", key: JobKey) -> Job | None:
         return _lone_job(view, pod) if view.waits(pod) and not pod.membership else None
     workload = view.workloads.by_uid.get(key)
     if workload and workload.pending and not view.is_claimed(key) and workload.subject not in view.workloads.paused:
-        return _workload_job(view, view.workloads.as_asked(workload))
+        return workload_job(view, view.workloads.as_asked(workload))
     return None
 
 
@@ -102,7 +102,7 @@ def together(terms: list[Terms]) -> Terms:
     )
 
 
-def _workload_job(view: "View", workload: Workload) -> Job:
+def workload_job(view: "View", workload: Workload) -> Job:
     route = view.queues.direct(workload.queue, workload.namespace)
     if route is None and workload.subject is Subject.WORKLOAD:
         route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")

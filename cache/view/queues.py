@@ -50,7 +50,7 @@ class Queues:
         """How many members have each priority."""
         self.sizes: dict[Stock, dict[int, int]] = {}
         """How many members of any queue have each amount."""
-        self._setup = QueueSetup({}, {}, {})
+        self.setup = QueueSetup({}, {}, {})
         self._departed: dict[QueueId, Queue] = {}
         self._routes: Mapping[QueueRef, Route] = {}
         self._own: dict[QueueId, Stocks] = {}
@@ -81,7 +81,7 @@ class Queues:
         if setup := self.source():
             self.configure(setup)
         elif not self._departed.keys() <= self.members.keys():
-            self.configure(self._setup)
+            self.configure(self.setup)
         if self._capacity_version != self._nodes.capacity_version:
             self._capacity_version = self._nodes.capacity_version
             for account in self.accounts.values():
@@ -96,7 +96,7 @@ class Queues:
         self._rerouted |= {ref for ref, _ in self._routes.items() ^ setup.routes.items()}
         self._routes, self.flavors = setup.routes, setup.flavors
         self._own = {key: own for key, own in self._own.items() if own}
-        self._setup, self._departed = setup, self._still_borrowing(setup)
+        self.setup, self._departed = setup, self._still_borrowing(setup)
         self.accounts = {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
         _link(self.accounts)
         for account in self.accounts.values():

@@ -47,7 +47,7 @@ def queue_tree(view: View, sight: Sight) -> list[Account]:
 
 def queue_rows(view: View, roster: Roster, accounts: list[Account], sight: Sight) -> Steps[list[Row]]:
     local: dict[QueueId, list[QueueRef]] = {}
-    for routes in chunks(view.queues._setup.routes.items()):
+    for routes in chunks(view.queues.setup.routes.items()):
         for ref, route in routes:
             if ref.via is Via.LOCAL_QUEUE and sight.sees(ref.namespace):
                 local.setdefault(route.queue, []).append(ref)

@@ -47,7 +47,7 @@ class Answers:
         return replica | {"nodes": totals} | overview.summary(everything, sight)
 
     async def queues(self, request: web.Request, caller: Caller) -> Body:
-        page, everything, setup = page_of(request), await self._everything(), self._view.queues._setup
+        page, everything, setup = page_of(request), await self._everything(), self._view.queues.setup
         owners = {ref.namespace for ref in setup.routes} | mentioned(" ".join(setup.queues))
         sight = await self._sight(caller, owners & self._view.census.namespaces.keys())
         accounts = overview.queue_tree(self._view, sight)

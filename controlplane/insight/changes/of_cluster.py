@@ -26,7 +26,7 @@ _MOST_NODES, _MOST_MODELS = 1024, 3
 
 @contextmanager
 def _with_queues(view: View, edited: Mapping[QueueId, Queue]) -> Iterator[None]:
-    setup = view.queues._setup
+    setup = view.queues.setup
     view.queues.configure(setup._replace(queues={**setup.queues, **edited}))
     try:
         yield

@@ -10,7 +10,7 @@ from cache.model.resources import CPU, PODS
 from cache.model.shape import Shape
 from cache.model.verdict import QUEUE_REASONS, Reason
 from cache.model.workload import Subject
-from cache.view.jobs import _workload_job
+from cache.view.jobs import workload_job
 from controlplane.insight.amounts import counted, in_bytes, listed, spelt
 from controlplane.insight.changes.of_rules import altered, reshaped
 from controlplane.insight.changes.probe import Case, Change, starts
@@ -140,10 +140,10 @@ def other_queue(case: Case) -> Iterator[Change]:
     job, workload = case.job, case.job.workload
     if not (workload and workload.subject is Subject.WORKLOAD and not workload.problem and case.meets(*QUEUE_REASONS)):
         return
-    routes = case.view.queues._setup.routes
+    routes = case.view.queues.setup.routes
     own = (ref for ref in routes if (ref.via, ref.namespace) == (Via.LOCAL_QUEUE, job.namespace))
     for ref in sorted(ref for ref in own if ref != workload.queue)[:_MOST_QUEUES]:
-        moved = _workload_job(case.view, replace(workload, queue=ref))
+        moved = workload_job(case.view, replace(workload, queue=ref))
         if starts(case.probe.after(change := Change("OtherQueue", f"submit it to LocalQueue {ref.name}", 1.4, moved))):
             yield change
             return
