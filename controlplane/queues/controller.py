@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _INTERVAL = 1.0
 _MOST_RECOUNTS = 20
 """Writes in each interval that change only figures. Busy queues would otherwise take the API server from their work."""
-_LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
+LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
 _WITH_GENERATION = (sorts.CLUSTER_QUEUE, sorts.LOCAL_QUEUE, sorts.NAMESPACE_QUEUE)
 
 
@@ -186,7 +186,7 @@ class Queues:
         stored = self._stored[key]
         self._warn(key, stored, report.problem or self._misspelt.get(key))
         if stored.leaving and not report.in_use and key not in self._catalog.assembly(key.sort).needed:
-            kept = [each for each in stored.finalizers if each not in _LEFT_FINALIZERS]
+            kept = [each for each in stored.finalizers if each not in LEFT_FINALIZERS]
             if len(kept) < len(stored.finalizers):
                 return {"metadata": {"finalizers": kept}}
         if report.metadata:

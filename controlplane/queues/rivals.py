@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cache.model.workload import Subject
-from controlplane.context import Context
+from controlplane.context import Context, Rivals
 from controlplane.pulse import now, wall
 from watchers.api.kinds import LEASES, PODS
-from watchers.api.protocol import Object
+from watchers.api.protocol import Api, Object
 from watchers.readers.fields import Fields
 from watchers.readers.metadata import read_key
 
@@ -28,6 +28,14 @@ class _Rival(NamedTuple):
     pod_labels: str
     """Volcano is installed without leader election unless one asks for it."""
     pauses: Subject | None
+
+    @property
+    def lease_query(self) -> dict[str, str]:
+        return {"fieldSelector": f"metadata.name={self.lease}"}
+
+    @property
+    def pod_query(self) -> dict[str, str]:
+        return {"fieldSelector": "status.phase=Running", "labelSelector": self.pod_labels}
 
 
 _RIVALS = (
@@ -114,10 +122,8 @@ class Lookout:
         for rival in _RIVALS:
             leases, pods = (sink(context.settings.namespace, self.review) for sink in (_Leases, _Signs))
             self._signs[rival] = leases, pods
-            named = {"fieldSelector": f"metadata.name={rival.lease}"}
-            self._informers[rival] = context.follow(LEASES, leases, optional=False, query=named)
-            running = {"fieldSelector": "status.phase=Running", "labelSelector": rival.pod_labels}
-            context.follow(PODS, pods, optional=False, query=running, metadata_only=True)
+            self._informers[rival] = context.follow(LEASES, leases, optional=False, query=rival.lease_query)
+            context.follow(PODS, pods, optional=False, query=rival.pod_query, metadata_only=True)
 
     def review(self) -> None:
         """To be called now and then, since a Lease lapses without an event."""
@@ -142,3 +148,16 @@ class Lookout:
         for callback in context.on_reshard:
             callback()
         context.wake()
+
+
+async def look_once(api: Api, own_namespace: str) -> Rivals:
+    """For a command that keeps no watches."""
+    found = Rivals()
+    for rival in _RIVALS:
+        for sink, kind, query in ((_Leases, LEASES, rival.lease_query), (_Signs, PODS, rival.pod_query)):
+            signs = sink(own_namespace, lambda: None)
+            for obj in (await api.call("GET", kind.path(), query=query))["items"]:
+                signs.put(obj)
+            if any(end > now() for end in signs.until.values()):
+                setattr(found, rival.field, True)
+    return found
