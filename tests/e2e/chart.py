@@ -6,8 +6,6 @@ import os
 import re
 from pathlib import Path
 
-import yaml
-
 from controlplane.sandbox import manifests
 from controlplane.sandbox.binaries import fetch_programs
 
@@ -68,36 +66,24 @@ class Container:
         for mount in self.spec.get("volumeMounts", ()):
             (folder := Path(f"{self._root}{mount['mountPath']}")).mkdir(parents=True)
             for name, text in (await self._files(volumes[mount["name"]])).items():
-                (folder / name).write_text(self._rooted(text))
+                (folder / name).write_text(text)
         self.env = {each["name"]: await self._value(each) for each in self.spec.get("env") or ()}
-        self.args = [
-            re.sub(r"\$\((\w+)\)", lambda name: self.env[name[1]], self._rooted(word)) for word in self.spec["args"]
-        ]
+        self.args = [re.sub(r"\$\((\w+)\)", lambda name: self.env[name[1]], word) for word in self.spec["args"]]
         return self
 
-    def edit_settings(self, edit):
-        """For what is different outside a pod."""
-        [file] = [Path(word.removeprefix("--config=")) for word in self.args if word.startswith("--config=")]
-        file.write_text(yaml.safe_dump(edit(yaml.safe_load(file.read_text()))))
-
-    def _rooted(self, text):
-        return text.replace("/etc/rouse/", f"{self._root}/etc/rouse/")
-
-    async def _data(self, plural, name):
-        data = (await self._api.call("GET", f"/api/v1/namespaces/{NAMESPACE}/{plural}/{name}"))["data"]
-        return {key: base64.b64decode(value).decode() for key, value in data.items()} if plural == "secrets" else data
+    async def _secret(self, name):
+        data = (await self._api.call("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/{name}"))["data"]
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     async def _files(self, volume):
-        if "configMap" in volume:
-            return await self._data("configmaps", volume["configMap"]["name"])
         if "secret" in volume:
-            data = await self._data("secrets", volume["secret"]["secretName"])
+            data = await self._secret(volume["secret"]["secretName"])
             return {item["path"]: data[item["key"]] for item in volume["secret"]["items"]}
         assert "emptyDir" in volume
         return {}
 
     async def _value(self, variable):
         if "valueFrom" not in variable:
-            return variable["value"]
+            return variable["value"].replace("/etc/rouse/", f"{self._root}/etc/rouse/")
         reference = variable["valueFrom"]["secretKeyRef"]
-        return (await self._data("secrets", reference["name"]))[reference["key"]]
+        return (await self._secret(reference["name"]))[reference["key"]]

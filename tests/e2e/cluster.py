@@ -1,6 +1,5 @@
 """A sandbox set up as an operator would, and one test's corner of it."""
 
-import argparse
 import asyncio
 import itertools
 import json
@@ -52,13 +51,6 @@ async def unready(rouse, cause):
     assert await get(f"{rouse.url}/healthz") == (200, "ok\n")
 
 
-def _instance(flags):
-    """The chart fixes the instance, but each test's scheduler name stands for one of its own."""
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    parser.add_argument("--scheduler-name", action="append", default=[])
-    return [f"--instance={name}" for name in parser.parse_known_args(map(str, flags))[0].scheduler_name[:1]]
-
-
 class Cluster:
     """Every Rouse that it starts has the arguments, the settings and the rights of the chart's Deployment."""
 
@@ -74,8 +66,8 @@ class Cluster:
         deployment = await self.api.call("GET", "/apis/apps/v1/namespaces/rouse/deployments/rouse")
         spec = deployment["spec"]["template"]["spec"]
         self._container = await chart.Container(self.api, spec, self.sandbox.folder / "pod").prepare()
-        by_flag = ("managed-resources", "webhook-listen", "webhook-service")
-        self._container.edit_settings(lambda file: {key: file[key] for key in file if key not in by_flag})
+        for left_to_flags in ("INSTANCE", "MANAGED_RESOURCES", "WEBHOOK_LISTEN", "WEBHOOK_SERVICE"):
+            del self._container.env[f"ROUSE_{left_to_flags}"]
         self.kubeconfig = await self.account("rouse", spec["serviceAccountName"])
 
     async def account(self, namespace, name):
@@ -89,7 +81,7 @@ class Cluster:
         options["env"] = self._container.env | (options.get("env") or {})
         command, *arguments = self._container.args
         assert command == "run"
-        return RouseProcess(self.sandbox, *arguments, "--watchdog=off", *_instance(flags), *flags, **options)
+        return RouseProcess(self.sandbox, *arguments, "--watchdog=off", *flags, **options)
 
     async def kubectl(self, *arguments):
         sandbox = self.sandbox

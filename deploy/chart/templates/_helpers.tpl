@@ -44,8 +44,9 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "rouse.redisSelector" . | nindent 2 }}
 {{- end }}
 
+{{/* As variables. With a ConfigMap, a pod of the old template that started during an upgrade would get the new ones. */}}
 {{- define "rouse.settings" }}
-{{- $settings := dict "version" 1 "instance" (include "rouse.instance" .) "namespace" .Release.Namespace }}
+{{- $settings := dict "instance" (include "rouse.instance" .) "namespace" .Release.Namespace }}
 {{- if include "rouse.serves" . }}
 {{- $_ := set $settings "listen" ":8080" }}
 {{- else if not (get .Values.settings "topology-level") }}
@@ -64,7 +65,10 @@ labels: {{- include "rouse.redisSelector" . | nindent 2 }}
 {{- if include "rouse.hasWebhook" . }}
 {{- $_ := merge $settings (dict "webhook-listen" ":9443" "webhook-service" .Release.Name) }}
 {{- end }}
-{{- merge $settings .Values.settings | toYaml }}
+{{- range $key, $value := merge $settings .Values.settings }}
+- name: ROUSE_{{ $key | upper | replace "-" "_" }}
+  value: {{ if kindIs "slice" $value }}{{ join "," $value | quote }}{{ else }}{{ quote $value }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* What all pods share. With the next, it meets the pod security level `restricted`. */}}

@@ -1,9 +1,3 @@
-apiVersion: v1
-kind: ConfigMap
-metadata: {{- include "rouse.metadata" . | nindent 2 }}
-data:
-  settings.yaml: | {{- include "rouse.settings" . | nindent 4 }}
----
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "rouse.metadata" . | nindent 2 }}
@@ -16,10 +10,7 @@ spec:
   template:
     metadata:
       labels: {{- include "rouse.selector" . | nindent 8 }}
-      annotations:
-        {{- /* Settings are read once, so a change must replace the pods. */}}
-        checksum/settings: {{ include "rouse.settings" . | sha256sum | quote }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       priorityClassName: {{ include "rouse.priorityClass" . }}
@@ -38,8 +29,9 @@ spec:
         - name: rouse
           image: {{ include "rouse.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [{{ include "rouse.serves" . | empty | ternary "topology" "run" }}, --config=/etc/rouse/settings/settings.yaml]
+          args: [{{ include "rouse.serves" . | empty | ternary "topology" "run" }}]
           env:
+            {{- include "rouse.settings" . | trim | nindent 12 }}
             {{- range $name, $value := .Values.otel }}
             - {name: {{ $name }}, value: {{ quote $value }}}
             {{- end }}
@@ -59,14 +51,12 @@ spec:
           lifecycle: {preStop: {sleep: {seconds: 3}}}
           {{- end }}
           volumeMounts:
-            - {name: settings, mountPath: /etc/rouse/settings, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             {{- if include "rouse.redisSecret" . }}
             - {name: redis, mountPath: /etc/rouse/redis, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
-        - {name: settings, configMap: {name: {{ .Release.Name }}}}
         {{- /* Python's ssl loads keys from files only. */}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
         {{- with include "rouse.redisSecret" . }}
