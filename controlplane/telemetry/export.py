@@ -35,7 +35,8 @@ async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[N
     spans: Sender[Step] | None = None
 
     def start(work: Coroutine[None, None, None]) -> None:
-        tasks.append(asyncio.create_task(_guarded(work), name="export"))
+        tasks.append(asyncio.create_task(work, name="export"))
+        tasks[-1].add_done_callback(_report)
 
     if for_spans:
         spans = steps = Sender(
@@ -72,11 +73,9 @@ async def _push(metrics: Metrics, sender: Sender[tuple[int, Readings]], interval
         sender.put((time.time_ns(), await metrics.read()))
 
 
-async def _guarded(work: Coroutine[None, None, None]) -> None:
-    try:
-        await work
-    except Exception:
-        log.exception("a part of the export has stopped; scheduling goes on")
+def _report(task: asyncio.Task[None]) -> None:
+    if not task.cancelled():
+        log.error("a part of the export has stopped; scheduling goes on", exc_info=task.exception())
 
 
 async def _finish(senders: list[Sender[Any]]) -> None:

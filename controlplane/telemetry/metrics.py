@@ -151,14 +151,6 @@ class Metrics:
                 await _in_steps(self._standings.take(replica.view, replica.engine.backlog, readings))
         return readings
 
-    def page(self) -> bytes:
-        rendering = self.render()
-        try:
-            while True:
-                rendering.send(None)
-        except StopIteration as end:
-            return bytes(end.value)
-
     async def render(self) -> bytes:
         lines = [_TARGET]
         await _in_steps(map(lines.append, page_lines(await self.read())))

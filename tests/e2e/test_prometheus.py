@@ -2,23 +2,26 @@
 
 import json
 import re
+from collections import Counter
 from urllib.parse import urlencode
 
 import pytest
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from controlplane.sandbox.binaries import fetch_programs
 from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.telemetry.metrics import NAMES
-from tests.e2e.cluster import DEPLOY, PATIENCE, Tenant, eventually, reaches
+from tests.e2e.cluster import DEPLOY, Tenant, eventually, reaches
 from tests.support.queued import Team
 
 FILES = DEPLOY / "chart/files"
 BOARD = json.loads((FILES / "dashboards/metrics.json").read_text())
 RULES = [rule for group in yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"] for rule in group["rules"]]
-VARIABLES = {"$__rate_interval": "5m", "$__range": "5m", "$job": ".*", "$queue": ".*", "$resource": "cpu"}
+VARIABLES = {"$__rate_interval": "5m", "$__range": "5m", "$job": "rouse", "$queue": ".*", "$resource": "cpu"}
 
-ZERO, ONE, RISING = "0+0x90", "1+0x90", "0+60x90"
+ZERO, ONE, RISING = 0, 1, "rising"
 TROUBLES = {
     "RouseDown": {"rouse_ready": ZERO},
     "RouseReplicaNotReady": {"rouse_ready": ZERO},
@@ -37,36 +40,59 @@ TROUBLES = {
 }
 
 
+def within(job, expression):
+    return re.sub(r"rouse_\w+", rf'\g<0>{{job="{job}"}}', expression)
+
+
+class Mimic:
+    """Serves Rouse's real page once for each alert, with the values that its trouble would bring."""
+
+    def __init__(self, rouse):
+        self._rouse, self._page, self._scrapes = rouse, "", Counter()
+        self.following = False
+
+    async def page(self, request):
+        if not self.following:
+            return web.Response(text="")
+        self._page = self._page or (await get(f"{self._rouse.url}/metrics"))[1]
+        self._scrapes[alert := request.match_info["alert"]] += 1
+        [(name, value)] = TROUBLES[alert].items()
+        value = 100 * self._scrapes[alert] if value == RISING else value
+        return web.Response(text=re.sub(rf"(?m)^({name}(\{{.*\}})?) \S+$", rf"\1 {value}", self._page))
+
+
 class Prometheus:
-    def __init__(self, sandbox, programs, target):
-        self._sandbox, (server, self._tool) = sandbox, programs
+    def __init__(self, sandbox, server, target, mimic, mimic_port):
         address, config = f"{LOOPBACK}:{sandbox.reserve_port()}", sandbox.folder / "prometheus.yaml"
-        scrape = {"job_name": "rouse", "scrape_interval": "500ms", "static_configs": [{"targets": [target]}]}
+        targets = [{"targets": [target]}] + [
+            {"targets": [f"{LOOPBACK}:{mimic_port}"], "labels": {"job": alert, "__metrics_path__": f"/{alert}"}}
+            for alert in TROUBLES
+        ]
+        scrape = {"job_name": "rouse", "scrape_interval": "1s", "static_configs": targets}
         config.write_text(yaml.safe_dump({"scrape_configs": [scrape], "rule_files": [str(FILES / "alerts.yaml")]}))
         flags = {"config.file": config, "storage.tsdb.path": sandbox.folder / "tsdb", "web.listen-address": address}
         self.process = sandbox.spawn("prometheus", server, *(f"--{name}={value}" for name, value in flags.items()))
-        self._url = f"http://{address}/api/v1/query"
+        self.url, self.mimic = f"http://{address}/api/v1", mimic
 
     async def query(self, expression):
         """The series that have a number."""
-        status, text = await get(f"{self._url}?{urlencode({'query': expression})}")
+        status, text = await get(f"{self.url}/query?{urlencode({'query': expression})}")
         if status in (0, 503):
             return []
         assert status == 200, f"{expression}: {text}"
         return [series for series in json.loads(text)["data"]["result"] if series["value"][1] != "NaN"]
 
-    async def tool(self, *arguments):
-        run = self._sandbox.spawn(f"promtool-{arguments[0]}", self._tool, *arguments)
-        assert await run.wait(PATIENCE) == 0, run.log
-
 
 @pytest.fixture(scope="module")
 async def prometheus(cluster):
     """It has seen a queue in which two workloads started and a third waits, and a pod bound."""
-    programs = await fetch_programs(("prometheus==2.34.0",), ["prometheus", "promtool"])
+    [server] = await fetch_programs(("prometheus==2.34.0",), ["prometheus"])
     async with Tenant(cluster) as tenant:
         [rouse] = await tenant.replicas(1)
-        prometheus = Prometheus(cluster.sandbox, programs, f"{LOOPBACK}:{rouse.port}")
+        mimic, app = Mimic(rouse), web.Application()
+        app.router.add_get("/{alert}", mimic.page)
+        await (mimics := TestServer(app, host=LOOPBACK)).start_server()
+        prometheus = Prometheus(cluster.sandbox, server, f"{LOOPBACK}:{rouse.port}", mimic, mimics.port)
         try:
             team = await Team(tenant).open(2)
             await team.create(tenant.node("a"), team.workload("first"))
@@ -78,6 +104,7 @@ async def prometheus(cluster):
             yield prometheus
         finally:
             prometheus.process.kill()
+            await mimics.close()
 
 
 async def test_every_query_of_the_dashboard_returns_data(prometheus):
@@ -94,9 +121,9 @@ async def test_quota_and_use_are_in_natural_units(prometheus):
     wanted = {"queue_nominal": 2, "queue_used": 2, "queue_borrowed": 0, "queue_limit": 2, "local_queue_used": 2}
     wanted = {f'{name}{{resource="cpu"}}': value for name, value in wanted.items()}
     wanted |= {"queue_waiting_jobs": 1, "queue_running": 2, "local_queue_waiting_jobs": 1, "local_queue_running": 2}
-    [local] = await prometheus.query("rouse_local_queue_running > 0")
+    [local] = await prometheus.query('rouse_local_queue_running{job="rouse"} > 0')
     for name, value in wanted.items():
-        found = await prometheus.query(f"rouse_{name}")
+        found = await prometheus.query(f"rouse_{name}" + ' and on (job) up{job="rouse"}')
         assert [float(each["value"][1]) for each in found if each["metric"]["queue"] == local["metric"]["queue"]] == [
             value
         ]
@@ -107,31 +134,15 @@ async def test_every_metric_is_scraped(prometheus):
     assert {re.sub("(?<=_seconds)_(bucket|sum|count)$", "", name) for name in scraped} == {f"rouse_{n}" for n in NAMES}
 
 
-async def test_each_alert_is_silent_on_the_real_series_and_fires_when_they_go_wrong(prometheus, tmp_path):
+async def test_each_alert_is_silent_on_the_real_series_and_fires_when_they_go_wrong(prometheus):
     assert TROUBLES.keys() == {rule["alert"] for rule in RULES}
-    real = {}
+    prometheus.mimic.following = True
+    await eventually(lambda: prometheus.query(f"count(count_over_time(rouse_ready[1m]) > 2) > {len(RULES)}"), "scrapes")
     for rule in RULES:
-        await prometheus.query(rule["expr"])
         for name in re.findall(r"rouse_\w+", rule["expr"]):
-            real[name] = await prometheus.query(name)
-            assert real[name], f"{rule['alert']} names {name}"
-
-    def case(names, changes, alerts, expected):
-        series = [
-            {
-                "series": "{" + ",".join(f"{key}={json.dumps(value)}" for key, value in each["metric"].items()) + "}",
-                "values": changes.get(name, f"{each['value'][1]}+0x90"),
-            }
-            for name in names
-            for each in real[name]
-        ]
-        firing = f'count(count by (alertname) (ALERTS{{alertstate="firing", alertname=~"{alerts}"}})) or vector(0)'
-        check = {"expr": firing, "eval_time": "80m", "exp_samples": [{"labels": "{}", "value": expected}]}
-        return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
-
-    cases = [case(real, {}, ".*", 0)]
-    cases += [case(set(re.findall(r"rouse_\w+", r["expr"])), TROUBLES[r["alert"]], r["alert"], 1) for r in RULES]
-    tests = {"rule_files": [str(FILES / "alerts.yaml")], "evaluation_interval": "5m", "tests": cases}
-    (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
-    await prometheus.tool("check", "rules", FILES / "alerts.yaml")
-    await prometheus.tool("test", "rules", tmp_path / "tests.yaml")
+            assert await prometheus.query(f'{name}{{job="rouse"}}'), f"{rule['alert']} names {name}"
+        assert not await prometheus.query(within("rouse", rule["expr"])), rule["alert"]
+        [firing, *_] = await prometheus.query(within(rule["alert"], rule["expr"]))
+        assert set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"])) <= firing["metric"].keys()
+    [group] = json.loads((await get(f"{prometheus.url}/rules"))[1])["data"]["groups"]
+    assert [rule["name"] for rule in group["rules"]] == list(TROUBLES)
