@@ -10,6 +10,9 @@ const RACKS_PER_PAGE = 250;
 // Beyond these, a node is one cell that fills up, and not a row of its GPUs.
 const MOST_DETAILED = { nodes: 256, gpus: 16 };
 
+const { compare } = new Intl.Collator("en", { numeric: true });
+const byName = (one, other) => compare(one.name, other.name);
+
 export default {
   tab: "GPU map",
   title: () => "GPU map",
@@ -19,8 +22,11 @@ export default {
     return { list, node };
   },
   draw({ list, node }, { query }) {
-    const withGpus = ({ name, nodes }) => ({ name, nodes: nodes.filter(({ gpus }) => gpus.total > 0) });
-    const racks = list.items.map(withGpus).filter(({ nodes }) => nodes.length);
+    const withGpus = ({ name, nodes }) => ({ name, nodes: nodes.filter(({ gpus }) => gpus.total > 0).sort(byName) });
+    const racks = list.items
+      .map(withGpus)
+      .filter(({ nodes }) => nodes.length)
+      .sort(byName);
     const all = racks.flatMap(({ nodes }) => nodes);
     const detailed = all.length <= MOST_DETAILED.nodes && all.every(({ gpus }) => gpus.total <= MOST_DETAILED.gpus);
     const about = list.label ? ["Racks by the node label ", h("code", {}, list.label)] : "No node has a rack label";

@@ -32,6 +32,7 @@ import {
 import { href, jobHref } from "../route.js";
 
 const MOST_NODES = 64;
+const WAKES_SHOWN = 3;
 
 export default {
   title: ({ parts }) => parts[2],
@@ -39,7 +40,7 @@ export default {
     const path = `namespaces/${parts.map(encodeURIComponent).join("/")}/why`;
     return api.get(path).then((why) => ({ why }), refused);
   },
-  draw({ why, refusal }, { parts: [namespace, kind, name] }) {
+  draw({ why, refusal, summary }, { parts: [namespace, kind, name] }) {
     const waiting = why?.job?.state === "waiting";
     const state =
       why &&
@@ -54,8 +55,15 @@ export default {
       const title = refusal.status === 403 ? "You may not see this job" : "No such job, or it has ended";
       return [top, empty(title, sentence(refusal.message))];
     }
-    const story = [verdict(why, waiting), changes(why), shortfall(why), holders(why), nodes(why)];
-    const margin = [card("Details", details(why, waiting)), wakes(why), timeline(why)];
+    const story = [
+      verdict(why, waiting),
+      changes(why),
+      shortfall(why),
+      holders(why),
+      nodes(why),
+      !waiting && timeline(why, summary.replica),
+    ];
+    const margin = [card("Details", details(why, waiting)), wakes(why), waiting && timeline(why, summary.replica)];
     return [top, h("div.columns.uneven", {}, h("div.page", {}, story), h("div.page", {}, margin))];
   },
 };
@@ -98,10 +106,15 @@ function shortfall({ shortfall = [], missingPods }) {
 function holders({ holders = [], otherHolders }) {
   const columns = [
     ["Job", jobLink],
-    ["Holds", ({ holds }) => amounts(holds)],
+    ["Holds", ({ holds, reserved }) => [amounts(holds), " ", reserved && badge("Reserved", "soon")]],
     ["Queue", ({ queue }) => queueLink(queue), "extra"],
     ["Priority", ({ priority }) => number(priority), "number extra"],
-    ["Ends", ({ endsBy }) => (endsBy ? time(endsBy, fromNow(endsBy)) : quiet("not stated")), "number"],
+    [
+      "Ends",
+      ({ endsBy }) =>
+        endsBy ? time(endsBy, since(endsBy) < 0 ? `within ${span(-since(endsBy))}` : "overdue") : quiet("not stated"),
+      "number",
+    ],
   ];
   const content = [
     holders.length > 0 && table(columns, holders, jobHref),
@@ -119,10 +132,10 @@ function nodes({ nodes = [] }) {
 function details({ job, position, estimatedStart, owner, traceId }, waiting) {
   return facts([
     ["Estimated start", waiting && estimate(estimatedStart)],
-    ["Place in line", position && number(position)],
+    ["Place in queue", position && number(position)],
     ["Queue", job?.queue && queueLink(job.queue)],
     ["Priority", job && number(job.priority)],
-    ["Pods", job && number(job.pods)],
+    ["Pods", job && [number(job.pods), waiting && job.runningPods > 0 && ` wait, ${number(job.runningPods)} run`]],
     ["Asks for", job && amounts(job.requests)],
     ["Age", job?.created && time(job.created, span(since(job.created)))],
     ["Replica", owner && h("a", { href: href("shards") }, owner)],
@@ -139,10 +152,12 @@ function estimate(start) {
 
 function wakes({ wakesWhen = [] }) {
   const items = wakesWhen.map((text) => h("li", { key: text }, sentence(text)));
-  return items.length > 0 && card("Wakes when", h("ul.plain-list", {}, items));
+  const rest = items.splice(WAKES_SHOWN);
+  const folded = rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), h("ul", {}, rest));
+  return items.length > 0 && card("Wakes when", h("div.wakes", {}, h("ul", {}, items), folded));
 }
 
-function timeline({ timeline = [] }) {
+function timeline({ timeline = [], owner }, replica) {
   const moment = ({ time: at, event, detail }) =>
     h(
       "li",
@@ -151,7 +166,10 @@ function timeline({ timeline = [] }) {
       time(at, clock(at)),
       detail && h("p", {}, detail),
     );
-  return card("Timeline", timeline.length ? h("ol.timeline", {}, timeline.map(moment)) : note("Nothing is recorded."));
+  return card("Timeline", [
+    timeline.length ? h("ol.timeline", {}, timeline.map(moment)) : note("Nothing is recorded."),
+    owner && owner !== replica && note(`Replica ${owner} schedules this job, and has all its rejections and wakes.`),
+  ]);
 }
 
 const time = (at, text) => h("time", { datetime: at, title: clock(at) }, text);

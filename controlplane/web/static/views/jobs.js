@@ -42,7 +42,11 @@ export default {
       list.items && pager(list, query),
     ];
     return [
-      heading("Jobs", "Waiting jobs are in the order in which they get their turn.", filters(query, queues)),
+      heading(
+        "Jobs",
+        "Waiting jobs are in the order of their turns. A place counts within one queue.",
+        filters(query, queues),
+      ),
       h(
         "div.faceted",
         {},
@@ -57,7 +61,7 @@ export function jobTable(jobs, state) {
   const waiting = state === "waiting";
   const why = ({ reason, message }) => [reasonBadge(reason), h("div.quiet.small.clamp", { title: message }, message)];
   const columns = [
-    waiting && ["#", ({ position }) => (position ? number(position) : "–"), "number extra"],
+    waiting && ["Place", ({ position }) => (position ? number(position) : "–"), "number extra"],
     ["Job", jobLink],
     waiting && ["Why it waits", why, "wide"],
     ["Queue", ({ queue }) => queueLink(queue), "extra"],
