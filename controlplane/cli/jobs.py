@@ -7,6 +7,7 @@ from controlplane.cli.display import words
 from controlplane.cli.display.screen import Style, Styled
 from controlplane.cli.listing import Row, or_none, show_list
 from controlplane.client.errors import Exit
+from controlplane.errors import UserError, suggest
 from watchers.api.protocol import Object
 
 _FILTERS = ("queue", "reason", "state", "search")
@@ -29,6 +30,8 @@ def run(options: argparse.Namespace) -> int:
         asking.caller_of(options),
         lambda rouse: rouse.list("jobs", "namespace", "kind", "name", namespace=namespace, **filters),
     )
+    if options.reason and not answer["items"]:
+        _check_reason(options.reason)
     where = f" in namespace {namespace}; -A looks in all" if namespace else ""
     show_list(
         options,
@@ -40,6 +43,14 @@ def run(options: argparse.Namespace) -> int:
     if not namespace and answer.get("hidden") and options.output in (None, "wide"):
         asking.tell(f"not shown: {words.count(answer['hidden'], 'job')} in namespaces that you may not see")
     return Exit.OK
+
+
+def _check_reason(reason: str) -> None:
+    """Only after asking, since a newer Rouse may know more reasons."""
+    from cache.model.verdict import Reason  # Slow to import.
+
+    if reason.lower() not in (known.lower() for known in Reason):
+        raise UserError(f"--reason: {reason!r} is not a reason; {suggest(reason, Reason)}")
 
 
 def _row(job: Object, *, everywhere: bool, wide: bool) -> Row:

@@ -1,17 +1,19 @@
 """`rouse what-if`: what would happen if these manifests were applied."""
 
 import argparse
+import re
 from collections import Counter
 
 from controlplane.cli import asking
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import Cell, Screen, Style, Styled, aligned
-from controlplane.client.errors import Exit
+from controlplane.client.errors import Exit, Unanswered
 from controlplane.errors import UserError
 from watchers.api.protocol import Object
-from watchers.manifests import ManifestError, read_paths
+from watchers.manifests import Document, ManifestError, read_paths
 
 _MOST_NODES = 12
+_REFUSED_OBJECT = re.compile(r"object (?P<number>\d{1,9}): (?:[^:]*: (?P<field>\S+): )?")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    objects, namespace = _read(options), asking.namespace_of(options)
-    answer = asking.ask(
-        asking.caller_of(options), lambda rouse: rouse.post("what-if", {"objects": objects}, namespace=namespace)
-    )
+    documents, namespace = _read(options), asking.namespace_of(options)
+    body = {"objects": [document.object for document in documents]}
+    try:
+        answer = asking.ask(asking.caller_of(options), lambda rouse: rouse.post("what-if", body, namespace=namespace))
+    except Unanswered as error:
+        raise type(error)(_located(str(error), documents), error.details) from None
     screen, jobs = Screen(), answer.get("jobs") or []
     if options.output in ("json", "yaml"):
         screen.data(answer, options.output)
@@ -46,21 +50,32 @@ def run(options: argparse.Namespace) -> int:
     return Exit.OK if all(job["starts"] for job in jobs) else Exit.WAITS
 
 
-def _read(options: argparse.Namespace) -> list[Object]:
+def _read(options: argparse.Namespace) -> list[Document]:
     if not options.filename:
         raise UserError("give the manifests with -f, as in rouse what-if -f job.yaml")
     try:
         documents = read_paths(options.filename)
         for document in documents:
             metadata = document.object.get("metadata")
-            own = metadata.get("namespace") if isinstance(metadata, dict) else None
-            if options.namespace and own and own != options.namespace:
+            if not isinstance(metadata, dict):
+                raise document.error("must be a mapping, with a name", "metadata")
+            if options.namespace and (metadata.get("namespace") or options.namespace) != options.namespace:
                 raise document.error(f"it differs from -n {options.namespace}", "metadata", "namespace")
     except ManifestError as error:
         raise UserError(str(error)) from None
     if not documents:
         raise UserError(f"no objects in {', '.join(options.filename)}")
-    return [document.object for document in documents]
+    return documents
+
+
+def _located(refusal: str, documents: list[Document]) -> str:
+    """The server knows an object by its number, and its author by file and line."""
+    found = _REFUSED_OBJECT.match(refusal)
+    if not found or not 0 < int(found["number"]) <= len(documents):
+        return refusal
+    document = documents[int(found["number"]) - 1]
+    steps = (int(step) if step.isdecimal() else step for step in re.findall(r"[^.\[\]]+", found["field"] or ""))
+    return str(ManifestError(document.file, document.locate(tuple(steps)), refusal.partition(": ")[2]))
 
 
 def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:

@@ -36,15 +36,13 @@ async def stand_in(client: Client, caller: Caller) -> AsyncIterator[str]:
 async def _settled(replica: Replica, running: asyncio.Task[None], seconds: float) -> None:
     try:
         async with asyncio.timeout(seconds):
-            calm = 0
-            # Twice in a row, since the replica takes a turn of the loop to absorb what it has just learnt.
-            while calm < 2:
+            while replica.problem or not replica.admission.open or replica.engine.has_work:
                 await asyncio.wait([running], timeout=0.02)
                 if running.done():
                     running.result()
                 if replica.problem.startswith("not allowed"):
                     raise Refused(f"you are {replica.problem.partition(':')[0]} in the whole cluster")
-                calm = calm + 1 if replica.admission.open and not replica.engine.has_work else 0
+                replica.forecaster.catch_up()
     except TimeoutError:
         doing = replica.problem or "planning"
         raise Unreachable(f"not ready in {seconds:g} s ({doing}); --request-timeout gives it longer") from None

@@ -141,7 +141,7 @@ def _facts(answer: Object, wide: bool, started: bool) -> dict[str, list[Cell]]:
     size = ": ".join(
         filter(None, (job.get("pods") and words.count(job["pods"], "pod"), words.amounts(job.get("requests"))))
     )
-    if not started and job.get("runningPods"):
+    if job.get("state") == "waiting" and job.get("runningPods"):
         size += f" (besides {job['runningPods']:,} running)"
     facts = {
         "Uses" if started else "Asks for": size,

@@ -159,6 +159,7 @@ async def test_all_pages_are_followed_and_a_moved_row_shows_once(ask, rouse):
 async def test_an_empty_list_leaves_the_pipe_empty(ask):
     ran = await ask("jobs", "-n", "idle")
     assert (ran.status, ran.out, ran.err) == (0, "", "rouse: no jobs in namespace idle; -A looks in all\n")
+    assert "did you mean Quota?" in (await ask("jobs", "-n", "idle", "--reason", "Qota")).err
 
 
 @pytest.mark.parametrize("output", ["wide", "json", "yaml", "name"])
@@ -242,6 +243,17 @@ async def test_what_if_sends_every_file_and_names_the_victims(ask, rouse, tmp_pa
     clash = await ask("what-if", "-f", tmp_path / "folder", "-n", "other")
     assert clash.status == 2
     assert "a.json, line 1" in clash.err
+
+
+async def test_a_refused_object_is_named_by_file_and_line(ask, rouse, tmp_path):
+    async def refuse(_):
+        return web.json_response({"error": "object 2: Pod 'b': spec.containers[0].name: is wrong"}, status=400)
+
+    rouse.answers["what-if"], file = refuse, tmp_path / "pods.yaml"
+    pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: b}\nspec:\n  containers:\n  - name: 5\n"
+    file.write_text(f"{pod}---\n{pod}")
+    ran = await ask("what-if", "-f", file)
+    assert (ran.status, ran.err) == (2, f"rouse: {file}, line 13: Pod 'b': spec.containers[0].name: is wrong\n")
 
 
 @pytest.mark.parametrize(
