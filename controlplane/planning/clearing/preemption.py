@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
 from cache.model.hold import Ground, Hold
+from cache.model.queue import QueueId
 from cache.model.verdict import Plan
 from cache.view.gang import State
 from cache.view.view import View
@@ -47,6 +48,10 @@ class Preemptor:
     def effort(self) -> int:
         return len(self._units.found) // 4
 
+    @cached_property
+    def _queues(self) -> list[QueueId]:
+        return self.rights.queues()
+
     def search(self) -> Eviction | None:
         looked_at = -1
         for breadth in survey.breadths(self._option):
@@ -76,7 +81,8 @@ class Preemptor:
 
     def _gather(self, breadth: int) -> None:
         view, option = self._view, self._option
-        members = [uid for queue in self.rights.queues() for uid in survey.lowest_members(view, queue, breadth)]
+        shares = survey.shared_out(self._queues, breadth)
+        members = [uid for queue, most in shares for uid in survey.lowest_members(view, queue, most)]
         if self._lacks_nodes:
             # The nodes on which the lowest priorities are enough come first.
             limits = [*view.residents.priorities_below(self._job.pod_priority)[1:], self._job.pod_priority]

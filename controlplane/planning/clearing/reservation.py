@@ -9,9 +9,10 @@ from typing import NamedTuple
 from cache.model.gang import JobKey
 from cache.model.hold import Hold
 from cache.model.job import Job
-from cache.model.queue import Stock, Tenancy
+from cache.model.queue import QueueId, Stock, Tenancy
 from cache.model.verdict import Plan
 from cache.model.wake import Hint, QuotaRoom, Room, Signal, Topic, Wake
+from cache.view.quota import Account
 from cache.view.residents import FIXED
 from cache.view.view import View
 from controlplane.planning.clearing import survey
@@ -109,7 +110,7 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
     held = [view.nodes.rows[node] for node, _ in own.places] if own else []
     lacks_nodes = option.lacks_nodes(view, policy.placement)
     account = view.queues.accounts.get(option.job.queue)
-    tree = account.root.subtree() if account and option.quota_shortage(view) else []
+    tree = _nearest_first(view, account) if account and option.quota_shortage(view) else []
     crowds, units, looked_at = view.residents.on_row, Units(view), -1
     outstayed = _outstayed_before(own, view.now)
     opening = None
@@ -118,7 +119,7 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
         rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes and breadth else []
         rows.sort(key=lambda row: len(crowds.get(row, ())))
         units.add(survey.residents(view, [*held, *rows[:breadth]]))
-        units.add(uid for each in tree for uid in survey.oldest_members(view, each.queue.id, breadth))
+        units.add(uid for each in survey.shared_out(tree, breadth) for uid in survey.oldest_members(view, *each))
         if len(units.found) > looked_at:
             looked_at = len(units.found)
             ends = {
@@ -130,6 +131,12 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
             if opening and (breadth or not suspect):
                 break
     return opening
+
+
+def _nearest_first(view: View, account: Account) -> list[QueueId]:
+    """The queues of its tree in which anything runs."""
+    near = dict.fromkeys(each.queue.id for above in account.path() for each in above.subtree())
+    return [queue for queue in near if queue in view.queues.members]
 
 
 def _outstayed_before(own: Hold | None, now: float) -> float:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from cache.model.hold import Ground, Hold
 from cache.model.queue import JOBS, Preemption, QueueId, Stock, Whom
@@ -75,15 +76,21 @@ class Rights:
                 self._view.holds.charge_quota(hold, 1)
 
     def queues(self) -> list[QueueId]:
-        """Those in which it may find victims."""
-        account, members = self.account, self._view.queues.members
+        """Those in which it may find victims: its own, and then the others as their turn would come."""
+        account, queues = self.account, self._view.queues
         if account is None:
             return []
         own = [account.queue.id] if self._policy.within is not Whom.NOBODY or self._reserves else []
         if self._policy.reclaim is Whom.NOBODY and not self._reserves:
             return own
-        others = [each for each in account.root.subtree() if each is not account and each.queue.id in members]
-        return own + [each.queue.id for each in others if self._reserves or self._borrows(each)]
+        others = [each for each in self._borrowers() if each is not account and each.queue.id in queues.members]
+        claim = cache(_claim_to_stay)
+
+        def turn(other: Account) -> tuple[list[tuple[int, float]], int]:
+            claims = [claim(each) for each in other.path()][::-1] if other.queue.fair else []
+            return claims, min(queues.priorities[other.queue.id])
+
+        return own + [each.queue.id for each in sorted(others, key=turn)]
 
     def modes(self, units: Sequence[Unit]) -> list[bool]:
         """The values of `within` to try, in Kueue's order."""
@@ -144,12 +151,18 @@ class Rights:
             return list(units)
         with Removal(self._view) as removal, self.true_shares():
             claims = {each: _claim_to_stay(each) for account in lines for each in account.path()}
-            while lines:
-                account = min(lines, key=lambda leaf: [claims[each] for each in leaf.path()][::-1])
+            turns = {leaf: [claims[each] for each in leaf.path()][::-1] for leaf in lines}
+            branches: dict[Account, list[Account]] = {}
+            for leaf in lines:
+                branches.setdefault(_branch(leaf), []).append(leaf)
+            while turns:
+                account = min(turns, key=turns.__getitem__)
                 removal.take(lines[account].pop())
                 claims |= {each: _claim_to_stay(each) for each in account.path()}
                 if not lines[account]:
-                    del lines[account]
+                    del turns[account]
+                for leaf in filter(turns.__contains__, branches[_branch(account)]):
+                    turns[leaf] = [claims[each] for each in leaf.path()][::-1]
             return list(removal.units)
 
     def _could_reclaim(self, unit: Unit) -> bool:
@@ -191,9 +204,18 @@ class Rights:
     def _borrows(self, other: Account) -> bool:
         """Whether it borrows, as does each queue between it and the common ancestor."""
         ours = set(self.account.path() if self.account else ())
-        return all(
-            each.queue.reclaimable and each.borrows(self._contested) for each in other.path() if each not in ours
-        )
+        return all(self._lives_beyond(each) for each in other.path() if each not in ours)
+
+    def _borrowers(self) -> list[Account]:
+        """One pass down the tree, which leaves out all below a queue that does not borrow."""
+        assert self.account
+        ours, found = set(self.account.path()), [self.account.root]
+        for parent in found:
+            found += (each for each in parent.children if self._reserves or each in ours or self._lives_beyond(each))
+        return found
+
+    def _lives_beyond(self, other: Account) -> bool:
+        return other.queue.reclaimable and other.borrows(self._contested)
 
     def _fork(self, queue: QueueId) -> tuple[Account, Account] | None:
         """The two children of the common ancestor: ours, and theirs."""
@@ -206,6 +228,11 @@ class Rights:
 
 def _claim_to_stay(account: Account) -> tuple[int, float]:
     return account.queue.priority, -account.share()
+
+
+def _branch(account: Account) -> Account:
+    """The child of the root that it lies under. Its use changes no share outside that."""
+    return next(each for each in account.path() if each.parent in (None, account.root))
 
 
 def _total(charges: Iterable[Charge]) -> Counter[Stock]:

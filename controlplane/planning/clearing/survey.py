@@ -18,12 +18,19 @@ from controlplane.planning.options import Option
 from controlplane.planning.topology.promise import USELESS, promise
 
 _BREADTHS = (32, 256, 2048)
+_QUEUES_IN_FULL = 4
 
 
 def breadths(option: Option) -> list[int]:
     """How many nodes, and how many members of each queue, are looked at: a few first, and then many."""
     pods = sum(need.pods for need in option.job.needs)
     return [max(breadth, 2 * pods) for breadth in _BREADTHS]
+
+
+def shared_out(queues: Sequence[QueueId], breadth: int) -> list[tuple[QueueId, int]]:
+    """How many members of each are looked at. In a large tree only the first queues are, and fewer of each."""
+    chosen = queues[: breadth // 2]
+    return [(queue, min(breadth, _QUEUES_IN_FULL * breadth // len(chosen))) for queue in chosen]
 
 
 def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> list[int]:
