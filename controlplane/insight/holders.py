@@ -25,6 +25,7 @@ from controlplane.insight.work import Record, priority_of, queue_of
 from controlplane.planning.clearing.units import Unit, Units
 
 Amounts = list[tuple[str, int]]
+_NEAREST_NODES = 256
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ def holders(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> li
     def weight(holder: Holder) -> float:
         return sum(amount / needed.get(name, 1) for name, amount in holder.holds.items())
 
-    return sorted(found.values(), key=lambda holder: (not holder.reserved, -weight(holder), holder.title))
+    return sorted(found.values(), key=lambda holder: (not holder.reserved, -weight(holder)))
 
 
 def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
@@ -87,11 +88,16 @@ def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> 
         names = {lack.resource for lack in on_nodes}
         names |= {name for each in job.sets for name, _ in each.shape.requests} if PODS in names else set()
         yield from _of_room(view, job, np.logical_or.reduce([lack.nodes for lack in on_nodes]), names)
+    elif rejection.reason is Reason.NO_ARRANGEMENT:  # No one thing is short, so all that runs there is in its way.
+        usable = np.logical_or.reduce([view.nodes.traits.usable(each.shape.rule) for each in job.sets])
+        yield from _of_room(view, job, usable, {name for each in job.sets for name, _ in each.shape.requests})
     for reason in {cause.reason for cause in rejection.causes} & _RIVALS.keys():
         for pod_set in job.sets:
             everywhere = reason in (Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME)
             nodes = view.nodes.traits.present if everywhere else view.nodes.traits.usable(pod_set.shape.rule)
-            rivals = (pod for pod in _pods_on(view, nodes) if _RIVALS[reason](pod_set.pods[0], pod))
+            rivals = (
+                pod for pod in _pods_on(view, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.pods[0], pod)
+            )
             yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
 
 
@@ -110,8 +116,15 @@ def _of_quota(view: View, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Am
 
 
 def _of_room(view: View, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
-    rows = view.nodes.rows
-    for pod in _pods_on(view, nodes):
+    """In a large cluster, of the nodes that are nearest to having room."""
+    table, rows = view.nodes, view.nodes.rows
+    free = sum(
+        (table.free[name] * table.inverse_size[name] for name in names & table.free.keys()), np.zeros(table.size)
+    )
+    most = max(_NEAREST_NODES, 2 * sum(len(each.pods) for each in job.sets))
+    nearest = sorted(np.flatnonzero(nodes).tolist(), key=lambda row: -free[row])[:most]
+    nodes = table.mask_of(table.names[row] for row in nearest)
+    for pod in _pods_on(view, nearest):
         yield pod.uid, [each for each in pod.shape.requests if each[0] in names], False
     for uid, tenure in view.workloads.tenures.items():
         free = ((seats, node, pods) for seats in tenure.seats.values() for node, pods in seats.free.items())
@@ -122,9 +135,9 @@ def _of_room(view: View, job: Job, nodes: Mask, names: set[str]) -> Iterator[tup
         yield _a_uid(view, key), [each for requests in places for each in requests if each[0] in names], True
 
 
-def _pods_on(view: View, nodes: Mask) -> Iterator[Pod]:
+def _pods_on(view: View, rows: list[int]) -> Iterator[Pod]:
     """Without daemons, which nobody can wait for."""
-    uids = (uid for row in np.flatnonzero(nodes).tolist() for uid in view.residents.on_row.get(row, ()))
+    uids = (uid for row in rows for uid in view.residents.on_row.get(row, ()))
     return (pod for pod in map(view.pods.get, uids) if pod and pod.terms.life is not Life.NODE)
 
 

@@ -39,7 +39,8 @@ class Lack(NamedTuple):
 
     def __str__(self) -> str:
         if self.resource in (PODS, JOBS[1]):
-            return f"It needs room for {counted(self.needed, self.resource[:-1])}, and finds {self.available} {self.scope}."
+            wanted = counted(self.needed, self.resource[:-1])
+            return f"It needs room for {wanted}, and finds room for {self.available} {self.scope}."
         needed, available = (spelt(self.resource, each, exactly=False) for each in (self.needed, self.available))
         return f"It needs {needed}, and can get {available.partition(' ')[0]} {self.scope}."
 

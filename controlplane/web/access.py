@@ -26,6 +26,7 @@ _MOST_TOKENS, _MOST_RIGHTS = 1024, 20_000
 _REVIEWS_AT_ONCE, _REVIEW_TIMEOUT = 16, 5.0
 _TOKEN = re.compile(r"[!-~]{1,16384}")
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9.-]+))(?::[0-9]+)?")
+_OWN_NAMES = "localhost", "localhost.", "0.0.0.0"
 _PROXY_HEADERS = "Forwarded", "X-Forwarded-For", "X-Forwarded-Host"
 
 
@@ -121,7 +122,7 @@ def _is_local(request: web.Request) -> bool:
     return (
         _is_loopback(request.remote or "")
         and named is not None
-        and (named[2] in ("localhost", "localhost.") or _is_loopback(named[1] or named[2]))  # or DNS could be rebound
+        and (named[2] in _OWN_NAMES or _is_loopback(named[1] or named[2]))  # or DNS could be rebound
         and headers.get("Origin", f"http://{host}").lower() == f"http://{host}"
         and headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
         and not any(name in headers for name in _PROXY_HEADERS)
@@ -131,6 +132,5 @@ def _is_local(request: web.Request) -> bool:
 def _is_loopback(text: str) -> bool:
     with contextlib.suppress(ValueError):
         address = ipaddress.ip_address(text)
-        # A server that listens everywhere is often reached as 0.0.0.0, which no packet from outside can come from.
-        return (getattr(address, "ipv4_mapped", None) or address).is_loopback or address.is_unspecified
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
     return False

@@ -1,5 +1,6 @@
 """How a job stands, and for one that waits, why and until when."""
 
+import asyncio
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -96,12 +97,15 @@ class Standings:
         answer: Answer = {"state": "Parked" if stored else "Waiting", "owner": owner}
         if not stored and isinstance(record, Pod) and record.told and record.told.message:
             answer["lastTold"] = record.told.message
+        explained, outlook = await asyncio.gather(self._explanation(key, stored), self._outlook(key))
+        return explained | stored | answer | outlook
+
+    async def _explanation(self, key: JobKey, stored: Answer) -> Answer:
         try:
-            explained = await self._explained.get(partial(self._explain, key), (key, stored.get("message")))
+            return await self._explained.get(partial(self._explain, key), (key, stored.get("message")))
         except AsideError as error:
             known = WORDING[stored["reason"]].summary if stored.get("reason") in WORDING else "It waits."
-            explained = nothing(f"{known} There are no details now: {error}.")
-        return explained | stored | answer | await self._outlook(key)
+            return nothing(f"{known} There are no details now: {error}.")
 
     async def _explain(self, key: JobKey) -> Answer:
         replica, forks = self._replica, can_fork()

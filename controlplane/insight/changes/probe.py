@@ -38,7 +38,7 @@ class Probe:
         """Only a `scratch` view, which nobody schedules by, is tried with other nodes or queues."""
         self.view, self.scratch, self._backlog = view, scratch, backlog
         self._policy = policy._replace(reserve_after=0)  # A reservation is no start, and costs much to find.
-        self._deadline = time.monotonic() + seconds
+        self._seconds_left = seconds
         self._ahead: dict[str, Job | None] = {}
 
     def verdict(self, job: Job) -> Verdict:
@@ -60,10 +60,13 @@ class Probe:
         return first if first and first.key != job.key and rank(first) < rank(job) else None
 
     def after(self, change: Change) -> Verdict:
-        if time.monotonic() > self._deadline:
+        if self._seconds_left <= 0:
             raise OutOfTimeError
+        began = time.thread_time()
         with change.edit():
-            return self.verdict(change.job)
+            verdict = self.verdict(change.job)
+        self._seconds_left -= time.thread_time() - began
+        return verdict
 
 
 def starts(verdict: Verdict) -> bool:

@@ -1,0 +1,53 @@
+"""On random clusters and queue trees every waiting job gets an answer, and asking changes nothing."""
+
+import orjson
+import pytest
+
+from controlplane.insight.why import explain
+from controlplane.planning.policy import Policy
+from tests.properties.generator import Generator
+from tests.properties.seeds import each_seed
+from tests.properties.snapshot import snapshot
+from tests.properties.tenants import Tenants
+from tests.support.bench import Bench
+
+SEEDS = range(20)
+
+
+def contents(view):
+    return snapshot(view), {key: (each.queue, dict(each.held)) for key, each in view.queues.accounts.items()}
+
+
+def ask_of_all(bench):
+    view, backlog = bench.view, bench.engine.backlog
+    before = contents(view)
+    for scratch in (False, True):
+        for line in {backlog.line_of(job.key) for job in backlog.waiting()}:
+            answer = explain(view, backlog, Policy(), line.head()[1].key, scratch=scratch, seconds=60)
+            assert orjson.loads(orjson.dumps(answer))["changes"], answer
+            assert all(each["needed"] > each["available"] >= 0 for each in answer["shortfall"])
+            assert contents(view) == before
+        changes = view.journal.take()
+        assert scratch or not (changes.rows or changes.signals or changes.jobs)
+
+
+def on_a_cluster(seed):
+    generator = Generator(seed)
+    bench = Bench(generator.cluster())
+    for _ in range(30):
+        generator.event(bench)
+    bench.run()
+    ask_of_all(bench)
+
+
+def in_queues(seed):
+    tenants = Tenants(seed)
+    for _ in range(25):
+        tenants.event()
+        tenants.settle()
+    ask_of_all(tenants.bench)
+
+
+@pytest.mark.parametrize("check", [on_a_cluster, in_queues])
+def test_every_waiting_job_gets_an_answer_and_the_view_stays_as_it_was(check):
+    each_seed(SEEDS, check)
