@@ -1,6 +1,6 @@
 """Waiting jobs, in lines of jobs that are alike. A line is evaluated, parked and woken as one."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
@@ -49,8 +49,8 @@ class Line:
     woken_by: str = ""
     rejections: tuple[tuple[int, Moment], ...] = ()
     """The last few that its jobs were told, each with the value of `parks` from which it held."""
-    newly_told: int = 0
-    """To how many jobs its last rejection was news."""
+    newly_told: Collection[JobKey] = ()
+    """The jobs to which its last rejection was news."""
 
     def rejections_since(self, parks: int) -> list[Moment]:
         """What a job has been told that was last looked at after so many parks."""
@@ -182,7 +182,7 @@ class Backlog:
                 moment = Moment(self._view.now, Event.REJECTED, rejection.message, rejection.reason)
                 line.rejections = (*line.rejections, (line.parks, moment))[-_REJECTIONS_KEPT:]
             self._news |= line.untold
-            line.newly_told, line.untold = len(line.untold), {}
+            line.newly_told, line.untold = line.untold, {}
 
     def take_news(self) -> list[JobKey]:
         """Own jobs that have gained or lost a reason to wait, or whose reason has changed its meaning."""

@@ -1,6 +1,7 @@
 """Where the OTEL_* variables say that traces and metrics go. The exporters read headers and certificates themselves."""
 
 import logging
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ class Destination(NamedTuple):
     timeout: float
 
     def exporter(self) -> Any:
+        # Rouse's forked children never use gRPC, whose fork handlers write to the log.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         module, name = _EXPORTERS[self.signal].split(".")
         try:
             exporter = getattr(

@@ -47,7 +47,7 @@ class Standings:
         self._sums = {family: {} for family in FAMILIES}
         self._sums[BY_REASON] = {(reason.value,): 0 for reason in Reason}
         accounts = list(view.queues.accounts.values())
-        refs = [ref for ref in view.queues._routes if ref.via is Via.LOCAL_QUEUE]
+        refs = [ref for ref in view.queues.setup.routes if ref.via is Via.LOCAL_QUEUE]
         self._queues.keep(view.queues.accounts)
         self._locals.keep(refs)
         for resource, amount in sorted(view.nodes.offered_in_total.items())[:_MOST_RESOURCES]:

@@ -5,7 +5,7 @@ costs the same however many jobs share it.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.moments import Event, Moment
@@ -36,8 +36,8 @@ class Timelines(Witness):
         """`answers_for` takes a shard and the author of a claim, if there is one."""
         self._view, self._backlog, self._clock, self._answers_for = view, backlog, clock, answers_for
         self.listeners: list[Listener] = []
-        self.on_untold: Callable[[Line], None] = lambda _: None
-        """Called with a line in which jobs have a rejection to catch up with."""
+        self.on_untold: Callable[[Collection[JobKey]], None] = lambda _: None
+        """Called with jobs that have a rejection to catch up with."""
         self._waiting: dict[JobKey, Story] = {}
         self._started: OrderedDict[JobKey, Story] = OrderedDict()
 
@@ -58,18 +58,18 @@ class Timelines(Witness):
                 moments.append(bound._replace(time=max([bound.time, *before])))
         elif workload := self._view.workloads.named_by(record):
             moments[:1] = self._own_moments(workload.uid, workload)
+        for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
+            deposits = (self._started.get(group.uid) for group in gang.groups.values())
+            moments[1:1] = [moment for story in deposits if story for moment in story.telling()]
         return sorted(moments, key=lambda moment: moment.time)
 
     def trace_id(self, key: JobKey) -> str | None:
         record = record_of(self._view, key)
         return f"{identify(self._view, key, record).ids()[0]:032x}" if record else None
 
-    def catch_up(self, line: Line) -> Iterator[None]:
-        """One step for each job."""
-        for key in list(line.jobs):
-            if story := self._waiting.get(key):
-                self._follow_line(story)
-            yield
+    def catch_up(self, key: JobKey) -> None:
+        if story := self._waiting.get(key):
+            self._follow_line(story)
 
     def reviewed(self, key: JobKey, job: Job | None) -> None:
         story = self._waiting.get(key)
@@ -82,9 +82,7 @@ class Timelines(Witness):
             self._review_gangs(key, story)
         elif workload := self._view.workloads.by_uid.get(key):
             self._review_workload(workload, story)
-        elif story is None:
-            self._started.pop(key, None)
-        elif job is None:
+        elif story and job is None:
             self._review_pod(story, self._view.pods.get(key))
 
     def tried(self, line: Line, job: Job, verdict: Verdict) -> None:
@@ -104,10 +102,9 @@ class Timelines(Witness):
         story.latest, story.changed = max(story.latest, self._view.now), False
 
     def parked(self, line: Line, job: Job) -> None:
-        if story := self._waiting.get(job.key):
-            self._follow_line(story)
-        if line.newly_told > 1:
-            self.on_untold(line)
+        self.catch_up(job.key)
+        if len(line.newly_told) > (job.key in line.newly_told):
+            self.on_untold(line.newly_told)
 
     def deferred(self, key: JobKey, cause: str) -> None:
         if story := self._waiting.get(key) or self._started.get(key):
@@ -181,7 +178,7 @@ class Timelines(Witness):
             return
         if old:
             self._note_passes(story, old)
-        story.line, story.changed = line, bool(story.told)
+        story.line, story.changed = line, bool(story.told) and not (old and line and old.signature == line.signature)
         if line:
             story.heard, story.wakes = line.parks - line.parked, line.wakes
             story.latest = max(story.latest, self._view.now)
@@ -219,9 +216,7 @@ class Timelines(Witness):
             story.record = pod
             self._reach(story, Moment(0, Event.BOUND, f"on {pod.node}"))
             self._close(story)
-        elif pod and pod.membership:  # Its Job has turned out to be a gang.
-            del self._waiting[story.key]
-        elif not (pod and pod.wants_node):
+        elif pod is None or pod.membership or not pod.wants_node:
             self._remove(story)
 
     def _review_gangs(self, key: GangsKey, story: Story | None) -> None:
@@ -232,7 +227,8 @@ class Timelines(Witness):
                 self._started.pop(key, None)
         elif State.CLAIMED not in states:
             waits = State.WAITING in states
-            bound = binding(pods_of(self._view, key)) if story.author or not waits else None
+            pods = pods_of(self._view, key) if story.author or not waits else ()
+            bound = binding(pod for pod in pods if not pod.terminating)
             if bound and bound != story.stage:
                 self._reach(story, bound)
             if not waits:
@@ -257,8 +253,9 @@ class Timelines(Witness):
             self._close(story)
 
     def _remove(self, story: Story) -> None:
-        # A group's deposit makes way for its pods.
-        if not (isinstance(story.record, Workload) and story.record.subject is Subject.GROUP):
+        record, pod = story.record, self._view.pods.get(story.record.uid)
+        # A pod may go on in another gang or alone, and a group's deposit makes way for its pods.
+        if not ((pod and pod.wants_node) or (isinstance(record, Workload) and record.subject is Subject.GROUP)):
             self._add(story, Moment(self._view.now, Event.REMOVED, "it no longer waits, and has not started"))
         del self._waiting[story.key]
 

@@ -1,10 +1,12 @@
 """Turns the stream of moments into steps of traces. What is costly is left to the sender's thread."""
 
 import asyncio
+from collections import deque
+from collections.abc import Collection
 from typing import NamedTuple
 
-from cache.backlog.backlog import Line
 from cache.backlog.moments import Event, Moment
+from cache.model.gang import JobKey
 from cache.view.view import View
 from controlplane.telemetry.identity import Identity, identify
 from controlplane.telemetry.sender import Sender
@@ -14,7 +16,7 @@ from controlplane.telemetry.timelines import Timelines
 MOST_MOMENTS = 200
 """Past this, a job's further rejections and wakes get no spans."""
 _REPEATING = Event.REJECTED, Event.WOKEN, Event.PASSED, Event.HELD, Event.DEFERRED, Event.ABORTED
-_JOBS_AT_ONCE, _PAUSE = 50, 0.05
+_JOBS_AT_ONCE, _PAUSE, _MOST_BEHIND = 50, 0.05, 200_000
 
 
 class Step(NamedTuple):
@@ -30,7 +32,7 @@ class Step(NamedTuple):
 class Tracer:
     def __init__(self, view: View, timelines: Timelines, sender: Sender[Step]) -> None:
         self._view, self._timelines, self._sender = view, timelines, sender
-        self._untold: dict[Line, None] = {}
+        self._untold, self._behind = deque[Collection[JobKey]](), 0
         self._work = asyncio.Event()
         timelines.listeners.append(self._hear)
         timelines.on_untold = self._note
@@ -40,19 +42,19 @@ class Tracer:
         while await self._work.wait():
             await asyncio.sleep(_PAUSE)
             self._work.clear()
-            done = 0
             while self._untold:
-                del self._untold[line := next(iter(self._untold))]
-                for _ in self._timelines.catch_up(line):
-                    done += 1
-                    if done % _JOBS_AT_ONCE == 0:
+                for key in self._untold.popleft():
+                    self._timelines.catch_up(key)
+                    self._behind -= 1
+                    if self._behind % _JOBS_AT_ONCE == 0:
                         await asyncio.sleep(_PAUSE)
                     while self._sender.crowded:
                         await asyncio.sleep(20 * _PAUSE)
 
-    def _note(self, line: Line) -> None:
-        if len(self._untold) < 10_000:  # The jobs of any other line catch up when they leave it.
-            self._untold[line] = None
+    def _note(self, keys: Collection[JobKey]) -> None:
+        if self._behind < _MOST_BEHIND:  # Any others catch up when they leave their line.
+            self._untold.append(keys)
+            self._behind += len(keys)
             self._work.set()
 
     def _hear(self, story: Story, moment: Moment) -> None:

@@ -7,7 +7,7 @@ from controlplane.telemetry import timelines
 from controlplane.telemetry.story import FIRST_KEPT, LAST_KEPT
 from tests.support.bench import EPOCH
 from tests.support.bench_objects import gang, group, members, node, pod, taint
-from tests.support.bench_queues import kueue, seated, workload
+from tests.support.bench_queues import kueue, seated, volcano, workload
 from tests.support.witnessed import Witnessed
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -188,3 +188,10 @@ def test_a_group_and_a_workload_pass_their_traceparent_to_their_pods():
     traced["metadata"]["annotations"] = notes
     bench = started(traced, members("g", "w", 2), kueue("q", 2), workload("w", 1, notes=notes), seated("p", "w", 1))
     assert bench.trace_id("g-w-1") == bench.trace_id("p") == TRACE
+
+
+def test_a_volcano_group_keeps_its_admission_when_its_pods_come():
+    bench = started(node("a"), volcano("q", capability=2), group("g", 2, queue="q", minResources={"cpu": "2"}))
+    queued = bench.trace_id("g")
+    bench.wait(5).apply(members("g", "w", 2)).run()
+    assert (bench.events("g-w-0"), bench.trace_id("g-w-0")) == ("created planned admitted planned bound", queued)
