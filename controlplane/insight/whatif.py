@@ -1,0 +1,167 @@
+"""Would these jobs start now, where, and whom would they evict? It changes the replica, so it runs in a copy of it."""
+
+from collections.abc import Iterable
+
+from cache.model.claim import Claim
+from cache.model.gang import GroupApi
+from cache.model.workload import Subject
+from cache.view.jobs import QUEUED
+from controlplane.errors import UserError
+from controlplane.insight.sight import Sight
+from controlplane.insight.whatif_trial import Trial
+from controlplane.pulse import wall
+from controlplane.replica import Replica
+from controlplane.simulator.cluster.api import MemoryApi
+from controlplane.simulator.cluster.store import name_of
+from controlplane.simulator.roster import Entry, Standing
+from controlplane.simulator.scenario import Item, Scenario, scenario_of
+from controlplane.simulator.world import World
+from controlplane.workloads.steps import Lane, Notice
+from watchers.api.kinds import NAMESPACES, PODS
+from watchers.api.protocol import Object
+from watchers.feed import group_kind
+from watchers.manifests import ManifestError, documents_of
+from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.workload import read_workload
+
+MOST_PODS = 10_000
+_OF_A_LIFE = ("uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
+
+
+def what_if(replica: Replica, objects: Iterable[object], namespace: str, sight: Sight) -> Object:
+    """Raises UserError for an object that is wrong, or in a namespace that is out of sight."""
+    try:
+        scenario = _scenario(objects, namespace, sight)
+        return _Question(replica, sight).answer(scenario)
+    except ManifestError as error:
+        raise UserError(sight.censored(str(error))) from None
+
+
+def _scenario(objects: Iterable[object], namespace: str, sight: Sight) -> Scenario:
+    scenario = scenario_of(documents_of(objects, "object"), namespace or "default")
+    for item in (*scenario.cluster, *scenario.work):
+        where, name = name_of(item.obj)
+        if (where := name if item.known.api == NAMESPACES else where) and not sight.sees(where):
+            raise UserError(f"{item.document.title}: you may not read the pods of namespace {where}")
+    scenario.work = [_as_new(item) for item in scenario.work]
+    return scenario
+
+
+def _as_new(item: Item) -> Item:
+    """A dump of a job stands for another one like it."""
+    item.obj.pop("status", None)
+    for key in _OF_A_LIFE:
+        item.obj["metadata"].pop(key, None)
+    if item.known.api == PODS and item.stored:
+        item.obj["spec"].pop("nodeName", None)
+    return item._replace(stored=False, created=0)
+
+
+class _Question:
+    def __init__(self, replica: Replica, sight: Sight) -> None:
+        self._replica, self._view, self._sight, self._trial = replica, replica.view, sight, Trial(replica)
+        self._workloads, settings = replica.sides.workloads, replica._context.settings
+        self._names, self._inventory, self._defaults = settings.scheduler_names, *self._workloads.known[::2]
+        # The live intake would keep a Workload back behind those that the parent process is about to create.
+        informers = [each for each in replica.feed.informers if each.kind != WORKLOADS]
+        webhook = settings.webhook_listen is not None
+        self._world = World(replica, MemoryApi(), informers, self._names, webhook=webhook, most_pods=MOST_PODS)
+        self._roster = self._world.roster
+        self._world.store.listen(WORKLOADS, self._workload_made)
+        self._notes: list[str] = []
+
+    def answer(self, scenario: Scenario) -> Object:
+        self._trial.settle()  # What would start anyway is no effect of the question.
+        self._trial.forget()
+        self._world.load(scenario.cluster)
+        self._view.advance(wall())
+        self._world.load(scenario.work)
+        self._draft_workloads()
+        self._trial.settle(self._granted)
+        jobs = list(map(self._job, self._roster.entries.values()))
+        others = dict.fromkeys(title for uid, title in self._trial.started.items() if uid not in self._roster.by_uid)
+        seen = [each._asdict() for each in others if self._sight.sees(each.namespace)]
+        notes = [
+            *scenario.notes,
+            *(f"{each.what} is left out: {each.reason}" for each in scenario.skipped),
+            *self._notes,
+        ]
+        if Subject.WORKLOAD in self._view.workloads.paused:
+            notes.append("Kueue is running, so Rouse admits no Workload")
+        notes = list(dict.fromkeys(map(self._sight.censored, notes)))
+        return {"jobs": jobs, "alsoStart": seen, "otherStarts": len(others) - len(seen), "notes": notes}
+
+    def _workload_made(self, old: Object | None, new: Object | None) -> None:
+        if new:
+            self._view.put_workload(read_workload(new, self._names, wall(), self._defaults))
+
+    def _draft_workloads(self) -> None:
+        members = {uid: self._inventory.members.get(uid) for uid in self._roster.by_uid}
+        for key, uid in {each.key: uid for uid, each in members.items() if each and each.key}.items():
+            entry = self._roster.by_uid[uid]
+            if self._inventory.workload(key):
+                entry.problem = entry.problem or f"a Workload named {key[1]} exists already"
+                continue
+            complaints: list[Notice] = []
+            step = self._workloads.foresee(key, complaints.append)
+            if step and step.lane is Lane.CREATE:
+                self._world.server.create(WORKLOADS, step.writes[0].obj)
+            elif complaints:
+                entry.problem = entry.problem or complaints[0].note
+
+    def _granted(self, claim: Claim) -> None:
+        """Volcano's controller makes a job's pods once its group is queued."""
+        if claim.subject is Subject.GROUP and claim.uid in self._roster.by_uid:
+            name = claim.namespace, claim.name
+            self._world.store.patch(group_kind(GroupApi.VOLCANO), name, {"status": {"phase": QUEUED}})
+            self._world.server.drain()
+
+    def _job(self, entry: Entry) -> Object:
+        standing, placed = self._roster.standing(entry), self._placed(entry)
+        admitted = any(map(self._view.is_claimed, entry.workloads)) or any(
+            w.grant for w in self._roster.workloads_of(entry)
+        )
+        if not (standing or placed or admitted):
+            standing = Standing("", "it has no pods to run")
+        reason, message = standing or ("", "")
+        evicted = self._trial.evicted_for(self._roster.job_keys(entry))
+        evicts = [
+            title._asdict() | {"why": self._sight.censored(why)}
+            for title, why in evicted.items()
+            if self._sight.sees(title.namespace)
+        ]
+        return {
+            "namespace": entry.namespace,
+            "kind": entry.kind,
+            "name": entry.name,
+            "starts": standing is None,
+            "reason": str(reason or "NotScheduled") if standing else None,
+            "message": self._sight.censored(message if reason else f"Rouse would leave it alone: {message}.")
+            if standing
+            else None,
+            "queue": self._sight.censored(self._roster.queue_of(entry)),
+            "placed": placed,
+            "evicts": evicts,
+            "otherEvictions": len(evicted) - len(evicts),
+        }
+
+    def _placed(self, entry: Entry) -> dict[str, str]:
+        claims = self._view.claims
+        placed = {
+            pod.name: node
+            for pod in self._roster.pods_of(entry)
+            if (node := pod.node or (pod.uid in claims and claims[pod.uid].node))
+        }
+        for workload in self._roster.workloads_of(entry):
+            grant = claims[workload.uid].grant if workload.uid in claims else None
+            if not grant or workload.subject is not Subject.WORKLOAD:
+                continue
+            stem = entry.name if len(entry.workloads) == 1 else f"{entry.name}-{len(placed)}"
+            for each in grant.sets:
+                nodes = (node for node, pods in each.nodes for _ in range(pods))
+                placed |= {f"{stem}-{each.name}-{index}": node for index, node in enumerate(nodes)}
+            if not all(each.nodes or not each.size for each in grant.sets):
+                self._notes.append(f"{entry.kind} {entry.name} gets quota only: another scheduler places its pods")
+            if (account := self._view.queues.accounts.get(grant.queue)) and account.queue.checks:
+                self._notes.append(f"{entry.kind} {entry.name} would still have to pass its queue's admission checks")
+        return placed

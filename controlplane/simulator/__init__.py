@@ -1,0 +1,1 @@
+"""Runs a real replica against a cluster in memory, on a virtual clock."""

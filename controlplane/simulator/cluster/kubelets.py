@@ -1,0 +1,63 @@
+"""Starts a pod the moment that it is bound, and ends it when its run time is over."""
+
+from collections.abc import Container
+from functools import partial
+
+from controlplane.pulse import wall
+from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.store import Name, name_of, with_conditions
+from watchers.api.kinds import PODS
+from watchers.api.protocol import Object
+from watchers.readers.fields import Fields
+from watchers.workloads import keys
+
+FINISHED = ("Succeeded", "Failed")
+
+
+class Kubelets:
+    def __init__(self, server: Server, scheduler_names: Container[str]) -> None:
+        self._server, self._store, self._scheduler_names = server, server.store, scheduler_names
+        self._started: set[str] = set()
+        self.overrun = 0
+        """Pods from the files that have run for longer than they said, and so go on for ever."""
+        self._store.listen(PODS, self._changed)
+
+    def finish(self, name: Name) -> None:
+        if (pod := self._store.get(PODS, name)) and "deletionTimestamp" not in pod["metadata"]:
+            conditions = with_conditions(pod, {"type": "Ready", "status": "False"})
+            self._store.patch(PODS, name, {"status": {"phase": "Succeeded", "conditions": conditions}})
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        if new is None or new["status"].get("phase") in FINISHED:
+            if old:
+                self._started.discard(old["metadata"]["uid"])
+                self._server.cancel(("end", name_of(old)))
+                self._server.cancel(("gone", name_of(old)))
+        elif new["metadata"]["uid"] not in self._started and self._may_start(new):
+            self._started.add(new["metadata"]["uid"])
+            self._server.soon(("start", name_of(new)), partial(self._start, name_of(new)))
+
+    def _may_start(self, pod: Object) -> bool:
+        """A pod of another scheduler's that runs on an admitted workload's quota starts on no node."""
+        spec = pod["spec"]
+        if spec.get("nodeName"):
+            return True
+        admitted = keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) and not spec.get("schedulingGates")
+        return admitted and (spec.get("schedulerName") or "default-scheduler") not in self._scheduler_names
+
+    def _start(self, name: Name) -> None:
+        pod = self._store.get(PODS, name)
+        if not (pod and (record := self._server.view.pods.get(pod["metadata"]["uid"]))) or record.finished:
+            return
+        if record.terminating:
+            if (due := Fields(pod["metadata"]).seconds("deletionTimestamp")) >= wall():
+                self._server.at(("gone", name), due, partial(self._store.remove, PODS, name))
+            return
+        conditions = with_conditions(pod, {"type": "Ready", "status": "True"})
+        self._store.patch(PODS, name, {"status": {"phase": "Running", "conditions": conditions}})
+        if record.terms.run_time is None:
+            return
+        if (end := (record.started or int(wall())) + record.terms.run_time) >= int(wall()):
+            self._server.at(("end", name), end, partial(self.finish, name))
+        else:
+            self.overrun += 1

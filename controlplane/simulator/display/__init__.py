@@ -1,0 +1,1 @@
+"""Shows the outcome of a simulation to people."""

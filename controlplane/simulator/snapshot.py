@@ -1,0 +1,78 @@
+"""Lists what Rouse reads from a cluster: a header, and then one JSON object on each line."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import orjson
+
+from controlplane.errors import UserError
+from controlplane.pulse import wall
+from controlplane.settings import Settings
+from controlplane.simulator.header import HISTORY_SUFFIX, Header
+from controlplane.simulator.trimming import trimmed
+from watchers.api.kinds import NODES, PODS
+from watchers.api.protocol import Api, ApiError, Object
+from watchers.feed import SOURCES
+from watchers.informer import PAGE_SIZE, PAGE_TIMEOUT
+from watchers.manifests.kinds import CONFIG_MAPS, KNOWN, Known
+
+_AT_ONCE = 8
+
+
+async def take_snapshot(api: Api, settings: Settings) -> tuple[Header, list[bytes]]:
+    """Raises UserError. The lines follow the header."""
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def lines_of(known: Known) -> list[bytes] | ApiError:
+        async with turns:
+            try:
+                return [orjson.dumps(trimmed(obj)) async for obj in _objects(api, known, settings)]
+            except ApiError as error:
+                return error
+
+    lines, unread, seen = [], [], set()
+    # Pods go first, so that the jobs and Workloads that they name are there as well.
+    first = [each for each in KNOWN if each.api == PODS]
+    for batch in (first, [each for each in KNOWN if each not in first]):
+        for known, found in zip(batch, await asyncio.gather(*map(lines_of, batch)), strict=True):
+            group = known.api.api_version.rpartition("/")[0]
+            if isinstance(found, ApiError):
+                if found.status not in (403, 404) or known.api in (PODS, NODES):
+                    raise UserError(f"cannot list {known.api}: {found}")
+                unread += [str(known.api)] * (found.status == 403)
+            elif (group, known.name) not in seen:  # Another version shows the same objects.
+                seen.add((group, known.name))
+                lines += found
+    return Header(int(wall()), settings.scheduler_names, tuple(unread)), lines
+
+
+async def _objects(api: Api, known: Known, settings: Settings) -> AsyncIterator[Object]:
+    typed = {"apiVersion": known.api.api_version, "kind": known.name}
+    if known.api != CONFIG_MAPS:
+        async for obj in _listed(api, known.api.path(), {}):
+            yield typed | obj
+        return
+    source = next(each for each in SOURCES if each.kind == CONFIG_MAPS)
+    async for obj in _listed(api, CONFIG_MAPS.path(source.namespace), {}):
+        if _describes_cards(obj):
+            yield typed | obj
+    async for obj in _listed(
+        api, CONFIG_MAPS.path(), {"fieldSelector": f"metadata.name={settings.instance}{HISTORY_SUFFIX}"}
+    ):
+        yield typed | obj
+
+
+def _describes_cards(config_map: Object) -> bool:
+    metadata = config_map["metadata"]
+    return bool(metadata["name"].startswith("unhealthy-gpu-") or "ack.node.gpu.schedule" in metadata.get("labels", ()))
+
+
+async def _listed(api: Api, path: str, query: dict[str, str]) -> AsyncIterator[Object]:
+    page_query = query = query | {"limit": str(PAGE_SIZE)}
+    while True:
+        page = await api.call("GET", path, query=page_query, timeout=PAGE_TIMEOUT)
+        for obj in page.get("items") or ():
+            yield obj
+        if not (token := page.get("metadata", {}).get("continue")):
+            return
+        page_query = query | {"continue": token}

@@ -1,0 +1,68 @@
+"""Cuts an object down to what scheduling reads, so that a snapshot can be passed on."""
+
+import re
+from typing import Any
+
+from watchers.api.protocol import Object
+
+_OF_METADATA = (
+    *("name", "namespace", "uid", "resourceVersion", "generation", "labels", "annotations", "ownerReferences"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "finalizers"),
+)
+_OF_POD = (
+    *("containers", "initContainers", "nodeName", "nodeSelector", "affinity", "tolerations", "schedulerName"),
+    *("topologySpreadConstraints", "runtimeClassName", "priorityClassName", "priority", "preemptionPolicy", "overhead"),
+    *("resources", "resourceClaims", "volumes", "schedulingGates", "schedulingGroup", "hostNetwork", "hostUsers"),
+    *("activeDeadlineSeconds", "terminationGracePeriodSeconds", "restartPolicy"),
+)
+_OF_CONTAINER = ("name", "resources", "ports", "restartPolicy", "restartPolicyRules")
+_OF_CONTAINER_STATUS = ("name", "resources", "allocatedResources")
+_KEPT_UNDER = {
+    "metadata": _OF_METADATA,
+    "containers": _OF_CONTAINER,
+    "initContainers": _OF_CONTAINER,
+    "containerStatuses": _OF_CONTAINER_STATUS,
+    "initContainerStatuses": _OF_CONTAINER_STATUS,
+    "volumes": ("name", "persistentVolumeClaim", "ephemeral"),
+    "conditions": ("type", "status", "reason", "lastTransitionTime"),
+    "csi": ("driver", "volumeHandle"),
+    "trainer": ("numNodes", "resourcesPerNode"),
+}
+_DROPPED = frozenset(
+    (
+        *("env", "envFrom", "command", "args", "image", "images", "entrypoint", "runtimeEnvYAML", "serveConfigV2"),
+        *("rayStartParams", "gcsFaultToleranceOptions", "autoscalerOptions", "initializer", "plugins", "message"),
+        *("parameters", "mountOptions", "flexVolume", "binaryData", "ephemeralContainerStatuses", "attachmentMetadata"),
+        *("addresses", "nodeInfo", "podIP", "podIPs", "hostIPs", "providerID", "secretRef"),
+    )
+)
+_VERBATIM = frozenset(
+    ("labels", "matchLabels", "nodeSelector", "nodeLabels", "attributes", "minTaskMember", "resources")
+)
+"""Their keys are the user's own words."""
+_READ_ANNOTATIONS = re.compile(
+    r"(?!kubectl\.)([\w.-]+\.)?"
+    r"(kubernetes\.io|k8s\.io|x-k8s\.io|volcano\.sh|koordinator\.sh|alibabacloud\.com|aliyun\.com|rouse\.scheduler)/.*"
+    r"|ALIYUN_COM_GPU.*|cpuset.*|cpu-policy"
+)
+
+
+def trimmed(obj: Object) -> Object:
+    data = {"data": obj["data"]} if obj["kind"] == "ConfigMap" and "data" in obj else {}
+    kept: Object = _trimmed(obj, "")
+    return kept | data
+
+
+def _trimmed(value: Any, under: str) -> Any:
+    if type(value) is list:
+        return [_trimmed(item, under) for item in value]
+    if type(value) is not dict or under in _VERBATIM:
+        return value
+    if under == "annotations":
+        return {key: text for key, text in value.items() if _READ_ANNOTATIONS.fullmatch(key)}
+    allowed = _OF_POD if under == "spec" and "containers" in value else _KEPT_UNDER.get(under, value)
+    return {
+        key: _trimmed(item, key)
+        for key, item in value.items()
+        if key in allowed and key not in _DROPPED and key != "data"
+    }

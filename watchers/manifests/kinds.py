@@ -1,0 +1,82 @@
+"""The kinds that bear on scheduling, by the names that manifests give them."""
+
+from typing import NamedTuple
+
+from cache.model.gang import GroupApi
+from watchers.api import kinds
+from watchers.api.protocol import Kind
+from watchers.feed import SOURCES, group_kind
+from watchers.manifests.document import Document
+from watchers.queues.catalog import READERS
+from watchers.queues.sorts import KUEUE
+from watchers.workloads.defaults import LIMIT_RANGES, RUNTIME_CLASSES
+from watchers.workloads.kinds import KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
+from watchers.workloads.trainjob import RUNTIME_KINDS
+
+VOLCANO_JOBS = Kind("batch.volcano.sh/v1alpha1", "jobs")
+CONFIG_MAPS = Kind("v1", "configmaps")
+
+_NAMESPACED_SOURCES = ("ResourceClaim", "ResourceClaimTemplate", "ConfigMap", "ResourcePolicy")
+_ALIKE = {"resource.k8s.io/v1beta2": "resource.k8s.io/v1", "policy/v1beta1": "policy/v1"}
+"""Older versions whose fields are those of the one that is watched, as are all of Kueue's."""
+
+
+class Known(NamedTuple):
+    name: str
+    api: Kind
+    namespaced: bool = False
+    is_work: bool = False
+    """Whether it comes and goes, where the others make up the cluster."""
+
+
+KNOWN: tuple[Known, ...] = (
+    Known("Namespace", kinds.NAMESPACES),
+    Known("Node", kinds.NODES),
+    Known("PriorityClass", kinds.PRIORITY_CLASSES),
+    Known("WorkloadPriorityClass", WORKLOAD_PRIORITY_CLASSES),
+    Known("LimitRange", LIMIT_RANGES, namespaced=True),
+    Known("RuntimeClass", RUNTIME_CLASSES),
+    Known("TrainingRuntime", RUNTIME_KINDS[0], namespaced=True),
+    Known("ClusterTrainingRuntime", RUNTIME_KINDS[1]),
+    Known("StorageClass", kinds.STORAGE_CLASSES),
+    Known("CSIDriver", kinds.STORAGE_DRIVERS),
+    Known("CSINode", kinds.STORAGE_NODES),
+    Known("CSIStorageCapacity", kinds.STORAGE_CAPACITIES, namespaced=True),
+    Known("PersistentVolume", kinds.VOLUMES),
+    Known("PersistentVolumeClaim", kinds.VOLUME_CLAIMS, namespaced=True),
+    Known("VolumeAttachment", kinds.ATTACHMENTS),
+    Known("PodDisruptionBudget", kinds.BUDGETS, namespaced=True),
+    *(Known(each.noun, each.kind, each.noun in _NAMESPACED_SOURCES) for each in SOURCES),
+    *(Known(each.kind, each.api, each.namespaced) for each in READERS),
+    *(Known("PodGroup", group_kind(each), True, True) for each in GroupApi if each is not GroupApi.JOB),
+    Known("Job", VOLCANO_JOBS, True, True),
+    *(Known(each.name, each.api, True, True) for each in sorted(KINDS, key=lambda each: each.api == kinds.PODS)),
+    Known("Workload", WORKLOADS, True, True),
+)
+"""Each comes after those that it depends on."""
+
+_BY_NAME = {(each.api.api_version, each.name): each for each in KNOWN}
+
+
+def known_as(api_version: str, name: str) -> Known | None:
+    watched = WORKLOADS.api_version if _group(api_version) == KUEUE else _ALIKE.get(api_version, api_version)
+    return _BY_NAME.get((api_version, name)) or _BY_NAME.get((watched, name))
+
+
+def kind_of_document(document: Document) -> Known | None:
+    """None for a kind that Rouse does not read. Raises ManifestError for what is meant to be one that it does."""
+    api_version, name = document.object["apiVersion"], document.object["kind"]
+    if known := known_as(api_version, name):
+        return known
+    group = _group(api_version).lower()
+    # Other projects have a Job or a Queue too, but each under a group with a domain of its own.
+    near = [each for each in KNOWN if each.name.lower() == name.lower()]
+    near = [each for each in near if _group(each.api.api_version) == group] or ([] if "." in group else near)
+    if near:
+        spellings = " or ".join(each.api.api_version for each in near)
+        raise document.error(f"Rouse reads this as the kind {near[0].name} of {spellings}", "apiVersion")
+    return None
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
