@@ -10,6 +10,9 @@ apiVersion: {{ $rbac }}/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}-{{ . }}
+  annotations:
+    # Deleted together with its parts, it can be made anew by the controller that aggregates it. Kept, it is emptied.
+    helm.sh/resource-policy: keep
 aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {rouse.scheduler/aggregate-to-{{ . }}: {{ $name }}}

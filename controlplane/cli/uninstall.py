@@ -1,0 +1,64 @@
+"""`rouse uninstall`: leave nothing in a cluster that waits for Rouse unawares."""
+
+import argparse
+import asyncio
+
+from controlplane.errors import UserError
+from controlplane.settings import Settings, values
+from controlplane.settings.sources import add_flags, load
+from controlplane.telemetry.logs import printable
+from watchers.api.protocol import Api, ApiError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--deployment", metavar="NAME", help="first scale this Deployment of Rouse's namespace to 0")
+    parser.add_argument("--lift-gates", action="store_true", help="let pods that wait for admission start anyway")
+    parser.add_argument("--timeout", default="45s", metavar="DURATION", help="for the replicas to stop (default: 45s)")
+    add_flags(parser, only=("kubeconfig", "context", "scheduler_names", "instance", "namespace"))
+    parser.epilog = "It deletes no queue, job or CRD, and can be run again."
+
+
+def run(options: argparse.Namespace) -> int:
+    settings = load(options)
+    try:
+        patience = values.parse_duration(options.timeout)
+    except ValueError as error:
+        raise UserError(f"--timeout: {error}") from None
+    try:
+        deployment = values.parse_instance(options.deployment) if options.deployment else ""
+    except ValueError as error:
+        raise UserError(f"--deployment: {error}") from None
+    asyncio.run(_connected(settings, deployment, patience, options.lift_gates))
+    return 0
+
+
+async def _connected(settings: Settings, deployment: str, patience: float, lift_gates: bool) -> None:
+    from watchers.api.client import connect  # Slow to import, and a wrong flag should be reported at once.
+
+    async with connect(settings.kubeconfig, settings.context) as api:
+        try:
+            await _uninstall(api, settings, deployment, patience, lift_gates)
+        except ApiError as error:
+            raise UserError(f"cannot uninstall: {error}") from None
+
+
+async def _uninstall(api: Api, settings: Settings, deployment: str, patience: float, lift_gates: bool) -> None:
+    from controlplane.queues.rivals import look_once
+    from controlplane.uninstall import replicas
+    from controlplane.uninstall.leftovers import Leftovers
+
+    if deployment:
+        _say(await replicas.scale_down(api, settings.namespace, deployment, patience))
+    _say(await replicas.outlast(api, settings, patience))
+    _say([f"no replica of the instance {settings.instance} runs in the namespace {settings.namespace}"])
+    _say(await replicas.delete_webhook(api, settings))
+    leftovers = Leftovers(api, settings, await look_once(api, settings.namespace), lift_gates=lift_gates)
+    _say(await leftovers.sweep())
+    if failures := leftovers.failures:
+        _say([f"failed: {failure}" for failure in failures])
+        raise UserError(f"{len(failures)} of the steps failed, so run this again; the first: {failures[0]}")
+
+
+def _say(lines: list[str]) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
