@@ -36,7 +36,7 @@ def render(template):
 
 def variables(objects):
     [container] = objects["Deployment", "rouse"]["spec"]["template"]["spec"]["containers"]
-    return {each["name"]: each["value"] for each in container["env"]}
+    return {each["name"]: each["value"] for each in container["env"] if "value" in each}
 
 
 async def test_the_plain_rbac_file_is_what_the_chart_grants(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from controlplane.sandbox import manifests
 from controlplane.sandbox.binaries import fetch_programs
+from controlplane.sandbox.network import LOOPBACK
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 CHART = DEPLOY / "chart"
@@ -85,5 +86,7 @@ class Container:
     async def _value(self, variable):
         if "valueFrom" not in variable:
             return variable["value"].replace("/etc/rouse/", f"{self._root}/etc/rouse/")
+        if variable["valueFrom"].get("fieldRef", {}).get("fieldPath") == "status.podIP":
+            return LOOPBACK
         reference = variable["valueFrom"]["secretKeyRef"]
         return (await self._secret(reference["name"]))[reference["key"]]

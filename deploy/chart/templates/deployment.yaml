@@ -32,6 +32,7 @@ spec:
           args: [{{ include "rouse.serves" . | empty | ternary "topology" "run" }}]
           env:
             {{- include "rouse.settings" . | trim | nindent 12 }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- range $name, $value := .Values.otel }}
             - {name: {{ $name }}, value: {{ quote $value }}}
             {{- end }}

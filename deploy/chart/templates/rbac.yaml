@@ -179,18 +179,18 @@ rules:
   # Admission checks: asking for nodes, and copying back the status of jobs that run on other clusters.
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks/status, multikueueclusters/status]
-    verbs: [update, patch]
+    verbs: [patch]
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [get, create, delete]
   - apiGroups: [""]
     resources: [podtemplates]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
     resources:
       [jobsets/status, rayjobs/status, rayclusters/status, rayservices/status, mpijobs/status, tfjobs/status,
        pytorchjobs/status, trainjobs/status]
-    verbs: [update, patch]
+    verbs: [update]
 {{- end }}
 ---
 {{ include "rouse.binding" (dict "root" . "kind" "ClusterRole" "name" $name) }}
@@ -227,7 +227,7 @@ rules:
   # The kubeconfigs of worker clusters.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 {{ include "rouse.binding" (dict "root" . "kind" "Role" "name" $name) }}
 {{- if get .Values.settings "managed-resources" }}
