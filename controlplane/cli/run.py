@@ -25,8 +25,8 @@ def run(options: argparse.Namespace) -> int:
         print(render(settings), end="")
         return 0
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
-    # A full collection over a large view would stall the loop, and most of what a start allocates stays.
-    gc.set_threshold(50_000, 20, 100)
+    # Young collections stay short. A full one stalls the loop over a large view, so it waits for ten million objects.
+    gc.set_threshold(10_000, 5, 200)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
     from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
