@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cache.model.device_asks import uses_in
 from cache.model.gang import JobKey
 from cache.model.job import Job
 from cache.model.pod import Pod
@@ -172,7 +173,7 @@ _RIVALS: dict[Reason, Callable[[Pod, Pod], bool]] = {
     Reason.VOLUME: lambda own, other: not set(own.shape.volumes).isdisjoint(other.shape.volumes),
     Reason.ATTACH_LIMIT: lambda _, other: bool(other.shape.volumes),
     Reason.CARDS: lambda *_: True,
-    Reason.DEVICES: _asks_alike,
+    Reason.DEVICES: lambda _, other: any(uses_in(other.allotments)),
     Reason.NUMA: _asks_alike,
     Reason.RESOURCE_POLICY: lambda own, other: not set(own.shape.asks).isdisjoint(other.shape.asks),
 }

@@ -12,7 +12,7 @@ from cache.model.selectors import CORDON
 from cache.view.view import View
 from controlplane.insight.amounts import naturals
 from controlplane.insight.sight import Sight
-from controlplane.insight.steps import Steps, chunks
+from controlplane.insight.steps import Steps, chunks, in_order
 from controlplane.insight.titles import Title, title_of
 
 Row = dict[str, Any]
@@ -52,7 +52,7 @@ def survey(view: View, rack_label: str = "") -> Steps[Survey]:
     rack_label = rack_label or (yield from _rack_label(view))
     racks = _hypernodes(view) if rack_label == _BY_HYPERNODE else {}
     sites, total = [], Counter[str]()
-    for names in chunks(sorted(view.nodes.rows), 64):
+    for names in chunks((yield from in_order(list(view.nodes.rows), _by_numbers)), 64):
         for node in filter(None, map(view.nodes.get, names)):
             row, kept = view.nodes.rows[node.name], held.get(node.name, Counter())
             used = {name: max(0, most - view.nodes.spare(row, name) - kept[name]) for name, most in node.allocatable}
@@ -98,7 +98,15 @@ def racks(found: Survey) -> Steps[list[Row]]:
         for node, rack, _, _, gpus in sites:
             by_name.setdefault(rack, []).append({"name": node.name, "cordoned": CORDON in node.taints, "gpus": gpus})
         yield
-    return [{"name": name, "nodes": by_name[name]} for name in sorted(by_name, key=lambda name: (not name, name))]
+    return [
+        {"name": name, "nodes": by_name[name]}
+        for name in sorted(by_name, key=lambda name: (not name, _by_numbers(name)))
+    ]
+
+
+def _by_numbers(name: str) -> str:
+    """Puts gpu-2 before gpu-10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name)
 
 
 def _node_row(view: View, site: Site, sight: Sight) -> Row:

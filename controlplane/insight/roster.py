@@ -10,7 +10,7 @@ from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, queue_name
 from cache.view.view import View
 from controlplane.insight.sight import Sight
-from controlplane.insight.steps import Steps, chunks
+from controlplane.insight.steps import Steps, chunks, in_order
 from controlplane.insight.titles import title_of
 from controlplane.insight.work import Record, Work, runs, waits
 
@@ -51,8 +51,9 @@ class Roster:
         line = self.lines.get(work)
         return self.told.get(line, _UNTOLD) if line else _UNTOLD
 
-    def row(self, view: View, work: Work, position: int | None, sight: Sight) -> dict[str, Any]:
-        row, (reason, message) = work.row(view), self.reason_of(work)
+    def row(self, view: View, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
+        row = yield from work.row(view)
+        reason, message = self.reason_of(work)
         return row | {
             "state": "waiting" if work.waiting else "running",
             "queue": row["queue"] and sight.censored(row["queue"]),
@@ -130,6 +131,7 @@ def roster(view: View, backlog: Backlog) -> Steps[Roster]:
         for work in chunk:
             _enter(made, view, backlog, work)
         yield
+    made.running = yield from in_order(made.running, lambda work: f"{work.namespace} {work.name}")
     return made
 
 

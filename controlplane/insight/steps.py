@@ -1,10 +1,11 @@
 """Long work as a generator that yields wherever it may be interrupted. The view may change at each of those points."""
 
 import asyncio
+import heapq
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
@@ -18,6 +19,17 @@ def chunks(items: Iterable[T], size: int = 256) -> Iterator[list[T]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):
         yield chunk
+
+
+def in_order(items: Iterable[T], key: Callable[[T], Any]) -> Steps[list[T]]:
+    runs, merged = [], list[T]()
+    for chunk in chunks(items, 2048):
+        runs.append(sorted(chunk, key=key))
+        yield
+    for chunk in chunks(heapq.merge(*runs, key=key), 1024):
+        merged += chunk
+        yield
+    return merged
 
 
 def at_once(steps: Steps[T]) -> T:

@@ -38,7 +38,9 @@ def explain(
     Otherwise it leaves no trace. `seconds` bound the search for changes."""
     job = view.job(key)
     if job is None:
-        return nothing("It has stopped waiting.")
+        workload = view.workloads.by_uid.get(key) if isinstance(key, str) else None
+        is_anothers = workload and workload.subject in view.workloads.paused
+        return nothing("Rouse leaves it to another controller that is running." if is_anothers else "It waits no more.")
     probe = Probe(view, backlog, policy, seconds, scratch=scratch)
     verdict = probe.verdict(job)
     rejection = rejection_of(verdict)

@@ -12,13 +12,14 @@ from cache.reason_mirror import ReasonMirror
 from controlplane.insight import overview
 from controlplane.insight.aside import AsideError, aside
 from controlplane.insight.kept import Kept
+from controlplane.insight.lookup import find
 from controlplane.insight.nodes import Survey, matching, node_rows, racks, survey, tenants
 from controlplane.insight.roster import Filter, Roster, roster
 from controlplane.insight.sight import Sight, mentioned
 from controlplane.insight.steps import Steps, paced
 from controlplane.insight.titles import POD, WORKLOAD, spells
 from controlplane.insight.why import as_seen, reasons_of
-from controlplane.insight.work import Work, find
+from controlplane.insight.work import Work
 from controlplane.replica import Replica
 from controlplane.scheduling.forecaster import Outlook
 from controlplane.web.access import Access, Caller
@@ -75,9 +76,9 @@ class Answers:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
         await self._access.demand(caller, namespace)
         named, work = await paced(find(self._view, namespace, word, name))
-        if work is None:
+        answer = work and await self._standings.of(named, work)
+        if not answer:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
-        answer = await self._standings.of(named, work)
         named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._view.census.namespaces.keys()
         concerned = {namespace, *(holder["namespace"] for holder in answer["holders"]), *named_in_texts}
         return as_seen(answer, await self._access.sight(caller, concerned, concerned))
@@ -124,8 +125,7 @@ class Answers:
         rows = []
         for work in works:
             estimate = outlook.estimate(work.key) if work.waiting else None
-            rows.append(everything.row(self._view, work, estimate and estimate.position, sight))
-            yield
+            rows.append((yield from everything.row(self._view, work, estimate and estimate.position, sight)))
         return rows
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from cache.model.gang import JobKey
@@ -12,9 +11,10 @@ from cache.reason_mirror import ReasonMirror
 from controlplane.insight.amounts import counted, moment
 from controlplane.insight.aside import AsideError, aside, can_fork
 from controlplane.insight.kept import Kept
+from controlplane.insight.steps import paced
 from controlplane.insight.why import Answer, explain, nothing
 from controlplane.insight.wording import WORDING
-from controlplane.insight.work import Record, Work, key_of, waits
+from controlplane.insight.work import Record, Work, current, key_of, waits
 from controlplane.replica import Replica
 
 _SECONDS, _SEARCH, _SEARCH_IN_PLACE = 20, 3, 0.2
@@ -37,25 +37,35 @@ class Standings:
         self._replica, self._view, self._mirror = replica, replica.view, mirror
         self._explained = Kept[Answer](_MOST_KEPT)
 
-    async def of(self, named: Record | None, work: Work) -> Answer:
+    async def of(self, named: Record | None, work: Work) -> Answer | None:
         """With every tenant's details. `state` is of the record that was `named`, and the rest of all its work."""
-        view, record = self._view, named or work.first
-        answer, row, key = self._state(record), work.row(view), key_of(view, record)
-        places = (each.node or self._claimed_node(each) for each in work.records if isinstance(each, Pod))
-        nodes = {node for node in places if node} or {node for node, _ in self._seats(work.first)}
-        if work.waiting and (waits(view, record) or not (isinstance(record, Pod) and record.node)):
-            waiting = record if waits(view, record) else work.first
-            key = key_of(view, waiting)
-            answer = await self._waiting(waiting, key) | answer
+        view = self._view
+        row, nodes = await paced(work.row(view)), await paced(work.nodes(view))
+        first = next(filter(None, (current(view, each) for each in work.records)), None)
+        record = current(view, named) if named else first
+        if record is None or first is None:
+            return None
+        answer = self._state(record)
+        # A gated pod waits for its Workload, and an admitted Workload for its pods.
+        if not waits(view, record) and waits(view, first) and not (isinstance(record, Pod) and record.node):
+            record = first
+        key = key_of(view, record)
+        if waits(view, record):
+            answer = await self._waiting(record, key) | answer
         else:
-            answer = nothing(self._summary(answer["state"], work)) | answer
-        timelines = self._replica.timelines
+            answer = nothing(_summary(answer["state"], work)) | answer
         return answer | {
             "job": row | {name: answer.get(name) for name in ("reason", "message", "position")},
-            "nodes": list(islice(sorted(nodes), _MOST_NODES)),
-            "timeline": [{"time": moment(m.time), "event": m.event, "detail": m.detail} for m in timelines.of(key)],
-            "traceId": timelines.trace_id(key),
+            "nodes": sorted(nodes)[:_MOST_NODES],
+            "timeline": self._timeline(key, answer),
+            "traceId": self._replica.timelines.trace_id(key),
         }
+
+    def _timeline(self, key: JobKey, answer: Answer) -> list[Answer]:
+        moments = [(each.time, str(each.event), each.detail) for each in self._replica.timelines.of(key)]
+        if answer.get("message") and answer["owner"] != self._replica.members.identity:
+            moments.append((self._view.now, "waiting", answer["message"]))  # Only its owner knows since when.
+        return [{"time": moment(time), "event": event, "detail": detail} for time, event, detail in moments]
 
     def _state(self, record: Record) -> Answer:
         """Empty for one that waits for the planner."""
@@ -72,20 +82,6 @@ class Standings:
             return {"state": "NotScheduledByRouse"}
         return {} if record.wants_node else {"state": "Terminating" if record.terminating else "Gated"}
 
-    def _summary(self, state: str, work: Work) -> str:
-        unbound = sum(isinstance(each, Pod) and not (each.node or each.ours) for each in work.records)
-        if state == "Admitted" and unbound:
-            return f"{_SUMMARIES[state]} Another scheduler has yet to place {counted(unbound, 'pod')} of it."
-        return _SUMMARIES[state]
-
-    def _claimed_node(self, pod: Pod) -> str:
-        claim = self._view.claims.get(pod.uid)
-        return claim.node if claim else ""
-
-    def _seats(self, record: Record) -> list[tuple[str, int]]:
-        grant = record.grant if isinstance(record, Workload) else None
-        return [seat for each in grant.sets for seat in each.nodes] if grant else []
-
     async def _waiting(self, record: Record, key: JobKey) -> Answer:
         replica, members = self._replica, self._replica.members
         shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
@@ -98,6 +94,8 @@ class Standings:
         if not stored and isinstance(record, Pod) and record.told and record.told.message:
             answer["lastTold"] = record.told.message
         explained, outlook = await asyncio.gather(self._explanation(key, stored), self._outlook(key))
+        if replica.problem and "reason" not in explained:
+            answer["summary"] = f"{explained['summary']} This replica is not ready: {replica.problem}."
         return explained | stored | answer | outlook
 
     async def _explanation(self, key: JobKey, stored: Answer) -> Answer:
@@ -124,3 +122,9 @@ class Standings:
             "position": estimate.position,
             "estimatedStart": {"earliest": moment(estimate.earliest), "latest": latest},
         }
+
+
+def _summary(state: str, work: Work) -> str:
+    if state == "Admitted" and (unbound := sum(isinstance(r, Pod) and not (r.node or r.ours) for r in work.records)):
+        return f"{_SUMMARIES[state]} Another scheduler has yet to place {counted(unbound, 'pod')} of it."
+    return _SUMMARIES[state]

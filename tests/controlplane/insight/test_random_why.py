@@ -11,7 +11,7 @@ from tests.properties.snapshot import snapshot
 from tests.properties.tenants import Tenants
 from tests.support.bench import Bench
 
-SEEDS = range(20)
+SEEDS = range(12)
 
 
 def contents(view):

@@ -1,9 +1,13 @@
 """The routes, over HTTP."""
 
 import os
+from itertools import islice
 
 import pytest
 
+from controlplane.insight.lookup import find
+from controlplane.insight.roster import roster
+from controlplane.insight.steps import at_once
 from tests.support import bench_network as network
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, ZONE, gang, group, members, node, pod, taint
@@ -54,6 +58,29 @@ async def test_a_replica_knows_the_reasons_of_its_peers_jobs():
     async with served(Bench(node("n"), pod(cpu=5), peers=["ns"])) as server:
         [row], answer = (await server.get("jobs"))["items"], await server.why("pod/p")
     assert (row["reason"], answer["reason"], answer["state"]) == ("Resources", "Resources", "Waiting")
+
+
+async def test_on_a_standby_the_timeline_ends_with_the_present_reason():
+    async with served(Bench(node("n"), pod(cpu=5), peers=["ns"])) as server:
+        server.web.replica.members.owners = ("leader",)
+        answer = await server.why("pod/p")
+    assert (answer["owner"], answer["timeline"][-1]["detail"]) == ("leader", answer["message"])
+
+
+@pytest.mark.parametrize("steps", range(12))
+def test_work_may_go_between_any_two_steps(steps):
+    bench = Bench(node("n"), owned(gang("g", 2, 300, cpu=5), "Job", "g"), workload("w", 1))
+    bench.run()
+
+    def rows():
+        _, work = yield from find(bench.view, "ns", "job", "g")
+        everything = yield from roster(bench.view, bench.engine.backlog)
+        return [at_once(each.row(bench.view))["name"] for each in (work, *everything.waiting) if each]
+
+    making = rows()
+    list(islice(making, steps))
+    bench.delete(*(f"g-{i}" for i in range(300))).run()
+    assert "w" in at_once(making)
 
 
 async def test_jobs_are_what_users_made_with_the_waiting_first():
@@ -122,7 +149,7 @@ async def test_nodes_tell_use_from_what_is_held():
     down = node("down", unschedulable=True, taints=[taint("node.kubernetes.io/not-ready")])
     bench = Bench(
         node("n", 8, 8, labels={"nvidia.com/gpu.product": "H100"}),
-        [down, sharing("shared", cards=2, size=16), share("half", 8, card=0, on="shared")],
+        [down, sharing("shared", cards=2, size=16), share("half", 8)],
         [kueue("q", {"any": {"cpu": 9, GPU: 9}}), workload("w", 1, gpu=2, pods=2, ours=True), pod("x", "500m", 1)],
     )
     async with served(bench) as server:
@@ -142,6 +169,11 @@ async def test_racks_go_by_a_label_or_else_by_hypernodes():
     assert [each["name"] for each in found["items"][0]["nodes"]] == ["a1-0", "a1-1"]
     async with served(Bench(node("a1-0"), node("a2-0"), tiers)) as server:
         assert names(await server.get("racks")) == ["a1", "a2"]
+
+
+async def test_nodes_are_in_the_order_of_their_numbers():
+    async with served(Bench(node("gpu-10"), node("gpu-2"), node("cpu-30"))) as server:
+        assert names(await server.get("nodes")) == ["cpu-30", "gpu-2", "gpu-10"]
 
 
 async def test_shards():
