@@ -53,6 +53,10 @@ class Story:
         self.count += 1
         self.latest = moment.time
 
+    def has(self, moment: Moment) -> bool:
+        """A hold is written again when it is extended."""
+        return any(each[1:] == moment[1:] and each.time >= moment.time for each in self.moments)
+
     def telling(self) -> list[Moment]:
         moments = list(self.moments)
         if omitted := self.count - len(moments):
@@ -76,12 +80,12 @@ def passed(time: float, wakes: int) -> Moment:
 
 
 def held(hold: Hold) -> Moment:
-    where = counted(len({node for node, _ in hold.places}), "node") if hold.places else "its queue"
+    where = f"on {counted(len({node for node, _ in hold.places}), 'node')}" if hold.places else "in its queue"
     if hold.victims:
         return Moment(
-            hold.made, Event.HELD, f"room is kept in {where}, until {counted(len(hold.victims), 'victim')} left"
+            hold.made, Event.HELD, f"room is kept {where}, and is being freed of {counted(len(hold.victims), 'victim')}"
         )
-    return Moment(hold.made, Event.HELD, f"room is reserved in {where}, until the work there ends")
+    return Moment(hold.made, Event.HELD, f"room is reserved {where}, until the work there ends")
 
 
 def binding(pods: Iterable[Pod]) -> Moment | None:
@@ -109,3 +113,10 @@ def pods_of(view: View, key: JobKey) -> list[Pod]:
     if workload := view.workloads.by_uid.get(key):
         return list(view.workloads.pods_of(workload).values())
     return [view.pods[key]] if key in view.pods else []
+
+
+def shown(view: View, key: JobKey, record: Pod | Workload) -> list[Moment]:
+    if isinstance(record, Workload):
+        return stages(record)
+    bound = binding(pods_of(view, key))
+    return [bound] if bound else []

@@ -21,7 +21,7 @@ from cache.view.gang import State
 from cache.view.view import View
 from controlplane.scheduling.witness import Witness
 from controlplane.telemetry.identity import identify, record_of
-from controlplane.telemetry.story import Story, binding, held, passed, placement, pods_of, stages
+from controlplane.telemetry.story import Story, binding, held, passed, placement, pods_of, shown, stages
 
 Listener = Callable[[Story, Moment], None]
 """Hears each moment for which this replica answers, before the story has it."""
@@ -156,7 +156,7 @@ class Timelines(Witness):
         shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
         charge = self._view.queues.charges.get(record.uid)
         story = Story(key, record, shard, charge.queue if charge else "", record.created, record.created)
-        for moment in self._shown(key, record)[:1]:
+        for moment in shown(self._view, key, record)[:1]:
             story.add(moment)
             story.stage = moment
         self._close(story)
@@ -198,13 +198,13 @@ class Timelines(Witness):
         story.wakes = line.wakes
 
     def _note_hold(self, story: Story, hold: Hold) -> None:
-        if not _has(story, moment := held(hold)):
+        if not story.has(moment := held(hold)):
             self._add(story, moment)
         for victim in hold.victims:
             key = self._key_of(victim.uid)
             if victim.ground and (record := record_of(self._view, key)):
                 moment = Moment(hold.made, Event.PREEMPTED, victim.message, victim.ground)
-                if not _has(other := self._recall(key, record), moment):
+                if not (other := self._recall(key, record)).has(moment):
                     self._add(other, moment, hold.shard)
 
     def _reach(self, story: Story, moment: Moment) -> None:
@@ -263,7 +263,7 @@ class Timelines(Witness):
         created = identify(self._view, key, record).created
         moments = [Moment(created, Event.CREATED)]
         if (story := self._waiting.get(key) or self._started.get(key)) is None:
-            return moments + self._shown(key, record)
+            return moments + shown(self._view, key, record)
         self._follow_line(story)
         moments += story.telling()
         if story.told and story.line and (wakes := story.line.wakes - story.wakes):
@@ -271,14 +271,3 @@ class Timelines(Witness):
         elif isinstance(record, Pod) and record.told and story.line and not story.line.own:
             moments.append(Moment(story.latest, Event.REJECTED, record.told.message))
         return moments
-
-    def _shown(self, key: JobKey, record: Pod | Workload) -> list[Moment]:
-        if isinstance(record, Workload):
-            return stages(record)
-        bound = binding(pods_of(self._view, key))
-        return [bound] if bound else []
-
-
-def _has(story: Story, moment: Moment) -> bool:
-    """A hold is written again when it is extended."""
-    return any(each[1:] == moment[1:] and each.time >= moment.time for each in story.moments)
