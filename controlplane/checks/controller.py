@@ -162,7 +162,8 @@ class CheckController(ABC):
 
     async def take(self, key: Key, step: Step) -> None:
         sites, writer = self.sites(), self.shared.writer
-        if not self._may_write() or any(each.site and each.site not in sites for each in (*step.writes, *step.beliefs)):
+        named = {write.site for write in step.writes} | {belief.site for belief in step.beliefs}
+        if not (self._may_write() and named <= {"", *sites}):
             return  # Whatever changed that has asked for another look.
         await writer.take(Step((), beliefs=[belief for belief in step.beliefs if not belief.site]))
         for belief in step.beliefs:

@@ -215,11 +215,17 @@ def parse_kubeconfig(text: bytes, title: str) -> Object:
     lists = ("clusters", "contexts", "users")
     if not isinstance(config, dict) or not all(_all_named(config.get(key) or []) for key in lists):
         raise ValueError("expected a YAML mapping with lists of named clusters, contexts and users")
+    if not _is_name(config.get("current-context") or ""):
+        raise ValueError("current-context must be a string")
     return config
 
 
 def _all_named(entries: object) -> bool:
-    return isinstance(entries, list) and all(isinstance(entry, dict) and "name" in entry for entry in entries)
+    return isinstance(entries, list) and all(isinstance(each, dict) and _is_name(each.get("name")) for each in entries)
+
+
+def _is_name(value: object) -> bool:
+    return isinstance(value, str | int)
 
 
 def _named(configs: dict[Path, Object], kind: str) -> list[tuple[object, object, Path]]:

@@ -76,8 +76,7 @@ class Controller(CheckController):
         return Active(True, "SomeActiveClusters", message) if down else Active(True, "Active", "All workers are active")
 
     def moves(self, key: Key, case: Case | None) -> Moves:
-        sites = {name: site for name, site in self.sites().items() if self._fleet.sees(name, WORKLOADS)}
-        held = {name: site.of(key) for name, site in sites.items() if key in site.held}
+        held = self._fleet.holdings(key)
         if case is None or case.record.finished:
             self._shunned.pop(key, None)
         if case is None:
@@ -90,10 +89,9 @@ class Controller(CheckController):
             return Moves()
         if case.live and case.record.is_linked and not case.owners:  # Its job is yet to be seen, or it goes too.
             return Moves()
-        job = self._job(case)
-        for worker in self._fleet.workers.values() if job else ():
-            assert job
-            worker.want(job.kind.api)
+        if (job := self._job(case)) and (case.live or trail.clusters):
+            for worker in self._fleet.workers.values():
+                worker.want(job.kind.api)
         route = self._route(key, case, check, job) if check and case.live else None
         settings = self.context.settings
         return Dispatch(case, job, route, held, fleet=self._fleet, origin=self._origin, settings=settings).moves()

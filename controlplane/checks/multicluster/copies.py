@@ -9,6 +9,7 @@ from controlplane.checks.site import made_for
 from controlplane.workloads.additions import made
 from watchers.api.protocol import Kind, Object
 from watchers.readers.fields import Fields
+from watchers.readers.metadata import read_controller
 from watchers.workloads import keys, origin
 from watchers.workloads.kinds import WORKLOADS, JobKind
 from watchers.workloads.pods import marked
@@ -36,12 +37,15 @@ class Origin:
         labelled = metadata.child("labels").text(keys.DISPATCH_ORIGIN_LABEL) == self.label
         if not labelled or made_for(obj).text("manager", self.manager) != self.manager:
             return ""
-        return metadata.text("name") if kind == WORKLOADS else marked(metadata, keys.PREBUILT_WORKLOAD)
+        if kind == WORKLOADS:
+            return metadata.text("name")
+        # An operator may hand a job's labels down, as to the cluster of a RayJob.
+        return "" if read_controller(metadata) else marked(metadata, keys.PREBUILT_WORKLOAD)
 
-    def workload(self, case: Case) -> Object:
+    def workload(self, case: Case, worker: str) -> Object:
         record, grant = case.record, case.workload.grant
         assert grant
-        obj = self._copy(record.obj, case)
+        obj = self._copy(record.obj, case, worker)
         # The rest would make the worker look for the manager's job.
         kept = origin.Origin(deadline=record.origin.deadline, serves=record.origin.serves)
         obj["metadata"]["annotations"][keys.ORIGIN_ANNOTATION] = kept.encoded()
@@ -51,9 +55,9 @@ class Origin:
                 pod_set["count"] = max(sizes[pod_set.get("name") or MAIN], pod_set["minCount"])
         return obj
 
-    def job(self, kind: JobKind, local: Object, case: Case) -> Object:
+    def job(self, kind: JobKind, local: Object, case: Case, worker: str) -> Object:
         """It is suspended, so only the admission of its Workload in the worker starts it."""
-        obj, name = self._copy(local, case), case.record.name
+        obj, name = self._copy(local, case, worker), case.record.name
         obj["metadata"]["labels" if len(name) <= _LONGEST_LABEL else "annotations"][keys.PREBUILT_WORKLOAD] = name
         made(obj, *kind.suspend[:-1])[kind.suspend[-1]] = True
         policy = made(obj, *kind.managed_by[:-1])
@@ -66,12 +70,12 @@ class Origin:
                 labels.pop(key, None)
         return obj
 
-    def _copy(self, local: Object, case: Case) -> Object:
+    def _copy(self, local: Object, case: Case, worker: str) -> Object:
         metadata = {key: local["metadata"][key] for key in ("namespace", "name")}
         for part in ("labels", "annotations"):
             metadata[part] = {key: value for key, value in local["metadata"].get(part, {}).items() if key not in _LOCAL}
         metadata["labels"][keys.DISPATCH_ORIGIN_LABEL] = self.label
-        stamp = {"manager": self.manager, "reservation": case.reservation}
+        stamp = {"manager": self.manager, "worker": worker, "reservation": case.reservation}
         metadata["annotations"][keys.MADE_FOR_ANNOTATION] = origin.versioned(stamp)
         return {key: local[key] for key in ("apiVersion", "kind")} | {
             "metadata": metadata,

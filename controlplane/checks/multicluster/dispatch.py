@@ -73,6 +73,9 @@ class Dispatch:
         former = [name for name in self._trail.clusters if name != self._winner and not self._is_clean(name)]
         self._watch_over([*former, *filter(None, [self._winner])], settled=not former)
         clusters = tuple(sorted({*former, self._winner} - {""}))
+        if job:  # A silent watch shows nothing of a creation whose reply was lost, so the worker is asked.
+            absent = Belief(self._kind, self._record.namespace, job.obj["metadata"]["name"])
+            self._beliefs += [absent._replace(site=name) for name in self._trail.clusters if name not in clusters]
         if clusters != self._trail.clusters and not self._case.edited:
             self._writes.append(Trail(route.check if route else self._trail.check, clusters).written(self._case))
         elif route and job and self._winner:
@@ -153,7 +156,7 @@ class Dispatch:
 
     def _keep_copy(self, name: str, copy: Record | None) -> None:
         if copy is None and not self._held.get(name):
-            self._writes.append(Write("POST", WORKLOADS, self._origin.workload(self._case), site=name))
+            self._writes.append(Write("POST", WORKLOADS, self._origin.workload(self._case, name), site=name))
         elif copy and copy.spec.integer("priority") != (priority := self._record.spec.integer("priority")):
             copy.raw_spec["priority"] = priority
             self._writes.append(Write("PUT", WORKLOADS, copy.obj, site=name))
@@ -195,7 +198,7 @@ class Dispatch:
             pause = int(self._settings.requeue_backoff)
             case.say(route.check, RETRY, f"{winner} refuses its job: {refusal.message}", requeueAfterSeconds=pause)
         elif winner in self._trail.clusters and (grant := case.workload.grant) and not self._stopping():
-            obj = self._origin.job(job.kind, job.runner.as_granted(grant), case)
+            obj = self._origin.job(job.kind, job.runner.as_granted(grant), case, winner)
             self._writes.append(Write("POST", self._kind, obj, site=winner))
 
     def _ends_unseen(self, copy: Record, route: Route, *, job_is_there: bool) -> bool:

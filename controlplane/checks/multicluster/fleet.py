@@ -3,11 +3,14 @@
 import asyncio
 
 from controlplane.checks.multicluster.worker import Link, Worker, read_source
+from controlplane.checks.site import Made, made_for
 from controlplane.checks.table import Table
 from controlplane.pulse import Pulse, wall
 from watchers.api.protocol import Kind
 from watchers.readers.fields import Fields
 from watchers.workloads.conditions import read_conditions
+from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.members import Key
 
 
 class Fleet:
@@ -19,6 +22,15 @@ class Fleet:
 
     def sees(self, name: str, kind: Kind) -> bool:
         return name in self.workers and self.workers[name].sees(kind)
+
+    def holdings(self, key: Key) -> dict[str, list[Made]]:
+        """By worker, of those that can be seen. Two of them may be one cluster, in which each minds its own."""
+        held = {}
+        for name, worker in self.workers.items():
+            if worker.site and key in worker.site.held and worker.sees(WORKLOADS):
+                others = self._clusters.objects.keys() - {name}
+                held[name] = [each for each in worker.site.of(key) if made_for(each.obj).text("worker") not in others]
+        return held
 
     def lost_since(self, name: str, kind: Kind) -> float | None:
         if name in self._clusters.objects:

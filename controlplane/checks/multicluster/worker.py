@@ -166,6 +166,9 @@ class Worker:
                 await self._watch(api)
         except CredentialsError as error:
             self._fail(str(error))
+        except Exception as error:  # One worker must not take the scheduler down. The text could quote a secret.
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            self._fail(f"{title}: its server, tls-server-name or proxy-url cannot be used ({type(cause).__name__})")
 
     async def _watch(self, api: Api) -> None:
         link = self._link
