@@ -1,22 +1,27 @@
 """The README's way: `helm install`, and then every example by `kubectl apply`, side by side in one cluster."""
 
 import asyncio
+import base64
 import json
 from collections import Counter
 
 import pytest
+import yaml
 
 from controlplane.sandbox import manifests
+from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import get
 from tests.deploy.node import open_site
 from tests.e2e.chart import DEPLOY
-from tests.e2e.cluster import Tenant, condition, eventually
+from tests.e2e.cluster import Cluster, Tenant, condition, eventually
 from tests.support import bench_devices, hardware
+from tests.support.autoscaler import BOOKING, Autoscaler
 
 EXAMPLES = DEPLOY / "examples"
 KUEUE = "kueue.x-k8s.io/v1beta2"
 ELSEWHERE = {
     "topology-rbac.yaml": "e2e/test_discovery.py",
+    "multicluster-worker-rbac.yaml": "deploy/test_examples.py",
     "values/shadow.yaml": "deploy/test_release.py",
     "values/discovery.yaml": "deploy/test_release.py",
     "values/production.yaml": "deploy/test_chart.py",
@@ -171,6 +176,40 @@ async def fpga(team):
         await team.create(team.node(billing, labels, resources={"xilinx.com/fpga-aliyun-f3": "4"}))
     running, _ = await settled(team, 3)
     assert Counter(pod["spec"]["nodeName"].rpartition("-")[2] for pod in running) == {"prepaid": 2, "spot": 1}
+
+
+@example
+async def provisioning(team):
+    async with Autoscaler(team.api):
+        running, _ = await settled(team, 2)
+        for pod in running:
+            assert BOOKING in (await team.read(manifests.node(pod["spec"]["nodeName"])))["metadata"]["labels"]
+
+
+@example
+async def multicluster(team):
+    async with Sandbox() as sandbox:
+        worker = Cluster(sandbox)
+        await asyncio.gather(worker.grant(), worker.install_crds())
+        worker.rouse(redis_url="")
+        account, *rights = yaml.safe_load_all((EXAMPLES / "multicluster-worker-rbac.yaml").read_text())
+        *_, flavor, queue, local, _ = yaml.safe_load_all((EXAMPLES / "multicluster.yaml").read_text())
+        del queue["spec"]["admissionChecksStrategy"]
+        local["metadata"]["namespace"] = team.name
+        objects = manifests.namespace(team.name), manifests.node("east"), account, *rights, flavor, queue, local
+        await manifests.create_all(worker.api, objects, concurrency=1)
+
+        file = await worker.account(account["metadata"]["namespace"], account["metadata"]["name"])
+        kubeconfig = json.loads(file.read_text())
+        authority = base64.b64encode(sandbox.authority.certificate.read_bytes()).decode()
+        kubeconfig["clusters"][0]["cluster"] = {"server": sandbox.server_url, "certificate-authority-data": authority}
+        file.write_text(json.dumps(kubeconfig))
+        await team.cluster.kubectl(
+            "-n", "rouse", "create", "secret", "generic", "east", f"--from-file=kubeconfig={file}"
+        )
+        await team.until(team.object("batch/v1", "Job", "roam"), lambda job: job["status"].get("ready"), "runs")
+        assert not await team.pods()
+        assert len((await worker.api.call("GET", f"/api/v1/namespaces/{team.name}/pods"))["items"]) == 1
 
 
 @pytest.fixture(scope="module")
