@@ -1,4 +1,4 @@
-"""`rouse demo`: gangs bind, park and wake in a sandbox."""
+"""`rouse demo`: a tour of Rouse in a sandbox."""
 
 import argparse
 

@@ -1,11 +1,8 @@
-"""The scenes, in order. Each finds the cluster as the one before left it, and prints only what it has observed."""
-
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+"""The scenes about gangs. Each finds the cluster as the last left it, and prints only what it has observed."""
 
 from cache.model.gang import GroupApi
 from cache.model.verdict import Reason
-from controlplane.demo.stage import Stage
+from controlplane.demo.stage import Scene, Stage
 from controlplane.sandbox import manifests
 from controlplane.sandbox.manifests import gang, pod
 from watchers.api.kinds import NODES, PODS
@@ -17,11 +14,6 @@ SCHEDULER_NAMES = ("rouse", "volcano")
 
 _EVALUATIONS = ("rouse_evaluations_total", "rouse_peer_evaluations_total")
 _BYSTANDERS = 25
-
-
-class Scene(NamedTuple):
-    title: str
-    play: Callable[[Stage], Awaitable[None]]
 
 
 async def _bind(stage: Stage) -> None:
@@ -77,18 +69,12 @@ async def _wake(stage: Stage) -> None:
     stage.say(f"large  4 pods x 4 GPUs  bound on {await stage.bound('large')}")
 
 
-async def leave_one_waiting(stage: Stage) -> None:
-    """So that whoever stays has something to ask about."""
-    await stage.submit("next", gang(pod("next", namespace="vision", gpus=8), 2))
-    await stage.parked("next", Reason.RESOURCES)
-
-
 def _group(api: GroupApi, namespace: str, name: str, minimum: int) -> Object:
     metadata = {"namespace": namespace, "name": name}
     return {"apiVersion": api.value, "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": minimum}}
 
 
-SCENES = (
+GANGS = (
     Scene("Gangs bind whole, whichever way they are declared", _bind),
     Scene("A gang that does not fit is parked, with its reason", _park),
     Scene("While it is parked it costs nothing", _rest),

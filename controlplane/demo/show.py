@@ -1,32 +1,39 @@
 """Sets the stage and plays the scenes."""
 
 import asyncio
+import os
 import shlex
 from collections.abc import Sequence
 
 from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
-from controlplane.demo.scenes import CPU_NODES, GPU_NODES, NAMESPACES, SCENES, SCHEDULER_NAMES, Scene, leave_one_waiting
-from controlplane.demo.stage import SceneError, Stage
+from controlplane.demo.collector import Collector
+from controlplane.demo.questions import QUESTIONS, REPORT, WAITING
+from controlplane.demo.scenes import CPU_NODES, GANGS, GPU_NODES, NAMESPACES, SCHEDULER_NAMES
+from controlplane.demo.stage import PROGRAM, Scene, SceneError, Stage
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.replica import RouseProcess
 from watchers.api.protocol import ApiError
+
+SCENES = *GANGS, *QUESTIONS
 
 _REPLICAS = 2
 
 
 async def show(*, stay: bool) -> None:
     print("Starting a real Kubernetes API server and Redis on this machine, with simulated nodes...", flush=True)
-    async with Sandbox() as sandbox:
-        stage = await _set_stage(sandbox)
+    # The user's own would send the demo's spans, or their collector's credentials, to the wrong place.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
+    async with Sandbox() as sandbox, (collector := Collector(sandbox.reserve_port())).listening():
+        stage = await _set_stage(sandbox, collector)
         print(f"{_REPLICAS} replicas of Rouse share {GPU_NODES} nodes of 8 GPUs each, and {CPU_NODES} without.")
         await play(stage, SCENES)
         if stay:
-            await leave_one_waiting(stage)
             print(_directions(stage), flush=True)
             await sandbox.supervise()
-    print("\nDone, and everything is removed. To look around, run: rouse demo --stay")
+    print("\nDone, and everything is removed. To open the dashboard and the report, run: rouse demo --stay")
 
 
 async def play(stage: Stage, scenes: Sequence[Scene]) -> None:
@@ -41,11 +48,13 @@ async def play(stage: Stage, scenes: Sequence[Scene]) -> None:
             raise SceneError(f"scene {number} of the demo did not happen: {error}") from None
 
 
-async def _set_stage(sandbox: Sandbox) -> Stage:
+async def _set_stage(sandbox: Sandbox, collector: Collector) -> Stage:
     # With the watchdog off, nothing but a wake condition can start a parked job.
     flags = ["--watchdog=off", "--log-format=text", *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES)]
     await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
-    stage = Stage(sandbox, [RouseProcess(sandbox, *flags) for _ in range(_REPLICAS)])
+    stage = Stage(
+        sandbox, [RouseProcess(sandbox, *flags, env=collector.environment) for _ in range(_REPLICAS)], collector
+    )
     nodes = manifests.fleet(GPU_NODES, CPU_NODES)
     await manifests.create_all(sandbox.api, [*nodes, *map(manifests.namespace, NAMESPACES)])
     for replica in stage.replicas:
@@ -60,18 +69,24 @@ async def _set_stage(sandbox: Sandbox) -> Stage:
 
 def _directions(stage: Stage) -> str:
     sandbox = stage.sandbox
-    kubectl = shlex.join([str(sandbox.binaries.kubectl), "--kubeconfig", str(sandbox.kubeconfig)])
     lines = (
         "",
-        "The cluster stays up until Ctrl-C, with the gang `next` parked. In another terminal:",
+        "The cluster stays up until Ctrl-C. In a browser:",
         "",
-        f"  alias kubectl={shlex.quote(kubectl)}",
-        "  kubectl get pods --all-namespaces --output wide",
-        "  kubectl describe pod --namespace vision next-0",
-        f"  curl {stage.why_url('next')}",
+        f"  {stage.replicas[0].url}/",
+        f"  {(stage.folder / REPORT).as_uri()}",
+        "",
+        "In another terminal:",
+        "",
+        f"  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
+        f"  alias kubectl={shlex.quote(shlex.quote(str(sandbox.binaries.kubectl)))}",
+        f"  alias rouse={shlex.quote(shlex.join(PROGRAM))}",
+        "  rouse jobs -A",
+        "  kubectl describe workloads --namespace vision",
+        f"  curl {stage.why_url(WAITING)}",
         f"  curl {stage.replicas[0].url}/metrics",
         "",
-        "To wake it: kubectl delete pods --namespace speech --all",
+        "To start segment: kubectl delete job --namespace vision caption",
         f"Pods with schedulerName {' or '.join(SCHEDULER_NAMES)} are Rouse's. The logs are in {sandbox.folder}",
     )
     return "\n".join(lines)

@@ -1,19 +1,27 @@
 """The cluster that the scenes share, and their means of observing it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import NamedTuple, TypeVar
 
 import orjson
 
+from controlplane.demo.collector import Collector
 from controlplane.errors import UserError
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import get
+from controlplane.sandbox.process import Process
 from controlplane.sandbox.replica import RouseProcess
 from watchers.api.protocol import Object
 
 T = TypeVar("T")
+
+PROGRAM = sys.executable, "-m", "controlplane.cli"
 
 _POLL = 0.1
 
@@ -22,14 +30,22 @@ class SceneError(UserError):
     """The cluster did not do what a scene is there to show."""
 
 
+class Scene(NamedTuple):
+    title: str
+    play: Callable[["Stage"], Awaitable[None]]
+
+
 class Stage:
-    def __init__(self, sandbox: Sandbox, replicas: Sequence[RouseProcess], patience: float = 60) -> None:
+    def __init__(
+        self, sandbox: Sandbox, replicas: Sequence[RouseProcess], collector: Collector, patience: float = 60
+    ) -> None:
+        self.collector, self.folder = collector, sandbox.folder
         self.sandbox, self.api, self.replicas, self._patience = sandbox, sandbox.api, replicas, patience
         self.gangs: dict[str, list[Object]] = {}
         """The pods that scenes have submitted, by the name of their gang."""
 
     def say(self, line: str) -> None:
-        print(f"   {line}", flush=True)
+        print(f"   {line}".rstrip(), flush=True)
 
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
@@ -65,25 +81,57 @@ class Stage:
 
         return ", ".join(sorted(set(await self.until(whole, f"gang {gang} to be bound"))))
 
-    def why_url(self, gang: str, replica: int = 0) -> str:
-        metadata = self.gangs[gang][0]["metadata"]
-        return f"{self.replicas[replica].url}/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/why"
+    def why_url(self, work: Object, replica: int = 0) -> str:
+        namespace, name = work["metadata"]["namespace"], work["metadata"]["name"]
+        return f"{self.replicas[replica].url}/api/v1/namespaces/{namespace}/{work['kind'].lower()}s/{name}/why"
+
+    async def answer(self, work: Object, replica: int = 0) -> Object:
+        status, text = await get(self.why_url(work, replica))
+        return dict(orjson.loads(text)) if status == 200 else {}
+
+    async def settled(self, work: Object, reason: str | None) -> Object:
+        """Waits until every replica gives this reason, or for None, says that it has nodes. Returns the answer."""
+
+        async def agreed() -> Object | None:
+            answers = [await self.answer(work, index) for index in range(len(self.replicas))]
+            fitting = (each.get("reason") == reason if reason else each.get("nodes") for each in answers)
+            return answers[0] if all(fitting) else None
+
+        return await self.until(
+            agreed, f"{work['metadata']['name']} to {f'be parked for {reason}' if reason else 'run'}"
+        )
 
     async def parked(self, gang: str, reason: str) -> Object:
         """Waits until every replica gives this reason and the pods have been told. Returns the answer."""
-
-        async def agreed() -> Object | None:
-            replies = [await get(self.why_url(gang, index)) for index in range(len(self.replicas))]
-            answers: list[Object] = [orjson.loads(text) if status == 200 else {} for status, text in replies]
-            return answers[0] if all(answer.get("reason") == reason for answer in answers) else None
 
         async def told() -> bool:
             conditions = [each["status"].get("conditions") or [{}] for each in await self.pods(gang)]
             return all(each[0].get("status") == "False" for each in conditions)
 
-        answer = await self.until(agreed, f"gang {gang} to be parked for {reason}")
+        answer = await self.settled(self.gangs[gang][0], reason)
         await self.until(told, f"the pods of gang {gang} to be told why they wait")
         return answer
+
+    async def rouse(self, *arguments: str, exits: Collection[int] = (0,)) -> None:
+        """Runs a command as a user would, in the sandbox's folder, and shows it with all that it prints."""
+        typed = shlex.join(["rouse", *arguments])
+        self.say("")
+        self.say(f"$ {typed}")
+        # The user's own ROUSE_* settings are meant for another cluster.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("ROUSE_")}
+        env |= {
+            "KUBECONFIG": str(self.sandbox.kubeconfig),
+            "COLUMNS": str(shutil.get_terminal_size((120, 24)).columns - 3),
+        }
+        in_folder = "/bin/sh", "-c", 'cd "$0" && exec "$@"', self.folder
+        command = Process(f"rouse-{arguments[0]}", [*in_folder, *PROGRAM, *arguments], self.folder, env)
+        try:
+            code = await command.wait(self._patience)
+        finally:
+            command.kill()
+        for line in command.log.rstrip().splitlines():
+            self.say(line)
+        self.require(code in exits, f"`{typed}` exited with code {code}")
 
     async def total(self, *metrics: str, **labels: str) -> int:
         """Summed over the replicas."""

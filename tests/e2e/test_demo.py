@@ -8,8 +8,7 @@ import sys
 
 import pytest
 
-from controlplane.demo.scenes import SCENES
-from controlplane.demo.show import play
+from controlplane.demo.show import SCENES, play
 from controlplane.demo.stage import SceneError, Stage
 from controlplane.sandbox import manifests
 from controlplane.sandbox.folders import PREFIX
@@ -17,6 +16,22 @@ from controlplane.sandbox.network import get
 from controlplane.sandbox.process import Process
 from tests.support.processes import alive, descendants
 from tests.support.waiting import eventually
+
+SHOWN = (
+    "Insufficient nvidia.com/gpu",
+    " 0 evaluations",
+    r"large [^\n]* bound on gpu-",
+    r"rouse queues",
+    r"job/segment +Waiting +Quota",
+    "6 nvidia.com/gpu",
+    r"job/diarize[^\n]* would start",
+    "job/caption",
+    "rouse simulate",
+    "vision/segment-0 +gpu-",
+    r"- rejected",
+    r"- bound",
+    r"rouse_queue_borrowed\S* 8",
+)
 
 
 @pytest.mark.parametrize("stay", [False, True], ids=["ending", "staying"])
@@ -27,31 +42,31 @@ async def test_it_plays_every_scene_and_leaves_nothing(binaries, tmp_path, stay)
         await eventually(lambda: SCENES[0].title in demo.log or demo.ended_unasked, "it begins", 200)
         children = descendants(demo.pid)
         if stay:
-            await eventually(lambda: "The logs are in" in demo.log or demo.ended_unasked, "it gives directions", 90)
+            await eventually(lambda: "The logs are in" in demo.log or demo.ended_unasked, "it gives directions", 200)
             await follow_directions(demo.log, tmp_path)
             demo.signal(signal.SIGINT)
-        assert await demo.wait(90) == 0, demo.log
+        assert await demo.wait(200) == 0, demo.log
     finally:
         demo.kill()
     assert re.findall(r"^\d+\. (.*)$", demo.log, re.MULTILINE) == [scene.title for scene in SCENES]
-    assert re.search(r"(?s)Insufficient nvidia.com/gpu.* 0 evaluations.*large .* bound on gpu-", demo.log)
+    assert re.search(".*".join(SHOWN), demo.log, re.DOTALL), demo.log
     assert not any(map(alive, children))
     assert not list(tmp_path.glob(f"{PREFIX}*"))
 
 
 async def follow_directions(log, folder):
-    script = "\n".join(re.findall(r"^  ((?:alias|kubectl) .*)$", log, re.MULTILINE))
+    script = "\n".join(re.findall(r"^  ((?:export|alias|kubectl|rouse) .*)$", log, re.MULTILINE))
     shell = Process("shell", ["/bin/sh", "-ec", script], folder, {"HOME": str(folder)})
     assert await shell.wait(90) == 0, shell.log
-    assert "PodScheduled" in shell.log
-    answers = [await get(url) for url in re.findall(r"^  curl (\S+)$", log, re.MULTILINE)]
-    assert [status for status, _ in answers] == [200, 200]
-    assert json.loads(answers[0][1])["state"] == "Parked"
+    assert re.search(r"(?s)job/segment +Waiting +Quota.*QuotaReserved", shell.log)
+    answers = [await get(url) for url in re.findall(r"^  (?:curl )?(http\S+)$", log, re.MULTILINE)]
+    assert [status for status, _ in answers] == [200, 200, 200]
+    assert json.loads(answers[1][1])["state"] == "Parked"
 
 
 async def test_a_scene_that_does_not_happen_is_named(cluster):
     sandbox = cluster.sandbox
-    stage = Stage(sandbox, [], patience=0.3)
+    stage = Stage(sandbox, [], None, patience=0.3)
     stage.gangs["train"] = [manifests.pod("waits", spec={"schedulerName": "absent"})]
     await manifests.create_all(sandbox.api, stage.gangs["train"])
     try:
