@@ -50,6 +50,14 @@ async def test_a_job_has_one_trace_across_two_replicas_and_a_restart(operator, c
     [owner] = [replica for replica in replicas if await replica.metric("rouse_parked_jobs")]
     [peer] = [replica for replica in replicas if replica is not owner]
     assert len(writers(collector.spans)) == 1
+    await operator.told(pods[0], "Unschedulable")
+    for replica in replicas:
+
+        async def shows(replica=replica):
+            why = await operator.why(replica, pods[0])
+            return [moment["event"] for moment in why["timeline"][:2]] == ["created", "rejected"] and why["traceId"]
+
+        assert await eventually(shows, "its timeline is shown") == collector.about("first")[0].trace
 
     owner.kill()
     await tells(collector, "third", "rejected rejected")
