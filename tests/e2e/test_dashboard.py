@@ -12,8 +12,10 @@ from playwright.async_api import expect
 
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import PATIENCE, Tenant
+from tests.support.bench import Bench
 from tests.support.browser import launched
 from tests.support.queued import Team
+from tests.support.served import served
 from tests.watchers.queues import objects as o
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -183,6 +185,15 @@ async def test_every_page_fits_a_narrow_window(page, rouse, scene):
         await expect(page.locator("main .page").first).to_contain_text(title)
         await expect(page).to_have_title(f"{title} · Rouse")
         assert await page.evaluate("() => document.documentElement.scrollWidth <= innerWidth"), title
+
+
+async def test_an_empty_cluster_is_said_to_be_so(page):
+    said = "Nothing waits", "No queues", "Nothing waits", "No GPUs", "No nodes", "No shard has work"
+    async with served(Bench()) as server, server.session.get("/") as home:
+        for (place, title), text in zip(PAGES.items(), said, strict=True):
+            await page.goto(f"{home.url}#/{place}")
+            await expect(page.get_by_role("heading", level=1)).to_have_text(title)
+            await expect(page.get_by_text(text, exact=True)).to_be_visible()
 
 
 async def test_the_theme_is_remembered(page, rouse):
