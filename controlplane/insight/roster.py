@@ -18,6 +18,7 @@ Told = tuple[str, str]
 """A reason and its message."""
 _UNTOLD = None, None
 _SHELVES = 64
+_LARGE = 256  # pods, beyond which a row is worth keeping
 
 
 class Filter(NamedTuple):
@@ -41,6 +42,7 @@ class Roster:
         self.by_line = Counter[Line | None]()
         self.by_shard = Counter[tuple[str, Line]]()
         self.local_use: dict[QueueRef, Counter[str]] = {}
+        self._large_rows: dict[Work, dict[str, Any]] = {}
 
     @property
     def untold(self) -> list[Line]:
@@ -52,7 +54,9 @@ class Roster:
         return self.told.get(line, _UNTOLD) if line else _UNTOLD
 
     def row(self, view: View, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
-        row = yield from work.row(view)
+        row = self._large_rows.get(work) or (yield from work.row(view))
+        if row["pods"] + row["runningPods"] > _LARGE:
+            self._large_rows[work] = row
         reason, message = self.reason_of(work)
         return row | {
             "state": "waiting" if work.waiting else "running",

@@ -17,7 +17,6 @@ from controlplane.replica import Replica
 from controlplane.settings import Address
 from controlplane.telemetry.metrics import Metrics
 from controlplane.web.access import Access, Caller
-from controlplane.web.answers import Answers
 from controlplane.web.limits import Rate, RefusedError
 from controlplane.web.pages import add_pages
 from controlplane.web.trying import LARGEST_BODY, WhatIf
@@ -39,14 +38,12 @@ class Web:
         self.replica: Replica | None = None
         self._access = Access(api, trusts_loopback=trusts_loopback)
         self._requests = Rate("requests from you", 200, 0.02)
+        self._mirror: ReasonMirror | None = None
         self._routes: dict[str, Route] = {}
 
     def serve(self, replica: Replica, mirror: ReasonMirror | None) -> None:
-        self.replica = replica
+        self.replica, self._mirror = replica, mirror
         self._metrics.follow(replica)
-        answers = Answers(replica, mirror, self._access)
-        self._routes = {name: getattr(answers, name) for name in (*_LISTS, "why")}
-        self._routes["what-if"] = WhatIf(replica, self._access).answer
 
     @asynccontextmanager
     async def listening(self, address: Address) -> AsyncIterator[Address]:
@@ -89,6 +86,15 @@ class Web:
     async def _metrics_page(self, _: web.Request) -> web.Response:
         return web.Response(body=await self._metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})
 
+    def _route(self, replica: Replica, name: str) -> Route:
+        if not self._routes:
+            from controlplane.web.answers import Answers  # Not at the start, which it would slow down.
+
+            answers = Answers(replica, self._mirror, self._access)
+            self._routes = {each: getattr(answers, each) for each in (*_LISTS, "why")}
+            self._routes["what-if"] = WhatIf(replica, self._access).answer
+        return self._routes[name]
+
     async def _api(self, route: str, request: web.Request) -> web.Response:
         try:
             caller = await self._access.caller(request)
@@ -97,7 +103,7 @@ class Web:
             if not (self.replica and self.replica.feed.synced):
                 identity = self.replica and self.replica.members.identity
                 return _json({"error": "this replica is not in sync yet", "replica": identity}, 503)
-            return _json(await self._routes[route](request, caller))
+            return _json(await self._route(self.replica, route)(request, caller))
         except RefusedError as error:
             response = _json({"error": str(error)}, error.status)
             if error.retry_after:
