@@ -85,10 +85,10 @@ def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> 
             yield victim.uid, [each for each in amounts if each[0] in short] or amounts, False
         return
     yield from _of_quota(view, job, [lack for lack in lacks if lack.queue])
-    if on_nodes := [lack for lack in lacks if lack.nodes is not None]:
-        names = {lack.resource for lack in on_nodes}
+    if masks := [lack.nodes for lack in lacks if lack.nodes is not None]:
+        names = {lack.resource for lack in lacks if not lack.queue}
         names |= {name for each in job.sets for name, _ in each.shape.requests} if PODS in names else set()
-        yield from _of_room(view, job, np.logical_or.reduce([lack.nodes for lack in on_nodes]), names)
+        yield from _of_room(view, job, np.logical_or.reduce(masks), names)
     elif rejection.reason is Reason.NO_ARRANGEMENT:  # No one thing is short, so all that runs there is in its way.
         usable = np.logical_or.reduce([view.nodes.traits.usable(each.shape.rule) for each in job.sets])
         yield from _of_room(view, job, usable, {name for each in job.sets for name, _ in each.shape.requests})
@@ -128,8 +128,8 @@ def _of_room(view: View, job: Job, nodes: Mask, names: set[str]) -> Iterator[tup
     for pod in _pods_on(view, nearest):
         yield pod.uid, [each for each in pod.shape.requests if each[0] in names], False
     for uid, tenure in view.workloads.tenures.items():
-        free = ((seats, node, pods) for seats in tenure.seats.values() for node, pods in seats.free.items())
-        kept = ((seats.footprint(node).requests, pods) for seats, node, pods in free if nodes[rows[node]])
+        empty = ((seats, node, pods) for seats in tenure.seats.values() for node, pods in seats.free.items())
+        kept = ((seats.footprint(node).requests, pods) for seats, node, pods in empty if nodes[rows[node]])
         yield uid, [(name, amount * pods) for asked, pods in kept for name, amount in asked if name in names], False
     for key, hold in view.holds.by_job.items():
         places = (requests for node, requests in hold.places if nodes[rows[node]] and key != job.key)
