@@ -16,10 +16,11 @@ from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import DEPLOY, PATIENCE, Cluster, eventually
 from tests.support.fleet import Manager
 from tests.support.queued import condition, template
+from tests.watchers.queues import objects as o
 from tests.watchers.workloads import jobs
 from watchers.readers.fields import Fields
 from watchers.workloads import keys
-from watchers.workloads.kinds import KINDS
+from watchers.workloads.kinds import KINDS, WORKLOADS
 from watchers.workloads.members import is_switched_off, managed_by
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
@@ -183,6 +184,21 @@ async def a_worker_that_refuses_is_passed_over(team):
     assert (await team.a.read(theirs))["spec"]["suspend"]
 
 
+async def a_worker_without_the_namespace_holds_up_no_other(team):
+    space = f"{team.name}-more"
+    for each in (team, team.b):
+        await each.create(manifests.namespace(space), o.local_queue("lq", space, clusterQueue=team.name))
+    await team.create(job := roaming(team, namespace=space))
+
+    async def listed():
+        return (await team.api.call("GET", WORKLOADS.path(space)))["items"]
+
+    [workload] = await eventually(listed, "it has a Workload")
+    await team.told(workload, f'{team.a.title} refuses it: namespaces "{space}" not found')
+    await team.b.set_quota(1)
+    await team.runs_in(team.b, job, workload)
+
+
 async def what_would_run_here_is_refused(team):
     local = await team.submit(roaming(team, spec={"managedBy": "kubernetes.io/job-controller"}))
     assert "Job 'job': spec.managedBy: is not" in (await team.events(local, "AdmissionCheckRejected"))[0]
@@ -246,10 +262,32 @@ async def test_dispatch(world):
         what_vanishes_is_sent_again_and_what_loses_its_quota_is_removed,
         a_lost_worker_is_announced_and_its_stale_copy_removed,
         a_worker_that_refuses_is_passed_over,
+        a_worker_without_the_namespace_holds_up_no_other,
         what_would_run_here_is_refused,
         a_kubeconfig_is_checked_and_may_be_rotated,
         every_other_kind_goes_the_same_way,
     )
+
+
+async def test_a_manager_that_crashed_does_not_forget_a_worker_that_it_cannot_reach(world):
+    async with world.manager() as team:
+        workload = await team.submit(job := roaming(team))
+        await team.runs_in(team.a, job, workload)
+        await team.b.set_quota(2)
+        world.rouse.kill()
+        team.a.wire.cut()
+        await world.start("--worker-lost-timeout=1h")
+        await team.shows(workload, **{DOUBT: (True, "WorkerUnreachable")})
+        await team.patch(workload, {"spec": {"active": False}})
+        await team.shows(workload, QuotaReserved=(False, "Pending"), **{DOUBT: (True, "MayRunTwice")})
+        await team.patch(workload, {"spec": {"active": True}})
+        await team.told(workload, f"Waiting until its job has stopped in {team.a.title}")
+        assert not await team.b.workloads()
+        await team.a.set_quota(0)
+        team.a.wire.whole = True
+        await team.runs_in(team.b, job, workload)
+        assert not await team.a.tenant.pods()
+        await team.shows(workload, **{DOUBT: (False, "StaleCopyRemoved")})
 
 
 async def test_a_restarted_manager_goes_on_where_it_was(world):

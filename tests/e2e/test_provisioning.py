@@ -74,10 +74,11 @@ async def cluster(binaries):
         yield cluster
 
 
-async def start(cluster, *flags):
-    rouse = cluster.rouse("--hold-timeout=20s", *flags, redis_url="")
-    await rouse.wait_ready(PATIENCE)
-    return rouse
+async def start(cluster, count):
+    replicas = [cluster.rouse("--lease-duration=5s") for _ in range(count)]
+    for rouse in replicas:
+        await rouse.wait_ready(PATIENCE)
+    return replicas
 
 
 async def a_pool_grows_from_nothing(team):
@@ -99,6 +100,18 @@ async def a_pool_grows_from_nothing(team):
     ended = await team.shows(workload, Finished=(True, "Succeeded"))
     assert condition(ended, "Evicted") is None
     await team.is_tidy()
+
+
+async def without_a_check_the_pods_of_an_autoscaled_flavor_ask_for_nodes(team):
+    await team.create(o.manifest(o.KUEUE, "Topology", team.name, levels=[{"nodeLabel": RACK}]))
+    autoscaled = {"annotations": {"rouse.scheduler/autoscaled": "true"}}
+    await team.open(16, {"nodeLabels": {"pool": team.name}, "topologyName": team.name, "metadata": autoscaled})
+    near = {"metadata": {"annotations": {keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK}}}
+    await team.create(team.job(pod=template(schedulerName="rouse") | near))
+    [pod] = await team.pods(1, ungated)
+    await team.tenant.told(pod, "Unschedulable")
+    await team.create(team.tenant.node("new", {RACK: "a"}))
+    await team.tenant.bound(pod)
 
 
 async def required_domains_are_assigned_once_the_nodes_are_there(team):
@@ -204,6 +217,7 @@ async def a_bad_config_makes_the_check_inactive(team):
 
 STORIES = (
     a_pool_grows_from_nothing,
+    without_a_check_the_pods_of_an_autoscaled_flavor_ask_for_nodes,
     required_domains_are_assigned_once_the_nodes_are_there,
     nodes_in_several_racks_do_not_admit_a_job_that_requires_one,
     failures_are_retried_and_then_rejected,
@@ -221,9 +235,8 @@ async def test_provisioning(cluster):
         async with Tenant(cluster, "rouse") as tenant:
             await story(Provisioned(tenant))
 
-    rouse = await start(cluster, "--lease-duration=3s")
+    replicas = await start(cluster, 2)
     async with Tenant(cluster, "rouse") as tenant:
-        assert "provisioningrequest" not in rouse.log, "without a check, it lists none of these kinds"
         team = await Provisioned(tenant).with_check()
         await team.shows(team.check, Active=(False, "NoAutoscaler"))
         async with Autoscaler(cluster.api), asyncio.TaskGroup() as tasks:
@@ -231,11 +244,12 @@ async def test_provisioning(cluster):
                 tasks.create_task(tell(story))
         await team.submit(job := team.job())
         request = await team.request()
-        rouse.kill()
+        for rouse in replicas:
+            await rouse.stop(PATIENCE)
         await answer(team.api, request, "Provisioned")
-        successor = await start(cluster)
+        [successor] = await start(cluster, 1)
         await team.runs(job)
         assert (await team.request())["metadata"]["uid"] == request["metadata"]["uid"]
-    for each in (rouse, successor):
+    for each in (*replicas, successor):
         assert "Traceback" not in each.log and "forbidden: User" not in each.log, each.log
     successor.kill()

@@ -69,9 +69,14 @@ class Controller(CheckController):
         spare = {(each.kind, each.name): each for each in self._site.of(key)}
         writes: list[Write] = []
         if case and case.live:
-            if not self._can_tell(case):
-                return Moves()
             checks = [name for each in case.record.checks if (name := each.text("name")) in self.names]
+            if case.record.admitted:  # Its pods run on these nodes, so nothing is taken back, whatever is edited.
+                for check in checks:
+                    if request := spare.get((REQUESTS, request_name(case, check))):
+                        _heed_bad_news(case, check, self._config(check)[0], request)
+                return Moves()
+            if checks and not self._can_tell(case):
+                return Moves()
             ready = [each for name in checks if (each := self._tend(key, case, name, spare, writes))]
             self._conclude(case, ready, last=len(ready) == len(checks))
         writes += [Write("DELETE", each.kind, each.obj, site=_HERE) for each in spare.values() if not each.leaving]
@@ -80,28 +85,29 @@ class Controller(CheckController):
     def _can_tell(self, case: Case) -> bool:
         """Whether its job and its flavors have been seen."""
         record, grant = case.record, case.workload.grant
-        if not record.admitted:
-            known = grant and all(flavors_known(each, self.shared.facts) for each in grant.sets)
-            if not known or (record.is_linked and not case.owners):
-                case.wake_at(record.now + _LOOK_AGAIN)
-                return False
-        return True
+        known = grant and all(flavors_known(each, self.shared.facts) for each in grant.sets)
+        if known and (case.owners or not record.is_linked):
+            return True
+        case.wake_at(record.now + _LOOK_AGAIN)
+        return False
+
+    def _config(self, check: str) -> tuple[Config, str]:
+        """With why the check cannot ask for nodes."""
+        name, problem = self.config_of(check)
+        active = self.active(name)
+        return read_config(name, self.configs.spec(name)), problem or ("" if active.holds else active.message)
 
     def _tend(
         self, key: Key, case: Case, check: str, spare: dict[tuple[Kind, str], Made], writes: list[Write]
     ) -> _Ready | None:
         """Takes what the check needs out of `spare`."""
-        name, problem = self.config_of(check)
-        config = read_config(name, self.configs.spec(name))
-        active = self.active(name)
-        if case.record.admitted or problem or not active.holds:
+        config, problem = self._config(check)
+        if problem:
             request = spare.pop((REQUESTS, request_name(case, check)), None)
             for pod_set in Fields(request.obj).child("spec").children("podSets") if request else ():
                 spare.pop((TEMPLATES, pod_set.child("podTemplateRef").text("name")), None)
-            if case.record.admitted and request:
-                _heed_bad_news(case, check, config, request)
-            elif case.check(check).text("state") == PENDING:
-                case.say(check, PENDING, problem or active.message)
+            if case.check(check).text("state") == PENDING:
+                case.say(check, PENDING, problem)
             return None
         order = Order(case, check, config, self.shared.facts)
         if not order.sets:

@@ -6,7 +6,7 @@ from cache.model.workload import Grant, SetGrant
 from controlplane.checks.case import Case
 from controlplane.checks.multicluster.copies import Origin, at_rest, mirrored
 from controlplane.checks.multicluster.nomination import nominate
-from controlplane.checks.multicluster.worker import read_source
+from controlplane.checks.multicluster.worker import Link, Source, Worker, read_source
 from controlplane.checks.provisioning.config import read_config
 from controlplane.checks.provisioning.order import Order
 from controlplane.settings import Settings
@@ -111,3 +111,9 @@ def test_a_jobs_status_never_goes_back():
 )
 def test_a_source_other_than_a_secret_is_refused(spec, field):
     assert field in read_source(Fields(spec)).problem
+
+
+async def test_a_worker_stays_lost_since_before_a_restart_only_if_it_still_fails():
+    link = Link(None, None, None, None, lambda: None)
+    assert Worker(link, Source(problem="still bad"), 100).lost_since(JOB.api) == 100
+    assert Worker(link, Source("yet-to-be-tried"), 100).lost_since(JOB.api) is None
