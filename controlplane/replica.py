@@ -33,6 +33,7 @@ from watchers.feed import Feed
 log = logging.getLogger(__name__)
 
 _DRAIN_CLAIMS, _DRAIN_OUTBOX = 15.0, 3.0  # seconds; together within a pod's usual 30 s of grace
+_NEWS_AT_ONCE = 2000
 
 
 class Replica:
@@ -184,7 +185,7 @@ class Replica:
         if self._wrote != self._may_write:
             self._tell_sides()
         backlog = self.engine.backlog
-        news = backlog.take_news()
+        news = backlog.take_news(_NEWS_AT_ONCE)
         for key in news:
             self.on_reasons(self.reasons.put(key, backlog.reason(key)))
         self.conduct.reviewed([*news, *self.engine.take_changed_gangs(), *self.view.workloads.take_expired()])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
 from random import Random
 
 from cache.backlog.moments import Event, Moment
@@ -135,10 +137,10 @@ class Backlog:
             self._file_in_queue(line)
             del self._lines[line.own, line.signature]
 
-    def reassign(self, owns: Callable[[str], bool]) -> None:
-        for line in list(self._lines.values()):
-            for job in [job for job in line.jobs.values() if owns(job.shard) != line.own]:
-                self.put(job, own=not line.own)
+    def misfiled(self, owns: Callable[[str], bool]) -> list[JobKey]:
+        """The jobs whose shards have changed hands."""
+        owns = cache(owns)
+        return [key for line in self._lines.values() for key, job in line.jobs.items() if owns(job.shard) != line.own]
 
     def stir(self, changes: Changes, now: float) -> None:
         self._now = now
@@ -184,10 +186,18 @@ class Backlog:
             self._news |= line.untold
             line.newly_told, line.untold = line.untold, {}
 
-    def take_news(self) -> list[JobKey]:
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news)
+
+    def take_news(self, most: int | None = None) -> list[JobKey]:
         """Own jobs that have gained or lost a reason to wait, or whose reason has changed its meaning."""
-        news, self._news = self._news, {}
-        return list(news)
+        news = list(islice(self._news, most))
+        for key in news:
+            del self._news[key]
+        if not self._news:
+            self._news = {}  # An emptied dict keeps its size, and is as slow to go through.
+        return news
 
     def run_timers(self, now: float) -> None:
         for line in pop_due(self._watchdogs, now):

@@ -9,7 +9,7 @@ from cache.view.view import View
 from controlplane.pulse import Pulse, now
 from controlplane.replication.members import Members, Role
 from controlplane.replication.sync import LedgerSync
-from controlplane.scheduling.engine import Engine
+from controlplane.scheduling.engine import REVIEWS_AT_ONCE, Engine
 
 _BATCH = 64  # attempts, or pods
 _LONGEST_BATCH = 0.02  # seconds
@@ -49,15 +49,20 @@ class Admission:
         return now() < self._sync.turn_ends
 
     async def run(self) -> None:
+        await self._pulse.until(self._synced)  # Each job is then filed once, under its owner and in its queue.
         while True:
-            self._engine.absorb(now())
             self._follow_opening()
+            self._engine.absorb(now(), REVIEWS_AT_ONCE)
+            if self._engine.lags:
+                await asyncio.sleep(0)
+                continue
             waits_for_turn = self._peers_turn
             busy = self._was_open and not waits_for_turn and self._has_work()
             self._after_round()
             if busy:
                 async with self._sync.lock:
                     await self._round()
+            if busy or self._engine.backlog.has_news:
                 await asyncio.sleep(0)  # Leases and probes get their turn.
             else:
                 timers = (self._engine.next_timer(), self._sync.turn_ends if waits_for_turn else None)

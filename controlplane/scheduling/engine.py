@@ -1,6 +1,8 @@
 """Decides, with no I/O: takes changes from the view, plans the jobs that are awake, and parks those that fail."""
 
 import logging
+import math
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -27,6 +29,8 @@ log = logging.getLogger(__name__)
 
 COURTESY = 2.0
 """Seconds for which room is kept for a peer's better job, and then for which that job is passed over."""
+REVIEWS_AT_ONCE = 500
+"""One edit can change every waiting job, and leases and probes must have their turn meanwhile."""
 _CLOCK_MARGIN = 0.001
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _FORGIVEN_AFTER = 1.0, 60.0, 600.0
 
@@ -61,6 +65,7 @@ class Engine:
         self.stranded = Stranded(view.gangs, gang_deadline)
         self.tallies = Tallies()
         self.witness = Witness()
+        self._unreviewed = OrderedDict[JobKey, None]()
         self._changed_gangs: dict[GangsKey, None] = {}
         self._resting = Ranking[JobKey, float]()
         self._backoffs: dict[JobKey, float] = {}
@@ -70,8 +75,13 @@ class Engine:
         self._impatient_until = 0.0
         """Room that a peer left unclaimed is offered to own jobs first, or the peer's next job would hold it anew."""
 
-    def absorb(self, now: float) -> None:
-        """Brings the backlog in line with the view and the clock."""
+    @property
+    def lags(self) -> bool:
+        """Whether changed jobs are still to be filed in the backlog. Nothing is planned until they are."""
+        return bool(self._unreviewed)
+
+    def absorb(self, now: float, most: float = math.inf) -> None:
+        """Brings the backlog in line with the view and the clock, but for changed jobs beyond `most`."""
         for key in pop_due(self._courtesies, now):
             if self._end_courtesy(key):
                 self._resting.put(key, now + COURTESY)
@@ -81,7 +91,7 @@ class Engine:
         for key in pop_due(self._forgiven, now):
             del self._backoffs[key]
         self.backlog.run_timers(now)
-        self._absorb_changes(now)
+        self._absorb_changes(now, most)
 
     def next_timer(self) -> float | None:
         firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
@@ -96,7 +106,9 @@ class Engine:
 
     def step(self, now: float) -> list[Claim] | None:
         """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
-        self._absorb_changes(now)
+        self._absorb_changes(now, REVIEWS_AT_ONCE)
+        if self.lags:
+            return []
         if self.holds.end_stale():
             self._absorb_changes(now)
         line = self.backlog.next(peers=now >= self._impatient_until)
@@ -127,8 +139,7 @@ class Engine:
         for key in list(self._expected):
             self._courtesies.discard(key)
             self._end_courtesy(key)
-        self.backlog.reassign(self._owns)
-        for key in self._view.holds.by_job:
+        for key in (*self.backlog.misfiled(self._owns), *self._view.holds.by_job):
             self._view.journal.job(key)
         self._changed_gangs |= {gang.job_key: None for gang in self._view.gangs.by_key.values() if gang.groups}
 
@@ -136,10 +147,12 @@ class Engine:
         changed, self._changed_gangs = self._changed_gangs, {}
         return list(changed)
 
-    def _absorb_changes(self, now: float) -> None:
+    def _absorb_changes(self, now: float, most: float = math.inf) -> None:
         self._view.advance(self._unix_time(now))
         changes = self._view.journal.take()
-        for key in changes.jobs:
+        self._unreviewed.update(changes.jobs)
+        for _ in range(int(min(len(self._unreviewed), most))):
+            key = self._unreviewed.popitem(last=False)[0]
             if not isinstance(key, str):
                 self.stranded.review(key, now)
                 self._changed_gangs[key] = None

@@ -1,7 +1,7 @@
 import pytest
 
 from controlplane.scheduling import engine
-from controlplane.scheduling.engine import COURTESY
+from controlplane.scheduling.engine import COURTESY, REVIEWS_AT_ONCE
 from tests.support.bench import Bench
 from tests.support.bench_objects import gang, node, pod
 
@@ -106,3 +106,9 @@ def test_jobs_follow_their_shards():
     bench.engine.reassign()
     assert bench.run() == {"peer/p": "n"}
     assert bench.why() is None
+
+
+def test_a_flood_of_changes_is_filed_in_turns_and_nothing_starts_before_the_best_is_known():
+    bench = Bench(node("a", 1), [pod(f"p{index}") for index in range(2 * REVIEWS_AT_ONCE)], pod("last", priority=9))
+    assert [(bench.engine.step(0), bench.engine.lags) for _ in range(2)] == [([], True)] * 2
+    assert [claim.name for claim in bench.engine.step(0)] == ["last"]
