@@ -27,7 +27,7 @@ COMMANDS = {
     "snapshot": "save what the scheduler reads from a cluster, for simulate",
     "uninstall": "remove what stopped replicas leave in a cluster, and name the work that is left waiting",
     "sandbox": "run a local control plane with simulated GPU nodes",
-    "demo": "watch gangs bind, park and wake in a sandbox",
+    "demo": "take a tour in a sandbox: gangs, queues, why, what-if, the simulator, traces and the dashboard",
     "completion": "print the completion script for bash, zsh or fish",
 }
 """Each is the module of that name in this package, imported only when chosen."""
