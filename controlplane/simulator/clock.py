@@ -8,6 +8,8 @@ from contextvars import Context
 from itertools import count
 from typing import Any
 
+from controlplane.pulse import Pulse, now
+
 
 class VirtualLoop(asyncio.BaseEventLoop):
     """It has no selector, so it can do no I/O, and it is the same on every platform."""
@@ -52,10 +54,4 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
 async def idle() -> None:
     """Returns once everything that can run at this instant has."""
-    loop = asyncio.get_running_loop()
-    done = loop.create_future()
-    timer = loop.call_at(loop.time(), lambda: done.done() or done.set_result(None))
-    try:
-        await done
-    finally:
-        timer.cancel()
+    await Pulse().wait(now())

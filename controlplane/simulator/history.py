@@ -16,6 +16,8 @@ from watchers.readers.fields import Fields
 from watchers.workloads import conditions as types
 from watchers.workloads.kinds import WORKLOADS
 
+MOST_SETBACKS = 200
+
 
 @dataclass(slots=True)
 class Stay:
@@ -53,6 +55,9 @@ class History:
         self.courses = defaultdict[Entry, Course](Course)
         self.evictions: list[Eviction] = []
         self.last_change = 0.0
+        self.looping: Entry | None = None
+        """A job that is evicted over and over while nothing ends."""
+        self._setbacks = defaultdict[Entry, set[float]](set)
         self.started = 0
         """How many jobs have."""
         self.schedulers: set[str] = set()
@@ -67,6 +72,8 @@ class History:
         if new is None or obj["status"].get("phase") in FINISHED:
             if stay and stay.ended is None:
                 stay.ended = self.courses[entry].ended = self.last_change = wall()
+                if new:
+                    self._setbacks.clear()
         elif stay is None and (pod := self._view.pods[uid]).node:
             self.stays[uid] = Stay(name, entry, pod.node, pod.shape.requests, wall(), placed=old is not None)
             course, self.last_change = self._course(entry), wall()
@@ -102,6 +109,8 @@ class History:
 
     def _evicted(self, entry: Entry, what: str, condition: Fields) -> None:
         self.courses[entry].evictions += 1
+        self._setbacks[entry].add(wall())
+        self.looping = entry if len(self._setbacks[entry]) >= MOST_SETBACKS else self.looping
         self.evictions.append(Eviction(wall(), entry, what, condition.text("message")))
         self.last_change = wall()
 

@@ -20,7 +20,7 @@ from controlplane.simulator.cluster.budgets import Budgets
 from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.cluster.workloads import WorkloadTenders
 from controlplane.simulator.header import HISTORY_SUFFIX
-from controlplane.simulator.history import History
+from controlplane.simulator.history import MOST_SETBACKS, History
 from controlplane.simulator.outcome import outcome_of
 from controlplane.simulator.scenario import Item, Scenario
 from controlplane.simulator.world import World
@@ -165,7 +165,7 @@ class Simulation:
 
     async def _go_on(self, until: float) -> None:
         server, quiet = self._world.server, _QUIET + self._settings.min_run_time
-        while True:
+        while not (self._history.looping and until == math.inf):
             await self._catch_up()
             self._tell_progress()
             end = until if until < math.inf else max(self._history.last_change, self._start) + quiet
@@ -204,6 +204,9 @@ class Simulation:
             notes.append(f"Rouse placed the pods of {' and '.join(stood_in)} as its own; --scheduler-name chooses")
         if checks := sorted(self._tenders.passed_checks):
             notes.append(f"Admission checks were taken to pass at once: {', '.join(checks)}")
+        if (entry := self._history.looping) and self._until == math.inf:
+            name = f"{entry.kind} {entry.namespace}/{entry.name}"
+            notes.append(f"Stopped early: {name} was evicted {MOST_SETBACKS} times while nothing ended; see --until")
         if self._to_come:
             notes.append(f"Objects that had not arrived by the end: {self._to_come}")
         if errors := self.replica.engine.tallies.errors:

@@ -49,6 +49,6 @@ class World:
                 self.roster.refuse(item.obj, f"{item.document.file}: {item.document.title}: {error}")
             except UnreadableError as error:
                 if not item.stored:
-                    raise item.document.error(str(error).partition(": ")[2]) from None
+                    raise item.document.unreadable(str(error)) from None
                 self.unreadable.append(str(error))
         self.server.drain()

@@ -1,5 +1,6 @@
 """An object with the place that it came from, the limits on files, and the error for a wrong one."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ MOST_ALIAS_BYTES = 32 * MIB
 """What the aliases of one file may add to it."""
 DEEPEST = 100
 TOO_DEEP = f"is nested more than {DEEPEST} levels deep, which is the limit"
+
+_STEP = re.compile(r"(\w+)|\[([0-9]+)\]|\['([^']*)'\]")
 
 Steps = tuple[str | int, ...]
 """Keys and indexes that lead into a document."""
@@ -42,6 +45,11 @@ class Document:
         name = (metadata.get("name") or metadata.get("generateName")) if isinstance(metadata, dict) else None
         kind = str(self.object["kind"])[:63]
         return f"{kind} {quote(name)}" if name else kind
+
+    def unreadable(self, said: str) -> ManifestError:
+        """From a reader's message, which names the object, the field and the cause."""
+        path, _, cause = said.partition(": ")[2].partition(": ")
+        return self.error(cause, *(int(index) if index else word or key for word, index, key in _STEP.findall(path)))
 
     def error(self, cause: str, *steps: str | int) -> ManifestError:
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in steps).removeprefix(".")

@@ -25,7 +25,7 @@ Locate = Callable[[Steps], int]
 def read_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
     """In the order given. `-` is standard input, and a folder is its YAML and JSON files. Raises ManifestError."""
     files: dict[str, str] = {}
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(each) for each in paths):
         for file in _files_in(path) if path != "-" and os.path.isdir(path) else [path]:  # noqa: PTH112
             files.setdefault(file if file == "-" else os.path.realpath(file), file)
     return [each for file in files.values() for each in read_bytes(_content(file), STDIN if file == "-" else file)]

@@ -151,7 +151,7 @@ def find_line(text: str, steps: Steps) -> int:
         for event in yaml.parse(text, _LOADER):
             is_key = path[-1] is None and isinstance(event, yaml.ScalarEvent)
             if is_key:
-                path[-1] = event.value
+                path[-1] = getattr(event, "value", "")
             begins = is_key or (isinstance(event, yaml.NodeEvent) and isinstance(path[-1], int))
             if begins and tuple(path) == steps[: len(path)]:
                 line = _line(event)

@@ -1,6 +1,7 @@
 """The outcome as tables of plain text, for the terminal and for the page alike."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Outcome = dict[str, Any]
@@ -12,14 +13,14 @@ _BINARY = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 class Table(NamedTuple):
     title: str
     heads: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 def duration(seconds: float | None) -> str:
     """In its two largest units."""
     if seconds is None:
         return "-"
-    left, parts = abs(round(seconds)), []
+    left, parts = abs(round(seconds)), list[str]()
     for unit, size in _UNITS:
         if parts or left >= size:
             parts.append(f"{left // size}{unit}" if left >= size else "")

@@ -1,5 +1,6 @@
 import pytest
 
+from controlplane.simulator import history
 from controlplane.simulator.clock import VirtualLoop
 from tests.support import bench_devices as dra
 from tests.support.bench_objects import (
@@ -239,3 +240,12 @@ def test_a_dumped_job_keeps_the_pods_that_it_has():
 def test_a_job_too_large_to_simulate_is_refused_alone():
     outcome = simulated(node("n"), job("huge", 1, 2**31 - 1), pod("p"))
     assert (reasons(outcome), list(outcome["placed"])) == ({"huge": "Invalid"}, ["ns/p"])
+
+
+def test_a_run_stops_when_a_job_is_evicted_over_and_over(monkeypatch):
+    monkeypatch.setattr(history, "MOST_SETBACKS", 2)
+    classes = [priority(f"p{n}", n) for n in range(1, 5)]
+    urgent = [at(100 * n, pod(f"u{n}", priorityClassName=f"p{n}")) for n in range(1, 5)]
+    outcome = simulated(node("n"), classes, at(0, job("low", 1, 4)), urgent)
+    assert outcome["duration"] == 200
+    assert any(note.startswith("Stopped early: Job ns/low") for note in outcome["notes"])
