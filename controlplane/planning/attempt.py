@@ -15,6 +15,7 @@ from controlplane.planning import holding, leeway
 from controlplane.planning.clearing import reservation
 from controlplane.planning.clearing.preemption import Eviction, Preemptor
 from controlplane.planning.clearing.rights import FOREIGN, prospects
+from controlplane.planning.clearing.units import is_draining
 from controlplane.planning.constraints import units_stages
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
@@ -142,12 +143,14 @@ class Attempt:
         self._hints |= dict.fromkeys(signals)
         if job.terms.preempts:
             self._hint(Topic.LOWEST_PRIORITY)
-        reserves = job.holds and view.yielders > 0
-        if not (in_queue or reserves or (job.terms.preempts and view.residents.lowest < job.pod_priority)):
+        by_its_hold = job.holds and (view.yielders > 0 or is_draining(view, view.holds.by_job.get(job.key)))
+        if not (in_queue or by_its_hold or (job.terms.preempts and view.residents.lowest < job.pod_priority)):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         with leeway.seats_lifted(view, job, passable):
-            if not self._may_hold or (not reserves and option.out_of_reach(view, job.pod_priority, queued=in_queue)):
+            if not (
+                self._may_hold and (by_its_hold or not option.out_of_reach(view, job.pod_priority, queued=in_queue))
+            ):
                 return None
             preemptor = Preemptor(view, option, self._policy, self._binding(passable))
             eviction = preemptor.search()

@@ -15,7 +15,7 @@ from controlplane.planning.clearing import survey
 from controlplane.planning.clearing.budgets import Allowance
 from controlplane.planning.clearing.removal import Fit, Removal, footprints_of
 from controlplane.planning.clearing.rights import FOREIGN, Rights
-from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost, shunned
+from controlplane.planning.clearing.units import Unit, Units, is_draining, may_lose, roles_lost, shunned
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
@@ -37,6 +37,7 @@ class Preemptor:
         self._budgets = Allowance(view)
         self._units = Units(view)
         self._shunned = set(shunned(view, view.holds.by_job.get(self._job.key)))
+        self._draining = is_draining(view, view.holds.by_job.get(self._job.key))
         self._matures = math.inf
 
     @property
@@ -63,7 +64,7 @@ class Preemptor:
             found = [unit for unit in self._units.found if self._shunned.isdisjoint(unit.parts)]
             leaving = [unit for unit in found if unit.leaving is not None and unit.leaving > waited]
             units = [unit for unit in found if unit.leaving is None and self.may_evict(unit)]
-            if units or any(self.rights.ground(unit, within=True) for unit in leaving):
+            if units or self._draining or any(self.rights.ground(unit, within=True) for unit in leaving):
                 for within in self.rights.modes(units):
                     if eviction := self._attempt(leaving, units, within=within):
                         return eviction

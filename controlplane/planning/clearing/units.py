@@ -74,6 +74,12 @@ def is_leaving(view: View, uid: str) -> bool:
     return _has_begun_to_leave(view, uid) or is_doomed(view, uid)
 
 
+def is_draining(view: View, own: Hold | None) -> bool:
+    """Whether pods still terminate in the room that was cleared. Those of a workload outlast its grant."""
+    rows = (view.nodes.rows[node] for node, _ in own.places) if own and own.victims else ()
+    return any(_has_begun_to_leave(view, uid) for row in rows for uid in view.residents.on_row.get(row, ()))
+
+
 def _has_begun_to_leave(view: View, uid: str) -> bool:
     pod, workload = view.pods.get(uid), view.workloads.by_uid.get(uid)
     return bool((pod and pod.terminating) or (workload and workload.evicted_at))

@@ -282,3 +282,23 @@ class TestWorkloads:
             bench.delete("high", kind="Workload").patch("mid", "Workload", spec={"active": False}).run()
             bench.patch("mid", "Workload", spec={"active": True}).run()
         assert (bench.evicted.count("mid"), bench.running) == (3, {"low"})
+
+
+@pytest.mark.parametrize(
+    ("queues", "lender"),
+    [
+        (kueue("q", 8, within="LowerPriority"), "q"),
+        ([kueue("q", 4, cohort="c", reclaim="Any"), kueue("other", 4, cohort="c")], "other"),
+    ],
+)
+def test_room_stays_held_while_the_pods_of_a_requeued_victim_terminate(queues, lender):
+    """A Job counts no terminating pod as active, so its Workload gives up its quota before the nodes are free."""
+    bench = Bench(node("a"), node("b"), queues, [workload(name, 4, lender, ours=True) for name in ("old", "new")])
+    bench.run()
+    bench.apply(seated("old-0", "old", 4), seated("new-0", "new", 4)).run()
+    bench.lingering = {"new"}
+    assert bench.apply(workload("urgent", 4, "q", 10, ours=True)).run() == {}
+    bench.terminate("new-0").patch("new", "Workload", status=None)
+    assert (bench.run(), bench.wait(20).run(), bench.evicted) == ({}, {}, ["new"])
+    assert bench.why("urgent").reason is Reason.PREEMPTING
+    assert list(bench.delete("new-0").run()) == ["urgent"]
