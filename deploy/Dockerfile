@@ -7,7 +7,7 @@ COPY watchers watchers
 COPY controlplane controlplane
 RUN python -m venv --without-pip /opt/rouse
 RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --constraint constraints.txt '.[grpc]'
-# Only the sandbox needs it, and it is large.
+# Only the sandbox needs it.
 RUN pip --python /opt/rouse/bin/python uninstall --yes py-rattler
 # Compiled here, since the root file system will be read-only and each start would otherwise compile again.
 RUN python -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/rouse/lib

@@ -8,6 +8,7 @@ import pytest
 from redis.exceptions import AuthenticationError
 
 from cache.redis_client import open_redis
+from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK, get
@@ -15,6 +16,7 @@ from controlplane.webhook.registration import CONFIGURATIONS
 from tests.deploy.node import open_site
 from tests.e2e.chart import DEPLOY
 from tests.e2e.cluster import Tenant, eventually
+from tests.support.queued import Team
 from watchers.api import kinds
 from watchers.api.protocol import ApiError
 from watchers.workloads import keys
@@ -22,6 +24,7 @@ from watchers.workloads import keys
 EXAMPLES = DEPLOY / "examples"
 KUEUE, RBAC = "kueue.x-k8s.io/v1beta2", "rbac.authorization.k8s.io/v1"
 OWN = "system:serviceaccount:rouse:rouse"
+OF_KUEUE = [each for each in DEFINITIONS if each.group == "kueue.x-k8s.io"]
 QUEUED = {keys.QUEUE_LABEL: "absent"}
 
 
@@ -77,12 +80,19 @@ async def password(site):
     return base64.b64decode(secret["data"]["password"]).decode()
 
 
-async def test_a_shadow_plans_and_may_write_nothing(site, team):
-    await team.create(pod(team, "shadowed", "volcano"))
+async def test_a_shadow_plans_beside_kueue_and_may_write_nothing(site, team):
+    await asyncio.gather(*(install(site.api, each) for each in OF_KUEUE))
+    labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
+    kueue = manifests.pod("kueue", namespace="kube-system", labels=labels, spec={"nodeName": "gpu-0"})
+    await team.create(kueue, pod(team, "shadowed", "volcano"))
+    await team.create(waiting := (await Team(team).open(flavor={})).workload())
     await site.deploy("--values", EXAMPLES / "values/shadow.yaml")
-    await eventually(lambda: "would bind" in site.node.logs(), "it says what it would do")
+    for said in ("another controller is running", "would bind", "would admit"):
+        await eventually(lambda said=said: said in site.node.logs(), f"it logs {said!r}")
+    assert "status" not in await team.read(waiting)
+    await manifests.delete(site.api, kueue)
     assert await team.unbound(pod(team, "shadowed"))
-    assert not await names(site, kinds.DEFINITIONS.path())
+    assert await names(site, kinds.DEFINITIONS.path()) == {each.name for each in OF_KUEUE}
     for role in ("clusterroles/rouse", "namespaces/kube-system/roles/rouse-gpus"):
         for rule in (await site.api.call("GET", f"/apis/{RBAC}/{role}"))["rules"]:
             assert rule["verbs"] == ["list", "watch"] or rule["resources"][0].endswith("reviews")
