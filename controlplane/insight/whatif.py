@@ -39,6 +39,9 @@ def what_if(replica: Replica, objects: Iterable[object], namespace: str, sight: 
 
 def _scenario(objects: Iterable[object], namespace: str, sight: Sight) -> Scenario:
     scenario = scenario_of(documents_of(objects, "object"), namespace or "default")
+    if scenario.skipped and not (scenario.cluster or scenario.work):
+        what, reason, _ = scenario.skipped[0]
+        raise UserError(f"there is nothing to try: {what} is left out: {reason}")
     for item in (*scenario.cluster, *scenario.work):
         where, name = name_of(item.obj)
         if (where := name if item.known.api == NAMESPACES else where) and not sight.sees(where):

@@ -122,6 +122,8 @@ class _Outcome:
             notes.append("The files hold no Node. To try quota alone, give --scheduler-name rouse")
         if lost := sum(not world.view.nodes.get(stay.node) for stay in self._history.stays.values()):
             notes.append(f"Pods that are bound to a node which the files lack: {lost}")
+        if idle := sum(not self._state(entry) for entry in self._standings):
+            notes.append(f"Jobs that had ended before the start, or have no pods to run: {idle}")
         if world.kubelets.overrun:
             notes.append(
                 f"Pods or jobs that had outlived their run time, and so run for ever: {world.kubelets.overrun}"

@@ -112,6 +112,7 @@ def _add(items: dict[tuple[Kind, Name], Item], document: Document, known: Known,
     obj, metadata = document.object, document.object["metadata"]
     stored = bool(metadata.get("uid") or (known.api == PODS and obj["spec"].get("nodeName")))
     if earlier := items.get(key := (known.api, name_of(obj))):
+        stored |= earlier.stored and known.is_work  # It must be there before the pods that it has.
         if earlier.obj != obj:
             notes.append(f"{document.title} of {document.file} replaces the one of {earlier.document.file}")
         for part in ("uid", "creationTimestamp"):

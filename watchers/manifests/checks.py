@@ -88,6 +88,8 @@ def _check_part(document: Document, value: Object, steps: Steps) -> None:
         _check_types(document, value, steps, _OF_POD)
         for key in (key for key, kind in _OF_POD.items() if kind is list):
             _check_items(document, value, steps, key)
+    elif steps[-1:] == ("spec",) and type(value.get("template", {})) is not dict:
+        _check_types(document, value, steps, {"template": dict})
     elif steps[-2:-1] in (("containers",), ("initContainers",)):
         _check_types(document, value, steps, _OF_CONTAINER)
         _check_items(document, value, steps, "ports")

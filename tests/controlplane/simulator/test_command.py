@@ -19,7 +19,8 @@ from tests.support.bench_queues import kueue
 from tests.support.simulated import at, job, simulated, whole
 
 NODE = "apiVersion: v1\nkind: Node\nmetadata: {name: one}\nstatus: {capacity: {cpu: 4, memory: 1e9}}\n---\n"
-POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec:\n  containers:\n  - name: c\n    resources:\n      limits: {cpu: 3}\n"
+POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\n"
+POD += "spec:\n  containers:\n  - name: c\n    resources:\n      limits: {cpu: 3}\n"
 
 
 @pytest.fixture
@@ -44,7 +45,8 @@ def test_the_api_servers_defaults_apply(rouse):
 
 
 def test_limit_ranges_and_runtime_classes_add_to_a_pod(rouse):
-    limits = "apiVersion: v1\nkind: LimitRange\nmetadata: {name: l}\nspec: {limits: [{type: Container, default: {memory: 5e8}}]}\n---\n"
+    limits = "apiVersion: v1\nkind: LimitRange\nmetadata: {name: l}\n"
+    limits += "spec: {limits: [{type: Container, default: {memory: 5e8}}]}\n---\n"
     runtime = (
         "apiVersion: node.k8s.io/v1\nkind: RuntimeClass\nmetadata: {name: r}\noverhead: {podFixed: {cpu: 1}}\n---\n"
     )
@@ -62,6 +64,7 @@ def test_limit_ranges_and_runtime_classes_add_to_a_pod(rouse):
             "line 12: Pod 'p': spec.containers[0].resource: is not a field; did you mean resources?",
         ),
         ("limits: {cpu: 3}", "cpu: 3", "line 13: Pod 'p': spec.containers[0].resources.cpu: is not a field"),
+        ("spec:", "spec:\n  tolerations: [x]", "line 10: Pod 'p': spec.tolerations[0]: 'x' is not a mapping"),
         ("{name: p}", "{}", "line 8: Pod: metadata.name: is missing"),
         ("{name: p}", "{name: p, creationTimestamp: noon}", "line 8: Pod 'p': metadata.creationTimestamp: 'noon'"),
         ("kind: Pod", "kind: pod", "line 6: pod 'p': apiVersion: Rouse reads this as the kind Pod of v1"),
@@ -136,7 +139,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text():
     def look():
         with sync_playwright() as playwright:
             tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            tab.on("request", requests.append)
+            tab.on("request", lambda request: requests.append(request.url))
             tab.set_content(page)
             return tab.locator("b, img, td i, script").count(), tab.locator("svg").count(), tab.inner_text("body")
 
