@@ -143,7 +143,7 @@ class Lookout:
             log.warning(message, extra={"controller": rival.title, "object": live[0]})
         else:
             log.warning("another controller has stopped, so Rouse takes over", extra={"controller": rival.title})
-        if rival.pauses:
+        if rival.pauses and not context.settings.dry_run:  # A shadow is there to say what it would admit.
             context.view.workloads.pause(rival.pauses, bool(live))
         for callback in context.on_reshard:
             callback()
