@@ -6,14 +6,15 @@ import socket
 import threading
 import time
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
+from opentelemetry.context import Context
 from opentelemetry.sdk.metrics import export as points
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import NonRecordingSpan, SpanContext, Status, StatusCode, TraceFlags, set_span_in_context
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags, set_span_in_context
 
 from cache.backlog.moments import Event
 from controlplane.telemetry.destinations import Destination
@@ -24,7 +25,6 @@ from controlplane.telemetry.tracer import Step
 
 _SCOPE = InstrumentationScope("rouse")
 _SAMPLED, _UNSAMPLED = TraceFlags(TraceFlags.SAMPLED), TraceFlags(TraceFlags.DEFAULT)
-_FAILED, _UNSET = Status(StatusCode.ERROR), Status(StatusCode.UNSET)
 _CUMULATIVE = points.AggregationTemporality.CUMULATIVE
 _POINTS_AT_ONCE = 5000
 
@@ -71,29 +71,49 @@ def _export(exporter: Any, records: object) -> None:
         raise ExportError(complaint or "the collector did not take them")
 
 
+class _Root(NamedTuple):
+    trace_id: int
+    span_id: int
+    above: Context
+    below: Context
+
+
+class _Ids(IdGenerator):
+    """Hands the SDK the ids that are set for its next span."""
+
+    trace_id = span_id = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+
 class Spans:
+    """The SDK's tracer samples and limits them as the variables say. Samplers go by trace ids, so replicas agree."""
+
     def __init__(self, destination: Destination, source: Resource) -> None:
-        self._exporter, self._resource = destination.exporter(), source
-        self._sampler = TracerProvider(resource=source, shutdown_on_exit=False).sampler  # As the variables say.
+        self._exporter, self._ids = destination.exporter(), _Ids()
+        provider = TracerProvider(resource=source, id_generator=self._ids, shutdown_on_exit=False)
+        self._tracer, self._sampler = provider.get_tracer(_SCOPE.name), provider.sampler
 
     def send(self, steps: list[Step]) -> int:
         roots = {identity: self._root(identity) for identity in {step.identity for step in steps}}
-        spans = [self._span(step, *root) for step in steps if (root := roots[step.identity])]
+        spans = [self._span(step, root) for step in steps if (root := roots[step.identity])]
         if spans:
             _export(self._exporter, spans)
         return len(spans)
 
-    def _root(self, identity: Identity) -> tuple[SpanContext, SpanContext | None] | None:
-        """With its parent, or None if the trace is not sampled. Samplers go by its id, so replicas agree."""
-        (trace_id, span_id), remote, context = identity.ids(), None, None
-        if parent := identity.parent:
-            remote = SpanContext(trace_id, parent.span_id, True, _SAMPLED if parent.sampled else _UNSAMPLED)
-            context = set_span_in_context(NonRecordingSpan(remote))
-        if self._sampler.should_sample(context, trace_id, "job").decision is not Decision.RECORD_AND_SAMPLE:
+    def _root(self, identity: Identity) -> _Root | None:
+        """None if the trace is not sampled. The root itself may have been sent long ago, or by a peer."""
+        (trace_id, span_id), parent = identity.ids(), identity.parent
+        above = _under(trace_id, parent.span_id, remote=True, sampled=parent.sampled) if parent else Context()
+        if not self._sampler.should_sample(above, trace_id, "job").decision.is_sampled():
             return None
-        return SpanContext(trace_id, span_id, False, _SAMPLED), remote
+        return _Root(trace_id, span_id, above, _under(trace_id, span_id))
 
-    def _span(self, step: Step, root: SpanContext, remote: SpanContext | None) -> ReadableSpan:
+    def _span(self, step: Step, root: _Root) -> Span:
         identity, moment = step.identity, step.moment
         attributes: dict[str, str | float] = {"k8s.namespace.name": identity.namespace, "rouse.job.name": identity.name}
         others = {"rouse.queue": step.queue, "rouse.detail": moment.detail, "rouse.reason": str(moment.reason)}
@@ -101,22 +121,20 @@ class Spans:
         if step.waited:
             attributes["rouse.wait.seconds"] = step.waited
         if moment.event is Event.CREATED:
-            name, context, parent = "job", root, remote
+            name, context, self._ids.trace_id, self._ids.span_id = "job", root.above, root.trace_id, root.span_id
             attributes["rouse.job.kind"] = identity.kind
         else:
-            name, parent = moment.event.value, root
-            context = SpanContext(root.trace_id, random.getrandbits(64) or 1, False, _SAMPLED)
-        return ReadableSpan(
-            name,
-            context,
-            parent,
-            self._resource,
-            attributes,
-            status=_FAILED if moment.event is Event.DEFERRED else _UNSET,
-            start_time=max(int(step.began * 1e9), 0),
-            end_time=max(int(moment.time * 1e9), 0),
-            instrumentation_scope=_SCOPE,
-        )
+            name, context, self._ids.span_id = moment.event.value, root.below, random.getrandbits(64) or 1
+        span = self._tracer.start_span(name, context, attributes=attributes, start_time=max(int(step.began * 1e9), 0))
+        if moment.event is Event.DEFERRED:
+            span.set_status(StatusCode.ERROR)
+        span.end(max(int(moment.time * 1e9), 0))
+        return span
+
+
+def _under(trace_id: int, span_id: int, *, remote: bool = False, sampled: bool = True) -> Context:
+    parent = SpanContext(trace_id, span_id, remote, _SAMPLED if sampled else _UNSAMPLED)
+    return set_span_in_context(NonRecordingSpan(parent), Context())
 
 
 class Points:

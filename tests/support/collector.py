@@ -19,6 +19,7 @@ class Span(NamedTuple):
     end: int
     attributes: dict
     resource: dict
+    failed: bool
 
 
 def plain(attributes):
@@ -30,7 +31,8 @@ def spans_in(request):
         for span in (span for scope in batch.scope_spans for span in scope.spans):
             ids = span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex()
             times = span.start_time_unix_nano, span.end_time_unix_nano
-            yield Span(*ids, span.name, *times, plain(span.attributes), plain(batch.resource.attributes))
+            failed = span.status.code == span.status.STATUS_CODE_ERROR
+            yield Span(*ids, span.name, *times, plain(span.attributes), plain(batch.resource.attributes), failed)
 
 
 class Collector:

@@ -149,6 +149,15 @@ async def test_a_ratio_keeps_whole_traces(traced, collector):
     assert (10 < len(traces) < 40, len(collector.spans)) == (True, 2 * len(traces))
 
 
+async def test_the_sdks_limits_apply_and_an_error_is_marked(traced, collector):
+    async with traced(collector.env | {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "8"}) as bench:
+        bench.apply(pod("p")).run()
+        bench.engine.back_off(bench.job_key("p"), bench.now, "the bind failed")
+        await eventually(lambda: collector.story("p") == "rejected deferred", "both are sent")
+    assert [span.failed for span in collector.spans] == [False, False, True]
+    assert collector.spans[-1].attributes["rouse.detail"] == "the bind"
+
+
 async def test_jobs_that_share_a_rejection_each_get_it_later(traced, collector):
     async with traced(collector.env) as bench:
         bench.apply([pod(f"p{number}") for number in range(120)]).run()
