@@ -75,10 +75,6 @@ def placement(nodes: Collection[str]) -> str:
     return f"on {where}" if len(nodes) == 1 else f"{len(nodes):,} pods on {where}"
 
 
-def passed(time: float, wakes: int) -> Moment:
-    return Moment(time, Event.PASSED, f"jobs like it were woken {counted(wakes, 'time')}, and its turn did not come")
-
-
 def held(hold: Hold) -> Moment:
     where = f"on {counted(len({node for node, _ in hold.places}), 'node')}" if hold.places else "in its queue"
     if hold.victims:

@@ -21,7 +21,8 @@ from cache.view.gang import State
 from cache.view.view import View
 from controlplane.scheduling.witness import Witness
 from controlplane.telemetry.identity import identify, record_of
-from controlplane.telemetry.story import Story, binding, held, passed, placement, pods_of, shown, stages
+from controlplane.telemetry.passes import LineWakes
+from controlplane.telemetry.story import Story, binding, held, placement, pods_of, shown, stages
 
 Listener = Callable[[Story, Moment], None]
 """Hears each moment for which this replica answers, before the story has it."""
@@ -40,6 +41,7 @@ class Timelines(Witness):
         """Called with jobs that have a rejection to catch up with."""
         self._waiting: dict[JobKey, Story] = {}
         self._started: OrderedDict[JobKey, Story] = OrderedDict()
+        self._wakes = LineWakes()
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._started)
@@ -89,8 +91,10 @@ class Timelines(Witness):
         if (story := self._waiting.get(job.key)) is None:
             return
         self._follow_line(story)
+        self._wakes.note(line, self._view.now)
         cause = "the watchdog tried it again" if line.overdue else line.woken_by
-        self._note_passes(story, line, own_wake=bool(line.woken_by))
+        self._note_passes(story, line, line.wakes - bool(line.woken_by))
+        story.wakes = line.wakes
         # Each member of a gang changes it by coming, mostly to no effect.
         if story.changed:
             cause = (
@@ -177,7 +181,8 @@ class Timelines(Witness):
         if line is old:
             return
         if old:
-            self._note_passes(story, old)
+            self._note_passes(story, old, old.wakes)
+            self._wakes.forget_if_empty(old)
         story.line, story.changed = line, bool(story.told) and not (old and line and old.signature == line.signature)
         if line:
             story.heard, story.wakes = line.parks - line.parked, line.wakes
@@ -188,14 +193,15 @@ class Timelines(Witness):
     def _hear(self, story: Story, line: Line) -> None:
         for moment in line.rejections_since(story.heard):
             if moment.detail != story.told:
+                self._note_passes(story, line, self._wakes.count_at(line, moment.time))
                 self._add(story, moment)
             story.told, story.changed = moment.detail, False
         story.heard = line.parks
 
-    def _note_passes(self, story: Story, line: Line, *, own_wake: bool = False) -> None:
-        if story.told and (wakes := line.wakes - story.wakes - own_wake) > 0:
-            self._add(story, passed(self._view.now, wakes))
-        story.wakes = line.wakes
+    def _note_passes(self, story: Story, line: Line, wakes: int) -> None:
+        if story.told and wakes > story.wakes:
+            self._add(story, self._wakes.passed(line, story.wakes, wakes, self._view.now))
+        story.wakes = max(story.wakes, wakes)
 
     def _note_hold(self, story: Story, hold: Hold) -> None:
         if not story.has(moment := held(hold)):
@@ -266,8 +272,9 @@ class Timelines(Witness):
             return moments + shown(self._view, key, record)
         self._follow_line(story)
         moments += story.telling()
-        if story.told and story.line and (wakes := story.line.wakes - story.wakes):
-            moments.append(passed(max(story.latest, self._view.now), wakes))
+        if story.told and story.line and story.line.wakes > story.wakes:
+            passed = self._wakes.passed(story.line, story.wakes, story.line.wakes, self._view.now)
+            moments.append(passed._replace(time=max(story.latest, passed.time)))
         elif isinstance(record, Pod) and record.told and story.line and not story.line.own:
             moments.append(Moment(story.latest, Event.REJECTED, record.told.message))
         return moments

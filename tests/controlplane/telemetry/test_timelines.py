@@ -55,7 +55,8 @@ def test_a_line_is_rejected_and_woken_without_a_moment_for_each_job_yet_each_tel
         bench.wait(1).delete(name).run()
     assert len(bench.heard) < 40
     assert bench.events("p299") == "created rejected passed"
-    assert bench.details("p299", "passed") == ["jobs like it were woken 5 times, and its turn did not come"]
+    [passed] = bench.details("p299", "passed")
+    assert passed.startswith("jobs like it were woken 5 times, and its turn did not come; last cause: a node that")
     assert bench.moments("p299")[1].time == EPOCH
     assert bench.events("p5") == "created rejected passed woken rejected woken planned bound"
 
@@ -66,6 +67,19 @@ def test_a_job_that_was_never_tried_has_each_rejection_of_its_line_from_its_comi
     bench.wait(5).apply(node("a", 2), pod("old", 2, on="a")).run()
     rejections = [(each.time - EPOCH, each.reason) for each in bench.moments("second") if each.event == "rejected"]
     assert rejections == [(5, "NoNodes"), (10, "Resources")]
+
+
+def test_a_job_that_is_never_tried_hears_of_the_wake_that_led_to_its_next_rejection():
+    bench = started(pod("first", 2), pod("second", 2))
+    bench.wait(5).apply(node("a", 2), pod("old", 2, on="a")).run()
+    key = bench.job_key("second")
+    bench.wait(5).delete("second").run()
+    heard = [moment for whose, moment in bench.heard if whose == key]
+    times = [(each.time - EPOCH, each.event) for each in heard]
+    assert times == [(0, "rejected"), (5, "passed"), (5, "rejected"), (10, "removed")]
+    assert heard[1].detail.endswith(bench.details("first", "woken")[0])
+    bench.delete("first").run()
+    assert not bench.timelines._wakes.by_line
 
 
 def test_a_preemption_shows_in_both_timelines_also_after_a_restart():
