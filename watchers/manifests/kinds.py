@@ -1,5 +1,8 @@
 """The kinds that bear on scheduling, by the names that manifests give them."""
 
+import unicodedata
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import NamedTuple
 
 from cache.model.gang import GroupApi
@@ -16,6 +19,7 @@ from watchers.workloads.trainjob import RUNTIME_KINDS
 VOLCANO_JOBS = Kind("batch.volcano.sh/v1alpha1", "jobs")
 CONFIG_MAPS = Kind("v1", "configmaps")
 
+_LIKENESS = 0.85
 _NAMESPACED_SOURCES = ("ResourceClaim", "ResourceClaimTemplate", "ConfigMap", "ResourcePolicy")
 _ALIKE = {"resource.k8s.io/v1beta2": "resource.k8s.io/v1", "policy/v1beta1": "policy/v1"}
 """Older versions whose fields are those of the one that is watched, as are all of Kueue's."""
@@ -70,12 +74,19 @@ def kind_of_document(document: Document) -> Known | None:
         return known
     group = _group(api_version).lower()
     # Other projects have a Job or a Queue too, but each under a group with a domain of its own.
-    near = [each for each in KNOWN if each.name.lower() == name.lower()]
+    near = _named_like(name[:64])
     near = [each for each in near if _group(each.api.api_version) == group] or ([] if "." in group else near)
     if near:
         spellings = " or ".join(each.api.api_version for each in near)
         raise document.error(f"Rouse reads this as the kind {near[0].name} of {spellings}", "apiVersion")
     return None
+
+
+@lru_cache(maxsize=256)
+def _named_like(name: str) -> list[Known]:
+    letters = unicodedata.normalize("NFKC", name).lower()
+    nearest = get_close_matches(letters, {each.name.lower() for each in KNOWN}, 1, _LIKENESS)
+    return [each for each in KNOWN if each.name.lower() in nearest]
 
 
 def _group(api_version: str) -> str:

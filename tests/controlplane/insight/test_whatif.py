@@ -69,7 +69,7 @@ def test_what_rouse_would_not_touch_does_not_start():
 def test_wrong_and_foreign_objects_are_refused():
     with pytest.raises(UserError, match=r"object 1: Pod 'p': spec.containers\[0\].resources.requests.cpu: 'lots'"):
         asked([node("n")], pod("p", "lots"))
-    with pytest.raises(UserError, match="nothing to try: Jobb"):
-        asked([node("n")], job("j") | {"apiVersion": "batch/v1", "kind": "Jobb"})
+    with pytest.raises(UserError, match="nothing to try: CronJob"):
+        asked([node("n")], job("j") | {"apiVersion": "batch/v1", "kind": "CronJob"})
     with pytest.raises(UserError, match="namespace secret"):
         asked([node("n")], pod("secret/p"), sight=Sight(frozenset(["ns"])))
