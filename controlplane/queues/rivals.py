@@ -53,10 +53,12 @@ _RIVALS = (
 )
 
 
-class _Signs:
+class Signs:
     """A sink of objects that each show a rival to be alive. A running pod does so for as long as it is there."""
 
     noun = "pod"
+    homes: tuple[str, ...] = ("kueue", "volcano")
+    """A namespace with one of these in its name is trusted."""
 
     def __init__(self, own_namespace: str, changed: Callable[[], None]) -> None:
         self.until: dict[str, float] = {}
@@ -70,11 +72,11 @@ class _Signs:
         key = self.key(obj)
         namespace = key.partition("/")[0]
         # Any tenant can give a pod these labels, and must not be able to halt everyone's admissions with it.
-        if namespace in ("kube-system", self._own_namespace) or "kueue" in namespace or "volcano" in namespace:
+        if namespace in ("kube-system", self._own_namespace) or any(each in namespace for each in self.homes):
             self.until[key] = self._end(key, obj)
         elif key not in self._unheeded:
             self._unheeded.add(key)
-            message = "ignoring what looks like Kueue or Volcano, because of its namespace"
+            message = "ignoring what looks like another controller, because of its namespace"
             log.warning(message, extra={"object": f"{self.noun} {key}"})
 
     def remove(self, key: str) -> None:
@@ -88,7 +90,7 @@ class _Signs:
         return math.inf
 
 
-class _Leases(_Signs):
+class Leases(Signs):
     noun = "Lease"
 
     def __init__(self, own_namespace: str, changed: Callable[[], None]) -> None:
@@ -117,10 +119,10 @@ class Lookout:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._signs: dict[_Rival, tuple[_Signs, _Signs]] = {}
+        self._signs: dict[_Rival, tuple[Signs, Signs]] = {}
         self._informers = {}
         for rival in _RIVALS:
-            leases, pods = (sink(context.settings.namespace, self.review) for sink in (_Leases, _Signs))
+            leases, pods = (sink(context.settings.namespace, self.review) for sink in (Leases, Signs))
             self._signs[rival] = leases, pods
             self._informers[rival] = context.follow(LEASES, leases, optional=False, query=rival.lease_query)
             context.follow(PODS, pods, optional=False, query=rival.pod_query, metadata_only=True)
@@ -154,7 +156,7 @@ async def look_once(api: Api, own_namespace: str) -> Rivals:
     """For a command that keeps no watches."""
     found = Rivals()
     for rival in _RIVALS:
-        for sink, kind, query in ((_Leases, LEASES, rival.lease_query), (_Signs, PODS, rival.pod_query)):
+        for sink, kind, query in ((Leases, LEASES, rival.lease_query), (Signs, PODS, rival.pod_query)):
             signs = sink(own_namespace, lambda: None)
             for obj in (await api.call("GET", kind.path(), query=query))["items"]:
                 signs.put(obj)

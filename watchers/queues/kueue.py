@@ -97,15 +97,14 @@ def read_flavor(key: Key, obj: Raw) -> FlavorRecord:
         for taint in spec.children("nodeTaints")
         if (effect := taint.choice("effect", _EFFECTS))
     }
+    notes = root.child("metadata").child("annotations")
     flavor = Flavor(
         key.name,
         labels=tuple(sorted(spec.child("nodeLabels").labels().items())),
         taints=tuple(sorted(taints)),
         tolerations=read_node_rule(spec, ()).tolerations,
         topology=spec.text("topologyName"),
-        autoscaled=bool(
-            root.child("metadata").child("annotations").choice(AUTOSCALED, {"true": True, "false": False}, "false")
-        ),
+        autoscaled=notes.choice(AUTOSCALED, {"true": True, "false": False}) if notes.has(AUTOSCALED) else None,
     )
     return FlavorRecord(flavor, invalid(key, root))
 
