@@ -11,6 +11,7 @@ class LineWakes:
     def __init__(self) -> None:
         self.by_line: dict[Line, dict[int, tuple[float, str]]] = {}
         """The time and the cause of each, by its number."""
+        self._sweep_at = 0
 
     def note(self, line: Line, now: float) -> None:
         if line.woken_by:
@@ -18,10 +19,9 @@ class LineWakes:
             kept.setdefault(line.wakes, (now, line.woken_by))
             if len(kept) > _KEPT:
                 del kept[next(iter(kept))]
-
-    def forget_if_empty(self, line: Line) -> None:
-        if not line.jobs:
-            self.by_line.pop(line, None)
+        if len(self.by_line) > self._sweep_at:
+            self.by_line = {each: wakes for each, wakes in self.by_line.items() if each.jobs}
+            self._sweep_at = 2 * len(self.by_line)
 
     def count_at(self, line: Line, time: float) -> int:
         return max((number for number, (then, _) in self.by_line.get(line, {}).items() if then <= time), default=0)

@@ -182,7 +182,6 @@ class Timelines(Witness):
             return
         if old:
             self._note_passes(story, old, old.wakes)
-            self._wakes.forget_if_empty(old)
         story.line, story.changed = line, bool(story.told) and not (old and line and old.signature == line.signature)
         if line:
             story.heard, story.wakes = line.parks - line.parked, line.wakes

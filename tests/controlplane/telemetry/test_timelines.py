@@ -78,8 +78,15 @@ def test_a_job_that_is_never_tried_hears_of_the_wake_that_led_to_its_next_reject
     times = [(each.time - EPOCH, each.event) for each in heard]
     assert times == [(0, "rejected"), (5, "passed"), (5, "rejected"), (10, "removed")]
     assert heard[1].detail.endswith(bench.details("first", "woken")[0])
-    bench.delete("first").run()
-    assert not bench.timelines._wakes.by_line
+
+
+def test_the_wakes_of_lines_that_are_gone_are_forgotten():
+    bench = started(node("a", 1), pod("p0"))
+    for number in range(20):
+        bench.apply(pod(f"p{number + 1}")).run()
+        bench.delete(f"p{number}").run()
+    assert "woken" in bench.events("p20")
+    assert len(bench.timelines._wakes.by_line) <= 2
 
 
 def test_a_preemption_shows_in_both_timelines_also_after_a_restart():
