@@ -85,6 +85,10 @@ async def _dashboard(stage: Stage) -> None:
         status, _ = await get(f"{replica.url}/")
         stage.require(status == 200, f"{replica.url}/ answered {status}")
         stage.say(f"{replica.url}/")
+    for index, replica in enumerate(stage.replicas):
+        # Only the replica that schedules it knows its wakes.
+        if "rejected" in {moment["event"] for moment in (await stage.answer(WAITING, index))["timeline"]}:
+            stage.say(f"the page of segment, with its timeline: {replica.url}/#/jobs/vision/Job/segment")
 
 
 QUESTIONS = (

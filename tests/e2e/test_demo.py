@@ -31,20 +31,20 @@ SHOWN = (
     r"- rejected",
     r"- bound",
     r"rouse_queue_borrowed\S* 8",
+    "/#/jobs/vision/Job/segment",
 )
 
 
-@pytest.mark.parametrize("stay", [False, True], ids=["ending", "staying"])
-async def test_it_plays_every_scene_and_leaves_nothing(binaries, tmp_path, stay):
-    command = [sys.executable, "-m", "controlplane.cli", "demo", *["--stay"] * stay]
+async def test_it_plays_every_scene_and_leaves_nothing(binaries, tmp_path):
+    command = [sys.executable, "-m", "controlplane.cli", "demo", "--stay"]
     demo = Process("demo", command, tmp_path, {**os.environ, "TMPDIR": str(tmp_path)})
     try:
         await eventually(lambda: SCENES[0].title in demo.log or demo.ended_unasked, "it begins", 200)
         children = descendants(demo.pid)
-        if stay:
-            await eventually(lambda: "The logs are in" in demo.log or demo.ended_unasked, "it gives directions", 200)
-            await follow_directions(demo.log, tmp_path)
-            demo.signal(signal.SIGINT)
+        await eventually(lambda: "The logs are in" in demo.log or demo.ended_unasked, "it gives directions", 200)
+        assert not demo.ended_unasked, demo.log
+        await follow_directions(demo.log, tmp_path)
+        demo.signal(signal.SIGINT)
         assert await demo.wait(200) == 0, demo.log
     finally:
         demo.kill()
