@@ -18,12 +18,15 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from controlplane.errors import UserError
+from controlplane.insight.headroom import is_short_of_memory
 
 log = logging.getLogger(__name__)
 
 MOST_CHILDREN = 2
 _REST = 10  # times what a fork took, which is time that the loop stood still
 _NICENESS = 3
+_MEMORY_CHECK = 0.02  # seconds of the child's processor time
+_NO_MEMORY = "the replica is too close to its memory limit to work out this answer"
 _LARGEST_ANSWER = 64 << 20
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
@@ -45,6 +48,8 @@ async def aside(function: Callable[[], Any], seconds: float, *, harmless: bool =
         if not harmless:
             raise AsideError("this answer needs a platform that can fork")
         return orjson.loads(orjson.dumps(function()))
+    if is_short_of_memory():
+        raise AsideError(_NO_MEMORY)
     try:
         async with asyncio.timeout(seconds):
             reply = await _in_turn(function, seconds)
@@ -118,10 +123,23 @@ def _be_child(
             os.nice(_NICENESS)
             Path("/proc/self/oom_score_adj").write_text("1000")
         asyncio._set_running_loop(loop)  # The replica's clocks ask for it. It never runs here.
-        channel.sendall(_sealed(function))
+        signal.signal(signal.SIGPROF, lambda *_: _leave_if_short(channel))
+        signal.setitimer(signal.ITIMER_PROF, _MEMORY_CHECK, _MEMORY_CHECK)
+        reply = _sealed(function)
+        signal.signal(signal.SIGPROF, signal.SIG_IGN)
+        channel.sendall(reply)
         channel.close()
     finally:
         os._exit(0)
+
+
+def _leave_if_short(channel: socket.socket) -> None:
+    """The child copies each page that it reads, and its growth must not get the scheduler killed."""
+    if is_short_of_memory():
+        try:
+            channel.sendall(orjson.dumps({"excuse": _NO_MEMORY}))
+        finally:
+            os._exit(0)
 
 
 def _sealed(function: Callable[[], Any]) -> bytes:
@@ -140,6 +158,8 @@ def _opened(reply: bytes) -> Any:
         raise AsideError("the process for the answer was killed, perhaps for lack of memory") from None
     if "refusal" in sealed:
         raise UserError(sealed["refusal"])
+    if "excuse" in sealed:
+        raise AsideError(sealed["excuse"])
     if "failure" in sealed:
         log.error("could not work out an answer", extra={"cause": sealed["failure"]})
         raise AsideError("the answer could not be worked out; the replica's log has the cause")

@@ -127,3 +127,32 @@ async def test_a_fork_that_fails_is_an_error_and_costs_no_turn(monkeypatch):
             with pytest.raises(AsideError, match="Cannot allocate memory"):
                 await aside(int, PATIENCE)
     assert await aside(int, PATIENCE) == 0
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    def use(limit, used, cached=0):
+        (tmp_path / "memory.max").write_text(f"{limit}\n")
+        (tmp_path / "memory.stat").write_text(f"anon {used - cached}\ninactive_file {cached}\nactive_file 0\n")
+        (tmp_path / "memory.current").write_text(f"{used}\n")
+
+    monkeypatch.setattr("controlplane.insight.headroom._CGROUP", tmp_path)
+    return use
+
+
+@pytest.mark.parametrize("memory", [("max", 999), (1000, 800), (1000, 999, 500)])
+async def test_a_child_runs_where_memory_is_free_or_only_cached(container, memory):
+    container(*memory)
+    assert await aside(lambda: sum(range(3_000_000)) > 0, PATIENCE)
+
+
+async def test_a_child_gives_up_before_the_container_is_killed_and_no_other_starts(container):
+    def grow():
+        container(1000, 950)
+        while True:
+            pass
+
+    container(1000, 500)
+    for function in (grow, lambda: 1):
+        with pytest.raises(AsideError, match="too close to its memory limit"):
+            await aside(function, PATIENCE)
