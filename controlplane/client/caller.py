@@ -31,6 +31,11 @@ class Caller:
         return find_source(self.kubeconfig, self.context)
 
     @property
+    def planned_names(self) -> tuple[str, ...]:
+        """The schedulers whose pods a local dry run plans."""
+        return self.scheduler_names or (self.instance or "rouse",)
+
+    @property
     def usual_namespace(self) -> str:
         # A broken kubeconfig is reported on connecting, and with a URL there need be none.
         with contextlib.suppress(OSError, ValueError):

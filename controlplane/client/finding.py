@@ -1,5 +1,7 @@
 """From a kubeconfig to a Rouse that answers."""
 
+import asyncio
+import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -93,14 +95,18 @@ class _Finder:
             return None
         from controlplane.client.stand_in import stand_in  # Slow to import, and seldom needed.
 
+        secret = secrets.token_urlsafe(24)
         try:
-            url = await self._stack.enter_async_context(stand_in(cluster.api, self._caller))
+            url = await self._stack.enter_async_context(stand_in(cluster.api, self._caller, secret))
         except Unanswered as error:
             self._tried.append(f"local: {error}")
             return None
         cause = "no running Rouse answered, so this" if self._tried else "this"
-        self._tell(f"{cause} comes from a dry run here, with default settings; it counts work that fits as running")
-        return Rouse(Direct(self._session, url), self._caller.timeout, stand_in=True)
+        whose = f"the scheduler name {' and '.join(self._caller.planned_names)} (--scheduler-name)"
+        self._tell(
+            f"{cause} comes from a dry run here, with default settings and {whose}; it counts work that fits as running"
+        )
+        return Rouse(Direct(self._session, url, lambda: asyncio.sleep(0, secret)), self._caller.timeout, stand_in=True)
 
     async def _open_cluster(self) -> Cluster:
         if self._cluster is None:

@@ -9,19 +9,17 @@ from controlplane.client.caller import Caller
 from controlplane.client.errors import Refused, Unreachable
 from controlplane.replica import Replica
 from controlplane.settings import Address, Settings
-from controlplane.telemetry.metrics import Metrics
 from controlplane.web.server import Web
 from watchers.api.client import Client
 from watchers.api.readonly import ReadOnly
 
 
 @asynccontextmanager
-async def stand_in(client: Client, caller: Caller) -> AsyncIterator[str]:
-    """Gives its URL once it has planned every job."""
-    names = caller.scheduler_names or (caller.instance or "rouse",)
-    settings = Settings(dry_run=True, watchdog=0, scheduler_names=names, namespace=caller.homes[0])
+async def stand_in(client: Client, caller: Caller, secret: str) -> AsyncIterator[str]:
+    """Gives its URL once it has planned every job. Other users can reach the port, so it asks for the secret."""
+    settings = Settings(dry_run=True, watchdog=0, scheduler_names=caller.planned_names, namespace=caller.homes[0])
     replica = Replica(settings, ReadOnly(client), None, "local", Random())
-    web = Web(Metrics(client))
+    web = Web(None, trusts_loopback=False, secret=secret)
     web.serve(replica, None)
     running = asyncio.create_task(replica.run(), name="stand in")
     try:

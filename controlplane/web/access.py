@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import ipaddress
 import re
+import secrets
 from collections.abc import Container, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -40,9 +41,9 @@ _LOCAL = Caller("loopback")
 
 
 class Access:
-    def __init__(self, api: Api | None, *, trusts_loopback: bool) -> None:
-        """Without an `api`, no token is accepted."""
-        self._api, self._trusts_loopback = api, trusts_loopback
+    def __init__(self, api: Api | None, *, trusts_loopback: bool, secret: str = "") -> None:
+        """Without an `api`, no token is accepted but the `secret`, whose bearer sees all."""
+        self._api, self._trusts_loopback, self._secret = api, trusts_loopback, secret
         self._callers = Kept[Caller | None](_MOST_TOKENS, TRUSTED_FOR)
         self._rights = Kept[bool](_MOST_RIGHTS, TRUSTED_FOR)
         self._reviews = asyncio.Semaphore(_REVIEWS_AT_ONCE)
@@ -56,6 +57,8 @@ class Access:
             raise RefusedError(401, "send a Kubernetes token, as Authorization: Bearer TOKEN or X-Rouse-Token: TOKEN")
         if not _TOKEN.fullmatch(token):
             raise RefusedError(401, "the token is empty, too long, or has characters that no token has")
+        if secrets.compare_digest(token, self._secret):
+            return _LOCAL
         digest = hashlib.sha256(token.encode()).digest()
         if digest not in self._callers:
             self._new_tokens.spend(request.remote)

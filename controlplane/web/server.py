@@ -31,19 +31,22 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 class Web:
     """It listens before there is a replica, so that probes can tell what a start is waiting for."""
 
-    def __init__(self, metrics: Metrics, api: Api | None = None, *, trusts_loopback: bool = True) -> None:
-        """`api` reviews tokens."""
+    def __init__(
+        self, metrics: Metrics | None, api: Api | None = None, *, trusts_loopback: bool = True, secret: str = ""
+    ) -> None:
+        """`api` reviews tokens, and `secret` is a token that needs no review."""
         self._metrics = metrics
         self.starting = "starting"
         self.replica: Replica | None = None
-        self._access = Access(api, trusts_loopback=trusts_loopback)
+        self._access = Access(api, trusts_loopback=trusts_loopback, secret=secret)
         self._requests = Rate("requests from you", 200, 0.02)
         self._mirror: ReasonMirror | None = None
         self._routes: dict[str, Route] = {}
 
     def serve(self, replica: Replica, mirror: ReasonMirror | None) -> None:
         self.replica, self._mirror = replica, mirror
-        self._metrics.follow(replica)
+        if self._metrics:
+            self._metrics.follow(replica)
 
     @asynccontextmanager
     async def listening(self, address: Address) -> AsyncIterator[Address]:
@@ -65,7 +68,8 @@ class Web:
         app = web.Application(client_max_size=LARGEST_BODY)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
-        app.router.add_get("/metrics", self._metrics_page)
+        if self._metrics:
+            app.router.add_get("/metrics", partial(_metrics_page, self._metrics))
         for name in _LISTS:
             app.router.add_get(f"/api/v1/{name}", partial(self._api, name))
         app.router.add_get("/api/v1/namespaces/{namespace}/{kind}/{name}/why", partial(self._api, "why"))
@@ -82,9 +86,6 @@ class Web:
         if problem := self.replica.problem if self.replica else self.starting:
             return web.Response(status=503, text=f"not ready: {problem}\n")
         return web.Response(text="standing by\n" if self.replica and self.replica.members.standing_by else "ok\n")
-
-    async def _metrics_page(self, _: web.Request) -> web.Response:
-        return web.Response(body=await self._metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})
 
     def _route(self, replica: Replica, name: str) -> Route:
         if not self._routes:
@@ -115,6 +116,10 @@ class Web:
             return _json({"error": str(error)}, 400)
         except AsideError as error:
             return _json({"error": str(error)}, 503)
+
+
+async def _metrics_page(metrics: Metrics, _: web.Request) -> web.Response:
+    return web.Response(body=await metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})
 
 
 async def _no_route(request: web.Request) -> web.Response:

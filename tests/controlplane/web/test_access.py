@@ -173,3 +173,8 @@ async def test_guessing_tokens_is_slowed_and_known_callers_go_on(still):
         assert [(await server.ask("racks", f"guess{i}"))[0] for i in range(105)][-1] == 429
         assert api.calls <= 101
         await server.get("racks", "ann")
+
+
+async def test_a_local_dry_run_answers_only_the_bearer_of_its_secret():
+    async with served(tenants(), trusts_loopback=False, secret="s3") as server:
+        assert [(await server.ask("jobs", token))[0] for token in (None, "s", "s3")] == [401, 401, 200]
