@@ -51,6 +51,7 @@ class Holder:
             "holds": naturals(self.holds.items()),
             "endsBy": moment(max(ends)) if max(ends, default=math.inf) < math.inf else None,
             "reserved": self.reserved,
+            "terminating": all(isinstance(each, Pod) and each.terminating for each in self.records.values()),
         }
 
 

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from cache.model import cards
+from cache.model.devices import Pick
 from cache.model.node import Node
 from cache.model.resources import Resources, is_accelerator
 from cache.model.selectors import CORDON
 from cache.view.view import View
+from controlplane.insight import claimed_gpus
 from controlplane.insight.amounts import naturals
 from controlplane.insight.sight import Sight
 from controlplane.insight.steps import Steps, chunks, in_order
@@ -49,6 +51,7 @@ class Survey(NamedTuple):
 
 def survey(view: View, rack_label: str = "") -> Steps[Survey]:
     held = yield from _held(view)
+    published, claimed = yield from claimed_gpus.by_node(view)
     rack_label = rack_label or (yield from _rack_label(view))
     racks = _hypernodes(view) if rack_label == _BY_HYPERNODE else {}
     sites, total = [], Counter[str]()
@@ -63,6 +66,8 @@ def survey(view: View, rack_label: str = "") -> Steps[Survey]:
                 "used": _gpus(sizes, used.items()),
                 "held": _gpus(sizes, kept.items()),
             }
+            if not gpus["total"]:
+                gpus |= {"total": published[node.name], "used": claimed[node.name]}
             rack = racks.get(node.name) or node.labels.get(rack_label, "")
             sites.append(Site(node, rack, tuple(used.items()), tuple(kept.items()), gpus))
         yield
@@ -113,9 +118,13 @@ def _node_row(view: View, site: Site, sight: Sight) -> Row:
     node, sizes = site.node, _card_sizes(view, site.node)
     uids = _residents(view, node)
     jobs: dict[Title, float] = {}
+    picks: dict[Title, set[Pick]] = {}
     for pod in filter(None, map(view.pods.get, uids)):
         title = title_of(view, pod)
         jobs[title] = round(jobs.get(title, 0) + _gpus(sizes, pod.shape.requests), 2)
+        if site.gpus["total"] and pod.allotments:
+            picks.setdefault(title, set()).update(claimed_gpus.of_pod(view, pod))
+    jobs = {title: gpus or len(picks.get(title, ())) for title, gpus in jobs.items()}
     seen = sorted((title for title in jobs if sight.sees(title.namespace)), key=lambda title: (-jobs[title], title))
     return {
         "name": node.name,

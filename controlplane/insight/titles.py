@@ -94,7 +94,9 @@ def title_of(view: View, record: Pod | Workload) -> Title:
     groups = gang.groups.values() if gang else ()
     if made_by and (key.declarer != POD_GROUP or all(group.owner for group in groups)):
         return made_by[0]
-    return Title(key.namespace, POD_GROUP if groups or not (gang and gang.rule) else GANG, key.name)
+    own = record.membership.rule  # A gang whose pods are all leaving has no rule any more.
+    is_declared = (gang and gang.rule) or (own and own.minimum)
+    return Title(key.namespace, GANG if is_declared and not groups else POD_GROUP, key.name)
 
 
 def _of_workload(view: View, workload: Workload) -> Title:

@@ -124,11 +124,12 @@ class Work:
         self.waiting, self.key, self.queue = waits(view, record), key_of(view, record), queue_of(view, record)
 
 
-def _precedence(view: View, record: Record) -> tuple[bool, bool, bool, int]:
+def _precedence(view: View, record: Record) -> tuple[bool, bool, bool, bool, int]:
     waiting = waits(view, record)
     # A PodGroup that waits for quota has no pods yet, and one that has its quota says less than its pods do.
     whole = isinstance(record, Workload) and (record.subject is Subject.WORKLOAD or waiting)
-    return not waiting, not (waiting or runs(view, record)), not whole, record.arrival
+    leaving = isinstance(record, Pod) and record.terminating
+    return not waiting, not (waiting or runs(view, record)), not whole, leaving, record.arrival
 
 
 def _local_queue(record: Record) -> QueueRef | None:

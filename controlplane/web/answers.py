@@ -132,4 +132,5 @@ class Answers:
 def _unknown(word: str, name: str) -> str:
     if spells(word, POD) or spells(word, WORKLOAD):
         return f"no {'unfinished pod' if spells(word, POD) else 'workload'} {name}"
-    return f"no unfinished pod or workload belongs to {word} {name}: it has finished, has made none, or does not exist"
+    causes = "it has finished, is suspended and names no queue, has made none, or does not exist"
+    return f"no unfinished pod or workload belongs to {word} {name}: {causes}"

@@ -6,6 +6,7 @@ from typing import Any
 
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
+from cache.model.verdict import Reason
 from cache.model.workload import Subject, Workload
 from cache.reason_mirror import ReasonMirror
 from controlplane.insight.amounts import counted, moment
@@ -30,12 +31,21 @@ _SUMMARIES = {
     "Terminating": "It is being deleted.",
     "NotScheduledByRouse": "Its schedulerName is not one of Rouse's, so another scheduler decides where it runs.",
 }
+_LEAVING = "It is being deleted or evicted, and keeps its place until it has gone."
+_OF_ITS_QUEUE = Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED
+_ALSO_WAKES = dict.fromkeys(_OF_ITS_QUEUE, "a queue is created or edited, or its namespace is") | {
+    Reason.GROUP_MISSING: "its group is created",
+    Reason.MEMBERS_MISSING: "a pod joins its gang, or loses its gate",
+}
+"""What Rouse counts as a change of the job itself, and its user would not."""
 
 
 class Standings:
     def __init__(self, replica: Replica, mirror: ReasonMirror | None) -> None:
         self._replica, self._view, self._mirror = replica, replica.view, mirror
         self._explained = Kept[Answer](_MOST_KEPT)
+        self._turn = asyncio.Lock()
+        """One at a time, so that many open job pages do not keep the lists and what-if from their process."""
 
     async def of(self, named: Record | None, work: Work) -> Answer | None:
         """With every tenant's details. `state` is of the record that was `named`, and the rest of all its work."""
@@ -53,18 +63,20 @@ class Standings:
         if waits(view, record):
             answer = await self._waiting(record, key) | answer
         else:
-            answer = nothing(_summary(answer["state"], work)) | answer
+            answer = nothing(_summary(answer["state"], record, work)) | answer
         return answer | {
             "job": row | {name: answer.get(name) for name in ("reason", "message", "position")},
             "nodes": sorted(nodes)[:_MOST_NODES],
+            "replica": self._replica.members.identity,
             "timeline": self._timeline(key, answer),
             "traceId": self._replica.timelines.trace_id(key),
         }
 
     def _timeline(self, key: JobKey, answer: Answer) -> list[Answer]:
         moments = [(each.time, str(each.event), each.detail) for each in self._replica.timelines.of(key)]
-        if answer.get("message") and answer["owner"] != self._replica.members.identity:
-            moments.append((self._view.now, "waiting", answer["message"]))  # Only its owner knows since when.
+        is_anothers = answer.get("message") and answer["owner"] != self._replica.members.identity
+        if is_anothers and moments and moments[-1][2] != answer["message"]:
+            moments.append((moments[-1][0], "waiting", answer["message"]))  # Only its owner knows since when.
         return [{"time": moment(time), "event": event, "detail": detail} for time, event, detail in moments]
 
     def _state(self, record: Record) -> Answer:
@@ -96,7 +108,10 @@ class Standings:
         explained, outlook = await asyncio.gather(self._explanation(key, stored), self._outlook(key))
         if replica.problem and "reason" not in explained:
             answer["summary"] = f"{explained['summary']} This replica is not ready: {replica.problem}."
-        return explained | stored | answer | outlook
+        answer = explained | stored | answer | outlook
+        if len(answer.get("wakesWhen", ())) == 1 and answer["reason"] in _ALSO_WAKES:
+            answer["wakesWhen"] = [_ALSO_WAKES[answer["reason"]], *answer["wakesWhen"]]
+        return answer
 
     async def _explanation(self, key: JobKey, stored: Answer) -> Answer:
         try:
@@ -107,10 +122,14 @@ class Standings:
 
     async def _explain(self, key: JobKey) -> Answer:
         replica, forks = self._replica, can_fork()
-        replica.forecaster.catch_up()
         planner = self._view, replica.engine.backlog, replica.forecaster.policy
         work = partial(explain, *planner, key, scratch=forks, seconds=_SEARCH if forks else _SEARCH_IN_PLACE)
-        answer: Answer = await aside(work, _SECONDS, harmless=True)
+        try:
+            async with asyncio.timeout(_SECONDS), self._turn:
+                replica.forecaster.catch_up()
+                answer: Answer = await aside(work, _SECONDS, harmless=True)
+        except TimeoutError:
+            raise AsideError(f"no answer was found within {_SECONDS} s") from None
         return answer
 
     async def _outlook(self, key: JobKey) -> dict[str, Any]:
@@ -124,7 +143,9 @@ class Standings:
         }
 
 
-def _summary(state: str, work: Work) -> str:
+def _summary(state: str, record: Record, work: Work) -> str:
+    if state == "Bound" and isinstance(record, Pod) and record.terminating:
+        return _LEAVING
     if state == "Admitted" and (unbound := sum(isinstance(r, Pod) and not (r.node or r.ours) for r in work.records)):
         return f"{_SUMMARIES[state]} Another scheduler has yet to place {counted(unbound, 'pod')} of it."
     return _SUMMARIES[state]

@@ -12,7 +12,7 @@ _STATES = {
     "Claimed": "is starting",
     "QuotaReserved": "has its quota, and waits to be admitted",
     "Evicted": "is being evicted",
-    "Inactive": "is deactivated",
+    "Inactive": "asks for no quota",
     "Gated": "is held by a scheduling gate",
     "Terminating": "is terminating",
     "NotScheduledByRouse": "is left to another scheduler",
@@ -83,7 +83,7 @@ def _holders(answer: Object, wide: bool) -> Iterator[Cell]:
                 words.amounts(holder.get("holds")),
                 f"queue {holder['queue']}" if wide and holder.get("queue") else "",
                 f"priority {holder['priority']}" if holder.get("priority") else "",
-                "reserved, not running yet" if holder.get("reserved") else _end(holder.get("endsBy")),
+                "reserved, not running yet" if holder.get("reserved") else _end(holder),
             )
             for holder in shown
         ]
@@ -95,8 +95,10 @@ def _holders(answer: Object, wide: bool) -> Iterator[Cell]:
         yield f"{'and ' if holders else ''}{words.count(others['jobs'], 'other job')}" + (holds and f", with {holds}")
 
 
-def _end(stamp: object) -> str:
-    if (left := words.seconds_until(stamp)) is None:
+def _end(holder: Object) -> str:
+    if holder.get("terminating"):
+        return "being deleted"
+    if (left := words.seconds_until(holder.get("endsBy"))) is None:
         return ""
     return f"ends within {words.duration(left)}" if left > 0 else "due to end"
 
@@ -166,3 +168,5 @@ def _history(answer: Object, wide: bool) -> Iterator[Cell]:
         repeated = detail == answer.get("message")
         rows.append((f"{words.age(each['time'])} ago", each["event"], "for the reason above" if repeated else detail))
     yield from aligned(rows)
+    if answer.get("replica") and answer.get("owner") not in (None, answer["replica"]):
+        yield Styled(f"replica {answer['owner']} schedules it, and has all its rejections and wakes", Style.DIM)

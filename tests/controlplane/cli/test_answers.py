@@ -270,3 +270,9 @@ def test_help_imports_nothing_heavy(command):
     loaded = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "argparse" in loaded
     assert not loaded & {"aiohttp", "numpy", "redis", "kubernetes_asyncio", "opentelemetry"}
+
+
+@pytest.mark.parametrize("replica", ["owner", "peer"])
+async def test_why_says_when_another_replica_has_more_history(ask, rouse, replica):
+    rouse.answers[WHY] = waiting(owner="owner", replica=replica)
+    assert ("replica owner schedules it" in (await ask("why", "job/train")).out) == (replica == "peer")

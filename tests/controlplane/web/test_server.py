@@ -1,5 +1,6 @@
 """The routes, over HTTP."""
 
+import asyncio
 import os
 from itertools import islice
 
@@ -8,6 +9,7 @@ import pytest
 from controlplane.insight.lookup import find
 from controlplane.insight.roster import roster
 from controlplane.insight.steps import at_once
+from tests.support import bench_devices as dra
 from tests.support import bench_network as network
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, ZONE, gang, group, members, node, pod, taint
@@ -64,7 +66,10 @@ async def test_on_a_standby_the_timeline_ends_with_the_present_reason():
     async with served(Bench(node("n"), pod(cpu=5), peers=["ns"])) as server:
         server.web.replica.members.owners = ("leader",)
         answer = await server.why("pod/p")
-    assert (answer["owner"], answer["timeline"][-1]["detail"]) == ("leader", answer["message"])
+        server.web.replica.view.advance(server.web.replica.view.now + 60)
+        assert (await server.why("pod/p"))["timeline"] == answer["timeline"]
+    assert (answer["owner"], answer["replica"]) == ("leader", "me")
+    assert [each["detail"] for each in answer["timeline"]] == ["", answer["message"]]
 
 
 @pytest.mark.parametrize("steps", range(12))
@@ -259,3 +264,54 @@ async def test_what_does_not_exist_is_said_in_json(path):
     async with served(busy()) as server:
         status, body = await server.ask(path)
     assert (status, list(body)) == (404, ["error"])
+
+
+async def test_gpus_that_only_dra_offers_are_counted():
+    cards = [dra.device("d0"), dra.device("d1"), dra.device("d2", type="gpu"), dra.device("part", type="mig")]
+    bench = Bench(
+        [node("n"), dra.device_class(), dra.published("n", *cards)],
+        dra.published("n", 5, name="nics", driver="net.example.com"),
+        dra.allocated(dra.resource_claim("c"), "n", "d0", "d1"),
+        owned([pod(name, on="n", **dra.naming("c")) for name in "ab"], "Job", "shares"),
+    )
+    async with served(bench) as server:
+        [row] = (await server.get("nodes"))["items"]
+    assert (row["gpus"], row["jobs"][0]["gpus"]) == ({"total": 3, "used": 2, "held": 0}, 2)
+
+
+def leaving(made):
+    return made | {"metadata": made["metadata"] | {"deletionTimestamp": "2030-01-01T00:00:00Z"}}
+
+
+async def test_work_that_is_leaving_says_so_and_keeps_its_name():
+    rolled = owned([leaving(pod("old", on="n")), pod("new", on="n")], "Job", "rolled")
+    async with served(Bench(node("n"), [*map(leaving, gang("g", 2, on="n"))], rolled, pod(cpu=4))) as server:
+        whole, part, waiting = [await server.why(what) for what in ("gang/g", "job/rolled", "pod/p")]
+    assert {each["name"]: each["terminating"] for each in waiting["holders"]} == {"g": True, "rolled": False}
+    assert (whole["state"], whole["job"]["kind"]) == ("Bound", "Gang")
+    assert ["being deleted" in each["summary"] for each in (whole, part)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("made", "what", "wake"),
+    [(workload("w", 1), "workload/w", "a queue is created"), (gang("g", 3, 2), "gang/g", "a pod joins its gang")],
+)
+async def test_what_wakes_a_job_includes_its_queue_and_its_gang(made, what, wake):
+    async with served(Bench(node("n"), made)) as server:
+        first, last = (await server.why(what))["wakesWhen"]
+    assert (first.startswith(wake), last) == (True, "the job itself changes")
+
+
+async def test_many_job_pages_take_one_process_at_a_time(monkeypatch):
+    running, most = [], []
+
+    async def aside(work, *_, **__):
+        running.append(work)
+        await asyncio.sleep(0.02)
+        most.append(len(running))
+        return running.pop().func(*work.args)
+
+    monkeypatch.setattr("controlplane.web.standing.aside", aside)
+    async with served(Bench(node("n"), [pod(name, 5) for name in "abcd"])) as server:
+        await asyncio.gather(*(server.why(f"pod/{name}") for name in "abcd"))
+    assert most == [1] * 4

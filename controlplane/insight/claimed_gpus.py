@@ -1,0 +1,42 @@
+"""GPUs that only DRA offers, counted by the card."""
+
+from collections import Counter
+
+from cache.model.device_asks import given_in, uses_in
+from cache.model.devices import Device, Pick
+from cache.model.pod import Pod
+from cache.view.view import View
+from controlplane.insight.steps import Steps, chunks
+
+
+def by_node(view: View) -> Steps[tuple[Counter[str], Counter[str]]]:
+    """How many each node has, and how many of those are allocated in whole or in shares."""
+    total, used = Counter[str](), Counter[str]()
+    for pools in chunks(list(view.devices.pools.current().values()), 64):
+        for device in (device for pool in pools for device in pool.devices.values()):
+            if isinstance(device.place, str) and _is_card(device):
+                total[device.place] += 1
+                used[device.place] += bool(view.devices.usage.held(device.pool, device.name))
+        yield
+    return total, used
+
+
+def of_pod(view: View, pod: Pod) -> set[Pick]:
+    """A set, since pods may share a claim."""
+    states = (view.devices.claims.get(use.want.key) for use in uses_in(pod.allotments))
+    picks = {pick for state in states if state for each in state.charged for pick in each}
+    picks.update(pick for given in given_in(pod.allotments) for pick in given.allocation.picks)
+    pools = view.devices.pools.current()
+
+    def counts(pick: Pick) -> bool:
+        pool = pools.get((pick.driver, pick.pool))
+        device = pool.devices.get(pick.device) if pool else None
+        return device is not None and _is_card(device) and not pick.admin
+
+    return {pick._replace(request="", share=None) for pick in picks if counts(pick)}
+
+
+def _is_card(device: Device) -> bool:
+    """NVIDIA's driver also lists partitions, under another type."""
+    driver = device.pool[0]
+    return driver.startswith("gpu.") and device.attributes.get(f"{driver}/type", ("", ""))[1] != "mig"
