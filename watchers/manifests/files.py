@@ -136,9 +136,10 @@ def _unlisted(value: Any, file: str, locate: Locate, implied: dict[str, str]) ->
     if type(value) is not dict:
         raise ManifestError(file, locate(()), f"{quote(value)} is not a Kubernetes object")
     obj = implied | value
-    kind = obj.get("kind")
-    if isinstance(kind, str) and (kind == "List" or (kind.endswith("List") and "spec" not in obj)):
-        typed = {"apiVersion": obj.get("apiVersion", ""), "kind": kind.removesuffix("List")} if kind != "List" else {}
+    kind = str(obj.get("kind", "")).strip()
+    if "spec" not in obj and (kind.endswith("List") or type(obj.get("items")) is list):
+        is_typed = kind.endswith("List") and kind != "List"
+        typed = {"apiVersion": obj.get("apiVersion", ""), "kind": kind.removesuffix("List")} if is_typed else {}
         yield from _unlisted(obj.get("items", []), file, partial(_below, locate, "items"), typed)
         return
     for key in ("kind", "apiVersion"):

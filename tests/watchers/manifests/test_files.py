@@ -40,6 +40,7 @@ BARE_ITEMS = [{"metadata": {"name": name}} for name in "ab"]
         json.dumps(pod("a")) + json.dumps(pod("b")),
         json.dumps(pod("a")) + "\n---\n" + json.dumps(pod("b")),
         json.dumps([pod("a"), pod("b")]),
+        json.dumps({"kind": "list", "items": [pod("a"), pod("b")]}),
         "kind: List\nitems:\n- &p {apiVersion: v1, kind: Pod, metadata: {name: a}}\n- {metadata: {name: b}, <<: *p}",
     ],
 )
