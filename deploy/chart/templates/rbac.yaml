@@ -76,6 +76,14 @@ rules:
     resources: [leases]
     resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
     verbs: [list, watch]
+  # Whether a node autoscaler is running.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cluster-autoscaler]
+    verbs: [list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
   # Who calls its API, and what they may see. Neither is stored.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
