@@ -11,12 +11,12 @@ from controlplane.checks.site import Site
 from controlplane.checks.table import Table
 from controlplane.context import Context
 from controlplane.pulse import Pulse, now, wall
-from controlplane.queues.stored import Condition, Report, Stored, patch_status, status_patch
+from controlplane.queues.stored import Condition, Report, Stored, status_patch
 from controlplane.workloads.agenda import Agenda
 from controlplane.workloads.controller import Shared
 from controlplane.workloads.record import Record
 from controlplane.workloads.steps import Belief, Step, Write
-from watchers.api.protocol import ApiError, Kind
+from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
 from watchers.discovery import Discovery
 from watchers.queues.sorts import CHECK, KUEUE
 from watchers.readers.fields import quote
@@ -228,8 +228,9 @@ class CheckController(ABC):
     async def _write_condition(self, kind: Kind, table: Table, name: str, active: Active) -> bool:
         stored = Stored.read(table.objects[name])
         if patch := status_patch(stored, Report({}, (Condition("Active", *active),)), with_generation=True):
+            body = {"metadata": {"resourceVersion": stored.version}, "status": patch}
             try:
-                await patch_status(self.context.api, kind.path(name=name), stored.version, patch)
+                await self.context.api.call("PATCH", f"{kind.path(name=name)}/status", body, content_type=MERGE_PATCH)
             except ApiError as error:
                 if not error.transient and error.status not in (404, 409):
                     log.warning("could not write a condition", extra={"object": name, "cause": str(error)})

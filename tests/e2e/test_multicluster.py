@@ -175,6 +175,19 @@ async def a_lost_worker_is_announced_and_its_stale_copy_removed(team):
     assert not await team.a.tenant.pods() and await team.b.has(job)
 
 
+async def the_doubt_outlives_the_workload(team):
+    workload = await team.submit(job := roaming(team))
+    await team.runs_in(team.a, job, workload)
+    await team.b.set_quota(2)
+    team.a.wire.cut()
+    await team.delete(workload)
+    await team.runs_in(team.b, job, workload)
+    assert condition(await team.read(workload), DOUBT) == (True, "MayRunTwice")
+    team.a.wire.whole = True
+    await team.shows(workload, **{DOUBT: (False, "StaleCopyRemoved")})
+    assert not await team.a.tenant.pods()
+
+
 async def a_worker_that_refuses_is_passed_over(team):
     await team.a.create(theirs := team.a.job(labels={keys.QUEUE_LABEL: None}))
     workload = await team.submit(job := roaming(team))
@@ -261,6 +274,7 @@ async def test_dispatch(world):
         an_eviction_in_the_worker_moves_a_job_that_is_half_done,
         what_vanishes_is_sent_again_and_what_loses_its_quota_is_removed,
         a_lost_worker_is_announced_and_its_stale_copy_removed,
+        the_doubt_outlives_the_workload,
         a_worker_that_refuses_is_passed_over,
         a_worker_without_the_namespace_holds_up_no_other,
         what_would_run_here_is_refused,

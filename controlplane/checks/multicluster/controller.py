@@ -83,7 +83,7 @@ class Controller(CheckController):
             orphans = ((name, each) for name, objects in held.items() for each in objects if not each.leaving)
             return Moves([Write("DELETE", each.kind, each.obj, site=name) for name, each in orphans])
         names = (each.text("name") for each in case.record.checks)
-        trail = Trail.of(case)
+        trail = Trail.of(case.record.obj)
         check = next((name for name in names if name in self.names or name == trail.check), "")
         if not (check or held or trail.clusters):
             return Moves()

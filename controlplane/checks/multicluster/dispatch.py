@@ -62,7 +62,7 @@ class Dispatch:
         self._fleet, self._origin, self._settings = fleet, origin, settings
         self._kind = job.kind.api if job else WORKLOADS
         self._winner = case.record.status.text("clusterName") if route else ""
-        self._trail = Trail.of(case)
+        self._trail = Trail.of(case.record.obj)
         self._writes: list[Write] = []
         self._beliefs: list[Belief] = []
         self._kept: dict[Place, Object] = {}
@@ -70,20 +70,26 @@ class Dispatch:
     def moves(self) -> Moves:
         route, job = self._route, self._job
         self._clear_away()
-        former = [name for name in self._trail.clusters if name != self._winner and not self._is_clean(name)]
+        on_job = Trail.of(job.obj).clusters if job else ()
+        noted = sorted({*self._trail.clusters, *on_job})
+        former = [name for name in noted if name != self._winner and not self._is_clean(name)]
         self._watch_over([*former, *filter(None, [self._winner])], settled=not former)
         clusters = tuple(sorted({*former, self._winner} - {""}))
         if job:  # A silent watch shows nothing of a creation whose reply was lost, so the worker is asked.
             absent = Belief(self._kind, self._record.namespace, job.obj["metadata"]["name"])
-            self._beliefs += [absent._replace(site=name) for name in self._trail.clusters if name not in clusters]
+            self._beliefs += [absent._replace(site=name) for name in noted if name not in clusters]
         if clusters != self._trail.clusters and not self._case.edited:
-            self._writes.append(Trail(route.check if route else self._trail.check, clusters).written(self._case))
+            check = route.check if route else self._trail.check
+            self._writes.append(Trail(check, clusters).written(WORKLOADS, self._record.obj))
         elif route and job and self._winner:
             self._follow(route, job)
         elif route and job:
             self._offer(route, former)
         if job and not (self._winner or job.runner.outcome or self._stopping()) and job.kind.active(Fields(job.obj)):
             self._set_status(job, at_rest(job.obj["status"]))  # Its quota is held until it says so.
+        busy = any(write.kind == self._kind and not write.site for write in self._writes)
+        if job and clusters != on_job and not (busy or job.runner.leaving):
+            self._writes.append(Trail(clusters=clusters).written(self._kind, job.obj))
         return Moves(self._writes, self._beliefs)
 
     def _clear_away(self) -> None:

@@ -1,12 +1,16 @@
-"""Where a Workload's job may exist. It is noted before the job is created, and outlasts evictions and restarts."""
+"""Where a Workload's job may exist. It is noted before the job is created, and outlasts evictions and restarts.
+
+The job has a copy of the note, for the Workload that is made if this one is deleted.
+"""
 
 from typing import NamedTuple
 
 from controlplane.checks.case import Case
 from controlplane.workloads.steps import Write
 from controlplane.writers.timestamps import stamp
+from watchers.api.protocol import Kind, Object
+from watchers.readers.fields import Fields
 from watchers.workloads import keys
-from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.mirror import pack, unpack
 from watchers.workloads.origin import read_versioned, versioned
 
@@ -19,17 +23,17 @@ class Trail(NamedTuple):
     clusters: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, case: Case) -> "Trail":
-        noted = read_versioned(case.record.metadata.child("annotations"), keys.WORKERS_ANNOTATION)
+    def of(cls, holder: Object) -> "Trail":
+        noted = read_versioned(Fields(holder).child("metadata").child("annotations"), keys.WORKERS_ANNOTATION)
         return cls(noted.text("check"), noted.texts("clusters"))
 
-    def written(self, case: Case) -> Write:
-        obj = unpack(pack(case.record.obj))
+    def written(self, kind: Kind, holder: Object) -> Write:
+        obj = unpack(pack(holder))
         annotations = obj["metadata"].setdefault("annotations", {})
         annotations[keys.WORKERS_ANNOTATION] = versioned(self._asdict())
         if not self.clusters:
             del annotations[keys.WORKERS_ANNOTATION]
-        return Write("PUT", WORKLOADS, obj)
+        return Write("PUT", kind, obj)
 
 
 def announce(case: Case, winner: str, lost: dict[str, float], timeout: float) -> None:
