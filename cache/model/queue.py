@@ -185,8 +185,8 @@ class Flavor(NamedTuple):
     taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     topology: str = ""
-    autoscaled: bool = False
-    """Its nodes appear when pods wait for them, so quota alone admits to it."""
+    autoscaled: bool | None = None
+    """Its nodes appear when pods wait for them, so quota alone admits to it. None if it does not say."""
     levels: tuple[str, ...] = ()
     """The node labels of its topology, widest first."""
 

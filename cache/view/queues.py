@@ -60,6 +60,8 @@ class Queues:
         self._capacity_version = -1
         self.version = 0
         """Rises with each new tree."""
+        self.autoscaler = False
+        """Whether something adds nodes for pods that wait."""
 
     def route(self, ref: QueueRef) -> Route | None:
         return self._routes.get(ref) or self._routes.get(QueueRef(ref.via, "", ref.name))
@@ -113,6 +115,11 @@ class Queues:
             self._touched.add(key)
         self.version += 1
         self.on_configure()
+
+    def put_autoscaler(self, present: bool) -> None:
+        self.autoscaler = present
+        for key in self.accounts:
+            self._journal.signal(Topic.QUEUE, key)
 
     def put_charge(self, uid: str, charge: Charge | None) -> None:
         old = self.charges.get(uid)
