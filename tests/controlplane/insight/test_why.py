@@ -401,7 +401,7 @@ def test_a_holder_is_what_its_user_made_and_tells_when_it_ends():
     answer = why(bench)
     assert answer["holders"] == [
         {"namespace": "ns", "kind": "Job", "name": "train", "queue": None, "priority": 7}
-        | {"holds": {"cpu": 4}, "endsBy": "2030-01-01T01:00:00Z", "reserved": False}
+        | {"holds": {"cpu": 4}, "endsBy": "2030-01-01T01:00:00Z", "reserved": False, "terminating": False}
     ]
     assert f"Raise its priority from 0 to 8 or more, as PriorityClass high would.{PREEMPTS}" in texts(answer)
 
