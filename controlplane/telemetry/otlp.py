@@ -13,6 +13,7 @@ from opentelemetry.sdk.metrics import export as points
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags, set_span_in_context
 
@@ -109,7 +110,7 @@ class Spans:
         """None if the trace is not sampled. The root itself may have been sent long ago, or by a peer."""
         (trace_id, span_id), parent = identity.ids(), identity.parent
         above = _under(trace_id, parent.span_id, remote=True, sampled=parent.sampled) if parent else Context()
-        if not self._sampler.should_sample(above, trace_id, "job").decision.is_sampled():
+        if self._sampler.should_sample(above, trace_id, "job").decision is not Decision.RECORD_AND_SAMPLE:
             return None
         return _Root(trace_id, span_id, above, _under(trace_id, span_id))
 
