@@ -83,7 +83,7 @@ async def test_it_leads_to_why_a_job_waits_and_follows_it_until_it_runs(page, ro
     await expect(card(page, "Who holds what it needs")).to_contain_text(re.compile("holder.*6 GPU"))
     await expect(card(page, "What would start it").get_by_text("Verified", exact=True).first).to_be_visible()
     await expect(card(page, "Wakes when").get_by_role("listitem").first).to_be_visible()
-    await expect(card(page, "Details")).to_contain_text(re.compile(r"Estimated start.*in (1 h \d+ min|2 h)"))
+    await expect(card(page, "Details")).to_contain_text(re.compile(r"Estimated start.*at best.*in (1 h \d+ min|2 h)"))
     await expect(card(page, "Timeline")).to_contain_text("Insufficient nvidia.com/gpu")
 
     await scene.create(scene.node("c", gpus=4))
@@ -242,15 +242,18 @@ async def test_it_says_when_it_is_not_fresh_and_rests_when_nobody_looks(page, ro
         document.dispatchEvent(new Event("visibilitychange"));
     }"""
     async with proxy.serving() as url:
+        await page.clock.install()
         await page.goto(url)
         await expect(pulse).to_have_text("Live")
         await page.evaluate(hide, True)
         await asyncio.sleep(0.5)  # For a refresh that was under way.
         asked = proxy.asked
-        await asyncio.sleep(3)
+        await page.clock.fast_forward("01:00")
+        await asyncio.sleep(0.3)
         assert proxy.asked == asked
         proxy.open.clear()
         await page.evaluate(hide, False)
+        await page.clock.fast_forward("06")
         await expect(pulse).to_have_text("Stale")
         proxy.broken = True
         proxy.open.set()
@@ -258,6 +261,7 @@ async def test_it_says_when_it_is_not_fresh_and_rests_when_nobody_looks(page, ro
         await expect(page.locator("#trouble")).to_contain_text("This page is from")
         await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
         proxy.broken = False
+        await page.clock.fast_forward("15")
         await expect(pulse).to_have_text("Live")
         await page.get_by_role("button", name="Pause").click()
         await expect(pulse).to_have_text("Paused")

@@ -146,7 +146,7 @@ function details({ job, position, estimatedStart, owner, traceId }, waiting) {
 function estimate(start) {
   if (!start?.earliest) return ["Unknown", h("div.quiet.small", {}, "It cannot be told from the stated run times")];
   const { earliest, latest } = start;
-  const bound = latest === "unknown" ? "or later" : ["at the latest ", time(latest, fromNow(latest))];
+  const bound = latest === "unknown" ? "at best" : ["at best; at the latest ", time(latest, fromNow(latest))];
   return [h("strong", {}, time(earliest, fromNow(earliest))), latest !== earliest && h("div.quiet.small", {}, bound)];
 }
 
