@@ -93,6 +93,22 @@ async def test_it_leads_to_why_a_job_waits_and_follows_it_until_it_runs(page, ro
     await expect(page.get_by_text("No such job, or it has ended")).to_be_visible()
 
 
+async def test_the_owners_timeline_stays_while_a_peer_answers(page, rouse, scene):
+    async def as_a_peer(route):
+        why = await (await route.fetch()).json()
+        leaving = {"namespace": "ns", "kind": "Pod", "name": "old", "holds": {}, "priority": 0, "terminating": True}
+        await route.fulfill(json=why | {"replica": "peer", "timeline": [], "holders": [leaving]})
+
+    await page.goto(f"{rouse.url}/#/jobs/{scene.name}/Pod/lost-00")
+    await expect(card(page, "Timeline")).to_contain_text("Rejected")
+    await page.route("**/why", as_a_peer)
+    await expect(card(page, "Who holds what it needs")).to_contain_text("Being deleted")
+    await expect(card(page, "Timeline")).to_contain_text("Rejected")
+    await page.reload()
+    await expect(card(page, "Timeline")).to_contain_text("schedules this job")
+    await page.unroute_all(behavior="ignoreErrors")
+
+
 async def test_the_tree_shows_who_borrows(page, rouse, scene):
     await page.goto(f"{rouse.url}/#/queues?search={scene.name}")
     borrower = page.get_by_role("row").filter(has_text="Borrowing").filter(has=link(page, scene.name))

@@ -34,13 +34,22 @@ import { href, jobHref } from "../route.js";
 const MOST_NODES = 64;
 const WAKES_SHOWN = 3;
 
+let fromOwner;
+
+/** Behind a Service the replicas answer in turn, and only the job's owner has its whole timeline. */
+function withOwnersTimeline(why) {
+  if (why.replica === why.owner) fromOwner = why;
+  const holds = fromOwner && ["traceId", "owner", "state", "message"].every((name) => fromOwner[name] === why[name]);
+  return holds ? { ...why, timeline: fromOwner.timeline, replica: why.owner } : why;
+}
+
 export default {
   title: ({ parts }) => parts[2],
   load(api, { parts }) {
     const path = `namespaces/${parts.map(encodeURIComponent).join("/")}/why`;
-    return api.get(path).then((why) => ({ why }), refused);
+    return api.get(path).then((why) => ({ why: withOwnersTimeline(why) }), refused);
   },
-  draw({ why, refusal, summary }, { parts: [namespace, kind, name] }) {
+  draw({ why, refusal }, { parts: [namespace, kind, name] }) {
     const waiting = why?.job?.state === "waiting";
     const state =
       why &&
@@ -61,9 +70,9 @@ export default {
       shortfall(why),
       holders(why),
       nodes(why),
-      !waiting && timeline(why, summary.replica),
+      !waiting && timeline(why),
     ];
-    const margin = [card("Details", details(why, waiting)), wakes(why), waiting && timeline(why, summary.replica)];
+    const margin = [card("Details", details(why, waiting)), wakes(why), waiting && timeline(why)];
     return [top, h("div.columns.uneven", {}, h("div.page", {}, story), h("div.page", {}, margin))];
   },
 };
@@ -105,7 +114,7 @@ function shortfall({ shortfall = [], missingPods }) {
 
 function holders({ holders = [], otherHolders }) {
   const columns = [
-    ["Job", jobLink],
+    ["Job", (holder) => [jobLink(holder), holder.terminating && badge("Being deleted", "soon")]],
     ["Holds", ({ holds, reserved }) => [amounts(holds), " ", reserved && badge("Reserved", "soon")]],
     ["Queue", ({ queue }) => queueLink(queue), "extra"],
     ["Priority", ({ priority }) => number(priority), "number extra"],
@@ -157,7 +166,7 @@ function wakes({ wakesWhen = [] }) {
   return items.length > 0 && card("Wakes when", h("div.wakes", {}, h("ul", {}, items), folded));
 }
 
-function timeline({ timeline = [], owner }, replica) {
+function timeline({ timeline = [], owner, replica }) {
   const moment = ({ time: at, event, detail }) =>
     h(
       "li",
