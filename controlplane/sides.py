@@ -3,6 +3,7 @@
 import asyncio
 
 from cache.history_store import HistoryStore
+from controlplane.checks.autoscalers import Autoscalers
 from controlplane.checks.starter import Checks
 from controlplane.context import Context
 from controlplane.device_sweeper import DeviceSweeper
@@ -23,7 +24,7 @@ class Sides:
         self.history = HistoryKeeper(context, history_store)
         self.webhook = Webhook(context, self._checks.dispatches)
         self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
-        self._others = self.managed, self.hypernodes, self.unit_labels, DeviceSweeper(context)
+        self._others = self.managed, self.hypernodes, self.unit_labels, DeviceSweeper(context), Autoscalers(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -22,6 +22,7 @@ from controlplane.planning.topology import templates
 _MOST_STEPS = 128  # flavors tried, over all combinations
 _NO_QUEUE = Queue("")
 _PLAIN = Flavor(NO_FLAVOR)
+_AUTOSCALED = "rouse.scheduler/autoscaled=true"
 _Chosen = dict[int, tuple[Flavor, ...]]
 """By the index of a pod set."""
 
@@ -53,12 +54,15 @@ class Flavors:
         self.rejections: list[Rejection] = []
         self._slots = [slot for index in range(len(sizes)) for slot in self._slots_of(index)]
         self._steps = 0
+        self._with_quota: dict[tuple[int, Flavor], None] = {}
+        """With the index of the pod set."""
 
     def options(self, *, fitting: bool) -> Iterator[Option]:
         """With `fitting`, only those that may fit as things stand."""
         self._steps = 0
         if all(slot.flavors for slot in self._slots):
             yield from self._combine([], fitting)
+            self._name_remedies()
 
     def _combine(self, picks: list[_Pick], fitting: bool) -> Iterator[Option]:
         if len(picks) == len(self._slots):
@@ -105,6 +109,8 @@ class Flavors:
             stocks = [((flavor.name, name), amount * self._sizes[slot.set_index]) for name, amount in slot.each]
             wanted: Demand = tuple((stock, amount + before.get(stock, 0)) for stock, amount in stocks)
             rejection = quotas.shortage(account, wanted) if account else None
+            if not rejection:
+                self._with_quota[slot.set_index, flavor] = None
             if len(slot.flavors) > 1:
                 rejection = rejection or self._lacks_nodes(slot.set_index, flavor)
             if rejection:
@@ -123,6 +129,23 @@ class Flavors:
         alone = self._on_nodes({index: (flavor,)})
         verdict = alone and place(self._view, alone, self._policy.placement)
         return narrowed(verdict, f"the node labels of flavor {flavor.name}") if isinstance(verdict, Rejection) else None
+
+    def _name_remedies(self) -> None:
+        """Where only more nodes would help, no autoscaler learns of it: the job has no pods yet."""
+        for index, flavor in self._with_quota:
+            template = self._templates[index]
+            if flavor.autoscaled is not None or (template.layout and template.layout.required):
+                continue
+            if Option(self._job, self._on_nodes({index: (flavor,)}), ()).out_of_reach(self._view):
+                if flavor.name == NO_FLAVOR:
+                    self._refuse("if an autoscaler can add nodes, set Rouse's autoscaling to on")
+                else:
+                    self._refuse(f"if an autoscaler can add nodes to flavor {flavor.name}, annotate it {_AUTOSCALED}")
+
+    def _flavor(self, flavor: Flavor) -> Flavor:
+        """A topology flavor promises nodes, as it does in Kueue, so only its own word makes it autoscaled."""
+        presumed = self._view.queues.autoscaler and flavor.autoscaled is None and not flavor.topology
+        return flavor._replace(autoscaled=True) if presumed else flavor
 
     def _option(self, picks: list[_Pick], chosen: _Chosen) -> Option:
         each: list[dict[Stock, int]] = [{} for _ in self._sizes]
@@ -150,7 +173,7 @@ class Flavors:
             )
             yield _Slot(index, (), [])
         if groups is None:
-            yield _Slot(index, requests, [_PLAIN])
+            yield _Slot(index, requests, [self._flavor(_PLAIN)])
             return
         counted = [(name, amount) for name, amount in requests if not name.startswith(self._policy.uncounted_resources)]
         for name, _ in counted:
@@ -159,7 +182,7 @@ class Flavors:
                 yield _Slot(index, (), [])
         for group in groups:
             if each := tuple(request for request in counted if request[0] in group.resources):
-                flavors = [self._view.queues.flavors[name] for name in group.flavors]
+                flavors = [self._flavor(self._view.queues.flavors[name]) for name in group.flavors]
                 objections = [
                     _objection(flavor, template.pod.shape.rule) or templates.objection(template.layout, flavor, flavors)
                     for flavor in flavors

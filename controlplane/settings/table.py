@@ -152,6 +152,13 @@ class Settings:
         int,
         Option(Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"),
     ] = 4
+    autoscaling: Annotated[
+        Literal["auto", "on", "off"],
+        Option(
+            _choice("auto", "on", "off"),
+            "admit on quota alone, since nodes will come; auto is on while the cluster autoscaler or Karpenter runs",
+        ),
+    ] = "auto"
     dispatch: Annotated[
         Literal["all", "incremental", "external"],
         Option(_choice("all", "incremental", "external"), "which worker clusters are offered a workload"),

@@ -8,7 +8,7 @@ from controlplane.checks.provisioning.order import REQUESTS, TEMPLATES
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from tests.e2e.cluster import PATIENCE, Cluster, Tenant, eventually
-from tests.support.autoscaler import BOOKING, BY_HAND, RACK, Autoscaler, answer
+from tests.support.autoscaler import BOOKING, BY_HAND, RACK, Autoscaler, answer, lease
 from tests.support.queued import Team, condition, template, ungated
 from tests.watchers.queues import objects as o
 from watchers.workloads import keys
@@ -111,6 +111,17 @@ async def without_a_check_the_pods_of_an_autoscaled_flavor_ask_for_nodes(team):
     [pod] = await team.pods(1, ungated)
     await team.tenant.told(pod, "Unschedulable")
     await team.create(team.tenant.node("new", {RACK: "a"}))
+    await team.tenant.bound(pod)
+
+
+async def unchanged_manifests_get_nodes_once_an_autoscaler_runs(team):
+    await team.open(16)
+    workload = await team.submit(team.job(pod=template(schedulerName="rouse")))
+    await team.until(workload, lambda obj: "rouse.scheduler/autoscaled" in str(obj.get("status")), "names the remedy")
+    await team.create(lease("kube-system", 600))
+    [pod] = await team.pods(1, ungated)
+    await team.tenant.told(pod, "Unschedulable")
+    await team.create(team.tenant.node("new"))
     await team.tenant.bound(pod)
 
 
@@ -218,6 +229,7 @@ async def a_bad_config_makes_the_check_inactive(team):
 STORIES = (
     a_pool_grows_from_nothing,
     without_a_check_the_pods_of_an_autoscaled_flavor_ask_for_nodes,
+    unchanged_manifests_get_nodes_once_an_autoscaler_runs,
     required_domains_are_assigned_once_the_nodes_are_there,
     nodes_in_several_racks_do_not_admit_a_job_that_requires_one,
     failures_are_retried_and_then_rejected,

@@ -2,11 +2,13 @@
 
 import asyncio
 
+from controlplane.checks.autoscalers import LEASE_NAME
 from controlplane.checks.provisioning.order import REQUESTS, TEMPLATES
 from controlplane.crds.install import install
 from controlplane.crds.schema import CONDITIONS, TEXT, Definition, count, list_of, map_of, record
 from controlplane.sandbox import manifests
 from controlplane.writers.timestamps import timestamp
+from watchers.api.kinds import LEASES
 from watchers.api.protocol import MERGE_PATCH
 
 BY_HAND = "by-hand"
@@ -71,3 +73,14 @@ class Autoscaler:
                 node = manifests.node(f"new-{booking}-{len(self._nodes)}", cpu=cpu, labels=labels)
                 self._nodes.append(await manifests.create(self._api, node))
         await answer(self._api, request, "Accepted", "Provisioned", booking=booking)
+
+
+def lease(namespace, seconds):
+    """As the cluster autoscaler keeps it."""
+    renewed = timestamp().replace("Z", ".000000Z")
+    return {
+        "apiVersion": LEASES.api_version,
+        "kind": "Lease",
+        "metadata": {"name": LEASE_NAME, "namespace": namespace},
+        "spec": {"holderIdentity": "one", "leaseDurationSeconds": seconds, "renewTime": renewed},
+    }

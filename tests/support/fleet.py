@@ -18,6 +18,9 @@ class Wire:
 
     def __init__(self, sandbox):
         self._port, self._ends, self.whole = int(sandbox.server_url.rpartition(":")[2]), set(), True
+        self.flowing = asyncio.Event()
+        """While it is clear, connections stay open and carry nothing."""
+        self.flowing.set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._relay, LOOPBACK, 0)
@@ -27,6 +30,7 @@ class Wire:
     async def __aexit__(self, *_):
         self._server.close()
         self.cut()
+        self.flowing.set()
 
     def cut(self):
         self.whole = False
@@ -37,6 +41,7 @@ class Wire:
         async def pump(source, target):
             with suppress(OSError):
                 while chunk := await source.read(65536):
+                    await self.flowing.wait()
                     target.write(chunk)
             target.close()
 

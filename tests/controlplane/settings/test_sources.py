@@ -57,7 +57,7 @@ def test_printed_settings_load_again_from_another_folder(tmp_path):
         *("--pods-ready-timeout=1s", "--requeue-backoff=1s", "--min-run-time=1s", "--victim-timeout=1s"),
         *("--reserve-after=1s", "--reservations=1", "--managed-resources", "--webhook-listen=[::1]:2"),
         *("--webhook-service=hook", "--topology-level=rack", "--require-token", "--dispatch=external"),
-            *("--dispatch-interval=1s", "--dispatch-origin=hub", "--worker-lost-timeout=1s"),
+        *("--autoscaling=on", "--dispatch-interval=1s", "--dispatch-origin=hub", "--worker-lost-timeout=1s"),
     )
     assert loaded(file=render(Settings())) == Settings()
     assert all(getattr(first, each.field) != getattr(Settings(), each.field) for each in table.TABLE)
