@@ -188,6 +188,24 @@ async def the_doubt_outlives_the_workload(team):
     assert not await team.a.tenant.pods()
 
 
+async def a_silent_worker_is_not_taken_to_have_stopped_the_job(team):
+    forged = {keys.WORKERS_ANNOTATION: 'v1:{"clusters":["made-up"]}'}
+    workload = await team.submit(job := roaming(team, annotations=forged))
+    await team.runs_in(team.a, job, workload)
+    assert condition(await team.read(workload), DOUBT) is None
+    await team.b.set_quota(2)
+    team.a.wire.flowing.clear()
+    await team.patch(workload, {"spec": {"active": False}})
+    await team.shows(workload, Evicted=(True, "Deactivated"))
+    await team.patch(workload, {"spec": {"active": True}})
+    await team.a.set_quota(0)
+    await asyncio.sleep(2)
+    assert await team.a.has(job) and not await team.b.workloads()
+    team.a.wire.flowing.set()
+    await team.runs_in(team.b, job, workload)
+    assert not await team.a.tenant.pods()
+
+
 async def a_worker_that_refuses_is_passed_over(team):
     await team.a.create(theirs := team.a.job(labels={keys.QUEUE_LABEL: None}))
     workload = await team.submit(job := roaming(team))
@@ -275,6 +293,7 @@ async def test_dispatch(world):
         what_vanishes_is_sent_again_and_what_loses_its_quota_is_removed,
         a_lost_worker_is_announced_and_its_stale_copy_removed,
         the_doubt_outlives_the_workload,
+        a_silent_worker_is_not_taken_to_have_stopped_the_job,
         a_worker_that_refuses_is_passed_over,
         a_worker_without_the_namespace_holds_up_no_other,
         what_would_run_here_is_refused,

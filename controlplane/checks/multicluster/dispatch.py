@@ -71,7 +71,7 @@ class Dispatch:
         route, job = self._route, self._job
         self._clear_away()
         on_job = Trail.of(job.obj).clusters if job else ()
-        noted = sorted({*self._trail.clusters, *on_job})
+        noted = sorted({*self._trail.clusters, *filter(self._fleet.knows, on_job)})  # A tenant can edit its job.
         former = [name for name in noted if name != self._winner and not self._is_clean(name)]
         self._watch_over([*former, *filter(None, [self._winner])], settled=not former)
         clusters = tuple(sorted({*former, self._winner} - {""}))

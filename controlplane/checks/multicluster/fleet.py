@@ -20,6 +20,9 @@ class Fleet:
         self._missed: dict[str, float] = {}
         clusters.listeners.append(self._pulse.notify)
 
+    def knows(self, name: str) -> bool:
+        return name in self._clusters.objects
+
     def sees(self, name: str, kind: Kind) -> bool:
         return name in self.workers and self.workers[name].sees(kind)
 
@@ -33,7 +36,7 @@ class Fleet:
         return held
 
     def lost_since(self, name: str, kind: Kind) -> float | None:
-        if name in self._clusters.objects:
+        if self.knows(name):
             return self.workers[name].lost_since(kind) if name in self.workers else None
         return self._missed.setdefault(name, wall())
 
