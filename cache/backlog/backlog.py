@@ -8,7 +8,8 @@ from random import Random
 
 from cache.backlog.moments import Event, Moment
 from cache.backlog.ranking import Ranking, pop_due
-from cache.backlog.tournament import Order, Rank, Tournament
+from cache.backlog.tournament import Order, Rank
+from cache.backlog.turns import Turns
 from cache.backlog.wakes import WakeIndex
 from cache.model.gang import JobKey
 from cache.model.job import Job
@@ -72,10 +73,9 @@ class Backlog:
         self._view, self._rank, self._watchdog, self._rng = view, order.rank, watchdog, rng
         self._lines: dict[tuple[bool, Hashable], Line] = {}
         self._line_of: dict[JobKey, Line] = {}
-        self._stirred = {own: Tournament[Line](view, order) for own in (True, False)}
+        self._turns = {own: Turns[Line](view, order) for own in (True, False)}
         self._in_queue: dict[QueueId, Ranking[Line, Rank]] = {}
         """The lines that a strict queue's other jobs may not pass."""
-        self._index = WakeIndex[Line](view)
         self._watchdogs = Ranking[Line, float]()
         self._alarms = Ranking[Line, float]()
         self._resting = Ranking[Line, float]()
@@ -117,7 +117,7 @@ class Backlog:
             (self._news if line.parked else line.untold)[job.key] = None
         self._rerank(line)
         # An older job may have rights that the verdict did not consider.
-        if line.parked and best and line.head()[0] < best[0] and self._index.hint_all(line):
+        if line.parked and best and line.head()[0] < best[0] and self._index(line).hint_all(line):
             self._hint(line)
 
     def drop(self, key: JobKey) -> None:
@@ -133,7 +133,7 @@ class Backlog:
             self._rerank(line)
         else:
             self._unpark(line)
-            self._stirred[line.own].discard(line)
+            self._turns[line.own].discard(line)
             self._file_in_queue(line)
             del self._lines[line.own, line.signature]
 
@@ -144,12 +144,14 @@ class Backlog:
 
     def stir(self, changes: Changes, now: float) -> None:
         self._now = now
-        for tournament in self._stirred.values():
-            tournament.follow(changes.queues)
-        for line in self._index.stirred_by(changes):
-            self._stir(line)
-        for line in self._index.hinted_by(changes):
-            self._hint(line)
+        for turns in self._turns.values():
+            turns.follow(changes)
+            for line in turns.index.rooms.offer(changes.rows) if changes.rows else ():
+                turns.call(line, line.head()[1])
+            for line in turns.index.stirred_by(changes):
+                self._stir(line)
+            for line in turns.index.hinted_by(changes):
+                self._hint(line)
 
     def next(self, *, peers: bool = True) -> Line | None:
         """The awake line whose turn it is. It stays first until its first job is dropped or the line is parked."""
@@ -174,8 +176,8 @@ class Backlog:
         cost = len(self._lines) + max((wake.effort for wake in rejection.wakes if isinstance(wake, Hint)), default=0)
         line.rest = min(cost * _REST_FOR_AN_ATTEMPT, _LONGEST_REST) if cost > _ATTEMPTS_WITHOUT_REST else 0
         line.rests_until = now + line.rest
-        self._stirred[line.own].discard(line)
-        self._index.add(line, rejection.wakes)
+        self._turns[line.own].discard(line)
+        self._index(line).add(line, rejection.wakes)
         if self._watchdog:
             self._watchdogs.put(line, now + self._watchdog * (1 - _WATCHDOG_JITTER * self._rng.random()))
         if line.own:
@@ -201,7 +203,7 @@ class Backlog:
 
     def run_timers(self, now: float) -> None:
         for line in pop_due(self._watchdogs, now):
-            line.overdue = not self._index.has_hints(line)
+            line.overdue = not self._index(line).has_hints(line)
             self._stir(line)
         for line in pop_due(self._alarms, now):
             self._rouse(line, At(now))
@@ -216,23 +218,33 @@ class Backlog:
         )
 
     def _first_awake(self, *, own: bool, rival: Line | None = None) -> Line | None:
-        stirred = self._stirred[own]
-        while (line := stirred.first()) and (rival is None or stirred.outranks(self._stirred[not own])):
-            if line.parked and (cause := self._index.helped_by(line)):
+        turns, offer_stands = self._turns[own], False
+        while line := turns.contest.first():
+            if turns.is_only_called(line) and not offer_stands:
+                offer_stands = True
+                if turns.index.rooms.withdraw_spent():
+                    continue
+            if rival and not turns.contest.outranks(self._turns[not own].contest):
+                break
+            if line.parked and (cause := turns.index.helped_by(line)):
                 line.overdue, line.woken_by, line.wakes = False, cause, line.wakes + 1
                 self.wakes += own
+                self._stir(line)
                 self._unpark(line)
             elif line.parked and not line.overdue:
-                stirred.discard(line)
+                turns.discard(line)
                 continue
             return line
         return None
 
+    def _index(self, line: Line) -> WakeIndex[Line]:
+        return self._turns[line.own].index
+
     def _stir(self, line: Line) -> None:
-        self._stirred[line.own].put(line, line.head()[1])
+        self._turns[line.own].stir(line, line.head()[1])
 
     def _rouse(self, line: Line, wake: Wake) -> None:
-        self._index.rouse(line, wake)
+        self._index(line).rouse(line, wake)
         self._stir(line)
 
     def _hint(self, line: Line) -> None:
@@ -240,7 +252,7 @@ class Backlog:
             self._resting.put(line, line.rests_until)
             return
         line.rests_until = self._now + line.rest
-        if self._index.heeds_hints(line):
+        if self._index(line).heeds_hints(line):
             self._stir(line)
 
     def _file_in_queue(self, line: Line) -> None:
@@ -253,18 +265,20 @@ class Backlog:
             lines.discard(line)
         if (first := lines.first()) is None:
             del self._in_queue[line.queue]
-        elif first[1].parked and self._index.awaits(first[1], Signal(Topic.FIRST_IN_QUEUE)):
+        elif first[1].parked and self._index(first[1]).awaits(first[1], Signal(Topic.FIRST_IN_QUEUE)):
             self._rouse(first[1], Signal(Topic.FIRST_IN_QUEUE))
 
     def _unpark(self, line: Line) -> None:
         if line.parked:
             line.parked = False
-            self._index.remove(line)
+            self._index(line).remove(line)
             self._watchdogs.discard(line)
             self._alarms.discard(line)
             self._resting.discard(line)
 
     def _rerank(self, line: Line) -> None:
-        if not line.parked or line in self._stirred[line.own]:
+        if line.parked:
+            self._turns[line.own].rerank(line, line.head()[1])
+        else:
             self._stir(line)
         self._file_in_queue(line)

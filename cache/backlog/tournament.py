@@ -64,6 +64,8 @@ class Tournament(Generic[T]):
         if known := self._entered.pop(entrant, None):
             known[1].entrants.discard(entrant)
             self._unsettle(known[1])
+            if not self._entered:  # It may not be asked for its winner for a long time.
+                self._settle(self._top)
 
     def follow(self, used: Iterable[QueueId]) -> None:
         """Takes in that the tree or the nodes have changed, or the use of these queues."""
@@ -90,8 +92,10 @@ class Tournament(Generic[T]):
         return self._top.winner
 
     def outranks(self, other: "Tournament[T]") -> bool:
-        """Whether its winner would beat the other's, where their ways part. Both must have been asked for theirs."""
+        """Whether its winner would beat the other's, where their ways part."""
         ours, theirs = self._top, other._top
+        self._settle(ours)
+        other._settle(theirs)
         while (a := ours.entrants.first()) and (b := theirs.entrants.first()):
             if not (isinstance(a[1], _Round) and isinstance(b[1], _Round) and a[1].key == b[1].key):
                 return a[0] < b[0]

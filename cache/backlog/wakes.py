@@ -1,19 +1,16 @@
 """The wake index. A change stirs the sleepers that it might help; each is tested only when its turn comes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from cache.backlog.ranking import Ranking
 from cache.backlog.reasons import describe
+from cache.backlog.rooms import RoomWaits
 from cache.model.queue import QueueId, Stock
-from cache.model.resources import Resources
-from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, Mask, QuotaRoom, Room, Signal, Topic, Usable, Wake
+from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, QuotaRoom, Room, Signal, Topic, Usable, Wake
 from cache.view.changes import Changes
 from cache.view.counts import drop_from
-from cache.view.nodes import Amounts, NodeTable
 from cache.view.queues import Queues
 from cache.view.view import View
 
@@ -21,23 +18,11 @@ S = TypeVar("S", bound=Hashable)
 
 _NODES_OR_CAPACITY = NODES_CHANGED, Signal(Topic.CAPACITY)
 _ANY_HINT = Hint(Signal(Topic.FIRST_IN_QUEUE))
-_MOST_ROWS = 64  # beyond this, counting over the whole table is quicker than over the changed rows
-
-
-@dataclass(slots=True)
-class _RoomWatch:
-    room: Room
-    found: int
-    rows: set[int] | None = field(default_factory=set)
-    """Nodes that have gained room since `found` was counted. None stands for too many to list."""
-    gainer: int | None = None
-    """One of them that it may use."""
 
 
 @dataclass(slots=True)
 class _Sleep:
     wakes: tuple[Wake, ...]
-    rooms: list[_RoomWatch]
     signalled: Wake | None = None
     fired: list[Signal] = field(default_factory=list)
     """The signals of hints, since it last listened for them."""
@@ -53,11 +38,11 @@ class WakeIndex(Generic[S]):
         self._by_hint: dict[Signal, dict[S, None]] = {}
         self._by_total: dict[FreeInTotal, dict[S, None]] = {}
         self._by_quota = _QuotaWaits[S](view.queues)
-        self._by_size: dict[Resources, dict[S, list[_RoomWatch]]] = {}
-        self._sizes = _Sizes()
+        self.rooms = RoomWaits[S](view.nodes)
 
     def add(self, sleeper: S, wakes: tuple[Wake, ...]) -> None:
-        sleep = self._sleeps[sleeper] = _Sleep(wakes, [])
+        self._sleeps[sleeper] = _Sleep(wakes)
+        self.rooms.add(sleeper, [wake for wake in wakes if isinstance(wake, Room)])
         for wake in wakes:
             match wake:
                 case Signal():
@@ -71,12 +56,9 @@ class WakeIndex(Generic[S]):
                     self._by_total.setdefault(wake, {})[sleeper] = None
                 case QuotaRoom():
                     self._by_quota.add(sleeper, wake)
-                case Room():
-                    sleep.rooms.append(_RoomWatch(wake, wake.found))
-                    self._by_size.setdefault(wake.requests, {}).setdefault(sleeper, []).append(sleep.rooms[-1])
-                    self._sizes.add(wake.requests)
 
     def remove(self, sleeper: S) -> None:
+        self.rooms.remove(sleeper)
         for wake in self._sleeps.pop(sleeper).wakes:
             match wake:
                 case Signal():
@@ -90,8 +72,6 @@ class WakeIndex(Generic[S]):
                     drop_from(self._by_total, wake, sleeper)
                 case QuotaRoom():
                     self._by_quota.remove(sleeper, wake)
-                case Room():
-                    drop_from(self._by_size, wake.requests, sleeper)
 
     def awaits(self, sleeper: S, signal: Signal) -> bool:
         return sleeper in self._by_signal.get(signal, ())
@@ -110,7 +90,6 @@ class WakeIndex(Generic[S]):
         if changes.rows:
             for sleepers in self._by_total.values():
                 stirred += sleepers
-            stirred += self._stirred_by_room(changes.rows)
         return stirred
 
     def hinted_by(self, changes: Changes) -> list[S]:
@@ -147,8 +126,8 @@ class WakeIndex(Generic[S]):
         sleep = self._sleeps[sleeper]
         if sleep.signalled:
             return describe(sleep.signalled)
-        if watch := next(filter(self._has_room, sleep.rooms), None):
-            return describe(watch.room) + ("" if watch.gainer is None else f" ({self._nodes.names[watch.gainer]})")
+        if room := self.rooms.answer(sleeper):
+            return room
         if wake := next(filter(self._holds, sleep.wakes), None):
             return describe(wake)
         return describe(sleep.fired[-1]) if sleep.rested and self.heeds_hints(sleeper) else ""
@@ -173,42 +152,6 @@ class WakeIndex(Generic[S]):
         if self._view.holds.by_job and (changes.rows or changes.queues):
             signals.append(Signal(Topic.HELD))
         return signals
-
-    def _stirred_by_room(self, rows: set[int]) -> list[S]:
-        if len(self._sizes) > 2 * len(self._by_size) + 64:
-            self._sizes = _Sizes(self._by_size)
-        stirred = []
-        for size in self._sizes.within(self._nodes, list(rows)):
-            for sleeper, watches in self._by_size.get(size, {}).items():
-                stirred.append(sleeper)
-                for watch in watches:
-                    if watch.rows is not None and len(watch.rows) + len(rows) <= _MOST_ROWS:
-                        watch.rows |= rows
-                    else:
-                        watch.rows = None
-        return stirred
-
-    def _has_room(self, watch: _RoomWatch) -> bool:
-        room, nodes, watch.gainer = watch.room, self._nodes, None
-        if watch.rows is not None:
-            gains = {row: slots for row in watch.rows if (slots := nodes.slots_on(row, room.requests))}
-            if gains:
-                allowed = self._allowed(room)
-                gains = {row: slots for row, slots in gains.items() if allowed[row]}
-            watch.rows, watch.gainer = set(gains), next(iter(gains), None)
-            if sum(gains.values()) < max(1, room.needed - watch.found):
-                return False
-        takes = nodes.slots(room.requests, self._allowed(room))
-        if room.domains is not None:
-            takes = np.bincount(room.domains, takes[: len(room.domains)], minlength=2)[1:].max(keepdims=True)
-        watch.found, watch.rows = int(takes.sum()), set()
-        return watch.found >= room.needed
-
-    def _allowed(self, room: Room) -> Mask:
-        usable = self._nodes.traits.usable(room.rule)
-        if room.within is None:
-            return usable
-        return usable & np.pad(room.within, (0, len(usable) - len(room.within)))
 
 
 class _QuotaWaits(Generic[S]):
@@ -235,37 +178,3 @@ class _QuotaWaits(Generic[S]):
             if account and least and account.root.queue.id in roots and least[0] <= (room := account.available(stock)):
                 stirred += [sleeper for sleeper, amount in waits if amount <= room]
         return stirred
-
-
-class _Sizes:
-    """The distinct requests of sleepers, laid out so that one comparison per resource tests them all."""
-
-    def __init__(self, sizes: Iterable[Resources] = ()) -> None:
-        self._known: set[Resources] = set()
-        self._sizes: list[Resources] = []
-        self._entries: dict[str, list[tuple[int, int]]] = {}
-        self._arrays: dict[str, Amounts] = {}
-        for size in sizes:
-            self.add(size)
-
-    def __len__(self) -> int:
-        return len(self._sizes)
-
-    def add(self, size: Resources) -> None:
-        if size not in self._known:
-            for name, amount in size:
-                self._entries.setdefault(name, []).append((len(self._sizes), amount))
-                self._arrays.pop(name, None)
-            self._known.add(size)
-            self._sizes.append(size)
-
-    def within(self, nodes: NodeTable, rows: list[int]) -> list[Resources]:
-        """Every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
-        fits = np.ones(len(self._sizes), np.bool_)
-        for name, entries in self._entries.items():
-            if name not in self._arrays:
-                self._arrays[name] = np.array(entries, np.int64).T.copy()
-            indexes, amounts = self._arrays[name]
-            most = nodes.free[name][rows].max() if name in nodes.free else 0
-            fits[indexes[amounts > most]] = False
-        return [self._sizes[index] for index in np.flatnonzero(fits).tolist()]

@@ -55,7 +55,7 @@ def snapshot(view):
 _PARTS = ("cache.view", "cache.backlog", "controlplane.scheduling")
 # These are bounded by a multiple of what once existed at one time, and are compacted as they are used.
 _BOUNDED = ("code_of", "_heap", "_spare_rows", "_sizes", "reached", "history")
-_OF_TABLES = ("_stirred", "_tables", "_pods_by_label", "_labels")
+_OF_TABLES = ("_turns", "_tables", "_pods_by_label", "_labels")
 
 
 def leftovers(part, path="", seen=None):
