@@ -118,7 +118,9 @@ class Workloads:
         granted = next((each for each in tenure.grant.sets if each.name == template), None) if tenure else None
         if not (workload and tenure and granted and granted.size):
             return
-        of_this_run = pod.created >= tenure.granted_at or not (pod.finished or pod.terminating)
+        # A grant that is only claimed has no time, and no pod yet. It can fall in the second of an evicted pod.
+        made_since = 0 < tenure.granted_at <= pod.created - pod.terminating
+        of_this_run = made_since or not (pod.finished or pod.terminating)
         covered = tenure.covered.setdefault(template, {})
         if pod.finished or (pod.terminating and not pod.node):
             self._uncover(workload, tenure, pod)

@@ -128,3 +128,13 @@ class TestElasticQuotas:
     def test_volcanos_default_queue_is_no_way_around_one(self):
         bench = Bench(node("a", 64), volcano("default"), self.OWN)
         assert list(bench.apply(queued("p", 5, "default"), queued("free/p", 5, "default")).run()) == ["free/p"]
+
+
+def test_an_evicted_pod_takes_no_seat_of_the_next_grant():
+    bench = Bench(node("a"), node("b"), kueue("q", 99), workload("w", 4, ours=True))
+    bench.run()
+    bench.apply(seated("old", "w", 4)).run()
+    bench.terminate("old").patch("w", "Workload", status=None).run()
+    assert bench.grant("w").sets[0].nodes == (("b", 1),)
+    bench.delete("old").apply(pod("other", 4))
+    assert (bench.run(), bench.apply(seated("new", "w", 4)).run()) == ({"other": "a"}, {"new": "b"})
