@@ -55,7 +55,7 @@ def explain(
     if first := probe.ahead_of(job):
         words.append(f"The first is {title_of(view, first.workload or first.sets[0].pods[0])}.")
     if hold and not hold.victims and not (isinstance(verdict, Holding) and verdict.hold.victims):
-        until = f", and should be enough by {moment(hold.start)}" if hold.start else ""
+        until = f", and should be enough by {moment(hold.start)}" if hold.start and hold.start > view.now else ""
         words.append(f"Room is held for it as it frees up{until}.")
     rest = Counter[str]()
     for holder in rivals[_MOST_KEPT:]:

@@ -39,7 +39,9 @@ def preempting(view: View, option: Option, eviction: Eviction, rejection: Reject
 
 def reserving(view: View, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Holding:
     until = view.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
-    hold = _hold(view, option, opening.plan, until)._replace(start=opening.start)
+    hold = _hold(view, option, opening.plan, until)
+    # A start that moved with the clock would make each search a change, and reservations would wake each other.
+    hold = hold._replace(start=hold.made if opening.start == view.now else opening.start)
     rejection = _awaiting_room(view, option.job, rejection)
     if view.yielders and not option.job.holds:  # From now on it may evict them.
         rejection = rejection.waking(At(until))
