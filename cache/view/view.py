@@ -100,8 +100,7 @@ class View:
         """None for a pod that is unlimited, or that runs on its workload's grant."""
         if pod.seat and self.workloads.covering(pod):
             return None
-        rule = self.gangs.rule_of(pod)
-        return self.queues.direct((rule and rule.queue) or pod.queue, pod.namespace)
+        return self.queues.direct(self._queue_named_by(pod), pod.namespace)
 
     def seat_key(self, pod: Pod) -> str:
         """Alike for pods that share seats, and empty without any."""
@@ -243,11 +242,22 @@ class View:
     def _reroute(self, refs: set[QueueRef]) -> None:
         """Finding the pods takes a pass over all of them, which an index would cost at every pod event."""
         if any(ref.via is not Via.LOCAL_QUEUE for ref in refs):
-            self._unsettled |= {uid: None for uid, pod in self.pods.items() if not pod.node or self._moved(pod)}
+            names = {ref.name for ref in refs if ref.via is not Via.NAMESPACE}
+            namespaces = {ref.namespace for ref in refs if ref.via is Via.NAMESPACE}
+            concerned = (
+                pod
+                for pod in self.pods.values()
+                if pod.namespace in namespaces or ((ref := self._queue_named_by(pod)) and ref.name in names)
+            )
+            self._unsettled |= {pod.uid: None for pod in concerned if not pod.node or self._moved(pod)}
             self.gangs.deposits_changed |= dict.fromkeys(self._deposits)
             refs = refs | {ref for ref in self.workloads.by_ref if ref.via is not Via.LOCAL_QUEUE}
         for uid in (*(uid for ref in refs for uid in self.workloads.by_ref.get(ref, ())), *self._deposits.values()):
             self.journal.job(uid)
+
+    def _queue_named_by(self, pod: Pod) -> QueueRef | None:
+        rule = pod.membership and self.gangs.rule_of(pod)
+        return (rule and rule.queue) or pod.queue
 
     def _moved(self, pod: Pod) -> bool:
         route, charge = self.route_of(pod), self.queues.charges.get(pod.uid)

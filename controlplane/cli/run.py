@@ -2,11 +2,11 @@
 
 import argparse
 import asyncio
-import gc
 import os
 from collections.abc import Callable
 from functools import partial
 
+from controlplane.garbage import Collector
 from controlplane.settings import Settings
 from controlplane.settings.file import render
 from controlplane.settings.sources import add_flags, load
@@ -25,8 +25,7 @@ def run(options: argparse.Namespace) -> int:
         print(render(settings), end="")
         return 0
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
-    # Young collections stay short. A full one stalls the loop over a large view, so it waits for ten million objects.
-    gc.set_threshold(10_000, 5, 200)
+    Collector().install()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
     from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from cache.ledger.entry import Entry
 from cache.model.claim import Claim
 from cache.view.view import View
-from controlplane.pulse import Pulse, now
+from controlplane.pulse import Pulse, now, wall
 from controlplane.replication.members import Members, Role
 from controlplane.replication.sync import LedgerSync
 from controlplane.scheduling.engine import REVIEWS_AT_ONCE, Engine
@@ -49,7 +49,9 @@ class Admission:
         return now() < self._sync.turn_ends
 
     async def run(self) -> None:
-        await self._pulse.until(self._synced)  # Each job is then filed once, under its owner and in its queue.
+        while not self._synced():  # Each job is then filed once, under its owner.
+            self._view.advance(wall())
+            await self._pulse.wait()
         while True:
             self._follow_opening()
             self._engine.absorb(now(), REVIEWS_AT_ONCE)
