@@ -48,7 +48,7 @@ class Replica:
         members: Members | None = None,
     ) -> None:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
-        self._pulse = Pulse()
+        self.settings, self._pulse = settings, Pulse()
         wake = self._pulse.notify
         self.view = View(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
         self.reasons = Reasons()
@@ -157,7 +157,7 @@ class Replica:
 
     @property
     def _may_write(self) -> bool:
-        return self.feed.synced and self.members.held and not self._context.settings.dry_run
+        return self.feed.synced and self.members.held and not self.settings.dry_run
 
     async def _relist(self) -> None:
         await asyncio.gather(self.feed.relist(), self.sides.workloads.relist())

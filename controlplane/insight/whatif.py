@@ -63,7 +63,7 @@ def _as_new(item: Item) -> Item:
 class _Question:
     def __init__(self, replica: Replica, sight: Sight) -> None:
         self._replica, self._view, self._sight, self._trial = replica, replica.view, sight, Trial(replica)
-        self._workloads, settings = replica.sides.workloads, replica._context.settings
+        self._workloads, settings = replica.sides.workloads, replica.settings
         self._names, self._inventory, self._defaults = settings.scheduler_names, *self._workloads.known[::2]
         # The live intake would keep a Workload back behind those that the parent process is about to create.
         informers = [each for each in replica.feed.informers if each.kind != WORKLOADS]
@@ -142,7 +142,7 @@ class _Question:
             "message": self._sight.censored(message if reason else f"Rouse would leave it alone: {message}.")
             if standing
             else None,
-            "queue": self._sight.censored(self._roster.queue_of(entry)),
+            "queue": self._sight.censored(self._roster.queue_of(entry)) or None,
             "placed": placed,
             "evicts": evicts,
             "otherEvictions": len(evicted) - len(evicts),
