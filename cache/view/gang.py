@@ -114,7 +114,7 @@ class Gang:
 
     def follow_rules(self) -> bool:
         """Returns whether anything that `rule` is made from has changed."""
-        sources = (*self.groups.values(), *self.declared)
+        sources: tuple[PodGroup | GangRule, ...] = (*self.groups.values(), *self.declared)
         if sources == self._rule_sources:
             return False
         self._rule_sources, self.rule = sources, self._combined_rule()

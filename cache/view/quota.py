@@ -116,9 +116,10 @@ class Account:
             account: Account | None = self
             change = sign * amount
             while account and change:
-                before, kept = account.held.get(stock, 0), account.kept.get(stock, 0)
+                before = account.held.get(stock, 0)
                 bump(account.held, stock, change)
-                change = max(before + change, kept) - max(before, kept)
+                if kept := account.kept.get(stock):
+                    change = max(before + change, kept) - max(before, kept)
                 account = account.parent if account.pooled is None or stock in account.pooled else None
 
     def available(self, stock: Stock) -> int:

@@ -56,6 +56,8 @@ class Preemptor:
     def search(self) -> Eviction | None:
         looked_at = -1
         for breadth in survey.breadths(self._option):
+            if not self._may_meet_own_ceilings(breadth):
+                continue
             self._gather(breadth)
             if len(self._units.found) == looked_at:
                 continue
@@ -80,10 +82,31 @@ class Preemptor:
             return False
         return True
 
+    def _may_meet_own_ceilings(self, breadth: int) -> bool:
+        """Only work below a ceiling frees room under it, so a large tree need not be searched to learn that."""
+        view, account = self._view, self.rights.account
+        for stock, amount in self._option.demand if account else ():
+            assert account
+            room, limiting = account.bottleneck(stock)
+            if room < amount and limiting.parent:
+                below = {each.queue.id for each in limiting.subtree()}
+                units = Units(view)
+                units.add(survey.lowest_members(view, [each for each in self._queues if each in below], breadth))
+                units.add(uid for uid in view.holds.by_victim if uid in view.queues.charges)
+                parts = {
+                    uid
+                    for unit in units.found
+                    if unit.leaving is not None or self.may_evict(unit)
+                    for uid in unit.parts
+                }
+                charges = filter(None, map(view.queues.charges.get, parts))
+                if room + sum(dict(each.demand).get(stock, 0) for each in charges if each.queue in below) < amount:
+                    return False
+        return True
+
     def _gather(self, breadth: int) -> None:
         view, option = self._view, self._option
-        shares = survey.shared_out(self._queues, breadth)
-        members = [uid for queue, most in shares for uid in survey.lowest_members(view, queue, most)]
+        members = survey.lowest_members(view, self._queues, breadth)
         if self._lacks_nodes:
             # The nodes on which the lowest priorities are enough come first.
             limits = [*view.residents.priorities_below(self._job.pod_priority)[1:], self._job.pod_priority]
@@ -103,6 +126,8 @@ class Preemptor:
 
     def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:
         grounds = {unit: ground for unit in units if (ground := self.rights.ground(unit, within=within))}
+        borrowing = set(self._queues)
+        grounds = {unit: ground for unit, ground in grounds.items() if ground not in FOREIGN or unit.queue in borrowing}
         order = self._in_order(leaving, grounds)
         for bans in range(_MOST_BANS):
             fit = partial(self._fit, within=within)

@@ -37,8 +37,9 @@ def footprints_of(view: View, uid: str) -> list[tuple[Footprint, int]]:
 class Removal:
     """Units may overlap, as a gang and its spare pods do."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, *, of_nodes: bool = True) -> None:
+        """Without `of_nodes`, only their quota is freed."""
+        self._view, self._of_nodes = view, of_nodes
         self.units: dict[Unit, None] = {}
         self._parts: dict[str, int] = {}
         self._exit = ExitStack()
@@ -131,7 +132,7 @@ class Removal:
             was_out = uid in self._parts
             bump(self._parts, uid, by)
             if was_out != (uid in self._parts):
-                for footprint, pods in footprints_of(view, uid):
+                for footprint, pods in footprints_of(view, uid) if self._of_nodes else ():
                     view.charge(footprint, -by * pods)
                 if charge := view.queues.charges.get(uid):
                     view.queues.shift(charge.queue, charge.demand, -by)

@@ -119,7 +119,7 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
         rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes and breadth else []
         rows.sort(key=lambda row: len(crowds.get(row, ())))
         units.add(survey.residents(view, [*held, *rows[:breadth]]))
-        units.add(uid for each in survey.shared_out(tree, breadth) for uid in survey.oldest_members(view, *each))
+        units.add(survey.oldest_members(view, tree, breadth))
         if len(units.found) > looked_at:
             looked_at = len(units.found)
             ends = {

@@ -149,7 +149,7 @@ class Rights:
             lines.setdefault(accounts[unit.queue], []).append(unit)
         if len(lines) < 2 or not any(account.queue.fair for account in lines):
             return list(units)
-        with Removal(self._view) as removal, self.true_shares():
+        with Removal(self._view, of_nodes=False) as removal, self.true_shares():
             claims = {each: _claim_to_stay(each) for account in lines for each in account.path()}
             turns = {leaf: [claims[each] for each in leaf.path()][::-1] for leaf in lines}
             branches: dict[Account, list[Account]] = {}
@@ -158,9 +158,11 @@ class Rights:
             while turns:
                 account = min(turns, key=turns.__getitem__)
                 removal.take(lines[account].pop())
-                claims |= {each: _claim_to_stay(each) for each in account.path()}
                 if not lines[account]:
                     del turns[account]
+                if (now := {each: _claim_to_stay(each) for each in account.path()}).items() <= claims.items():
+                    continue
+                claims |= now
                 for leaf in filter(turns.__contains__, branches[_branch(account)]):
                     turns[leaf] = [claims[each] for each in leaf.path()][::-1]
             return list(removal.units)

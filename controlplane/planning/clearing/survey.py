@@ -2,13 +2,14 @@
 
 import heapq
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
 from cache.model.job import PodSet
 from cache.model.queue import QueueId
 from cache.view.nodes import Columns
+from cache.view.queues import Charge
 from cache.view.view import View
 from controlplane.planning import constraints
 from controlplane.planning.clearing.removal import footprints_of
@@ -25,12 +26,6 @@ def breadths(option: Option) -> list[int]:
     """How many nodes, and how many members of each queue, are looked at: a few first, and then many."""
     pods = sum(need.pods for need in option.job.needs)
     return [max(breadth, 2 * pods) for breadth in _BREADTHS]
-
-
-def shared_out(queues: Sequence[QueueId], breadth: int) -> list[tuple[QueueId, int]]:
-    """How many members of each are looked at. In a large tree only the first queues are, and fewer of each."""
-    chosen = queues[: breadth // 2]
-    return [(queue, min(breadth, _QUEUES_IN_FULL * breadth // len(chosen))) for queue in chosen]
 
 
 def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> list[int]:
@@ -68,14 +63,24 @@ def residents(view: View, rows: Iterable[int]) -> list[str]:
     return [uid for row in rows for uid in reversed(view.residents.on_row.get(row, {}))]
 
 
-def lowest_members(view: View, queue: QueueId, most: int) -> list[str]:
-    """The lowest priority first, and then the newest."""
-    members = view.queues.members.get(queue, {})
-    return heapq.nsmallest(most, reversed(members), key=lambda uid: members[uid].priority)
+def lowest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[str]:
+    """Of each queue the lowest priority first, and then the newest."""
+    found: list[str] = []
+    for members, most in _shared_out(view, queues, breadth):
+        priorities = (charge.priority for charge in reversed(members.values()))
+        found += (uid for _, _, uid in heapq.nsmallest(most, zip(priorities, count(), reversed(members))))
+    return found
 
 
-def oldest_members(view: View, queue: QueueId, most: int) -> list[str]:
-    return list(islice(view.queues.members.get(queue, ()), most))
+def oldest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[str]:
+    return [uid for members, most in _shared_out(view, queues, breadth) for uid in islice(members, most)]
+
+
+def _shared_out(view: View, queues: Sequence[QueueId], breadth: int) -> list[tuple[dict[str, Charge], int]]:
+    """With how many to look at. In a large tree only the first queues are, and fewer of each."""
+    chosen = queues[: breadth // 2]
+    most = min(breadth, _QUEUES_IN_FULL * breadth // max(1, len(chosen)))
+    return [(view.queues.members.get(queue, {}), most) for queue in chosen]
 
 
 def node_by_node(view: View, option: Option, gone: Sequence[Unit], units: Sequence[Unit]) -> list[Unit]:
