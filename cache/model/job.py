@@ -114,6 +114,14 @@ class Job:
         seconds = self.terms.run_time
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
+    def total(self, sets: Sequence[PodSet]) -> dict[str, int]:
+        """Roughly what a start needs: all pods of these sets, or one of each if any may start alone."""
+        total: dict[str, int] = {}
+        for pod_set in sets:
+            for name, amount in pod_set.shape.requests:
+                total[name] = total.get(name, 0) + amount * (len(pod_set.pods) if self.needs else 1)
+        return total
+
     @property
     def signature(self) -> Hashable:
         """Jobs with equal signatures get the same verdict, except that the older may get a better one."""

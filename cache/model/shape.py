@@ -101,6 +101,10 @@ class Shape:
     queries: frozenset[PodQuery] = field(repr=False)
     """Every query in `pod_rules`."""
 
+    def entangles(self, matches: frozenset[PodQuery]) -> bool:
+        """Whether a pod that these queries select limits others, or is limited, by ports or by affinity rules."""
+        return bool(matches or self.queries or self.ports)
+
     def ask(self, kind: type[_Ask]) -> _Ask | None:
         return next((each for each in self.asks if isinstance(each, kind)), None) if self.asks else None
 

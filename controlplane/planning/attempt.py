@@ -66,7 +66,7 @@ class Attempt:
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
         if any(pod_set.seats for pod_set in job.sets):
             self._hint(Topic.ROOM)
-        if view.holds.entangled and any(each.matches or each.shape.queries or each.shape.ports for each in job.sets):
+        if view.holds.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
             self._hint(Topic.HELD)
         told = reserved.rejection if reserved else rejection
         told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))

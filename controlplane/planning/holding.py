@@ -69,7 +69,7 @@ def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:
     pods = [(each.pod, each.node) for each in plan.assignments]
     return hold._replace(
         allotments=tuple((each.node, each.allotments) for each in plan.assignments if each.allotments),
-        entangled=tuple((pod.uid, node) for pod, node in pods if pod.matches or pod.shape.queries or pod.shape.ports),
+        entangled=tuple((pod.uid, node) for pod, node in pods if pod.shape.entangles(pod.matches)),
         shunned=shunned(view, old),
     )
 

@@ -47,12 +47,7 @@ class Option:
 
     @cached_property
     def size(self) -> dict[str, int]:
-        """Roughly what it needs of each resource."""
-        total: dict[str, int] = {}
-        for pod_set in self.job.sets:
-            for name, amount in pod_set.shape.requests:
-                bump(total, name, amount * (len(pod_set.pods) if self.job.needs else 1))
-        return total
+        return self.job.total(self.job.sets)
 
     def quota_shortage(self, view: View) -> Rejection | None:
         return quotas.shortage(view.queues.accounts[self.job.queue], self.demand) if self.job.queue else None

@@ -6,7 +6,6 @@ from cache.backlog.tournament import Rank
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR, Demand, Stock, Tenancy, demand
 from cache.model.resources import PODS
-from cache.view.counts import bump
 from cache.view.quota import Account
 from cache.view.view import View
 
@@ -46,10 +45,7 @@ class FairOrder:
 
 def likely_demand(account: Account, job: Job) -> Demand:
     """Its flavors are yet to be chosen, so each resource counts under the first that it would not have to borrow."""
-    totals: dict[str, int] = {}
-    for pod_set in job.sets if job.needs else job.sets[:1]:
-        for name, amount in pod_set.shape.requests:
-            bump(totals, name, amount * (len(pod_set.pods) if job.needs else 1))
+    totals = job.total(job.sets if job.needs else job.sets[:1])
     if account.queue.groups is None:
         return demand({(NO_FLAVOR, name): amount for name, amount in totals.items()})
     wanted: dict[Stock, int] = {}

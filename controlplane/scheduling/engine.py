@@ -14,6 +14,7 @@ from cache.model.claim import Claim
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.numa import ZoneAsk
+from cache.model.pod import Pod
 from cache.model.verdict import Holding, Plan, Rejection, Verdict
 from cache.view.view import View
 from controlplane.planning.order import FairOrder
@@ -226,14 +227,7 @@ class Engine:
                 node,
                 pod.shape.requests,
                 self._identity,
-                entangled=bool(
-                    job.layout
-                    or pod.matches
-                    or pod.shape.ports
-                    or pod.shape.volumes
-                    or pod.shape.queries
-                    or not all(isinstance(ask, CardAsk | ZoneAsk) for ask in pod.shape.asks)  # Allotments say all.
-                ),
+                entangled=bool(job.layout) or not _claim_says_all(pod),
                 volumes=volumes,
                 next_member=following,
                 queue=queue,
@@ -248,3 +242,10 @@ class Engine:
         for uid in unclaimed:
             self._view.expect(uid, None)
         return bool(unclaimed)
+
+
+def _claim_says_all(pod: Pod) -> bool:
+    """Whether its requests and allotments are all that a peer must know of it."""
+    shape = pod.shape
+    plain = not (shape.entangles(pod.matches) or shape.volumes)
+    return plain and all(isinstance(ask, CardAsk | ZoneAsk) for ask in shape.asks)
