@@ -17,7 +17,7 @@ from controlplane.telemetry.logs import configure_logging
 _SETTINGS = (
     *("scheduler_names", "placement", "fair_sharing", "usage_half_life", "uncounted_resources", "gang_deadline"),
     *("hold_timeout", "pods_ready_timeout", "requeue_backoff", "requeue_limit", "min_run_time", "victim_timeout"),
-    *("reserve_after", "reservations", "managed_resources", "topology_levels"),
+    *("reserve_after", "reservations", "managed_resources", "topology_levels", "autoscaling"),
 )
 
 

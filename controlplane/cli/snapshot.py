@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "file", nargs="?", default="-", metavar="FILE", help="where to write it (default: standard output)"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="the same as FILE")
-    add_flags(parser, only=("kubeconfig", "context", "scheduler_names", "instance"))
+    add_flags(parser, only=("kubeconfig", "context", "scheduler_names", "instance", "autoscaling"))
     parser.epilog = "Give the scheduler names that the cluster's Rouse has. No Rouse needs to run."
 
 

@@ -19,6 +19,7 @@ class Header(NamedTuple):
     scheduler_names: tuple[str, ...]
     unread: tuple[str, ...] = ()
     """Kinds that its taker was not allowed to list."""
+    autoscaling: bool = False
 
     def spelt(self, objects: int) -> Object:
         return {
@@ -27,6 +28,7 @@ class Header(NamedTuple):
             "takenAt": stamp(self.taken),
             "schedulerNames": self.scheduler_names,
             "unread": self.unread,
+            "autoscaling": self.autoscaling,
             "objects": objects,
         }
 
@@ -40,7 +42,8 @@ def read_header(document: Document, objects: int) -> Header:
     root = Fields(document.object)
     if root.text("apiVersion") != _API_VERSION:
         raise document.error(f"this Rouse reads only {_API_VERSION}; use the one that took it", "apiVersion")
-    header = Header(root.seconds("takenAt"), root.texts("schedulerNames"), root.texts("unread"))
+    autoscaling = root.raw.get("autoscaling") is True
+    header = Header(root.seconds("takenAt"), root.texts("schedulerNames"), root.texts("unread"), autoscaling)
     stated = root.integer("objects", least=0)
     if root.problem or not (header.taken > 0 and header.scheduler_names):
         raise document.error(root.problem or "takenAt or schedulerNames is missing")

@@ -1,10 +1,12 @@
 """The result of a simulation, as `-o json` prints it. Times are whole seconds from the start."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 
 from cache.model.resources import CPU, PODS
+from cache.model.verdict import Reason
+from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.history import History
 from controlplane.simulator.roster import Entry, Standing
 from controlplane.simulator.scenario import Scenario, Skipped
@@ -13,6 +15,7 @@ from controlplane.writers.timestamps import stamp
 from watchers.api.protocol import Object
 
 _MOST_POINTS = 500
+_MOST_LOCATED = 10  # To find a line, a file may be read again.
 
 Changes = dict[int, Counter[str]]
 """By time, what is added to each of several counts."""
@@ -53,7 +56,7 @@ class _Outcome:
             "utilisation": utilisation,
             "series": {"use": use, "waiting": _steps(_backlog(jobs)).get("waiting", [])},
             "skipped": [{"what": w, "count": n, "reason": why} for w, why, n in (*scenario.skipped, *left_alone)],
-            "notes": [*scenario.notes, *notes, *self._notes(scenario)],
+            "notes": [*scenario.notes, *notes, *self._notes(scenario), *islice(self._faults(scenario), _MOST_LOCATED)],
         }
 
     def _at(self, time: float) -> int:
@@ -113,6 +116,16 @@ class _Outcome:
             }
             shares[name] = [(at, round(amount / offered, 4)) for at, amount in _thinned(steps)]
         return figures, shares
+
+    def _faults(self, scenario: Scenario) -> Iterator[str]:
+        """Where in the files the invalid work is."""
+        invalid = {entry: each for entry, each in self._standings.items() if each and each.reason == Reason.INVALID}
+        named = {(entry.namespace, entry.name, entry.kind): entry for entry in invalid}
+        named |= {(*name, "Pod"): entry for entry in invalid for name in entry.pods.values()}
+        for item in scenario.work if invalid else ():
+            entry = named.get((*name_of(item.obj), item.obj["kind"]))
+            if entry and (standing := invalid.pop(entry, None)):
+                yield f"{item.document.place}: {item.document.title}: {standing.message}"
 
     def _notes(self, scenario: Scenario) -> list[str]:
         world, notes = self._world, []

@@ -89,6 +89,8 @@ def _fitted(settings: Settings, scenario: Scenario) -> Settings:
     for namespace, name in (name_of(item.obj) for item in scenario.cluster if item.known.api == CONFIG_MAPS):
         if name.endswith(HISTORY_SUFFIX):
             settings = replace(settings, namespace=namespace, instance=name.removesuffix(HISTORY_SUFFIX))
+    if settings.autoscaling == "auto" and scenario.header and scenario.header.autoscaling:
+        settings = replace(settings, autoscaling="on")
     return replace(settings, watchdog=0, dry_run=False, webhook_listen=None)
 
 
@@ -202,6 +204,8 @@ class Simulation:
         notes = []
         if stood_in := sorted(self._history.schedulers & set(STAND_INS)):
             notes.append(f"Rouse placed the pods of {' and '.join(stood_in)} as its own; --scheduler-name chooses")
+        if self._settings.autoscaling == "on":
+            notes.append("Quota alone admits, as with a node autoscaler, but no node is added; see --autoscaling")
         if checks := sorted(self._tenders.passed_checks):
             notes.append(f"Admission checks were taken to pass at once: {', '.join(checks)}")
         if (entry := self._history.looping) and self._until == math.inf:

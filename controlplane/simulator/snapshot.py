@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator
 
 import orjson
 
+from controlplane.checks.autoscalers import LEASE_NAME, NODE_POOLS, _AutoscalerLeases
 from controlplane.errors import UserError
-from controlplane.pulse import wall
+from controlplane.pulse import now, wall
 from controlplane.settings import Settings
 from controlplane.simulator.header import HISTORY_SUFFIX, Header
 from controlplane.simulator.trimming import trimmed
-from watchers.api.kinds import NODES, PODS
-from watchers.api.protocol import Api, ApiError, Object
+from watchers.api.kinds import LEASES, NODES, PODS
+from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.feed import SOURCES
 from watchers.informer import PAGE_SIZE, PAGE_TIMEOUT
 from watchers.manifests.kinds import CONFIG_MAPS, KNOWN, Known
@@ -43,7 +44,25 @@ async def take_snapshot(api: Api, settings: Settings) -> tuple[Header, list[byte
             elif (group, known.name) not in seen:  # Another version shows the same objects.
                 seen.add((group, known.name))
                 lines += found
-    return Header(int(wall()), settings.scheduler_names, tuple(unread)), lines
+    autoscaling = settings.autoscaling == "on"
+    if settings.autoscaling == "auto":
+        autoscaling, forbidden = await _look_for_autoscaler(api, settings.namespace)
+        unread += map(str, forbidden)
+    return Header(int(wall()), settings.scheduler_names, tuple(unread), autoscaling), lines
+
+
+async def _look_for_autoscaler(api: Api, own_namespace: str) -> tuple[bool, list[Kind]]:
+    """By the signs that a live Rouse heeds. Also gives the kinds that could not be listed."""
+    found, unread = dict[Kind, list[Object]](), []
+    for kind, query in ((LEASES, {"fieldSelector": f"metadata.name={LEASE_NAME}"}), (NODE_POOLS, {})):
+        try:
+            found[kind] = [each async for each in _listed(api, kind.path(), query)]
+        except ApiError as error:
+            unread += [kind] * (error.status != 404)
+    leases = _AutoscalerLeases(own_namespace, lambda: None)
+    for each in found.get(LEASES, ()):
+        leases.put(each)
+    return bool(found.get(NODE_POOLS)) or any(end > now() for end in leases.until.values()), unread
 
 
 async def _objects(api: Api, known: Known, settings: Settings) -> AsyncIterator[Object]:

@@ -46,7 +46,7 @@ class World:
             try:
                 self.server.create(item.known.api, item.obj, stored=item.stored)
             except NotStoredError as error:
-                self.roster.refuse(item.obj, f"{item.document.file}: {item.document.title}: {error}")
+                self.roster.refuse(item.obj, str(error))
             except UnreadableError as error:
                 if not item.stored:
                     raise item.document.unreadable(str(error)) from None

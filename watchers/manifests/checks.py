@@ -35,6 +35,8 @@ _OF_CONTAINER = {"name": str, "resources": dict, "ports": list}
 _OF_RESOURCES = {"requests": dict, "limits": dict, "claims": list}
 _OF_NODE = {"allocatable": dict, "capacity": dict}
 _LIKENESS = 0.9
+_CONSTRAINTS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "nodeName")
+_OF_PODS_ONLY = (*_CONSTRAINTS, "schedulerName", "priorityClassName", "containers")
 
 
 def check(document: Document, known: Known) -> None:
@@ -48,8 +50,13 @@ def check(document: Document, known: Known) -> None:
     for key in ("name", "generateName", "namespace", "uid"):
         if metadata.get(key) and not _NAME.fullmatch(metadata[key]):
             raise document.error("must have at most 253 characters, and no space, / or %", "metadata", key)
-    if known.api == PODS and "containers" not in obj.get("spec", {}):
+    if known.api == PODS and not obj.get("spec", {}).get("containers"):
         raise document.error("is missing", "spec", "containers")
+    if known.is_work:
+        _check_absent(document, obj, (), _OF_PODS_ONLY, "the pod's spec")
+    if known.is_work and known.api.api_version in ("batch/v1", "apps/v1"):
+        _check_absent(document, obj.get("spec", {}), ("spec",), _OF_PODS_ONLY, "spec.template.spec")
+    _check_absent(document, obj, (), ("labels", "annotations", "namespace"), "metadata")
     if known.api == NODES:
         _check_types(document, obj.get("status", {}), ("status",), _OF_NODE)
         if not ("uid" in metadata or _OF_NODE.keys() & obj.get("status", {}).keys()):
@@ -65,7 +72,7 @@ def _walk(document: Document, value: Any, steps: Steps) -> None:
     _check_part(document, value, steps)
     amounts = bool(steps) and steps[-1] in _AMOUNTS
     for key, item in value.items():
-        if type(item) in (dict, list):
+        if type(item) in (dict, list) and not (amounts and steps[-2:-1] == ("resources",)):
             if key not in _OPAQUE:
                 _walk(document, item, (*steps, key))
         elif amounts or key in _QUANTITIES:
@@ -84,8 +91,10 @@ def _check_part(document: Document, value: Object, steps: Steps) -> None:
         _check_items(document, value, steps, "ownerReferences")
     elif steps[-1:] == ("template",) or steps[-1:] == ("volumeClaimTemplate",):
         _check_types(document, value, steps, {"metadata": dict, "spec": dict})
+        _check_absent(document, value, steps, _OF_PODS_ONLY, "the template's spec")
     elif steps[-1:] == ("spec",) and "containers" in value:
         _check_types(document, value, steps, _OF_POD)
+        _check_absent(document, value, steps, ("requests", "limits"), "a container's resources")
         for key in (key for key, kind in _OF_POD.items() if kind is list):
             _check_items(document, value, steps, key)
     elif steps[-1:] == ("spec",) and type(value.get("template", {})) is not dict:
@@ -93,6 +102,8 @@ def _check_part(document: Document, value: Object, steps: Steps) -> None:
     elif steps[-2:-1] in (("containers",), ("initContainers",)):
         _check_types(document, value, steps, _OF_CONTAINER)
         _check_items(document, value, steps, "ports")
+        _check_absent(document, value, steps, ("requests", "limits"), "resources")
+        _check_absent(document, value, steps, _OF_PODS_ONLY, "the pod's spec")
     if steps[-1:] == ("resources",) and (
         "spec" in steps[-2:] or steps[-3:-2] in (("containers",), ("initContainers",))
     ):
@@ -114,6 +125,13 @@ def _meant(key: str, absent: frozenset[str]) -> str:
     """A misspelt constraint would otherwise be dropped in silence."""
     by_letters = {each.lower(): each for each in sorted(absent)}
     return next((by_letters[each] for each in get_close_matches(key.lower(), by_letters, 1, _LIKENESS)), "")
+
+
+def _check_absent(document: Document, holder: Object, steps: Steps, keys: tuple[str, ...], home: str) -> None:
+    """A slip of indentation would otherwise drop a constraint in silence."""
+    for key in keys:
+        if key in holder:
+            raise document.error(f"is not a field here; it goes under {home}", *steps, key)
 
 
 def _check_items(document: Document, holder: Object, steps: Steps, key: str) -> None:

@@ -40,6 +40,10 @@ class Document:
         return self.locate(())
 
     @property
+    def place(self) -> str:
+        return f"{self.file}, line {line}" if (line := self.line) else self.file
+
+    @property
     def title(self) -> str:
         metadata = self.object.get("metadata")
         name = (metadata.get("name") or metadata.get("generateName")) if isinstance(metadata, dict) else None

@@ -23,6 +23,8 @@ _LIKENESS = 0.85
 _NAMESPACED_SOURCES = ("ResourceClaim", "ResourceClaimTemplate", "ConfigMap", "ResourcePolicy")
 _ALIKE = {"resource.k8s.io/v1beta2": "resource.k8s.io/v1", "policy/v1beta1": "policy/v1"}
 """Older versions whose fields are those of the one that is watched, as are all of Kueue's."""
+_NAMESAKES = (("kubeflow.org/v1", "MPIJob"),)
+"""Kinds of their own, and no slips."""
 
 
 class Known(NamedTuple):
@@ -72,6 +74,8 @@ def kind_of_document(document: Document) -> Known | None:
     api_version, name = document.object["apiVersion"], document.object["kind"]
     if known := known_as(api_version, name):
         return known
+    if (api_version, name) in _NAMESAKES:
+        return None
     group = _group(api_version).lower()
     # Other projects have a Job or a Queue too, but each under a group with a domain of its own.
     near = _named_like(name[:64])

@@ -1,8 +1,10 @@
+import asyncio
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,10 +12,13 @@ from playwright.sync_api import sync_playwright
 
 from controlplane.cli import simulate
 from controlplane.cli.main import main
+from controlplane.settings import Settings
 from controlplane.simulator.display.page import page_of
 from controlplane.simulator.display.progress import progress_bar
 from controlplane.simulator.display.text import text_of
 from controlplane.simulator.header import Header
+from controlplane.simulator.snapshot import take_snapshot
+from controlplane.writers.timestamps import stamp
 from tests.support.bench_objects import gang, node, pod
 from tests.support.bench_queues import kueue
 from tests.support.simulated import at, job, simulated, whole
@@ -65,6 +70,14 @@ def test_limit_ranges_and_runtime_classes_add_to_a_pod(rouse):
         ),
         ("limits: {cpu: 3}", "cpu: 3", "line 13: Pod 'p': spec.containers[0].resources.cpu: is not a field"),
         ("spec:", "spec:\n  tolerations: [x]", "line 10: Pod 'p': spec.tolerations[0]: 'x' is not a mapping"),
+        (
+            "    resources:\n      limits",
+            "    limits",
+            "line 12: Pod 'p': spec.containers[0].limits: is not a field",
+        ),
+        ("spec:", "nodeSelector: {a: b}\nspec:", "line 9: Pod 'p': nodeSelector: is not a field here"),
+        ("spec:", "labels: {a: b}\nspec:", "line 9: Pod 'p': labels: is not a field here; it goes under metadata"),
+        ("cpu: 3", "cpu: [3]", "line 13: Pod 'p': spec.containers[0].resources.limits.cpu: [3] is not a quantity"),
         ("{name: p}", "{}", "line 8: Pod: metadata.name: is missing"),
         ("{name: p}", "{name: p, creationTimestamp: noon}", "line 8: Pod 'p': metadata.creationTimestamp: 'noon'"),
         ("kind: Pod", "kind: pods", "line 6: pods 'p': apiVersion: Rouse reads this as the kind Pod of v1"),
@@ -87,6 +100,33 @@ def test_a_snapshot_has_a_version_a_length_and_its_own_scheduler_names(rouse):
     assert rouse("\n".join(lines))["placed"] == {"ns/a": "n"}
     assert "says 3, and the file has only 2" in rouse("\n".join(lines[:-1]))
     assert "reads only rouse.scheduler/v1" in rouse("\n".join(lines).replace("scheduler/v1", "scheduler/v2"))
+
+
+def test_invalid_work_waits_and_a_note_gives_its_line(rouse):
+    outcome = rouse(NODE + POD + "  tolerations: [{key: a, operator: Exist}]\n")
+    assert outcome["waiting"]["default/p"]["reason"] == "Invalid"
+    assert "f.yaml, line 6: Pod 'p': " in outcome["notes"][-1] and "'Exist'" in outcome["notes"][-1]
+
+
+def test_a_real_kind_that_shares_its_name_with_another_is_skipped(rouse):
+    outcome = rouse(NODE + "{apiVersion: kubeflow.org/v1, kind: MPIJob, metadata: {name: m}}")
+    assert outcome["skipped"][0]["what"] == "MPIJob (kubeflow.org/v1)"
+
+
+@pytest.mark.parametrize("sign", ["leases", "nodepools", "nothing"])
+def test_a_snapshot_records_an_autoscaler(rouse, sign):
+    spec = {"holderIdentity": "x", "renewTime": stamp(time.time()), "leaseDurationSeconds": 600}
+    lease = {"metadata": {"namespace": "kube-system", "name": "cluster-autoscaler"}, "spec": spec}
+
+    class Cluster:
+        async def call(self, method, path, **_):
+            return {"items": [lease] if path.endswith(f"/{sign}") else []}
+
+    with ThreadPoolExecutor(1) as pool:
+        header, _ = pool.submit(asyncio.run, take_snapshot(Cluster(), Settings())).result()
+    text = json.dumps([header.spelt(0), *whole(node("n", 1), kueue("q", 9), job("j", 4, queue="q"))])
+    runs = rouse(text), rouse(text, "--autoscaling", "off")
+    assert ["annotate" in each["waiting"]["ns/j"]["message"] for each in runs] == [sign == "nothing", True]
 
 
 def test_every_run_gives_the_same_bytes_and_needs_nothing_of_unix():

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 
 from controlplane.simulator import history
@@ -249,3 +251,19 @@ def test_a_run_stops_when_a_job_is_evicted_over_and_over(monkeypatch):
     outcome = simulated(node("n"), classes, at(0, job("low", 1, 4)), urgent)
     assert outcome["duration"] == 200
     assert any(note.startswith("Stopped early: Job ns/low") for note in outcome["notes"])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_job_is_evicted_over_and_over_while_victims_take_30_seconds_to_leave(seed):
+    random = Random(seed)
+    queues = [kueue(name, 16, cohort="all", within="LowerPriority", reclaim="Any") for name in "abc"]
+
+    def drawn(name):
+        size, urgency = (random.choice((2, 4, 8)), random.choice((1, 2))), random.choice(("low", "low", "high"))
+        return job(name, *size, queue=random.choice("abc"), lasts=random.randint(300, 900), priorityClassName=urgency)
+
+    work = [at(40 * n, drawn(f"j{n}")) for n in range(24)]
+    cluster = [node(f"n{n}", 8) for n in range(6)], priority("low", 0), priority("high", 100), queues
+    outcome = simulated(cluster, work, until=20_000)
+    assert {each["state"] for each in outcome["jobs"]} == {"finished"}
+    assert 0 < max(each["evictions"] for each in outcome["jobs"]) <= 4
