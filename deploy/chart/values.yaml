@@ -23,7 +23,8 @@ settings:
 redis:
   # With neither this nor a url, one replica schedules and the others stand by.
   bundled: true
-  image: redis:8.8-alpine
+  # In full, since CRI-O refuses a short name.
+  image: docker.io/library/redis:8.8-alpine
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
@@ -45,6 +46,9 @@ crds:
 uninstall:
   # Let pods that wait for admission start, outside any quota. Otherwise they stay gated, and each is told so.
   liftGates: false
+
+# Set this where a pod's first address is IPv6. Rouse then listens on IPv6 instead of IPv4.
+ipv6: false
 
 service:
   # Keeps the webhook and the dashboard reachable while Redis is away, but sends calls to pods that are still starting.

@@ -20,8 +20,9 @@ SET_BY_THE_CHART = {
 @pytest.fixture
 async def template(tmp_path):
     program = await helm_program()
-    fixed = "template", "rouse", CHART, "--namespace=rouse", "--set=image.repository=example.com/rouse"
-    return lambda *arguments: run(program, *fixed, *arguments, env=helm_environment(tmp_path))
+    fixed = CHART, "--namespace=rouse", "--set=image.repository=example.com:5000/rouse"
+    environment = helm_environment(tmp_path)
+    return lambda *arguments, name="rouse": run(program, "template", name, *fixed, *arguments, env=environment)
 
 
 @pytest.fixture
@@ -54,8 +55,10 @@ def test_the_schema_knows_every_setting():
     [
         ("replica=3", "'replica'"),
         ("redis.bundle=false", "'bundle'"),
+        ("settings=null", "'settings'"),
         ("mode=dry", "/mode"),
         ("image.repository=", "No image is published"),
+        ("image.repository=example.com/rouse:0.1.0", "image.tag"),
         ("settings.watchdg=1m", "'watchdg'"),
         ("settings.watchdog=90", "/settings/watchdog"),
         ("settings.dry-run=true", "'dry-run'"),
@@ -70,14 +73,39 @@ async def test_a_wrong_value_is_named(template, values, named):
     assert named in output
 
 
+@pytest.mark.parametrize("name", ["rouse.v2", "2027", "no"])
+async def test_a_release_name_that_cannot_work_is_refused(template, name):
+    status, output = await template(name=name)
+    assert (status, "names a Service" in output) == (1, True)
+
+
+async def test_a_rendering_without_a_cluster_is_safe_to_apply_again_and_again(render):
+    first, second = await render(), await render()
+    assert [name for kind, name in first if kind == "Job"] == ["rouse-crds"]
+    changed = {key for key in first if first[key] != second[key]}
+    assert changed == {("Secret", "rouse-redis"), ("Deployment", "rouse-redis")}
+    own = "--set=redis.passwordSecret.name=own"
+    assert await render(own) == await render(own)
+
+
+async def test_the_traces_example_becomes_variables(render):
+    file = DEPLOY / "examples/values/traces.yaml"
+    wanted = {name: str(value) for name, value in yaml.safe_load(file.read_text())["otel"].items()}
+    assert wanted.items() < variables(await render("--values", file)).items()
+
+
 async def test_rouse_reads_the_settings_as_yaml_1_1_leaves_them(render, tmp_path, capsys, monkeypatch):
-    (values := tmp_path / "values.yaml").write_text("settings: {watchdog: off, workers: 64, fair-sharing: 'on'}")
-    objects = await render("--values", values, "--set=redis.bundled=false")
+    (values := tmp_path / "values.yaml").write_text(
+        "settings: {watchdog: off, workers: 64, fair-sharing: 'on'}\notel: {OTEL_BSP_MAX_QUEUE_SIZE: 1000000}"
+    )
+    objects = await render("--values", values, "--set=redis.bundled=false,ipv6=true")
     for name, value in variables(objects).items():
         monkeypatch.setenv(name, value)
     assert main(["run", "--print-config"]) == 0
     read = yaml.safe_load(capsys.readouterr().out)
     assert (read["watchdog"], read["workers"], read["fair-sharing"]) == ("0", 64, "on")
+    assert variables(objects)["OTEL_BSP_MAX_QUEUE_SIZE"] == "1000000"
+    assert (read["listen"], read["webhook-listen"]) == ("[::]:8080", "[::]:9443")
     assert read["webhook-service"] == objects["Service", "rouse"]["metadata"]["name"]
 
 

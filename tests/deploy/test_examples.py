@@ -25,6 +25,8 @@ ELSEWHERE = {
     "values/shadow.yaml": "deploy/test_release.py",
     "values/discovery.yaml": "deploy/test_release.py",
     "values/production.yaml": "deploy/test_chart.py",
+    "values/traces.yaml": "deploy/test_chart.py",
+    "simulate/two-jobs.yaml": "deploy/test_wheel.py",
 }
 """Examples that are no workload, and the tests that use them."""
 EXPECTED = {}
@@ -184,6 +186,14 @@ async def provisioning(team):
         running, _ = await settled(team, 2)
         for pod in running:
             assert BOOKING in (await team.read(manifests.node(pod["spec"]["nodeName"])))["metadata"]["labels"]
+
+
+@example
+async def scale_from_zero(team):
+    _, waiting = await settled(team, 0, 2)
+    assert {condition(pod)["reason"] for pod in waiting} == {"Unschedulable"}
+    await team.create(team.node("added", {"pool": "from-zero"}, cpu="8"))
+    await settled(team, 2)
 
 
 @example

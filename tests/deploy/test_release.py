@@ -14,7 +14,7 @@ from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.webhook.registration import CONFIGURATIONS
 from tests.deploy.node import open_site
-from tests.e2e.chart import DEPLOY
+from tests.e2e.chart import CHART, DEPLOY, helm
 from tests.e2e.cluster import Tenant, eventually
 from tests.support.queued import Team
 from watchers.api import kinds
@@ -24,7 +24,8 @@ from watchers.workloads import keys
 EXAMPLES = DEPLOY / "examples"
 KUEUE, RBAC = "kueue.x-k8s.io/v1beta2", "rbac.authorization.k8s.io/v1"
 OWN = "system:serviceaccount:rouse:rouse"
-OF_KUEUE = [each for each in DEFINITIONS if each.group == "kueue.x-k8s.io"]
+VOLCANO = "scheduling.volcano.sh/v1beta1"
+OF_RIVALS = [each for each in DEFINITIONS if each.group in ("kueue.x-k8s.io", "scheduling.volcano.sh")]
 QUEUED = {keys.QUEUE_LABEL: "absent"}
 
 
@@ -80,19 +81,31 @@ async def password(site):
     return base64.b64decode(secret["data"]["password"]).decode()
 
 
-async def test_a_shadow_plans_beside_kueue_and_may_write_nothing(site, team):
-    await asyncio.gather(*(install(site.api, each) for each in OF_KUEUE))
-    labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
-    kueue = manifests.pod("kueue", namespace="kube-system", labels=labels, spec={"nodeName": "gpu-0"})
-    await team.create(kueue, pod(team, "shadowed", "volcano"))
+async def test_a_shadow_plans_beside_kueue_and_volcano_and_may_write_nothing(site, team):
+    await asyncio.gather(*(install(site.api, each) for each in OF_RIVALS))
+    rivals = [
+        manifests.pod(name, namespace="kube-system", labels=labels, spec={"nodeName": "gpu-0"})
+        for name, labels in (
+            ("kueue", {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}),
+            ("volcano", {"app": "volcano-scheduler"}),
+        )
+    ]
+    queue = team.global_object(VOLCANO, "Queue", "lab", spec={})
+    asked = {"minMember": 1, "minResources": {"cpu": "1"}, "queue": queue["metadata"]["name"]}
+    group = team.object(VOLCANO, "PodGroup", "enqueued", spec=asked)
+    await team.create(*rivals, queue, group, pod(team, "shadowed", "volcano"))
+    before = await team.read(group)
     await team.create(waiting := (await Team(team).open(flavor={})).workload())
     await site.deploy("--values", EXAMPLES / "values/shadow.yaml")
-    for said in ("another controller is running", "would bind", "would admit"):
+    for said in ('"Kueue"', "Volcano's scheduler", "would bind"):
         await eventually(lambda said=said: said in site.node.logs(), f"it logs {said!r}")
+    await eventually(lambda: site.node.logs().count("would admit") == 2, "it would admit the Workload and the group")
     assert "status" not in await team.read(waiting)
-    await manifests.delete(site.api, kueue)
+    assert await team.read(group) == before
+    for rival in rivals:
+        await manifests.delete(site.api, rival)
     assert await team.unbound(pod(team, "shadowed"))
-    assert await names(site, kinds.DEFINITIONS.path()) == {each.name for each in OF_KUEUE}
+    assert await names(site, kinds.DEFINITIONS.path()) == {each.name for each in OF_RIVALS}
     for role in ("clusterroles/rouse", "namespaces/kube-system/roles/rouse-gpus"):
         for rule in (await site.api.call("GET", f"/apis/{RBAC}/{role}"))["rules"]:
             assert rule["verbs"] == ["list", "watch"] or rule["resources"][0].endswith("reviews")
@@ -164,9 +177,16 @@ async def test_everyone_has_their_own_rights_and_no_more(site, team):
         assert not await may(site, user, *asked), (user, asked)
 
 
+async def test_a_second_release_needs_scheduler_names_of_its_own(site):
+    second = "install", "second", CHART, "--dry-run=server", "--set=image.repository=rouse"
+    with pytest.raises(AssertionError, match='"rouse" already schedules as "rouse"'):
+        await helm(site.sandbox, *second)
+    await helm(site.sandbox, *second, "--set=settings.scheduler-name={second}")
+
+
 async def test_an_upgrade_replaces_the_replicas_while_they_schedule(site, team):
     before, old = await password(site), set(site.node.replicas())
-    upgrade = asyncio.create_task(site.deploy("--set=settings.placement=spread"))
+    upgrade = asyncio.create_task(site.deploy("--set=settings.placement=spread,settings.scheduler-name=null"))
     await eventually(lambda: set(site.node.replicas()) - old or upgrade.done(), "a new replica starts")
     await team.create(*(gang := manifests.gang(pod(team, "meanwhile"), 3)))
     await team.bound(*gang)
@@ -174,6 +194,7 @@ async def test_an_upgrade_replaces_the_replicas_while_they_schedule(site, team):
     await eventually(lambda: not old & set(site.node.replicas()), "the old replicas have stopped")
     assert [await get(f"{site.node.urls[name]}/readyz") for name in site.node.replicas()] == [(200, "ok\n")] * 2
     assert await password(site) == before
+    assert len([name for name in site.node.processes if name.startswith("rouse-redis")]) == 1
     await webhook_answers(site, team)
     assert "forbidden: User" not in site.node.logs()
 

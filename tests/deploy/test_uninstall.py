@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from controlplane.cli.main import main
+from controlplane.crds.install import install
+from controlplane.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.replica import RouseProcess
@@ -15,6 +17,7 @@ from watchers.api.kinds import EVENTS, LEASES
 from watchers.workloads import keys
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
+NEEDED = "LocalQueue", "Workload"
 GATE, THEIRS = {"name": keys.ADMISSION_GATE}, "example.com/theirs"
 
 
@@ -24,7 +27,7 @@ async def cluster(binaries):
     async with Sandbox(controllers=False, kubelets=False) as sandbox:
         cluster = Cluster(sandbox)
         await cluster.kubectl("create", "--validate=false", "--filename", DEPLOY / "rbac.yaml")
-        await cluster.install_crds()
+        await asyncio.gather(*(install(sandbox.api, each) for each in DEFINITIONS if each.kind in NEEDED))
         yield cluster
 
 

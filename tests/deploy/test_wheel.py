@@ -23,8 +23,14 @@ async def test_the_wheel_is_complete_and_runs_elsewhere(tmp_path):
     assert packed == {str(file.relative_to(ROOT)) for file in files if "__pycache__" not in file.parts}
 
     # The folder that Python starts in comes first on its path, before the checkout's editable installation.
-    script = "import sys, controlplane.cli.main as cli; print(cli.__file__); sys.exit(cli.main(['crds']))"
-    status, output = await run(sys.executable, "-c", script, cwd=tmp_path / "site")
-    assert status == 0, output
-    assert output.startswith(str(tmp_path))
-    assert "kind: CustomResourceDefinition" in output
+    script = "import sys, controlplane.cli.main as cli; print(cli.__file__); sys.exit(cli.main(sys.argv[1:]))"
+    report = tmp_path / "report.html"
+    for command, said in (
+        (["crds"], "kind: CustomResourceDefinition"),
+        (["simulate", DEPLOY / "examples/simulate/two-jobs.yaml", "--report", report], "3 pods over 2h"),
+    ):
+        status, output = await run(sys.executable, "-c", script, *command, cwd=tmp_path / "site")
+        assert status == 0, output
+        assert output.startswith(str(tmp_path))
+        assert said in output
+    assert "default/second" in report.read_text()

@@ -9,6 +9,8 @@
 {{/* Not the first scheduler name, as in Rouse: editing those must not start a second instance beside the first. */}}
 {{- define "rouse.instance" }}{{ .Values.settings.instance | default .Release.Name }}{{ end }}
 
+{{- define "rouse.schedulerNames" }}{{ get .Values.settings "scheduler-name" | default (list "rouse") | join "," }}{{ end }}
+
 {{- define "rouse.redisSecret" }}
 {{- if include "rouse.bundlesRedis" . }}
 {{- .Values.redis.passwordSecret.name | default (print .Release.Name "-redis") }}
@@ -44,11 +46,17 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "rouse.redisSelector" . | nindent 2 }}
 {{- end }}
 
+{{/* A value for a variable. Helm reads numbers as floats, and `quote` alone would write a million as 1e+06. */}}
+{{- define "rouse.text" }}
+{{- if kindIs "slice" . }}{{ join "," . | quote }}{{ else if kindIs "float64" . }}{{ toJson . | quote }}{{ else }}{{ quote . }}{{ end }}
+{{- end }}
+
 {{/* As variables. With a ConfigMap, a pod of the old template that started during an upgrade would get the new ones. */}}
 {{- define "rouse.settings" }}
 {{- $settings := dict "instance" (include "rouse.instance" .) "namespace" .Release.Namespace }}
+{{- $host := .Values.ipv6 | empty | ternary "" "[::]" }}
 {{- if include "rouse.serves" . }}
-{{- $_ := set $settings "listen" ":8080" }}
+{{- $_ := set $settings "listen" (print $host ":8080") }}
 {{- else if not (get .Values.settings "topology-level") }}
 {{- fail "the mode topology needs settings.topology-level: the node labels above the host, the widest first" }}
 {{- end }}
@@ -63,11 +71,11 @@ labels: {{- include "rouse.redisSelector" . | nindent 2 }}
 {{- $_ := set $settings "redis-password-file" "/etc/rouse/redis/password" }}
 {{- end }}
 {{- if include "rouse.hasWebhook" . }}
-{{- $_ := merge $settings (dict "webhook-listen" ":9443" "webhook-service" .Release.Name) }}
+{{- $_ := merge $settings (dict "webhook-listen" (print $host ":9443") "webhook-service" .Release.Name) }}
 {{- end }}
 {{- range $key, $value := merge $settings .Values.settings }}
 - name: ROUSE_{{ $key | upper | replace "-" "_" }}
-  value: {{ if kindIs "slice" $value }}{{ join "," $value | quote }}{{ else }}{{ quote $value }}{{ end }}
+  value: {{ include "rouse.text" $value }}
 {{- end }}
 {{- end }}
 

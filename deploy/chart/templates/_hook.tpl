@@ -38,6 +38,9 @@ metadata:
   annotations: {{ merge (dict "helm.sh/hook-output-log-policy" "hook-succeeded,hook-failed") $hook | toJson }}
 spec:
   backoffLimit: 1
+  {{- /* One whose image cannot be pulled must not start long after Helm has given up on it. */}}
+  activeDeadlineSeconds: 600
+  ttlSecondsAfterFinished: 86400
   template:
     spec:
       serviceAccountName: {{ $name }}

@@ -34,7 +34,7 @@ spec:
             {{- include "rouse.settings" . | trim | nindent 12 }}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- range $name, $value := .Values.otel }}
-            - {name: {{ $name }}, value: {{ quote $value }}}
+            - {name: {{ $name }}, value: {{ include "rouse.text" $value }}}
             {{- end }}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           resources: {{ toJson .Values.resources }}

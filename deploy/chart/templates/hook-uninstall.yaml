@@ -41,10 +41,11 @@
   verbs: [get, delete]
 {{- end }}
 
-{{- if include "rouse.schedules" . }}
+{{- /* Not without a cluster: whoever applies the output of `helm template` would run it at once. */}}
+{{- if and (include "rouse.schedules" .) (lookup "v1" "Namespace" "" "kube-system") }}
 {{- $args := list "uninstall" "--deployment" .Release.Name "--namespace" .Release.Namespace }}
 {{- $args = concat $args (list "--instance" (include "rouse.instance" .)) }}
-{{- range get .Values.settings "scheduler-name" }}{{ $args = concat $args (list "--scheduler-name" .) }}{{ end }}
+{{- range include "rouse.schedulerNames" . | splitList "," }}{{ $args = concat $args (list "--scheduler-name" .) }}{{ end }}
 {{- if .Values.uninstall.liftGates }}{{ $args = append $args "--lift-gates" }}{{ end }}
 {{- $hook := dict "root" . "name" "uninstall" "when" "pre-delete" "args" $args "rules" (include "rouse.uninstallRules" .) }}
 {{ include "rouse.hook" (set $hook "clusterRules" (include "rouse.uninstallClusterRules" .)) }}

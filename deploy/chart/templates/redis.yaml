@@ -1,12 +1,14 @@
 {{- if include "rouse.bundlesRedis" . }}
 {{- $key := .Values.redis.passwordSecret.key }}
+{{- $password := "" }}
 {{- if not .Values.redis.passwordSecret.name }}
 {{- $stored := lookup "v1" "Secret" .Release.Namespace (include "rouse.redisSecret" .) }}
+{{- $password = dig "data" $key (randAlphaNum 32 | b64enc) $stored }}
 apiVersion: v1
 kind: Secret
 metadata: {{- include "rouse.redisMetadata" . | nindent 2 }}
 data:
-  {{ quote $key }}: {{ dig "data" $key (randAlphaNum 32 | b64enc) $stored | quote }}
+  {{ quote $key }}: {{ quote $password }}
 {{- end }}
 ---
 apiVersion: v1
@@ -29,6 +31,10 @@ spec:
   template:
     metadata:
       labels: {{- include "rouse.redisSelector" . | nindent 8 }}
+      {{- with $password }}
+      {{- /* Redis reads it only as it starts, and each rendering without a cluster makes another. */}}
+      annotations: {checksum/password: {{ sha256sum . | quote }}}
+      {{- end }}
     spec:
       automountServiceAccountToken: false
       priorityClassName: {{ include "rouse.priorityClass" . }}

@@ -64,6 +64,10 @@ apiVersion: {{ $rbac }}/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}-manage-queues
+  {{- if include "rouse.schedules" . }}
+  {{- /* For refusals.yaml, on an object that no tenant can forge. */}}
+  annotations: {rouse.scheduler/scheduler-names: {{ include "rouse.schedulerNames" . | quote }}}
+  {{- end }}
   labels:
     rouse.scheduler/aggregate-to-admin: {{ $name }}
 rules:
