@@ -82,7 +82,8 @@ def kind_of_document(document: Document) -> Known | None:
     near = [each for each in near if _group(each.api.api_version) == group] or ([] if "." in group else near)
     if near:
         spellings = " or ".join(each.api.api_version for each in near)
-        raise document.error(f"Rouse reads this as the kind {near[0].name} of {spellings}", "apiVersion")
+        wrong = "apiVersion" if near[0].name == name else "kind"
+        raise document.error(f"is not one that Rouse reads; did you mean {near[0].name} of {spellings}?", wrong)
     return None
 
 

@@ -80,7 +80,7 @@ def test_limit_ranges_and_runtime_classes_add_to_a_pod(rouse):
         ("cpu: 3", "cpu: [3]", "line 13: Pod 'p': spec.containers[0].resources.limits.cpu: [3] is not a quantity"),
         ("{name: p}", "{}", "line 8: Pod: metadata.name: is missing"),
         ("{name: p}", "{name: p, creationTimestamp: noon}", "line 8: Pod 'p': metadata.creationTimestamp: 'noon'"),
-        ("kind: Pod", "kind: pods", "line 6: pods 'p': apiVersion: Rouse reads this as the kind Pod of v1"),
+        ("kind: Pod", "kind: pods", "line 7: pods 'p': kind: is not one that Rouse reads; did you mean Pod of v1?"),
         ("  - name", "    name", "line 10: Pod 'p': spec.containers: "),
         ("capacity: {cpu: 4, memory: 1e9}", "", "line 4: Node 'one': status: has neither"),
         (
