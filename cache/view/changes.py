@@ -27,14 +27,18 @@ class Journal:
         self.muted = False
         self.looks = 0
         """How often any trial has filtered the nodes, which is the measure of work."""
+        self.events = 0
+        """Rises with all that it records, except what holds do."""
         self._changes = Changes()
 
     def room(self, row: int) -> None:
         if not self.muted:
+            self.events += 1
             self._changes.rows.add(row)
 
     def signal(self, topic: Topic, subject: Hashable = None) -> None:
         if not self.muted:
+            self.events += 1
             self._changes.signals.add(Signal(topic, subject))
 
     def queue(self, queue: QueueId) -> None:

@@ -28,19 +28,25 @@ class Holds:
         self.by_victim: dict[str, dict[JobKey, Victim]] = {}
         self.on_node: dict[str, int] = {}
         """How many holds each node bears."""
+        self._made_after: dict[JobKey, int] = {}
+
+    def is_up_to_date(self, key: JobKey) -> bool:
+        """Whether nothing but holds has changed since this one did."""
+        return self._made_after.get(key) == self._journal.events
 
     def put(self, key: JobKey, hold: Hold | None) -> None:
         old = self.by_job.get(key)
         if old == hold:
             return
+        events = self._journal.events
         if old:
-            del self.by_job[key]
+            del self.by_job[key], self._made_after[key]
             self.reservations.pop(key, None)
             self.entangled.pop(key, None)
             for victim in old.victims:
                 drop_from(self.by_victim, victim.uid, key)
         if hold:
-            self.by_job[key] = hold
+            self.by_job[key], self._made_after[key] = hold, events
             self._on_hold(hold)
             if hold.entangled:
                 self.entangled[key] = hold
@@ -57,6 +63,7 @@ class Holds:
             self._journal.signal(Topic.HELD)
         self._journal.signal(Topic.HOLD, key)
         self._journal.job(key)
+        self._journal.events = events
 
     def charge(self, hold: Hold, sign: int) -> None:
         for node, allotments in hold.allotments:

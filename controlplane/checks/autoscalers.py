@@ -16,7 +16,7 @@ NODE_POOLS = Kind("karpenter.sh/v1", "nodepools")
 """Where a cloud runs Karpenter, its Lease is not in the cluster."""
 
 
-class _AutoscalerLeases(Leases):
+class AutoscalerLeases(Leases):
     homes = ("autoscal", "machine-api")  # The second is OpenShift's.
 
 
@@ -25,7 +25,7 @@ class Autoscalers:
 
     def __init__(self, context: Context) -> None:
         self._context, self._pulse = context, Pulse()
-        self._leases, self._pools = _AutoscalerLeases(context.settings.namespace, self._review), Table(self._review)
+        self._leases, self._pools = AutoscalerLeases(context.settings.namespace, self._review), Table(self._review)
         if context.settings.autoscaling == "auto":
             context.follow(LEASES, self._leases, optional=False, query={"fieldSelector": f"metadata.name={LEASE_NAME}"})
             context.follow(NODE_POOLS, self._pools, metadata_only=True)

@@ -45,13 +45,19 @@ def reserving(view: View, option: Option, opening: Opening, rejection: Rejection
     rejection = _awaiting_room(view, option.job, rejection)
     if view.yielders and not option.job.holds:  # From now on it may evict them.
         rejection = rejection.waking(At(until))
-    return Holding(hold, rejection.waking(At(hold.start + 1)) if hold.start and hold.start > view.now else rejection)
+    return Holding(hold, rejection.waking(*_when_overdue(view, hold)))
 
 
 def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     """The job's hold as it is, unless it is time to look for room afresh."""
     hold = view.holds.by_job.get(job.key)
-    if hold is None or view.now >= hold.until or not all(view.nodes.get(node) for node, _ in hold.places):
+    if hold is None or not all(view.nodes.get(node) for node, _ in hold.places):
+        return None
+    overdue = hold.start is not None and hold.until <= hold.start <= view.now
+    if view.holds.is_up_to_date(job.key) and not (hold.victims or view.yielders or overdue):
+        # If one hold's move made the others search again, they could chase each other for ever.
+        return Holding(hold, _awaiting_room(view, job, rejection).waking(*_when_overdue(view, hold)))
+    if view.now >= hold.until:
         return None
     if not hold.victims:
         return Holding(hold, _awaiting_room(view, job, rejection).waking(At(hold.until)))
@@ -60,6 +66,10 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     if present and all(is_leaving(view, victim.uid) for victim in present):
         return Holding(hold, _awaiting_victims(job, hold, rejection))
     return None
+
+
+def _when_overdue(view: View, hold: Hold) -> list[At]:
+    return [At(hold.start + 1)] if hold.start and hold.start > view.now else []
 
 
 def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:

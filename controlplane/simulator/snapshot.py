@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import orjson
 
-from controlplane.checks.autoscalers import LEASE_NAME, NODE_POOLS, _AutoscalerLeases
+from controlplane.checks.autoscalers import LEASE_NAME, NODE_POOLS, AutoscalerLeases
 from controlplane.errors import UserError
 from controlplane.pulse import now, wall
 from controlplane.settings import Settings
@@ -59,7 +59,7 @@ async def _look_for_autoscaler(api: Api, own_namespace: str) -> tuple[bool, list
             found[kind] = [each async for each in _listed(api, kind.path(), query)]
         except ApiError as error:
             unread += [kind] * (error.status != 404)
-    leases = _AutoscalerLeases(own_namespace, lambda: None)
+    leases = AutoscalerLeases(own_namespace, lambda: None)
     for each in found.get(LEASES, ()):
         leases.put(each)
     return bool(found.get(NODE_POOLS)) or any(end > now() for end in leases.until.values()), unread

@@ -23,8 +23,8 @@ settings:
 redis:
   # With neither this nor a url, one replica schedules and the others stand by.
   bundled: true
-  # In full, since CRI-O refuses a short name.
-  image: docker.io/library/redis:8.8-alpine
+  # On CRI-O, which can refuse a short name, put its registry in front.
+  image: redis:8.8-alpine
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}

@@ -90,9 +90,9 @@ def _entitled_elsewhere(view: View, option: Option, units: Iterable[Unit]) -> se
     if account is None or account.entitled_to(option.demand):
         return found
     wanted = dict(option.demand)
-    for unit in sorted(
-        (unit for unit in units if unit.leaving is None and not unit.spare), key=lambda unit: unit.started
-    ):
+    staying = (unit for unit in units if unit.leaving is None and not unit.spare)
+    # Those on held nodes are found first. If that broke ties, a hold would drive itself away.
+    for unit in sorted(staying, key=lambda unit: (unit.started, min(unit.parts, default=""))):
         other = accounts.get(unit.queue)
         if other and other is not account and other.root is account.root:
             charges = (charge.demand for uid in unit.parts if (charge := view.queues.charges.get(uid)))
