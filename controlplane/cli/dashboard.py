@@ -1,6 +1,7 @@
 """`rouse dashboard`: the dashboard in a browser on this machine, with the caller's own rights."""
 
 import argparse
+import signal
 from typing import TYPE_CHECKING
 
 from controlplane.cli import asking
@@ -22,6 +23,8 @@ def run(options: argparse.Namespace) -> int:
     import webbrowser
 
     from controlplane.client.relay import relay
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's background command starts with it ignored.
 
     async def serve(rouse: "Rouse") -> None:
         await rouse.get("summary")  # A refusal reads better here than in a browser.

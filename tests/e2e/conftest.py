@@ -14,8 +14,9 @@ async def cluster(binaries):
         yield cluster
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 async def rouse(cluster):
+    """Stopped after each file, since it would also admit the queued work of replicas that a later test starts."""
     rouse = cluster.rouse("--scheduler-name=rouse", "--scheduler-name=volcano")
     await rouse.wait_ready(PATIENCE)
     yield rouse

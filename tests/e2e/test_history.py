@@ -2,11 +2,13 @@
 
 import json
 import time
+from contextlib import suppress
 
 from cache.redis_client import open_redis
 from controlplane.history import CONFIG_MAPS, KEY
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
+from watchers.api.protocol import ApiError
 
 
 async def test_history_survives_a_kill_a_stop_and_a_wipe(operator, redis_server):
@@ -35,6 +37,8 @@ async def test_history_survives_a_kill_a_stop_and_a_wipe(operator, redis_server)
         await eventually(shared, "Redis has the use")
         first.kill()
         before = await shared()
+        with suppress(ApiError):  # A checkpoint may have come after it.
+            before = max(before, await checkpointed())
 
     # From here on the tenant uses a hundredth, so only what was stored can make up the figures.
     await manifests.delete(operator.api, pod)

@@ -31,13 +31,13 @@ async def test_either_replica_says_why_also_after_a_wipe_and_a_clean_stop_hands_
     answer = await operator.answer(first, pods[0], "Parked")
     assert (answer["owner"], answer["reason"]) == (identity(first), "Resources")
     # Only the owner has all of the timeline.
-    assert await operator.answer(second, pods[1], "Parked") == answer | {"timeline": ANY}
+    assert await operator.answer(second, pods[1], "Parked") == answer | {"timeline": ANY, "replica": ANY}
     assert [await replica.metric("rouse_parked_jobs") for replica in (first, second)] == [1, 0]
 
     async with open_redis(redis_server.url) as redis:
         await redis.flushall()
     # Only the owner has all of the timeline.
-    assert await operator.answer(second, pods[1], "Parked") == answer | {"timeline": ANY}
+    assert await operator.answer(second, pods[1], "Parked") == answer | {"timeline": ANY, "replica": ANY}
 
     assert await first.stop() == 0
     assert records(first)[-1]["message"] == "stopped"

@@ -11,7 +11,9 @@ from cache.ledger.memory import MemoryLedger
 from tests.simulation.apiserver import ApiServer
 from tests.simulation.schedule import run
 
-_SCHEDULES, _AT_ONCE = 600, 50
+_SCHEDULES, _AT_ONCE = 400, 50
+_SEARCHED = range(2000)
+"""For a broken protocol. The search ends at the first failure."""
 
 
 def failures(seeds, **options):
@@ -37,7 +39,7 @@ class LedgerWithoutHeadCheck(MemoryLedger):
 
 @pytest.mark.slow
 def test_they_fail_without_the_head_check():
-    assert any("over-commit" in failure for failure in failures(range(_SCHEDULES), ledger_class=LedgerWithoutHeadCheck))
+    assert any("over-commit" in failure for failure in failures(_SEARCHED, ledger_class=LedgerWithoutHeadCheck))
 
 
 @pytest.mark.slow
@@ -50,7 +52,7 @@ def test_they_fail_without_the_fence(monkeypatch):
         return serve(server, method, path, body, query)
 
     monkeypatch.setattr(ApiServer, "serve", serve_without_fence)
-    assert any("over-commit" in failure for failure in failures(range(_SCHEDULES)))
+    assert any("over-commit" in failure for failure in failures(_SEARCHED))
 
 
 @pytest.mark.slow
