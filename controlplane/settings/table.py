@@ -92,7 +92,7 @@ class Settings:
     workers: Annotated[
         int,
         Option(Form("COUNT", values.integer_between(1, 1024), int), "how many admission workers a replica runs"),
-    ] = 32
+    ] = 96
     gang_deadline: Annotated[
         float,
         Option(_duration(values.duration_from(1)), "how long a gang may stay bound in part before it is evicted"),
