@@ -1,10 +1,11 @@
 """Keeps Python's cycle collector from stalling the loop."""
 
+import asyncio
 import gc
 import sys
 import time
 
-_YOUNG = 10_000, 5
+_YOUNG, _YOUNG_EVERY = (10_000, 5), 1.0
 _WHEN_DUE, _NEVER = 20, 2**30
 _QUICK_TO_SEARCH = 1_200_000  # blocks, which take about 0.1 s
 _GROWTH, _PAUSE = 1.25, 3600.0
@@ -17,15 +18,21 @@ class Collector:
     def __init__(self) -> None:
         self._blocks, self._time = 0, time.monotonic()
 
-    def install(self) -> None:
+    def install(self, loop: asyncio.AbstractEventLoop) -> None:
         gc.set_threshold(*_YOUNG, _WHEN_DUE)
         gc.callbacks.append(self._on_collection)
+        loop.call_later(_YOUNG_EVERY, self._collect_young, loop)
 
     def allows_full(self, blocks: int, now: float) -> bool:
         return blocks < _QUICK_TO_SEARCH or (blocks > _GROWTH * self._blocks and now > self._time + _PAUSE)
 
     def note_full(self, blocks: int, now: float) -> None:
         self._blocks, self._time = blocks, now
+
+    def _collect_young(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Python counts objects made less objects freed, so records that replace others would pile up unsearched."""
+        gc.collect(1)
+        loop.call_later(_YOUNG_EVERY, self._collect_young, loop)
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "stop" and info["generation"]:

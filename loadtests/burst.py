@@ -2,6 +2,8 @@
 
 import argparse
 import itertools
+import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -23,6 +25,7 @@ from watchers.api.protocol import Object
 def configure(parser: argparse.ArgumentParser) -> None:
     add_race_options(parser)
     parser.add_argument("--traces", action="store_true", help="also measure Rouse while it exports every trace")
+    parser.add_argument("--bare", action="store_true", help="also measure a loop that only lists and binds")
 
 
 async def run(options: argparse.Namespace) -> Report:
@@ -31,6 +34,8 @@ async def run(options: argparse.Namespace) -> Report:
     await compare(report, partial(_race, nodes, pods), options.subject)
     if options.traces:
         await measure(report, "rouse-traced", partial(_traced_race, nodes, pods))
+    if options.bare:
+        await measure(report, "bare-loop", partial(_bare_race, nodes, pods))
     return report
 
 
@@ -74,6 +79,11 @@ async def _traced_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox
         await started[0].stop()  # It sends what is left.
     figures |= {"spans_per_pod": receiver.spans / len(pods), "trace_bytes_per_pod": receiver.bytes / len(pods)}
     return figures, violations if receiver.spans else [*violations, "no span arrived"]
+
+
+async def _bare_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox) -> tuple[Figures, list[str]]:
+    command = sys.executable, "-m", "loadtests.bare", sandbox.kubeconfig
+    return await _race(nodes, pods, sandbox, partial(sandbox.spawn, "bare", *command, env=os.environ))
 
 
 def _misplaced(nodes: Sequence[Object], pods: Sequence[Object], bound: Mapping[str, Binding]) -> list[str]:

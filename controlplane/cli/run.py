@@ -25,11 +25,11 @@ def run(options: argparse.Namespace) -> int:
         print(render(settings), end="")
         return 0
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
-    Collector().install()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
     from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
     with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
+        Collector().install(runner.get_loop())
         runner.run(serve(settings))
     return 0
 
