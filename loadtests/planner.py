@@ -84,6 +84,8 @@ async def run(options: argparse.Namespace) -> Report:
     report.figures["rouse"] = {
         "single_pods_per_s": _rate(nodes, shaped_pods(pods), report.violations),
         "gang_pods_per_s": _rate(nodes, members, report.violations),
+        "single_pods_per_s_in_plan": _rate_of_plan(nodes, shaped_pods(pods)),
+        "gang_pods_per_s_in_plan": _rate_of_plan(nodes, members),
         **_freeing(nodes, parked, shapes, report.violations),
         **_in_one_block("tier_gang", nodes, _IN_A_BLOCK, report.violations),
         **_in_one_block("tier_subgroups", nodes, _IN_A_BLOCK | _IN_RACKS, report.violations),
@@ -97,6 +99,21 @@ def _rate(nodes: int, manifests: Sequence[Object], violations: list[str]) -> flo
     if len(claims) != len(manifests):
         violations.append(f"{len(claims)} of {len(manifests)} pods were placed on empty nodes")
     return len(claims) / seconds
+
+
+def _rate_of_plan(nodes: int, manifests: Sequence[Object]) -> float:
+    """Only `plan` is timed. The engine then plans the same job again, and fills the nodes."""
+    bench, seconds = _Bench(nodes), 0.0
+    for record in bench.read(manifests):
+        bench.view.put_pod(record)
+    bench.engine.absorb(0)
+    while line := bench.engine.backlog.next():
+        job, began = line.head()[1], time.perf_counter()
+        plan(bench.view, job)
+        seconds += time.perf_counter() - began
+        bench.engine.step(0)
+        bench.engine.absorb(0)
+    return len(manifests) / seconds
 
 
 def _freeing(nodes: int, parked: int, shapes: int, violations: list[str]) -> Figures:
