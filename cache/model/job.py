@@ -46,6 +46,11 @@ class PodSet(NamedTuple):
     seats: str = ""
     """Names the seats that an admitted workload holds for them."""
 
+    @property
+    def sample(self) -> Pod:
+        """A workload's set has a template even when it asks for no pods."""
+        return self.pods.pod if isinstance(self.pods, Repeated) else self.pods[0]
+
 
 class Need(NamedTuple):
     """At least `pods` pods of the sets with these indexes must be placed, or none of the job is."""
@@ -92,7 +97,7 @@ class Job:
 
     @property
     def namespace(self) -> str:
-        return self.workload.namespace if self.workload else self.sets[0].pods[0].namespace
+        return self.workload.namespace if self.workload else self.sets[0].sample.namespace
 
     @property
     def title(self) -> str:
@@ -100,7 +105,7 @@ class Job:
         if self.workload:
             return f"{self.workload.subject} {self.namespace}/{self.workload.name}"
         return (
-            f"pod {self.namespace}/{self.sets[0].pods[0].name}" if isinstance(self.key, str) else f"gang {self.key[0]}"
+            f"pod {self.namespace}/{self.sets[0].sample.name}" if isinstance(self.key, str) else f"gang {self.key[0]}"
         )
 
     @property

@@ -60,7 +60,7 @@ def _gang_job(view: "View", key: GangsKey) -> Job | None:
         return None
     if any(gang.rule and gang.rule.layout for gang in quorum.gangs):
         job = laid_out(job, quorum.waiting, lambda uid: view.nodes.names[view.footprints[uid].row])
-    pods = [pod_set.pods[0] for pod_set in job.sets]
+    pods = [pod_set.sample for pod_set in job.sets]
     routes = [view.route_of(pod) for pod in pods]
     sets = tuple(
         pod_set._replace(queue=route.queue if route else "", seats=view.seat_key(pod))

@@ -228,7 +228,7 @@ class View:
         self._settle(uid)
 
     def _is_guarded(self, job: Job) -> bool:
-        pods = job.pods or [pod_set.pods[0] for pod_set in job.sets]
+        pods = job.pods or [pod_set.sample for pod_set in job.sets]
         return job.terms.protected or any(pod.terms.protected or any(self.budgets.covering(pod)) for pod in pods)
 
     def _note_hold(self, hold: Hold) -> None:

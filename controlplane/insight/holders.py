@@ -58,7 +58,7 @@ class Holder:
 def holders(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
     """Those that have most come first."""
     found: dict[Title, Holder] = {}
-    own = title_of(view, job.workload or job.sets[0].pods[0])
+    own = title_of(view, job.workload or job.sets[0].sample)
     for uid, amounts, reserved in _holdings(view, job, rejection, lacks):
         record = view.pods.get(uid) or view.workloads.by_uid.get(uid)
         if record and amounts and not ((title := title_of(view, record)) == own and reserved):
@@ -98,7 +98,7 @@ def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> 
             everywhere = reason in (Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME)
             nodes = view.nodes.traits.present if everywhere else view.nodes.traits.usable(pod_set.shape.rule)
             rivals = (
-                pod for pod in _pods_on(view, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.pods[0], pod)
+                pod for pod in _pods_on(view, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.sample, pod)
             )
             yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
 

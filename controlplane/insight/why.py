@@ -53,7 +53,7 @@ def explain(
     rivals = holders(view, job, rejection, case.lacks)
     words = [WORDING[rejection.reason].summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
     if first := probe.ahead_of(job):
-        words.append(f"The first is {title_of(view, first.workload or first.sets[0].pods[0])}.")
+        words.append(f"The first is {title_of(view, first.workload or first.sets[0].sample)}.")
     if hold and not hold.victims and not (isinstance(verdict, Holding) and verdict.hold.victims):
         until = f", and should be enough by {moment(hold.start)}" if hold.start and hold.start > view.now else ""
         words.append(f"Room is held for it as it frees up{until}.")

@@ -86,7 +86,7 @@ def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:
 
 def _victims(job: Job, unit: Unit, ground: Ground | None) -> Iterator[Victim]:
     subject = Subject.WORKLOAD if unit.workload else Subject.POD
-    names = {pod_set.pods[0].namespace for pod_set in job.sets}
+    names = {pod_set.sample.namespace for pod_set in job.sets}
     for each in [unit.workload] if unit.workload else unit.pods:
         by = job.title if names == {each.namespace} else "work in another namespace"
         yield Victim(subject, each.uid, each.version, ground, f"Preempted by {by}, {_WHY[ground]}" if ground else "")

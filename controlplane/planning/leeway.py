@@ -92,7 +92,7 @@ def seats_lifted(view: View, job: Job, holds: Sequence[Hold]) -> Iterator[Seatin
     with lifted(view, holds), _charged(view, _imposed(view, job, holds), 1):
         footprints, seating, taken = [], [], dict[str, Counter[str]]()
         for pod_set in job.sets:
-            pod, own = pod_set.pods[0], []
+            pod, own = pod_set.sample, []
             if pod_set.seats and (seats := view.workloads.seats_of(pod)):
                 used = taken.setdefault(pod_set.seats, Counter())  # Several sets may come from one template.
                 free = Counter(seats.next_free(pod, used.total() + len(pod_set.pods))) - used

@@ -6,12 +6,13 @@ costs the same however many jobs share it.
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection
+from itertools import islice
 
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.moments import Event, Moment
 from cache.ledger.entry import Entry
 from cache.model.claim import Claim
-from cache.model.gang import GangsKey, JobKey
+from cache.model.gang import GangsKey, GroupApi, JobKey
 from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.pod import Pod
@@ -23,6 +24,7 @@ from controlplane.scheduling.witness import Witness
 from controlplane.telemetry.identity import identify, record_of
 from controlplane.telemetry.passes import LineWakes
 from controlplane.telemetry.story import Story, binding, held, placement, pods_of, shown, stages
+from watchers.readers.gangs import group_key
 
 Listener = Callable[[Story, Moment], None]
 """Hears each moment for which this replica answers, before the story has it."""
@@ -77,7 +79,7 @@ class Timelines(Witness):
         story = self._waiting.get(key)
         if job:
             story = story or self._open(job)
-            story.shard, story.queue, story.record = job.shard, job.queue, job.workload or job.sets[0].pods[0]
+            story.shard, story.queue, story.record = job.shard, job.queue, job.workload or job.sets[0].sample
         if story:
             self._follow_line(story)
         if not isinstance(key, str):
@@ -137,7 +139,7 @@ class Timelines(Witness):
         return self._view.gangs.job_key(pod) if pod else uid
 
     def _open(self, job: Job) -> Story:
-        record, now = job.workload or job.sets[0].pods[0], self._view.now
+        record, now = job.workload or job.sets[0].sample, self._view.now
         story = self._started.pop(job.key, None)
         if story and identify(self._view, job.key, record).created <= story.latest:
             story.waits_since = now
@@ -152,6 +154,18 @@ class Timelines(Witness):
         story.told, self._started[story.key] = "", story
         if len(self._started) > STARTED_KEPT:
             self._started.popitem(last=False)
+        # Nothing tells of a running pod's deletion, so each start checks two earlier ones.
+        for earlier in list(islice(self._started.values(), 2)):
+            if earlier is story or self._exists(earlier):
+                self._started.move_to_end(earlier.key)
+            else:
+                del self._started[earlier.key]
+
+    def _exists(self, story: Story) -> bool:
+        record = story.record
+        if isinstance(record, Workload) and record.subject is Subject.GROUP:  # Its gang's timeline begins with it.
+            return group_key(record.namespace, record.name, GroupApi.VOLCANO) in self._view.gangs.by_key
+        return record_of(self._view, story.key) is not None
 
     def _recall(self, key: JobKey, record: Pod | Workload) -> Story:
         """Of work that runs, and may have started before this replica did."""

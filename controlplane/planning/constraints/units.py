@@ -80,7 +80,7 @@ class _Standing:
             return None
         if policy.patience is Patience.UNTIL_FULL:
             return _Wait(index, FILLED, "is at its cap") if pool.caps else None
-        ends = self._pod_set.pods[0].created + policy.timeout
+        ends = self._pod_set.sample.created + policy.timeout
         if self._view.now < ends and (pool.caps or pool.awaits_nodes or policy.patience is Patience.UNTIL_TIMEOUT):
             return _Wait(index, FILLED, "is at its cap or has been waited for until the timeout", ends)
         return None

@@ -7,7 +7,7 @@ from cache.model.queue import QueueRef, QueueSetup, Route, Via
 from cache.model.verdict import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
-from tests.support.bench_queues import budget, custom, flavor, kueue, queued, seated, volcano, workload
+from tests.support.bench_queues import budget, custom, flavor, kueue, pod_set, queued, seated, volcano, workload
 
 HIGH = {"priority": 10}
 
@@ -302,3 +302,14 @@ def test_room_stays_held_while_the_pods_of_a_requeued_victim_terminate(queues, l
     assert (bench.run(), bench.wait(20).run(), bench.evicted) == ({}, {}, ["new"])
     assert bench.why("urgent").reason is Reason.PREEMPTING
     assert list(bench.delete("new-0").run()) == ["urgent"]
+
+
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_workload_with_an_empty_pod_set_preempts_and_reserves(position):
+    """As a Ray cluster with a worker group of no replicas has."""
+    sets = [pod_set(4, ours=True)]
+    sets.insert(position, pod_set(1, 0, "idle", ours=True))
+    bench = Bench(node("a"), kueue("q", 99, within="LowerPriority"), workload("low", 4, ours=True), reserve_after=10)
+    bench.run()
+    assert list(bench.apply(workload("high", 4, "q", 10, sets=sets)).run()) == ["high"]
+    assert (bench.apply(workload("next", 4, "q", 10, sets=sets)).wait(20).run(), bench.evicted) == ({}, ["low"])

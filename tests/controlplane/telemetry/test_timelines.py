@@ -159,8 +159,9 @@ def test_a_long_timeline_keeps_its_beginning_and_its_end():
     assert bench.details("p", "omitted") == [f"{201 - FIRST_KEPT - LAST_KEPT} moments"]
 
 
-def test_memory_is_flat_under_churn(monkeypatch):
-    monkeypatch.setattr(timelines, "STARTED_KEPT", 10)
+@pytest.mark.parametrize("kept", [10, timelines.STARTED_KEPT])
+def test_memory_is_flat_under_churn(monkeypatch, kept):
+    monkeypatch.setattr(timelines, "STARTED_KEPT", kept)
     bench = started(node("a", 3), kueue("q", 1))
     for number in range(30):
         pods = [pod(f"runs{number}"), pod(f"waits{number}", 9), *gang(f"g{number}", 2), *gang(f"big{number}", 2, cpu=9)]
