@@ -54,6 +54,7 @@ class Journal:
             self.muted = before
 
     def job(self, key: JobKey) -> None:
+        self.events += 1
         self._changes.jobs[key] = None
 
     def take(self) -> Changes:

@@ -166,6 +166,8 @@ class Attempt:
         if view.now < job.created + policy.reserve_after:
             self._wakes.append(At(job.created + policy.reserve_after))
             return None
+        if kept := holding.at_rest(view, job, rejection):
+            return kept
         displaced = reservation.displaced(view, job, policy)
         best: tuple[float, Option, reservation.Opening] | None = None
         sought = False

@@ -51,13 +51,7 @@ def reserving(view: View, option: Option, opening: Opening, rejection: Rejection
 def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     """The job's hold as it is, unless it is time to look for room afresh."""
     hold = view.holds.by_job.get(job.key)
-    if hold is None or not all(view.nodes.get(node) for node, _ in hold.places):
-        return None
-    overdue = hold.start is not None and hold.until <= hold.start <= view.now
-    if view.holds.is_up_to_date(job.key) and not (hold.victims or view.yielders or overdue):
-        # If one hold's move made the others search again, they could chase each other for ever.
-        return Holding(hold, _awaiting_room(view, job, rejection).waking(*_when_overdue(view, hold)))
-    if view.now >= hold.until:
+    if hold is None or view.now >= hold.until or not all(view.nodes.get(node) for node, _ in hold.places):
         return None
     if not hold.victims:
         return Holding(hold, _awaiting_room(view, job, rejection).waking(At(hold.until)))
@@ -66,6 +60,14 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     if present and all(is_leaving(view, victim.uid) for victim in present):
         return Holding(hold, _awaiting_victims(job, hold, rejection))
     return None
+
+
+def at_rest(view: View, job: Job, rejection: Rejection) -> Holding | None:
+    """Its reservation as it is, if only holds have changed: otherwise they could chase each other for ever."""
+    hold = view.holds.reservations.get(job.key)
+    if hold is None or not view.holds.is_up_to_date(job.key) or (hold.start and hold.until <= hold.start <= view.now):
+        return None
+    return Holding(hold, _awaiting_room(view, job, rejection).waking(*_when_overdue(view, hold)))
 
 
 def _when_overdue(view: View, hold: Hold) -> list[At]:
