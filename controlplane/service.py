@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import traceback
 from contextlib import AsyncExitStack
 from random import Random
 from typing import Any
@@ -56,9 +57,11 @@ async def serve(settings: Settings) -> None:
 
 
 def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop takes a request that is cancelled in the middle of its TLS handshake for a fatal error."""
+    """uvloop takes the end of a TLS handshake whose request was cancelled for a fatal error."""
     error = context.get("exception")
-    if not (isinstance(error, RuntimeError) and "the handler is closed" in str(error) and "SSL" in context["message"]):
+    closed = isinstance(error, RuntimeError) and "the handler is closed" in str(error) and "SSL" in context["message"]
+    frames = traceback.extract_tb(error.__traceback__) if isinstance(error, ConnectionError) else []
+    if not (closed or (frames and "sslproto" in frames[-1].filename)):
         loop.default_exception_handler(context)
 
 
