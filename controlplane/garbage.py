@@ -1,12 +1,17 @@
-"""Keeps Python's cycle collector from stalling the loop."""
+"""Runs Python's cycle collector by the clock, so that it neither stalls the loop nor lets garbage pile up.
+
+Left alone, it starts only when more objects have been made than freed, which in a steady process is never. Yet each
+broken connection leaves a cycle that holds its buffers.
+"""
 
 import asyncio
 import gc
 import sys
 import time
 
-_YOUNG, _YOUNG_EVERY = (10_000, 5), 1.0
-_WHEN_DUE, _NEVER = 20, 2**30
+_YOUNG, _NEVER = (10_000, 5), 2**30
+_YOUNG_EVERY, _FULL_EVERY = 1.0, 30.0
+_WORK_BETWEEN = 1.0  # seconds of CPU, so that an idle process is seldom searched
 _QUICK_TO_SEARCH = 1_200_000  # blocks, which take about 0.1 s
 _GROWTH, _PAUSE = 1.25, 3600.0
 
@@ -16,27 +21,32 @@ class Collector:
     until memory has grown by a quarter, and comes once an hour at most."""
 
     def __init__(self) -> None:
-        self._blocks, self._time = 0, time.monotonic()
+        self._looked_at = self._worked = 0.0
+        self._blocks = 0
+        """Of a large process: after its last full collection, or once it has been large for an hour."""
+        self._paused_at = 0.0
 
     def install(self, loop: asyncio.AbstractEventLoop) -> None:
-        gc.set_threshold(*_YOUNG, _WHEN_DUE)
-        gc.callbacks.append(self._on_collection)
-        loop.call_later(_YOUNG_EVERY, self._collect_young, loop)
+        gc.freeze()  # The modules stay for good, and would be most of each search.
+        gc.set_threshold(*_YOUNG, _NEVER)
+        self._looked_at = self._paused_at = loop.time()
+        loop.call_later(_YOUNG_EVERY, self._collect, loop)
 
-    def allows_full(self, blocks: int, now: float) -> bool:
-        return blocks < _QUICK_TO_SEARCH or (blocks > _GROWTH * self._blocks and now > self._time + _PAUSE)
-
-    def note_full(self, blocks: int, now: float) -> None:
-        self._blocks, self._time = blocks, now
-
-    def _collect_young(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Python counts objects made less objects freed, so records that replace others would pile up unsearched."""
+    def _collect(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.call_later(_YOUNG_EVERY, self._collect, loop)
         gc.collect(1)
-        loop.call_later(_YOUNG_EVERY, self._collect_young, loop)
+        if loop.time() >= self._looked_at + _FULL_EVERY and time.process_time() >= self._worked + _WORK_BETWEEN:
+            self._consider_full(loop.time())
+            self._looked_at, self._worked = loop.time(), time.process_time()
 
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "stop" and info["generation"]:
-            reading = sys.getallocatedblocks(), time.monotonic()
-            if info["generation"] == 2:
-                self.note_full(*reading)
-            gc.set_threshold(*_YOUNG, _WHEN_DUE if self.allows_full(*reading) else _NEVER)
+    def _consider_full(self, now: float) -> None:
+        blocks = sys.getallocatedblocks()  # Itself a pass over the whole heap.
+        if blocks < _QUICK_TO_SEARCH:
+            gc.collect()
+            self._blocks, self._paused_at = 0, now
+        elif now >= self._paused_at + _PAUSE:
+            if not self._blocks:
+                self._blocks = blocks
+            elif blocks > _GROWTH * self._blocks:
+                gc.collect()
+                self._blocks, self._paused_at = sys.getallocatedblocks(), now
