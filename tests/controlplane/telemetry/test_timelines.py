@@ -3,7 +3,7 @@
 import pytest
 
 from cache.ledger.entry import Entry
-from controlplane.telemetry import timelines
+from controlplane.telemetry import stories
 from controlplane.telemetry.story import FIRST_KEPT, LAST_KEPT
 from tests.support.bench import EPOCH
 from tests.support.bench_objects import gang, group, members, node, pod, taint
@@ -86,7 +86,7 @@ def test_the_wakes_of_lines_that_are_gone_are_forgotten():
         bench.apply(pod(f"p{number + 1}")).run()
         bench.delete(f"p{number}").run()
     assert "woken" in bench.events("p20")
-    assert len(bench.timelines._wakes.by_line) <= 2
+    assert len(bench.timelines._lines._wakes.by_line) <= 2
 
 
 def test_a_preemption_shows_in_both_timelines_also_after_a_restart():
@@ -159,9 +159,9 @@ def test_a_long_timeline_keeps_its_beginning_and_its_end():
     assert bench.details("p", "omitted") == [f"{201 - FIRST_KEPT - LAST_KEPT} moments"]
 
 
-@pytest.mark.parametrize("kept", [10, timelines.STARTED_KEPT])
+@pytest.mark.parametrize("kept", [10, stories.STARTED_KEPT])
 def test_memory_is_flat_under_churn(monkeypatch, kept):
-    monkeypatch.setattr(timelines, "STARTED_KEPT", kept)
+    monkeypatch.setattr(stories, "STARTED_KEPT", kept)
     bench = started(node("a", 3), kueue("q", 1))
     for number in range(30):
         pods = [pod(f"runs{number}"), pod(f"waits{number}", 9), *gang(f"g{number}", 2), *gang(f"big{number}", 2, cpu=9)]
