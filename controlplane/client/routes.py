@@ -35,7 +35,7 @@ class Cluster:
     """The API server, as the caller."""
 
     def __init__(self, keyring: Keyring, session: aiohttp.ClientSession, token: str = "") -> None:
-        self.api = Client(keyring, session, session)
+        self.api = Client(keyring, session)
         self.session = session
         self._keyring, self._token = keyring, token
 

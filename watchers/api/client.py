@@ -2,23 +2,26 @@
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import aiohttp
 from yarl import URL
 
 from watchers.api import wire
 from watchers.api.access import Access, Keyring
+from watchers.api.connections import CONNECT_TIMEOUT, KEPT_FOR, Answer, Connections
 from watchers.api.credentials import Source, find_source
 from watchers.api.protocol import JSON, ApiError, Object
-
-CONNECT_TIMEOUT = 10.0
 
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _METADATA_EVENTS = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 _NO_ANSWER = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+_T = TypeVar("_T")
 
 
 @asynccontextmanager
@@ -35,23 +38,24 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
 async def connect_with(source: Source) -> AsyncIterator["Client"]:
     keyring = await Keyring.open(source)
     try:
-        async with _pool() as calls, _pool() as watches:
-            yield Client(keyring, calls, watches)
+        async with _pool() as pool:
+            with closing(Connections(keyring.access.credentials.server)) as direct:
+                yield Client(keyring, pool, direct)
     finally:
         await keyring.close()
 
 
 def _pool() -> aiohttp.ClientSession:
-    """Callers bound their own concurrency. A limit here could make a Lease's renewal wait behind hanging binds."""
+    """For watches, and for calls through a proxy. With a limit, a Lease's renewal could wait behind hanging binds."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEPT_FOR),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
 
 
 class Client:
-    def __init__(self, keyring: Keyring, calls: aiohttp.ClientSession, watches: aiohttp.ClientSession) -> None:
+    def __init__(self, keyring: Keyring, pool: aiohttp.ClientSession, direct: Connections | None = None) -> None:
         self.server = keyring.access.credentials.server
         self.answering = False
         """Whether the latest request got an answer, of any status."""
@@ -60,8 +64,8 @@ class Client:
         self.throttled = 0
         """Answers with status 429."""
         self._keyring = keyring
-        self._calls = calls
-        self._watches = watches
+        self._direct = direct
+        self._pool = pool
 
     async def call(
         self,
@@ -86,11 +90,10 @@ class Client:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        response = await self._open(self._calls, method, target, headers, data)
+                        answer = await self._authorized(partial(self._exchange, method, target, headers, data))
                         break
                     except ApiError as error:
                         await _wait_as_asked(error, method, deadline)
-                answer = await response.read()
         except _NO_ANSWER as error:
             raise self._no_answer(error, timeout) from None
         try:
@@ -106,7 +109,7 @@ class Client:
         splitter = wire.EventSplitter()
         try:
             async with asyncio.timeout(idle_timeout):
-                response = await self._open(self._watches, "GET", target, headers, None)
+                response = await self._authorized(partial(self._open, "GET", target, headers, None))
             # Releasing a response that has not ended closes its connection.
             async with response:
                 yield []
@@ -123,47 +126,57 @@ class Client:
         if splitter.inside_event:
             raise ApiError(0, "the watch ended in the middle of an event")
 
-    async def _open(
-        self, pool: aiohttp.ClientSession, method: str, target: str, headers: dict[str, str], data: bytes | None
-    ) -> aiohttp.ClientResponse:
-        """A successful response, with its body still to be read."""
+    async def _authorized(self, send: Callable[[Access], Awaitable[_T]]) -> _T:
+        """Sends once more if the credentials are turned down, and there are others by then."""
         access = await self._keyring.current()
         try:
-            return await self._send(pool, access, method, target, headers, data)
+            return await send(access)
         except ApiError as error:
             if error.status != 401:
                 raise
             if not await self._keyring.replace(access):
                 raise ApiError(401, "; ".join(filter(None, (error.message, self._keyring.problem)))) from None
-        return await self._send(pool, self._keyring.access, method, target, headers, data)
+        return await send(self._keyring.access)
 
-    async def _send(
-        self,
-        pool: aiohttp.ClientSession,
-        access: Access,
-        method: str,
-        target: str,
-        headers: dict[str, str],
-        data: bytes | None,
-    ) -> aiohttp.ClientResponse:
-        credentials = access.credentials
+    async def _exchange(
+        self, method: str, target: str, headers: dict[str, str], data: bytes | None, access: Access
+    ) -> bytes:
+        """The body of a successful answer."""
+        if access.proxy or not self._direct:
+            return await (await self._open(method, target, headers, data, access)).read()
         self.requests += 1
-        response = await pool.request(
+        answer = await self._direct.request(
+            method, target, _signed(headers, access), data or b"", access.tls, access.credentials.server_name
+        )
+        self.answering = True
+        if answer.status >= 300:
+            raise self._refusal(answer)
+        return answer.body
+
+    async def _open(
+        self, method: str, target: str, headers: dict[str, str], data: bytes | None, access: Access
+    ) -> aiohttp.ClientResponse:
+        """A successful response, with its body still to be read."""
+        self.requests += 1
+        response = await self._pool.request(
             method,
             URL(self.server + target, encoded=True),
             data=data,
-            headers=headers | {"Authorization": credentials.authorization} if credentials.authorization else headers,
+            headers=_signed(headers, access),
             allow_redirects=False,
             ssl=access.tls,
-            server_hostname=credentials.server_name or None,
+            server_hostname=access.credentials.server_name or None,
             proxy=access.proxy,
             middlewares=(_send_once,) if method in ("PUT", "DELETE") else None,
         )
         self.answering = True
-        if response.status < 300:
-            return response
-        self.throttled += response.status == 429
-        raise wire.refusal(response.status, await response.read(), response.headers.get("Retry-After"))
+        if response.status >= 300:
+            raise self._refusal(Answer(response.status, await response.read(), response.headers.get("Retry-After")))
+        return response
+
+    def _refusal(self, answer: Answer) -> ApiError:
+        self.throttled += answer.status == 429
+        return wire.refusal(*answer)
 
     def _no_answer(self, error: Exception, timeout: float) -> ApiError:
         self.answering = False
@@ -179,6 +192,11 @@ class Client:
 def _headers(accept: str) -> dict[str, str]:
     # Compressing a large list costs both ends more than it saves on a cluster's network.
     return {"Accept": accept, "Accept-Encoding": "identity", "User-Agent": "rouse"}
+
+
+def _signed(headers: dict[str, str], access: Access) -> dict[str, str]:
+    authorization = access.credentials.authorization
+    return headers | {"Authorization": authorization} if authorization else headers
 
 
 async def _wait_as_asked(error: ApiError, method: str, deadline: float) -> None:
