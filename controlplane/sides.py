@@ -18,8 +18,8 @@ from controlplane.writers.units_labels import UnitLabels
 
 class Sides:
     def __init__(self, context: Context, history_store: HistoryStore | None) -> None:
+        self.queues = Queues(context)
         self._checks = Checks(context)
-        self.queues = Queues(self._checks.overhearing())
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
         self.webhook = Webhook(context, self._checks.dispatches)

@@ -22,6 +22,7 @@ from watchers.readers.fields import Fields
 from watchers.readers.gangs import group_key, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
+from watchers.sharing import Selection, share
 
 _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...] = (
     (kinds.VOLUME_CLAIMS, stored.VolumeClaim, storage.read_volume_claim),
@@ -112,7 +113,14 @@ class Feed:
         query: Mapping[str, str] | None = None,
         metadata_only: bool = False,
     ) -> Informer:
-        """Call it before `run`. An `optional` kind counts as empty while the cluster does not serve it."""
+        """Call it before `run`. An `optional` kind counts as empty while the cluster does not serve it.
+
+        If all of the kind is followed already, the sink shares that watch.
+        """
+        for informer in self.informers:
+            if informer.kind == kind and not (informer.namespace or informer.query or informer.metadata_only):
+                share(informer, sink, Selection.of(namespace, query or {}))
+                return informer
         if optional:
             return self._discovery.follow(kind, sink, namespace=namespace, query=query, metadata_only=metadata_only)
         informer = Informer(

@@ -63,7 +63,7 @@ class Informer:
         self.namespace = namespace
         self._path = kind.path(namespace)
         self.query = dict(query or {})
-        self._metadata_only = metadata_only
+        self.metadata_only = metadata_only
         self._rng = rng or random.Random()
         self._backoff = Backoff(rng=self._rng)
         self._version = "0"
@@ -176,7 +176,7 @@ class Informer:
     async def _fetch_page(self, token: str) -> tuple[list[Any], str, str]:
         query = self.query | {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
         page = await self._api.call(
-            "GET", self._path, query=query, timeout=PAGE_TIMEOUT, metadata_only=self._metadata_only
+            "GET", self._path, query=query, timeout=PAGE_TIMEOUT, metadata_only=self.metadata_only
         )
         version, items = _version_of(page), page.get("items") or []
         if not version or not isinstance(items, list):
@@ -192,7 +192,7 @@ class Informer:
             "timeoutSeconds": str(seconds),
         }
         stream = self._api.stream(
-            self._path, query, idle_timeout=seconds + SILENCE_MARGIN, metadata_only=self._metadata_only
+            self._path, query, idle_timeout=seconds + SILENCE_MARGIN, metadata_only=self.metadata_only
         )
         async with aclosing(stream):
             async for events in stream:

@@ -1,17 +1,13 @@
 """Starts the controller of an admission check once such a check exists. Until then nothing is listed or imported."""
 
 import asyncio
-from dataclasses import replace
 from importlib import import_module
-from typing import Any
 
 from cache.model.queue import QueueRef, Via
 from controlplane.checks.table import Table
 from controlplane.context import Context
 from controlplane.pulse import Pulse, wall
 from controlplane.workloads.controller import Shared
-from watchers.api.protocol import Kind
-from watchers.informer import Informer, Sink
 from watchers.queues.sorts import CHECK
 from watchers.workloads import keys
 
@@ -27,14 +23,7 @@ class Checks:
         self._context, self._pulse = context, Pulse()
         self._checks = Table(self._pulse.notify)
         context.on_reshard.append(self._pulse.notify)
-
-    def overhearing(self) -> Context:
-        """For whoever follows the AdmissionChecks, so that one watch serves both."""
-
-        def follow(kind: Kind, sink: Sink, **scope: Any) -> Informer:
-            return self._context.follow(kind, self._checks.beside(sink) if kind == CHECK.api else sink, **scope)
-
-        return replace(self._context, follow=follow)
+        context.follow(CHECK.api, self._checks)
 
     def dispatches(self, namespace: str, local_queue: str) -> bool:
         """Whether the queue sends its work to other clusters."""

@@ -1,10 +1,8 @@
 """The few objects of one kind that configure a check, by name."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from watchers.api.protocol import Object
-from watchers.informer import Sink
 from watchers.readers.fields import Fields
 
 
@@ -22,9 +20,6 @@ class Table:
         """Empty if there is no such object."""
         return Fields(self.objects.get(name, {})).child("spec")
 
-    def beside(self, sink: Sink) -> Sink:
-        return _Both(sink, self)
-
     def key(self, obj: Object) -> str:
         return str(obj["metadata"]["name"])
 
@@ -39,23 +34,3 @@ class Table:
     def reached(self, version: int) -> None:
         for listener in self.listeners:
             listener()
-
-
-class _Both(NamedTuple):
-    first: Sink
-    second: Sink
-
-    def key(self, obj: Object) -> str:
-        return self.second.key(obj)
-
-    def put(self, obj: Object) -> None:
-        self.first.put(obj)
-        self.second.put(obj)
-
-    def remove(self, key: str) -> None:
-        self.first.remove(key)
-        self.second.remove(key)
-
-    def reached(self, version: int) -> None:
-        self.first.reached(version)
-        self.second.reached(version)

@@ -64,6 +64,7 @@ class Signs:
         self.until: dict[str, float] = {}
         self._own_namespace, self._changed = own_namespace, changed
         self._unheeded: set[str] = set()
+        self._unreported = True
 
     def key(self, obj: Object) -> str:
         return read_key(Fields(obj).child("metadata"))
@@ -73,18 +74,20 @@ class Signs:
         namespace = key.partition("/")[0]
         # Any tenant can give a pod these labels, and must not be able to halt everyone's admissions with it.
         if namespace in ("kube-system", self._own_namespace) or any(each in namespace for each in self.homes):
-            self.until[key] = self._end(key, obj)
+            self.until[key], self._unreported = self._end(key, obj), True
         elif key not in self._unheeded:
             self._unheeded.add(key)
             message = "ignoring what looks like another controller, because of its namespace"
             log.warning(message, extra={"object": f"{self.noun} {key}"})
 
     def remove(self, key: str) -> None:
-        self.until.pop(key, None)
+        self._unreported |= self.until.pop(key, None) is not None
         self._unheeded.discard(key)
 
     def reached(self, version: int) -> None:
-        self._changed()
+        if self._unreported:  # The watch of pods is shared, and most of its events are about others.
+            self._unreported = False
+            self._changed()
 
     def _end(self, key: str, obj: Object) -> float:
         return math.inf

@@ -58,7 +58,7 @@ class Sources:
         for kind in KINDS:
             if kind is not DEPLOYMENT:  # Its pods speak for themselves.
                 self.mirrors[kind.api] = mirror = Mirror(partial(inventory.put_member, kind))
-                # The API server drops the pods that are no concern of ours. Any suspended job may be kube-queue's.
+                # Any suspended job may be kube-queue's.
                 query = None if kind.suspend else {"labelSelector": keys.QUEUE_LABEL}
                 optional = kind.group not in _BUILT_IN_GROUPS
                 self.informers.append(context.follow(kind.api, mirror, optional=optional, query=query))

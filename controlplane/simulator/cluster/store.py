@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 from uuid import NAMESPACE_URL, uuid5
 
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
 from watchers.informer import Informer, Sink
+from watchers.sharing import Selection, sinks_of
 
 Name = tuple[str, str]
 """The namespace, if any, and the name."""
@@ -17,18 +17,6 @@ Listener = Callable[[Object | None, Object | None], None]
 _FIRST_VERSION = 10**15  # Above those of any real cluster, whose records these objects may meet.
 
 
-class _Watch(NamedTuple):
-    sink: Sink
-    namespace: str
-    labels: tuple[tuple[str, str, str], ...]
-
-    def shows(self, obj: Object | None) -> bool:
-        if obj is None or self.namespace not in ("", obj["metadata"].get("namespace")):
-            return False
-        labels = obj["metadata"].get("labels") or {}
-        return all(labels.get(key) == value if equals else key in labels for key, equals, value in self.labels)
-
-
 class Store:
     """A stored object is never changed in place, so all may share it."""
 
@@ -36,13 +24,13 @@ class Store:
         self.version = _FIRST_VERSION
         self.objects: dict[Kind, dict[Name, Object]] = defaultdict(dict)
         self._listeners: dict[Kind, list[Listener]] = defaultdict(list)
-        self._watches: dict[Kind, list[_Watch]] = defaultdict(list)
+        self._watches: dict[Kind, list[tuple[Sink, Selection]]] = defaultdict(list)
         self._lives = Counter[str]()
         for informer in informers:
-            if "fieldSelector" not in informer.query:  # Those look for other processes, and there are none.
-                terms = filter(None, informer.query.get("labelSelector", "").split(","))
-                labels = tuple(term.partition("=") for term in terms)
-                self._watches[informer.kind].append(_Watch(informer.sink, informer.namespace, labels))
+            for sink, selection in sinks_of(informer):
+                # Those that select by other fields look for other processes, and there are none.
+                if all(path == "metadata.namespace" for path, _ in selection.fields):
+                    self._watches[informer.kind].append((sink, selection))
 
     def listen(self, kind: Kind, listener: Listener) -> None:
         self._listeners[kind].append(listener)
@@ -73,13 +61,13 @@ class Store:
             self._tell(kind, old, None)
 
     def _tell(self, kind: Kind, old: Object | None, new: Object | None) -> None:
-        for watch in self._watches[kind]:
-            if new and watch.shows(new):
-                watch.sink.put(new)
-            elif old and watch.shows(old):
-                watch.sink.remove(watch.sink.key(old))
+        for sink, selection in self._watches[kind]:
+            if new and selection.shows(new):
+                sink.put(new)
+            elif old and selection.shows(old):
+                sink.remove(sink.key(old))
             if kind != PODS:  # That would only drop the claims on pods that are yet to be seen.
-                watch.sink.reached(self.version)
+                sink.reached(self.version)
         for listener in self._listeners[kind]:
             listener(old, new)
 

@@ -17,7 +17,7 @@ from watchers.workloads import keys
 class Controllers:
     def __init__(self, context):
         self.checks = Checks(context)
-        self.queues, self.workloads = Queues(self.checks.overhearing()), Workloads(context)
+        self.queues, self.workloads = Queues(context), Workloads(context)
 
     async def run(self):
         await self.checks.run(self.workloads.share())
