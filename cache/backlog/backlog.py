@@ -1,11 +1,13 @@
 """Waiting jobs, in lines of jobs that are alike. A line is evaluated, parked and woken as one."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
-from dataclasses import dataclass, field
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from itertools import islice
 from random import Random
 
+from cache.backlog.line import Line as Line
 from cache.backlog.moments import Event, Moment
 from cache.backlog.ranking import Ranking, pop_due
 from cache.backlog.tournament import Order, Rank
@@ -17,53 +19,12 @@ from cache.model.queue import QueueId
 from cache.model.verdict import Reason, Rejection
 from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.view.changes import Changes
-from cache.view.counts import bump
 from cache.view.view import View
 
 _WATCHDOG_JITTER = 0.2
 _REJECTIONS_KEPT = 8
 _ALARM_MARGIN = 0.001  # seconds, so that rounding between the two clocks never makes an alarm early
 _REST_FOR_AN_ATTEMPT, _LONGEST_REST, _ATTEMPTS_WITHOUT_REST = 0.005, 30.0, 50
-
-
-@dataclass(slots=True, eq=False)
-class Line:
-    signature: Hashable
-    own: bool
-    """Whether its jobs are in this replica's shards."""
-    jobs: dict[JobKey, Job] = field(default_factory=dict)
-    order: Ranking[JobKey, Rank] = field(default_factory=Ranking)
-    parked: bool = False
-    overdue: bool = False
-    """The watchdog has fired and no wake condition holds. It stays parked until it is tried, in case one comes to."""
-    told: Rejection | None = None
-    """The rejection that its jobs are told. It outlasts a wake, and a later one that means the same."""
-    untold: dict[JobKey, None] = field(default_factory=dict)
-    queue: QueueId = ""
-    stands_aside: bool = False
-    """What it waits for is its own affair, and holds up nobody in a strict queue."""
-    rest: float = 0
-    """Seconds between two looks that hints prompt."""
-    rests_until: float = 0
-    queues: dict[QueueId, int] = field(default_factory=dict)
-    """How many of its jobs are in each. Jobs of several queues may share an obstacle."""
-    parks: int = 0
-    wakes: int = 0
-    woken_by: str = ""
-    rejections: tuple[tuple[int, Moment], ...] = ()
-    """The last few that its jobs were told, each with the value of `parks` from which it held."""
-    newly_told: Collection[JobKey] = ()
-    """The jobs to which its last rejection was news."""
-
-    def rejections_since(self, parks: int) -> list[Moment]:
-        """What a job has been told that was last looked at after so many parks."""
-        in_force = [moment for number, moment in self.rejections if number <= parks + 1]
-        return in_force[-1:] + [moment for number, moment in self.rejections if number > parks + 1]
-
-    def head(self) -> tuple[Rank, Job]:
-        first = self.order.first()
-        assert first
-        return first[0], self.jobs[first[1]]
 
 
 class Backlog:
@@ -79,6 +40,10 @@ class Backlog:
         self._watchdogs = Ranking[Line, float]()
         self._alarms = Ranking[Line, float]()
         self._resting = Ranking[Line, float]()
+        self._hinted = OrderedDict[Line, None]()
+        """Those whose hints are yet to be tested."""
+        self.undecided = False
+        """Whether `next` last stopped before it knew."""
         self._news: dict[JobKey, None] = {}
         self._now = 0.0
         self.wakes = 0
@@ -104,38 +69,32 @@ class Backlog:
             line = self._lines[identity] = Line(
                 identity[1], own, queue="" if job.obstacle or job.running else job.queue
             )
-        if self._line_of.get(job.key) is not line:
+        if self._line_of.get(job.key, line) is not line:
             self.drop(job.key)
-        best = line.order.first()
         self._line_of[job.key] = line
-        if former := line.jobs.get(job.key):
-            bump(line.queues, former.queue, -1)
-        bump(line.queues, job.queue, 1)
-        line.jobs[job.key] = job
-        line.order.put(job.key, self._rank(job))
         if own:
             (self._news if line.parked else line.untold)[job.key] = None
-        self._rerank(line)
-        # An older job may have rights that the verdict did not consider.
-        if line.parked and best and line.head()[0] < best[0] and self._index(line).hint_all(line):
-            self._hint(line)
+        judged = line.head()[0] if line.parked else None
+        if line.put(job, self._rank(job)):
+            self._rerank(line)
+            # An older job may have rights that the verdict did not consider.
+            if judged and line.head()[0] < judged and self._index(line).hint_all(line):
+                self._hinted[line] = None
 
     def drop(self, key: JobKey) -> None:
         line = self._line_of.pop(key, None)
         if line is None:
             return
-        bump(line.queues, line.jobs.pop(key).queue, -1)
-        line.order.discard(key)
+        was_head = line.drop(key)
         if line.own and line.told:
             self._news[key] = None
-        line.untold.pop(key, None)
-        if line.jobs:
-            self._rerank(line)
-        else:
+        if not line.jobs:
             self._unpark(line)
             self._turns[line.own].discard(line)
             self._file_in_queue(line)
             del self._lines[line.own, line.signature]
+        elif was_head:
+            self._rerank(line)
 
     def misfiled(self, owns: Callable[[str], bool]) -> list[JobKey]:
         """The jobs whose shards have changed hands."""
@@ -146,17 +105,29 @@ class Backlog:
         self._now = now
         for turns in self._turns.values():
             turns.follow(changes)
+            if not turns.index:
+                continue
             for line in turns.index.rooms.offer(changes.rows) if changes.rows else ():
                 turns.call(line, line.head()[1])
             for line in turns.index.stirred_by(changes):
                 self._stir(line)
-            for line in turns.index.hinted_by(changes):
-                self._hint(line)
+            self._hinted |= dict.fromkeys(turns.index.hinted_by(changes))
 
-    def next(self, *, peers: bool = True) -> Line | None:
-        """The awake line whose turn it is. It stays first until its first job is dropped or the line is parked."""
-        own = self._first_awake(own=True)
-        return (self._first_awake(own=False, rival=own) or own) if own and peers else own
+    def catch_up(self, most: int | None = None) -> bool:
+        """One change can stir every line. Follows up on so many of them, and returns whether that was all."""
+        for _ in range(min(len(self._hinted), most or len(self._hinted))) if self._hinted else ():
+            self._hint(self._hinted.popitem(last=False)[0])
+        own, peers = self._turns[True].catch_up(most), self._turns[False].catch_up(most)
+        return own and peers and not self._hinted
+
+    def next(self, *, peers: bool = True, most: float = math.inf) -> Line | None:
+        """The awake line whose turn it is. It stays first until its first job is dropped or the line is parked.
+
+        After sending `most` lines back to sleep it gives None, and is `undecided`."""
+        self.undecided = False
+        own = self._first_awake(most)
+        line = (self._first_awake(most, rival=own) or own) if own and peers and self._turns[False] else own
+        return None if self.undecided else line
 
     def is_first_in_queue(self, line: Line) -> bool:
         first = self._in_queue[line.queue].first() if line.queue in self._in_queue else None
@@ -208,8 +179,7 @@ class Backlog:
         for line in pop_due(self._alarms, now):
             self._rouse(line, At(now))
         self._now = now
-        for line in pop_due(self._resting, now):
-            self._hint(line)
+        self._hinted |= dict.fromkeys(pop_due(self._resting, now))
 
     def next_timer(self) -> float | None:
         return min(
@@ -217,7 +187,9 @@ class Backlog:
             default=None,
         )
 
-    def _first_awake(self, *, own: bool, rival: Line | None = None) -> Line | None:
+    def _first_awake(self, most: float, rival: Line | None = None) -> Line | None:
+        """Of own lines, or else of the peers' that outrank `rival`."""
+        own = rival is None
         turns, offer_stands = self._turns[own], False
         while line := turns.contest.first():
             if turns.is_only_called(line) and not offer_stands:
@@ -233,7 +205,10 @@ class Backlog:
                 self._unpark(line)
             elif line.parked and not line.overdue:
                 turns.discard(line)
-                continue
+                if (most := most - 1) > 0:
+                    continue
+                self.undecided = True
+                break
             return line
         return None
 
@@ -275,6 +250,7 @@ class Backlog:
             self._watchdogs.discard(line)
             self._alarms.discard(line)
             self._resting.discard(line)
+            self._hinted.pop(line, None)
 
     def _rerank(self, line: Line) -> None:
         if line.parked:

@@ -35,7 +35,8 @@ class Ranking(Generic[K, R]):
             self._tickets += 1
             entry = self._entries[key] = (rank, self._tickets, key)
             heapq.heappush(self._heap, entry)
-            self._compact()
+            if known:
+                self._compact()
 
     def discard(self, key: K) -> None:
         if self._entries.pop(key, None):

@@ -1,6 +1,7 @@
 """Whose turn it is: each tenant's best job competes within its queue, the winner among its siblings, and so up."""
 
 from collections.abc import Hashable, Iterable
+from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
 from cache.backlog.ranking import Ranking
@@ -41,26 +42,26 @@ class _Round(Generic[T]):
 
 
 class Tournament(Generic[T]):
-    """A change costs one path of the tree, and only when the winner is next asked for."""
+    """A change costs one path of the tree, and only when the winner is next asked for or it is told to catch up."""
 
     def __init__(self, view: View, order: Order) -> None:
         self._view, self._order = view, order
         self._entered: dict[T, tuple[Job, _Round[T]]] = {}
+        self.due: dict[T, Job] = {}
+        """Those that have yet to take their places."""
         self._reset()
 
+    def __bool__(self) -> bool:
+        return bool(self._entered or self.due)
+
     def __contains__(self, entrant: T) -> bool:
-        return entrant in self._entered
+        return entrant in self._entered or entrant in self.due
 
     def put(self, entrant: T, job: Job) -> None:
-        known = self._entered.get(entrant)
-        if known and known[0] is job:
-            return
-        own = known[1] if known else self._round_of(job)
-        self._entered[entrant] = job, own
-        own.entrants.put(entrant, self._order.rank(job))
-        self._unsettle(own)
+        self.due[entrant] = job
 
     def discard(self, entrant: T) -> None:
+        self.due.pop(entrant, None)
         if known := self._entered.pop(entrant, None):
             known[1].entrants.discard(entrant)
             self._unsettle(known[1])
@@ -69,14 +70,18 @@ class Tournament(Generic[T]):
 
     def follow(self, used: Iterable[QueueId]) -> None:
         """Takes in that the tree or the nodes have changed, or the use of these queues."""
-        if self._versions != (self._view.queues.version, self._capacity_version()):
-            entered, self._entered = self._entered, {}
+        queues, nodes, now = self._view.queues, self._view.nodes, self._view.now
+        if self._tree_version != queues.version:
+            self.due = {entrant: job for entrant, (job, _) in self._entered.items()} | self.due
+            self._entered = {}
             self._reset()
-            for entrant, (job, _) in entered.items():
-                self.put(entrant, job)
-        now = self._view.now
+        if self._capacity_version != nodes.capacity_version:
+            self._capacity_version = nodes.capacity_version
+            self._tenants_ranked.clear()
+            for contest in (self._top, *self._queues.values()):
+                contest.stale |= dict.fromkeys(contest.rounds.values())
         for queue in used:
-            account = self._view.queues.accounts.get(queue)
+            account = queues.accounts.get(queue)
             found = next(
                 (self._queues[each] for each in (account.path() if account else ()) if each in self._queues), None
             )
@@ -87,15 +92,33 @@ class Tournament(Generic[T]):
                     self._tenants_ranked[queue] = now
                     found.stale |= dict.fromkeys(found.rounds.values())
 
+    def catch_up(self, most: int | None = None) -> None:
+        """Gives up to so many their places."""
+        if most is None or len(self.due) <= most:
+            entering, self.due = self.due, {}
+        else:
+            entering = {entrant: self.due.pop(entrant) for entrant in list(islice(self.due, most))}
+        for entrant, job in entering.items():
+            known = self._entered.get(entrant)
+            if not (known and known[0] is job):
+                own = known[1] if known else self._round_of(job)
+                self._entered[entrant] = job, own
+                own.entrants.put(entrant, self._order.rank(job))
+                self._unsettle(own)
+        if self.due:
+            self._settle(self._top)
+
     def first(self) -> T | None:
+        if self.due:
+            self.catch_up()
         self._settle(self._top)
         return self._top.winner
 
     def outranks(self, other: "Tournament[T]") -> bool:
         """Whether its winner would beat the other's, where their ways part."""
         ours, theirs = self._top, other._top
-        self._settle(ours)
-        other._settle(theirs)
+        self.first()
+        other.first()
         while (a := ours.entrants.first()) and (b := theirs.entrants.first()):
             if not (isinstance(a[1], _Round) and isinstance(b[1], _Round) and a[1].key == b[1].key):
                 return a[0] < b[0]
@@ -106,10 +129,7 @@ class Tournament(Generic[T]):
         self._top = _Round[T](None, None, None, tenant=False)
         self._queues: dict[Account, _Round[T]] = {}
         self._tenants_ranked: dict[QueueId, float] = {}
-        self._versions = self._view.queues.version, self._capacity_version()
-
-    def _capacity_version(self) -> int:
-        return self._view.nodes.capacity_version if self._view.queues.accounts else 0
+        self._tree_version, self._capacity_version = self._view.queues.version, self._view.nodes.capacity_version
 
     def _round_of(self, job: Job) -> _Round[T]:
         account, found = self._view.queues.accounts.get(job.queue), self._top

@@ -20,6 +20,19 @@ class Turns(Generic[T]):
     def contest(self) -> Tournament[T]:
         return self._with_called if self.index.rooms.on_offer else self._stirred
 
+    def __bool__(self) -> bool:
+        return bool(self._with_called)
+
+    def catch_up(self, most: int | None) -> bool:
+        """Returns whether all that take part have their places."""
+        if self._stirred.due:
+            self._stirred.catch_up(most)
+        if self.index.rooms.on_offer:
+            self._with_called.catch_up(most)
+            if self._with_called.due:
+                return False
+        return not self._stirred.due
+
     def stir(self, entrant: T, job: Job) -> None:
         self._stirred.put(entrant, job)
         self._with_called.put(entrant, job)

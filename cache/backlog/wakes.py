@@ -40,6 +40,9 @@ class WakeIndex(Generic[S]):
         self._by_quota = _QuotaWaits[S](view.queues)
         self.rooms = RoomWaits[S](view.nodes)
 
+    def __len__(self) -> int:
+        return len(self._sleeps)
+
     def add(self, sleeper: S, wakes: tuple[Wake, ...]) -> None:
         self._sleeps[sleeper] = _Sleep(wakes)
         self.rooms.add(sleeper, [wake for wake in wakes if isinstance(wake, Room)])

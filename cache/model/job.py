@@ -59,8 +59,10 @@ class Need(NamedTuple):
     sets: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Job:
+    """Never changed once the view has given it out. It is not frozen, which would treble the cost of making one."""
+
     key: JobKey
     shard: str
     priority: int
@@ -132,7 +134,7 @@ class Job:
         """Jobs with equal signatures get the same verdict, except that the older may get a better one."""
         if self.obstacle:
             return self.obstacle
-        sets = tuple((each.shape, each.matches, len(each.pods), each.queue, each.seats) for each in self.sets)
+        sets = tuple([(each.shape, each.matches, len(each.pods), each.queue, each.seats) for each in self.sets])
         rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
         kind = self.workload and (
             self.workload.subject,

@@ -100,6 +100,8 @@ class Shape:
     """What it wants within its node, beyond amounts: at most one of each type."""
     queries: frozenset[PodQuery] = field(repr=False)
     """Every query in `pod_rules`."""
+    plain: bool = field(repr=False)
+    """Whether it has nothing but requests and a rule."""
 
     def entangles(self, matches: frozenset[PodQuery]) -> bool:
         """Whether a pod that these queries select limits others, or is limited, by ports or by affinity rules."""
@@ -111,6 +113,7 @@ class Shape:
 
 _SHAPES: WeakValueDictionary[object, Shape] = WeakValueDictionary()
 _ANY_NODE_RULE, _NO_POD_RULES = NodeRule(), PodRules()
+_NOTHING_MORE = (), (), _NO_POD_RULES, (), ()
 
 
 def shape(
@@ -127,5 +130,5 @@ def shape(
     if known is None:
         terms = (*pod_rules.affinity, *pod_rules.anti_affinity, *pod_rules.preferences)
         queries = frozenset([term.query for term in terms] + [spread.query for spread in pod_rules.spreads])
-        known = _SHAPES[key] = Shape(*key, queries)
+        known = _SHAPES[key] = Shape(*key, queries, plain=key[2:] == _NOTHING_MORE)
     return known

@@ -16,14 +16,20 @@ def bump(counts: dict[K, int], key: K, by: int) -> None:
 
 
 def bump_in(groups: dict[G, dict[K, int]], group: G, key: K, by: int) -> None:
-    counts = groups.setdefault(group, {})
-    bump(counts, key, by)
-    if not counts:
-        del groups[group]
+    counts = groups.get(group)
+    if counts is None:
+        if by:
+            groups[group] = {key: by}
+    elif total := counts.get(key, 0) + by:
+        counts[key] = total
+    else:
+        counts.pop(key, None)
+        if not counts:
+            del groups[group]
 
 
 def drop_from(groups: dict[G, dict[K, V]], group: G, key: K) -> None:
-    members = groups.get(group, {})
-    members.pop(key, None)
-    if not members:
-        groups.pop(group, None)
+    if (members := groups.get(group)) is not None:
+        members.pop(key, None)
+        if not members:
+            del groups[group]

@@ -73,15 +73,25 @@ class Gang:
         self.job_key: GangsKey = (key,)
 
     def count(self, state: State, role: str | None = None) -> int:
-        by_role = self.counts.get(state, {})
+        if (by_role := self.counts.get(state)) is None:
+            return 0
         return sum(by_role.values()) if role is None else by_role.get(role, 0)
 
-    def tally(self, member: Member, sign: int) -> None:
+    def replace(self, old: Member | None, new: Member | None) -> None:
+        """Of one pod."""
+        if old:
+            self._tally(old, -1)
+        if new:
+            self._tally(new, 1)
+        before, after = old and _declared_by(old.pod), new and _declared_by(new.pod)
+        if before != after:
+            for rule, sign in ((before, -1), (after, 1)):
+                if rule:
+                    bump(self.declared, rule, sign)
+
+    def _tally(self, member: Member, sign: int) -> None:
         pod, state, set_key = member
         bump_in(self.counts, state, set_key.role, sign)
-        # Pods of an earlier run under the same name have no say in this one.
-        if pod.membership and pod.membership.rule and not (pod.terminating or pod.finished):
-            bump(self.declared, pod.membership.rule, sign)
         if state in LIVE:
             bump(self._live_controllers, pod.controller, sign)
         elif state in ON_NODE and sign > 0:
@@ -129,6 +139,8 @@ class Gang:
         )
         if not rules or not (has_object or rules[0].minimum):
             return None
+        if len(rules) == 1:
+            return rules[0]
         counting = next((rule.counting for rule in rules if rule.counting), None)
         together = next((rule.together for rule in rules if rule.together), ())
         queue = next((rule.queue for rule in rules if rule.queue), None)
@@ -136,3 +148,8 @@ class Gang:
         near = next((each.near for each in layouts if each.near), None)
         layout = layouts[0]._replace(near=near) if layouts else None
         return rules[0]._replace(counting=counting, together=together, queue=queue, layout=layout)
+
+
+def _declared_by(pod: Pod) -> GangRule | None:
+    """Pods of an earlier run under the same name have no say in this one."""
+    return pod.membership.rule if pod.membership and not (pod.terminating or pod.finished) else None

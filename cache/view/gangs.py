@@ -32,12 +32,10 @@ class Gangs:
         assert pod.membership
         gang = self._gang(pod.membership.gang)
         old = gang.members.get(pod.uid)
-        if old:
-            gang.tally(old, -1)
         account = (pod.queue, pod.seat if covered else None, pod.terms)
         set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
         member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
-        gang.tally(member, 1)
+        gang.replace(old, member)
         gang.had_members = True
         if old and old.state in PLACED and member.state not in PLACED:
             self._moved(gang)
@@ -52,7 +50,7 @@ class Gangs:
     def remove_member(self, pod: Pod) -> None:
         assert pod.membership
         gang = self.by_key[pod.membership.gang]
-        gang.tally(gang.members.pop(pod.uid), -1)
+        gang.replace(gang.members.pop(pod.uid), None)
         self._moved(gang)
         if not pod.node:
             for waiter in self._awaited_by.get(pod.uid, {}).values():

@@ -1,6 +1,5 @@
 """Makes the job that stands under a key: a lone pod, gangs, or a workload."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cache.model.gang import GangsKey, GroupApi, JobKey
@@ -54,36 +53,28 @@ def _lone_job(view: "View", pod: Pod) -> Job:
 
 
 def _gang_job(view: "View", key: GangsKey) -> Job | None:
+    gangs = view.gangs.of_job(key)
+    if not any(gang.waiting for gang in gangs):
+        return None
     quorum = Quorum(view.gangs, key)
     job = quorum.job()
-    if job is None:
-        return None
-    if any(gang.rule and gang.rule.layout for gang in quorum.gangs):
+    assert job
+    if any(gang.rule and gang.rule.layout for gang in gangs):
         job = laid_out(job, quorum.waiting, lambda uid: view.nodes.names[view.footprints[uid].row])
-    pods = [pod_set.sample for pod_set in job.sets]
-    routes = [view.route_of(pod) for pod in pods]
-    sets = tuple(
-        pod_set._replace(queue=route.queue if route else "", seats=view.seat_key(pod))
-        for pod_set, pod, route in zip(job.sets, pods, routes, strict=True)
-    )
-    # Seats are in the order of the network.
-    sets = tuple(each._replace(pods=in_rank_order(each.pods)) if each.seats else each for each in sets)
-    queue = next((pod_set.queue for pod_set in sets if pod_set.queue), "")
-    terms = together([pod.terms for pod in pods])
-    if any(gang.rule and not gang.rule.preempts for gang in view.gangs.of_job(key)):
-        terms = terms._replace(preempts=False)
-    return replace(
-        job,
-        shard=view.gangs_shard(key),
-        sets=sets,
-        obstacle=job.obstacle or next(filter(None, map(_blocked, routes)), None),
-        queue=queue,
-        tenant=key[0].namespace if queue else "",
-        pod_priority=job.priority,
-        terms=terms,
-        holds=key in view.holds.by_job,
-        enqueued=any(map(_has_paid, view.gangs.of_job(key))),
-    )
+    sets, terms = [], []
+    for pod_set in job.sets:
+        pod = pod_set.sample
+        route, seats = view.route_of(pod), view.seat_key(pod)
+        pods = in_rank_order(pod_set.pods) if seats else pod_set.pods  # Seats are in the order of the network.
+        sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", seats))
+        terms.append(pod.terms)
+        job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)
+    job.sets, job.terms = tuple(sets), together(terms)
+    if any(gang.rule and not gang.rule.preempts for gang in gangs):
+        job.terms = job.terms._replace(preempts=False)
+    job.shard, job.tenant = view.gangs_shard(key), key[0].namespace if job.queue else ""
+    job.pod_priority, job.holds, job.enqueued = job.priority, key in view.holds.by_job, any(map(_has_paid, gangs))
+    return job
 
 
 def _has_paid(gang: Gang) -> bool:
@@ -92,6 +83,8 @@ def _has_paid(gang: Gang) -> bool:
 
 
 def together(terms: list[Terms]) -> Terms:
+    if len(terms) == 1:
+        return terms[0]
     run_times = [each.run_time for each in terms if each.run_time is not None]
     return Terms(
         run_time=max(run_times) if len(run_times) == len(terms) else None,

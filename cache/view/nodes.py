@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.node import Node
-from cache.model.resources import Resources
+from cache.model.resources import MAX_AMOUNT, Resources
 from cache.model.wake import Mask, Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump
+from cache.view.row_log import RowLog
 from cache.view.traits import Traits
 
 Amounts = NDArray[np.int64]
@@ -34,6 +35,7 @@ class NodeTable:
         self.inverse_size: dict[str, NDArray[np.float64]] = {}
         """1 / allocatable, or 0. Only scores use it."""
         self.traits = Traits()
+        self.charged = RowLog()
         self.followers: tuple[Callable[[int], None], ...] = ()
         """Each is given the row of a node that has come, changed or gone."""
         self._spare_rows: list[int] = []
@@ -58,6 +60,7 @@ class NodeTable:
         old = self.traits.nodes[row]
         if node == old:
             return
+        self.charged.restart()
         self._offer(row, dict(node.allocatable))
         if self.traits.put(row, node):
             self._journal.signal(Topic.NODES)
@@ -68,6 +71,7 @@ class NodeTable:
     def remove(self, name: str) -> None:
         if self.get(name):
             row = self.rows[name]
+            self.charged.restart()
             self._offer(row, {})
             self.traits.put(row, None)
             self._journal.signal(Topic.NODES)
@@ -86,11 +90,14 @@ class NodeTable:
 
     def charge(self, row: int, requests: Resources, sign: int) -> None:
         self._totals.clear()
+        self.charged.note(row)
         offered, used = self._offered[row], self._used[row]
         for name, amount in requests:
-            bump(used, name, sign * amount)
+            total = used[name] = used.get(name, 0) + sign * amount
+            if not total:
+                del used[name]
             if name in offered:
-                self.free[name][row] = max(0, offered[name] - used.get(name, 0))
+                self.free[name][row] = offered[name] - total if total < offered[name] else 0
         if sign < 0:
             self._journal.room(row)
             self._retire_if_unused(row)
@@ -111,8 +118,11 @@ class NodeTable:
         return slots
 
     def slots_on(self, row: int, requests: Resources) -> int:
-        offered, used = self._offered[row], self._used[row]
-        return max(0, min((offered.get(name, 0) - used.get(name, 0)) // amount for name, amount in requests))
+        offered, used, least = self._offered[row], self._used[row], MAX_AMOUNT
+        for name, amount in requests:
+            if (slots := (offered.get(name, 0) - used.get(name, 0)) // amount) < least:
+                least = slots
+        return least if least > 0 else 0
 
     def spare(self, row: int, resource: str) -> int:
         """Below 0 where the node is overdrawn, as it is while room is held that others still use."""
@@ -137,21 +147,22 @@ class NodeTable:
         self._totals.clear()
         self.capacity_version += 1
         self._journal.signal(Topic.CAPACITY)
-        for name in self._offered[row].keys() | offered.keys():
+        before, used = self._offered[row], self._used[row]
+        for name in before.keys() | offered.keys():
             if name not in self.free:
                 self.free[name], self.offered[name] = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)
                 self.inverse_size[name] = np.zeros(self.size)
             self.offered[name][row] = amount = offered.get(name, 0)
-            bump(self.offered_in_total, name, amount - self._offered[row].get(name, 0))
-            self.free[name][row] = max(0, amount - self._used[row].get(name, 0))
+            bump(self.offered_in_total, name, amount - before.get(name, 0))
+            self.free[name][row] = max(0, amount - used.get(name, 0))
             self.inverse_size[name][row] = 1 / amount if amount else 0
-            bump(self._offering, name, (name in offered) - (name in self._offered[row]))
+            bump(self._offering, name, (name in offered) - (name in before))
             if name not in self._offering:
                 del self.free[name], self.offered[name], self.inverse_size[name]
         self._offered[row] = offered
 
     def _retire_if_unused(self, row: int) -> None:
-        if not self._used[row] and self.traits.nodes[row] is None and not self._journal.muted:
+        if self.traits.nodes[row] is None and not (self._used[row] or self._journal.muted):
             del self.rows[self.names[row]]
             self.names[row] = ""
             self._spare_rows.append(row)
@@ -167,3 +178,4 @@ class NodeTable:
         self.offered = {name: np.pad(column, (0, more)) for name, column in self.offered.items()}
         self.inverse_size = {name: np.pad(column, (0, more)) for name, column in self.inverse_size.items()}
         self.traits.grow(more)
+        self.charged.restart()

@@ -45,16 +45,16 @@ class Occupancy:
             self.footprints[uid] = new
         if old == new:
             return
-        for footprint, sign in ((old, -1), (new, 1)):
-            if footprint:
-                self._residents.count(uid, footprint, sign)
-        if old and new and (old.row, old.requests, old.stratum) == (new.row, new.requests, new.stratum):
-            self._charge_beyond_requests(new, 1)
-            self._charge_beyond_requests(old, -1)
-        else:
-            for footprint, sign in ((new, 1), (old, -1)):
-                if footprint:
-                    self.charge(footprint, sign)
+        if old:
+            self._residents.count(uid, old, -1)
+        if new:
+            self._residents.count(uid, new, 1)
+        moves = not (old and new and (old.row, old.requests, old.stratum) == (new.row, new.requests, new.stratum))
+        charge = self.charge if moves else self._charge_beyond_requests
+        if new:
+            charge(new, 1)
+        if old:
+            charge(old, -1)
 
     def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
         row, shape = footprint.row, footprint.shape

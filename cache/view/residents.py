@@ -5,15 +5,17 @@ import math
 
 import numpy as np
 
+from cache.model.resources import Resources
 from cache.model.wake import Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump, bump_in, drop_from
 from cache.view.footprint import Footprint
-from cache.view.nodes import Columns, NodeTable
+from cache.view.nodes import Amounts, Columns, NodeTable
 
 FIXED = math.inf
 """The stratum of pods that last as long as their node."""
 _LARGEST = 1 << 48  # These sums are only bounds, so amounts are cut to where they cannot overflow.
+_MOST_UNSUMMED = 1024
 
 
 class Residents:
@@ -24,12 +26,18 @@ class Residents:
         self.on_row: dict[int, dict[str, None]] = {}
         self.arrivals: dict[int, int] = {}
         """By row, a number that is higher the later its last pod came."""
-        self.sizes: dict[str, dict[int, int]] = {}
-        """By resource, how many pods have each amount."""
         self._tickets = itertools.count()
         self.lowest: float = FIXED
         self._counts: dict[float, int] = {}
         self._strata: dict[float, Columns] = {}
+        self._sizes: dict[str, dict[int, int]] = {}
+        self._unsummed: list[tuple[Footprint, int]] = []
+        """Only eviction reads the sums, and they cost far less when pods of one size are added together."""
+
+    def sizes(self, resource: str) -> dict[int, int]:
+        """How many pods have each amount."""
+        self._sum_up()
+        return self._sizes.get(resource, {})
 
     def count(self, uid: str, footprint: Footprint, sign: int) -> None:
         row, stratum = footprint.row, footprint.stratum
@@ -40,26 +48,23 @@ class Residents:
             drop_from(self.on_row, row, uid)
             if row not in self.on_row:
                 del self.arrivals[row]
-        for name, amount in footprint.requests if stratum != FIXED else ():
-            bump_in(self.sizes, name, amount, sign)
+        self._unsummed.append((footprint, sign))
+        if len(self._unsummed) >= _MOST_UNSUMMED or not self.on_row:
+            self._sum_up()
         if stratum is None:
             return
         bump(self._counts, stratum, sign)
         if stratum not in self._counts:
-            del self._strata[stratum]
+            self._sum_up()
+            self._strata.pop(stratum, None)
             self.lowest = min(self._counts, default=FIXED)
-            return
-        columns = self._strata.setdefault(stratum, {})
-        for name, amount in footprint.requests:
-            if name not in columns or row >= len(columns[name]):
-                columns[name] = self._column(columns, name)
-            columns[name][row] += sign * min(amount, _LARGEST)
-        if stratum < self.lowest:
+        elif stratum < self.lowest:
             self.lowest = stratum
             self._journal.signal(Topic.LOWEST_PRIORITY)
 
     def free_without(self, names: list[str], below: float, *, queued: bool) -> Columns:
         """At most this much would be free without the strata `below` and, if asked, without all that is queued."""
+        self._sum_up()
         nodes, free = self._nodes, {}
         strata = [columns for stratum, columns in self._strata.items() if (stratum < below) != queued]
         for name in names:
@@ -73,6 +78,22 @@ class Residents:
     def priorities_below(self, priority: float) -> list[float]:
         return sorted(stratum for stratum in self._counts if stratum < priority)
 
-    def _column(self, columns: Columns, name: str) -> "np.typing.NDArray[np.int64]":
-        column = columns.get(name, np.zeros(0, np.int64))
-        return column if len(column) == self._nodes.size else np.pad(column, (0, self._nodes.size - len(column)))
+    def _sum_up(self) -> None:
+        alike: dict[tuple[float | None, Resources, int], list[int]] = {}
+        for footprint, sign in self._unsummed:
+            alike.setdefault((footprint.stratum, footprint.requests, sign), []).append(footprint.row)
+        self._unsummed.clear()
+        for (stratum, requests, sign), rows in alike.items():
+            for name, amount in requests:
+                if stratum != FIXED:
+                    bump_in(self._sizes, name, amount, sign * len(rows))
+                if stratum is not None:
+                    columns = self._strata.setdefault(stratum, {})
+                    columns[name] = self._column(columns, name)
+                    np.add.at(columns[name], rows, sign * min(amount, _LARGEST))
+
+    def _column(self, columns: Columns, name: str) -> Amounts:
+        column, size = columns.get(name), self._nodes.size
+        if column is None:
+            return np.zeros(size, np.int64)
+        return column if len(column) == size else np.pad(column, (0, size - len(column)))

@@ -9,6 +9,7 @@ from cache.model.wake import Mask
 from cache.view.view import View
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
+from controlplane.planning.plain import place_plain
 from controlplane.planning.scores import Placement
 from controlplane.planning.search import minimums, rearrange
 from controlplane.planning.topology.arrange import arrange, arrange_least
@@ -20,7 +21,9 @@ Seating = Sequence[Sequence[int]]
 
 def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
     """Places every minimum of the job and as many further pods as fit, or none."""
-    # 1. A reason to wait that needs no look at single nodes.
+    # 1. What needs no trial: plain pods that fit, or a reason to wait that takes no look at single nodes.
+    if not any(seating) and (plan := place_plain(view, job, placement)):
+        return plan
     if rejection := explain.too_little_free(view, job):
         return rejection
     if job.layout:

@@ -6,6 +6,7 @@ from cache.model.wake import Signal, Topic
 from cache.view.view import View
 from controlplane.planning import quotas
 from controlplane.planning.attempt import Attempt
+from controlplane.planning.plain import place_plain
 from controlplane.planning.policy import Policy
 
 _DEFAULTS = Policy()
@@ -15,6 +16,9 @@ def plan(view: View, job: Job, policy: Policy = _DEFAULTS, *, may_hold: bool = T
     """Decides quota, nodes and victims together, as of `view.now`. Without `may_hold` it uses only what is free."""
     if job.obstacle:
         return job.obstacle
+    has_one_option = not (job.queue or job.workload or view.holds.by_job)
+    if has_one_option and (placed := place_plain(view, job, policy.placement)):
+        return placed
     verdict = quotas.barrier(view, job) or _decide(view, job, policy, may_hold)
     if isinstance(verdict, Plan) or not job.queue:
         return verdict

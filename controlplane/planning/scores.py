@@ -6,15 +6,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.cards import ACK_COUNT
 from cache.model.job import PodSet
-from cache.model.resources import PODS, is_accelerator
 from cache.view.nodes import Amounts
 from cache.view.traits import untolerated
 from cache.view.view import View
 from controlplane.planning.constraints import cards, cpus, devices, units
 from controlplane.planning.constraints.filter import around
 from controlplane.planning.constraints.spread import crowding
+from controlplane.planning.fullness import Fullness
 
 Placement = Literal["binpack", "spread"]
 Scores = NDArray[np.float64]
@@ -23,14 +22,13 @@ Preference = Callable[[View, PodSet], Iterator[Amounts]]
 
 PACKING_SPAN = 1.0
 """Nodes whose scores lie further apart differ in more than how full they are."""
-_ACCELERATOR_WEIGHT = 8
 _WEIGHT_OF_BEST_FIT = 0.01  # in cards, beside fragmentation
 
 
 def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
     scores = _packing(view, pod_set, rows, placement)
-    for weight, preference in PREFERENCES:
+    for weight, preference in PREFERENCES if has_preferences(view, pod_set) else ():
         if opinions := list(preference(view, pod_set)):
             points = np.sum(opinions, axis=0)[rows]
             if span := points.max() - points.min():
@@ -38,40 +36,22 @@ def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placem
     return scores
 
 
+def has_preferences(view: View, pod_set: PodSet) -> bool:
+    """Whether anything but how full they are may rank the nodes."""
+    return not pod_set.shape.plain or bool(pod_set.matches or view.nodes.traits.soft_tainted or view.cards.decks)
+
+
 def _packing(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
-    left, wasted = _left_over(view, pod_set, rows), _accelerators_wasted(view, pod_set, rows)
-    if placement == "spread":
-        return left - wasted
-    losses = cards.fragmentation(view, pod_set, rows)
+    nodes, fullness = view.nodes, Fullness(pod_set.shape.requests)
+    losses = None if placement == "spread" else cards.fragmentation(view, pod_set, rows)
+    scores: Scores
     if losses is None:
-        return -left - wasted
-    costs: Scores = losses + _WEIGHT_OF_BEST_FIT * (left + wasted)
-    scores: Scores = -costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0)
+        scores = fullness.score(nodes, rows, spreads=placement == "spread")
+    else:
+        wasted = fullness.accelerators_wasted(nodes, rows)
+        costs = losses + _WEIGHT_OF_BEST_FIT * (fullness.left_over(nodes, rows) + wasted)
+        scores = -costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0)
     return scores
-
-
-def _left_over(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> Scores:
-    """The share of each node that would stay free, over the resources that the pod asks for."""
-    requests = pod_set.shape.requests
-    counted = [(name, amount) for name, amount in requests if name != PODS] or list(requests)
-    weights = [_ACCELERATOR_WEIGHT if is_accelerator(name) else 1 for name, _ in counted]
-    nodes, left = view.nodes, np.zeros(len(rows))
-    for (name, amount), weight in zip(counted, weights, strict=True):
-        share = nodes.inverse_size[name].take(rows)
-        share *= nodes.free[name].take(rows) - amount
-        share *= weight / sum(weights)
-        left += share
-    return left
-
-
-def _accelerators_wasted(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> Scores | float:
-    """A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
-    wasted: Scores | float = 0.0
-    if not any(is_accelerator(name) for name, _ in pod_set.shape.requests):
-        for name in filter(is_accelerator, view.nodes.free.keys() - {ACK_COUNT}):  # No pod uses up the count.
-            inverse_size = view.nodes.inverse_size[name][rows]
-            wasted = np.maximum(wasted, 2.0 * (inverse_size > 0) + view.nodes.free[name][rows] * inverse_size)
-    return wasted
 
 
 def _soft_taints(view: View, pod_set: PodSet) -> Iterator[Amounts]:

@@ -1,7 +1,6 @@
 """Decides, with no I/O: takes changes from the view, plans the jobs that are awake, and parks those that fail."""
 
 import logging
-import math
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +31,8 @@ COURTESY = 2.0
 """Seconds for which room is kept for a peer's better job, and then for which that job is passed over."""
 REVIEWS_AT_ONCE = 500
 """One edit can change every waiting job, and leases and probes must have their turn meanwhile."""
+_TESTS_AT_ONCE = 100
+"""Of parked lines whose turn has come, and that stay parked."""
 _CLOCK_MARGIN = 0.001
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _FORGIVEN_AFTER = 1.0, 60.0, 600.0
 
@@ -67,6 +68,7 @@ class Engine:
         self.tallies = Tallies()
         self.witness = Witness()
         self._unreviewed = OrderedDict[JobKey, None]()
+        self._in_order = True
         self._changed_gangs: dict[GangsKey, None] = {}
         self._resting = Ranking[JobKey, float]()
         self._backoffs: dict[JobKey, float] = {}
@@ -78,11 +80,11 @@ class Engine:
 
     @property
     def lags(self) -> bool:
-        """Whether changed jobs are still to be filed in the backlog. Nothing is planned until they are."""
-        return bool(self._unreviewed)
+        """Whether changed jobs are yet to be filed, or stirred lines to be ordered. Until then none is planned."""
+        return bool(self._unreviewed) or not self._in_order
 
-    def absorb(self, now: float, most: float = math.inf) -> None:
-        """Brings the backlog in line with the view and the clock, but for changed jobs beyond `most`."""
+    def absorb(self, now: float, most: int | None = None) -> None:
+        """Brings the backlog in line with the view and the clock, but for jobs and lines beyond `most`."""
         for key in pop_due(self._courtesies, now):
             if self._end_courtesy(key):
                 self._resting.put(key, now + COURTESY)
@@ -92,7 +94,7 @@ class Engine:
         for key in pop_due(self._forgiven, now):
             del self._backoffs[key]
         self.backlog.run_timers(now)
-        self._absorb_changes(now, most)
+        self._catch_up(now, most)
 
     def next_timer(self) -> float | None:
         firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
@@ -103,17 +105,20 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        return self.holds.any_stale or self.backlog.next() is not None
+        return self.holds.any_stale or self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
 
     def step(self, now: float) -> list[Claim] | None:
         """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
-        self._absorb_changes(now, REVIEWS_AT_ONCE)
+        self._catch_up(now, REVIEWS_AT_ONCE)
+        if self.holds.any_stale and not self.lags:
+            self.holds.end_stale()
+            self._catch_up(now, REVIEWS_AT_ONCE)
         if self.lags:
             return []
-        if self.holds.end_stale():
-            self._absorb_changes(now)
-        line = self.backlog.next(peers=now >= self._impatient_until)
+        line = self.backlog.next(peers=now >= self._impatient_until, most=_TESTS_AT_ONCE)
         if line is None:
+            if self.backlog.undecided:
+                return []
             self._impatient_until = 0.0
             return None
         job = line.head()[1]
@@ -148,12 +153,16 @@ class Engine:
         changed, self._changed_gangs = self._changed_gangs, {}
         return list(changed)
 
-    def _absorb_changes(self, now: float, most: float = math.inf) -> None:
+    def _catch_up(self, now: float, most: int | None) -> None:
+        self._absorb_changes(now, most)
+        self._in_order = self.backlog.catch_up(most)
+
+    def _absorb_changes(self, now: float, most: int | None = None) -> None:
         self._view.advance(self._unix_time(now))
-        changes = self._view.journal.take()
-        self._unreviewed.update(changes.jobs)
-        for _ in range(int(min(len(self._unreviewed), most))):
-            key = self._unreviewed.popitem(last=False)[0]
+        changes, unreviewed = self._view.journal.take(), self._unreviewed
+        unreviewed.update(changes.jobs)
+        for _ in range(min(len(unreviewed), most or len(unreviewed))):
+            key = unreviewed.popitem(last=False)[0]
             if not isinstance(key, str):
                 self.stranded.review(key, now)
                 self._changed_gangs[key] = None
@@ -227,9 +236,9 @@ class Engine:
                 node,
                 pod.shape.requests,
                 self._identity,
-                entangled=bool(job.layout) or not _claim_says_all(pod),
-                volumes=volumes,
-                next_member=following,
+                bool(job.layout) or not _claim_says_all(pod),
+                volumes,
+                following,
                 queue=queue,
                 allotments=allotments,
             )
@@ -247,5 +256,6 @@ class Engine:
 def _claim_says_all(pod: Pod) -> bool:
     """Whether its requests and allotments are all that a peer must know of it."""
     shape = pod.shape
-    plain = not (shape.entangles(pod.matches) or shape.volumes)
-    return plain and all(isinstance(ask, CardAsk | ZoneAsk) for ask in shape.asks)
+    if shape.entangles(pod.matches) or shape.volumes:
+        return False
+    return not shape.asks or all(isinstance(ask, CardAsk | ZoneAsk) for ask in shape.asks)

@@ -77,7 +77,7 @@ def _needs_several_to_leave(view: View, option: Option, crumbs: list[Wake]) -> b
             wanted, sizes = dict(option.demand)[crumb.stock], view.queues.sizes.get(crumb.stock)
         elif isinstance(crumb, Room):
             name = crumb.requests[0][0]
-            wanted, sizes = option.size[name], view.residents.sizes.get(name)
+            wanted, sizes = option.size[name], view.residents.sizes(name)
         if sizes and wanted > min(sizes):
             return True
     return False

@@ -18,7 +18,15 @@ _ALLOTTING = tuple((each.concerns, each.filters, each.allot) for each in (device
 """These also choose something within the node. Each is asked only about the sets that concern it."""
 
 
+def concern(view: View, pod_set: PodSet) -> bool:
+    """Whether any of them may have something to say about the set."""
+    return not pod_set.shape.plain or bool(pod_set.matches) or allots(view, pod_set)
+
+
 def allots(view: View, pod_set: PodSet) -> bool:
+    # Each concerns only pods that ask for it, unless some node makes it apply unasked.
+    if not (pod_set.shape.asks or view.devices.extended or view.cards.under_koordlet or view.cpus.aligned):
+        return False
     return any(concerns(view, pod_set) for concerns, _, _ in _ALLOTTING)
 
 
@@ -30,5 +38,7 @@ def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
 
 
 def filters(view: View, pod_set: PodSet) -> list[Filter]:
+    if not concern(view, pod_set):
+        return []
     further = (constraint for concerns, constraint, _ in _ALLOTTING if concerns(view, pod_set))
     return [found for constraint in (*CONSTRAINTS, *further) for found in constraint(view, pod_set)]

@@ -1,0 +1,89 @@
+"""The short way, for pods that only a node rule and free room concern. It places them where a trial would."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from cache.model.job import Job
+from cache.model.shape import Shape
+from cache.model.verdict import Assignment, Plan
+from cache.view.nodes import NodeTable
+from cache.view.row_log import RowLog
+from cache.view.view import View
+from controlplane.planning import constraints, quotas
+from controlplane.planning.fullness import Fullness
+from controlplane.planning.scores import Placement, Scores, has_preferences
+
+_CACHED_SHAPES = 128
+_FEW_ROWS = 12  # Up to so many are quicker one by one than the whole table at once.
+_NO_FIT = -math.inf
+
+
+def place_plain(view: View, job: Job, placement: Placement) -> Plan | None:
+    """None if the job is not that simple, or does not fit."""
+    if len(job.sets) != 1 or job.layout or job.min_free:
+        return None
+    pod_set = job.sets[0]
+    shape, pods, queue = pod_set.shape, pod_set.pods, pod_set.queue
+    if pod_set.seats or constraints.concern(view, pod_set) or has_preferences(view, pod_set):
+        return None
+    most = min(len(pods), quotas.pods_within(view, pod_set)) if queue else len(pods)
+    least = 1
+    for need in job.needs:
+        least = max(least, need.pods if need.sets else most + 1)
+    if most < least or (most > 1 and placement == "spread"):
+        return None
+    nodes, names = view.nodes, list[str]()
+    for row in _best_first(_board(nodes.charged, shape, placement).scores(nodes)):
+        names += [nodes.names[row]] * (min(most - len(names), nodes.slots_on(row, shape.requests)) if most > 1 else 1)
+        if len(names) == most:
+            break
+    if len(names) < least:
+        return None
+    view.journal.looks += 1
+    return Plan([Assignment(pod, name, (), queue) for pod, name in zip(pods, names, strict=False)])
+
+
+class _Board:
+    """One shape's score on every node. Only the nodes that were charged since it was last read are scored again."""
+
+    def __init__(self, log: RowLog, shape: Shape, placement: Placement) -> None:
+        self._log, self._shape, self._spreads = log, shape, placement == "spread"
+        self._fullness = Fullness(shape.requests)
+        self._mark: int | None = None
+
+    def scores(self, nodes: NodeTable) -> Scores:
+        changed = None if self._mark is None else self._log.since(self._mark)
+        if changed is None or len(rows := [row for row in changed if self._usable[row]]) > _FEW_ROWS:
+            self._score_all(nodes)
+        else:
+            for row in rows:
+                fits = nodes.slots_on(row, self._shape.requests)
+                self._scores[row] = self._fullness.score(nodes, row, spreads=self._spreads) if fits else _NO_FIT
+        self._mark = self._log.end
+        return self._scores
+
+    def _score_all(self, nodes: NodeTable) -> None:
+        self._usable = nodes.traits.usable(self._shape.rule)
+        self._scores = np.full(nodes.size + 1, _NO_FIT)  # One more, so that there is a worst even with no nodes.
+        rows = nodes.fitting(self._shape.requests, self._usable).nonzero()[0]
+        if len(rows):
+            self._scores[rows] = self._fullness.score(nodes, rows, spreads=self._spreads)
+
+
+_board = lru_cache(_CACHED_SHAPES)(_Board)
+
+
+def _best_first(scores: Scores) -> Iterator[int]:
+    """The rows that fit, the lower first among equals. Mostly a few are enough, and nothing is sorted."""
+    for taken in range(_FEW_ROWS):
+        row = int(scores.argmax())
+        if scores[row] == _NO_FIT:
+            return
+        yield row
+        scores = scores if taken else scores.copy()
+        scores[row] = _NO_FIT
+    rows = np.flatnonzero(scores > _NO_FIT)
+    yield from rows[np.argsort(-scores[rows], kind="stable")].tolist()
