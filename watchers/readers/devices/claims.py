@@ -60,7 +60,7 @@ def _spec(spec: Fields) -> ClaimSpec:
     constraints, config = tuple(map(_constraint, devices.children("constraints"))), _config(devices)
     if sum(min((option.number or 1 for option in options), default=1) for options in requests) > MOST_DEVICES:
         devices.note("requests", f"ask for more than the {MOST_DEVICES} devices that a claim can hold")
-    digest = hashlib.blake2b(orjson.dumps(devices.raw, option=orjson.OPT_SORT_KEYS), digest_size=12).hexdigest()
+    digest = hashlib.blake2b(_json(spec, "devices", devices.raw, orjson.OPT_SORT_KEYS), digest_size=12).hexdigest()
     return ClaimSpec(digest, requests, constraints, config, spec.problem)
 
 
@@ -107,7 +107,16 @@ def _config(holder: Fields) -> tuple[bytes, ...]:
     entries = holder.children("config")
     for entry in entries:
         entry.texts("requests")
-    return tuple(orjson.dumps(entry.raw) for entry in entries)
+    return tuple(_json(holder, "config", entry.raw) for entry in entries)
+
+
+def _json(holder: Fields, key: str, value: Raw, option: int | None = None) -> bytes:
+    """The API server stores any parameters for a driver, and what such a claim has must still count as taken."""
+    try:
+        return orjson.dumps(value, option=option)
+    except orjson.JSONEncodeError:
+        holder.note(key, "is nested too deeply, or is not valid Unicode")
+        return b"{}"
 
 
 def _pick(result: Fields) -> Pick:
