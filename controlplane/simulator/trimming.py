@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from watchers.api.protocol import Object
+from watchers.manifests.document import DEEPEST
 
 _OF_METADATA = (
     *("name", "namespace", "uid", "resourceVersion", "generation", "labels", "annotations", "ownerReferences"),
@@ -49,8 +50,17 @@ _READ_ANNOTATIONS = re.compile(
 
 def trimmed(obj: Object) -> Object:
     data = {"data": obj["data"]} if obj["kind"] == "ConfigMap" and "data" in obj else {}
-    kept: Object = _trimmed(obj, "")
+    kept: Object = _trimmed(_shallow(obj, DEEPEST), "")
     return kept | data
+
+
+def _shallow(value: Any, levels: int) -> Any:
+    """A custom resource can hold more levels than a file may, and one such object must not cost the snapshot."""
+    if type(value) is list:
+        return [_shallow(item, levels - 1) for item in value] if levels else None
+    if type(value) is dict:
+        return {key: _shallow(item, levels - 1) for key, item in value.items()} if levels else None
+    return value
 
 
 def _trimmed(value: Any, under: str) -> Any:
