@@ -30,6 +30,8 @@ class _Mirror(Generic[_R]):
     def __init__(self, read: Callable[[Object], _R], changed: Callable[[], None]) -> None:
         self._read, self._changed = read, changed
         self.records: dict[str, _R] = {}
+        self.heard = asyncio.Event()
+        """Set after each list, and after each batch of events."""
 
     def key(self, obj: Object) -> str:
         return str(obj["metadata"]["name"])
@@ -45,7 +47,7 @@ class _Mirror(Generic[_R]):
         self._changed()
 
     def reached(self, version: int) -> None:
-        """Nothing waits for a version."""
+        self.heard.set()
 
 
 class Discoverer:
@@ -74,7 +76,8 @@ class Discoverer:
                 if not said:
                     log.warning("HyperNodes are not served; waiting for their CRD, which `rouse crds --apply` creates")
                 said = True
-                await asyncio.sleep(_PACE)
+                self._found.heard.clear()
+                await self._found.heard.wait()
                 continue
             self.due.clear()
             if retry:
