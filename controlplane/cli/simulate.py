@@ -11,7 +11,7 @@ import orjson
 
 from controlplane.errors import UserError
 from controlplane.settings import Settings, values
-from controlplane.settings.sources import add_flags, load
+from controlplane.settings.sources import add_flags, load, parse_flag
 from controlplane.telemetry.logs import configure_logging
 
 _SETTINGS = (
@@ -49,14 +49,8 @@ def run(options: argparse.Namespace) -> int:
     settings, paths = load(options), [*options.paths, *options.filename]
     if not paths:
         raise UserError("give a file or folder of manifests, or - for standard input")
-    try:
-        until = None if options.until is None else values.duration_or_off(options.until)
-    except ValueError as error:
-        raise UserError(f"--until: {error}") from None
-    try:
-        home = values.parse_namespace(options.home)
-    except ValueError as error:
-        raise UserError(f"--namespace: {error}") from None
+    until = None if options.until is None else parse_flag("--until", options.until, values.duration_or_off)
+    home = parse_flag("--namespace", options.home, values.parse_namespace)
     if options.report and not options.report.parent.is_dir():
         raise UserError(f"--report: there is no folder {options.report.parent}")
     outcome = _simulate(paths, home, settings, until)

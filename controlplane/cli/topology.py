@@ -14,8 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     settings = load(options)
-    from controlplane.topology.alone import serve  # Slow to import, and a wrong setting should be reported at once.
     from controlplane.topology.domains import networks
+    from controlplane.topology.standalone import serve  # Slow to import, and a mistake should be reported at once.
 
     if not networks(settings.topology_levels):
         raise UserError("give --topology-level for each node label above the host, the widest first")

@@ -5,7 +5,7 @@ import asyncio
 
 from controlplane.errors import UserError
 from controlplane.settings import Settings, values
-from controlplane.settings.sources import add_flags, load
+from controlplane.settings.sources import add_flags, load, parse_flag
 from controlplane.telemetry.logs import printable
 from watchers.api.protocol import Api, ApiError
 
@@ -20,14 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     settings = load(options)
-    try:
-        patience = values.parse_duration(options.timeout)
-    except ValueError as error:
-        raise UserError(f"--timeout: {error}") from None
-    try:
-        deployment = values.parse_instance(options.deployment) if options.deployment else ""
-    except ValueError as error:
-        raise UserError(f"--deployment: {error}") from None
+    patience = parse_flag("--timeout", options.timeout, values.parse_duration)
+    deployment = parse_flag("--deployment", options.deployment, values.parse_instance) if options.deployment else ""
     asyncio.run(_connected(settings, deployment, patience, options.lift_gates))
     return 0
 

@@ -1,1 +1,1 @@
-"""How the command line finds a running Rouse and asks it."""
+"""How the command line reads a cluster, finds a running Rouse in it, and asks that."""

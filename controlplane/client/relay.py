@@ -1,6 +1,5 @@
 """Brings a replica's pages to a browser on this machine, which never sees the caller's credentials."""
 
-import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,10 +8,11 @@ from aiohttp import web
 
 from controlplane.client.errors import Unanswered
 from controlplane.client.rouse import Rouse
+from controlplane.settings import Address
+from controlplane.web.listening import listening
 from watchers.api import wire
 from watchers.api.protocol import ApiError
 
-_LOOPBACK = "127.0.0.1"
 _PASSED_ON = ("content-type", "content-security-policy", "x-content-type-options", "retry-after")
 # The address holds the secret.
 _HEADERS = {"Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}
@@ -30,16 +30,8 @@ async def relay(rouse: Rouse, port: int) -> AsyncIterator[str]:
 
     app = web.Application()
     app.router.add_get("/{secret}/{path:.*}", forward)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, _LOOPBACK, port).start()
-        except OSError as error:
-            raise Unanswered(f"--port: cannot listen on {port}: {os.strerror(error.errno or 0)}") from None
-        yield f"http://{_LOOPBACK}:{runner.addresses[0][1]}/{secret}/"
-    finally:
-        await runner.cleanup()
+    async with listening(app, Address("127.0.0.1", port), "--port") as address:
+        yield f"http://{address}/{secret}/"
 
 
 async def _forward(rouse: Rouse, path: str, query: dict[str, str]) -> web.Response:

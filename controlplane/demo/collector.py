@@ -1,7 +1,7 @@
 """Just enough of an OTLP/HTTP collector to keep the replicas' spans and draw one trace."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from textwrap import shorten
 
 from aiohttp import web
@@ -9,6 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from controlplane.sandbox.network import LOOPBACK
+from controlplane.settings import Address
+from controlplane.web.listening import listening
 
 _TRACES_KEPT = 1000
 _DETAIL_WIDTH = 84
@@ -28,17 +30,10 @@ class Collector:
             "no_proxy": LOOPBACK,
         }
 
-    @asynccontextmanager
-    async def listening(self) -> AsyncIterator[None]:
+    def listening(self) -> AbstractAsyncContextManager[Address]:
         app = web.Application()
         app.router.add_post("/v1/traces", self._receive)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, LOOPBACK, self._port).start()
-            yield
-        finally:
-            await runner.cleanup()
+        return listening(app, Address(LOOPBACK, self._port), "the demo's collector")
 
     def spans(self, trace_id: str) -> list[Span]:
         spans = self._traces.get(trace_id, {}).values()

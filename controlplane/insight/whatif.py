@@ -64,7 +64,8 @@ class _Question:
     def __init__(self, replica: Replica, sight: Sight) -> None:
         self._replica, self._view, self._sight, self._trial = replica, replica.view, sight, Trial(replica)
         self._workloads, settings = replica.sides.workloads, replica.settings
-        self._names, self._inventory, self._defaults = settings.scheduler_names, *self._workloads.known[::2]
+        self._names = settings.scheduler_names
+        self._inventory, _, self._defaults = self._workloads.known
         # The live intake would keep a Workload back behind those that the parent process is about to create.
         informers = [each for each in replica.feed.informers if each.kind != WORKLOADS]
         webhook = settings.webhook_listen is not None

@@ -3,14 +3,16 @@
 import argparse
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from controlplane.errors import UserError, suggest
 from controlplane.settings.file import Given, read_file
 from controlplane.settings.table import FILE, SWITCH, TABLE, Option, Setting, Settings
 from controlplane.settings.values import parse_instance
+
+_T = TypeVar("_T")
 
 CONFIG = Setting("config", None, Option(FILE, "a YAML file of settings, whose keys are these flags' names"))
 
@@ -43,6 +45,14 @@ def load(options: argparse.Namespace, environment: Mapping[str, str] = os.enviro
     _check_instance(settings, origins)
     _check_redis(settings, origins)
     return settings
+
+
+def parse_flag(flag: str, text: str, parse: Callable[[str], _T]) -> _T:
+    """Of a command's own flag, which is no setting."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UserError(f"{flag}: {error}") from None
 
 
 def _help(setting: Setting) -> str:

@@ -107,8 +107,16 @@ def parse_scheduler_name(text: str) -> str:
     return text
 
 
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and re.fullmatch(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*", text) is not None
+
+
+def is_namespace(text: str) -> bool:
+    return len(text) <= 63 and re.fullmatch(_DNS_LABEL, text) is not None
+
+
 def parse_instance(text: str) -> str:
-    if len(text) > 63 or not re.fullmatch(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*", text):
+    if len(text) > 63 or not is_object_name(text):
         raise ValueError(
             f"{text!r} cannot name a Lease and be a label value: "
             "use up to 63 lower-case letters and digits, with '-' or '.' between them"
@@ -117,7 +125,7 @@ def parse_instance(text: str) -> str:
 
 
 def parse_namespace(text: str) -> str:
-    if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
+    if not is_namespace(text):
         raise ValueError(f"{text!r} is not a namespace: use up to 63 lower-case letters and digits, with '-' between")
     return text
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import orjson
 
 from controlplane.checks.autoscalers import LEASE_NAME, NODE_POOLS, AutoscalerLeases
+from controlplane.client.lists import objects_of
 from controlplane.errors import UserError
 from controlplane.pulse import now, wall
 from controlplane.settings import Settings
@@ -14,7 +15,6 @@ from controlplane.simulator.trimming import trimmed
 from watchers.api.kinds import LEASES, NODES, PODS
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.feed import SOURCES
-from watchers.informer import PAGE_SIZE, PAGE_TIMEOUT
 from watchers.manifests.kinds import CONFIG_MAPS, KNOWN, Known
 
 _AT_ONCE = 8
@@ -56,7 +56,7 @@ async def _look_for_autoscaler(api: Api, own_namespace: str) -> tuple[bool, list
     found, unread = dict[Kind, list[Object]](), []
     for kind, query in ((LEASES, {"fieldSelector": f"metadata.name={LEASE_NAME}"}), (NODE_POOLS, {})):
         try:
-            found[kind] = [each async for each in _listed(api, kind.path(), query)]
+            found[kind] = [each async for each in objects_of(api, kind, query=query)]
         except ApiError as error:
             unread += [kind] * (error.status != 404)
     leases = AutoscalerLeases(own_namespace, lambda: None)
@@ -66,32 +66,19 @@ async def _look_for_autoscaler(api: Api, own_namespace: str) -> tuple[bool, list
 
 
 async def _objects(api: Api, known: Known, settings: Settings) -> AsyncIterator[Object]:
-    typed = {"apiVersion": known.api.api_version, "kind": known.name}
     if known.api != CONFIG_MAPS:
-        async for obj in _listed(api, known.api.path(), {}):
-            yield typed | obj
+        async for obj in objects_of(api, known.api):
+            yield obj
         return
     source = next(each for each in SOURCES if each.kind == CONFIG_MAPS)
-    async for obj in _listed(api, CONFIG_MAPS.path(source.namespace), {}):
+    async for obj in objects_of(api, CONFIG_MAPS, source.namespace):
         if _describes_cards(obj):
-            yield typed | obj
-    async for obj in _listed(
-        api, CONFIG_MAPS.path(), {"fieldSelector": f"metadata.name={settings.instance}{HISTORY_SUFFIX}"}
-    ):
-        yield typed | obj
+            yield obj
+    history = {"fieldSelector": f"metadata.name={settings.instance}{HISTORY_SUFFIX}"}
+    async for obj in objects_of(api, CONFIG_MAPS, query=history):
+        yield obj
 
 
 def _describes_cards(config_map: Object) -> bool:
     metadata = config_map["metadata"]
     return bool(metadata["name"].startswith("unhealthy-gpu-") or "ack.node.gpu.schedule" in metadata.get("labels", ()))
-
-
-async def _listed(api: Api, path: str, query: dict[str, str]) -> AsyncIterator[Object]:
-    page_query = query = query | {"limit": str(PAGE_SIZE)}
-    while True:
-        page = await api.call("GET", path, query=page_query, timeout=PAGE_TIMEOUT)
-        for obj in page.get("items") or ():
-            yield obj
-        if not (token := page.get("metadata", {}).get("continue")):
-            return
-        page_query = query | {"continue": token}

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 
+from controlplane.client.lists import objects_of
 from watchers.api.protocol import Api, ApiError, Kind, Object
 
-_PAGE_SIZE = 500
 _JSON_PATCH = "application/json-patch+json"
 
 
@@ -21,13 +21,12 @@ async def listed(
     api: Api, kind: Kind, namespace: str = "", query: Mapping[str, str] | None = None
 ) -> AsyncIterator[Object]:
     """A kind that the cluster does not serve is empty."""
-    query = {**(query or {}), "limit": str(_PAGE_SIZE)}
-    while page := await unless_missing(api.call("GET", kind.path(namespace), query=query)):
-        for item in page["items"]:
-            yield {"apiVersion": kind.api_version, "kind": page["kind"].removesuffix("List")} | item
-        if not (token := page["metadata"].get("continue")):
-            return
-        query["continue"] = token
+    try:
+        async for obj in objects_of(api, kind, namespace, query):
+            yield obj
+    except ApiError as error:
+        if error.status != 404:
+            raise
 
 
 def title(obj: Object) -> str:

@@ -22,9 +22,10 @@ from controlplane.insight.why import as_seen, reasons_of
 from controlplane.insight.work import Work
 from controlplane.replica import Replica
 from controlplane.scheduling.forecaster import Outlook
+from controlplane.settings.values import is_namespace
 from controlplane.web.access import Access, Caller
 from controlplane.web.limits import RefusedError
-from controlplane.web.paging import checked_namespace, is_namespace, page_of, parameter
+from controlplane.web.paging import checked_namespace, page_of, parameter
 from controlplane.web.standing import Standings
 
 Body = dict[str, Any]

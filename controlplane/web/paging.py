@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiohttp import web
 
+from controlplane.settings.values import is_namespace
 from controlplane.web.limits import RefusedError
 
 T = TypeVar("T")
 
 _USUAL, _MOST, _LONGEST = 100, 1000, 512
 _NUMBER, _TOKEN = re.compile("[0-9]{1,9}"), re.compile("v1-([0-9]{1,9})")
-_NAMESPACE = re.compile("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 class Page(NamedTuple):
@@ -43,10 +43,6 @@ def parameter(request: web.Request, name: str, *choices: str) -> str:
     if value and choices and value not in choices:
         raise RefusedError(400, f"{name}: {value!r} is not {' or '.join(choices)}")
     return value
-
-
-def is_namespace(name: str) -> bool:
-    return _NAMESPACE.fullmatch(name) is not None
 
 
 def checked_namespace(name: object) -> str:

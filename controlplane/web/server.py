@@ -1,9 +1,7 @@
 """The server: probes, metrics and pages for anybody, and the JSON API for those whom `access` lets in."""
 
-import os
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
@@ -18,8 +16,9 @@ from controlplane.settings import Address
 from controlplane.telemetry.metrics import Metrics
 from controlplane.web.access import Access, Caller
 from controlplane.web.limits import Rate, RefusedError
+from controlplane.web.listening import listening
 from controlplane.web.pages import add_pages
-from controlplane.web.trying import LARGEST_BODY, WhatIf
+from controlplane.web.whatif import LARGEST_BODY, WhatIf
 from watchers.api.protocol import Api
 
 Route = Callable[[web.Request, Caller], Awaitable[dict[str, Any]]]
@@ -48,21 +47,8 @@ class Web:
         if self._metrics:
             self._metrics.follow(replica)
 
-    @asynccontextmanager
-    async def listening(self, address: Address) -> AsyncIterator[Address]:
-        """Gives the address with the port that it got."""
-        runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=0.2)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, address.host, address.port).start()
-            except OSError as error:
-                # The event loop's own text repeats the address.
-                plain = error.errno and not isinstance(error, socket.gaierror) and os.strerror(error.errno)
-                raise UserError(f"listen: cannot listen on {address}: {plain or error.strerror or error}") from error
-            yield address._replace(port=runner.addresses[0][1])
-        finally:
-            await runner.cleanup()
+    def listening(self, address: Address) -> AbstractAsyncContextManager[Address]:
+        return listening(self._application(), address, "listen")
 
     def _application(self) -> web.Application:
         app = web.Application(client_max_size=LARGEST_BODY)

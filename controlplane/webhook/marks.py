@@ -1,15 +1,12 @@
 """Checks the labels and annotations of queued work, while its author can still be told."""
 
-import re
-
+from controlplane.settings.values import is_object_name
 from watchers.readers.fields import Fields
 from watchers.readers.terms import read_terms
 from watchers.workloads import keys
 from watchers.workloads.kinds import POD, JobKind
 from watchers.workloads.podsets import whole_number
 
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_LONGEST_NAME = 253
 _SWITCH = {"true": True, "false": False}
 _SWITCHES = (
     keys.EQUAL_COMPLETIONS_ANNOTATION,
@@ -39,7 +36,7 @@ def check_marks(kind: JobKind, job: Fields) -> None:
 
 def _check_name(marks: Fields, key: str, kind: str) -> None:
     name = marks.text(key)
-    if marks.has(key) and not (len(name) <= _LONGEST_NAME and _NAME.fullmatch(name)):
+    if marks.has(key) and not is_object_name(name):
         marks.reject(key, f"cannot name a {kind}: use lower-case letters and digits, with '-' or '.' between them")
 
 

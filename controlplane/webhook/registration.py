@@ -9,6 +9,7 @@ from controlplane.queues.managed_catalog import KIND_NAMES, MANAGED_BY
 from controlplane.replication.leases import INSTANCE_LABEL
 from controlplane.settings import Address, Settings
 from controlplane.webhook.followed import Followed
+from controlplane.webhook.holding import SYSTEM_NAMESPACES
 from controlplane.webhook.trust import Trust
 from watchers.api.protocol import Kind, Object
 from watchers.workloads.keys import QUEUE_LABEL, SEAT_ANNOTATION
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
 
-_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
 _MATTERS = {
@@ -77,7 +77,7 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
             "admissionReviewVersions": ["v1"],
         }
 
-    spared = {*_SYSTEM_NAMESPACES, settings.namespace}
+    spared = {*SYSTEM_NAMESPACES, settings.namespace}
     rules = _rules("CREATE", (kind.api for kind in KINDS)) + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api))
     labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
     made = [entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _UNSEATED]}]

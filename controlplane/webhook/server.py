@@ -3,18 +3,17 @@
 import base64
 import logging
 import os
-import socket
 import ssl
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 import orjson
 from aiohttp import web
 
-from controlplane.errors import UserError
 from controlplane.settings import Address
+from controlplane.web.listening import listening
 from controlplane.webhook.review import DeniedError, Review
 from controlplane.webhook.signer import Pems
 from watchers.api.protocol import ApiError, Object
@@ -42,24 +41,11 @@ class Server:
                 file.write(pems.certificate + pems.key)
                 self._tls.load_cert_chain(file.name)
 
-    @asynccontextmanager
-    async def listening(self, address: Address) -> AsyncIterator[Address]:
-        """Yields the address with the port that it got."""
+    def listening(self, address: Address) -> AbstractAsyncContextManager[Address]:
         app = web.Application(client_max_size=_LARGEST_REVIEW)
         for path, reviewer in self._reviewers.items():
             app.router.add_post(path, partial(_answer, reviewer))
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, address.host, address.port, ssl_context=self._tls).start()
-            except OSError as error:
-                plain = error.errno and not isinstance(error, socket.gaierror) and os.strerror(error.errno)
-                cause = plain or error.strerror or error
-                raise UserError(f"webhook-listen: cannot listen on {address}: {cause}") from error
-            yield Address(address.host, runner.addresses[0][1])
-        finally:
-            await runner.cleanup()
+        return listening(app, address, "webhook-listen", tls=self._tls, grace=1)
 
 
 async def _answer(reviewer: Reviewer, request: web.Request) -> web.Response:

@@ -11,7 +11,7 @@ from cache.model.queue import QueueRef, Via
 from controlplane.pulse import wall
 from controlplane.replica import Replica
 from controlplane.simulator.cluster.store import Name, Store, name_of
-from controlplane.webhook.holding import DEFAULT_QUEUE, hold
+from controlplane.webhook.holding import DEFAULT_QUEUE, SYSTEM_NAMESPACES, hold
 from controlplane.webhook.review import DeniedError, Review
 from controlplane.writers.timestamps import stamp
 from watchers.api.kinds import PODS, STORAGE_CLASSES
@@ -26,7 +26,6 @@ Action = Callable[[], None]
 
 _GRACE = 30
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
-_SPARED = ("kube-system", "kube-public", "kube-node-lease")
 
 
 class Server:
@@ -97,7 +96,7 @@ class Server:
     def _review(self, kind: Kind, obj: Object) -> None:
         job_kind, namespace = kind_of(obj["apiVersion"], obj["kind"]), name_of(obj)[0]
         # Without the webhook the controller itself stops a job that has a switch, which comes to the same.
-        if not job_kind or namespace in _SPARED or not (self._webhook or job_kind.suspend):
+        if not job_kind or namespace in SYSTEM_NAMESPACES or not (self._webhook or job_kind.suspend):
             return
         default = QueueRef(Via.LOCAL_QUEUE, namespace, DEFAULT_QUEUE)
         defaults = bool(self._webhook and job_kind.suspend and self.view.queues.route(default))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from controlplane.cli.display import words
+
 Outcome = dict[str, Any]
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-_BINARY = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 
 
 class Table(NamedTuple):
@@ -28,15 +29,11 @@ def duration(seconds: float | None) -> str:
     return "-" * (seconds < 0) + "".join(parts[:2]) or "0s"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def headline(outcome: Outcome) -> str:
     states = Counter(job["state"] for job in outcome["jobs"])
     span = f" over {duration(outcome['duration'])}" if outcome["duration"] else ""
     jobs = ", ".join(f"{number:,} {state}" for state, number in sorted(states.items())) or "none"
-    pods, nodes = counted(len(outcome["placed"]), "pod"), counted(outcome["nodes"], "node")
+    pods, nodes = words.count(len(outcome["placed"]), "pod"), words.count(outcome["nodes"], "node")
     return f"Placed {pods}{span} in a cluster of {nodes}. Jobs: {jobs}."
 
 
@@ -46,7 +43,7 @@ def tables_of(outcome: Outcome) -> list[Table]:
     evictions = [(duration(each["time"]), each["what"], each["message"]) for each in outcome["evictions"]]
     skipped = [(each["what"], str(each["count"]), each["reason"]) for each in outcome["skipped"]]
     use = [
-        (name, _amount(name, each["capacity"]), *(f"{each[key]:.0%}" for key in ("mean", "peak", "atEnd")))
+        (name, words.amount(name, each["capacity"]), *(f"{each[key]:.0%}" for key in ("mean", "peak", "atEnd")))
         for name, each in outcome["utilisation"].items()
     ]
     waits = [
@@ -83,9 +80,3 @@ def jobs_table(outcome: Outcome) -> Table:
         for job in outcome["jobs"]
     ]
     return Table("Jobs", ("Job", "Kind", "Queue", "State", "Created", "Waited", "Started", "Ended", "Evictions"), rows)
-
-
-def _amount(resource: str, amount: float) -> str:
-    is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    unit, size = next((each for each in _BINARY if is_bytes and amount >= each[1]), ("", 1))
-    return f"{amount / size:,.1f}".removesuffix(".0") + unit

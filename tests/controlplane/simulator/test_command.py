@@ -120,7 +120,7 @@ def test_a_snapshot_records_an_autoscaler(rouse, sign):
 
     class Cluster:
         async def call(self, method, path, **_):
-            return {"items": [lease] if path.endswith(f"/{sign}") else []}
+            return {"kind": "List", "items": [lease] if path.endswith(f"/{sign}") else []}
 
     with ThreadPoolExecutor(1) as pool:
         header, _ = pool.submit(asyncio.run, take_snapshot(Cluster(), Settings())).result()

@@ -7,7 +7,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from controlplane.web.access import Access
 from controlplane.web.limits import RefusedError
-from controlplane.web.trying import LARGEST_BODY, MOST_OBJECTS, WhatIf
+from controlplane.web.whatif import LARGEST_BODY, MOST_OBJECTS, WhatIf
 from tests.support.bench import Bench
 from tests.support.bench_objects import gang, namespace, node, pod
 from tests.support.bench_queues import custom, kueue, workload

@@ -15,6 +15,7 @@ from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.labels import is_label_key, is_label_value
 from watchers.readers.quantity import round_up
 from watchers.readers.selectors import all_of, having
+from watchers.workloads.keys import ACK_QUOTA_LABELS
 
 _MOST_UNITS = 60
 """Each has a bit of its own in a score."""
@@ -31,8 +32,7 @@ _EARLY_KEYS = (
     "scheduling.volcano.sh/",
     "volcano.sh/task-spec",
     "batch.kubernetes.io/",
-    "quota.scheduling.alibabacloud.com/name",
-    "quota.scheduling.koordinator.sh/name",
+    *ACK_QUOTA_LABELS,
     "scheduling.koordinator.sh/",
     "container.apparmor.security.beta.kubernetes.io/",
     "container.seccomp.security.alpha.kubernetes.io/",

@@ -6,6 +6,7 @@ from cache.model.gang import Counting, GangKey, GangRule
 from cache.model.queue import QueueRef, Via
 from watchers.readers.dialects.declaration import GANG_NAME, Stated, read_minimum, read_name, stated
 from watchers.readers.fields import Fields
+from watchers.workloads.keys import ACK_QUOTA_LABELS
 
 NAME_LABELS = ("pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io")
 NAME_ANNOTATION = "gang.scheduling.koordinator.sh/name"
@@ -17,7 +18,6 @@ _GROUPS = "pod-group.scheduling.sigs.k8s.io/groups"
 _KOORDINATOR_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
 _KOORDINATOR_POLICY = "gang.scheduling.koordinator.sh/match-policy"
 _KOORDINATOR_GROUPS = "gang.scheduling.koordinator.sh/groups"
-_QUOTA_LABELS = ("quota.scheduling.alibabacloud.com/name", "quota.scheduling.koordinator.sh/name")
 _GPU_JOB, _GPU_REPLICAS = "gpu-topology", "gpu-topology-replica"
 _POLICIES = {
     "only-waiting": Counting.NONE,
@@ -33,7 +33,7 @@ KEYS = frozenset(
 
 
 def read_quota(namespace: str, labels: Fields) -> QueueRef | None:
-    for key in _QUOTA_LABELS:
+    for key in ACK_QUOTA_LABELS:
         if key in labels.raw and (name := labels.text(key)):
             return QueueRef(Via.QUOTA_NAME, namespace, name)
     return None

@@ -48,17 +48,12 @@ class WhatIf:
                 answer: dict[str, Any] = await aside(partial(self._try, objects, namespace, sight), _SECONDS)
         finally:
             self._in_line -= 1
-        if "forbidden" in answer:
-            raise RefusedError(403, answer["forbidden"])
         return answer
 
     def _try(self, objects: list[Any], namespace: str, sight: Sight) -> dict[str, Any]:
         from controlplane.insight.whatif import what_if  # Slow to import, so only the child does.
 
-        try:
-            return what_if(self._replica, objects, namespace, sight)
-        except PermissionError as error:
-            return {"forbidden": str(error)}
+        return what_if(self._replica, objects, namespace, sight)
 
 
 async def _objects(request: web.Request) -> list[Any]:
