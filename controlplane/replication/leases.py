@@ -30,6 +30,7 @@ _TRUST_FOR = 0.7
 class _Lease(NamedTuple):
     holder: str
     active: bool
+    uid: str
     version: int
     duration: float
     seen_at: float
@@ -108,7 +109,8 @@ class LeaseMembers(Members):
         if known is None or known.version < version:
             active = (metadata.get("annotations") or {}).get(ROLE_ANNOTATION) == _ROLE_FORMAT + Role.ACTIVE
             duration = spec.get("leaseDurationSeconds") or self._duration
-            self._leases[self.key(obj)] = _Lease(spec.get("holderIdentity") or "", active, version, duration, now())
+            holder, uid = spec.get("holderIdentity") or "", metadata.get("uid", "")
+            self._leases[self.key(obj)] = _Lease(holder, active, uid, version, duration, now())
 
     def remove(self, key: str) -> None:
         self._leases.pop(key, None)
@@ -163,11 +165,13 @@ class LeaseMembers(Members):
         known = self._leases.get(self._name)
         self.tenure += not (known and known.holder == self.identity)
         advertised = {ADDRESS_ANNOTATION: ADDRESS_FORMAT + self.address} if self.address else {}
+        # Without the uid, an update of a Lease that is gone would create it, as if nobody had held it meanwhile.
+        guard = {"uid": known.uid, "resourceVersion": str(known.version)} if known else {}
         metadata = {
             "name": self._name,
             "labels": {INSTANCE_LABEL: self._instance},
             "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + self.role} | advertised,
-        } | ({"resourceVersion": str(known.version)} if known else {})
+        } | {field: value for field, value in guard.items() if value}
         seconds, renewed = math.ceil(self._duration), micro_timestamp(moment())
         spec = {"holderIdentity": self.identity, "leaseDurationSeconds": seconds, "renewTime": renewed}
         lease = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
@@ -180,7 +184,7 @@ class LeaseMembers(Members):
         self._renew_at = now() + self._backoff.next()
         if error.status in (404, 409):
             self.informer.relist()
-        if error.status == 404:
+        if error.status == 404 or "UID in precondition" in error.message:
             self._valid_until = 0.0
             self.remove(self._name)
         problem = f"cannot write its Lease in namespace {self._namespace}: {error}"
