@@ -27,6 +27,7 @@ class LineFollower:
             return
         if old:
             self._note_passes(story, old, old.wakes)
+            self._wakes.left(old)
         story.line, story.changed = line, bool(story.told) and not (old and line and old.signature == line.signature)
         if line:
             story.heard, story.wakes = line.parks - line.parked, line.wakes

@@ -11,7 +11,6 @@ class LineWakes:
     def __init__(self) -> None:
         self.by_line: dict[Line, dict[int, tuple[float, str]]] = {}
         """The time and the cause of each, by its number."""
-        self._sweep_at = 0
 
     def note(self, line: Line, now: float) -> None:
         if line.woken_by:
@@ -19,9 +18,11 @@ class LineWakes:
             kept.setdefault(line.wakes, (now, line.woken_by))
             if len(kept) > _KEPT:
                 del kept[next(iter(kept))]
-        if len(self.by_line) > self._sweep_at:
-            self.by_line = {each: wakes for each, wakes in self.by_line.items() if each.jobs}
-            self._sweep_at = 2 * len(self.by_line)
+
+    def left(self, line: Line) -> None:
+        """By a job that has caught up with it."""
+        if not line.jobs:
+            self.by_line.pop(line, None)
 
     def count_at(self, line: Line, time: float) -> int:
         return max((number for number, (then, _) in self.by_line.get(line, {}).items() if then <= time), default=0)
