@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from sys import intern
 from typing import Any, TypeVar
 
@@ -54,6 +55,10 @@ class Fields:
     def note(self, key: str, cause: str) -> None:
         if not self._problems:
             self._problems.append(f"{self.path(key)}: {cause}")
+
+    def adopt(self, problem: str) -> None:
+        """One that was found in another reading of the same object."""
+        self._problems.append(problem)
 
     def reject(self, key: str, cause: str) -> None:
         """Note a cause that continues a sentence which begins with the field's value."""
@@ -164,7 +169,12 @@ class Fields:
         """A timestamp, in Unix seconds."""
         text = self.text(key)
         try:
-            return int(datetime.fromisoformat(text).timestamp()) if text else 0
+            return _unix_seconds(text) if text else 0
         except (ValueError, OverflowError):
             self.reject(key, "is not a timestamp")
             return 0
+
+
+@lru_cache(maxsize=256)
+def _unix_seconds(timestamp: str) -> int:
+    return int(datetime.fromisoformat(timestamp).timestamp())

@@ -15,7 +15,7 @@ from cache.model.pod import (
     Told,
 )
 from cache.model.selectors import Labels
-from cache.model.shape import ANY_ADDRESS, HostPort, VolumeRef, shape
+from cache.model.shape import VolumeRef, shape
 from cache.model.terms import Life, Terms
 from watchers.readers.asks import read_asks
 from watchers.readers.asks.parts import PodParts
@@ -24,16 +24,10 @@ from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
 from watchers.readers.metadata import read_owner, read_traceparent, read_version
 from watchers.readers.node_rules import read_node_preferences, read_node_rule
+from watchers.readers.pod_needs import read_needs, read_ports
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
 from watchers.readers.quantity import Nanos
-from watchers.readers.requests import (
-    RequestsOf,
-    effective_requests,
-    is_sidecar,
-    resized_requests,
-    stated_requests,
-    template_requests,
-)
+from watchers.readers.requests import RequestsOf, effective_requests, template_requests
 from watchers.readers.terms import read_terms
 
 # A pod in phase Unknown has started and still holds its place.
@@ -54,20 +48,17 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
     labels = label_fields.labels()
     node = intern(spec.text("nodeName"))
     ours = spec.text("schedulerName", "default-scheduler") in scheduler_names
-    containers, conditions = spec.children("containers"), status.children("conditions")
+    conditions = status.children("conditions")
 
-    requests_of = resized_requests(spec, status, conditions) if node else stated_requests
-    requests = effective_requests(spec, containers, requests_of)
-    ports, volumes = _ports(spec, containers), _volumes(spec, namespace, name, uid)
+    requests, ports, rule, preferences, _ = read_needs(spec, status, conditions, bound=bool(node), ours=ours)
+    volumes = _volumes(spec, namespace, name, uid) if "volumes" in spec.raw else ()
     asks, allotments = read_asks(
         PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, node, ours)
     )
-    if ours:
+    if rule is not None:
         # Kept in full once bound, so that binding a pod does not change its shape.
         pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
-        form = shape(
-            requests, read_node_rule(spec, containers), read_node_preferences(spec), ports, pod_rules, volumes, asks
-        )
+        form = shape(requests, rule, preferences, ports, pod_rules, volumes, asks)
         membership = read_membership(namespace, metadata, label_fields, annotations, spec)
         implied = None if membership else upstream.read_implied(namespace, metadata, label_fields, annotations)
         queue = volcano.read_queue(namespace, spec, annotations)
@@ -76,13 +67,14 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         form = shape(requests, ports=ports, pod_rules=read_pod_rules(spec, namespace, ()), volumes=volumes, asks=asks)
         membership = implied = queue = None
     terminating, owner = metadata.has("deletionTimestamp"), read_owner(metadata)
+    created = metadata.seconds("creationTimestamp")
 
     pod = Pod(
         uid=uid,
         namespace=namespace,
         name=name,
         version=read_version(metadata),
-        created=metadata.seconds("creationTimestamp"),
+        created=created,
         labels=labels,
         shape=form,
         priority=spec.integer("priority"),
@@ -96,7 +88,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         queue=queue or ack.read_quota(namespace, label_fields),
         seat=_seat(labels, annotations),
         terms=_terms(metadata, spec, label_fields, annotations),
-        started=_started(metadata, conditions) if node else 0,
+        started=(_bound_at(conditions) or created) if node else 0,
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
         allotments=allotments,
         told=_told(conditions),
@@ -131,7 +123,8 @@ def read_template(
         pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
         # An ephemeral volume's claim is made only for the real pod.
         volumes = tuple(ref for ref in _volumes(spec, namespace, "", uid) if not ref.owner)
-        form = shape(requests, rule, read_node_preferences(spec), _ports(spec, containers), pod_rules, volumes, asks)
+        ports = read_ports(spec, containers)
+        form = shape(requests, rule, read_node_preferences(spec), ports, pod_rules, volumes, asks)
     terms = _terms(metadata, spec, label_fields, annotations)
     return Pod(uid, namespace, "", 0, 0, labels if ours else {}, form, spec.integer("priority"), ours=ours, terms=terms)
 
@@ -143,25 +136,19 @@ def _seat(labels: Labels, annotations: Fields) -> Seat | None:
 
 
 def _terms(metadata: Fields, spec: Fields, labels: Fields, annotations: Fields) -> Terms:
-    owners = metadata.children("ownerReferences")
-    life = max((_LIVES.get(str(owner.raw.get("kind")), Life.BATCH) for owner in owners), default=Life.BATCH)
+    life = Life.BATCH
+    for owner in metadata.children("ownerReferences"):
+        life = max(life, _LIVES.get(str(owner.raw.get("kind")), life))
     deadline = spec.raw.get("activeDeadlineSeconds")
     limit = deadline if type(deadline) is int and deadline > 0 else None
     return read_terms(labels, annotations, limit=limit, preempts=spec.raw.get("preemptionPolicy") != "Never", life=life)
 
 
-def _started(metadata: Fields, conditions: Sequence[Fields]) -> int:
-    bound = (each.seconds("lastTransitionTime") for each in conditions if each.raw.get("type") == "PodScheduled")
-    return next(bound, 0) or metadata.seconds("creationTimestamp")
-
-
-def _ports(spec: Fields, containers: Sequence[Fields]) -> tuple[HostPort, ...]:
-    found = set()
-    for container in (*containers, *filter(is_sidecar, spec.children("initContainers"))):
-        for port in container.children("ports"):
-            if number := port.integer("hostPort", least=0):
-                found.add(HostPort(number, port.text("protocol", "TCP"), port.text("hostIP", ANY_ADDRESS)))
-    return tuple(sorted(found))
+def _bound_at(conditions: Sequence[Fields]) -> int:
+    for condition in conditions:
+        if condition.raw.get("type") == "PodScheduled":
+            return condition.seconds("lastTransitionTime")
+    return 0
 
 
 def _volumes(spec: Fields, namespace: str, pod_name: str, uid: str) -> tuple[VolumeRef, ...]:

@@ -26,7 +26,7 @@ def read_terms(
 ) -> Terms:
     """`limit` is a run time that something enforces."""
     if KEYS.isdisjoint(labels.raw) and KEYS.isdisjoint(annotations.raw):
-        return _shared(Terms(limit, preempts=preempts, life=life))
+        return _unmarked(limit, preempts, life)
     marks = [holder.text(key) for holder in (annotations, labels) for key in _PREEMPTIBLE if holder.has(key)]
     run_times = [each for each in (limit, _run_time(annotations)) if each is not None]
     return Terms(
@@ -39,7 +39,8 @@ def read_terms(
 
 
 @lru_cache(maxsize=1024)
-def _shared(terms: Terms) -> Terms:
+def _unmarked(limit: int | None, preempts: bool, life: Life) -> Terms:
+    terms = Terms(limit, preempts=preempts, life=life)
     return USUAL_TERMS if terms == USUAL_TERMS else terms
 
 
