@@ -3,6 +3,7 @@
 import asyncio
 import math
 import ssl
+import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,17 @@ _IDLE_SHARE = 0.03
 def cpu_seconds(*processes: Process) -> float:
     times = [_running(process).cpu_times() for process in processes]
     return sum(spent.user + spent.system for spent in times)
+
+
+def cpu_seconds_beside(sandbox: Sandbox) -> dict[str, float]:
+    """Of those that share the cores with a scheduler. The harness is this process."""
+    children = psutil.Process().children()
+    etcd = [each.cpu_times() for each in children if each.name() == sandbox.binaries.etcd.name]
+    return {
+        "api_server": cpu_seconds(sandbox.api_server),
+        "etcd": sum(spent.user + spent.system for spent in etcd),
+        "harness": time.process_time(),
+    }
 
 
 def rss_megabytes(process: Process) -> float:

@@ -23,6 +23,7 @@ from loadtests.watching import OverdueError, PodWatch, until
 from watchers.api.protocol import Api, Object
 
 _FEWEST_NODES = 12  # They have room for the teams' own pods, and for some gangs.
+_COMPARED = ("gangs_per_s", "p95_ms", "cpu_ms_per_gang", "cpu_over_harness")
 _WRITTEN_WHILE_IDLE = ("leases", "configmaps")
 
 
@@ -32,12 +33,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--nodes", type=between(1, 5000), default=1000, help="nodes of 8 GPUs, half of which are taken")
     add("--backlogs", type=between(0, 200_000), nargs="+", default=[0, 5000, 50_000], help="blocked jobs")
     add("--shapes", type=between(5, 20_000), default=2000, help="among the blocked jobs")
-    add("--seconds", type=between(0.1, 600.0), default=15.0, help="of throughput, and of latency, on each backlog")
+    add("--seconds", type=between(0.1, 600.0), default=10.0, help="of throughput, and of latency, on each backlog")
     add("--at-once", type=between(1, 256), default=16, help="gangs on offer while throughput is measured")
     add("--rate", type=between(0.1, 200.0), default=10.0, help="gangs a second while latency is measured")
-    add("--idle-seconds", type=between(0.1, 3600.0), default=300.0, help="less than the watchdog's 300 s may miss it")
-    add("--patience", type=between(1.0, 3600.0), default=60.0, help="seconds after which a gang is given up")
-    add("--settling", type=between(1.0, 3600.0), default=900.0, help="seconds for going idle on a new backlog")
+    add("--idle-seconds", type=between(0.0, 3600.0), default=300.0, help="one round of the watchdog; 0 for none")
+    add("--patience", type=between(1.0, 3600.0), default=20.0, help="seconds after which a gang is given up")
+    add("--settling", type=between(1.0, 3600.0), default=300.0, help="seconds for going idle on a new backlog")
 
 
 async def run(options: argparse.Namespace) -> Report:
@@ -69,19 +70,25 @@ async def _race(
                 api, (backlog.blocked_job(n, shapes, gated=is_peer) for n in range(filled, size))
             )
             found: Figures = {"went_idle": int(await settle()), "fill_s": time.monotonic() - began}
-            found |= await _offer(options, offers, subject)
+            found |= await _offer(options, offers, sandbox, subject)
             say(", ".join(f"{name}={value:.4g}" for name, value in found.items()))
             figures |= {f"{name}_at_{size}": value for name, value in found.items()}
-        for name in ("gangs_per_s", "p95_ms", "cpu_ms_per_gang"):
-            first, last = figures[f"{name}_at_{sizes[0]}"], figures[f"{name}_at_{sizes[-1]}"]
+            if offers.given_up or not found["went_idle"]:
+                say("It does not keep up with this backlog, so no larger one is built")
+                break
+        for name in _COMPARED:
+            first, last = figures[f"{name}_at_{sizes[0]}"], figures[f"{name}_at_{size}"]
             figures[f"{name}_last_over_first"] = last / first if first else 0
-        await meters.settle(subject, window=min(2, options.seconds), limit=options.patience)
-        figures |= await _idle(sandbox, subject, options.idle_seconds)
+        if options.idle_seconds and size == sizes[-1]:
+            await settle()
+            figures |= await _idle(sandbox, subject, options.idle_seconds)
     violations = [f"{name} was bound" for name in sorted(offers.wrongly_bound)[:10]]
     if offers.given_up and not is_peer:
         violations.append(f"{offers.given_up} gangs were not bound within {options.patience:g} s")
+    if not (found["went_idle"] or is_peer):
+        violations.append(f"it did not go idle on {size:,} blocked jobs within {options.settling:g} s")
     if not is_peer:
-        violations += await _misblocked(api, shapes, sizes[-1])
+        violations += await _misblocked(api, shapes, size)
     return figures | {"gangs_given_up": offers.given_up}, violations
 
 
@@ -103,17 +110,24 @@ async def _told(api: Api, pod: Object) -> str:
     return " ".join(f"{each['reason']}: {each['message']}" for each in conditions if each["status"] == "False")
 
 
-async def _offer(options: argparse.Namespace, offers: Offers, subject: Process) -> Figures:
-    """Latency comes first, as the events of a flood would trail into it."""
+async def _offer(options: argparse.Namespace, offers: Offers, sandbox: Sandbox, subject: Process) -> Figures:
+    """Latency comes first, as the events of a flood would trail into it.
+
+    The harness does the same for each gang on any backlog, so its CPU shows how the machine's speed has drifted.
+    """
     paced = await offers.pace(options.rate, options.seconds)
-    cpu, given_up = meters.cpu_seconds(subject), offers.given_up
+    cpu, beside, given_up = meters.cpu_seconds(subject), meters.cpu_seconds_beside(sandbox), offers.given_up
     flood, seconds = await offers.flood(options.at_once, options.seconds)
+    cpu = meters.cpu_seconds(subject) - cpu
+    beside = {name: total - beside[name] for name, total in meters.cpu_seconds_beside(sandbox).items()}
     return {
         "gangs_per_s": (len(flood) - (offers.given_up - given_up)) / seconds,
         "p50_ms": 1000 * float(np.percentile([timing.bound for timing in paced], 50)),
         "p95_ms": 1000 * float(np.percentile([timing.bound for timing in paced], 95)),
         "creation_p95_ms": 1000 * float(np.percentile([timing.created for timing in paced], 95)),
-        "cpu_ms_per_gang": 1000 * (meters.cpu_seconds(subject) - cpu) / len(flood),
+        "cpu_ms_per_gang": 1000 * cpu / len(flood),
+        **{f"{name}_cpu_ms_per_gang": 1000 * spent / len(flood) for name, spent in beside.items()},
+        "cpu_over_harness": cpu / beside["harness"],
         "rss_mb": meters.rss_megabytes(subject),
     }
 
