@@ -10,31 +10,39 @@ from watchers.queues.parts import Assembly, Records
 from watchers.queues.sorts import Key, Sort, key_of
 from watchers.readers.fields import Fields, Raw
 
-READERS: dict[Sort, Callable[[Key, Raw], object]] = {
+Readers = dict[Sort, Callable[[Key, Raw], object]]
+
+_KUEUE: Readers = {
     sorts.FLAVOR: kueue.read_flavor,
     sorts.CLUSTER_QUEUE: kueue.read_cluster_queue,
     sorts.LOCAL_QUEUE: kueue.read_local_queue,
     sorts.COHORT: kueue.read_cohort,
     sorts.CHECK: kueue.read_check,
     sorts.TOPOLOGY: kueue.read_topology,
+}
+_VOLCANO: Readers = {
     sorts.VOLCANO_QUEUE: volcano.read_queue,
     sorts.NAMESPACE_QUEUE: volcano.read_namespace_queue,
+}
+_ACK: Readers = {
     sorts.QUOTA_TREE: ack.read_tree,
     sorts.ELASTIC_QUOTA: ack.read_quota,
     sorts.LEGACY_ELASTIC_QUOTA: ack.read_quota,
     sorts.KUBE_QUEUE: ack.read_policy,
 }
+_DIALECTS = {"kueue": _KUEUE, "volcano": _VOLCANO, "ack": _ACK}
+_DIALECT_OF = {sort: dialect for dialect, readers in _DIALECTS.items() for sort in readers}
+READERS: Readers = {sort: read for readers in _DIALECTS.values() for sort, read in readers.items()}
 _SORTS = {(sort.group, sort.kind): sort for sort in READERS}
-_ACK = "ack"
 
 
 class Catalog:
     def __init__(self, fair_sharing: kueue_tree.FairSharing = "auto") -> None:
         self.records: dict[Sort, dict[Key, Any]] = {sort: {} for sort in READERS}
         self._assemblers: dict[str, Callable[[Records], Assembly]] = {
-            sorts.KUEUE: partial(kueue_tree.assemble, fair_sharing=fair_sharing),
-            sorts.VOLCANO: volcano_tree.assemble,
-            _ACK: ack_tree.assemble,
+            "kueue": partial(kueue_tree.assemble, fair_sharing=fair_sharing),
+            "volcano": volcano_tree.assemble,
+            "ack": ack_tree.assemble,
         }
         self._assemblies = {dialect: Assembly() for dialect in self._assemblers}
         self._stale: set[str] = set()
@@ -61,11 +69,11 @@ class Catalog:
         record = READERS[key.sort](key, obj)
         if record != self.records[key.sort].get(key):
             self.records[key.sort][key] = record
-            self._stale.add(self._dialect(key.sort))
+            self._stale.add(_DIALECT_OF[key.sort])
 
     def drop(self, key: Key) -> None:
         if self.records[key.sort].pop(key, None) is not None:
-            self._stale.add(self._dialect(key.sort))
+            self._stale.add(_DIALECT_OF[key.sort])
 
     def take(self) -> QueueSetup | None:
         """The setup, if it differs from the one that was taken last."""
@@ -88,14 +96,11 @@ class Catalog:
 
     def assembly(self, sort: Sort) -> Assembly:
         """Of the sort's dialect, as of the last `take`."""
-        return self._assemblies[self._dialect(sort)]
+        return self._assemblies[_DIALECT_OF[sort]]
 
     def declaring(self, queue: QueueId) -> Key | None:
         """The object behind a queue, as of the last `take`."""
         return next((part.objects[queue] for part in self._assemblies.values() if queue in part.objects), None)
-
-    def _dialect(self, sort: Sort) -> str:
-        return sort.group if sort.group in self._assemblers else _ACK
 
 
 def _sort_of(obj: Raw) -> Sort | None:
