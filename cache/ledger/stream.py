@@ -49,6 +49,9 @@ class RedisLedger:
                 transaction.xrange(self._key, min=f"{after + 1}-0")
                 replication, *appended, last, entries = await transaction.execute()
         if replication.get("role") != "master" or "master_replid" not in replication:
+            # The address may lead to a new master by now, which only a new connection reaches.
+            with _as_ledger_error():
+                await self._redis.connection_pool.disconnect()
             raise LedgerError("the server is not a master, or does not report master_replid")
         head = Head(last[0][1].get(b"epoch", b"").decode(errors="replace"), _number(last[0][0])) if last else Head()
         numbered = [(_number(entry_id), fields.get(b"entry", b"")) for entry_id, fields in entries]
