@@ -1,6 +1,5 @@
 """The Workloads, jobs and pods that are known, by the Workload that they concern."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -11,7 +10,6 @@ from watchers.workloads.kinds import JobKind
 from watchers.workloads.members import Key, Member, read_member
 from watchers.workloads.mirror import pack, version_of
 
-_REMEMBERED_DEPARTURES = 10_000
 _LONGEST_LINEAGE = 8
 
 
@@ -31,8 +29,8 @@ class Inventory:
         self._changed = changed
         self.workloads: dict[str, Stored] = {}
         self.members: dict[str, Member] = {}
-        self.departed = OrderedDict[str, None]()
-        """Members whose deletion was seen, and so needs no confirming."""
+        self.departed = set[str]()
+        """Owners of Workloads whose deletion was seen, and so needs no confirming."""
         self.complaints: dict[str, str] = {}
         """What was last said to each object."""
         self._named: dict[Key, Stored] = {}
@@ -68,6 +66,10 @@ class Inventory:
 
     def put_workload(self, uid: str, obj: Object | None) -> None:
         old = self.workloads.pop(uid, None)
+        self._replace_workload(uid, old, obj)
+        self.departed.difference_update(owner for owner in (old.owners if old else ()) if owner not in self._owned)
+
+    def _replace_workload(self, uid: str, old: Stored | None, obj: Object | None) -> None:
         if old and self._named.get(old.key) is old:
             del self._named[old.key]
             self._disown(old)
@@ -95,7 +97,7 @@ class Inventory:
                 drop_from(self._under, old.key, uid)
         if new:
             self.members[uid] = new
-            self.departed.pop(uid, None)
+            self.departed.discard(uid)
             new.arrival = old.arrival if old else new.arrival
             if new.parent:
                 self._children.setdefault(new.parent, {})[uid] = new
@@ -113,9 +115,8 @@ class Inventory:
 
     def _departs(self, uid: str) -> None:
         self.complaints.pop(uid, None)
-        self.departed[uid] = None
-        if len(self.departed) > _REMEMBERED_DEPARTURES:
-            self.departed.popitem(last=False)
+        if uid in self._owned:
+            self.departed.add(uid)
 
     def _descendants(self, uid: str, depth: int) -> Iterator[Key]:
         for child_uid, child in self._children.get(uid, {}).items() if depth else ():

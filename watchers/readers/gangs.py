@@ -76,7 +76,7 @@ def read_membership(
     return membership and _shared(membership)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _shared(membership: Membership) -> Membership:
     """Members arrive together, so most of a gang gets one record."""
     return membership

@@ -7,7 +7,7 @@ from cache.model.pod import Owner
 from watchers.readers.fields import Fields
 
 _TRACEPARENT_LENGTH = 55
-_shared_owner = lru_cache(maxsize=4096)(Owner)
+_shared_owner = lru_cache(maxsize=256)(Owner)  # The pods of one owner come together.
 
 
 def read_key(metadata: Fields) -> str:

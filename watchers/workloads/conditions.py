@@ -6,7 +6,6 @@ from watchers.readers.fields import Fields
 
 QUOTA_RESERVED, ADMITTED, PODS_READY, FINISHED = "QuotaReserved", "Admitted", "PodsReady", "Finished"
 EVICTED, PREEMPTED, REQUEUED, DEACTIVATION = "Evicted", "Preempted", "Requeued", "DeactivationTarget"
-AWAITS_REPLACEMENTS = "WaitingForReplacementPods"
 
 # Reasons for an eviction, besides PREEMPTED.
 PODS_READY_TIMEOUT, ADMISSION_CHECK, OUT_OF_SYNC = "PodsReadyTimeout", "AdmissionCheck", "OutOfSync"

@@ -13,7 +13,6 @@ PREBUILT_WORKLOAD = KUEUE + "prebuilt-workload-name"
 MIN_PARALLELISM_ANNOTATION = KUEUE + "job-min-parallelism"
 EQUAL_COMPLETIONS_ANNOTATION = KUEUE + "job-completions-equal-parallelism"
 GATED_BY_ANNOTATION = KUEUE + "admission-gated-by"
-ELASTIC_ANNOTATION = KUEUE + "elastic-job"
 
 # Written by users, on pods.
 GROUP_NAME = KUEUE + "pod-group-name"
