@@ -5,6 +5,7 @@ import asyncio
 import statistics
 import time
 from contextlib import aclosing
+from functools import partial
 
 from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
@@ -14,54 +15,65 @@ from loadtests import meters
 from loadtests.options import add_scale
 from loadtests.queues import FLAVOR, JOBS, kueue_queues, queued_job
 from loadtests.report import Figures, Report
-from loadtests.subjects import Start, compare
+from loadtests.subjects import Start, compare, measure_bare
 from loadtests.watching import until
 from watchers.api.protocol import Api, Object
 
 _QUEUES, _COHORTS, _REFILLS = 30, 5, 40
 _COUNTED = ("jobs", "workloads", "clusterqueues", "localqueues", "events")
 
-configure = add_scale
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_scale(parser)
+    parser.add_argument("--bare", action="store_true", help="also measure a loop that only makes the three writes")
 
 
 async def run(options: argparse.Namespace) -> Report:
     quota = max(1, round(50 * options.scale))
     jobs = [_job(number) for number in range(2 * _QUEUES * quota)]
 
-    async def race(sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
+    async def race(refills: int, sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
         await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
         await manifests.create_all(sandbox.api, [*_queues(quota), *jobs])
         started: dict[str, float] = {}
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(_follow(sandbox.api, started))
-            found = await _measure(sandbox, start, jobs, started)
+            found = await _measure(sandbox, start, jobs, started, refills)
             following.cancel()
         return found
 
-    return await compare(Report("admit", {"jobs": len(jobs), "queues": _QUEUES}), race, "rouse")
+    report = await compare(Report("admit", {"jobs": len(jobs), "queues": _QUEUES}), partial(race, _REFILLS), "rouse")
+    if options.bare:
+        await measure_bare(report, partial(race, 0))
+    return report
 
 
 async def _measure(
-    sandbox: Sandbox, start: Start, jobs: list[Object], started: dict[str, float]
+    sandbox: Sandbox, start: Start, jobs: list[Object], started: dict[str, float], refills: int
 ) -> tuple[Figures, list[str]]:
-    async def reach(count: int) -> None:
-        await until(lambda: len(started) >= count or subject.ended_unasked, f"{count} Jobs to start", 900, 0.002)
+    async def reach(count: int, pause: float) -> None:
+        await until(lambda: len(started) >= count or subject.ended_unasked, f"{count} Jobs to start", 900, pause)
 
-    half, writes, began = len(jobs) // 2, await meters.writes(sandbox, _COUNTED), time.monotonic()
+    half, writes = len(jobs) // 2, await meters.writes(sandbox, _COUNTED)
+    beside, began = meters.cpu_seconds_beside(sandbox), time.monotonic()
     subject = start()
-    await reach(half)
+    await reach(half, 0.05)
     figures = {"jobs_per_s": half / (max(started.values()) - began), "first_start_s": min(started.values()) - began}
+    figures["cpu_ms_per_start"] = 1000 * meters.cpu_seconds(subject) / half
+    figures |= meters.cpu_beside_since(sandbox, beside, half, "start")
     await meters.settle(subject)
     violations = [f"{len(started)} Jobs started on quota for {half}"] if len(started) != half else []
     figures["cpu_ms_per_job"] = 1000 * meters.cpu_seconds(subject) / len(jobs)
     figures["writes_per_job"] = (await meters.writes(sandbox, _COUNTED) - writes) / len(jobs)
     waits = []
-    for done, name in enumerate(list(started)[:_REFILLS], 1):
+    for done, name in enumerate(list(started)[:refills], 1):
         deleted = time.monotonic()
         await sandbox.api.call("DELETE", JOBS.path("default", name), {"propagationPolicy": "Background"})
-        await reach(half + done)
+        await reach(half + done, 0.002)
         waits.append(1000 * (max(started.values()) - deleted))
-    return figures | {"refill_p50_ms": statistics.median(waits), "rss_mb": meters.rss_megabytes(subject)}, violations
+    if waits:
+        figures["refill_p50_ms"] = statistics.median(waits)
+    return figures | {"rss_mb": meters.rss_megabytes(subject)}, violations
 
 
 async def _follow(api: Api, started: dict[str, float]) -> None:

@@ -2,8 +2,6 @@
 
 import argparse
 import itertools
-import os
-import sys
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +15,7 @@ from loadtests import meters
 from loadtests.receiver import Receiver
 from loadtests.report import Figures, Report
 from loadtests.serving import serving
-from loadtests.subjects import POOLS, Start, add_race_options, compare, measure, pooled_nodes
+from loadtests.subjects import POOLS, Start, add_race_options, compare, measure, measure_bare, pooled_nodes
 from loadtests.watching import Binding, bindings, until
 from watchers.api.protocol import Object
 
@@ -35,7 +33,7 @@ async def run(options: argparse.Namespace) -> Report:
     if options.traces:
         await measure(report, "rouse-traced", partial(_traced_race, nodes, pods))
     if options.bare:
-        await measure(report, "bare-loop", partial(_bare_race, nodes, pods))
+        await measure_bare(report, partial(_race, nodes, pods))
     return report
 
 
@@ -50,11 +48,13 @@ def shaped_pods(count: int) -> list[Object]:
 async def _race(nodes: list[Object], pods: list[Object], sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
     await create_all(sandbox.api, [*nodes, *pods])
     async with bindings(sandbox.api) as bound:
-        writes, began = await meters.writes(sandbox), time.monotonic()
+        writes, beside = await meters.writes(sandbox), meters.cpu_seconds_beside(sandbox)
+        began = time.monotonic()
         subject = start()
         await until(lambda: len(bound) == len(pods) or subject.ended_unasked, "all pods to be bound", 900)
     figures = {
         "cpu_ms_per_pod": 1000 * meters.cpu_seconds(subject) / len(pods),
+        **meters.cpu_beside_since(sandbox, beside, len(pods), "pod"),
         "pods_per_s": len(pods) / (max(binding.seen_at for binding in bound.values()) - began),
         "rss_mb": meters.rss_megabytes(subject),
         "writes_per_pod": (await meters.writes(sandbox) - writes) / len(pods),
@@ -79,11 +79,6 @@ async def _traced_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox
         await started[0].stop()  # It sends what is left.
     figures |= {"spans_per_pod": receiver.spans / len(pods), "trace_bytes_per_pod": receiver.bytes / len(pods)}
     return figures, violations if receiver.spans else [*violations, "no span arrived"]
-
-
-async def _bare_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox) -> tuple[Figures, list[str]]:
-    command = sys.executable, "-m", "loadtests.bare", sandbox.kubeconfig
-    return await _race(nodes, pods, sandbox, partial(sandbox.spawn, "bare", *command, env=os.environ))
 
 
 def _misplaced(nodes: Sequence[Object], pods: Sequence[Object], bound: Mapping[str, Binding]) -> list[str]:

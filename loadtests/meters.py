@@ -35,6 +35,11 @@ def cpu_seconds_beside(sandbox: Sandbox) -> dict[str, float]:
     }
 
 
+def cpu_beside_since(sandbox: Sandbox, before: dict[str, float], count: int, unit: str) -> dict[str, float]:
+    spent = cpu_seconds_beside(sandbox)
+    return {f"{name}_cpu_ms_per_{unit}": 1000 * (spent[name] - before[name]) / count for name in spent}
+
+
 def rss_megabytes(process: Process) -> float:
     return _running(process).memory_info().rss / 1e6
 

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -53,6 +55,14 @@ async def compare(report: Report, race: Race, chosen: str) -> Report:
     for subject in SUBJECTS if chosen == "both" else [chosen]:
         await measure(report, subject, partial(race_of, subject))
     return report
+
+
+async def measure_bare(report: Report, race: Race) -> None:
+    async def race_of(sandbox: Sandbox) -> Found:
+        command = sys.executable, "-m", "loadtests.bare", report.test, sandbox.kubeconfig
+        return await race(sandbox, partial(sandbox.spawn, "bare", *command, env=os.environ))
+
+    await measure(report, "bare-loop", race_of)
 
 
 async def measure(report: Report, column: str, work: Callable[[Sandbox], Awaitable[Found]]) -> None:

@@ -210,3 +210,19 @@ def test_binding_keeps_the_shape():
 )
 def test_problems_name_the_field_and_the_cause(spec, problem):
     assert problem in pod(**spec).problem
+
+
+def test_what_is_remembered_of_one_pod_is_not_taken_for_another():
+    resized = {"containerStatuses": [container(3)]}
+    variants = [
+        {},
+        {"containers": [container(2)]},
+        {"nodeName": "n", "status": resized},
+        {"nodeSelector": {"a": "b"}},
+        {"nodeSelector": {"a": "b"}, "schedulerName": "other", "overhead": {"cpu": "5"}},
+        {"containers": [container(1, ports=[{"hostPort": 80}])]},
+    ]
+    first, again = ([pod(**parts) for parts in variants] for _ in range(2))
+    assert first == again
+    assert len({each.shape for each in first}) == len(variants)
+    assert [bool(pod(hostNetwork=value).problem) for value in (True, 1, True, 1)] == [False, True, False, True]
