@@ -5,13 +5,14 @@ broken connection leaves a cycle that holds its buffers.
 """
 
 import asyncio
+import ctypes
 import gc
 import sys
 import time
 
 _YOUNG, _NEVER = (10_000, 5), 2**30
 _YOUNG_EVERY, _FULL_EVERY = 1.0, 30.0
-_WORK_BETWEEN = 1.0  # seconds of CPU, so that an idle process is seldom searched
+_LEAST_WORK, _MOST_SHARE = 1.0, 0.02  # of CPU: seconds between two searches, and their part of all
 _QUICK_TO_SEARCH = 1_200_000  # blocks, which take about 0.1 s
 _GROWTH, _PAUSE = 1.25, 3600.0
 
@@ -21,7 +22,7 @@ class Collector:
     until memory has grown by a quarter, and comes once an hour at most."""
 
     def __init__(self) -> None:
-        self._looked_at = self._worked = 0.0
+        self._looked_at = self._due_at_cpu = 0.0
         self._blocks = 0
         """Of a large process: after its last full collection, or once it has been large for an hour."""
         self._paused_at = 0.0
@@ -35,18 +36,26 @@ class Collector:
     def _collect(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.call_later(_YOUNG_EVERY, self._collect, loop)
         gc.collect(1)
-        if loop.time() >= self._looked_at + _FULL_EVERY and time.process_time() >= self._worked + _WORK_BETWEEN:
+        if loop.time() >= self._looked_at + _FULL_EVERY and (began := time.process_time()) >= self._due_at_cpu:
             self._consider_full(loop.time())
-            self._looked_at, self._worked = loop.time(), time.process_time()
+            pause = max(_LEAST_WORK, (time.process_time() - began) / _MOST_SHARE)
+            self._looked_at, self._due_at_cpu = loop.time(), began + pause
 
     def _consider_full(self, now: float) -> None:
         blocks = sys.getallocatedblocks()  # Itself a pass over the whole heap.
         if blocks < _QUICK_TO_SEARCH:
-            gc.collect()
+            _collect_all()
             self._blocks, self._paused_at = 0, now
         elif now >= self._paused_at + _PAUSE:
             if not self._blocks:
                 self._blocks = blocks
             elif blocks > _GROWTH * self._blocks:
-                gc.collect()
+                _collect_all()
                 self._blocks, self._paused_at = sys.getallocatedblocks(), now
+
+
+def _collect_all() -> None:
+    gc.collect()
+    # glibc keeps what is freed in the midst of its heap, and the buffers of TLS connections wander through all of it.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

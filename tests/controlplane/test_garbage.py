@@ -53,7 +53,7 @@ def test_an_old_cycle_is_freed_in_a_process_that_does_not_grow(process):
 def test_an_idle_process_seldom_passes_over_its_heap(process):
     process.share = 0.003
     process.run(HOUR)
-    assert 0 < process.searched == process.measured < 12
+    assert 0 < process.searched == process.measured <= 12
 
 
 def test_a_large_process_is_searched_only_after_growth_and_an_hour(process):
