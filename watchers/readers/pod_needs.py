@@ -36,7 +36,7 @@ def read_needs(spec: Fields, status: Fields, conditions: Sequence[Fields], *, bo
         reports["conditions"] = [each.raw for each in conditions if each.raw.get("type") == "PodResizePending"]
         excerpt["status"] = reports
     try:
-        key = marshal.dumps(excerpt, 2)  # type: ignore[arg-type]  # Later versions depend on reference counts.
+        key = marshal.dumps(excerpt, 2)  # Later versions depend on reference counts.
     except ValueError:
         key = b""
     if (found := _known.get(key)) is None:
