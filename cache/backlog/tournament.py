@@ -49,6 +49,7 @@ class Tournament(Generic[T]):
         self._entered: dict[T, tuple[Job, _Round[T]]] = {}
         self.due: dict[T, Job] = {}
         """Those that have yet to take their places."""
+        self._capacity_version = view.nodes.capacity_version
         self._reset()
 
     def __bool__(self) -> bool:
@@ -129,7 +130,7 @@ class Tournament(Generic[T]):
         self._top = _Round[T](None, None, None, tenant=False)
         self._queues: dict[Account, _Round[T]] = {}
         self._tenants_ranked: dict[QueueId, float] = {}
-        self._tree_version, self._capacity_version = self._view.queues.version, self._view.nodes.capacity_version
+        self._tree_version = self._view.queues.version
 
     def _round_of(self, job: Job) -> _Round[T]:
         account, found = self._view.queues.accounts.get(job.queue), self._top

@@ -20,6 +20,8 @@ class Claims:
         return self.open.get(uid) or self.expected.get(uid)
 
     def review(self, uid: str, record: Pod | Workload | None) -> None:
+        if uid not in self.open and uid not in self.expected:
+            return
         claim = self.open.get(uid)
         if isinstance(record, Pod) and (record.node or record.finished):
             self.drop(uid)

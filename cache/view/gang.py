@@ -77,17 +77,22 @@ class Gang:
             return 0
         return sum(by_role.values()) if role is None else by_role.get(role, 0)
 
-    def replace(self, old: Member | None, new: Member | None) -> None:
-        """Of one pod."""
+    def replace(self, old: Member | None, new: Member | None) -> bool:
+        """Of one pod. Returns whether the pod now declares another rule."""
         if old:
             self._tally(old, -1)
         if new:
             self._tally(new, 1)
+        if old and new and old.pod is new.pod:
+            return False
         before, after = old and _declared_by(old.pod), new and _declared_by(new.pod)
-        if before != after:
-            for rule, sign in ((before, -1), (after, 1)):
-                if rule:
-                    bump(self.declared, rule, sign)
+        if before == after:
+            return False
+        if before:
+            bump(self.declared, before, -1)
+        if after:
+            bump(self.declared, after, 1)
+        return True
 
     def _tally(self, member: Member, sign: int) -> None:
         pod, state, set_key = member
@@ -116,7 +121,9 @@ class Gang:
         return bool(stated) and all(group.created <= pod.created for group in self.groups.values())
 
     def subgroup_of(self, pod: Pod) -> Subgroup | None:
-        for index, rule in enumerate(self.rule.layout.subgroups if self.rule and self.rule.layout else ()):
+        if not (self.rule and self.rule.layout):
+            return None
+        for index, rule in enumerate(self.rule.layout.subgroups):
             values = tuple(pod.labels.get(key, "") for key in rule.keys)
             if all(values) and matches(rule.selector, pod.labels):
                 return Subgroup(index, values)

@@ -35,7 +35,7 @@ class Gangs:
         account = (pod.queue, pod.seat if covered else None, pod.terms)
         set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
         member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
-        gang.replace(old, member)
+        redeclared = gang.replace(old, member)
         gang.had_members = True
         if old and old.state in PLACED and member.state not in PLACED:
             self._moved(gang)
@@ -45,7 +45,7 @@ class Gangs:
             gang.oldest = (pod.created, pod.arrival)
         if pod.node and not (old and old.pod.node):
             self._follow_ring(gang, pod, watched=old is not None and self.watching())
-        self._changed(gang)
+        self._changed(gang, rules=redeclared)
 
     def remove_member(self, pod: Pod) -> None:
         assert pod.membership
@@ -142,7 +142,8 @@ class Gangs:
         if gang.key in self.on_nodes:
             self._journal.signal(Topic.NETWORK, gang.key)
 
-    def _changed(self, gang: Gang) -> None:
+    def _changed(self, gang: Gang, *, rules: bool = True) -> None:
+        """Without `rules`, nothing that its rule is made from has."""
         for job_key in self._listed_in[gang.key]:
             self._journal.job(job_key)
         if gang.awaited and ON_NODE.isdisjoint(gang.counts):
@@ -156,7 +157,7 @@ class Gangs:
         if gang.groups and GroupApi.VOLCANO in gang.groups:
             self.deposits_changed[gang.key] = None
         before = gang.rule
-        if gang.follow_rules():
+        if rules and gang.follow_rules():
             self._rule_changed(gang, before)
         if not (gang.members or gang.groups):
             self._list(gang.job_key, -1)
@@ -182,9 +183,11 @@ def _standing(rule: GangRule | None) -> tuple[object, ...]:
 
 
 def _state(pod: Pod, claimed: bool) -> State:
-    if pod.terminating or pod.gated or (pod.finished and not pod.node):
+    if pod.terminating or pod.gated:
         return State.ASIDE
     if pod.finished:
+        if not pod.node:
+            return State.ASIDE
         return State.SUCCEEDED if pod.phase is Phase.SUCCEEDED else State.FAILED
     if pod.node:
         return State.BOUND

@@ -74,15 +74,17 @@ class Traits:
         self._label_keys: dict[str, int] = {}
         self.selected = lru_cache(_CACHED_MASKS)(self._selected)
         self.usable = lru_cache(_CACHED_MASKS)(self._usable)
-        self.grow(0)
-
-    def grow(self, more: int) -> None:
-        self.nodes += [None] * more
-        self.present = np.pad(self.present, (0, more))
         self.taints = Column[tuple[Taint, ...]](lambda node: node.taints, (), self.nodes)
         self.features = Column[frozenset[str]](lambda node: node.features, frozenset(), self.nodes)
         self._unlabelled = Column[str | None](lambda _: None, None, self.nodes)
         self._labels: dict[str, Column[str | None]] = {}
+
+    def grow(self, more: int) -> None:
+        self.nodes += [None] * more
+        self.present = np.pad(self.present, (0, more))
+        for column in (self.taints, self.features, self._unlabelled):
+            column.codes = np.pad(column.codes, (0, more))
+        self._labels = {}
         self._forget_masks()
 
     def put(self, row: int, node: Node | None) -> bool:

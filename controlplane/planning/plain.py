@@ -17,7 +17,7 @@ from controlplane.planning.fullness import Fullness
 from controlplane.planning.scores import Placement, Scores, has_preferences
 
 _CACHED_SHAPES = 128
-_FEW_ROWS = 12  # Up to so many are quicker one by one than the whole table at once.
+_FEW_ROWS = 24  # Up to so many are quicker one by one than the whole table at once.
 _NO_FIT = -math.inf
 
 

@@ -44,14 +44,11 @@ def has_preferences(view: View, pod_set: PodSet) -> bool:
 def _packing(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     nodes, fullness = view.nodes, Fullness(pod_set.shape.requests)
     losses = None if placement == "spread" else cards.fragmentation(view, pod_set, rows)
-    scores: Scores
     if losses is None:
-        scores = fullness.score(nodes, rows, spreads=placement == "spread")
-    else:
-        wasted = fullness.accelerators_wasted(nodes, rows)
-        costs = losses + _WEIGHT_OF_BEST_FIT * (fullness.left_over(nodes, rows) + wasted)
-        scores = -costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0)
-    return scores
+        return np.asarray(fullness.score(nodes, rows, spreads=placement == "spread"))
+    wasted = fullness.accelerators_wasted(nodes, rows)
+    costs = losses + _WEIGHT_OF_BEST_FIT * (fullness.left_over(nodes, rows) + wasted)
+    return np.asarray(-costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0))
 
 
 def _soft_taints(view: View, pod_set: PodSet) -> Iterator[Amounts]:

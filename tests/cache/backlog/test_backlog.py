@@ -4,6 +4,7 @@ from random import Random
 import pytest
 
 from cache.backlog.ranking import Ranking, pop_due
+from controlplane.scheduling import engine
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
     claim,
@@ -106,3 +107,23 @@ def test_a_ranking_agrees_with_sorting():
             ranking.put(key, ranks[key])
     assert pop_due(ranking, 0.5) == sorted((key for key in ranks if ranks[key] <= 0.5), key=ranks.get)
     assert len(ranking) == sum(rank > 0.5 for rank in ranks.values())
+
+
+def test_many_called_lines_take_several_turns_and_the_best_still_goes_first(monkeypatch):
+    monkeypatch.setattr(engine, "REVIEWS_AT_ONCE", 10)
+    waiting = [pod(f"p{i}", 100 - i, priority=i, preemptionPolicy="Never") for i in range(45)]
+    bench = Bench(node("n", 100), pod("x", 100, on="n"), waiting)
+    bench.run()
+    bench.delete("x")
+    assert [(bench.engine.step(0), bench.engine.lags) for _ in range(4)] == [([], True)] * 4
+    assert [each.name for each in bench.engine.step(0)] == ["p44"]
+
+
+def test_lines_that_stay_parked_are_tested_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(engine, "_TESTS_AT_ONCE", 10)
+    elsewhere = [pod(f"p{i}", 1 + i, priority=1, nodeSelector={"pool": "none"}) for i in range(25)]
+    bench = Bench(elsewhere, node("n", 1), pod("last", 2))
+    bench.run()
+    bench.apply(node("m", 2))
+    assert [bench.engine.step(0) for _ in range(2)] == [[], []] and bench.engine.backlog.undecided
+    assert [each.name for each in bench.engine.step(0)] == ["last"]
