@@ -8,7 +8,7 @@ import orjson
 
 from cache.model.gang import JobKey
 from cache.model.verdict import Rejection
-from cache.model.wake import At, FreeInTotal, Hint, QuotaRoom, Room, Signal, Topic, Usable, Wake
+from cache.model.wake import At, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
 from cache.view.counts import bump
 
 FORMAT = 1
@@ -69,7 +69,7 @@ def describe(wake: Wake) -> str:
     match wake:
         case Signal(topic=topic):
             return Topic(topic).value
-        case Hint(signal=signal):
+        case Hint(signal=signal) | Sifted(signal=signal):
             return describe(signal)
         case At():
             return "a time limit passes"

@@ -8,7 +8,7 @@ from cache.backlog.ranking import Ranking
 from cache.backlog.reasons import describe
 from cache.backlog.rooms import RoomWaits
 from cache.model.queue import QueueId, Stock
-from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, QuotaRoom, Room, Signal, Topic, Usable, Wake
+from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
 from cache.view.changes import Changes
 from cache.view.counts import drop_from
 from cache.view.queues import Queues
@@ -27,6 +27,15 @@ class _Sleep:
     fired: list[Signal] = field(default_factory=list)
     """The signals of hints, since it last listened for them."""
     rested: bool = False
+    unsifted: dict[Signal, set[int]] = field(default_factory=dict)
+
+    def hear(self, signal: Signal, rows: set[int]) -> None:
+        self.unsifted.setdefault(signal, set()).update(rows)
+
+    def sift(self) -> Sifted | None:
+        heard, self.unsifted = self.unsifted, {}
+        sifted = (wake for wake in self.wakes if isinstance(wake, Sifted) and wake.signal in heard)
+        return next((wake for wake in sifted if wake.test(heard[wake.signal])), None) if heard else None
 
 
 class WakeIndex(Generic[S]):
@@ -36,6 +45,7 @@ class WakeIndex(Generic[S]):
         self._by_signal: dict[Signal, dict[S, bool]] = {}
         """True where the signal is itself the wake, False where it only prompts a test."""
         self._by_hint: dict[Signal, dict[S, None]] = {}
+        self._by_sifted: dict[Signal, dict[S, None]] = {}
         self._by_total: dict[FreeInTotal, dict[S, None]] = {}
         self._by_quota = _QuotaWaits[S](view.queues)
         self.rooms = RoomWaits[S](view.nodes)
@@ -52,6 +62,8 @@ class WakeIndex(Generic[S]):
                     self._by_signal.setdefault(wake, {})[sleeper] = True
                 case Hint():
                     self._by_hint.setdefault(wake.signal, {})[sleeper] = None
+                case Sifted():
+                    self._by_sifted.setdefault(wake.signal, {})[sleeper] = None
                 case Usable():
                     for signal in _NODES_OR_CAPACITY:
                         self._by_signal.setdefault(signal, {}).setdefault(sleeper, False)
@@ -68,6 +80,8 @@ class WakeIndex(Generic[S]):
                     drop_from(self._by_signal, wake, sleeper)
                 case Hint():
                     drop_from(self._by_hint, wake.signal, sleeper)
+                case Sifted():
+                    drop_from(self._by_sifted, wake.signal, sleeper)
                 case Usable():
                     for signal in _NODES_OR_CAPACITY:
                         drop_from(self._by_signal, signal, sleeper)
@@ -88,6 +102,9 @@ class WakeIndex(Generic[S]):
             for sleeper, decisive in self._by_signal.get(signal, {}).items():
                 if decisive:
                     self._sleeps[sleeper].signalled = signal
+                stirred.append(sleeper)
+            for sleeper in self._by_sifted.get(signal, ()):
+                self._sleeps[sleeper].hear(signal, changes.rows)
                 stirred.append(sleeper)
         stirred += self._by_quota.stirred_by(changes.signals)
         if changes.rows:
@@ -131,7 +148,7 @@ class WakeIndex(Generic[S]):
             return describe(sleep.signalled)
         if room := self.rooms.answer(sleeper):
             return room
-        if wake := next(filter(self._holds, sleep.wakes), None):
+        if wake := next(filter(self._holds, sleep.wakes), None) or sleep.sift():
             return describe(wake)
         return describe(sleep.fired[-1]) if sleep.rested and self.heeds_hints(sleeper) else ""
 

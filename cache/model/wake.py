@@ -103,10 +103,18 @@ class Hint(NamedTuple):
     """Quick, and false if an attempt would be in vain."""
 
 
+class Sifted(NamedTuple):
+    """The signal has come, and the test says that it may help. Unlike a hint, it is heeded at once."""
+
+    signal: Signal
+    test: Callable[[set[int]], bool]
+    """Quick. It is given the rows that gained room along with the signal."""
+
+
 class At(NamedTuple):
     time: float
     """Unix seconds."""
 
 
-Wake = Signal | Usable | FreeInTotal | Room | QuotaRoom | Hint | At
+Wake = Signal | Usable | FreeInTotal | Room | QuotaRoom | Hint | Sifted | At
 NODES_CHANGED = Signal(Topic.NODES)

@@ -28,7 +28,7 @@ class Journal:
         self.looks = 0
         """How often any trial has filtered the nodes, which is the measure of work."""
         self.events = 0
-        """Rises with all that it records, except what holds do."""
+        """Rises with all that it records, unless that is `uncounted`."""
         self._changes = Changes()
 
     def room(self, row: int) -> None:
@@ -52,6 +52,14 @@ class Journal:
             yield
         finally:
             self.muted = before
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        before = self.events
+        try:
+            yield
+        finally:
+            self.events = before
 
     def job(self, key: JobKey) -> None:
         self.events += 1

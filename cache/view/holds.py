@@ -1,6 +1,7 @@
 """The ledger's holds, charged to nodes and queues like running work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from cache.model.gang import JobKey
 from cache.model.hold import Hold, Victim
@@ -35,10 +36,34 @@ class Holds:
         return self._made_after.get(key) == self._journal.events
 
     def put(self, key: JobKey, hold: Hold | None) -> None:
-        old = self.by_job.get(key)
-        if old == hold:
-            return
-        events = self._journal.events
+        if (old := self.by_job.get(key)) != hold:
+            self._file(key, old, hold)
+            with self._journal.uncounted():
+                self._recharge(key, old, hold)
+
+    def charge(self, hold: Hold, sign: int) -> None:
+        for node, allotments in hold.allotments:
+            self._charge(Footprint(self._nodes.row(node), (), allotments=allotments), sign)
+        for node, requests in hold.places:
+            self._nodes.charge(self._nodes.row(node), requests, sign)
+        self._charge_quota(hold, sign)
+
+    @contextmanager
+    def quota_lifted(self, holds: Sequence[Hold]) -> Iterator[None]:
+        with self._journal.trial():
+            for hold in holds:
+                self._charge_quota(hold, -1)
+            try:
+                yield
+            finally:
+                for hold in holds:
+                    self._charge_quota(hold, 1)
+
+    def victim_changed(self, uid: str) -> None:
+        for key in self.by_victim.get(uid, ()):
+            self._journal.signal(Topic.VICTIM, key)
+
+    def _file(self, key: JobKey, old: Hold | None, hold: Hold | None) -> None:
         if old:
             del self.by_job[key], self._made_after[key]
             self.reservations.pop(key, None)
@@ -46,7 +71,7 @@ class Holds:
             for victim in old.victims:
                 drop_from(self.by_victim, victim.uid, key)
         if hold:
-            self.by_job[key], self._made_after[key] = hold, events
+            self.by_job[key], self._made_after[key] = hold, self._journal.events
             self._on_hold(hold)
             if hold.entangled:
                 self.entangled[key] = hold
@@ -54,6 +79,8 @@ class Holds:
                 self.reservations[key] = hold
             for victim in hold.victims:
                 self.by_victim.setdefault(victim.uid, {})[key] = victim
+
+    def _recharge(self, key: JobKey, old: Hold | None, hold: Hold | None) -> None:
         if not (old and hold and old._replace(until=hold.until) == hold):
             for each, sign in ((hold, 1), (old, -1)):
                 if each:
@@ -63,19 +90,7 @@ class Holds:
             self._journal.signal(Topic.HELD)
         self._journal.signal(Topic.HOLD, key)
         self._journal.job(key)
-        self._journal.events = events
 
-    def charge(self, hold: Hold, sign: int) -> None:
-        for node, allotments in hold.allotments:
-            self._charge(Footprint(self._nodes.row(node), (), allotments=allotments), sign)
-        for node, requests in hold.places:
-            self._nodes.charge(self._nodes.row(node), requests, sign)
-        self.charge_quota(hold, sign)
-
-    def charge_quota(self, hold: Hold, sign: int) -> None:
+    def _charge_quota(self, hold: Hold, sign: int) -> None:
         for queue, demand in hold.charges:
             self._queues.hold(queue, demand, sign)
-
-    def victim_changed(self, uid: str) -> None:
-        for key in self.by_victim.get(uid, ()):
-            self._journal.signal(Topic.VICTIM, key)

@@ -13,6 +13,7 @@ from cache.model.workload import Subject
 from cache.view.view import View
 from controlplane.planning import holding, leeway
 from controlplane.planning.clearing import reservation
+from controlplane.planning.clearing.impasse import Impasse
 from controlplane.planning.clearing.preemption import Eviction, Preemptor
 from controlplane.planning.clearing.rights import FOREIGN, prospects
 from controlplane.planning.clearing.units import is_draining
@@ -70,8 +71,9 @@ class Attempt:
             self._hint(Topic.HELD)
         told = reserved.rejection if reserved else rejection
         told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
-        told = told.waking(Hint(Signal(Topic.HELD), test=partial(leeway.may_gain, view, self._reachable, told.wakes)))
-        return reserved._replace(rejection=told) if reserved else told
+        if reserved:
+            return reserved._replace(rejection=told)
+        return told.waking(Hint(Signal(Topic.HELD), test=partial(leeway.may_gain, view, self._reachable, told.wakes)))
 
     def _in_first_units(self) -> Verdict | None:
         """Where a resource policy preempts in each unit before it tries the next. A failure here explains nothing."""
@@ -143,17 +145,19 @@ class Attempt:
         self._hints |= dict.fromkeys(signals)
         if job.terms.preempts:
             self._hint(Topic.LOWEST_PRIORITY)
-        by_its_hold = job.holds and (view.yielders > 0 or is_draining(view, view.holds.by_job.get(job.key)))
-        if not (in_queue or by_its_hold or (job.terms.preempts and view.residents.lowest < job.pod_priority)):
+        draining = is_draining(view, view.holds.by_job.get(job.key))
+        by_its_hold = job.holds and (view.yielders > 0 or draining)
+        by_priority = job.terms.preempts and view.residents.lowest < job.pod_priority
+        if not (in_queue or by_its_hold or by_priority):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
+        if not self._may_hold:
+            return None
         with leeway.seats_lifted(view, job, passable):
-            if not (
-                self._may_hold and (by_its_hold or not option.out_of_reach(view, job.pod_priority, queued=in_queue))
-            ):
+            if not by_its_hold and option.out_of_reach(view, job.pod_priority, queued=in_queue):
                 return None
             preemptor = Preemptor(view, option, self._policy, self._binding(passable))
-            eviction = preemptor.search()
+            eviction = preemptor.search(draining=draining)
         self._effort += preemptor.effort
         if preemptor.improves < math.inf:
             self._wakes.append(At(preemptor.improves))
@@ -170,7 +174,7 @@ class Attempt:
             return kept
         displaced = reservation.displaced(view, job, policy)
         best: tuple[float, Option, reservation.Opening] | None = None
-        sought = False
+        impasses: list[Impasse] = []
         for option in self._reachable:
             # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
             passable = [hold for hold in leeway.passable(view, option) if hold.victims or hold.rank >= job.seniority]
@@ -182,30 +186,34 @@ class Attempt:
                     test = partial(reservation.has_place, view, job, policy)
                     self._wakes += [Hint(Signal(Topic.HELD), test=test)] if self._may_hold else []
                     return None
-                may_evict = Preemptor(view, option, policy, self._binding(passable)).may_evict
-                opening, sought = reservation.earliest(view, option, policy, may_evict), True
+                binding = self._binding(passable)
+                impasses.append(Impasse(view, option, binding))
+                may_evict = Preemptor(view, option, policy, binding).may_evict
+                opening = reservation.earliest(view, option, policy, may_evict, impasses[-1])
             start = math.inf if opening is None or opening.start is None else opening.start
             if opening and (best is None or start < best[0]):
                 best = start, option, opening
-        if not sought:
+        if not impasses:
             return None
         self._effort += min(len(view.footprints), 2048) // 4
         if best is None:
-            self._hint(Topic.ROOM, Topic.NODES, Topic.QUOTA)
+            self._hint(Topic.NODES)
+            signals = self._signals(Topic.ROOM, Topic.QUOTA)
+            self._wakes += [Hint(signal, self._effort, each.may_end) for signal in signals for each in impasses]
             return None
         return holding.reserving(view, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
 
     def _hint(self, *topics: Topic) -> None:
+        self._hints |= dict.fromkeys(self._signals(*topics))
+
+    def _signals(self, *topics: Topic) -> list[Signal]:
         account = self._view.queues.accounts.get(self._job.queue)
-        for topic in topics:
-            if topic is not Topic.QUOTA:
-                self._hints[Signal(topic)] = None
-            elif account:
-                self._hints[Signal(topic, account.root.queue.id)] = None
+        in_tree = [Signal(Topic.QUOTA, account.root.queue.id)] if account and Topic.QUOTA in topics else []
+        return [Signal(topic) for topic in topics if topic is not Topic.QUOTA] + in_tree
 
     def _binding(self, passable: Sequence[Hold]) -> list[Hold]:
         lifted = {hold.job for hold in passable}
-        return [hold for key, hold in self._view.holds.by_job.items() if hold.charges and key not in lifted]
+        return [hold for key, hold in self._view.holds.by_job.items() if key not in lifted]
 
     def _fits_but_for_holds(self) -> bool:
         view = self._view

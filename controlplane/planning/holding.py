@@ -8,6 +8,7 @@ from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection
 from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.model.workload import Subject
 from cache.view.view import View
+from controlplane.planning.clearing import relevance
 from controlplane.planning.clearing.preemption import Eviction
 from controlplane.planning.clearing.removal import places_of
 from controlplane.planning.clearing.reservation import Opening
@@ -42,7 +43,7 @@ def reserving(view: View, option: Option, opening: Opening, rejection: Rejection
     hold = _hold(view, option, opening.plan, until)
     # A start that moved with the clock would make each search a change, and reservations would wake each other.
     hold = hold._replace(start=hold.made if opening.start == view.now else opening.start)
-    rejection = _awaiting_room(view, option.job, rejection)
+    rejection = _awaiting_room(view, option.job, hold, rejection)
     if view.yielders and not option.job.holds:  # From now on it may evict them.
         rejection = rejection.waking(At(until))
     return Holding(hold, rejection.waking(*_when_overdue(view, hold)))
@@ -54,7 +55,7 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     if hold is None or view.now >= hold.until or not all(view.nodes.get(node) for node, _ in hold.places):
         return None
     if not hold.victims:
-        return Holding(hold, _awaiting_room(view, job, rejection).waking(At(hold.until)))
+        return Holding(hold, _awaiting_room(view, job, hold, rejection).waking(At(hold.until)))
     present = [victim for victim in hold.victims if is_present(view, victim)]
     # One that it only waits for may have been reprieved.
     if present and all(is_leaving(view, victim.uid) for victim in present):
@@ -67,7 +68,7 @@ def at_rest(view: View, job: Job, rejection: Rejection) -> Holding | None:
     hold = view.holds.reservations.get(job.key)
     if hold is None or not view.holds.is_up_to_date(job.key) or (hold.start and hold.until <= hold.start <= view.now):
         return None
-    return Holding(hold, _awaiting_room(view, job, rejection).waking(*_when_overdue(view, hold)))
+    return Holding(hold, _awaiting_room(view, job, hold, rejection).waking(*_when_overdue(view, hold)))
 
 
 def _when_overdue(view: View, hold: Hold) -> list[At]:
@@ -101,9 +102,6 @@ def _awaiting_victims(job: Job, hold: Hold, rejection: Rejection) -> Rejection:
     return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), wakes=rejection.wakes).waking(*wakes)
 
 
-def _awaiting_room(view: View, job: Job, rejection: Rejection) -> Rejection:
-    """Reservations are few, so each may look at everything that is freed."""
-    wakes: list[Wake] = [Signal(Topic.HOLD, job.key), Signal(Topic.ROOM), Signal(Topic.NODES)]
-    if account := view.queues.accounts.get(job.queue):
-        wakes.append(Signal(Topic.QUOTA_FREED, account.root.queue.id))
-    return rejection._replace(lead=_RESERVED_LEAD).waking(*wakes)
+def _awaiting_room(view: View, job: Job, hold: Hold, rejection: Rejection) -> Rejection:
+    rejection = rejection.waking(Signal(Topic.HOLD, job.key), Signal(Topic.NODES))
+    return rejection._replace(lead=_RESERVED_LEAD).waking(*relevance.wakes(view, job, hold, rejection))

@@ -15,7 +15,7 @@ from controlplane.planning.clearing import survey
 from controlplane.planning.clearing.budgets import Allowance
 from controlplane.planning.clearing.removal import Fit, Removal, footprints_of
 from controlplane.planning.clearing.rights import FOREIGN, Rights
-from controlplane.planning.clearing.units import Unit, Units, is_draining, may_lose, roles_lost, shunned
+from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost, shunned
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
@@ -37,7 +37,6 @@ class Preemptor:
         self._budgets = Allowance(view)
         self._units = Units(view)
         self._shunned = set(shunned(view, view.holds.by_job.get(self._job.key)))
-        self._draining = is_draining(view, view.holds.by_job.get(self._job.key))
         self._matures = math.inf
 
     @property
@@ -53,7 +52,8 @@ class Preemptor:
     def _queues(self) -> list[QueueId]:
         return self.rights.queues()
 
-    def search(self) -> Eviction | None:
+    def search(self, *, draining: bool) -> Eviction | None:
+        """With `draining`, pods still terminate in room that was cleared for it, and waiting may be enough."""
         looked_at = -1
         for breadth in survey.breadths(self._option):
             if not self._may_meet_own_ceilings(breadth):
@@ -66,7 +66,7 @@ class Preemptor:
             found = [unit for unit in self._units.found if self._shunned.isdisjoint(unit.parts)]
             leaving = [unit for unit in found if unit.leaving is not None and unit.leaving > waited]
             units = [unit for unit in found if unit.leaving is None and self.may_evict(unit)]
-            if units or self._draining or any(self.rights.ground(unit, within=True) for unit in leaving):
+            if units or draining or any(self.rights.ground(unit, within=True) for unit in leaving):
                 for within in self.rights.modes(units):
                     if eviction := self._attempt(leaving, units, within=within):
                         return eviction
@@ -90,15 +90,10 @@ class Preemptor:
             room, limiting = account.bottleneck(stock)
             if room < amount and limiting.parent:
                 below = {each.queue.id for each in limiting.subtree()}
-                units = Units(view)
-                units.add(survey.lowest_members(view, [each for each in self._queues if each in below], breadth))
-                units.add(uid for uid in view.holds.by_victim if uid in view.queues.charges)
-                parts = {
-                    uid
-                    for unit in units.found
-                    if unit.leaving is not None or self.may_evict(unit)
-                    for uid in unit.parts
-                }
+                queues = [each for each in self._queues if each in below]
+                self._add_members(survey.lowest_members(view, queues, breadth))
+                freeing = (unit for unit in self._units.found if unit.leaving is not None or self.may_evict(unit))
+                parts = {uid for unit in freeing for uid in unit.parts}
                 charges = filter(None, map(view.queues.charges.get, parts))
                 if room + sum(dict(each.demand).get(stock, 0) for each in charges if each.queue in below) < amount:
                     return False
@@ -120,9 +115,13 @@ class Preemptor:
                 theirs = dict.fromkeys(f.row for uid in members for f, _ in footprints_of(view, uid) if f.row in useful)
                 chosen += islice(theirs, breadth)
             self._units.add(survey.residents(view, chosen))
-        self._units.add(members)
         if members:
-            self._units.add(uid for uid in view.holds.by_victim if uid in view.queues.charges)
+            self._add_members(members)
+
+    def _add_members(self, uids: list[str]) -> None:
+        """With the queues' members that are victims already."""
+        self._units.add(uids)
+        self._units.add(uid for uid in self._view.holds.by_victim if uid in self._view.queues.charges)
 
     def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:
         grounds = {unit: ground for unit in units if (ground := self.rights.ground(unit, within=within))}

@@ -16,6 +16,7 @@ from cache.view.quota import Account
 from cache.view.residents import FIXED
 from cache.view.view import View
 from controlplane.planning.clearing import survey
+from controlplane.planning.clearing.impasse import Impasse
 from controlplane.planning.clearing.removal import Removal
 from controlplane.planning.clearing.units import Unit, Units
 from controlplane.planning.options import Option
@@ -104,8 +105,10 @@ def _entitled_elsewhere(view: View, option: Option, units: Iterable[Unit]) -> se
     return found
 
 
-def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Unit], bool]) -> Opening | None:
-    """None if it would not fit even when all that is expected to end has ended."""
+def earliest(
+    view: View, option: Option, policy: Policy, may_evict: Callable[[Unit], bool], impasse: Impasse
+) -> Opening | None:
+    """None if it would not fit even when all that is expected to end has ended. `impasse` is then told why."""
     own = view.holds.by_job.get(option.job.key)
     held = [view.nodes.rows[node] for node, _ in own.places] if own else []
     lacks_nodes = option.lacks_nodes(view, policy.placement)
@@ -126,7 +129,7 @@ def earliest(view: View, option: Option, policy: Policy, may_evict: Callable[[Un
                 each: view.now if may_evict(each) else each.ends(view.now) for each in units.found if not each.spare
             }
             ends |= dict.fromkeys(_entitled_elsewhere(view, option, ends), math.inf)
-            opening = _earliest(view, option, policy, ends, set(held), outstayed, lacks_nodes=lacks_nodes)
+            opening = _earliest(view, option, policy, ends, set(held), outstayed, impasse, lacks_nodes=lacks_nodes)
             suspect = any(end is None and unit.started < outstayed for unit, end in ends.items())
             if opening and (breadth or not suspect):
                 break
@@ -153,6 +156,7 @@ def _earliest(
     ends: dict[Unit, float | None],
     held: set[int],
     outstayed: float,
+    impasse: Impasse,
     *,
     lacks_nodes: bool,
 ) -> Opening | None:
@@ -172,6 +176,7 @@ def _earliest(
         if lacks_nodes and not option.quota_shortage(view):
             order = survey.node_by_node(view, option, (), order)
         if not removal.take_in_order(order, fit):
+            impasse.note(removal.units)
             return None
         # With a known start, free nodes are better left to others. Without one, each that is free is a step nearer.
         known = all(ends[unit] is not None for unit in removal.units)

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 
 from cache.model.hold import Ground, Hold
@@ -19,6 +19,7 @@ from controlplane.planning.options import Option
 FOREIGN = (Ground.RECLAIM, Ground.FAIR_SHARE, Ground.BORROWING)
 """The grounds that hold only while the victim's queue borrows."""
 _NO_RIGHTS = Preemption()
+_Claim = tuple[int, float]
 
 
 def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
@@ -51,7 +52,9 @@ class Rights:
     def __init__(self, view: View, option: Option, binding: Sequence[Hold], *, lacks_nodes: bool) -> None:
         """`binding` are the holds that are still charged."""
         self._view, self._job, self._demand = view, option.job, option.demand
-        self._binding = [hold for hold in binding if not hold.victims or hold.queue != option.job.queue]
+        self._binding = [
+            hold for hold in binding if hold.charges and not (hold.victims and hold.queue == self._job.queue)
+        ]
         self.account = account = view.queues.accounts.get(option.job.queue)
         self._policy = account.queue.preemption if account and option.job.terms.preempts else _NO_RIGHTS
         if account and _is_capped(account, option):
@@ -64,16 +67,9 @@ class Rights:
         with self.true_shares():
             self._entitled = [each for each in (account.path() if account else ()) if each.entitled_to(option.demand)]
 
-    @contextmanager
-    def true_shares(self) -> Iterator[None]:
+    def true_shares(self) -> AbstractContextManager[None]:
         """A queue does not borrow, and so is not evicted from, for quota that is only held."""
-        for hold in self._binding:
-            self._view.holds.charge_quota(hold, -1)
-        try:
-            yield
-        finally:
-            for hold in self._binding:
-                self._view.holds.charge_quota(hold, 1)
+        return self._view.holds.quota_lifted(self._binding)
 
     def queues(self) -> list[QueueId]:
         """Those in which it may find victims: its own, and then the others as their turn would come."""
@@ -86,9 +82,8 @@ class Rights:
         others = [each for each in self._borrowers() if each is not account and each.queue.id in queues.members]
         claim = cache(_claim_to_stay)
 
-        def turn(other: Account) -> tuple[list[tuple[int, float]], int]:
-            claims = [claim(each) for each in other.path()][::-1] if other.queue.fair else []
-            return claims, min(queues.priorities[other.queue.id])
+        def turn(other: Account) -> tuple[list[_Claim], int]:
+            return _turn(other, claim) if other.queue.fair else [], min(queues.priorities[other.queue.id])
 
         return own + [each.queue.id for each in sorted(others, key=turn)]
 
@@ -151,7 +146,7 @@ class Rights:
             return list(units)
         with Removal(self._view, of_nodes=False) as removal, self.true_shares():
             claims = {each: _claim_to_stay(each) for account in lines for each in account.path()}
-            turns = {leaf: [claims[each] for each in leaf.path()][::-1] for leaf in lines}
+            turns = {leaf: _turn(leaf, claims.__getitem__) for leaf in lines}
             branches: dict[Account, list[Account]] = {}
             for leaf in lines:
                 branches.setdefault(_branch(leaf), []).append(leaf)
@@ -164,7 +159,7 @@ class Rights:
                     continue
                 claims |= now
                 for leaf in filter(turns.__contains__, branches[_branch(account)]):
-                    turns[leaf] = [claims[each] for each in leaf.path()][::-1]
+                    turns[leaf] = _turn(leaf, claims.__getitem__)
             return list(removal.units)
 
     def _could_reclaim(self, unit: Unit) -> bool:
@@ -228,8 +223,13 @@ class Rights:
         return next(((ours, theirs) for ours, theirs in pairs if ours is not theirs), None)
 
 
-def _claim_to_stay(account: Account) -> tuple[int, float]:
+def _claim_to_stay(account: Account) -> _Claim:
     return account.queue.priority, -account.share()
+
+
+def _turn(leaf: Account, claim: Callable[[Account], _Claim]) -> list[_Claim]:
+    """Lower is evicted from first. Branches are compared where they part, so the root's claim leads."""
+    return [claim(each) for each in leaf.path()][::-1]
 
 
 def _branch(account: Account) -> Account:

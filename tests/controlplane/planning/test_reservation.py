@@ -184,3 +184,51 @@ def test_a_guest_within_its_entitlement_is_not_evicted_for_a_borrower():
     queues = volcano("x", deserved=1), volcano("y", deserved=3)
     bench = waited(node("a"), queues, queued("guest", 2, "y", notes=YIELDS), later=queued("big", 4, "x", priority=1))
     assert (bench.wait(60).run(), bench.evicted) == ({}, [])
+
+
+def test_a_reservation_rests_while_only_other_holds_change():
+    """Each search renews the hold and may move it, which would have the next reservation search in turn."""
+    running = pod("x", 3, on="a", activeDeadlineSeconds=5000), pod("y", 3, on="b", activeDeadlineSeconds=9000)
+    bench = waited(node("a"), node("b"), running, pod("first", 4), pod("second", 4), peers=["elsewhere"])
+    first, second = bench.hold("first"), bench.hold("second")
+    assert (first.places[0][0], second.places[0][0]) == ("a", "b")
+    peers = first._replace(job="of a peer", shard="elsewhere")
+    bench.view.holds.put(peers.job, peers)
+    bench.delete("first").wait(5).run()
+    resting = bench.hold("second")
+    for hold in (None, peers, None):
+        bench.view.holds.put(peers.job, hold)
+        bench.wait(5).run()
+        assert bench.hold("second") == resting
+
+
+class TestWhatIsPlannedAgain:
+    def cost_of_ending(self, bench, name, kind="Pod"):
+        before = bench.evaluations
+        bench.wait(5).delete(name, kind=kind).run()
+        return bench.evaluations - before
+
+    def test_not_for_room_that_leaves_a_node_too_full(self):
+        running = [pod(f"x-{name}", 2, on=name) for name in "ab"], [pod(f"small-{name}", 1, on=name) for name in "ab"]
+        bench = waited(node("a"), node("b"), running, pod("big", 4))
+        assert [self.cost_of_ending(bench, f"small-{name}") for name in "ab"] == [0, 0]
+        [other] = set("ab") - {bench.hold("big").places[0][0]}
+        assert bench.delete(f"x-{other}").run() == {"big": other}
+
+    def test_for_a_held_node_that_will_now_be_free_sooner(self):
+        running = pod("x", 1, on="a", activeDeadlineSeconds=5000), pod("y", 1, on="a", activeDeadlineSeconds=9000)
+        bench = waited(node("a"), running, pod("big", 4))
+        assert (self.cost_of_ending(bench, "y"), bench.hold("big").start) == (1, EPOCH + 5000)
+
+    def test_not_for_quota_that_it_cannot_borrow(self):
+        queues = kueue("a", 4, cohort="c", borrow=0), kueue("b", 4, cohort="c")
+        bench = waited(queues, workload("x", 2, "a"), workload("y", 2, "b"), later=workload("big", 4, "a"))
+        assert bench.hold("big") and self.cost_of_ending(bench, "y", "Workload") == 0
+        assert list(bench.delete("x", kind="Workload").run()) == ["big"]
+
+    def test_a_fruitless_search_only_once_enough_of_what_stays_has_gone(self):
+        queues = kueue("a", 4, cohort="c"), kueue("b", 4, cohort="c")
+        running = workload("x", 2, "a"), [workload(f"y{number}", 1, "b") for number in range(4)]
+        bench = waited(queues, running, later=workload("big", 6, "a"))
+        assert (self.cost_of_ending(bench, "y0", "Workload"), bench.hold("big")) == (0, None)
+        assert self.cost_of_ending(bench, "y1", "Workload") and bench.hold("big")
