@@ -21,7 +21,7 @@ from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.view.changes import Changes
 from cache.view.view import View
 
-_WATCHDOG_JITTER = 0.2
+_WATCHDOG_TICKS, _WATCHDOG_JITTER = 300, 60
 _REJECTIONS_KEPT = 8
 _ALARM_MARGIN = 0.001  # seconds, so that rounding between the two clocks never makes an alarm early
 _REST_FOR_AN_ATTEMPT, _LONGEST_REST, _ATTEMPTS_WITHOUT_REST = 0.005, 30.0, 50
@@ -149,8 +149,10 @@ class Backlog:
         line.rests_until = now + line.rest
         self._turns[line.own].discard(line)
         self._index(line).add(line, rejection.wakes)
-        if self._watchdog:
-            self._watchdogs.put(line, now + self._watchdog * (1 - _WATCHDOG_JITTER * self._rng.random()))
+        if self._watchdog and not line.head()[1].obstacle:  # That is part of the job, so no retry could lift it.
+            # Lines share ticks: one that is tried alone, by a process that has slept, costs several times as much.
+            tick = self._watchdog / _WATCHDOG_TICKS
+            self._watchdogs.put(line, (now // tick + _WATCHDOG_TICKS - self._rng.randrange(_WATCHDOG_JITTER)) * tick)
         if line.own:
             if line.told is None or rejection.outdates(line.told):
                 line.told, line.untold = rejection, dict.fromkeys(line.jobs)

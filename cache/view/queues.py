@@ -30,6 +30,7 @@ _DEEPEST = 32
 class Charge(NamedTuple):
     queue: QueueId
     tenant: str
+    """Empty for a claim whose object has not been seen. It may be long gone, so it takes quota but makes no history."""
     priority: int
     demand: Demand
 
@@ -175,7 +176,8 @@ class Queues:
         if charge.priority not in self.priorities.get(charge.queue, ()):
             self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
         bump_in(self.priorities, charge.queue, charge.priority, sign)
-        self._history.charge(charge.queue, charge.tenant, charge.demand, sign, self._clock())
+        if charge.tenant:
+            self._history.charge(charge.queue, charge.tenant, charge.demand, sign, self._clock())
         self.shift(charge.queue, charge.demand, sign)
         self._touched.add(charge.queue)
 

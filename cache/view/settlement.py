@@ -62,7 +62,7 @@ class Settlement:
     def settle(self, uid: str) -> None:
         view, claim = self._view, self._claims.get(uid)
         if uid in view.workloads.by_uid or (claim and claim.grant):
-            view.workloads.settle(uid, claim and claim.grant, claim.namespace if claim else "")
+            view.workloads.settle(uid, claim and claim.grant)
             view.journal.job(uid)
             return
         if pod := view.pods.get(uid):
@@ -103,5 +103,5 @@ class Settlement:
         return Footprint(row, requests, pod.shape, pod.matches, volumes or (), stratum, allotments), charge
 
     def _burden_of_unseen(self, claim: Claim) -> tuple[Footprint, Charge | None]:
-        charge = Charge(claim.queue, claim.namespace, 0, unflavored(claim.requests)) if claim.queue else None
+        charge = Charge(claim.queue, "", 0, unflavored(claim.requests)) if claim.queue else None
         return Footprint(self._view.nodes.row(claim.node), claim.requests, allotments=claim.allotments), charge

@@ -68,7 +68,7 @@ class Workloads:
             self._queues.touch(each.queue)
         self._file_by_owner(uid, old, new)
 
-    def settle(self, uid: str, claimed: Grant | None, namespace: str) -> None:
+    def settle(self, uid: str, claimed: Grant | None) -> None:
         """Brings the charge and the seats in line with the record, or with a claim that is newer."""
         workload = self.by_uid.get(uid)
         grant = claimed or (workload and workload.grant)
@@ -76,7 +76,7 @@ class Workloads:
             self._follow_grant(workload, grant or None, claimed=claimed is not None)
         charge = None
         if grant and (queue := self._home(grant, workload)) and not (workload and self._is_prepaid(workload)):
-            tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else (namespace, 0)
+            tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else ("", 0)
             charge = Charge(queue, tenant, priority, charged(grant, workload, self.tenures.get(uid)))
         self._queues.put_charge(uid, charge)
 

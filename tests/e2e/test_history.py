@@ -47,6 +47,5 @@ async def test_history_survives_a_kill_a_stop_and_a_wipe(operator, redis_server)
         rouse = operator.start(redis_url=redis_server.url)
         await rouse.wait_ready()
         assert await rouse.stop() == 0
-        # A new replica charges the first pod's claim from the ledger until it has listed the pods.
-        assert 0.98 * before <= await checkpointed() <= 1.5 * before + (time.time() - began)
+        assert 0.98 * before <= await checkpointed() <= before + (time.time() - began)
         await redis_server.restart()

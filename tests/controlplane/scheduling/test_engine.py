@@ -112,3 +112,15 @@ def test_a_flood_of_changes_is_filed_in_turns_and_nothing_starts_before_the_best
     bench = Bench(node("a", 1), [pod(f"p{index}") for index in range(2 * REVIEWS_AT_ONCE)], pod("last", priority=9))
     assert [(bench.engine.step(0), bench.engine.lags) for _ in range(2)] == [([], True)] * 2
     assert [claim.name for claim in bench.engine.step(0)] == ["last"]
+
+
+def test_the_watchdog_tries_lines_in_batches_and_spares_gangs_that_lack_members():
+    shapes = [pod(f"p{cpu}", cpu) for cpu in range(1, 301)]
+    bench = Bench(shapes, [gang(f"g{number}", 2, 1) for number in range(50)], watchdog=300)
+    bench.run()
+    before, clock, wake_ups = bench.evaluations, 0, 0
+    while (due := bench.engine.next_timer()) <= 300:
+        bench.wait(due - clock).run()
+        clock, wake_ups = due, wake_ups + 1
+    assert bench.evaluations - before == len(shapes)
+    assert wake_ups <= 60
