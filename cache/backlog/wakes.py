@@ -4,14 +4,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from cache.backlog.ranking import Ranking
+from cache.backlog.quotas import QuotaWaits
 from cache.backlog.reasons import describe
 from cache.backlog.rooms import RoomWaits
-from cache.model.queue import QueueId, Stock
 from cache.model.wake import NODES_CHANGED, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
 from cache.view.changes import Changes
 from cache.view.counts import drop_from
-from cache.view.queues import Queues
 from cache.view.view import View
 
 S = TypeVar("S", bound=Hashable)
@@ -47,7 +45,7 @@ class WakeIndex(Generic[S]):
         self._by_hint: dict[Signal, dict[S, None]] = {}
         self._by_sifted: dict[Signal, dict[S, None]] = {}
         self._by_total: dict[FreeInTotal, dict[S, None]] = {}
-        self._by_quota = _QuotaWaits[S](view.queues)
+        self._by_quota = QuotaWaits[S](view.queues)
         self.rooms = RoomWaits[S](view.nodes)
 
     def __len__(self) -> int:
@@ -106,7 +104,7 @@ class WakeIndex(Generic[S]):
             for sleeper in self._by_sifted.get(signal, ()):
                 self._sleeps[sleeper].hear(signal, changes.rows)
                 stirred.append(sleeper)
-        stirred += self._by_quota.stirred_by(changes.signals)
+        stirred += self._by_quota.stirred_by(changes)
         if changes.rows:
             for sleepers in self._by_total.values():
                 stirred += sleepers
@@ -172,29 +170,3 @@ class WakeIndex(Generic[S]):
         if self._view.holds.by_job and (changes.rows or changes.queues):
             signals.append(Signal(Topic.HELD))
         return signals
-
-
-class _QuotaWaits(Generic[S]):
-    """Freed quota costs one test for each queue and stock that is waited for, however many wait."""
-
-    def __init__(self, queues: Queues) -> None:
-        self._queues = queues
-        self._waits: dict[tuple[QueueId, Stock], Ranking[tuple[S, int], int]] = {}
-
-    def add(self, sleeper: S, wake: QuotaRoom) -> None:
-        self._waits.setdefault((wake.queue, wake.stock), Ranking()).put((sleeper, wake.amount), wake.amount)
-
-    def remove(self, sleeper: S, wake: QuotaRoom) -> None:
-        waits = self._waits.get((wake.queue, wake.stock), Ranking())
-        waits.discard((sleeper, wake.amount))
-        if not waits:
-            self._waits.pop((wake.queue, wake.stock), None)
-
-    def stirred_by(self, signals: set[Signal]) -> list[S]:
-        stirred: list[S] = []
-        roots = {signal.subject for signal in signals if signal.topic is Topic.QUOTA_FREED}
-        for (queue, stock), waits in self._waits.items() if roots else ():
-            account, least = self._queues.accounts.get(queue), waits.first()
-            if account and least and account.root.queue.id in roots and least[0] <= (room := account.available(stock)):
-                stirred += [sleeper for sleeper, amount in waits if amount <= room]
-        return stirred
