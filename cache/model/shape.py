@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cache.model.resources import Resources
@@ -113,6 +113,7 @@ class Shape:
 
 _SHAPES: WeakValueDictionary[object, Shape] = WeakValueDictionary()
 _ANY_NODE_RULE, _NO_POD_RULES = NodeRule(), PodRules()
+_PARTS = "requests", "rule", "preferences", "ports", "pod_rules", "volumes", "asks"
 _NOTHING_MORE = (), (), _NO_POD_RULES, (), ()
 
 
@@ -132,3 +133,8 @@ def shape(
         queries = frozenset([term.query for term in terms] + [spread.query for spread in pod_rules.spreads])
         known = _SHAPES[key] = Shape(*key, queries, plain=key[2:] == _NOTHING_MORE)
     return known
+
+
+def altered(old: Shape, **parts: Any) -> Shape:
+    """With other values for some of the arguments of `shape`."""
+    return shape(**{name: getattr(old, name) for name in _PARTS} | parts)

@@ -6,7 +6,7 @@ from cache.model.device_asks import ONLY_GROUP, DeviceAsk, Holder, Use, Want, gi
 from cache.model.devices import MOST_USERS, ClaimSpec, DeviceClass, Picks, ResourceClaim, Slice, TaintRule
 from cache.model.gang import ClaimEntry, GangKey, GroupApi, PodGroup
 from cache.model.pod import Pod
-from cache.model.shape import shape
+from cache.model.shape import altered
 from cache.model.wake import Signal, Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump, bump_in, drop_from
@@ -130,9 +130,7 @@ class Devices:
             self.waiting.setdefault(key, {})[pod.uid] = None
             self._review(key)
         restated = DeviceAsk(tuple(map(self._nameless, wants)))
-        old = pod.shape
-        asks = tuple(restated if each is ask else each for each in old.asks)
-        pod.shape = shape(old.requests, old.rule, old.preferences, old.ports, old.pod_rules, old.volumes, asks)
+        pod.shape = altered(pod.shape, asks=tuple(restated if each is ask else each for each in pod.shape.asks))
 
     def forget(self, uid: str) -> None:
         for key in self._keys.pop(uid, ()):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cache.model.pod import Pod
 from cache.model.resources import PODS, Resources
 from cache.model.selectors import matches
-from cache.model.shape import Shape, shape
+from cache.model.shape import Shape, altered
 from cache.model.units import (
     BURST_ANNOTATION,
     BURSTS,
@@ -229,4 +229,4 @@ def _reshaped(old: Shape, ask: Tiered | None) -> Shape:
     tolerations = (*(each for each in old.rule.tolerations if each != WAIVER), *([WAIVER] if waives else ()))
     asks = (*(each for each in old.asks if not isinstance(each, Tiered)), *([ask] if ask else ()))
     rule = old.rule._replace(tolerations=tolerations)
-    return shape(old.requests, rule, old.preferences, old.ports, old.pod_rules, old.volumes, asks)
+    return altered(old, rule=rule, asks=asks)

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from cache.model.job import Job, PodSet
 from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, Queue, QueueId, Stock, demand, unflavored
 from cache.model.selectors import ANY_NODE, Operator, Requirement
-from cache.model.shape import Shape, shape
+from cache.model.shape import Shape, altered
 from cache.model.verdict import Cause, Plan, Reason, Rejection
 from cache.model.wake import Mask, Signal, Topic, Usable, Wake
 from cache.model.workload import Grant, SetGrant, Subject
@@ -147,10 +147,7 @@ def _confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...]) -> Sha
         selector=tuple(own + queues + labels for own in original.rule.selector for queues in queue.nodes),
         tolerations=original.rule.tolerations + tuple(each for flavor in flavors for each in flavor.tolerations),
     )
-    preferences = original.preferences + queue.preferences
-    return shape(
-        original.requests, rule, preferences, original.ports, original.pod_rules, original.volumes, original.asks
-    )
+    return altered(original, rule=rule, preferences=original.preferences + queue.preferences)
 
 
 def _in_queue(view: View, pod_set: PodSet) -> PodSet:

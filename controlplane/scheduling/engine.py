@@ -105,7 +105,9 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        return self.holds.any_stale or self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
+        if self.lags or self.holds.any_stale:
+            return True
+        return self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
 
     def step(self, now: float) -> list[Claim] | None:
         """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""

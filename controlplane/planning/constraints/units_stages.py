@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cache.model.job import PodSet
-from cache.model.shape import shape
+from cache.model.shape import altered
 from cache.model.units import Tiered
 from controlplane.planning.options import Option
 
@@ -28,7 +28,4 @@ def _confined(pod_set: PodSet, units: int) -> PodSet:
     if not (ask and ask.policy.preempts_early):
         return pod_set
     selector = tuple(own + pool.nodes for own in old.rule.selector for pool in ask.policy.pools[:units])
-    rule = old.rule._replace(selector=selector)
-    return pod_set._replace(
-        shape=shape(old.requests, rule, old.preferences, old.ports, old.pod_rules, old.volumes, old.asks)
-    )
+    return pod_set._replace(shape=altered(old, rule=old.rule._replace(selector=selector)))

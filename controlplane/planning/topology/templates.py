@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from cache.model.queue import Flavor
 from cache.model.selectors import Operator, Requirement
-from cache.model.shape import Shape, shape
+from cache.model.shape import Shape, altered
 from cache.model.topology import Level, Nearness, Part, SetLayout, Slice
 
 
@@ -26,8 +26,7 @@ def within_topology(original: Shape, levels: tuple[str, ...]) -> Shape:
     """A node that lacks one of the labels is outside the topology."""
     labelled = tuple(Requirement(label, Operator.EXISTS) for label in levels)
     rule = original.rule._replace(selector=tuple(each + labelled for each in original.rule.selector))
-    parts = original.preferences, original.ports, original.pod_rules, original.volumes, original.asks
-    return shape(original.requests, rule, *parts)
+    return altered(original, rule=rule)
 
 
 def parts_of(sets: Sequence[tuple[SetLayout | None, tuple[str, ...]]]) -> tuple[Part, ...]:
