@@ -9,7 +9,7 @@ from cache.model.job import Job, Repeated
 from cache.model.numa import ZoneAsk
 from cache.model.pod import Pod
 from cache.model.selectors import ANY_NODE, NODE_NAME, Taint, Toleration
-from cache.model.shape import Shape, shape
+from cache.model.shape import Shape, altered
 from cache.model.terms import EVICTABLE_ANNOTATION, RUN_TIME_ANNOTATION
 from cache.model.verdict import Reason
 from cache.view.traits import untolerated
@@ -19,11 +19,6 @@ from controlplane.insight.changes.probe import Case, Change
 SYSTEM_TAINTS = "node.kubernetes.io/"
 """They tell of a node's state, so the cure is not to tolerate them."""
 _MOST_TRIED = 8
-
-
-def altered(old: Shape, **parts: Any) -> Shape:
-    names = "requests", "rule", "preferences", "ports", "pod_rules", "volumes", "asks"
-    return shape(*(parts.get(name, getattr(old, name)) for name in names))
 
 
 def reshaped(job: Job, alter: Callable[[Shape], Shape]) -> Job:

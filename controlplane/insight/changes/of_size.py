@@ -7,12 +7,12 @@ from functools import partial
 from cache.model.job import Job, Need, Repeated
 from cache.model.queue import Via
 from cache.model.resources import CPU, PODS
-from cache.model.shape import Shape
+from cache.model.shape import Shape, altered
 from cache.model.verdict import QUEUE_REASONS, Reason
 from cache.model.workload import Subject
 from cache.view.jobs import workload_job
 from controlplane.insight.amounts import counted, in_bytes, listed, spelt
-from controlplane.insight.changes.of_rules import altered, reshaped
+from controlplane.insight.changes.of_rules import reshaped
 from controlplane.insight.changes.probe import Case, Change, starts
 
 _SYSTEM_PRIORITY = 1_000_000_000
