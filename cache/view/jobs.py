@@ -26,7 +26,7 @@ def job_of(view: "View", key: JobKey) -> Job | None:
     if not isinstance(key, str):
         return _gang_job(view, key)
     if pod := view.pods.get(key):
-        return _lone_job(view, pod) if view.waits(pod) and not pod.membership else None
+        return _lone_job(view, pod) if not pod.membership and view.waits(pod) else None
     workload = view.workloads.by_uid.get(key)
     if workload and workload.pending and not view.is_claimed(key) and workload.subject not in view.workloads.paused:
         return workload_job(view, view.workloads.as_asked(workload))

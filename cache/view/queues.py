@@ -83,7 +83,7 @@ class Queues:
         """Catches up with the configuration and the nodes. Returns the references that now lead elsewhere."""
         if setup := self.source():
             self.configure(setup)
-        elif not self._departed.keys() <= self.members.keys():
+        elif self._departed and not self._departed.keys() <= self.members.keys():
             self.configure(self.setup)
         if self._capacity_version != self._nodes.capacity_version:
             self._capacity_version = self._nodes.capacity_version

@@ -95,7 +95,7 @@ class View:
         return job
 
     def waits(self, pod: Pod) -> bool:
-        return pod.wants_node and pod.uid not in self.footprints
+        return pod.uid not in self.footprints and pod.wants_node
 
     def is_claimed(self, uid: str) -> bool:
         return self._claims.get(uid) is not None

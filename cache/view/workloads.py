@@ -162,7 +162,7 @@ class Workloads:
             uid = self._reopened.popitem()[0]
             self.tenures[uid].reopened_at = now
             self._deadlines.put(uid, now + self._hold_timeout)
-        for uid in pop_due(self._deadlines, now):
+        for uid in pop_due(self._deadlines, now) if self.tenures else ():
             tenure = self.tenures[uid]
             tenure.expired = True
             self._lapse(tenure, self.by_uid[uid])

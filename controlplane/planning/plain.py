@@ -35,15 +35,12 @@ def place_plain(view: View, job: Job, placement: Placement) -> Plan | None:
         least = max(least, need.pods if need.sets else most + 1)
     if most < least or (most > 1 and placement == "spread"):
         return None
-    nodes, names = view.nodes, list[str]()
-    for row in _best_first(_board(nodes.charged, shape, placement).scores(nodes)):
-        names += [nodes.names[row]] * (min(most - len(names), nodes.slots_on(row, shape.requests)) if most > 1 else 1)
-        if len(names) == most:
-            break
-    if len(names) < least:
+    nodes = view.nodes
+    rows = _filled(nodes, shape, _board(nodes.charged, shape, placement).scores(nodes), most)
+    if len(rows) < least:
         return None
     view.journal.looks += 1
-    return Plan([Assignment(pod, name, (), queue) for pod, name in zip(pods, names, strict=False)])
+    return Plan([Assignment(pod, nodes.names[row], (), queue) for pod, row in zip(pods, rows, strict=False)])
 
 
 class _Board:
@@ -76,14 +73,28 @@ class _Board:
 _board = lru_cache(_CACHED_SHAPES)(_Board)
 
 
+def _filled(nodes: NodeTable, shape: Shape, scores: Scores, most: int) -> list[int]:
+    """A row for each of up to `most` pods."""
+    if most == 1:
+        best = int(scores.argmax())
+        return [] if scores.item(best) == _NO_FIT else [best]
+    rows: list[int] = []
+    for row in _best_first(scores.copy()):
+        rows += [row] * min(most - len(rows), nodes.slots_on(row, shape.requests))
+        if len(rows) == most:
+            break
+    return rows
+
+
 def _best_first(scores: Scores) -> Iterator[int]:
-    """The rows that fit, the lower first among equals. Mostly a few are enough, and nothing is sorted."""
-    for taken in range(_FEW_ROWS):
+    """The rows that fit, the lower first among equals. Mostly a few are enough, and nothing is sorted.
+
+    It uses up `scores`."""
+    for _ in range(_FEW_ROWS):
         row = int(scores.argmax())
         if scores[row] == _NO_FIT:
             return
         yield row
-        scores = scores if taken else scores.copy()
         scores[row] = _NO_FIT
     rows = np.flatnonzero(scores > _NO_FIT)
     yield from rows[np.argsort(-scores[rows], kind="stable")].tolist()

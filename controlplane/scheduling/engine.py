@@ -162,7 +162,8 @@ class Engine:
     def _absorb_changes(self, now: float, most: int | None = None) -> None:
         self._view.advance(self._unix_time(now))
         changes, unreviewed = self._view.journal.take(), self._unreviewed
-        unreviewed.update(changes.jobs)
+        for key in changes.jobs:
+            unreviewed[key] = None
         for _ in range(min(len(unreviewed), most or len(unreviewed))):
             key = unreviewed.popitem(last=False)[0]
             if not isinstance(key, str):
