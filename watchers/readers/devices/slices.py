@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 _TYPES: dict[str, Any] = {"int": int, "bool": bool, "string": str, "version": str}
 _BARRING = (Effect.NO_SCHEDULE, Effect.NO_EXECUTE)
+_TAKING_FROM_NODE = ("nodeAllocatableResources", "nodeAllocatableResourceMappings")
 
 
 def read_slice(obj: Raw) -> Slice:
@@ -56,6 +57,9 @@ def _place(holder: Fields, *, required: bool = True) -> Place:
 
 def _device(device: Fields, pool: PoolId, common: Place | None) -> Device:
     attributes, capacities = device.child("attributes"), device.child("capacity")
+    for key in _TAKING_FROM_NODE:
+        if device.raw.get(key):
+            device.note(key, "Rouse does not support devices that take from their node's allocatable resources")
     counters: dict[tuple[str, str], int] = {}
     for each in device.children("consumesCounters"):
         for name, amount in _counters(each):

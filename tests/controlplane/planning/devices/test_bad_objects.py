@@ -7,6 +7,7 @@ import pytest
 from cache.model.device_asks import GIVEN_ANNOTATION
 from tests.support import bench_devices as d
 from tests.support.bench_objects import node, pod, taint
+from watchers.readers.devices.slices import read_slice
 
 COUNTERS = {"c": {"value": "1"}}
 OPAQUE = {"opaque": {"driver": d.DRIVER, "parameters": {}}}
@@ -57,3 +58,9 @@ def test_an_unreadable_annotation_is_passed_over(text):
     forged = pod("forged", on="a", notes={GIVEN_ANNOTATION: text}, **d.naming("c"))
     bench = d.DeviceBench(node("a"), d.published("a", 1), forged, d.resource_claim("own"), pod(**d.naming("own")))
     assert bench.run() == {"p": "a"}
+
+
+def test_a_device_that_takes_from_its_node_is_refused_openly(caplog):
+    greedy = d.device("d0") | {"nodeAllocatableResources": {"cpu": {"allocationMultiplier": "2"}}}
+    assert read_slice(d.published("a", greedy)).unreadable
+    assert "spec.devices[0].nodeAllocatableResources: Rouse does not support" in caplog.records[0].cause
