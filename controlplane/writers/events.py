@@ -14,6 +14,7 @@ from watchers.api.kinds import EVENTS
 from watchers.api.protocol import Api
 
 _LONGEST_NOTE = 1024  # bytes
+_LONGEST_CONTROLLER = 63  # A scheduler's name may be longer.
 _NORMAL, _WARNING = "Normal", "Warning"
 
 
@@ -27,7 +28,8 @@ class Regarding(NamedTuple):
 
 class Events:
     def __init__(self, api: Api, outbox: Outbox, *, controller: str, identity: str, rng: Random) -> None:
-        self._api, self._outbox, self._controller, self._identity, self._rng = api, outbox, controller, identity, rng
+        self._api, self._outbox, self._identity, self._rng = api, outbox, identity, rng
+        self._controller = controller[:_LONGEST_CONTROLLER].rstrip(".-")
 
     def scheduled(self, claim: Claim) -> None:
         note = f"Successfully assigned {claim.namespace}/{claim.name} to {claim.node}"
