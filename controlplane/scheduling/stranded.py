@@ -19,6 +19,8 @@ class Stranded:
         """Not to be planned or bound."""
 
     def review(self, key: GangsKey, now: float) -> None:
+        if key not in self._most_bound and not any(gang.awaited for gang in self._gangs.of_job(key)):
+            return  # No start is under way.
         quorum = Quorum(self._gangs, key)
         if not quorum.gaps:
             for gang in quorum.gangs:
