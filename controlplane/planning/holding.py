@@ -98,7 +98,7 @@ def _victims(job: Job, unit: Unit, ground: Ground | None) -> Iterator[Victim]:
 def _awaiting_victims(job: Job, hold: Hold, rejection: Rejection) -> Rejection:
     """It still takes free room that turns up elsewhere."""
     wakes: list[Wake] = [Signal(Topic.VICTIM, job.key), Signal(Topic.HOLD, job.key), At(hold.until)]
-    wakes += [Hint(Signal(Topic.HELD))] if any(victim.ground is None for victim in hold.victims) else []
+    wakes.append(Hint(Signal(Topic.HELD)))  # What other work frees, its own hold hides from the rejection's conditions.
     return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), wakes=rejection.wakes).waking(*wakes)
 
 
