@@ -39,19 +39,23 @@ class Share:
         self.sink, self.selection = sink, selection
         self._keys: dict[str, str] = {}
         """The sink's keys, by the informer's."""
+        self._holders: dict[str, str] = {}
+        """The other way round. A list shows a pod that was made anew before it drops the old one of that name."""
 
     def put(self, key: str, obj: Object) -> None:
         if self.selection.shows(obj):
             own = self.sink.key(obj)
             if self._keys.get(key, own) != own:  # Another object has taken the name.
                 self.remove(key)
-            self._keys[key] = own
+            self._keys.pop(self._holders.get(own, key), None)
+            self._keys[key], self._holders[own] = own, key
             self.sink.put(obj)
         elif key in self._keys:
             self.remove(key)
 
     def remove(self, key: str) -> None:
         if (own := self._keys.pop(key, None)) is not None:
+            del self._holders[own]
             self.sink.remove(own)
 
     def reached(self, version: int) -> None:

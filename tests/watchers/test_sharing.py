@@ -82,3 +82,14 @@ async def test_a_replica_lists_no_kind_twice_but_single_objects_by_name():
     informers = Replica(settings, FakeApi(), None, "me", Random(0)).feed.informers
     lists = Counter(each.kind for each in informers if "metadata.name" not in each.query.get("fieldSelector", ""))
     assert [kind for kind, count in lists.items() if count > 1] == []
+
+
+def test_a_share_by_name_keeps_an_object_that_a_list_shows_in_place_of_another():
+    both = Shared(ByUid())
+    both.shares.append(Share(part := Recorder(), Selection()))
+    both.put(thing("p", uid="old"))
+    both.put(thing("p", uid="new"))
+    both.remove("old")
+    assert part.objects["p"]["metadata"]["uid"] == "new"
+    both.remove("new")
+    assert part.objects == {}
