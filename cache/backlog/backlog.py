@@ -44,6 +44,8 @@ class Backlog:
         """Those whose hints are yet to be tested."""
         self.undecided = False
         """Whether `next` last stopped before it knew."""
+        self._setback = 0
+        """Lines that were stirred meanwhile. So many are tested beyond `most`, or it might never get past them."""
         self._news: dict[JobKey, None] = {}
         self._now = 0.0
         self.wakes = 0
@@ -107,10 +109,14 @@ class Backlog:
             turns.follow(changes)
             if not turns.index:
                 continue
-            for line in turns.index.rooms.offer(changes.rows) if changes.rows else ():
+            called = turns.index.rooms.offer(changes.rows) if changes.rows else []
+            stirred = turns.index.stirred_by(changes)
+            for line in called:
                 turns.call(line, line.head()[1])
-            for line in turns.index.stirred_by(changes):
+            for line in stirred:
                 self._stir(line)
+            if self.undecided:
+                self._setback = min(self._setback + len(called) + len(stirred), len(self._lines))
             self._hinted |= dict.fromkeys(turns.index.hinted_by(changes))
 
     def catch_up(self, most: int | None = None) -> bool:
@@ -207,7 +213,11 @@ class Backlog:
                 self._unpark(line)
             elif line.parked and not line.overdue:
                 turns.discard(line)
-                if (most := most - 1) > 0:
+                if self._setback:
+                    self._setback -= 1
+                else:
+                    most -= 1
+                if most > 0:
                     continue
                 self.undecided = True
                 break

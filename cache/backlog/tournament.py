@@ -59,7 +59,11 @@ class Tournament(Generic[T]):
         return entrant in self._entered or entrant in self.due
 
     def put(self, entrant: T, job: Job) -> None:
-        self.due[entrant] = job
+        # One that has its place takes up no part of a portion, or a stream of changes would let none be the last.
+        if (known := self._entered.get(entrant)) and known[0] is job:
+            self.due.pop(entrant, None)
+        else:
+            self.due[entrant] = job
 
     def discard(self, entrant: T) -> None:
         self.due.pop(entrant, None)
@@ -101,11 +105,10 @@ class Tournament(Generic[T]):
             entering = {entrant: self.due.pop(entrant) for entrant in list(islice(self.due, most))}
         for entrant, job in entering.items():
             known = self._entered.get(entrant)
-            if not (known and known[0] is job):
-                own = known[1] if known else self._round_of(job)
-                self._entered[entrant] = job, own
-                own.entrants.put(entrant, self._order.rank(job))
-                self._unsettle(own)
+            own = known[1] if known else self._round_of(job)
+            self._entered[entrant] = job, own
+            own.entrants.put(entrant, self._order.rank(job))
+            self._unsettle(own)
         if self.due:
             self._settle(self._top)
 

@@ -127,3 +127,14 @@ def test_lines_that_stay_parked_are_tested_a_few_at_a_time(monkeypatch):
     bench.apply(node("m", 2))
     assert [bench.engine.step(0) for _ in range(2)] == [[], []] and bench.engine.backlog.undecided
     assert [each.name for each in bench.engine.step(0)] == ["last"]
+
+
+@pytest.mark.parametrize("portion", ["REVIEWS_AT_ONCE", "_TESTS_AT_ONCE"])
+def test_lines_that_are_stirred_at_every_turn_starve_no_job_behind_them(monkeypatch, portion):
+    elsewhere = [pod(f"p{i}", 1 + i, priority=1, nodeSelector={"pool": "none"}) for i in range(25)]
+    bench = Bench(elsewhere, node("n", 1))
+    bench.run()
+    monkeypatch.setattr(engine, portion, 10)
+    bench.apply(pod("last"))
+    turns = [bench.apply(node("n", 1, labels={"turn": str(turn)})).engine.step(0) for turn in range(10)]
+    assert [claim.name for claims in turns for claim in claims or ()] == ["last"]
