@@ -1,6 +1,7 @@
 """Which changes can matter to a reservation: what may start its job, or may change its hold."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from cache.model.hold import Hold
@@ -24,6 +25,7 @@ def wakes(view: View, job: Job, hold: Hold, rejection: Rejection) -> list[Sifted
     only_quota = bool(short) and not any(isinstance(wake, Room) for wake in rejection.wakes)
     found = [Sifted(Signal(Topic.ROOM), partial(_room_matters, view, job, hold, only_quota))]
     found.append(Sifted(Signal(Topic.HELD), partial(_has_lost, view, hold, _secured(view, hold))))
+    found.append(Sifted(Signal(Topic.HELD), partial(_is_hopeless, view, _arrivals(view, hold))))
     if account := view.queues.accounts.get(job.queue):
         enough = [(each, min(each.amount, _unheld(view, each.queue, each.stock) + 1)) for each in short]
         freed = Signal(Topic.QUOTA_FREED, account.root.queue.id)
@@ -47,6 +49,18 @@ def _secured(view: View, hold: Hold) -> list[int]:
 def _has_lost(view: View, hold: Hold, secured: list[int], _: set[int]) -> bool:
     """To work that may pass it."""
     return any(now < before for now, before in zip(_secured(view, hold), secured, strict=True))
+
+
+def _arrivals(view: View, hold: Hold) -> list[tuple[int, Resources, int]]:
+    """The row of each place, what is held there, and the number of the last pod that came."""
+    rows, arrivals = view.nodes.rows, view.residents.arrivals
+    return [(rows[node], requests, arrivals.get(rows[node], -1)) for node, requests in hold.places if node in rows]
+
+
+def _is_hopeless(view: View, places: list[tuple[int, Resources, int]], _: set[int]) -> bool:
+    """A service that takes the place of work which has ended leaves the hold as much as before, but for good."""
+    entered = ((row, requests) for row, requests, last in places if view.residents.arrivals.get(row, -1) > last)
+    return any(not _fits(requests, _room_without(view, row, lambda end: end != math.inf)) for row, requests in entered)
 
 
 def _quota_matters(view: View, hold: Hold, enough: list[tuple[QuotaRoom, int]], _: set[int]) -> bool:
@@ -79,10 +93,14 @@ def _room_matters(view: View, job: Job, hold: Hold, only_quota: bool, rows: set[
 
 def _room_by(view: View, row: int, time: float) -> dict[str, int]:
     """What the node has free once all that says that it ends by then has ended."""
+    return _room_without(view, row, lambda end: end is not None and end <= time and end < math.inf)
+
+
+def _room_without(view: View, row: int, goes: Callable[[float | None], bool]) -> dict[str, int]:
+    """`goes` is asked about the end of each unit on the node."""
     node, residents, units = view.nodes.traits.nodes[row], view.residents.on_row.get(row, ()), Units(view)
     units.add(residents)
-    ends = ((unit, unit.ends(view.now)) for unit in units.found)
-    gone = {uid for unit, end in ends if end is not None and end <= time and end < math.inf for uid in unit.parts}
+    gone = {uid for unit in units.found if goes(unit.ends(view.now)) for uid in unit.parts}
     room = dict(node.allocatable if node else ())
     for uid in residents:
         for name, amount in () if uid in gone else view.footprints[uid].requests:

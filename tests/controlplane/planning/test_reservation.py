@@ -232,3 +232,16 @@ class TestWhatIsPlannedAgain:
         bench = waited(queues, running, later=workload("big", 6, "a"))
         assert (self.cost_of_ending(bench, "y0", "Workload"), bench.hold("big")) == (0, None)
         assert self.cost_of_ending(bench, "y1", "Workload") and bench.hold("big")
+
+
+def service(name, cpu, **parts):
+    made = pod(name, cpu, **parts)
+    made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "uid": "r", "controller": True}]
+    return made
+
+
+def test_a_reservation_ends_once_a_service_has_taken_the_place_of_work_that_ended():
+    bench = waited(node("a"), pod("x", 2, on="a"), pod("y", 1, on="a"), pod("big", 4))
+    assert bench.apply(pod("small", 1)).wait(5).delete("y").run() == {}
+    assert bench.apply(service("web", 1, priority=1)).run() == {"web": "a"}
+    assert (bench.wait(5).delete("x").run(), bench.hold("big")) == ({"small": "a"}, None)
