@@ -197,7 +197,7 @@ class Attempt:
             return None
         self._effort += min(len(view.footprints), 2048) // 4
         if best is None:
-            self._hint(Topic.NODES)
+            self._hint(Topic.NODES, Topic.CAPACITY)
             signals = self._signals(Topic.ROOM, Topic.QUOTA)
             self._wakes += [Hint(signal, self._effort, each.may_end) for signal in signals for each in impasses]
             return None

@@ -245,3 +245,10 @@ def test_a_reservation_ends_once_a_service_has_taken_the_place_of_work_that_ende
     assert bench.apply(pod("small", 1)).wait(5).delete("y").run() == {}
     assert bench.apply(service("web", 1, priority=1)).run() == {"web": "a"}
     assert (bench.wait(5).delete("x").run(), bench.hold("big")) == ({"small": "a"}, None)
+
+
+def test_a_fruitless_search_is_repeated_when_a_node_grows():
+    bench = waited(node("a"), service("web", 2, on="a"), pod("x", 1, on="a"), pod("big", 4))
+    assert not bench.hold("big")
+    bench.apply(node("a", 6)).run()
+    assert bench.hold("big")
