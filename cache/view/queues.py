@@ -88,8 +88,9 @@ class Queues:
         if self._capacity_version != self._nodes.capacity_version:
             self._capacity_version = self._nodes.capacity_version
             for account in self.accounts.values():
+                was_sized = bool(account.sized_by_nodes)
                 account.follow_nodes()
-                if account.sized_by_nodes:
+                if was_sized or account.sized_by_nodes:
                     self._journal.signal(Topic.QUOTA_FREED, account.queue.id)
         rerouted, self._rerouted = self._rerouted, set()
         return rerouted

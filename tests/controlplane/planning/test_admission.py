@@ -206,3 +206,10 @@ class TestOrder:
     def test_work_in_no_queue_competes_by_priority_and_age(self):
         work = queued("q0", 2, "q"), gang("g", 2), queued("q1", 2, "q"), pod("late", 2, priority=1)
         assert sorted(Bench(node("n", 6), volcano("q"), work).run()) == ["g-0", "g-1", "late", "q0"]
+
+
+def test_a_node_that_lifts_the_cluster_past_the_roots_capability_wakes_what_guarantees_kept_out():
+    queues = volcano("root", capability=6), volcano("other", guarantee=2), volcano("q")
+    bench = Bench(node("a"), queues, queued("x", 2, "q", on="a"), queued("p", 2, "q"))
+    assert bench.run() == {}
+    assert list(bench.apply(node("b")).run()) == ["p"]
