@@ -9,7 +9,7 @@ from cache.model.job import Job
 from cache.model.queue import Stock
 from cache.model.resources import Resources
 from cache.model.verdict import Rejection
-from cache.model.wake import QuotaRoom, Room, Sifted, Signal, Topic
+from cache.model.wake import At, QuotaRoom, Room, Sifted, Signal, Topic, Wake
 from cache.view.counts import bump
 from cache.view.view import View
 from controlplane.planning.clearing.units import Units
@@ -19,17 +19,19 @@ STALE_AFTER = 600
 """Seconds after a search from which any change matters, since the work in the way has aged."""
 
 
-def wakes(view: View, job: Job, hold: Hold, rejection: Rejection) -> list[Sifted]:
+def wakes(view: View, job: Job, hold: Hold, rejection: Rejection) -> list[Wake]:
     """The rejection's own conditions are blind to what is freed under a hold, so these look past all holds."""
     short = [wake for wake in rejection.wakes if isinstance(wake, QuotaRoom)]
     only_quota = bool(short) and not any(isinstance(wake, Room) for wake in rejection.wakes)
-    found = [Sifted(Signal(Topic.ROOM), partial(_room_matters, view, job, hold, only_quota))]
+    found: list[Wake] = [Sifted(Signal(Topic.ROOM), partial(_room_matters, view, job, hold, only_quota))]
     found.append(Sifted(Signal(Topic.HELD), partial(_has_lost, view, hold, _secured(view, hold))))
     found.append(Sifted(Signal(Topic.HELD), partial(_is_hopeless, view, _arrivals(view, hold))))
     if account := view.queues.accounts.get(job.queue):
         enough = [(each, min(each.amount, _unheld(view, each.queue, each.stock) + 1)) for each in short]
         freed = Signal(Topic.QUOTA_FREED, account.root.queue.id)
         found.append(Sifted(freed, partial(_quota_matters, view, hold, enough)))
+    if not _is_stale(view, hold):  # Changes that did not matter one by one may have made it hopeless together.
+        found.append(At(hold.until + STALE_AFTER))
     return found
 
 

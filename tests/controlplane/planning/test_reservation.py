@@ -252,3 +252,13 @@ def test_a_fruitless_search_is_repeated_when_a_node_grows():
     assert not bench.hold("big")
     bench.apply(node("a", 6)).run()
     assert bench.hold("big")
+
+
+def test_quota_that_a_service_has_taken_is_not_held_for_ever_even_without_the_watchdog():
+    running = queued("x", 2, "q", on="b", priority=1), queued("y", 1, "q", on="b")
+    bench = waited(node("a", 99), node("b", 99), volcano("q", capability=4), running, later=queued("big", 4, "q"))
+    assert bench.apply(queued("small", 1, "q")).run() == {}
+    web = service("web", 1, priority=1, preemptionPolicy="Never", notes={"scheduling.volcano.sh/queue-name": "q"})
+    assert list(bench.wait(5).delete("y").apply(web).run()) == ["web"]
+    bench.wait(610).run()
+    assert "small" in bench.running and not bench.hold("big")
