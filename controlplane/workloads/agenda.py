@@ -14,7 +14,7 @@ from watchers.workloads.members import Key
 
 log = logging.getLogger(__name__)
 
-_MOST_UNDER_WAY = {Lane.URGENT: 48, Lane.CREATE: 16, Lane.TELL: 4}
+_MOST_UNDER_WAY = {Lane.URGENT: 96, Lane.CREATE: 48, Lane.TELL: 4}
 """A lane begins a step only while fewer are under way in all, so that the later lanes yield to the earlier."""
 _TRICKLE = 0.5  # seconds between the steps of a lane that has to yield, so that it is late but never starved
 _TELL_AFTER = 1.0  # seconds; much that waits is admitted before, and is spared the write
