@@ -9,12 +9,24 @@ import ctypes
 import gc
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _YOUNG, _NEVER = (10_000, 5), 2**30
 _YOUNG_EVERY, _FULL_EVERY = 1.0, 30.0
 _LEAST_WORK, _MOST_SHARE = 1.0, 0.02  # of CPU: seconds between two searches, and their part of all
 _QUICK_TO_SEARCH = 1_200_000  # blocks, which take about 0.1 s
 _GROWTH, _PAUSE = 1.25, 3600.0
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For imports, which make many objects and no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Collector:

@@ -123,7 +123,7 @@ class Replica:
         """Why it is not ready. A standby that is in sync is ready, or a rolling update could never replace a leader."""
         if self.members.role is Role.LEAVING:
             return "stopping"
-        following = self.feed.problem or self.sides.webhook.problem
+        following = self.feed.problem or (self.sides.webhook.problem if self.sides.webhook else "")
         if self.members.standing_by:
             return following
         ledger_away = self.sync.problem if self.sync.unreachable else ""

@@ -11,7 +11,6 @@ from controlplane.history import HistoryKeeper
 from controlplane.queues.controller import Queues
 from controlplane.queues.managed import Managed
 from controlplane.topology.controller import HyperNodes
-from controlplane.webhook.controller import Webhook
 from controlplane.workloads.controller import Workloads
 from controlplane.writers.units_labels import UnitLabels
 
@@ -22,12 +21,17 @@ class Sides:
         self._checks = Checks(context)
         self.workloads = Workloads(context)
         self.history = HistoryKeeper(context, history_store)
-        self.webhook = Webhook(context, self._checks.dispatches)
+        self.webhook = None
+        if context.settings.webhook_listen and not context.settings.dry_run:
+            from controlplane.webhook.controller import Webhook  # Its certificates are slow to import.
+
+            self.webhook = Webhook(context, self._checks.dispatches)
         self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
         self._others = self.managed, self.hypernodes, self.unit_labels, DeviceSweeper(context), Autoscalers(context)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for side in (self.queues, self.workloads, self.history, self.webhook, *self._others):
-                tasks.create_task(side.run(), name=type(side).__name__)
+                if side is not None:
+                    tasks.create_task(side.run(), name=type(side).__name__)
             tasks.create_task(self._checks.run(self.workloads.share()), name="Checks")

@@ -68,6 +68,15 @@ class Shared:
     def __init__(self, first: Sink) -> None:
         self.first = first
         self.shares: list[Share] = []
+        self._telltales: set[str] | None = set()
+        """Labels without any of which an object is in no share. None if a share asks for no label."""
+        self._marked: set[str] = set()
+        """The objects that have borne one."""
+
+    def add(self, sink: Sink, selection: Selection) -> None:
+        self.shares.append(Share(sink, selection))
+        labelled = all(each.selection.labels for each in self.shares)
+        self._telltales = {each.selection.labels[0][0] for each in self.shares} if labelled else None
 
     def key(self, obj: Object) -> str:
         return self.first.key(obj)
@@ -76,9 +85,14 @@ class Shared:
         try:
             self.first.put(obj)
         finally:
-            _call_each(Share.put, self.shares, self.key(obj), obj)
+            key = self.key(obj)
+            if self._telltales and not self._telltales.isdisjoint(obj["metadata"].get("labels") or ()):
+                self._marked.add(key)
+            if self._telltales is None or key in self._marked:
+                _call_each(Share.put, self.shares, key, obj)
 
     def remove(self, key: str) -> None:
+        self._marked.discard(key)
         try:
             self.first.remove(key)
         finally:
@@ -95,7 +109,7 @@ def share(informer: Informer, sink: Sink, selection: Selection) -> None:
     """Call it before the informer runs."""
     if not isinstance(informer.sink, Shared):
         informer.sink = Shared(informer.sink)
-    informer.sink.shares.append(Share(sink, selection))
+    informer.sink.add(sink, selection)
 
 
 def sinks_of(informer: Informer) -> list[tuple[Sink, Selection]]:

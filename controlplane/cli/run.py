@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from controlplane.garbage import Collector
+from controlplane.garbage import Collector, uncollected
 from controlplane.settings import Settings
 from controlplane.settings.file import render
 from controlplane.settings.sources import add_flags, load
@@ -20,13 +20,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    settings = load(options)
+    with uncollected():
+        settings = load(options)
     if options.print_config:
         print(render(settings), end="")
         return 0
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
-    from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
+    with uncollected():
+        from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
     with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
         Collector().install(runner.get_loop())

@@ -107,8 +107,9 @@ class LedgerSync:
             return False
 
     async def _append(self, entry: Entry, undo: Callable[[], None] = lambda: None, keep_from: int = 0) -> bool:
+        payload = encode(entry)
         try:
-            page = await self._ledger.append(self.head, encode(entry), keep_from)
+            page = await self._ledger.append(self.head, payload, keep_from)
         except LedgerError:
             undo()  # If the entry did land, it is read back like anyone's.
             self._writes_fail = True
@@ -119,7 +120,7 @@ class LedgerSync:
         self.conflicts += not stands
         if not stands:
             undo()
-        self._broken = not self._apply(page)
+        self._broken = not self._apply(page, known=(payload, entry))
         self.notify()
         return stands
 
@@ -217,13 +218,13 @@ class LedgerSync:
     def _continues(self, page: Page) -> bool:
         return _begun_here(page) and page.head.epoch == self.head.epoch and page.head.number >= self.head.number
 
-    def _apply(self, page: Page) -> bool:
+    def _apply(self, page: Page, known: tuple[bytes, Entry] | None = None) -> bool:
         """Returns whether the page carries on from what has been applied, with nothing lost."""
         if not self._continues(page):
             return False
         for number, payload in page.entries:
             try:
-                entry = decode(payload)
+                entry = known[1] if known and payload == known[0] else decode(payload)
             except UnreadableEntryError as error:
                 log.error("an entry of the ledger cannot be read", extra={"number": number, "cause": str(error)})
                 return False

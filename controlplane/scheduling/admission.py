@@ -11,7 +11,7 @@ from controlplane.replication.members import Members, Role
 from controlplane.replication.sync import LedgerSync
 from controlplane.scheduling.engine import REVIEWS_AT_ONCE, Engine
 
-_BATCH = 64  # attempts, or pods
+_BATCH = 128  # attempts, or pods
 _LONGEST_BATCH = 0.02  # seconds
 _LOSSES_BEFORE_A_TURN = 2
 _SHORTEST_TURN, _LONGEST_TURN = 0.25, 5.0

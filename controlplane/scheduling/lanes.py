@@ -20,7 +20,8 @@ class Lanes(Generic[T]):
         self._troubled = Ranking[str, float]()
 
     def is_troubled(self, namespace: str) -> bool:
-        pop_due(self._troubled, now())
+        if self._troubled:
+            pop_due(self._troubled, now())
         return namespace in self._troubled
 
     def note(self, namespace: str, *, failed: bool) -> None:

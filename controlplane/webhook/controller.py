@@ -57,9 +57,8 @@ class Webhook:
     def __init__(self, context: Context, dispatches: Dispatches = lambda *_: False) -> None:
         self._context, settings = context, context.settings
         self._dispatches = dispatches
-        self._address = None if settings.dry_run else settings.webhook_listen
-        if not self._address:
-            return
+        assert settings.webhook_listen
+        self._address = settings.webhook_listen
         if not settings.webhook_service and self._address.host in ("0.0.0.0", "::"):
             raise UserError(
                 f"webhook-listen: the API server cannot call {self._address}; name one address, or set webhook-service"
@@ -79,13 +78,11 @@ class Webhook:
     @property
     def problem(self) -> str:
         """Why it is not ready. Not the registration: in a rollout, its owner may have no webhook yet."""
-        if not self._address or self._serving:
+        if self._serving:
             return ""
         return ": ".join(["the webhook has no certificate yet", *self._complaints.values()])
 
     async def run(self) -> None:
-        if not self._address:
-            return
         backoff = Backoff(0.2, 30, self._context.rng)
         async with self._server.listening(self._address) as address:
             await self._pulse.until(lambda: self._secret.synced and self._registration.synced)

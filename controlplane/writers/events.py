@@ -26,6 +26,16 @@ class Regarding(NamedTuple):
     uid: str
 
 
+class _Event(NamedTuple):
+    time: datetime
+    serial: int
+    regarding: Regarding
+    kind: str
+    reason: str
+    action: str
+    note: str
+
+
 class Events:
     def __init__(self, api: Api, outbox: Outbox, *, controller: str, identity: str, rng: Random) -> None:
         self._api, self._outbox, self._identity, self._rng = api, outbox, identity, rng
@@ -53,17 +63,17 @@ class Events:
         )
 
     def post(self, regarding: Regarding, reason: str, action: str, note: str, *, warns: bool = False) -> None:
-        # Named now, so that a second try after a lost reply cannot make a second event.
-        # `kubectl describe` lists such events by name, so the time comes first.
-        time = moment()
-        stem = re.sub("[^a-z0-9]+", "-", regarding.name.lower())[:200].strip("-") or "event"
-        name = f"{stem}.{int(time.timestamp() * 1e6):014x}{self._rng.getrandbits(24):06x}"
-        kind = _WARNING if warns else _NORMAL
-        self._outbox.post_event(name, partial(self._write, name, time, regarding, kind, reason, action, note))
+        event = _Event(
+            moment(), self._rng.getrandbits(24), regarding, _WARNING if warns else _NORMAL, reason, action, note
+        )
+        self._outbox.post_event(object(), partial(self._write, event))
 
-    async def _write(
-        self, name: str, time: datetime, regarding: Regarding, kind: str, reason: str, action: str, note: str
-    ) -> None:
+    async def _write(self, posted: _Event) -> None:
+        time, serial, regarding, kind, reason, action, note = posted
+        # Every try has the same name, so that one after a lost reply cannot make a second event.
+        # `kubectl describe` lists such events by name, so the time comes first.
+        stem = re.sub("[^a-z0-9]+", "-", regarding.name.lower())[:200].strip("-") or "event"
+        name = f"{stem}.{int(time.timestamp() * 1e6):014x}{serial:06x}"
         event = {
             "apiVersion": EVENTS.api_version,
             "kind": "Event",

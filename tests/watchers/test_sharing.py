@@ -6,7 +6,7 @@ import pytest
 from controlplane.replica import Replica
 from controlplane.settings import Settings
 from tests.watchers.api.fakes import FakeApi, Recorder
-from watchers.sharing import Selection, Share, Shared
+from watchers.sharing import Selection, Shared
 
 
 def thing(name, uid="1", phase="Running", **labels):
@@ -20,7 +20,8 @@ class ByUid(Recorder):
 
 def shared(*sinks, **query):
     both = Shared(Recorder())
-    both.shares += [Share(sink, Selection.of("", query)) for sink in sinks]
+    for sink in sinks:
+        both.add(sink, Selection.of("", query))
     return both
 
 
@@ -86,7 +87,7 @@ async def test_a_replica_lists_no_kind_twice_but_single_objects_by_name():
 
 def test_a_share_by_name_keeps_an_object_that_a_list_shows_in_place_of_another():
     both = Shared(ByUid())
-    both.shares.append(Share(part := Recorder(), Selection()))
+    both.add(part := Recorder(), Selection())
     both.put(thing("p", uid="old"))
     both.put(thing("p", uid="new"))
     both.remove("old")
