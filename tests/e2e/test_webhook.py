@@ -360,11 +360,16 @@ async def test_two_replicas_stay_trusted_through_renewal_deletion_and_corruption
         assert await answers(second.address, authority)
 
 
-async def test_behind_a_service_it_registers_that_and_a_dry_run_nothing(bare):
+async def test_a_dry_run_neither_serves_nor_registers(bare):
+    secret, port = Secret(bare), bare.cluster.sandbox.reserve_port()
+    await bare.start("--dry-run", f"--webhook-listen={LOOPBACK}:{port}").wait_ready(PATIENCE)
+    assert (await secret.authority(), await secret.bundle()) == (b"", b"")
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection(LOOPBACK, port)
+
+
+async def test_behind_a_service_it_registers_that(bare):
     secret = Secret(bare)
-    async with side(bare, dry_run=True) as shadow:
-        await eventually(lambda: shadow.feed.synced, "it is in sync")
-        assert (await secret.authority(), await secret.bundle()) == (b"", b"")
     async with side(bare, webhook_service="hook") as replica:
         bundle = await eventually(secret.bundle, "it is registered")
         registered = await bare.api.call("GET", secret.registration)
