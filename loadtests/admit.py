@@ -11,11 +11,11 @@ from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
-from loadtests import meters
+from loadtests import kueue, meters
 from loadtests.options import add_scale
 from loadtests.queues import FLAVOR, JOBS, kueue_queues, queued_job
-from loadtests.report import Figures, Report
-from loadtests.subjects import Start, compare, measure_bare
+from loadtests.report import Report
+from loadtests.subjects import Found, Start, compare, measure, measure_bare
 from loadtests.watching import until
 from watchers.api.protocol import Api, Object
 
@@ -26,13 +26,16 @@ _COUNTED = ("jobs", "workloads", "clusterqueues", "localqueues", "events")
 def configure(parser: argparse.ArgumentParser) -> None:
     add_scale(parser)
     parser.add_argument("--bare", action="store_true", help="also measure a loop that only makes the three writes")
+    kueue.add_options(parser)
 
 
 async def run(options: argparse.Namespace) -> Report:
+    if options.kueue:
+        kueue.check(*options.kueue)
     quota = max(1, round(50 * options.scale))
     jobs = [_job(number) for number in range(2 * _QUEUES * quota)]
 
-    async def race(refills: int, sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
+    async def race(refills: int, sandbox: Sandbox, start: Start) -> Found:
         await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
         await manifests.create_all(sandbox.api, [*_queues(quota), *jobs])
         started: dict[str, float] = {}
@@ -42,7 +45,12 @@ async def run(options: argparse.Namespace) -> Report:
             following.cancel()
         return found
 
+    async def race_of_kueue(sandbox: Sandbox) -> Found:
+        return await race(_REFILLS, sandbox, await kueue.prepare(options.kueue[0], options.kueue[1], sandbox))
+
     report = await compare(Report("admit", {"jobs": len(jobs), "queues": _QUEUES}), partial(race, _REFILLS), "rouse")
+    if options.kueue:
+        await measure(report, "kueue", race_of_kueue)
     if options.bare:
         await measure_bare(report, partial(race, 0))
     return report
@@ -50,9 +58,11 @@ async def run(options: argparse.Namespace) -> Report:
 
 async def _measure(
     sandbox: Sandbox, start: Start, jobs: list[Object], started: dict[str, float], refills: int
-) -> tuple[Figures, list[str]]:
+) -> Found:
     async def reach(count: int, pause: float) -> None:
         await until(lambda: len(started) >= count or subject.ended_unasked, f"{count} Jobs to start", 900, pause)
+        if subject.ended_unasked:
+            raise subject.failure(f"exited with code {subject.exit_code}")
 
     half, writes = len(jobs) // 2, await meters.writes(sandbox, _COUNTED)
     beside, began = meters.cpu_seconds_beside(sandbox), time.monotonic()

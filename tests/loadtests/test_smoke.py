@@ -1,6 +1,9 @@
+import sys
+
 import pytest
 
-from loadtests import planner, replay
+from controlplane.errors import UserError
+from loadtests import admit, planner, replay
 from loadtests.__main__ import parse
 from loadtests.chaos import command as chaos
 
@@ -17,6 +20,12 @@ async def test_in_a_replay_only_reservations_get_a_gang_past_a_stream(tmp_path):
     report = await replay.run(parse(["replay", str(tmp_path), "--nodes", "8"]))
     waits = {name: figures["multi_node_wait_p100_h"] for name, figures in report.figures.items()}
     assert (report.violations, waits["strict_fifo"] <= waits["backfill"] < waits["best_effort"] / 2) == ([], True)
+
+
+@pytest.mark.parametrize(("manager", "cause"), [("nothing", "not a program"), (sys.executable, "not a folder of YAML")])
+async def test_admit_names_what_kueue_lacks_before_it_measures(tmp_path, manager, cause):
+    with pytest.raises(UserError, match=cause):
+        await admit.run(parse(["admit", "--kueue", manager, str(tmp_path)]))
 
 
 @pytest.mark.slow
