@@ -48,11 +48,15 @@ def add_race_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--subject", choices=[*SUBJECTS, "both"], default="both", help="the scheduler to measure")
 
 
+def chosen_subjects(chosen: str) -> list[str]:
+    return list(SUBJECTS) if chosen == "both" else [chosen]
+
+
 async def compare(report: Report, race: Race, chosen: str) -> Report:
     async def race_of(subject: str, sandbox: Sandbox) -> Found:
         return await race(sandbox, partial(SUBJECTS[subject], sandbox))
 
-    for subject in SUBJECTS if chosen == "both" else [chosen]:
+    for subject in chosen_subjects(chosen):
         await measure(report, subject, partial(race_of, subject))
     return report
 

@@ -6,24 +6,21 @@ import time
 from contextlib import suppress
 from functools import partial
 
-import numpy as np
-
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.process import Process
 from loadtests import meters
 from loadtests.blocked import backlog
-from loadtests.blocked.offers import Offers
+from loadtests.blocked.stand import Stand, standing
 from loadtests.options import between
 from loadtests.report import Figures, Report, say
-from loadtests.subjects import Start, add_race_options, compare
-from loadtests.watching import OverdueError, PodWatch, until
+from loadtests.subjects import Found, add_race_options, chosen_subjects, measure
+from loadtests.watching import OverdueError, until
 from watchers.api.protocol import Api, Object
 
 _FEWEST_NODES = 12  # They have room for the teams' own pods, and for some gangs.
-_COMPARED = ("gangs_per_s", "p95_ms", "cpu_ms_per_gang", "cpu_over_harness")
+_COMPARED = ("gangs_per_s", "p95_ms", "cpu_ms_per_gang", "api_server_cpu_ms_per_gang")
+_TURNS = 8
 _WRITTEN_WHILE_IDLE = ("leases", "configmaps")
 
 
@@ -33,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--nodes", type=between(1, 5000), default=1000, help="nodes of 8 GPUs, half of which are taken")
     add("--backlogs", type=between(0, 200_000), nargs="+", default=[0, 5000, 50_000], help="blocked jobs")
     add("--shapes", type=between(5, 20_000), default=2000, help="among the blocked jobs")
-    add("--seconds", type=between(0.1, 600.0), default=10.0, help="of throughput, and of latency, on each backlog")
+    add("--seconds", type=between(0.1, 600.0), default=16.0, help="of throughput, and of latency, on each backlog")
     add("--at-once", type=between(1, 256), default=16, help="gangs on offer while throughput is measured")
     add("--rate", type=between(0.1, 200.0), default=10.0, help="gangs a second while latency is measured")
     add("--idle-seconds", type=between(0.0, 3600.0), default=300.0, help="one round of the watchdog; 0 for none")
@@ -47,22 +44,24 @@ async def run(options: argparse.Namespace) -> Report:
     sizes = sorted({round(size * options.scale) for size in options.backlogs})
     timing = {name: getattr(options, name) for name in ("seconds", "at_once", "rate", "idle_seconds")}
     report = Report("blocked", {"nodes": nodes, "backlogs": sizes, "shapes": shapes, **timing})
-    return await compare(report, partial(_race, options, nodes, shapes, sizes), options.subject)
+    for subject in chosen_subjects(options.subject):
+        await measure(report, subject, partial(_race, options, subject, nodes, shapes, sizes))
+    return report
 
 
 async def _race(
-    options: argparse.Namespace, nodes: int, shapes: int, sizes: list[int], sandbox: Sandbox, start: Start
-) -> tuple[Figures, list[str]]:
-    api = sandbox.api
-    await asyncio.gather(*(install(api, each) for each in DEFINITIONS if each.name.endswith("scheduling.volcano.sh")))
-    await manifests.create_all(api, backlog.cluster(nodes))
-    await manifests.create_all(api, backlog.residents(nodes))
-    subject, offers, figures = start(), Offers(api, options.patience), Figures()
-    is_peer = subject.name == "kube-scheduler"
-    settle = partial(meters.settle, subject, window=min(2, options.seconds), limit=options.settling)
-    async with PodWatch(api, offers.observe, "spec.nodeName!=").running():
-        for _ in range(2):  # The first waits for the start, and the second warms up.
-            await offers.flood(options.at_once, options.seconds / 5)
+    options: argparse.Namespace, name: str, nodes: int, shapes: int, sizes: list[int], sandbox: Sandbox
+) -> Found:
+    api, figures, is_peer = sandbox.api, Figures(), name == "kube-scheduler"
+    async with (
+        Sandbox(controllers=False, kubelets=False) as second,
+        standing(second, name, nodes, options.patience) as control,
+        standing(sandbox, name, nodes, options.patience) as stand,
+    ):
+        subject, offers = stand.subject, stand.offers
+        settle = partial(meters.settle, subject, window=min(2, options.seconds), limit=options.settling)
+        for each in 2 * (stand, control):  # The first waits for the start, and the second warms up.
+            await each.offers.flood(options.at_once, options.seconds / 5)
         for filled, size in zip([0, *sizes], sizes, strict=False):
             say(f"Filling up to {size:,} blocked jobs")
             began = time.monotonic()
@@ -70,19 +69,16 @@ async def _race(
                 api, (backlog.blocked_job(n, shapes, gated=is_peer) for n in range(filled, size))
             )
             found: Figures = {"went_idle": int(await settle()), "fill_s": time.monotonic() - began}
-            found |= await _offer(options, offers, sandbox, subject)
-            say(", ".join(f"{name}={value:.4g}" for name, value in found.items()))
-            figures |= {f"{name}_at_{size}": value for name, value in found.items()}
+            found |= await _offer(options, stand, control if found["went_idle"] else None)
+            say(", ".join(f"{row}={value:.4g}" for row, value in found.items()))
+            figures |= {f"{row}_at_{size}": value for row, value in found.items()}
             if offers.given_up or not found["went_idle"]:
                 say("It does not keep up with this backlog, so no larger one is built")
                 break
-        for name in _COMPARED:
-            first, last = figures[f"{name}_at_{sizes[0]}"], figures[f"{name}_at_{size}"]
-            figures[f"{name}_last_over_first"] = last / first if first else 0
         if options.idle_seconds and size == sizes[-1]:
             await settle()
             figures |= await _idle(sandbox, subject, options.idle_seconds)
-    violations = [f"{name} was bound" for name in sorted(offers.wrongly_bound)[:10]]
+    violations = [f"{pod} was bound" for pod in sorted(offers.wrongly_bound)[:10]]
     if offers.given_up and not is_peer:
         violations.append(f"{offers.given_up} gangs were not bound within {options.patience:g} s")
     if not (found["went_idle"] or is_peer):
@@ -110,26 +106,21 @@ async def _told(api: Api, pod: Object) -> str:
     return " ".join(f"{each['reason']}: {each['message']}" for each in conditions if each["status"] == "False")
 
 
-async def _offer(options: argparse.Namespace, offers: Offers, sandbox: Sandbox, subject: Process) -> Figures:
-    """Latency comes first, as the events of a flood would trail into it.
+async def _offer(options: argparse.Namespace, stand: Stand, control: Stand | None) -> Figures:
+    """The control has no backlog. They take short turns, since a machine's speed drifts by more than a backlog costs.
 
-    The harness does the same for each gang on any backlog, so its CPU shows how the machine's speed has drifted.
+    Latency comes first, as the events of a flood would trail into it.
     """
-    paced = await offers.pace(options.rate, options.seconds)
-    cpu, beside, given_up = meters.cpu_seconds(subject), meters.cpu_seconds_beside(sandbox), offers.given_up
-    flood, seconds = await offers.flood(options.at_once, options.seconds)
-    cpu = meters.cpu_seconds(subject) - cpu
-    beside = {name: total - beside[name] for name, total in meters.cpu_seconds_beside(sandbox).items()}
-    return {
-        "gangs_per_s": (len(flood) - (offers.given_up - given_up)) / seconds,
-        "p50_ms": 1000 * float(np.percentile([timing.bound for timing in paced], 50)),
-        "p95_ms": 1000 * float(np.percentile([timing.bound for timing in paced], 95)),
-        "creation_p95_ms": 1000 * float(np.percentile([timing.created for timing in paced], 95)),
-        "cpu_ms_per_gang": 1000 * cpu / len(flood),
-        **{f"{name}_cpu_ms_per_gang": 1000 * spent / len(flood) for name, spent in beside.items()},
-        "cpu_over_harness": cpu / beside["harness"],
-        "rss_mb": meters.rss_megabytes(subject),
-    }
+    turns = _TURNS * ([stand, control] if control else [stand])
+    for each in turns:
+        await each.pace(options.rate, options.seconds / _TURNS)
+    for each in turns:
+        await each.flood(options.at_once, options.seconds / _TURNS)
+    figures = stand.take_figures()
+    if control:
+        without = control.take_figures()
+        figures |= {f"{row}_over_control": figures[row] / without[row] for row in _COMPARED if without[row]}
+    return figures
 
 
 async def _idle(sandbox: Sandbox, subject: Process, seconds: float) -> Figures:

@@ -11,4 +11,5 @@ async def test_gangs_pass_jobs_that_are_blocked_for_each_reason(binaries):
     assert report.violations == []
     figures = report.figures["rouse"]
     assert figures["gangs_per_s_at_10"] > 0
+    assert figures["gangs_per_s_over_control_at_10"] > 0
     assert all(figures[f"{part}_cpu_ms_per_gang_at_10"] > 0 for part in ("api_server", "harness"))
