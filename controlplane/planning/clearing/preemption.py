@@ -15,6 +15,7 @@ from controlplane.planning.clearing import survey
 from controlplane.planning.clearing.budgets import Allowance
 from controlplane.planning.clearing.removal import Fit, Removal, footprints_of
 from controlplane.planning.clearing.rights import FOREIGN, Rights
+from controlplane.planning.clearing.sieve import Sieve
 from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost, shunned
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
@@ -46,11 +47,15 @@ class Preemptor:
 
     @property
     def effort(self) -> int:
-        return len(self._units.found) // 4
+        return len(self._units.found) // 4 + self._sieve.looks // 64
 
     @cached_property
     def _queues(self) -> list[QueueId]:
         return self.rights.queues()
+
+    @cached_property
+    def _sieve(self) -> Sieve:
+        return Sieve(self._view, self._option, None if self.rights.reserves else set(self._queues))
 
     def search(self, *, draining: bool) -> Eviction | None:
         """With `draining`, pods still terminate in room that was cleared for it, and waiting may be enough."""
@@ -114,13 +119,13 @@ class Preemptor:
                 useful = set(survey.useful_rows(view, option, self._job.pod_priority, queued=True))
                 theirs = dict.fromkeys(f.row for uid in members for f, _ in footprints_of(view, uid) if f.row in useful)
                 chosen += islice(theirs, breadth)
-            self._units.add(survey.residents(view, chosen))
+            self._units.add(filter(self._sieve.passes, survey.residents(view, chosen)))
         if members:
             self._add_members(members)
 
     def _add_members(self, uids: list[str]) -> None:
         """With the queues' members that are victims already."""
-        self._units.add(uids)
+        self._units.add(filter(self._sieve.passes, uids))
         self._units.add(uid for uid in self._view.holds.by_victim if uid in self._view.queues.charges)
 
     def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:

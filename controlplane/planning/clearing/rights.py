@@ -62,7 +62,9 @@ class Rights:
         self._fair = account is not None and account.queue.fair_preemption
         short = [stock for stock, amount in option.demand if account and amount > account.available(stock)]
         self._contested: list[Stock] = [stock for stock, _ in option.demand] if lacks_nodes else short
-        self._reserves = option.job.holds and view.yielders > 0
+        self.reserves = option.job.holds and view.yielders > 0
+        """Whether it may evict, from any queue, work that has agreed to give way to reservations."""
+        self._forks: dict[QueueId, tuple[Account, Account] | None] = {}
         self._use_from: dict[tuple[QueueId, int], Counter[Stock]] = {}
         with self.true_shares():
             self._entitled = [each for each in (account.path() if account else ()) if each.entitled_to(option.demand)]
@@ -76,16 +78,17 @@ class Rights:
         account, queues = self.account, self._view.queues
         if account is None:
             return []
-        own = [account.queue.id] if self._policy.within is not Whom.NOBODY or self._reserves else []
-        if self._policy.reclaim is Whom.NOBODY and not self._reserves:
+        own = [account.queue.id] if self._policy.within is not Whom.NOBODY or self.reserves else []
+        if self._policy.reclaim is Whom.NOBODY and not self.reserves:
             return own
-        others = [each for each in self._borrowers() if each is not account and each.queue.id in queues.members]
         claim = cache(_claim_to_stay)
 
         def turn(other: Account) -> tuple[list[_Claim], int]:
             return _turn(other, claim) if other.queue.fair else [], min(queues.priorities[other.queue.id])
 
-        return own + [each.queue.id for each in sorted(others, key=turn)]
+        with self.true_shares():
+            others = [each for each in self._borrowers() if each is not account and each.queue.id in queues.members]
+            return own + [each.queue.id for each in sorted(others, key=turn)]
 
     def modes(self, units: Sequence[Unit]) -> list[bool]:
         """The values of `within` to try, in Kueue's order."""
@@ -101,7 +104,7 @@ class Rights:
     def ground(self, unit: Unit, *, within: bool) -> Ground | None:
         """What the policies allow. Whether the victim's queue borrows is for `stands`."""
         job = self._job
-        if self._reserves and unit.terms.yields and job.seniority < unit.seniority and not self._could_reclaim(unit):
+        if self.reserves and unit.terms.yields and job.seniority < unit.seniority and not self._could_reclaim(unit):
             return Ground.RESERVATION
         if not unit.queue:
             return Ground.POD_PRIORITY if job.terms.preempts and unit.priority < job.pod_priority else None
@@ -208,7 +211,7 @@ class Rights:
         assert self.account
         ours, found = set(self.account.path()), [self.account.root]
         for parent in found:
-            found += (each for each in parent.children if self._reserves or each in ours or self._lives_beyond(each))
+            found += (each for each in parent.children if self.reserves or each in ours or self._lives_beyond(each))
         return found
 
     def _lives_beyond(self, other: Account) -> bool:
@@ -216,11 +219,16 @@ class Rights:
 
     def _fork(self, queue: QueueId) -> tuple[Account, Account] | None:
         """The two children of the common ancestor: ours, and theirs."""
-        other = self._view.queues.accounts.get(queue)
-        if other is None or self.account is None or other.root is not self.account.root:
-            return None
-        pairs = zip(reversed(list(self.account.path())), reversed(list(other.path())), strict=False)
-        return next(((ours, theirs) for ours, theirs in pairs if ours is not theirs), None)
+        if queue not in self._forks:
+            self._forks[queue] = _fork(self.account, self._view.queues.accounts.get(queue))
+        return self._forks[queue]
+
+
+def _fork(own: Account | None, other: Account | None) -> tuple[Account, Account] | None:
+    if other is None or own is None or other.root is not own.root:
+        return None
+    pairs = zip(reversed(list(own.path())), reversed(list(other.path())), strict=False)
+    return next(((ours, theirs) for ours, theirs in pairs if ours is not theirs), None)
 
 
 def _claim_to_stay(account: Account) -> _Claim:

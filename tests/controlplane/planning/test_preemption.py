@@ -5,6 +5,7 @@ import pytest
 from cache.model.hold import Ground
 from cache.model.queue import QueueRef, QueueSetup, Route, Via
 from cache.model.verdict import Reason
+from controlplane.planning.clearing.units import Units
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
 from tests.support.bench_queues import budget, custom, flavor, kueue, pod_set, queued, seated, volcano, workload
@@ -202,6 +203,15 @@ class TestReclaim:
         bench.apply([queued(f"x{n}", 1, "x", **HIGH) for n in range(8)]).run()
         assert len(victims(bench, [queued(f"y{n}", 1, "y") for n in range(8)])) == 4
         assert {ground for ground, _ in bench.told.values()} == {Ground.RECLAIM}
+
+    def test_a_search_in_vain_weighs_only_the_pods_that_have_what_is_lacking(self, monkeypatch):
+        weighed, lone = set(), Units.lone
+        monkeypatch.setattr(Units, "lone", lambda units, pod, **more: weighed.add(pod.name) or lone(units, pod, **more))
+        queues = volcano("x"), volcano("y", deserved=9), volcano("z", deserved=9)
+        fillers = [queued(f"filler{n}", 1, "x", on="a") for n in range(20)]
+        users = queued("borrower", 1, "x", on="a", gpu=1), queued("entitled", 1, "z", on="a", gpu=1)
+        bench = started(node("a", 99, gpu=2), queues, fillers, *users)
+        assert (victims(bench, queued("y0", 1, "y", gpu=2)), weighed) == (set(), {"borrower"})
 
     def test_not_from_a_queue_that_forbids_it(self):
         bench = started(node("a"), volcano("x", reclaimable=False), volcano("y", deserved=4), queued("x0", 4, "x"))
