@@ -4,17 +4,16 @@ A sleeper whose size fits a node that gains room is **called**, and stays so unt
 gone the called ones just keep their places, so the next freed node finds them in order already.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from cache.backlog.reasons import describe
-from cache.model.resources import Resources
+from cache.backlog.sizes import BySize, Sizes
 from cache.model.wake import Mask, Room
-from cache.view.counts import drop_from
-from cache.view.nodes import Amounts, NodeTable
+from cache.view.nodes import NodeTable
 
 S = TypeVar("S", bound=Hashable)
 
@@ -35,9 +34,8 @@ class RoomWaits(Generic[S]):
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
         self._watches: dict[S, list[_RoomWatch]] = {}
-        self._asleep: dict[Resources, dict[S, None]] = {}
-        self._called: dict[Resources, dict[S, None]] = {}
-        self._sizes = _Sizes()
+        self._sizes = Sizes()
+        self._asleep, self._called = BySize[S](self._sizes), BySize[S](self._sizes)
         self.on_offer: set[int] = set()
         """The rows that have gained room, for as long as a called sleeper might fit one of them."""
 
@@ -45,43 +43,45 @@ class RoomWaits(Generic[S]):
         if rooms:
             self._watches[sleeper] = [_RoomWatch(room, room.found) for room in rooms]
         for room in rooms:
-            self._asleep.setdefault(room.requests, {})[sleeper] = None
-            self._sizes.add(room.requests)
+            self._asleep.add(room.requests, [sleeper])
 
     def remove(self, sleeper: S) -> None:
         for watch in self._watches.pop(sleeper, ()):
-            drop_from(self._asleep, watch.room.requests, sleeper)
-            drop_from(self._called, watch.room.requests, sleeper)
+            self._asleep.discard(watch.room.requests, sleeper)
+            self._called.discard(watch.room.requests, sleeper)
         if not self._called:
             self.on_offer.clear()
 
     def offer(self, rows: set[int]) -> list[S]:
         """Returns the sleepers that are newly called."""
-        if len(self._sizes) > 2 * (len(self._asleep) + len(self._called)) + 64:
-            self._sizes = _Sizes([*self._asleep, *self._called])
-        fitting, called = self._sizes.within(self._nodes, list(rows)) if self._watches else [], list[S]()
-        for size in filter(self._asleep.__contains__, fitting):
+        if len(self._sizes.listed) > 2 * (len(self._asleep) + len(self._called)) + 64:
+            self._sizes = Sizes()
+            self._asleep, self._called = BySize(self._sizes, self._asleep), BySize(self._sizes, self._called)
+        if not self._watches:
+            return []
+        fitting, called = self._sizes.within(self._nodes, list(rows)), list[S]()
+        for size in self._asleep.sizes_among(fitting):
             called += (sleepers := self._asleep.pop(size))
-            self._called.setdefault(size, {}).update(sleepers)
-        if not self._called.keys().isdisjoint(fitting):
+            self._called.add(size, sleepers)
+        if self._called.any_among(fitting):
             self.on_offer |= rows
         return called
 
     def withdraw_spent(self) -> bool:
         """Ends the offer, and says so, if better jobs have taken the room."""
-        if spent := self._called.keys().isdisjoint(self._sizes.within(self._nodes, list(self.on_offer))):
+        if spent := not self._called.any_among(self._sizes.within(self._nodes, list(self.on_offer))):
             self.on_offer.clear()
         return spent
 
     def answer(self, sleeper: S) -> str:
         """Its turn has come. Returns a condition that holds, in words, and sends it back to sleep."""
         watches = self._watches.get(sleeper, [])
-        called = [watch for watch in watches if sleeper in self._called.get(watch.room.requests, ())]
+        called = [watch for watch in watches if self._called.has(watch.room.requests, sleeper)]
         for watch in called:
             if watch.rows is not None:
                 watch.rows = watch.rows | self.on_offer if len(watch.rows) + len(self.on_offer) <= _MOST_ROWS else None
-            drop_from(self._called, watch.room.requests, sleeper)
-            self._asleep.setdefault(watch.room.requests, {})[sleeper] = None
+            self._called.discard(watch.room.requests, sleeper)
+            self._asleep.add(watch.room.requests, [sleeper])
         if not self._called:
             self.on_offer.clear()
         if met := next(filter(self._has_room, watches), None):
@@ -109,37 +109,3 @@ class RoomWaits(Generic[S]):
         if room.within is None:
             return usable
         return usable & np.pad(room.within, (0, len(usable) - len(room.within)))
-
-
-class _Sizes:
-    """The distinct requests of sleepers, laid out so that one comparison per resource tests them all."""
-
-    def __init__(self, sizes: Iterable[Resources] = ()) -> None:
-        self._known: set[Resources] = set()
-        self._sizes: list[Resources] = []
-        self._entries: dict[str, list[tuple[int, int]]] = {}
-        self._arrays: dict[str, Amounts] = {}
-        for size in sizes:
-            self.add(size)
-
-    def __len__(self) -> int:
-        return len(self._sizes)
-
-    def add(self, size: Resources) -> None:
-        if size not in self._known:
-            for name, amount in size:
-                self._entries.setdefault(name, []).append((len(self._sizes), amount))
-                self._arrays.pop(name, None)
-            self._known.add(size)
-            self._sizes.append(size)
-
-    def within(self, nodes: NodeTable, rows: list[int]) -> list[Resources]:
-        """Every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
-        fits = np.ones(len(self._sizes), np.bool_)
-        for name, entries in self._entries.items():
-            if name not in self._arrays:
-                self._arrays[name] = np.array(entries, np.int64).T.copy()
-            indexes, amounts = self._arrays[name]
-            most = nodes.free[name][rows].max() if name in nodes.free else 0
-            fits[indexes[amounts > most]] = False
-        return [self._sizes[index] for index in np.flatnonzero(fits).tolist()]
