@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 from cache.model.hold import Hold
@@ -91,9 +91,13 @@ class Attempt:
         self._rejections.clear()
         return None
 
+    @cached_property
+    def _pods_option(self) -> Option:
+        return pods_option(self._view, self._job)
+
     def _options(self, *, fitting: bool) -> Iterator[Option]:
         if self._job.workload is None:
-            yield pods_option(self._view, self._job)
+            yield self._pods_option
             return
         flavors = Flavors(self._view, self._job, self._sizes, self._policy)
         if self._view.holds.by_job:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from cache.model.job import Job
@@ -11,7 +12,7 @@ from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
 from cache.model.verdict import QUOTA_REASONS, Cause, Reason, Rejection
 from cache.model.wake import NODES_CHANGED, At, FreeInTotal, Room, Signal, Topic, Usable, Wake
-from cache.view.traits import untolerated
+from cache.view.traits import Traits, untolerated
 from cache.view.view import View
 from controlplane.planning import quotas
 from controlplane.planning.bounds import Bound
@@ -77,7 +78,7 @@ def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
         return _Diagnosis([each.cause for each in ends], [], [*(w for each in ends for w in each.wakes), *timers])
     if not view.nodes.traits.present.any():
         return _Diagnosis([Cause(Reason.NO_NODES, "the cluster has no nodes")], [], [NODES_CHANGED])
-    by_rule = _ruled_out(view, shape.rule)
+    by_rule = list(_ruled_out(view.nodes.traits, view.nodes.traits.version, shape.rule))
     if not bound.usable.any():
         closest = [cause for cause in by_rule if cause.reason is not Reason.NODE_SELECTOR] or by_rule
         return _Diagnosis(closest, by_rule, [Usable(shape.rule)])
@@ -110,8 +111,8 @@ def _scarce(view: View, bound: Bound, wanted: int) -> tuple[list[Cause], list[Ca
     return everywhere, somewhere
 
 
-def _ruled_out(view: View, rule: NodeRule) -> list[Cause]:
-    traits = view.nodes.traits
+@lru_cache(maxsize=256)
+def _ruled_out(traits: Traits, _version: int, rule: NodeRule) -> tuple[Cause, ...]:
     selected = traits.selected(rule.selector)
     taints = {taint for each in traits.taints.values_on(selected) for taint in untolerated(each, rule.tolerations)}
     causes = [Cause(Reason.TAINT, _taint_text(taint)) for taint in sorted(taints)]
@@ -119,7 +120,7 @@ def _ruled_out(view: View, rule: NodeRule) -> list[Cause]:
         causes.append(Cause(Reason.NODE_FEATURES, f"the node does not declare {', '.join(rule.features)}"))
     if (traits.present & ~selected).any():
         causes.append(Cause(Reason.NODE_SELECTOR, "no match for the pod's node affinity/selector"))
-    return causes
+    return tuple(causes)
 
 
 def _taint_text(taint: Taint) -> str:
