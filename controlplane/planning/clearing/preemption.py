@@ -55,7 +55,7 @@ class Preemptor:
 
     @cached_property
     def _sieve(self) -> Sieve:
-        return Sieve(self._view, self._option, None if self.rights.reserves else set(self._queues))
+        return Sieve(self._view, self._option, self.rights.exposed())
 
     def search(self, *, draining: bool) -> Eviction | None:
         """With `draining`, pods still terminate in room that was cleared for it, and waiting may be enough."""

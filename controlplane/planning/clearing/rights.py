@@ -62,8 +62,7 @@ class Rights:
         self._fair = account is not None and account.queue.fair_preemption
         short = [stock for stock, amount in option.demand if account and amount > account.available(stock)]
         self._contested: list[Stock] = [stock for stock, _ in option.demand] if lacks_nodes else short
-        self.reserves = option.job.holds and view.yielders > 0
-        """Whether it may evict, from any queue, work that has agreed to give way to reservations."""
+        self._reserves = option.job.holds and view.yielders > 0
         self._forks: dict[QueueId, tuple[Account, Account] | None] = {}
         self._use_from: dict[tuple[QueueId, int], Counter[Stock]] = {}
         with self.true_shares():
@@ -78,17 +77,21 @@ class Rights:
         account, queues = self.account, self._view.queues
         if account is None:
             return []
-        own = [account.queue.id] if self._policy.within is not Whom.NOBODY or self.reserves else []
-        if self._policy.reclaim is Whom.NOBODY and not self.reserves:
+        own = [account.queue.id] if self._policy.within is not Whom.NOBODY or self._reserves else []
+        if self._policy.reclaim is Whom.NOBODY and not self._reserves:
             return own
+        others = [each for each in self._borrowers() if each is not account and each.queue.id in queues.members]
         claim = cache(_claim_to_stay)
 
         def turn(other: Account) -> tuple[list[_Claim], int]:
             return _turn(other, claim) if other.queue.fair else [], min(queues.priorities[other.queue.id])
 
+        return own + [each.queue.id for each in sorted(others, key=turn)]
+
+    def exposed(self) -> set[QueueId] | None:
+        """Those of its `queues` that do not borrow merely by a hold. None if it may evict in any queue."""
         with self.true_shares():
-            others = [each for each in self._borrowers() if each is not account and each.queue.id in queues.members]
-            return own + [each.queue.id for each in sorted(others, key=turn)]
+            return None if self._reserves else set(self.queues())
 
     def modes(self, units: Sequence[Unit]) -> list[bool]:
         """The values of `within` to try, in Kueue's order."""
@@ -104,7 +107,7 @@ class Rights:
     def ground(self, unit: Unit, *, within: bool) -> Ground | None:
         """What the policies allow. Whether the victim's queue borrows is for `stands`."""
         job = self._job
-        if self.reserves and unit.terms.yields and job.seniority < unit.seniority and not self._could_reclaim(unit):
+        if self._reserves and unit.terms.yields and job.seniority < unit.seniority and not self._could_reclaim(unit):
             return Ground.RESERVATION
         if not unit.queue:
             return Ground.POD_PRIORITY if job.terms.preempts and unit.priority < job.pod_priority else None
@@ -211,7 +214,7 @@ class Rights:
         assert self.account
         ours, found = set(self.account.path()), [self.account.root]
         for parent in found:
-            found += (each for each in parent.children if self.reserves or each in ours or self._lives_beyond(each))
+            found += (each for each in parent.children if self._reserves or each in ours or self._lives_beyond(each))
         return found
 
     def _lives_beyond(self, other: Account) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from cache.model.pod import Pod
 from cache.model.queue import QueueId, Stock
 from cache.view.footprint import Footprint
 from cache.view.queues import Charge
@@ -36,14 +37,15 @@ class Sieve:
             return True
         workload = view.workloads.covering(pod)
         charged = workload.uid if workload else uid
-        if self._may_help(footprint, view.queues.charges.get(charged)):
+        if self._may_help(pod, footprint, view.queues.charges.get(charged)):
             return True
         # What is leaving frees room in any queue, and without it that queue may no longer borrow.
         return pod.terminating or ((workload is not None or uid in view.holds.by_victim) and is_leaving(view, charged))
 
-    def _may_help(self, footprint: Footprint, charge: Charge | None) -> bool:
+    def _may_help(self, pod: Pod, footprint: Footprint, charge: Charge | None) -> bool:
         if charge:
-            if self._queues is not None and charge.queue not in self._queues:
+            # A gang may span queues, and then counts in only one of them.
+            if self._queues is not None and charge.queue not in self._queues and not pod.membership:
                 return False
             # Its own queue's use also decides what it may reclaim.
             if charge.queue == self._job.queue or self._frees_quota(charge):

@@ -213,6 +213,13 @@ class TestReclaim:
         bench = started(node("a", 99, gpu=2), queues, fillers, *users)
         assert (victims(bench, queued("y0", 1, "y", gpu=2)), weighed) == (set(), {"borrower"})
 
+    def test_a_gang_that_spans_queues_is_found_by_any_of_its_pods(self):
+        split = gang("g", 2, on="a")[0], gang("g", 2, gpu=1, on="a")[1]
+        for member, queue in zip(split, "xz", strict=True):
+            member["metadata"]["annotations"]["scheduling.volcano.sh/queue-name"] = queue
+        bench = started(node("a", 99, gpu=1), volcano("x"), volcano("y", deserved=9), volcano("z", deserved=9), *split)
+        assert victims(bench, queued("y0", 1, "y", gpu=1)) == {"g-0", "g-1"}
+
     def test_not_from_a_queue_that_forbids_it(self):
         bench = started(node("a"), volcano("x", reclaimable=False), volcano("y", deserved=4), queued("x0", 4, "x"))
         assert victims(bench, queued("y0", 4, "y")) == set()
@@ -274,6 +281,16 @@ class TestWorkloads:
         bench.lingering.add("low")
         assert victims(bench, workload("high", 4, priority=9), workload("sneak", 1)) == {"low"}
         assert list(bench.patch("low", "Workload", status=None).run()) == ["high"]
+
+    def test_it_waits_for_what_leaves_a_queue_that_borrows_only_by_a_hold(self):
+        queues = kueue("x", 4, cohort="c"), kueue("y", 4, cohort="c", within="LowerPriority", reclaim="Any")
+        bench = started(queues, workload("leaving", 3, "x"), workload("low", 4, "y"), reserve_after=10)
+        bench.apply(workload("reserving", 2, "x", priority=20)).wait(20).run()
+        conditions = [*bench.get("leaving", "Workload")["status"]["conditions"], bench._condition("Evicted")]
+        bench.patch("leaving", "Workload", status={"conditions": conditions}).run()
+        assert victims(bench, workload("high", 2, "y", priority=9)) == set()
+        bench.delete("leaving", kind="Workload").run()
+        assert bench.running == {"reserving", "high", "low"}
 
     def test_a_cap_on_jobs_is_no_reason_to_evict(self):
         bench = started(kueue("q", 9, within="LowerPriority"))
