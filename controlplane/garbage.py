@@ -16,7 +16,7 @@ _YOUNG, _NEVER = (200_000, 1), 2**30
 """More objects than a page of a list has, or each page would be searched several times before it is dropped."""
 _YOUNG_EVERY, _FULL_EVERY = 1.0, 30.0
 _LEAST_WORK, _MOST_SHARE = 1.0, 0.02  # of CPU: seconds between two searches, and their part of all
-_QUICK_TO_SEARCH = 1_200_000  # blocks, which take about 0.1 s
+_QUICK_TO_SEARCH = 750_000  # blocks. Half are frozen modules, and the rest take about 0.1 s.
 _GROWTH, _PAUSE = 1.25, 3600.0
 
 
