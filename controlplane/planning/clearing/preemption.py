@@ -55,12 +55,12 @@ class Preemptor:
 
     @cached_property
     def _sieve(self) -> Sieve:
-        return Sieve(self._view, self._option, self.rights.exposed())
+        return Sieve(self._view, self._option, self.rights.exposed)
 
     def search(self, *, draining: bool) -> Eviction | None:
         """With `draining`, pods still terminate in room that was cleared for it, and waiting may be enough."""
         looked_at = -1
-        for breadth in survey.breadths(self._option):
+        for breadth in self._breadths():
             if not self._may_meet_own_ceilings(breadth):
                 continue
             self._gather(breadth)
@@ -86,6 +86,13 @@ class Preemptor:
             self._matures = min(self._matures, ripe)
             return False
         return True
+
+    def _breadths(self) -> Iterator[int]:
+        """Where it could only wait for leaving work, a wide search is not worth its cost: room that frees wakes it."""
+        narrowest, *wider = survey.breadths(self._option)
+        yield narrowest
+        if self._job.key in self._view.holds.by_job or self.rights.may_find_victims():
+            yield from wider
 
     def _may_meet_own_ceilings(self, breadth: int) -> bool:
         """Only work below a ceiling frees room under it, so a large tree need not be searched to learn that."""

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, cached_property
 
 from cache.model.hold import Ground, Hold
+from cache.model.job import Job
 from cache.model.queue import JOBS, Preemption, QueueId, Stock, Whom
 from cache.model.wake import Signal, Topic
 from cache.view.queues import Charge
@@ -31,8 +32,7 @@ def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
         return False, [Signal(Topic.QUOTA_FREED, account.root.queue.id)]
     policy, signals = account.queue.preemption, []
     if policy.within is not Whom.NOBODY:
-        lowest = min(view.queues.priorities.get(job.queue, ()), default=math.inf)
-        if lowest < job.priority or (lowest == job.priority and policy.within is not Whom.LOWER):
+        if _outranks_in_own_queue(view, job, policy.within):
             return True, []
         signals.append(Signal(Topic.LOWEST_PRIORITY, job.queue))
     if policy.reclaim is not Whom.NOBODY and account.parent:
@@ -88,10 +88,18 @@ class Rights:
 
         return own + [each.queue.id for each in sorted(others, key=turn)]
 
+    @cached_property
     def exposed(self) -> set[QueueId] | None:
         """Those of its `queues` that do not borrow merely by a hold. None if it may evict in any queue."""
         with self.true_shares():
             return None if self._reserves else set(self.queues())
+
+    def may_find_victims(self) -> bool:
+        """False only if no running work could be its victim."""
+        view, job = self._view, self._job
+        if self.exposed is None or (job.terms.preempts and view.residents.lowest < job.pod_priority):
+            return True
+        return any(each != job.queue or _outranks_in_own_queue(view, job, self._policy.within) for each in self.exposed)
 
     def modes(self, units: Sequence[Unit]) -> list[bool]:
         """The values of `within` to try, in Kueue's order."""
@@ -225,6 +233,11 @@ class Rights:
         if queue not in self._forks:
             self._forks[queue] = _fork(self.account, self._view.queues.accounts.get(queue))
         return self._forks[queue]
+
+
+def _outranks_in_own_queue(view: View, job: Job, whom: Whom) -> bool:
+    lowest = min(view.queues.priorities.get(job.queue, ()), default=math.inf)
+    return lowest < job.priority or (lowest == job.priority and whom is not Whom.LOWER)
 
 
 def _fork(own: Account | None, other: Account | None) -> tuple[Account, Account] | None:

@@ -5,6 +5,7 @@ import pytest
 from cache.model.hold import Ground
 from cache.model.queue import QueueRef, QueueSetup, Route, Via
 from cache.model.verdict import Reason
+from controlplane.planning.clearing.sieve import Sieve
 from controlplane.planning.clearing.units import Units
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
@@ -212,6 +213,17 @@ class TestReclaim:
         users = queued("borrower", 1, "x", on="a", gpu=1), queued("entitled", 1, "z", on="a", gpu=1)
         bench = started(node("a", 99, gpu=2), queues, fillers, *users)
         assert (victims(bench, queued("y0", 1, "y", gpu=2)), weighed) == (set(), {"borrower"})
+
+    def test_a_queue_that_borrows_only_by_a_hold_does_not_send_others_through_the_whole_cluster(self, monkeypatch):
+        nodes = [node(f"n{n}", 1) for n in range(200)]
+        running = [queued(f"x{n}", 1, "x", on=f"n{n}") for n in range(200)]
+        bench = started(nodes, volcano("x", deserved=200), volcano("y", deserved=9), running)
+        bench.apply(queued("urgent", 1, "x", **HIGH)).decide()
+        assert len(bench.view.holds.by_victim) == 1
+        seen, passes = set(), Sieve.passes
+        monkeypatch.setattr(Sieve, "passes", lambda sieve, uid: seen.add(uid) or passes(sieve, uid))
+        bench.apply(queued("y0", 1, "y")).decide()
+        assert 0 < len(seen) < 100
 
     def test_a_gang_that_spans_queues_is_found_by_any_of_its_pods(self):
         split = gang("g", 2, on="a")[0], gang("g", 2, gpu=1, on="a")[1]
