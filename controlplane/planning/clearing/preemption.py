@@ -91,7 +91,7 @@ class Preemptor:
         """Where it could only wait for leaving work, a wide search is not worth its cost: room that frees wakes it."""
         narrowest, *wider = survey.breadths(self._option)
         yield narrowest
-        if self._job.key in self._view.holds.by_job or self.rights.may_find_victims():
+        if self._job.key in self._view.holds.by_job or self.rights.may_find_victims(self._sieve.is_in_the_way):
             yield from wider
 
     def _may_meet_own_ceilings(self, breadth: int) -> bool:

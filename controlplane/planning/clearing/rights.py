@@ -94,12 +94,14 @@ class Rights:
         with self.true_shares():
             return None if self._reserves else set(self.queues())
 
-    def may_find_victims(self) -> bool:
-        """False only if no running work could be its victim."""
+    def may_find_victims(self, is_in_the_way: Callable[[QueueId], bool]) -> bool:
+        """A quick look. Of the other queues, only those count that are in its way."""
         view, job = self._view, self._job
         if self.exposed is None or (job.terms.preempts and view.residents.lowest < job.pod_priority):
             return True
-        return any(each != job.queue or _outranks_in_own_queue(view, job, self._policy.within) for each in self.exposed)
+        if job.queue in self.exposed and _outranks_in_own_queue(view, job, self._policy.within):
+            return True
+        return any(map(is_in_the_way, self.exposed - {job.queue}))
 
     def modes(self, units: Sequence[Unit]) -> list[bool]:
         """The values of `within` to try, in Kueue's order."""

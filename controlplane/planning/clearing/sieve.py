@@ -1,6 +1,7 @@
 """A quick look that sets aside the running pods whose going could not help a job. On a full node, most are such."""
 
 from collections.abc import Container
+from functools import cached_property
 
 from cache.model.pod import Pod
 from cache.model.queue import QueueId, Stock
@@ -19,7 +20,7 @@ class Sieve:
         """Queued work is a victim only in `queues`, or with None in any."""
         self._view, self._job, self._queues = view, option.job, queues
         job, sets = option.job, option.on_nodes.sets if option.on_nodes else ()
-        self._wanted = job.total(sets)
+        self._wanted, self._rules = job.total(sets), [each.shape.rule for each in sets]
         self._any_helps = bool(job.min_free) or any(
             constraints.concern(view, each) or each.queue not in ("", job.queue) for each in sets
         )
@@ -42,6 +43,23 @@ class Sieve:
         # What is leaving frees room in any queue, and without it that queue may no longer borrow.
         return pod.terminating or ((workload is not None or uid in view.holds.by_victim) and is_leaving(view, charged))
 
+    def is_in_the_way(self, queue: QueueId) -> bool:
+        """Whether it holds anything that the job lacks, in quota or on some node."""
+        if self._any_helps or self._scarce_somewhere - {name for _, name in self._demand}:  # Not all of it is counted.
+            return True
+        held = (stock for stock, amount in self._view.queues.accounts[queue].held.items() if amount)
+        return any(stock[1] in self._scarce_somewhere or self._is_short(stock) for stock in held)
+
+    @cached_property
+    def _scarce_somewhere(self) -> set[str]:
+        nodes = self._view.nodes
+        return {
+            name
+            for usable in map(nodes.traits.usable, self._rules)
+            for name, most in self._wanted.items()
+            if (nodes.fitting(((name, most),), usable) != usable).any()
+        }
+
     def _may_help(self, pod: Pod, footprint: Footprint, charge: Charge | None) -> bool:
         if charge:
             # A gang may span queues, and then counts in only one of them.
@@ -53,14 +71,13 @@ class Sieve:
         return self._any_helps or self._frees_room(footprint)
 
     def _frees_quota(self, charge: Charge) -> bool:
-        for stock, _ in charge.demand if self._account else ():
-            if stock not in self._short:
-                assert self._account
-                most = max(self._demand.get(stock, 0), self._wanted.get(stock[1], 0))
-                self._short[stock] = self._account.available(stock) < most
-            if self._short[stock]:
-                return True
-        return False
+        return any(self._is_short(stock) for stock, _ in charge.demand)
+
+    def _is_short(self, stock: Stock) -> bool:
+        if stock not in self._short:
+            most = max(self._demand.get(stock, 0), self._wanted.get(stock[1], 0))
+            self._short[stock] = self._account is not None and self._account.available(stock) < most
+        return self._short[stock]
 
     def _frees_room(self, footprint: Footprint) -> bool:
         """A resource of which the node has enough for the whole job is not in its way."""

@@ -25,6 +25,13 @@ def victims(bench, *objects):
     return set(bench.evicted)
 
 
+@pytest.fixture
+def looked_at(monkeypatch):
+    uids, passes = set(), Sieve.passes
+    monkeypatch.setattr(Sieve, "passes", lambda sieve, uid: uids.add(uid) or passes(sieve, uid))
+    return uids
+
+
 def test_the_lowest_priority_goes_and_no_more_than_needed():
     bench = started(node("a", 6), pod("low", 2, on="a", priority=1), pod("mid", 2, on="a", priority=5), pod("tiny", 1))
     assert victims(bench, pod("high", 3, **HIGH)) == {"low"}
@@ -214,16 +221,26 @@ class TestReclaim:
         bench = started(node("a", 99, gpu=2), queues, fillers, *users)
         assert (victims(bench, queued("y0", 1, "y", gpu=2)), weighed) == (set(), {"borrower"})
 
-    def test_a_queue_that_borrows_only_by_a_hold_does_not_send_others_through_the_whole_cluster(self, monkeypatch):
+    def test_a_queue_that_borrows_only_by_a_hold_does_not_send_others_through_the_whole_cluster(self, looked_at):
         nodes = [node(f"n{n}", 1) for n in range(200)]
         running = [queued(f"x{n}", 1, "x", on=f"n{n}") for n in range(200)]
         bench = started(nodes, volcano("x", deserved=200), volcano("y", deserved=9), running)
         bench.apply(queued("urgent", 1, "x", **HIGH)).decide()
         assert len(bench.view.holds.by_victim) == 1
-        seen, passes = set(), Sieve.passes
-        monkeypatch.setattr(Sieve, "passes", lambda sieve, uid: seen.add(uid) or passes(sieve, uid))
+        looked_at.clear()
         bench.apply(queued("y0", 1, "y")).decide()
-        assert 0 < len(seen) < 100
+        assert 0 < len(looked_at) < 100
+
+    @pytest.mark.parametrize("borrowed_gpus", [0, 1])
+    def test_a_search_widens_only_if_a_borrower_holds_what_is_lacking(self, looked_at, borrowed_gpus):
+        nodes = [node(f"n{n}", 9, gpu=1) for n in range(200)]
+        oldest = queued("oldest", 1, "z" if borrowed_gpus else "x", on="n0", gpu=1)
+        entitled = [queued(f"x{n}", 1, "x", on=f"n{n}", gpu=1) for n in range(1, 200)]
+        borrowing = [queued(f"z{n}", 1, "z", on=f"n{n}") for n in range(1, 200)]
+        queues = volcano("x", deserved=200), volcano("y", deserved=9), volcano("z")
+        bench = started(nodes, queues, oldest, entitled, borrowing)
+        assert victims(bench, queued("y0", 1, "y", gpu=1)) == ({"oldest"} if borrowed_gpus else set())
+        assert (len(looked_at) > 100) == bool(borrowed_gpus)
 
     def test_a_gang_that_spans_queues_is_found_by_any_of_its_pods(self):
         split = gang("g", 2, on="a")[0], gang("g", 2, gpu=1, on="a")[1]
