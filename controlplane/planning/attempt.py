@@ -15,7 +15,7 @@ from controlplane.planning import holding, leeway
 from controlplane.planning.clearing import reservation
 from controlplane.planning.clearing.impasse import Impasse
 from controlplane.planning.clearing.preemption import Eviction, Preemptor
-from controlplane.planning.clearing.rights import FOREIGN, prospects
+from controlplane.planning.clearing.rights import FOREIGN, outranks_unqueued_work, prospects
 from controlplane.planning.clearing.units import is_draining
 from controlplane.planning.constraints import units_stages
 from controlplane.planning.flavors import Flavors
@@ -151,8 +151,7 @@ class Attempt:
             self._hint(Topic.LOWEST_PRIORITY)
         draining = is_draining(view, view.holds.by_job.get(job.key))
         by_its_hold = job.holds and (view.yielders > 0 or draining)
-        by_priority = job.terms.preempts and view.residents.lowest < job.pod_priority
-        if not (in_queue or by_its_hold or by_priority):
+        if not (in_queue or by_its_hold or outranks_unqueued_work(view, job)):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         if not self._may_hold:

@@ -46,6 +46,10 @@ def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
     return False, signals
 
 
+def outranks_unqueued_work(view: View, job: Job) -> bool:
+    return job.terms.preempts and view.residents.lowest < job.pod_priority
+
+
 class Rights:
     """With `within`, the job must end up within its queue's entitlement, and may reclaim on that promise."""
 
@@ -97,7 +101,7 @@ class Rights:
     def may_find_victims(self, is_in_the_way: Callable[[QueueId], bool]) -> bool:
         """A quick look. Of the other queues, only those count that are in its way."""
         view, job = self._view, self._job
-        if self.exposed is None or (job.terms.preempts and view.residents.lowest < job.pod_priority):
+        if self.exposed is None or outranks_unqueued_work(view, job):
             return True
         if job.queue in self.exposed and _outranks_in_own_queue(view, job, self._policy.within):
             return True
