@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from controlplane.authority.signer import Pems, Signer, hosts, key_pem, new_key, subject
 from controlplane.sandbox.network import LOOPBACK
-from controlplane.webhook.signer import Pems, Signer, hosts, key_pem, new_key, subject
 
 _YEAR = timedelta(days=365)
 

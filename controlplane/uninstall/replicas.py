@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import suppress
 
+from controlplane.authority.secret import SECRETS
 from controlplane.errors import UserError
 from controlplane.pulse import now
 from controlplane.replication.leases import INSTANCE_LABEL
 from controlplane.settings import Settings
 from controlplane.uninstall.objects import listed, unless_missing
 from controlplane.webhook.registration import CONFIGURATIONS
-from controlplane.webhook.secret import SECRETS
 from watchers.api.kinds import LEASES, PODS
 from watchers.api.protocol import MERGE_PATCH, Api
 from watchers.workloads.kinds import DEPLOYMENT

@@ -8,6 +8,8 @@ from datetime import timedelta
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from controlplane.authority.secret import SharedSecret
+from controlplane.authority.signer import Signer, hosts, subject
 from controlplane.context import Context
 from controlplane.errors import UserError
 from controlplane.pulse import Pulse, now, wall
@@ -16,9 +18,7 @@ from controlplane.settings import Address
 from controlplane.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
 from controlplane.webhook.registration import DEFAULT, GUARD, HOLD, Registration, entries
 from controlplane.webhook.review import DeniedError, Review
-from controlplane.webhook.secret import SharedSecret
 from controlplane.webhook.server import Server
-from controlplane.webhook.signer import Signer, hosts, subject
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
 from watchers.queues.sorts import LOCAL_QUEUE

@@ -4,11 +4,11 @@ import base64
 import logging
 from collections.abc import Callable, Collection, Iterable
 
+from controlplane.authority.followed import Followed
 from controlplane.context import Context
 from controlplane.queues.managed_catalog import KIND_NAMES, MANAGED_BY
 from controlplane.replication.leases import INSTANCE_LABEL
 from controlplane.settings import Address, Settings
-from controlplane.webhook.followed import Followed
 from controlplane.webhook.holding import SYSTEM_NAMESPACES
 from controlplane.webhook.trust import Trust
 from watchers.api.protocol import Kind, Object

@@ -12,10 +12,10 @@ from functools import partial
 import orjson
 from aiohttp import web
 
+from controlplane.authority.signer import Pems
 from controlplane.settings import Address
 from controlplane.web.listening import listening
 from controlplane.webhook.review import DeniedError, Review
-from controlplane.webhook.signer import Pems
 from watchers.api.protocol import ApiError, Object
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ A new authority is published beside the old, then served, and only much later le
 import re
 from collections.abc import Sequence
 
+from controlplane.authority.signer import Signer
 from controlplane.pulse import now, wall
-from controlplane.webhook.signer import Signer
 
 SETTLE = 10.0
 """Seconds in which every API server has seen a new bundle."""

@@ -10,6 +10,8 @@ from functools import partial
 import aiohttp
 import pytest
 
+from controlplane.authority.secret import SECRETS
+from controlplane.authority.signer import Signer
 from controlplane.crds.install import install
 from controlplane.crds.schema import Definition, record
 from controlplane.sandbox import manifests
@@ -18,8 +20,6 @@ from controlplane.settings import Address
 from controlplane.webhook import trust
 from controlplane.webhook.controller import Webhook
 from controlplane.webhook.registration import CONFIGURATIONS
-from controlplane.webhook.secret import SECRETS
-from controlplane.webhook.signer import Signer
 from tests.e2e.cluster import PATIENCE, Tenant, eventually
 from tests.support.side import Side
 from watchers.api.kinds import DEFINITIONS

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from controlplane.authority.signer import Pems, Signer
 from controlplane.webhook import trust as module
-from controlplane.webhook.signer import Pems, Signer
 from controlplane.webhook.trust import GRACE, SETTLE, Trust
 
 OLD, NEW = (Signer.create(name, timedelta(days=9)) for name in ("old", "new"))

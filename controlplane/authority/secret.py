@@ -6,11 +6,11 @@ import secrets
 from collections.abc import Callable
 from datetime import timedelta
 
+from controlplane.authority.followed import Followed
+from controlplane.authority.signer import Pems, Signer
 from controlplane.context import Context
 from controlplane.pulse import wall
 from controlplane.replication.leases import INSTANCE_LABEL
-from controlplane.webhook.followed import Followed
-from controlplane.webhook.signer import Pems, Signer
 from watchers.api.protocol import Kind, Object
 
 log = logging.getLogger(__name__)
