@@ -50,6 +50,14 @@ class Filing:
         self._replace_pod(uid, view.pods.get(uid), None)
 
     def put_workload(self, workload: Workload) -> None:
+        self._put_workload(workload)
+        self.drain()
+
+    def remove_workload(self, uid: str) -> None:
+        self._remove_workload(uid)
+        self.drain()
+
+    def _put_workload(self, workload: Workload) -> None:
         view = self._view
         adoption.adopt_templates(view, workload)
         old = view.workloads.by_uid.get(workload.uid)
@@ -65,13 +73,11 @@ class Filing:
             same_grant = old and old.grant and old.granted_at == workload.granted_at
             workload.granted_version = old.granted_version if old and same_grant else workload.version
             self._replace_workload(workload.uid, old, workload)
-        self.drain()
 
-    def remove_workload(self, uid: str) -> None:
+    def _remove_workload(self, uid: str) -> None:
         self._claims.drop(uid)
         self._curb.forget(uid)
         self._replace_workload(uid, self._view.workloads.by_uid.get(uid), None)
-        self.drain()
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
         view = self._view
@@ -116,13 +122,14 @@ class Filing:
             view.journal.job(uid)
 
     def drain(self) -> None:
+        """Settles all that is unsettled. Nothing that it calls may drain, or each PodGroup would deepen the stack."""
         view = self._view
         while self._unsettled or view.gangs.deposits_changed:
             uids = list(self._unsettled)
             self._unsettled.clear()
             for uid in uids:
                 self._settlement.settle(uid)
-            while view.gangs.deposits_changed:
+            while view.gangs.deposits_changed and not self._unsettled:
                 self._follow_deposit(view.gangs.deposits_changed.popitem()[0])
 
     def _moved(self, pod: Pod) -> bool:
@@ -137,9 +144,9 @@ class Filing:
         if deposit:
             self._deposits[key] = deposit.uid
         if old and not (deposit and deposit.uid == old):
-            self.remove_workload(old)
+            self._remove_workload(old)
         if deposit:
-            self.put_workload(deposit)
+            self._put_workload(deposit)
 
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         view = self._view

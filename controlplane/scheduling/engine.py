@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
+from cache import faults
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.ranking import Ranking, pop_due
 from cache.model.cards import CardAsk
@@ -126,8 +127,8 @@ class Engine:
         job = line.head()[1]
         try:
             return self._attempt(line, job, now)
-        except Exception:
-            log.exception("could not plan a job", extra={"job": job.title})
+        except Exception as error:
+            faults.report("planning", error, job=job.key)
             self.back_off(job.key, now, "Rouse failed in planning it")
             return []
 
@@ -138,8 +139,11 @@ class Engine:
         self.tallies.errors += 1
         self.witness.deferred(key, cause)
         wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
-        self._resting.put(key, now + wait * self._rng.uniform(0.75, 1))
         self._forgiven.put(key, now + _FORGIVEN_AFTER)
+        self.set_aside(key, now + wait * self._rng.uniform(0.75, 1))
+
+    def set_aside(self, key: JobKey, until: float) -> None:
+        self._resting.put(key, until)
         self._view.journal.job(key)
 
     def reassign(self) -> None:
@@ -160,23 +164,34 @@ class Engine:
         self._in_order = self.backlog.catch_up(most)
 
     def _absorb_changes(self, now: float, most: int | None = None) -> None:
-        self._view.advance(self._unix_time(now))
+        try:
+            self._view.advance(self._unix_time(now))
+        except Exception as error:
+            faults.report("reading", error)
         changes, unreviewed = self._view.journal.take(), self._unreviewed
         for key in changes.jobs:
             unreviewed[key] = None
         for _ in range(min(len(unreviewed), most or len(unreviewed))):
             key = unreviewed.popitem(last=False)[0]
-            if not isinstance(key, str):
-                self.stranded.review(key, now)
-                self._changed_gangs[key] = None
-            job = None if key in self._resting or key in self.stranded.rolling_back else self._view.job(key)
-            if job:
-                self.backlog.put(job, own=self._owns(job.shard))
-            else:
+            try:
+                self._review(key, now)
+            except Exception as error:
+                faults.report("reading", error, job=key)
                 self.backlog.drop(key)
-            self.holds.review(key, waits=job is not None)
-            self.witness.reviewed(key, job)
+                self.back_off(key, now, "Rouse failed in reading it")
         self.backlog.stir(changes, now)
+
+    def _review(self, key: JobKey, now: float) -> None:
+        if not isinstance(key, str):
+            self.stranded.review(key, now)
+            self._changed_gangs[key] = None
+        job = None if key in self._resting or key in self.stranded.rolling_back else self._view.job(key)
+        if job:
+            self.backlog.put(job, own=self._owns(job.shard))
+        else:
+            self.backlog.drop(key)
+        self.holds.review(key, waits=job is not None)
+        self.witness.reviewed(key, job)
 
     def _attempt(self, line: Line, job: Job, now: float) -> list[Claim]:
         self.tallies.evaluations += line.own

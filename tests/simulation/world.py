@@ -243,7 +243,7 @@ def _logged_exceptions_noted(loop):
             loop.errors.append(record.exc_info[1])
         return False
 
-    loggers = [logging.getLogger(name) for name in ("watchers.informer", "controlplane.scheduling.engine")]
+    loggers = [logging.getLogger(name) for name in ("watchers.informer", "cache.faults")]
     for logger in loggers:
         logger.addFilter(note)
     try:
