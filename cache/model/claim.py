@@ -36,3 +36,6 @@ class Claim(NamedTuple):
     grant: Grant | None = None
     """Of any subject but a pod. Such a claim has no node and no requests."""
     allotments: Allotments = ()
+    expires: float = 0
+    """Set, in Unix seconds, when another scheduler sends the bind. Such a bind carries no version, so the claim
+    outlasts changes to the pod, and ends once the request can no longer succeed. Rouse never carries it out."""

@@ -54,6 +54,9 @@ class Hold(NamedTuple):
     """The uid and the node of each of its pods, or templates, that has host ports or a part in affinity rules."""
     shunned: tuple[str, ...] = ()
     """Earlier victims that could not be evicted."""
+    foreign: bool = False
+    """Whether it is for another scheduler's pod. It then has no victims, and only a better-ranked job may pass it.
+    With `until` 0 it follows the pod's nomination. Otherwise it is for a pod that has waited long and lost a race."""
 
     @property
     def queue(self) -> QueueId:

@@ -87,6 +87,8 @@ class Pod:
     allotments: Allotments = ()
     implied: GangKey | None = None
     """The gang that it is in if its Indexed Job turns out to be one."""
+    nominated: str = ""
+    """Of another scheduler's waiting pod: its `status.nominatedNodeName`."""
     told: Told | None = field(default=None, compare=False)
     owner: Owner | None = field(default=None, compare=False)
     traceparent: str = field(default="", compare=False)

@@ -30,7 +30,7 @@ class Claims:
         elif claim:
             self.unseen.pop(uid, None)
             self.dead.pop(uid, None)
-            if record and record.version > claim.version:
+            if record and record.version > claim.version and not claim.expires:
                 self.dead[uid] = claim
             elif record is None and claim.version <= self.reached[claim.subject]:
                 self.drop(uid)

@@ -75,7 +75,7 @@ class Holds:
             self._on_hold(hold)
             if hold.entangled:
                 self.entangled[key] = hold
-            if not hold.victims:
+            if not (hold.victims or hold.foreign):
                 self.reservations[key] = hold
             for victim in hold.victims:
                 self.by_victim.setdefault(victim.uid, {})[key] = victim

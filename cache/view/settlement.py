@@ -23,9 +23,9 @@ class Settlement:
         self._view, self._claims, self._occupancy = view, claims, occupancy
 
     def claim(self, claim: Claim) -> None:
-        """Charges are keyed by uid, so a replay counts once. Of two claims on an object the later version stands."""
+        """Charges are keyed by uid, so a replay counts once. Of two claims on an object the later one stands."""
         known = self._claims.open.get(claim.uid)
-        if known is None or known.version < claim.version:
+        if known is None or (known.expires, known.version) < (claim.expires, claim.version):
             self._claims.open[claim.uid] = claim
             self._claims.expected.pop(claim.uid, None)
             self.review(claim.uid)
@@ -65,7 +65,10 @@ class Settlement:
             view.workloads.settle(uid, claim and claim.grant)
             view.journal.job(uid)
             return
-        if pod := view.pods.get(uid):
+        pod = view.pods.get(uid)
+        if (pod and pod.nominated) or uid in view.holds.by_job:
+            view.journal.job(uid)
+        if pod:
             self._follow_job(pod, claim)
             footprint, charge = self._burden(pod, claim)
         else:

@@ -31,6 +31,8 @@ def passable(view: View, option: Option) -> list[Hold]:
     if len(holds.by_job) > len(holds.reservations):
         clearings = (hold for hold in holds.by_job.values() if hold.victims)
         found += [hold for hold in clearings if hold is own or hold.made >= due or _outranks(option, hold)]
+        rank = -job.pod_priority, *job.seniority[1:]  # Other schedulers know only the priority of pods.
+        found += [hold for hold in holds.by_job.values() if hold.foreign and rank < hold.rank]
     return found
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from cache.ledger.entry import Entry
+from cache.model.claim import Claim
 from cache.model.gang import JobKey
 from cache.view.view import View
 from controlplane.context import Context
-from controlplane.pulse import now
+from controlplane.pulse import now, wall
 from controlplane.replication.members import Members
 from controlplane.scheduling.engine import Engine
 from controlplane.scheduling.evictor import Evictor
@@ -76,9 +77,17 @@ class Live:
         return self.workers.queued
 
     def committed(self, entry: Entry) -> None:
-        self.workers.offer(claim for claim in entry.claims if not claim.grant)
+        self.workers.offer(claim for claim in entry.claims if not (claim.grant or claim.expires))
         self.granter.offer(claim for claim in entry.claims if claim.grant)
         self.evictor.offer(hold for _, hold in entry.holds if hold)
+        for claim in entry.claims:
+            if claim.expires:
+                asyncio.get_running_loop().call_later(claim.expires - wall(), self._expire, claim)
+
+    def _expire(self, claim: Claim) -> None:
+        if self._view.claims.get(claim.uid) == claim:
+            self._view.release(claim.uid, claim.version)
+            self._wake()
 
     def reviewed(self, keys: Sequence[JobKey]) -> None:
         self._reporter.note(keys)

@@ -91,6 +91,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         started=(_bound_at(conditions) or created) if node else 0,
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
         allotments=allotments,
+        nominated="" if ours or node or terminating else status.text("nominatedNodeName"),
         told=_told(conditions),
         owner=owner,
         traceparent=read_traceparent(annotations),
