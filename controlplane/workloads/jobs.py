@@ -30,7 +30,7 @@ _SEAT = ("metadata", "annotations")
 class JobRunner:
     def __init__(self, member: Member, record: Record | None, desk: Desk) -> None:
         self._member, self._kind, self._record, self._facts = member, member.kind, record, desk.facts
-        self._obj = unpack(member.packed)
+        self._obj, self._complain = unpack(member.packed), desk.complain
         self._job = Fields(self._obj)
         self._metadata = self._job.child("metadata")
         self.regarding = regarding(self._obj)
@@ -43,6 +43,19 @@ class JobRunner:
 
     @cached_property
     def queue(self) -> QueueRef | None:
+        """The queue that the job names. A running job keeps its own while the new one is missing or invalid."""
+        named, record = self._named_queue(), self._record
+        if not (named and record and self.running and record.admitted and not record.evicted):
+            return named
+        local = QueueRef(Via.LOCAL_QUEUE, record.namespace, record.spec.text("queueName"))
+        own = record.origin.reference(record.namespace) or local
+        if named != own and (route := self._facts.direct(named)) and route.problem:
+            note = f"It keeps running in its former queue: {route.problem}"
+            self._complain(Notice(self.regarding, "CannotMove", note, warns=True))
+            return own
+        return named
+
+    def _named_queue(self) -> QueueRef | None:
         labels, namespace = self._metadata.child("labels"), self.regarding.namespace
         if name := labels.text(keys.QUEUE_LABEL):
             return QueueRef(Via.LOCAL_QUEUE, namespace, name)

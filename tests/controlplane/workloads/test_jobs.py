@@ -301,3 +301,18 @@ async def test_requests_get_the_namespace_s_defaults(team):
     known = team.view.workloads.by_uid
     uid = workload["metadata"]["uid"]
     await eventually(lambda: ("cpu", 3000) in known[uid].templates[0].pod.shape.requests, "the default counts")
+
+
+async def test_a_running_job_moves_only_to_a_queue_that_exists(team):
+    workload = await team.start(job := team.job())
+    await team.patch(job, {"metadata": {"labels": {keys.QUEUE_LABEL: "later"}}})
+    [note] = await team.events(job, "CannotMove")
+    assert "there is no LocalQueue 'later'" in note
+    assert not condition(await team.read(workload), "Evicted")
+    assert not (await team.read(job))["spec"]["suspend"]
+    assert team.charged(workload) == 1
+
+    spec = {"clusterQueue": team.name}
+    await team.create(team.tenant.object(workload["apiVersion"], "LocalQueue", "later", spec=spec))
+    await team.shows(workload, Evicted=(True, "OutOfSync"))
+    await team.until(workload, lambda w: w["spec"]["queueName"] == "later", "follows the job")
