@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
 from cryptography import x509
@@ -16,7 +16,8 @@ from controlplane.pulse import Pulse, now, wall
 from controlplane.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
 from controlplane.settings import Address
 from controlplane.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
-from controlplane.webhook.registration import DEFAULT, GUARD, HOLD, Registration, entries
+from controlplane.webhook.registration import CHILDREN, DEFAULT, GUARD, HOLD, RELABEL, Registration, entries
+from controlplane.webhook.relabelling import check_new_queue
 from controlplane.webhook.review import DeniedError, Review
 from controlplane.webhook.server import Server
 from watchers.api.protocol import ApiError, Object
@@ -67,12 +68,14 @@ class Webhook:
         self._due = True
         self._serving: Signer | None = None
         self._complaints: dict[str, str] = {}
-        self._server = Server({HOLD: self._hold, DEFAULT: self._default, GUARD: self._guard})
+        self._server = Server(
+            {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel, DEFAULT: self._default, GUARD: self._guard}
+        )
         self._secret = SharedSecret(context, self._changed)
         self._registration = Registration(context, self._changed)
         self._defaults = _DefaultQueues(self._changed)
         query = {"fieldSelector": f"metadata.name={DEFAULT_QUEUE}"}
-        context.follow(LOCAL_QUEUE.api, self._defaults, query=query, metadata_only=True)
+        self._local_queues = context.follow(LOCAL_QUEUE.api, self._defaults, query=query, metadata_only=True)
         context.on_reshard.append(self._changed)
 
     @property
@@ -123,7 +126,7 @@ class Webhook:
         if not (newest and context.may_write() and context.owns(SHARD)):
             return
         bundle = self._registration.trust.to_publish(self._serving, newest)
-        wanted = [] if context.rivals.kueue else entries(context.settings, address, bundle, self._defaults.namespaces)
+        wanted = [] if context.rivals.kueue else entries(context.settings, address, bundle, self._defaulting)
         await self._registration.maintain(wanted)
 
     async def _attempt(self, what: str, step: Awaitable[None]) -> bool:
@@ -144,8 +147,17 @@ class Webhook:
         if not self._context.rivals.kueue:
             await hold(self._context.api, review, self._dispatches)
 
+    async def _relabel(self, review: Review) -> None:
+        if not self._context.rivals.kueue:
+            await check_new_queue(self._context.api, review)
+
+    @property
+    def _defaulting(self) -> Collection[str]:
+        """The namespaces with a default queue. Until LocalQueues can be listed, the registration remembers them."""
+        return self._defaults.namespaces if self._local_queues.synced else self._registration.defaulting
+
     async def _default(self, review: Review) -> None:
-        if not self._context.rivals.kueue and review.namespace in self._defaults.namespaces:
+        if not self._context.rivals.kueue and review.namespace in self._defaulting:
             await hold(self._context.api, review, self._dispatches, default_queue=True)
 
     async def _guard(self, review: Review) -> None:

@@ -4,12 +4,15 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from controlplane.pulse import wall
+from controlplane.settings.values import is_object_name
 from controlplane.webhook.marks import check_marks
 from controlplane.webhook.review import Review
-from watchers.api.protocol import Api, ApiError
+from controlplane.workloads.record import Record
+from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.readers.fields import Fields
 from watchers.workloads import keys
-from watchers.workloads.kinds import DEPLOYMENT, POD, STATEFUL_SET, JobKind, kind_of
+from watchers.workloads.kinds import DEPLOYMENT, POD, STATEFUL_SET, WORKLOADS, JobKind, kind_of
 from watchers.workloads.members import managed_by
 from watchers.workloads.podsets import descend
 
@@ -30,11 +33,11 @@ _OWNER_TIMEOUT = 4.0
 async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
     """With `default_queue`, it puts an unlabelled job in that LocalQueue first."""
     kind = kind_of(review.api.api_version, review.kind)
-    if kind is None or _exempt(kind, review.new) or await _has_managed_ancestor(api, review):
+    if kind is None or _exempt(kind, review.new) or await _is_covered(api, kind, review):
         return
-    if default_queue and not _queue(review.new):
+    if default_queue and not queue_of(review.new):
         review.set((*_LABELS, keys.QUEUE_LABEL), DEFAULT_QUEUE)
-    if _queue(review.new) is not None:
+    if queue_of(review.new) is not None:
         check_marks(kind, review.new)
         review.check()
     if kind is DEPLOYMENT:
@@ -42,7 +45,7 @@ async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queu
     elif kind is STATEFUL_SET:
         _hand_down(review)
         _form_group(review)
-    elif (queue := _queue(review.new)) and not review.old:
+    elif (queue := queue_of(review.new)) and not review.old:
         if kind is POD:
             await _gate(api, review)
         else:
@@ -53,7 +56,7 @@ async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queu
     review.check()
 
 
-def _queue(job: Fields | None) -> str | None:
+def queue_of(job: Fields | None) -> str | None:
     labels = descend(job, _LABELS) if job else None
     return labels.text(keys.QUEUE_LABEL) if labels and labels.has(keys.QUEUE_LABEL) else None
 
@@ -62,18 +65,24 @@ def _exempt(kind: JobKind, job: Fields) -> bool:
     return bool(kind.exempt and descend(job, kind.exempt[:-1]).raw.get(kind.exempt[-1]))
 
 
-async def _has_managed_ancestor(api: Api, review: Review) -> bool:
-    job = review.new
+async def _is_covered(api: Api, kind: JobKind, review: Review) -> bool:
+    """Whether the object descends from a queued job, or is a pod of the admitted Workload that it names."""
+    job, ancestors = review.new, set[str]()
     for _ in range(_MOST_ANCESTORS):
-        if descend(job, _ANNOTATIONS).text(keys.SEAT_ANNOTATION):
-            return True
-        kind, reference = _controller(job)
-        if not (kind and kind.suspend and (owner := await _read(api, kind, review.namespace, reference))):
-            return False
-        if _queue(owner) and not _exempt(kind, owner):
+        above, reference = _controller(job)
+        if not (above and above.suspend and (owner := await _read_owner(api, above, review.namespace, reference))):
+            break
+        if queue_of(owner) and not _exempt(above, owner):
             return True
         job = owner
-    return False
+        ancestors.add(reference.text("uid"))
+    name = descend(review.new, _ANNOTATIONS).text(keys.SEAT_ANNOTATION)
+    if kind is not POD or not (found := await _read(api, WORKLOADS, review.namespace, name)):
+        return False
+    workload = Record(found, wall())
+    if not workload.admitted or workload.evicted or workload.finished:
+        return False
+    return not workload.owners or not ancestors.isdisjoint(workload.owners)
 
 
 def _controller(job: Fields) -> tuple[JobKind | None, Fields]:
@@ -83,18 +92,21 @@ def _controller(job: Fields) -> tuple[JobKind | None, Fields]:
     return None, job
 
 
-async def _read(api: Api, kind: JobKind, namespace: str, reference: Fields) -> Fields | None:
-    """From the API server, since a child can be made before any watch has shown its owner."""
-    name = reference.text("name")
-    if not name or "/" in name + namespace:
+async def _read_owner(api: Api, kind: JobKind, namespace: str, reference: Fields) -> Fields | None:
+    owner = await _read(api, kind.api, namespace, reference.text("name"))
+    return Fields(owner) if owner and owner["metadata"]["uid"] == reference.text("uid") else None
+
+
+async def _read(api: Api, kind: Kind, namespace: str, name: str) -> Object | None:
+    """Asks the API server, since a child can be made before any watch has shown its owner."""
+    if not is_object_name(name) or "/" in namespace:
         return None
     try:
-        owner = await api.call("GET", kind.api.path(namespace, name), timeout=_OWNER_TIMEOUT)
+        return await api.call("GET", kind.path(namespace, name), timeout=_OWNER_TIMEOUT)
     except ApiError as error:
         if error.status not in (400, 404):
             raise
         return None
-    return Fields(owner) if owner["metadata"]["uid"] == reference.text("uid") else None
 
 
 async def _gate(api: Api, review: Review) -> None:
@@ -105,19 +117,20 @@ async def _gate(api: Api, review: Review) -> None:
     if {"name": keys.ADMISSION_GATE} not in gates:
         review.set(("spec", "schedulingGates"), [*gates, {"name": keys.ADMISSION_GATE}])
     review.set((*_LABELS, keys.MANAGED_LABEL), "true")
+    review.set((*_ANNOTATIONS, keys.SEAT_ANNOTATION), None)  # The Workload that it names is not its own.
     # The scale subresource shows no labels, so it changes a StatefulSet's size unseen and leaves its template behind.
     kind, reference = _controller(review.new)
     if kind is STATEFUL_SET and descend(review.new, _ANNOTATIONS).has(keys.GROUP_TOTAL_ANNOTATION):
-        owner = await _read(api, kind, review.namespace, reference)
-        if owner and _queue(owner) and (size := _replicas(owner)):
+        owner = await _read_owner(api, kind, review.namespace, reference)
+        if owner and queue_of(owner) and (size := replicas(owner)):
             review.set((*_ANNOTATIONS, keys.GROUP_TOTAL_ANNOTATION), str(size))
 
 
 def _hand_down(review: Review) -> None:
     """A label that only the template has is the user's own, and stays."""
     for key in (keys.QUEUE_LABEL, keys.PRIORITY_CLASS_LABEL):
-        value = descend(review.new, _LABELS).text(key) if _queue(review.new) else ""
-        former = descend(review.old, _LABELS).text(key) if review.old and _queue(review.old) else ""
+        value = descend(review.new, _LABELS).text(key) if queue_of(review.new) else ""
+        former = descend(review.old, _LABELS).text(key) if review.old and queue_of(review.old) else ""
         if value:
             review.set((*_TEMPLATE_LABELS, key), value)
         elif former and descend(review.new, _TEMPLATE_LABELS).text(key) == former:
@@ -126,17 +139,17 @@ def _hand_down(review: Review) -> None:
 
 def _form_group(review: Review) -> None:
     new, old = review.new, review.old
-    if not _queue(new):
-        if _queue(old):
+    if not queue_of(new):
+        if queue_of(old):
             review.set((*_TEMPLATE_LABELS, keys.GROUP_NAME), None)
             for key in _GROUP_ANNOTATIONS:
                 review.set((*_TEMPLATE_ANNOTATIONS, key), None)
         return
-    name, total = "", str(max(1, _replicas(new)))
-    if old and _queue(old) and (name := descend(old, _TEMPLATE_LABELS).text(keys.GROUP_NAME)):
+    name, total = "", str(max(1, replicas(new)))
+    if old and queue_of(old) and (name := descend(old, _TEMPLATE_LABELS).text(keys.GROUP_NAME)):
         _check_group_change(new, old)
         # Any change to the template replaces the pods.
-        if _replicas(new) in (0, _replicas(old)):
+        if replicas(new) in (0, replicas(old)):
             total = descend(old, _TEMPLATE_ANNOTATIONS).text(keys.GROUP_TOTAL_ANNOTATION, total)
     review.set((*_TEMPLATE_LABELS, keys.GROUP_NAME), name or _group_name(review))
     review.set((*_TEMPLATE_ANNOTATIONS, keys.GROUP_NAME), None)  # It would win over the label.
@@ -145,16 +158,16 @@ def _form_group(review: Review) -> None:
 
 
 def _check_group_change(new: Fields, old: Fields) -> None:
-    if not (_replicas(new) and _replicas(old)):
+    if not (replicas(new) and replicas(old)):
         return
     remedy = "the pods are admitted as one group, so scale to 0 first"
-    if _replicas(new) != _replicas(old):
-        new.child("spec").note("replicas", f"cannot go from {_replicas(old)} to {_replicas(new)}: {remedy}")
-    if _queue(new) != _queue(old):
+    if replicas(new) != replicas(old):
+        new.child("spec").note("replicas", f"cannot go from {replicas(old)} to {replicas(new)}: {remedy}")
+    if queue_of(new) != queue_of(old):
         descend(new, _LABELS).note(keys.QUEUE_LABEL, f"cannot change: {remedy}")
 
 
-def _replicas(job: Fields) -> int:
+def replicas(job: Fields) -> int:
     return job.child("spec").integer("replicas", 1, least=0)
 
 

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
+CHILDREN, RELABEL = "/children", "/relabel"
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
@@ -28,10 +29,19 @@ _MATTERS = {
     " || !has(object.metadata.labels) || !has(oldObject.metadata.labels)"
     " || object.metadata.labels != oldObject.metadata.labels",
 }
-# So that admitted work gets its pods during an outage.
-_UNSEATED = {
-    "name": "not-part-of-an-admitted-workload",
-    "expression": f"!has(object.metadata.annotations) || !('{SEAT_ANNOTATION}' in object.metadata.annotations)",
+# Anyone can write the annotation and an owner reference, but only a job's controller may write that job's status.
+_OF_STARTED_JOB = (
+    f"has(object.metadata.annotations) && '{SEAT_ANNOTATION}' in object.metadata.annotations"
+    " && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner,"
+    f" has(owner.controller) && owner.controller && owner.kind in {[kind.name for kind in KINDS if kind.suspend]}"
+    " && authorizer.group(owner.apiVersion.split('/')[0]).resource(owner.kind.lowerAscii() + 's')"
+    ".subresource('status').namespace(request.namespace).check('update').allowed())"
+)
+_CHILD = {"name": "made-by-the-controller-of-a-started-job", "expression": _OF_STARTED_JOB}
+_NO_CHILD = {"name": "not-made-by-the-controller-of-a-started-job", "expression": f"!({_OF_STARTED_JOB})"}
+_RELABELS = {
+    "name": "changes-the-queue",
+    "expression": f"object.metadata.?labels[?'{QUEUE_LABEL}'] != oldObject.metadata.?labels[?'{QUEUE_LABEL}']",
 }
 
 
@@ -46,6 +56,13 @@ class Registration(Followed):
     def read(self, obj: Object) -> None:
         bundles = [entry["clientConfig"].get("caBundle", "") for entry in obj.get("webhooks", ())]
         self.trust.saw([base64.b64decode(bundle) for bundle in bundles])
+
+    @property
+    def defaulting(self) -> list[str]:
+        """The namespaces that are registered as having a default queue."""
+        found = (each for each in self.found.get("webhooks", ()) if each["name"].startswith(f"{DEFAULT[1:]}."))
+        terms = (term for each in found for term in each["namespaceSelector"].get("matchExpressions", ()))
+        return [name for term in terms for name in term.get("values", ())]
 
     async def maintain(self, wanted: list[Object]) -> None:
         found = self.found.get("webhooks", [])
@@ -78,9 +95,15 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
         }
 
     spared = {*SYSTEM_NAMESPACES, settings.namespace}
-    rules = _rules("CREATE", (kind.api for kind in KINDS)) + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api))
     labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
-    made = [entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _UNSEATED]}]
+    creations, updates = (_rules(operation, (kind.api for kind in KINDS)) for operation in ("CREATE", "UPDATE"))
+    rules = creations + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api))
+    made = [
+        entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _NO_CHILD]},
+        # The same review, but not vital, so that admitted work gets its pods during an outage.
+        entry(CHILDREN, creations, labelled, elsewhere, vital=False) | {"matchConditions": [_CHILD]},
+        entry(RELABEL, updates, labelled, elsewhere, vital=False) | {"matchConditions": [_RELABELS]},
+    ]
     if chosen := set(defaulting) - spared:
         rules = _rules("CREATE", (kind.api for kind in KINDS if kind.suspend))
         unlabelled = _term(QUEUE_LABEL, "DoesNotExist")

@@ -22,6 +22,7 @@ from controlplane.webhook.controller import Webhook
 from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import PATIENCE, Tenant, eventually
 from tests.support.side import Side
+from watchers.api.client import connect
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError
 from watchers.workloads import keys
@@ -83,6 +84,23 @@ async def pods_of(tenant, name, count):
 
 
 @asynccontextmanager
+async def editor(tenant):
+    """A client with the built-in role `edit` in the tenant's namespace."""
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"}
+    subjects = [{"kind": "ServiceAccount", "name": "editor", "namespace": tenant.name}]
+    binding = tenant.object("rbac.authorization.k8s.io/v1", "RoleBinding", "editor", roleRef=role, subjects=subjects)
+    await tenant.create(tenant.object("v1", "ServiceAccount", "editor"), binding)
+    async with connect(kubeconfig=await tenant.cluster.account(tenant.name, "editor")) as api:
+
+        async def allowed():
+            with suppress(ApiError):
+                return await tried(api, pod(tenant, {}))
+
+        await eventually(allowed, "the role is bound")
+        yield api
+
+
+@asynccontextmanager
 async def webhook_tenant(cluster):
     async with Tenant(cluster) as tenant:
         try:
@@ -137,6 +155,9 @@ async def test_jobs_of_every_kind_are_suspended(served):
         for step in kind.suspend:
             value = value[step]
         assert value is True
+        await served.create(running := made(served, kind.api.api_version, kind.name, "job", manifest["spec"], {}))
+        with pytest.raises(ApiError, match="'mian' is no LocalQueue"):
+            await manifests.patch(served.api, running, {"metadata": {"labels": {keys.QUEUE_LABEL: "mian"}}})
 
     await asyncio.gather(*(check(kind) for kind in KINDS if kind.suspend and kind.name != "Job"))
     borrower = made(served, "ray.io/v1", "RayJob", "borrower", {"clusterSelector": {"ray.io/cluster": "other"}})
@@ -157,7 +178,6 @@ async def test_pods_are_gated_unless_their_owner_is_managed(served):
     for metadata in (
         {"ownerReferences": owned_by(parent)},
         {"ownerReferences": owned_by(child)},
-        {"annotations": {keys.SEAT_ANNOTATION: "job-parent"}},
     ):
         assert "schedulingGates" not in (await tried(api, pod(served, **metadata)))["spec"]
     assert not await holds(served, job(served, ownerReferences=owned_by(parent)))
@@ -170,9 +190,74 @@ async def test_pods_are_gated_unless_their_owner_is_managed(served):
     assert held["spec"]["schedulingGates"] == [GATE]
 
 
+async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_workload(served):
+    api = served.api
+
+    def naming(name, **metadata):
+        return pod(served, annotations={keys.SEAT_ANNOTATION: name}, **metadata)
+
+    async def gated(manifest):
+        stored = await tried(api, manifest)
+        held = "schedulingGates" in stored["spec"]
+        assert held != (keys.SEAT_ANNOTATION in stored["metadata"].get("annotations", ()))
+        return held
+
+    async def workload(name, *conditions, **metadata):
+        spec = {"queueName": "main", "podSets": [{"name": "main", "count": 1, "template": template()}]}
+        await served.create(manifest := made(served, KUEUE, "Workload", name, spec, {}, **metadata))
+        rest = {"status": "True", "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+        admission = {"clusterQueue": "any", "podSetAssignments": [{"name": "main"}]}
+        status = {"admission": admission, "conditions": [{"type": each} | rest for each in conditions]}
+        await manifests.patch(api, manifest, {"status": status}, "status")
+
+    owner = job(served, "owner", labels={"app": "x"})
+    owner["spec"]["suspend"] = True
+    owner = await manifests.create(api, owner)
+    await workload("reserved", "QuotaReserved")
+    await workload("evicted", "Admitted", "Evicted")
+    await workload("finished", "Admitted", "Finished")
+    await workload("prebuilt", "Admitted", ownerReferences=owned_by(owner))
+    await workload("written-by-hand", "Admitted")
+    for name in ("absent", "../pods", "reserved", "evicted", "finished", "prebuilt"):
+        assert await gated(naming(name)), name
+    assert not await gated(naming("written-by-hand"))
+    assert not await gated(naming("prebuilt", ownerReferences=owned_by(owner)))
+    assert await gated(naming("absent", ownerReferences=owned_by(owner)))
+
+    seat = {keys.SEAT_ANNOTATION: "written-by-hand"}
+    assert await holds(served, job(served, annotations=seat))
+    deployment = replicated(served, "Deployment", "web", 1)
+    deployment["metadata"]["annotations"] = seat
+    deployment["spec"]["template"]["metadata"]["annotations"] = {keys.SEAT_ANNOTATION: "absent"}
+    await served.create(deployment)
+    [held] = await pods_of(served, "web", 1)
+    assert held["spec"]["schedulingGates"] == [GATE]
+
+
+async def test_running_work_cannot_be_relabelled_to_a_queue_that_does_not_exist(served):
+    def relabel(manifest, queue):
+        return manifests.patch(served.api, manifest, {"metadata": {"labels": {keys.QUEUE_LABEL: queue}}})
+
+    running = job(served), pod(served), replicated(served, "Deployment", "web", 1)
+    waiting = job(served, "waiting"), replicated(served, "Deployment", "idle", 0)
+    unqueued = replicated(served, "StatefulSet", "db", 1, {})
+    await served.create(*running, *waiting, unqueued)
+    await manifests.patch(served.api, running[0], {"spec": {"suspend": False}})
+    await manifests.patch(served.api, running[1], {"spec": {"schedulingGates": None}})
+    for manifest in (*running, unqueued):
+        with pytest.raises(ApiError, match=f"queue-name.*'mian' is no LocalQueue in namespace {served.name}"):
+            await relabel(manifest, "mian")
+    for manifest in waiting:
+        await relabel(manifest, "mian")
+    await served.create(served.object(KUEUE, "LocalQueue", "other", spec={"clusterQueue": "any"}))
+    for manifest in running:
+        await relabel(manifest, "other")
+
+
 async def test_a_deployment_hands_its_labels_to_its_pods(served):
     deployment = replicated(served, "Deployment", "web", 1, QUEUED | {keys.PRIORITY_CLASS_LABEL: "high"})
-    await served.create(deployment)
+    queues = (served.object(KUEUE, "LocalQueue", name, spec={"clusterQueue": "any"}) for name in ("main", "other"))
+    await served.create(deployment, *queues)
     [held] = await pods_of(served, "web", 1)
     assert held["spec"]["schedulingGates"] == [GATE]
     assert held["metadata"]["labels"][keys.PRIORITY_CLASS_LABEL] == "high"
@@ -275,7 +360,14 @@ async def test_an_outage_stops_labelled_work_and_nothing_else(served):
         *(pod(served, namespace=n) for n in ("kube-system", "rouse")),
     ):
         assert "schedulingGates" not in (await tried(served.api, manifest))["spec"]
-    await tried(served.api, pod(served, annotations={keys.SEAT_ANNOTATION: "admitted"}))
+    started = job(served, "started", labels={"app": "x"}, pod_labels=QUEUED)
+    started["spec"]["template"]["metadata"]["annotations"] = seat = {keys.SEAT_ANNOTATION: "admitted"}
+    owner = await manifests.create(served.api, started)
+    await pods_of(served, "started", 1)
+    async with editor(served) as api:
+        for metadata in ({}, {"ownerReferences": owned_by(owner)}):
+            with pytest.raises(ApiError, match="failed calling webhook"):
+                await tried(api, pod(served, annotations=seat, **metadata))
     await manifests.patch(served.api, deployment, {"metadata": {"annotations": {"note": "kept"}}})
     await manifests.delete(served.api, deployment)
 
