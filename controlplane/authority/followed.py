@@ -2,15 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Protocol
 
-from controlplane.context import Context
-from watchers.api.protocol import Kind, Object
+from controlplane.settings import Settings
+from watchers.api.protocol import Api, Kind, Object
 
 _TIMEOUT = 10.0
 
 
+class Watcher(Protocol):
+    """Whoever runs the watch: a replica's `Context`, or the serving certificate."""
+
+    @property
+    def api(self) -> Api: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def follow(self) -> Callable[..., object]: ...
+
+
 class Followed(ABC):
-    def __init__(self, context: Context, kind: Kind, namespace: str, name: str, changed: Callable[[], None]) -> None:
+    def __init__(self, context: Watcher, kind: Kind, namespace: str, name: str, changed: Callable[[], None]) -> None:
         self._api, self._kind, self._namespace, self._name, self._changed = context.api, kind, namespace, name, changed
         self.found: Object = {}
         self.synced = False

@@ -6,9 +6,8 @@ import secrets
 from collections.abc import Callable
 from datetime import timedelta
 
-from controlplane.authority.followed import Followed
+from controlplane.authority.followed import Followed, Watcher
 from controlplane.authority.signer import Pems, Signer
-from controlplane.context import Context
 from controlplane.pulse import wall
 from controlplane.replication.leases import INSTANCE_LABEL
 from watchers.api.protocol import Kind, Object
@@ -21,7 +20,7 @@ LIFETIME, RENEW_BEFORE = timedelta(days=365), timedelta(days=120)
 
 
 class SharedSecret(Followed):
-    def __init__(self, context: Context, changed: Callable[[], None]) -> None:
+    def __init__(self, context: Watcher, changed: Callable[[], None]) -> None:
         settings = context.settings
         super().__init__(context, SECRETS, settings.namespace, f"{settings.instance}-webhook", changed)
         self._instance = settings.instance
@@ -63,4 +62,4 @@ class SharedSecret(Followed):
         cause = "the last one nears its end" if self.newest else self._flaw or "there was none"
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
         await self.write("Secret", {INSTANCE_LABEL: self._instance}, {"data": encoded})
-        log.info("made a certificate authority for the webhook", extra={"secret": str(self), "cause": cause})
+        log.info("made a certificate authority", extra={"secret": str(self), "cause": cause})

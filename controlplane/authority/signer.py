@@ -37,6 +37,7 @@ class Signer:
             self._own = x509.load_pem_x509_certificate(pems.certificate)
             key = serialization.load_pem_private_key(pems.key, None)
             authority = self._own.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
+            self._key_id = self._own.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
             paired = key.public_key() == self._own.public_key()
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.ExtensionNotFound, x509.InvalidVersion):
             raise ValueError("not an authority's certificate and an unencrypted key in PEM") from None
@@ -60,7 +61,7 @@ class Signer:
     def issue(self, name: x509.Name, lifetime: timedelta, *extensions: x509.ExtensionType) -> Pems:
         key = new_key()
         draft = _draft(self._own.subject, name, key, lifetime)
-        for extension in (x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), *extensions):
+        for extension in (x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(self._key_id), *extensions):
             draft = draft.add_extension(extension, critical=False)
         return Pems(_sign(draft, self._key), key_pem(key))
 

@@ -1,5 +1,6 @@
 """Text into the values of settings. Each parser raises a ValueError that gives the cause."""
 
+import ipaddress
 import re
 from collections.abc import Callable
 from decimal import Decimal
@@ -23,6 +24,14 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def parse_duration(text: str) -> float:

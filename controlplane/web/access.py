@@ -1,9 +1,7 @@
 """Who is asking, and which namespaces they may see. The API server decides both, and without it nobody is let in."""
 
 import asyncio
-import contextlib
 import hashlib
-import ipaddress
 import re
 import secrets
 from collections.abc import Container, Iterable
@@ -16,6 +14,7 @@ from aiohttp import web
 from controlplane.insight.kept import Kept
 from controlplane.insight.sight import EVERYTHING, Sight
 from controlplane.insight.steps import chunks
+from controlplane.settings.values import is_loopback
 from controlplane.web.limits import Rate, RefusedError
 from watchers.api.protocol import Api, ApiError, Kind, Object
 
@@ -80,8 +79,17 @@ class Access:
         if not (await self.sight(caller, [namespace], ())).sees(namespace):
             raise RefusedError(403, f"{caller.name} may not list pods in namespace {namespace}")
 
+    async def demand_path(self, caller: Caller, path: str) -> None:
+        """Asks for RBAC's `get` on a non-resource URL, as Kubernetes' own components do for /metrics."""
+        if caller is not _LOCAL and not await self._may(caller, "nonResourceAttributes", verb="get", path=path):
+            raise RefusedError(403, f"{caller.name} may not get the non-resource URL {path}")
+
     async def _may_read(self, caller: Caller, namespace: str) -> bool:
-        return await self._rights.get(partial(self._authorize, caller, namespace), (caller.subject, namespace))
+        return await self._may(caller, "resourceAttributes", verb="list", resource="pods", namespace=namespace)
+
+    async def _may(self, caller: Caller, field: str, **attributes: str) -> bool:
+        review = partial(self._authorize, caller, {field: attributes})
+        return await self._rights.get(review, (caller.subject, *attributes.values()))
 
     async def _authenticate(self, token: str) -> Caller | None:
         status = await self._review(_TOKEN_REVIEWS, "TokenReview", {"token": token})
@@ -91,8 +99,7 @@ class Access:
         subject = {"user": user["username"]} | {key: user[key] for key in ("uid", "groups", "extra") if key in user}
         return Caller(user["username"], orjson.dumps(subject, option=orjson.OPT_SORT_KEYS))
 
-    async def _authorize(self, caller: Caller, namespace: str) -> bool:
-        wanted = {"resourceAttributes": {"verb": "list", "resource": "pods", "namespace": namespace}}
+    async def _authorize(self, caller: Caller, wanted: Object) -> bool:
         status = await self._review(_ACCESS_REVIEWS, "SubjectAccessReview", orjson.loads(caller.subject) | wanted)
         return status.get("allowed") is True
 
@@ -121,19 +128,13 @@ def _is_local(request: web.Request) -> bool:
     """A browser on this machine also calls from loopback, for any site that it has open, and so does a proxy."""
     headers = request.headers
     host = headers.get("Host", "localhost").lower()
+    origin = f"{request.scheme}://{host}"
     named = _AUTHORITY.fullmatch(host)
     return (
-        _is_loopback(request.remote or "")
+        is_loopback(request.remote or "")
         and named is not None
-        and (named[2] in _OWN_NAMES or _is_loopback(named[1] or named[2]))  # or DNS could be rebound
-        and headers.get("Origin", f"http://{host}").lower() == f"http://{host}"
+        and (named[2] in _OWN_NAMES or is_loopback(named[1] or named[2]))  # or DNS could be rebound
+        and headers.get("Origin", origin).lower() == origin
         and headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
         and not any(name in headers for name in _PROXY_HEADERS)
     )
-
-
-def _is_loopback(text: str) -> bool:
-    with contextlib.suppress(ValueError):
-        address = ipaddress.ip_address(text)
-        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-    return False

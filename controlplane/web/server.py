@@ -1,9 +1,9 @@
-"""The server: probes, metrics and pages for anybody, and the JSON API for those whom `access` lets in."""
+"""The server: probes and pages for anybody, and metrics and the JSON API for those whom `access` lets in."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 from aiohttp import web
@@ -18,8 +18,12 @@ from controlplane.web.access import Access, Caller
 from controlplane.web.limits import Rate, RefusedError
 from controlplane.web.listening import listening
 from controlplane.web.pages import add_pages
+from controlplane.web.tunnel import add_tunnel
 from controlplane.web.whatif import LARGEST_BODY, WhatIf
 from watchers.api.protocol import Api
+
+if TYPE_CHECKING:
+    from controlplane.authority.serving import ServingCertificate
 
 Route = Callable[[web.Request, Caller], Awaitable[dict[str, Any]]]
 
@@ -37,25 +41,30 @@ class Web:
         self._metrics = metrics
         self.starting = "starting"
         self.replica: Replica | None = None
+        self.certificate: ServingCertificate | None = None
+        """Without one it speaks plain HTTP."""
         self._access = Access(api, trusts_loopback=trusts_loopback, secret=secret)
         self._requests = Rate("requests from you", 200, 0.02)
         self._mirror: ReasonMirror | None = None
         self._routes: dict[str, Route] = {}
 
     def serve(self, replica: Replica, mirror: ReasonMirror | None) -> None:
-        self.replica, self._mirror = replica, mirror
+        self.replica, self._mirror, self._routes = replica, mirror, {}
         if self._metrics:
             self._metrics.follow(replica)
 
     def listening(self, address: Address) -> AbstractAsyncContextManager[Address]:
-        return listening(self._application(), address, "listen")
+        app, tls = self._application(), self.certificate.tls if self.certificate else None
+        if tls:
+            add_tunnel(app, self._application(), tls)
+        return listening(app, address, "listen", tls=tls)
 
     def _application(self) -> web.Application:
         app = web.Application(client_max_size=LARGEST_BODY)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         if self._metrics:
-            app.router.add_get("/metrics", partial(_metrics_page, self._metrics))
+            app.router.add_get("/metrics", partial(self._metrics_page, self._metrics))
         for name in _LISTS:
             app.router.add_get(f"/api/v1/{name}", partial(self._api, name))
         app.router.add_get("/api/v1/namespaces/{namespace}/{kind}/{name}/why", partial(self._api, "why"))
@@ -65,11 +74,12 @@ class Web:
         return app
 
     async def _health(self, _: web.Request) -> web.Response:
-        """A restart cures no outage of Redis or the API server. A failed task ends the process by itself."""
+        """A restart cures no outage of Redis or the API server. The supervisor replaces a replica that has failed."""
         return web.Response(text="ok\n")
 
     async def _readiness(self, _: web.Request) -> web.Response:
-        if problem := self.replica.problem if self.replica else self.starting:
+        problem = self.replica.problem if self.replica else self.starting
+        if problem := problem or (self.certificate.problem if self.certificate else ""):
             return web.Response(status=503, text=f"not ready: {problem}\n")
         return web.Response(text="standing by\n" if self.replica and self.replica.members.standing_by else "ok\n")
 
@@ -92,20 +102,27 @@ class Web:
                 return _json({"error": "this replica is not in sync yet", "replica": identity}, 503)
             return _json(await self._route(self.replica, route)(request, caller))
         except RefusedError as error:
-            response = _json({"error": str(error)}, error.status)
-            if error.retry_after:
-                response.headers["Retry-After"] = str(error.retry_after)
-            if error.status == 401:
-                response.headers["WWW-Authenticate"] = "Bearer"
-            return response
+            return _refusal(error)
         except UserError as error:
             return _json({"error": str(error)}, 400)
         except AsideError as error:
             return _json({"error": str(error)}, 503)
 
+    async def _metrics_page(self, metrics: Metrics, request: web.Request) -> web.Response:
+        try:
+            await self._access.demand_path(await self._access.caller(request), "/metrics")
+        except RefusedError as error:
+            return _refusal(error)
+        return web.Response(body=await metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})
 
-async def _metrics_page(metrics: Metrics, _: web.Request) -> web.Response:
-    return web.Response(body=await metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})
+
+def _refusal(error: RefusedError) -> web.Response:
+    response = _json({"error": str(error)}, error.status)
+    if error.retry_after:
+        response.headers["Retry-After"] = str(error.retry_after)
+    if error.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
 async def _no_route(request: web.Request) -> web.Response:
