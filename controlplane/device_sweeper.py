@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from cache import faults
 from cache.model.pod import Pod
 from cache.model.verdict import Rejection
 from controlplane.context import Context
@@ -37,6 +38,8 @@ class DeviceSweeper:
             except ApiError as error:
                 if error.status not in (404, 409):
                     log.warning("cannot take back devices", extra={"claim": key, "cause": str(error)})
+            except Exception as error:
+                faults.report("reconciling", error)
 
     def _idle_pods(self, key: str) -> list[Pod]:
         """Those that the claim is reserved for in vain, or else one that its unused allocation holds up."""

@@ -8,6 +8,7 @@ import signal
 import socket
 import traceback
 from contextlib import AsyncExitStack
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -19,6 +20,7 @@ from cache.redis_client import describe, open_redis
 from controlplane.replica import Replica
 from controlplane.replication.leases import LeaseMembers
 from controlplane.settings import Address, Settings
+from controlplane.supervisor import Supervisor
 from controlplane.telemetry.export import exporting
 from controlplane.telemetry.metrics import Metrics
 from controlplane.web.server import Web
@@ -38,7 +40,8 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
-        metrics = Metrics(client)
+        supervisor = Supervisor()
+        metrics = Metrics(client, supervisor)
         await stack.enter_async_context(exporting(metrics, traces=not settings.dry_run))
         # Reviews change nothing, so a dry run may make them too.
         web = Web(metrics, client, trusts_loopback=not settings.require_token)
@@ -47,7 +50,8 @@ async def serve(settings: Settings) -> None:
             "starting", extra={"server": client.server, "listen": str(settings.listen), "dry_run": settings.dry_run}
         )
         async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(_run(settings, ReadOnly(client) if settings.dry_run else client, web, address))
+            api = ReadOnly(client) if settings.dry_run else client
+            running = tasks.create_task(supervisor.run(partial(_run, settings, api, web, address, supervisor)))
             await stopping.wait()
             log.info("stopping")
             if web.replica:
@@ -65,12 +69,13 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
         loop.default_exception_handler(context)
 
 
-async def _run(settings: Settings, api: Api, web: Web, address: Address) -> None:
+async def _run(settings: Settings, api: Api, web: Web, address: Address, supervisor: Supervisor) -> None:
     rng = Random()
     host = re.sub("[^a-z0-9]+", "-", socket.gethostname().lower())[:50].strip("-")
     identity = f"{host or 'replica'}-{rng.getrandbits(32):08x}"
     if not settings.redis_url or settings.dry_run:
         replica = Replica(settings, api, None, identity, rng)
+        supervisor.follow(replica)
         _serve(web, replica, None, address)
         await replica.run()
         return
@@ -80,6 +85,7 @@ async def _run(settings: Settings, api: Api, web: Web, address: Address) -> None
         replica = Replica(settings, api, RedisLedger(redis, prefix), identity, rng, HistoryStore(redis, prefix))
         mirror = ReasonMirror(redis, prefix, identity, replica.reasons)
         replica.on_reasons = mirror.changed
+        supervisor.follow(replica)
         _serve(web, replica, mirror, address)
         tasks.create_task(mirror.run(), name="mirror the reasons")
         await replica.run()

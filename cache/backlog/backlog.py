@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 from random import Random
 
+from cache import faults
 from cache.backlog.line import Line as Line
 from cache.backlog.moments import Event, Moment
 from cache.backlog.ranking import Ranking, pop_due
@@ -206,7 +207,7 @@ class Backlog:
                     continue
             if rival and not turns.contest.outranks(self._turns[not own].contest):
                 break
-            if line.parked and (cause := turns.index.helped_by(line)):
+            if line.parked and (cause := self._helped_by(line)):
                 line.overdue, line.woken_by, line.wakes = False, cause, line.wakes + 1
                 self.wakes += own
                 self._stir(line)
@@ -224,6 +225,13 @@ class Backlog:
             return line
         return None
 
+    def _helped_by(self, line: Line) -> str:
+        try:
+            return self._index(line).helped_by(line)
+        except Exception as error:
+            faults.report("planning", error, job=line.head()[1].key)
+            return "Rouse failed in testing what it waits for"
+
     def _index(self, line: Line) -> WakeIndex[Line]:
         return self._turns[line.own].index
 
@@ -239,8 +247,11 @@ class Backlog:
             self._resting.put(line, line.rests_until)
             return
         line.rests_until = self._now + line.rest
-        if self._index(line).heeds_hints(line):
-            self._stir(line)
+        try:
+            if self._index(line).heeds_hints(line):
+                self._stir(line)
+        except Exception as error:
+            faults.report("planning", error, job=line.head()[1].key)
 
     def _file_in_queue(self, line: Line) -> None:
         if not line.queue:

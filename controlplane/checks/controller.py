@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from cache import faults
 from controlplane.checks.case import Case
 from controlplane.checks.site import Site
 from controlplane.checks.table import Table
@@ -55,7 +56,7 @@ class CheckController(ABC):
 
     def __init__(self, context: Context, shared: Shared, checks: Table) -> None:
         self.context, self.shared, self._checks = context, shared, checks
-        self.agenda = Agenda(self.decide, self.take, after_pass=lambda: None)
+        self.agenda = Agenda(self.decide, self.take, after_pass=lambda: None, object_of=shared.inventory.object_of)
         self.discovery = Discovery(context.api, context.rng)
         self.names: set[str] = set()
         """Of its checks."""
@@ -209,19 +210,21 @@ class CheckController(ABC):
         while True:
             spec = self._checks.spec
             self.names = {name for name in self._checks if spec(name).text("controllerName") == self.name}
-            if (outlook := ([table.edits for table in self._tables], self.outlook())) != self._outlook:
-                self._outlook = outlook
-                self._workloads_changed(self.shared.inventory.every_key())
-                self.agenda.look_at([key for site in self.sites().values() for key in site.held])
+            with faults.contained("reconciling"):
+                if (outlook := ([table.edits for table in self._tables], self.outlook())) != self._outlook:
+                    self._outlook = outlook
+                    self._workloads_changed(self.shared.inventory.every_key())
+                    self.agenda.look_at([key for site in self.sites().values() for key in site.held])
             await self._pulse.wait()
 
     async def _keep_conditions(self) -> None:
         while True:
             await asyncio.sleep(0.05)  # After the outlook, and not once for each of a burst of changes.
             self._due, settled = False, self.synced
-            for kind, table, name, active in list(self.conditions()):
-                if active and name in table.objects and self._may_write() and self.context.owns(_SHARD):
-                    settled &= await self._write_condition(kind, table, name, active)
+            with faults.contained("reconciling"):
+                for kind, table, name, active in list(self.conditions()):
+                    if active and name in table.objects and self._may_write() and self.context.owns(_SHARD):
+                        settled &= await self._write_condition(kind, table, name, active)
             if not self._due:
                 await self._pulse.wait(None if settled else now() + _AGAIN)
 

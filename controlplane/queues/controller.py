@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from cache import faults
 from cache.model.gang import GroupApi
 from cache.model.queue import Problem, QueueId, QueueRef, QueueSetup, Via
 from controlplane.context import Context
@@ -82,10 +83,11 @@ class Queues:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_INTERVAL)
-            self._lookout.review()
-            if self._context.may_write():
-                await self._review()
-            await self._check_version()
+            with faults.contained("reconciling"):
+                self._lookout.review()
+                if self._context.may_write():
+                    await self._review()
+                await self._check_version()
 
     def _put(self, key: Key, obj: Object) -> None:
         self._catalog.file(key, obj)
@@ -118,11 +120,12 @@ class Queues:
         self._collect()
         due, self._due = self._due, set()
         for number, key in enumerate(sorted(due), 1):
-            if patch := self._next_write(key):
-                if "metadata" in patch or self._news(key, patch["status"]) & {"conditions", "state"}:
-                    self._post(key)
-                else:
-                    self._lagging[key] = None
+            with faults.contained("reconciling"):
+                if patch := self._next_write(key):
+                    if "metadata" in patch or self._news(key, patch["status"]) & {"conditions", "state"}:
+                        self._post(key)
+                    else:
+                        self._lagging[key] = None
             await _yield_at(number)
         posted = 0
         while self._lagging and posted < _MOST_RECOUNTS:

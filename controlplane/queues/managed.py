@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cache import faults
 from controlplane.context import Context
 from controlplane.pulse import Pulse, now
 from controlplane.queues.managed_catalog import FIXED, FLAVORS, KIND_NAMES, MANAGED_BY, WHY, Item, item_of, models
@@ -91,7 +92,10 @@ class Managed:
             timers = [*self._nodeless.values(), *filter(None, [retry_at])]
             if self._acting and (self._due or state != seen or any(due <= now() for due in timers)):
                 self._due, seen, retry_at = False, state, None
-                if await self._reconcile(served):
+                well = False
+                with faults.contained("reconciling"):
+                    well = await self._reconcile(served)
+                if well:
                     backoff.reset()
                 else:
                     retry_at = now() + backoff.next()

@@ -54,7 +54,7 @@ class Live:
         admitting: Callable[[], bool],
     ) -> None:
         api, view, events, size = context.api, context.view, context.events, context.settings.workers
-        self._wake, self.outbox = context.wake, context.outbox
+        self._wake, self.outbox, self.events = context.wake, context.outbox, events
         self.workers = Workers(
             api, view, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
         )

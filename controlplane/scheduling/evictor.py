@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
+from cache import faults
 from cache.model.hold import Hold, Victim
 from cache.model.workload import Subject
 from controlplane.context import Context
@@ -55,7 +56,9 @@ class Evictor:
                 self.errors += error.status not in (404, 409)
                 if tries == _TRIES - 1:
                     log.warning("could not evict a victim", extra={"uid": victim.uid, "cause": str(error)})
-                await asyncio.sleep(min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE))
+            except Exception as error:
+                faults.report("evicting", error, job=victim.uid)
+            await asyncio.sleep(min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE))
         self._taken.discard(victim.uid)
 
     async def _evict(self, victim: Victim) -> None:

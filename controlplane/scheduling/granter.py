@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 
+from cache import faults
 from cache.model.claim import Claim
 from cache.model.gang import GroupApi
 from cache.model.workload import Subject
@@ -69,6 +70,9 @@ class Granter:
                 if failures == _TRIES and not cause:
                     cause = f"its admission could not be written: {error}"
                     log.warning("aborting a claim", extra={claim.subject.value: claim.name, "cause": cause})
+            except Exception as error:
+                faults.report("admitting", error, job=claim.uid)
+                over, cause = False, "Rouse failed in admitting it"
             if not turns:
                 self._first_tries -= 1
                 self._context.wake()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
+from cache import faults
 from cache.backlog.backlog import Backlog
 from cache.backlog.ranking import Ranking, pop_due
 from cache.model.gang import GangKey, GroupApi, JobKey
@@ -52,7 +53,10 @@ class Reporter:
     async def run(self) -> None:
         while True:
             for key in pop_due(self._due, now(), _JOBS_AT_ONCE):
-                self._post(key)
+                try:
+                    self._post(key)
+                except Exception as error:
+                    faults.report("reporting", error, job=key)
             first = self._due.first()
             await self._pulse.wait(first[0] if first else None)
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
+from cache import faults
 from cache.model.gang import GangsKey
 from cache.model.pod import Pod
 from cache.view.quorum import Quorum
@@ -59,6 +60,12 @@ class Rollback:
         return self._admitting() and (own or self._engine.stranded.neglected(key, now()))
 
     async def _roll_back(self, key: GangsKey) -> None:
+        with faults.contained("evicting", job=key):
+            await self._evict_members(key)
+        self._engine.stranded.rolling_back.discard(key)
+        self._engine.back_off(key, now(), "too few of its pods could be bound in time")
+
+    async def _evict_members(self, key: GangsKey) -> None:
         evicted: set[str] = set()
         while self._may_evict(key) and (quorum := Quorum(self._view.gangs, key)).stranded:
             # While a claim is open, a late bind could still complete the gang. The workers abort them first.
@@ -72,8 +79,6 @@ class Rollback:
         if evicted:
             self.rollbacks += 1
             log.warning("evicted a gang that was bound in part", extra={"gang": str(key[0]), "pods": len(evicted)})
-        self._engine.stranded.rolling_back.discard(key)
-        self._engine.back_off(key, now(), "too few of its pods could be bound in time")
 
     async def _evict(self, pod: Pod, evicted: set[str]) -> None:
         message = "Evicted because too few pods of its gang could be bound in time"

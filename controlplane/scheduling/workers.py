@@ -9,7 +9,9 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from cache import faults
 from cache.model.claim import Claim
+from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.view.quorum import Quorum
 from cache.view.view import View
@@ -43,6 +45,8 @@ class _Task:
     """Its last request was turned down, so none is on its way and a peer can do no worse."""
     stuck: bool = False
     """Its abort was turned down too."""
+    broken: bool = False
+    """An internal error has ended its tries."""
     volume_turns: int = 0
     volumes: VolumeSetup = field(default_factory=VolumeSetup)
 
@@ -127,17 +131,19 @@ class Workers:
     async def _advance(self, task: _Task) -> bool:
         """Returns whether the task is over."""
         claim, pod = task.claim, self._view.pods.get(task.claim.uid)
-        if self._view.claims.get(claim.uid) != claim or claim.uid in self._view.dead_claims:
+        if not self._stands(claim):
             if task.sent and pod and pod.node == claim.node:  # bound, though the reply said otherwise
                 self._bound(claim)
             return True
         if pod is None or not self._may_write():
             return False
-        if not self._answers_for(claim, pod):
-            return True
         began, task.refused = now(), False
+        key: JobKey = claim.uid
         try:
-            return await self._carry_out(task, pod)
+            if task.broken:
+                return await self._abort(task, pod, task.cause)
+            key = self._view.gangs.job_key(pod)
+            return not self._answers_for(claim, pod) or await self._carry_out(task, pod, key)
         except (ApiError, VolumeError) as error:
             self.bind_errors += 1
             task.refused = _is_refusal(error)
@@ -146,10 +152,17 @@ class Workers:
                 self._lanes.note(claim.namespace, failed=True)
             task.failures += (_TRIES + 1) // 2 if slow else 1
             task.cause = f"binding to {claim.node} failed: {error}"
-            return False
+        except Exception as error:
+            faults.report("binding", error, job=key)
+            task.broken, task.cause = True, "Rouse failed in binding it"
+            self._engine.back_off(key, now(), task.cause)
+        return False
 
-    async def _carry_out(self, task: _Task, pod: Pod) -> bool:
-        claim, key = task.claim, self._view.gangs.job_key(pod)
+    def _stands(self, claim: Claim) -> bool:
+        return self._view.claims.get(claim.uid) == claim and claim.uid not in self._view.dead_claims
+
+    async def _carry_out(self, task: _Task, pod: Pod, key: JobKey) -> bool:
+        claim = task.claim
         quorum = None if isinstance(key, str) else Quorum(self._view.gangs, key)
         if claim.doubtful:
             return await self._abort(task, pod, "its claim was made before the ledger was lost")
@@ -175,8 +188,8 @@ class Workers:
             return False
         # A member without devices also waits until those of its gang are cleared.
         prepares = claim.allotments or (quorum and self._view.devices.leaving.holders)
-        if prepares and not await allotments.prepare(self._api, self._view, claim):
-            return False
+        if prepares and not (await allotments.prepare(self._api, self._view, claim) and self._stands(claim)):
+            return False  # The pod may have gone meanwhile.
         task.sent = True
         notes = allotments.annotations(self._view, claim) if claim.allotments else {}
         await pods.bind(self._api, claim, notes, units.labels(self._view, claim))

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
+from controlplane.replica import Replica
 from controlplane.telemetry.destinations import destination, number
 from controlplane.telemetry.metrics import Metrics
 from controlplane.telemetry.sender import Sender
@@ -34,8 +35,8 @@ async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[N
     tasks: list[asyncio.Task[None]] = []
     spans: Sender[Step] | None = None
 
-    def start(work: Coroutine[None, None, None]) -> None:
-        tasks.append(asyncio.create_task(work, name="export"))
+    def start(work: Coroutine[None, None, None], name: str = "export") -> None:
+        tasks.append(asyncio.create_task(work, name=name))
         tasks[-1].add_done_callback(_report)
 
     if for_spans:
@@ -47,7 +48,14 @@ async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[N
             delay=number(env, "OTEL_BSP_SCHEDULE_DELAY", 5000) / 1000,
         )
         senders.append(steps)
-        metrics.on_replica = lambda replica: start(Tracer(replica.view, replica.timelines, steps).run())
+
+        def trace(replica: Replica) -> None:
+            for task in [each for each in tasks if each.get_name() == "trace"]:  # It would keep the old view alive.
+                task.cancel()
+                tasks.remove(task)
+            start(Tracer(replica.view, replica.timelines, steps).run(), "trace")
+
+        metrics.on_replica = trace
     if for_points:
         senders.append(Sender("metrics", otlp.Points(for_points, resource).send, most=1, batch=1, delay=0))
         start(_push(metrics, senders[-1], number(env, "OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000))

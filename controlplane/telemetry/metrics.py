@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+from cache.faults import Stage
 from controlplane.replica import Replica
 from controlplane.scheduling.conduct import Live, Shadow
+from controlplane.supervisor import Supervisor
 from controlplane.telemetry import standings, waits
 from controlplane.telemetry.series import Family, Readings, page_lines
 from watchers.api.client import Client
@@ -113,16 +115,18 @@ SPANS_SENT = Family("exported_spans_total", "Spans that the collector has taken"
 SPANS_DROPPED = Family("dropped_spans_total", "Spans given up, since the collector was away or too slow")
 EXPORT_ERRORS = Family("export_errors_total", "Failed OTLP exports of spans or metrics")
 CPU_TIME = Family("cpu_seconds_total", "CPU time of the process")
-_OWN = API_SERVER_UP, SPANS_SENT, SPANS_DROPPED, EXPORT_ERRORS, CPU_TIME
-NAMES = tuple(each.name for each in (*_OWN, *METRICS, *waits.FAMILIES, *standings.FAMILIES))
+REBUILDS = Family("rebuilds_total", "Times that the view was rebuilt after an internal error")
+INTERNAL_ERRORS = Family("internal_errors_total", "Exceptions that were contained; above 0 is a bug", ("stage",))
+_OWN = API_SERVER_UP, SPANS_SENT, SPANS_DROPPED, EXPORT_ERRORS, CPU_TIME, REBUILDS
+NAMES = tuple(each.name for each in (*_OWN, INTERNAL_ERRORS, *METRICS, *waits.FAMILIES, *standings.FAMILIES))
 _TARGET = '# HELP target_info Target metadata\n# TYPE target_info gauge\ntarget_info{service_name="rouse"} 1.0\n'
 
 
 class Metrics:
     CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, supervisor: Supervisor) -> None:
+        self._client, self._supervisor = client, supervisor
         self.replica: Replica | None = None
         self.on_replica: Callable[[Replica], None] = lambda _: None
         self.export_counts: Callable[[], tuple[int, int, int]] = lambda: (0, 0, 0)
@@ -136,8 +140,9 @@ class Metrics:
         self.on_replica(replica)
 
     async def read(self) -> Readings:
-        own = self._client.answering, *self.export_counts(), time.process_time()
+        own = self._client.answering, *self.export_counts(), time.process_time(), self._supervisor.rebuilds
         readings: Readings = {family: {(): value} for family, value in zip(_OWN, own, strict=True)}
+        readings[INTERNAL_ERRORS] = {(stage,): self._supervisor.errors[stage] for stage in get_args(Stage)}
         for metric in METRICS:
             reading = metric.read(self.replica) if self.replica else metric.at_start
             if isinstance(reading, dict):

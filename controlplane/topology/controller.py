@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
+from cache import faults
 from cache.model.selectors import Labels
 from controlplane.context import Context, Follow
 from controlplane.settings import Settings
@@ -82,7 +83,10 @@ class Discoverer:
             self.due.clear()
             if retry:
                 retry.cancel()
-            if not self._acting() or await self._reconcile():
+            well = False
+            with faults.contained("reconciling"):
+                well = not self._acting() or await self._reconcile()
+            if well:
                 backoff.reset()
             else:
                 retry = asyncio.get_running_loop().call_later(backoff.next(), self.due.set)

@@ -6,10 +6,11 @@ from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from cache import faults
 from cache.backlog.ranking import Ranking, pop_due
 from controlplane.pulse import Pulse, now
 from controlplane.workloads.steps import Lane, Rank, Step
-from watchers.api.protocol import ApiError
+from watchers.api.protocol import ApiError, Object
 from watchers.workloads.members import Key
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,12 @@ class Agenda:
         take: Callable[[Key, Step], Awaitable[None]],
         *,
         after_pass: Callable[[], float | None],
+        object_of: Callable[[Key], Object | None],
     ) -> None:
-        """`after_pass` may name a time by which it wants to be called again."""
+        """`after_pass` may name a time by which it wants to be called again.
+
+        `object_of` gives the object on which an internal error is posted."""
+        self._object_of = object_of
         self._decide, self._take, self._after_pass = decide, take, after_pass
         self._changed = OrderedDict[Key, None]()
         self._lanes = {lane: Ranking[Key, Rank]() for lane in Lane}
@@ -150,7 +155,9 @@ class Agenda:
         if isinstance(error, ApiError) and error.status in (404, 409):
             return
         self.errors += 1
-        if now() - self._complained_at >= _LONGEST_PAUSE:
+        if not isinstance(error, ApiError):
+            faults.report("reconciling", error, obj=self._object_of(key))
+        elif now() - self._complained_at >= _LONGEST_PAUSE:
             self._complained_at = now()
             fields = {"workload": "/".join(key), "cause": str(error)}
-            log.warning("could not tend a workload", extra=fields, exc_info=not isinstance(error, ApiError))
+            log.warning("could not tend a workload", extra=fields)

@@ -46,8 +46,10 @@ class Shared(NamedTuple):
 class Workloads:
     def __init__(self, context: Context) -> None:
         self._context, self._view = context, context.view
-        self._agenda = Agenda(self._decide, self._take, after_pass=self._after_pass)
-        self._inventory = Inventory(self._agenda.look_at)
+        self._agenda = Agenda(
+            self._decide, self._take, after_pass=self._after_pass, object_of=lambda key: self._inventory.object_of(key)
+        )
+        self._inventory: Inventory = Inventory(self._agenda.look_at)
         self._ungater = Ungater(context, self._inventory, self._may_write)
         self._facts = Facts(self._view.queues)
         self._intake = Intake(self._view)

@@ -8,7 +8,7 @@ from cache.view.counts import drop_from
 from watchers.api.protocol import Object
 from watchers.workloads.kinds import JobKind
 from watchers.workloads.members import Key, Member, read_member
-from watchers.workloads.mirror import pack, version_of
+from watchers.workloads.mirror import pack, unpack, version_of
 
 _LONGEST_LINEAGE = 8
 
@@ -55,6 +55,11 @@ class Inventory:
 
     def under(self, key: Key) -> dict[str, Member]:
         return self._under.get(key, {})
+
+    def object_of(self, key: Key) -> Object | None:
+        """The job, or else its Workload."""
+        known: list[Member | Stored | None] = [*self.under(key).values(), self.workload(key)]
+        return unpack(known[0].packed) if known[0] else None
 
     def ancestors(self, member: Member) -> Iterator[Member | None]:
         """It ends with None at one that has not been seen."""

@@ -46,7 +46,7 @@ class Ungater:
         self._live: dict[Key, dict[str, _Pod]] = {}
         self._gated: dict[Key, dict[str, _Pod]] = {}
         self._told_lost: dict[Key, set[str]] = {}
-        self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None)
+        self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None, object_of=inventory.object_of)
         mirror = Mirror(self._put)
         self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": keys.SEAT_LABEL})
         self._writer = Writer(context, {PODS: mirror}, self._complain)

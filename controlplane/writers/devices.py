@@ -116,6 +116,8 @@ async def _reserve(api: Api, view: View, claim: Claim, given: Given) -> bool:
 async def _try_to_reserve(api: Api, view: View, claim: Claim, given: Given) -> bool:
     path = path_of(given.key)
     obj = await api.call("GET", path)
+    if view.claims.get(claim.uid) != claim or claim.uid in view.dead_claims:
+        return False  # Its pod and its node may have gone meanwhile.
     record = read_claim(obj)
     if record.deleting or record.spec.digest != given.digest:
         raise _LostError(given.key, "is being deleted or was replaced")
@@ -124,8 +126,6 @@ async def _try_to_reserve(api: Api, view: View, claim: Claim, given: Given) -> b
             return False
         raise _LostError(given.key, "was allocated otherwise meanwhile")
     status = _missing_status(view, claim, given, obj, record)
-    if view.claims.get(claim.uid) != claim or claim.uid in view.dead_claims:
-        return False
     marks: Object = {"annotations": {PREPARED_ANNOTATION: f"v1:{claim.uid}:{claim.version}"}}
     # On someone else's allocation the finalizer would have it cleared after this pod.
     if not (record.allocation or record.temporary):

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import NamedTuple
 
+from cache import faults
 from controlplane.pulse import Pulse, now
 from watchers.api.protocol import ApiError
 
@@ -77,6 +78,8 @@ class Outbox:
             self._failed(queue, key, letter, error)
             if error.transient:
                 await asyncio.sleep(_FIRST_PAUSE)
+        except Exception as error:
+            faults.report("reporting", error, job=key if isinstance(key, str) else None)
         finally:
             self._in_flight -= 1
         await asyncio.sleep(0)  # A write that finds nothing to do never waits.

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from cache import faults
 from cache.model.pod import Pod
 from controlplane.context import Context
 from controlplane.pulse import now
@@ -46,8 +47,8 @@ class UnitLabels:
         backoff, due = self._retries.get(pod.uid) or (Backoff(1, 300, self._context.rng), 0.0)
         if now() < due:
             return
-        patch = {"metadata": {"uid": pod.uid, "labels": self._view.units.labels_owed(pod)}}
         try:
+            patch = {"metadata": {"uid": pod.uid, "labels": self._view.units.labels_owed(pod)}}
             async with self._turns:
                 await self._context.api.call(
                     "PATCH", PODS.path(pod.namespace, pod.name), patch, content_type=MERGE_PATCH
@@ -55,4 +56,6 @@ class UnitLabels:
         except ApiError as error:
             if not (error.transient or due or error.status in (404, 409)):
                 log.warning("cannot label a pod", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": str(error)})
+        except Exception as error:
+            faults.report("reconciling", error, job=pod.uid)
         self._retries[pod.uid] = backoff, now() + backoff.next()

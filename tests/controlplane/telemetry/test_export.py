@@ -12,6 +12,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 
 from controlplane.errors import UserError
 from controlplane.sandbox.network import LOOPBACK, reserved_port
+from controlplane.supervisor import Supervisor
 from controlplane.telemetry.destinations import destination
 from controlplane.telemetry.export import exporting
 from controlplane.telemetry.metrics import Metrics
@@ -43,7 +44,7 @@ def traced(monkeypatch):
             monkeypatch.delenv(name)
         for name, value in (env | {"OTEL_METRICS_EXPORTER": "none"}).items():
             monkeypatch.setenv(name, value)
-        metrics, bench = Metrics(SimpleNamespace(answering=True)), Witnessed(**options)
+        metrics, bench = Metrics(SimpleNamespace(answering=True), Supervisor()), Witnessed(**options)
         bench.counts = lambda: metrics.export_counts()
         async with exporting(metrics):
             metrics.follow(bench)
@@ -94,9 +95,9 @@ def test_grpc_without_its_extra_says_what_to_install(monkeypatch):
 def test_without_an_endpoint_no_exporter_is_imported_and_no_thread_runs():
     program = """
 import asyncio, sys, threading
-from controlplane.service import Metrics, exporting
+from controlplane.service import Metrics, Supervisor, exporting
 async def main():
-    async with exporting(Metrics(None)):
+    async with exporting(Metrics(None, Supervisor())):
         print(threading.active_count(), [name for name in sys.modules if name.startswith("opentelemetry.exporter")])
 asyncio.run(main())
 """
