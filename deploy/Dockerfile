@@ -1,21 +1,40 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag REPOSITORY:0.1.0 .
-FROM python:3.11-slim AS build
+FROM python:3.11-slim AS base
+# Everything is compiled while building, since the root file system will be read-only and each start would otherwise
+# compile again. The base image ships its standard library uncompiled.
+RUN python -m compileall -q -j 0 \
+    -x '/(site-packages|test|tests|idlelib|tkinter|turtledemo|lib2to3|distutils|pydoc_data)/' /usr/local/lib/python3.11
+
+# The libraries alone, so that a change of Rouse's source neither installs nor pushes them again.
+FROM base AS libraries
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt ./
+RUN mkdir cache watchers controlplane && touch README.md && python -m venv --without-pip /opt/rouse
+# A replica never uses the sandbox's installer, these extensions of CEL, or the libraries' tests and build tools.
+# Of the Kubernetes client it uses only the runner of a kubeconfig's exec plugins, so the generated API goes, and with
+# it the lines that import it.
+RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --constraint constraints.txt '.[grpc]' \
+    && pip --python /opt/rouse/bin/python uninstall --yes py-rattler rouse-scheduler \
+    && cd /opt/rouse/lib/python3.11/site-packages \
+    && rm -r cel_expr_python/ext/ext_encoders.* cel_expr_python/ext/ext_math.* cel_expr_python/ext/ext_proto.* \
+        numpy/distutils numpy/f2py numpy/_core/include kubernetes_asyncio/client/api kubernetes_asyncio/client/models/* \
+    && truncate --size 0 kubernetes_asyncio/__init__.py \
+    && sed -i -E '/^from kubernetes_asyncio.client.(api|models)[.]/d' kubernetes_asyncio/client/__init__.py \
+    && find . -type d -name tests -prune -exec rm -r {} + \
+    && find . -type f \( -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' -o -name '*.[ach]' \) -delete \
+    && python -m compileall -q -j 0 --invalidation-mode unchecked-hash .
+
+FROM libraries AS build
+COPY README.md ./
 COPY cache cache
 COPY watchers watchers
 COPY controlplane controlplane
-RUN python -m venv --without-pip /opt/rouse
-RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --constraint constraints.txt '.[grpc]'
-# Only the sandbox needs it.
-RUN pip --python /opt/rouse/bin/python uninstall --yes py-rattler
-# Compiled here, since the root file system will be read-only and each start would otherwise compile again.
-RUN python -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/rouse/lib
+RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --no-deps --root /staged . \
+    && python -m compileall -q -j 0 --invalidation-mode unchecked-hash -s /staged -p / /staged/opt/rouse/lib
 
-FROM python:3.11-slim
-# The base image ships its standard library uncompiled.
-RUN python -m compileall -q -j 0 -x '/(site-packages|test|tests|idlelib|tkinter|lib2to3)/' /usr/local/lib/python3.11
-COPY --from=build /opt/rouse /opt/rouse
+FROM base
+COPY --from=libraries /opt/rouse /opt/rouse
+COPY --from=build /staged/opt/rouse /opt/rouse
 ENV PATH=/opt/rouse/bin:$PATH
 USER 65532:65532
 EXPOSE 8080 9443
