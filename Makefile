@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Files keep their order, so that each worker starts a folder's servers only once.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo test test-quick test-node lint
 
 install: .venv/installed
 
@@ -22,6 +22,10 @@ test: install
 
 test-quick: install
 	$(PYTEST) -m 'not slow' $(ARGS)
+
+# Needs root, to make the namespaces of its node.
+test-node: install
+	$(BIN)/pytest tests/node --timeout 900 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

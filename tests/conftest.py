@@ -10,6 +10,9 @@ from controlplane.sandbox.binaries import fetch_binaries
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.redis_server import RedisServer
 
+collect_ignore = ["node"]
+"""Those tests need root, and `make test-node` runs them."""
+
 
 def needs_binaries(item):
     return "binaries" in getattr(item, "fixturenames", ())
