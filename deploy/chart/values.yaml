@@ -84,7 +84,7 @@ resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 2Gi}
 
-# If empty, the chart makes a class above all workloads, so that nothing preempts the scheduler or its Redis.
+# If empty, the chart makes a class above all workloads that preempts none. One of yours needs preemptionPolicy: Never too.
 priorityClassName: ""
 # For every pod of the chart.
 nodeSelector: {}

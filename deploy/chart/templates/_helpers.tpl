@@ -98,8 +98,13 @@ securityContext:
 securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 {{- end }}
 
-{{- define "rouse.priorityClass" }}
-{{- .Values.priorityClassName | default (ternary .Release.Name "" (eq .Values.mode "scheduler")) | quote }}
+{{- define "rouse.priorityClass" }}{{ .Values.priorityClassName | default (print .Release.Name "-first") | quote }}{{ end }}
+
+{{/* The rest of a PriorityClass whose pods are placed before all workloads, and evict none. */}}
+{{- define "rouse.first" -}}
+value: 1000000000
+preemptionPolicy: Never
+description: For the pods of the Rouse scheduler alone.
 {{- end }}
 
 {{/* Binds the role of this kind and name to a ServiceAccount. Takes root, kind, name, namespace and account. */}}

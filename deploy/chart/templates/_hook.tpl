@@ -29,6 +29,15 @@ rules: {{- $rules | nindent 2 }}
 {{ include "rouse.binding" (dict "root" $root "kind" $kind "name" $name "account" $name "annotations" $first) }}
 {{- end }}
 {{- end }}
+{{- if not $root.Values.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ $name }}
+  annotations: {{ toJson $first }}
+{{ include "rouse.first" . }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -42,8 +51,11 @@ spec:
   activeDeadlineSeconds: 600
   ttlSecondsAfterFinished: 86400
   template:
+    metadata:
+      labels: {rouse.scheduler/room: {{ quote $root.Release.Name }}}
     spec:
       serviceAccountName: {{ $name }}
+      priorityClassName: {{ $root.Values.priorityClassName | default $name | quote }}
       restartPolicy: Never
       {{- include "rouse.pod" $root | nindent 6 }}
       containers:
@@ -52,7 +64,8 @@ spec:
           imagePullPolicy: {{ $root.Values.image.pullPolicy }}
           args: {{ toJson .args }}
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
+            {{- /* So that it fits on a full node. It runs for seconds. */}}
+            requests: {cpu: 0, memory: 0}
             limits: {memory: 1Gi}
           {{- include "rouse.confined" $root | nindent 10 }}
 {{- end }}

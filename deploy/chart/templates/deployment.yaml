@@ -3,13 +3,15 @@ kind: Deployment
 metadata: {{- include "rouse.metadata" . | nindent 2 }}
 spec:
   replicas: {{ include "rouse.schedules" . | empty | ternary 1 .Values.replicas }}
+  {{- /* A full cluster has no room for a further pod, so each new one takes the room of an old one. */}}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   selector:
     matchLabels: {{- include "rouse.selector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "rouse.selector" . | nindent 8 }}
+        rouse.scheduler/room: {{ quote .Release.Name }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ .Release.Name }}
@@ -78,13 +80,12 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "rouse.selector" . | nindent 6 }}
+{{- end }}
 {{- if not .Values.priorityClassName }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
-  name: {{ .Release.Name }}
-value: 1000000000
-description: For the Rouse scheduler and its Redis alone.
-{{- end }}
+  name: {{ include "rouse.priorityClass" . }}
+{{ include "rouse.first" . }}
 {{- end }}

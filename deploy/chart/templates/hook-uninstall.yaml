@@ -49,4 +49,27 @@
 {{- if .Values.uninstall.liftGates }}{{ $args = append $args "--lift-gates" }}{{ end }}
 {{- $hook := dict "root" . "name" "uninstall" "when" "pre-delete" "args" $args "rules" (include "rouse.uninstallRules" .) }}
 {{ include "rouse.hook" (set $hook "clusterRules" (include "rouse.uninstallClusterRules" .)) }}
+---
+{{- /* Helm puts this empty Deployment in place of the real one just before it creates the Job. The replicas then stop
+while they still have their rights, and the Job gets the place of one even where every node is at its limit of pods. */}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "rouse.metadata" . | nindent 2 }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  replicas: 0
+  selector:
+    matchLabels: {{- include "rouse.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "rouse.selector" . | nindent 8 }}
+    spec:
+      {{- include "rouse.pod" . | nindent 6 }}
+      containers:
+        - name: rouse
+          image: {{ include "rouse.image" . | quote }}
+          {{- include "rouse.confined" . | nindent 10 }}
 {{- end }}

@@ -24,13 +24,17 @@ kind: Deployment
 metadata: {{- include "rouse.redisMetadata" . | nindent 2 }}
 spec:
   replicas: 1
-  {{- /* Two at once would be two ledgers. */}}
-  strategy: {type: Recreate}
+  {{- /* Two at once would be two ledgers, so the old one is stopped first, and it ends at once. With Recreate, the
+  new pod would not exist until the old one had gone, and by then other work could have taken its room. */}}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   selector:
     matchLabels: {{- include "rouse.redisSelector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "rouse.redisSelector" . | nindent 8 }}
+        rouse.scheduler/room: {{ .Release.Name }}-redis
       {{- with $password }}
       {{- /* Redis reads it only as it starts, and each rendering without a cluster makes another. */}}
       annotations: {checksum/password: {{ sha256sum . | quote }}}

@@ -1,0 +1,26 @@
+# What `rouse crds --apply` creates.
+- podgroups.scheduling.x-k8s.io
+- podgroups.scheduling.sigs.k8s.io
+- podgroups.scheduling.volcano.sh
+- resourceflavors.kueue.x-k8s.io
+- clusterqueues.kueue.x-k8s.io
+- localqueues.kueue.x-k8s.io
+- cohorts.kueue.x-k8s.io
+- workloads.kueue.x-k8s.io
+- workloadpriorityclasses.kueue.x-k8s.io
+- admissionchecks.kueue.x-k8s.io
+- provisioningrequestconfigs.kueue.x-k8s.io
+- multikueueconfigs.kueue.x-k8s.io
+- multikueueclusters.kueue.x-k8s.io
+- topologies.kueue.x-k8s.io
+- queues.scheduling.volcano.sh
+- namespacequeues.scheduling.volcano.sh
+- hypernodes.topology.volcano.sh
+- commands.bus.volcano.sh
+- elasticquotatrees.scheduling.sigs.k8s.io
+- elasticquotas.scheduling.x-k8s.io
+- elasticquotas.scheduling.sigs.k8s.io
+- queues.scheduling.x-k8s.io
+- resourcepolicies.scheduling.alibabacloud.com
+- noderesourcetopologies.topology.node.k8s.io
+- devices.scheduling.koordinator.sh
