@@ -39,6 +39,9 @@ class MemoryLedger:
                 return self._head.number
         return None
 
+    async def probe(self) -> None:
+        """Memory is never away."""
+
     def _add(self, payload: bytes) -> None:
         self._head = Head(self._head.epoch, self._head.number + 1)
         self._entries[self._head.number] = payload

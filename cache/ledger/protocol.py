@@ -34,3 +34,6 @@ class Ledger(Protocol):
 
     async def wait(self, after: int, timeout: float) -> int | None:
         """The number of a later entry, as soon as there is one."""
+
+    async def probe(self) -> None:
+        """Raises LedgerError unless an append could be made now. It changes no entry."""

@@ -17,7 +17,7 @@ _APPEND = files(__package__).joinpath("append.lua").read_text()
 class RedisLedger:
     def __init__(self, redis: Redis, prefix: str) -> None:
         self._redis = redis
-        self._key = f"{prefix}:ledger"
+        self._key, self._probe_key = f"{prefix}:ledger", f"{prefix}:probe"
 
     async def read(self, after: int) -> Page:
         return await self._exchange(after)
@@ -37,16 +37,21 @@ class RedisLedger:
             reply: Any = await self._redis.xread({self._key: f"{after}-0"}, count=1, block=int(timeout * 1000))
         return _number(reply[0][1][0][0]) if reply else None
 
-    async def _exchange(self, after: int, *append: str | bytes) -> Page:
+    async def probe(self) -> None:
+        """Runs the same script on a scratch key, since a server that is full or cut off still answers a PING."""
+        await self._exchange(1, "", "", "", "1-0", b"", "0-0", key=self._probe_key)
+
+    async def _exchange(self, after: int, *append: str | bytes, key: str = "") -> Page:
         """One transaction, so that the server's identity, the head and the entries belong together."""
+        key = key or self._key
         with _as_ledger_error():
             async with self._redis.pipeline() as transaction:
                 # Outside the script, because some managed services forbid INFO in one.
                 transaction.info("replication")
                 if append:
-                    transaction.eval(_APPEND, 1, self._key, *append)
-                transaction.xrevrange(self._key, count=1)
-                transaction.xrange(self._key, min=f"{after + 1}-0")
+                    transaction.eval(_APPEND, 1, key, *append)
+                transaction.xrevrange(key, count=1)
+                transaction.xrange(key, min=f"{after + 1}-0")
                 replication, *appended, last, entries = await transaction.execute()
         if replication.get("role") != "master" or "master_replid" not in replication:
             # The address may lead to a new master by now, which only a new connection reaches.

@@ -21,10 +21,13 @@ INSTANCE_LABEL = "rouse.scheduler/instance"
 ROLE_ANNOTATION = "rouse.scheduler/role"
 ADDRESS_ANNOTATION = "rouse.scheduler/address"
 _ROLE_FORMAT = ADDRESS_FORMAT = "v1:"
+_FALLBACK_SUFFIX = "/fallback"
+"""Ends the holder of a leader that has left Redis, so that no peer takes it for the member of that name in Redis."""
 
 # Fractions of the duration. A holder gives up well before its peers give it up, so its last requests can land.
 _RENEW_AFTER = 0.2
 _TRUST_FOR = 0.7
+_ASK_AGAIN_AFTER = 0.01
 
 
 class _Lease(NamedTuple):
@@ -41,7 +44,10 @@ class _Lease(NamedTuple):
 
 
 class LeaseMembers(Members):
-    """With `exclusive`, all replicas contend for one Lease; otherwise each has its own."""
+    """Replicas that use Redis each have a Lease. With `exclusive`, or after `fall_back`, they contend for the leader's.
+
+    Each kind writes its Lease and then lists the others before it admits, so the two never work at the same time.
+    """
 
     def __init__(
         self, api: Api, identity: str, *, namespace: str, instance: str, duration: float, exclusive: bool, rng: Random
@@ -53,7 +59,8 @@ class LeaseMembers(Members):
         self.address = ""
         """`HOST:PORT` of its API, for the command line to find."""
         self._api, self._namespace, self._instance, self._duration = api, namespace, instance, duration
-        self._name = f"{instance}-{'leader' if exclusive else identity}"
+        self._leader_name, self._own_name = f"{instance}-leader", f"{instance}-{identity}"
+        self._name = self._leader_name if exclusive else self._own_name
         self._leases: dict[str, _Lease] = {}
         self._valid_until = self._renew_at = 0.0
         self._left = False
@@ -77,10 +84,27 @@ class LeaseMembers(Members):
 
     async def leave(self) -> None:
         async with self._writing:
-            self._left, self._valid_until = True, 0.0
-            lease = self._leases.get(self._name)
-            if lease and lease.holder == self.identity:
-                await self._delete(self._name, lease)
+            self._left = True
+            await self._give_up()
+
+    async def fall_back(self, *, cleanly: bool) -> None:
+        """Turns to the leader's Lease. Unless it leaves `cleanly`, with no bind on the way, its own must expire."""
+        async with self._writing:
+            self._valid_until = 0.0
+            if cleanly:
+                await self._give_up()
+            self._turn_to(self._leader_name)
+
+    async def rejoin(self) -> None:
+        """Turns to its own Lease. A leader takes that before it gives up the other, so that its claims stay valid."""
+        async with self._writing:
+            self._turn_to(self._own_name)
+            if self.held and not await self._take():
+                self._valid_until = 0.0
+            self._recount()
+
+    async def delete_leader_lease(self, version: int) -> None:
+        await self._delete(self._leader_name, version)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -110,6 +134,7 @@ class LeaseMembers(Members):
             active = (metadata.get("annotations") or {}).get(ROLE_ANNOTATION) == _ROLE_FORMAT + Role.ACTIVE
             duration = spec.get("leaseDurationSeconds") or self._duration
             holder, uid = spec.get("holderIdentity") or "", metadata.get("uid", "")
+            holder = holder.removesuffix(_FALLBACK_SUFFIX)
             self._leases[self.key(obj)] = _Lease(holder, active, uid, version, duration, now())
 
     def remove(self, key: str) -> None:
@@ -119,61 +144,104 @@ class LeaseMembers(Members):
         self._recount()
         self._pulse.notify()
 
+    @property
+    def _exclusive(self) -> bool:
+        return self._name == self._leader_name
+
+    def _turn_to(self, name: str) -> None:
+        self._name, self._renew_at = name, 0.0
+        self.fallen_back = self._exclusive
+        self._recount()
+        self._pulse.notify()
+
     def _recount(self) -> None:
         alive = {name: lease for name, lease in self._leases.items() if lease.holder and now() < lease.expires}
         peers = {lease.holder: lease.active for lease in alive.values() if lease.holder != self.identity}
-        self.standing_by = self._name in alive and alive[self._name].holder != self.identity
-        if self.standing_by:
+        taken = {name for name, lease in alive.items() if lease.holder != self.identity}
+        if self._name in taken:
             self._valid_until = 0.0
+        self.standing_by = self._name in taken or (self._exclusive and bool(peers) and not self.held)
+        leader = None if self._exclusive else self._leases.get(self._leader_name)
+        before = self.live, self.owners, self.leader_version, self.has_other_leader
+        self.leader_version, self.has_other_leader = leader.version if leader else 0, self._leader_name in taken
         if self.held:
             peers[self.identity] = self.role is Role.ACTIVE
         elif not self.problem:
             self.problem = "its Lease has lapsed"
         live = tuple(sorted(peers))
         owners = tuple(replica for replica in live if peers[replica])
-        if (live, owners) != (self.live, self.owners):
+        if (live, owners, self.leader_version, self.has_other_leader) != before:
             if owners != self.owners:
                 log.info("shards are shared anew", extra={"replicas": list(owners)})
             self.live, self.owners = live, owners
             self.on_change()
 
     async def _renew(self) -> None:
+        if self._exclusive and not self.held and self._wants_lease:
+            await self.refresh()  # Taking the leader's Lease stops any peer that a lagging watch has hidden.
+        async with self._writing:
+            if not self._wants_lease:
+                self._renew_at = now() + self._duration * _ASK_AGAIN_AFTER
+                return
+            if not await self._take():
+                return
+        for name, lease in list(self._leases.items()):
+            if now() >= lease.expires and self._leases.get(name) is lease and name != self._leader_name:
+                await self._delete(name, lease.version)
+
+    @property
+    def _wants_lease(self) -> bool:
+        """A leader gives way to replicas that use Redis, by letting its Lease expire."""
+        gives_way = self._exclusive and any(replica != self.identity for replica in self.live)
+        return not (self._left or gives_way) and self.wanted()
+
+    async def _take(self) -> bool:
+        """Writes its Lease, and returns whether that is known to have worked."""
         sent = now()
         self._renew_at = sent + self._duration * _RENEW_AFTER
         try:
-            async with self._writing:
-                if self._left or not self.wanted():
-                    return
-                self.put(await self._write())
+            self.put(await self._write(self.identity + _FALLBACK_SUFFIX * self.fallen_back))
         except ApiError as error:
             self._failed(error)
-            return
+            return False
         self._backoff.reset()
         resumed = not self.held
         self._valid_until, self.problem = sent + self._duration * _TRUST_FOR, ""
         if resumed:
             self.term += 1
-            # Whatever kept this replica from renewing may have kept it from seeing its peers renew.
-            self._leases = {name: lease._replace(seen_at=now()) for name, lease in self._leases.items()}
+            if not self._exclusive:
+                # Whatever kept this replica from renewing may have kept it from seeing its peers renew.
+                peers = (name for name in self._leases if name != self._leader_name)
+                self._leases |= {name: self._leases[name]._replace(seen_at=now()) for name in peers}
             self._recount()
             self.on_change()
-        for name, lease in list(self._leases.items()):
-            if now() >= lease.expires and self._leases.get(name) is lease:
-                await self._delete(name, lease)
+        return True
 
-    async def _write(self) -> Object:
+    async def _give_up(self) -> None:
+        self._valid_until = 0.0
+        lease = self._leases.get(self._name)
+        if not (lease and lease.holder == self.identity):
+            return
+        if self.fallen_back:  # The Lease must stay, as the sign that the ledger in Redis is out of date.
+            with contextlib.suppress(ApiError):
+                await self._write(holder="")
+        else:
+            await self._delete(self._name, lease.version)
+
+    async def _write(self, holder: str) -> Object:
         known = self._leases.get(self._name)
         self.tenure += not (known and known.holder == self.identity)
         advertised = {ADDRESS_ANNOTATION: ADDRESS_FORMAT + self.address} if self.address else {}
         # Without the uid, an update of a Lease that is gone would create it, as if nobody had held it meanwhile.
         guard = {"uid": known.uid, "resourceVersion": str(known.version)} if known else {}
+        role = Role.ACTIVE if self.fallen_back else self.role  # Peers must stop before a leader's first admission.
         metadata = {
             "name": self._name,
             "labels": {INSTANCE_LABEL: self._instance},
-            "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + self.role} | advertised,
+            "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + role} | advertised,
         } | {field: value for field, value in guard.items() if value}
         seconds, renewed = math.ceil(self._duration), micro_timestamp(moment())
-        spec = {"holderIdentity": self.identity, "leaseDurationSeconds": seconds, "renewTime": renewed}
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": renewed}
         lease = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
         method, path = (
             ("PUT", LEASES.path(self._namespace, self._name)) if known else ("POST", LEASES.path(self._namespace))
@@ -193,7 +261,7 @@ class LeaseMembers(Members):
         if not self.held:
             self.problem = problem
 
-    async def _delete(self, name: str, lease: _Lease) -> None:
-        options = {"preconditions": {"resourceVersion": str(lease.version)}}
+    async def _delete(self, name: str, version: int) -> None:
+        options = {"preconditions": {"resourceVersion": str(version)}}
         with contextlib.suppress(ApiError):
             await self._api.call("DELETE", LEASES.path(self._namespace, name), options, timeout=1)

@@ -27,6 +27,14 @@ class Members:
         self.live: tuple[str, ...] = (identity,)
         self.owners: tuple[str, ...] = ()
         self.standing_by = False
+        self.fallen_back = False
+        """Whether it has left Redis, and leads or stands by with a ledger in memory."""
+        self.leader_version = 0
+        """For a replica that uses Redis, the version of the leader's Lease, or 0 if there is none.
+
+        That Lease shows that somebody has scheduled without Redis, so it stays until Redis has a new epoch."""
+        self.has_other_leader = False
+        """Whether another replica's hold on the leader's Lease has not run out."""
         self.problem = ""
         self.on_change: Callable[[], None] = lambda: None
         self.wanted: Callable[[], bool] = lambda: True
@@ -53,6 +61,9 @@ class Members:
 
     async def refresh(self) -> None:
         """Returns once `live` rests on a reading that began after this call."""
+
+    async def delete_leader_lease(self, version: int) -> None:
+        """Deletes the leader's Lease, unless it has changed since that version."""
 
     async def leave(self) -> None:
         """Gives up the membership, so that no peer need wait for it to expire."""

@@ -39,7 +39,9 @@ class LedgerSync:
         self._pulse = Pulse()
         self.head = Head()
         self.unreachable = "not reached yet"
-        self.away_since = now()
+        self.away_since = self._failed_at = now()
+        self.outage_ends_after = 0.0
+        """Seconds without a failure. A ledger that fails again sooner counts as away since its first failure."""
         self.turn_ends = 0.0
         """Until when a replica has asked the others not to append."""
         self.appends = self.conflicts = self.epochs = self.gaps = self.errors = 0
@@ -50,6 +52,12 @@ class LedgerSync:
         """Pods that a release has shown to be past this version, ahead of the watch."""
         self._verified_term = 0
         """The last term of membership in which this replica was found to be part of the current epoch."""
+        self._listed_term = 0
+        """The last term in which it has listed the Leases, and so knows of any leader that has worked meanwhile."""
+        self._has_led = False
+        """Whether it has had an epoch in memory since it last began one in Redis."""
+        self._outlived_leader = 0
+        """The version of the leader's Lease after which it has begun a new epoch."""
         self._broken = self._writes_fail = False
         self._recoveries_due = self._recoveries_done = 0
         self._checkpoint = self._since_checkpoint = 0
@@ -74,19 +82,40 @@ class LedgerSync:
         return not (self.lock.locked() or self._carried)
 
     @property
+    def has_claims(self) -> bool:
+        return bool(self._view.claims or self._carried)
+
+    @property
     def problem(self) -> str:
         """Why nothing new may be admitted."""
+        return self.obstacle or ("listing the pods for a new epoch of the ledger" if self._recovering else "")
+
+    @property
+    def obstacle(self) -> str:
+        """The problem, unless all that is left to do is to list the pods."""
         if self.unreachable:
             return f"the ledger is away: {self.unreachable}"
         if not self._members.held:
             return self._members.problem or "its Lease has lapsed"
+        if self._members.leader_version:
+            return "waiting for the leader that has scheduled without Redis to hand over"
         if self._broken or not self.claims_valid or self._members.identity not in self._joined:
             return "joining the ledger"
-        recovering = self._recoveries_done < self._recoveries_due
+        needs_all = self._recovering or self._members.fallen_back
         # A peer that owns shards without having joined may be giving the same room away on another ledger.
-        if absent := [replica for replica in self._absent() if recovering or replica in self._members.owners]:
+        if absent := [replica for replica in self._absent() if needs_all or replica in self._members.owners]:
             return f"waiting for {', '.join(absent)} to join the ledger; all replicas must use the same Redis"
-        return "listing the pods for a new epoch of the ledger" if recovering else ""
+        return ""
+
+    @property
+    def _recovering(self) -> bool:
+        return self._recoveries_done < self._recoveries_due
+
+    def use(self, ledger: Ledger) -> None:
+        """Goes over to another ledger. Call it under `lock`. The claims are carried over as into any new epoch."""
+        self._ledger, self.unreachable, self.turn_ends = ledger, "", 0.0
+        self._broken, self._writes_fail = True, False
+        self.notify()
 
     def notify(self) -> None:
         """Also to be called when the members change."""
@@ -128,8 +157,10 @@ class LedgerSync:
         backoff = Backoff(cap=_POLL, rng=self._rng)
         newest: int | None = None
         while True:
+            ledger = self._ledger
             try:
                 async with self.lock:
+                    ledger = self._ledger
                     if newest is None or newest > self.head.number or self.problem:
                         await self._catch_up()
                     await self._keep_up()
@@ -140,33 +171,55 @@ class LedgerSync:
                     self.unreachable = ""
                 backoff.reset()
                 self.notify()
-                if self._members.held:
+                if self._members.held and not self._members.leader_version:
                     newest = await self._ledger.wait(self.head.number, _POLL) if self._settled else None
                 else:
                     newest = None
                     await self._pulse.wait(now() + _POLL)
             except LedgerError as error:
-                self._failed(error)
-                await asyncio.sleep(backoff.next())
+                if ledger is self._ledger:
+                    self._failed(error)
+                    await asyncio.sleep(backoff.next())
 
     @property
     def _settled(self) -> bool:
         return not self._broken and self.claims_valid and self._members.identity in self._joined
 
     async def _catch_up(self) -> None:
-        term = self._members.term
+        members, term = self._members, self._members.term
+        if members.held and self._listed_term != term:
+            await members.refresh()
+            self._listed_term = term
+        # Noted before the read: a page is only known to come after the leader's time if its Lease had gone by then.
+        leader, leader_is_gone = members.leader_version, not members.has_other_leader
         page = await self._ledger.read(self.head.number)
+        if leader or (self._has_led and not members.fallen_back):
+            self._broken = not self._apply(page)
+            if members.held and leader_is_gone:
+                await self._succeed_leader(page, leader)
+            return
         if page.head.epoch != self.head.epoch and _begun_here(page):
             self._enter(page.head.epoch)
             page = await self._ledger.read(0)
         self._broken = not self._apply(page)
         if self._broken and self._members.held and (page.head.epoch == self.head.epoch or not _begun_here(page)):
-            if self.head.epoch:
+            if self.head.epoch and not members.fallen_back:
                 log.warning("the ledger may have lost entries, so a new epoch begins")
-            epoch = f"{page.server}/{self._rng.getrandbits(48):012x}"
-            await self._ledger.restart(page.head.epoch, epoch, encode(Entry(checkpoint=True)))
-        elif not self._broken and self._members.identity in self._joined:
+            await self._restart(page)
+        elif not self._broken and members.identity in self._joined and self._listed_term == term:
             self._verified_term = term
+
+    async def _succeed_leader(self, page: Page, leader: int) -> None:
+        """Ends the epoch in Redis, whose claims may be for room that a leader has given away since."""
+        if self._has_led or leader != self._outlived_leader:
+            await self._restart(page)
+            self._broken, self._has_led, self._outlived_leader = True, False, leader
+        if leader:
+            await self._members.delete_leader_lease(leader)
+
+    async def _restart(self, page: Page) -> None:
+        epoch = f"{page.server}/{self._rng.getrandbits(48):012x}"
+        await self._ledger.restart(page.head.epoch, epoch, encode(Entry(checkpoint=True)))
 
     async def _keep_up(self) -> None:
         """Publishes what this replica owes the ledger: its joining, or a checkpoint."""
@@ -186,7 +239,7 @@ class LedgerSync:
     async def _recover(self) -> None:
         """After a new epoch or a gap, claims may be missing that have been bound. A fresh list shows those."""
         while True:
-            await self._pulse.until(lambda: self._recoveries_done < self._recoveries_due and self._all_joined())
+            await self._pulse.until(lambda: self._recovering and self._all_joined())
             due = self._recoveries_due
             await self._members.refresh()
             if self._all_joined():
@@ -202,6 +255,7 @@ class LedgerSync:
 
     def _enter(self, epoch: str) -> None:
         self.epochs += 1
+        self._has_led = self._members.fallen_back
         self._recoveries_due += 1
         self.head, self._joined = Head(epoch), set()
         self._carried += self._take_claims()
@@ -259,9 +313,10 @@ class LedgerSync:
 
     def _failed(self, error: LedgerError) -> None:
         if not (self.unreachable and self.errors):
-            self.away_since = now()
-            log.warning("the ledger is away, so nothing new is admitted", extra={"cause": str(error)})
-        self.errors += 1
+            if not self.errors or now() > self._failed_at + self.outage_ends_after:
+                self.away_since = now()
+            log.warning("the ledger is away", extra={"cause": str(error)})
+        self.errors, self._failed_at = self.errors + 1, now()
         self.unreachable = str(error)
         self.notify()
 

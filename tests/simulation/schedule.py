@@ -28,6 +28,7 @@ class Schedule:
         world.store = Store(ledger_class=ledger_class) if self.rng.random() < 0.88 else None
         self.limits = Limits(world)
         self.stormy = True
+        self._storm_begins = 0
         self._releases = Counter()
         self.ambushes = []
         """Faults that wait for the next claim or bind, since most harm is done while one is open."""
@@ -36,6 +37,8 @@ class Schedule:
         self.faults += [self.refuse, self.touch, self.delete, self.touch, self.lag, self.refuse, self.finish]
         if world.store:
             self.faults += [self.redis_outage, self.lose_data, self.lose_data]
+            if self.rng.random() < 0.4:
+                self._fall_back_first()
             world.store.on_append = self._appended
         world.on_bind = self._binding
         world.server.on_evict = self._evicting
@@ -46,6 +49,7 @@ class Schedule:
             world.add_node(rng.randint(2, 4))
         for _ in range(rng.choice([2, 2, 3]) if world.store else 2):
             world.start()
+        await asyncio.sleep(self._storm_begins)
         moments = [rng.uniform(0, _STORM) for _ in range(3)]
         for number in range(rng.randint(4, 7)):
             world.loop.after(rng.choice(moments), self.submit, f"job{number}")
@@ -69,6 +73,13 @@ class Schedule:
         if not staying:
             self.world.start()
         return all(not (p.stopping or p.api.cut or p.ledger.cut) and p.held is None for p in self.world.processes)
+
+    def _fall_back_first(self):
+        """Redis fails before the storm, so that its faults strike a leader and the moves from and to Redis."""
+        world, rng = self.world, self.rng
+        began = rng.uniform(0, _LEASE)
+        self._storm_begins = _LEASE
+        world.loop.after(began, self.redis_fails, rng.uniform(_LEASE * 0.6, _LEASE + _STORM - began))
 
     # Work
 
@@ -179,6 +190,16 @@ class Schedule:
         until = self.world.loop.now + self._span()
         for each in self._one_or_all(process):
             each.ledger.cut_until = until
+
+    def redis_fails(self, seconds):
+        world, how = self.world, self.rng.choice(["is gone", "is gone", "is full", "hangs"])
+        self.tell("Redis", how, "for", seconds)
+        if how == "is full":
+            world.store.full = True
+            world.loop.after(seconds, setattr, world.store, "full", False)
+        for each in world.processes if how != "is full" else ():
+            until = world.loop.now + seconds * self.rng.choice([1, 1, 1, 0.5])
+            setattr(each.ledger, "hangs_until" if how == "hangs" else "cut_until", until)
 
     def lose_data(self, *_):
         behind = self.rng.choice([None, 0, 1, 1, 3, sys.maxsize])

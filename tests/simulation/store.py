@@ -14,6 +14,8 @@ class Store:
     def __init__(self, name="redis", ledger_class=MemoryLedger):
         self.name = name
         self.losses = 0
+        self.full = False
+        """It answers reads and refuses writes."""
         self.on_append = lambda link, payload: None
         self.blocked = []
         self._new = lambda: ledger_class(lambda: self.name)
@@ -26,6 +28,7 @@ class Store:
     def do(self, method, *args):
         if method == "read":
             return _at_once(self._ledger.read(*args))
+        self.check_writable()
         before = self.head
         result = _at_once(getattr(self._ledger, method)(*args))
         if self.head != before:
@@ -33,6 +36,10 @@ class Store:
             for wake in list(self.blocked):
                 wake()
         return result
+
+    def check_writable(self):
+        if self.full:
+            raise LedgerError("OOM")
 
     def flush(self):
         """The same server goes on, empty."""
@@ -44,8 +51,10 @@ class Store:
         kept = self._writes[: max(0, len(self._writes) - behind)]
         self.flush()
         self.name += "+"
+        full, self.full = self.full, False
         for method, args in kept:
             self.do(method, *args)
+        self.full = full
 
 
 class StoreLink(Link):
@@ -54,9 +63,15 @@ class StoreLink(Link):
     def __init__(self, loop, rng, store):
         super().__init__(loop, rng)
         self._store = store
+        self.hangs_until = 0.0
 
     def no_answer(self):
         return LedgerError("no answer")
+
+    def request(self, serve, timeout):
+        """A server that hangs gets to each request when it wakes, whether or not the caller still waits."""
+        hang = self.hangs_until - self.loop.now
+        return super().request(serve, timeout, *(("late request", hang) if hang > 0 else ()))
 
     async def read(self, after):
         return await self.request(lambda: self._store.do("read", after), _TIMEOUT)
@@ -72,6 +87,9 @@ class StoreLink(Link):
 
     async def restart(self, old_epoch, epoch, payload):
         await self.request(lambda: self._store.do("restart", old_epoch, epoch, payload), _TIMEOUT)
+
+    async def probe(self):
+        await self.request(self._store.check_writable, _TIMEOUT)
 
     async def wait(self, after, timeout):
         store, over = self._store, self.loop.create_future()

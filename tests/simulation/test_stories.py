@@ -273,7 +273,7 @@ async def test_active_replicas_on_two_ledgers_admit_nothing_until_one_goes(world
     first.freeze(15)
     await asyncio.sleep(20)
     pods = [world.submit(f"job-{namespace}", namespace)[0] for namespace in NAMESPACES]
-    await asyncio.sleep(20)
+    await asyncio.sleep(30)
     assert not world.auditor.binds
     assert all("must use the same Redis" in process.replica.problem for process in (first, stray))
     stray.stop()

@@ -5,7 +5,6 @@ import math
 
 import pytest
 
-from cache.ledger.protocol import LedgerError
 from tests.simulation.test_stories import cluster, until_bound
 from tests.simulation.world import NAMESPACES, simulated
 from watchers.api.protocol import ApiError
@@ -100,21 +99,3 @@ async def test_a_lone_replica_without_redis_keeps_its_claims_through_a_long_stal
 
     process.replica.sync.commit = stalling
     assert await until_bound(world, *world.submit("gang", pods=2, minimum=2)) < 12
-
-
-@simulated
-async def test_a_ledger_that_reads_but_refuses_writes_counts_as_away(world):
-    [process] = await cluster(world, 1, replicas=1)
-    append = process.ledger.append
-
-    async def refusing(*_):
-        await asyncio.sleep(0.001)
-        raise LedgerError("NOREPLICAS")
-
-    process.ledger.append = refusing
-    [name] = world.submit("pod")
-    for _ in range(200):
-        await asyncio.sleep(0.1)
-        assert "NOREPLICAS" in process.replica.problem
-    process.ledger.append = append
-    await until_bound(world, name)

@@ -189,7 +189,11 @@ class World:
             replica = process.replica
             if replica.problem:
                 yield f"not ready: {process.name}: {replica.problem}"
+            if replica.members.fallen_back:
+                yield f"not back on Redis: {process.name}"
             if not replica.members.standing_by:
+                if replica.sync.problem:
+                    yield f"admits nothing: {process.name}: {replica.sync.problem}"
                 yield from self._amiss_in_view(process.name, replica.view)
         yield from (f"partial gang: {gang}" for gang in self.auditor.partial_gangs() if not excused(gang))
         yield from (f"lost wake-up: {job}" for job in self.auditor.jobs_that_fit(self.server.refusals.get))
