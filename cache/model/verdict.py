@@ -55,12 +55,20 @@ class Reason(StrEnum):
     OVER_LIMIT = "OverLimit"
     QUOTA = "Quota"
     QUEUE_ORDER = "QueueOrder"
+    UNREADABLE = "Unreadable"
     PREEMPTING = "Preempting"
     RESERVED = "Reserved"
 
 
 QUOTA_REASONS = Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR
-QUEUE_REASONS = *QUOTA_REASONS, Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED, Reason.QUEUE_ORDER
+QUEUE_REASONS = (
+    *QUOTA_REASONS,
+    Reason.QUEUE_MISSING,
+    Reason.QUEUE_INACTIVE,
+    Reason.NOT_ALLOWED,
+    Reason.QUEUE_ORDER,
+    Reason.UNREADABLE,
+)
 """Those that no further node would remove."""
 
 

@@ -1,8 +1,9 @@
 """The view: records, claims and holds go in, and every index follows. Here are its parts, and what spans them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from cache.model.claim import Claim
 from cache.model.cluster import PriorityClass
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
@@ -31,6 +32,7 @@ from cache.view.settlement import Settlement
 from cache.view.storage import Storage
 from cache.view.topology import Topology
 from cache.view.units import Units
+from cache.view.unreadable import Unreadable
 from cache.view.workloads import Workloads
 
 _NO_CLASS = PriorityClass("", 0)
@@ -66,6 +68,7 @@ class View:
         self.yielders = 0
         """How many pods and workloads agree to be evicted from reserved room."""
         self.run_times = RunTimes()
+        self.unreadable = Unreadable(self._review_jobs)
         self._classes: dict[str, PriorityClass] = {}
 
         # How claims go in.
@@ -85,11 +88,17 @@ class View:
     @property
     def behind_peers(self) -> bool:
         """Whether a peer has placed something whose effect on others this replica cannot know yet."""
-        return any(claim.entangled for claim in self._claims.unseen.values())
+        return any(claim.entangled for claim in self.unseen_claims())
+
+    def unseen_claims(self) -> Iterator[Claim]:
+        """Claims on versions of objects that the watches are yet to show. An unreadable kind will show none."""
+        return (claim for claim in self._claims.unseen.values() if not self.unreadable.hides(claim.subject))
 
     def job(self, key: JobKey) -> Job | None:
         """What is left to place or admit under this key."""
         job = job_of(self, key)
+        if job and self.unreadable.kinds:
+            job = self.unreadable.restrict(job)
         if job and job.terms.yields and self._is_guarded(job):  # Its agreement to be evicted would be worth nothing.
             return replace(job, terms=job.terms._replace(yields=False))
         return job
@@ -147,6 +156,11 @@ class View:
         if priority_class:
             self._classes[name] = priority_class
         self.gangs.put_priority(name, priority_class and priority_class.value)
+
+    def _review_jobs(self) -> None:
+        waiting = (self.gangs.job_key(pod) for pod in self.pods.values() if pod.wants_node)
+        for key in (*waiting, *self.workloads.by_uid):
+            self.journal.job(key)
 
     def _is_guarded(self, job: Job) -> bool:
         pods = job.pods or [pod_set.sample for pod_set in job.sets]

@@ -76,6 +76,9 @@ WORDING = {
     Reason.QUEUE_INACTIVE: Wording(
         "Its queue is stopped or has a fault.", "Resume or repair the queue that the message names"
     ),
+    Reason.UNREADABLE: Wording(
+        "It depends on a kind of object that Rouse cannot read.", "Have an administrator mend it as the message says"
+    ),
     Reason.NOT_ALLOWED: Wording(
         "Its queue does not admit work from its namespace.", "Label the namespace as its queue's selector demands"
     ),

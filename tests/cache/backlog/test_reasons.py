@@ -332,6 +332,7 @@ def test_every_reason_has_a_case():
         Reason.NUMA,
         Reason.RESOURCE_POLICY,
         Reason.NETWORK_TOPOLOGY,
+        Reason.UNREADABLE,
     }
     assert {case.reason for case in CASES} | tested_with_their_constraints == set(Reason)
 
