@@ -21,7 +21,7 @@ class Changes:
 
 
 class Journal:
-    """Where the parts of the view record their changes. It is muted for trials, which leave no trace."""
+    """Where the parts of the view record their changes. A transaction mutes it, and so leaves no trace."""
 
     def __init__(self) -> None:
         self.muted = False
@@ -44,14 +44,6 @@ class Journal:
     def queue(self, queue: QueueId) -> None:
         if not self.muted:
             self._changes.queues.add(queue)
-
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        before, self.muted = self.muted, True
-        try:
-            yield
-        finally:
-            self.muted = before
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:

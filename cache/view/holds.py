@@ -1,7 +1,6 @@
 """The ledger's holds, charged to nodes and queues like running work."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from cache.model.gang import JobKey
 from cache.model.hold import Hold, Victim
@@ -46,18 +45,7 @@ class Holds:
             self._charge(Footprint(self._nodes.row(node), (), allotments=allotments), sign)
         for node, requests in hold.places:
             self._nodes.charge(self._nodes.row(node), requests, sign)
-        self._charge_quota(hold, sign)
-
-    @contextmanager
-    def quota_lifted(self, holds: Sequence[Hold]) -> Iterator[None]:
-        with self._journal.trial():
-            for hold in holds:
-                self._charge_quota(hold, -1)
-            try:
-                yield
-            finally:
-                for hold in holds:
-                    self._charge_quota(hold, 1)
+        self.charge_quota(hold, sign)
 
     def victim_changed(self, uid: str) -> None:
         for key in self.by_victim.get(uid, ()):
@@ -91,6 +79,6 @@ class Holds:
         self._journal.signal(Topic.HOLD, key)
         self._journal.job(key)
 
-    def _charge_quota(self, hold: Hold, sign: int) -> None:
+    def charge_quota(self, hold: Hold, sign: int) -> None:
         for queue, demand in hold.charges:
-            self._queues.hold(queue, demand, sign)
+            self._queues.reserve(queue, demand, sign)

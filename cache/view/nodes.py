@@ -79,6 +79,12 @@ class NodeTable:
                 follow(row)
             self._retire_if_unused(row)
 
+    def withdraw(self, name: str, had_row: bool) -> None:
+        """Remove a node that a transaction has added, and its row too unless pods or reservations had one."""
+        self.remove(name)
+        if not had_row and name in self.rows:
+            self._retire(self.rows[name])
+
     def row(self, name: str) -> int:
         row = self.rows.get(name)
         if row is None:
@@ -163,9 +169,12 @@ class NodeTable:
 
     def _retire_if_unused(self, row: int) -> None:
         if self.traits.nodes[row] is None and not (self._used[row] or self._journal.muted):
-            del self.rows[self.names[row]]
-            self.names[row] = ""
-            self._spare_rows.append(row)
+            self._retire(row)
+
+    def _retire(self, row: int) -> None:
+        del self.rows[self.names[row]]
+        self.names[row] = ""
+        self._spare_rows.append(row)
 
     def _grow(self) -> None:
         old = self.size

@@ -55,7 +55,7 @@ class Queues:
         self._departed: dict[QueueId, Queue] = {}
         self._routes: Mapping[QueueRef, Route] = {}
         self._own: dict[QueueId, Stocks] = {}
-        self._holds: dict[QueueId, Stocks] = {}
+        self._reserved: dict[QueueId, Stocks] = {}
         self._rerouted: set[QueueRef] = set()
         self._touched: set[QueueId | QueueRef] = set()
         self._capacity_version = -1
@@ -104,7 +104,7 @@ class Queues:
         self.accounts = {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
         _link(self.accounts)
         for account in self.accounts.values():
-            for stocks in (account.own, self._holds.get(account.queue.id, {})):
+            for stocks in (account.own, self._reserved.get(account.queue.id, {})):
                 account.shift(tuple(stocks.items()), 1)
             account.follow_nodes()
         edited = {key for key in old.keys() | self.accounts.keys() if _record(old, key) != _record(self.accounts, key)}
@@ -135,13 +135,13 @@ class Queues:
             self.charges[uid] = self.members.setdefault(charge.queue, {})[uid] = charge
             self._count(charge, 1)
 
-    def hold(self, queue: QueueId, demand: Demand, sign: int) -> None:
+    def reserve(self, queue: QueueId, demand: Demand, sign: int) -> None:
+        """Take quota for a reservation or a transaction. Unlike a charge, it counts as nobody's use."""
         for stock, amount in demand:
-            bump_in(self._holds, queue, stock, sign * amount)
-        self.shift(queue, demand, sign)
+            bump_in(self._reserved, queue, stock, sign * amount)
+        self._shift(queue, demand, sign)
 
-    def shift(self, queue: QueueId, demand: Demand, sign: int) -> None:
-        """Changes what is available and nothing else, as a trial does."""
+    def _shift(self, queue: QueueId, demand: Demand, sign: int) -> None:
         if account := self.accounts.get(queue):
             account.shift(demand, sign)
             if not self._journal.muted:
@@ -179,7 +179,7 @@ class Queues:
         bump_in(self.priorities, charge.queue, charge.priority, sign)
         if charge.tenant:
             self._history.charge(charge.queue, charge.tenant, charge.demand, sign, self._clock())
-        self.shift(charge.queue, charge.demand, sign)
+        self._shift(charge.queue, charge.demand, sign)
         self._touched.add(charge.queue)
 
 

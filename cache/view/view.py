@@ -19,6 +19,7 @@ from cache.view.claims import Claims
 from cache.view.cpus import Cpus
 from cache.view.devices import Devices
 from cache.view.filing import Filing
+from cache.view.footprint import Footprint
 from cache.view.gangs import Gangs
 from cache.view.history import History
 from cache.view.holds import Holds
@@ -105,6 +106,14 @@ class View:
 
     def waits(self, pod: Pod) -> bool:
         return pod.uid not in self.footprints and pod.wants_node
+
+    def footprints_of(self, uid: str) -> list[tuple[Footprint, int]]:
+        """Return a pod's footprint, or those of a workload's unused node assignments, each with a count."""
+        if footprint := self.footprints.get(uid):
+            return [(footprint, 1)]
+        tenure = self.workloads.tenures.get(uid)
+        seats = tenure.seats.values() if tenure else ()
+        return [(each.footprint(node), pods) for each in seats for node, pods in each.free.items()]
 
     def is_claimed(self, uid: str) -> bool:
         return self._claims.get(uid) is not None

@@ -11,9 +11,10 @@ from cache.model.resources import PODS, Resources
 from cache.model.verdict import Rejection
 from cache.model.wake import FreeInTotal, Mask, QuotaRoom, Room
 from cache.view.nodes import Amounts
+from cache.view.transaction import lifted
 from cache.view.view import View
 from controlplane.insight.amounts import counted, natural, spelt
-from controlplane.planning import leeway, quotas
+from controlplane.planning import quotas
 from controlplane.planning.order import likely_demand
 from controlplane.planning.topology.terrain import room_by_domain
 
@@ -48,7 +49,7 @@ class Lack(NamedTuple):
 def shortfall(view: View, job: Job, rejection: Rejection) -> list[Lack]:
     """What is held for the job itself counts as available."""
     own, lacks = view.holds.by_job.get(job.key), list[Lack]()
-    with leeway.lifted(view, [own] if own else ()):
+    with lifted(view, [own] if own else ()):
         for wake in rejection.wakes:
             match wake:
                 case QuotaRoom() if wake.queue in view.queues.accounts:

@@ -10,6 +10,7 @@ from cache.model.job import Job
 from cache.model.verdict import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
 from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.model.workload import Subject
+from cache.view.transaction import lifted
 from cache.view.view import View
 from controlplane.planning import holding, leeway
 from controlplane.planning.clearing import reservation
@@ -102,7 +103,7 @@ class Attempt:
         flavors = Flavors(self._view, self._job, self._sizes, self._policy)
         if self._view.holds.by_job:
             # Which holds bind it depends on the option, so none can be ruled out before it is tried.
-            with leeway.lifted(self._view, leeway.passable(self._view, Option(self._job, None, ()))):
+            with lifted(self._view, leeway.passable(self._view, Option(self._job, None, ()))):
                 options = list(flavors.options(fitting=False))
             yield from options
         else:
@@ -144,7 +145,7 @@ class Attempt:
     def _evictions(self, option: Option) -> Eviction | None:
         view, job = self._view, self._job
         passable = leeway.passable(view, option)
-        with leeway.lifted(view, view.holds.reservations.values() if job.queue else ()):
+        with lifted(view, view.holds.reservations.values() if job.queue else ()):
             in_queue, signals = prospects(view, option)
         self._hints |= dict.fromkeys(signals)
         if job.terms.preempts:
@@ -220,7 +221,7 @@ class Attempt:
 
     def _fits_but_for_holds(self) -> bool:
         view = self._view
-        with leeway.lifted(view, view.holds.by_job.values()):
+        with lifted(view, view.holds.by_job.values()):
             return any(option.fit_least(view, self._policy.placement) for option in self._reachable)
 
 

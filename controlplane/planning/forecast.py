@@ -4,7 +4,6 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import ExitStack
 from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
@@ -17,8 +16,9 @@ from cache.model.job import Job
 from cache.model.verdict import Plan
 from cache.view.footprint import Footprint
 from cache.view.quota import Account
+from cache.view.transaction import Transaction, lifted
 from cache.view.view import View
-from controlplane.planning import leeway, quotas
+from controlplane.planning import quotas
 from controlplane.planning.clearing.removal import Removal
 from controlplane.planning.clearing.units import Unit, Units
 from controlplane.planning.flavors import Flavors
@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
 
 def forecast(view: View, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000) -> dict[JobKey, Estimate]:
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
-    with leeway.lifted(view, view.holds.by_job.values()):
+    with lifted(view, view.holds.by_job.values()):
         lines = _lines(view, waiting, policy)
         order = _in_order(view, lines, most_attempts)
         running, horizon = _ending_soonest(view)
@@ -110,12 +110,11 @@ def _in_order(view: View, lines: list[_Line], most: int) -> dict[Job, int]:
     order: dict[Job, int] = {}
     for number, job in enumerate(heads):
         turns.put(number, job)
-    with ExitStack() as charges:
+    with Transaction(view) as transaction:
         while len(order) < most and (first := turns.first()) is not None:
             order[job := heads[first]] = first
             if account := view.queues.accounts.get(job.queue):
-                account.shift(demand := likely_demand(account, job), 1)
-                charges.callback(account.shift, demand, -1)
+                transaction.charge_quota(job.queue, likely_demand(account, job))
                 turns.follow([job.queue])
             if following := next(rests[first], None):
                 heads[first] = following
@@ -151,26 +150,24 @@ class _Play:
         self._tickets = count()
         self._starts: dict[JobKey, float] = {}
         self._attempts = 0
+        self._transaction = Transaction(view)
 
     def starts(self, most_attempts: int) -> dict[JobKey, float]:
-        with Removal(self._view) as removal:
+        with self._transaction:
+            removal = Removal(self._view, self._transaction)
             for unit in self._running:
                 if (end := unit.ends(self._now)) is not None and end < math.inf:
                     self._end_at(
                         max(self._now, unit.started + self._used * (end - unit.started)), partial(removal.take, unit)
                     )
-            try:
-                passed = started = 0
-                while self._start_what_fits(most_attempts) and self._may_go_on():
-                    passed, started = passed * (started == len(self._starts)), len(self._starts)
-                    goal = passed + 1 + passed // _EXACT_STEPS
-                    while self._may_go_on() and (passed < goal or self._ends[0][0] == self._now):
-                        self._now, _, end_it = heapq.heappop(self._ends)
-                        end_it()
-                        passed += 1
-            finally:
-                for _, _, end_it in self._ends:
+            passed = started = 0
+            while self._start_what_fits(most_attempts) and self._may_go_on():
+                passed, started = passed * (started == len(self._starts)), len(self._starts)
+                goal = passed + 1 + passed // _EXACT_STEPS
+                while self._may_go_on() and (passed < goal or self._ends[0][0] == self._now):
+                    self._now, _, end_it = heapq.heappop(self._ends)
                     end_it()
+                    passed += 1
         return self._starts
 
     def _may_go_on(self) -> bool:
@@ -218,6 +215,7 @@ class _Play:
         view = self._view
         for each in plan.assignments:
             row, shape = view.nodes.rows[each.node], each.pod.shape
-            view.charge(Footprint(row, shape.requests, shape, each.pod.matches, allotments=each.allotments), sign)
+            footprint = Footprint(row, shape.requests, shape, each.pod.matches, allotments=each.allotments)
+            self._transaction.charge_node(footprint, sign)
         for queue, demand in option.charges(plan):
-            view.queues.shift(queue, demand, sign)
+            self._transaction.charge_quota(queue, demand, sign)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
@@ -11,6 +11,7 @@ from cache.model.job import Job
 from cache.model.shape import shape
 from cache.model.wake import FreeInTotal, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.footprint import Footprint
+from cache.view.transaction import lifted
 from cache.view.view import View
 from controlplane.planning.clearing.rights import FOREIGN
 from controlplane.planning.clearing.units import is_present
@@ -76,22 +77,11 @@ def may_gain(view: View, options: Sequence[Option], wakes: Sequence[Wake]) -> bo
 
 
 @contextmanager
-def lifted(view: View, holds: Iterable[Hold]) -> Iterator[None]:
-    holds = list(holds)
-    with view.journal.trial():
-        for hold in holds:
-            view.holds.charge(hold, -1)
-        try:
-            yield
-        finally:
-            for hold in holds:
-                view.holds.charge(hold, 1)
-
-
-@contextmanager
 def seats_lifted(view: View, job: Job, holds: Sequence[Hold]) -> Iterator[Seating]:
     """Frees one seat for each pod that has one. `holds` are lifted first, so that they make no seat look useless."""
-    with lifted(view, holds), _charged(view, _imposed(view, job, holds), 1):
+    with lifted(view, holds) as transaction:
+        for footprint in _imposed(view, job, holds):
+            transaction.charge_node(footprint)
         footprints, seating, taken = [], [], dict[str, Counter[str]]()
         for pod_set in job.sets:
             pod, own = pod_set.sample, []
@@ -103,19 +93,9 @@ def seats_lifted(view: View, job: Job, holds: Sequence[Hold]) -> Iterator[Seatin
                 own = [seats.footprint(node) for node in nodes]
             footprints += own
             seating.append([footprint.row for footprint in own])
-        with _charged(view, footprints, -1):
-            yield seating
-
-
-@contextmanager
-def _charged(view: View, footprints: Sequence[Footprint], sign: int) -> Iterator[None]:
-    for footprint in footprints:
-        view.charge(footprint, sign)
-    try:
-        yield
-    finally:
         for footprint in footprints:
-            view.charge(footprint, -sign)
+            transaction.charge_node(footprint, -1)
+        yield seating
 
 
 def _imposed(view: View, job: Job, passed: Sequence[Hold]) -> list[Footprint]:

@@ -1,4 +1,4 @@
-"""A job's pods placed on trial. The view is charged only when a later step must see them, and always restored."""
+"""A job's pods placed on trial. They are charged in a transaction, and only when a later step must see them."""
 
 import math
 from typing import NamedTuple, Self
@@ -13,6 +13,7 @@ from cache.model.queue import QueueId, unflavored
 from cache.model.verdict import Assignment, Cause, Plan
 from cache.model.wake import Mask, Signal
 from cache.view.footprint import Footprint
+from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints import volumes
@@ -39,16 +40,16 @@ class Trial:
         self.confines: list[Mask] | None = None
         """For each set, the only nodes that it may use."""
         self._allots = [constraints.allots(view, pod_set) for pod_set in job.sets]
-        self._charged = 0
-        self._was_muted = False
+        self._transaction = Transaction(view)
+        self._checkpoints: list[int] = []
+        """For each step that has been charged, the checkpoint before it."""
 
     def __enter__(self) -> Self:
-        self._was_muted, self.view.journal.muted = self.view.journal.muted, True
+        self._transaction.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.undo()
-        self.view.journal.muted = self._was_muted
+        self._transaction.__exit__()
 
     @property
     def succeeded(self) -> bool:
@@ -70,7 +71,10 @@ class Trial:
     def affordable(self, index: int, most: int) -> int:
         """How many more pods of the set its queue has quota for, up to `most`."""
         pod_set = self.job.sets[index]
-        if pod_set.queue and (pods := quotas.pods_within(self.view, pod_set)) < most:
+        if not pod_set.queue:
+            return most
+        self.charge()
+        if (pods := quotas.pods_within(self.view, pod_set)) < most:
             self.quota_ran_out.add(pod_set.queue)
             return pods
         return most
@@ -126,30 +130,24 @@ class Trial:
         given = constraints.allot(self.view, pod_set, row) if self._allots[index] else ()
         self.steps += [Step(index, row, chosen, given)] * count
         self.placed[index] += count
-        self._charge_quota(index, count)
 
     def undo(self, keep: int = 0) -> None:
+        """Take back all but the first `keep` steps."""
         while len(self.steps) > keep:
-            step = self.steps.pop()
-            self.placed[step.set_index] -= 1
-            self._charge_quota(step.set_index, -1)
-            if self._charged > len(self.steps):
-                self._charged -= 1
-                self.view.charge(self._footprint(step), -1)
-
-    def _charge_quota(self, index: int, pods: int) -> None:
-        if queue := self.job.sets[index].queue:
-            self.view.queues.shift(queue, unflavored(self.job.sets[index].shape.requests), pods)
+            self.placed[self.steps.pop().set_index] -= 1
+        if len(self._checkpoints) > keep:
+            self._transaction.rollback(self._checkpoints[keep])
+            del self._checkpoints[keep:]
 
     def charge(self) -> None:
-        """Lets the view show every step so far."""
-        for step in self.steps[self._charged :]:
-            self.view.charge(self._footprint(step), 1)
-            self._charged += 1
-
-    def _footprint(self, step: Step) -> Footprint:
-        shape, matches, *_ = self.job.sets[step.set_index]
-        return Footprint(step.row, shape.requests, shape, matches, step.volumes, allotments=step.allotments)
+        """Let the state show every step so far."""
+        transaction = self._transaction
+        for index, row, chosen, given in self.steps[len(self._checkpoints) :]:
+            shape, matches, _, queue, *_ = self.job.sets[index]
+            self._checkpoints.append(transaction.checkpoint())
+            transaction.charge_node(Footprint(row, shape.requests, shape, matches, chosen, allotments=given))
+            if queue:
+                transaction.charge_quota(queue, unflavored(shape.requests))
 
 
 def _affects_itself(pod_set: PodSet) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,7 @@ from cache.model.terms import Life
 from cache.model.verdict import QUEUE_REASONS, Reason
 from cache.model.wake import Room, Usable
 from cache.view.quota import Account
+from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.insight.amounts import counted, listed, spelt
 from controlplane.insight.changes.probe import Case, Change
@@ -24,26 +24,13 @@ from controlplane.insight.shortfall import Lack
 _MOST_NODES, _MOST_MODELS = 1024, 3
 
 
-@contextmanager
-def _with_queues(view: View, edited: Mapping[QueueId, Queue]) -> Iterator[None]:
-    setup = view.queues.setup
-    view.queues.configure(setup._replace(queues={**setup.queues, **edited}))
-    try:
-        yield
-    finally:
-        view.queues.configure(setup)
+def _with_queues(edited: Mapping[QueueId, Queue], transaction: Transaction) -> None:
+    transaction.override_queues(edited)
 
 
-@contextmanager
-def _with_nodes(view: View, nodes: Sequence[Node]) -> Iterator[None]:
-    before = [view.nodes.get(node.name) for node in nodes]
-    try:
-        for node in nodes:
-            view.nodes.put(node)
-        yield
-    finally:
-        for node, old in zip(nodes, before, strict=True):
-            view.nodes.put(old) if old else view.nodes.remove(node.name)
+def _with_nodes(nodes: Sequence[Node], transaction: Transaction) -> None:
+    for node in nodes:
+        transaction.override_node(node)
 
 
 def queue_rules(case: Case) -> Iterator[Change]:
@@ -62,7 +49,7 @@ def queue_rules(case: Case) -> Iterator[Change]:
         edited = {queue.id: queue._replace(strict=False)}
         text = f"let jobs pass each other in {queue.id}"
     if edited:
-        yield Change("Queue", text, 3, case.job, partial(_with_queues, case.view, edited))
+        yield Change("Queue", text, 3, case.job, partial(_with_queues, edited))
 
 
 def more_quota(case: Case) -> Iterator[Change]:
@@ -78,14 +65,15 @@ def more_quota(case: Case) -> Iterator[Change]:
         if raised:
             text = " and ".join(f"the quota of {name} by {listed(more)}" for name, more in raised.items())
             text = f"raise {text}" + f" in flavor {flavor}" * (flavor != NO_FLAVOR)
-            yield Change("Quota", text, 3.5, case.job, partial(_with_queues, case.view, edited))
+            yield Change("Quota", text, 3.5, case.job, partial(_with_queues, edited))
 
 
 def _enough_quota(view: View, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
     """Raises one bottleneck after another, in `edited`. Returns which queues, and by how much."""
     raised, own = Counter[QueueId](), view.queues.accounts[lack.queue]
     for _ in range(2 * len(list(own.path()))):
-        with _with_queues(view, edited):
+        with Transaction(view) as transaction:
+            transaction.override_queues(edited)
             account = view.queues.accounts[lack.queue]
             room, limiting = account.bottleneck(lack.stock)
             if room >= lack.needed or lack.stock in limiting.sized_by_nodes:
@@ -132,7 +120,7 @@ def uncordon(case: Case) -> Iterator[Change]:
 
     def first(count: int) -> Change:
         text = f"uncordon {listed(node.name for node in opened[:count])}"
-        return Change("Uncordon", text, 3, case.job, partial(_with_nodes, view, opened[:count]))
+        return Change("Uncordon", text, 3, case.job, partial(_with_nodes, opened[:count]))
 
     yield from case.least(len(opened), first)
 
@@ -150,7 +138,7 @@ def _like(case: Case, model: Node, empty: Node, count: int) -> Change:
     names = [f"{model.name}+{number}" for number in range(count)]
     nodes = [empty._replace(name=name, labels={**model.labels, HOSTNAME: name}) for name in names]
     text = f"add {counted(count, 'node')} like {model.name}"
-    return Change("Nodes", text, 4 + count / _MOST_NODES, case.job, partial(_with_nodes, case.view, nodes))
+    return Change("Nodes", text, 4 + count / _MOST_NODES, case.job, partial(_with_nodes, nodes))
 
 
 def _models(case: Case) -> list[Node]:

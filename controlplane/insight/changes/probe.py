@@ -3,7 +3,6 @@
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from cache.backlog.backlog import Backlog
 from cache.model.job import Job
 from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict
+from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.insight.shortfall import Lack, shortfall
 from controlplane.planning.order import FairOrder
@@ -29,8 +29,8 @@ class Change(NamedTuple):
     size: float
     """Roughly how much it asks of anybody: about 1 for a line of the job's manifest."""
     job: Job
-    edit: Callable[[], AbstractContextManager[object]] = nullcontext
-    """Changes the view for as long as it is entered."""
+    edit: Callable[[Transaction], None] = lambda _: None
+    """Makes the change to the cluster, if there is one."""
 
 
 class Probe:
@@ -63,7 +63,8 @@ class Probe:
         if self._seconds_left <= 0:
             raise OutOfTimeError
         began = time.thread_time()
-        with change.edit():
+        with Transaction(self.view) as transaction:
+            change.edit(transaction)
             verdict = self.verdict(change.job)
         self._seconds_left -= time.thread_time() - began
         return verdict

@@ -8,14 +8,13 @@ from functools import partial
 from typing import Any
 
 from cache.model.verdict import Plan, Reason
-from cache.view.view import View
+from cache.view.transaction import Transaction
 from controlplane.insight.amounts import listed
 from controlplane.insight.changes import of_cluster, of_rules, of_size
 from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Remedy, rejection_of, starts
 from controlplane.insight.holders import Holder
 from controlplane.insight.titles import Title
 from controlplane.insight.wording import WORDING
-from controlplane.planning.clearing.removal import Removal
 from controlplane.planning.clearing.units import Unit
 
 _OF_THE_JOB: tuple[Remedy, ...] = (
@@ -84,7 +83,8 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
                 eased.append((remedy, change))
     for remedy, change in sorted(eased, key=lambda each: each[1].size):
         others = [each for each in later if each is not remedy]
-        with change.edit():
+        with Transaction(case.view) as transaction:
+            change.edit(transaction)
             rejection = rejection_of(case.probe.verdict(change.job))
             rest = Case(case.probe, change.job, rejection) if rejection else None
             found = min(_ways(rest, others, others, steps - 1), key=_size, default=None) if rest else None
@@ -102,7 +102,7 @@ def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
 
     def without(titles: list[Title]) -> Change:
         text = f"wait for {listed(map(str, titles))} to end" if titles else ""
-        return Change("Wait", text, 3.2, case.job, partial(_without, view, [u for t in titles for u in units[t]]))
+        return Change("Wait", text, 3.2, case.job, partial(_evict, [u for t in titles for u in units[t]]))
 
     order = sorted(units, key=end)
     chosen: list[Title] = []
@@ -120,8 +120,7 @@ def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
         del order[last:]
 
 
-@contextlib.contextmanager
-def _without(view: View, units: list[Unit]) -> Iterator[None]:
-    with Removal(view) as removal:
-        removal.become(units)
-        yield
+def _evict(units: list[Unit], transaction: Transaction) -> None:
+    for unit in units:
+        for uid in unit.parts:
+            transaction.evict(uid)

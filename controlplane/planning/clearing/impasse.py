@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from cache.model.hold import Hold
 from cache.model.queue import Demand, Stock
+from cache.view.transaction import lifted
 from cache.view.view import View
 from controlplane.planning.clearing.relevance import STALE_AFTER
 from controlplane.planning.clearing.units import Unit, is_leaving
@@ -53,7 +54,7 @@ class Impasse:
 
     def _is_entitled(self) -> bool:
         holds, binding = self._view.holds, {hold.job for hold in self._binding}
-        with holds.quota_lifted([hold for key, hold in holds.by_job.items() if key not in binding]):
+        with lifted(self._view, [hold for key, hold in holds.by_job.items() if key not in binding], nodes=False):
             return self._account is not None and self._account.entitled_to(self._option.demand)
 
     def _has_gone(self, uid: str) -> bool:

@@ -10,10 +10,11 @@ from cache.model.hold import Ground, Hold
 from cache.model.queue import QueueId
 from cache.model.verdict import Plan
 from cache.view.gang import State
+from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.planning.clearing import survey
 from controlplane.planning.clearing.budgets import Allowance
-from controlplane.planning.clearing.removal import Fit, Removal, footprints_of
+from controlplane.planning.clearing.removal import Fit, Removal
 from controlplane.planning.clearing.rights import FOREIGN, Rights
 from controlplane.planning.clearing.sieve import Sieve
 from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lost, shunned
@@ -124,7 +125,7 @@ class Preemptor:
             chosen += [view.nodes.rows[node] for node, _ in own.places] if own else ()
             if members:
                 useful = set(survey.useful_rows(view, option, self._job.pod_priority, queued=True))
-                theirs = dict.fromkeys(f.row for uid in members for f, _ in footprints_of(view, uid) if f.row in useful)
+                theirs = dict.fromkeys(f.row for uid in members for f, _ in view.footprints_of(uid) if f.row in useful)
                 chosen += islice(theirs, breadth)
             self._units.add(filter(self._sieve.passes, survey.residents(view, chosen)))
         if members:
@@ -142,7 +143,8 @@ class Preemptor:
         order = self._in_order(leaving, grounds)
         for bans in range(_MOST_BANS):
             fit = partial(self._fit, within=within)
-            with Removal(self._view) as removal:
+            with Transaction(self._view) as transaction:
+                removal = Removal(self._view, transaction)
                 sequence = self._lawful(removal, leaving, order, grounds)
                 plan = removal.take_until(partial(self._take, sequence), fit)
                 if plan is None:

@@ -11,6 +11,7 @@ from cache.model.resources import Resources
 from cache.model.verdict import Rejection
 from cache.model.wake import At, QuotaRoom, Room, Sifted, Signal, Topic, Wake
 from cache.view.counts import bump
+from cache.view.transaction import lifted
 from cache.view.view import View
 from controlplane.planning.clearing.units import Units
 
@@ -42,7 +43,7 @@ def _secured(view: View, hold: Hold) -> list[int]:
     for node, requests in hold.places:
         row, own = nodes.rows.get(node), dict(charged.get(node, ()))
         secured += [0 if row is None else min(n, nodes.spare(row, name) + own.get(name, 0)) for name, n in requests]
-    with view.holds.quota_lifted([filed] if filed else []):
+    with lifted(view, [filed] if filed else [], nodes=False):
         for queue, demand in hold.charges:
             secured += [min(n, accounts[queue].available(stock)) if queue in accounts else 0 for stock, n in demand]
     return secured
@@ -72,7 +73,7 @@ def _quota_matters(view: View, hold: Hold, enough: list[tuple[QuotaRoom, int]], 
 def _unheld(view: View, queue: str, stock: Stock) -> int:
     """What the queue could be charged if nothing were held."""
     account, holds = view.queues.accounts.get(queue), view.holds
-    with holds.quota_lifted(list(holds.by_job.values())):
+    with lifted(view, holds.by_job.values(), nodes=False):
         return account.available(stock) if account else 0
 
 

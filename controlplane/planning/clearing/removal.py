@@ -1,14 +1,12 @@
 """Takes units out of the view on trial, and finds the fewest without which an option fits."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from itertools import islice
-from typing import Self
 
 from cache.model.resources import Resources, resources
 from cache.model.verdict import Plan
 from cache.view.counts import bump
-from cache.view.footprint import Footprint
+from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.planning.clearing.units import Unit
 from controlplane.planning.options import Option
@@ -25,32 +23,14 @@ def places_of(plan: Plan) -> dict[str, Resources]:
     return {node: resources(total) for node, total in totals.items()}
 
 
-def footprints_of(view: View, uid: str) -> list[tuple[Footprint, int]]:
-    """A pod's own, or those of the seats that a workload still keeps, with how many there are of each."""
-    if footprint := view.footprints.get(uid):
-        return [(footprint, 1)]
-    tenure = view.workloads.tenures.get(uid)
-    seats = tenure.seats.values() if tenure else ()
-    return [(each.footprint(node), pods) for each in seats for node, pods in each.free.items()]
-
-
 class Removal:
-    """Units may overlap, as a gang and its spare pods do."""
+    """Frees the resources of running work in a transaction. A pod that is in several units is freed only once."""
 
-    def __init__(self, view: View, *, of_nodes: bool = True) -> None:
-        """Without `of_nodes`, only their quota is freed."""
-        self._view, self._of_nodes = view, of_nodes
+    def __init__(self, view: View, transaction: Transaction, *, nodes: bool = True) -> None:
+        """Without `nodes`, only quota is freed."""
+        self._view, self._transaction, self._frees_nodes = view, transaction, nodes
         self.units: dict[Unit, None] = {}
         self._parts: dict[str, int] = {}
-        self._exit = ExitStack()
-
-    def __enter__(self) -> Self:
-        self._exit.enter_context(self._view.journal.trial())
-        self._exit.callback(self.become, ())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._exit.close()
 
     def take(self, unit: Unit) -> None:
         if unit not in self.units:
@@ -124,15 +104,12 @@ class Removal:
         self.units = dict.fromkeys(reversed(self.units))
 
     def rows_of(self, unit: Unit) -> Iterator[int]:
-        return (footprint.row for uid in unit.parts for footprint, _ in footprints_of(self._view, uid))
+        return (footprint.row for uid in unit.parts for footprint, _ in self._view.footprints_of(uid))
 
     def _count(self, unit: Unit, by: int) -> None:
-        view = self._view
         for uid in unit.parts:
-            was_out = uid in self._parts
             bump(self._parts, uid, by)
-            if was_out != (uid in self._parts):
-                for footprint, pods in footprints_of(view, uid) if self._of_nodes else ():
-                    view.charge(footprint, -by * pods)
-                if charge := view.queues.charges.get(uid):
-                    view.queues.shift(charge.queue, charge.demand, -by)
+            if uid in self._parts:
+                self._transaction.evict(uid, nodes=self._frees_nodes)
+            else:
+                self._transaction.restore(uid)

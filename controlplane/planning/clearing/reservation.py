@@ -14,6 +14,7 @@ from cache.model.verdict import Plan
 from cache.model.wake import Hint, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.quota import Account
 from cache.view.residents import FIXED
+from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.planning.clearing import survey
 from controlplane.planning.clearing.impasse import Impasse
@@ -161,7 +162,8 @@ def _earliest(
     lacks_nodes: bool,
 ) -> Opening | None:
     crowds, fit = view.residents.on_row, partial(option.fit_least, view, policy.placement)
-    with Removal(view) as removal:
+    with Transaction(view) as transaction:
+        removal = Removal(view, transaction)
 
         def key(unit: Unit) -> tuple[float, ...]:
             if (end := ends[unit]) is not None:

@@ -12,6 +12,7 @@ from cache.model.queue import JOBS, Preemption, QueueId, Stock, Whom
 from cache.model.wake import Signal, Topic
 from cache.view.queues import Charge
 from cache.view.quota import Account
+from cache.view.transaction import Transaction, lifted
 from cache.view.view import View
 from controlplane.planning.clearing.removal import Removal
 from controlplane.planning.clearing.units import Unit
@@ -72,9 +73,9 @@ class Rights:
         with self.true_shares():
             self._entitled = [each for each in (account.path() if account else ()) if each.entitled_to(option.demand)]
 
-    def true_shares(self) -> AbstractContextManager[None]:
+    def true_shares(self) -> AbstractContextManager[object]:
         """A queue does not borrow, and so is not evicted from, for quota that is only held."""
-        return self._view.holds.quota_lifted(self._binding)
+        return lifted(self._view, self._binding, nodes=False)
 
     def queues(self) -> list[QueueId]:
         """Those in which it may find victims: its own, and then the others as their turn would come."""
@@ -164,7 +165,8 @@ class Rights:
             lines.setdefault(accounts[unit.queue], []).append(unit)
         if len(lines) < 2 or not any(account.queue.fair for account in lines):
             return list(units)
-        with Removal(self._view, of_nodes=False) as removal, self.true_shares():
+        with Transaction(self._view) as transaction, self.true_shares():
+            removal = Removal(self._view, transaction, nodes=False)
             claims = {each: _claim_to_stay(each) for account in lines for each in account.path()}
             turns = {leaf: _turn(leaf, claims.__getitem__) for leaf in lines}
             branches: dict[Account, list[Account]] = {}
@@ -207,11 +209,9 @@ class Rights:
         return bool(counted) and all(use[stock] <= account.nominal[stock] for stock in counted)
 
     def _share_after(self, ours: Account) -> float:
-        assert self.account
-        self.account.shift(self._demand, 1)
-        share = ours.share()
-        self.account.shift(self._demand, -1)
-        return share
+        with Transaction(self._view) as transaction:
+            transaction.charge_quota(self._job.queue, self._demand)
+            return ours.share()
 
     def _allows(self, whom: Whom, unit: Unit) -> bool:
         if whom is Whom.LOWER_OR_NEWER:

@@ -12,7 +12,6 @@ from cache.view.nodes import Columns
 from cache.view.queues import Charge
 from cache.view.view import View
 from controlplane.planning import constraints
-from controlplane.planning.clearing.removal import footprints_of
 from controlplane.planning.clearing.units import Unit
 from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
@@ -54,7 +53,7 @@ def domain_ranks(view: View, option: Option, units: Iterable[Unit]) -> dict[Unit
     if not (option.on_nodes and option.on_nodes.layout):
         return {}
     ranks = promise(view, option.on_nodes, view.nodes.offered)
-    rows = {unit: [each.row for uid in unit.parts for each, _ in footprints_of(view, uid)] for unit in units}
+    rows = {unit: [each.row for uid in unit.parts for each, _ in view.footprints_of(uid)] for unit in units}
     return {unit: int(ranks[own].min(initial=USELESS)) for unit, own in rows.items()}
 
 
@@ -98,7 +97,7 @@ def node_by_node(view: View, option: Option, gone: Sequence[Unit], units: Sequen
         return max(0, min(spare[row][name] // amount for name, amount in shape.requests))
 
     for unit in (*gone, *units):
-        footprints = [each for uid in unit.parts if uid not in counted for each in footprints_of(view, uid)]
+        footprints = [each for uid in unit.parts if uid not in counted for each in view.footprints_of(uid)]
         counted.update(unit.parts)
         for (row, requests, *_), pods in footprints:
             if usable[row]:
