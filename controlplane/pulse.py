@@ -16,6 +16,11 @@ def wall() -> float:
     return simulated() if simulated else time.time()
 
 
+def is_virtual() -> bool:
+    """Whether the event loop is a simulation's, which can do no I/O."""
+    return hasattr(asyncio.get_running_loop(), "wall")
+
+
 class Pulse:
     """Nothing is remembered: test the state, then wait, with no `await` in between."""
 

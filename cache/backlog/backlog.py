@@ -41,6 +41,8 @@ class Backlog:
         self._watchdogs = Ranking[Line, float]()
         self._alarms = Ranking[Line, float]()
         self._resting = Ranking[Line, float]()
+        self.unfinished = Ranking[Line, float]()
+        """Own parked lines whose search reached a limit, by when it may go on."""
         self._hinted = OrderedDict[Line, None]()
         """Those whose hints are yet to be tested."""
         self.undecided = False
@@ -144,7 +146,12 @@ class Backlog:
         return (job for line in self._lines.values() for job in line.jobs.values())
 
     def park(self, line: Line, rejection: Rejection, now: float) -> None:
+        if line.overdue and line.rejection and not line.rejection.limits_reached:
+            rejection = rejection._replace(limits_reached=())  # Nothing has changed since a longer search ended.
         self._unpark(line)
+        line.rejection = rejection
+        if line.own and rejection.limits_reached:
+            self.unfinished.put(line, line.search_after)
         line.parked, line.overdue, line.stands_aside = True, False, rejection.reason is Reason.NOT_ALLOWED
         line.parks, line.woken_by = line.parks + 1, ""
         self._file_in_queue(line)
@@ -161,12 +168,26 @@ class Backlog:
             tick = self._watchdog / _WATCHDOG_TICKS
             self._watchdogs.put(line, (now // tick + _WATCHDOG_TICKS - self._rng.randrange(_WATCHDOG_JITTER)) * tick)
         if line.own:
-            if line.told is None or rejection.outdates(line.told):
-                line.told, line.untold = rejection, dict.fromkeys(line.jobs)
-                moment = Moment(self._view.now, Event.REJECTED, rejection.message, rejection.reason)
-                line.rejections = (*line.rejections, (line.parks, moment))[-_REJECTIONS_KEPT:]
-            self._news |= line.untold
-            line.newly_told, line.untold = line.untold, {}
+            self._tell(line, rejection)
+
+    def _tell(self, line: Line, rejection: Rejection) -> None:
+        if line.told is None or rejection.outdates(line.told):
+            line.told, line.untold = rejection, dict.fromkeys(line.jobs)
+            moment = Moment(self._view.now, Event.REJECTED, rejection.message, rejection.reason)
+            line.rejections = (*line.rejections, (line.parks, moment))[-_REJECTIONS_KEPT:]
+        self._news |= line.untold
+        line.newly_told, line.untold = line.untold, {}
+
+    def end_search(self, line: Line, *, infeasible: bool) -> None:
+        """Take the line out of `unfinished`. If it is proved `infeasible`, its jobs are told so."""
+        self.unfinished.discard(line)
+        if infeasible and line.parked and line.rejection:
+            line.rejection = line.rejection._replace(limits_reached=())
+            self._tell(line, line.rejection)
+
+    def wake(self, line: Line, wake: Wake) -> None:
+        if line.parked:
+            self._rouse(line, wake)
 
     @property
     def has_news(self) -> bool:
@@ -273,6 +294,7 @@ class Backlog:
             self._watchdogs.discard(line)
             self._alarms.discard(line)
             self._resting.discard(line)
+            self.unfinished.discard(line)
             self._hinted.pop(line, None)
 
     def _rerank(self, line: Line) -> None:

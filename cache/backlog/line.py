@@ -33,6 +33,12 @@ class Line:
     rests_until: float = 0
     queues: dict[QueueId, int] = field(default_factory=dict)
     """How many of its jobs are in each. Jobs of several queues may share an obstacle."""
+    rejection: Rejection | None = None
+    """The latest, while it is parked."""
+    search_rounds: int = 0
+    """How many rounds of longer searches it has had."""
+    search_after: float = 0
+    """When it may have the next."""
     parks: int = 0
     wakes: int = 0
     woken_by: str = ""

@@ -9,6 +9,7 @@ from cache.model.gang import JobKey
 from cache.model.hold import Hold
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
+from cache.model.search import Search
 from cache.model.wake import Wake
 from cache.model.workload import Grant
 
@@ -91,6 +92,8 @@ class Rejection(NamedTuple):
     """The shortfall: how many more pods need a place, or need to exist."""
     wakes: tuple[Wake, ...] = ()
     """Besides these, any change to the job itself wakes it."""
+    limits_reached: tuple[Search, ...] = ()
+    """The searches that ended at their limit. With any, the job may well fit, and the search goes on later."""
 
     @property
     def reason(self) -> Reason:
@@ -105,6 +108,9 @@ class Rejection(NamedTuple):
 
     @property
     def headline(self) -> str:
+        if self.limits_reached:
+            searches = " and ".join(self.limits_reached)
+            return f"The search for {searches} reached its limit and will go on. So far: {_listed(self.causes)}."
         return f"{self.lead}: {_listed(self.causes)}."
 
     @property
@@ -114,7 +120,8 @@ class Rejection(NamedTuple):
     def outdates(self, earlier: "Rejection") -> bool:
         """Whether what a user was told has become untrue. A shift of emphasis is not worth a write to each pod."""
         told = set(earlier.causes)
-        return self.lead != earlier.lead or told.isdisjoint(self.causes) or not told <= set(self.every_cause)
+        is_other_kind = (self.lead, self.limits_reached) != (earlier.lead, earlier.limits_reached)
+        return is_other_kind or told.isdisjoint(self.causes) or not told <= set(self.every_cause)
 
 
 class Holding(NamedTuple):
@@ -124,9 +131,15 @@ class Holding(NamedTuple):
     rejection: Rejection
     displaces: JobKey | None = None
     """The job whose reservation ends to make way for this one."""
+    plan: Plan | None = None
+    """What the room is held for, if this verdict has chosen it."""
 
 
 Verdict = Plan | Rejection | Holding
+
+
+def rejection_of(verdict: Verdict) -> Rejection | None:
+    return verdict.rejection if isinstance(verdict, Holding) else None if isinstance(verdict, Plan) else verdict
 
 
 def _listed(causes: tuple[Cause, ...], most: int = 6) -> str:

@@ -45,6 +45,7 @@ class Topic(StrEnum):
     BUDGET = "a disruption budget changes"
     HELD = "room that is held for another job changes"
     HOLD = "the room that is held for it changes"
+    SEARCH = "a longer search finds a way to start it"
     VICTIM = "the work that was preempted for it leaves"
 
 

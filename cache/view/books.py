@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from cache.model.allotment import Allotment
+from cache.model.search import Search, SearchBudget
 from cache.model.wake import Signal, Topic
 from cache.view.changes import Journal
 from cache.view.counts import bump_in
@@ -17,7 +18,6 @@ from cache.view.nodes import Amounts, NodeTable
 W = TypeVar("W", bound=Hashable)
 _W_contra = TypeVar("_W_contra", contravariant=True)
 
-_MOST_STEPS = 1000
 _CACHED_WANTS = 256
 
 
@@ -47,6 +47,18 @@ class Vacancy(Generic[S, W]):
     def __init__(self, space: S, owed: tuple[W, ...]) -> None:
         self.space, self._owed = space, owed
         self._slots: dict[W, int] = {}
+        self._most_states = SearchBudget.USUAL.states_on_a_node
+        self._cut_short: set[W] = set()
+
+    def gave_up(self, want: W) -> bool:
+        """Whether it has no slot for such a pod only because the search reached its limit."""
+        return not self.slots(want) and want in self._cut_short
+
+    def raise_limit(self, states: int) -> bool:
+        """Let the search visit so many states. Return whether that is more than before."""
+        if raised := states > self._most_states:
+            self._most_states, self._slots, self._cut_short = states, {}, set()
+        return raised
 
     def slots(self, want: W) -> int:
         slots = self._slots.get(want)
@@ -65,6 +77,8 @@ class Vacancy(Generic[S, W]):
         for choice in self.space.choices(want):
             if not (self._owed and choice.parts) or self._can_pay(self.space.less(choice).plain(), hopeless):
                 yield choice
+        if len(hopeless) >= self._most_states:
+            self._cut_short.add(want)
 
     def sparing(self, want: W, held: Iterable[Allotment]) -> "Vacancy[S, W]":
         """Itself without what is held, if such a pod still fits then."""
@@ -74,7 +88,7 @@ class Vacancy(Generic[S, W]):
     def _can_pay(self, space: S, hopeless: set[tuple[int, S]]) -> bool:
         owed = self._owed
         path = [] if (0, space) in hopeless else [(space, space.choices(owed[0]))]
-        while path and len(hopeless) < _MOST_STEPS:
+        while path and len(hopeless) < self._most_states:
             space, choices = path[-1]
             choice = next(choices, None)
             if choice is None:
@@ -130,8 +144,18 @@ class Book(Generic[S, W]):
                 self._by_row[row] = known
         return known
 
-    def slots(self, want: W) -> Amounts:
-        """For each row, at most how many such pods fit."""
+    def slots(self, want: W, budget: SearchBudget) -> Amounts:
+        """Return for each row at most how many such pods fit."""
+
+        def gave_up() -> list[int]:
+            return np.flatnonzero(self._column((want, None), lambda vacancy: vacancy.gave_up(want))).tolist()
+
+        if self._owed and budget.scale > 1:
+            rows = [row for row in gave_up() if budget.concerns(self._nodes.names[row])]
+            if [row for row in rows if self.vacancy(row).raise_limit(budget.limits.states_on_a_node)]:
+                self.stamps[rows] += 1
+        if self._owed and gave_up():
+            budget.reached.add(Search.DEVICES)
         return self._column(want, lambda vacancy: vacancy.slots(want))
 
     def measure(self, gauge: Callable[[S, W], int], want: W) -> Amounts:

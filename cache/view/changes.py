@@ -25,8 +25,6 @@ class Journal:
 
     def __init__(self) -> None:
         self.muted = False
-        self.looks = 0
-        """How often any trial has filtered the nodes, which is the measure of work."""
         self.events = 0
         """Rises with all that it records, unless that is `uncounted`."""
         self._changes = Changes()

@@ -31,17 +31,22 @@ class Topology:
         self._journal, self._traits, self._nodes = journal, nodes.traits, nodes
         self.hypernodes: dict[str, HyperNode] = {}
         self._matcher = Matcher()
-        self._as_of = -1
+        self._as_of, self._edits = -1, 0
         self._tiers: Tiers | None = None
         self._ladders: dict[Level, Ladder] = {}
         self._crossings: dict[tuple[int, int], tuple[Codes, Codes, Codes]] = {}
 
     def put(self, name: str, hypernode: HyperNode | None) -> None:
         if self.hypernodes.pop(name, None) != hypernode:
-            self._as_of = -1
+            self._as_of, self._edits = -1, self._edits + 1
             self._journal.signal(Topic.NETWORK)
         if hypernode:
             self.hypernodes[name] = hypernode
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """Changes whenever a node may have moved to another domain."""
+        return self._traits.version, self._edits
 
     @property
     def tiers(self) -> Tiers:

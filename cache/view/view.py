@@ -9,6 +9,7 @@ from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Route
+from cache.model.search import SearchBudget
 from cache.model.workload import Workload
 from cache.view import adoption
 from cache.view.budgets import Budgets
@@ -48,6 +49,7 @@ class View:
         self.clock = clock or (lambda: self.now)
         """Times the events that come between two calls of `advance`."""
         self.journal = Journal()
+        self.budget = SearchBudget()
         self.pods: dict[str, Pod] = {}
         """By uid. Finished pods are kept only for their gangs and workloads."""
         self.nodes = NodeTable(self.journal)

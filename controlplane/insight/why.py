@@ -8,10 +8,10 @@ from typing import Any
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.reasons import Reasons
 from cache.model.gang import JobKey
-from cache.model.verdict import Holding
+from cache.model.verdict import Holding, rejection_of
 from cache.view.view import View
 from controlplane.insight.amounts import moment, naturals
-from controlplane.insight.changes.probe import Case, Probe, rejection_of
+from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
 from controlplane.insight.holders import holders
 from controlplane.insight.sight import Sight
@@ -23,11 +23,12 @@ Answer = dict[str, Any]
 
 _MOST_KEPT, _MOST_SHOWN = 200, 20  # holders, before and after those of other tenants are taken out
 _MOST_LACKS_IN_WORDS = 2
+_STILL_SEARCHING = "It may fit: the search reached its limit before it could tell, and will go on."
 
 
 def nothing(summary: str) -> Answer:
     """The answer about work that does not wait for the planner."""
-    lists: Answer = {"shortfall": [], "holders": [], "changes": []}
+    lists: Answer = {"shortfall": [], "limitsReached": [], "holders": [], "changes": []}
     return {"summary": summary, "missingPods": 0, "otherHolders": {"jobs": 0, "holds": {}}} | lists
 
 
@@ -46,12 +47,15 @@ def explain(
     rejection = rejection_of(verdict)
     if rejection is None:
         return nothing("It fits as things stand, and starts when its turn comes.")
+    if (told := backlog.reason(key)) and not told.limits_reached:  # A longer search has proved what this one cannot.
+        rejection = rejection._replace(limits_reached=())
     hold = view.holds.by_job.get(key)
     if hold and not hold.victims and scratch:  # Or it would keep to its reservation, whatever is changed.
         view.holds.put(key, hold._replace(until=0))
     case = Case(probe, job, rejection)
     rivals = holders(view, job, rejection, case.lacks)
-    words = [WORDING[rejection.reason].summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
+    summary = _STILL_SEARCHING if rejection.limits_reached else WORDING[rejection.reason].summary
+    words = [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
     if first := probe.ahead_of(job):
         words.append(f"The first is {title_of(view, first.workload or first.sets[0].sample)}.")
     if hold and not hold.victims and not (isinstance(verdict, Holding) and verdict.hold.victims):
@@ -66,6 +70,7 @@ def explain(
         "summary": " ".join(words),
         "shortfall": [lack.row() for lack in case.lacks],
         "missingPods": rejection.missing_pods,
+        "limitsReached": [each.name.lower() for each in rejection.limits_reached],
         "holders": [holder.row(view) for holder in rivals[:_MOST_KEPT]],
         "otherHolders": {"jobs": len(rivals[_MOST_KEPT:]), "holds": naturals(rest.items())},
         "changes": changes(case, rivals),

@@ -7,6 +7,7 @@ from itertools import islice
 
 from cache.model.hold import Hold
 from cache.model.job import Job
+from cache.model.search import Search
 from cache.model.verdict import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
 from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.model.workload import Subject
@@ -23,7 +24,6 @@ from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
 
-_MOST_CLEARINGS = 8
 _HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
 
 
@@ -54,9 +54,12 @@ class Attempt:
             return kept
         for option in self._options(fitting=False):
             self._wakes += (growth := option.out_of_reach(view))
-            if not growth and len(self._reachable) < _MOST_CLEARINGS:
-                self._reachable.append(option)
-        return (None if eager else self._preempt(self._reachable)) or rejection
+            self._reachable += [] if growth else [option]
+        passed_over, self._reachable = self._reachable[(most := view.budget.limits.options) :], self._reachable[:most]
+        verdict = None if eager else self._preempt(self._reachable)
+        if passed_over and self._effort:
+            view.budget.reached.add(Search.VICTIMS)
+        return verdict or rejection
 
     def wait(self, rejection: Rejection) -> Rejection | Holding:
         """Adds the wakes of eviction and of held room. Work that can never fit has none."""
@@ -82,7 +85,9 @@ class Attempt:
         if not (count := units_stages.count(job.sets)):
             return None
         hold = view.holds.by_job.get(job.key)
-        for option in units_stages.stages(list(islice(self._options(fitting=False), _MOST_CLEARINGS)), count):
+        for option in units_stages.stages(
+            list(islice(self._options(fitting=False), view.budget.limits.options)), count
+        ):
             if plan := self._fit(option):
                 return plan
             if hold and hold.victims and (kept := holding.continued(view, job, self._rejections[-1])):

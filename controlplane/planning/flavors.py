@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cache.model.job import Job, Need, Repeated
 from cache.model.queue import NO_FLAVOR, Demand, Flavor, Queue, Stock, demand
 from cache.model.resources import PODS, Resources
+from cache.model.search import Search
 from cache.model.shape import NodeRule
 from cache.model.verdict import Cause, Reason, Rejection
 from cache.model.wake import NODES_CHANGED, Signal, Topic
@@ -19,7 +20,6 @@ from controlplane.planning.place import place
 from controlplane.planning.policy import Policy
 from controlplane.planning.topology import templates
 
-_MOST_STEPS = 128  # flavors tried, over all combinations
 _NO_QUEUE = Queue("")
 _PLAIN = Flavor(NO_FLAVOR)
 _AUTOSCALED = "rouse.scheduler/autoscaled=true"
@@ -75,7 +75,7 @@ class Flavors:
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
             if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
                 self._steps += 1
-                if self._steps > _MOST_STEPS + len(self._slots):
+                if self._steps > self._view.budget.limits.flavors + len(self._slots):
                     self._give_up()
                     return
                 yield from self._combine([*picks, pick], fitting)
@@ -190,7 +190,10 @@ class Flavors:
                 if all(objections):
                     for objection in objections:
                         self._refuse(f"pod set {template.name} {objection}")
-                yield _Slot(index, each, [flavor for flavor, no in zip(flavors, objections, strict=True) if not no])
+                allowed = [flavor for flavor, no in zip(flavors, objections, strict=True) if not no]
+                if solution := self._view.budget.solution:
+                    allowed = [flavor for flavor in allowed if flavor.name in solution.sets[index][1]] or allowed
+                yield _Slot(index, each, allowed)
 
     def _has_topology(self, requests: Resources) -> bool:
         names = {name for name, _ in requests if not name.startswith(self._policy.uncounted_resources)}
@@ -202,6 +205,7 @@ class Flavors:
 
     def _give_up(self) -> None:
         assert self._account
+        self._view.budget.reached.add(Search.FLAVORS)
         cause = Cause(Reason.NO_FLAVOR, "no combination of flavors that was tried has room")
         wakes = (NODES_CHANGED, Signal(Topic.ROOM), Signal(Topic.QUOTA_FREED, self._account.root.queue.id))
         self.rejections.append(Rejection(quotas.LEAD, (cause,), wakes=wakes))

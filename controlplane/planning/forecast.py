@@ -200,6 +200,7 @@ class _Play:
     def _start(self, job: Job, options: list[Option]) -> bool:
         for option in options:
             self._attempts += 1
+            self._view.budget.renew()
             if plan := option.fit_least(self._view, self._policy.placement):
                 self._starts[job.key] = self._now
                 self._charge(option, plan, 1)

@@ -35,7 +35,7 @@ def preempting(view: View, option: Option, eviction: Eviction, rejection: Reject
     victims = tuple({victim.uid: victim for victim in named}.values())
     due = min(view.now if unit.leaving is None else unit.leaving for unit in eviction.victims)
     hold = _hold(view, option, eviction.plan, due + policy.victim_timeout)._replace(victims=victims)
-    return Holding(hold, _awaiting_victims(option.job, hold, rejection))
+    return Holding(hold, _awaiting_victims(option.job, hold, rejection), plan=eviction.plan)
 
 
 def reserving(view: View, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Holding:
@@ -46,7 +46,7 @@ def reserving(view: View, option: Option, opening: Opening, rejection: Rejection
     rejection = _awaiting_room(view, option.job, hold, rejection)
     if view.yielders and not option.job.holds:  # From now on it may evict them.
         rejection = rejection.waking(At(until))
-    return Holding(hold, rejection.waking(*_when_overdue(view, hold)))
+    return Holding(hold, rejection.waking(*_when_overdue(view, hold)), plan=opening.plan)
 
 
 def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:

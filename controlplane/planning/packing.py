@@ -21,9 +21,7 @@ from controlplane.planning.trial import Trial
 
 Counts = tuple[int, ...]
 
-_MOST_SETS = 16
-_MOST_STATES = 1 << 18
-_BUDGET = 40_000_000  # states visited
+_MOST_SETS = 16  # Each is an axis of an array, and a level of recursion.
 _COST_OF_A_PATTERN = 4_000  # the Python around one pass over the states, in states
 _NEVER = np.iinfo(np.int32).max
 
@@ -65,7 +63,7 @@ def pack(trial: Trial, bounds: list[Bound]) -> bool | None:
         min(bound.most, max((need.pods for need in job.needs if index in need.sets), default=0))
         for index, bound in enumerate(bounds)
     )
-    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > _MOST_STATES:
+    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > trial.view.budget.limits.packing_states:
         return None
     try:
         return _Packing(trial, bounds, caps).solve()
@@ -79,7 +77,7 @@ class _Packing:
         self._requests = [dict(bound.pod_set.shape.requests) for bound in bounds]
         per_node = [min(cap, 1) if bound.pod_set.shape.ports else cap for bound, cap in zip(bounds, caps, strict=True)]
         self._slots = np.minimum([bound.slots for bound in bounds], np.array(per_node)[:, None])
-        self._budget = _BUDGET
+        self._budget = trial.view.budget.limits.packing_work
         self._patterns: dict[object, list[Counts]] = {}
 
     def solve(self) -> bool | None:

@@ -12,6 +12,7 @@ from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.plain import place_plain
 from controlplane.planning.scores import Placement
 from controlplane.planning.search import minimums, rearrange
+from controlplane.planning.solutions import place_solution
 from controlplane.planning.topology.arrange import arrange, arrange_least
 from controlplane.planning.trial import Trial
 
@@ -26,6 +27,8 @@ def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> 
         return plan
     if rejection := explain.too_little_free(view, job):
         return rejection
+    if view.budget.solution and (plan := place_solution(view, job, view.budget.solution)):
+        return plan
     if job.layout:
         return arrange(view, job, placement, seating)
     with Trial(view, job, placement) as trial:
@@ -35,8 +38,7 @@ def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> 
             return rejection
 
         # 3. Place everything greedily: on its seats, and then the sets with the least choice first.
-        for index, rows in enumerate(seating):
-            _take_seats(trial, index, rows)
+        _take_seats(trial, seating)
         order = _least_choice_first(job, bounds)
         _fill_all(trial, order)
         if trial.succeeded:
@@ -59,6 +61,8 @@ def place_least(view: View, job: Job, placement: Placement, preferred: Mask | No
     """Places the minimums alone, or else one pod. It explains no failure, and so is quick to repeat."""
     if explain.too_little_free(view, job):
         return None
+    if view.budget.solution:
+        return place_solution(view, job, view.budget.solution)
     job = job if job.needs else replace(job, needs=(Need(1, tuple(range(len(job.sets)))),))
     if job.layout:
         return arrange_least(view, job, placement, preferred)
@@ -79,11 +83,11 @@ def _least_choice_first(job: Job, bounds: list[Bound]) -> list[int]:
     return sorted(range(len(job.sets)), key=lambda index: bounds[index].room if bounds else 0)
 
 
-def _take_seats(trial: Trial, index: int, rows: Sequence[int]) -> None:
-    requests = trial.job.sets[index].shape.requests
-    for row in rows:
-        if trial.allowed(index)[row] and trial.view.nodes.slots_on(row, requests):
-            trial.put(index, row)
+def _take_seats(trial: Trial, seating: Seating) -> None:
+    for index, rows in enumerate(seating):
+        for row in rows:
+            if trial.fits(index, row):
+                trial.put(index, row)
 
 
 def _fill_all(trial: Trial, order: list[int]) -> None:

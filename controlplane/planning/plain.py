@@ -39,7 +39,7 @@ def place_plain(view: View, job: Job, placement: Placement) -> Plan | None:
     rows = _filled(nodes, shape, _board(nodes.charged, shape, placement).scores(nodes), most)
     if len(rows) < least:
         return None
-    view.journal.looks += 1
+    view.budget.filterings += 1
     return Plan([Assignment(pod, nodes.names[row], (), queue) for pod, row in zip(pods, rows, strict=False)])
 
 

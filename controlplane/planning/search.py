@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cache.model.search import Search
 from cache.model.wake import Mask
 from controlplane.planning.bounds import Bound
 from controlplane.planning.constraints.filter import per_domain
@@ -11,20 +12,24 @@ from controlplane.planning.packing import only_resources_interact, pack
 from controlplane.planning.scores import Placement
 from controlplane.planning.trial import Trial
 
-_MOST_REORDERINGS = 4
-_MOST_DOMAINS = 32
-_MOST_STEPS = 600
-_MOST_LOOKS = 2000  # No further greedy pass begins after these: nothing else runs while a job is planned.
 _OPPOSITE: dict[Placement, Placement] = {"binpack": "spread", "spread": "binpack"}
 
 
 def rearrange(trial: Trial, order: list[int], bounds: list[Bound]) -> bool:
-    """Starts from an empty trial, and leaves it empty on failure."""
+    """Search for a way to place the minimums. The trial starts empty, and is left empty on failure.
+
+    A failure proves that there is no way, unless the budget then says that the search reached a limit.
+    """
+    budget = trial.view.budget
     if only_resources_interact(trial.view, trial.job) and (packed := pack(trial, bounds)) is not None:
         return packed
-    if any(trial.looks < _MOST_LOOKS and minimums(trial, order, domain) for domain in _domains(trial, bounds)):
+    if budget.spent or budget.solution:
+        budget.reached.add(Search.NODES)
+        return False
+    most = budget.limits.greedy_filterings
+    if any(trial.looks < most and minimums(trial, order, domain) for domain in _domains(trial, bounds)):
         return True
-    return _reorder(trial, order) or _Backtracking(trial, order).search()
+    return _reorder(trial, order) or _backtrack(trial, order)
 
 
 def minimums(trial: Trial, order: list[int], within: Mask | None = None, *, or_elsewhere: bool = False) -> bool:
@@ -52,11 +57,13 @@ def _fill_minimums(trial: Trial, order: list[int], within: Mask | None = None) -
 
 def _reorder(trial: Trial, order: list[int]) -> bool:
     """Lets the sets that were left short go first, with the nodes packed and with them spread."""
-    asked = trial.placement
+    asked, limits = trial.placement, trial.view.budget.limits
     for placement in (asked, _OPPOSITE[asked]):
         trial.placement = placement
         tried: list[list[int]] = []
-        while not (trial.succeeded or order in tried or len(tried) == _MOST_REORDERINGS or trial.looks > _MOST_LOOKS):
+        while len(tried) < limits.reorderings and trial.looks <= limits.greedy_filterings:
+            if trial.succeeded or order in tried:
+                break
             tried.append(order)
             if not _fill_minimums(trial, order):
                 order = sorted(order, key=lambda index: trial.placed[index] == len(trial.job.sets[index].pods))
@@ -68,6 +75,7 @@ def _reorder(trial: Trial, order: list[int]) -> bool:
 def _domains(trial: Trial, bounds: list[Bound]) -> Iterator[Mask]:
     """For pods that want each other near: the domains that may hold them all, tightest first."""
     job, traits = trial.job, trial.view.nodes.traits
+    half = trial.view.budget.limits.domains // 2
     wanted = max(need.pods for need in job.needs)
     keys = {
         term.topology_key
@@ -82,35 +90,40 @@ def _domains(trial: Trial, bounds: list[Bound]) -> Iterator[Mask]:
         rows = np.flatnonzero(takes >= wanted)
         tightest = list(dict.fromkeys(codes[rows[np.argsort(np.sum(rooms, axis=0)[rows], kind="stable")]].tolist()))
         # The tight ones can all be too tight for a mix of sizes, so the roomiest get a turn as well.
-        for code in dict.fromkeys(tightest[: _MOST_DOMAINS // 2] + tightest[::-1][: _MOST_DOMAINS // 2]):
+        for code in dict.fromkeys(tightest[:half] + tightest[::-1][:half]):
             yield codes == code
 
 
-class _Backtracking:
-    """Tries every pod on every node in every order, within a budget. Exact for small gangs on few nodes."""
+def _backtrack(trial: Trial, order: list[int]) -> bool:
+    """Try every pod on every node in every order. Within the limit this is exact, as for small gangs on few nodes."""
+    budget, seen = trial.view.budget, set[int]()
+    most, steps, cut_short = budget.limits.backtracking_steps, 0, False
 
-    def __init__(self, trial: Trial, order: list[int]) -> None:
-        self._trial, self._order = trial, order
-        self._seen: set[object] = set()
-        self._steps = 0
+    def moves() -> Iterator[tuple[int, int]]:
+        """Yield each way to add a pod. The trial is the same whenever it is resumed."""
+        nonlocal steps, cut_short
+        missing = max(trial.shortfalls())
+        for index in order:
+            if trial.placed[index] < len(trial.job.sets[index].pods) and trial.affordable(index, 1):
+                steps += 1
+                rows = trial.best_rows(index, most)
+                cut_short |= len(rows) == most
+                for row in rows:
+                    if steps + missing > most:
+                        cut_short = True
+                        return
+                    yield index, row
 
-    def search(self) -> bool:
-        trial = self._trial
-        if trial.succeeded:
-            return True
-        state = tuple(sorted(trial.steps))
-        if state in self._seen or self._steps + max(trial.shortfalls()) > _MOST_STEPS:
-            return False
-        self._seen.add(state)
-        for index in self._order:
-            left = len(trial.job.sets[index].pods) - trial.placed[index]
-            if left and trial.affordable(index, 1) and self._steps < _MOST_STEPS:
-                self._steps += 1
-                for row in trial.best_rows(index, _MOST_STEPS):
-                    trial.put(index, row)
-                    if self.search():
-                        return True
-                    trial.undo(len(state))
-                    if self._steps + max(trial.shortfalls()) > _MOST_STEPS:
-                        return False
-        return False
+    path = [moves()]
+    while path and not trial.succeeded:
+        trial.undo(len(path) - 1)
+        if (move := next(path[-1], None)) is None:
+            path.pop()
+            continue
+        trial.put(*move)
+        if (state := hash(tuple(sorted(trial.steps)))) not in seen:
+            seen.add(state)
+            path.append(moves())
+    if cut_short and not trial.succeeded:
+        budget.reached.add(Search.NODES)
+    return trial.succeeded

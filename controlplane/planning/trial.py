@@ -83,7 +83,7 @@ class Trial:
         """The nodes that the set's rules allow now, with room or without."""
         self.charge()
         self.looks += 1
-        self.view.journal.looks += 1
+        self.view.budget.filterings += 1
         pod_set = self.job.sets[index]
         allowed = usable = self.view.nodes.traits.usable(pod_set.shape.rule)
         if self.confines:
@@ -93,6 +93,10 @@ class Trial:
                 self.obstacles.setdefault(found.cause, set()).update(found.wakes)
                 allowed = allowed & found.allowed
         return allowed
+
+    def fits(self, index: int, row: int) -> bool:
+        """Whether one more pod of the set can go on this node."""
+        return bool(self.allowed(index)[row] and self.view.nodes.slots_on(row, self.job.sets[index].shape.requests))
 
     def best_rows(self, index: int, most: int, within: Mask | None = None, span: float = math.inf) -> list[int]:
         """The best nodes that can take one more pod of the set, best first, down to `span` below the best score."""

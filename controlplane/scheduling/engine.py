@@ -18,11 +18,11 @@ from cache.model.pod import Pod
 from cache.model.verdict import Holding, Plan, Rejection, Verdict
 from cache.view.view import View
 from controlplane.planning.order import FairOrder
-from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
 from controlplane.replication.ring import next_members
 from controlplane.scheduling.hold_changes import HoldChanges
+from controlplane.scheduling.long_searches import LongSearches
 from controlplane.scheduling.stranded import Stranded
 from controlplane.scheduling.witness import Witness
 
@@ -62,8 +62,9 @@ class Engine:
     ) -> None:
         """`unix_time` gives the time of day for a reading of the clock that its methods are given."""
         self._unix_time = unix_time
-        self._view, self._identity, self._owns, self._policy, self._rng = view, identity, owns, policy, rng
+        self._view, self._identity, self._owns, self._rng = view, identity, owns, rng
         self.backlog = Backlog(view, FairOrder(view), watchdog, rng)
+        self.searches = LongSearches(view, self.backlog, policy)
         self.holds = HoldChanges(view, owns)
         self.stranded = Stranded(view.gangs, gang_deadline)
         self.tallies = Tallies()
@@ -190,6 +191,7 @@ class Engine:
             self.backlog.put(job, own=self._owns(job.shard))
         else:
             self.backlog.drop(key)
+            self.searches.forget(key)
         self.holds.review(key, waits=job is not None)
         self.witness.reviewed(key, job)
 
@@ -200,7 +202,7 @@ class Engine:
         if account and account.queue.strict and not self.backlog.is_first_in_queue(line):
             verdict: Verdict = behind_others(line.queue)
         else:
-            verdict = plan(self._view, job, self._policy, may_hold=line.own)
+            verdict = self.searches.plan(job, may_hold=line.own)
         if line.own:
             self.witness.tried(line, job, verdict)
         if not isinstance(verdict, Plan):
@@ -220,6 +222,7 @@ class Engine:
         for claim in claims:
             self._view.claim(claim)
         self.holds.put(job.key, None)
+        line.search_rounds, line.search_after = 0, 0
         return claims
 
     def _park(self, line: Line, job: Job, verdict: Rejection | Holding, now: float) -> None:

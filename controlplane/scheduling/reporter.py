@@ -120,5 +120,5 @@ def _still_true(message: str, rejection: Rejection) -> bool:
         return True
     named = [cause for cause in rejection.every_cause if cause.text in message]
     named.sort(key=lambda cause: message.index(cause.text))
-    candidates = (Rejection(rejection.lead, tuple(named[: count + 1])) for count in range(len(named)))
+    candidates = (rejection._replace(causes=tuple(named[: count + 1])) for count in range(len(named)))
     return any(message.startswith(earlier.headline) and not rejection.outdates(earlier) for earlier in candidates)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, get_args
 
 from cache.faults import Stage
+from cache.model.search import Search
 from controlplane.replica import Replica
 from controlplane.scheduling.conduct import Live, Shadow
 from controlplane.supervisor import Supervisor
@@ -63,6 +64,12 @@ METRICS = (
     Metric(
         "awake_jobs", "Jobs of its own shards that await an attempt", lambda r: r.engine.backlog.count(parked=False)
     ),
+    Metric(
+        "search_limits_reached_total",
+        "Attempts in which a search of this kind reached its limit",
+        lambda r: {each.name.lower(): r.engine.searches.limits_reached[each] for each in Search},
+    ),
+    Metric("long_searches_total", "Rounds in which such a search went on", lambda r: r.engine.searches.rounds),
     Metric("wakes_total", "Verdicts whose wake condition came to hold", lambda r: r.engine.backlog.wakes),
     Metric(
         "started_by_watchdog_total",

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cache.model.search import Limits, SearchBudget
 from cache.model.verdict import Plan
 from cache.view.view import View
 from controlplane.planning.order import FairOrder
@@ -115,7 +116,7 @@ def live_through(seed):
     assert leftovers(bench.engine) == []
 
 
-def place_a_gang(seed):
+def random_gang(seed):
     generator = Generator(seed)
     rng = generator.rng
     sizes = dict(
@@ -123,13 +124,17 @@ def place_a_gang(seed):
     )
     pods = [pod for role, size in sizes.items() for pod in members("g", role, size, **generator.parts())]
     minimum = len(pods) - rng.choice([0, 0, 1])
-    bench = Bench(
+    return Bench(
         generator.cluster(),
         [generator.pod(on=rng.choice(NODES)) for _ in range(rng.randint(0, 2))],
         group("g", minimum, minTaskMember={rng.choice(list(sizes)): 1}),
         rng.sample(pods, len(pods)),
         placement=rng.choice(["binpack", "spread"]),
     )
+
+
+def place_a_gang(seed):
+    bench = random_gang(seed)
     oracle = oracle_of(bench)
     fits, claims = oracle.gang_fits((VOLCANO, "ns/g")), [claim for claim in bench.decide() if claim.node]
     assert (bool(claims), bench.engine.tallies.errors) == (fits, 0)
@@ -144,3 +149,25 @@ def test_the_cache_changes_no_decision_and_the_oracle_agrees(seeds):
 @pytest.mark.parametrize("seeds", list(batches()))
 def test_a_small_gang_starts_exactly_when_brute_force_finds_a_fit(seeds):
     each_seed(range(seeds.start * 4, seeds.stop * 4), place_a_gang)
+
+
+def place_a_gang_under_tight_limits(seed):
+    """Returns whether it took a longer search."""
+    bench = random_gang(seed)
+    oracle = oracle_of(bench)
+    fits = oracle.gang_fits((VOLCANO, "ns/g"))
+    for _ in range(2):
+        if claims := [claim for claim in bench.decide() if claim.node]:
+            assert fits
+            check_start(bench, oracle, claims)
+            return bench.engine.searches.rounds > 0
+        assert not fits or bench.why("g-a-0").limits_reached
+        bench.search_on()
+    return False
+
+
+def test_a_gang_that_fits_is_never_told_otherwise_and_longer_searches_start_it(monkeypatch):
+    monkeypatch.setattr(SearchBudget, "USUAL", Limits(packing_states=0, reorderings=0, domains=0, backtracking_steps=1))
+    started = []
+    each_seed(range(400), lambda seed: started.append(place_a_gang_under_tight_limits(seed)))
+    assert any(started)

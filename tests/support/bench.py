@@ -4,6 +4,8 @@ import time
 from random import Random
 from weakref import WeakKeyDictionary
 
+import orjson
+
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
@@ -178,6 +180,13 @@ class Bench:
                 return claims
             claims += made
         raise AssertionError("the engine never comes to rest")
+
+    def search_on(self):
+        """Gives every search that has reached a limit all the rounds that are due."""
+        while (first := self.engine.backlog.unfinished.first()) and first[0] <= self.now:
+            search, finish = self.engine.searches.begin(first[1])
+            finish(orjson.loads(orjson.dumps(search())), self.now)
+        return self
 
     def release(self, *claims):
         for claim in claims:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cache.backlog.backlog import Backlog
 from cache.model.job import Job
-from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict
+from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict, rejection_of
 from cache.view.transaction import Transaction
 from cache.view.view import View
 from controlplane.insight.shortfall import Lack, shortfall
@@ -73,10 +73,6 @@ class Probe:
 def starts(verdict: Verdict) -> bool:
     """At once, or as soon as its victims have left."""
     return isinstance(verdict, Plan) or (isinstance(verdict, Holding) and bool(verdict.hold.victims))
-
-
-def rejection_of(verdict: Verdict) -> Rejection | None:
-    return verdict.rejection if isinstance(verdict, Holding) else None if isinstance(verdict, Plan) else verdict
 
 
 @dataclass

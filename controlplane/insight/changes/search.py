@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from cache.model.verdict import Plan, Reason
+from cache.model.verdict import Plan, Reason, rejection_of
 from cache.view.transaction import Transaction
 from controlplane.insight.amounts import listed
 from controlplane.insight.changes import of_cluster, of_rules, of_size
-from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Remedy, rejection_of, starts
+from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Remedy, starts
 from controlplane.insight.holders import Holder
 from controlplane.insight.titles import Title
 from controlplane.insight.wording import WORDING

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cache.model.hold import Ground, Hold
 from cache.model.queue import QueueId
+from cache.model.search import Search
 from cache.model.verdict import Plan
 from cache.view.gang import State
 from cache.view.transaction import Transaction
@@ -21,7 +22,7 @@ from controlplane.planning.clearing.units import Unit, Units, may_lose, roles_lo
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
-_MOST_BANS, _BANS_ONE_BY_ONE = 12, 3
+_BANS_ONE_BY_ONE = 3
 _ORDER_OF_GROUNDS = {Ground.RESERVATION: 0, Ground.RECLAIM: 1, Ground.FAIR_SHARE: 1, Ground.BORROWING: 2}
 
 
@@ -40,6 +41,7 @@ class Preemptor:
         self._units = Units(view)
         self._shunned = set(shunned(view, view.holds.by_job.get(self._job.key)))
         self._matures = math.inf
+        self._misses_nodes = False
 
     @property
     def improves(self) -> float:
@@ -62,7 +64,7 @@ class Preemptor:
         """With `draining`, pods still terminate in room that was cleared for it, and waiting may be enough."""
         looked_at = -1
         for breadth in self._breadths():
-            if not self._may_meet_own_ceilings(breadth):
+            if not (self._view.budget.solution or self._may_meet_own_ceilings(breadth)):
                 continue
             self._gather(breadth)
             if len(self._units.found) == looked_at:
@@ -90,10 +92,12 @@ class Preemptor:
 
     def _breadths(self) -> Iterator[int]:
         """Where it could only wait for leaving work, a wide search is not worth its cost: room that frees wakes it."""
-        narrowest, *wider = survey.breadths(self._option)
+        narrowest, *wider = survey.breadths(self._view, self._option)
         yield narrowest
         if self._job.key in self._view.holds.by_job or self.rights.may_find_victims(self._sieve.is_in_the_way):
             yield from wider
+            if self._misses_nodes or survey.misses_members(self._view, self._queues, wider[-1]):
+                self._view.budget.reached.add(Search.VICTIMS)
 
     def _may_meet_own_ceilings(self, breadth: int) -> bool:
         """Only work below a ceiling frees room under it, so a large tree need not be searched to learn that."""
@@ -114,19 +118,23 @@ class Preemptor:
 
     def _gather(self, breadth: int) -> None:
         view, option = self._view, self._option
+        if view.budget.solution:
+            self._units.add(view.budget.solution.victims)
+            return
         members = survey.lowest_members(view, self._queues, breadth)
         if self._lacks_nodes:
             # The nodes on which the lowest priorities are enough come first.
             limits = [*view.residents.priorities_below(self._job.pod_priority)[1:], self._job.pod_priority]
             rows = dict.fromkeys(r for each in limits[:8] for r in survey.useful_rows(view, option, each, queued=False))
             rows |= dict.fromkeys(survey.useful_rows(view, option, self._job.pod_priority, queued=False))
-            chosen = list(rows)[:breadth]
+            chosen, self._misses_nodes = list(rows)[:breadth], len(rows) > breadth
             own = view.holds.by_job.get(self._job.key)
             chosen += [view.nodes.rows[node] for node, _ in own.places] if own else ()
             if members:
                 useful = set(survey.useful_rows(view, option, self._job.pod_priority, queued=True))
                 theirs = dict.fromkeys(f.row for uid in members for f, _ in view.footprints_of(uid) if f.row in useful)
                 chosen += islice(theirs, breadth)
+                self._misses_nodes |= len(theirs) > breadth
             self._units.add(filter(self._sieve.passes, survey.residents(view, chosen)))
         if members:
             self._add_members(members)
@@ -141,7 +149,7 @@ class Preemptor:
         borrowing = set(self._queues)
         grounds = {unit: ground for unit, ground in grounds.items() if ground not in FOREIGN or unit.queue in borrowing}
         order = self._in_order(leaving, grounds)
-        for bans in range(_MOST_BANS):
+        for bans in range(self._view.budget.limits.bans):
             fit = partial(self._fit, within=within)
             with Transaction(self._view) as transaction:
                 removal = Removal(self._view, transaction)
@@ -165,6 +173,7 @@ class Preemptor:
             if excess and bans >= _BANS_ONE_BY_ONE:  # The budget is spent on those before it.
                 spent = set(self._budgets.shared_with(excess, order)).difference(victims[: victims.index(excess)])
                 order = [unit for unit in order if unit not in spent]
+        self._view.budget.reached.add(Search.VICTIMS)
         return None
 
     def _fit(self, *, within: bool) -> Plan | None:

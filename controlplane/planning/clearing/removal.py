@@ -12,7 +12,6 @@ from controlplane.planning.clearing.units import Unit
 from controlplane.planning.options import Option
 
 Fit = Callable[[], Plan | None]
-_MOST_LOOKS_IN_VAIN = 4000  # Nothing else runs while a job is planned.
 
 
 def places_of(plan: Plan) -> dict[str, Resources]:
@@ -94,13 +93,13 @@ class Removal:
 
     def spare_needless(self, fit: Fit) -> None:
         """Gives back, last first, each unit without whose room it still fits in any way."""
-        journal, in_vain = self._view.journal, 0
+        budget, in_vain = self._view.budget, 0
         for unit in reversed(list(self.units)):
             self.give_back(unit)
-            before = journal.looks
-            if in_vain > _MOST_LOOKS_IN_VAIN or not fit():
+            before = budget.filterings
+            if in_vain > budget.limits.sparing_filterings or not fit():
                 self.take(unit)
-                in_vain += journal.looks - before
+                in_vain += budget.filterings - before
         self.units = dict.fromkeys(reversed(self.units))
 
     def rows_of(self, unit: Unit) -> Iterator[int]:

@@ -10,6 +10,7 @@ from cache.model.gang import JobKey
 from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.queue import QueueId, Stock, Tenancy
+from cache.model.search import Search
 from cache.model.verdict import Plan
 from cache.model.wake import Hint, QuotaRoom, Room, Signal, Topic, Wake
 from cache.view.quota import Account
@@ -112,6 +113,8 @@ def earliest(
     """None if it would not fit even when all that is expected to end has ended. `impasse` is then told why."""
     own = view.holds.by_job.get(option.job.key)
     held = [view.nodes.rows[node] for node, _ in own.places] if own else []
+    if solution := view.budget.solution:
+        held += [view.nodes.rows[node] for _, node in solution.nodes if node in view.nodes.rows]
     lacks_nodes = option.lacks_nodes(view, policy.placement)
     account = view.queues.accounts.get(option.job.queue)
     tree = _nearest_first(view, account) if account and option.quota_shortage(view) else []
@@ -119,7 +122,7 @@ def earliest(
     outstayed = _outstayed_before(own, view.now)
     opening = None
     # The nodes that it holds, with those that are free, are mostly still the best.
-    for breadth in [*([0] if own else ()), *survey.breadths(option)[1:]]:
+    for breadth in [*([0] if own else ()), *survey.breadths(view, option)[1:]]:
         rows = survey.useful_rows(view, option, FIXED, queued=True) if lacks_nodes and breadth else []
         rows.sort(key=lambda row: len(crowds.get(row, ())))
         units.add(survey.residents(view, [*held, *rows[:breadth]]))
@@ -134,6 +137,8 @@ def earliest(
             suspect = any(end is None and unit.started < outstayed for unit, end in ends.items())
             if opening and (breadth or not suspect):
                 break
+    if opening is None and (len(rows) > breadth or survey.misses_members(view, tree, breadth)):
+        view.budget.reached.add(Search.RESERVATION)
     return opening
 
 

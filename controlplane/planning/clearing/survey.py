@@ -17,14 +17,15 @@ from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
 from controlplane.planning.topology.promise import USELESS, promise
 
-_BREADTHS = (32, 256, 2048)
+_NARROW_BREADTHS = (32, 256)
 _QUEUES_IN_FULL = 4
 
 
-def breadths(option: Option) -> list[int]:
+def breadths(view: View, option: Option) -> list[int]:
     """How many nodes, and how many members of each queue, are looked at: a few first, and then many."""
     pods = sum(need.pods for need in option.job.needs)
-    return [max(breadth, 2 * pods) for breadth in _BREADTHS]
+    widest = () if view.budget.solution else (view.budget.limits.breadth,)
+    return [max(breadth, 2 * pods) for breadth in (*_NARROW_BREADTHS, *widest)]
 
 
 def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> list[int]:
@@ -73,6 +74,12 @@ def lowest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[
 
 def oldest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[str]:
     return [uid for members, most in _shared_out(view, queues, breadth) for uid in islice(members, most)]
+
+
+def misses_members(view: View, queues: Sequence[QueueId], breadth: int) -> bool:
+    """Whether a search of this breadth leaves out some of the work in these queues."""
+    shares = _shared_out(view, queues, breadth)
+    return len(shares) < len(queues) or any(len(members) > most for members, most in shares)
 
 
 def _shared_out(view: View, queues: Sequence[QueueId], breadth: int) -> list[tuple[dict[str, Charge], int]]:

@@ -25,7 +25,7 @@ def concerns(view: View, pod_set: PodSet) -> bool:
 
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     if want := want_of(pod_set.shape):
-        slots = view.cards.book.slots(want)
+        slots = view.cards.book.slots(want, view.budget)
         yield Filter(slots > 0, Cause(Reason.CARDS, _lack(want)), (view.cards.book.wake(want),), slots=slots)
 
 

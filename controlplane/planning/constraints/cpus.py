@@ -21,7 +21,7 @@ def concerns(view: View, pod_set: PodSet) -> bool:
 
 def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
     ask = ask_of(pod_set.shape)
-    slots = view.cpus.book.slots(ask)
+    slots = view.cpus.book.slots(ask, view.budget)
     yield Filter(slots > 0, Cause(Reason.NUMA, _lack(ask)), (view.cpus.book.wake(ask),), slots=slots)
 
 

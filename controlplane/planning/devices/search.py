@@ -22,7 +22,7 @@ class _ExhaustedError(Exception):
     pass
 
 
-class Search:
+class DeviceSearch:
     def __init__(self, usage: Usage, pools: Mapping[PoolId, Pool], offers: Offers, dead_ends: int) -> None:
         self._usage, self._pools, self._offers = usage, pools, offers
         self.dead_ends = dead_ends

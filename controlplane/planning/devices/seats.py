@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from cache.model.devices import ClaimSpec
-from controlplane.planning.devices.search import Choice, Search
+from controlplane.planning.devices.search import Choice, DeviceSearch
 
 _ANY_NUMBER = 1 << 20
 
 
 def beside_seats(
-    search: Search, seated: Sequence[Sequence[ClaimSpec]], specs: Sequence[ClaimSpec]
+    search: DeviceSearch, seated: Sequence[Sequence[ClaimSpec]], specs: Sequence[ClaimSpec]
 ) -> tuple[list[Choice] | None, int]:
     """Devices that leave the seats theirs, and the bound. Serving one after the other is quick, and mostly enough."""
     if not (most := _bound(search, specs)):
@@ -29,7 +29,7 @@ def beside_seats(
     return together and [each for each in together if each.claim < len(specs)], most
 
 
-def _bound(search: Search, specs: Sequence[ClaimSpec]) -> int:
+def _bound(search: DeviceSearch, specs: Sequence[ClaimSpec]) -> int:
     """At most how many times over the node could serve them."""
     most = _ANY_NUMBER
     for options in (options for spec in specs for options in spec.requests):

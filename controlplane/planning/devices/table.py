@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cache.model.devices import ClaimSpec, Option, Place, PoolId
+from cache.model.search import Search
 from cache.view.view import View
 from controlplane.planning.devices.demand import UnmetError, resolve
 from controlplane.planning.devices.matching import Candidate, Matching
-from controlplane.planning.devices.search import Choice, Search
+from controlplane.planning.devices.search import Choice, DeviceSearch
 from controlplane.planning.devices.seats import beside_seats
 from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
 from controlplane.planning.devices.turns import Matcher, Turns
 
 _MOST_TABLES = 256
 _SECONDS_TO_COME_FOR_A_TURN = 60
-_DEAD_ENDS_ON_A_NODE, _DEAD_ENDS_AT_ONCE, _FEWEST_DEAD_ENDS = 2000, 6000, 8
+_DEAD_ENDS_ON_A_NODE, _FEWEST_DEAD_ENDS = 2000, 8
 _MICROSECONDS_FOR_A_SITE, _MICROSECONDS_FOR_A_STEP = 20, 6
 
 
@@ -63,7 +64,8 @@ class Table:
         self._view, self._devices, self._specs, self._shared = view, view.devices, specs, shared
         self.matchings: dict[Option, Matching] = {}
         self.drivers: set[str] = set()
-        self.gave_up: set[_Site] = set()
+        self.gave_up: dict[_Site, int] = {}
+        """Where the search reached its limit, with the scale of that limit."""
         self._sites: dict[tuple[Place, ...], _Site] = {}
         self._site_of: dict[int, _Site] = {}
         self._dependents: dict[Hashable, dict[_Site, None]] = {}
@@ -80,7 +82,7 @@ class Table:
 
     def refresh(self) -> None:
         devices, recent = self._devices, self._devices.recent
-        self._dead_ends = _DEAD_ENDS_AT_ONCE
+        self._dead_ends = self._view.budget.limits.dead_ends
         versions = devices.pools.version, self._view.nodes.traits.version
         stale: dict[_Site, None] = {}
         if (versions, devices.definitions) != (self._versions, self._definitions) or not recent.reaches(self._tick):
@@ -102,6 +104,17 @@ class Table:
                 self._unsearched[site] = None
         if self._unsearched:
             self._search_new_sites()
+        if self.gave_up:
+            self._search_again()
+
+    def _search_again(self) -> None:
+        """Give the nodes on which the search reached its limit another try, if the limits are now larger."""
+        budget, names = self._view.budget, self._view.nodes.names
+        for site, scale in list(self.gave_up.items()):
+            if scale < budget.scale and any(budget.concerns(names[row]) for row in site.rows):
+                self._solve(site)
+        if self.gave_up:
+            budget.reached.add(Search.DEVICES)
 
     def _search_new_sites(self) -> None:
         with self._turns.turn() as allowance:
@@ -142,7 +155,7 @@ class Table:
                     self._dependents.setdefault(each, {})[site] = None
             site.rows.append(row)
             self._site_of[row], self.slots[row], self.points[row] = site, site.slots, site.points
-        self.gave_up &= set(self._sites.values())
+        self.gave_up = {site: scale for site, scale in self.gave_up.items() if self._sites.get(site.places) is site}
 
     def _offers(self, option: Option, matching: Matching, site: _Site) -> list[Candidate]:
         if option.number is None and not self._broken.isdisjoint(site.places):
@@ -154,11 +167,13 @@ class Table:
         devices = self._devices
         offers = {option: self._offers(option, matching, site) for option, matching in self.matchings.items()}
         seated = self._seated(site, offers) if site.node in devices.seats else ()
-        granted = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE, self._dead_ends))
-        search = Search(devices.usage, devices.pools.current(), offers, granted)
+        granted = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE * self._view.budget.scale, self._dead_ends))
+        search = DeviceSearch(devices.usage, devices.pools.current(), offers, granted)
         site.choices, bound = beside_seats(search, seated, self._specs)
         self._dead_ends -= granted - search.dead_ends
-        (self.gave_up.add if site.choices is None and search.dead_ends < 0 else self.gave_up.discard)(site)
+        self.gave_up.pop(site, None)
+        if site.choices is None and search.dead_ends < 0:
+            self.gave_up[site] = self._view.budget.scale
         site.slots = 0 if site.choices is None else bound
         site.points = -_lateness(self._specs, site.choices or ())
         rows = site.rows[0] if len(site.rows) == 1 else site.rows

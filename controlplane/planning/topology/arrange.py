@@ -39,7 +39,7 @@ def arrange(view: View, job: Job, placement: Placement, seating: Sequence[Sequen
             return ranked_plan(view, job, trial.steps, origins)
 
         # 3. Else its minimums, and what else fits beside them.
-        if greedy.least(may_grow=True) or exhaustive.search(terrain, trial):
+        if greedy.least(may_grow=True) or (ceiling.may_fit(view, needy) and exhaustive.search(terrain, trial)):
             greedy.top_up()
             return ranked_plan(view, job, trial.steps, origins)
         return Wait(terrain).rejection(trial)

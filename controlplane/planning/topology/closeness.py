@@ -9,20 +9,18 @@ from cache.view.nodes import Amounts
 from cache.view.traits import Codes
 from controlplane.planning.topology.terrain import room_by_domain
 
-_MOST_TRIES = 32
 
-
-def tightest_first(codes: Codes, fits: Mask, slots: Amounts, pods: int, preferred: Mask | None) -> list[int]:
+def tightest_first(codes: Codes, fits: Mask, slots: Amounts, pods: int, preferred: Mask | None, most: int) -> list[int]:
     """The tight ones can all be too tight for a mix of sizes, so the roomiest get a turn as well."""
     found = np.flatnonzero(fits)
     keys = [room_by_domain(codes, slots)[found]]
     if preferred is not None:
         keys.append(-np.minimum(room_by_domain(codes, slots * preferred)[found], pods))
     ordered: list[int] = found[np.lexsort(keys)].tolist()
-    if len(ordered) <= _MOST_TRIES:
+    if len(ordered) <= most:
         return ordered
-    roomiest = found[np.argsort(-keys[0], kind="stable")[: _MOST_TRIES // 2]].tolist()
-    return list(dict.fromkeys(ordered[: _MOST_TRIES // 2] + roomiest))
+    roomiest = found[np.argsort(-keys[0], kind="stable")[: most // 2]].tolist()
+    return list(dict.fromkeys(ordered[: most // 2] + roomiest))
 
 
 def closest(rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> Mask:

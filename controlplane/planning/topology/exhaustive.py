@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from cache.model.job import Need
+from cache.model.search import Search, SearchBudget
 from cache.model.topology import Part
 from cache.model.wake import Mask
 from controlplane.planning.bounds import Bound, may_suffice
@@ -16,10 +17,8 @@ from controlplane.planning.search import minimums, rearrange
 from controlplane.planning.topology.terrain import Terrain, loose_sets, room_by_domain
 from controlplane.planning.trial import Trial
 
-_MOST_HARD_PARTS = 8
-_FEWEST_TRIES, _MOST_TRIES = 4, 512
-_STATES = 1 << 15  # over all tries: the cost of one grows with the product of the sets' sizes
-_MOST_LOOKS = 8000
+_FEWEST_TRIES = 4
+_Item = TypeVar("_Item")
 
 
 class _Choice(NamedTuple):
@@ -29,14 +28,20 @@ class _Choice(NamedTuple):
 
 
 def search(terrain: Terrain, trial: Trial) -> bool:
-    """Starts from an empty trial, and leaves it empty on failure."""
-    if _hard_parts(terrain.root) > _MOST_HARD_PARTS:
-        return False
+    """Search for a way to place the minimums. The trial starts empty, and is left empty on failure."""
     view, job, looks = terrain.view, terrain.job, 0
-    tries = min(max(_STATES // math.prod(size + 1 for size in terrain.sizes), _FEWEST_TRIES), _MOST_TRIES)
+    budget, limits = view.budget, view.budget.limits
+    if _hard_parts(terrain.root) > limits.hard_parts or budget.solution:
+        budget.reached.add(Search.DOMAINS)
+        return False
+    states = math.prod(size + 1 for size in terrain.sizes)
+    tries = min(max(limits.domain_states // states, _FEWEST_TRIES * budget.scale), limits.domain_choices)
     nowhere = np.zeros(view.nodes.size, np.bool_)
     try:
-        for confines, needs in islice(_choices(terrain, terrain.root, ~nowhere, tries), tries):
+        for confines, needs in _at_most(tries, _choices(terrain, terrain.root, ~nowhere, tries), budget):
+            if looks + trial.looks > limits.domain_filterings or budget.spent:
+                budget.reached.add(Search.DOMAINS)
+                break
             trial.job = replace(job, needs=job.needs + needs)
             trial.confines = [confines.get(index, nowhere) for index in range(len(job.sets))]
             bounds = [Bound(view, job, *each) for each in zip(job.sets, trial.confines, strict=True)]
@@ -44,22 +49,26 @@ def search(terrain: Terrain, trial: Trial) -> bool:
             looks, trial.looks = looks + trial.looks, 0
             if may_suffice(trial.job, bounds) and (minimums(trial, order) or rearrange(trial, order, bounds)):
                 return True
-            if looks + trial.looks > _MOST_LOOKS:
-                break
         return False
     finally:
         trial.job, trial.confines = job, None
 
 
+def _at_most(most: int, items: Iterator[_Item], budget: SearchBudget) -> Iterator[_Item]:
+    yield from islice(items, most)
+    if next(items, None) is not None:
+        budget.reached.add(Search.DOMAINS)
+
+
 def _choices(terrain: Terrain, part: Part, around: Mask, most: int) -> Iterator[_Choice]:
-    """Those in which the part starts."""
-    own = (Need(part.need, part.sets),) if part.need else ()
+    """Yield the choices of domains in which the part starts."""
+    own, budget = (Need(part.need, part.sets),) if part.need else (), terrain.view.budget
     for domain in _domains(terrain, part, terrain.permitted(part, around)):
         options: list[list[_Choice | None]] = []
         for each in part.parts:
-            starts = islice(_choices(terrain, each, domain, most), most) if terrain.is_complete(each) else ()
+            starts = _at_most(most, _choices(terrain, each, domain, most), budget) if terrain.is_complete(each) else ()
             options.append([*starts, *(() if terrain.is_needed(each) else (None,))])
-        for picks in islice(product(*options), most * _FEWEST_TRIES):
+        for picks in _at_most(most * _FEWEST_TRIES, product(*options), budget):
             if all(sum(picks[each] is not None for each in members) >= least for least, members in part.pools):
                 confines = dict.fromkeys(loose_sets(part), domain)
                 confines |= {index: mask for pick in picks if pick for index, mask in pick.confines.items()}

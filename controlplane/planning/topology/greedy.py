@@ -14,8 +14,6 @@ from controlplane.planning.topology.closeness import closest, tightest_first
 from controlplane.planning.topology.terrain import Slots, Terrain, loose_sets, room_by_domain, shared_code
 from controlplane.planning.trial import Trial
 
-_MOST_LOOKS = 2000  # After these, a part that has failed in one domain tries only the roomiest as well.
-
 
 class _Spot(NamedTuple):
     allowed: Mask
@@ -114,15 +112,16 @@ class Greedy:
         main, pods = self._main(needs, slots)
         preferred = around.wishes[0] if around.wishes else None
         last = ladder.beyond if hard else len(ladder.rungs)
-        tried = False
+        tried, limits = False, self._trial.view.budget.limits
         for rung in (ladder.widest[::-1] if hard else ()) if roomiest else range(ladder.first, last):
             codes = ladder.rungs[rung]
             fits = terrain.fitting(part, needs, codes, slots)
-            order = tightest_first(codes, fits, main, pods, preferred) if fits.any() else []
+            order = tightest_first(codes, fits, main, pods, preferred, limits.domains) if fits.any() else []
             if roomiest:
                 order.sort(key=(-room_by_domain(codes, main)).__getitem__)
             for code in order:
-                if tried and self._trial.looks > _MOST_LOOKS and not (hard and rung == last - 1 and code == order[-1]):
+                is_last_hope = hard and rung == last - 1 and code == order[-1]
+                if tried and self._trial.looks > limits.greedy_filterings and not is_last_hope:
                     continue
                 tried, domain = True, _Spot(around.allowed & (codes == code), around.wishes)
                 yield _narrowed(domain, ladder.rungs[:rung], main, pods, anchors)

@@ -3,6 +3,7 @@
 import pytest
 
 from cache.model.gang import GangKey, GangRule, GroupApi, PodGroup
+from cache.model.search import Limits, SearchBudget
 from cache.model.topology import Layout, Level, Nearness
 from cache.model.verdict import Reason
 from controlplane.planning.topology.greedy import Greedy
@@ -336,7 +337,7 @@ def test_victims_that_are_plainly_needed_cost_no_placement(near, leader_cpu, mon
 def test_sparing_victims_ends_where_each_try_is_costly(monkeypatch):
     tries, least = [], Greedy.least
     monkeypatch.setattr(Greedy, "least", lambda self, **how: tries.append(self) or least(self, **how))
-    monkeypatch.setattr("controlplane.planning.clearing.removal._MOST_LOOKS_IN_VAIN", 10)
+    monkeypatch.setattr(SearchBudget, "USUAL", Limits(sparing_filterings=10))
     sizes = {f"a{i}": 6 for i in range(16)}
     low = fill(*(f"{rack}-{i}" for rack in sizes for i in range(3, 6)))
     large = [member("g", i, labels={"part": str(i // 6)}, priority=9) for i in range(60)]

@@ -1,6 +1,6 @@
 import pytest
 
-from controlplane.scheduling import engine
+from controlplane.scheduling import long_searches
 from controlplane.scheduling.engine import COURTESY, REVIEWS_AT_ONCE
 from tests.support.bench import Bench
 from tests.support.bench_objects import gang, node, pod
@@ -49,8 +49,8 @@ def test_the_watchdog_gets_no_credit_for_room_freed_as_it_fires(already_picked):
 
 
 def test_an_error_backs_off_that_job_alone_and_is_never_parked(monkeypatch):
-    plan = engine.plan
-    monkeypatch.setattr(engine, "plan", lambda view, job, *_, **__: 1 / 0 if job.priority else plan(view, job))
+    plan = long_searches.plan
+    monkeypatch.setattr(long_searches, "plan", lambda view, job, *_, **__: 1 / 0 if job.priority else plan(view, job))
     bench = Bench(node("n"), pod(priority=1), pod("alike"))
     assert bench.run(errors=1) == {"alike": "n"}
     for longest in (1, 2, 4, 8, 16, 32, 60, 60):

@@ -1,0 +1,129 @@
+"""Random changes in nested transactions, on random clusters and queue trees. Undoing them restores every index."""
+
+from enum import Enum
+from random import Random
+
+import numpy as np
+import pytest
+
+from cache.model.queue import Stop, unflavored
+from cache.view.footprint import Footprint
+from cache.view.transaction import Transaction
+from tests.properties.generator import Generator
+from tests.properties.seeds import batches, each_seed
+from tests.properties.snapshot import snapshot
+from tests.properties.tenants import Tenants
+from tests.support.bench import Bench
+
+# Caches that are rebuilt on demand, and counters that tell them when. Everything else is compared.
+_DERIVED = {
+    *("traits", "charged", "capacity_version", "_capacity_version", "version", "_totals", "_spare_rows", "_lendable"),
+    *(
+        "_touched",
+        "_stale_nodes",
+        "_shelves",
+        "_stamps",
+        "_by_row",
+        "recent",
+        "topology",
+        "fragments",
+        "parent",
+        "root",
+    ),
+}
+
+
+def contents(thing, path=()):
+    """Every value that can be reached, by its path. Zeroes and empty rows are left out, since tables only grow."""
+    if isinstance(thing, np.ndarray):
+        thing = thing.tolist()
+    if type(thing).__module__.startswith("cache.view") and not isinstance(thing, tuple | Enum):
+        names = getattr(thing, "__slots__", None) or vars(thing)
+        parts = {name: getattr(thing, name) for name in names if name not in _DERIVED and name != "__weakref__"}
+    elif isinstance(thing, dict | list):
+        parts = thing if isinstance(thing, dict) else dict(enumerate(thing))
+    else:
+        is_data = not callable(thing) and isinstance(thing, int | float | str | tuple | set | frozenset | Enum)
+        return {path: set(thing) if isinstance(thing, set) else thing} if is_data and thing else {}
+    if any(thing is each for each in _OPEN):
+        return {}
+    _OPEN.append(thing)
+    found = {key: value for name, part in parts.items() for key, value in contents(part, (*path, name)).items()}
+    _OPEN.pop()
+    return found
+
+
+_OPEN = []
+
+
+def state_of(view):
+    return snapshot(view), contents(view)
+
+
+def change(rng, view, transaction, evicted, lifted):
+    pods, rows = list(view.pods.values()), [row for name, row in view.nodes.rows.items() if view.nodes.get(name)]
+    queues, running = list(view.queues.setup.queues.values()), sorted({*view.footprints, *view.queues.charges})
+    holds = [hold for hold in view.holds.by_job.values() if hold not in lifted]
+    pod = rng.choice(pods) if pods else None
+    match rng.randrange(7):
+        case 0 if pod and rows:
+            transaction.charge_node(Footprint(rng.choice(rows), pod.shape.requests, pod.shape, pod.matches), 2)
+        case 1 if pod and queues:
+            transaction.charge_quota(rng.choice(queues).id, unflavored(pod.shape.requests), 2)
+        case 2 if free := [uid for uid in running if uid not in evicted]:
+            evicted.append(rng.choice(free))
+            transaction.evict(evicted[-1], nodes=rng.random() < 0.8)
+        case 3 if own := [uid for uid in evicted if uid in transaction._evicted]:
+            evicted.remove(uid := rng.choice(own))
+            transaction.restore(uid)
+        case 4 if holds:
+            lifted.append(rng.choice(holds))
+            transaction.lift(lifted[-1:], nodes=rng.random() < 0.5)
+        case 5 if rows:
+            node = view.nodes.traits.nodes[rng.choice(rows)]
+            transaction.override_node(node._replace(name=rng.choice([node.name, "added"]), taints=()))
+        case 6 if queues:
+            queue = rng.choice(queues)
+            transaction.override_queues({queue.id: queue._replace(stop=Stop.HOLD, quotas=queue.quotas[1:])})
+
+
+def try_out(rng, view, evicted=(), lifted=(), depth=0):
+    before, evicted, lifted = state_of(view), list(evicted), list(lifted)
+    with pytest.raises(ZeroDivisionError), Transaction(view) as transaction:
+        for _ in range(4):
+            change(rng, view, transaction, evicted, lifted)
+        checkpoint, midway, further = transaction.checkpoint(), state_of(view), (list(evicted), list(lifted))
+        for _ in range(6):
+            change(rng, view, transaction, *further)
+        if depth == 0:
+            try_out(rng, view, *further, depth=1)
+        transaction.rollback(checkpoint)
+        assert state_of(view) == midway
+        change(rng, view, transaction, evicted, lifted)
+        raise ZeroDivisionError
+    assert state_of(view) == before
+
+
+def on_a_random_cluster(seed):
+    generator = Generator(seed)
+    bench = Bench(generator.cluster())
+    for _ in range(25):
+        generator.event(bench)
+    bench.run()
+    try_out(generator.rng, bench.view)
+
+
+def in_a_random_queue_tree(seed):
+    tenants = Tenants(seed)
+    for _ in range(12):
+        tenants.event()
+        tenants.bench.wait(300).run()
+    tenants.submit()
+    tenants.bench.decide()
+    try_out(Random(seed), tenants.bench.view)
+
+
+@pytest.mark.parametrize("check", [on_a_random_cluster, in_a_random_queue_tree])
+@pytest.mark.parametrize("seeds", list(batches()))
+def test_discarding_a_transaction_restores_every_index_and_wakes_nobody(seeds, check):
+    each_seed(seeds, check)
