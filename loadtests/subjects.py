@@ -1,7 +1,6 @@
 """The schedulers that are compared. Each gets a fresh control plane and the same work."""
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -27,17 +26,7 @@ def _rouse(sandbox: Sandbox) -> Process:
 
 
 def _kube_scheduler(sandbox: Sandbox) -> Process:
-    configuration = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "profiles": [{"schedulerName": "rouse"}],
-        "leaderElection": {"leaderElect": False},
-        # Its default of 50 requests a second would be all that is measured.
-        "clientConnection": {"kubeconfig": str(sandbox.kubeconfig), "qps": 10_000, "burst": 10_000},
-    }
-    file = sandbox.folder / "kube-scheduler.json"
-    file.write_text(json.dumps(configuration))
-    return sandbox.spawn("kube-scheduler", sandbox.binaries.kube_scheduler, "--config", file, "--secure-port=0", env={})
+    return sandbox.spawn_kube_scheduler("rouse")
 
 
 SUBJECTS = {"rouse": _rouse, "kube-scheduler": _kube_scheduler}

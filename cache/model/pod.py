@@ -16,6 +16,8 @@ NEXT_MEMBER_ANNOTATION = "rouse.scheduler/next-member"
 NEXT_MEMBER_FORMAT = "v1:"
 WORKLOAD_ANNOTATION, TEMPLATE_LABEL = "kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset"
 """Put on the pods of an admitted workload. Together they are a pod's seat."""
+CRITICAL_PRIORITY = 2_000_000_000
+"""That of the class `system-cluster-critical`. A kubelet evicts other pods to admit a pod of this priority or more."""
 
 
 class Phase(StrEnum):

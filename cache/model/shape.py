@@ -31,6 +31,10 @@ class HostPort(NamedTuple):
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
 
+    def collides(self, other: "HostPort") -> bool:
+        addresses = {self.address, other.address}
+        return self[:2] == other[:2] and (len(addresses) == 1 or ANY_ADDRESS in addresses)
+
 
 class NamespaceScope(NamedTuple):
     """The listed namespaces, together with those whose labels match `selector`."""

@@ -75,6 +75,19 @@ class Sandbox:
         self._children.append(child)
         return child
 
+    def spawn_kube_scheduler(self, scheduler_name: str = "default-scheduler") -> Process:
+        configuration = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "profiles": [{"schedulerName": scheduler_name}],
+            "leaderElection": {"leaderElect": False},
+            # Its default of 50 requests a second would be all that a load test measures.
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 10_000, "burst": 10_000},
+        }
+        file = self.folder / "kube-scheduler.json"
+        file.write_text(json.dumps(configuration))
+        return self.spawn("kube-scheduler", self.binaries.kube_scheduler, "--config", file, "--secure-port=0", env={})
+
     def reserve_port(self) -> int:
         return self._cleanup.enter_context(reserved_port())
 

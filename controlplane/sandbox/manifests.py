@@ -12,6 +12,7 @@ ZONE = "topology.kubernetes.io/zone"
 RACK = "sandbox.rouse.scheduler/rack"
 RUN_FOR = "sandbox.rouse.scheduler/run-for"
 HANGS = "sandbox.rouse.scheduler/hangs"
+DOWN = "sandbox.rouse.scheduler/down"
 GANG_NAME = "pod-group.scheduling.sigs.k8s.io/name"
 GANG_MINIMUM = "pod-group.scheduling.sigs.k8s.io/min-available"
 
