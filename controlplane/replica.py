@@ -22,6 +22,7 @@ from controlplane.scheduling.admission import Admission
 from controlplane.scheduling.conduct import Conduct, Live, Shadow
 from controlplane.scheduling.engine import Engine
 from controlplane.scheduling.forecaster import Forecaster
+from controlplane.scheduling.foreign_binds import ForeignBinds
 from controlplane.settings import Settings
 from controlplane.sides import Sides
 from controlplane.telemetry.timelines import Timelines
@@ -82,7 +83,6 @@ class Replica:
             reason=self.engine.backlog.reason,
         )
         self._wrote = False
-        self.sides = Sides(context, history_store)
         self.sync = sync = LedgerSync(
             shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
             self.view,
@@ -92,6 +92,8 @@ class Replica:
             on_change=wake,
             rng=rng,
         )
+        self.foreign_binds = ForeignBinds(context, sync, members, admitting=lambda: self.admission.open)
+        self.sides = Sides(context, history_store, self.foreign_binds)
         self.admission = Admission(
             self.view,
             self.engine,

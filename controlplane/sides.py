@@ -10,13 +10,14 @@ from controlplane.device_sweeper import DeviceSweeper
 from controlplane.history import HistoryKeeper
 from controlplane.queues.controller import Queues
 from controlplane.queues.managed import Managed
+from controlplane.scheduling.foreign_binds import ForeignBinds
 from controlplane.topology.controller import HyperNodes
 from controlplane.workloads.controller import Workloads
 from controlplane.writers.units_labels import UnitLabels
 
 
 class Sides:
-    def __init__(self, context: Context, history_store: HistoryStore | None) -> None:
+    def __init__(self, context: Context, history_store: HistoryStore | None, binds: ForeignBinds) -> None:
         self.queues = Queues(context)
         self._checks = Checks(context)
         self.workloads = Workloads(context)
@@ -25,9 +26,16 @@ class Sides:
         if context.settings.webhook_listen and not context.settings.dry_run:
             from controlplane.webhook.controller import Webhook  # Its certificates are slow to import.
 
-            self.webhook = Webhook(context, self._checks.dispatches)
+            self.webhook = Webhook(context, self._checks.dispatches, binds)
         self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
-        self._others = self.managed, self.hypernodes, self.unit_labels, DeviceSweeper(context), Autoscalers(context)
+        self._others = (
+            self.managed,
+            self.hypernodes,
+            self.unit_labels,
+            DeviceSweeper(context),
+            Autoscalers(context),
+            binds,
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -14,12 +16,24 @@ from controlplane.context import Context
 from controlplane.errors import UserError
 from controlplane.pulse import Pulse, now, wall
 from controlplane.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
+from controlplane.scheduling.foreign_binds import ForeignBinds
 from controlplane.settings import Address
+from controlplane.webhook.binding import RELAYED, Relay, review_bind
 from controlplane.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
-from controlplane.webhook.registration import CHILDREN, DEFAULT, GUARD, HOLD, RELABEL, Registration, entries
+from controlplane.webhook.registration import (
+    BIND,
+    CHILDREN,
+    DEFAULT,
+    GUARD,
+    HOLD,
+    RELABEL,
+    Registration,
+    bind_entry,
+    entries,
+)
 from controlplane.webhook.relabelling import check_new_queue
 from controlplane.webhook.review import DeniedError, Review
-from controlplane.webhook.server import Server
+from controlplane.webhook.server import Reviewer, Server
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
 from watchers.queues.sorts import LOCAL_QUEUE
@@ -55,7 +69,9 @@ class _DefaultQueues:
 
 
 class Webhook:
-    def __init__(self, context: Context, dispatches: Dispatches = lambda *_: False) -> None:
+    def __init__(
+        self, context: Context, dispatches: Dispatches = lambda *_: False, binds: ForeignBinds | None = None
+    ) -> None:
         self._context, settings = context, context.settings
         self._dispatches = dispatches
         assert settings.webhook_listen
@@ -68,9 +84,12 @@ class Webhook:
         self._due = True
         self._serving: Signer | None = None
         self._complaints: dict[str, str] = {}
-        self._server = Server(
-            {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel, DEFAULT: self._default, GUARD: self._guard}
-        )
+        self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
+        reviewers: dict[str, Reviewer] = {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel}
+        reviewers |= {DEFAULT: self._default, GUARD: self._guard}
+        if binds and self._relay:
+            reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
+        self._server = Server(reviewers)
         self._secret = SharedSecret(context, self._changed)
         self._registration = Registration(context, self._changed)
         self._defaults = _DefaultQueues(self._changed)
@@ -86,6 +105,10 @@ class Webhook:
         return ": ".join(["the webhook has no certificate yet", *self._complaints.values()])
 
     async def run(self) -> None:
+        async with self._relay.connected() if self._relay else nullcontext():
+            await self._serve()
+
+    async def _serve(self) -> None:
         backoff = Backoff(0.2, 30, self._context.rng)
         async with self._server.listening(self._address) as address:
             await self._pulse.until(lambda: self._secret.synced and self._registration.synced)
@@ -127,6 +150,7 @@ class Webhook:
             return
         bundle = self._registration.trust.to_publish(self._serving, newest)
         wanted = [] if context.rivals.kueue else entries(context.settings, address, bundle, self._defaulting)
+        wanted += [bind_entry(context.settings, address, bundle)] if self._relay else []
         await self._registration.maintain(wanted)
 
     async def _attempt(self, what: str, step: Awaitable[None]) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import logging
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from controlplane.authority.followed import Followed
 from controlplane.context import Context
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
-CHILDREN, RELABEL = "/children", "/relabel"
+CHILDREN, RELABEL, BIND = "/children", "/relabel", "/bind"
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
@@ -39,6 +40,8 @@ _OF_STARTED_JOB = (
 )
 _CHILD = {"name": "made-by-the-controller-of-a-started-job", "expression": _OF_STARTED_JOB}
 _NO_CHILD = {"name": "not-made-by-the-controller-of-a-started-job", "expression": f"!({_OF_STARTED_JOB})"}
+# Rouse fences each of its own binds with the pod's version. kube-scheduler and its kin send none.
+_FOREIGN_BIND = {"name": "not-fenced", "expression": "!has(object.metadata.resourceVersion) && !request.dryRun"}
 _RELABELS = {
     "name": "changes-the-queue",
     "expression": f"object.metadata.?labels[?'{QUEUE_LABEL}'] != oldObject.metadata.?labels[?'{QUEUE_LABEL}']",
@@ -58,6 +61,10 @@ class Registration(Followed):
         self.trust.saw([base64.b64decode(bundle) for bundle in bundles])
 
     @property
+    def bundle(self) -> bytes:
+        return b"".join(base64.b64decode(each["clientConfig"]["caBundle"]) for each in self.found["webhooks"][:1])
+
+    @property
     def defaulting(self) -> list[str]:
         """The namespaces that are registered as having a default queue."""
         found = (each for each in self.found.get("webhooks", ()) if each["name"].startswith(f"{DEFAULT[1:]}."))
@@ -75,25 +82,8 @@ class Registration(Followed):
 
 
 def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Collection[str]) -> list[Object]:
-    """With every default spelt out, so that they equal what the API server stores."""
-
-    def entry(path: str, rules: list[Object], objects: Object, namespaces: Object | None, *, vital: bool) -> Object:
-        service = {"namespace": settings.namespace, "name": settings.webhook_service, "path": path, "port": 443}
-        target = {"service": service} if settings.webhook_service else {"url": f"https://{address}{path}"}
-        return {
-            "name": f"{path[1:]}.rouse.scheduler",
-            "clientConfig": target | {"caBundle": base64.b64encode(bundle).decode()},
-            "rules": rules,
-            "objectSelector": {"matchExpressions": [objects]},
-            "namespaceSelector": {"matchExpressions": [namespaces]} if namespaces else {},
-            "failurePolicy": "Fail" if vital else "Ignore",
-            "timeoutSeconds": 10 if vital else 2,
-            "matchPolicy": "Equivalent",
-            "sideEffects": "None",
-            "reinvocationPolicy": "Never",
-            "admissionReviewVersions": ["v1"],
-        }
-
+    """Returns the entries for queued work and managed resources."""
+    entry = partial(_entry, settings, address, bundle)
     spared = {*SYSTEM_NAMESPACES, settings.namespace}
     labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
     creations, updates = (_rules(operation, (kind.api for kind in KINDS)) for operation in ("CREATE", "UPDATE"))
@@ -112,6 +102,43 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
         managed = _term(MANAGED_BY, "In", [settings.instance])
         made.append(entry(GUARD, _rules("UPDATE", KIND_NAMES, "Cluster"), managed, None, vital=False))
     return made
+
+
+def bind_entry(settings: Settings, address: Address, bundle: bytes) -> Object:
+    """Returns the entry for other schedulers' binds. Not even a replica that hangs delays those in kube-system."""
+    rules = _rules("CREATE", (Kind("v1", "pods/binding"), Kind("v1", "bindings")))
+    elsewhere = _term(_NAMESPACE_NAME, "NotIn", ["kube-system"])
+    made = _entry(settings, address, bundle, BIND, rules, None, elsewhere, vital=False)
+    return made | {"matchConditions": [_FOREIGN_BIND], "sideEffects": "NoneOnDryRun"}
+
+
+def _entry(
+    settings: Settings,
+    address: Address,
+    bundle: bytes,
+    path: str,
+    rules: list[Object],
+    objects: Object | None,
+    namespaces: Object | None,
+    *,
+    vital: bool,
+) -> Object:
+    """Spells out every default, so that the entry equals what the API server stores."""
+    service = {"namespace": settings.namespace, "name": settings.webhook_service, "path": path, "port": 443}
+    target = {"service": service} if settings.webhook_service else {"url": f"https://{address}{path}"}
+    return {
+        "name": f"{path[1:]}.rouse.scheduler",
+        "clientConfig": target | {"caBundle": base64.b64encode(bundle).decode()},
+        "rules": rules,
+        "objectSelector": {"matchExpressions": [objects]} if objects else {},
+        "namespaceSelector": {"matchExpressions": [namespaces]} if namespaces else {},
+        "failurePolicy": "Fail" if vital else "Ignore",
+        "timeoutSeconds": 10 if vital else 2,
+        "matchPolicy": "Equivalent",
+        "sideEffects": "None",
+        "reinvocationPolicy": "Never",
+        "admissionReviewVersions": ["v1"],
+    }
 
 
 def _term(key: str, operator: str, values: Collection[str] = ()) -> Object:
