@@ -20,6 +20,7 @@ from cache.redis_client import describe, open_redis
 from controlplane.replica import Replica
 from controlplane.replication.leases import LeaseMembers
 from controlplane.settings import Address, Settings
+from controlplane.settings.values import is_loopback
 from controlplane.supervisor import Supervisor
 from controlplane.telemetry.export import exporting
 from controlplane.telemetry.metrics import Metrics
@@ -43,8 +44,7 @@ async def serve(settings: Settings) -> None:
         supervisor = Supervisor()
         metrics = Metrics(client, supervisor)
         await stack.enter_async_context(exporting(metrics, traces=not settings.dry_run))
-        # Reviews change nothing, so a dry run may make them too.
-        web = Web(metrics, client, trusts_loopback=not settings.require_token)
+        web = _web(settings, metrics, client)
         address = _reachable(await stack.enter_async_context(web.listening(settings.listen)))
         log.info(
             "starting", extra={"server": client.server, "listen": str(settings.listen), "dry_run": settings.dry_run}
@@ -52,12 +52,26 @@ async def serve(settings: Settings) -> None:
         async with asyncio.TaskGroup() as tasks:
             api = ReadOnly(client) if settings.dry_run else client
             running = tasks.create_task(supervisor.run(partial(_run, settings, api, web, address, supervisor)))
+            renewing = tasks.create_task(web.certificate.run()) if web.certificate else None
             await stopping.wait()
             log.info("stopping")
             if web.replica:
                 await web.replica.stop()
             running.cancel()
+            if renewing:
+                renewing.cancel()
     log.info("stopped")
+
+
+def _web(settings: Settings, metrics: Metrics, client: Api) -> Web:
+    """The client may write even in a dry run, since reviews change nothing."""
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ  # There a mesh's sidecar makes every caller one on loopback.
+    web = Web(metrics, client, trusts_loopback=not (settings.require_token or in_pod))
+    if not is_loopback(settings.listen.host):
+        from controlplane.authority.serving import ServingCertificate  # Slow to import.
+
+        web.certificate = ServingCertificate(client, settings)
+    return web
 
 
 def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
