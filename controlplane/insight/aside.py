@@ -1,4 +1,9 @@
-"""Runs a function in a forked child, which has a copy of the whole replica and cannot stall it."""
+"""Runs a function in a forked child, which has a copy of the whole replica and cannot stall it.
+
+At a container's memory limit the kernel may kill the replica with the child. So the kernel refuses the child new memory
+beyond its share of what is free. No such limit counts the pages that parent and child copy as they touch them, so both
+keep checking what is free: either may be busy in a long call.
+"""
 
 import asyncio
 import contextlib
@@ -18,15 +23,16 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from controlplane.errors import UserError
-from controlplane.insight.headroom import is_short_of_memory
+from controlplane.insight.headroom import data_size, headroom
 
 log = logging.getLogger(__name__)
 
 MOST_CHILDREN = 2
 _REST = 10  # times what a fork took, which is time that the loop stood still
 _NICENESS = 3
-_MEMORY_CHECK = 0.02  # seconds of the child's processor time
+_MEMORY_CHECK = 0.01  # seconds
 _NO_MEMORY = "the replica is too close to its memory limit to work out this answer"
+_EXCUSE = orjson.dumps({"excuse": _NO_MEMORY})
 _LARGEST_ANSWER = 64 << 20
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
@@ -48,8 +54,6 @@ async def aside(function: Callable[[], Any], seconds: float, *, harmless: bool =
         if not harmless:
             raise AsideError("this answer needs a platform that can fork")
         return orjson.loads(orjson.dumps(function()))
-    if is_short_of_memory():
-        raise AsideError(_NO_MEMORY)
     try:
         async with asyncio.timeout(seconds):
             reply = await _in_turn(function, seconds)
@@ -66,22 +70,32 @@ async def _in_turn(function: Callable[[], Any], seconds: float) -> bytes:
     await slots.acquire()
     began = time.thread_time()
     try:
-        pid, channel = _fork(function, seconds)
-    except OSError:
+        pid, channel = _fork(function, seconds, _spare_memory() // MOST_CHILDREN)
+    except (OSError, AsideError):
         slots.release()
         raise
     rest = _REST * (time.thread_time() - began)
+    reading = asyncio.create_task(_read(channel))
+    reading.add_done_callback(lambda _: channel.close())
     try:
-        return await _read(channel)
+        while not (await asyncio.wait([reading], timeout=_MEMORY_CHECK))[0]:
+            _spare_memory()
+        return reading.result()
     finally:
-        channel.close()
+        reading.cancel()
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
         # In a thread, since a large process is slow to go, and so that no cancellation can leave a zombie.
         loop.run_in_executor(None, _reap, pid).add_done_callback(lambda _: loop.call_later(rest, slots.release))
 
 
-def _fork(function: Callable[[], Any], seconds: float) -> tuple[int, socket.socket]:
+def _spare_memory() -> int:
+    if (spare := headroom()) <= 0:
+        raise AsideError(_NO_MEMORY)
+    return spare
+
+
+def _fork(function: Callable[[], Any], seconds: float, memory: int) -> tuple[int, socket.socket]:
     loop = asyncio.get_running_loop()
     ours, theirs = socket.socketpair()
     # Until the child has dropped our handlers, a signal to it would be passed to our loop as if it were ours.
@@ -92,7 +106,7 @@ def _fork(function: Callable[[], Any], seconds: float) -> tuple[int, socket.sock
             warnings.simplefilter("ignore", DeprecationWarning)
             pid = os.fork()
         if not pid:
-            _be_child(function, seconds, theirs, loop)
+            _be_child(function, seconds, memory, theirs, loop)
     except OSError:
         ours.close()
         raise
@@ -104,7 +118,7 @@ def _fork(function: Callable[[], Any], seconds: float) -> tuple[int, socket.sock
 
 
 def _be_child(
-    function: Callable[[], Any], seconds: float, channel: socket.socket, loop: asyncio.AbstractEventLoop
+    function: Callable[[], Any], seconds: float, memory: int, channel: socket.socket, loop: asyncio.AbstractEventLoop
 ) -> NoReturn:
     try:
         gc.disable()  # A collection would copy every page, and close descriptors whose numbers have been reused.
@@ -122,6 +136,10 @@ def _be_child(
         with contextlib.suppress(OSError):
             os.nice(_NICENESS)
             Path("/proc/self/oom_score_adj").write_text("1000")
+        with contextlib.suppress(OSError, ValueError):  # ValueError: the limit is lower already.
+            import resource  # Not on platforms without fork.
+
+            resource.setrlimit(resource.RLIMIT_DATA, (data_size() + memory,) * 2)
         asyncio._set_running_loop(loop)  # The replica's clocks ask for it. It never runs here.
         signal.signal(signal.SIGPROF, lambda *_: _leave_if_short(channel))
         signal.setitimer(signal.ITIMER_PROF, _MEMORY_CHECK, _MEMORY_CHECK)
@@ -134,10 +152,9 @@ def _be_child(
 
 
 def _leave_if_short(channel: socket.socket) -> None:
-    """The child copies each page that it reads, and its growth must not get the scheduler killed."""
-    if is_short_of_memory():
+    if headroom() <= 0:
         try:
-            channel.sendall(orjson.dumps({"excuse": _NO_MEMORY}))
+            channel.sendall(_EXCUSE)
         finally:
             os._exit(0)
 
@@ -145,6 +162,8 @@ def _leave_if_short(channel: socket.socket) -> None:
 def _sealed(function: Callable[[], Any]) -> bytes:
     try:
         return orjson.dumps({"answer": function()})
+    except MemoryError:
+        return _EXCUSE
     except UserError as error:
         return orjson.dumps({"refusal": str(error).encode(errors="replace").decode()})
     except Exception:

@@ -129,30 +129,64 @@ async def test_a_fork_that_fails_is_an_error_and_costs_no_turn(monkeypatch):
     assert await aside(int, PATIENCE) == 0
 
 
-@pytest.fixture
-def container(tmp_path, monkeypatch):
-    def use(limit, used, cached=0):
-        (tmp_path / "memory.max").write_text(f"{limit}\n")
-        (tmp_path / "memory.stat").write_text(f"anon {used - cached}\ninactive_file {cached}\nactive_file 0\n")
-        (tmp_path / "memory.current").write_text(f"{used}\n")
+@pytest.fixture(params=["v2", "v2 on a host", "v1"])
+def container(request, tmp_path, monkeypatch):
+    """Takes megabytes."""
+    line, folder, names = {
+        "v2": ("0::/", "", ("memory.max", "memory.current", "inactive_file")),
+        "v2 on a host": ("0::/slice/rouse", "slice", ("memory.max", "memory.current", "inactive_file")),
+        "v1": ("4:memory:/unseen", "memory", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file")),
+    }[request.param]
+    (group := tmp_path / "cgroup" / folder).mkdir(parents=True)
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/cgroup").write_text(f"3:cpu:/\n{line}\n")
+    (tmp_path / "meminfo").write_text("MemAvailable: 9000000 kB\n")
 
-    monkeypatch.setattr("controlplane.insight.headroom._CGROUP", tmp_path)
+    def use(limit, used, cached=0):
+        (group / names[0]).write_text(f"{limit << 20 if limit else 'max'}\n")
+        (group / "memory.stat").write_text(f"{names[2]} {cached << 20}\n")
+        (group / names[1]).write_text(f"{used << 20}\n")
+
+    monkeypatch.setattr("controlplane.insight.headroom._PROC", tmp_path)
+    monkeypatch.setattr("controlplane.insight.headroom._CGROUP", tmp_path / "cgroup")
     return use
 
 
-@pytest.mark.parametrize("memory", [("max", 999), (1000, 800), (1000, 999, 500)])
+@pytest.mark.parametrize("memory", [(None, 999), (1000, 800), (1000, 999, 500)])
 async def test_a_child_runs_where_memory_is_free_or_only_cached(container, memory):
     container(*memory)
-    assert await aside(lambda: sum(range(3_000_000)) > 0, PATIENCE)
+    assert await aside(lambda: len(bytearray(20 << 20)), PATIENCE) == 20 << 20
 
 
-async def test_a_child_gives_up_before_the_container_is_killed_and_no_other_starts(container):
-    def grow():
-        container(1000, 950)
+async def test_one_large_allocation_is_refused_before_it_is_made(container):
+    container(1000, 800)
+    with pytest.raises(AsideError, match="too close to its memory limit"):
+        await aside(lambda: len(bytearray(150 << 20)), PATIENCE)
+
+
+async def test_a_child_that_is_stuck_in_one_call_is_killed_and_no_other_starts(container, tmp_path):
+    container(1000, 500)
+    task, pid = await hanging(tmp_path / "note")
+    container(1000, 950)
+    for asked in (task, *(aside(int, PATIENCE) for _ in range(MOST_CHILDREN))):
+        with pytest.raises(AsideError, match="too close to its memory limit"):
+            await asked
+    await gone(pid)
+    container(1000, 500)
+    assert await aside(int, PATIENCE) == 0
+
+
+async def test_a_child_gives_up_by_itself_while_its_parent_is_busy(container, tmp_path):
+    def spin():
+        (tmp_path / str(os.getpid())).mkdir()
         while True:
             pass
 
     container(1000, 500)
-    for function in (grow, lambda: 1):
-        with pytest.raises(AsideError, match="too close to its memory limit"):
-            await aside(function, PATIENCE)
+    task = asyncio.create_task(aside(spin, PATIENCE))
+    [note] = await eventually(lambda: list(tmp_path.glob("[0-9]*")), "the child runs", PATIENCE)
+    container(1000, 950)
+    os.waitid(os.P_PID, int(note.name), os.WEXITED | os.WNOWAIT)  # noqa: ASYNC222
+    container(1000, 500)
+    with pytest.raises(AsideError, match="too close to its memory limit"):
+        await task
