@@ -14,6 +14,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from controlplane.errors import UserError, suggest
 from controlplane.settings.table import TABLE, Settings
+from watchers.value_limits import TooManyError, check_yaml
 
 VERSION = 1
 MAX_BYTES = 256 * 1024
@@ -75,7 +76,7 @@ class _Entry(NamedTuple):
     value: Node
 
 
-def _at(path: Path, place: Node | yaml.Event) -> str:
+def _at(path: Path, place: Node) -> str:
     return f"{path}:{place.start_mark.line + 1 if place.start_mark else 1}"
 
 
@@ -111,8 +112,10 @@ def _document(path: Path) -> Node | None:
         json.loads(text)
         text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids.
     try:
-        _check_limits(path, text)
+        check_yaml(text, MAX_NODES, MAX_DEPTH)
         documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.tag != _NULL]
+    except TooManyError as error:
+        raise UserError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
         # Its own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -125,25 +128,6 @@ def _document(path: Path) -> Node | None:
     if len(documents) > 1:
         raise UserError(f"{_at(path, documents[1])}: a second document starts here; the file must hold only one")
     return documents[0] if documents else None
-
-
-def _check_limits(path: Path, text: str) -> None:
-    """Measures the document as if its aliases were written out, without writing them out."""
-    total = 0
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, yaml.SafeLoader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            sizes[event.anchor] = MAX_NODES  # Until it closes, an alias to it is a cycle.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else isinstance(event, yaml.NodeEvent)
-        if len(opened) > MAX_DEPTH:
-            raise UserError(f"{_at(path, event)}: nested over {MAX_DEPTH} deep")
-        if total > MAX_NODES:
-            raise UserError(f"{_at(path, event)}: over {MAX_NODES:,} values, with aliases expanded")
 
 
 def _read_text(path: Path) -> str:

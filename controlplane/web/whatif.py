@@ -13,8 +13,9 @@ from controlplane.replica import Replica
 from controlplane.web.access import Access, Caller
 from controlplane.web.limits import Rate, RefusedError
 from controlplane.web.paging import checked_namespace, parameter
+from watchers.value_limits import count_marks
 
-LARGEST_BODY, MOST_OBJECTS = 1 << 20, 1000
+LARGEST_BODY, MOST_OBJECTS, MOST_VALUES = 1 << 20, 1000, 100_000
 _SECONDS, _SECONDS_TO_SEND = 20, 10
 _MOST_IN_LINE = 4
 
@@ -59,7 +60,10 @@ class WhatIf:
 async def _objects(request: web.Request) -> list[Any]:
     try:
         async with asyncio.timeout(_SECONDS_TO_SEND):
-            body = orjson.loads(await request.read())
+            content = await request.read()
+        if count_marks(content) > MOST_VALUES:
+            raise RefusedError(413, f"the body has more than {MOST_VALUES:,} values, counted by commas and brackets")
+        body = orjson.loads(content)
     except web.HTTPRequestEntityTooLarge:
         raise RefusedError(413, f"the body is larger than {LARGEST_BODY >> 20} MiB") from None
     except (TimeoutError, ConnectionError, web.RequestPayloadError):

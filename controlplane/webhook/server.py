@@ -17,12 +17,14 @@ from controlplane.settings import Address
 from controlplane.web.listening import listening
 from controlplane.webhook.review import DeniedError, Review
 from watchers.api.protocol import ApiError, Object
+from watchers.value_limits import count_marks
 
 log = logging.getLogger(__name__)
 
 Reviewer = Callable[[Review], Awaitable[None]]
 
 _LARGEST_REVIEW = 8 * 2**20  # an object and its old version, of 3 MiB each at most
+_MOST_VALUES = 500_000
 
 
 class Server:
@@ -49,8 +51,10 @@ class Server:
 
 
 async def _answer(reviewer: Reviewer, request: web.Request) -> web.Response:
+    if count_marks(content := await request.read()) > _MOST_VALUES:
+        return web.Response(status=413, text=f"the review has more than {_MOST_VALUES:,} values\n")
     try:
-        review = Review.read(orjson.loads(await request.read()))
+        review = Review.read(orjson.loads(content))
     except ValueError as error:
         return web.Response(status=400, text=f"not an AdmissionReview: {error}\n")
     response: Object = {"uid": review.uid, "allowed": True}

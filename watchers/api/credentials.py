@@ -17,7 +17,9 @@ from typing import NamedTuple, Protocol
 import yaml
 
 from watchers.api.protocol import Object
+from watchers.value_limits import TooManyError, check_yaml
 
+_MOST_BYTES, _MOST_VALUES, _DEEPEST = 32 << 20, 200_000, 100
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 PLUGIN_TIMEOUT = 60.0
 
@@ -54,6 +56,13 @@ class Credentials:
     """Unix seconds."""
 
 
+def _bounded(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        if len(content := stream.read(_MOST_BYTES + 1)) > _MOST_BYTES:
+            raise ValueError(f"{path} is larger than {_MOST_BYTES >> 20} MiB")
+    return content
+
+
 class Files:
     """Remembers the files that credentials came from, to tell when one has changed."""
 
@@ -65,7 +74,7 @@ class Files:
 
     def read(self, path: Path) -> bytes:
         self.note(path)
-        if not (content := path.read_bytes()).strip():
+        if not (content := _bounded(path)).strip():
             raise ValueError(f"{path} is empty")
         return content
 
@@ -200,13 +209,16 @@ class Kubeconfig:
             raise ValueError("no such file")
         if not (present := [path for path in present if not path.is_file() or path.stat().st_size]):
             raise ValueError("it is empty")
-        return {path: parse_kubeconfig(path.read_bytes(), str(path)) for path in present}
+        return {path: parse_kubeconfig(_bounded(path), str(path)) for path in present}
 
 
 def parse_kubeconfig(text: bytes, title: str) -> Object:
     # The parser's errors can quote the file, so none of their text is passed on.
     try:
+        check_yaml(text, _MOST_VALUES, _DEEPEST)
         config = yaml.safe_load(text)
+    except TooManyError as error:
+        raise ValueError(f"{error}, at line {error.line} of {title}") from None
     except yaml.MarkedYAMLError as error:
         where = f" at line {mark.line + 1} of {title}" if (mark := error.problem_mark) else ""
         raise ValueError(f"not valid YAML{where}") from None

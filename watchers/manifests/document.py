@@ -9,6 +9,10 @@ from watchers.readers.fields import quote
 
 MIB = 2**20
 MOST_YAML_BYTES, MOST_JSON_BYTES = 32 * MIB, 256 * MIB
+MOST_YAML_VALUES, MOST_JSON_VALUES = 4_000_000, 16_000_000
+MOST_COLLECTIONS = 6_000_000
+"""Mappings and lists in JSON, which cost the most memory."""
+MOST_OBJECTS = 1_000_000
 MOST_ALIAS_BYTES = 32 * MIB
 """What the aliases of one file may add to it."""
 DEEPEST = 100

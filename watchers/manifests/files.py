@@ -6,17 +6,32 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from watchers.manifests.document import MIB, MOST_JSON_BYTES, MOST_YAML_BYTES, TOO_DEEP, Document, ManifestError, Steps
+from watchers.manifests.document import (
+    MIB,
+    MOST_COLLECTIONS,
+    MOST_JSON_BYTES,
+    MOST_JSON_VALUES,
+    MOST_OBJECTS,
+    MOST_YAML_BYTES,
+    MOST_YAML_VALUES,
+    TOO_DEEP,
+    Document,
+    ManifestError,
+    Steps,
+)
 from watchers.manifests.json_text import NotJsonError, read_json, skip_space
 from watchers.manifests.scalars import TooDeepError, settled
 from watchers.manifests.yaml_text import find_line, read_yaml
 from watchers.readers.fields import quote
+from watchers.value_limits import count_marks
 
 STDIN = "standard input"
 _SUFFIXES = (".yaml", ".yml", ".json")
+_YAML_MARKS = b",", b"[", b"{", b"\n", b"- ", b"? "
 _SURROGATE = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F]|\\\\|(\\u[dD][89a-fA-F])")
 
 Locate = Callable[[Steps], int]
@@ -35,6 +50,8 @@ def read_bytes(content: bytes, file: str) -> list[Document]:
     text = _decoded(content, file)
     if text.startswith(("{", "["), skip_space(text)):
         _check_size(content, MOST_JSON_BYTES, "JSON", file)
+        _check_count(count_marks(content), MOST_JSON_VALUES, "values", file)
+        _check_count(count_marks(content, (b"[", b"{")), MOST_COLLECTIONS, "mappings and lists", file)
         try:
             return _json_documents(text, file)
         except NotJsonError as error:
@@ -88,6 +105,17 @@ def _check_size(content: bytes, most: int, syntax: str, file: str) -> None:
         raise ManifestError(file, 0, f"is larger than {most // MIB} MiB, which is the limit for {syntax}; split it")
 
 
+def _check_count(count: int, most: int, what: str, file: str) -> None:
+    if count > most:
+        raise ManifestError(file, 0, f"has more than {most:,} {what}, which is the limit; split it")
+
+
+def _collected(documents: Iterable[Document], file: str) -> list[Document]:
+    found = list(islice(documents, MOST_OBJECTS + 1))
+    _check_count(len(found), MOST_OBJECTS, "objects", file)
+    return found
+
+
 def _decoded(content: bytes, file: str) -> str:
     _check_size(content, MOST_JSON_BYTES, "any file", file)
     encoding = json.detect_encoding(content)
@@ -104,8 +132,9 @@ def _yaml_documents(text: str, file: str) -> list[Document]:
     def locate(number: int, first: int, steps: Steps) -> int:
         return find_line(text, (number, *steps)) if steps else first
 
-    values = read_yaml(text, file)
-    return [each for value, at, line in values for each in _documents(value, file, partial(locate, at, line))]
+    _check_count(count_marks(text.encode(), _YAML_MARKS), MOST_YAML_VALUES, "values", file)
+    found = (_documents(value, file, partial(locate, at, line)) for value, at, line in read_yaml(text, file))
+    return _collected(chain.from_iterable(found), file)
 
 
 def _json_documents(text: str, file: str) -> list[Document]:
@@ -114,8 +143,8 @@ def _json_documents(text: str, file: str) -> list[Document]:
 
     if half := next((match for match in _SURROGATE.finditer(text) if match[1]), None):
         raise ManifestError(file, text.count("\n", 0, half.start()) + 1, "holds half of a \\u surrogate pair")
-    values = read_json(text, file)
-    return [each for value, part, line in values for each in _documents(value, file, partial(locate, part, line))]
+    found = (_documents(value, file, partial(locate, part, line)) for value, part, line in read_json(text, file))
+    return _collected(chain.from_iterable(found), file)
 
 
 def _documents(value: Any, file: str, locate: Locate) -> Iterator[Document]:

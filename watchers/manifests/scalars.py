@@ -1,6 +1,7 @@
 """What a value without quotes means. That depends on its field: `version: 1.10` under `labels` is the text 1.10."""
 
 import re
+import sys
 from typing import Any
 
 from watchers.manifests.document import DEEPEST
@@ -55,7 +56,7 @@ def settled(value: Any, key: str = "", above: str = "", depth: int = 0) -> Any:
         items = (settled(item, key, above, depth + 1) for item in value)
         return [item for item in items if item is not None]
     fields = ((name, settled(item, name, key, depth + 1)) for name, item in value.items())
-    return {name: item for name, item in fields if item is not None}
+    return {sys.intern(name): item for name, item in fields if item is not None}
 
 
 def _scalar(value: Bare | float | None, key: str, above: str) -> object:

@@ -151,6 +151,7 @@ JSON = {"Content-Type": "application/json"}
         ({"json": {"objects": [{"metadata": {"namespace": ["x"]}}]}}, 400, "namespace:"),
         ({"json": {"objects": [{"metadata": {}}] * (MOST_OBJECTS + 1)}}, 413, "objects:"),
         ({"data": " " * (LARGEST_BODY + 1), "headers": JSON}, 413, "1 MiB"),
+        ({"json": {"objects": [{"metadata": {}, "spec": [{}] * 50_000}]}}, 413, "100,000 values"),
     ],
 )
 async def test_what_if_refuses(still, options, status, text):

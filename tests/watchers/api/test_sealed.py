@@ -70,3 +70,9 @@ async def test_what_is_no_kubeconfig_is_refused_and_not_quoted(text):
     with pytest.raises(CredentialsError, match="Secret 's': ") as caught:
         await access(text)
     assert "hush" not in str(caught.value)
+
+
+async def test_merge_keys_cannot_multiply_it():
+    text = "a0: &a0 {x: y}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60))
+    with pytest.raises(CredentialsError, match="over 200,000 values, with aliases expanded"):
+        await access(text.encode())

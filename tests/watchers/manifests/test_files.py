@@ -124,6 +124,27 @@ def test_size_is_limited(monkeypatch):
     assert "larger than 1 MiB" in refusal("#" * (2**20 + 1))
 
 
+@pytest.mark.parametrize(
+    ("start", "piece", "count", "said"),
+    [
+        ("[", "0,", 16_000_000, "16,000,000 values"),
+        ("[", "{},", 6_000_000, "6,000,000 mappings and lists"),
+        ("a: [", "{},", 2_000_000, "4,000,000 values"),
+        ("[a, ", "b,", 4_000_000, "4,000,000 values"),
+        ("", "-\r", 4_000_001, "4,000,000 values"),
+        ("", "- - - -\n", 1_000_001, "4,000,000 values"),
+    ],
+)
+def test_values_are_counted_before_they_are_built(start, piece, count, said):
+    assert refusal(start + piece * count) == f"f.yaml: has more than {said}, which is the limit; split it"
+
+
+def test_objects_are_limited(monkeypatch):
+    monkeypatch.setattr(files, "MOST_OBJECTS", 2)
+    assert len(read('{"apiVersion": "v1", "kind": "PodList", "items": [{}, {}]}')) == 2
+    assert "more than 2 objects" in refusal("{apiVersion: v1, kind: PodList, items: [{}, {}, {}]}")
+
+
 def test_a_field_is_found_in_a_list_in_either_syntax():
     listed = {"kind": "List", "items": [pod("a"), pod("b") | {"spec": {"containers": [{}, {"name": "wrong"}]}}]}
     as_yaml = (
