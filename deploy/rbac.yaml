@@ -256,7 +256,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, create, update, delete]
-  # The checkpoint of usage history.
+  # The checkpoint of usage history, and the authority's certificates.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update]
@@ -265,19 +265,23 @@ rules:
     resources: [secrets]
     verbs: [list, watch]
 ---
-# Needed only with webhook-listen.
+# The certificate authority, for the API off loopback and for the webhook. A dry run only reads it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: rouse-webhook
+  name: rouse-authority
   namespace: "rouse"
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
+    verbs: [list, watch, update]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, update]
+    verbs: [create]
+  # A new label makes the Prometheus Operator read a renewed authority.
+  - apiGroups: [monitoring.coreos.com]
+    resources: [servicemonitors]
+    verbs: [list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -300,8 +304,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: rouse-webhook
+  name: rouse-authority
   namespace: "rouse"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-webhook}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rouse-authority}
 subjects:
   - {kind: ServiceAccount, name: rouse, namespace: "rouse"}

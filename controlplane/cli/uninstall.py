@@ -45,7 +45,7 @@ async def _uninstall(api: Api, settings: Settings, deployment: str, patience: fl
         _say(await replicas.scale_down(api, settings.namespace, deployment, patience))
     _say(await replicas.outlast(api, settings, patience))
     _say([f"no replica of the instance {settings.instance} runs in the namespace {settings.namespace}"])
-    _say(await replicas.delete_webhook(api, settings))
+    _say(await replicas.delete_own_objects(api, settings))
     leftovers = Leftovers(api, settings, await look_once(api, settings.namespace), lift_gates=lift_gates)
     _say(await leftovers.sweep())
     if failures := leftovers.failures:

@@ -9,6 +9,7 @@ import aiohttp
 
 from controlplane.client.caller import Caller
 from controlplane.client.errors import Refused, Unanswered, Unreachable
+from controlplane.client.installation import Installation
 from controlplane.client.rouse import Rouse
 from controlplane.client.routes import Cluster, Direct
 from controlplane.client.search import Candidate, Search
@@ -19,7 +20,7 @@ from watchers.api.protocol import ApiError
 _PROBE_TIMEOUT = 10.0
 _ADVICE = (
     "If Rouse runs in another namespace, give --rouse-namespace; if you know its address, give --url.",
-    "If you were refused, ask for get and create on services/proxy in Rouse's namespace.",
+    "If you were refused, ask to be added to rbac.clients in Rouse's chart.",
 )
 
 
@@ -49,7 +50,9 @@ class _Finder:
     async def find(self) -> Rouse:
         caller = self._caller
         if caller.url:
-            route = Direct(self._session, caller.url, self._token, in_clear=caller.insecure_send_token)
+            route = Direct(
+                self._session, caller.url, self._token, in_clear=caller.insecure_send_token, identify=self._identify
+            )
             return Rouse(route, caller.timeout)
         cluster = await self._open_cluster()
         try:
@@ -114,6 +117,13 @@ class _Finder:
             self._stack.push_async_callback(keyring.close)
             self._cluster = Cluster(keyring, self._session, self._caller.token)
         return self._cluster
+
+    async def _identify(self) -> Installation:
+        try:
+            return await Search(await self._open_cluster(), self._caller).installation()
+        except (Unanswered, ApiError, CredentialsError) as error:
+            advice = "give --rouse-namespace and --instance, or name the authority's file in SSL_CERT_FILE"
+            raise Unreachable(f"cannot verify its certificate: {error}; {advice}") from None
 
     async def _token(self) -> str:
         try:

@@ -1,6 +1,6 @@
 """Ways to carry one HTTP request to a replica."""
 
-import ipaddress
+import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from controlplane.client.errors import Refused, Unreachable
-from watchers.api import wire
+from controlplane.settings.values import is_loopback
 from watchers.api.access import Keyring
 from watchers.api.client import Client
 from watchers.api.protocol import JSON, Kind
@@ -29,6 +29,18 @@ class Route(Protocol):
 
     async def send(self, method: str, target: str, body: bytes | None) -> Reply:
         """The target is an encoded path and query. Raises Unreachable, or Refused if it may not send the token."""
+
+
+class Identity(Protocol):
+    """How a replica is verified, and what it is then shown."""
+
+    async def trust(self) -> ssl.SSLContext: ...
+
+    async def token(self) -> str: ...
+
+
+class UnverifiedError(Unreachable):
+    """The other end's certificate is from no authority that is trusted."""
 
 
 class Cluster:
@@ -58,7 +70,10 @@ class Cluster:
 
 
 class Direct:
-    """Straight to an address. A token is sent only once the address has asked for one."""
+    """Straight to an address. A token is sent only once the address has asked for one.
+
+    A certificate that the system does not trust is verified by the authority of the Rouse that `identify` finds.
+    """
 
     def __init__(
         self,
@@ -67,15 +82,26 @@ class Direct:
         token: Callable[[], Awaitable[str]] | None = None,
         *,
         in_clear: bool = False,
+        identify: Callable[[], Awaitable[Identity]] | None = None,
     ) -> None:
         self.name = url.rstrip("/")
         self._session, self._token, self._asked = session, token, False
+        self._identify = identify
+        self._identity: Identity | None = None
         self._private = in_clear or URL(url).scheme == "https" or is_loopback(URL(url).host or "")
 
     async def send(self, method: str, target: str, body: bytes | None) -> Reply:
         token = await self._token() if self._token and self._asked else ""
         headers = {"Authorization": f"Bearer {token}", "X-Rouse-Token": token} if token else {}
-        reply = await _exchange(self._session, method, body, URL(self.name + target, encoded=True), headers)
+        url, trust = URL(self.name + target, encoded=True), await self._identity.trust() if self._identity else True
+        try:
+            reply = await exchange(self._session, method, body, url, headers, ssl=trust)
+        except UnverifiedError:
+            if self._identity or not self._identify:
+                raise
+            self._identity = await self._identify()
+            self._token = self._identity.token
+            return await self.send(method, target, body)
         if reply.status != 401 or self._asked or not self._token:
             return reply
         if not self._private:
@@ -85,31 +111,7 @@ class Direct:
         return await self.send(method, target, body)
 
 
-class ServiceProxy:
-    """Through the API server, which keeps the Authorization header to itself."""
-
-    def __init__(self, cluster: Cluster, namespace: str, service: str) -> None:
-        self.name = f"Service {namespace}/{service}"
-        self._cluster = cluster
-        self._root = f"{SERVICES.path(namespace, service)}:http/proxy"
-
-    async def send(self, method: str, target: str, body: bytes | None) -> Reply:
-        request = await self._cluster.addressed(self._root + target, {"X-Rouse-Token": await self._cluster.token()})
-        reply = await _exchange(self._cluster.session, method, body, **request)
-        if reply.status >= 400 and _from_api_server(reply.body):
-            failure = Refused if reply.status in (401, 403) else Unreachable
-            raise failure(f"the API server answered {wire.refusal(reply.status, reply.body, None)}")
-        return reply
-
-
-def _from_api_server(body: bytes) -> bool:
-    try:
-        return wire.decode(body).get("kind") == "Status"
-    except ValueError:
-        return False
-
-
-async def _exchange(
+async def exchange(
     session: aiohttp.ClientSession, method: str, body: bytes | None, url: URL, headers: dict[str, str], **options: Any
 ) -> Reply:
     headers = headers | ({"Content-Type": JSON} if body is not None else {})
@@ -124,15 +126,13 @@ async def _exchange(
 def connection_errors() -> Iterator[None]:
     try:
         yield
+    except (aiohttp.ClientConnectorCertificateError, ssl.SSLCertVerificationError) as error:
+        cause = getattr(error, "certificate_error", error).verify_message
+        raise UnverifiedError(f"its certificate is not from Rouse's authority, or has expired: {cause}") from None
+    except aiohttp.ServerDisconnectedError:
+        raise Unreachable("it hung up; off loopback Rouse answers only https") from None
     except aiohttp.ClientResponseError as error:
         # Its own text has the URL, which for a proxy may hold a password.
         raise Unreachable(f"the answer was {error.status}: {error.message}") from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
         raise Unreachable(str(error) or type(error).__name__) from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

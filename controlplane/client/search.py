@@ -8,9 +8,11 @@ from typing import NamedTuple
 from yarl import URL
 
 from controlplane.client.caller import Caller
-from controlplane.client.errors import Refused, Unreachable
-from controlplane.client.routes import SERVICES, Cluster, Direct, Route, ServiceProxy, is_loopback
-from controlplane.client.tunnel import PortForward
+from controlplane.client.errors import Refused, Unanswered, Unreachable
+from controlplane.client.installation import Installation
+from controlplane.client.routes import SERVICES, Cluster, Direct, Route
+from controlplane.client.tunnel import PORT_NAME, PortForward, ServiceProxy
+from controlplane.settings.values import is_loopback
 from watchers.api.kinds import LEASES, PODS
 from watchers.api.protocol import ApiError, Kind, Object
 
@@ -59,14 +61,12 @@ class Search:
         return found
 
     async def by_service(self) -> list[Candidate]:
-        if not await self._cluster.token():
-            raise Unreachable("your kubeconfig has no token by which Rouse could know you")
-        listing = await self._listed_services()
-        names = [(each["metadata"]["namespace"], each["metadata"]["name"]) for each in listing.items]
-        names += [(home, self._caller.instance or USUAL_NAME) for home in listing.forbidden]
-        if not names:
+        listing, usual = await self._listed_services(), self._caller.instance or USUAL_NAME
+        found = [ServiceProxy(self._installation(each), each["metadata"]["name"]) for each in listing.items]
+        found += [ServiceProxy(Installation(self._cluster, home, usual), usual) for home in listing.forbidden]
+        if not found:
             raise self._none("Service", listing)
-        return [Candidate(ServiceProxy(self._cluster, *name)) for name in names]
+        return [*map(Candidate, found)]
 
     async def by_port_forward(self) -> list[Candidate]:
         listing = await self._listed_services()
@@ -79,7 +79,7 @@ class Search:
             if pods is None:
                 raise Refused(f"you may not list pods in namespace {namespace}")
             found += [
-                Candidate(PortForward(self._cluster, namespace, pod["metadata"]["name"], port))
+                Candidate(PortForward(self._installation(service), pod["metadata"]["name"], port))
                 for pod in sorted(pods, key=_is_ready, reverse=True)
                 if pod["status"].get("phase") == "Running" and (port := _target_port(service, pod))
             ]
@@ -87,10 +87,26 @@ class Search:
             raise Unreachable("no pod runs behind the Service")
         return found[:_PODS_TRIED]
 
+    async def installation(self) -> Installation:
+        """The first Rouse whose authority the caller can read. One that runs on a host has no Service."""
+        listing, usual = await self._listed_services(), self._caller.instance or USUAL_NAME
+        homes = (Installation(self._cluster, home, usual) for home in self._caller.homes)
+        causes = []
+        for each in (*map(self._installation, listing.items), *homes):
+            try:
+                await each.trust()
+                return each
+            except Unanswered as error:
+                causes.append(str(error))
+        raise Unreachable("; ".join(dict.fromkeys(causes)))
+
+    def _installation(self, service: Object) -> Installation:
+        return Installation(self._cluster, service["metadata"]["namespace"], _instance(service))
+
     async def _listed_services(self) -> _Listing:
         if self._services is None:
             listing = await self._in_homes(SERVICES, SERVICE_SELECTOR)
-            self._services = listing._replace(items=self._of_one_instance([*filter(_http_port, listing.items)]))
+            self._services = listing._replace(items=self._of_one_instance([*filter(_api_port, listing.items)]))
         return self._services
 
     async def _in_homes(self, kind: Kind, selector: str) -> _Listing:
@@ -151,12 +167,12 @@ def _loopback_url(lease: Object) -> str:
     return str(URL.build(scheme="http", host=host, port=int(port)))
 
 
-def _http_port(service: Object) -> Object:
-    return next((port for port in service["spec"].get("ports") or () if port.get("name") == "http"), {})
+def _api_port(service: Object) -> Object:
+    return next((port for port in service["spec"].get("ports") or () if port.get("name") == PORT_NAME), {})
 
 
 def _target_port(service: Object, pod: Object) -> int:
-    port = _http_port(service)
+    port = _api_port(service)
     if isinstance(target := port.get("targetPort") or port["port"], int):
         return target
     declared = (each for container in pod["spec"]["containers"] for each in container.get("ports") or ())

@@ -29,8 +29,9 @@ class RouseProcess:
         self.port = sandbox.reserve_port()
         self.url = f"http://{LOOPBACK}:{self.port}"
         redis_url = sandbox.redis_url if redis_url is None else redis_url
-        # The user's own ROUSE_* settings are meant for another cluster.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("ROUSE_")}
+        # The user's own settings are meant for another cluster, as are those of a pod that the sandbox runs in.
+        foreign = "ROUSE_", "KUBERNETES_SERVICE_"
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.process = sandbox.spawn(
             f"rouse-{self.port}",
             *(sys.executable, "-m", "controlplane.cli", "run", "--kubeconfig", kubeconfig or sandbox.kubeconfig),

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from controlplane.authority.published import CONFIG_MAPS, bundle_name
 from controlplane.authority.secret import SECRETS
 from controlplane.errors import UserError
 from controlplane.pulse import now
@@ -52,11 +53,12 @@ async def outlast(api: Api, settings: Settings, patience: float) -> list[str]:
     return [f"deleted Lease {settings.namespace}/{lease['metadata']['name']}" for lease in leases]
 
 
-async def delete_webhook(api: Api, settings: Settings) -> list[str]:
+async def delete_own_objects(api: Api, settings: Settings) -> list[str]:
     instance, done = settings.instance, []
     for kind, path in (
         ("MutatingWebhookConfiguration", CONFIGURATIONS.path(name=instance)),
         ("Secret", SECRETS.path(settings.namespace, f"{instance}-webhook")),
+        ("ConfigMap", CONFIG_MAPS.path(settings.namespace, bundle_name(instance))),
     ):
         metadata = (await unless_missing(api.call("GET", path))).get("metadata", {})
         if metadata.get("labels", {}).get(INSTANCE_LABEL) == instance:

@@ -77,7 +77,7 @@ monitoring:
 
 networkPolicy:
   enabled: false
-  # Peers that may reach the port http. Empty means all. The API server must be among them for `rouse why`.
+  # Peers that may reach the port https. Empty means all. The API server must be among them for `rouse why`.
   httpFrom: []
 
 resources:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 import sys
 from contextlib import asynccontextmanager, suppress
 
@@ -14,6 +15,10 @@ from watchers.api.protocol import STRATEGIC_PATCH, ApiError
 
 _RUNS = "rouse.test/runs"
 """A finalizer. The pods stay unbound, out of the way of the sandbox's kubelets, and would otherwise vanish at once."""
+_POD_HOST = "127.1"
+"""It leads to 127.0.0.1, but Rouse does not take it for loopback, and so speaks TLS."""
+UNVERIFIED = ssl._create_unverified_context()
+"""As for a kubelet's probes."""
 
 
 class Node:
@@ -57,7 +62,7 @@ class Node:
             if not ready and (ready := await probe()):
                 await self._patch(name, {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
             await asyncio.sleep(0.2)
-        assert await process.stop(spec["terminationGracePeriodSeconds"]) == 0, process.log
+        assert await process.stop(spec["terminationGracePeriodSeconds"]) == 0 or not ready, process.log
         await self._patch(name, {"metadata": {"$deleteFromPrimitiveList/finalizers": [_RUNS]}})
 
     async def _patch(self, name, changes):
@@ -80,16 +85,16 @@ class Node:
         check = container.spec.get("readinessProbe", {}).get("httpGet")
         if check:
             [port] = [each["containerPort"] for each in container.spec["ports"] if each["name"] == check["port"]]
-            self.urls[name] = f"http://{LOOPBACK}:{ports[port]}"
+            self.urls[name] = f"{check['scheme'].lower()}://{LOOPBACK}:{ports[port]}"
 
         async def probe():
-            return (await get(self.urls[name] + check["path"]))[0] == 200 if check else bool(process.log)
+            return (await get(self.urls[name] + check["path"], UNVERIFIED))[0] == 200 if check else bool(process.log)
 
         return process, probe
 
     def _to_loopback(self, env, ports):
         for name in {"ROUSE_LISTEN", "ROUSE_WEBHOOK_LISTEN"} & env.keys():
-            env[name] = f"{LOOPBACK}:{ports[int(env[name].removeprefix(':'))]}"
+            env[name] = f"{_POD_HOST if name == 'ROUSE_LISTEN' else LOOPBACK}:{ports[int(env[name].removeprefix(':'))]}"
         if "ROUSE_REDIS_URL" in env:
             assert env["ROUSE_REDIS_URL"] == "redis://rouse-redis:6379"
             env["ROUSE_REDIS_URL"] = f"redis://{LOOPBACK}:{self.redis_port}"

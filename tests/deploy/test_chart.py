@@ -123,7 +123,13 @@ async def test_the_production_example_has_its_own_redis_and_all_the_monitoring(r
     assert dashboards == {file.name: file.read_text() for file in (files / "dashboards").glob("*.json")} != {}
     monitor, service = objects["ServiceMonitor", "rouse"]["spec"], objects["Service", "rouse"]
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
-    assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
+    [endpoint] = monitor["endpoints"]
+    assert endpoint["port"] in [port["name"] for port in service["spec"]["ports"]]
+    authority = {"configMap": {"name": "rouse-authority", "key": "ca.crt"}}
+    assert (endpoint["scheme"], endpoint["tlsConfig"]) == ("https", {"serverName": "rouse.rouse.svc", "ca": authority})
+    token = objects["Secret", endpoint["authorization"]["credentials"]["name"]]
+    [reader] = objects["ClusterRoleBinding", "rouse-metrics"]["subjects"]
+    assert token["metadata"]["annotations"]["kubernetes.io/service-account.name"] == reader["name"]
 
 
 async def test_a_network_policy_admits_the_replicas_to_each_other_and_to_redis(render):
@@ -141,6 +147,6 @@ async def test_a_network_policy_admits_the_replicas_to_each_other_and_to_redis(r
 
 async def test_turning_the_webhook_off_drops_its_registration_and_its_rights(render):
     with_it, without = await render(), await render("--set=webhook.enabled=false")
-    roles = {(kind, "rouse-webhook") for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")}
+    roles = {(kind, "rouse-webhook") for kind in ("ClusterRole", "ClusterRoleBinding")}
     assert with_it.keys() - without.keys() == {("MutatingWebhookConfiguration", "rouse"), *roles}
     assert "ROUSE_WEBHOOK_LISTEN" not in variables(without)

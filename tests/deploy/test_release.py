@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import ssl
 from contextlib import suppress
 
 import pytest
@@ -76,6 +77,13 @@ async def webhook_answers(site, team):
     await eventually(answers, "the webhook gates a labelled pod")
 
 
+async def readiness(site):
+    """Of each replica, verified by the published authority."""
+    published = await site.api.call("GET", "/api/v1/namespaces/rouse/configmaps/rouse-authority")
+    trust = ssl.create_default_context(cadata=published["data"]["ca.crt"])
+    return [await get(f"{site.node.urls[name]}/readyz", trust) for name in site.node.replicas()]
+
+
 async def password(site):
     secret = await site.api.call("GET", "/api/v1/namespaces/rouse/secrets/rouse-redis")
     return base64.b64decode(secret["data"]["password"]).decode()
@@ -100,6 +108,8 @@ async def test_a_shadow_plans_beside_kueue_and_volcano_and_may_write_nothing(sit
     for said in ('"Kueue"', "Volcano's scheduler", "would bind"):
         await eventually(lambda said=said: said in site.node.logs(), f"it logs {said!r}")
     await eventually(lambda: site.node.logs().count("would admit") == 2, "it would admit the Workload and the group")
+    assert await readiness(site) == [(200, "ok\n")]
+    assert not await may(site, OWN, "update", "secrets", "rouse", "rouse-webhook")
     assert "status" not in await team.read(waiting)
     assert await team.read(group) == before
     for rival in rivals:
@@ -154,7 +164,8 @@ async def test_everyone_has_their_own_rights_and_no_more(site, team):
     for user, *asked in (
         ("tenant", "create", groups, team.name),
         ("tenant", "list", "pods", team.name),
-        ("tenant", "create", "services/proxy", "rouse", "rouse:http"),
+        ("tenant", "create", "services/proxy", "rouse", "https:rouse:https"),
+        ("tenant", "get", "configmaps", "rouse", "rouse-authority"),
         ("editor", "create", groups, team.name),
         ("editor", "list", "workloads.kueue.x-k8s.io", team.name),
         ("operator", "update", "clusterqueues.kueue.x-k8s.io"),
@@ -167,6 +178,9 @@ async def test_everyone_has_their_own_rights_and_no_more(site, team):
         ("tenant", "create", "localqueues.kueue.x-k8s.io", team.name),
         ("tenant", "get", "services/proxy", "rouse", "https:rouse:webhook"),
         ("tenant", "create", "pods/portforward", "rouse"),
+        ("tenant", "get", "secrets", "rouse", "rouse-webhook"),
+        ("tenant", "update", "configmaps", "rouse", "rouse-authority"),
+        ("tenant", "create", "serviceaccounts/token", "rouse", "rouse-viewer"),
         ("operator", "get", "secrets", "rouse"),
         (OWN, "create", hooks),
         (OWN, "update", hooks, "", "another"),
@@ -192,7 +206,7 @@ async def test_an_upgrade_replaces_the_replicas_while_they_schedule(site, team):
     await team.bound(*gang)
     await upgrade
     await eventually(lambda: not old & set(site.node.replicas()), "the old replicas have stopped")
-    assert [await get(f"{site.node.urls[name]}/readyz") for name in site.node.replicas()] == [(200, "ok\n")] * 2
+    assert await readiness(site) == [(200, "ok\n")] * 2
     assert await password(site) == before
     assert len([name for name in site.node.processes if name.startswith("rouse-redis")]) == 1
     await webhook_answers(site, team)
@@ -212,6 +226,7 @@ async def test_an_uninstall_keeps_queues_and_leaves_nothing_stuck_unannounced(si
     assert len(await names(site, kinds.DEFINITIONS.path())) == len(DEFINITIONS)
     for path in (CONFIGURATIONS.path(), kinds.LEASES.path("rouse"), "/api/v1/namespaces/rouse/secrets"):
         assert not await names(site, path)
+    assert "rouse-authority" not in await names(site, "/api/v1/namespaces/rouse/configmaps")
     roles = await names(site, f"/apis/{RBAC}/clusterroles")
     assert {name for name in roles if "rouse" in name} == {"rouse-admin", "rouse-tenant"}
 

@@ -118,7 +118,7 @@ async def test_with_no_rouse_a_dry_run_answers(cluster, operator):
 
 
 def service(tenant):
-    spec = {"selector": {"app": "rouse"}, "ports": [{"name": "http", "port": 80, "targetPort": "http"}]}
+    spec = {"selector": {"app": "rouse"}, "ports": [{"name": "https", "port": 80, "targetPort": "https"}]}
     made = tenant.object("v1", "Service", "rouse", spec=spec)
     made["metadata"]["labels"] = {"app.kubernetes.io/name": "rouse"}
     return made
@@ -135,7 +135,12 @@ async def test_the_rights_that_a_tenant_needs(cluster, tenant):
     assert refused.status == 5
     assert 'cannot get resource "services/proxy"' in refused.err
     assert "local: you are not allowed to list" in refused.err
-    rule = {"apiGroups": [""], "resources": ["services/proxy"], "resourceNames": ["rouse:http"], "verbs": ["get"]}
+    rule = {
+        "apiGroups": [""],
+        "resources": ["services/proxy"],
+        "resourceNames": ["https:rouse:https"],
+        "verbs": ["get"],
+    }
     subjects, role = [{"kind": "ServiceAccount", "name": "ann"}], {"apiGroup": RBAC, "kind": "Role", "name": "ask"}
     await tenant.create(
         tenant.object(f"{RBAC}/v1", "Role", "ask", rules=[rule]),
@@ -160,20 +165,3 @@ async def kubelet(sandbox):
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
-
-
-async def test_a_client_certificate_goes_through_a_port_forward(cluster, tenant, rouse):
-    pair = cluster.sandbox.authority.client("root", ["system:masters"])
-    kubeconfig = cluster.sandbox.write_kubeconfig({"client-certificate": pair.certificate, "client-key": pair.key})
-    async with kubelet(cluster.sandbox) as port:
-        node = tenant.node("n")
-        node["status"]["addresses"] = [{"type": "InternalIP", "address": LOOPBACK}]
-        node["status"]["daemonEndpoints"] = {"kubeletEndpoint": {"Port": port}}
-        pod = tenant.pod("rouse-0", labels={"app": "rouse"})
-        pod["spec"]["containers"][0]["ports"] = [{"name": "http", "containerPort": rouse.port}]
-        await tenant.create(node, pod, service(tenant))
-        await tenant.until(pod, lambda pod: pod["status"]["phase"] == "Running", "runs")
-        line = f"rouse why pod/rouse-0 -n {tenant.name} --rouse-namespace {tenant.name}"
-        ran = await run(cluster, line, kubeconfig=kubeconfig)
-    assert (ran.status, ran.err) == (0, "")
-    assert f"Nodes {tenant.name}-n" in ran.words

@@ -304,7 +304,7 @@ async def test_behind_a_proxy_it_asks_for_a_token_and_shows_only_that_tenant(pag
     )
     issued = await operator.api.call("POST", f"/api/v1/namespaces/{name}/serviceaccounts/viewer/token", {})
     token, field = issued["status"]["token"], page.get_by_label("Token")
-    [replica] = await operator.replicas(1, "--require-token")
+    await (replica := operator.start("--require-token")).wait_ready()
     async with Proxy(replica.url).serving() as url:
         await page.goto(f"{url}#/jobs")
         for wrong, told in (("caf\N{SNOWMAN}", "not a token"), ("wrong", "The token was refused")):

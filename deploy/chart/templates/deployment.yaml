@@ -43,13 +43,13 @@ spec:
           {{- include "rouse.confined" . | nindent 10 }}
           {{- if include "rouse.serves" . }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8080}
             {{- if include "rouse.hasWebhook" . }}
             - {name: webhook, containerPort: 9443}
             {{- end }}
-          startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 60}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
-          readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 3, timeoutSeconds: 5}
+          startupProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 60}
+          livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 3, timeoutSeconds: 5}
           {{- /* Until the Service has stopped sending it calls. */}}
           lifecycle: {preStop: {sleep: {seconds: 3}}}
           {{- end }}

@@ -39,6 +39,10 @@
   resources: [secrets]
   resourceNames: [{{ include "rouse.instance" . }}-webhook]
   verbs: [get, delete]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "rouse.instance" . }}-authority]
+  verbs: [get, delete]
 {{- end }}
 
 {{- /* Not without a cluster: whoever applies the output of `helm template` would run it at once. */}}

@@ -8,7 +8,6 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- if include "rouse.serves" . }}
-    {{- /* A replica asks its peers about their shards. */}}
     - ports: [{port: 8080}]
       {{- with .Values.networkPolicy.httpFrom }}
       from:

@@ -228,7 +228,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, create, update, delete]
-  # The checkpoint of usage history.
+  # The checkpoint of usage history, and the authority's certificates.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update]
@@ -274,23 +274,31 @@ rules:
     {{- end }}
 ---
 {{ include "rouse.binding" (dict "root" . "kind" "ClusterRole" "name" (print $name "-webhook")) }}
+{{- end }}
+{{- if include "rouse.serves" . }}
 ---
-# Needed only with webhook-listen.
+# The certificate authority, for the API off loopback and for the webhook. A dry run only reads it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ $name }}-webhook
+  name: {{ $name }}-authority
   namespace: {{ quote .Release.Namespace }}
 rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
     {{- if not .Values.rbac.anyInstance }}
     resourceNames: [{{ include "rouse.instance" . }}-webhook]
     {{- end }}
-    verbs: [list, watch, update]
+    verbs: [list, watch{{ if include "rouse.schedules" . }}, update{{ end }}]
+  {{- if include "rouse.schedules" . }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # A new label makes the Prometheus Operator read a renewed authority.
+  - apiGroups: [monitoring.coreos.com]
+    resources: [servicemonitors]
+    verbs: [list, patch]
+  {{- end }}
 ---
-{{ include "rouse.binding" (dict "root" . "kind" "Role" "name" (print $name "-webhook")) }}
+{{ include "rouse.binding" (dict "root" . "kind" "Role" "name" (print $name "-authority")) }}
 {{- end }}

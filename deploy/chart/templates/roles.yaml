@@ -95,11 +95,16 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
-  # The port http alone. A what-if is a POST, which RBAC calls create.
+  # The port https alone. A what-if that is sent by hand is a POST, which RBAC calls create.
   - apiGroups: [""]
     resources: [services/proxy]
-    resourceNames: ["{{ $name }}:http"]
+    resourceNames: ["https:{{ $name }}:https"]
     verbs: [get, create]
+  # The certificates by which a replica is verified. Their keys are in a Secret.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "rouse.instance" . }}-authority]
+    verbs: [get]
 ---
 apiVersion: {{ $rbac }}/v1
 kind: RoleBinding
@@ -108,4 +113,32 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
 roleRef: {apiGroup: {{ $rbac }}, kind: Role, name: {{ $name }}-client}
 subjects: {{ toJson .Values.rbac.clients }}
+---
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-metrics
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+---
+# An administrator whose kubeconfig has only a client certificate shows Rouse a short-lived token of this account.
+{{- $viewer := print (include "rouse.instance" .) "-viewer" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $viewer }}
+  namespace: {{ quote .Release.Namespace }}
+automountServiceAccountToken: false
+---
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-viewer
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+{{ include "rouse.binding" (dict "root" . "kind" "ClusterRole" "name" (print $name "-viewer") "account" $viewer) }}
 {{- end }}

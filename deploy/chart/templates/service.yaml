@@ -7,7 +7,7 @@ spec:
   selector: {{- include "rouse.selector" . | nindent 4 }}
   publishNotReadyAddresses: {{ .Values.service.publishNotReadyAddresses }}
   ports:
-    - {name: http, port: 8080, targetPort: http}
+    - {name: https, port: 8080, targetPort: https}
     {{- if include "rouse.hasWebhook" . }}
     - {name: webhook, port: 443, targetPort: webhook}
     {{- end }}

@@ -1,11 +1,16 @@
 """A Rouse that gives set answers, and an API server that leads to it. Both listen on loopback."""
 
-import asyncio
+import socket
+import ssl
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from aiohttp import web
+
+from controlplane.authority.serving import load_certificate
+from controlplane.authority.signer import Signer
+from controlplane.web.splice import splice
 
 
 def from_now(seconds):
@@ -24,6 +29,10 @@ async def serving(fake):
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     fake.port = runner.addresses[0][1]
     fake.url = f"http://127.0.0.1:{fake.port}"
+    fake.signer, tls = Signer.create("fake", timedelta(days=1)), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_certificate(tls, fake.signer, "rouse.rouse.svc")
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    fake.tls_port = runner.addresses[1][1]
     try:
         yield fake
     finally:
@@ -38,8 +47,8 @@ class FakeRouse:
         self.token = ""
         self.requests = []
 
-    async def handle(self, request, path=None):
-        path = (request.path if path is None else path).removeprefix("/api/v1/")
+    async def handle(self, request):
+        path = request.path.removeprefix("/api/v1/")
         seen = SimpleNamespace(path=path, query=dict(request.query), headers=request.headers, body=await request.read())
         self.requests.append(seen)
         if self.token and request.headers.get("X-Rouse-Token") != self.token:
@@ -86,12 +95,18 @@ class FakeCluster:
         self.objects.setdefault((namespace, "leases"), []).append({"metadata": metadata, "spec": spec})
 
     def install(self, namespace="rouse", name="rouse"):
-        spec = {"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": "web"}]}
+        spec = {"selector": {"app": name}, "ports": [{"name": "https", "port": 80, "targetPort": "web"}]}
         service = {"metadata": {"namespace": namespace, "name": name}, "spec": spec}
         self.objects.setdefault((namespace, "services"), []).append(service)
-        containers = [{"ports": [{"name": "web", "containerPort": self.rouse.port}]}]
+        containers = [{"ports": [{"name": "web", "containerPort": self.rouse.tls_port}]}]
         pod = {"metadata": {"name": f"{name}-0"}, "spec": {"containers": containers}, "status": {"phase": "Running"}}
         self.objects.setdefault((namespace, "pods"), []).append(pod)
+        self.publish(self.rouse.signer, namespace, name)
+
+    def publish(self, signer, namespace="rouse", name="rouse"):
+        self.objects[namespace, "configmaps", f"{name}-authority"] = {
+            "data": {"ca.crt": signer.pems.certificate.decode()}
+        }
 
     async def handle(self, request):
         self.paths.append(request.path)
@@ -100,27 +115,34 @@ class FakeCluster:
             return _status(403, f"{head} is forbidden")
         namespace, plural, *name = head.partition("/namespaces/")[2].split("/")
         listed = self.objects.get((namespace, plural), [])
-        if proxied and any(name == [f"{each['metadata']['name']}:http"] for each in listed):
-            headers = {key: value for key, value in request.headers.items() if key != "Authorization"}
-            return await self.rouse.handle(request.clone(headers=headers), f"/{rest}")
+        if rest == "tunnel" and any(name == [f"https:{each['metadata']['name']}:https"] for each in listed):
+            return await _relay(request, self.rouse.tls_port)
         if name[1:] == ["portforward"]:
             return await forward_port(request, int(request.query["ports"]), self.forward_error)
+        if name == ["rouse-viewer", "token"]:
+            return web.json_response({"status": {"token": "viewer"}})
+        if name and (found := self.objects.get((namespace, plural, *name))):
+            return web.json_response(found)
         return _status(404, "not found") if name else web.json_response({"items": listed})
 
 
 async def forward_port(request, port, error=b""):
-    """As a kubelet does, in pieces that keep to no boundary of the answer."""
-    socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
-    await socket.prepare(request)
-    for channel in (b"\0", b"\1"):
-        await socket.send_bytes(channel + port.to_bytes(2, "little"))
-    if error:
-        await socket.send_bytes(b"\1" + error)
-    else:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.write((await socket.receive_bytes())[1:])
-        while piece := await reader.read(97):
-            await socket.send_bytes(b"\0" + piece)
-        writer.close()
-    await socket.close()
-    return socket
+    """As a kubelet does."""
+    first = [channel + port.to_bytes(2, "little") for channel in (b"\0", b"\1")] + [b"\1" + error] * bool(error)
+    return await _relay(request, port, first, b"\0")
+
+
+async def _relay(request, port, first=(), channel=b""):
+    """Sends pieces that keep to no boundary of the answer."""
+    messages = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+    await messages.prepare(request)
+    for each in first:
+        await messages.send_bytes(each)
+
+    async def send(piece):
+        for start in range(0, len(piece), 97):
+            await messages.send_bytes(channel + piece[start : start + 97])
+
+    incoming = (each.data[len(channel) :] async for each in messages)
+    await splice(socket.create_connection(("127.0.0.1", port)), incoming, send)
+    return messages

@@ -1,9 +1,12 @@
 """How Rouse is found, and who gets to see the token."""
 
+from datetime import timedelta
+
 import aiohttp
 import pytest
 from aiohttp import web
 
+from controlplane.authority.signer import Signer
 from controlplane.client import routes, search
 from controlplane.client.caller import Caller
 from controlplane.client.finding import find_rouse
@@ -88,15 +91,40 @@ async def test_a_tenants_service_is_used_only_when_named(cli, cluster, rouse):
     assert outcome(await cli(*NAMES, "--rouse-namespace", "team")) == FOUND
 
 
-async def test_without_a_token_a_port_is_forwarded(cli, cluster, rouse, kubeconfig, tmp_path):
+@pytest.fixture(params=["service", "port-forward", "url"])
+def way(request, rouse):
+    return f"--url=https://127.0.0.1:{rouse.tls_port}" if request.param == "url" else f"--via={request.param}"
+
+
+async def test_only_a_replica_under_the_published_authority_gets_the_token(cli, cluster, rouse, way):
+    cluster.install()
+    rouse.token = "secret"
+    cluster.publish(Signer.create("another", timedelta(days=1)))
+    ran = await cli(*NAMES, way)
+    assert (ran.status, rouse.requests) == (5, [])
+    assert "its certificate is not from Rouse's authority" in ran.err
+    del cluster.objects["rouse", "configmaps", "rouse-authority"]
+    assert "ConfigMap rouse/rouse-authority" in (await cli(*NAMES, way)).err
+    assert not rouse.requests
+    cluster.publish(rouse.signer)
+    assert outcome(await cli(*NAMES, way)) == FOUND
+
+
+async def test_plain_http_to_a_tls_port_is_told_to_use_https(cli, rouse):
+    assert "only https" in (await cli(*NAMES, f"--url=http://127.0.0.1:{rouse.tls_port}")).err
+
+
+async def test_without_a_token_the_viewer_account_is_used(cli, cluster, rouse, kubeconfig, tmp_path, way):
     kubeconfig(username="ann", password="pw")
     cluster.install()
-    assert outcome(await cli(*NAMES)) == FOUND
+    rouse.token = "viewer"
+    assert outcome(await cli(*NAMES, way)) == FOUND
     rouse.answers["what-if"] = {"jobs": [job("new", starts=True)]}
     (tmp_path / "pod.yaml").write_text("{apiVersion: v1, kind: Pod, metadata: {name: new}}")
-    assert (await cli("what-if", "-f", tmp_path / "pod.yaml", "-oname")).out == "job/new\n"
+    assert (await cli("what-if", "-f", tmp_path / "pod.yaml", "-oname", way)).out == "job/new\n"
     assert b'"name":"new"' in rouse.requests[-1].body
-    assert not rouse.tokens
+    cluster.forbidden.append("/token")
+    assert "give --token" in (await cli(*NAMES, way)).err
 
 
 async def test_a_refused_proxy_falls_to_a_port_forward(cli, cluster):
