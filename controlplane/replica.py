@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from random import Random
 
+from cache import faults
 from cache.backlog.reasons import Reasons
 from cache.history_store import HistoryStore
 from cache.ledger.entry import Entry
@@ -189,7 +190,10 @@ class Replica:
         backlog = self.engine.backlog
         news = backlog.take_news(_NEWS_AT_ONCE)
         for key in news:
-            self.on_reasons(self.reasons.put(key, backlog.reason(key)))
+            try:
+                self.on_reasons(self.reasons.put(key, backlog.reason(key)))
+            except Exception as error:
+                faults.report("reporting", error, job=key)
         self.conduct.reviewed([*news, *self.engine.take_changed_gangs(), *self.view.workloads.take_expired()])
 
 
