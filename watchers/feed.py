@@ -13,13 +13,14 @@ from cache.model.workload import Subject
 from cache.view.view import View
 from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
-from watchers.discovery import Discovery
+from watchers.availability import Availability
+from watchers.discovery import Discovery, OptionalInformer
 from watchers.informer import DispensableInformer, Informer, Sink
 from watchers.readers import asks, storage, topology
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields
-from watchers.readers.gangs import group_key, read_pod_group
+from watchers.readers.gangs import group_key, group_kind, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
 from watchers.sharing import Selection, share
@@ -39,10 +40,6 @@ _SEEK_EVERY = 3.0
 
 Store = Callable[[str, Object | None], None]
 """Files an object under its key, or with None removes what is there."""
-
-
-def group_kind(api: GroupApi) -> Kind:
-    return Kind(api.value, "jobs" if api is GroupApi.JOB else "podgroups")
 
 
 class _Sink(NamedTuple):
@@ -70,7 +67,7 @@ class Feed:
         self, api: Api, view: View, scheduler_names: Container[str], changed: Callable[[], None], rng: Random
     ) -> None:
         self._api, self._view, self._scheduler_names, self._rng = api, view, scheduler_names, rng
-        self._synced = False
+        self._synced, self._changed = False, changed
         self._pods_wanted, self._upstream_wanted = asyncio.Event(), asyncio.Event()
         self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reach), rng=rng)
         view.gangs.watching = lambda: not self._pods.listing
@@ -131,14 +128,19 @@ class Feed:
 
     @property
     def synced(self) -> bool:
-        self._synced = self._synced or all(informer.synced for informer in self.informers)
+        """Whether every kind has been listed once, apart from optional ones that cannot be."""
+        self._synced = self._synced or all(informer.synced for informer in self._awaited)
         return self._synced
 
     @property
     def problem(self) -> str:
-        problems = (informer.problem for informer in self.informers if informer.problem)
-        unlisted = (f"listing {informer.kind}" for informer in self.informers if not informer.synced)
+        problems = (informer.problem for informer in self._awaited if informer.problem)
+        unlisted = (f"listing {informer.kind}" for informer in self._awaited if not informer.synced)
         return next(problems, "") or next(unlisted, "")
+
+    @property
+    def _awaited(self) -> list[Informer]:
+        return [each for each in self.informers if str(each.kind) not in self._view.unreadable.kinds]
 
     async def relist(self) -> None:
         """Of the kinds that it reads and claims are written to."""
@@ -149,7 +151,14 @@ class Feed:
         await self._pods.resync()
 
     async def run(self) -> None:
+        jobs = self._groups[GroupApi.JOB]  # Every cluster serves them.
+        optional: list[Informer] = [
+            each for each in self.informers if isinstance(each, OptionalInformer) and each is not jobs
+        ]
+        essential = [each for each in self.informers if each not in optional]
+        availability = Availability(self._view, essential, optional, self._changed)
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(availability.run(), name="find unreadable kinds")
             for informer in self._built_in:
                 tasks.create_task(informer.run(), name=f"follow {informer.kind}")
             tasks.create_task(self._discovery.run(), name="discovery")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Protocol
 
@@ -53,6 +53,9 @@ class Informer:
         """Whether the first list has been applied."""
         self.problem = ""
         """Why listing or watching does not work."""
+        self.failure: ApiError | None = None
+        """The error behind the latest `problem`."""
+        self.on_failure: Callable[[], None] = lambda: None
         self.events = 0
         self.lists = 0
         self.errors = 0
@@ -77,12 +80,23 @@ class Informer:
         self._listed = asyncio.Event()
         self._interrupt: asyncio.Timeout | None = None
         self._steady: asyncio.TimerHandle | None = None
-        self._in_outage = False
+        self._in_outage = self._excused = False
 
     @property
     def listing(self) -> bool:
         """Whether what reaches the sink now comes from a list, and not from the watch."""
         return self._list_applied < self._list_begun
+
+    @property
+    def current(self) -> bool:
+        """Whether listing and watching work, and no list is due."""
+        return not self.problem and self._list_applied >= self._list_wanted
+
+    def excuse(self, excused: bool) -> None:
+        """While a kind is excused, `resync` and `wait_synced` return without a list."""
+        self._excused = excused
+        self._listed.set()
+        self._listed.clear()
 
     async def run(self) -> None:
         try:
@@ -120,7 +134,7 @@ class Informer:
         self._list_wanted = self._list_begun + 1
 
     async def _wait_for_list(self, number: int) -> None:
-        while self._list_applied < number:
+        while self._list_applied < number and not self._excused:
             await self._listed.wait()
 
     @asynccontextmanager
@@ -277,6 +291,8 @@ class Informer:
         if error.status == 410 or "too large resource version" in error.message.lower():
             log.info("listing again", extra={"kind": str(self.kind), "cause": str(error)})
             return
+        self.failure = error
+        self.on_failure()
         self.problem = f"{'not allowed to' if error.status == 403 else 'cannot'} {action} {self.kind}: {error}"
         if not self._in_outage:
             self._in_outage = True

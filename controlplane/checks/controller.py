@@ -67,6 +67,7 @@ class CheckController(ABC):
         self.configs = self.follow(Kind(CHECK.api.api_version, f"{self.config_kind.lower()}s"))
         checks.listeners.append(self.stir)
         context.on_reshard.append(self._reshard)
+        context.view.unreadable.on_change.append(self._reshard)
         shared.inventory.also_tell(self._workloads_changed)
 
     @abstractmethod
@@ -136,7 +137,8 @@ class CheckController(ABC):
         context, stored = self.context, self.shared.inventory.workload(key)
         workload = context.view.workloads.by_uid.get(stored.uid) if stored else None
         shard = context.view.workload_shard(workload) if workload else key[0]
-        if not (self._may_write() and context.owns(shard)) or (stored and not workload):
+        hidden = context.view.unreadable.hides_job([workload.made_for.kind] if workload and workload.made_for else [])
+        if hidden or not (self._may_write() and context.owns(shard)) or (stored and not workload):
             self._refusals.pop(key, None)
             return None
         moments: list[float] = []

@@ -19,8 +19,8 @@ from controlplane.simulator.world import World
 from controlplane.workloads.steps import Lane, Notice
 from watchers.api.kinds import NAMESPACES, PODS
 from watchers.api.protocol import Object
-from watchers.feed import group_kind
 from watchers.manifests import ManifestError, documents_of
+from watchers.readers.gangs import group_kind
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.workload import read_workload
 

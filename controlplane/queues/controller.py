@@ -20,10 +20,10 @@ from controlplane.queues.stored import Report, Stored, patch_metadata, patch_sta
 from controlplane.writers.events import Regarding
 from watchers.api.protocol import ApiError, Object
 from watchers.discovery import OptionalInformer
-from watchers.feed import group_kind
 from watchers.queues import sorts
 from watchers.queues.catalog import READERS, Catalog
 from watchers.queues.sorts import Key, Sort, key_of
+from watchers.readers.gangs import group_kind
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +79,7 @@ class Queues:
         Commands(context)
         self._view.queues.source = self._take
         context.on_reshard.append(self._review_all)
+        context.view.unreadable.on_change.append(self._review_all)
 
     async def run(self) -> None:
         while True:
@@ -171,6 +172,8 @@ class Queues:
         if key not in self._stored or (
             rivals.kueue if group == sorts.KUEUE else group == sorts.VOLCANO and rivals.volcano_scheduler
         ):
+            return None
+        if any(kind.startswith(f"{group}/") for kind in self._view.unreadable.kinds):  # Its counts would be wrong.
             return None
         if self._catalog.stale:
             self._due.add(key)

@@ -14,8 +14,8 @@ from controlplane.simulator.cluster.operators import Operators, Run, is_suspende
 from controlplane.simulator.cluster.store import Name, Store, name_of
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
-from watchers.feed import group_kind
 from watchers.readers.fields import Fields, quote
+from watchers.readers.gangs import group_kind
 from watchers.workloads import conditions as types
 from watchers.workloads import keys
 from watchers.workloads.kinds import WORKLOADS

@@ -58,6 +58,7 @@ class Workloads:
         self._accounts = self._view.queues.accounts
         self._resharded = Pulse()
         context.on_reshard.append(self._reshard)
+        context.view.unreadable.on_change.append(self._reshard)
         self._view.queues.on_configure = lambda: self._agenda.look_at(())
 
     @property

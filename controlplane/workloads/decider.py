@@ -1,6 +1,7 @@
 """Finds out what a Workload's name stands for, and whether this replica is to tend it."""
 
 from cache.model.queue import QueueRef, Via
+from cache.model.workload import Workload
 from controlplane.context import Context
 from controlplane.workloads.inventory import Inventory
 from controlplane.workloads.jobs import JobRunner
@@ -8,11 +9,11 @@ from controlplane.workloads.lifecycle import Life, refuse, without_workload
 from controlplane.workloads.pods import PodRunner, ungated
 from controlplane.workloads.record import Record
 from controlplane.workloads.runner import Desk, Runner
-from controlplane.workloads.steps import Belief, Step
+from controlplane.workloads.steps import Belief, Notice, Step, regarding
 from watchers.readers.fields import Fields, quote
 from watchers.workloads import keys
 from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
-from watchers.workloads.members import Key, Member
+from watchers.workloads.members import Key, Member, is_switched_off
 from watchers.workloads.mirror import unpack
 
 _SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
@@ -28,6 +29,8 @@ class Decision:
         stored = self._inventory.workload(self._key)
         workload = self._context.view.workloads.by_uid.get(stored.uid) if stored else None
         if stored and not (workload and self._owns(workload.queue)):
+            return None
+        if self._context.view.unreadable.kinds and self._is_hidden(workload):
             return None
         members = {}
         for uid, member in self._inventory.under(self._key).items():
@@ -48,6 +51,23 @@ class Decision:
                 return record.delete_step(self._gone(record))
             return Life(stored, record, workload, runner, self._desk, self._context).step()
         return without_workload(self._key, runner, self._desk) if runner else None
+
+    def _is_hidden(self, workload: Workload | None) -> bool:
+        """Whether the Workload or its job is of a kind that cannot be read. A queued job that waits is told so."""
+        members = self._inventory.under(self._key).values()
+        kinds = {each.kind.name for each in members}
+        if workload and workload.made_for:
+            kinds.add(workload.made_for.kind)
+        if not (problem := self._context.view.unreadable.hides_job(kinds)):
+            return False
+        for member in members if workload or self._owns(None) else ():
+            obj = unpack(member.packed)
+            waits = (
+                member.pod.gated if member.pod else member.kind.suspend and is_switched_off(member.kind, Fields(obj))
+            )
+            if waits and _queue_of(member).name:
+                self._desk.complain(Notice(regarding(obj), "CannotQueue", problem, warns=True))
+        return True
 
     def _owns(self, queue: QueueRef | None) -> bool:
         route = self._desk.facts.direct(queue) if queue else None
@@ -122,6 +142,6 @@ class Decision:
         return Step([ungated(pod)]) if keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) else None
 
 
-def _queue_of(pod: Member) -> QueueRef:
-    metadata = Fields(unpack(pod.packed)).child("metadata")
+def _queue_of(member: Member) -> QueueRef:
+    metadata = Fields(unpack(member.packed)).child("metadata")
     return QueueRef(Via.LOCAL_QUEUE, metadata.text("namespace"), metadata.child("labels").text(keys.QUEUE_LABEL))

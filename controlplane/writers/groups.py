@@ -10,7 +10,7 @@ from cache.view.gang import Gang, State
 from cache.view.jobs import QUEUED, UNQUEUED
 from controlplane.writers.timestamps import micro_timestamp, moment, timestamp
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
-from watchers.feed import group_kind
+from watchers.readers.gangs import group_kind
 
 _VOLCANO_CONDITIONS = ("Scheduled", "Unschedulable")
 _UPSTREAM_CONDITIONS = {GroupApi.UPSTREAM_ALPHA: "PodGroupScheduled", GroupApi.UPSTREAM: "PodGroupInitiallyScheduled"}

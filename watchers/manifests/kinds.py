@@ -8,10 +8,11 @@ from typing import NamedTuple
 from cache.model.gang import GroupApi
 from watchers.api import kinds
 from watchers.api.protocol import Kind
-from watchers.feed import SOURCES, group_kind
+from watchers.feed import SOURCES
 from watchers.manifests.document import Document
 from watchers.queues.catalog import READERS
 from watchers.queues.sorts import KUEUE
+from watchers.readers.gangs import group_kind
 from watchers.workloads.defaults import LIMIT_RANGES, RUNTIME_CLASSES
 from watchers.workloads.kinds import KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from watchers.workloads.trainjob import RUNTIME_KINDS

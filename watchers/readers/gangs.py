@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from cache.model.gang import GangKey, GangRule, GroupApi, Membership, PodGroup
+from watchers.api.protocol import Kind
 from watchers.readers.dialects import coscheduling, upstream, volcano
 from watchers.readers.dialects.declaration import agreed
 from watchers.readers.fields import Fields, Raw
@@ -10,6 +11,10 @@ from watchers.readers.metadata import read_controller, read_traceparent, read_ve
 
 _KEYS = coscheduling.KEYS | volcano.KEYS
 _FAMILIES = {GroupApi.VOLCANO: volcano.FAMILY} | dict.fromkeys(upstream.APIS, upstream.FAMILY)
+
+
+def group_kind(api: GroupApi) -> Kind:
+    return Kind(api.value, "jobs" if api is GroupApi.JOB else "podgroups")
 
 
 def gang_key(obj: Raw, api: GroupApi) -> GangKey:

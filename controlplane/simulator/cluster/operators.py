@@ -15,10 +15,10 @@ from controlplane.simulator.cluster.server import Server
 from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import PODS, VOLUME_CLAIMS
 from watchers.api.protocol import Kind, Object
-from watchers.feed import group_kind
 from watchers.manifests.defaulting import JOBS, NotStoredError
 from watchers.manifests.kinds import VOLCANO_JOBS
 from watchers.readers.fields import Fields
+from watchers.readers.gangs import group_kind
 from watchers.readers.metadata import read_owner
 from watchers.readers.terms import read_terms
 from watchers.workloads import keys

@@ -1,0 +1,123 @@
+"""Says which jobs depend on each optional kind, and how to mend a kind that cannot be listed."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cache.model.cards import want_of
+from cache.model.device_asks import DeviceAsk
+from cache.model.gang import GroupApi
+from cache.model.job import Job
+from cache.model.numa import ZoneAsk, devices_in
+from cache.model.pod import Pod
+from cache.model.queue import VOLCANO_DEFAULT, QueueRef, Via
+from cache.model.workload import Subject
+from cache.view.unreadable import UnreadableKind
+from cache.view.view import View
+from watchers.api.protocol import ApiError, Kind
+from watchers.queues import sorts
+from watchers.queues.catalog import READERS
+from watchers.readers.dialects import volcano
+from watchers.readers.gangs import group_key, group_kind
+from watchers.readers.topology import HYPERNODES
+from watchers.workloads.kinds import KINDS, WORKLOADS
+from watchers.workloads.trainjob import RUNTIME_KINDS
+
+_Test = Callable[[View, Job], bool]
+_QUOTAS = sorts.QUOTA_TREE.api, sorts.ELASTIC_QUOTA.api, sorts.LEGACY_ELASTIC_QUOTA.api
+_VOLCANO = sorts.VOLCANO_QUEUE.api, sorts.NAMESPACE_QUEUE.api, group_kind(GroupApi.VOLCANO)
+_SUBJECTS = {WORKLOADS: Subject.WORKLOAD, group_kind(GroupApi.VOLCANO): Subject.GROUP}
+_GROUPS = {group_kind(api): api for api in GroupApi}
+_LONGEST_CAUSE = 300
+
+
+def describe(view: View, kind: Kind, error: ApiError) -> UnreadableKind:
+    hides_owners = kind in (WORKLOADS, *_QUOTAS, *_VOLCANO, *_GROUPS)
+    concerns = partial(_test_for(kind), view)
+    return UnreadableKind(_message(kind, error), concerns, hides_owners, _SUBJECTS.get(kind), _job_kinds(kind))
+
+
+def _job_kinds(kind: Kind) -> tuple[str, ...]:
+    return tuple(each.name for each in KINDS if kind == each.api or (each.patch and kind in RUNTIME_KINDS))
+
+
+def _message(kind: Kind, error: ApiError) -> str:
+    name = f"{kind.plural}.{_group(kind)}"
+    if error.status == 403:
+        remedy = "allow Rouse's service account to list and watch them"
+    elif "conversion webhook" in error.message:
+        remedy = (
+            "start their conversion webhook again, write each object once so that it is stored in the current version "
+            f"(`kubectl get {name} -A -o json | kubectl replace -f -`), and only then stop the webhook"
+        )
+    else:
+        remedy = f"find out why `kubectl get {name} -A` fails, from the API server's log"
+    return f"{name} cannot be read ({str(error)[:_LONGEST_CAUSE]}). To mend this, {remedy}"
+
+
+def _test_for(kind: Kind) -> _Test:
+    if kind == WORKLOADS:  # Workloads also hold quota in the leaves of an ElasticQuotaTree.
+        return lambda view, job: _is_workload(job) or _is_in_quota_tree(view, job)
+    if kind in _VOLCANO:
+        return _is_volcanos
+    if kind in _QUOTAS:
+        return _may_have_elastic_quota
+    if kind == sorts.KUBE_QUEUE.api:
+        return _is_in_quota_tree
+    if any(kind == sort.api for sort in READERS):
+        return lambda view, job: any(ref.via is Via.LOCAL_QUEUE for ref in _queues_named(view, job))
+    if kind in _GROUPS:
+        family = group_key("", "", _GROUPS[kind]).family
+        return lambda _, job: _is_of_family(job, family)
+    if kind == HYPERNODES:
+        return lambda _, job: bool(job.layout) and _is_of_family(job, volcano.FAMILY)
+    if test := _OF_PODS.get(_group(kind)):
+        return lambda _, job: any(each.sample.ours and test(each.sample) for each in job.sets)
+    names = _job_kinds(kind)
+    return lambda _, job: bool(job.workload and job.workload.made_for and job.workload.made_for.kind in names)
+
+
+_OF_PODS: dict[str, Callable[[Pod], object]] = {
+    "resource.k8s.io": lambda pod: pod.shape.ask(DeviceAsk),
+    "scheduling.koordinator.sh": lambda pod: want_of(pod.shape),
+    "topology.node.k8s.io": lambda pod: pod.shape.ask(ZoneAsk) or devices_in(pod.shape.requests),
+    "scheduling.alibabacloud.com": lambda _: True,  # A ResourcePolicy may select any pod.
+}
+"""By API group: whether its objects have a say in where a pod may run."""
+
+
+def _group(kind: Kind) -> str:
+    return kind.api_version.rpartition("/")[0]
+
+
+def _queues_named(view: View, job: Job) -> list[QueueRef]:
+    """The queues that the job would be charged to. Pods that run on a Workload's quota have none."""
+    if job.workload:
+        return [job.workload.queue]
+    pods = (each.sample for each in job.sets if not view.workloads.covering(each.sample))
+    return [view.queue_named_by(pod) or QueueRef(Via.NAMESPACE, pod.namespace) for pod in pods]
+
+
+def _is_workload(job: Job) -> bool:
+    return job.workload is not None and job.workload.subject is Subject.WORKLOAD
+
+
+def _is_of_family(job: Job, family: str) -> bool:
+    return not isinstance(job.key, str) and any(key.family == family for key in job.key)
+
+
+def _is_in_quota_tree(view: View, job: Job) -> bool:
+    account = view.queues.accounts.get(job.queue)
+    return account is not None and account.queue.holds_suspended_jobs
+
+
+def _is_volcanos(view: View, job: Job) -> bool:
+    ways = Via.VOLCANO_QUEUE, Via.NAMESPACE_QUEUE
+    return _is_of_family(job, volcano.FAMILY) or any(ref.via in ways for ref in _queues_named(view, job))
+
+
+def _may_have_elastic_quota(view: View, job: Job) -> bool:
+    """Any namespace may have one, and it applies to all work there that names no other queue."""
+    return any(
+        ref.via in (Via.NAMESPACE, Via.QUOTA_NAME) or (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT)
+        for ref in _queues_named(view, job)
+    )
