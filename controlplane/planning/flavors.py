@@ -61,24 +61,33 @@ class Flavors:
         """With `fitting`, only those that may fit as things stand."""
         self._steps = 0
         if all(slot.flavors for slot in self._slots):
-            yield from self._combine([], fitting)
+            yield from self._combine(fitting)
             self._name_remedies()
 
-    def _combine(self, picks: list[_Pick], fitting: bool) -> Iterator[Option]:
-        if len(picks) == len(self._slots):
-            chosen: _Chosen = dict.fromkeys(range(len(self._sizes)), ())
-            for slot, pick in zip(self._slots, picks, strict=True):
-                chosen[slot.set_index] += (pick.flavor,)
-            if self._honours_topology(chosen):
-                yield self._option(picks, chosen)
-            return
+    def _combine(self, fitting: bool) -> Iterator[Option]:
+        """Searches depth first, with a stack of its own, since a job can have more slots than Python allows calls."""
+        stack: list[Iterator[list[_Pick]]] = [iter([[]])]
+        while stack:
+            if (picks := next(stack[-1], None)) is None:
+                stack.pop()
+            elif len(picks) < len(self._slots):
+                stack.append(self._extended(picks, fitting))
+            else:
+                chosen: _Chosen = dict.fromkeys(range(len(self._sizes)), ())
+                for slot, pick in zip(self._slots, picks, strict=True):
+                    chosen[slot.set_index] += (pick.flavor,)
+                if self._honours_topology(chosen):
+                    yield self._option(picks, chosen)
+
+    def _extended(self, picks: list[_Pick], fitting: bool) -> Iterator[list[_Pick]]:
+        """Yields the picks with each pick for the next slot added."""
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
             if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
                 self._steps += 1
                 if self._steps > self._view.budget.limits.flavors + len(self._slots):
                     self._give_up()
                     return
-                yield from self._combine([*picks, pick], fitting)
+                yield [*picks, pick]
 
     def _honours_topology(self, chosen: _Chosen) -> bool:
         for index, flavors in chosen.items():
