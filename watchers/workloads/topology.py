@@ -76,6 +76,9 @@ def read_layout(pod_set: Fields, count: int, earlier: Sequence[SetLayout]) -> Se
 
 def _slices(request: Fields, count: int) -> tuple[Slice, ...]:
     stated = [(each, "topology", "size", 0) for each in request.children(_CONSTRAINTS)]
+    if len(stated) > _MOST_CONSTRAINTS:
+        request.note(_CONSTRAINTS, f"has {len(stated)} entries, not 1 to {_MOST_CONSTRAINTS}")
+        return ()
     if request.text(_SLICE):
         if stated:
             request.note(_CONSTRAINTS, f"cannot be combined with {_SLICE}")
