@@ -14,10 +14,13 @@ log = logging.getLogger(__name__)
 
 SERVING_DELAY = 6.0
 """How long after a CRD's latest change a server may still answer 404. After that, it does not serve the version."""
+LOOK_AGAIN = 30.0
+_SWITCHED_BY_FLAG = ("resource.k8s.io/",)
+"""Groups that an API server's flags switch on. No CRD tells of that, so they are asked for every `LOOK_AGAIN`."""
 
 
 class OptionalInformer(Informer):
-    """Takes a kind that is not served as empty, and sends nothing until it is told to look again."""
+    """Takes a kind that is not served as empty, and does not ask for it again while a CRD would tell of it."""
 
     def __init__(self, api: Api, kind: Kind, sink: Sink, rng: random.Random, **scope: Any) -> None:
         super().__init__(api, kind, sink, rng=rng, **scope)
@@ -64,6 +67,9 @@ class OptionalInformer(Informer):
                     raise
         elif asyncio.get_running_loop().time() < self._expected_until:
             await asyncio.sleep(self._patience.next())
+            self._backoff.reset()
+        elif self.kind.api_version.startswith(_SWITCHED_BY_FLAG):
+            await asyncio.sleep(LOOK_AGAIN)
             self._backoff.reset()
         else:
             await asyncio.Event().wait()

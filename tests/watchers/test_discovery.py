@@ -7,7 +7,7 @@ from tests.support.waiting import eventually
 from tests.watchers.api.fakes import FakeApi, Recorder, in_virtual_time, running
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
-from watchers.discovery import Discovery
+from watchers.discovery import LOOK_AGAIN, Discovery
 
 WIDGETS = Kind("discovery.test/v1", "widgets")
 NAME = "widgets.discovery.test"
@@ -36,6 +36,21 @@ async def test_a_kind_that_is_not_served_is_synced_empty_and_not_polled(refusal)
         await widgets.resync()
     assert [(informer.synced, informer.problem) for informer in discovery.informers] == [(True, "")] * 2
     assert (widgets.served, widgets.errors, sink.objects) == (False, 0, {})
+
+
+@in_virtual_time
+async def test_a_device_api_that_is_switched_on_later_is_picked_up():
+    rules, api, sink = Kind("resource.k8s.io/v1alpha3", "devicetaintrules"), FakeApi(), Recorder()
+    api[rules].add("a")
+    api[rules].refusal = NOT_FOUND
+    discovery = Discovery(api, random.Random(1))
+    discovery.follow(rules, sink)
+    async with running(discovery):
+        await asyncio.sleep(1000)
+        assert not sink.objects
+        api[rules].refusal = None
+        await asyncio.sleep(LOOK_AGAIN + 1)
+    assert list(sink.objects) == ["a"]
 
 
 @in_virtual_time
