@@ -1,14 +1,17 @@
 """Where the API server is and who Rouse is to it: from a kubeconfig, or from the pod's service account.
 
-kubernetes-asyncio runs exec plugins. Importing any part of it loads all its generated models, which takes most of a
+kubernetes-asyncio reads exec plugins. Importing any part of it loads all its generated models, which takes most of a
 second, so it is imported only when there is a plugin to run. Its `load_kube_config` is of no use here: it leaves
 private keys in temporary files, drops the expiry of a plugin's certificate, and quotes tokens in its errors.
 """
 
 import asyncio
 import base64
+import json
 import math
 import os
+import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +20,7 @@ from typing import NamedTuple, Protocol
 import yaml
 
 from watchers.api.protocol import Object
-from watchers.value_limits import TooManyError, check_yaml
+from watchers.value_limits import TooManyError, check_yaml, count_marks
 
 _MOST_BYTES, _MOST_VALUES, _DEEPEST = 32 << 20, 200_000, 100
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -27,6 +30,7 @@ _UNSUPPORTED = {
     "auth-provider": "it needs the kubeconfig to be rewritten; use an exec plugin",
     **dict.fromkeys(("as", "as-uid", "as-groups", "as-user-extra"), "Rouse does not impersonate"),
 }
+_SLIPS = {b"\t": "replace its tabs with spaces", b"```": "remove that Markdown fence"}
 
 
 class CredentialsError(Exception):
@@ -215,13 +219,20 @@ class Kubeconfig:
 def parse_kubeconfig(text: bytes, title: str) -> Object:
     # The parser's errors can quote the file, so none of their text is passed on.
     try:
+        with suppress(ValueError, RecursionError):
+            if b"\t" in text and count_marks(text) <= _MOST_VALUES and json.loads(text):
+                text = text.replace(b"\t", b" ")  # JSON may be indented with tabs, which YAML forbids.
         check_yaml(text, _MOST_VALUES, _DEEPEST)
         config = yaml.safe_load(text)
     except TooManyError as error:
         raise ValueError(f"{error}, at line {error.line} of {title}") from None
     except yaml.MarkedYAMLError as error:
         where = f" at line {mark.line + 1} of {title}" if (mark := error.problem_mark) else ""
-        raise ValueError(f"not valid YAML{where}") from None
+        line = b"".join(text.splitlines()[mark.line : mark.line + 1]) if mark else b""
+        cause = next((f"; {cause}" for sign, cause in _SLIPS.items() if sign in line), "")
+        if "\xa0".encode() in text:
+            cause = "; the file has no-break spaces, which YAML does not take for spaces"
+        raise ValueError(f"not valid YAML{where}{cause}") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
         config = None
     lists = ("clusters", "contexts", "users")
@@ -287,8 +298,9 @@ async def _run_plugin(user: Entry) -> Entry:
     if os.sep in command:
         plugin = plugin | {"command": str(user.folder / command)}
     try:
+        provider = ExecProvider(ConfigNode("exec", plugin))
         async with asyncio.timeout(PLUGIN_TIMEOUT):
-            status = await ExecProvider(ConfigNode("exec", plugin)).run()
+            status = await _ask_plugin(provider.args, provider.env, str(provider.api_version))
     except TimeoutError:
         raise ValueError(f"{title} gave no answer in {PLUGIN_TIMEOUT:g} s") from None
     except (OSError, ValueError, TypeError, ConfigException) as error:
@@ -296,3 +308,24 @@ async def _run_plugin(user: Entry) -> Entry:
     if not isinstance(status, dict) or not (status.get("token") or status.get("clientCertificateData")):
         raise ValueError(f"{title} gave neither a token nor a certificate")
     return Entry(title, status, user.folder)
+
+
+async def _ask_plugin(command: list[str], env: dict[str, str], api_version: str) -> object:
+    """Run a plugin and return the `status` that it prints. `ExecProvider.run` would leave one that hangs running."""
+    request = {"apiVersion": api_version, "kind": "ExecCredential", "spec": {"interactive": sys.stdout.isatty()}}
+    env, pipe = env | {"KUBERNETES_EXEC_INFO": json.dumps(request)}, asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, env=env, stdout=pipe, stderr=pipe)
+    try:
+        output, errors = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise ValueError(f"exit status {process.returncode}. {errors.decode(errors='replace')}".strip())
+    try:
+        answer = json.loads(output)
+    except ValueError:
+        raise ValueError("failed to decode its output as JSON") from None
+    if not isinstance(answer, dict) or answer.get("apiVersion") != api_version:
+        raise ValueError(f"its output is not an ExecCredential of {api_version}")
+    return answer.get("status")

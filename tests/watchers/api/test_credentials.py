@@ -6,13 +6,14 @@ import os
 import traceback
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 from aiohttp import web
 
 from tests.support.waiting import eventually
 from watchers.api.access import Keyring
 from watchers.api.client import connect
-from watchers.api.credentials import CredentialsError, find_source
+from watchers.api.credentials import CredentialsError, find_source, parse_kubeconfig
 from watchers.api.protocol import ApiError, Kind
 
 ACCOUNTS = Kind("v1", "serviceaccounts")
@@ -52,6 +53,9 @@ async def load(kubeconfig=None, context=None):
         (None, "no such file"),
         ("", "it is empty"),
         ("users:\n- user: {token: secret\n", "not valid YAML at line 3"),
+        ("users:\n\t- secret\n", "replace its tabs with spaces"),
+        ("```yaml\nusers: [secret]\n```\n", "remove that Markdown fence"),
+        ("users:\xa0secret\nkind: Config\n", "no-break spaces"),
         ("secret", "expected a YAML mapping"),
         ("users: [{user: {token: secret}}, {user: {}}]", "expected a YAML mapping"),
         ("users: []", "no current-context"),
@@ -263,3 +267,17 @@ async def test_the_server_is_verified(sandbox, tmp_path, change, trusted):
         else:
             with pytest.raises(ApiError, match="certificate verify failed"):
                 await api.call("GET", "/version")
+
+
+async def test_a_plugin_that_hangs_is_killed(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("watchers.api.credentials.PLUGIN_TIMEOUT", 1)
+    user = plugin(tmp_path)
+    (tmp_path / "plugin").write_text('#!/bin/sh\necho $$ > "$1/pid"\nexec sleep 60\n')
+    with pytest.raises(CredentialsError, match="gave no answer in 1 s"):
+        await load(server.kubeconfig(user))
+    await eventually(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())), "the plugin ends")
+
+
+def test_a_kubeconfig_in_json_may_be_indented_with_tabs():
+    config = {"current-context": "dev", "contexts": [{"name": "dev"}]}
+    assert parse_kubeconfig(json.dumps(config, indent="\t").encode(), "config") == config
