@@ -172,12 +172,14 @@ class Sandbox:
     def _start_server(self, program: Path, flags: Mapping[str, object], name: str = "") -> Process:
         # An empty environment, so that the user's ETCD_* and proxy variables cannot redirect it.
         words = [f"--{flag}={value}" for flag, value in flags.items()]
-        server = self.spawn(name or program.name, program, *words, env={})
+        server = Process(name or program.name, [program.absolute(), *words], self.folder, env={}, cwd=self.folder)
+        self._children.append(server)
         self._servers.append(server)
         return server
 
     def _start_etcd(self, data: Path) -> None:
-        self._etcd_url, peer_url = (f"http://{LOOPBACK}:{self.reserve_port()}" for _ in range(2))
+        # Sockets in the private folder, since etcd asks for no password. It wants their names in the form HOST:PORT.
+        self._etcd_url, peer_url = "unix://localhost:2379", "unix://localhost:2380"
         flags = {
             "data-dir": data / "etcd",
             "listen-client-urls": self._etcd_url,

@@ -21,7 +21,14 @@ class ProcessError(UserError):
 class Process:
     """Starts at once. The kernel kills it when the thread that started it ends, so start it from the event loop."""
 
-    def __init__(self, name: str, command: Sequence[object], folder: Path, env: Mapping[str, str] | None = None):
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[object],
+        folder: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ):
         self.name = name
         self.log_file = folder / f"{name}.log"
         self._told_to_end = False
@@ -34,6 +41,7 @@ class Process:
                     stdout=log,
                     stderr=log,
                     env=env,
+                    cwd=cwd,
                     start_new_session=True,  # Ctrl-C goes to the parent alone, which ends its children in order.
                     preexec_fn=_die_with_parent(),
                 )

@@ -1,6 +1,7 @@
 import asyncio
 import sys
 
+import psutil
 import pytest
 
 from controlplane.sandbox import cluster, manifests
@@ -104,3 +105,11 @@ async def test_a_failed_start_leaves_nothing(binaries, program, monkeypatch):
     assert None not in (sandbox.api_server.exit_code, sandbox.redis.process.exit_code)
     assert not sandbox.folder.exists()
     assert not sandbox.redis.folder.exists()
+
+
+async def test_other_users_of_the_machine_cannot_reach_etcd(sandbox):
+    etcd = [each for each in psutil.Process().children() if each.name() == "etcd"]
+    assert etcd
+    assert [each.net_connections("inet") for each in etcd] == [[]] * len(etcd)
+    assert any(file.is_socket() for file in sandbox.folder.iterdir())
+    assert sandbox.folder.stat().st_mode & 0o077 == 0
