@@ -18,6 +18,7 @@ from controlplane.scheduling.conduct import Live
 from controlplane.writers.events import Regarding
 from watchers.api.kinds import PODS
 from watchers.backoff import Backoff
+from watchers.informer import RestoredError
 from watchers.workloads.kinds import WORKLOADS
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,11 @@ class Supervisor(faults.Handler):
             except ExceptionGroup as group:
                 if self._replica is None or group.subgroup(UserError):
                     raise
-                self.handle(faults.Fault("running", group))
+                restored, bugs = group.split(RestoredError)
+                if restored:
+                    log.warning("etcd has been restored, so all is read anew", extra={"cause": _first(restored)})
+                if bugs:
+                    self.handle(faults.Fault("running", bugs))
                 if now() - began > QUIET:
                     backoff.reset()
                 await asyncio.sleep(backoff.next())
@@ -124,6 +129,12 @@ class Supervisor(faults.Handler):
         self._told[fault] = now() + QUIET
         _trim(self._told)
         return True
+
+
+def _first(error: BaseException) -> str:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return str(error)
 
 
 def _trim(table: dict[Any, Any]) -> None:

@@ -151,6 +151,8 @@ class Feed:
         await self._pods.resync()
 
     async def run(self) -> None:
+        for informer in self.informers:
+            informer.ends_on_restore = True
         jobs = self._groups[GroupApi.JOB]  # Every cluster serves them.
         optional: list[Informer] = [
             each for each in self.informers if isinstance(each, OptionalInformer) and each is not jobs

@@ -24,6 +24,10 @@ LONGEST_RETRY_AFTER = 30.0
 REMEMBERED_COMPLAINTS = 1000
 
 
+class RestoredError(Exception):
+    """The cluster has gone back to an earlier state, so all that was learnt from it is void."""
+
+
 class Sink(Protocol):
     def key(self, obj: Object) -> str:
         """The identity under which the sink files the object."""
@@ -56,6 +60,8 @@ class Informer:
         self.failure: ApiError | None = None
         """The error behind the latest `problem`."""
         self.on_failure: Callable[[], None] = lambda: None
+        self.ends_on_restore = False
+        """Whether `run` raises RestoredError when versions go backwards, for a sink that compares versions."""
         self.events = 0
         self.lists = 0
         self.errors = 0
@@ -70,8 +76,8 @@ class Informer:
         self._rng = rng or random.Random()
         self._backoff = Backoff(rng=self._rng)
         self._version = "0"
-        # What the sink holds. A dict, because the order of a set differs from run to run.
-        self._keys: dict[str, None] = {}
+        # What the sink holds, with the version of each.
+        self._keys: dict[str, str] = {}
         self._complaints: dict[str, None] = {}
 
         # Lists are numbered as they begin. One is due while the last one applied is older than the one wanted.
@@ -175,6 +181,7 @@ class Informer:
         try:
             while True:
                 items, version, token = await coming
+                self._check_order("the list", self._version, version)
                 if token:  # The server encodes the next page while this one is filed.
                     coming = asyncio.create_task(self._fetch_page(token))
                 for start in range(0, len(items), _FILED_AT_ONCE):
@@ -244,11 +251,23 @@ class Informer:
         key = None
         try:
             key = self.sink.key(obj)
-            self._keys[key] = None
+            if self.synced and self.listing:
+                self._check_order(_name_of(obj), self._keys.get(key, ""), _version_of(obj))
+            self._keys[key] = _version_of(obj)
             self.sink.put(obj)
+        except RestoredError:
+            raise
         except Exception as error:
             self._complain(_name_of(obj), error)
         return key
+
+    def _check_order(self, what: str, known: str, listed: str) -> None:
+        """A list is a consistent read, so it is older than what was seen before only after a restore of etcd.
+
+        A restore may bump etcd's revision, and then only the objects' own versions show it.
+        """
+        if self.ends_on_restore and known.isdigit() and listed.isdigit() and int(listed) < int(known):
+            raise RestoredError(f"{self.kind}: {what} went back from version {known} to {listed}")
 
     def _delete(self, obj: Any) -> None:
         try:
@@ -291,6 +310,9 @@ class Informer:
         if error.status == 410 or "too large resource version" in error.message.lower():
             log.info("listing again", extra={"kind": str(self.kind), "cause": str(error)})
             return
+        if self.problem and (error.status == 0 or error.status >= 500):
+            # The server has been away. If etcd was restored meanwhile, a watch would wait in silence for its version.
+            self._want_list()
         self.failure = error
         self.on_failure()
         self.problem = f"{'not allowed to' if error.status == 403 else 'cannot'} {action} {self.kind}: {error}"

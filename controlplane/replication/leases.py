@@ -69,6 +69,7 @@ class LeaseMembers(Members):
         self._backoff = Backoff(cap=duration * _RENEW_AFTER / 2, rng=rng)
         query = {"labelSelector": f"{INSTANCE_LABEL}={instance}"}
         self.informer = Informer(api, LEASES, self, namespace=namespace, query=query, rng=rng)
+        self.informer.ends_on_restore = True
 
     @property
     def held(self) -> bool:

@@ -50,12 +50,14 @@ class LedgerSync:
         """Claims of a lost epoch, out of the view until they are published in the new one."""
         self._outdated: dict[str, int] = {}
         """Pods that a release has shown to be past this version, ahead of the watch."""
+        self._undone: set[tuple[str, int]] = set()
+        """The uids and versions of claims on objects that a restore of etcd has taken back."""
         self._verified_term = 0
         """The last term of membership in which this replica was found to be part of the current epoch."""
         self._listed_term = 0
         """The last term in which it has listed the Leases, and so knows of any leader that has worked meanwhile."""
-        self._has_led = False
-        """Whether it has had an epoch in memory since it last began one in Redis."""
+        self._epoch_is_void = False
+        """Whether Redis needs a new epoch: this replica has had one in memory since, or etcd has been restored."""
         self._outlived_leader = 0
         """The version of the leader's Lease after which it has begun a new epoch."""
         self._broken = self._writes_fail = False
@@ -193,7 +195,7 @@ class LedgerSync:
         # Noted before the read: a page is only known to come after the leader's time if its Lease had gone by then.
         leader, leader_is_gone = members.leader_version, not members.has_other_leader
         page = await self._ledger.read(self.head.number)
-        if leader or (self._has_led and not members.fallen_back):
+        if leader or (self._epoch_is_void and not members.fallen_back):
             self._broken = not self._apply(page)
             if members.held and leader_is_gone:
                 await self._succeed_leader(page, leader)
@@ -211,9 +213,9 @@ class LedgerSync:
 
     async def _succeed_leader(self, page: Page, leader: int) -> None:
         """Ends the epoch in Redis, whose claims may be for room that a leader has given away since."""
-        if self._has_led or leader != self._outlived_leader:
+        if self._epoch_is_void or leader != self._outlived_leader:
             await self._restart(page)
-            self._broken, self._has_led, self._outlived_leader = True, False, leader
+            self._broken, self._epoch_is_void, self._outlived_leader = True, False, leader
         if leader:
             await self._members.delete_leader_lease(leader)
 
@@ -243,9 +245,26 @@ class LedgerSync:
             due = self._recoveries_due
             await self._members.refresh()
             if self._all_joined():
+                claims, outdated = list(self._view.unseen_claims()), dict(self._outdated)
                 await self._relist()
+                await self._forget_undone(claims, outdated)
                 self._recoveries_done = due
                 self.notify()
+
+    async def _forget_undone(self, claims: list[Claim], outdated: dict[str, int]) -> None:
+        """Drops the claims and releases that were known before a fresh list and are still ahead of it.
+
+        Their versions were lost in a restore of etcd. A new epoch keeps them from replicas that join later.
+        """
+        async with self.lock:
+            self._outdated = {uid: past for uid, past in self._outdated.items() if outdated.get(uid) != past}
+            unseen = {(claim.uid, claim.version) for claim in self._view.unseen_claims()}
+            if undone := unseen.intersection((claim.uid, claim.version) for claim in claims):
+                log.warning("the ledger is ahead of etcd, so a new epoch begins", extra={"claims": len(undone)})
+                self._undone |= undone
+                for uid, version in undone:
+                    self._view.release(uid, version)
+                self._epoch_is_void = self._broken = True
 
     def _absent(self) -> list[str]:
         return [replica for replica in self._members.live if replica not in self._joined]
@@ -255,7 +274,7 @@ class LedgerSync:
 
     def _enter(self, epoch: str) -> None:
         self.epochs += 1
-        self._has_led = self._members.fallen_back
+        self._epoch_is_void = self._members.fallen_back
         self._recoveries_due += 1
         self.head, self._joined = Head(epoch), set()
         self._carried += self._take_claims()
@@ -301,6 +320,12 @@ class LedgerSync:
         self._joined.update(entry.members)
         if self._members.identity in entry.members:
             self._carried = []
+        if self._undone:
+            entry = entry._replace(
+                claims=[each for each in entry.claims if (each.uid, each.version) not in self._undone]
+            )
+        if not self._verified_term:  # These claims are older than this replica, so etcd may have been restored since.
+            entry = entry._replace(claims=[each._replace(doubtful=True) for each in entry.claims])
         if fresh:
             for uid, version in entry.releases:
                 self._view.release(uid, version)

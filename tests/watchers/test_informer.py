@@ -11,7 +11,7 @@ from tests.watchers.api.fakes import FakeApi, Recorder, in_virtual_time, running
 from watchers.api.kinds import PODS
 from watchers.api.protocol import ApiError
 from watchers.backoff import Backoff
-from watchers.informer import Informer
+from watchers.informer import Informer, RestoredError
 
 REFUSED = ApiError(0, "connection refused")
 
@@ -223,3 +223,20 @@ async def test_random_faults_end_in_step_and_the_same_seed_gives_the_same_run(se
 def test_only_a_kubeconfig_loads_the_kubernetes_package():
     code = "import sys, watchers.discovery, watchers.api.client; print('kubernetes_asyncio' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("bump", [0, 1000], ids=["plain", "with a bumped revision"])
+@in_virtual_time
+async def test_a_restore_is_noticed_after_the_outage(bump):
+    pods, _, informer = setting("a")
+    informer.ends_on_restore = True
+    run, saved = asyncio.create_task(informer.run()), (dict(pods.objects), pods.version + bump)
+    await asyncio.sleep(1)
+    pods.add("a")
+    await asyncio.sleep(1)
+    pods.refusal = REFUSED
+    pods.end_watches(REFUSED)
+    await asyncio.sleep(5)
+    (pods.objects, pods.version), pods.refusal = saved, None
+    with pytest.raises(RestoredError, match="went back from version 2 to 1"):
+        await asyncio.wait_for(run, 5)
