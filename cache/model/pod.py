@@ -89,6 +89,8 @@ class Pod:
     allotments: Allotments = ()
     implied: GangKey | None = None
     """The gang that it is in if its Indexed Job turns out to be one."""
+    disruption_target: bool = False
+    """Of a bound gang member: whether its eviction has been announced, so that its deletion may be on the way."""
     nominated: str = ""
     """Of another scheduler's waiting pod: its `status.nominatedNodeName`."""
     told: Told | None = field(default=None, compare=False)

@@ -79,6 +79,7 @@ class Live:
     def committed(self, entry: Entry) -> None:
         self.workers.offer(claim for claim in entry.claims if not (claim.grant or claim.expires))
         self.granter.offer(claim for claim in entry.claims if claim.grant)
+        self.evictor.spare(entry.claims)
         self.evictor.offer(hold for _, hold in entry.holds if hold)
         for claim in entry.claims:
             if claim.expires:

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from cache import faults
 from cache.model.gang import GangsKey
 from cache.model.pod import Pod
+from cache.view.gang import State
 from cache.view.quorum import Quorum
 from cache.view.view import View
 from controlplane.pulse import now
@@ -59,6 +61,11 @@ class Rollback:
         own = self._owns(self._view.gangs_shard(key))
         return self._admitting() and (own or self._engine.stranded.neglected(key, now()))
 
+    def _is_abandoned(self, key: GangsKey) -> bool:
+        """Whether the gang is still to be evicted by this replica, and nobody is completing it."""
+        quorum = Quorum(self._view.gangs, key)
+        return self._may_evict(key) and quorum.stranded and not any(gang.count(State.CLAIMED) for gang in quorum.gangs)
+
     async def _roll_back(self, key: GangsKey) -> None:
         with faults.contained("evicting", job=key):
             await self._evict_members(key)
@@ -73,20 +80,20 @@ class Rollback:
             self._workers.take(claimed)
             victims = [] if claimed else _next_victims(quorum, evicted)
             before = len(evicted)
-            await asyncio.gather(*(self._evict(pod, evicted) for pod in victims[:_AT_ONCE]))
+            await asyncio.gather(*(self._evict(key, pod, evicted) for pod in victims[:_AT_ONCE]))
             if len(evicted) == before:
                 await asyncio.sleep(_PAUSE)
         if evicted:
             self.rollbacks += 1
             log.warning("evicted a gang that was bound in part", extra={"gang": str(key[0]), "pods": len(evicted)})
 
-    async def _evict(self, pod: Pod, evicted: set[str]) -> None:
+    async def _evict(self, key: GangsKey, pod: Pod, evicted: set[str]) -> None:
         message = "Evicted because too few pods of its gang could be bound in time"
         with contextlib.suppress(ApiError):
             async with self._evicting:
-                if not self._admitting():
+                wanted = partial(self._is_abandoned, key)
+                if not (wanted() and await pods.evict(self._api, pod, message, wanted)):
                     return
-                await pods.evict(self._api, pod, message)
             evicted.add(pod.uid)
             self._events.evicted(pod, message)
 

@@ -18,6 +18,7 @@ from cache.view.view import View
 from controlplane.pulse import now
 from controlplane.replication.members import Members
 from controlplane.scheduling.engine import Engine
+from controlplane.scheduling.eviction_fence import EvictionFence
 from controlplane.scheduling.gang_volumes import GangVolumes
 from controlplane.scheduling.lanes import Lanes
 from controlplane.writers import allotments, pods, units
@@ -69,6 +70,7 @@ class Workers:
         self._lanes = Lanes[_Task]()
         self._tasks: dict[str, _Task] = {}
         self._gang_volumes = GangVolumes(view)
+        self._fence = EvictionFence(api, view)
         self.binds = self.bind_errors = self.aborts = 0
 
     @property
@@ -90,12 +92,15 @@ class Workers:
 
     def take(self, claims: Iterable[Claim]) -> None:
         """Whoever made them. Two replicas may work on one claim, since only one write to its pod can succeed."""
+        new = []
         for claim in claims:
             known = self._tasks.get(claim.uid)
             if not (known and known.claim == claim):
                 task = self._tasks[claim.uid] = _Task(claim)
                 self._lanes.fast.put_nowait(task)
+                new.append(claim)
             self._gang_volumes.add(claim)
+        self._fence.add(new)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -127,6 +132,7 @@ class Workers:
                 del self._tasks[task.claim.uid]
                 if not self._tasks:
                     self._gang_volumes.clear()
+                    self._fence.exposed.clear()
 
     async def _advance(self, task: _Task) -> bool:
         """Returns whether the task is over."""
@@ -183,6 +189,9 @@ class Workers:
             hindrance = "its gang lost a member before it could start"
         if hindrance:
             task.failures, task.cause = task.failures + 1, hindrance
+            return False
+        if key in self._fence.exposed:
+            await self._fence.advance(key, claim)
             return False
         if not await self._has_volumes(task, pod, quorum):
             return False

@@ -1,5 +1,7 @@
 """Binding a pod, telling it why it waits, and evicting it. Each write is guarded against a pod that has changed."""
 
+from collections.abc import Callable
+
 from cache.model.claim import Claim
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT, Pod
 from controlplane.writers.timestamps import timestamp
@@ -37,15 +39,31 @@ async def tell(
     return int(written["metadata"]["resourceVersion"]) != version
 
 
-async def evict(api: Api, pod: Pod, message: str) -> None:
-    """As kube-scheduler preempts: Job failure policies know the condition, and the grace period applies."""
+async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], bool], *, fenced: bool = True) -> bool:
+    """Sets the condition DisruptionTarget and deletes the pod, as kube-scheduler does. Returns whether it did.
+
+    A `fenced` deletion fails with 409 once the pod has changed again, so that `spare` can stop one that is late."""
     condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "message": message}
+    version = str(pod.version)
     try:
-        await _set_condition(api, pod, {"uid": pod.uid}, condition | {"lastTransitionTime": timestamp()})
+        marked = await _set_condition(api, pod, {"uid": pod.uid}, condition | {"lastTransitionTime": timestamp()})
+        version = marked["metadata"]["resourceVersion"]
     except ApiError as error:
         if error.transient:  # A refused condition must not keep a useless pod on its node.
             raise
-    await api.call("DELETE", PODS.path(pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
+    if not still_wanted():
+        return False
+    preconditions = {"uid": pod.uid} | ({"resourceVersion": version} if fenced else {})
+    await api.call("DELETE", PODS.path(pod.namespace, pod.name), {"preconditions": preconditions})
+    return True
+
+
+async def spare(api: Api, pod: Pod, claim: Claim) -> None:
+    """Calls off any eviction of this version of the pod. The message names the claim, so the write is never a no-op."""
+    message = f"Its gang is being completed with pod {claim.name}, version {claim.version}"
+    condition = {"type": "DisruptionTarget", "status": "False", "reason": "GangCompleted", "message": message}
+    guard = {"resourceVersion": str(pod.version)}
+    await _set_condition(api, pod, guard, condition | {"lastTransitionTime": timestamp()})
 
 
 async def _set_condition(api: Api, pod: Pod, guard: Object, condition: Object, **status: str | None) -> Object:

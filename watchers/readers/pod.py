@@ -92,6 +92,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
         allotments=allotments,
         nominated="" if ours or node or terminating else status.text("nominatedNodeName"),
+        disruption_target=bool(node and (membership or implied)) and _is_disruption_target(conditions),
         told=_told(conditions),
         owner=owner,
         traceparent=read_traceparent(annotations),
@@ -165,6 +166,10 @@ def _volumes(spec: Fields, namespace: str, pod_name: str, uid: str) -> tuple[Vol
 def _next_member(annotations: Fields) -> str:
     match = annotations.has(NEXT_MEMBER_ANNOTATION) and _NEXT_MEMBER.fullmatch(annotations.text(NEXT_MEMBER_ANNOTATION))
     return match[1] if match else ""
+
+
+def _is_disruption_target(conditions: Sequence[Fields]) -> bool:
+    return any(each.raw.get("type") == "DisruptionTarget" and each.raw.get("status") == "True" for each in conditions)
 
 
 def _told(conditions: Sequence[Fields]) -> Told | None:
