@@ -19,7 +19,7 @@ class Snapshot:
         assert await command.wait(PATIENCE) == 0, command.log
 
     async def save(self):
-        await self.etcdctl("--endpoints", self.sandbox._etcd_url, "snapshot", "save", self.file)
+        await self.etcdctl("--endpoints", f"unix://{self.sandbox.folder}/localhost:2379", "snapshot", "save", self.file)
 
     async def restore(self):
         sandbox, data = self.sandbox, self.sandbox.folder / "restored"
