@@ -15,6 +15,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from controlplane.errors import UserError, suggest
 from controlplane.settings.table import TABLE, Settings
 from watchers.value_limits import TooManyError, check_yaml
+from watchers.yaml_slips import slip_at
 
 VERSION = 1
 MAX_BYTES = 256 * 1024
@@ -120,8 +121,7 @@ def _document(path: Path) -> Node | None:
         # Its own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        pasted = "; the file has no-break spaces, which YAML does not take for spaces" if "\xa0" in text else ""
-        raise UserError(f"{path}:{line}: {error.problem}{began}{pasted}") from None
+        raise UserError(f"{path}:{line}: {error.problem}{began}{slip_at(text, line)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise UserError(f"{path}:{line}: the character U+{error.character:04X} is not allowed in YAML") from None

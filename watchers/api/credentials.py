@@ -21,6 +21,7 @@ import yaml
 
 from watchers.api.protocol import Object
 from watchers.value_limits import TooManyError, check_yaml, count_marks
+from watchers.yaml_slips import slip_at
 
 _MOST_BYTES, _MOST_VALUES, _DEEPEST = 32 << 20, 200_000, 100
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -30,7 +31,6 @@ _UNSUPPORTED = {
     "auth-provider": "it needs the kubeconfig to be rewritten; use an exec plugin",
     **dict.fromkeys(("as", "as-uid", "as-groups", "as-user-extra"), "Rouse does not impersonate"),
 }
-_SLIPS = {b"\t": "replace its tabs with spaces", b"```": "remove that Markdown fence"}
 
 
 class CredentialsError(Exception):
@@ -228,10 +228,7 @@ def parse_kubeconfig(text: bytes, title: str) -> Object:
         raise ValueError(f"{error}, at line {error.line} of {title}") from None
     except yaml.MarkedYAMLError as error:
         where = f" at line {mark.line + 1} of {title}" if (mark := error.problem_mark) else ""
-        line = b"".join(text.splitlines()[mark.line : mark.line + 1]) if mark else b""
-        cause = next((f"; {cause}" for sign, cause in _SLIPS.items() if sign in line), "")
-        if "\xa0".encode() in text:
-            cause = "; the file has no-break spaces, which YAML does not take for spaces"
+        cause = slip_at(text.decode(errors="replace"), mark.line + 1) if mark else ""
         raise ValueError(f"not valid YAML{where}{cause}") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
         config = None

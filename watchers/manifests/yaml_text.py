@@ -10,6 +10,7 @@ import yaml
 from watchers.manifests.document import DEEPEST, MIB, MOST_ALIAS_BYTES, TOO_DEEP, ManifestError, Steps
 from watchers.manifests.scalars import Bare, plain
 from watchers.readers.fields import quote
+from watchers.yaml_slips import slip_at
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MERGE = "<<"
@@ -132,10 +133,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Manifest
     cause = f"is not valid YAML: {error.problem}"
     if began and began.line + 1 != line:
         cause += f" ({error.context} from line {began.line + 1})"
-    lines = text.split("\n", line)
-    if line <= len(lines) and lines[line - 1].lstrip(" ").startswith("\t"):
-        cause += "; indent with spaces, not tabs"
-    return ManifestError(file, line, cause)
+    return ManifestError(file, line, cause + slip_at(text, line))
 
 
 def _line(event: Any) -> int:

@@ -91,6 +91,8 @@ def test_aliases_share_nothing_and_the_first_merge_wins():
     [
         (POD.format("a") + POD.format("b"), "line 5: the key 'apiVersion' is given twice; is a line of --- missing"),
         (POD.format("a") + "\tlabels: {}\n", "indent with spaces"),
+        ("```yaml\n" + POD.format("a") + "```\n", "remove the Markdown fence"),
+        ("kind:\xa0Pod\napiVersion: v1\n", "no-break spaces"),
         (POD.format("{{ .Name }}"), "line 4: a key is not text"),
         (POD.format("*gone"), "line 4: the alias 'gone'"),
         (POD.format("&a [*a]"), "line 4: the alias 'a'"),
