@@ -25,6 +25,8 @@ class Snapshot:
         sandbox, data = self.sandbox, self.sandbox.folder / "restored"
         sandbox.kill_api_server()
         sandbox._etcd.kill()
+        for socket in sandbox.folder.glob("localhost:*"):
+            socket.unlink()
         shutil.rmtree(data, ignore_errors=True)
         await self.etcdctl("snapshot", "restore", self.file, "--data-dir", data / "etcd")
         sandbox._start_etcd(data)
