@@ -117,7 +117,7 @@ class Cluster:
         for command in (
             "get pods --all-namespaces --output=wide",
             "events --all-namespaces",
-            "logs --namespace=rouse --selector=app.kubernetes.io/name=rouse --prefix --tail=40",
+            "logs --namespace=rouse --selector=app.kubernetes.io/name=rouse --prefix --tail=15",
         ):
             with suppress(AssertionError):
                 parts.append("\n".join(self.kubectl(*command.split()).splitlines()[-80:]))
