@@ -10,8 +10,10 @@ from watchers.api.protocol import MERGE_PATCH, ApiError, Object
 
 log = logging.getLogger(__name__)
 
-ROOM_LABEL = "rouse.scheduler/room"
-"""Pods of Rouse's namespace that have the same value can take each other's room."""
+NAME_LABEL, RELEASE_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/instance"
+
+_REPLACES = {"rouse": "rouse", "rouse-redis": "rouse-redis", "rouse-uninstall": "rouse"}
+"""For the name of each part of the chart, that of the part whose room it takes."""
 
 _RETRY_AFTER = 0.2
 
@@ -42,15 +44,18 @@ class Replacements:
         self._pods: dict[str, Object] = {}
         self._changed = asyncio.Event()
         if not context.settings.dry_run:
-            query = {"labelSelector": ROOM_LABEL}
+            query = {"labelSelector": NAME_LABEL}
             context.follow(PODS, self, optional=False, namespace=context.settings.namespace, query=query)
 
     def key(self, obj: Object) -> str:
         return str(obj["metadata"]["uid"])
 
     def put(self, obj: Object) -> None:
-        self._pods[self.key(obj)] = obj
-        self._changed.set()
+        if obj["metadata"]["labels"][NAME_LABEL] in _REPLACES:
+            self._pods[self.key(obj)] = obj
+            self._changed.set()
+        else:
+            self.remove(self.key(obj))
 
     def remove(self, key: str) -> None:
         self._pods.pop(key, None)
@@ -85,5 +90,6 @@ def _nominated(pod: Object) -> str:
     return str(pod.get("status", {}).get("nominatedNodeName", ""))
 
 
-def _room(pod: Object) -> str:
-    return str(pod["metadata"]["labels"][ROOM_LABEL])
+def _room(pod: Object) -> tuple[str, str]:
+    labels = pod["metadata"]["labels"]
+    return labels.get(RELEASE_LABEL, ""), _REPLACES[labels[NAME_LABEL]]

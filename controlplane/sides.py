@@ -10,6 +10,7 @@ from controlplane.device_sweeper import DeviceSweeper
 from controlplane.history import HistoryKeeper
 from controlplane.queues.controller import Queues
 from controlplane.queues.managed import Managed
+from controlplane.replacements import Replacements
 from controlplane.scheduling.foreign_binds import ForeignBinds
 from controlplane.topology.controller import HyperNodes
 from controlplane.workloads.controller import Workloads
@@ -34,6 +35,7 @@ class Sides:
             self.unit_labels,
             DeviceSweeper(context),
             Autoscalers(context),
+            Replacements(context),
             binds,
         )
 

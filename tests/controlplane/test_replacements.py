@@ -1,10 +1,10 @@
 """Which node each waiting pod of the chart is nominated to."""
 
-from controlplane.replacements import ROOM_LABEL, nominations
+from controlplane.replacements import NAME_LABEL, nominations
 
 
 def pod(name, room="rouse", node="", stops="", nominated=""):
-    metadata = {"name": name, "labels": {ROOM_LABEL: room}} | ({"deletionTimestamp": stops} if stops else {})
+    metadata = {"name": name, "labels": {NAME_LABEL: room}} | ({"deletionTimestamp": stops} if stops else {})
     return {"metadata": metadata, "spec": {"nodeName": node}, "status": {"nominatedNodeName": nominated}}
 
 
@@ -15,6 +15,10 @@ def chosen(*pods):
 def test_a_pod_gets_the_room_of_a_stopping_pod_of_its_own_kind():
     old = pod("old", node="a", stops="1"), pod("old-redis", "rouse-redis", "b", stops="1"), pod("stays", node="c")
     assert chosen(*old, pod("new"), pod("new-redis", "rouse-redis")) == {"new": "a", "new-redis": "b"}
+
+
+def test_the_uninstall_hook_gets_the_room_of_a_replica():
+    assert chosen(pod("old", node="a", stops="1"), pod("hook", "rouse-uninstall")) == {"hook": "a"}
 
 
 def test_no_room_is_given_twice():

@@ -52,7 +52,7 @@ spec:
   ttlSecondsAfterFinished: 86400
   template:
     metadata:
-      labels: {rouse.scheduler/room: {{ quote $root.Release.Name }}}
+      labels: {app.kubernetes.io/name: rouse-{{ .name }}, app.kubernetes.io/instance: {{ quote $root.Release.Name }}}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: {{ $root.Values.priorityClassName | default $name | quote }}

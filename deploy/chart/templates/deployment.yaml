@@ -11,7 +11,6 @@ spec:
   template:
     metadata:
       labels: {{- include "rouse.selector" . | nindent 8 }}
-        rouse.scheduler/room: {{ quote .Release.Name }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ .Release.Name }}

@@ -24,17 +24,16 @@ kind: Deployment
 metadata: {{- include "rouse.redisMetadata" . | nindent 2 }}
 spec:
   replicas: 1
-  {{- /* Two at once would be two ledgers, so the old one is stopped first, and it ends at once. With Recreate, the
-  new pod would not exist until the old one had gone, and by then other work could have taken its room. */}}
+  {{- /* The old pod is stopped at once, and lingers until its room has been kept for the new one. With Recreate, other
+  work could take the room first. Two that served at once would be two ledgers, so the new one is ready only later. */}}
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
   selector:
     matchLabels: {{- include "rouse.redisSelector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "rouse.redisSelector" . | nindent 8 }}
-        rouse.scheduler/room: {{ .Release.Name }}-redis
       {{- with $password }}
       {{- /* Redis reads it only as it starts, and each rendering without a cluster makes another. */}}
       annotations: {checksum/password: {{ sha256sum . | quote }}}
@@ -54,7 +53,8 @@ spec:
                 secretKeyRef: {name: {{ include "rouse.redisSecret" . | quote }}, key: {{ quote $key }}}
           ports:
             - {name: redis, containerPort: 6379}
-          readinessProbe: {tcpSocket: {port: redis}, periodSeconds: 2}
+          lifecycle: {preStop: {sleep: {seconds: 2}}}
+          readinessProbe: {tcpSocket: {port: redis}, initialDelaySeconds: 5, periodSeconds: 2}
           livenessProbe: {tcpSocket: {port: redis}, periodSeconds: 10}
           resources: {{ toJson .Values.redis.resources }}
           {{- include "rouse.confined" . | nindent 10 }}
