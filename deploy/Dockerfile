@@ -1,20 +1,16 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag REPOSITORY:0.1.0 .
-FROM python:3.11-slim AS base
-# Everything is compiled while building, since the root file system will be read-only and each start would otherwise
-# compile again. The base image ships its standard library uncompiled.
-RUN python -m compileall -q -j 0 \
-    -x '/(site-packages|test|tests|idlelib|tkinter|turtledemo|lib2to3|distutils|pydoc_data)/' /usr/local/lib/python3.11
+# Everything is compiled here, since the root file system will be read-only and each start would otherwise compile again.
 
 # The libraries alone, so that a change of Rouse's source neither installs nor pushes them again.
-FROM base AS libraries
+FROM python:3.11 AS libraries
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN mkdir cache watchers controlplane && touch README.md && python -m venv --without-pip /opt/rouse
-# A replica never uses the sandbox's installer, these extensions of CEL, or the libraries' tests and build tools.
-# Of the Kubernetes client it uses only the runner of a kubeconfig's exec plugins, so the generated API goes, and with
-# it the lines that import it.
+# A replica never uses the sandbox's installer, rich's highlighters, these extensions of CEL, or the libraries' tests,
+# build tools and symbols. Of the Kubernetes client it uses only the runner of a kubeconfig's exec plugins, so the
+# generated API goes, with the lines that import it. NumPy is not stripped: that can break the libraries it bundles.
 RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --constraint constraints.txt '.[grpc]' \
-    && pip --python /opt/rouse/bin/python uninstall --yes py-rattler rouse-scheduler \
+    && pip --python /opt/rouse/bin/python uninstall --yes rouse-scheduler py-rattler pygments markdown-it-py mdurl \
     && cd /opt/rouse/lib/python3.11/site-packages \
     && rm -r cel_expr_python/ext/ext_encoders.* cel_expr_python/ext/ext_math.* cel_expr_python/ext/ext_proto.* \
         numpy/distutils numpy/f2py numpy/_core/include kubernetes_asyncio/client/api kubernetes_asyncio/client/models/* \
@@ -22,6 +18,7 @@ RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --con
     && sed -i -E '/^from kubernetes_asyncio.client.(api|models)[.]/d' kubernetes_asyncio/client/__init__.py \
     && find . -type d -name tests -prune -exec rm -r {} + \
     && find . -type f \( -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' -o -name '*.[ach]' \) -delete \
+    && find . -name '*.so' ! -path './numpy*' -exec strip --strip-unneeded {} + \
     && python -m compileall -q -j 0 --invalidation-mode unchecked-hash .
 
 FROM libraries AS build
@@ -32,7 +29,10 @@ COPY controlplane controlplane
 RUN pip --python /opt/rouse/bin/python install --no-cache-dir --no-compile --no-deps --root /staged . \
     && python -m compileall -q -j 0 --invalidation-mode unchecked-hash -s /staged -p / /staged/opt/rouse/lib
 
-FROM base
+FROM python:3.11-slim
+# The base image ships its standard library uncompiled.
+RUN python -m compileall -q -j 0 \
+    -x '/(site-packages|test|tests|idlelib|tkinter|turtledemo|lib2to3|distutils|pydoc_data)/' /usr/local/lib/python3.11
 COPY --from=libraries /opt/rouse /opt/rouse
 COPY --from=build /staged/opt/rouse /opt/rouse
 ENV PATH=/opt/rouse/bin:$PATH

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from controlplane.sandbox.binaries import PACKAGES
@@ -32,6 +33,7 @@ class Builder:
                 (PAUSE, self._busybox, '--entrypoint=["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]'),
                 (REDIS, _redis, "--cmd=redis-server"),
                 (PYTHON, _python, "--env=LANG=C.UTF-8"),
+                ("python:3.11", partial(_python, more=["binutils"]), "--env=LANG=C.UTF-8"),
             ):
                 if f"localhost/{name}" not in known:
                     self._from_folder(name, fill, *config)
@@ -89,9 +91,10 @@ class Builder:
         run("chroot", root, "/bin/busybox", "--install", "-s", "/bin")
 
 
-def _system_with(program, root):
+def _system_with(program, root, more=()):
     """A few of Debian's packages, and in /usr/local a program from conda-forge with its libraries."""
-    shutil.copytree(unpack("system", _SYSTEM, f"-oDir::State::status={os.devnull}"), root, True, copy_function=link)
+    system = unpack("-".join(("system", *more)), (*_SYSTEM, *more), f"-oDir::State::status={os.devnull}")
+    shutil.copytree(system, root, True, copy_function=link)
     (root / "usr/local/bin").mkdir(parents=True)
     (root / "usr/local/lib").mkdir()
     shutil.copy(program, root / "usr/local/bin")
@@ -102,10 +105,10 @@ def _redis(root):
     _system_with(*conda(PACKAGES, "redis-server"), root)
 
 
-def _python(root):
+def _python(root, more=()):
     """As the official image: Python in /usr/local with pip, no compiler, and an uncompiled standard library."""
     [python] = conda(("python=3.11",), "python3.11")
-    _system_with(python, root)
+    _system_with(python, root, more)
     left_out = shutil.ignore_patterns("__pycache__", "site-packages", "test", "*.a")
     shutil.copytree(python.parents[1] / "lib/python3.11", root / "usr/local/lib/python3.11", ignore=left_out)
     (root / "usr/local/bin/python").symlink_to(python.name)
