@@ -1,13 +1,15 @@
 """Rouse and the real kube-scheduler on the same nodes, whose kubelets fail a pod that does not fit."""
 
 import asyncio
+import re
 import signal
+import ssl
 from contextlib import suppress
 
 import pytest
 
 from controlplane.sandbox import manifests
-from controlplane.sandbox.network import LOOPBACK
+from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import Tenant, eventually, reaches
 from tests.e2e.test_preemption import classes, let_go
@@ -174,6 +176,25 @@ async def test_binds_that_race_with_those_of_two_replicas_overfill_no_node(site)
         return len(bound) >= 24 and "Pending" not in bound and bound
 
     assert await eventually(phases, "the nodes are full") == ["Running"] * 24
+
+
+async def test_only_the_binds_of_other_schedulers_are_reviewed(site, cluster):
+    trust = ssl.create_default_context(cafile=cluster.sandbox.authority.certificate)
+    trust.load_cert_chain(*cluster.sandbox.authority.client("monitor", ["system:monitoring"]))
+
+    async def reviews():
+        _, page = await get(f"{cluster.sandbox.server_url}/metrics", trust)
+        counts = re.findall(r'apiserver_admission_webhook_request_total{.*name="bind.rouse.scheduler".*} (\d+)', page)
+        return sum(map(int, counts))
+
+    await start(site, 1, WEBHOOK)
+    before = await reviews()
+    await site.create(site.node("only", cpu="8"), *(own := [site.pod(f"own-{n}") for n in range(5)]))
+    await site.bound(*own)
+    assert await reviews() == before
+    await site.create(stranger := site.pod("stranger", STOCK))
+    await site.bound(stranger)
+    assert await reviews() == before + 1
 
 
 async def test_strangers_are_bound_while_rouse_hangs(site):

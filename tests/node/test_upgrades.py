@@ -3,8 +3,12 @@
 import pytest
 
 from tests.node import boot
-from tests.node.cluster import gang, pod, until
+from tests.node.cluster import CHECKOUT, gang, pod, until
+from tests.node.tools import run
 from watchers.readers.quantity import parse_quantity
+
+RELEASED = "4eefb0d"
+"""The commit of the last release."""
 
 SMALL = {"cpu": "1m", "memory": "1Mi"}
 
@@ -85,9 +89,27 @@ def test_a_missing_crd_is_created_with_no_cpu_or_memory_to_spare(cluster):
 
 
 def test_an_uninstall_evicts_nothing(cluster):
-    """It must come last, since it leaves the node without Rouse."""
+    """Only the next test may follow it, since it leaves the node without Rouse."""
     before = fill(cluster)
     cluster.helm("uninstall", "rouse")
     assert containers(cluster) == before
     until(lambda: not cluster.get("all,leases", "--namespace=rouse")["items"], "nothing of Rouse's is left")
     assert not cluster.get("mutatingwebhookconfigurations")["items"]
+
+
+def test_an_upgrade_from_the_last_release_evicts_nothing(cluster, tmp_path):
+    if not run("git", "-C", CHECKOUT, "rev-list", "--max-count=1", "--ignore-missing", RELEASED):
+        pytest.skip("this clone lacks the last release")
+    run("git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/released.tar", RELEASED)
+    run("tar", "--extract", "--file=released.tar", cwd=tmp_path)
+    cluster.build(tmp_path, "rouse:released")
+    cluster.deploy("--set=image.tag=released", checkout=tmp_path)
+    settled(cluster, 2)
+    before, old = fill(cluster), own_pods(cluster)
+    cluster.deploy("--reset-values")
+    settled(cluster, 2)
+    assert not old & own_pods(cluster)
+    assert containers(cluster) == before
+    assert cluster.phases("waits") == {"waits-rouse": "Pending", "waits-stock": "Pending"}
+    cluster.kubectl("delete", "job", "train")
+    cluster.running("waits", 2)
