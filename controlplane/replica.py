@@ -16,6 +16,7 @@ from cache.view.view import View
 from controlplane.context import Context
 from controlplane.planning.policy import Policy
 from controlplane.pulse import Pulse, now, wall
+from controlplane.replication.fallback import Fallback
 from controlplane.replication.leases import LeaseMembers
 from controlplane.replication.members import Members, Role
 from controlplane.replication.sync import LedgerSync
@@ -118,8 +119,14 @@ class Replica:
             )
         )
         members.on_change = self._reshard
-        # Cut off from the ledger, it would hold its shards in vain and keep its peers from opening a new epoch.
-        members.wanted = lambda: not sync.unreachable or now() - sync.away_since < settings.lease_duration / 2
+        self.fallback = None
+        if shared and isinstance(members, LeaseMembers):
+            self.fallback = Fallback(shared, sync, members, settings.lease_duration)
+
+    @property
+    def ledger_up(self) -> bool:
+        """Whether the ledger that it was given answers, whichever it is using."""
+        return self.fallback.redis_up if self.fallback else not self.sync.unreachable
 
     @property
     def problem(self) -> str:
@@ -127,7 +134,7 @@ class Replica:
         if self.members.role is Role.LEAVING:
             return "stopping"
         following = self.feed.problem or (self.sides.webhook.problem if self.sides.webhook else "")
-        if self.members.standing_by:
+        if self.members.standing_by or (self.fallback and self.fallback.changing_over):
             return following
         ledger_away = self.sync.problem if self.sync.unreachable else ""
         return ledger_away or following or self.sync.problem or ("" if self.members.owners else "starting")
@@ -136,6 +143,8 @@ class Replica:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.members.run(), name="members")
             tasks.create_task(self.sync.run(), name="ledger")
+            if self.fallback:
+                tasks.create_task(self.fallback.run(), name="fallback")
             tasks.create_task(self.feed.run(), name="feed")
             tasks.create_task(self.conduct.run(), name="conduct")
             tasks.create_task(self.sides.run(), name="side controllers")

@@ -99,7 +99,9 @@ class Answers:
         page, everything, sync = page_of(request), await self._everything(), self._replica.sync
         sight = await self._sight(caller, everything.by_namespace)
         replicas, shards = await paced(overview.shards(everything, self._replica.members, sight))
-        ledger = {"kind": self._ledger, "epoch": sync.head.epoch, "up": not sync.unreachable}
+        fallback = self._replica.members.fallen_back
+        kind = "memory" if fallback else self._ledger
+        ledger = {"kind": kind, "epoch": sync.head.epoch, "up": self._replica.ledger_up, "fallback": fallback}
         return {"replicas": replicas, "ledger": ledger} | page.answer(page.of(shards), len(shards))
 
     async def _sight(self, caller: Caller, namespaces: Iterable[str]) -> Sight:

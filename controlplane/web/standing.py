@@ -98,7 +98,7 @@ class Standings:
         replica, members = self._replica, self._replica.members
         shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
         owner, stored = members.owner(shard), replica.reasons.get(key)
-        if self._mirror and owner and owner != members.identity:
+        if self._mirror and replica.ledger_up and owner and owner != members.identity:
             stored = await self._mirror.get(owner, key)
         stored = {name: value for name, value in (stored or {}).items() if name != "format"}
         # Without a stored reason, as on a standby, the reason is the one that this replica's planner gives.

@@ -51,7 +51,7 @@ uninstall:
 ipv6: false
 
 service:
-  # Keeps the webhook and the dashboard reachable while Redis is away, but sends calls to pods that are still starting.
+  # Keeps the webhook and the dashboard reachable on unready pods, including those that are still starting.
   publishNotReadyAddresses: false
 
 rbac:

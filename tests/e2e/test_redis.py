@@ -1,13 +1,17 @@
 """Redis that is away, guarded, or failing over."""
 
+import asyncio
+import json
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import pytest
 
 from cache.redis_client import open_redis
 from controlplane.sandbox.certificates import Authority
-from controlplane.sandbox.network import LOOPBACK
+from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.sandbox.redis_server import RedisServer
-from tests.e2e.cluster import PATIENCE, eventually, reaches, records, unready
+from tests.e2e.cluster import PATIENCE, eventually, reaches, records
 
 ACL = (
     "~rouse:* -@all +select +client|setinfo +info +multi +exec +eval +del +expire"
@@ -19,24 +23,80 @@ def warnings(rouse):
     return [record for record in records(rouse) if record["level"] == "warning"]
 
 
-async def test_an_outage_shows_and_passes(operator, redis_server):
-    replicas = await operator.replicas(2, redis_url=redis_server.url)
-    await operator.create(operator.node("a"))
+async def stay_ready(replicas):
+    while True:
+        for rouse in replicas:
+            status, text = await get(f"{rouse.url}/readyz")
+            assert status == 200, text
+        await asyncio.sleep(0.1)
+
+
+@asynccontextmanager
+async def gone(server):
+    server.kill()
+    yield
+    await server.start()
+
+
+@asynccontextmanager
+async def full(server):
+    async with open_redis(server.url) as admin:
+        await admin.config_set("maxmemory", 1)
+        yield
+        await admin.config_set("maxmemory", 0)
+
+
+@asynccontextmanager
+async def hanging(server):
+    server.process.signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("outage", [gone, full, hanging])
+async def test_one_leader_schedules_while_redis_is_away_and_all_return(operator, redis_server, outage):
+    replicas = await operator.replicas(2, "--lease-duration=5s", redis_url=redis_server.url)
+    during, extra = operator.pod("during", gpus=8), operator.pod("extra", gpus=8)
+    await operator.create(operator.node("a", gpus=8))
+    async with asyncio.TaskGroup() as tasks:
+        watching = tasks.create_task(stay_ready(replicas))
+        async with outage(redis_server):
+            await operator.create(during)
+            assert await operator.bound(during) == ["a"]
+            await operator.create(extra)
+            for rouse in replicas:
+                await reaches(rouse, "rouse_ledger_fallback", 1)
+                assert await rouse.metric("rouse_ledger_up") == 0
+                ledger = json.loads((await get(f"{rouse.url}/api/v1/shards"))[1])["ledger"]
+                assert (ledger["kind"], ledger["up"], ledger["fallback"]) == ("memory", False, True)
+                assert "the ledger is away" in warnings(rouse)[0]["message"]
+        for rouse in replicas:
+            await reaches(rouse, "rouse_ledger_fallback", 0)
+            await reaches(rouse, "rouse_replicas", 2)
+            await operator.answer(rouse, extra, "Parked")
+        await operator.create(operator.node("b", gpus=8))
+        assert await operator.bound(extra) == ["b"]
+        watching.cancel()
+
+
+async def test_replicas_start_without_redis_and_outlive_their_leader(operator, redis_server):
     redis_server.kill()
+    replicas = [operator.start("--lease-duration=5s", redis_url=redis_server.url) for _ in range(2)]
+    first, second = operator.pod("first"), operator.pod("second")
+    await operator.create(operator.node("a"), first)
+    await operator.bound(first)
     for rouse in replicas:
-        await unready(rouse, "the ledger is away")
-        assert [await rouse.metric(f"rouse_{name}") for name in ("ledger_up", "ready", "api_server_up")] == [0, 0, 1]
-        assert "the ledger is away" in warnings(rouse)[0]["message"]
-    pod = operator.pod("train")
-    await operator.create(pod)
-    await operator.answer(replicas[0], pod, "Waiting")
+        await rouse.wait_ready(PATIENCE)
+    [leader] = [rouse for rouse in replicas if await rouse.metric("rouse_ledger_epochs_total")]
+    leader.kill()
+    await operator.create(second)
+    await operator.bound(second)
 
-    await redis_server.start()
-    assert await operator.bound(pod) == ["a"]
-    for rouse in replicas:
-        await reaches(rouse, "rouse_ready", 1)
-        assert records(rouse, "the ledger answers again")
 
+async def test_replicas_stop_cleanly_as_redis_goes(operator, redis_server):
+    replicas = await operator.replicas(2, "--lease-duration=30s", redis_url=redis_server.url)
     # One is stopped while Redis hangs, the other while it is gone.
     redis_server.process.signal(signal.SIGSTOP)
     assert await replicas[0].stop() == 0
@@ -55,7 +115,9 @@ async def test_a_limited_user_is_enough_and_no_password_is_logged(operator, redi
             operator.start("--log-level=debug", redis_url=f"redis://rouse:{right}@{address}"),
             operator.start("--log-level=debug", "--redis-password-file", file, redis_url=f"redis://rouse@{address}"),
         ]
-        await unready(replicas[1], "password")
+        await eventually(
+            lambda: any("password" in each.get("cause", "") for each in warnings(replicas[1])), "a warning"
+        )
         file.write_text(right)
         for rouse in replicas:
             await rouse.wait_ready(PATIENCE)

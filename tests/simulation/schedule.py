@@ -77,9 +77,10 @@ class Schedule:
     def _fall_back_first(self):
         """Redis fails before the storm, so that its faults strike a leader and the moves from and to Redis."""
         world, rng = self.world, self.rng
-        began = rng.uniform(0, _LEASE)
-        self._storm_begins = _LEASE
-        world.loop.after(began, self.redis_fails, rng.uniform(_LEASE * 0.6, _LEASE + _STORM - began))
+        self._storm_begins = 2 * _LEASE
+        began = rng.choice([1, self._storm_begins - _LEASE / 2]) + rng.uniform(0, _LEASE / 2)
+        ends = self._storm_begins + rng.uniform(-_LEASE / 2, _STORM + _LEASE)
+        world.loop.after(began, self.redis_fails, max(_LEASE, ends - began))
 
     # Work
 
@@ -198,7 +199,7 @@ class Schedule:
             world.store.full = True
             world.loop.after(seconds, setattr, world.store, "full", False)
         for each in world.processes if how != "is full" else ():
-            until = world.loop.now + seconds * self.rng.choice([1, 1, 1, 0.5])
+            until = world.loop.now + seconds * self.rng.choice([1, 1, 1, 1, 1, 0.5])
             setattr(each.ledger, "hangs_until" if how == "hangs" else "cut_until", until)
 
     def lose_data(self, *_):

@@ -35,8 +35,9 @@ function replica({ name, role, self, shards, waiting }) {
   return card(name, facts(rows), self && badge("Serves this page", "quota"));
 }
 
-function ledger({ kind, epoch, up }) {
-  const state = up ? badge("Up", "good") : badge("Down: nothing new starts", "bad");
+function ledger({ kind, epoch, up, fallback }) {
+  const usual = up ? badge("Up", "good") : badge("Redis is away: about to fall back", "bad");
+  const state = fallback ? badge(up ? "About to return to Redis" : "Redis is away: fallen back", "soon") : usual;
   return card(
     "Ledger",
     facts([
