@@ -39,6 +39,9 @@ class RedisLedger:
 
     async def probe(self) -> None:
         """Runs the same script on a scratch key, since a server that is full or cut off still answers a PING."""
+        # A full Redis refuses only a script's first write, and lets this one's pass because that is a DEL.
+        with _as_ledger_error():
+            await self._redis.xadd(self._probe_key, {"epoch": ""}, maxlen=1, approximate=False)
         await self._exchange(1, "", "", "", "1-0", b"", "0-0", key=self._probe_key)
 
     async def _exchange(self, after: int, *append: str | bytes, key: str = "") -> Page:
