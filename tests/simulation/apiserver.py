@@ -55,7 +55,8 @@ class ApiServer:
             return self._list(plural, query)
         if plural == "events":
             return body
-        if method == "POST" and not name:
+        creates_lease = (method, plural) == ("PUT", "leases") and "resourceVersion" not in body["metadata"]
+        if creates_lease or (method == "POST" and not name):
             if (namespace, body["metadata"]["name"]) in self.objects[plural]:
                 raise ApiError(409, "already exists")
             return self.put(plural, changed(body, metadata={"namespace": namespace}))
