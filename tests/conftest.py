@@ -5,10 +5,12 @@ from contextlib import suppress
 
 import pytest
 
+from cache import faults
 from controlplane.errors import UserError
 from controlplane.sandbox.binaries import fetch_binaries
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.redis_server import RedisServer
+from controlplane.sandbox.replica import RouseProcess
 
 collect_ignore = ["node"]
 """Those tests need root, and `make test-node` runs them."""
@@ -47,3 +49,29 @@ async def sandbox(binaries):
 async def redis_server(binaries):
     async with RedisServer() as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def internal_errors(monkeypatch):
+    """Fails a test in which Rouse contains an internal error, in this process or in a replica that the test starts.
+
+    A test that provokes one takes it out of this list."""
+    found, started, start = [], [], RouseProcess.__init__
+
+    def note(record):
+        found.append(record.exc_info[1])
+        return True
+
+    def start_and_note(replica, *arguments, **options):
+        start(replica, *arguments, **options)
+        started.append(replica)
+
+    monkeypatch.setattr(RouseProcess, "__init__", start_and_note)
+    faults.log.addFilter(note)
+    yield found
+    faults.log.removeFilter(note)
+    if found:
+        raise AssertionError("Rouse contained an internal error") from found[0]
+    for replica in started:
+        with suppress(FileNotFoundError):  # The test's own sandbox has gone, and its logs with it.
+            assert faults.MESSAGE not in replica.log, replica.log

@@ -7,8 +7,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Protocol
 
+from cache import faults
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.backoff import Backoff
+from watchers.readers.fields import UnreadableError
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,7 @@ class Informer:
         # What the sink holds, with the version of each.
         self._keys: dict[str, str] = {}
         self._complaints: dict[str, None] = {}
+        self._listed_kind = ""
 
         # Lists are numbered as they begin. One is due while the last one applied is older than the one wanted.
         self._list_begun = self._list_applied = 0
@@ -202,6 +205,7 @@ class Informer:
         version, items = _version_of(page), page.get("items") or []
         if not version or not isinstance(items, list):
             raise ApiError(0, "the answer is not a list with a resourceVersion")
+        self._listed_kind = str(page.get("kind", "")).removesuffix("List")
         return items, version, page["metadata"].get("continue") or ""
 
     async def _watch(self) -> None:
@@ -254,11 +258,17 @@ class Informer:
             if self.synced and self.listing:
                 self._check_order(_name_of(obj), self._keys.get(key, ""), _version_of(obj))
             self._keys[key] = _version_of(obj)
-            self.sink.put(obj)
+            left_out = faults.handler.get().left_out
+            if not (left_out and left_out.get(obj["metadata"].get("uid")) == self._keys[key]):
+                self.sink.put(obj)
         except RestoredError:
             raise
         except Exception as error:
-            self._complain(_name_of(obj), error)
+            if isinstance(error, UnreadableError) or not _name_of(obj):
+                self._complain(_name_of(obj), error)
+            else:  # The items of a list need not state their kind.
+                typed = {"apiVersion": self.kind.api_version, "kind": self._listed_kind}
+                faults.report("reading", error, obj=typed | obj)
         return key
 
     def _check_order(self, what: str, known: str, listed: str) -> None:
@@ -283,14 +293,14 @@ class Informer:
                 del self._keys[key]
                 self.sink.remove(key)
         except Exception as error:
-            self._complain(key, error)
+            faults.report("reading", error)
 
     def _reach(self, version: str) -> None:
         self._version = version
         try:
             self.sink.reached(int(version))
         except Exception as error:
-            self._complain("", error)
+            faults.report("reading", error)
 
     def _complain(self, name: str, error: Exception) -> None:
         self.malformed += 1

@@ -145,7 +145,7 @@ async def test_watches_that_end_at_once_cause_no_busy_loop(batch, caplog):
 
 
 @in_virtual_time
-async def test_malformed_objects_are_counted_logged_once_and_passed_over(caplog):
+async def test_malformed_objects_are_counted_logged_once_and_passed_over(caplog, internal_errors):
     pods, sink, informer = setting()
     pods.add("broken", bad=True)
     pods.objects["no object"] = 7
@@ -158,9 +158,10 @@ async def test_malformed_objects_are_counted_logged_once_and_passed_over(caplog)
         pods.add("b")
         await asyncio.sleep(1)
     assert list(sink.objects) == ["a", "b"]
-    assert (informer.malformed, informer.lists, informer.problem) == (7, 1, "")
-    logged = [(record.kind, record.object, record.cause) for record in caplog.records]
-    assert logged.count(("v1/pods", "broken", "ValueError: bad")) == 1
+    assert (informer.malformed, informer.lists, informer.problem) == (6, 1, "")
+    assert repr(internal_errors.pop()) == "KeyError('broken')"  # The sink was told to remove what it had refused.
+    logged = [(record.kind, record.object, record.cause) for record in caplog.records if hasattr(record, "kind")]
+    assert logged.count(("v1/pods", "broken", "UnreadableError: bad")) == 1
 
 
 @in_virtual_time

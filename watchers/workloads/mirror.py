@@ -5,6 +5,7 @@ from collections.abc import Callable
 import orjson
 
 from watchers.api.protocol import Object
+from watchers.readers.fields import UnreadableError
 
 _GONE = 2**64
 
@@ -65,7 +66,11 @@ def version_of(obj: Object) -> int:
 def pack(obj: Object) -> bytes:
     """As JSON, an object takes a sixth of the memory. An update without managedFields leaves them as they are."""
     metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
-    return bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))  # orjson's own buffer has room to spare.
+    try:
+        return bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))  # orjson's own buffer has room to spare.
+    except TypeError as error:
+        name = f"{obj.get('kind', 'object')} {metadata.get('name')!r}"
+        raise UnreadableError(f"{name}: is nested too deeply, or is not valid Unicode ({error})") from None
 
 
 def unpack(packed: bytes) -> Object:

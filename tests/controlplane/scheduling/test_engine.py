@@ -48,7 +48,7 @@ def test_the_watchdog_gets_no_credit_for_room_freed_as_it_fires(already_picked):
     assert (bench.wait(100).delete("holder").run(), bench.engine.tallies.started_by_watchdog) == ({"p": "n"}, 0)
 
 
-def test_an_error_backs_off_that_job_alone_and_is_never_parked(monkeypatch):
+def test_an_error_backs_off_that_job_alone_and_is_never_parked(monkeypatch, internal_errors):
     plan = long_searches.plan
     monkeypatch.setattr(long_searches, "plan", lambda view, job, *_, **__: 1 / 0 if job.priority else plan(view, job))
     bench = Bench(node("n"), pod(priority=1), pod("alike"))
@@ -61,6 +61,8 @@ def test_an_error_backs_off_that_job_alone_and_is_never_parked(monkeypatch):
     assert bench.wait(60).run() == {"p": "n"}
     assert bench.wait(600).run() == {}
     assert bench.engine.next_timer() is None
+    assert [type(error) for error in internal_errors] == [ZeroDivisionError] * 9
+    internal_errors.clear()
 
 
 def test_a_peers_job_is_not_planned_unless_it_outranks_one_of_ours():

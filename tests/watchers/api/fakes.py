@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from contextlib import asynccontextmanager
 
 from watchers.api.protocol import ApiError
+from watchers.readers.fields import UnreadableError
 
 
 def in_virtual_time(test):
@@ -58,7 +59,7 @@ class Recorder:
 
     def put(self, obj):
         if obj.get("bad"):
-            raise ValueError("bad")
+            raise UnreadableError("bad")
         self.objects[self.key(obj)] = obj
         self.history.append(f"+{self.key(obj)}")
 
