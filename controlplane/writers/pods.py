@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from cache.model.claim import Claim
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT, Pod
+from controlplane.writers import job_tracking
 from controlplane.writers.timestamps import timestamp
 from watchers.api.kinds import PODS
 from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Object
@@ -44,7 +45,7 @@ async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], boo
 
     A `fenced` deletion fails with 409 once the pod has changed again, so that `spare` can stop one that is late."""
     condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "message": message}
-    version = str(pod.version)
+    version, marked = str(pod.version), None
     try:
         marked = await _set_condition(api, pod, {"uid": pod.uid}, condition | {"lastTransitionTime": timestamp()})
         version = marked["metadata"]["resourceVersion"]
@@ -53,6 +54,8 @@ async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], boo
             raise
     if not still_wanted():
         return False
+    if marked:
+        version = (await job_tracking.untrack(api, pod, marked, fenced=fenced))["metadata"]["resourceVersion"]
     preconditions = {"uid": pod.uid} | ({"resourceVersion": version} if fenced else {})
     await api.call("DELETE", PODS.path(pod.namespace, pod.name), {"preconditions": preconditions})
     return True
@@ -62,7 +65,7 @@ async def spare(api: Api, pod: Pod, claim: Claim) -> None:
     """Calls off any eviction of this version of the pod. The message names the claim, so the write is never a no-op."""
     message = f"Its gang is being completed with pod {claim.name}, version {claim.version}"
     condition = {"type": "DisruptionTarget", "status": "False", "reason": "GangCompleted", "message": message}
-    guard = {"resourceVersion": str(pod.version)}
+    guard = {"resourceVersion": str(pod.version), **job_tracking.tracked_again(pod)}
     await _set_condition(api, pod, guard, condition | {"lastTransitionTime": timestamp()})
 
 
