@@ -36,6 +36,8 @@ class Rivals:
     kueue: bool = False
     volcano_scheduler: bool = False
     volcano_controller: bool = False
+    instance: str = ""
+    """`NAMESPACE/NAME` of another instance of Rouse that has the queues. It also counts as each of the above."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -19,6 +19,7 @@ from controlplane.pulse import Pulse, now, wall
 from controlplane.replication.fallback import Fallback
 from controlplane.replication.leases import LeaseMembers
 from controlplane.replication.members import Members, Role
+from controlplane.replication.queue_lease import QueueLease
 from controlplane.replication.sync import LedgerSync
 from controlplane.scheduling.admission import Admission
 from controlplane.scheduling.conduct import Conduct, Live, Shadow
@@ -96,13 +97,14 @@ class Replica:
         )
         self.foreign_binds = ForeignBinds(context, sync, members, admitting=lambda: self.admission.open)
         self.sides = Sides(context, history_store, self.foreign_binds)
+        self._queue_lease = QueueLease(context, members) if isinstance(members, LeaseMembers) else None
         self.admission = Admission(
             self.view,
             self.engine,
             sync,
             members,
             pulse=self._pulse,
-            synced=lambda: self.feed.synced and self.sides.history.loaded,
+            synced=lambda: self.feed.synced and self.sides.history.loaded and not self._queues_problem,
             workers_free=lambda: self.conduct.free,
             after_round=self._report,
         )
@@ -129,15 +131,21 @@ class Replica:
         return self.fallback.redis_up if self.fallback else not self.sync.unreachable
 
     @property
+    def has_rival_instance(self) -> bool:
+        """Whether another instance of Rouse has the queues."""
+        return bool(self._context.rivals.instance)
+
+    @property
     def problem(self) -> str:
         """Why it is not ready. A standby that is in sync is ready, or a rolling update could never replace a leader."""
         if self.members.role is Role.LEAVING:
             return "stopping"
         following = self.feed.problem or (self.sides.webhook.problem if self.sides.webhook else "")
         if self.members.standing_by or (self.fallback and self.fallback.changing_over):
-            return following
+            return following or (self._queues_problem if self.members.held else "")
         ledger_away = self.sync.problem if self.sync.unreachable else ""
-        return ledger_away or following or self.sync.problem or ("" if self.members.owners else "starting")
+        starting = self._queues_problem or ("" if self.members.owners else "starting")
+        return ledger_away or following or self.sync.problem or starting
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -145,6 +153,8 @@ class Replica:
             tasks.create_task(self.sync.run(), name="ledger")
             if self.fallback:
                 tasks.create_task(self.fallback.run(), name="fallback")
+            if self._queue_lease:
+                tasks.create_task(self._queue_lease.run(), name="queue lease")
             tasks.create_task(self.feed.run(), name="feed")
             tasks.create_task(self.conduct.run(), name="conduct")
             tasks.create_task(self.sides.run(), name="side controllers")
@@ -166,6 +176,10 @@ class Replica:
         await self.members.leave()
         await self.sides.history.flush()
         await _within(_DRAIN_OUTBOX, lambda: not len(live.outbox))
+
+    @property
+    def _queues_problem(self) -> str:
+        return self._queue_lease.problem if self._queue_lease else ""
 
     @property
     def _may_write(self) -> bool:

@@ -101,6 +101,11 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # The Lease in kube-system that gives the queues to one instance.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rouse-queues]
+    verbs: [list, watch, create, update]
   # Binding pods and their volumes.
   - apiGroups: [""]
     resources: [pods/binding]

@@ -37,16 +37,22 @@ async def _connected(settings: Settings, deployment: str, patience: float, lift_
 
 
 async def _uninstall(api: Api, settings: Settings, deployment: str, patience: float, lift_gates: bool) -> None:
+    from controlplane.context import Rivals
     from controlplane.queues.rivals import look_once
     from controlplane.uninstall import replicas
     from controlplane.uninstall.leftovers import Leftovers
+    from controlplane.uninstall.queue_lease import release_queues
 
     if deployment:
         _say(await replicas.scale_down(api, settings.namespace, deployment, patience))
     _say(await replicas.outlast(api, settings, patience))
     _say([f"no replica of the instance {settings.instance} runs in the namespace {settings.namespace}"])
     _say(await replicas.delete_own_objects(api, settings))
-    leftovers = Leftovers(api, settings, await look_once(api, settings.namespace), lift_gates=lift_gates)
+    rivals = await look_once(api, settings.namespace)
+    if holder := await release_queues(api, settings):
+        _say([f"the instance {holder} has the queues, so finalizers, gates and queued jobs are left to it"])
+        rivals = Rivals(kueue=True, volcano_scheduler=True, volcano_controller=True, instance=holder)
+    leftovers = Leftovers(api, settings, rivals, lift_gates=lift_gates)
     _say(await leftovers.sweep())
     if failures := leftovers.failures:
         _say([f"failed: {failure}" for failure in failures])

@@ -109,7 +109,7 @@ class Queues:
     def _take(self) -> QueueSetup | None:
         # Even a change that leaves the setup as it is can alter a status, such as which tree has no effect.
         self._all_due |= self._catalog.stale
-        return self._catalog.take()
+        return self._lookout.restrict(self._catalog.take())
 
     def _review_all(self) -> None:
         self._all_due = True

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cache.model.queue import QueueSetup
 from cache.model.workload import Subject
 from controlplane.context import Context, Rivals
 from controlplane.pulse import now, wall
@@ -124,6 +125,10 @@ class Lookout:
         self._context = context
         self._signs: dict[_Rival, tuple[Signs, Signs]] = {}
         self._informers = {}
+        self._running: set[_Rival] = set()
+        self._setup: QueueSetup | None = None
+        self._restricted_for = ""
+        context.on_reshard.insert(0, self._apply)  # The others read what it sets.
         for rival in _RIVALS:
             leases, pods = (sink(context.settings.namespace, self.review) for sink in (Leases, Signs))
             self._signs[rival] = leases, pods
@@ -135,21 +140,37 @@ class Lookout:
         for rival, signs in self._signs.items():
             live = [f"{each.noun} {key}" for each in signs for key, end in each.until.items() if end > now()]
             # While its renewals cannot be seen, a Lease only seems to lapse.
-            if bool(live) != getattr(self._context.rivals, rival.field) and (
-                live or not self._informers[rival].problem
-            ):
+            if bool(live) != (rival in self._running) and (live or not self._informers[rival].problem):
                 self._announce(rival, live)
+
+    def restrict(self, setup: QueueSetup | None) -> QueueSetup | None:
+        """Closes every route into a queue while another instance has the queues. None stands for no change."""
+        holder = self._context.rivals.instance
+        if setup is None and holder == self._restricted_for:
+            return None
+        self._setup, self._restricted_for = setup or self._setup, holder
+        if not (holder and self._setup):
+            return self._setup
+        problem = f"the queues belong to another instance of Rouse, {holder}"
+        routes = {ref: route._replace(problem=problem) for ref, route in self._setup.routes.items()}
+        return self._setup._replace(routes=routes)
+
+    def _apply(self) -> None:
+        context = self._context
+        for rival in _RIVALS:
+            present = rival in self._running or bool(context.rivals.instance)
+            setattr(context.rivals, rival.field, present)
+            if rival.pauses and not context.settings.dry_run:  # A shadow is there to say what it would admit.
+                context.view.workloads.pause(rival.pauses, present)
 
     def _announce(self, rival: _Rival, live: list[str]) -> None:
         context = self._context
-        setattr(context.rivals, rival.field, bool(live))
+        self._running ^= {rival}
         if live:
             message = "another controller is running, so Rouse leaves its objects alone"
             log.warning(message, extra={"controller": rival.title, "object": live[0]})
         else:
             log.warning("another controller has stopped, so Rouse takes over", extra={"controller": rival.title})
-        if rival.pauses and not context.settings.dry_run:  # A shadow is there to say what it would admit.
-            context.view.workloads.pause(rival.pauses, bool(live))
         for callback in context.on_reshard:
             callback()
         context.wake()

@@ -27,6 +27,8 @@ class Members:
         self.live: tuple[str, ...] = (identity,)
         self.owners: tuple[str, ...] = ()
         self.standing_by = False
+        self.owns_nothing = False
+        """Whether its shards are left to another instance that has the same scheduler name."""
         self.fallen_back = False
         """Whether it has left Redis, and leads or stands by with a ledger in memory."""
         self.leader_version = 0
@@ -49,7 +51,7 @@ class Members:
         return owner(shard, self.owners)
 
     def owns(self, shard: str) -> bool:
-        return owner(shard, self.owners) == self.identity
+        return owner(shard, self.owners) == self.identity and not self.owns_nothing
 
     def become(self, role: Role) -> None:
         self.role = role

@@ -57,6 +57,7 @@ def _shadow_binds(replica: Replica) -> float:
 METRICS = (
     Metric("ready", "1 while /readyz answers 200", lambda r: not r.problem, at_start=0),
     Metric("replicas", "Replicas that own shards, as this one sees it", lambda r: len(r.members.owners)),
+    Metric("other_instance", "1 while another instance of Rouse has the queues", lambda r: r.has_rival_instance),
     Metric("standing_by", "1 while another replica holds the only Lease", lambda r: r.members.standing_by),
     Metric("evaluations_total", "Attempts to place a job of its own shards", lambda r: r.engine.tallies.evaluations),
     Metric("peer_evaluations_total", "Checks of a peer's better job", lambda r: r.engine.tallies.peer_evaluations),

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from controlplane.crds.install import install
 from controlplane.crds.table import DEFINITIONS
+from controlplane.replication import queue_lease
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import get
 from controlplane.sandbox.replica import RouseProcess
@@ -83,6 +84,11 @@ class Cluster:
         assert command == "run"
         return RouseProcess(self.sandbox, *arguments, "--watchdog=off", *flags, **options)
 
+    async def free_queues(self):
+        """Spares the next instance the wait for the Lease of one that has stopped."""
+        with suppress(ApiError):
+            await self.api.call("DELETE", LEASES.path(queue_lease.NAMESPACE, queue_lease.NAME))
+
     async def kubectl(self, *arguments):
         sandbox = self.sandbox
         own = (sandbox.binaries.kubectl, "--kubeconfig", sandbox.kubeconfig, "--cache-dir", sandbox.folder / "cache")
@@ -103,11 +109,15 @@ class Tenant:
 
     async def __aenter__(self):
         await manifests.create(self.api, manifests.namespace(self.name))
+        if self.scheduler == self.name:
+            await self.cluster.free_queues()
         return self
 
     async def __aexit__(self, *_):
         for replica in self._replicas:
             replica.kill()
+        if self._replicas:
+            await self.cluster.free_queues()
         for manifest in reversed(self._made):
             with suppress(ApiError):
                 await manifests.delete(self.api, manifest)

@@ -17,6 +17,29 @@ async def settles_on(tenant, **wanted):
     return await eventually(placed, f"the pods are on {wanted}")
 
 
+async def test_replicas_keep_one_count_and_so_does_their_successor(operator):
+    """It comes first, since the shared Rouse would have the queues."""
+    tainted = {"taints": [{"key": "virtual-kubelet.io/provider", "value": "alibabacloud", "effect": "NoSchedule"}]}
+    units = [{"resource": "ecs", "max": 3}, {"resource": "eci", "max": 2}]
+    policy = operator.object("scheduling.alibabacloud.com/v1alpha1", "ResourcePolicy", "all", spec={"units": units})
+    # Each queue is a shard of its own, so that several replicas place these pods.
+    queues = [operator.global_object("scheduling.volcano.sh/v1beta1", "Queue", str(n), spec={}) for n in range(8)]
+    notes = [{"scheduling.volcano.sh/queue-name": queue["metadata"]["name"]} for queue in queues]
+    pods = [operator.pod(f"p{index}", annotations=each) for index, each in enumerate(notes)]
+    await operator.create(operator.node("real"), operator.node("eci", {"type": "virtual-kubelet"}, spec=tainted))
+    await operator.create(policy, *queues)
+    replicas = await operator.replicas(3, "--lease-duration=3s")
+    await operator.create(*pods)
+    await settles_on(operator, real=3, eci=2, none=3)
+    for replica in replicas:
+        await replica.stop()
+    await operator.replicas(1)
+    placed = await settles_on(operator, real=3, eci=2, none=3)
+    leaving = next(pod for pod in placed if pod["spec"].get("nodeName") == f"{operator.name}-eci")
+    await manifests.delete(operator.api, leaving | {"apiVersion": "v1", "kind": "Pod"})
+    await settles_on(operator, real=3, eci=2, none=2)
+
+
 async def test_the_fpga_example_grows_in_order_and_shrinks_in_reverse(tenant):
     def fpga_node(billing):
         labels = {"fpga.k8s.aliyun.com": "f3", "example.com/billing": billing}
@@ -42,25 +65,3 @@ async def test_the_fpga_example_grows_in_order_and_shrinks_in_reverse(tenant):
         await settles_on(tenant, prepaid=2)
     finally:
         await manifests.delete(tenant.api, deployment)
-
-
-async def test_replicas_keep_one_count_and_so_does_their_successor(operator):
-    tainted = {"taints": [{"key": "virtual-kubelet.io/provider", "value": "alibabacloud", "effect": "NoSchedule"}]}
-    units = [{"resource": "ecs", "max": 3}, {"resource": "eci", "max": 2}]
-    policy = operator.object("scheduling.alibabacloud.com/v1alpha1", "ResourcePolicy", "all", spec={"units": units})
-    # Each queue is a shard of its own, so that several replicas place these pods.
-    queues = [operator.global_object("scheduling.volcano.sh/v1beta1", "Queue", str(n), spec={}) for n in range(8)]
-    notes = [{"scheduling.volcano.sh/queue-name": queue["metadata"]["name"]} for queue in queues]
-    pods = [operator.pod(f"p{index}", annotations=each) for index, each in enumerate(notes)]
-    await operator.create(operator.node("real"), operator.node("eci", {"type": "virtual-kubelet"}, spec=tainted))
-    await operator.create(policy, *queues)
-    replicas = await operator.replicas(3, "--lease-duration=3s")
-    await operator.create(*pods)
-    await settles_on(operator, real=3, eci=2, none=3)
-    for replica in replicas:
-        await replica.stop()
-    await operator.replicas(1)
-    placed = await settles_on(operator, real=3, eci=2, none=3)
-    leaving = next(pod for pod in placed if pod["spec"].get("nodeName") == f"{operator.name}-eci")
-    await manifests.delete(operator.api, leaving | {"apiVersion": "v1", "kind": "Pod"})
-    await settles_on(operator, real=3, eci=2, none=2)

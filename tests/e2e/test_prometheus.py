@@ -27,6 +27,7 @@ TROUBLES = {
     "RouseReplicaNotReady": {"rouse_ready": ZERO},
     "RouseApiServerAway": {"rouse_api_server_up": ZERO},
     "RouseLedgerAway": {"rouse_ledger_up": ZERO},
+    "RouseSecondInstance": {"rouse_other_instance": ONE},
     "RouseLedgerLosesData": {"rouse_ledger_epochs_total": RISING},
     "RouseWatchFailing": {"rouse_watch_synced": ZERO},
     "RouseUnreadableObjects": {"rouse_watch_malformed_total": RISING},

@@ -23,9 +23,15 @@ groups:
       - alert: RouseLedgerAway
         expr: rouse_ledger_up == 0
         for: 2m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
-          summary: "Redis does not answer {{ $labels.instance }}, which admits nothing new meanwhile."
+          summary: "Redis does not answer {{ $labels.instance }}. Peers that reach it, or else one leader, do its work."
+      - alert: RouseSecondInstance
+        expr: rouse_other_instance == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Another instance of Rouse has the queues, so {{ $labels.instance }} starts no work in them."
       - alert: RouseLedgerLosesData
         expr: increase(rouse_ledger_epochs_total[30m]) > 3
         labels: {severity: warning}

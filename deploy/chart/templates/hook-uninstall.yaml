@@ -8,6 +8,11 @@
   resources: [leases]
   resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
   verbs: [list]
+# Giving up the queues.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [rouse-queues]
+  verbs: [get, delete]
 # Finalizers and gates.
 - apiGroups: [""]
   resources: [pods]
