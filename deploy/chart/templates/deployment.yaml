@@ -75,7 +75,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "rouse.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
-  {{- /* No replica is ready while Redis is away, and that must not hold up a drain. */}}
+  {{- /* A replica that is not ready must not hold up a drain. */}}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "rouse.selector" . | nindent 6 }}
