@@ -83,6 +83,7 @@ METRICS = (
     Metric(
         "bind_errors_total", "Failed tries to bind a pod or its volumes", _live(lambda live: live.workers.bind_errors)
     ),
+    Metric("refused_binds_total", "Binds of other schedulers that were refused", lambda r: r.foreign_binds.refused),
     Metric("admissions_total", "Workloads admitted and groups queued", _live(lambda live: live.granter.admissions)),
     Metric("admission_errors_total", "Failed tries to write an admission", _live(lambda live: live.granter.errors)),
     Metric("preemptions_total", "Decisions to evict for a job", lambda r: r.engine.tallies.preemptions),
