@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,10 +12,12 @@ from controlplane.sandbox.folders import scratch_folder
 from tests.node import boot
 from tests.node.images import BUSYBOX, Builder
 from tests.node.namespaces import namespaces
-from tests.node.tools import environment, fetch_tools, link
+from tests.node.tools import environment, fetch_tools, link, run
 
 CHECKOUT = Path(__file__).parents[2]
 IMAGE = "rouse:0.1.0"
+RELEASED = "4eefb0d"
+"""The commit of the last release."""
 GPU = "nvidia.com/gpu"
 
 
@@ -55,8 +58,11 @@ def gang(name, size, *arguments, **more):
 
 
 class Cluster:
-    def __init__(self, inside, folder, builder):
-        self.inside, self.folder, self._builder = inside, folder, builder
+    def __init__(self, inside, folder):
+        self.inside, self.folder = inside, folder
+        self.image_size = 0
+        self.released = None
+        """A future of the last release's checkout and image, if they were asked for."""
 
     def kubectl(self, *arguments, **options):
         return self.inside.run("kubectl", *arguments, **options)
@@ -75,11 +81,8 @@ class Cluster:
         fixed = "--create-namespace", "--set=image.repository=rouse"
         return self.helm("upgrade", "--install", "rouse", chart, *fixed, *arguments)
 
-    def build(self, checkout, name):
-        """Builds a checkout's image and puts it on the node. Returns its size in bytes."""
-        return self.load(self._builder.rouse(checkout, name, self.folder))
-
     def load(self, archive):
+        """Puts an image on the node, and returns its size in bytes."""
         until(lambda: self.inside.run("ctr", "version"), "containerd answers")
         self.inside.run("ctr", "--namespace=k8s.io", "images", "import", archive)
         size = archive.stat().st_size
@@ -141,33 +144,44 @@ def _gpu_plugin():
 
 
 @contextmanager
-def open_cluster():
+def open_cluster(with_released):
     """Starts the node, with four GPUs and the image of this checkout. Rouse is not installed yet."""
     cached = fetch_tools()
-    with scratch_folder() as folder:
+    with scratch_folder() as folder, ThreadPoolExecutor(1) as builds:
         # The namespaces' root cannot read the user's cache.
         folder.chmod(0o755)
         tools, state = shutil.copytree(cached, folder / "tools", True, copy_function=link), folder / "state"
         builder = Builder(cached)
-        archives = [*builder.stand_ins(folder), builder.rouse(CHECKOUT, IMAGE, folder)]
+        stand_ins = builds.submit(builder.stand_ins, folder)
+        own = builds.submit(builder.rouse, CHECKOUT, IMAGE, folder)
         variables = environment(tools) | {"HOME": str(state), "KUBECONFIG": f"{state}/super-admin.conf"}
         with namespaces(state, variables) as inside:
-            cluster = Cluster(inside, folder, builder)
+            cluster = Cluster(inside, folder)
             try:
-                _start(cluster, state, tools, archives)
+                _start(cluster, state, tools, stand_ins, own)
             except AssertionError as error:
                 error.add_note(cluster.report())
                 raise
+            if with_released:
+                cluster.released = builds.submit(_build_released, builder, folder)
             yield cluster
 
 
-def _start(cluster, state, tools, archives):
+def _build_released(builder, folder):
+    (checkout := folder / "released").mkdir()
+    run("git", "-C", CHECKOUT, "archive", f"--output={checkout}.tar", RELEASED)
+    run("tar", "--extract", f"--file={checkout}.tar", cwd=checkout)
+    return checkout, builder.rouse(checkout, "rouse:released", folder)
+
+
+def _start(cluster, state, tools, stand_ins, own):
     boot.boot(cluster.inside, state, tools)
-    for archive in archives:
+    for archive in stand_ins.result():
         cluster.load(archive)
     until(lambda: cluster.kubectl("get", "--raw=/readyz"), "the API server is ready")
     boot.join(cluster.inside)
     until(lambda: cluster.get("serviceaccount", "default", "--namespace=kube-system"), "pods can be created")
+    cluster.image_size = cluster.load(own.result())
     urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}}
     cluster.create(_gpu_plugin(), urgent | {"value": 1000})
     until(lambda: cluster.get("node", boot.NAME)["status"]["allocatable"].get(GPU) == "4", "the node has GPUs")

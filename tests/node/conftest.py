@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tests.node.cluster import open_cluster
+from tests.node.cluster import CHECKOUT, RELEASED, open_cluster
+from tests.node.tools import run
 
 _CLUSTER = pytest.StashKey()
 
@@ -21,13 +22,34 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    if cluster := config.stash.get(_CLUSTER, None):
+        terminalreporter.write_line(f"The image has {cluster.image_size / 1e6:.0f} MB, uncompressed.")
+
+
 @pytest.fixture(scope="session")
-def node(pytestconfig):
+def node(request, pytestconfig):
     if os.geteuid() != 0:
         pytest.exit("A real node needs root, to give its namespaces a range of users", 1)
-    with open_cluster() as cluster:
+    with open_cluster(
+        any("released" in item.fixturenames for item in request.session.items) and _has_released()
+    ) as cluster:
         pytestconfig.stash[_CLUSTER] = cluster
         yield cluster
+
+
+def _has_released():
+    return (CHECKOUT / ".git").exists() and run("git", "rev-list", "-1", "--ignore-missing", RELEASED, cwd=CHECKOUT)
+
+
+@pytest.fixture
+def released(node):
+    """The checkout of the last release, whose image is on the node as `rouse:released`."""
+    if not node.released:
+        pytest.skip("this checkout's history lacks the last release")
+    checkout, archive = node.released.result()
+    node.load(archive)
+    return checkout
 
 
 @pytest.fixture(scope="session")

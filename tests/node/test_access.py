@@ -64,6 +64,7 @@ def test_the_commands_work_on_every_route_and_show_a_tenant_nothing_of_others(cl
 
     for route in ("--via=service", "--via=port-forward", f"--url=https://{service}:8080"):
         until(lambda route=route: "too-large" in cluster.rouse("jobs", "-A", route), f"it is listed with {route}", 30)
-    assert "cpu" in cluster.rouse("why", "pod/too-large")
+    with pytest.raises(AssertionError, match="Insufficient cpu"):  # It exits with 3, since the pod waits.
+        cluster.rouse("why", "pod/too-large")
     assert "small" in cluster.rouse("what-if", "-f", small)
     assert "too-large" not in cluster.rouse("jobs", "-A", f"--kubeconfig={tenant}")

@@ -3,12 +3,8 @@
 import pytest
 
 from tests.node import boot
-from tests.node.cluster import CHECKOUT, gang, pod, until
-from tests.node.tools import run
+from tests.node.cluster import gang, pod, until
 from watchers.readers.quantity import parse_quantity
-
-RELEASED = "4eefb0d"
-"""The commit of the last release."""
 
 SMALL = {"cpu": "1m", "memory": "1Mi"}
 
@@ -33,13 +29,14 @@ def settled(cluster, replicas):
     until(done, "only the replicas and Redis are left")
 
 
-def fill(cluster):
+def fill(cluster, waiters=True):
     """Fills the node with a gang, adds waiting pods, and returns what identifies the gang's containers."""
     cpu, memory, pods = free(cluster)
     share = {"cpu": f"{cpu // pods}m", "memory": str(memory // pods)}
     cluster.create(gang("train", pods, share))
     cluster.running("train", pods)
-    cluster.create(pod("waits-rouse", SMALL), pod("waits-stock", SMALL, "default-scheduler"))
+    if waiters:
+        cluster.create(pod("waits-rouse", SMALL), pod("waits-stock", SMALL, "default-scheduler"))
     return containers(cluster)
 
 
@@ -97,19 +94,15 @@ def test_an_uninstall_evicts_nothing(cluster):
     assert not cluster.get("mutatingwebhookconfigurations")["items"]
 
 
-def test_an_upgrade_from_the_last_release_evicts_nothing(cluster, tmp_path):
-    if not run("git", "-C", CHECKOUT, "rev-list", "--max-count=1", "--ignore-missing", RELEASED):
-        pytest.skip("this clone lacks the last release")
-    run("git", "-C", CHECKOUT, "archive", f"--output={tmp_path}/released.tar", RELEASED)
-    run("tar", "--extract", "--file=released.tar", cwd=tmp_path)
-    cluster.build(tmp_path, "rouse:released")
-    cluster.deploy("--set=image.tag=released", checkout=tmp_path)
-    settled(cluster, 2)
-    before, old = fill(cluster), own_pods(cluster)
+def test_an_upgrade_from_the_last_release_evicts_nothing(cluster, released):
+    """Its replicas keep no room for their successors, so no work waits here."""
+    cluster.deploy("--set=image.tag=released", checkout=released)
+    before, old = fill(cluster, waiters=False), own_pods(cluster)
     cluster.deploy("--reset-values")
     settled(cluster, 2)
     assert not old & own_pods(cluster)
     assert containers(cluster) == before
-    assert cluster.phases("waits") == {"waits-rouse": "Pending", "waits-stock": "Pending"}
+    cluster.create(pod("next", SMALL))
     cluster.kubectl("delete", "job", "train")
-    cluster.running("waits", 2)
+    cluster.running("next")
+    assert "next" in cluster.rouse("jobs")
