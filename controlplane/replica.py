@@ -189,7 +189,8 @@ class Replica:
         await asyncio.gather(self.feed.relist(), self.sides.workloads.relist())
 
     def _committed(self, entry: Entry) -> None:
-        self.timelines.committed(entry)
+        with faults.contained("reporting"):
+            self.timelines.committed(entry)
         self.conduct.committed(entry)
 
     def _answers_for(self, shard: str, author: str) -> bool:
