@@ -12,7 +12,7 @@ from cache.model.gang import JobKey
 log = logging.getLogger(__name__)
 
 MESSAGE = "contained an internal error, which is a bug in Rouse"
-_STATEFUL = ("cache.view.", "cache.backlog.")
+_STATEFUL = ("cache.state.", "cache.backlog.")
 
 Stage = Literal["reading", "planning", "binding", "admitting", "evicting", "reporting", "reconciling", "running"]
 

@@ -8,29 +8,29 @@ from random import Random
 
 from cache import faults
 from cache.backlog.reasons import Reasons
-from cache.history_store import HistoryStore
 from cache.ledger.entry import Entry
 from cache.ledger.memory import MemoryLedger
 from cache.ledger.protocol import Ledger
-from cache.view.view import View
-from controlplane.context import Context
+from cache.mirrors.history import HistoryStore
+from cache.state.cluster import View
+from controlplane.controllers.context import Context
+from controlplane.controllers.manager import Sides
+from controlplane.kube.writers.events import Events
+from controlplane.kube.writers.outbox import Outbox
 from controlplane.planning.policy import Policy
-from controlplane.pulse import Pulse, now, wall
-from controlplane.replication.fallback import Fallback
-from controlplane.replication.leases import LeaseMembers
-from controlplane.replication.members import Members, Role
-from controlplane.replication.queue_lease import QueueLease
-from controlplane.replication.sync import LedgerSync
-from controlplane.scheduling.admission import Admission
-from controlplane.scheduling.conduct import Conduct, Live, Shadow
-from controlplane.scheduling.engine import Engine
-from controlplane.scheduling.forecaster import Forecaster
-from controlplane.scheduling.foreign_binds import ForeignBinds
-from controlplane.settings import Settings
-from controlplane.sides import Sides
+from controlplane.runtime.pulse import Pulse, now, wall
+from controlplane.runtime.settings import Settings
+from controlplane.scheduler.cycle import Admission
+from controlplane.scheduler.engine import Engine
+from controlplane.scheduler.executor import Conduct, Live, Shadow
+from controlplane.scheduler.forecaster import Forecaster
+from controlplane.scheduler.foreign_binds import ForeignBinds
+from controlplane.scheduler.replication.fallback import Fallback
+from controlplane.scheduler.replication.leases import LeaseMembers
+from controlplane.scheduler.replication.members import Members, Role
+from controlplane.scheduler.replication.queue_lease import QueueLease
+from controlplane.scheduler.replication.sync import LedgerSync
 from controlplane.telemetry.timelines import Timelines
-from controlplane.writers.events import Events
-from controlplane.writers.outbox import Outbox
 from watchers.api.protocol import Api
 from watchers.feed import Feed
 

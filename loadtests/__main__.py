@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
 from loadtests import admit, backlog, burst, packing, planner, plot, replay, replicas, soak
 from loadtests.blocked import command as blocked

@@ -7,8 +7,8 @@ import time
 from contextlib import aclosing
 from functools import partial
 
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from loadtests import kueue, meters

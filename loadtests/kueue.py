@@ -6,7 +6,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import LOOPBACK

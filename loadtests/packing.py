@@ -19,13 +19,13 @@ from cache.model.cards import ACK_COUNT, ACK_MEMORY
 from cache.model.claim import Claim
 from cache.model.job import PodSet
 from cache.model.resources import CPU
-from cache.view.nodes import Amounts
-from cache.view.view import View
-from controlplane.errors import UserError
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
 from controlplane.planning import scores
 from controlplane.planning.policy import Policy
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox import manifests
-from controlplane.scheduling.engine import Engine
+from controlplane.scheduler.engine import Engine
 from loadtests.report import Report, say
 from watchers.api.protocol import Object
 from watchers.readers.node import read_node

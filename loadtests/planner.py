@@ -8,14 +8,14 @@ from collections.abc import Iterable, Sequence
 from random import Random
 
 from cache.model.claim import Claim
+from cache.model.decision import Plan
 from cache.model.gang import GroupApi
 from cache.model.pod import Pod
-from cache.model.verdict import Plan
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.sandbox.manifests import gang, pod
-from controlplane.scheduling.engine import Engine
+from controlplane.scheduler.engine import Engine
 from loadtests.burst import shaped_pods
 from loadtests.options import add_scale
 from loadtests.report import Figures, Report

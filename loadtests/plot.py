@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from loadtests.report import Report
 
 if TYPE_CHECKING:

@@ -20,11 +20,11 @@ from cache.model.queue import Queue, QueueRef, QueueSetup, Route, Via
 from cache.model.resources import PODS
 from cache.model.shape import shape
 from cache.model.terms import Terms
-from cache.view.view import View
-from controlplane.errors import UserError
+from cache.state.cluster import View
 from controlplane.planning.forecast import Estimate, forecast
 from controlplane.planning.policy import Policy
-from controlplane.scheduling.engine import Engine
+from controlplane.runtime.errors import UserError
+from controlplane.scheduler.engine import Engine
 from loadtests.options import between
 from loadtests.report import Figures, Report, say
 

@@ -8,10 +8,10 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 
+from controlplane.runtime.settings import Settings
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.manifests import create, create_all, gang, namespace, node, patch, pod
 from controlplane.sandbox.replica import RouseProcess
-from controlplane.settings import Settings
 from loadtests import meters
 from loadtests.options import between
 from loadtests.report import Figures, Report, say

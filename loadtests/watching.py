@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Api, ApiError, Object
 

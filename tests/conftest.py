@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from cache import faults
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox.binaries import fetch_binaries
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.redis_server import RedisServer

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
-from cache.view.view import View
+from cache.state.cluster import View
 from watchers.dependents import describe
 from watchers.informer import Informer
 

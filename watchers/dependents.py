@@ -11,8 +11,8 @@ from cache.model.numa import ZoneAsk, devices_in
 from cache.model.pod import Pod
 from cache.model.queue import VOLCANO_DEFAULT, QueueRef, Via
 from cache.model.workload import Subject
-from cache.view.unreadable import UnreadableKind
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.unreadable import UnreadableKind
 from watchers.api.protocol import ApiError, Kind
 from watchers.queues import sorts
 from watchers.queues.catalog import READERS

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.workload import Subject
-from cache.view.view import View
+from cache.state.cluster import View
 from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
 from watchers.availability import Availability

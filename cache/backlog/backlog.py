@@ -8,19 +8,19 @@ from itertools import islice
 from random import Random
 
 from cache import faults
-from cache.backlog.line import Line as Line
-from cache.backlog.moments import Event, Moment
-from cache.backlog.ranking import Ranking, pop_due
+from cache.backlog.active_queue import Turns
+from cache.backlog.equivalence_class import Line as Line
+from cache.backlog.hint_index import WakeIndex
+from cache.backlog.job_events import Event, Moment
 from cache.backlog.tournament import Order, Rank
-from cache.backlog.turns import Turns
-from cache.backlog.wakes import WakeIndex
+from cache.heap import Ranking, pop_due
+from cache.model.decision import Reason, Rejection
 from cache.model.gang import JobKey
+from cache.model.hints import At, Hint, Signal, Topic, Wake
 from cache.model.job import Job
 from cache.model.queue import QueueId
-from cache.model.verdict import Reason, Rejection
-from cache.model.wake import At, Hint, Signal, Topic, Wake
-from cache.view.changes import Changes
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.journal import Changes
 
 _WATCHDOG_TICKS, _WATCHDOG_JITTER = 300, 60
 _REJECTIONS_KEPT = 8

@@ -6,10 +6,10 @@ from typing import Any
 
 import orjson
 
+from cache.model.decision import Rejection
 from cache.model.gang import JobKey
-from cache.model.verdict import Rejection
-from cache.model.wake import At, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
-from cache.view.counts import bump
+from cache.model.hints import At, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
+from cache.state.counts import bump
 
 FORMAT = 1
 

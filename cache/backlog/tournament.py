@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterable
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
-from cache.backlog.ranking import Ranking
+from cache.heap import Ranking
 from cache.model.job import Job
 from cache.model.queue import QueueId
-from cache.view.quota import Account
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.quota.account import Account
 
 Rank = tuple[float, ...]
 """Lower goes first."""

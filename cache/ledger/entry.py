@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from cache.model.allotment import Allotment, Allotments
+from cache.model.allocation import Allotment, Allotments
 from cache.model.claim import Claim, VolumeChoice
 from cache.model.gang import GangKey, JobKey
-from cache.model.hold import Ground, Hold, Victim
+from cache.model.reservation import Ground, Hold, Victim
 from cache.model.workload import Grant, SetGrant, Subject
 
 FORMAT = 1

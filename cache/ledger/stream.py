@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cache.ledger.protocol import Head, LedgerError, Page
-from cache.redis_client import cancellable
+from cache.redis.client import cancellable
 
 _APPEND = files(__package__).joinpath("append.lua").read_text()
 

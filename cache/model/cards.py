@@ -6,7 +6,7 @@ from enum import StrEnum
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from cache.model.allotment import Allotment
+from cache.model.allocation import Allotment
 from cache.model.shape import Shape
 from cache.model.wiring import NO_WIRING, CardSet, Wiring, best_sets
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from cache.model.queue import QueueId
 from cache.model.resources import Resources
 from cache.model.workload import Grant, Subject

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cache.model.allotment import Allotment, Allotments
+from cache.model.allocation import Allotment, Allotments
 from cache.model.devices import Allocation, ClaimSpec, Pick
 from cache.model.gang import ClaimEntry, GangKey
 from cache.model.selectors import Operator, Requirement

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload
 
+from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
@@ -12,7 +13,6 @@ from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
 from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.topology import Part
-from cache.model.verdict import Cause, Reason, Rejection
 from cache.model.workload import Workload
 
 _RUN_TIME_STEP = 1.1

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cache.model.allotment import Allotment
+from cache.model.allocation import Allotment
 from cache.model.cards import UNLIMITED
 from cache.model.resources import CPU, Resources, resources
 from cache.model.shape import Shape

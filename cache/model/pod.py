@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from cache.model.gang import GangKey, Membership
 from cache.model.queue import QueueRef
 from cache.model.selectors import Labels

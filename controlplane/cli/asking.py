@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from controlplane.client.caller import USUAL_HOMES, WAYS, Caller
-from controlplane.errors import UserError
-from controlplane.settings import values
+from controlplane.cli.client.caller import USUAL_HOMES, WAYS, Caller
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.settings import values
 from controlplane.telemetry.logs import mask_urls, printable
 
 if TYPE_CHECKING:
-    from controlplane.client.rouse import Rouse
+    from controlplane.cli.client.rouse import Rouse
 
 T = TypeVar("T")
 
@@ -100,7 +100,7 @@ def tell(text: str) -> None:
 def ask(caller: Caller, question: Callable[["Rouse"], Awaitable[T]], tell: Callable[[str], None] = tell) -> T:
     import asyncio
 
-    from controlplane.client.finding import find_rouse  # Slow to import, and a mistake should be reported at once.
+    from controlplane.cli.client.finding import find_rouse  # Slow to import, and a mistake should be reported at once.
 
     async def asked() -> T:
         async with find_rouse(caller, tell) as rouse:

@@ -10,7 +10,7 @@ from controlplane.cli.main import COMMANDS, command_first, command_parser
 from controlplane.telemetry.logs import printable
 
 if TYPE_CHECKING:
-    from controlplane.client.rouse import Rouse
+    from controlplane.cli.client.rouse import Rouse
 
 Offers = Mapping[str, str]
 """Words, with their descriptions."""

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from controlplane.cli.main import main
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 
 _BASH = r"""_rouse_complete() {
     local -a words

@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
-from controlplane.settings import Settings
-from controlplane.settings.sources import add_flags, load
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
+from controlplane.runtime.settings import Settings
+from controlplane.runtime.settings.sources import add_flags, load
 
 
 class _Dumper(yaml.SafeDumper):

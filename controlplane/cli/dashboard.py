@@ -5,10 +5,10 @@ import signal
 from typing import TYPE_CHECKING
 
 from controlplane.cli import asking
-from controlplane.client.errors import Exit
+from controlplane.cli.client.errors import Exit
 
 if TYPE_CHECKING:
-    from controlplane.client.rouse import Rouse
+    from controlplane.cli.client.rouse import Rouse
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
     import threading
     import webbrowser
 
-    from controlplane.client.relay import relay
+    from controlplane.cli.client.relay import relay
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's background command starts with it ignored.
 

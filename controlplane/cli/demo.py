@@ -2,7 +2,7 @@
 
 import argparse
 
-from controlplane.demo.show import show
+from controlplane.cli.demo.show import show
 from controlplane.sandbox.interrupts import run_until_interrupted
 
 

@@ -3,11 +3,11 @@
 import argparse
 
 from controlplane.cli import asking
+from controlplane.cli.client.errors import Exit
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import Style, Styled
 from controlplane.cli.listing import Row, or_none, show_list
-from controlplane.client.errors import Exit
-from controlplane.errors import UserError, suggest
+from controlplane.runtime.errors import UserError, suggest
 from watchers.api.protocol import Object
 
 _FILTERS = ("queue", "reason", "state", "search")
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _check_reason(reason: str) -> None:
     """Only after asking, since a newer Rouse may know more reasons."""
-    from cache.model.verdict import Reason  # Slow to import.
+    from cache.model.decision import Reason  # Slow to import.
 
     if reason.lower() not in (known.lower() for known in Reason):
         raise UserError(f"--reason: {reason!r} is not a reason; {suggest(reason, Reason)}")

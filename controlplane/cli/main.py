@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from controlplane.client.errors import Exit, Unanswered
-from controlplane.errors import UserError, suggest
+from controlplane.cli.client.errors import Exit, Unanswered
+from controlplane.runtime.errors import UserError, suggest
 from controlplane.telemetry.logs import mask_urls, printable
 
 COMMANDS = {

@@ -3,10 +3,10 @@
 import argparse
 
 from controlplane.cli import asking
+from controlplane.cli.client.errors import Exit
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import NONE, Style, Styled
 from controlplane.cli.listing import Row, or_none, show_list
-from controlplane.client.errors import Exit
 from watchers.api.protocol import Object
 
 

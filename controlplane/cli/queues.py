@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Iterator
 
 from controlplane.cli import asking
+from controlplane.cli.client.errors import Exit, NotFound
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import NONE, Style, Styled
 from controlplane.cli.listing import Row, or_none, show_list
-from controlplane.client.errors import Exit, NotFound
-from controlplane.errors import suggest
+from controlplane.runtime.errors import suggest
 from watchers.api.protocol import Object
 
 _BAR = 10

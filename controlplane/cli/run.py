@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from controlplane.garbage import Collector, uncollected
-from controlplane.settings import Settings
-from controlplane.settings.file import render
-from controlplane.settings.sources import add_flags, load
+from controlplane.runtime.settings import Settings
+from controlplane.runtime.settings.file import render
+from controlplane.runtime.settings.sources import add_flags, load
+from controlplane.server.garbage import Collector, uncollected
 from controlplane.telemetry.logs import Secrets, configure_logging
 
 
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
     with uncollected():
-        from controlplane.service import serve  # Slow to import, and a wrong setting should be reported at once.
+        from controlplane.server.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
     with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
         Collector().install(runner.get_loop())
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
 def _secrets(settings: Settings) -> Secrets:
     if not settings.redis_url:
         return tuple
-    from cache.redis_client import passwords
+    from cache.redis.client import passwords
 
     return partial(passwords, settings.redis_url, settings.redis_password_file)
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import orjson
 
-from controlplane.errors import UserError
-from controlplane.settings import Settings, values
-from controlplane.settings.sources import add_flags, load, parse_flag
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.settings import Settings, values
+from controlplane.runtime.settings.sources import add_flags, load, parse_flag
 from controlplane.telemetry.logs import configure_logging
 
 _SETTINGS = (
@@ -64,7 +64,7 @@ def _simulate(paths: list[str], namespace: str, settings: Settings, until: float
     configure_logging("error", "text", tuple)
     gc.set_threshold(50_000, 20, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from controlplane.simulator.display.progress import progress_bar
+    from controlplane.cli.simulation.progress import progress_bar
     from watchers.manifests import ManifestError, read_paths
 
     try:
@@ -86,7 +86,7 @@ def _simulate(paths: list[str], namespace: str, settings: Settings, until: float
 
 
 def _write_report(path: Path, outcome: dict[str, object]) -> None:
-    from controlplane.simulator.display.page import page_of
+    from controlplane.cli.simulation.page import page_of
 
     try:
         path.write_text(page_of(outcome), encoding="utf-8")
@@ -104,7 +104,7 @@ def _print(outcome: dict[str, object], output: str) -> None:
 
         print(yaml.safe_dump(orjson.loads(as_json), sort_keys=False), end="")
     else:
-        from controlplane.simulator.display.text import text_of
+        from controlplane.cli.simulation.text import text_of
 
         encoding = sys.stdout.encoding or "utf-8"
         print(text_of(outcome).encode(encoding, "backslashreplace").decode(encoding))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import orjson
 
-from controlplane.errors import UserError
-from controlplane.settings import Settings
-from controlplane.settings.sources import add_flags, load
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.settings import Settings
+from controlplane.runtime.settings.sources import add_flags, load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

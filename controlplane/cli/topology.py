@@ -3,8 +3,8 @@
 import argparse
 import asyncio
 
-from controlplane.errors import UserError
-from controlplane.settings.sources import add_flags, load
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.settings.sources import add_flags, load
 from controlplane.telemetry.logs import configure_logging
 
 
@@ -14,8 +14,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     settings = load(options)
-    from controlplane.topology.domains import networks
-    from controlplane.topology.standalone import serve  # Slow to import, and a mistake should be reported at once.
+    from controlplane.controllers.hypernodes.domains import networks
+    from controlplane.controllers.hypernodes.standalone import (
+        serve,  # Slow to import, and a mistake should be reported at once.
+    )
 
     if not networks(settings.topology_levels):
         raise UserError("give --topology-level for each node label above the host, the widest first")

@@ -3,9 +3,9 @@
 import argparse
 import asyncio
 
-from controlplane.errors import UserError
-from controlplane.settings import Settings, values
-from controlplane.settings.sources import add_flags, load, parse_flag
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.settings import Settings, values
+from controlplane.runtime.settings.sources import add_flags, load, parse_flag
 from controlplane.telemetry.logs import printable
 from watchers.api.protocol import Api, ApiError
 
@@ -37,11 +37,11 @@ async def _connected(settings: Settings, deployment: str, patience: float, lift_
 
 
 async def _uninstall(api: Api, settings: Settings, deployment: str, patience: float, lift_gates: bool) -> None:
-    from controlplane.context import Rivals
-    from controlplane.queues.rivals import look_once
-    from controlplane.uninstall import replicas
-    from controlplane.uninstall.leftovers import Leftovers
-    from controlplane.uninstall.queue_lease import release_queues
+    from controlplane.cli.uninstall import replicas
+    from controlplane.cli.uninstall.leftovers import Leftovers
+    from controlplane.cli.uninstall.queue_lease import release_queues
+    from controlplane.controllers.context import Rivals
+    from controlplane.controllers.queues.rivals import look_once
 
     if deployment:
         _say(await replicas.scale_down(api, settings.namespace, deployment, patience))

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 
 from controlplane.cli import asking
+from controlplane.cli.client.errors import Exit, Unanswered
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import Cell, Screen, Style, Styled, aligned
-from controlplane.client.errors import Exit, Unanswered
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from watchers.api.protocol import Object
 from watchers.manifests import Document, ManifestError, read_paths
 

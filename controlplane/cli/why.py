@@ -4,15 +4,15 @@ import argparse
 from typing import TYPE_CHECKING, NamedTuple
 
 from controlplane.cli import asking
+from controlplane.cli.client.errors import Exit, NotFound, Unanswered
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import Screen
 from controlplane.cli.display.why import has_started, show_why
-from controlplane.client.errors import Exit, NotFound, Unanswered
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from watchers.api.protocol import Object
 
 if TYPE_CHECKING:
-    from controlplane.client.rouse import Rouse
+    from controlplane.cli.client.rouse import Rouse
 
 
 class Target(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from cache.model.resources import CPU, MAX_AMOUNT, MEMORY
-from controlplane.writers.timestamps import stamp
+from controlplane.kube.writers.timestamps import stamp
 
 _LAST_TIME = datetime.max.replace(tzinfo=UTC).timestamp() - 1
 _BINARY = ("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)

@@ -5,8 +5,8 @@ from collections import Counter
 from cache.model.device_asks import given_in, uses_in
 from cache.model.devices import Device, Pick
 from cache.model.pod import Pod
-from cache.view.view import View
-from controlplane.insight.steps import Steps, chunks
+from cache.state.cluster import View
+from controlplane.runtime.steps import Steps, chunks
 
 
 def by_node(view: View) -> Steps[tuple[Counter[str], Counter[str]]]:

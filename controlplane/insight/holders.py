@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from cache.model.decision import Reason, Rejection
 from cache.model.device_asks import uses_in
 from cache.model.gang import JobKey
+from cache.model.hints import Mask
 from cache.model.job import Job
 from cache.model.pod import Pod
 from cache.model.queue import JOBS
 from cache.model.resources import PODS, is_accelerator
 from cache.model.shape import Shape
 from cache.model.terms import Life
-from cache.model.verdict import Reason, Rejection
-from cache.model.wake import Mask
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.shortfall import Lack
 from controlplane.insight.titles import Title, title_of
 from controlplane.insight.work import Record, priority_of, queue_of
-from controlplane.planning.clearing.units import Unit, Units
+from controlplane.planning.preemption.victim_groups import Unit, Units
 
 Amounts = list[tuple[str, int]]
 _NEAREST_NODES = 256

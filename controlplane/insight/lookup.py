@@ -2,11 +2,11 @@
 
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.view.view import View
-from controlplane.insight.steps import Steps, chunks
+from cache.state.cluster import View
 from controlplane.insight.titles import GANG, POD, POD_GROUP, WORKLOAD, Title, goes_by, makers, spells, title_of
 from controlplane.insight.work import Record, Work, current
-from watchers.workloads.keys import GROUP_NAME
+from controlplane.runtime.steps import Steps, chunks
+from watchers.readers.kueue_keys import GROUP_NAME
 
 _SCANNED_AT_ONCE = 4096
 

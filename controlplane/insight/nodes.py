@@ -10,12 +10,12 @@ from cache.model.devices import Pick
 from cache.model.node import Node
 from cache.model.resources import Resources, is_accelerator
 from cache.model.selectors import CORDON
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.insight import claimed_gpus
 from controlplane.insight.amounts import naturals
 from controlplane.insight.sight import Sight
-from controlplane.insight.steps import Steps, chunks, in_order
 from controlplane.insight.titles import Title, title_of
+from controlplane.runtime.steps import Steps, chunks, in_order
 
 Row = dict[str, Any]
 

@@ -4,17 +4,17 @@ import math
 from collections import Counter
 from typing import Any
 
+from cache.model.decision import Reason
 from cache.model.queue import JOBS, QueueId, QueueRef, Stop, Via, queue_name
 from cache.model.resources import PODS
-from cache.model.verdict import Reason
-from cache.view.quota import UNLIMITED, Account
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.quota.account import UNLIMITED, Account
 from controlplane.insight.amounts import natural, naturals
 from controlplane.insight.roster import Roster
 from controlplane.insight.sight import Sight
-from controlplane.insight.steps import Steps, chunks
 from controlplane.insight.wording import WORDING
-from controlplane.replication.members import Members
+from controlplane.runtime.steps import Steps, chunks
+from controlplane.scheduler.replication.members import Members
 
 Row = dict[str, Any]
 

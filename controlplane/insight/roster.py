@@ -8,11 +8,11 @@ from cache.backlog.backlog import Backlog, Line
 from cache.backlog.reasons import job_field
 from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, queue_name
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.insight.sight import Sight
-from controlplane.insight.steps import Steps, chunks, in_order
 from controlplane.insight.titles import title_of
 from controlplane.insight.work import Record, Work, runs, waits
+from controlplane.runtime.steps import Steps, chunks, in_order
 
 Told = tuple[str, str]
 """A reason and its message."""

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cache.model.decision import Rejection
+from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room
 from cache.model.job import Job
 from cache.model.queue import JOBS, NO_FLAVOR, QueueId, Stock
 from cache.model.resources import PODS, Resources
-from cache.model.verdict import Rejection
-from cache.model.wake import FreeInTotal, Mask, QuotaRoom, Room
-from cache.view.nodes import Amounts
-from cache.view.transaction import lifted
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
+from cache.state.transaction import lifted
 from controlplane.insight.amounts import counted, natural, spelt
 from controlplane.planning import quotas
 from controlplane.planning.order import likely_demand
-from controlplane.planning.topology.terrain import room_by_domain
+from controlplane.planning.topology.domain_capacity import room_by_domain
 
 
 class Lack(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cache.model.gang import GangKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.view.view import View
+from cache.state.cluster import View
 from watchers.readers.dialects.volcano import FAMILY as VOLCANO
 
 POD, WORKLOAD, POD_GROUP, GANG = "Pod", "Workload", "PodGroup", "Gang"

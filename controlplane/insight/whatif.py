@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from cache.model.claim import Claim
 from cache.model.gang import GroupApi
 from cache.model.workload import Subject
-from cache.view.jobs import QUEUED
-from controlplane.errors import UserError
+from cache.state.job_builder import QUEUED
+from controlplane.controllers.workloads.steps import Lane, Notice
 from controlplane.insight.sight import Sight
 from controlplane.insight.whatif_trial import Trial
-from controlplane.pulse import wall
 from controlplane.replica import Replica
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.api import MemoryApi
 from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.roster import Entry, Standing
 from controlplane.simulator.scenario import Item, Scenario, scenario_of
 from controlplane.simulator.world import World
-from controlplane.workloads.steps import Lane, Notice
 from watchers.api.kinds import NAMESPACES, PODS
 from watchers.api.protocol import Object
 from watchers.manifests import ManifestError, documents_of

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 
 from cache.model.claim import Claim
 from cache.model.gang import JobKey
-from cache.model.hold import Victim
+from cache.model.reservation import Victim
 from cache.model.workload import Subject
 from controlplane.insight.titles import Title, title_of
-from controlplane.planning.clearing.units import is_present
-from controlplane.pulse import now
+from controlplane.planning.preemption.victim_groups import is_present
 from controlplane.replica import Replica
+from controlplane.runtime.pulse import now
 
 
 class Trial:

@@ -7,9 +7,9 @@ from typing import Any
 
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.reasons import Reasons
+from cache.model.decision import Holding, rejection_of
 from cache.model.gang import JobKey
-from cache.model.verdict import Holding, rejection_of
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 
 
 class Wording(NamedTuple):

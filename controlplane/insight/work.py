@@ -8,10 +8,10 @@ from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, Via
 from cache.model.shape import Shape
 from cache.model.workload import Subject, Workload
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.insight.amounts import moment, naturals
-from controlplane.insight.steps import Steps, chunks
 from controlplane.insight.titles import Title
+from controlplane.runtime.steps import Steps, chunks
 
 Record = Pod | Workload
 

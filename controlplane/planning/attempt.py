@@ -5,24 +5,23 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
-from cache.model.hold import Hold
+from cache.model.decision import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
+from cache.model.hints import At, Hint, Signal, Topic, Wake
 from cache.model.job import Job
+from cache.model.reservation import Hold
 from cache.model.search import Search
-from cache.model.verdict import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
-from cache.model.wake import At, Hint, Signal, Topic, Wake
 from cache.model.workload import Subject
-from cache.view.transaction import lifted
-from cache.view.view import View
-from controlplane.planning import holding, leeway
-from controlplane.planning.clearing import reservation
-from controlplane.planning.clearing.impasse import Impasse
-from controlplane.planning.clearing.preemption import Eviction, Preemptor
-from controlplane.planning.clearing.rights import FOREIGN, outranks_unqueued_work, prospects
-from controlplane.planning.clearing.units import is_draining
-from controlplane.planning.constraints import units_stages
+from cache.state.cluster import View
+from cache.state.transaction import lifted
+from controlplane.planning import reserved_capacity, reserving, unit_stages
+from controlplane.planning.backfill import search
+from controlplane.planning.backfill.failures import Impasse
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
+from controlplane.planning.preemption.preemptor import Eviction, Preemptor
+from controlplane.planning.preemption.rights import FOREIGN, outranks_unqueued_work, prospects
+from controlplane.planning.preemption.victim_groups import is_draining
 
 _HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
 
@@ -50,7 +49,7 @@ class Attempt:
             if eager and not option.out_of_reach(view) and (verdict := self._preempt([option])):
                 return verdict
         rejection = _merged(self._rejections)
-        if kept := holding.continued(view, job, rejection):
+        if kept := reserving.continued(view, job, rejection):
             return kept
         for option in self._options(fitting=False):
             self._wakes += (growth := option.out_of_reach(view))
@@ -77,20 +76,20 @@ class Attempt:
         told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
         if reserved:
             return reserved._replace(rejection=told)
-        return told.waking(Hint(Signal(Topic.HELD), test=partial(leeway.may_gain, view, self._reachable, told.wakes)))
+        return told.waking(
+            Hint(Signal(Topic.HELD), test=partial(reserved_capacity.may_gain, view, self._reachable, told.wakes))
+        )
 
     def _in_first_units(self) -> Verdict | None:
         """Where a resource policy preempts in each unit before it tries the next. A failure here explains nothing."""
         view, job = self._view, self._job
-        if not (count := units_stages.count(job.sets)):
+        if not (count := unit_stages.count(job.sets)):
             return None
         hold = view.holds.by_job.get(job.key)
-        for option in units_stages.stages(
-            list(islice(self._options(fitting=False), view.budget.limits.options)), count
-        ):
+        for option in unit_stages.stages(list(islice(self._options(fitting=False), view.budget.limits.options)), count):
             if plan := self._fit(option):
                 return plan
-            if hold and hold.victims and (kept := holding.continued(view, job, self._rejections[-1])):
+            if hold and hold.victims and (kept := reserving.continued(view, job, self._rejections[-1])):
                 return kept
             if not option.out_of_reach(view) and (verdict := self._preempt([option])):
                 return verdict
@@ -108,7 +107,7 @@ class Attempt:
         flavors = Flavors(self._view, self._job, self._sizes, self._policy)
         if self._view.holds.by_job:
             # Which holds bind it depends on the option, so none can be ruled out before it is tried.
-            with lifted(self._view, leeway.passable(self._view, Option(self._job, None, ()))):
+            with lifted(self._view, reserved_capacity.passable(self._view, Option(self._job, None, ()))):
                 options = list(flavors.options(fitting=False))
             yield from options
         else:
@@ -118,8 +117,10 @@ class Attempt:
     def _fit(self, option: Option) -> Plan | None:
         view, placement = self._view, self._policy.placement
         if view.holds.by_job or any(pod_set.seats for pod_set in self._job.sets):
-            with leeway.seats_lifted(view, self._job, leeway.passable(view, option)) as seating:
-                verdict = option.fit(view, placement, seating if any(seating) else leeway.cleared_seating(view, option))
+            with reserved_capacity.seats_lifted(view, self._job, reserved_capacity.passable(view, option)) as seating:
+                verdict = option.fit(
+                    view, placement, seating if any(seating) else reserved_capacity.cleared_seating(view, option)
+                )
         else:
             verdict = option.fit(view, placement)
         if isinstance(verdict, Plan):
@@ -140,7 +141,7 @@ class Attempt:
                     break
         if best and self._job.workload and self._job.workload.subject is Subject.GROUP:
             return best[1].plan  # Its pods may never come. When they do, they preempt for themselves.
-        return best and holding.preempting(self._view, *best, self._rejection_of(best[0]), self._policy)
+        return best and reserving.preempting(self._view, *best, self._rejection_of(best[0]), self._policy)
 
     def _rejection_of(self, option: Option) -> Rejection:
         if not self._rejections:
@@ -149,7 +150,7 @@ class Attempt:
 
     def _evictions(self, option: Option) -> Eviction | None:
         view, job = self._view, self._job
-        passable = leeway.passable(view, option)
+        passable = reserved_capacity.passable(view, option)
         with lifted(view, view.holds.reservations.values() if job.queue else ()):
             in_queue, signals = prospects(view, option)
         self._hints |= dict.fromkeys(signals)
@@ -162,7 +163,7 @@ class Attempt:
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         if not self._may_hold:
             return None
-        with leeway.seats_lifted(view, job, passable):
+        with reserved_capacity.seats_lifted(view, job, passable):
             if not by_its_hold and option.out_of_reach(view, job.pod_priority, queued=in_queue):
                 return None
             preemptor = Preemptor(view, option, self._policy, self._binding(passable))
@@ -179,26 +180,28 @@ class Attempt:
         if view.now < job.created + policy.reserve_after:
             self._wakes.append(At(job.created + policy.reserve_after))
             return None
-        if kept := holding.at_rest(view, job, rejection):
+        if kept := reserving.at_rest(view, job, rejection):
             return kept
-        displaced = reservation.displaced(view, job, policy)
-        best: tuple[float, Option, reservation.Opening] | None = None
+        displaced = search.displaced(view, job, policy)
+        best: tuple[float, Option, search.Opening] | None = None
         impasses: list[Impasse] = []
         for option in self._reachable:
             # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
-            passable = [hold for hold in leeway.passable(view, option) if hold.victims or hold.rank >= job.seniority]
-            with leeway.seats_lifted(view, job, passable):
-                if not (job.holds or view.yielders) and (wakes := reservation.nothing_to_hold(view, option)):
+            passable = [
+                hold for hold in reserved_capacity.passable(view, option) if hold.victims or hold.rank >= job.seniority
+            ]
+            with reserved_capacity.seats_lifted(view, job, passable):
+                if not (job.holds or view.yielders) and (wakes := search.nothing_to_hold(view, option)):
                     self._wakes += wakes
                     continue
                 if displaced == job.key or not self._may_hold:
-                    test = partial(reservation.has_place, view, job, policy)
+                    test = partial(search.has_place, view, job, policy)
                     self._wakes += [Hint(Signal(Topic.HELD), test=test)] if self._may_hold else []
                     return None
                 binding = self._binding(passable)
                 impasses.append(Impasse(view, option, binding))
                 may_evict = Preemptor(view, option, policy, binding).may_evict
-                opening = reservation.earliest(view, option, policy, may_evict, impasses[-1])
+                opening = search.earliest(view, option, policy, may_evict, impasses[-1])
             start = math.inf if opening is None or opening.start is None else opening.start
             if opening and (best is None or start < best[0]):
                 best = start, option, opening
@@ -210,7 +213,7 @@ class Attempt:
             signals = self._signals(Topic.ROOM, Topic.QUOTA)
             self._wakes += [Hint(signal, self._effort, each.may_end) for signal in signals for each in impasses]
             return None
-        return holding.reserving(view, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
+        return reserving.reserving(view, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
 
     def _hint(self, *topics: Topic) -> None:
         self._hints |= dict.fromkeys(self._signals(*topics))

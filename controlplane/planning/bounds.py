@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from cache.model.hints import Mask
 from cache.model.job import Job, PodSet
-from cache.model.wake import Mask
-from cache.view.nodes import Amounts
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
 from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints.filter import Filter
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from cache.model.decision import QUOTA_REASONS, Cause, Reason, Rejection
+from cache.model.hints import NODES_CHANGED, At, FreeInTotal, Room, Signal, Topic, Usable, Wake
 from cache.model.job import Job
 from cache.model.queue import unflavored
 from cache.model.resources import PODS
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
-from cache.model.verdict import QUOTA_REASONS, Cause, Reason, Rejection
-from cache.model.wake import NODES_CHANGED, At, FreeInTotal, Room, Signal, Topic, Usable, Wake
-from cache.view.traits import Traits, untolerated
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.traits import Traits, untolerated
 from controlplane.planning import quotas
 from controlplane.planning.bounds import Bound
 from controlplane.planning.trial import Trial

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from cache.model.decision import Cause, Reason, Rejection
+from cache.model.hints import NODES_CHANGED, Signal, Topic
 from cache.model.job import Job, Need, Repeated
 from cache.model.queue import NO_FLAVOR, Demand, Flavor, Queue, Stock, demand
 from cache.model.resources import PODS, Resources
 from cache.model.search import Search
 from cache.model.shape import NodeRule
-from cache.model.verdict import Cause, Reason, Rejection
-from cache.model.wake import NODES_CHANGED, Signal, Topic
 from cache.model.workload import SetGrant
-from cache.view.traits import untolerated
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.traits import untolerated
 from controlplane.planning import quotas
 from controlplane.planning.options import Option, confined, narrowed
 from controlplane.planning.place import place

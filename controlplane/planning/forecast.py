@@ -11,20 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from cache.backlog.tournament import Tournament
+from cache.model.decision import Plan
 from cache.model.gang import JobKey
 from cache.model.job import Job
-from cache.model.verdict import Plan
-from cache.view.footprint import Footprint
-from cache.view.quota import Account
-from cache.view.transaction import Transaction, lifted
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.footprint import Footprint
+from cache.state.quota.account import Account
+from cache.state.transaction import Transaction, lifted
 from controlplane.planning import quotas
-from controlplane.planning.clearing.removal import Removal
-from controlplane.planning.clearing.units import Unit, Units
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.order import FairOrder, likely_demand
 from controlplane.planning.policy import Policy
+from controlplane.planning.preemption.victim_groups import Unit, Units
+from controlplane.planning.preemption.victim_search import Removal
 
 _MOST_OPTIONS, _MOST_ENDS = 4, 3000
 _EXACT_STEPS = 8

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
 
-from cache.model.hold import Hold
 from cache.model.pod import Pod
+from cache.model.reservation import Hold
 from cache.model.shape import HostPort
-from cache.view.footprint import Footprint
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.footprint import Footprint
 
 
 class Obstacle(StrEnum):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cache.model.cards import ACK_COUNT
 from cache.model.resources import PODS, Resources, is_accelerator
-from cache.view.nodes import NodeTable
+from cache.state.nodes.table import NodeTable
 
 Rows = int | NDArray[np.intp]
 Figures = Any

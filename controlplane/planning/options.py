@@ -5,20 +5,20 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from cache.model.decision import Cause, Plan, Reason, Rejection
+from cache.model.hints import Mask, Signal, Topic, Usable, Wake
 from cache.model.job import Job, PodSet
 from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, Queue, QueueId, Stock, demand, unflavored
 from cache.model.selectors import ANY_NODE, Operator, Requirement
 from cache.model.shape import Shape, altered
-from cache.model.verdict import Cause, Plan, Reason, Rejection
-from cache.model.wake import Mask, Signal, Topic, Usable, Wake
 from cache.model.workload import Grant, SetGrant, Subject
-from cache.view.counts import bump
-from cache.view.residents import FIXED
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.counts import bump
+from cache.state.nodes.residents import FIXED
 from controlplane.planning import quotas
 from controlplane.planning.place import Seating, place, place_least
 from controlplane.planning.scores import Placement
-from controlplane.planning.topology.promise import too_narrow
+from controlplane.planning.topology.promising_domains import too_narrow
 
 
 @dataclass(frozen=True)

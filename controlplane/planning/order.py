@@ -6,8 +6,8 @@ from cache.backlog.tournament import Rank
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR, Demand, Stock, Tenancy, demand
 from cache.model.resources import PODS
-from cache.view.quota import Account
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.quota.account import Account
 
 # What a tenant uses now counts as if it went on for so many seconds, so that tenants with no past take turns.
 _LOOKAHEAD = {Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}

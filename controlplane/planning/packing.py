@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR
 from cache.model.storage import READ_WRITE_ONCE_POD
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning import constraints
 from controlplane.planning.bounds import Bound
 from controlplane.planning.trial import Trial

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cache.model.decision import Plan, Rejection
+from cache.model.hints import Mask
 from cache.model.job import Job, Need
-from cache.model.verdict import Plan, Rejection
-from cache.model.wake import Mask
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.plain import place_plain

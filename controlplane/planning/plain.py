@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from cache.model.decision import Assignment, Plan
 from cache.model.job import Job
 from cache.model.shape import Shape
-from cache.model.verdict import Assignment, Plan
-from cache.view.nodes import NodeTable
-from cache.view.row_log import RowLog
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.row_log import RowLog
+from cache.state.nodes.table import NodeTable
 from controlplane.planning import constraints, quotas
 from controlplane.planning.fullness import Fullness
 from controlplane.planning.scores import Placement, Scores, has_preferences

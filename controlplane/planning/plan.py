@@ -1,10 +1,10 @@
 """The planner's one entry point."""
 
+from cache.model.decision import Holding, Plan, Rejection, Verdict
+from cache.model.hints import Signal, Topic
 from cache.model.job import Job
 from cache.model.search import Solution
-from cache.model.verdict import Holding, Plan, Rejection, Verdict
-from cache.model.wake import Signal, Topic
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning import quotas
 from controlplane.planning.attempt import Attempt
 from controlplane.planning.plain import place_plain

@@ -1,12 +1,12 @@
 """Whether a job's queue lets it start, and if not, why and until when."""
 
+from cache.model.decision import Cause, Reason, Rejection
+from cache.model.hints import QuotaRoom, Signal, Topic
 from cache.model.job import Job, Need, PodSet
 from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueId, Stock, Stop, demand
 from cache.model.selectors import matches
-from cache.model.verdict import Cause, Reason, Rejection
-from cache.model.wake import QuotaRoom, Signal, Topic
-from cache.view.quota import Account
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.quota.account import Account
 
 LEAD = "Waiting for quota"
 _BARRED = "Waiting for its queue"

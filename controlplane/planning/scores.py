@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.job import PodSet
-from cache.view.nodes import Amounts
-from cache.view.traits import untolerated
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
+from cache.state.nodes.traits import untolerated
 from controlplane.planning.constraints import cards, cpus, devices, units
 from controlplane.planning.constraints.filter import around
 from controlplane.planning.constraints.spread import crowding

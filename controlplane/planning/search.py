@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cache.model.hints import Mask
 from cache.model.search import Search
-from cache.model.wake import Mask
 from controlplane.planning.bounds import Bound
 from controlplane.planning.constraints.filter import per_domain
 from controlplane.planning.packing import only_resources_interact, pack

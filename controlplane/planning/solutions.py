@@ -1,10 +1,10 @@
 """Turns the result of a long search into a `Solution`, and checks one against the current state."""
 
+from cache.model.decision import Assignment, Holding, Plan, Verdict
 from cache.model.job import Job, Repeated
 from cache.model.pod import Pod
 from cache.model.search import Solution
-from cache.model.verdict import Assignment, Holding, Plan, Verdict
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning.topology.apart import Distance
 from controlplane.planning.trial import Trial
 

@@ -6,15 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from cache.model.claim import VolumeChoice
+from cache.model.decision import Assignment, Cause, Plan
+from cache.model.hints import Mask, Signal
 from cache.model.job import Job, PodSet
 from cache.model.queue import QueueId, unflavored
-from cache.model.verdict import Assignment, Cause, Plan
-from cache.model.wake import Mask, Signal
-from cache.view.footprint import Footprint
-from cache.view.transaction import Transaction
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.footprint import Footprint
+from cache.state.transaction import Transaction
 from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints import volumes
 from controlplane.planning.scores import PACKING_SPAN, Placement, score

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox.folders import locked
 
 PACKAGES = ("etcd==3.4.16", "kubernetes-client==1.34.3", "kubernetes-server==1.34.3", "redis-server==8.8.0")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from controlplane.authority.signer import Pems, Signer, hosts, key_pem, new_key, subject
+from controlplane.kube.authority.signer import Pems, Signer, hosts, key_pem, new_key, subject
 from controlplane.sandbox.network import LOOPBACK
 
 _YEAR = timedelta(days=365)

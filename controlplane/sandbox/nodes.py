@@ -8,9 +8,9 @@ from cache.model.node import Node
 from cache.model.pod import CRITICAL_PRIORITY
 from cache.model.resources import is_accelerator
 from cache.model.selectors import NODE_NAME, Effect, matches
-from cache.view.traits import untolerated
+from cache.state.nodes.traits import untolerated
+from controlplane.kube.writers.timestamps import timestamp
 from controlplane.sandbox.manifests import DOWN
-from controlplane.writers.timestamps import timestamp
 from watchers.api.kinds import NODES
 from watchers.api.protocol import MERGE_PATCH, STRATEGIC_PATCH, Api, Object
 from watchers.readers.fields import Fields

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.02

@@ -8,7 +8,7 @@ from contextvars import Context
 from itertools import count
 from typing import Any
 
-from controlplane.pulse import Pulse, now
+from controlplane.runtime.pulse import Pulse, now
 
 
 class VirtualLoop(asyncio.BaseEventLoop):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from controlplane.writers.timestamps import stamp
+from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.manifests import Document
 from watchers.readers.fields import Fields

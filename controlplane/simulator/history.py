@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cache.model.resources import Resources
-from controlplane.pulse import wall
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.kubelets import FINISHED
 from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.roster import Entry

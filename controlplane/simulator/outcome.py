@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 
+from cache.model.decision import Reason
 from cache.model.resources import CPU, PODS
-from cache.model.verdict import Reason
+from controlplane.kube.writers.timestamps import stamp
 from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.history import History
 from controlplane.simulator.roster import Entry, Standing
 from controlplane.simulator.scenario import Scenario, Skipped
 from controlplane.simulator.world import World
-from controlplane.writers.timestamps import stamp
 from watchers.api.protocol import Object
 
 _MOST_POINTS = 500

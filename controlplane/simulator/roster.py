@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cache.model.decision import Reason
 from cache.model.gang import GroupApi, JobKey
 from cache.model.pod import Pod
-from cache.model.verdict import Reason
 from cache.model.workload import Workload
-from controlplane.pulse import wall
 from controlplane.replica import Replica
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.operators import Operators, Run, is_suspended
 from controlplane.simulator.cluster.store import Name, Store, name_of
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.readers.gangs import group_kind
 from watchers.workloads import conditions as types
-from watchers.workloads import keys
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.pods import is_gated, marked
 
@@ -113,7 +113,7 @@ class Roster:
         run = entry.run
         if run and not entry.workloads and is_suspended(run.kind, Fields(self._store.objects[run.api][run.name])):
             return Standing(
-                "", f"it is suspended, and has no label {keys.QUEUE_LABEL} by which a queue would resume it"
+                "", f"it is suspended, and has no label {kueue_keys.QUEUE_LABEL} by which a queue would resume it"
             )
         return None
 
@@ -138,7 +138,7 @@ class Roster:
             del self.by_uid[old["metadata"]["uid"]].pods[old["metadata"]["uid"]]
 
     def _title(self, obj: Object) -> tuple[str, str]:
-        if group := marked(Fields(obj).child("metadata"), keys.GROUP_NAME):
+        if group := marked(Fields(obj).child("metadata"), kueue_keys.GROUP_NAME):
             return _GANG, group
         if not ((pod := self._view.pods.get(obj["metadata"]["uid"])) and pod.membership):
             return "Pod", name_of(obj)[1]

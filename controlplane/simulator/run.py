@@ -10,10 +10,10 @@ from random import Random
 from typing import TypeVar
 
 from cache.ledger.memory import MemoryLedger
-from controlplane.pulse import Pulse, now, wall
 from controlplane.replica import Replica
-from controlplane.replication.members import Members
-from controlplane.settings import Settings
+from controlplane.runtime.pulse import Pulse, now, wall
+from controlplane.runtime.settings import Settings
+from controlplane.scheduler.replication.members import Members
 from controlplane.simulator.clock import VirtualLoop, idle
 from controlplane.simulator.cluster.api import MemoryApi
 from controlplane.simulator.cluster.budgets import Budgets

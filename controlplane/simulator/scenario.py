@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from controlplane.queues.spelling import misspelling
+from controlplane.controllers.queues.spelling import misspelling
 from controlplane.simulator.cluster.store import Name, name_of
 from controlplane.simulator.header import Header, is_header, read_header
 from watchers.api.kinds import PODS

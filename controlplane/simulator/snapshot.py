@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 
 import orjson
 
-from controlplane.checks.autoscalers import LEASE_NAME, NODE_POOLS, AutoscalerLeases
-from controlplane.client.lists import objects_of
-from controlplane.errors import UserError
-from controlplane.pulse import now, wall
-from controlplane.settings import Settings
+from controlplane.controllers.checks.autoscalers import LEASE_NAME, NODE_POOLS, AutoscalerLeases
+from controlplane.kube.lists import objects_of
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.pulse import now, wall
+from controlplane.runtime.settings import Settings
 from controlplane.simulator.header import HISTORY_SUFFIX, Header
 from controlplane.simulator.trimming import trimmed
 from watchers.api.kinds import LEASES, NODES, PODS

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cache.model.gang import GangsKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.view.view import View
+from cache.state.cluster import View
 
 # A later version may append fields. W3C Trace Context forbids version ff, and ids of zeros.
 _TRACEPARENT = re.compile(

@@ -7,9 +7,9 @@ however many jobs share it.
 from collections.abc import Callable
 
 from cache.backlog.backlog import Backlog, Line
-from cache.backlog.moments import Event, Moment
-from cache.model.verdict import Rejection, Verdict
-from cache.view.view import View
+from cache.backlog.job_events import Event, Moment
+from cache.model.decision import Rejection, Verdict
+from cache.state.cluster import View
 from controlplane.telemetry.passes import LineWakes
 from controlplane.telemetry.story import Story
 

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags, set_span_in_context
 
-from cache.backlog.moments import Event
+from cache.backlog.job_events import Event
 from controlplane.telemetry.destinations import Destination
 from controlplane.telemetry.identity import Identity
 from controlplane.telemetry.sender import ExportError

@@ -1,7 +1,7 @@
 """The last wakes of each line, for the jobs in it whose turn did not come."""
 
 from cache.backlog.backlog import Line
-from cache.backlog.moments import Event, Moment
+from cache.backlog.job_events import Event, Moment
 from controlplane.telemetry.story import counted
 
 _KEPT = 8

@@ -7,7 +7,7 @@ from cache.model.gang import GroupApi, JobKey
 from cache.model.job import Job
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.telemetry.identity import identify, record_of
 from controlplane.telemetry.story import Story, shown
 from watchers.readers.gangs import group_key

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cache.backlog.backlog import Line
-from cache.backlog.moments import Event, Moment
+from cache.backlog.job_events import Event, Moment
 from cache.model.gang import JobKey
-from cache.model.hold import Hold
 from cache.model.pod import Pod
+from cache.model.reservation import Hold
 from cache.model.workload import Subject, Workload
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.telemetry.identity import Identity
 
 FIRST_KEPT, LAST_KEPT = 6, 26

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Collection
 
 from cache.backlog.backlog import Backlog, Line
-from cache.backlog.moments import Event, Moment
+from cache.backlog.job_events import Event, Moment
 from cache.ledger.entry import Entry
 from cache.model.claim import Claim
+from cache.model.decision import Verdict
 from cache.model.gang import GangsKey, JobKey
-from cache.model.hold import Hold
 from cache.model.job import Job
 from cache.model.pod import Pod
-from cache.model.verdict import Verdict
+from cache.model.reservation import Hold
 from cache.model.workload import Subject, Workload
-from cache.view.gang import State
-from cache.view.view import View
-from controlplane.scheduling.witness import Witness
+from cache.state.cluster import View
+from cache.state.jobs.gang import State
+from controlplane.scheduler.recorder import Witness
 from controlplane.telemetry.identity import identify, record_of
 from controlplane.telemetry.lines import LineFollower
 from controlplane.telemetry.stories import Stories

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
-from cache.backlog.moments import Event, Moment
+from cache.backlog.job_events import Event, Moment
 from cache.model.gang import JobKey
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.telemetry.identity import Identity, identify
 from controlplane.telemetry.sender import Sender
 from controlplane.telemetry.story import Story

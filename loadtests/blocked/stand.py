@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.process import Process

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 from random import Random
 
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from loadtests import queues
 from loadtests.chaos.load import NAMESPACES, PRIORITIES

@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 from typing import TextIO
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.replica import RouseProcess
 from loadtests.chaos.auditor import Auditor

@@ -10,8 +10,8 @@ from collections import deque
 from random import Random
 from typing import NamedTuple
 
+from controlplane.kube.writers.timestamps import timestamp
 from controlplane.sandbox import manifests
-from controlplane.writers.timestamps import timestamp
 from loadtests import queues
 from loadtests.large.store import Store, merged
 from loadtests.subjects import pooled_nodes

@@ -17,7 +17,7 @@ from typing import NamedTuple, TextIO
 SHORTEST_STALL = 0.02
 _BEAT, _SAMPLE = 0.01, 0.005
 _CAUSES = 5
-_PLUMBING = ("controlplane/cli/", "controlplane/service.py")
+_PLUMBING = ("controlplane/cli/", "controlplane/server/service.py")
 _ROOT = f"{Path(__file__).parents[2]}/"
 
 

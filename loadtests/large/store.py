@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
-from controlplane.writers.timestamps import timestamp
+from controlplane.kube.writers.timestamps import timestamp
 from watchers.api.protocol import ApiError, Kind, Object
 
 _TERM = re.compile(r"(!?)([\w./-]+)(?:(!?)==?([\w.-]*)| in \(([^)]*)\))?")

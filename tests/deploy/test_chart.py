@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from controlplane.cli.main import main
-from controlplane.settings.table import TABLE
+from controlplane.runtime.settings.table import TABLE
 from tests.e2e.chart import CHART, DEPLOY, helm_environment, helm_program, run
 
 pytestmark = pytest.mark.slow

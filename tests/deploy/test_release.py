@@ -8,26 +8,26 @@ from contextlib import suppress
 import pytest
 from redis.exceptions import AuthenticationError
 
-from cache.redis_client import open_redis
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
+from cache.redis.client import open_redis
+from controlplane.controllers.webhook.registration import CONFIGURATIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK, get
-from controlplane.webhook.registration import CONFIGURATIONS
 from tests.deploy.node import open_site
 from tests.e2e.chart import CHART, DEPLOY, helm
 from tests.e2e.cluster import Tenant, eventually
 from tests.support.queued import Team
 from watchers.api import kinds
 from watchers.api.protocol import ApiError
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 
 EXAMPLES = DEPLOY / "examples"
 KUEUE, RBAC = "kueue.x-k8s.io/v1beta2", "rbac.authorization.k8s.io/v1"
 OWN = "system:serviceaccount:rouse:rouse"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 OF_RIVALS = [each for each in DEFINITIONS if each.group in ("kueue.x-k8s.io", "scheduling.volcano.sh")]
-QUEUED = {keys.QUEUE_LABEL: "absent"}
+QUEUED = {kueue_keys.QUEUE_LABEL: "absent"}
 
 
 @pytest.fixture(scope="module")
@@ -215,7 +215,7 @@ async def test_an_upgrade_replaces_the_replicas_while_they_schedule(site, team):
 
 async def test_an_uninstall_keeps_queues_and_leaves_nothing_stuck_unannounced(site, team):
     queue = team.global_object(KUEUE, "ClusterQueue", "kept", spec={})
-    queue["metadata"]["finalizers"] = [keys.WORKLOAD_FINALIZER]
+    queue["metadata"]["finalizers"] = [kueue_keys.WORKLOAD_FINALIZER]
     gated = pod(team, "gated", labels=QUEUED)
     await team.create(queue, gated)
     await site.helm("uninstall", "rouse")

@@ -5,20 +5,20 @@ import asyncio
 import pytest
 
 from controlplane.cli.main import main
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
+from controlplane.controllers.webhook.registration import CONFIGURATIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.replica import RouseProcess
-from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.chart import DEPLOY
 from tests.e2e.cluster import Cluster, Tenant, eventually
 from watchers.api.kinds import EVENTS, LEASES
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 NEEDED = "LocalQueue", "Workload"
-GATE, THEIRS = {"name": keys.ADMISSION_GATE}, "example.com/theirs"
+GATE, THEIRS = {"name": kueue_keys.ADMISSION_GATE}, "example.com/theirs"
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +66,17 @@ async def told(team):
 
 async def test_it_frees_what_is_pinned_and_tells_what_waits(team, uninstall):
     queued, by_hand = job(team, "queued"), job(team, "suspended-by-hand")
-    in_a_domain = job(team, "in-a-domain", **{keys.ADDITIONS_ANNOTATION: f'v1:{{"x":["{keys.TOPOLOGY_GATE}"]}}'})
-    leaving = pinned(team.object(KUEUE, "LocalQueue", "leaving", spec={"clusterQueue": "x"}), keys.WORKLOAD_FINALIZER)
-    gated = pinned(team.pod("gated", {"schedulingGates": [GATE]}), keys.POD_FINALIZER, THEIRS)
+    in_a_domain = job(
+        team, "in-a-domain", **{kueue_keys.ADDITIONS_ANNOTATION: f'v1:{{"x":["{kueue_keys.TOPOLOGY_GATE}"]}}'}
+    )
+    leaving = pinned(
+        team.object(KUEUE, "LocalQueue", "leaving", spec={"clusterQueue": "x"}), kueue_keys.WORKLOAD_FINALIZER
+    )
+    gated = pinned(team.pod("gated", {"schedulingGates": [GATE]}), kueue_keys.POD_FINALIZER, THEIRS)
     others = team.pod("unbound"), team.pod("foreign", {"schedulerName": "other"}), team.pod("runs", {"nodeName": "a"})
     await team.create(queued, by_hand, in_a_domain, leaving, gated, *others)
     sets = [{"name": "main", "count": 1, "template": queued["spec"]["template"]}]
-    workload = pinned(team.object(KUEUE, "Workload", "queued", spec={"podSets": sets}), keys.WORKLOAD_FINALIZER)
+    workload = pinned(team.object(KUEUE, "Workload", "queued", spec={"podSets": sets}), kueue_keys.WORKLOAD_FINALIZER)
     uid = (await team.read(queued))["metadata"]["uid"]
     workload["metadata"]["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": "queued", "uid": uid}]
     await team.create(workload)
@@ -98,7 +102,7 @@ async def test_asked_to_it_lifts_its_own_gates_alone(team, uninstall):
 async def test_a_running_kueue_keeps_its_finalizers_and_gates(team, uninstall):
     labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
     kueue = team.pod("kueue", namespace="kube-system", labels=labels)
-    await team.create(kueue, gated := pinned(team.pod("gated", {"schedulingGates": [GATE]}), keys.POD_FINALIZER))
+    await team.create(kueue, gated := pinned(team.pod("gated", {"schedulingGates": [GATE]}), kueue_keys.POD_FINALIZER))
     await manifests.patch(team.api, kueue, {"status": {"phase": "Running"}}, "status")
     before = await team.read(gated)
     assert (await uninstall("--lift-gates"))[0] == 0

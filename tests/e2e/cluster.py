@@ -5,12 +5,12 @@ import itertools
 import json
 from contextlib import suppress
 
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
-from controlplane.replication import queue_lease
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import get
 from controlplane.sandbox.replica import RouseProcess
+from controlplane.scheduler.replication import queue_lease
 from tests.e2e import chart
 from tests.support.waiting import eventually as eventually_within
 from watchers.api.kinds import EVENTS, LEASES, PODS

@@ -9,7 +9,7 @@ import orjson
 import yaml
 from aiohttp import web
 
-from controlplane.crds.schema import CONDITIONS, Definition, record
+from controlplane.kube.crds.schema import CONDITIONS, Definition, record
 from tests.e2e.cluster import DEPLOY
 
 GROUP_OF = "test.rouse.scheduler/pod-group"

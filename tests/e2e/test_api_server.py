@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from cache.model.gang import GroupApi
-from controlplane.crds.install import install
-from controlplane.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import get
 from tests.e2e.cluster import PATIENCE, Cluster, Tenant, reaches, records, unready

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from controlplane.demo.show import SCENES, play
-from controlplane.demo.stage import SceneError, Stage
+from controlplane.cli.demo.show import SCENES, play
+from controlplane.cli.demo.stage import SceneError, Stage
 from controlplane.sandbox import manifests
 from controlplane.sandbox.folders import PREFIX
 from controlplane.sandbox.network import get

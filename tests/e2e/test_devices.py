@@ -1,7 +1,7 @@
 """Dynamic resource allocation against the real API server and controller manager."""
 
+from controlplane.kube.writers.devices import FINALIZER
 from controlplane.sandbox import manifests
-from controlplane.writers.devices import FINALIZER
 from tests.e2e.cluster import Tenant, eventually
 from tests.support import bench_devices as d
 from tests.support.queued import Team, template

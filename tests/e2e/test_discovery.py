@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
+from controlplane.controllers.hypernodes.controller import HyperNodes
+from controlplane.controllers.hypernodes.domains import DISCOVERED_BY
 from controlplane.sandbox import manifests
-from controlplane.topology.controller import HyperNodes
-from controlplane.topology.domains import DISCOVERED_BY
 from tests.e2e.cluster import DEPLOY, eventually
 from tests.support.side import Side
 from watchers.api.protocol import ApiError

@@ -4,8 +4,8 @@ import json
 import time
 from contextlib import suppress
 
-from cache.redis_client import open_redis
-from controlplane.history import CONFIG_MAPS, KEY
+from cache.redis.client import open_redis
+from controlplane.controllers.history import CONFIG_MAPS, KEY
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
 from watchers.api.protocol import ApiError

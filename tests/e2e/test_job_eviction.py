@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from cache.model.gang import Membership
-from controlplane.writers import job_tracking, pods
+from controlplane.kube.writers import job_tracking, pods
 from tests.e2e.cluster import PATIENCE, condition
 from tests.e2e.test_upstream_gangs import indexed_job
 from watchers.api.kinds import PODS

@@ -8,9 +8,9 @@ import pytest
 
 from cache.ledger.memory import MemoryLedger
 from controlplane.replica import Replica
-from controlplane.replication.members import Members
+from controlplane.runtime.settings import Settings
 from controlplane.sandbox import manifests
-from controlplane.settings import Settings
+from controlplane.scheduler.replication.members import Members
 from tests.e2e.cluster import condition, eventually
 from tests.e2e.test_preemption import classes
 from watchers.api.protocol import ApiError

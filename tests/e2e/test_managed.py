@@ -4,14 +4,14 @@ from contextlib import suppress
 
 import pytest
 
-from controlplane.queues import managed
-from controlplane.queues.managed import Managed
-from controlplane.queues.managed_catalog import CLASSES, FLAVORS, MANAGED_BY
+from controlplane.controllers.queues import managed
+from controlplane.controllers.queues.managed import Managed
+from controlplane.controllers.queues.managed_catalog import CLASSES, FLAVORS, MANAGED_BY
+from controlplane.controllers.webhook.controller import Webhook
+from controlplane.controllers.webhook.registration import CONFIGURATIONS
+from controlplane.runtime.settings import Address
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK
-from controlplane.settings import Address
-from controlplane.webhook.controller import Webhook
-from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import Tenant, eventually
 from tests.support.side import Side
 from watchers.api.kinds import EVENTS

@@ -7,26 +7,26 @@ from contextlib import AsyncExitStack
 import pytest
 import yaml
 
-from controlplane.crds.install import install
-from controlplane.crds.schema import Definition, record
+from controlplane.controllers.webhook.registration import CONFIGURATIONS
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.schema import Definition, record
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import LOOPBACK
-from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import DEPLOY, PATIENCE, Cluster, eventually
 from tests.support.fleet import Manager
 from tests.support.queued import condition, template
 from tests.watchers.queues import objects as o
 from tests.watchers.workloads import jobs
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads import keys
 from watchers.workloads.kinds import KINDS, WORKLOADS
 from watchers.workloads.members import is_switched_off, managed_by
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
 THIRD_PARTY = [kind for kind in KINDS if "." in kind.group]
 SUCCEEDED, DOUBT = (True, "Succeeded"), "WorkerInDoubt"
-ELSEWHERE = {"managedBy": keys.MULTIKUEUE}
+ELSEWHERE = {"managedBy": kueue_keys.MULTIKUEUE}
 
 
 class World:
@@ -108,7 +108,7 @@ async def a_job_runs_where_it_is_first_admitted_and_its_end_comes_back(team):
     await team.a.set_quota(0)
     await team.a.shows(team.a.cluster_queue, Active=(True, "Ready"))
     workload = await team.submit(job := roaming(team, pods=2, spec={"suspend": False, "ttlSecondsAfterFinished": 600}))
-    assert (await team.read(job))["spec"]["managedBy"] == keys.MULTIKUEUE, "the webhook sets it"
+    assert (await team.read(job))["spec"]["managedBy"] == kueue_keys.MULTIKUEUE, "the webhook sets it"
     waiting = await team.told(workload, f"{team.b.title} says: ")
     assert sorted(waiting["status"]["nominatedClusterNames"]) == [team.a.title, team.b.title]
     await team.patch(workload, {"spec": {"priority": 7}})
@@ -117,7 +117,7 @@ async def a_job_runs_where_it_is_first_admitted_and_its_end_comes_back(team):
     remote = await team.runs_in(team.b, job, workload)
     assert not remote["spec"].keys() & {"managedBy", "ttlSecondsAfterFinished"}
     assert remote["spec"]["template"]["spec"]["nodeSelector"] == {"pool": team.name}, "only the worker's flavor"
-    assert remote["metadata"]["labels"][keys.PREBUILT_WORKLOAD] == workload["metadata"]["name"]
+    assert remote["metadata"]["labels"][kueue_keys.PREBUILT_WORKLOAD] == workload["metadata"]["name"]
     await team.a.loses(workload)
     await end(team.b, await running(team.b, 2))
     await team.shows(workload, Finished=SUCCEEDED)
@@ -189,7 +189,7 @@ async def the_doubt_outlives_the_workload(team):
 
 
 async def a_silent_worker_is_not_taken_to_have_stopped_the_job(team):
-    forged = {keys.WORKERS_ANNOTATION: 'v1:{"clusters":["made-up"]}'}
+    forged = {kueue_keys.WORKERS_ANNOTATION: 'v1:{"clusters":["made-up"]}'}
     workload = await team.submit(job := roaming(team, annotations=forged))
     await team.runs_in(team.a, job, workload)
     assert condition(await team.read(workload), DOUBT) is None
@@ -207,7 +207,7 @@ async def a_silent_worker_is_not_taken_to_have_stopped_the_job(team):
 
 
 async def a_worker_that_refuses_is_passed_over(team):
-    await team.a.create(theirs := team.a.job(labels={keys.QUEUE_LABEL: None}))
+    await team.a.create(theirs := team.a.job(labels={kueue_keys.QUEUE_LABEL: None}))
     workload = await team.submit(job := roaming(team))
     assert "something else has the name" in (await team.events(workload, "EvictedDueToAdmissionCheck"))[0]
     await team.b.set_quota(2)

@@ -6,10 +6,10 @@ from datetime import datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cache.redis_client import open_redis
+from cache.redis.client import open_redis
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK, get
-from controlplane.telemetry.metrics import METRICS
+from controlplane.server.metrics.table import METRICS
 from tests.e2e.cluster import PATIENCE, eventually, reaches, records, unready
 
 

@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer
 
 from controlplane.sandbox.binaries import fetch_programs
 from controlplane.sandbox.network import LOOPBACK, get
-from controlplane.telemetry.metrics import NAMES
+from controlplane.server.metrics.table import NAMES
 from tests.e2e.cluster import DEPLOY, Tenant, eventually, reaches
 from tests.support.queued import Team
 

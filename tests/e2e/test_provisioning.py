@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from controlplane.checks.provisioning.order import REQUESTS, TEMPLATES
+from controlplane.controllers.checks.provisioning.order import REQUESTS, TEMPLATES
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from tests.e2e.cluster import PATIENCE, Cluster, Tenant, eventually
 from tests.support.autoscaler import BOOKING, BY_HAND, RACK, Autoscaler, answer, lease
 from tests.support.queued import Team, condition, template, ungated
 from tests.watchers.queues import objects as o
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 
 CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
 BY_BOOKING = {"nodeSelector": [{"key": BOOKING, "valueFromProvisioningClassDetail": "booking"}]}
@@ -22,7 +22,9 @@ class Provisioned(Team):
         name = self.name
         self.config = o.manifest(o.KUEUE, "ProvisioningRequestConfig", name, provisioningClassName=kind, **spec)
         reference = {"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": name}
-        self.check = o.manifest(o.KUEUE, "AdmissionCheck", name, controllerName=keys.PROVISIONING, parameters=reference)
+        self.check = o.manifest(
+            o.KUEUE, "AdmissionCheck", name, controllerName=kueue_keys.PROVISIONING, parameters=reference
+        )
         await self.create(self.config, self.check)
         return await self.open(16, flavor, admissionChecksStrategy={"admissionChecks": [{"name": name}]})
 
@@ -61,7 +63,7 @@ class Provisioned(Team):
 
 def in_one_rack(**options):
     pod = template(**options)
-    return pod | {"metadata": {"annotations": {keys.REQUIRED_TOPOLOGY_ANNOTATION: RACK}}}
+    return pod | {"metadata": {"annotations": {kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION: RACK}}}
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +108,7 @@ async def without_a_check_the_pods_of_an_autoscaled_flavor_ask_for_nodes(team):
     await team.create(o.manifest(o.KUEUE, "Topology", team.name, levels=[{"nodeLabel": RACK}]))
     autoscaled = {"annotations": {"rouse.scheduler/autoscaled": "true"}}
     await team.open(16, {"nodeLabels": {"pool": team.name}, "topologyName": team.name, "metadata": autoscaled})
-    near = {"metadata": {"annotations": {keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK}}}
+    near = {"metadata": {"annotations": {kueue_keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK}}}
     await team.create(team.job(pod=template(schedulerName="rouse") | near))
     [pod] = await team.pods(1, ungated)
     await team.tenant.told(pod, "Unschedulable")

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from controlplane.kube.writers.timestamps import micro_timestamp, moment
 from controlplane.sandbox import manifests
-from controlplane.writers.timestamps import micro_timestamp, moment
 from tests.e2e.cluster import eventually, records
 from tests.watchers.queues import objects as o
 from watchers.api.kinds import EVENTS

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from cache.redis_client import open_redis
+from cache.redis.client import open_redis
 from controlplane.sandbox.certificates import Authority
 from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.sandbox.redis_server import RedisServer

@@ -4,10 +4,10 @@ from unittest.mock import ANY
 
 import pytest
 
-from cache.redis_client import open_redis
-from controlplane.replication.shards import owner
+from cache.redis.client import open_redis
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import get
+from controlplane.scheduler.replication.shards import owner
 from tests.e2e.cluster import eventually, reaches, records
 
 AN_HOUR = "--lease-duration=1h"  # Within it, only a handover that was asked for can happen.

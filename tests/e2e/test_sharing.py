@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
+from controlplane.controllers.webhook.registration import CONFIGURATIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK, get
-from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import Tenant, eventually, reaches
 from tests.e2e.test_preemption import classes, let_go
 from tests.support.queued import Team, template

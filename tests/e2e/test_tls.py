@@ -9,16 +9,16 @@ from datetime import timedelta
 import aiohttp
 import pytest
 
-from controlplane.authority import serving
-from controlplane.authority.published import CONFIG_MAPS
-from controlplane.authority.secret import SECRETS
-from controlplane.authority.signer import Signer
-from controlplane.client.tunnel import ServiceProxy
-from controlplane.crds.install import install
-from controlplane.crds.schema import Definition, record
+from controlplane.cli.client.tunnel import ServiceProxy
+from controlplane.kube.authority import serving
+from controlplane.kube.authority.published import CONFIG_MAPS
+from controlplane.kube.authority.secret import SECRETS
+from controlplane.kube.authority.signer import Signer
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.schema import Definition, record
+from controlplane.runtime.settings import Address, Settings
 from controlplane.sandbox.network import LOOPBACK, get
-from controlplane.settings import Address, Settings
-from controlplane.web.server import Web
+from controlplane.server.web.server import Web
 from tests.e2e.cluster import Tenant, eventually, records
 from tests.e2e.test_cli import kubelet, run, service
 from watchers.api.protocol import MERGE_PATCH, ApiError

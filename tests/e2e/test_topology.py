@@ -7,7 +7,7 @@ from tests.e2e.cluster import Tenant
 from tests.support.bench_network import apart, hard, matching
 from tests.support.queued import Team, template, ungated
 from tests.watchers.queues import objects as o
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 
 HOST, INDEX = "kubernetes.io/hostname", "batch.kubernetes.io/job-completion-index"
 
@@ -47,7 +47,7 @@ def asking(notes, **spec):
 
 
 async def another_schedulers_job(team):
-    pod = asking({keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"})
+    pod = asking({kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"})
     await team.create(job := team.job("job", 3, pod, spec={"completionMode": "Indexed"}))
     pods = await team.pods(3, ungated)
     hosts = {each["metadata"]["labels"][INDEX]: each["spec"]["nodeSelector"][HOST] for each in pods}
@@ -61,7 +61,9 @@ async def another_schedulers_job(team):
 
 
 async def a_job_in_slices(team):
-    pod = asking({keys.SLICE_TOPOLOGY_ANNOTATION: "rack", keys.SLICE_SIZE_ANNOTATION: "2"}, schedulerName="rouse")
+    pod = asking(
+        {kueue_keys.SLICE_TOPOLOGY_ANNOTATION: "rack", kueue_keys.SLICE_SIZE_ANNOTATION: "2"}, schedulerName="rouse"
+    )
     await team.create(team.job("job", 4, pod, spec={"completionMode": "Indexed"}))
     pods = await team.pods(4, lambda pod: pod["spec"].get("nodeName"))
     racks = {each["metadata"]["labels"][INDEX]: rack_of(each["spec"]["nodeName"]) for each in pods}
@@ -69,7 +71,7 @@ async def a_job_in_slices(team):
 
 
 async def a_job_whose_rack_is_lost(team):
-    pod = asking({keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"}, schedulerName="rouse")
+    pod = asking({kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"}, schedulerName="rouse")
     await team.create(job := team.job("job", 2, pod))
     pods = await team.pods(2, lambda pod: pod["spec"].get("nodeName"))
     for each in (*(team.tenant.node(f"a-{index}") for index in range(2)), *pods):
@@ -79,7 +81,7 @@ async def a_job_whose_rack_is_lost(team):
 
 
 async def a_group_of_pods(team):
-    pod = asking({keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"})
+    pod = asking({kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION: "rack"})
     await team.create(*(team.pod(f"p{index}", pod, group=("group", 2)) for index in range(2)))
     hosts = {each["spec"]["nodeSelector"][HOST] for each in await team.pods(2, ungated)}
     assert hosts == {f"{team.name}-a-0", f"{team.name}-a-1"}

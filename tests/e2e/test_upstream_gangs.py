@@ -1,6 +1,6 @@
 """Indexed Jobs under the real Job controller, and Kubernetes' own PodGroups through stand-ins."""
 
-from controlplane.crds.install import install
+from controlplane.kube.crds.install import install
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import condition, eventually
 from tests.e2e.newer_server import GROUP_OF, proxy, rights, stand_in

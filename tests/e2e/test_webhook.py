@@ -10,26 +10,26 @@ from functools import partial
 import aiohttp
 import pytest
 
-from controlplane.authority.secret import SECRETS
-from controlplane.authority.signer import Signer
-from controlplane.crds.install import install
-from controlplane.crds.schema import Definition, record
+from controlplane.controllers.webhook import trust
+from controlplane.controllers.webhook.controller import Webhook
+from controlplane.controllers.webhook.registration import CONFIGURATIONS
+from controlplane.kube.authority.secret import SECRETS
+from controlplane.kube.authority.signer import Signer
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.schema import Definition, record
+from controlplane.runtime.settings import Address
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK
-from controlplane.settings import Address
-from controlplane.webhook import trust
-from controlplane.webhook.controller import Webhook
-from controlplane.webhook.registration import CONFIGURATIONS
 from tests.e2e.cluster import PATIENCE, Tenant, eventually
 from tests.support.side import Side
 from watchers.api.client import connect
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 from watchers.workloads.kinds import KINDS
 
-QUEUED = {keys.QUEUE_LABEL: "main"}
-GATE = {"name": keys.ADMISSION_GATE}
+QUEUED = {kueue_keys.QUEUE_LABEL: "main"}
+GATE = {"name": kueue_keys.ADMISSION_GATE}
 KUEUE = "kueue.x-k8s.io/v1beta2"
 CONTAINERS = {"containers": [{"name": "main", "image": "busybox"}]}
 
@@ -157,7 +157,7 @@ async def test_jobs_of_every_kind_are_suspended(served):
         assert value is True
         await served.create(running := made(served, kind.api.api_version, kind.name, "job", manifest["spec"], {}))
         with pytest.raises(ApiError, match="'mian' is no LocalQueue"):
-            await manifests.patch(served.api, running, {"metadata": {"labels": {keys.QUEUE_LABEL: "mian"}}})
+            await manifests.patch(served.api, running, {"metadata": {"labels": {kueue_keys.QUEUE_LABEL: "mian"}}})
 
     await asyncio.gather(*(check(kind) for kind in KINDS if kind.suspend and kind.name != "Job"))
     borrower = made(served, "ray.io/v1", "RayJob", "borrower", {"clusterSelector": {"ray.io/cluster": "other"}})
@@ -169,7 +169,7 @@ async def test_pods_are_gated_unless_their_owner_is_managed(served):
     api, other = served.api, {"name": "example.com/other"}
     stored = await tried(api, pod(served, spec={"schedulingGates": [other]}))
     assert stored["spec"]["schedulingGates"] == [other, GATE]
-    assert stored["metadata"]["labels"][keys.MANAGED_LABEL] == "true"
+    assert stored["metadata"]["labels"][kueue_keys.MANAGED_LABEL] == "true"
 
     parent = await manifests.create(api, job(served, "parent"))
     child = job(served, "child", labels={}, ownerReferences=owned_by(parent))
@@ -194,12 +194,12 @@ async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_wo
     api = served.api
 
     def naming(name, **metadata):
-        return pod(served, annotations={keys.SEAT_ANNOTATION: name}, **metadata)
+        return pod(served, annotations={kueue_keys.SEAT_ANNOTATION: name}, **metadata)
 
     async def gated(manifest):
         stored = await tried(api, manifest)
         held = "schedulingGates" in stored["spec"]
-        assert held != (keys.SEAT_ANNOTATION in stored["metadata"].get("annotations", ()))
+        assert held != (kueue_keys.SEAT_ANNOTATION in stored["metadata"].get("annotations", ()))
         return held
 
     async def workload(name, *conditions, **metadata):
@@ -224,11 +224,11 @@ async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_wo
     assert not await gated(naming("prebuilt", ownerReferences=owned_by(owner)))
     assert await gated(naming("absent", ownerReferences=owned_by(owner)))
 
-    seat = {keys.SEAT_ANNOTATION: "written-by-hand"}
+    seat = {kueue_keys.SEAT_ANNOTATION: "written-by-hand"}
     assert await holds(served, job(served, annotations=seat))
     deployment = replicated(served, "Deployment", "web", 1)
     deployment["metadata"]["annotations"] = seat
-    deployment["spec"]["template"]["metadata"]["annotations"] = {keys.SEAT_ANNOTATION: "absent"}
+    deployment["spec"]["template"]["metadata"]["annotations"] = {kueue_keys.SEAT_ANNOTATION: "absent"}
     await served.create(deployment)
     [held] = await pods_of(served, "web", 1)
     assert held["spec"]["schedulingGates"] == [GATE]
@@ -236,7 +236,7 @@ async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_wo
 
 async def test_running_work_cannot_be_relabelled_to_a_queue_that_does_not_exist(served):
     def relabel(manifest, queue):
-        return manifests.patch(served.api, manifest, {"metadata": {"labels": {keys.QUEUE_LABEL: queue}}})
+        return manifests.patch(served.api, manifest, {"metadata": {"labels": {kueue_keys.QUEUE_LABEL: queue}}})
 
     running = job(served), pod(served), replicated(served, "Deployment", "web", 1)
     waiting = job(served, "waiting"), replicated(served, "Deployment", "idle", 0)
@@ -255,29 +255,29 @@ async def test_running_work_cannot_be_relabelled_to_a_queue_that_does_not_exist(
 
 
 async def test_a_deployment_hands_its_labels_to_its_pods(served):
-    deployment = replicated(served, "Deployment", "web", 1, QUEUED | {keys.PRIORITY_CLASS_LABEL: "high"})
+    deployment = replicated(served, "Deployment", "web", 1, QUEUED | {kueue_keys.PRIORITY_CLASS_LABEL: "high"})
     queues = (served.object(KUEUE, "LocalQueue", name, spec={"clusterQueue": "any"}) for name in ("main", "other"))
     await served.create(deployment, *queues)
     [held] = await pods_of(served, "web", 1)
     assert held["spec"]["schedulingGates"] == [GATE]
-    assert held["metadata"]["labels"][keys.PRIORITY_CLASS_LABEL] == "high"
+    assert held["metadata"]["labels"][kueue_keys.PRIORITY_CLASS_LABEL] == "high"
 
     async def relabelled(labels):
         changed = await manifests.patch(served.api, deployment, {"metadata": {"labels": labels}})
         return changed["spec"]["template"]["metadata"]["labels"]
 
-    moved = await relabelled({keys.QUEUE_LABEL: "other", keys.PRIORITY_CLASS_LABEL: None})
-    assert moved == {"app": "x", keys.QUEUE_LABEL: "other"}
-    assert await relabelled({keys.QUEUE_LABEL: None}) == {"app": "x"}
+    moved = await relabelled({kueue_keys.QUEUE_LABEL: "other", kueue_keys.PRIORITY_CLASS_LABEL: None})
+    assert moved == {"app": "x", kueue_keys.QUEUE_LABEL: "other"}
+    assert await relabelled({kueue_keys.QUEUE_LABEL: None}) == {"app": "x"}
     assert await relabelled(QUEUED) == {"app": "x"} | QUEUED
 
 
 async def test_a_stateful_set_is_one_serving_group(served):
     api, manifest = served.api, replicated(served, "StatefulSet", "db", 0)
-    rival = (await tried(api, manifest))["spec"]["template"]["metadata"]["labels"][keys.GROUP_NAME]
+    rival = (await tried(api, manifest))["spec"]["template"]["metadata"]["labels"][kueue_keys.GROUP_NAME]
     await served.create(manifest)
     first = (await served.read(manifest))["spec"]["template"]
-    group = first["metadata"]["labels"][keys.GROUP_NAME]
+    group = first["metadata"]["labels"][kueue_keys.GROUP_NAME]
     assert group.startswith("statefulset-db-")
     assert group != rival
     assert (await api.call("PUT", manifests.path(manifest), manifest))["spec"]["template"] == first
@@ -285,36 +285,39 @@ async def test_a_stateful_set_is_one_serving_group(served):
     await manifests.patch(api, manifest, {"spec": {"replicas": 3}}, "scale")
     [held] = await pods_of(served, "db", 1)
     assert held["spec"]["schedulingGates"] == [GATE]
-    assert held["metadata"]["labels"][keys.GROUP_NAME] == group
+    assert held["metadata"]["labels"][kueue_keys.GROUP_NAME] == group
     wanted = {
-        keys.GROUP_TOTAL_ANNOTATION: "3",
-        keys.GROUP_SERVING_ANNOTATION: "true",
-        keys.GROUP_FAST_ANNOTATION: "true",
+        kueue_keys.GROUP_TOTAL_ANNOTATION: "3",
+        kueue_keys.GROUP_SERVING_ANNOTATION: "true",
+        kueue_keys.GROUP_FAST_ANNOTATION: "true",
     }
     assert wanted.items() <= held["metadata"]["annotations"].items()
 
-    for change in ({"spec": {"replicas": 5}}, {"metadata": {"labels": {keys.QUEUE_LABEL: "other"}}}):
+    for change in ({"spec": {"replicas": 5}}, {"metadata": {"labels": {kueue_keys.QUEUE_LABEL: "other"}}}):
         with pytest.raises(ApiError, match=r"StatefulSet 'db': .*scale to 0 first"):
             await manifests.patch(api, manifest, change)
     await manifests.patch(api, manifest, {"spec": {"replicas": 0}})
     grown = await manifests.patch(api, manifest, {"spec": {"replicas": 5}})
-    assert grown["spec"]["template"]["metadata"]["annotations"][keys.GROUP_TOTAL_ANNOTATION] == "5"
+    assert grown["spec"]["template"]["metadata"]["annotations"][kueue_keys.GROUP_TOTAL_ANNOTATION] == "5"
     freed = await manifests.patch(api, manifest, {"metadata": {"labels": None}})
     assert freed["spec"]["template"]["metadata"]["labels"] == {"app": "x"}
     assert not freed["spec"]["template"]["metadata"].get("annotations")
 
 
 async def test_bad_marks_are_denied_with_the_field_and_the_cause(served):
-    grouped = QUEUED | {keys.GROUP_NAME: "group"}
+    grouped = QUEUED | {kueue_keys.GROUP_NAME: "group"}
     cases = [
-        (job(served, labels={keys.QUEUE_LABEL: ""}), r"Job 'job': metadata.labels.*queue-name.*cannot name a Local"),
-        (job(served, labels=QUEUED | {keys.PRIORITY_CLASS_LABEL: "Very_High"}), "'Very_High' cannot name"),
-        (job(served, labels=QUEUED | {keys.MAX_EXECUTION_LABEL: "1h"}), "'1h' is not an integer"),
-        (job(served, annotations={keys.MIN_PARALLELISM_ANNOTATION: "2"}), "more than the job's 1 pods"),
+        (
+            job(served, labels={kueue_keys.QUEUE_LABEL: ""}),
+            r"Job 'job': metadata.labels.*queue-name.*cannot name a Local",
+        ),
+        (job(served, labels=QUEUED | {kueue_keys.PRIORITY_CLASS_LABEL: "Very_High"}), "'Very_High' cannot name"),
+        (job(served, labels=QUEUED | {kueue_keys.MAX_EXECUTION_LABEL: "1h"}), "'1h' is not an integer"),
+        (job(served, annotations={kueue_keys.MIN_PARALLELISM_ANNOTATION: "2"}), "more than the job's 1 pods"),
         (pod(served, grouped), "pod-group-total-count.*is missing"),
-        (pod(served, grouped, annotations={keys.GROUP_TOTAL_ANNOTATION: "0"}), "'0' is not an integer from 1"),
-        (pod(served, annotations={keys.GROUP_TOTAL_ANNOTATION: "2"}), "pod-group-name.*is missing"),
-        (pod(served, annotations={keys.GROUP_SERVING_ANNOTATION: "yes"}), "'yes' is not one of true, false"),
+        (pod(served, grouped, annotations={kueue_keys.GROUP_TOTAL_ANNOTATION: "0"}), "'0' is not an integer from 1"),
+        (pod(served, annotations={kueue_keys.GROUP_TOTAL_ANNOTATION: "2"}), "pod-group-name.*is missing"),
+        (pod(served, annotations={kueue_keys.GROUP_SERVING_ANNOTATION: "yes"}), "'yes' is not one of true, false"),
         (pod(served, spec={"nodeName": "a"}), "spec.nodeName: 'a' would start the pod without admission"),
     ]
     for manifest, message in cases:
@@ -327,7 +330,7 @@ async def test_a_default_queue_takes_unlabelled_jobs_and_a_live_kueue_takes_all(
     plain = job(served, labels={})
     await served.create(queue)
     await eventually(lambda: holds(served, plain), "an unlabelled job is held")
-    assert (await tried(served.api, plain))["metadata"]["labels"][keys.QUEUE_LABEL] == "default"
+    assert (await tried(served.api, plain))["metadata"]["labels"][kueue_keys.QUEUE_LABEL] == "default"
     assert "schedulingGates" not in (await tried(served.api, pod(served, {})))["spec"]
 
     served.side.context.rivals.kueue = True
@@ -361,7 +364,7 @@ async def test_an_outage_stops_labelled_work_and_nothing_else(served):
     ):
         assert "schedulingGates" not in (await tried(served.api, manifest))["spec"]
     started = job(served, "started", labels={"app": "x"}, pod_labels=QUEUED)
-    started["spec"]["template"]["metadata"]["annotations"] = seat = {keys.SEAT_ANNOTATION: "admitted"}
+    started["spec"]["template"]["metadata"]["annotations"] = seat = {kueue_keys.SEAT_ANNOTATION: "admitted"}
     owner = await manifests.create(served.api, started)
     await pods_of(served, "started", 1)
     async with editor(served) as api:

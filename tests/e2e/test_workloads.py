@@ -5,15 +5,15 @@ import copy
 
 import orjson
 
-from controlplane.crds.install import install
-from controlplane.crds.schema import Definition, record
-from controlplane.workloads.additions import made
+from controlplane.controllers.workloads.additions import made
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.schema import Definition, record
 from tests.e2e.cluster import Tenant
 from tests.support.queued import Team, condition, reference, template, ungated
 from tests.watchers.queues import objects as o
 from tests.watchers.workloads import jobs
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads import keys
 from watchers.workloads.kinds import KINDS
 from watchers.workloads.members import is_switched_off
 from watchers.workloads.trainjob import RUNTIME_KINDS
@@ -62,7 +62,7 @@ def third_party(kind):
         workload = await team.workload_of(job)
         assert {each["name"]: each["count"] for each in workload["spec"]["podSets"]} == sample.sizes
         started = await switched(off=False)
-        for added in ({"pool": team.name}, {keys.SEAT_ANNOTATION: workload["metadata"]["name"]}):
+        for added in ({"pool": team.name}, {kueue_keys.SEAT_ANNOTATION: workload["metadata"]["name"]}):
             assert orjson.dumps(started["spec"]).count(orjson.dumps(added)) == len(sample.sizes)
         await team.create(team.job("child", spec={"suspend": False}, ownerReferences=[reference(started)]))
         await team.patch(job, {"status": sample.ready})
@@ -149,7 +149,7 @@ async def test_a_preempted_job_comes_back(tenant):
         tenant.global_object(o.KUEUE, "WorkloadPriorityClass", "high", value=9), low := team.job("low", 2)
     )
     await team.runs(low)
-    await team.create(high := team.job("high", labels={keys.PRIORITY_CLASS_LABEL: f"{team.name}-high"}))
+    await team.create(high := team.job("high", labels={kueue_keys.PRIORITY_CLASS_LABEL: f"{team.name}-high"}))
     await team.runs(high)
     await team.rests(low)
     await team.shows(await team.workload_of(low), Preempted=(True, "InClusterQueue"), QuotaReserved=WAITING)
@@ -159,19 +159,23 @@ async def test_a_preempted_job_comes_back(tenant):
 
 async def test_kube_queue_releases_suspended_jobs_by_priority(tenant):
     def unlabelled(name, priority):
-        return team.job(name, labels={keys.QUEUE_LABEL: ""}, annotations={keys.ACK_PRIORITY_ANNOTATION: priority})
+        return team.job(
+            name, labels={kueue_keys.QUEUE_LABEL: ""}, annotations={kueue_keys.ACK_PRIORITY_ANNOTATION: priority}
+        )
 
     team, kind = Team(tenant), THIRD_PARTY["TFJob"]
     await stand_in(team.api, kind.name, kind.api)
     leaf = o.leaf(team.name, team.name, max={"cpu": 9, "kube-queue/max-jobs": 1})
     await team.create(o.tree(leaf, name=team.name), first := unlabelled("first", "9"))
     await team.runs(first)
-    spec, held = jobs.samples(template())["TFJob"].spec, {keys.ACK_SUSPEND_ANNOTATION: "true"}
-    late = team.queued(kind.api.api_version, kind.name, "late", spec, {keys.QUEUE_LABEL: ""}, held)
+    spec, held = jobs.samples(template())["TFJob"].spec, {kueue_keys.ACK_SUSPEND_ANNOTATION: "true"}
+    late = team.queued(kind.api.api_version, kind.name, "late", spec, {kueue_keys.QUEUE_LABEL: ""}, held)
     await team.create(late, urgent := unlabelled("urgent", "5"))
     await team.shows(await team.workload_of(urgent), QuotaReserved=WAITING)
     await team.delete(first)
     await team.runs(urgent)
     assert held.items() <= (await team.read(late))["metadata"]["annotations"].items()
     await team.delete(urgent)
-    await team.until(late, lambda job: keys.ACK_SUSPEND_ANNOTATION not in job["metadata"]["annotations"], "is released")
+    await team.until(
+        late, lambda job: kueue_keys.ACK_SUSPEND_ANNOTATION not in job["metadata"]["annotations"], "is released"
+    )

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from loadtests import packing
 from loadtests.packing import Size
 

@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from loadtests import plot
 from loadtests.__main__ import parse
 from loadtests.report import Report

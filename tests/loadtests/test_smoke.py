@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from loadtests import admit, planner, replay
 from loadtests.__main__ import parse
 from loadtests.chaos import command as chaos

@@ -2,9 +2,9 @@
 
 import pytest
 
+from cache.model.decision import Plan
 from cache.model.search import Limits, SearchBudget
-from cache.model.verdict import Plan
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy

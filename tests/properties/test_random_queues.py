@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from cache.model.hold import Ground
-from cache.model.verdict import Holding, Plan
-from cache.view.view import View
+from cache.model.decision import Holding, Plan
+from cache.model.reservation import Ground
+from cache.state.cluster import View
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from tests.properties.seeds import batches, each_seed

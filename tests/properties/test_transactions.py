@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cache.model.queue import Stop, unflavored
-from cache.view.footprint import Footprint
-from cache.view.transaction import Transaction
+from cache.state.footprint import Footprint
+from cache.state.transaction import Transaction
 from tests.properties.generator import Generator
 from tests.properties.seeds import batches, each_seed
 from tests.properties.snapshot import snapshot
@@ -37,7 +37,7 @@ def contents(thing, path=()):
     """Every value that can be reached, by its path. Zeroes and empty rows are left out, since tables only grow."""
     if isinstance(thing, np.ndarray):
         thing = thing.tolist()
-    if type(thing).__module__.startswith("cache.view") and not isinstance(thing, tuple | Enum):
+    if type(thing).__module__.startswith("cache.state") and not isinstance(thing, tuple | Enum):
         names = getattr(thing, "__slots__", None) or vars(thing)
         parts = {name: getattr(thing, name) for name in names if name not in _DERIVED and name != "__weakref__"}
     elif isinstance(thing, dict | list):

@@ -5,14 +5,14 @@ from random import Random
 
 import pytest
 
-from cache.view import adoption
-from cache.view.settlement import Settlement
-from cache.view.view import View
-from controlplane.errors import UserError
+from cache.state import adoption
+from cache.state.charges import Settlement
+from cache.state.cluster import View
+from controlplane.kube.writers import pods
 from controlplane.replica import Replica
-from controlplane.scheduling import long_searches
-from controlplane.supervisor import Supervisor
-from controlplane.writers import pods
+from controlplane.runtime.errors import UserError
+from controlplane.scheduler import long_searches
+from controlplane.server.supervisor import Supervisor
 from tests.simulation.apiserver import ApiLink
 from tests.simulation.store import StoreLink
 from tests.simulation.world import simulate

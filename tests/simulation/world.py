@@ -13,11 +13,11 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from cache.ledger.entry import decode
+from controlplane.kube.writers import timestamps
 from controlplane.replica import Replica
-from controlplane.replication import sync
-from controlplane.replication.shards import owner
-from controlplane.settings import Settings
-from controlplane.writers import timestamps
+from controlplane.runtime.settings import Settings
+from controlplane.scheduler.replication import sync
+from controlplane.scheduler.replication.shards import owner
 from tests.simulation.apiserver import ApiLink, ApiServer, changed
 from tests.simulation.auditor import Ask, Auditor
 from tests.simulation.loop import PROCESS, Loop

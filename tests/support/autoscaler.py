@@ -2,12 +2,12 @@
 
 import asyncio
 
-from controlplane.checks.autoscalers import LEASE_NAME
-from controlplane.checks.provisioning.order import REQUESTS, TEMPLATES
-from controlplane.crds.install import install
-from controlplane.crds.schema import CONDITIONS, TEXT, Definition, count, list_of, map_of, record
+from controlplane.controllers.checks.autoscalers import LEASE_NAME
+from controlplane.controllers.checks.provisioning.order import REQUESTS, TEMPLATES
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.schema import CONDITIONS, TEXT, Definition, count, list_of, map_of, record
+from controlplane.kube.writers.timestamps import timestamp
 from controlplane.sandbox import manifests
-from controlplane.writers.timestamps import timestamp
 from watchers.api.kinds import LEASES
 from watchers.api.protocol import MERGE_PATCH
 

@@ -10,11 +10,11 @@ from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
 from cache.model.workload import Subject
-from cache.view.view import View
-from controlplane.planning.clearing.units import is_present
+from cache.state.cluster import View
+from controlplane.kube.writers import allocations
 from controlplane.planning.policy import Policy
-from controlplane.scheduling.engine import Engine
-from controlplane.writers import allotments
+from controlplane.planning.preemption.victim_groups import is_present
+from controlplane.scheduler.engine import Engine
 from tests.support.bench_objects import BIND_COMPLETED, SELECTED_NODE, VOLCANO, volume
 from watchers.feed import SOURCES
 from watchers.queues.catalog import Catalog
@@ -203,7 +203,7 @@ class Bench:
             notes = {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member} if claim.next_member else {}
             for hook in self.before_bind:
                 hook(claim)
-            notes |= allotments.annotations(self.view, claim) if claim.allotments else {}
+            notes |= allocations.annotations(self.view, claim) if claim.allotments else {}
             patch = {"metadata": {"annotations": notes}, "spec": {"nodeName": claim.node}}
             patch["status"] = {"conditions": [self._condition("PodScheduled")]}
             self.patch(f"{claim.namespace}/{claim.name}", **patch)

@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from controlplane.device_sweeper import DeviceSweeper
-from controlplane.writers import devices
+from controlplane.controllers.device_sweeper import DeviceSweeper
+from controlplane.kube.writers import devices
 from tests.support.bench import Bench, key_of
 from tests.support.bench_objects import manifest
 from watchers.api.protocol import ApiError

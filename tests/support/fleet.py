@@ -10,7 +10,7 @@ from tests.e2e.cluster import Tenant, eventually
 from tests.support.queued import Team
 from tests.watchers.queues import objects as o
 from watchers.api.protocol import ApiError
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 
 
 class Wire:
@@ -106,7 +106,9 @@ class Manager(Team):
         name = self.name
         self.config = o.manifest(o.KUEUE, "MultiKueueConfig", name, clusters=[each.title for each in outposts])
         reference = {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": name}
-        self.check = o.manifest(o.KUEUE, "AdmissionCheck", name, controllerName=keys.MULTIKUEUE, parameters=reference)
+        self.check = o.manifest(
+            o.KUEUE, "AdmissionCheck", name, controllerName=kueue_keys.MULTIKUEUE, parameters=reference
+        )
         await self.create(self.config, self.check)
         await self.open(16, {"nodeLabels": {"only": "here"}}, admissionChecks=[name])
         await self.shows(self.check, Active=(True, "Active"))

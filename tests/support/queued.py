@@ -3,7 +3,7 @@
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
 from tests.watchers.queues import objects as o
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 from watchers.workloads.kinds import WORKLOADS
 
 
@@ -41,7 +41,7 @@ class Team:
 
     def queued(self, api_version, kind, name, spec, labels=None, annotations=None, **metadata):
         manifest = self.tenant.object(api_version, kind, name, spec=spec)
-        labels = {key: value for key, value in ({keys.QUEUE_LABEL: "lq"} | (labels or {})).items() if value}
+        labels = {key: value for key, value in ({kueue_keys.QUEUE_LABEL: "lq"} | (labels or {})).items() if value}
         manifest["metadata"] |= {"labels": labels, "annotations": annotations or {}, **metadata}
         return manifest
 
@@ -58,16 +58,16 @@ class Team:
     def pod(self, name="pod", pod=None, group=None, labels=None, annotations=None):
         """Gated, as by the webhook. `group` is a name and a size."""
         pod = pod or template()
-        labels = (labels or {}) | ({keys.GROUP_NAME: group[0]} if group else {})
+        labels = (labels or {}) | ({kueue_keys.GROUP_NAME: group[0]} if group else {})
         notes = pod["metadata"].get("annotations", {}) | (annotations or {})
-        notes |= {keys.GROUP_TOTAL_ANNOTATION: str(group[1])} if group else {}
-        spec = pod["spec"] | {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
+        notes |= {kueue_keys.GROUP_TOTAL_ANNOTATION: str(group[1])} if group else {}
+        spec = pod["spec"] | {"schedulingGates": [{"name": kueue_keys.ADMISSION_GATE}]}
         return self.queued("v1", "Pod", name, spec, labels, notes)
 
     def replicated(self, kind, name, replicas, pod=None):
         """With the template that the webhook and its gate would give it."""
         group = (name, replicas) if kind == "StatefulSet" else None
-        notes = {keys.GROUP_SERVING_ANNOTATION: "true", keys.GROUP_FAST_ANNOTATION: "true"} if group else {}
+        notes = {kueue_keys.GROUP_SERVING_ANNOTATION: "true", kueue_keys.GROUP_FAST_ANNOTATION: "true"} if group else {}
         member = self.pod(name, pod, group, {"app": name}, notes)
         marks = {part: member["metadata"][part] for part in ("labels", "annotations")}
         made = {"metadata": marks, "spec": member["spec"] | {"restartPolicy": "Always"}}
@@ -116,7 +116,9 @@ class Team:
 
     async def rests(self, job):
         def restored(job):
-            return job["spec"]["suspend"] and keys.ADDITIONS_ANNOTATION not in job["metadata"].get("annotations", {})
+            return job["spec"]["suspend"] and kueue_keys.ADDITIONS_ANNOTATION not in job["metadata"].get(
+                "annotations", {}
+            )
 
         return await self.until(job, restored, "is suspended and restored")
 

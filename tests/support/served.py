@@ -8,11 +8,11 @@ import aiohttp
 
 from cache.backlog.reasons import Reasons
 from controlplane.planning.policy import Policy
-from controlplane.replication.members import Members, Role
-from controlplane.scheduling.forecaster import Forecaster
-from controlplane.settings import Address
+from controlplane.runtime.settings import Address
+from controlplane.scheduler.forecaster import Forecaster
+from controlplane.scheduler.replication.members import Members, Role
+from controlplane.server.web.server import Web
 from controlplane.telemetry.timelines import Timelines
-from controlplane.web.server import Web
 from watchers.api.protocol import ApiError
 
 

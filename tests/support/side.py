@@ -3,11 +3,11 @@
 import asyncio
 from random import Random
 
-from cache.view.view import View
-from controlplane.context import Context
-from controlplane.settings import Settings
-from controlplane.writers.events import Events
-from controlplane.writers.outbox import Outbox
+from cache.state.cluster import View
+from controlplane.controllers.context import Context
+from controlplane.kube.writers.events import Events
+from controlplane.kube.writers.outbox import Outbox
+from controlplane.runtime.settings import Settings
 from watchers.feed import Feed
 
 

@@ -1,6 +1,6 @@
 """The bench's short manifests, made whole and given to the simulator."""
 
-from controlplane.settings import Settings
+from controlplane.runtime.settings import Settings
 from controlplane.simulator.run import STAND_INS, Simulation, at_end_of
 from controlplane.simulator.scenario import scenario_of
 from tests.support.bench import _flat, stamp

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from controlplane.insight.why import explain
 from controlplane.planning.policy import Policy
 from tests.support import bench_network as network

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from cache.model.verdict import Reason
-from cache.view.view import View
+from cache.model.decision import Reason
+from cache.state.cluster import View
 from tests.support.bench import Bench
 from tests.support.bench_devices import DeviceBench, claim_template, device, device_class, made_from, published, request
 from tests.support.bench_objects import COSCHEDULING, group, members, node, pod

@@ -1,7 +1,7 @@
 import asyncio
 from random import Random
 
-from cache.view.view import View
+from cache.state.cluster import View
 from tests.watchers.api.fakes import FakeApi, in_virtual_time, running
 from watchers.api.protocol import ApiError, Kind
 from watchers.feed import Feed

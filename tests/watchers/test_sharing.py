@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from controlplane.replica import Replica
-from controlplane.settings import Settings
+from controlplane.runtime.settings import Settings
 from tests.watchers.api.fakes import FakeApi, Recorder
 from watchers.sharing import Selection, Shared
 

@@ -4,8 +4,8 @@ import logging
 
 from cache.model.selectors import Selector
 from cache.model.topology import HyperNode, Members
-from cache.view.hypernodes import is_pattern
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.hypernodes import is_pattern
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Source
 from watchers.readers.fields import Fields, Raw

@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import dataclass
 
 from watchers.api.protocol import Object
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads import keys
 from watchers.workloads.kinds import POD, STATEFUL_SET, JobKind, kind_of
 from watchers.workloads.mirror import pack, version_of
 from watchers.workloads.pods import PodState, is_gated, marked, read_pod_state
@@ -46,11 +46,11 @@ def _workload_of(kind: JobKind, root: Fields) -> str:
     metadata, spec = root.child("metadata"), root.child("spec")
     if kind is STATEFUL_SET:
         wants_pods = spec.integer("replicas", 1) and not metadata.has("deletionTimestamp")
-        return marked(descend(spec, ("template", "metadata")), keys.GROUP_NAME) if wants_pods else ""
+        return marked(descend(spec, ("template", "metadata")), kueue_keys.GROUP_NAME) if wants_pods else ""
     if not (_is_managed_pod(root) if kind is POD else _may_be_queued(kind, root)):
         return ""
-    group = marked(metadata, keys.GROUP_NAME) if kind is POD else ""
-    return group or marked(metadata, keys.PREBUILT_WORKLOAD) or workload_name(kind, metadata)
+    group = marked(metadata, kueue_keys.GROUP_NAME) if kind is POD else ""
+    return group or marked(metadata, kueue_keys.PREBUILT_WORKLOAD) or workload_name(kind, metadata)
 
 
 def workload_name(kind: JobKind, metadata: Fields) -> str:
@@ -71,12 +71,12 @@ def managed_by(kind: JobKind, job: Fields) -> str:
 
 
 def asks_kube_queue(job: Fields) -> bool:
-    return job.child("metadata").child("annotations").text(keys.ACK_SUSPEND_ANNOTATION) == "true"
+    return job.child("metadata").child("annotations").text(kueue_keys.ACK_SUSPEND_ANNOTATION) == "true"
 
 
 def _is_managed_pod(pod: Fields) -> bool:
     """To stop a pod is to delete it, so the queue label alone is not enough."""
-    return is_gated(pod) or pod.child("metadata").child("labels").text(keys.MANAGED_LABEL) == "true"
+    return is_gated(pod) or pod.child("metadata").child("labels").text(kueue_keys.MANAGED_LABEL) == "true"
 
 
 def _may_be_queued(kind: JobKind, job: Fields) -> bool:
@@ -84,8 +84,8 @@ def _may_be_queued(kind: JobKind, job: Fields) -> bool:
         return False
     metadata = job.child("metadata")
     return (
-        bool(metadata.child("labels").text(keys.QUEUE_LABEL) or marked(metadata, keys.PREBUILT_WORKLOAD))
-        or metadata.child("annotations").has(keys.ADDITIONS_ANNOTATION)
+        bool(metadata.child("labels").text(kueue_keys.QUEUE_LABEL) or marked(metadata, kueue_keys.PREBUILT_WORKLOAD))
+        or metadata.child("annotations").has(kueue_keys.ADDITIONS_ANNOTATION)
         or is_switched_off(kind, job)
         or asks_kube_queue(job)
     )

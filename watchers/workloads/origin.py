@@ -6,7 +6,7 @@ import orjson
 
 from cache.model.queue import QueueRef, Via
 from watchers.readers.fields import Fields, Raw
-from watchers.workloads.keys import ORIGIN_ANNOTATION
+from watchers.readers.kueue_keys import ORIGIN_ANNOTATION
 
 _FORMAT = "v1:"
 _WAYS = {via.value: via for via in (Via.QUOTA_NAME, Via.NAMESPACE)}

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads import keys, progress
+from watchers.workloads import progress
 from watchers.workloads.needs import digest, needs_of
 from watchers.workloads.podsets import MAIN, whole_number
 
@@ -42,25 +43,25 @@ class PodState(NamedTuple):
 def read_pod_state(pod: Fields) -> PodState:
     metadata = pod.child("metadata")
     annotations, gated = metadata.child("annotations"), is_gated(pod)
-    grouped = bool(marked(metadata, keys.GROUP_NAME))
-    seat = "" if gated else metadata.child("labels").text(keys.SEAT_LABEL)
-    role = seat or annotations.text(keys.ROLE_ANNOTATION) if grouped else MAIN
+    grouped = bool(marked(metadata, kueue_keys.GROUP_NAME))
+    seat = "" if gated else metadata.child("labels").text(kueue_keys.SEAT_LABEL)
+    role = seat or annotations.text(kueue_keys.ROLE_ANNOTATION) if grouped else MAIN
     return PodState(
         name=metadata.text("name"),
         created=metadata.seconds("creationTimestamp"),
         grouped=grouped,
-        total=(whole_number(annotations, keys.GROUP_TOTAL_ANNOTATION, least=1) or 0) if grouped else 1,
+        total=(whole_number(annotations, kueue_keys.GROUP_TOTAL_ANNOTATION, least=1) or 0) if grouped else 1,
         role=role or digest(needs_of(pod.child("spec")), 8),
         gated=gated,
         ready=_is_ready(pod),
         outcome=progress.pod_finished(pod),
         due_gone=metadata.seconds("deletionTimestamp"),
         told_to_stop=_is_told_to_stop(pod),
-        serves=grouped and annotations.text(keys.GROUP_SERVING_ANNOTATION) == "true",
-        fast=grouped and annotations.text(keys.GROUP_FAST_ANNOTATION) == "true",
-        retriable=annotations.text(keys.GROUP_RETRIABLE_ANNOTATION) != "false",
+        serves=grouped and annotations.text(kueue_keys.GROUP_SERVING_ANNOTATION) == "true",
+        fast=grouped and annotations.text(kueue_keys.GROUP_FAST_ANNOTATION) == "true",
+        retriable=annotations.text(kueue_keys.GROUP_RETRIABLE_ANNOTATION) != "false",
         controlled=any(each.flag("controller") for each in metadata.children("ownerReferences")),
-        pinned=keys.POD_FINALIZER in metadata.texts("finalizers"),
+        pinned=kueue_keys.POD_FINALIZER in metadata.texts("finalizers"),
     )
 
 
@@ -69,4 +70,4 @@ def marked(metadata: Fields, key: str) -> str:
 
 
 def is_gated(pod: Fields) -> bool:
-    return any(gate.text("name") == keys.ADMISSION_GATE for gate in pod.child("spec").children("schedulingGates"))
+    return any(gate.text("name") == kueue_keys.ADMISSION_GATE for gate in pod.child("spec").children("schedulingGates"))

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, Raw
-from watchers.workloads import keys
 
 Path = tuple[str | int, ...]
 """From an object's root."""
@@ -68,14 +68,16 @@ def job_size(spec: Fields) -> int:
 
 def of_job(job: Fields, _: Runtimes) -> list[PodSet]:
     spec, annotations = job.child("spec"), job.child("metadata").child("annotations")
-    size, minimum = job_size(spec), whole_number(annotations, keys.MIN_PARALLELISM_ANNOTATION, least=1)
+    size, minimum = job_size(spec), whole_number(annotations, kueue_keys.MIN_PARALLELISM_ANNOTATION, least=1)
     if minimum is not None and minimum > size:
-        annotations.reject(keys.MIN_PARALLELISM_ANNOTATION, f"is more than the job's {size} pods")
+        annotations.reject(kueue_keys.MIN_PARALLELISM_ANNOTATION, f"is more than the job's {size} pods")
     indexed = spec.text("completionMode") == "Indexed"
     size_paths: tuple[Path, ...] = (("spec", "parallelism"),)
-    if annotations.text(keys.EQUAL_COMPLETIONS_ANNOTATION) == "true":
+    if annotations.text(kueue_keys.EQUAL_COMPLETIONS_ANNOTATION) == "true":
         if not indexed or spec.raw.get("completions") != spec.raw.get("parallelism"):
-            annotations.note(keys.EQUAL_COMPLETIONS_ANNOTATION, "needs an Indexed Job with completions = parallelism")
+            annotations.note(
+                kueue_keys.EQUAL_COMPLETIONS_ANNOTATION, "needs an Indexed Job with completions = parallelism"
+            )
         size_paths += (("spec", "completions"),)
     rank = "batch.kubernetes.io/job-completion-index" if indexed else ""
     return [PodSet(MAIN, _template(spec), size, ("spec", "template"), minimum, size_paths, index_label=rank)]

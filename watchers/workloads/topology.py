@@ -7,16 +7,20 @@ import orjson
 
 from cache.model.topology import Level, Nearness, SetLayout, Slice
 from watchers.api.protocol import Object
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads import keys
 from watchers.workloads.podsets import PodSet, whole_number
 
-_MODES = (keys.REQUIRED_TOPOLOGY_ANNOTATION, keys.PREFERRED_TOPOLOGY_ANNOTATION, keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION)
+_MODES = (
+    kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION,
+    kueue_keys.PREFERRED_TOPOLOGY_ANNOTATION,
+    kueue_keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION,
+)
 _TEXTS = {
-    "required": keys.REQUIRED_TOPOLOGY_ANNOTATION,
-    "preferred": keys.PREFERRED_TOPOLOGY_ANNOTATION,
-    "podSetGroupName": keys.SET_GROUP_ANNOTATION,
-    "podSetSliceRequiredTopology": keys.SLICE_TOPOLOGY_ANNOTATION,
+    "required": kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION,
+    "preferred": kueue_keys.PREFERRED_TOPOLOGY_ANNOTATION,
+    "podSetGroupName": kueue_keys.SET_GROUP_ANNOTATION,
+    "podSetSliceRequiredTopology": kueue_keys.SLICE_TOPOLOGY_ANNOTATION,
 }
 _SLICE, _SIZE, _CONSTRAINTS = "podSetSliceRequiredTopology", "podSetSliceSize", "podsetSliceRequiredTopologyConstraints"
 _NUMBER = re.compile("[0-9]{1,9}")
@@ -27,16 +31,16 @@ _JOB_INDEX_LABEL = "jobset.sigs.k8s.io/job-index"
 def topology_request(pod_set: PodSet, annotations: Fields) -> Object:
     """Empty when the template asks for nothing."""
     request: Object = {field: annotations.text(key) for field, key in _TEXTS.items() if annotations.text(key)}
-    if annotations.has(keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION):
+    if annotations.has(kueue_keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION):
         request["unconstrained"] = annotations.choice(_MODES[2], {"true": True, "false": False})
-    if size := whole_number(annotations, keys.SLICE_SIZE_ANNOTATION, least=1):
+    if size := whole_number(annotations, kueue_keys.SLICE_SIZE_ANNOTATION, least=1):
         request[_SIZE] = size
-    if annotations.has(keys.SLICE_CONSTRAINTS_ANNOTATION):
+    if annotations.has(kueue_keys.SLICE_CONSTRAINTS_ANNOTATION):
         request[_CONSTRAINTS] = _constraints(annotations)
     if len(modes := [key for key in _MODES if annotations.has(key)]) > 1:
         annotations.note(modes[1], f"cannot be combined with {modes[0]}")
-    if size and not annotations.has(keys.SLICE_TOPOLOGY_ANNOTATION):
-        annotations.note(keys.SLICE_SIZE_ANNOTATION, f"needs {keys.SLICE_TOPOLOGY_ANNOTATION}")
+    if size and not annotations.has(kueue_keys.SLICE_TOPOLOGY_ANNOTATION):
+        annotations.note(kueue_keys.SLICE_SIZE_ANNOTATION, f"needs {kueue_keys.SLICE_TOPOLOGY_ANNOTATION}")
     if request and pod_set.index_label:
         request["podIndexLabel"] = pod_set.index_label
     if request and pod_set.replicas > 1:
@@ -45,7 +49,7 @@ def topology_request(pod_set: PodSet, annotations: Fields) -> Object:
 
 
 def _constraints(annotations: Fields) -> list[Object]:
-    key = keys.SLICE_CONSTRAINTS_ANNOTATION
+    key = kueue_keys.SLICE_CONSTRAINTS_ANNOTATION
     try:
         listed = Fields({key: orjson.loads(annotations.text(key))})
     except orjson.JSONDecodeError:

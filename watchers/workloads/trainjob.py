@@ -3,8 +3,8 @@
 import copy
 
 from watchers.api.protocol import Kind, Object
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, Raw
-from watchers.workloads import keys
 from watchers.workloads.podsets import PodSet, Runtimes, descend, of_jobset
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
@@ -47,11 +47,11 @@ def of_train_job(job: Fields, runtimes: Runtimes) -> list[PodSet]:
 def with_patches(job: Object, templates: dict[str, Object]) -> None:
     """Makes these parts of pod templates, by pod set, the content of admission's own entry in `runtimePatches`."""
     patches = job["spec"].get("runtimePatches") or []
-    own = next((patch for patch in patches if patch.get("manager") == keys.PATCH_MANAGER), None)
+    own = next((patch for patch in patches if patch.get("manager") == kueue_keys.PATCH_MANAGER), None)
     if own is None:
         if not templates:
             return
-        own = {"manager": keys.PATCH_MANAGER}
+        own = {"manager": kueue_keys.PATCH_MANAGER}
         job["spec"]["runtimePatches"] = [*patches, own]
     entries = [{"name": name, "template": {"spec": {"template": part}}} for name, part in templates.items()]
     own["trainingRuntimeSpec"] = {"template": {"spec": {"replicatedJobs": entries} if entries else {}}}
@@ -67,7 +67,7 @@ def _patches(spec: Fields, name: str) -> list[Fields]:
     return [
         descend(entry, ("template", "spec", "template"))
         for patch in spec.children("runtimePatches")
-        if patch.text("manager") != keys.PATCH_MANAGER
+        if patch.text("manager") != kueue_keys.PATCH_MANAGER
         for entry in descend(patch, ("trainingRuntimeSpec", "template", "spec")).children("replicatedJobs")
         if entry.text("name") == name
     ]

@@ -8,6 +8,7 @@ from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
 from cache.model.terms import Life, Terms
 from cache.model.workload import Template, Workload
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.metadata import read_controller, read_owner, read_traceparent, read_version
 from watchers.readers.pod import read_template
@@ -15,7 +16,6 @@ from watchers.readers.quantity import Nanos
 from watchers.readers.requests import template_requests
 from watchers.readers.terms import read_terms
 from watchers.workloads import conditions as types
-from watchers.workloads import keys
 from watchers.workloads.admission import admission_of, read_grant
 from watchers.workloads.completion import completed_template
 from watchers.workloads.conditions import Conditions, read_conditions, time_left
@@ -78,7 +78,7 @@ def _kept_out(root: Fields, conditions: Conditions, now: float) -> bool:
     return (
         not root.child("spec").flag("active", True)
         or metadata.has("deletionTimestamp")
-        or bool(metadata.child("annotations").text(keys.GATED_BY_ANNOTATION))
+        or bool(metadata.child("annotations").text(kueue_keys.GATED_BY_ANNOTATION))
         or conditions[types.DEACTIVATION].holds
         or (not requeued.holds and requeued.reason.startswith((*types.BACKING_OFF, types.DEACTIVATED)))
         or status.child("requeueState").seconds("requeueAt") > now

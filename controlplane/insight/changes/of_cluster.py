@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from cache.model.decision import QUEUE_REASONS, Reason
+from cache.model.hints import Room, Usable
 from cache.model.node import Node
 from cache.model.queue import JOBS, NO_FLAVOR, Extent, Queue, QueueId, Quota, Stock, Stop
 from cache.model.resources import resources
 from cache.model.selectors import CORDON
 from cache.model.terms import Life
-from cache.model.verdict import QUEUE_REASONS, Reason
-from cache.model.wake import Room, Usable
-from cache.view.quota import Account
-from cache.view.transaction import Transaction
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.quota.account import Account
+from cache.state.transaction import Transaction
 from controlplane.insight.amounts import counted, listed, spelt
 from controlplane.insight.changes.probe import Case, Change
 from controlplane.insight.nodes import HOSTNAME

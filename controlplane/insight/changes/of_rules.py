@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from cache.model.decision import Reason
 from cache.model.job import Job, Repeated
 from cache.model.numa import ZoneAsk
 from cache.model.pod import Pod
 from cache.model.selectors import ANY_NODE, NODE_NAME, Taint, Toleration
 from cache.model.shape import Shape, altered
 from cache.model.terms import EVICTABLE_ANNOTATION, RUN_TIME_ANNOTATION
-from cache.model.verdict import Reason
-from cache.view.traits import untolerated
+from cache.state.nodes.traits import untolerated
 from controlplane.insight.amounts import listed
 from controlplane.insight.changes.probe import Case, Change
 

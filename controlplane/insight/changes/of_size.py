@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from cache.model.decision import QUEUE_REASONS, Reason
 from cache.model.job import Job, Need, Repeated
 from cache.model.queue import Via
 from cache.model.resources import CPU, PODS
 from cache.model.shape import Shape, altered
-from cache.model.verdict import QUEUE_REASONS, Reason
 from cache.model.workload import Subject
-from cache.view.jobs import workload_job
+from cache.state.job_builder import workload_job
 from controlplane.insight.amounts import counted, in_bytes, listed, spelt
 from controlplane.insight.changes.of_rules import reshaped
 from controlplane.insight.changes.probe import Case, Change, starts

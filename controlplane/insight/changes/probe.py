@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.backlog.backlog import Backlog
+from cache.model.decision import Cause, Holding, Plan, Reason, Rejection, Verdict, rejection_of
 from cache.model.job import Job
-from cache.model.verdict import Cause, Holding, Plan, Reason, Rejection, Verdict, rejection_of
-from cache.view.transaction import Transaction
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.transaction import Transaction
 from controlplane.insight.shortfall import Lack, shortfall
 from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from cache.model.verdict import Plan, Reason, rejection_of
-from cache.view.transaction import Transaction
+from cache.model.decision import Plan, Reason, rejection_of
+from cache.state.transaction import Transaction
 from controlplane.insight.amounts import listed
 from controlplane.insight.changes import of_cluster, of_rules, of_size
 from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Remedy, starts
 from controlplane.insight.holders import Holder
 from controlplane.insight.titles import Title
 from controlplane.insight.wording import WORDING
-from controlplane.planning.clearing.units import Unit
+from controlplane.planning.preemption.victim_groups import Unit
 
 _OF_THE_JOB: tuple[Remedy, ...] = (
     of_size.group,

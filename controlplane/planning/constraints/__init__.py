@@ -1,8 +1,8 @@
 """Rules that depend on what runs where. Each file holds a filter, its cause and what wakes it."""
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from cache.model.job import PodSet
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning.constraints import affinity, attachments, cards, cpus, devices, ports, spread, units, volumes
 from controlplane.planning.constraints.filter import Constraint, Filter
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from cache.model.decision import Cause, Reason
+from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
-from cache.model.verdict import Cause, Reason
-from cache.model.wake import Signal, Topic
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.volumes import backing
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from cache.model.cards import KIND, WHOLE, Agent, CardAsk, Deck, Want, want_of
+from cache.model.decision import Cause, Reason
 from cache.model.job import PodSet
-from cache.model.verdict import Cause, Reason
 from cache.model.wiring import NO_WIRING
-from cache.view.nodes import Amounts
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
-from controlplane.planning.constraints.held import passed_over
+from controlplane.planning.constraints.reserved import passed_over
 
 
 def concerns(view: View, pod_set: PodSet) -> bool:

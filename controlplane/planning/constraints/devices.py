@@ -5,16 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
+from cache.model.decision import Cause, Reason
 from cache.model.device_asks import DeviceAsk, Given, allotment_of
 from cache.model.devices import Allocation, Pick
+from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
 from cache.model.selectors import NODE_NAME, Operator, Requirement
-from cache.model.verdict import Cause, Reason
-from cache.model.wake import Signal, Topic
-from cache.view.devices import PUBLISHED, UNSEATED, about
-from cache.view.nodes import Amounts
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.devices.dra import PUBLISHED, UNSEATED, about
+from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.devices.demand import UnmetError, Wanted, misplaced, resolve, title, wakes_of
 from controlplane.planning.devices.search import Choice

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cache.model.decision import Cause
+from cache.model.hints import Mask, Signal
 from cache.model.job import PodSet
 from cache.model.shape import PodQuery
-from cache.model.verdict import Cause
-from cache.model.wake import Mask, Signal
-from cache.view.census import PerRow
-from cache.view.nodes import Amounts
-from cache.view.traits import Codes
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.affinity import PerRow
+from cache.state.nodes.table import Amounts
+from cache.state.nodes.traits import Codes
 
 
 class Filter(NamedTuple):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cache.model.decision import Cause, Reason
+from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import PodSet
 from cache.model.shape import Shape, Spread
-from cache.model.verdict import Cause, Reason
-from cache.model.wake import Mask, Signal, Topic
-from cache.view.nodes import Amounts
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter, per_domain, per_node
 
 

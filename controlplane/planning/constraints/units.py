@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cache.model.allotment import Allotment, Allotments
+from cache.model.allocation import Allotment, Allotments
+from cache.model.decision import Cause, Reason
+from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import PodSet
-from cache.model.units import (
+from cache.model.resource_policy import (
     BURSTS,
     DRAINED,
     FILLED,
@@ -21,10 +23,8 @@ from cache.model.units import (
     Tiered,
     Turn,
 )
-from cache.model.verdict import Cause, Reason
-from cache.model.wake import Mask, Signal, Topic
-from cache.view.nodes import Amounts
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 
 

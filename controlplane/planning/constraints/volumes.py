@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cache.model.claim import VolumeChoice
+from cache.model.decision import Cause, Reason
+from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import PodSet
 from cache.model.shape import Shape, VolumeRef
 from cache.model.storage import READ_WRITE_ONCE_POD, StorageClass, Volume, VolumeClaim
-from cache.model.verdict import Cause, Reason
-from cache.model.wake import Mask, Signal, Topic
-from cache.view.shelf import Choices, Shelf
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.free_volumes import Choices, Shelf
 from controlplane.planning.constraints.filter import Filter
 
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from cache.model.decision import Cause, Reason
 from cache.model.device_asks import DeviceAsk, Want
 from cache.model.devices import MOST_USERS, Allocation, ClaimSpec
-from cache.model.verdict import Cause, Reason
-from cache.model.wake import Signal
-from cache.view.devices import PUBLISHED, Devices, about
+from cache.model.hints import Signal
+from cache.state.devices.dra import PUBLISHED, Devices, about
 
 
 class Wanted(NamedTuple):

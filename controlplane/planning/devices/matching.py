@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from cache.model.devices import Device, Option, Place, PoolId, qualified
-from cache.view.device_pools import Pool, Pools
-from cache.view.traits import untolerated
+from cache.state.devices.pools import Pool, Pools
+from cache.state.nodes.traits import untolerated
 from controlplane.planning.devices.selector import Allowance, Selector, SelectorError
 
 TAINTED = "have a taint that it does not tolerate"

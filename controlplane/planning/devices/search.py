@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cache.model.devices import MOST_DEVICES, Attribute, ClaimSpec, Device, Option, PoolId
-from cache.view.device_pools import Pool
-from cache.view.device_usage import DeviceId, Usage
+from cache.state.devices.pools import Pool
+from cache.state.devices.usage import DeviceId, Usage
 from controlplane.planning.devices.matching import Candidate
 
 Offers = Mapping[Option, Sequence[Candidate]]

@@ -7,13 +7,13 @@ import numpy as np
 
 from cache.model.devices import ClaimSpec, Option, Place, PoolId
 from cache.model.search import Search
-from cache.view.view import View
+from cache.state.cluster import View
+from controlplane.planning.devices.admitted import beside_seats
 from controlplane.planning.devices.demand import UnmetError, resolve
 from controlplane.planning.devices.matching import Candidate, Matching
 from controlplane.planning.devices.search import Choice, DeviceSearch
-from controlplane.planning.devices.seats import beside_seats
 from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
-from controlplane.planning.devices.turns import Matcher, Turns
+from controlplane.planning.devices.time_slices import Matcher, Turns
 
 _MOST_TABLES = 256
 _SECONDS_TO_COME_FOR_A_TURN = 60

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from cache.model.gang import JobKey
+from cache.model.hints import Hint, Mask, Signal, Topic, Wake
 from cache.model.selectors import matches
 from cache.model.topology import Apart, Shunned
-from cache.model.wake import Hint, Mask, Signal, Topic, Wake
-from cache.view.gang import PLACED, Gang
-from cache.view.gangs import GROUP_ARRIVED
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.jobs.gang import PLACED, Gang
+from cache.state.jobs.gangs import GROUP_ARRIVED
 
 _MOST_CONCESSIONS = 4
 

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cache.model.decision import Plan, Rejection
+from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import Job, Need
-from cache.model.verdict import Plan, Rejection
-from cache.model.wake import Mask, Signal, Topic
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.scores import Placement
 from controlplane.planning.topology import ceiling, exhaustive
 from controlplane.planning.topology.apart import Distance
+from controlplane.planning.topology.domain_capacity import Terrain
 from controlplane.planning.topology.greedy import Greedy
 from controlplane.planning.topology.ranks import ranked_plan
+from controlplane.planning.topology.rejections import Wait
 from controlplane.planning.topology.slices import sliced
-from controlplane.planning.topology.terrain import Terrain
-from controlplane.planning.topology.waits import Wait
 from controlplane.planning.trial import Trial
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from cache.model.job import Job, PodSet
 from cache.model.resources import Resources, resources
 from cache.model.topology import Level, Part
-from cache.view.nodes import Amounts
-from cache.view.traits import Codes
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.nodes.table import Amounts
+from cache.state.nodes.traits import Codes
 from controlplane.planning.bounds import Bound
 from controlplane.planning.topology.apart import Distance
-from controlplane.planning.topology.terrain import ROUNDING, room_by_domain, shared_code
+from controlplane.planning.topology.domain_capacity import ROUNDING, room_by_domain, shared_code
 
 _MOST_KINDS = 4
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cache.model.wake import Mask
-from cache.view.nodes import Amounts
-from cache.view.traits import Codes
-from controlplane.planning.topology.terrain import room_by_domain
+from cache.model.hints import Mask
+from cache.state.nodes.table import Amounts
+from cache.state.nodes.traits import Codes
+from controlplane.planning.topology.domain_capacity import room_by_domain
 
 
 def tightest_first(codes: Codes, fits: Mask, slots: Amounts, pods: int, preferred: Mask | None, most: int) -> list[int]:

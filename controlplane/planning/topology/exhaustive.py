@@ -8,13 +8,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from cache.model.hints import Mask
 from cache.model.job import Need
 from cache.model.search import Search, SearchBudget
 from cache.model.topology import Part
-from cache.model.wake import Mask
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.search import minimums, rearrange
-from controlplane.planning.topology.terrain import Terrain, loose_sets, room_by_domain
+from controlplane.planning.topology.domain_capacity import Terrain, loose_sets, room_by_domain
 from controlplane.planning.trial import Trial
 
 _FEWEST_TRIES = 4

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cache.model.hints import Mask
 from cache.model.job import Need
 from cache.model.topology import Part
-from cache.model.wake import Mask
-from cache.view.nodes import Amounts
-from cache.view.traits import Codes
+from cache.state.nodes.table import Amounts
+from cache.state.nodes.traits import Codes
 from controlplane.planning.topology.closeness import closest, tightest_first
-from controlplane.planning.topology.terrain import Slots, Terrain, loose_sets, room_by_domain, shared_code
+from controlplane.planning.topology.domain_capacity import Slots, Terrain, loose_sets, room_by_domain, shared_code
 from controlplane.planning.trial import Trial
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cache.model.decision import Assignment, Plan
 from cache.model.job import Job, Repeated
 from cache.model.rank import in_rank_order
 from cache.model.topology import LOWEST_TIER, Part
-from cache.model.verdict import Assignment, Plan
-from cache.view.view import View
+from cache.state.cluster import View
 from controlplane.planning.trial import Step
 
 

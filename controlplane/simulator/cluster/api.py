@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 import orjson
 
-from controlplane.pulse import wall
+from controlplane.kube.writers.timestamps import stamp
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.store import Name, merged, name_of, with_conditions
-from controlplane.writers.timestamps import stamp
 from watchers.api.kinds import EVENTS
 from watchers.api.protocol import JSON, STRATEGIC_PATCH, ApiError, Kind, Object
 

@@ -5,11 +5,11 @@ from functools import partial
 
 from cache.model.devices import FINALIZER
 from cache.model.storage import VolumeClaim
-from cache.view.shelf import Shelf
+from cache.state.nodes.free_volumes import Shelf
+from controlplane.controllers.workloads.draft import owner_reference
 from controlplane.simulator.cluster.kubelets import FINISHED
 from controlplane.simulator.cluster.server import Server
 from controlplane.simulator.cluster.store import Name, name_of
-from controlplane.workloads.draft import owner_reference
 from watchers.api.kinds import PODS, STORAGE_CLASSES, STORAGE_NODES, VOLUME_CLAIMS, VOLUMES
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.devices import RESOURCE_CLAIMS

@@ -3,13 +3,13 @@
 from collections.abc import Container
 from functools import partial
 
-from controlplane.pulse import wall
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.server import Server
 from controlplane.simulator.cluster.store import Name, name_of, with_conditions
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads import keys
 
 FINISHED = ("Succeeded", "Failed")
 
@@ -42,7 +42,9 @@ class Kubelets:
         spec = pod["spec"]
         if spec.get("nodeName"):
             return True
-        admitted = keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) and not spec.get("schedulingGates")
+        admitted = kueue_keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) and not spec.get(
+            "schedulingGates"
+        )
         return admitted and (spec.get("schedulerName") or "default-scheduler") not in self._scheduler_names
 
     def _start(self, name: Name) -> None:

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import count
 
 from cache.model.gang import GroupApi
-from cache.view.jobs import UNQUEUED
-from controlplane.pulse import wall
+from cache.state.job_builder import UNQUEUED
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.kubelets import FINISHED, Kubelets
 from controlplane.simulator.cluster.progress import Count, status_of
 from controlplane.simulator.cluster.recipes import TEMPLATE_HASH, Recipe, recipe_of
@@ -17,11 +17,11 @@ from watchers.api.kinds import PODS, VOLUME_CLAIMS
 from watchers.api.protocol import Kind, Object
 from watchers.manifests.defaulting import JOBS, NotStoredError
 from watchers.manifests.kinds import VOLCANO_JOBS
+from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.readers.gangs import group_kind
 from watchers.readers.metadata import read_owner
 from watchers.readers.terms import read_terms
-from watchers.workloads import keys
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, POD, JobKind
 from watchers.workloads.members import asks_kube_queue, is_switched_off
 from watchers.workloads.podsets import PodSet, descend, whole_number
@@ -144,7 +144,11 @@ class Operators:
         for name in found if free else ():
             if pod := self._store.get(PODS, name):
                 labels = pod["metadata"].get("labels", {})
-                marks = {labels[keys.SEAT_LABEL]} if keys.SEAT_LABEL in labels else set(map(str.lower, labels.values()))
+                marks = (
+                    {labels[kueue_keys.SEAT_LABEL]}
+                    if kueue_keys.SEAT_LABEL in labels
+                    else set(map(str.lower, labels.values()))
+                )
                 role = next((each for each in free if each in marks), recipe.sets[-1].name)
                 slot = role, next(free[role])
                 if _succeeded(pod):
@@ -234,7 +238,7 @@ def run_time_of(kind: JobKind | None, job: Fields) -> int | None:
     """What the job says of itself as a whole. Its pods may say less."""
     labels, annotations = (job.child("metadata").child(part) for part in ("labels", "annotations"))
     deadline = descend(job, kind.deadline[:-1]).integer(kind.deadline[-1]) if kind and kind.deadline else 0
-    limits = deadline, whole_number(labels, keys.MAX_EXECUTION_LABEL, 1), read_terms(labels, annotations).run_time
+    limits = deadline, whole_number(labels, kueue_keys.MAX_EXECUTION_LABEL, 1), read_terms(labels, annotations).run_time
     return min((each for each in limits if each and each > 0), default=None)
 
 

@@ -6,19 +6,19 @@ from functools import partial
 
 import orjson
 
-from cache.backlog.ranking import Ranking
+from cache.heap import Ranking
 from cache.model.queue import QueueRef, Via
-from controlplane.pulse import wall
+from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, SYSTEM_NAMESPACES, hold
+from controlplane.controllers.webhook.review import DeniedError, Review
+from controlplane.kube.writers.timestamps import stamp
 from controlplane.replica import Replica
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.store import Name, Store, name_of
-from controlplane.webhook.holding import DEFAULT_QUEUE, SYSTEM_NAMESPACES, hold
-from controlplane.webhook.review import DeniedError, Review
-from controlplane.writers.timestamps import stamp
 from watchers.api.kinds import PODS, STORAGE_CLASSES
 from watchers.api.protocol import Api, Kind, Object
 from watchers.manifests.defaulting import NotStoredError, Surroundings, fill_in
 from watchers.readers.fields import Fields
-from watchers.workloads.keys import QUEUE_LABEL
+from watchers.readers.kueue_keys import QUEUE_LABEL
 from watchers.workloads.kinds import kind_of
 from watchers.workloads.progress import pod_finished
 

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from controlplane.pulse import wall
+from controlplane.kube.writers.timestamps import stamp
+from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.server import Server
 from controlplane.simulator.cluster.store import Name, name_of, with_conditions
-from controlplane.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import WORKLOADS

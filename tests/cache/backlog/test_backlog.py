@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
-from cache.backlog.ranking import Ranking, pop_due
-from controlplane.scheduling import engine
+from cache.heap import Ranking, pop_due
+from controlplane.scheduler import engine
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
     claim,

@@ -1,4 +1,4 @@
-from cache.view.quota import Account
+from cache.state.quota.account import Account
 from tests.support.bench import Bench
 from tests.support.bench_objects import node
 from tests.support.bench_queues import queued, volcano

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from cache.backlog.reasons import Reasons
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
     COSCHEDULING,

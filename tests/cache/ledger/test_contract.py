@@ -7,7 +7,7 @@ import pytest
 from cache.ledger.memory import MemoryLedger
 from cache.ledger.protocol import Head, LedgerError
 from cache.ledger.stream import RedisLedger
-from cache.redis_client import open_redis
+from cache.redis.client import open_redis
 from controlplane.sandbox.redis_server import RedisServer
 from tests.support.waiting import eventually
 

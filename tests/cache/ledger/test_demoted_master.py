@@ -6,7 +6,7 @@ import pytest
 
 from cache.ledger.protocol import LedgerError
 from cache.ledger.stream import RedisLedger
-from cache.redis_client import open_redis
+from cache.redis.client import open_redis
 from controlplane.sandbox.network import LOOPBACK
 from controlplane.sandbox.redis_server import RedisServer
 

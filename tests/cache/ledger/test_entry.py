@@ -3,7 +3,7 @@ import pytest
 from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
 from cache.model.claim import Claim, VolumeChoice
 from cache.model.gang import GangKey
-from cache.model.hold import Ground, Hold, Victim
+from cache.model.reservation import Ground, Hold, Victim
 from cache.model.workload import Grant, SetGrant, Subject
 
 # Replicas of two versions share a ledger during an upgrade. Never edit this.

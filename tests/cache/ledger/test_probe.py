@@ -2,7 +2,7 @@ import pytest
 
 from cache.ledger.protocol import Head, LedgerError
 from cache.ledger.stream import RedisLedger
-from cache.redis_client import open_redis
+from cache.redis.client import open_redis
 
 
 async def test_a_probe_fails_for_as_long_as_redis_is_full_and_adds_no_entry(redis_server):

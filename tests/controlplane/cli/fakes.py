@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
-from controlplane.authority.serving import load_certificate
-from controlplane.authority.signer import Signer
-from controlplane.web.splice import splice
+from controlplane.kube.authority.serving import load_certificate
+from controlplane.kube.authority.signer import Signer
+from controlplane.server.web.splice import splice
 
 
 def from_now(seconds):

@@ -6,11 +6,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from controlplane.authority.signer import Signer
-from controlplane.client import routes, search
-from controlplane.client.caller import Caller
-from controlplane.client.finding import find_rouse
-from controlplane.client.relay import relay
+from controlplane.cli.client import routes, search
+from controlplane.cli.client.caller import Caller
+from controlplane.cli.client.finding import find_rouse
+from controlplane.cli.client.relay import relay
+from controlplane.kube.authority.signer import Signer
 from tests.controlplane.cli.fakes import job
 
 NAMES = ("jobs", "-o", "name")

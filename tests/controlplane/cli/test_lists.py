@@ -1,6 +1,6 @@
 import pytest
 
-from controlplane.uninstall.objects import listed
+from controlplane.cli.uninstall.objects import listed
 from watchers.api.kinds import PODS
 from watchers.api.protocol import ApiError
 

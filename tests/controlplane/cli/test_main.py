@@ -15,7 +15,7 @@ from controlplane.cli.main import main
 async def serve(settings):
     logging.getLogger("probe").info("up", extra={"loop": type(asyncio.get_running_loop()).__module__})
     raise RuntimeError("refused " + settings.redis_password_file.read_text())
-sys.modules["controlplane.service"] = types.SimpleNamespace(serve=serve)
+sys.modules["controlplane.server.service"] = types.SimpleNamespace(serve=serve)
 sys.exit(main())
 """
 

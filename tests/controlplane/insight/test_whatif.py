@@ -1,8 +1,8 @@
 import pytest
 
-from controlplane.errors import UserError
 from controlplane.insight.sight import EVERYTHING, Sight
 from controlplane.insight.whatif import what_if
+from controlplane.runtime.errors import UserError
 from tests.support import bench_devices as dra
 from tests.support.bench_objects import gang, node, pod
 from tests.support.bench_queues import kueue, volcano

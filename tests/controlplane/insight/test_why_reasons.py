@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from controlplane.insight.wording import WORDING
 from tests.support.why_cases import CASES, texts, why
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, VOLCANO, gang, group, members, node, pod, taint
 from tests.support.bench_queues import KUEUE, cohort, custom, flavor, kueue, pod_set, queued, seated, volcano, workload

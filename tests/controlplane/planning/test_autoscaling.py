@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import node, pod
 from tests.support.bench_queues import KUEUE, custom, flavor, kueue, seated, workload

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from cache.model.wiring import Wiring, best_sets
 from tests.support.bench import Bench
 from tests.support.bench_objects import node, pod

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.properties.snapshot import leftovers
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, gang, node, pod

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.view.quorum import Quorum
+from cache.state.jobs.quorum import Quorum
 from tests.support.bench import Bench
 from tests.support.bench_objects import claim, gang, group, members, node, pod, storage_class, volume
 

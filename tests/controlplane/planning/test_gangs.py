@@ -3,7 +3,7 @@ from itertools import permutations
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
     COSCHEDULING,

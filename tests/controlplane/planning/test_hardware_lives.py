@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench import Bench, stamp
 from tests.support.bench_objects import GPU, far, gang, node, pod, term
 from tests.support.bench_queues import kueue, seated, workload

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from cache.model.hold import Ground
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
+from cache.model.reservation import Ground
 from tests.support.bench import Bench
 from tests.support.bench_queues import cohort, flavor, kueue, workload
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from cache.model.hold import Ground
+from cache.model.decision import Reason
 from cache.model.queue import QueueRef, QueueSetup, Route, Via
-from cache.model.verdict import Reason
-from controlplane.planning.clearing.sieve import Sieve
-from controlplane.planning.clearing.units import Units
+from cache.model.reservation import Ground
+from controlplane.planning.preemption.candidate_filter import Sieve
+from controlplane.planning.preemption.victim_groups import Units
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
 from tests.support.bench_queues import budget, custom, flavor, kueue, pod_set, queued, seated, volcano, workload

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.hold import Ground
+from cache.model.reservation import Ground
 from tests.support.bench import EPOCH, Bench
 from tests.support.bench_objects import gang, group, members, node, pod
 from tests.support.bench_queues import budget, kueue, queued, volcano, workload

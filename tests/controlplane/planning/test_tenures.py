@@ -6,7 +6,7 @@ from tests.support.bench import Bench
 from tests.support.bench_objects import VOLCANO, group, node, pod
 from tests.support.bench_queues import kueue, queued, seated, volcano, workload
 from tests.watchers.queues import objects as o
-from watchers.workloads.keys import ORIGIN_ANNOTATION
+from watchers.readers.kueue_keys import ORIGIN_ANNOTATION
 from watchers.workloads.origin import Origin
 
 OF_NAMESPACE = {ORIGIN_ANNOTATION: Origin(via="Namespace").encoded()}

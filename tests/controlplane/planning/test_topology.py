@@ -2,10 +2,10 @@
 
 import pytest
 
+from cache.model.decision import Reason
 from cache.model.gang import GangKey, GangRule, GroupApi, PodGroup
 from cache.model.search import Limits, SearchBudget
 from cache.model.topology import Layout, Level, Nearness
-from cache.model.verdict import Reason
 from controlplane.planning.topology.greedy import Greedy
 from tests.support.bench import Bench
 from tests.support.bench_network import (

@@ -2,8 +2,8 @@
 
 import pytest
 
-from controlplane.workloads.places import places_of
-from controlplane.workloads.record import Record
+from controlplane.controllers.workloads.places import places_of
+from controlplane.controllers.workloads.record import Record
 from tests.support.bench import Bench
 from tests.support.bench_network import BLOCK, RACK, racks, racks_of
 from tests.support.bench_objects import HOST, group, node, pod

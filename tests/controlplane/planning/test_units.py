@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from cache.ledger.entry import Entry, decode, encode
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import PREFERRED, ZONE, expression, gang, manifest, node, pod, taint
 from tests.support.bench_queues import kueue, seated, workload

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.controlplane.planning.test_units import BURST, ECI, policy, pool, unit, virtual, web
 from tests.support.bench import Bench
 from tests.support.bench_objects import ACK, expression, node, pod, taint

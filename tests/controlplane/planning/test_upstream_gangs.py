@@ -2,8 +2,8 @@
 
 import pytest
 
+from cache.model.decision import Reason
 from cache.model.gang import GroupApi
-from cache.model.verdict import Reason
 from tests.support.bench import Bench
 from tests.support.bench_devices import DeviceBench, naming, published, resource_claim
 from tests.support.bench_objects import ACK, ZONE, manifest, node, pod

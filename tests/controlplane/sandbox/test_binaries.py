@@ -5,7 +5,7 @@ import pytest
 import rattler
 from aiohttp import web
 
-from controlplane.errors import UserError
+from controlplane.runtime.errors import UserError
 from controlplane.sandbox.binaries import Binaries, cache_folder, fetch_binaries
 from controlplane.sandbox.network import LOOPBACK, reserved_port
 

@@ -106,7 +106,7 @@ async def test_rouse_run_imports_none_of_it(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "controlplane.cli", "run", "--print-config"]
     run = Process("run", command, tmp_path, env={})
     assert await run.wait() == 0
-    assert "controlplane.settings" in run.log
+    assert "controlplane.runtime.settings" in run.log
     assert not re.search(r"controlplane\.sandbox|rattler", run.log)
 
 

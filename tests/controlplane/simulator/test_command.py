@@ -12,13 +12,13 @@ from playwright.sync_api import sync_playwright
 
 from controlplane.cli import simulate
 from controlplane.cli.main import main
-from controlplane.settings import Settings
-from controlplane.simulator.display.page import page_of
-from controlplane.simulator.display.progress import progress_bar
-from controlplane.simulator.display.text import text_of
+from controlplane.cli.simulation.page import page_of
+from controlplane.cli.simulation.progress import progress_bar
+from controlplane.cli.simulation.text import text_of
+from controlplane.kube.writers.timestamps import stamp
+from controlplane.runtime.settings import Settings
 from controlplane.simulator.header import Header
 from controlplane.simulator.snapshot import take_snapshot
-from controlplane.writers.timestamps import stamp
 from tests.support.bench_objects import gang, node, pod
 from tests.support.bench_queues import kueue
 from tests.support.simulated import at, job, simulated, whole
@@ -155,7 +155,7 @@ def test_the_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys):
         assert progress is None
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr("controlplane.simulator.display.progress._AFTER", 0)
+    monkeypatch.setattr("controlplane.cli.simulation.progress._AFTER", 0)
     with progress_bar() as progress:
         progress(3, 8, 7200)
     assert "jobs started by 2h" in capsys.readouterr().err

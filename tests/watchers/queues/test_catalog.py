@@ -5,7 +5,7 @@ import random
 import pytest
 
 from cache.model.resources import MAX_AMOUNT
-from cache.view.view import View
+from cache.state.cluster import View
 from tests.watchers.queues import objects as o
 from tests.watchers.readers.test_fuzz import mutants
 from watchers.queues.catalog import READERS, Catalog

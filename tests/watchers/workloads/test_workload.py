@@ -4,7 +4,7 @@ import pytest
 
 from cache.model.workload import Grant, SetGrant
 from tests.support.queued import template
-from watchers.workloads import keys
+from watchers.readers import kueue_keys
 from watchers.workloads.admission import NODE_LEVEL
 from watchers.workloads.workload import admission_of, read_workload
 
@@ -45,7 +45,7 @@ def test_a_node_that_is_not_its_hostname_is_not_called_one():
     "written",
     [
         {"active": False},
-        {"annotations": {keys.GATED_BY_ANNOTATION: "example.org/gate"}},
+        {"annotations": {kueue_keys.GATED_BY_ANNOTATION: "example.org/gate"}},
         {"status": says("Finished")},
         {"status": says("Requeued", False, "PodsReadyTimeout")},
         {"status": {"requeueState": {"requeueAt": "2026-01-01T12:00:01Z"}}},
@@ -74,7 +74,7 @@ def test_past_runs_and_finished_pods_count(key):
         ({"pod_set": {"minCount": 5}}, "spec.podSets[0].minCount: 5 is more than the count of 4"),
         ({"pod_set": {"template": template("lots")}}, "requests.cpu: 'lots'"),
         ({"pod_set": {"topologyRequest": {"required": "a", "preferred": "a"}}}, "cannot be combined with required"),
-        ({"annotations": {keys.ORIGIN_ANNOTATION: "v2:{}"}}, "is not v1: followed by a JSON object"),
+        ({"annotations": {kueue_keys.ORIGIN_ANNOTATION: "v2:{}"}}, "is not v1: followed by a JSON object"),
     ],
 )
 def test_problems_name_the_field(written, problem):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from watchers.readers.asks import cards, cpus, devices, units
 from watchers.readers.asks.parts import PodParts, Source
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from cache.model.allotment import Allotment, Allotments
+from cache.model.allocation import Allotment, Allotments
 from cache.model.cards import (
     ACK_ALLOCATION,
     ACK_CORE_ALLOCATION,

@@ -6,8 +6,8 @@ from typing import Any
 
 from cache.model.cards import KOORDINATOR_MEMORY, MOST_CARDS, Inventory
 from cache.model.wiring import CardSet, Partition, Wiring
-from cache.view.cards import NVSWITCH_SPEED, PARTITION_POLICY
-from cache.view.view import View
+from cache.state.cluster import View
+from cache.state.devices.cards import NVSWITCH_SPEED, PARTITION_POLICY
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.embedded import embedded, index, numbers
 from watchers.readers.asks.parts import Source

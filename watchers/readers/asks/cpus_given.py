@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cache.model.allotment import Allotment
+from cache.model.allocation import Allotment
 from cache.model.numa import (
     ACK_CPUSET,
     KOORDINATOR_STATUS,

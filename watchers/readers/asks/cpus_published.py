@@ -4,7 +4,7 @@ from functools import partial
 
 from cache.model.numa import MOST_CPUS, Layout, Zone, Zones
 from cache.model.resources import MAX_AMOUNT, resources
-from cache.view.view import View
+from cache.state.cluster import View
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.embedded import embedded, numbers
 from watchers.readers.asks.parts import Source

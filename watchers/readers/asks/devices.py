@@ -5,10 +5,10 @@ from copy import copy
 
 import orjson
 
-from cache.model.allotment import Allotment
+from cache.model.allocation import Allotment
 from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, USED, DeviceAsk, Use, Want, parse_given
 from cache.model.devices import MOST_DEVICES, Allocation
-from cache.view.view import View
+from cache.state.cluster import View
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
 from watchers.readers.devices.claims import read_claim, read_claim_template, read_class

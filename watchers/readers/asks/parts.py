@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from cache.model.allotment import Allotments
+from cache.model.allocation import Allotments
 from cache.model.resources import Resources
-from cache.view.view import View
+from cache.state.cluster import View
 from watchers.api.protocol import Kind, Object
 from watchers.readers.fields import Fields
 

@@ -1,8 +1,8 @@
 """What a pod says about bursting, and the unit that a bound pod was given. The view adds the policy that selects it."""
 
-from cache.model.allotment import Allotment
-from cache.model.units import BURST_ANNOTATION, BURSTS, MARK, MARK_ANNOTATION, MARK_FORMAT, Tiered
-from cache.view.view import View
+from cache.model.allocation import Allotment
+from cache.model.resource_policy import BURST_ANNOTATION, BURSTS, MARK, MARK_ANNOTATION, MARK_FORMAT, Tiered
+from cache.state.cluster import View
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
 from watchers.readers.asks.units_policy import read_policy

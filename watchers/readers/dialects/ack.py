@@ -6,7 +6,7 @@ from cache.model.gang import Counting, GangKey, GangRule
 from cache.model.queue import QueueRef, Via
 from watchers.readers.dialects.declaration import GANG_NAME, Stated, read_minimum, read_name, stated
 from watchers.readers.fields import Fields
-from watchers.workloads.keys import ACK_QUOTA_LABELS
+from watchers.readers.kueue_keys import ACK_QUOTA_LABELS
 
 NAME_LABELS = ("pod-group.scheduling.sigs.k8s.io/name", "pod-group.scheduling.sigs.k8s.io")
 NAME_ANNOTATION = "gang.scheduling.koordinator.sh/name"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.verdict import Reason
+from cache.model.decision import Reason
 from tests.support.bench_devices import (
     DRIVER,
     DeviceBench,

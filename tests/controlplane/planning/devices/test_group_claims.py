@@ -2,7 +2,7 @@
 
 import pytest
 
-from controlplane.writers import pods
+from controlplane.kube.writers import pods
 from tests.controlplane.planning.test_upstream_gangs import ALPHA, BETA, group, members
 from tests.support.bench_devices import DeviceBench, made_from, naming, published, resource_claim
 from tests.support.bench_objects import node, pod

@@ -3,8 +3,8 @@
 import pytest
 
 from cache.ledger.entry import Entry, decode, encode
-from cache.model.verdict import Reason
-from cache.view.view import View
+from cache.model.decision import Reason
+from cache.state.cluster import View
 from controlplane.planning.plan import plan
 from tests.support.bench import show
 from tests.support.bench_devices import (

@@ -1,0 +1,86 @@
+"""Sleepers by their requests, laid out so that one comparison per resource tests them all."""
+
+from collections.abc import Hashable, Iterable
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from cache.model.hints import Mask
+from cache.model.resources import Resources
+from cache.state.nodes.table import Amounts, NodeTable
+
+S = TypeVar("S", bound=Hashable)
+
+
+class Sizes:
+    """Numbers the distinct requests. It forgets none."""
+
+    def __init__(self) -> None:
+        self.listed: list[Resources] = []
+        self._numbers: dict[Resources, int] = {}
+        self._entries: dict[str, list[tuple[int, int]]] = {}
+        self._arrays: dict[str, Amounts] = {}
+
+    def number(self, size: Resources) -> int:
+        if (number := self._numbers.get(size)) is None:
+            number = self._numbers[size] = len(self.listed)
+            self.listed.append(size)
+            for name, amount in size:
+                self._entries.setdefault(name, []).append((number, amount))
+                self._arrays.pop(name, None)
+        return number
+
+    def within(self, nodes: NodeTable, rows: list[int]) -> Mask:
+        """Every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
+        fits = np.ones(len(self.listed), np.bool_)
+        for name, entries in self._entries.items():
+            if name not in self._arrays:
+                self._arrays[name] = np.array(entries, np.int64).T.copy()
+            numbers, amounts = self._arrays[name]
+            most = nodes.free[name][rows].max() if name in nodes.free else 0
+            fits[numbers[amounts > most]] = False
+        return fits
+
+
+class BySize(Generic[S]):
+    def __init__(self, sizes: Sizes, earlier: "BySize[S] | None" = None) -> None:
+        """`earlier` has the sleepers to begin with."""
+        self._sizes = sizes
+        self._sleepers: dict[Resources, dict[S, None]] = {}
+        self._present = bytearray()
+        """By the number of a size."""
+        for size, sleepers in earlier._sleepers.items() if earlier else ():
+            self.add(size, sleepers)
+
+    def __len__(self) -> int:
+        """Of the sizes."""
+        return len(self._sleepers)
+
+    def has(self, size: Resources, sleeper: S) -> bool:
+        return sleeper in self._sleepers.get(size, ())
+
+    def add(self, size: Resources, sleepers: Iterable[S]) -> None:
+        if size not in self._sleepers:
+            number = self._sizes.number(size)
+            self._present.extend(bytes(max(0, number + 1 - len(self._present))))
+            self._present[number], self._sleepers[size] = True, {}
+        self._sleepers[size].update(dict.fromkeys(sleepers))
+
+    def discard(self, size: Resources, sleeper: S) -> None:
+        if sleeper in (sleepers := self._sleepers.get(size, {})):
+            del sleepers[sleeper]
+            if not sleepers:
+                self.pop(size)
+
+    def pop(self, size: Resources) -> Iterable[S]:
+        self._present[self._sizes.number(size)] = False
+        return self._sleepers.pop(size)
+
+    def sizes_among(self, chosen: Mask) -> list[Resources]:
+        return [self._sizes.listed[number] for number in np.flatnonzero(self._among(chosen)).tolist()]
+
+    def any_among(self, chosen: Mask) -> bool:
+        return bool(self._among(chosen).any())
+
+    def _among(self, chosen: Mask) -> Mask:
+        return chosen[: len(self._present)] & np.frombuffer(self._present, np.bool_)

@@ -1,0 +1,146 @@
+"""What planning a job yields: a plan, a rejection, or a rejection with room held."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from cache.model.allocation import Allotments
+from cache.model.claim import VolumeChoice
+from cache.model.gang import JobKey
+from cache.model.hints import Wake
+from cache.model.pod import Pod
+from cache.model.queue import QueueId
+from cache.model.reservation import Hold
+from cache.model.search import Search
+from cache.model.workload import Grant
+
+
+class Assignment(NamedTuple):
+    pod: Pod
+    node: str
+    volumes: tuple[VolumeChoice, ...] = ()
+    queue: QueueId = ""
+    allotments: Allotments = ()
+
+
+class Plan(NamedTuple):
+    assignments: list[Assignment]
+    grant: Grant | None = None
+    """Of a workload. Its assignments are then the seats of pods that are yet to come."""
+
+
+class Reason(StrEnum):
+    INVALID = "Invalid"
+    GROUP_MISSING = "GroupMissing"
+    MEMBERS_MISSING = "MembersMissing"
+    NO_NODES = "NoNodes"
+    NODE_SELECTOR = "NodeSelector"
+    TAINT = "Taint"
+    NODE_FEATURES = "NodeFeatures"
+    HOST_PORT = "HostPort"
+    POD_AFFINITY = "PodAffinity"
+    POD_ANTI_AFFINITY = "PodAntiAffinity"
+    TOPOLOGY_SPREAD = "TopologySpread"
+    VOLUME = "Volume"
+    ATTACH_LIMIT = "AttachLimit"
+    DEVICES = "Devices"
+    CARDS = "Cards"
+    NUMA = "Numa"
+    RESOURCE_POLICY = "ResourcePolicy"
+    NETWORK_TOPOLOGY = "NetworkTopology"
+    RESOURCES = "Resources"
+    NO_ARRANGEMENT = "NoArrangement"
+    QUEUE_MISSING = "QueueMissing"
+    QUEUE_INACTIVE = "QueueInactive"
+    NOT_ALLOWED = "NotAllowed"
+    NO_FLAVOR = "NoFlavor"
+    OVER_LIMIT = "OverLimit"
+    QUOTA = "Quota"
+    QUEUE_ORDER = "QueueOrder"
+    UNREADABLE = "Unreadable"
+    PREEMPTING = "Preempting"
+    RESERVED = "Reserved"
+
+
+QUOTA_REASONS = Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR
+QUEUE_REASONS = (
+    *QUOTA_REASONS,
+    Reason.QUEUE_MISSING,
+    Reason.QUEUE_INACTIVE,
+    Reason.NOT_ALLOWED,
+    Reason.QUEUE_ORDER,
+    Reason.UNREADABLE,
+)
+"""Those that no further node would remove."""
+
+
+class Cause(NamedTuple):
+    reason: Reason
+    text: str
+    on_any_node: bool = False
+    """It would hold on every node that could be added, though its reason is one that nodes often lift."""
+
+
+class Rejection(NamedTuple):
+    """Why a job waits. Its texts hold no number that drifts, so that pods need not be rewritten."""
+
+    lead: str
+    causes: tuple[Cause, ...]
+    """What stands in the way on the nodes that came closest. Never empty."""
+    others: tuple[Cause, ...] = ()
+    """What else rules out some nodes."""
+    missing_pods: int = 0
+    """The shortfall: how many more pods need a place, or need to exist."""
+    wakes: tuple[Wake, ...] = ()
+    """Besides these, any change to the job itself wakes it."""
+    limits_reached: tuple[Search, ...] = ()
+    """The searches that ended at their limit. With any, the job may well fit, and the search goes on later."""
+
+    @property
+    def reason(self) -> Reason:
+        return self.causes[0].reason
+
+    @property
+    def every_cause(self) -> tuple[Cause, ...]:
+        return *self.causes, *self.others
+
+    def waking(self, *wakes: Wake) -> "Rejection":
+        return self._replace(wakes=tuple(dict.fromkeys((*self.wakes, *wakes))))
+
+    @property
+    def headline(self) -> str:
+        if self.limits_reached:
+            searches = " and ".join(self.limits_reached)
+            return f"The search for {searches} reached its limit and will go on. So far: {_listed(self.causes)}."
+        return f"{self.lead}: {_listed(self.causes)}."
+
+    @property
+    def message(self) -> str:
+        return f"{self.headline} On some nodes also: {_listed(self.others)}." if self.others else self.headline
+
+    def outdates(self, earlier: "Rejection") -> bool:
+        """Whether what a user was told has become untrue. A shift of emphasis is not worth a write to each pod."""
+        told = set(earlier.causes)
+        is_other_kind = (self.lead, self.limits_reached) != (earlier.lead, earlier.limits_reached)
+        return is_other_kind or told.isdisjoint(self.causes) or not told <= set(self.every_cause)
+
+
+class Holding(NamedTuple):
+    """The job waits, and room is to be held for it."""
+
+    hold: Hold
+    rejection: Rejection
+    displaces: JobKey | None = None
+    """The job whose reservation ends to make way for this one."""
+    plan: Plan | None = None
+    """What the room is held for, if this verdict has chosen it."""
+
+
+Verdict = Plan | Rejection | Holding
+
+
+def rejection_of(verdict: Verdict) -> Rejection | None:
+    return verdict.rejection if isinstance(verdict, Holding) else None if isinstance(verdict, Plan) else verdict
+
+
+def _listed(causes: tuple[Cause, ...], most: int = 6) -> str:
+    return "; ".join(cause.text for cause in causes[:most]) + ("; and more" if len(causes) > most else "")

@@ -1,0 +1,1 @@
+"""What is allocated within a node: devices, GPU cards, CPUs and places in resource policies."""

@@ -1,0 +1,120 @@
+"""GPUs card by card."""
+
+from cache.model.cards import (
+    ACK_CORE,
+    ACK_COUNT,
+    ACK_MEMORY,
+    ACK_WHOLE,
+    KIND,
+    MOST_CARDS,
+    NOTHING,
+    WHOLE,
+    Agent,
+    CardAsk,
+    Deck,
+    Inventory,
+    Share,
+    Want,
+)
+from cache.model.hints import Topic
+from cache.model.node import Node
+from cache.model.wiring import NO_WIRING, Partition, Wiring
+from cache.state.counts import drop_from
+from cache.state.devices.fragmentation import Fragments
+from cache.state.devices.node_allocations import Book
+from cache.state.footprint import Footprint
+from cache.state.journal import Journal
+from cache.state.nodes.table import NodeTable
+
+PARTITION_POLICY = "node.koordinator.sh/gpu-partition-policy"
+NVSWITCH_SPEED = 200
+
+_ORDER, _COUNT, _MODEL = "ack.node.gpu.placement", "aliyun.accelerator/nvidia_count", "node.koordinator.sh/gpu-model"
+_LARGEST_CARD = 1 << 40  # so that no sum over cards can overflow
+_HOPPERS = {"H100", "H800", "H20"}
+_HOPPER_PARTITIONS = tuple(
+    Partition(tuple(range(first, first + size)), NVSWITCH_SPEED) for size in (1, 2, 4, 8) for first in range(0, 8, size)
+)
+
+
+class Cards:
+    def __init__(self, journal: Journal, nodes: NodeTable) -> None:
+        self._nodes = nodes
+        self.book = Book[Deck, Want](journal, nodes, Topic.CARDS, self._survey)
+        self.fragments = Fragments(nodes, self.book)
+        self.decks: dict[int, Deck] = {}
+        """By row, the cards as they are when idle."""
+        self.under_koordlet: set[int] = set()
+        self._inventories: dict[str, dict[str, Inventory]] = {}
+        """By node and source."""
+        self._node_of: dict[str, str] = {}
+        nodes.followers += (self._follow,)
+
+    def charge(self, footprint: Footprint, sign: int) -> None:
+        """Called for each footprint that has an ask or an allotment of any kind. `sign` may be a number of pods."""
+        if given := next((each for each in footprint.allotments if each.kind == KIND), None):
+            self.book.give(footprint.row, given, sign)
+        elif footprint.shape and (ask := footprint.shape.ask(CardAsk)):
+            self.book.owe(footprint.row, ask.want, sign)
+
+    def publish(self, source: str, inventory: Inventory | None) -> None:
+        old = self._node_of.pop(source, "")
+        drop_from(self._inventories, old, source)
+        if inventory:
+            self._node_of[source] = inventory.node
+            self._inventories.setdefault(inventory.node, {})[source] = inventory
+        for node in (old, inventory.node if inventory else ""):
+            if node in self._nodes.rows:
+                self._follow(self._nodes.rows[node])
+
+    def inventories(self, node: str) -> list[Inventory]:
+        return [each for _, each in sorted(self._inventories.get(node, {}).items())]
+
+    def _follow(self, row: int) -> None:
+        node, old = self._nodes.traits.nodes[row], self.decks.pop(row, None)
+        deck = _deck(node, self.inventories(node.name)) if node else None
+        self.under_koordlet.discard(row)
+        if deck:
+            self.decks[row] = deck
+            if deck.agent is Agent.KOORDLET:
+                self.under_koordlet.add(row)
+        if deck != old or node is None:
+            self.book.review(row)
+
+    def _survey(self, row: int) -> Deck:
+        deck = self.decks.get(row, Deck())
+        for given, pods in self.book.given.get(row, {}).items():
+            deck = deck.less(given._replace(parts=tuple((card, m * pods, c * pods) for card, m, c in given.parts)))
+        return deck
+
+
+def _deck(node: Node, inventories: list[Inventory]) -> Deck | None:
+    offered = dict(node.allocatable)
+    offered |= {name: max(amount, offered.get(name, 0)) for name, amount in node.installed}
+    wiring = next((each.wiring for each in inventories if each.wiring != NO_WIRING), NO_WIRING)
+    listed = [card for each in inventories for card in each.cards]
+    wiring = wiring._replace(mandatory=False) if ACK_WHOLE in offered and not wiring.partitions else wiring
+    usable, size = set(range(MOST_CARDS)), WHOLE
+    if ACK_MEMORY in offered and ACK_WHOLE not in dict(node.allocatable):
+        label = node.labels.get(_COUNT, "")
+        agent, count = Agent.ACK_SHARING, offered.get(ACK_COUNT) or (int(label) if label.isdecimal() else 0)
+        size = Share(*(min(offered.get(name, 0) // max(count, 1), _LARGEST_CARD) for name in (ACK_MEMORY, ACK_CORE)))
+    elif ACK_WHOLE in offered:
+        agent, count = Agent.ACK_TOPOLOGY, offered[ACK_WHOLE]
+    elif listed or any(each.unreadable and each.by_koordlet for each in inventories):
+        agent, count = Agent.KOORDLET, max(listed, default=0) + 1
+        usable, wiring = set(listed), _partitioned(node, wiring)
+    else:
+        return None
+    for each in inventories:
+        usable = set() if each.unreadable else usable.difference(each.failed)
+    free = tuple(size if card in usable else NOTHING for card in range(min(count, MOST_CARDS)))
+    order = node.labels.get(_ORDER, "")
+    return Deck(agent, size, free, order if order in ("binpack", "spread") else "", wiring)
+
+
+def _partitioned(node: Node, wiring: Wiring) -> Wiring:
+    is_hopper = not _HOPPERS.isdisjoint(node.labels.get(_MODEL, "").split("-"))
+    partitions = wiring.partitions or (_HOPPER_PARTITIONS if is_hopper else ())
+    mandatory = wiring.mandatory or node.labels.get(PARTITION_POLICY) == "Honor"
+    return Wiring(wiring.speeds, partitions, mandatory and bool(partitions))

@@ -1,0 +1,162 @@
+"""Makes the job that stands under a key: a lone pod, gangs, or a workload."""
+
+from typing import TYPE_CHECKING
+
+from cache.model.decision import Cause, Reason, Rejection
+from cache.model.gang import GangsKey, GroupApi, JobKey
+from cache.model.job import Job, Need, PodSet, Repeated, refusal
+from cache.model.pod import Pod
+from cache.model.queue import NO_FLAVOR, QueueRef, Route, Stop, Via, demand, tenant_of
+from cache.model.rank import in_rank_order
+from cache.model.shape import shape
+from cache.model.terms import Terms
+from cache.model.workload import Grant, SetGrant, Subject, Template, Workload
+from cache.state.jobs.gang import Gang, State
+from cache.state.jobs.layouts import laid_out
+from cache.state.jobs.quorum import Quorum
+
+if TYPE_CHECKING:
+    from cache.state.cluster import View
+
+QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
+"""Phases of a Volcano PodGroup."""
+
+
+def job_of(view: "View", key: JobKey) -> Job | None:
+    if not isinstance(key, str):
+        return _gang_job(view, key)
+    if pod := view.pods.get(key):
+        return _lone_job(view, pod) if not pod.membership and view.waits(pod) else None
+    workload = view.workloads.by_uid.get(key)
+    if workload and workload.pending and not view.is_claimed(key) and workload.subject not in view.workloads.paused:
+        return workload_job(view, view.workloads.as_asked(workload))
+    return None
+
+
+def _lone_job(view: "View", pod: Pod) -> Job:
+    route = view.route_of(pod)
+    queue = route.queue if route else ""
+    return Job(
+        pod.uid,
+        queue or pod.namespace,
+        pod.priority,
+        pod.created,
+        pod.arrival,
+        (PodSet(pod.shape, pod.matches, (pod,), queue, view.seat_key(pod)),),
+        obstacle=refusal(pod.problem) if pod.problem else _blocked(route),
+        queue=queue,
+        tenant=pod.namespace if queue else "",
+        pod_priority=pod.priority,
+        terms=pod.terms,
+        holds=pod.uid in view.holds.by_job,
+    )
+
+
+def _gang_job(view: "View", key: GangsKey) -> Job | None:
+    gangs = view.gangs.of_job(key)
+    if not any(gang.waiting for gang in gangs):
+        return None
+    quorum = Quorum(view.gangs, key)
+    job = quorum.job()
+    assert job
+    if any(gang.rule and gang.rule.layout for gang in gangs):
+        job = laid_out(job, quorum.waiting, lambda uid: view.nodes.names[view.footprints[uid].row])
+    sets, terms = [], []
+    for pod_set in job.sets:
+        pod = pod_set.sample
+        route, seats = view.route_of(pod), view.seat_key(pod)
+        pods = in_rank_order(pod_set.pods) if seats else pod_set.pods  # Seats are in the order of the network.
+        sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", seats))
+        terms.append(pod.terms)
+        job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)
+    job.sets, job.terms = tuple(sets), together(terms)
+    if any(gang.rule and not gang.rule.preempts for gang in gangs):
+        job.terms = job.terms._replace(preempts=False)
+    job.shard, job.tenant = view.gangs_shard(key), key[0].namespace if job.queue else ""
+    job.pod_priority, job.holds, job.enqueued = job.priority, key in view.holds.by_job, any(map(_has_paid, gangs))
+    return job
+
+
+def _has_paid(gang: Gang) -> bool:
+    group = gang.groups.get(GroupApi.VOLCANO)
+    return group is not None and bool(group.rule.deposit) and group.status.get("phase") == QUEUED
+
+
+def together(terms: list[Terms]) -> Terms:
+    if len(terms) == 1:
+        return terms[0]
+    run_times = [each.run_time for each in terms if each.run_time is not None]
+    return Terms(
+        run_time=max(run_times) if len(run_times) == len(terms) else None,
+        yields=all(each.yields for each in terms),
+        protected=any(each.protected for each in terms),
+        preempts=all(each.preempts for each in terms),
+        life=max(each.life for each in terms),
+    )
+
+
+def workload_job(view: "View", workload: Workload) -> Job:
+    route = view.queues.direct(workload.queue, workload.namespace)
+    if route is None and workload.subject is Subject.WORKLOAD:
+        route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")
+    queue, templates = route.queue if route else "", workload.templates
+    classes = [view.priority_class(each.priority_class) for each in templates if each.pod.ours]
+    return Job(
+        workload.uid,
+        queue or workload.namespace,
+        workload.priority,
+        workload.created,
+        workload.arrival,
+        tuple(PodSet(each.pod.shape, each.pod.matches, Repeated(each.pod, each.size), queue) for each in templates),
+        needs=tuple(Need(min(each.minimum, each.size), (index,)) for index, each in enumerate(templates)),
+        obstacle=refusal(workload.problem) if workload.problem else _blocked(route),
+        queue=queue,
+        tenant=tenant_of(workload.queue),
+        weight=route.weight if route else 1,
+        # Only pods that could preempt by their own priority class give their workload that right.
+        pod_priority=min((each.value if each.preempts else -(2**31) for each in classes), default=-(2**31)),
+        terms=workload.terms,
+        workload=workload,
+        holds=workload.uid in view.holds.by_job,
+    )
+
+
+def _blocked(route: Route | None) -> Rejection | None:
+    if route and route.problem:
+        reason = Reason.QUEUE_INACTIVE if route.queue else Reason.QUEUE_MISSING
+        return Rejection("Waiting for its queue", (Cause(reason, route.problem),))
+    if route and route.stop is not Stop.NONE:
+        return Rejection("Waiting for its queue", (Cause(Reason.QUEUE_INACTIVE, "its LocalQueue is stopped"),))
+    return None
+
+
+def deposit_of(view: "View", gang: Gang) -> Workload | None:
+    """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place,
+    or not at all while they cannot be placed."""
+    group = gang.groups.get(GroupApi.VOLCANO)
+    if group is None or group.problem or group.status.get("phase") not in (QUEUED, *UNQUEUED):
+        return None
+    if gang.count(State.WAITING) >= group.rule.minimum or gang.counts.keys() - {State.WAITING, State.ASIDE}:
+        return None
+    namespace, name, _ = gang.key
+    ref = group.rule.queue or QueueRef(Via.NAMESPACE, namespace)
+    pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(group.rule.deposit), ours=False)
+    grant = None
+    if group.status.get("phase") == QUEUED:
+        route = view.queues.direct(ref, namespace)
+        each = demand({(NO_FLAVOR, resource): amount for resource, amount in group.rule.deposit})
+        grant = Grant(route.queue if route else "", (SetGrant("main", 1, each),))
+    return Workload(
+        group.uid,
+        namespace,
+        name,
+        group.version,
+        ref,
+        (Template("main", pod, 1, 1),),
+        group.created,
+        view.gangs.priorities.get(group.rule.priority_class, 0),
+        pending=grant is None,
+        grant=grant,
+        subject=Subject.GROUP,
+        owner=group.owner,
+    )

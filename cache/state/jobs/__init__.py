@@ -1,0 +1,1 @@
+"""Gangs and workloads, and the pods that belong to them."""

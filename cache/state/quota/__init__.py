@@ -1,0 +1,1 @@
+"""The queue tree, with what each queue uses and has used."""

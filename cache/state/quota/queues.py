@@ -1,0 +1,219 @@
+"""The queue tree: which queue work goes to, and what each piece of work is charged there."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from cache.model.hints import Topic
+from cache.model.queue import (
+    VOLCANO_DEFAULT,
+    Demand,
+    Flavor,
+    Problem,
+    Queue,
+    QueueId,
+    QueueRef,
+    QueueSetup,
+    Route,
+    Stock,
+    Stop,
+    Via,
+)
+from cache.state.counts import bump, bump_in, drop_from
+from cache.state.journal import Journal
+from cache.state.nodes.table import NodeTable
+from cache.state.quota.account import Account, Stocks
+from cache.state.quota.history import History
+
+_DEEPEST = 32
+
+
+class Charge(NamedTuple):
+    queue: QueueId
+    tenant: str
+    """Empty for a claim whose object has not been seen. It may be long gone, so it takes quota but makes no history."""
+    priority: int
+    demand: Demand
+
+
+class Queues:
+    """Charges are kept by the queue's id, so they outlast any edit of the tree and may precede the queue."""
+
+    def __init__(self, journal: Journal, nodes: NodeTable, history: History, clock: Callable[[], float]) -> None:
+        self._journal, self._nodes, self._history, self._clock = journal, nodes, history, clock
+        self.source: Callable[[], QueueSetup | None] = lambda: None
+        self.on_configure: Callable[[], None] = lambda: None
+        self.accounts: dict[QueueId, Account] = {}
+        self.flavors: Mapping[str, Flavor] = {}
+        self.charges: dict[str, Charge] = {}
+        """By the uid of a pod or a workload."""
+        self.members: dict[QueueId, dict[str, Charge]] = {}
+        self.priorities: dict[QueueId, dict[int, int]] = {}
+        """How many members have each priority."""
+        self.sizes: dict[Stock, dict[int, int]] = {}
+        """How many members of any queue have each amount."""
+        self.setup = QueueSetup({}, {}, {})
+        self._departed: dict[QueueId, Queue] = {}
+        self._routes: Mapping[QueueRef, Route] = {}
+        self._own: dict[QueueId, Stocks] = {}
+        self._reserved: dict[QueueId, Stocks] = {}
+        self._rerouted: set[QueueRef] = set()
+        self._touched: set[QueueId | QueueRef] = set()
+        self._capacity_version = -1
+        self.version = 0
+        """Rises with each new tree."""
+        self.autoscaler = False
+        """Whether something adds nodes for pods that wait."""
+
+    def route(self, ref: QueueRef) -> Route | None:
+        return self._routes.get(ref) or self._routes.get(QueueRef(ref.via, "", ref.name))
+
+    def direct(self, ref: QueueRef | None, namespace: str) -> Route | None:
+        """Where work goes that names `ref`, or nothing. With None it is unlimited."""
+        if ref and (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT):
+            # Volcano fills this name in, so it is no way around the namespace's own quota.
+            return self.route(QueueRef(Via.NAMESPACE, namespace)) or self.route(ref)
+        if ref and ref.via is not Via.NAMESPACE:
+            if route := self.route(ref):
+                return route
+            where = "" if ref.via is Via.VOLCANO_QUEUE else f" for namespace {namespace}"
+            return Route("", problem=f"there is no {ref.via} {ref.name!r}{where}")
+        return self.route(QueueRef(Via.NAMESPACE, namespace)) if self._routes else None
+
+    def refresh(self) -> set[QueueRef]:
+        """Catches up with the configuration and the nodes. Returns the references that now lead elsewhere."""
+        if setup := self.source():
+            self.configure(setup)
+        elif self._departed and not self._departed.keys() <= self.members.keys():
+            self.configure(self.setup)
+        if self._capacity_version != self._nodes.capacity_version:
+            self._capacity_version = self._nodes.capacity_version
+            for account in self.accounts.values():
+                was_sized = bool(account.sized_by_nodes)
+                account.follow_nodes()
+                if was_sized or account.sized_by_nodes:
+                    self._journal.signal(Topic.QUOTA_FREED, account.queue.id)
+        rerouted, self._rerouted = self._rerouted, set()
+        return rerouted
+
+    def configure(self, setup: QueueSetup) -> None:
+        old, old_flavors = self.accounts, self.flavors
+        self._rerouted |= {ref for ref, _ in self._routes.items() ^ setup.routes.items()}
+        self._routes, self.flavors = setup.routes, setup.flavors
+        self._own = {key: own for key, own in self._own.items() if own}
+        self.setup, self._departed = setup, self._still_borrowing(setup)
+        self.accounts = {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
+        _link(self.accounts)
+        for account in self.accounts.values():
+            for stocks in (account.own, self._reserved.get(account.queue.id, {})):
+                account.shift(tuple(stocks.items()), 1)
+            account.follow_nodes()
+        edited = {key for key in old.keys() | self.accounts.keys() if _record(old, key) != _record(self.accounts, key)}
+        flavors = {name for name, _ in old_flavors.items() ^ self.flavors.items()}
+        edited |= {key for key, each in self.accounts.items() if any(q.flavor in flavors for q in each.queue.quotas)}
+        # Limits and problems pass up and down a tree, so an edit concerns all of it.
+        roots = {accounts[key].root for key in edited for accounts in (old, self.accounts) if key in accounts}
+        for key in {account.queue.id for root in roots for account in root.subtree()}:
+            self._journal.signal(Topic.QUEUE, key)
+            self._touched.add(key)
+        self.version += 1
+        self.on_configure()
+
+    def put_autoscaler(self, present: bool) -> None:
+        self.autoscaler = present
+        for key in self.accounts:
+            self._journal.signal(Topic.QUEUE, key)
+
+    def put_charge(self, uid: str, charge: Charge | None) -> None:
+        old = self.charges.get(uid)
+        if old == charge:
+            return
+        if old:
+            del self.charges[uid]
+            drop_from(self.members, old.queue, uid)
+            self._count(old, -1)
+        if charge:
+            self.charges[uid] = self.members.setdefault(charge.queue, {})[uid] = charge
+            self._count(charge, 1)
+
+    def reserve(self, queue: QueueId, demand: Demand, sign: int) -> None:
+        """Take quota for a reservation or a transaction. Unlike a charge, it counts as nobody's use."""
+        for stock, amount in demand:
+            bump_in(self._reserved, queue, stock, sign * amount)
+        self._shift(queue, demand, sign)
+
+    def _shift(self, queue: QueueId, demand: Demand, sign: int) -> None:
+        if account := self.accounts.get(queue):
+            account.shift(demand, sign)
+            if not self._journal.muted:
+                self._journal.queue(queue)
+                self._journal.signal(Topic.QUOTA, account.root.queue.id)
+                if sign < 0:
+                    self._journal.signal(Topic.QUOTA_FREED, account.root.queue.id)
+
+    def touch(self, subject: QueueId | QueueRef) -> None:
+        self._touched.add(subject)
+
+    def take_touched(self) -> set[QueueId | QueueRef]:
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def _still_borrowing(self, setup: QueueSetup) -> dict[QueueId, Queue]:
+        """A deleted ClusterQueue stays in its cohort, stopped, until its last workload has gone."""
+        gone = (each.queue for key, each in self.accounts.items() if key in self.members and key not in setup.queues)
+        return {
+            queue.id: queue._replace(stop=Stop.HOLD)
+            for queue in gone
+            if queue.groups is not None and queue.parent in setup.queues
+        }
+
+    def _account(self, queue: Queue) -> Account:
+        return Account(queue, self._own.setdefault(queue.id, {}), self._nodes.offered_in_total)
+
+    def _count(self, charge: Charge, sign: int) -> None:
+        own = self._own.setdefault(charge.queue, {})
+        for stock, amount in charge.demand:
+            bump(own, stock, sign * amount)
+            bump_in(self.sizes, stock, amount, sign)
+        if charge.priority not in self.priorities.get(charge.queue, ()):
+            self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
+        bump_in(self.priorities, charge.queue, charge.priority, sign)
+        if charge.tenant:
+            self._history.charge(charge.queue, charge.tenant, charge.demand, sign, self._clock())
+        self._shift(charge.queue, charge.demand, sign)
+        self._touched.add(charge.queue)
+
+
+def _record(accounts: Mapping[QueueId, Account], key: QueueId) -> Queue | None:
+    return accounts[key].queue if key in accounts else None
+
+
+def _link(accounts: Mapping[QueueId, Account]) -> None:
+    """A queue whose place cannot be found becomes a root with a problem."""
+    for key, account in accounts.items():
+        parent = account.queue.parent
+        if problem := _misplaced(accounts, key):
+            account.problem = account.problem or problem
+        elif parent:
+            account.parent = accounts[parent]
+            account.parent.children.append(account)
+    for root in [account for account in accounts.values() if account.parent is None]:
+        tree = root.subtree()
+        for account in tree:
+            account.inherit()
+        for account in reversed(tree):
+            account.sum_up()
+
+
+def _misplaced(accounts: Mapping[QueueId, Account], key: QueueId) -> Problem | None:
+    parent = accounts[key].queue.parent
+    if parent and parent not in accounts:
+        return Problem("ParentNotFound", f"{key}: its parent {parent} does not exist")
+    chain = [key]
+    while parent in accounts and parent not in chain and len(chain) <= _DEEPEST:
+        chain.append(parent)
+        parent = accounts[parent].queue.parent
+    if parent == key:
+        return Problem("HierarchyCycle", f"{key}: its parents form a cycle: {' -> '.join([*chain, key])}")
+    if len(chain) > _DEEPEST:
+        return Problem("HierarchyDepthExceeded", f"{key}: it lies more than {_DEEPEST} levels deep")
+    return None

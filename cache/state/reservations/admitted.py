@@ -1,0 +1,100 @@
+"""The room that an admitted workload keeps on nodes while it waits for a pod."""
+
+from collections.abc import Callable
+from itertools import chain, islice
+
+from cache.model.pod import Pod
+from cache.model.workload import SetGrant
+from cache.state.counts import bump
+from cache.state.footprint import Footprint
+from cache.state.nodes.table import NodeTable
+
+
+class Seats:
+    """Of one template. A pod that ends leaves its seat to the next, as long as the workload needs that many."""
+
+    def __init__(self, nodes: NodeTable, charge: Callable[[Footprint, int], None], grant: SetGrant, pod: Pod) -> None:
+        self._nodes, self._charge, self._shape, self._matches = nodes, charge, pod.shape, pod.matches
+        self.grant, self._needed = grant, grant.size
+        self.held = True
+        """False from a timeout until a seat is reopened."""
+        self.free: dict[str, int] = {}
+        """By node."""
+        self.taken: dict[str, str] = {}
+        """By the pod's uid, the node whose seat it took."""
+        self._lapsed: dict[str, int] = {}
+        for node, pods in grant.nodes:
+            self._offer(node, pods)
+
+    def footprint(self, node: str) -> Footprint:
+        return Footprint(self._nodes.row(node), self._shape.requests, self._shape, self._matches)
+
+    def next_free(self, pod: Pod, most: int) -> list[str]:
+        """Seats that the pod can really take, a node's name for each."""
+        seats = (node for node, pods in self.free.items() if self._serves(node, pod) for _ in range(pods))
+        return list(islice(seats, most))
+
+    def take(self, pod: Pod, node: str) -> None:
+        if pod.uid in self.taken:
+            return
+        if node not in self.free and node not in self._lapsed:
+            # It went elsewhere, most likely because its seat had become useless.
+            useless = (each for each in self.free if not self._serves(each, pod))
+            node = next(chain(useless, self.free, self._lapsed), node)
+        self.taken[pod.uid] = node
+        if node in self.free:
+            self._offer(node, -1)
+        elif node in self._lapsed:
+            bump(self._lapsed, node, -1)
+
+    def give_back(self, uid: str) -> None:
+        """Of a pod that was never bound."""
+        if node := self.taken.pop(uid, ""):
+            if self.held:
+                self._offer(node, 1)
+                self._trim()
+            else:
+                bump(self._lapsed, node, 1)
+
+    def reopen(self, pod: Pod) -> bool:
+        """After a bound pod has ended. Returns whether any seat is free now."""
+        if self.taken.pop(pod.uid, ""):
+            self._offer(pod.node, 1)
+        else:  # It ended unseen, as before a restart, so any of the seats may be the one that it left.
+            while self._lapsed:
+                self._offer(*self._lapsed.popitem())
+        self._trim()
+        return bool(self.free)
+
+    def restate(self, pod: Pod, size: int) -> None:
+        """Follows a change of the template, of the rules that select it, or of how many pods are still needed."""
+        self._needed = min(size, self.grant.size)
+        self._trim()
+        if (pod.shape, pod.matches) != (self._shape, self._matches):
+            old = [(self.footprint(node), pods) for node, pods in self.free.items()]
+            self._shape, self._matches = pod.shape, pod.matches
+            for (footprint, pods), node in zip(old, self.free, strict=True):
+                self._charge(self.footprint(node), pods)
+                self._charge(footprint, -pods)
+
+    def lapse(self) -> None:
+        self.held = False
+        for node, pods in list(self.free.items()):
+            bump(self._lapsed, node, pods)
+            self._offer(node, -pods)
+
+    def _trim(self) -> None:
+        spare = sum(self.free.values()) + len(self.taken) - self._needed
+        while spare > 0 and self.free:
+            node, pods = next(reversed(self.free.items()))
+            self._offer(node, -min(pods, spare))
+            spare -= pods
+
+    def _offer(self, node: str, pods: int) -> None:
+        bump(self.free, node, pods)
+        self._charge(self.footprint(node), pods)
+
+    def _serves(self, node: str, pod: Pod) -> bool:
+        row = self._nodes.rows[node]
+        usable = self._nodes.traits.usable(pod.shape.rule)
+        return bool(usable[row]) and not self._nodes.overdrawn(row, self._shape.requests)

@@ -1,0 +1,129 @@
+"""The one way to change the state tentatively: every change is logged, and can be undone."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple, Self
+
+from cache.model.node import Node
+from cache.model.queue import Demand, Queue, QueueId
+from cache.model.reservation import Hold
+from cache.state.cluster import View
+from cache.state.footprint import Footprint
+from cache.state.quota.queues import Charge
+
+
+class _Freed(NamedTuple):
+    """What an eviction took out of the state."""
+
+    footprints: list[tuple[Footprint, int]]
+    charge: Charge | None
+
+
+class Transaction:
+    """Changes the state in place and keeps an undo log, so that trying something out copies nothing.
+
+    Used as a context manager, a transaction wakes no job and is rolled back on exit, also after an exception.
+    Transactions nest, and those that only add and remove charges may also overlap.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._undo: list[Callable[[], None]] = []
+        self._evicted: dict[str, _Freed] = {}
+        self._evictions_logged = False
+        self._was_muted = False
+
+    def __enter__(self) -> Self:
+        journal = self._view.journal
+        self._was_muted, journal.muted = journal.muted, True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.rollback()
+        finally:
+            self._view.journal.muted = self._was_muted
+
+    def checkpoint(self) -> int:
+        """Return a point to which `rollback` can go back."""
+        self._evictions_logged = False
+        return len(self._undo)
+
+    def rollback(self, checkpoint: int = 0) -> None:
+        """Undo every change since the checkpoint, the latest first."""
+        self._evictions_logged = False
+        while len(self._undo) > checkpoint:
+            self._undo.pop()()
+
+    def charge_node(self, footprint: Footprint, pods: int = 1) -> None:
+        """Add pods to a node, or remove them if `pods` is negative."""
+        self._view.charge(footprint, pods)
+        self._undo.append(partial(self._view.charge, footprint, -pods))
+
+    def charge_quota(self, queue: QueueId, demand: Demand, times: int = 1) -> None:
+        """Take quota from a queue, or give it back if `times` is negative."""
+        self._view.queues.reserve(queue, demand, times)
+        self._undo.append(partial(self._view.queues.reserve, queue, demand, -times))
+
+    def lift(self, holds: Iterable[Hold], *, nodes: bool = True) -> None:
+        """Make what these reservations keep available. Without `nodes`, only their quota is."""
+        charge = self._view.holds.charge if nodes else self._view.holds.charge_quota
+        for hold in holds:
+            charge(hold, -1)
+            self._undo.append(partial(charge, hold, 1))
+
+    def evict(self, uid: str, *, nodes: bool = True) -> None:
+        """Free what a pod or a workload uses, unless that is done already. Without `nodes`, free only its quota."""
+        if uid not in self._evicted:
+            self._log_evictions()
+            freed = _Freed(self._view.footprints_of(uid) if nodes else [], self._view.queues.charges.get(uid))
+            self._evicted[uid] = freed
+            self._charge_freed(freed, -1)
+
+    def restore(self, uid: str) -> None:
+        """Put back what `evict` has freed."""
+        self._log_evictions()
+        self._charge_freed(self._evicted.pop(uid), 1)
+
+    def override_node(self, node: Node) -> None:
+        """Add a node, or replace the one of that name."""
+        nodes = self._view.nodes
+        old = nodes.get(node.name)
+        self._undo.append(
+            partial(nodes.put, old) if old else partial(nodes.withdraw, node.name, node.name in nodes.rows)
+        )
+        nodes.put(node)
+
+    def override_queues(self, edited: Mapping[QueueId, Queue]) -> None:
+        """Replace these queues in the tree."""
+        queues, setup = self._view.queues, self._view.queues.setup
+        self._undo.append(partial(queues.configure, setup))
+        queues.configure(setup._replace(queues={**setup.queues, **edited}))
+
+    def _log_evictions(self) -> None:
+        """Log the set of victims once for each checkpoint. A search changes it often, and need not replay that."""
+        if not self._evictions_logged:
+            self._evictions_logged = True
+            self._undo.append(partial(self._reset_evictions, dict(self._evicted)))
+
+    def _reset_evictions(self, wanted: dict[str, _Freed]) -> None:
+        for sign, these, others in ((1, self._evicted, wanted), (-1, wanted, self._evicted)):
+            for uid, freed in reversed(these.items()):
+                if others.get(uid) is not freed:
+                    self._charge_freed(freed, sign)
+        self._evicted = wanted
+
+    def _charge_freed(self, freed: _Freed, sign: int) -> None:
+        for footprint, pods in freed.footprints:
+            self._view.charge(footprint, sign * pods)
+        if freed.charge:
+            self._view.queues.reserve(freed.charge.queue, freed.charge.demand, sign)
+
+
+@contextmanager
+def lifted(view: View, holds: Iterable[Hold], *, nodes: bool = True) -> Iterator[Transaction]:
+    """Open a transaction in which these reservations keep nothing. See `Transaction.lift`."""
+    with Transaction(view) as transaction:
+        transaction.lift(holds, nodes=nodes)
+        yield transaction

@@ -1,0 +1,51 @@
+"""Reading and editing objects once, without a watch."""
+
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+
+from controlplane.kube.lists import objects_of
+from watchers.api.protocol import Api, ApiError, Kind, Object
+
+_JSON_PATCH = "application/json-patch+json"
+
+
+async def unless_missing(request: Awaitable[Object]) -> Object:
+    try:
+        return await request
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return {}
+
+
+async def listed(
+    api: Api, kind: Kind, namespace: str = "", query: Mapping[str, str] | None = None
+) -> AsyncIterator[Object]:
+    """A kind that the cluster does not serve is empty."""
+    try:
+        async for obj in objects_of(api, kind, namespace, query):
+            yield obj
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+def title(obj: Object) -> str:
+    metadata = obj["metadata"]
+    return f"{obj['kind']} " + f"{metadata.get('namespace', '')}/{metadata['name']}".removeprefix("/")
+
+
+async def remove(api: Api, kind: Kind, obj: Object, section: str, field: str, unwanted: Sequence[object]) -> bool:
+    """Takes these items off a list, if it has any. The write fails if that list has changed since it was read."""
+    present = obj[section].get(field) or []
+    kept = [item for item in present if item not in unwanted]
+    if kept == present:
+        return False
+    metadata, pointer = obj["metadata"], f"/{section}/{field}"
+    patch = [
+        {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
+        {"op": "test", "path": pointer, "value": present},
+        {"op": "replace", "path": pointer, "value": kept},
+    ]
+    path = kind.path(metadata.get("namespace", ""), metadata["name"])
+    await unless_missing(api.call("PATCH", path, patch, content_type=_JSON_PATCH))
+    return True

@@ -1,0 +1,243 @@
+"""What the controllers of checks have in common: their Active conditions, their Workloads, and their writes."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from cache import faults
+from controlplane.controllers.checks.case import Case
+from controlplane.controllers.checks.site import Site
+from controlplane.controllers.checks.table import Table
+from controlplane.controllers.context import Context
+from controlplane.controllers.queues.stored import Condition, Report, Stored, status_patch
+from controlplane.controllers.workloads.agenda import Agenda
+from controlplane.controllers.workloads.controller import Shared
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.steps import Belief, Step, Write
+from controlplane.runtime.pulse import Pulse, now, wall
+from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
+from watchers.discovery import Discovery
+from watchers.queues.sorts import CHECK, KUEUE
+from watchers.readers.fields import quote
+from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.members import Key
+from watchers.workloads.mirror import unpack
+
+log = logging.getLogger(__name__)
+
+_SHARD = ":checks"
+_AGAIN = 1.0  # seconds
+
+
+class Active(NamedTuple):
+    holds: bool
+    reason: str
+    message: str
+
+
+class Moves(NamedTuple):
+    """What a decision calls for, besides its edits of the Workload's status. All writes go out together."""
+
+    writes: Sequence[Write] = ()
+    beliefs: Sequence[Belief] = ()
+
+
+class Place(NamedTuple):
+    site: str
+    kind: Kind
+
+
+class CheckController(ABC):
+    name: str
+    """The `controllerName` of its checks."""
+    config_kind: str
+
+    def __init__(self, context: Context, shared: Shared, checks: Table) -> None:
+        self.context, self.shared, self._checks = context, shared, checks
+        self.agenda = Agenda(self.decide, self.take, after_pass=lambda: None, object_of=shared.inventory.object_of)
+        self.discovery = Discovery(context.api, context.rng)
+        self.names: set[str] = set()
+        """Of its checks."""
+        self._pulse, self._due = Pulse(), True
+        self._tables = [checks]
+        self._outlook: object = None
+        self._refusals: dict[Key, tuple[str, dict[Place, ApiError]]] = {}
+        self.configs = self.follow(Kind(CHECK.api.api_version, f"{self.config_kind.lower()}s"))
+        checks.listeners.append(self.stir)
+        context.on_reshard.append(self._reshard)
+        context.view.unreadable.on_change.append(self._reshard)
+        shared.inventory.also_tell(self._workloads_changed)
+
+    @abstractmethod
+    def sites(self) -> dict[str, Site]: ...
+
+    @abstractmethod
+    def active(self, config: str) -> Active | None:
+        """Of a check with this configuration, which exists. None while it is too early to tell."""
+
+    @abstractmethod
+    def moves(self, key: Key, case: Case | None) -> Moves:
+        """It does no I/O. Without a case there is no such Workload."""
+
+    def conditions(self) -> Iterator[tuple[Kind, Table, str, Active | None]]:
+        for name in sorted(self.names):
+            config, problem = self.config_of(name)
+            active = Active(False, "BadParametersRef", problem) if problem else self.active(config)
+            if unseen := next((each.problem for each in self.discovery.informers if each.problem), ""):
+                active = None if self.synced else Active(False, "Unreadable", unseen)
+            yield CHECK.api, self._checks, name, active if self.synced or unseen else None
+
+    def outlook(self) -> object:
+        """What all decisions depend on, apart from the specs in the tables."""
+        return None
+
+    @property
+    def synced(self) -> bool:
+        return all(informer.synced for informer in self.discovery.informers)
+
+    def follow(self, kind: Kind) -> Table:
+        self._tables.append(table := Table(self.stir))
+        self.discovery.follow(kind, table)
+        return table
+
+    def config_of(self, check: str) -> tuple[str, str]:
+        """Its name, and why it cannot be used."""
+        reference = self._checks.spec(check).child("parameters")
+        name = reference.required_text("name")
+        for field, wanted in (("apiGroup", KUEUE), ("kind", self.config_kind)):
+            if reference.text(field) != wanted:
+                reference.reject(field, f"is not {wanted}")
+        if name not in self.configs.objects:
+            reference.reject("name", f"names no {self.config_kind} that exists")
+        return name, reference.problem and f"AdmissionCheck {quote(check)}: {reference.problem}"
+
+    def refusals(self, key: Key, case: Case) -> dict[Place, ApiError]:
+        """Of the last writes at each place, for this reservation."""
+        reservation, refused = self._refusals.get(key, ("", {}))
+        if reservation != case.reservation:
+            self._refusals[key] = case.reservation, (refused := {})
+        return refused
+
+    def stir(self) -> None:
+        self._due = True
+        self._pulse.notify()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.discovery.run(), name="discovery for checks")
+            tasks.create_task(self._keep_conditions(), name="conditions of checks")
+            tasks.create_task(self._keep_looking(), name="outlook of checks")
+            for informer in self.discovery.informers:
+                await informer.wait_synced()
+            await self.agenda.run()
+
+    def decide(self, key: Key) -> Step | None:
+        context, stored = self.context, self.shared.inventory.workload(key)
+        workload = context.view.workloads.by_uid.get(stored.uid) if stored else None
+        shard = context.view.workload_shard(workload) if workload else key[0]
+        hidden = context.view.unreadable.hides_job([workload.made_for.kind] if workload and workload.made_for else [])
+        if hidden or not (self._may_write() and context.owns(shard)) or (stored and not workload):
+            self._refusals.pop(key, None)
+            return None
+        moments: list[float] = []
+        case = None
+        if stored and workload:
+            case = Case(
+                Record(unpack(stored.packed), wall()), workload, self.shared.inventory.under(key), moments.append
+            )
+        if not (case and case.live):
+            self._refusals.pop(key, None)
+        writes, beliefs = self.moves(key, case)
+        if moments:
+            self.agenda.look_later(key, min(moments) - wall())
+        if any(write.site for write in writes):  # A peer may have made these for a state that is not seen here yet.
+            beliefs = [case.record.belief if case else Belief(WORKLOADS, *key), *beliefs]
+        own = any(write.kind == WORKLOADS and not write.site for write in writes)
+        # Any write would make a claimed admission fail, and that admission leads to another look.
+        if case and context.view.is_claimed(case.record.uid) and not case.record.reserved:
+            writes = [write for write in writes if write.site or write.kind != WORKLOADS]
+            self.agenda.look_later(key, _AGAIN)
+        elif case and case.edited and not own:
+            return Step([*case.record.status_step().writes, *writes], case.notices, beliefs)
+        return Step(writes, beliefs=beliefs) if writes else None
+
+    async def take(self, key: Key, step: Step) -> None:
+        sites, writer = self.sites(), self.shared.writer
+        named = {write.site for write in step.writes} | {belief.site for belief in step.beliefs}
+        if not (self._may_write() and named <= {"", *sites}):
+            return  # Whatever changed that has asked for another look.
+        await writer.take(Step((), beliefs=[belief for belief in step.beliefs if not belief.site]))
+        for belief in step.beliefs:
+            if belief.site:
+                await sites[belief.site].confirm(belief)
+
+        async def make(write: Write) -> None:
+            place, refused = Place(write.site, write.kind), self._refusals.get(key, ("", {}))[1]
+            try:
+                if write.site:
+                    await sites[write.site].write(write)
+                else:
+                    await writer.take(Step([write], step.notices if write.kind == WORKLOADS else ()))
+            except ApiError as error:
+                stale = write.method != "POST" and error.status in (404, 409)
+                if not (error.transient or stale or place in refused):
+                    refused[place] = error
+                    self.agenda.look_at([key])
+                raise
+            if refused.pop(place, None):
+                self.agenda.look_at([key])
+
+        for failure in filter(None, await asyncio.gather(*map(make, step.writes), return_exceptions=True)):
+            raise failure
+
+    def _may_write(self) -> bool:
+        return self.context.may_write() and not self.context.rivals.kueue
+
+    def _workloads_changed(self, keys: Iterable[Key]) -> None:
+        if concerned := [key for key in keys if self._concerns(key)]:
+            self.agenda.look_at(concerned)
+
+    def _concerns(self, key: Key) -> bool:
+        stored = self.shared.inventory.workload(key)
+        checked = stored is not None and b'"admissionChecks"' in stored.packed  # Far cheaper than parsing it.
+        return checked or key in self._refusals or any(key in site.held for site in self.sites().values())
+
+    def _reshard(self) -> None:
+        self._outlook = None
+        self.stir()
+
+    async def _keep_looking(self) -> None:
+        while True:
+            spec = self._checks.spec
+            self.names = {name for name in self._checks if spec(name).text("controllerName") == self.name}
+            with faults.contained("reconciling"):
+                if (outlook := ([table.edits for table in self._tables], self.outlook())) != self._outlook:
+                    self._outlook = outlook
+                    self._workloads_changed(self.shared.inventory.every_key())
+                    self.agenda.look_at([key for site in self.sites().values() for key in site.held])
+            await self._pulse.wait()
+
+    async def _keep_conditions(self) -> None:
+        while True:
+            await asyncio.sleep(0.05)  # After the outlook, and not once for each of a burst of changes.
+            self._due, settled = False, self.synced
+            with faults.contained("reconciling"):
+                for kind, table, name, active in list(self.conditions()):
+                    if active and name in table.objects and self._may_write() and self.context.owns(_SHARD):
+                        settled &= await self._write_condition(kind, table, name, active)
+            if not self._due:
+                await self._pulse.wait(None if settled else now() + _AGAIN)
+
+    async def _write_condition(self, kind: Kind, table: Table, name: str, active: Active) -> bool:
+        stored = Stored.read(table.objects[name])
+        if patch := status_patch(stored, Report({}, (Condition("Active", *active),)), with_generation=True):
+            body = {"metadata": {"resourceVersion": stored.version}, "status": patch}
+            try:
+                await self.context.api.call("PATCH", f"{kind.path(name=name)}/status", body, content_type=MERGE_PATCH)
+            except ApiError as error:
+                if not error.transient and error.status not in (404, 409):
+                    log.warning("could not write a condition", extra={"object": name, "cause": str(error)})
+                return False
+        return True

@@ -1,0 +1,116 @@
+"""What a check has made in one cluster, by the Workload that it is for."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from cache.state.counts import drop_from
+from controlplane.controllers.workloads.steps import Belief, Write
+from watchers.api.protocol import Api, ApiError, Kind, Object
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields, quote
+from watchers.workloads.kinds import KINDS
+from watchers.workloads.members import Key
+from watchers.workloads.mirror import Mirror, pack, unpack, version_of
+from watchers.workloads.origin import read_versioned
+
+_TIMEOUT = 10
+_JOBS = {kind.api for kind in KINDS}
+
+
+class Made(NamedTuple):
+    kind: Kind
+    obj: Object
+
+    @property
+    def name(self) -> str:
+        return str(self.obj["metadata"]["name"])
+
+    @property
+    def leaving(self) -> int:
+        """Since when."""
+        return Fields(self.obj).child("metadata").seconds("deletionTimestamp")
+
+    def is_for(self, reservation: str) -> bool:
+        """What Kueue made does not say, and is taken over."""
+        return made_for(self.obj).text("reservation", reservation) == reservation
+
+
+def made_for(obj: Object) -> Fields:
+    return read_versioned(Fields(obj).child("metadata").child("annotations"), kueue_keys.MADE_FOR_ANNOTATION)
+
+
+class Site:
+    def __init__(
+        self, api: Api, workload_of: Callable[[Kind, Object], str], changed: Callable[[Iterable[Key]], None]
+    ) -> None:
+        """`workload_of` gives the name of an object's Workload, or nothing for an object that is not the check's."""
+        self._api, self._workload_of, self._changed = api, workload_of, changed
+        self._mirrors: dict[Kind, Mirror] = {}
+        self._keys: dict[str, Key] = {}
+        self.held: dict[Key, dict[str, tuple[Kind, bytes]]] = {}
+        self.on_silence: Callable[[], None] = lambda: None
+
+    def sink(self, kind: Kind, reached: Callable[[int], None] = lambda _: None) -> Mirror:
+        self._mirrors[kind] = Mirror(partial(self._store, kind), reached)
+        return self._mirrors[kind]
+
+    def of(self, key: Key) -> list[Made]:
+        return [Made(kind, unpack(packed)) for kind, packed in self.held.get(key, {}).values()]
+
+    async def confirm(self, belief: Belief) -> None:
+        found = await self._read_own(belief.kind, belief.namespace, belief.name)
+        if (version_of(found) if found else None) != belief.version:
+            raise ApiError(409, f"the watch of {belief.kind} is behind")
+
+    async def write(self, write: Write) -> None:
+        """A creation that was made before, by a peer or without a reply, succeeds. Otherwise it fails with 409."""
+        method, kind, obj, *_ = write
+        metadata, mirror = obj["metadata"], self._mirrors[kind]
+        namespace, name = metadata["namespace"], metadata["name"]
+        if method == "DELETE":
+            waits = "Foreground" if kind in _JOBS else "Background"  # A job then lasts as long as its pods.
+            obj = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": waits}
+        try:
+            reply = await self._call(method, kind.path(namespace, "" if method == "POST" else name), obj)
+        except ApiError as error:
+            if method == "DELETE" and error.status in (404, 409):
+                return mirror.gone(metadata["uid"])
+            if not (method == "POST" and error.status == 409):
+                raise
+            found = await self._read_own(kind, namespace, name)
+            if found and self._workload_of(kind, found) == self._workload_of(kind, write.obj):
+                return None
+            raise ApiError(409, f"something else has the name {quote(name)}") from None
+        if method == "DELETE" and not Fields(reply).child("metadata").texts("finalizers"):
+            return mirror.gone(metadata["uid"])
+        return mirror.replied(reply)
+
+    async def _read_own(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        try:
+            obj = await self._call("GET", kind.path(namespace, name), None)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+        if not self._workload_of(kind, obj):
+            return None
+        self._mirrors[kind].replied(obj)
+        return obj
+
+    async def _call(self, method: str, path: str, body: Object | None) -> Object:
+        try:
+            return await self._api.call(method, path, body, timeout=_TIMEOUT)
+        except ApiError as error:
+            if not error.status:
+                self.on_silence()
+            raise
+
+    def _store(self, kind: Kind, uid: str, obj: Object | None) -> None:
+        if old := self._keys.pop(uid, None):
+            drop_from(self.held, old, uid)
+            self._changed([old])
+        if obj and (name := self._workload_of(kind, obj)):
+            key = self._keys[uid] = obj["metadata"]["namespace"], name
+            self.held.setdefault(key, {})[uid] = kind, pack(obj)
+            self._changed([key])

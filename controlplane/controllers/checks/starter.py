@@ -1,0 +1,50 @@
+"""Starts the controller of an admission check once such a check exists. Until then nothing is listed or imported."""
+
+import asyncio
+from importlib import import_module
+
+from cache.model.queue import QueueRef, Via
+from controlplane.controllers.checks.table import Table
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads.controller import Shared
+from controlplane.runtime.pulse import Pulse, wall
+from watchers.queues.sorts import CHECK
+from watchers.readers import kueue_keys
+
+_MODULES = {
+    kueue_keys.PROVISIONING: "controlplane.controllers.checks.provisioning.controller",
+    kueue_keys.MULTIKUEUE: "controlplane.controllers.checks.multicluster.controller",
+}
+"""By `controllerName`. Each has a class `Controller`."""
+
+
+class Checks:
+    def __init__(self, context: Context) -> None:
+        self._context, self._pulse = context, Pulse()
+        self._checks = Table(self._pulse.notify)
+        context.on_reshard.append(self._pulse.notify)
+        context.follow(CHECK.api, self._checks)
+
+    def dispatches(self, namespace: str, local_queue: str) -> bool:
+        """Whether the queue sends its work to other clusters."""
+        if not (names := self._named(kueue_keys.MULTIKUEUE)):
+            return False
+        view = self._context.view
+        view.advance(wall())  # The queue may be as new as the job.
+        self._context.wake()
+        route = view.queues.route(QueueRef(Via.LOCAL_QUEUE, namespace, local_queue))
+        account = view.queues.accounts.get(route.queue) if route else None
+        return account is not None and any(check.name in names for check in account.queue.checks)
+
+    async def run(self, shared: Shared) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for controller in _MODULES:
+                tasks.create_task(self._when_needed(controller, shared), name=controller)
+
+    async def _when_needed(self, name: str, shared: Shared) -> None:
+        context = self._context
+        await self._pulse.until(lambda: self._named(name) and context.may_write() and not context.rivals.kueue)
+        await import_module(_MODULES[name]).Controller(context, shared, self._checks).run()
+
+    def _named(self, controller: str) -> list[str]:
+        return [name for name in self._checks if self._checks.spec(name).text("controllerName") == controller]

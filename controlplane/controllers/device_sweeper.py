@@ -1,0 +1,94 @@
+"""Takes back devices that were allocated for a pod which then was not bound, and still cannot be."""
+
+import asyncio
+import logging
+
+from cache import faults
+from cache.model.decision import Rejection
+from cache.model.pod import Pod
+from controlplane.controllers.context import Context
+from controlplane.kube.writers import devices, pods
+from controlplane.planning.devices.demand import misplaced
+from watchers.api.protocol import ApiError
+from watchers.readers.devices.claims import read_claim
+
+log = logging.getLogger(__name__)
+
+_PERIOD = 1.0
+
+
+class DeviceSweeper:
+    """It acts on state alone, so it does not matter who made the allocation, nor whether that replica lives."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._view = context, context.view
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_PERIOD)
+            await self.sweep()
+
+    async def sweep(self) -> None:
+        for key in list(self._view.devices.awaited):
+            try:
+                if self._context.may_write() and (idle := self._idle_pods(key)):
+                    await self._take_back(key, idle)
+                elif self._context.may_write() and (group := self._idle_group(key)):
+                    await self._take_back(key, *group)
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    log.warning("cannot take back devices", extra={"claim": key, "cause": str(error)})
+            except Exception as error:
+                faults.report("reconciling", error)
+
+    def _idle_pods(self, key: str) -> list[Pod]:
+        """Those that the claim is reserved for in vain, or else one that its unused allocation holds up."""
+        view, state = self._view, self._view.devices.claims.get(key)
+        if not (state and state.record and state.record.allocation):
+            return []
+        reserved, waiting = state.record.reserved, view.devices.waiting.get(key, {})
+        if not reserved and (state.promised or state.users):
+            return []
+        idle = []
+        for uid in [uid for uid in reserved if uid in waiting] if reserved else waiting:
+            rejection = self._rejection(pod := view.pods[uid])
+            if rejection and reserved:
+                idle.append(pod)
+            elif rejection and any(each.text == misplaced(key).text for each in rejection.every_cause):
+                return [pod]
+        return idle
+
+    def _idle_group(self, key: str) -> tuple[list[Pod], str] | None:
+        """The members and uid of a group that has reserved a claim which no pod uses, if they are all parked."""
+        view, state = self._view, self._view.devices.claims.get(key)
+        if not (view.devices.groups and state and state.record) or state.promised or state.users:
+            return None
+        members: dict[str, list[Pod]] = {}
+        for uid in view.devices.waiting.get(key, ()):
+            holder = devices.holder_of(view, uid, key)
+            if holder and holder.uid in state.record.reserved and view.pods[uid].wants_node:
+                members.setdefault(holder.uid, []).append(view.pods[uid])
+        return next(((idle, uid) for uid, idle in members.items() if all(map(self._rejection, idle))), None)
+
+    def _rejection(self, pod: Pod) -> Rejection | None:
+        own = self._view.waits(pod) and self._context.owns(self._view.shard(pod))
+        return self._context.reason(self._view.gangs.job_key(pod)) if own else None
+
+    async def _take_back(self, key: str, idle: list[Pod], group: str = "") -> None:
+        """A peer may be about to bind one of the pods. If it has prepared the claim before this read, the change to
+        the pod stops its bind; if after, the write here conflicts."""
+        api, record = self._context.api, self._view.devices.record(key)
+        versions = [pod.version for pod in idle]
+        obj = await api.call("GET", devices.path_of(key))
+        if record is None or read_claim(obj).version != record.version:
+            return
+        fenced = set()
+        for pod, version in zip(idle, versions, strict=True):
+            reason, message = pod.told or (pods.SCHEDULER_ERROR, "Will be scheduled again: its devices are taken back")
+            if await pods.tell(api, pod, version, reason, message, fence=True):
+                fenced.add(pod.uid)
+        if group:  # Any one member could still be bound on the group's reservation.
+            fenced = {group} if len(fenced) == len(idle) else set()
+        if fenced:
+            await devices.release(api, key, obj, fenced)
+            log.info("took back devices", extra={"claim": key})

@@ -1,0 +1,182 @@
+"""Discovers HyperNodes from node labels, and keeps their status."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from cache import faults
+from cache.model.selectors import Labels
+from controlplane.controllers.context import Context, Follow
+from controlplane.controllers.hypernodes.domains import DISCOVERED_BY, Domain, discover, made_by_others, networks
+from controlplane.runtime.settings import Settings
+from watchers.api.kinds import NODES
+from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
+from watchers.backoff import Backoff
+from watchers.discovery import OptionalInformer
+from watchers.readers.fields import Fields
+from watchers.readers.topology import HYPERNODES
+
+log = logging.getLogger(__name__)
+
+SHARD = ":topology"
+_PACE = 0.2  # seconds between two passes, which bounds the cost of a stream of node changes
+_R = TypeVar("_R")
+
+
+class _Mirror(Generic[_R]):
+    """What matters of each object of one kind. Other changes, such as a node's heartbeat, wake nothing."""
+
+    def __init__(self, read: Callable[[Object], _R], changed: Callable[[], None]) -> None:
+        self._read, self._changed = read, changed
+        self.records: dict[str, _R] = {}
+        self.heard = asyncio.Event()
+        """Set after each list, and after each batch of events."""
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["name"])
+
+    def put(self, obj: Object) -> None:
+        name, record = self.key(obj), self._read(obj)
+        if self.records.get(name) != record:
+            self.records[name] = record
+            self._changed()
+
+    def remove(self, key: str) -> None:
+        self.records.pop(key, None)
+        self._changed()
+
+    def reached(self, version: int) -> None:
+        self.heard.set()
+
+
+class Discoverer:
+    """Names follow from labels and every write is guarded, so two with the same settings do no harm."""
+
+    def __init__(self, api: Api, settings: Settings, follow: Follow, acting: Callable[[], bool]) -> None:
+        self._api, self._instance, self._acting = api, settings.instance, acting
+        self._networks = networks(settings.topology_levels)
+        self._keys = {label for labels in self._networks.values() for label in labels}
+        self.due = asyncio.Event()
+        self._nodes = _Mirror(self._labels_of, self.due.set)
+        self._found = _Mirror[Object](lambda obj: obj, self.due.set)
+        self._informers = (
+            follow(NODES, self._nodes, optional=False, metadata_only=True),
+            follow(HYPERNODES, self._found),
+        )
+        self._complaints: dict[str, str] = {}
+        self._unused: set[str] = set()
+
+    async def run(self) -> None:
+        for informer in self._informers:
+            await informer.wait_synced()
+        backoff, retry, said = Backoff(0.5, 60), None, False
+        while True:
+            if not self._served:
+                if not said:
+                    log.warning("HyperNodes are not served; waiting for their CRD, which `rouse crds --apply` creates")
+                said = True
+                self._found.heard.clear()
+                await self._found.heard.wait()
+                continue
+            self.due.clear()
+            if retry:
+                retry.cancel()
+            well = False
+            with faults.contained("reconciling"):
+                well = not self._acting() or await self._reconcile()
+            if well:
+                backoff.reset()
+            else:
+                retry = asyncio.get_running_loop().call_later(backoff.next(), self.due.set)
+            await asyncio.sleep(_PACE)
+            await self.due.wait()
+
+    @property
+    def _served(self) -> bool:
+        hypernodes = self._informers[1]
+        return not isinstance(hypernodes, OptionalInformer) or hypernodes.served
+
+    def _labels_of(self, node: Object) -> Labels:
+        labels = node["metadata"].get("labels") or {}
+        return {key: labels[key] for key in self._keys if key in labels}
+
+    def _is_own(self, obj: Object) -> bool:
+        return bool((obj["metadata"].get("labels") or {}).get(DISCOVERED_BY) == self._instance)
+
+    def _warn_of_unused_levels(self) -> None:
+        """Most likely a misspelling, which would otherwise show only as missing tiers."""
+        nodes = self._nodes.records.values()
+        unused = self._keys.difference(*nodes) if nodes else set()
+        for label in sorted(unused - self._unused):
+            log.warning("no node has the label of a topology level", extra={"label": label})
+        self._unused = unused
+
+    async def _reconcile(self) -> bool:
+        """Returns whether all went well. One object's trouble does not stop the others."""
+        self._warn_of_unused_levels()
+        found = self._found.records
+        wanted = discover(self._networks, self._nodes.records, made_by_others(found, self._instance))
+        steps = {name: partial(self._keep, name, domain) for name, domain in wanted.items()}
+        steps |= {name: partial(self._delete, name) for name in found.keys() - wanted.keys()}
+        before, self._complaints, well = self._complaints, {}, True
+        for name, step in steps.items():
+            if not self._acting():
+                return False
+            try:
+                await step()
+            except ApiError as error:
+                well = False
+                if error.status not in (404, 409):  # Those say that the watch is behind.
+                    self._complaints[name] = str(error)
+        if news := sorted(self._complaints.keys() - before.keys()):
+            fields = {"hypernode": news[0], "cause": self._complaints[news[0]], "others": len(news) - 1}
+            log.warning("cannot keep a HyperNode", extra=fields)
+        return well
+
+    async def _keep(self, name: str, domain: Domain) -> None:
+        found, wanted = self._found.records.get(name), domain.manifest(name, self._instance)
+        path = HYPERNODES.path(name=name)
+        if found is None:
+            found = await self._api.call("POST", HYPERNODES.path(), wanted)
+            log.info("made a HyperNode", extra={"hypernode": name, "label": domain.label, "value": domain.value})
+        elif not self._is_own(found) or "deletionTimestamp" in found["metadata"]:
+            return
+        elif not _describes(wanted, found):
+            found = await self._patch(path, found, wanted)
+        if Fields(found).child("status").raw.get("nodeCount") != domain.nodes:
+            await self._patch(f"{path}/status", found, {"status": {"nodeCount": domain.nodes}})
+
+    async def _patch(self, path: str, found: Object, patch: Object) -> Object:
+        metadata = patch.get("metadata", {}) | {"resourceVersion": found["metadata"]["resourceVersion"]}
+        return await self._api.call("PATCH", path, patch | {"metadata": metadata}, content_type=MERGE_PATCH)
+
+    async def _delete(self, name: str) -> None:
+        found = self._found.records.get(name)
+        if found and self._is_own(found) and "deletionTimestamp" not in found["metadata"]:
+            guard = {key: found["metadata"][key] for key in ("uid", "resourceVersion")}
+            await self._api.call("DELETE", HYPERNODES.path(name=name), {"preconditions": guard})
+            log.info("deleted a HyperNode", extra={"hypernode": name})
+
+
+def _describes(wanted: Object, found: Object) -> bool:
+    """What others have added to it may stay."""
+    spec, labels = Fields(found).child("spec").raw, found["metadata"]["labels"]
+    return bool(wanted["spec"].items() <= spec.items() and wanted["metadata"]["labels"].items() <= labels.items())
+
+
+class HyperNodes:
+    """The discoverer as a part of each replica, of which one writes."""
+
+    def __init__(self, context: Context) -> None:
+        self._discoverer = None
+        if networks(context.settings.topology_levels):
+            self._discoverer = Discoverer(
+                context.api, context.settings, context.follow, lambda: context.may_write() and context.owns(SHARD)
+            )
+            context.on_reshard.append(self._discoverer.due.set)
+
+    async def run(self) -> None:
+        if self._discoverer:
+            await self._discoverer.run()

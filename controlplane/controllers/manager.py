@@ -1,0 +1,47 @@
+"""The controllers that work beside the scheduler."""
+
+import asyncio
+
+from cache.mirrors.history import HistoryStore
+from controlplane.controllers.checks.autoscalers import Autoscalers
+from controlplane.controllers.checks.starter import Checks
+from controlplane.controllers.context import Context
+from controlplane.controllers.device_sweeper import DeviceSweeper
+from controlplane.controllers.history import HistoryKeeper
+from controlplane.controllers.hypernodes.controller import HyperNodes
+from controlplane.controllers.queues.controller import Queues
+from controlplane.controllers.queues.managed import Managed
+from controlplane.controllers.replacements import Replacements
+from controlplane.controllers.unit_labels import UnitLabels
+from controlplane.controllers.workloads.controller import Workloads
+from controlplane.scheduler.foreign_binds import ForeignBinds
+
+
+class Sides:
+    def __init__(self, context: Context, history_store: HistoryStore | None, binds: ForeignBinds) -> None:
+        self.queues = Queues(context)
+        self._checks = Checks(context)
+        self.workloads = Workloads(context)
+        self.history = HistoryKeeper(context, history_store)
+        self.webhook = None
+        if context.settings.webhook_listen and not context.settings.dry_run:
+            from controlplane.controllers.webhook.controller import Webhook  # Its certificates are slow to import.
+
+            self.webhook = Webhook(context, self._checks.dispatches, binds)
+        self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
+        self._others = (
+            self.managed,
+            self.hypernodes,
+            self.unit_labels,
+            DeviceSweeper(context),
+            Autoscalers(context),
+            Replacements(context),
+            binds,
+        )
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for side in (self.queues, self.workloads, self.history, self.webhook, *self._others):
+                if side is not None:
+                    tasks.create_task(side.run(), name=type(side).__name__)
+            tasks.create_task(self._checks.run(self.workloads.share()), name="Checks")

@@ -1,0 +1,245 @@
+"""Follows the queue objects, gives the view its setup, and keeps the objects' status true."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from cache import faults
+from cache.model.gang import GroupApi
+from cache.model.queue import Problem, QueueId, QueueRef, QueueSetup, Via
+from controlplane.controllers.context import Context
+from controlplane.controllers.queues.commands import Commands
+from controlplane.controllers.queues.reports import Reports
+from controlplane.controllers.queues.rivals import Lookout
+from controlplane.controllers.queues.spelling import misspelling
+from controlplane.controllers.queues.stored import Report, Stored, patch_metadata, patch_status, status_patch
+from controlplane.kube.writers.events import Regarding
+from watchers.api.protocol import ApiError, Object
+from watchers.discovery import OptionalInformer
+from watchers.queues import sorts
+from watchers.queues.catalog import READERS, Catalog
+from watchers.queues.sorts import Key, Sort, key_of
+from watchers.readers.gangs import group_kind
+
+log = logging.getLogger(__name__)
+
+_INTERVAL = 1.0
+_MOST_RECOUNTS = 20
+"""Writes in each interval that change only figures. Busy queues would otherwise take the API server from their work."""
+LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
+_WITH_GENERATION = (sorts.CLUSTER_QUEUE, sorts.LOCAL_QUEUE, sorts.NAMESPACE_QUEUE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Sink:
+    sort: Sort
+    on_put: Callable[[Key, Object], None]
+    on_remove: Callable[[Key], None]
+    on_reached: Callable[[Sort], None]
+
+    def key(self, obj: Object) -> str:
+        return key_of(self.sort, obj).full_name
+
+    def put(self, obj: Object) -> None:
+        self.on_put(key_of(self.sort, obj), obj)
+
+    def remove(self, key: str) -> None:
+        namespace, _, name = key.rpartition("/")
+        self.on_remove(Key(self.sort, namespace, name))
+
+    def reached(self, version: int) -> None:
+        self.on_reached(self.sort)
+
+
+class Queues:
+    def __init__(self, context: Context) -> None:
+        self._context, self._view = context, context.view
+        self._catalog = Catalog(context.settings.fair_sharing)
+        self._stored: dict[Key, Stored] = {}
+        self._reports = Reports(self._view, self._catalog, self._stored)
+        self._due: set[Key] = set()
+        self._all_due = False
+        self._lagging: OrderedDict[Key, None] = OrderedDict()
+        """Objects whose figures may be out of date, the longest so first."""
+        self._warned: dict[Key, tuple[str, Problem]] = {}
+        self._misspelt: dict[Key, Problem | None] = {}
+        self._pruned: dict[Key, set[str]] = {}
+        """Fields of the status for which the installed CRD has no room."""
+        self._lists_checked = 0
+        self._old_versions: list[str] = []
+
+        sinks = (_Sink(sort, self._put, self._remove, self._reached) for sort in READERS)
+        self._informers = {sink.sort: context.follow(sink.sort.api, sink) for sink in sinks}
+        context.follow(group_kind(GroupApi.VOLCANO), self._reports.groups)
+        self._lookout = Lookout(context)
+        Commands(context)
+        self._view.queues.source = self._take
+        context.on_reshard.append(self._review_all)
+        context.view.unreadable.on_change.append(self._review_all)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_INTERVAL)
+            with faults.contained("reconciling"):
+                self._lookout.review()
+                if self._context.may_write():
+                    await self._review()
+                await self._check_version()
+
+    def _put(self, key: Key, obj: Object) -> None:
+        self._catalog.file(key, obj)
+        self._stored[key] = Stored.read(obj)
+        self._misspelt[key] = misspelling(key, obj)
+        self._due.add(key)
+
+    def _remove(self, key: Key) -> None:
+        self._catalog.drop(key)
+        for table in (self._stored, self._warned, self._misspelt, self._pruned, self._lagging):
+            table.pop(key, None)
+        self._due.discard(key)
+
+    def _reached(self, sort: Sort) -> None:
+        if self._catalog.stale:
+            self._context.wake()
+
+    def _take(self) -> QueueSetup | None:
+        # Even a change that leaves the setup as it is can alter a status, such as which tree has no effect.
+        self._all_due |= self._catalog.stale
+        return self._lookout.restrict(self._catalog.take())
+
+    def _review_all(self) -> None:
+        self._all_due = True
+
+    async def _review(self) -> None:
+        if setup := self._take():
+            self._view.queues.configure(setup)
+            self._context.wake()
+        self._collect()
+        due, self._due = self._due, set()
+        for number, key in enumerate(sorted(due), 1):
+            with faults.contained("reconciling"):
+                if patch := self._next_write(key):
+                    if "metadata" in patch or self._news(key, patch["status"]) & {"conditions", "state"}:
+                        self._post(key)
+                    else:
+                        self._lagging[key] = None
+            await _yield_at(number)
+        posted = 0
+        while self._lagging and posted < _MOST_RECOUNTS:
+            key, _ = self._lagging.popitem(last=False)
+            if self._next_write(key):
+                posted += 1
+                self._post(key)
+            await _yield_at(len(self._lagging))
+
+    def _post(self, key: Key) -> None:
+        self._lagging.pop(key, None)
+        self._context.outbox.post_status(key, partial(self._write, key))
+
+    def _collect(self) -> None:
+        """Brings the counts up to date, and notes the objects that they concern."""
+        reports, touched = self._reports, self._view.queues.take_touched()
+        everything, self._all_due = self._all_due, False
+        if everything:
+            self._due.update(self._stored)
+            touched.update(reports.workloads.refs, self._view.workloads.by_ref)
+        queues = {each for each in touched if isinstance(each, str)}
+        recounted: list[Key] = []
+        for ref in touched:
+            if isinstance(ref, QueueRef) and ref.via is Via.LOCAL_QUEUE:
+                queues |= reports.workloads.recount(ref)
+                recounted.append(Key(sorts.LOCAL_QUEUE, ref.namespace, ref.name))
+        queues |= reports.groups.touched
+        reports.groups.touched.clear()
+        recounted += filter(None, map(self._catalog.declaring, self._with_ancestors(queues)))
+        self._lagging.update(dict.fromkeys(sorted(recounted)))
+
+    def _with_ancestors(self, queues: Iterable[QueueId]) -> set[QueueId]:
+        found: set[QueueId] = set()
+        for name in queues:
+            while name not in found and (account := self._view.queues.accounts.get(name)):
+                found.add(name)
+                name = account.queue.parent
+        return found
+
+    def _report(self, key: Key) -> Report | None:
+        """What this replica is to write of the object now."""
+        context, rivals, group = self._context, self._context.rivals, key.sort.group
+        if key not in self._stored or (
+            rivals.kueue if group == sorts.KUEUE else group == sorts.VOLCANO and rivals.volcano_scheduler
+        ):
+            return None
+        if any(kind.startswith(f"{group}/") for kind in self._view.unreadable.kinds):  # Its counts would be wrong.
+            return None
+        if self._catalog.stale:
+            self._due.add(key)
+            return None
+        if not (context.may_write() and context.owns(self._reports.shard(key))):
+            return None
+        report = self._reports.of(key)
+        if group == sorts.VOLCANO and rivals.volcano_controller:
+            return Report({"allocated": report.status["allocated"]}, problem=report.problem, in_use=True)
+        return report
+
+    def _next_write(self, key: Key) -> Object | None:
+        """A patch of either the metadata or the status. Its echo leads to the next."""
+        if (report := self._report(key)) is None:
+            return None
+        stored = self._stored[key]
+        self._warn(key, stored, report.problem or self._misspelt.get(key))
+        if stored.leaving and not report.in_use and key not in self._catalog.assembly(key.sort).needed:
+            kept = [each for each in stored.finalizers if each not in LEFT_FINALIZERS]
+            if len(kept) < len(stored.finalizers):
+                return {"metadata": {"finalizers": kept}}
+        if report.metadata:
+            return {"metadata": report.metadata}
+        patch = status_patch(stored, report, with_generation=key.sort in _WITH_GENERATION)
+        return {"status": patch} if self._news(key, patch) else None
+
+    def _news(self, key: Key, status: Object) -> set[str]:
+        return status.keys() - self._pruned.get(key, set())
+
+    async def _write(self, key: Key) -> None:
+        if not (patch := self._next_write(key)):
+            return
+        api, version = self._context.api, self._stored[key].version
+        if "metadata" in patch:
+            await patch_metadata(api, key.path, version, patch["metadata"])
+            return
+        kept = Stored.read(await patch_status(api, key.path, version, patch["status"])).status
+        if key in self._stored and (
+            pruned := {name for name, value in patch["status"].items() if value is not None} - kept.keys()
+        ):
+            self._pruned.setdefault(key, set()).update(pruned)
+
+    def _warn(self, key: Key, stored: Stored, problem: Problem | None) -> None:
+        if problem is None or stored.leaving:
+            self._warned.pop(key, None)
+        elif self._warned.get(key) != (stored.uid, problem):
+            self._warned[key] = stored.uid, problem
+            if not stored.says(problem):
+                regarding = Regarding(key.sort.api.api_version, key.sort.kind, key.namespace, key.name, stored.uid)
+                self._context.events.post(regarding, problem.reason, "Validating", problem.message, warns=True)
+
+    async def _check_version(self) -> None:
+        """Without this, a cluster with an old Kueue's CRDs would simply seem to have no queues."""
+        informer = self._informers[sorts.CLUSTER_QUEUE]
+        if not isinstance(informer, OptionalInformer) or informer.served or informer.lists == self._lists_checked:
+            return
+        self._lists_checked = informer.lists
+        with suppress(ApiError):
+            group = await self._context.api.call("GET", f"/apis/{sorts.KUEUE}", timeout=5)
+            served = [each.get("version") for each in group.get("versions") or ()]
+            if served and sorts.CLUSTER_QUEUE.version not in served and served != self._old_versions:
+                self._old_versions = served
+                message = "Kueue's CRDs do not serve v1beta2, so Rouse sees none of its objects; upgrade the CRDs"
+                log.error(message, extra={"served": served})
+
+
+async def _yield_at(number: int) -> None:
+    if number % 100 == 0:
+        await asyncio.sleep(0)

@@ -1,0 +1,95 @@
+"""What Volcano's and ACK's queues say of themselves."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cache.model.queue import Problem, QueueId, Stock, Stop
+from cache.state.quota.account import Account
+from controlplane.controllers.queues.stored import CLOSED_BY_PARENT, Condition, Report, Stored, if_ever_faulty, quantity
+from watchers.api.protocol import Object
+from watchers.queues.ack import TreeRecord
+from watchers.queues.volcano import CLOSED, CLOSING, OPEN
+
+_READY, _AUTHORIZED = "Ready", "Authorized"
+_UNFINISHED = ("pending", "inqueue", "running", "unknown")
+
+
+class Load(NamedTuple):
+    allocated: Mapping[Stock, int]
+    groups: Counter[str]
+    """By phase."""
+
+
+def is_closed(stored: Stored | None) -> bool:
+    return stored is not None and (stored.status.get("state") or OPEN) != OPEN
+
+
+def listed(amounts: Mapping[Stock, int]) -> Object:
+    return {resource: quantity(resource, amount) for (_, resource), amount in sorted(amounts.items()) if amount}
+
+
+def volcano_queue(account: Account, stored: Stored, parent: Stored | None, load: Load) -> Report:
+    """A child is marked before it closes with its parent, and opens before the mark goes, so each step can resume."""
+    closed, mark = is_closed(stored), None
+    if is_closed(parent) and not closed and not stored.closed_by_parent:
+        mark = {"annotations": {CLOSED_BY_PARENT: "true"}}
+    elif stored.closed_by_parent:
+        if not closed and not is_closed(parent):
+            mark = {"annotations": {CLOSED_BY_PARENT: "false"}}
+        closed = is_closed(parent)
+    status, busy = _volcano_status(load, closed=closed)
+    return Report(status, if_ever_faulty(_READY, stored, account.problem), account.problem, busy, mark)
+
+
+def namespace_queue(account: Account, load: Load, *, closed: bool, authorized: bool | None) -> Report:
+    status, busy = _volcano_status(load, closed=closed)
+    if account.problem:
+        ready = Condition(_READY, False, *account.problem)
+    elif closed:
+        ready = Condition(_READY, False, f"Queue{status['state']}", "It takes no new work")
+    elif account.parent and account.parent.stop is not Stop.NONE:
+        ready = Condition(_READY, False, "ParentNotReady", f"{account.queue.parent} is not open")
+    else:
+        ready = Condition(_READY, True, "Ready", "It takes work")
+    if authorized is None:
+        leave = ("ParentAuthorizationUnknown", "Its parents do not lead to a Queue that can be attached to")
+    elif authorized:
+        leave = ("NamespaceAllowed", "The Queue above it allows this namespace")
+    else:
+        nested = account.queue.parent.startswith("NamespaceQueue/")
+        reason = "ParentNotAuthorized" if nested else "NamespaceNotAllowed"
+        leave = (reason, "The Queue above it does not allow this namespace")
+    return Report(status, (Condition(_AUTHORIZED, authorized, *leave), ready), account.problem, busy)
+
+
+def elastic_quota(account: Account, stored: Stored) -> Report:
+    return Report({"used": listed(account.used())}, if_ever_faulty(_READY, stored, account.problem), account.problem)
+
+
+def quota_tree(
+    tree: TreeRecord, accounts: Mapping[QueueId, Account], stored: Stored, problem: Problem | None
+) -> Report:
+    entries: dict[QueueId, Object] = {}
+    faults = [problem] if problem else []
+    for node in tree.nodes:
+        account = accounts[node.queue.id]
+        optional = {"namespaces": list(node.namespaces), "used": listed(account.used())}
+        entry = entries[node.queue.id] = {"name": node.name} | {name: part for name, part in optional.items() if part}
+        if node.queue.parent:
+            entries[node.queue.parent].setdefault("children", []).append(entry)
+        if account.queue.problem:
+            faults.append(account.queue.problem)
+    problem = Problem(faults[0].reason, "; ".join(fault.message for fault in faults)) if faults else None
+    return Report({"root": entries[tree.nodes[0].queue.id]}, if_ever_faulty(_READY, stored, problem), problem)
+
+
+def without_effect(stored: Stored, problem: Problem | None) -> Report:
+    return Report({"used": None, "root": None}, if_ever_faulty(_READY, stored, problem), problem)
+
+
+def _volcano_status(load: Load, *, closed: bool) -> tuple[Object, bool]:
+    allocated, groups = listed(load.allocated), load.groups
+    busy = bool(allocated) or any(groups[phase] for phase in _UNFINISHED)
+    state = (CLOSING if busy else CLOSED) if closed else OPEN
+    return {"state": state, "allocated": allocated} | {each: groups[each] for each in (*_UNFINISHED, "completed")}, busy

@@ -1,0 +1,73 @@
+"""Works out what each queue object should say, from the view and the catalog."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from cache.model.queue import QueueId, QueueRef, Via, queue_id
+from cache.state.cluster import View
+from controlplane.controllers.queues import elastic_status, kueue_status
+from controlplane.controllers.queues.stored import Report, Stored
+from controlplane.controllers.queues.tallies import GroupTallies, WorkloadTallies
+from watchers.queues import sorts
+from watchers.queues.catalog import Catalog
+from watchers.queues.sorts import Key
+
+_QUOTAS = (sorts.ELASTIC_QUOTA, sorts.LEGACY_ELASTIC_QUOTA)
+
+
+class Reports:
+    """Ask it only while the view has the catalog's latest setup."""
+
+    def __init__(self, view: View, catalog: Catalog, stored: Mapping[Key, Stored]) -> None:
+        self._view, self._catalog, self._stored = view, catalog, stored
+        self.workloads = WorkloadTallies(view)
+        self.groups = GroupTallies()
+
+    def shard(self, key: Key) -> QueueId:
+        """Its queue, whose owner writes to it. Any other object is a shard of its own."""
+        record = self._catalog.records[key.sort][key]
+        if key.sort == sorts.LOCAL_QUEUE:
+            return str(record.queue)
+        if key.sort == sorts.QUOTA_TREE and record.nodes:
+            return str(record.nodes[0].queue.id)
+        return queue_id(key.sort.kind, key.namespace if key.sort in _QUOTAS else key.full_name)
+
+    def of(self, key: Key) -> Report:
+        assembly, stored = self._catalog.assembly(key.sort), self._stored[key]
+        record, problem = self._catalog.records[key.sort][key], assembly.problems.get(key)
+        name, accounts = self.shard(key), self._view.queues.accounts
+        match key.sort:
+            case sorts.CLUSTER_QUEUE:
+                return kueue_status.cluster_queue(accounts[name], self.workloads.of_queue(name))
+            case sorts.COHORT:
+                return kueue_status.cohort(accounts[name], stored)
+            case sorts.LOCAL_QUEUE:
+                tally = self.workloads.of_ref(QueueRef(Via.LOCAL_QUEUE, key.namespace, key.name))
+                return kueue_status.local_queue(record, problem, accounts.get(name), tally)
+            case sorts.VOLCANO_QUEUE:
+                parent = assembly.objects.get(record.queue.parent)
+                return elastic_status.volcano_queue(
+                    accounts[name], stored, self._stored.get(parent) if parent else None, self._load(name)
+                )
+            case sorts.NAMESPACE_QUEUE:
+                closed, authorized = record.told_to_close or stored.leaving, assembly.authorized.get(name)
+                return elastic_status.namespace_queue(
+                    accounts[name], self._load(name), closed=closed, authorized=authorized
+                )
+            case sorts.QUOTA_TREE | sorts.ELASTIC_QUOTA | sorts.LEGACY_ELASTIC_QUOTA:
+                if assembly.objects.get(name) != key:
+                    return elastic_status.without_effect(stored, problem)
+                if key.sort == sorts.QUOTA_TREE:
+                    return elastic_status.quota_tree(record, accounts, stored, problem)
+                return elastic_status.elastic_quota(accounts[name], stored)
+        return Report({}, problem=problem)
+
+    def _load(self, name: QueueId) -> elastic_status.Load:
+        """What is kept for a group's future pods is charged, but Volcano does not call it allocated."""
+        queues = self._view.queues
+        allocated = Counter(queues.accounts[name].used())
+        for account in queues.accounts[name].subtree():
+            for uid in self.groups.queued.get(account.queue.id, ()):
+                if (charge := queues.charges.get(uid)) and charge.queue == account.queue.id:
+                    allocated.subtract(dict(charge.demand))
+        return elastic_status.Load(allocated, self.groups.of_queue(name))

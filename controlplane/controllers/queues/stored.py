@@ -1,0 +1,135 @@
+"""What is kept of a queue object in order to write to it, and the difference between its status and a wanted one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cache.model.queue import Problem
+from cache.model.resources import CPU, MEMORY
+from controlplane.kube.writers.timestamps import timestamp
+from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
+from watchers.readers.fields import Fields
+
+CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
+
+_LONGEST_MESSAGE = 2000
+_IN_BYTES = (MEMORY, "ephemeral-storage", "hugepages-")
+
+
+class Stored(NamedTuple):
+    uid: str
+    version: str
+    generation: int
+    status: Object
+    leaving: bool
+    finalizers: tuple[str, ...]
+    closed_by_parent: bool
+
+    @classmethod
+    def read(cls, obj: Object) -> "Stored":
+        root = Fields(obj)
+        metadata = root.child("metadata")
+        return cls(
+            metadata.text("uid"),
+            metadata.text("resourceVersion"),
+            metadata.integer("generation"),
+            dict(root.child("status").raw),
+            metadata.has("deletionTimestamp"),
+            tuple(metadata.raw.get("finalizers") or ()),
+            metadata.child("annotations").text(CLOSED_BY_PARENT) == "true",
+        )
+
+    @property
+    def conditions(self) -> list[Object]:
+        return [dict(each.raw) for each in Fields(self.status).children("conditions")]
+
+    def says(self, problem: Problem) -> bool:
+        wanted = (problem.reason, problem.message[:_LONGEST_MESSAGE])
+        return any((each.get("reason"), each.get("message")) == wanted for each in self.conditions)
+
+
+class Condition(NamedTuple):
+    type: str
+    holds: bool | None
+    reason: str
+    message: str
+
+
+class Report(NamedTuple):
+    """What an object should say."""
+
+    status: Object
+    """None removes a field, and a field that is not here is left alone."""
+    conditions: tuple[Condition, ...] = ()
+    problem: Problem | None = None
+    """Worth a Warning event."""
+    in_use: bool = False
+    metadata: Object | None = None
+    """To be written first."""
+
+
+def if_ever_faulty(kind: str, stored: Stored, problem: Problem | None) -> tuple[Condition, ...]:
+    """For kinds that have no condition upstream."""
+    if problem:
+        return (Condition(kind, False, *problem),)
+    had_one = any(each.get("type") == kind for each in stored.conditions)
+    return (Condition(kind, True, "Ready", "It is valid"),) if had_one else ()
+
+
+def quantity(resource: str, amount: int) -> str:
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    suffix = ""
+    for larger in ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei") if amount and resource.startswith(_IN_BYTES) else ():
+        if amount % 1024:
+            break
+        amount, suffix = amount // 1024, larger
+    return f"{amount}{suffix}"
+
+
+def status_patch(stored: Stored, report: Report, *, with_generation: bool) -> Object:
+    patch = {}
+    for name, wanted in report.status.items():
+        # Typed clients leave out what is empty, and so may we. A count is written even then, for `kubectl get`.
+        if (present := stored.status.get(name)) != wanted and (present or wanted or wanted == 0):
+            patch[name] = _replacing(present, wanted)
+    conditions = _merged(
+        stored, report.conditions, {"observedGeneration": stored.generation} if with_generation else {}
+    )
+    return patch | ({"conditions": conditions} if conditions != stored.conditions else {})
+
+
+def _replacing(present: object, wanted: object) -> object:
+    if not (isinstance(present, dict) and isinstance(wanted, dict)):
+        return wanted
+    return dict.fromkeys(present) | {name: _replacing(present.get(name), value) for name, value in wanted.items()}
+
+
+def _merged(stored: Stored, wanted: tuple[Condition, ...], extra: Object) -> list[Object]:
+    conditions = {str(each.get("type")): each for each in stored.conditions}
+    for kind, holds, reason, message in wanted:
+        before, status = conditions.get(kind, {}), "Unknown" if holds is None else str(holds)
+        since = before.get("lastTransitionTime") if before.get("status") == status else None
+        conditions[kind] = extra | {
+            "type": kind,
+            "status": status,
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "lastTransitionTime": since or timestamp(),
+        }
+    return list(conditions.values()) if wanted else stored.conditions
+
+
+async def patch_metadata(api: Api, path: str, version: str, metadata: Mapping[str, object]) -> Object:
+    patch = {"metadata": {"resourceVersion": version, **metadata}}
+    return await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+
+
+async def patch_status(api: Api, path: str, version: str, status: Object) -> Object:
+    patch = {"metadata": {"resourceVersion": version}, "status": status}
+    try:
+        return await api.call("PATCH", f"{path}/status", patch, content_type=MERGE_PATCH)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    # Some installed CRDs have no `/status`, and keep the status in the object itself.
+    return await api.call("PATCH", path, patch, content_type=MERGE_PATCH)

@@ -1,0 +1,95 @@
+"""Keeps the room of a pod of Rouse's chart that is stopping for the pod that replaces it."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterator
+
+from controlplane.controllers.context import Context
+from watchers.api.kinds import PODS
+from watchers.api.protocol import MERGE_PATCH, ApiError, Object
+
+log = logging.getLogger(__name__)
+
+NAME_LABEL, RELEASE_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/instance"
+
+_REPLACES = {"rouse": "rouse", "rouse-redis": "rouse-redis", "rouse-uninstall": "rouse"}
+"""For the name of each part of the chart, that of the part whose room it takes."""
+
+_RETRY_AFTER = 0.2
+
+
+def nominations(pods: Collection[Object]) -> Iterator[tuple[Object, str]]:
+    """Yields each waiting pod that has no nomination, with the node of a stopping pod whose room nobody awaits."""
+    waiting = [pod for pod in pods if not (pod["spec"].get("nodeName") or _stops(pod))]
+    # The latest first, since a pod on a lost node is stopping for ever.
+    stopping = sorted((pod for pod in pods if pod["spec"].get("nodeName") and _stops(pod)), key=_stops, reverse=True)
+    for pod in sorted(waiting, key=lambda pod: (not _nominated(pod), pod["metadata"]["name"])):
+        for old in stopping:
+            if _room(old) == _room(pod) and _nominated(pod) in ("", old["spec"]["nodeName"]):
+                stopping.remove(old)
+                if not _nominated(pod):
+                    yield pod, old["spec"]["nodeName"]
+                break
+
+
+class Replacements:
+    """Sets `status.nominatedNodeName`, which both Rouse and kube-scheduler honour.
+
+    The chart's pods preempt nothing, so kube-scheduler never nominates them, and on a full cluster waiting work would
+    take their room. Every replica does this, since the only one may be the one that is about to stop.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._api = context.api
+        self._pods: dict[str, Object] = {}
+        self._changed = asyncio.Event()
+        if not context.settings.dry_run:
+            query = {"labelSelector": NAME_LABEL}
+            context.follow(PODS, self, optional=False, namespace=context.settings.namespace, query=query)
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["uid"])
+
+    def put(self, obj: Object) -> None:
+        if obj["metadata"]["labels"][NAME_LABEL] in _REPLACES:
+            self._pods[self.key(obj)] = obj
+            self._changed.set()
+        else:
+            self.remove(self.key(obj))
+
+    def remove(self, key: str) -> None:
+        self._pods.pop(key, None)
+
+    def reached(self, version: int) -> None:
+        pass
+
+    async def run(self) -> None:
+        while await self._changed.wait():
+            self._changed.clear()
+            for pod, node in list(nominations(self._pods.values())):
+                await self._nominate(pod["metadata"], node)
+
+    async def _nominate(self, metadata: Object, node: str) -> None:
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": {"nominatedNodeName": node}}
+        path = f"{PODS.path(metadata['namespace'], metadata['name'])}/status"
+        try:
+            await self._api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+        except ApiError as error:
+            if error.transient:
+                await asyncio.sleep(_RETRY_AFTER)
+                self._changed.set()
+            elif error.status not in (404, 409):  # After these two, the watch brings the change.
+                log.warning("cannot nominate a node", extra={"pod": metadata["name"], "cause": str(error)})
+
+
+def _stops(pod: Object) -> str:
+    return str(pod["metadata"].get("deletionTimestamp", ""))
+
+
+def _nominated(pod: Object) -> str:
+    return str(pod.get("status", {}).get("nominatedNodeName", ""))
+
+
+def _room(pod: Object) -> tuple[str, str]:
+    labels = pod["metadata"]["labels"]
+    return labels.get(RELEASE_LABEL, ""), _REPLACES[labels[NAME_LABEL]]

@@ -1,0 +1,195 @@
+"""Serves the webhook on every replica, and keeps its Secret, its certificate and its registration in step."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import nullcontext
+from datetime import timedelta
+from functools import partial
+
+from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from controlplane.controllers.context import Context
+from controlplane.controllers.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
+from controlplane.controllers.webhook.binding import RELAYED, Relay, review_bind
+from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
+from controlplane.controllers.webhook.registration import (
+    BIND,
+    CHILDREN,
+    DEFAULT,
+    GUARD,
+    HOLD,
+    RELABEL,
+    Registration,
+    bind_entry,
+    entries,
+)
+from controlplane.controllers.webhook.relabelling import check_new_queue
+from controlplane.controllers.webhook.review import DeniedError, Review
+from controlplane.controllers.webhook.server import Reviewer, Server
+from controlplane.kube.authority.secret import SharedSecret
+from controlplane.kube.authority.signer import Signer, hosts, subject
+from controlplane.runtime.errors import UserError
+from controlplane.runtime.pulse import Pulse, now, wall
+from controlplane.runtime.settings import Address
+from controlplane.scheduler.foreign_binds import ForeignBinds
+from watchers.api.protocol import ApiError, Object
+from watchers.backoff import Backoff
+from watchers.queues.sorts import LOCAL_QUEUE
+
+log = logging.getLogger(__name__)
+
+SHARD = ":webhook"
+_PACE = 0.1  # seconds between rounds, so that a quarrel with another writer stays cheap
+_LONGEST_WAIT = 3600.0  # the wall clock may jump
+
+
+class _DefaultQueues:
+    """The namespaces that have a LocalQueue named `default`."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        self.namespaces: set[str] = set()
+
+    def key(self, obj: Object) -> str:
+        return str(obj["metadata"]["namespace"]) if obj["metadata"]["name"] == DEFAULT_QUEUE else ""
+
+    def put(self, obj: Object) -> None:
+        if (namespace := self.key(obj)) and namespace not in self.namespaces:
+            self.namespaces.add(namespace)
+            self._changed()
+
+    def remove(self, key: str) -> None:
+        self.namespaces.discard(key)
+        self._changed()
+
+    def reached(self, version: int) -> None:
+        """`may_write` tells when the first list is in."""
+
+
+class Webhook:
+    def __init__(
+        self, context: Context, dispatches: Dispatches = lambda *_: False, binds: ForeignBinds | None = None
+    ) -> None:
+        self._context, settings = context, context.settings
+        self._dispatches = dispatches
+        assert settings.webhook_listen
+        self._address = settings.webhook_listen
+        if not settings.webhook_service and self._address.host in ("0.0.0.0", "::"):
+            raise UserError(
+                f"webhook-listen: the API server cannot call {self._address}; name one address, or set webhook-service"
+            )
+        self._pulse = Pulse()
+        self._due = True
+        self._serving: Signer | None = None
+        self._complaints: dict[str, str] = {}
+        self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
+        reviewers: dict[str, Reviewer] = {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel}
+        reviewers |= {DEFAULT: self._default, GUARD: self._guard}
+        if binds and self._relay:
+            reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
+        self._server = Server(reviewers)
+        self._secret = SharedSecret(context, self._changed)
+        self._registration = Registration(context, self._changed)
+        self._defaults = _DefaultQueues(self._changed)
+        query = {"fieldSelector": f"metadata.name={DEFAULT_QUEUE}"}
+        self._local_queues = context.follow(LOCAL_QUEUE.api, self._defaults, query=query, metadata_only=True)
+        context.on_reshard.append(self._changed)
+
+    @property
+    def problem(self) -> str:
+        """Why it is not ready. Not the registration: in a rollout, its owner may have no webhook yet."""
+        if self._serving:
+            return ""
+        return ": ".join(["the webhook has no certificate yet", *self._complaints.values()])
+
+    async def run(self) -> None:
+        async with self._relay.connected() if self._relay else nullcontext():
+            await self._serve()
+
+    async def _serve(self) -> None:
+        backoff = Backoff(0.2, 30, self._context.rng)
+        async with self._server.listening(self._address) as address:
+            await self._pulse.until(lambda: self._secret.synced and self._registration.synced)
+            while True:
+                self._due = False
+                self._reload(address)
+                well = await self._attempt("Secret", self._secret.maintain())
+                self._reload(address)  # The first authority may have come meanwhile, and calls follow the registration.
+                well &= await self._attempt("registration", self._register(address))
+                if well:
+                    backoff.reset()
+                renew_in = self._secret.renew_in
+                wait = min(renew_in if renew_in > 0 else _LONGEST_WAIT, _LONGEST_WAIT) if well else backoff.next()
+                deadline = min([now() + wait, *self._registration.trust.deadlines()])
+                await asyncio.sleep(_PACE)
+                if not self._due:
+                    await self._pulse.wait(deadline)
+
+    def _changed(self) -> None:
+        self._due = True
+        self._pulse.notify()
+
+    def _reload(self, address: Address) -> None:
+        signer = self._registration.trust.to_serve(self._serving, self._secret.newest, self._secret.previous)
+        if not signer or (self._serving and self._serving.pems == signer.pems):
+            return
+        settings = self._context.settings
+        host = f"{settings.webhook_service}.{settings.namespace}.svc" if settings.webhook_service else address.host
+        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+        lifetime = timedelta(seconds=max(0, signer.expires - wall()))
+        self._server.use(signer.issue(subject("rouse-webhook"), lifetime, usage, hosts(host)))
+        self._serving = signer
+        log.info("serving the webhook under a new certificate", extra={"host": host, "days": lifetime.days})
+
+    async def _register(self, address: Address) -> None:
+        """One replica does it, or replicas with different settings would take turns for ever."""
+        context, newest = self._context, self._secret.newest
+        if not (newest and context.may_write() and context.owns(SHARD)):
+            return
+        bundle = self._registration.trust.to_publish(self._serving, newest)
+        wanted = [] if context.rivals.kueue else entries(context.settings, address, bundle, self._defaulting)
+        wanted += [bind_entry(context.settings, address, bundle)] if self._relay else []
+        await self._registration.maintain(wanted)
+
+    async def _attempt(self, what: str, step: Awaitable[None]) -> bool:
+        try:
+            await step
+            cause, well = self._secret.problem if what == "Secret" else "", True
+        except ApiError as error:
+            # A peer was quicker, or the server is away: the watch has the news of both.
+            cause, well = "" if error.status == 409 or error.transient else str(error), False
+        if not cause:
+            self._complaints.pop(what, None)
+        elif self._complaints.get(what) != cause:
+            self._complaints[what] = cause
+            log.warning(f"cannot keep the webhook's {what}", extra={"cause": cause})
+        return well
+
+    async def _hold(self, review: Review) -> None:
+        if not self._context.rivals.kueue:
+            await hold(self._context.api, review, self._dispatches)
+
+    async def _relabel(self, review: Review) -> None:
+        if not self._context.rivals.kueue:
+            await check_new_queue(self._context.api, review)
+
+    @property
+    def _defaulting(self) -> Collection[str]:
+        """The namespaces with a default queue. Until LocalQueues can be listed, the registration remembers them."""
+        return self._defaults.namespaces if self._local_queues.synced else self._registration.defaulting
+
+    async def _default(self, review: Review) -> None:
+        if not self._context.rivals.kueue and review.namespace in self._defaulting:
+            await hold(self._context.api, review, self._dispatches, default_queue=True)
+
+    async def _guard(self, review: Review) -> None:
+        """An edit that restores the object passes, so it need not know who Rouse is."""
+        settings, old, new = self._context.settings, review.old, review.new
+        if self._context.rivals.kueue or not (settings.managed_resources and old and review.api in KIND_NAMES):
+            return
+        item = item_of(review.api, old.raw, settings.instance)
+        changes = essence(review.api, new.raw) != essence(review.api, old.raw)
+        if item and changes and not item.describes(new.raw, settings.instance):
+            raise DeniedError(f"it cannot be edited. {WHY}")

@@ -1,0 +1,184 @@
+"""What the webhook does to labelled work, so that none of it starts before it is admitted."""
+
+import hashlib
+import re
+from collections.abc import Callable
+
+from controlplane.controllers.webhook.marks import check_marks
+from controlplane.controllers.webhook.review import Review
+from controlplane.controllers.workloads.record import Record
+from controlplane.runtime.pulse import wall
+from controlplane.runtime.settings.values import is_object_name
+from watchers.api.protocol import Api, ApiError, Kind, Object
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields
+from watchers.workloads.kinds import DEPLOYMENT, POD, STATEFUL_SET, WORKLOADS, JobKind, kind_of
+from watchers.workloads.members import managed_by
+from watchers.workloads.podsets import descend
+
+DEFAULT_QUEUE = "default"
+SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+"""Nothing is held there."""
+
+Dispatches = Callable[[str, str], bool]
+"""Whether the LocalQueue of this namespace and name sends its work to other clusters."""
+
+_LABELS, _ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
+_TEMPLATE_LABELS, _TEMPLATE_ANNOTATIONS = ("spec", "template", *_LABELS), ("spec", "template", *_ANNOTATIONS)
+_GROUP_ANNOTATIONS = (
+    kueue_keys.GROUP_TOTAL_ANNOTATION,
+    kueue_keys.GROUP_SERVING_ANNOTATION,
+    kueue_keys.GROUP_FAST_ANNOTATION,
+)
+_MOST_ANCESTORS = 5
+_OWNER_TIMEOUT = 4.0
+
+
+async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
+    """With `default_queue`, it puts an unlabelled job in that LocalQueue first."""
+    kind = kind_of(review.api.api_version, review.kind)
+    if kind is None or _exempt(kind, review.new) or await _is_covered(api, kind, review):
+        return
+    if default_queue and not queue_of(review.new):
+        review.set((*_LABELS, kueue_keys.QUEUE_LABEL), DEFAULT_QUEUE)
+    if queue_of(review.new) is not None:
+        check_marks(kind, review.new)
+        review.check()
+    if kind is DEPLOYMENT:
+        _hand_down(review)
+    elif kind is STATEFUL_SET:
+        _hand_down(review)
+        _form_group(review)
+    elif (queue := queue_of(review.new)) and not review.old:
+        if kind is POD:
+            await _gate(api, review)
+        else:
+            review.set(kind.suspend, True)
+            # The field cannot change later, and one that is set already is the user's word.
+            if kind.managed_by and not managed_by(kind, review.new) and dispatches(review.namespace, queue):
+                review.set(kind.managed_by, kueue_keys.MULTIKUEUE)
+    review.check()
+
+
+def queue_of(job: Fields | None) -> str | None:
+    labels = descend(job, _LABELS) if job else None
+    return labels.text(kueue_keys.QUEUE_LABEL) if labels and labels.has(kueue_keys.QUEUE_LABEL) else None
+
+
+def _exempt(kind: JobKind, job: Fields) -> bool:
+    return bool(kind.exempt and descend(job, kind.exempt[:-1]).raw.get(kind.exempt[-1]))
+
+
+async def _is_covered(api: Api, kind: JobKind, review: Review) -> bool:
+    """Whether the object descends from a queued job, or is a pod of the admitted Workload that it names."""
+    job, ancestors = review.new, set[str]()
+    for _ in range(_MOST_ANCESTORS):
+        above, reference = _controller(job)
+        if not (above and above.suspend and (owner := await _read_owner(api, above, review.namespace, reference))):
+            break
+        if queue_of(owner) and not _exempt(above, owner):
+            return True
+        job = owner
+        ancestors.add(reference.text("uid"))
+    name = descend(review.new, _ANNOTATIONS).text(kueue_keys.SEAT_ANNOTATION)
+    if kind is not POD or not (found := await _read(api, WORKLOADS, review.namespace, name)):
+        return False
+    workload = Record(found, wall())
+    if not workload.admitted or workload.evicted or workload.finished:
+        return False
+    return not workload.owners or not ancestors.isdisjoint(workload.owners)
+
+
+def _controller(job: Fields) -> tuple[JobKind | None, Fields]:
+    for reference in job.child("metadata").children("ownerReferences"):
+        if reference.flag("controller"):
+            return kind_of(reference.text("apiVersion"), reference.text("kind")), reference
+    return None, job
+
+
+async def _read_owner(api: Api, kind: JobKind, namespace: str, reference: Fields) -> Fields | None:
+    owner = await _read(api, kind.api, namespace, reference.text("name"))
+    return Fields(owner) if owner and owner["metadata"]["uid"] == reference.text("uid") else None
+
+
+async def _read(api: Api, kind: Kind, namespace: str, name: str) -> Object | None:
+    """Asks the API server, since a child can be made before any watch has shown its owner."""
+    if not is_object_name(name) or "/" in namespace:
+        return None
+    try:
+        return await api.call("GET", kind.path(namespace, name), timeout=_OWNER_TIMEOUT)
+    except ApiError as error:
+        if error.status not in (400, 404):
+            raise
+        return None
+
+
+async def _gate(api: Api, review: Review) -> None:
+    spec = review.new.child("spec")
+    if spec.text("nodeName"):
+        spec.reject(
+            "nodeName", f"would start the pod without admission; remove it or the label {kueue_keys.QUEUE_LABEL}"
+        )
+    gates = [gate.raw for gate in spec.children("schedulingGates")]
+    if {"name": kueue_keys.ADMISSION_GATE} not in gates:
+        review.set(("spec", "schedulingGates"), [*gates, {"name": kueue_keys.ADMISSION_GATE}])
+    review.set((*_LABELS, kueue_keys.MANAGED_LABEL), "true")
+    review.set((*_ANNOTATIONS, kueue_keys.SEAT_ANNOTATION), None)  # The Workload that it names is not its own.
+    # The scale subresource shows no labels, so it changes a StatefulSet's size unseen and leaves its template behind.
+    kind, reference = _controller(review.new)
+    if kind is STATEFUL_SET and descend(review.new, _ANNOTATIONS).has(kueue_keys.GROUP_TOTAL_ANNOTATION):
+        owner = await _read_owner(api, kind, review.namespace, reference)
+        if owner and queue_of(owner) and (size := replicas(owner)):
+            review.set((*_ANNOTATIONS, kueue_keys.GROUP_TOTAL_ANNOTATION), str(size))
+
+
+def _hand_down(review: Review) -> None:
+    """A label that only the template has is the user's own, and stays."""
+    for key in (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL):
+        value = descend(review.new, _LABELS).text(key) if queue_of(review.new) else ""
+        former = descend(review.old, _LABELS).text(key) if review.old and queue_of(review.old) else ""
+        if value:
+            review.set((*_TEMPLATE_LABELS, key), value)
+        elif former and descend(review.new, _TEMPLATE_LABELS).text(key) == former:
+            review.set((*_TEMPLATE_LABELS, key), None)
+
+
+def _form_group(review: Review) -> None:
+    new, old = review.new, review.old
+    if not queue_of(new):
+        if queue_of(old):
+            review.set((*_TEMPLATE_LABELS, kueue_keys.GROUP_NAME), None)
+            for key in _GROUP_ANNOTATIONS:
+                review.set((*_TEMPLATE_ANNOTATIONS, key), None)
+        return
+    name, total = "", str(max(1, replicas(new)))
+    if old and queue_of(old) and (name := descend(old, _TEMPLATE_LABELS).text(kueue_keys.GROUP_NAME)):
+        _check_group_change(new, old)
+        # Any change to the template replaces the pods.
+        if replicas(new) in (0, replicas(old)):
+            total = descend(old, _TEMPLATE_ANNOTATIONS).text(kueue_keys.GROUP_TOTAL_ANNOTATION, total)
+    review.set((*_TEMPLATE_LABELS, kueue_keys.GROUP_NAME), name or _group_name(review))
+    review.set((*_TEMPLATE_ANNOTATIONS, kueue_keys.GROUP_NAME), None)  # It would win over the label.
+    for key, value in zip(_GROUP_ANNOTATIONS, (total, "true", "true"), strict=True):
+        review.set((*_TEMPLATE_ANNOTATIONS, key), value)
+
+
+def _check_group_change(new: Fields, old: Fields) -> None:
+    if not (replicas(new) and replicas(old)):
+        return
+    remedy = "the pods are admitted as one group, so scale to 0 first"
+    if replicas(new) != replicas(old):
+        new.child("spec").note("replicas", f"cannot go from {replicas(old)} to {replicas(new)}: {remedy}")
+    if queue_of(new) != queue_of(old):
+        descend(new, _LABELS).note(kueue_keys.QUEUE_LABEL, f"cannot change: {remedy}")
+
+
+def replicas(job: Fields) -> int:
+    return job.child("spec").integer("replicas", 1, least=0)
+
+
+def _group_name(review: Review) -> str:
+    """An object has no uid before it is stored, so that of the request tells it from an earlier one of its name."""
+    unique = review.new.child("metadata").text("uid") if review.old else review.uid
+    stem = re.sub("[^a-z0-9]+", "-", review.name)[:42].strip("-")
+    return f"statefulset-{stem}-{hashlib.sha256(unique.encode()).hexdigest()[:8]}"

@@ -1,0 +1,33 @@
+"""Refuses to move running work to a queue that does not exist, which would stop it for nothing."""
+
+from controlplane.controllers.webhook.holding import queue_of, replicas
+from controlplane.controllers.webhook.review import Review
+from watchers.api.protocol import Api
+from watchers.queues.sorts import LOCAL_QUEUE
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields
+from watchers.workloads.kinds import POD, JobKind, kind_of
+from watchers.workloads.members import is_switched_off
+from watchers.workloads.pods import is_gated
+
+_TIMEOUT = 1.5
+
+
+async def check_new_queue(api: Api, review: Review) -> None:
+    """Asks the API server for the LocalQueue, since it may have been created just before the edit."""
+    kind, queue = kind_of(review.api.api_version, review.kind), queue_of(review.new)
+    if not (kind and queue and _runs(kind, review.new)):
+        return
+    query = {"fieldSelector": f"metadata.name={queue}"}
+    if not (await api.call("GET", LOCAL_QUEUE.api.path(review.namespace), query=query, timeout=_TIMEOUT))["items"]:
+        cause = f"is no LocalQueue in namespace {review.namespace}, and the edit would stop running work"
+        review.new.child("metadata").child("labels").reject(kueue_keys.QUEUE_LABEL, cause)
+        review.check()
+
+
+def _runs(kind: JobKind, job: Fields) -> bool:
+    if kind.finished(job):
+        return False
+    if kind is POD:
+        return not is_gated(job)
+    return not is_switched_off(kind, job) if kind.suspend else replicas(job) > 0

@@ -1,0 +1,213 @@
+"""Makes a Workload for each queued job, writes the planner's decisions to it, and starts and stops the job."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from cache.model.claim import Claim
+from cache.model.reservation import Ground
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads import transitions
+from controlplane.controllers.workloads.agenda import Agenda
+from controlplane.controllers.workloads.decider import Decision
+from controlplane.controllers.workloads.facts import Facts
+from controlplane.controllers.workloads.intake import Intake
+from controlplane.controllers.workloads.inventory import Inventory
+from controlplane.controllers.workloads.places import places_of
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.runner import Desk
+from controlplane.controllers.workloads.sources import Sources
+from controlplane.controllers.workloads.steps import Lane, Notice, Step
+from controlplane.controllers.workloads.ungater import Ungater
+from controlplane.controllers.workloads.writer import Writer
+from controlplane.runtime.pulse import Pulse, wall
+from watchers.api.protocol import ApiError
+from watchers.workloads import conditions as types
+from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
+from watchers.workloads.defaults import Defaults
+from watchers.workloads.kinds import WORKLOADS, JobKind
+from watchers.workloads.members import Key
+from watchers.workloads.mirror import unpack
+
+_EVICTION_TRIES = 5
+
+
+class Shared(NamedTuple):
+    """What the controllers of admission checks work with, so that they need no watch of their own on it."""
+
+    inventory: Inventory
+    facts: Facts
+    writer: Writer
+    served: Callable[[JobKind], bool]
+
+
+class Workloads:
+    def __init__(self, context: Context) -> None:
+        self._context, self._view = context, context.view
+        self._agenda = Agenda(
+            self._decide, self._take, after_pass=self._after_pass, object_of=lambda key: self._inventory.object_of(key)
+        )
+        self._inventory: Inventory = Inventory(self._agenda.look_at)
+        self._ungater = Ungater(context, self._inventory, self._may_write)
+        self._facts = Facts(self._view.queues)
+        self._intake = Intake(self._view)
+        self._sources = Sources(context, self._inventory, self._facts, self._intake, self._facts_changed)
+        self._writer = Writer(context, self._sources.mirrors, self._complain)
+        self._accounts = self._view.queues.accounts
+        self._resharded = Pulse()
+        context.on_reshard.append(self._reshard)
+        context.view.unreadable.on_change.append(self._reshard)
+        self._view.queues.on_configure = lambda: self._agenda.look_at(())
+
+    @property
+    def busy(self) -> bool:
+        """Whether jobs wait to be created, started or stopped, so that events should give way."""
+        return self._agenda.busy
+
+    @property
+    def known(self) -> tuple[Inventory, Facts, Defaults]:
+        return self._inventory, self._facts, self._sources.defaults
+
+    def foresee(self, key: Key, complain: Callable[[Notice], None]) -> Step | None:
+        """The next step as the key's owner would decide it, whoever that is. Nothing is written."""
+        desk = Desk(self._facts, wall(), lambda _: None, complain, partial(places_of, self._view))
+        return Decision(key, self._inventory, desk, replace(self._context, owns=lambda _: True)).step()
+
+    def share(self) -> Shared:
+        return Shared(self._inventory, self._facts, self._writer, self._sources.served)
+
+    async def run(self) -> None:
+        for informer in self._sources.informers:
+            await informer.wait_synced()
+        await self._resharded.until(lambda: self._context.may_write() or self._context.settings.dry_run)
+        self._view.advance(wall())  # Before the queues are set up, every job would seem to have none.
+        self._context.wake()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._ungater.run(), name="topology gates")
+            await self._agenda.run()
+
+    async def relist(self) -> None:
+        await self._sources.workloads.resync()
+
+    async def admit(self, claim: Claim) -> None:
+        """Raises ApiError if the write may yet succeed. Otherwise the view has learnt what became of the claim."""
+        grant = claim.grant
+        assert grant
+
+        def reserve(record: Record) -> Step:
+            account = self._view.queues.accounts.get(grant.queue)
+            if grant.queue and account is None:  # Its checks are unknown.
+                return transitions.fence(record, f"{grant.queue} does not exist")
+            checks = transitions.applying(account.queue.checks, grant) if account else []
+            return transitions.reserve(record, admission_of(grant, self._hostname), checks)
+
+        await self._write_claimed(claim, reserve)
+
+    async def abort(self, claim: Claim, cause: str) -> None:
+        """Once it returns, the claim can never be written."""
+        await self._write_claimed(claim, lambda record: transitions.fence(record, cause))
+
+    async def evict(self, uid: str, ground: Ground, message: str) -> None:
+        """Does nothing to a Workload that has no quota, or is already giving it up."""
+        granted_at = None
+        for _ in range(_EVICTION_TRIES):
+            record = self._record(uid)
+            if not (self._may_write() and record and record.reserved) or record.evicted or record.finished:
+                return
+            since = record.conditions[types.QUOTA_RESERVED].since
+            if granted_at not in (None, since):  # The decision was about an earlier admission.
+                return
+            granted_at = since
+            if await self._try(record, transitions.preempt(record, ground, message)):
+                return
+        raise ApiError(0, "the Workload kept changing while it was being evicted")
+
+    def note(self, uids: Iterable[str]) -> None:
+        """Their rejections have changed, or their held nodes have expired."""
+        keys = []
+        for stored in filter(None, map(self._inventory.workloads.get, uids)):
+            told, rejection = stored.told, self._context.reason(stored.uid)
+            if rejection.outdates(told) if rejection and told else rejection or self._never_came(stored.uid):
+                keys.append(stored.key)
+        if keys:
+            self._agenda.look_at(keys)
+
+    def _reshard(self) -> None:
+        self._agenda.look_at(self._inventory.every_key())
+        self._resharded.notify()
+
+    def _never_came(self, uid: str) -> bool:
+        return self._view.workloads.pods_never_came(uid)
+
+    async def _write_claimed(self, claim: Claim, edit: Callable[[Record], Step]) -> None:
+        stored = self._inventory.workloads.get(claim.uid)
+        if stored is None or stored.version < claim.version:
+            await self._writer.refresh(WORKLOADS, claim.namespace, claim.name, claim.uid)
+        if (record := self._record(claim.uid)) is None:
+            self._view.remove_workload(claim.uid)
+            self._context.wake()
+        elif record.belief.version == claim.version:
+            await self._try(record, edit(record))
+
+    async def _try(self, record: Record, step: Step) -> bool:
+        try:
+            with self._agenda.making_way():
+                await self._writer.take(step)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            await self._writer.refresh(WORKLOADS, record.namespace, record.name, record.uid)
+            return False
+        return True
+
+    def _record(self, uid: str) -> Record | None:
+        stored = self._inventory.workloads.get(uid)
+        return Record(unpack(stored.packed), wall()) if stored else None
+
+    def _hostname(self, name: str) -> str | None:
+        node = self._view.nodes.get(name)
+        return node.labels.get(HOSTNAME_LEVEL) if node else None
+
+    def _may_write(self) -> bool:
+        return self._context.may_write() and not self._context.rivals.kueue
+
+    def _decide(self, key: Key) -> Step | None:
+        moments: list[float] = []
+        desk = Desk(self._facts, wall(), moments.append, self._complain, partial(places_of, self._view))
+        step = None
+        self._facts.begin(key)
+        try:
+            step = Decision(key, self._inventory, desk, self._context).step() if self._may_write() else None
+        finally:
+            self._facts.begin(None)
+            expected = step and step.lane is Lane.CREATE and not self._agenda.is_failing(key)
+            self._intake.expect(key, step.rank if step and expected else None)
+        if moments:
+            self._agenda.look_later(key, min(moments) - desk.now)
+        return step
+
+    async def _take(self, key: Key, step: Step) -> None:
+        try:
+            if self._may_write():
+                await self._writer.take(step)
+        finally:
+            self._intake.expect(key, None)
+
+    def _after_pass(self) -> float | None:
+        if self._accounts is not self._view.queues.accounts:
+            self._accounts = self._view.queues.accounts
+            self._facts_changed()
+        if self._intake.release():
+            self._context.wake()
+        return self._intake.deadline
+
+    def _facts_changed(self) -> None:
+        self._agenda.look_at(self._facts.outdated())
+
+    def _complain(self, notice: Notice) -> None:
+        uid, inventory = notice.regarding.uid, self._inventory
+        if (uid in inventory.members or uid in inventory.workloads) and inventory.complaints.get(uid) != notice.note:
+            inventory.complaints[uid] = notice.note
+            self._writer.post(notice)

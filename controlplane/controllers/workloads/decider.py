@@ -1,0 +1,147 @@
+"""Finds out what a Workload's name stands for, and whether this replica is to tend it."""
+
+from cache.model.queue import QueueRef, Via
+from cache.model.workload import Workload
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads.inventory import Inventory
+from controlplane.controllers.workloads.jobs import JobRunner
+from controlplane.controllers.workloads.lifecycle import Life, refuse, without_workload
+from controlplane.controllers.workloads.pods import PodRunner, ungated
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.runner import Desk, Runner
+from controlplane.controllers.workloads.steps import Belief, Notice, Step, regarding
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields, quote
+from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
+from watchers.workloads.members import Key, Member, is_switched_off
+from watchers.workloads.mirror import unpack
+
+_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+
+
+class Decision:
+    """It does no I/O, and may be made any number of times."""
+
+    def __init__(self, key: Key, inventory: Inventory, desk: Desk, context: Context) -> None:
+        self._key, self._inventory, self._desk, self._context = key, inventory, desk, context
+
+    def step(self) -> Step | None:
+        stored = self._inventory.workload(self._key)
+        workload = self._context.view.workloads.by_uid.get(stored.uid) if stored else None
+        if stored and not (workload and self._owns(workload.queue)):
+            return None
+        if self._context.view.unreadable.kinds and self._is_hidden(workload):
+            return None
+        members = {}
+        for uid, member in self._inventory.under(self._key).items():
+            ancestors = list(self._inventory.ancestors(member))
+            if any(each and each.key for each in ancestors):
+                if step := self._for_child(member):
+                    return step
+            elif None in ancestors:  # Only its maker can tell whether it is charged already.
+                return None
+            else:
+                members[uid] = member
+        record = Record(unpack(stored.packed), self._desk.now) if stored else None
+        runner, step = self._runner(members, record)
+        if step:
+            return step
+        if stored and record and workload:
+            if record.is_linked and not (runner or record.leaving or self._is_kept(record, members)):
+                return record.delete_step(self._gone(record))
+            return Life(stored, record, workload, runner, self._desk, self._context).step()
+        return without_workload(self._key, runner, self._desk) if runner else None
+
+    def _is_hidden(self, workload: Workload | None) -> bool:
+        """Whether the Workload or its job is of a kind that cannot be read. A queued job that waits is told so."""
+        members = self._inventory.under(self._key).values()
+        kinds = {each.kind.name for each in members}
+        if workload and workload.made_for:
+            kinds.add(workload.made_for.kind)
+        if not (problem := self._context.view.unreadable.hides_job(kinds)):
+            return False
+        for member in members if workload or self._owns(None) else ():
+            obj = unpack(member.packed)
+            waits = (
+                member.pod.gated if member.pod else member.kind.suspend and is_switched_off(member.kind, Fields(obj))
+            )
+            if waits and _queue_of(member).name:
+                self._desk.complain(Notice(regarding(obj), "CannotQueue", problem, warns=True))
+        return True
+
+    def _owns(self, queue: QueueRef | None) -> bool:
+        route = self._desk.facts.direct(queue) if queue else None
+        return self._context.owns((route.queue if route else "") or self._key[0])
+
+    def _runner(self, members: dict[str, Member], record: Record | None) -> tuple[Runner | None, Step | None]:
+        """What may run on the Workload, and a step for what names it and may not."""
+        order = sorted(members, key=lambda uid: (not (record and uid in record.owners), members[uid].arrival))
+        candidates = self._candidates([(uid, members[uid]) for uid in order], record)
+        chosen = None
+        for runner in candidates:
+            if chosen is None and not (record and self._is_taken(record, runner)):
+                chosen = runner
+            elif not runner.outcome:
+                refuse(runner, f"the Workload {quote(self._key[1])} is another job's", self._desk)
+                if stop := runner.stop("NotAdmitted", "It has no admitted Workload"):
+                    return None, stop._replace(beliefs=[record.belief if record else Belief(WORKLOADS, *self._key)])
+        if isinstance(chosen, JobRunner) and not chosen.queue:
+            return self._unqueued(chosen, record)
+        return chosen, None
+
+    def _candidates(self, members: list[tuple[str, Member]], record: Record | None) -> list[Runner]:
+        runners: list[Runner] = []
+        group = {uid: each for uid, each in members if each.kind is STATEFUL_SET or (each.pod and each.pod.grouped)}
+        grouped = False
+        for uid, member in members:
+            if member.kind.suspend:
+                job = JobRunner(member, record, self._desk)
+                if record or (self._owns(job.queue) and not self._is_spared(job)):
+                    runners.append(job)
+            elif member.pod and not (member.pod.grouped and grouped):
+                grouped |= member.pod.grouped
+                if record or self._owns(_queue_of(member)):
+                    runners.append(PodRunner(self._key, group if uid in group else {uid: member}, record, self._desk))
+        return runners
+
+    def _is_spared(self, job: JobRunner) -> bool:
+        system = self._key[0] in (*_SYSTEM_NAMESPACES, self._context.settings.namespace)
+        return job.running and (not job.queue or (system and not job.was_started))
+
+    def _is_taken(self, record: Record, runner: Runner) -> bool:
+        if record.has_foreign_job or not record.owners:
+            return record.has_foreign_job
+        if record.metadata.child("annotations").has(kueue_keys.GROUP_WORKLOAD_ANNOTATION):
+            return not (isinstance(runner, PodRunner) and runner.grouped)
+        return runner.unlisted(record)
+
+    def _unqueued(self, job: JobRunner, record: Record | None) -> tuple[Runner | None, Step | None]:
+        """A job that has left its queue is stopped before it loses its Workload, and then stays as it is."""
+        if record and record.reserved and not record.finished:
+            return job, None
+        return None, None if record else job.tidy()
+
+    def _is_kept(self, record: Record, members: dict[str, Member]) -> bool:
+        """A StatefulSet keeps its Workload between pods, and with it its place and its back-off."""
+        return any(each.kind is STATEFUL_SET for each in members.values()) and not record.finished
+
+    def _gone(self, record: Record) -> list[Belief]:
+        beliefs = []
+        for uid, owner in record.owners.items():
+            if member := self._inventory.members.get(uid):
+                beliefs.append(Belief(owner.kind.api, record.namespace, owner.name, member.version))
+            elif uid not in self._inventory.departed:
+                beliefs.append(Belief(owner.kind.api, record.namespace, owner.name, uid=uid))
+        return beliefs
+
+    def _for_child(self, member: Member) -> Step | None:
+        """A gated pod that its maker's admission covers."""
+        if not (member.pod and member.pod.gated and member.pod.live and self._owns(None)):
+            return None
+        pod = unpack(member.packed)
+        return Step([ungated(pod)]) if kueue_keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) else None
+
+
+def _queue_of(member: Member) -> QueueRef:
+    metadata = Fields(unpack(member.packed)).child("metadata")
+    return QueueRef(Via.LOCAL_QUEUE, metadata.text("namespace"), metadata.child("labels").text(kueue_keys.QUEUE_LABEL))

@@ -1,0 +1,73 @@
+"""Keeps a new Workload out of the running while a better-ranked job has yet to get its own."""
+
+from dataclasses import replace
+
+from cache.heap import Ranking
+from cache.model.workload import Workload
+from cache.state.cluster import View
+from controlplane.controllers.workloads.steps import Rank
+from controlplane.runtime.pulse import now
+from watchers.workloads.members import Key
+
+_PATIENCE = 3.0  # seconds without a new Workload, after which those still expected hold nobody up
+
+
+class Intake:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._expected = Ranking[Key, Rank]()
+        self._expected_since = 0.0
+        self._surveyed = False
+        """Whether the jobs that were there at the start have been looked at."""
+        self._held: dict[str, Workload] = {}
+        self._line = Ranking[str, Rank]()
+
+    def expect(self, key: Key, rank: Rank | None) -> None:
+        """With None, no Workload is about to be created under this key."""
+        if rank is None:
+            self._expected.discard(key)
+            return
+        if not self._expected:
+            self._expected_since = now()
+        self._expected.put(key, rank)
+
+    def put(self, workload: Workload) -> None:
+        uid, key = workload.uid, (workload.namespace, workload.name)
+        if key in self._expected:
+            self._expected.discard(key)
+            self._expected_since = now()
+        is_new = self._drop(uid) or uid not in self._view.workloads.by_uid
+        rank = (-workload.priority, workload.created, workload.arrival or workload.version)
+        if is_new and workload.pending and self._must_wait(rank):
+            self._held[uid] = workload
+            self._line.put(uid, rank)
+            workload = replace(workload, pending=False)
+        self._view.put_workload(workload)
+
+    def remove(self, uid: str) -> None:
+        self._drop(uid)
+        self._view.remove_workload(uid)
+
+    def release(self) -> bool:
+        """Call it when every known job has been looked at. Returns whether the view has changed."""
+        if not self._surveyed:
+            self._surveyed, self._expected_since = True, now()
+        if self._expected and now() >= self._expected_since + _PATIENCE:
+            self._expected = Ranking()
+        held = len(self._held)
+        while (first := self._line.first()) and not self._must_wait(first[0]):
+            self._line.discard(first[1])
+            self._view.put_workload(self._held.pop(first[1]))
+        return len(self._held) < held
+
+    @property
+    def deadline(self) -> float | None:
+        return self._expected_since + _PATIENCE if self._held else None
+
+    def _must_wait(self, rank: Rank) -> bool:
+        first = self._expected.first()
+        return not self._surveyed or (first is not None and first[0] < rank)
+
+    def _drop(self, uid: str) -> bool:
+        self._line.discard(uid)
+        return self._held.pop(uid, None) is not None

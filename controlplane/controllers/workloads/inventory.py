@@ -1,0 +1,130 @@
+"""The Workloads, jobs and pods that are known, by the Workload that they concern."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from cache.model.decision import Rejection
+from cache.state.counts import drop_from
+from watchers.api.protocol import Object
+from watchers.workloads.kinds import JobKind
+from watchers.workloads.members import Key, Member, read_member
+from watchers.workloads.mirror import pack, unpack, version_of
+
+_LONGEST_LINEAGE = 8
+
+
+@dataclass(slots=True)
+class Stored:
+    uid: str
+    key: Key
+    version: int
+    packed: bytes
+    owners: tuple[str, ...]
+    told: Rejection | None = None
+    """What its QuotaReserved condition says."""
+
+
+class Inventory:
+    def __init__(self, changed: Callable[[Iterable[Key]], None]) -> None:
+        self._changed = changed
+        self.workloads: dict[str, Stored] = {}
+        self.members: dict[str, Member] = {}
+        self.departed = set[str]()
+        """Owners of Workloads whose deletion was seen, and so needs no confirming."""
+        self.complaints: dict[str, str] = {}
+        """What was last said to each object."""
+        self._named: dict[Key, Stored] = {}
+        self._owned: dict[str, dict[Key, None]] = {}
+        self._under: dict[Key, dict[str, Member]] = {}
+        self._children: dict[str, dict[str, Member]] = {}
+
+    def also_tell(self, changed: Callable[[Iterable[Key]], None]) -> None:
+        earlier = self._changed
+
+        def both(keys: Iterable[Key]) -> None:
+            earlier(listed := list(keys))
+            changed(listed)
+
+        self._changed = both
+
+    def every_key(self) -> list[Key]:
+        return list(self._under | self._named)
+
+    def workload(self, key: Key) -> Stored | None:
+        return self._named.get(key)
+
+    def under(self, key: Key) -> dict[str, Member]:
+        return self._under.get(key, {})
+
+    def object_of(self, key: Key) -> Object | None:
+        """The job, or else its Workload."""
+        known: list[Member | Stored | None] = [*self.under(key).values(), self.workload(key)]
+        return unpack(known[0].packed) if known[0] else None
+
+    def ancestors(self, member: Member) -> Iterator[Member | None]:
+        """It ends with None at one that has not been seen."""
+        above: Member | None = member
+        for _ in range(_LONGEST_LINEAGE):
+            if above is None or not above.parent:
+                return
+            yield (above := self.members.get(above.parent))
+
+    def put_workload(self, uid: str, obj: Object | None) -> None:
+        old = self.workloads.pop(uid, None)
+        self._replace_workload(uid, old, obj)
+        self.departed.difference_update(owner for owner in (old.owners if old else ()) if owner not in self._owned)
+
+    def _replace_workload(self, uid: str, old: Stored | None, obj: Object | None) -> None:
+        if old and self._named.get(old.key) is old:
+            del self._named[old.key]
+            self._disown(old)
+            self._changed([old.key])
+        if obj is None:
+            self.complaints.pop(uid, None)
+            return
+        metadata = obj["metadata"]
+        key = metadata["namespace"], metadata["name"]
+        owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
+        new = self.workloads[uid] = Stored(uid, key, version_of(obj), pack(obj), owners, old.told if old else None)
+        if (namesake := self._named.get(key)) is None or namesake.version < new.version:
+            if namesake:  # Its deletion is still to be seen.
+                self._disown(namesake)
+            self._named[key] = new
+            for owner in owners:
+                self._owned.setdefault(owner, {})[key] = None
+            self._changed([key])
+
+    def put_member(self, kind: JobKind, uid: str, obj: Object | None) -> None:
+        old, new = self.members.pop(uid, None), read_member(kind, obj) if obj else None
+        if old:
+            drop_from(self._children, old.parent, uid)
+            if old.key:
+                drop_from(self._under, old.key, uid)
+        if new:
+            self.members[uid] = new
+            self.departed.discard(uid)
+            new.arrival = old.arrival if old else new.arrival
+            if new.parent:
+                self._children.setdefault(new.parent, {})[uid] = new
+            if new.key:
+                self._under.setdefault(new.key, {})[uid] = new
+        else:
+            self._departs(uid)
+        self._changed(each.key for each in (old, new) if each and each.key)
+        if not (old and new) or (old.key, old.parent) != (new.key, new.parent):
+            self._changed((*self._owned.get(uid, ()), *self._descendants(uid, _LONGEST_LINEAGE)))
+
+    def _disown(self, stored: Stored) -> None:
+        for owner in stored.owners:
+            drop_from(self._owned, owner, stored.key)
+
+    def _departs(self, uid: str) -> None:
+        self.complaints.pop(uid, None)
+        if uid in self._owned:
+            self.departed.add(uid)
+
+    def _descendants(self, uid: str, depth: int) -> Iterator[Key]:
+        for child_uid, child in self._children.get(uid, {}).items() if depth else ():
+            if child.key:
+                yield child.key
+            yield from self._descendants(child_uid, depth - 1)

@@ -1,0 +1,273 @@
+"""Starts and stops a job that has a suspend switch."""
+
+import copy
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from cache.model.queue import QueueRef, Via
+from cache.model.workload import Grant, SetGrant
+from controlplane.controllers.workloads import additions
+from controlplane.controllers.workloads.draft import Draft, owner_reference
+from controlplane.controllers.workloads.facts import Facts
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.runner import Desk
+from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write, regarding
+from watchers.api.protocol import Object
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields
+from watchers.workloads.members import Member, asks_kube_queue, is_switched_off, managed_by
+from watchers.workloads.mirror import unpack
+from watchers.workloads.needs import digest
+from watchers.workloads.origin import read_versioned, versioned
+from watchers.workloads.pods import marked
+from watchers.workloads.podsets import Path, PodSet, descend
+from watchers.workloads.progress import Outcome
+
+_SEAT = ("metadata", "annotations")
+
+
+class JobRunner:
+    def __init__(self, member: Member, record: Record | None, desk: Desk) -> None:
+        self._member, self._kind, self._record, self._facts = member, member.kind, record, desk.facts
+        self._obj, self._complain = unpack(member.packed), desk.complain
+        self._job = Fields(self._obj)
+        self._metadata = self._job.child("metadata")
+        self.regarding = regarding(self._obj)
+        self.prebuilt = bool(marked(self._metadata, kueue_keys.PREBUILT_WORKLOAD))
+        self.leaving = self._metadata.has("deletionTimestamp")
+        # ACK's operators for Kubeflow's kinds obey an annotation instead of the switch.
+        self._annotated = self._kind.group == "kubeflow.org" and asks_kube_queue(self._job)
+        self.running = not (self._annotated or is_switched_off(self._kind, self._job))
+        self.was_started = self._metadata.child("annotations").has(kueue_keys.ADDITIONS_ANNOTATION)
+
+    @cached_property
+    def queue(self) -> QueueRef | None:
+        """The queue that the job names. A running job keeps its own while the new one is missing or invalid."""
+        named, record = self._named_queue(), self._record
+        if not (named and record and self.running and record.admitted and not record.evicted):
+            return named
+        local = QueueRef(Via.LOCAL_QUEUE, record.namespace, record.spec.text("queueName"))
+        own = record.origin.reference(record.namespace) or local
+        if named != own and (route := self._facts.direct(named)) and route.problem:
+            note = f"It keeps running in its former queue: {route.problem}"
+            self._complain(Notice(self.regarding, "CannotMove", note, warns=True))
+            return own
+        return named
+
+    def _named_queue(self) -> QueueRef | None:
+        labels, namespace = self._metadata.child("labels"), self.regarding.namespace
+        if name := labels.text(kueue_keys.QUEUE_LABEL):
+            return QueueRef(Via.LOCAL_QUEUE, namespace, name)
+        if self.prebuilt:
+            return QueueRef(Via.LOCAL_QUEUE, namespace, self._record.spec.text("queueName") if self._record else "")
+        quota = next(filter(None, map(labels.text, kueue_keys.ACK_QUOTA_LABELS)), "")
+        own = QueueRef(Via.NAMESPACE, namespace)
+        ref = QueueRef(Via.QUOTA_NAME, namespace, quota) if quota else own
+        if self._record and self._record.reserved and self._record.origin.via:
+            return ref
+        return ref if not self._member.parent and (_holds(self._facts, ref) or _holds(self._facts, own)) else None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._kind.finished(self._job)
+
+    @property
+    def active(self) -> bool:
+        return (self.running and not self.leaving) or self._kind.active(self._job)
+
+    @property
+    def ready(self) -> bool:
+        return self.running and self._kind.ready(self._job, self._sets)
+
+    @property
+    def reclaimable(self) -> dict[str, int]:
+        counts = self._kind.reclaimable(self._job, self._sets)
+        return {} if counts and self.runs_elsewhere else counts  # In its next cluster it would start from nothing.
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        return managed_by(self._kind, self._job) == kueue_keys.MULTIKUEUE
+
+    @property
+    def beliefs(self) -> list[Belief]:
+        return [Belief(self._kind.api, self.regarding.namespace, self.regarding.name, self._member.version)]
+
+    @cached_property
+    def draft(self) -> Draft | None:
+        return self.queue and Draft(
+            self._kind, self._original, self._sets, self.queue, self._member.arrival, self._facts
+        )
+
+    def owners(self) -> list[Object]:
+        return [owner_reference(self._obj, controls=True)]
+
+    def unlisted(self, record: Record) -> bool:
+        return self.regarding.uid not in record.owners
+
+    def outgrown(self, record: Record) -> bool:
+        if self.running and self._kind.patch:  # An edit of its runtime does not reach a job that runs.
+            return False
+        if self.draft and record.origin.needs:
+            return self.draft.needs != record.origin.needs
+        return not self.draft or {each.name: each.size for each in self._sets} != record.sizes
+
+    def start(self, record: Record, grant: Grant) -> Step | None:
+        if self.running:
+            ours = self._added.text("workload") == record.uid
+            return None if ours else self.stop("", "It was resumed by hand, and lacks what its admission adds")
+        if not all(additions.flavors_known(each, self._facts) for each in grant.sets):
+            return None
+        if not record.status.has("clusterName") and self.runs_elsewhere:
+            field = ".".join(self._kind.managed_by)
+            raise additions.ConflictError(
+                f"{field} is {kueue_keys.MULTIKUEUE}, but {grant.queue} has no MultiKueue check"
+            )
+        if thaw := self._thaw():
+            return thaw
+        obj = self._restored()
+        note = (
+            {"workload": record.uid} | self._add(obj, record, grant) | ({"annotated": True} if self._annotated else {})
+        )
+        annotations = additions.made(obj, "metadata", "annotations")
+        annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
+        if self._kind.patch and self._added.raw != note:  # Its operator accepts patches only while it stays suspended.
+            return Step([Write("PUT", self._kind.api, obj)])
+        annotations.pop(kueue_keys.ACK_SUSPEND_ANNOTATION, None)
+        additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = False
+        notice = Notice(self.regarding, "Started", f"Admitted by {grant.queue}")
+        return Step([Write("PUT", self._kind.api, obj)], [notice], [record.belief])
+
+    def stop(self, reason: str, message: str) -> Step | None:
+        if not self.running or self.leaving:
+            return None
+        obj = unpack(self._member.packed)
+        additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = True
+        annotations = additions.made(obj, "metadata", "annotations")
+        if self._added.raw:
+            annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(self._added.raw)
+        if self._added.flag("annotated"):
+            annotations[kueue_keys.ACK_SUSPEND_ANNOTATION] = "true"
+        return Step([Write("PUT", self._kind.api, obj)], [Notice(self.regarding, "Stopped", message)])
+
+    def tidy(self) -> Step | None:
+        if not self.was_started or self.active or self.leaving or self.outcome:
+            return None
+        return self._thaw() or Step([Write("PUT", self._kind.api, self._restored())])
+
+    def as_granted(self, grant: Grant) -> Object:
+        """A copy of the job as its user wrote it, at the size that has quota."""
+        obj, sizes = self._restored(), {each.name: each.size for each in grant.sets}
+        for pod_set in self._sets:
+            if pod_set.minimum and (size := sizes.get(pod_set.name, pod_set.size)) < pod_set.size:
+                _resize(obj, pod_set, size)
+        return obj
+
+    def _add(self, obj: Object, record: Record, grant: Grant) -> Object:
+        """Returns what the annotation is to say of it."""
+        sets, done = {each.name: each for each in self._sets}, record.reclaimable
+        added = {}
+        for granted in grant.sets:
+            if not (pod_set := sets.get(granted.name)):
+                raise additions.ConflictError(f"The job has no pod set {granted.name}")
+            if self._kind.patch:
+                template = copy.deepcopy(dict(pod_set.template))
+                added[granted.name] = _only(template, self._add_to(template, record, granted))
+            elif (template := _template_at(obj, pod_set)) is not None:
+                added[granted.name] = self._add_to(template, record, granted)
+                if pod_set.minimum and granted.size < pod_set.size - done.get(granted.name, 0):
+                    added[granted.name] |= _resize(obj, pod_set, granted.size)
+        if self._kind.patch:
+            self._kind.patch(obj, added)
+            return {"patches": digest(added)}
+        return {"sets": added}
+
+    def _add_to(self, template: Object, record: Record, granted: SetGrant) -> Object:
+        added = additions.add(template, record, granted, self._facts)
+        return added | additions.add_gate(template, granted, self._facts)
+
+    def _thaw(self) -> Step | None:
+        if not self._job.child("status").has(self._kind.freezes_templates):
+            return None
+        obj = unpack(self._member.packed)
+        del obj["status"][self._kind.freezes_templates]
+        return Step([Write("PUT", self._kind.api, obj, "status")])
+
+    @cached_property
+    def _added(self) -> Fields:
+        """Without the annotation, as when Kueue started the job, it is what the Workload's templates lack."""
+        if self.was_started:
+            return read_versioned(Fields(self._metadata.child("annotations").raw), kueue_keys.ADDITIONS_ANNOTATION)
+        record = self._record
+        if not (self.running and record and record.reserved) or self.unlisted(record):
+            return Fields({})
+        sets = [each for each in self._kind.pod_sets(Fields(self._obj), self._facts) if each.name in record.pod_sets]
+        seated = any(descend(Fields(each.template), _SEAT).has(kueue_keys.SEAT_ANNOTATION) for each in sets)
+        if record.origin.digest and not seated:
+            return Fields({})
+        added = {}
+        for each in sets:
+            stated = record.pod_sets[each.name]
+            added[each.name] = additions.beyond(Fields(each.template), stated.child("template"))
+            if stated.has("minCount") and each.size < (size := record.sizes[each.name]):
+                added[each.name] |= {"size": each.size, "was": {path[-1]: size for path in each.size_paths}}
+        return Fields({"workload": record.uid, "sets": added})
+
+    @cached_property
+    def _original(self) -> Fields:
+        return Fields(self._restored() if self._added.raw else self._obj)
+
+    @cached_property
+    def _sets(self) -> list[PodSet]:
+        return self._kind.pod_sets(self._original, self._facts)
+
+    def _restored(self) -> Object:
+        """A copy of the job as its user wrote it."""
+        obj = unpack(self._member.packed)
+        obj["metadata"].get("annotations", {}).pop(kueue_keys.ADDITIONS_ANNOTATION, None)
+        if self._kind.patch:
+            self._kind.patch(obj, {})
+        elif self._added.raw:
+            for pod_set in self._kind.pod_sets(Fields(obj), self._facts):
+                added = self._added.child("sets").child(pod_set.name)
+                if added.raw and (template := _template_at(obj, pod_set)) is not None:
+                    additions.remove(template, added)
+                for path in pod_set.size_paths if added.has("size") else ():
+                    holder, key = _at(obj, path[:-1]), str(path[-1])
+                    if holder.get(key) == added.integer("size"):  # Otherwise the user has edited it since.
+                        holder[key] = added.child("was").integer(key, holder[key])
+        return obj
+
+
+def _holds(facts: Facts, ref: QueueRef) -> bool:
+    route = facts.direct(ref)
+    return route is not None and facts.policy(route.queue).holds_suspended_jobs
+
+
+def _at(holder: Any, path: Path) -> Any:
+    for step in path:
+        holder = holder[step]
+    return holder
+
+
+def _template_at(obj: Object, pod_set: PodSet) -> Any:
+    with suppress(LookupError, TypeError):
+        return _at(obj, pod_set.path) if pod_set.path else None
+
+
+def _resize(obj: Object, pod_set: PodSet, size: int) -> Object:
+    was = {}
+    for path in pod_set.size_paths:
+        holder = _at(obj, path[:-1])
+        was[path[-1]], holder[path[-1]] = holder.get(path[-1]), size
+    return {"size": size, "was": was}
+
+
+def _only(template: Object, added: Object) -> Object:
+    """A patch that makes the additions. A list in it replaces the template's."""
+    patch: Object = {}
+    for part, holder in template.items():
+        for field in added.keys() & holder.keys():
+            value = holder[field]
+            patch.setdefault(part, {})[field] = value if type(value) is list else {k: value[k] for k in added[field]}
+    return patch

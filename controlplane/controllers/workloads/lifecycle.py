@@ -1,0 +1,162 @@
+"""The next step in the life of one Workload and of what runs on it."""
+
+from cache.model.workload import Workload
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads import transitions
+from controlplane.controllers.workloads.additions import ConflictError
+from controlplane.controllers.workloads.draft import link
+from controlplane.controllers.workloads.inventory import Stored
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.rules import Rules
+from controlplane.controllers.workloads.runner import Desk, Runner
+from controlplane.controllers.workloads.steps import Belief, Notice, Step
+from watchers.readers.fields import quote
+from watchers.workloads import conditions as types
+from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.members import Key
+
+_NOT_ADMITTED, _FAILED_TO_START = "NotAdmitted", "FailedToStart"
+_POD_POLL = 0.25  # seconds
+
+
+def without_workload(key: Key, runner: Runner, desk: Desk) -> Step | None:
+    if runner.outcome or runner.leaving:
+        return runner.tidy()
+    if stop := runner.stop("WorkloadDeleted", "It has no admitted Workload"):
+        return stop._replace(beliefs=[Belief(WORKLOADS, *key)])
+    if draft := runner.draft:
+        missing = f"there is no prebuilt Workload {quote(key[1])}" if runner.prebuilt else draft.priority.missing
+        if not (problem := draft.problem or missing):
+            return draft.create(key, runner.owners())
+        refuse(runner, problem, desk)
+    return runner.tidy()
+
+
+def refuse(runner: Runner, problem: str, desk: Desk) -> None:
+    job = runner.regarding
+    desk.complain(Notice(job, "CannotQueue", f"{job.kind} {quote(job.name)}: {problem}", warns=True))
+
+
+class Life:
+    def __init__(
+        self, stored: Stored, record: Record, workload: Workload, runner: Runner | None, desk: Desk, context: Context
+    ) -> None:
+        self._stored, self._record, self._workload, self._runner = stored, record, workload, runner
+        self._desk, self._context = desk, context
+        self._rules = Rules(record, workload, desk.facts, context.settings, desk.wake_at)
+
+    def step(self) -> Step | None:
+        return self._next() or (self._runner.tidy() if self._runner else None)
+
+    def _next(self) -> Step | None:
+        record, runner, rules = self._record, self._runner, self._rules
+        if record.reserved:
+            self._stored.told = None
+        if runner and (step := self._ending(runner)):
+            return step
+        if record.finished or record.leaving:
+            return None if runner and runner.active and not record.finished else record.unpin_step()
+        if step := rules.deactivation() or rules.failed_checks() or rules.class_value():
+            return step
+        if not record.reserved:
+            return self._waiting()
+        return self._release() if record.evicted else self._holding()
+
+    def _ending(self, runner: Runner) -> Step | None:
+        record, evicted = self._record, self._record.conditions[types.EVICTED]
+        if outcome := runner.outcome:
+            if record.finished:
+                return None
+            notice = Notice(runner.regarding, "FinishedWorkload", f"Workload {quote(record.name)} has finished")
+            reason = "Succeeded" if outcome.succeeded else "Failed"
+            return transitions.finish(record, reason, outcome.message or f"The job has {reason.lower()}", notice)
+        if runner.leaving and record.is_linked and not (runner.active or record.leaving):
+            return record.delete_step()
+        if evicted.holds:
+            stop = runner.stop(f"WorkloadEvictedDueTo{evicted.reason}", evicted.message)
+        elif record.leaving or record.finished or not record.admitted:
+            stop = runner.stop(_NOT_ADMITTED, "It has no admitted Workload")
+        else:
+            return None
+        if stop:
+            return stop._replace(beliefs=[record.belief])
+        failed = record.conditions[types.FINISHED].reason == _FAILED_TO_START
+        if failed and not (runner.prebuilt or record.leaving) and runner.outgrown(record):
+            return record.delete_step()  # The edit deserves another try.
+        return None
+
+    def _waiting(self) -> Step | None:
+        record, runner, rules = self._record, self._runner, self._rules
+        if runner and (step := self._restate(runner) or rules.reclaiming(runner.reclaimable)):
+            return step
+        if self._context.view.is_claimed(record.uid):  # Any write would make its admission fail.
+            return None
+        return rules.requeueing() or rules.explanation(self._context.reason(record.uid), self._stored)
+
+    def _restate(self, runner: Runner) -> Step | None:
+        record, draft = self._record, runner.draft
+        if not draft or runner.leaving:
+            return None
+        if runner.unlisted(record):
+            return self._link(runner)
+        if runner.prebuilt:
+            message = "The job's pod sets differ from those of its prebuilt Workload"
+            return transitions.finish(record, types.OUT_OF_SYNC, message) if runner.outgrown(record) else None
+        if problem := draft.problem or draft.priority.missing:
+            refuse(runner, problem, self._desk)
+        return (
+            record.delete_step(runner.beliefs) if draft.problem else draft.rewrite(record) or draft.reclassify(record)
+        )
+
+    def _holding(self) -> Step | None:
+        record, runner, rules = self._record, self._runner, self._rules
+        if step := rules.stopped_queue() or rules.execution_limit():
+            return step
+        if runner and (step := self._running(runner)):
+            return step
+        never_came = self._context.view.workloads.pods_never_came(record.uid)
+        return (
+            rules.ready_checks()
+            or (rules.readiness(runner.ready) if runner else None)
+            or rules.unready(has_pods=runner is not None, never_came=never_came)
+        )
+
+    def _running(self, runner: Runner) -> Step | None:
+        record, grant = self._record, self._workload.grant
+        if runner.leaving:
+            return None
+        if runner.outgrown(record):
+            message = "The job was edited, and needs something else now"
+            return transitions.evict(record, types.OUT_OF_SYNC, message)._replace(beliefs=runner.beliefs)
+        if runner.unlisted(record):
+            return self._link(runner)
+        try:
+            if record.admitted and grant and (step := runner.start(record, grant)):
+                return step
+        except ConflictError as error:
+            notice = Notice(runner.regarding, _FAILED_TO_START, str(error), warns=True)
+            return transitions.finish(record, _FAILED_TO_START, str(error), notice)
+        if step := self._rules.reclaiming(runner.reclaimable):
+            return step
+        return runner.draft.reclassify(record) if runner.draft and not runner.prebuilt else None
+
+    def _link(self, runner: Runner) -> Step:
+        record = self._record
+        listed = record.metadata.children("ownerReferences")
+        others = [dict(each.raw) for each in listed if each.text("uid") not in record.owners]
+        link(record.obj, runner.owners(), others)
+        return record.update_step()
+
+    def _release(self) -> Step | None:
+        record, runner = self._record, self._runner
+        if record.has_foreign_job or (runner and runner.active):
+            return None
+        # A job's status lags behind its pods. The wait is bounded, since any pod can claim to be one of them.
+        patience = record.conditions[types.EVICTED].since + self._context.settings.victim_timeout
+        pods = self._context.view.workloads.pods_of(self._workload).values()
+        if record.now < patience and any(not (pod.finished or pod.terminating or pod.gated) for pod in pods):
+            self._desk.wake_at(record.now + _POD_POLL)
+            return None
+        if record.origin.serves:  # What it gave back by shrinking says nothing of its next size.
+            record.raw_status.pop("reclaimablePods", None)
+        return transitions.release(record)._replace(beliefs=runner.beliefs if runner else ())

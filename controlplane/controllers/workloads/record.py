@@ -1,0 +1,166 @@
+"""A Workload object, as one decision reads and edits it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from cache.model.workload import Workload
+from controlplane.controllers.workloads.steps import Belief, Lane, Notice, Step, Write, regarding
+from controlplane.kube.writers.timestamps import stamp
+from watchers.api.protocol import Object
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields
+from watchers.workloads import conditions as types
+from watchers.workloads.conditions import Condition, read_conditions
+from watchers.workloads.kinds import WORKLOADS, JobKind, kind_of
+from watchers.workloads.mirror import version_of
+from watchers.workloads.origin import read_origin
+from watchers.workloads.podsets import MAIN
+
+_LONGEST_MESSAGE = 32_000
+
+
+class Owner(NamedTuple):
+    kind: JobKind
+    name: str
+
+
+class Record:
+    def __init__(self, obj: Object, now: float) -> None:
+        """It takes `obj` for its own. `now` is in Unix seconds."""
+        self.obj, self.now = obj, now
+        self.raw_spec: Object = obj.setdefault("spec", {})
+        self.raw_status: Object = obj.setdefault("status", {})
+        root = Fields(obj)
+        self.metadata, self.spec, self.status = root.child("metadata"), root.child("spec"), root.child("status")
+        self.uid, self.name = self.metadata.text("uid"), self.metadata.text("name")
+        self.namespace = self.metadata.text("namespace")
+        self.conditions = read_conditions(self.status)
+        self.origin = read_origin(self.metadata.child("annotations"))
+
+    @property
+    def reserved(self) -> bool:
+        return self.status.has("admission")
+
+    @property
+    def admitted(self) -> bool:
+        return self.reserved and self.conditions[types.ADMITTED].holds
+
+    @property
+    def evicted(self) -> bool:
+        return self.conditions[types.EVICTED].holds
+
+    @property
+    def finished(self) -> bool:
+        return self.conditions[types.FINISHED].holds
+
+    @property
+    def checks(self) -> Sequence[Fields]:
+        return self.status.children("admissionChecks")
+
+    @property
+    def reclaimable(self) -> dict[str, int]:
+        return {each.text("name"): each.integer("count") for each in self.status.children("reclaimablePods")}
+
+    @property
+    def belief(self) -> Belief:
+        return Belief(WORKLOADS, self.namespace, self.name, version_of(self.obj))
+
+    @cached_property
+    def pod_sets(self) -> dict[str, Fields]:
+        return {each.text("name", MAIN): each for each in self.spec.children("podSets")}
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: each.integer("count", 1) for name, each in self.pod_sets.items()}
+
+    @property
+    def leaving(self) -> bool:
+        return self.metadata.has("deletionTimestamp")
+
+    @property
+    def priority_class(self) -> str:
+        """The name of its WorkloadPriorityClass."""
+        if self.spec.text("priorityClassSource") == kueue_keys.KUEUE + "workloadpriorityclass":
+            return self.spec.text("priorityClassName")
+        reference = self.spec.child("priorityClassRef")
+        return reference.text("name") if reference.text("kind") == "WorkloadPriorityClass" else ""
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether it was made for its owners, or taken by them, and so ends with them."""
+        labels, annotations = self.metadata.child("labels"), self.metadata.child("annotations")
+        return bool(self.owners) and (
+            labels.has(kueue_keys.JOB_UID_LABEL) or annotations.has(kueue_keys.GROUP_WORKLOAD_ANNOTATION)
+        )
+
+    @cached_property
+    def owners(self) -> dict[str, Owner]:
+        """By uid, those of the kinds that Rouse manages."""
+        owners = {}
+        for each in self.metadata.children("ownerReferences"):
+            if kind := kind_of(each.text("apiVersion"), each.text("kind")):
+                owners[each.text("uid")] = Owner(kind, each.text("name"))
+        uid = self.metadata.child("labels").text(kueue_keys.JOB_UID_LABEL)
+        if uid and (kind := kind_of(self.origin.api_version, self.origin.kind)):
+            owners[uid] = Owner(kind, self.origin.name)
+        return owners
+
+    @property
+    def has_foreign_job(self) -> bool:
+        """Whether it stands for a job of another kind, whose own controller stops it and gives up its quota."""
+        return not self.owners and any(each.flag("controller") for each in self.metadata.children("ownerReferences"))
+
+    def lacking_domains(self, workload: Workload) -> list[str]:
+        """The pod sets that require a topology, and whose quota was reserved before there were nodes."""
+        required = {each.name for each in workload.templates if each.size and each.layout and each.layout.required}
+        assignments = self.status.child("admission").children("podSetAssignments")
+        unplaced = (each.text("name", MAIN) for each in assignments if not each.has("topologyAssignment"))
+        return [name for name in unplaced if name in required]
+
+    def set(self, kind: str, holds: bool, reason: str, message: str, *, anew: bool = False) -> None:
+        """With `anew` its time is now, even though it held before."""
+        old = self.conditions[kind]
+        since = old.since if old.reason and old.holds == holds and not anew else int(self.now)
+        self.conditions[kind] = Condition(holds, reason, message[:_LONGEST_MESSAGE], since)
+        condition = {
+            "type": kind,
+            "status": str(holds),
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "lastTransitionTime": stamp(since),
+            "observedGeneration": self.metadata.integer("generation"),
+        }
+        listed = {each.text("type"): each.raw for each in self.status.children("conditions")}
+        self.raw_status["conditions"] = list((listed | {kind: condition}).values())
+
+    def unset(self, kind: str) -> None:
+        if self.conditions.pop(kind, None):
+            kept = [each.raw for each in self.status.children("conditions") if each.text("type") != kind]
+            self.raw_status["conditions"] = kept
+
+    def annotate(self, key: str, value: str) -> None:
+        self.obj["metadata"].setdefault("annotations", {})[key] = value
+
+    def notice(self, reason: str, note: str, *, warns: bool = False) -> Notice:
+        return Notice(regarding(self.obj), reason, note, warns)
+
+    def status_step(self, *notices: Notice, lane: Lane = Lane.URGENT) -> Step:
+        return Step([Write("PUT", WORKLOADS, self.obj, "status")], notices, lane=lane)
+
+    def update_step(self, *notices: Notice) -> Step:
+        return Step([Write("PUT", WORKLOADS, self.obj)], notices)
+
+    def delete_step(self, beliefs: Sequence[Belief] = ()) -> Step:
+        return Step([Write("DELETE", WORKLOADS, self.obj)], beliefs=beliefs)
+
+    def unpin_step(self) -> Step | None:
+        """Removes the finalizer that Kueue left."""
+        return self.update_step() if drop_finalizer(self.obj, kueue_keys.WORKLOAD_FINALIZER) else None
+
+
+def drop_finalizer(obj: Object, name: str) -> bool:
+    listed = obj["metadata"].get("finalizers") or ()
+    if name in listed:
+        obj["metadata"]["finalizers"] = [each for each in listed if each != name]
+    return name in listed

@@ -1,0 +1,63 @@
+"""What is to be done next about one Workload and its job. Steps are decided without I/O."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from controlplane.kube.writers.events import Regarding
+from watchers.api.protocol import Kind, Object
+
+Rank = tuple[float, ...]
+"""The lowest goes first."""
+
+
+class Lane(IntEnum):
+    URGENT = 0
+    """Whatever starts or stops a job, or frees quota."""
+    CREATE = 1
+    TELL = 2
+
+
+class Write(NamedTuple):
+    """An update carries the object's resourceVersion, and a deletion its uid. Those of one step go out together."""
+
+    method: str
+    kind: Kind
+    obj: Object
+    subresource: str = ""
+    site: str = ""
+    """For what an admission check makes, where that is."""
+
+
+class Belief(NamedTuple):
+    """What a watch says, and the API server must confirm: watches of different kinds are not ordered."""
+
+    kind: Kind
+    namespace: str
+    name: str
+    version: int | None = None
+    """With None, there is no such object."""
+    uid: str = ""
+    """If given, another object of that name does not count."""
+    site: str = ""
+
+
+class Notice(NamedTuple):
+    regarding: Regarding
+    reason: str
+    note: str
+    warns: bool = False
+
+
+class Step(NamedTuple):
+    writes: Sequence[Write]
+    notices: Sequence[Notice] = ()
+    """Posted once the writes are made."""
+    beliefs: Sequence[Belief] = ()
+    lane: Lane = Lane.URGENT
+    rank: Rank = ()
+
+
+def regarding(obj: Object) -> Regarding:
+    metadata = obj["metadata"]
+    return Regarding(obj["apiVersion"], obj["kind"], metadata["namespace"], metadata["name"], metadata.get("uid", ""))

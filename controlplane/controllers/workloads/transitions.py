@@ -1,0 +1,142 @@
+"""The changes of a Workload's status, with Kueue's conditions and events. Each is one write."""
+
+from collections.abc import Sequence
+
+from cache.model.queue import Check
+from cache.model.reservation import Ground
+from cache.model.workload import Grant
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.steps import Notice, Step
+from controlplane.kube.writers.timestamps import stamp
+from watchers.api.protocol import Object
+from watchers.workloads import conditions as types
+from watchers.workloads.conditions import past_runs
+
+OUT_OF_TIME = "MaximumExecutionTimeExceeded"
+_STRAIGHT_BACK = (types.PREEMPTED, types.OUT_OF_SYNC, "NodeFailures")
+
+
+def reserve(record: Record, admission: Object, checks: Sequence[str]) -> Step:
+    message = f"Quota reserved in {admission['clusterQueue']}"
+    record.raw_status["admission"] = admission
+    record.raw_status.pop("resourceRequests", None)
+    record.set(types.QUOTA_RESERVED, True, types.QUOTA_RESERVED, message)
+    for kind in (types.EVICTED, types.PREEMPTED):
+        if (old := record.conditions[kind]).holds:
+            record.set(kind, False, types.QUOTA_RESERVED, f"Previously: {old.message}")
+    if (requeued := record.conditions[types.REQUEUED]).reason and not requeued.holds:
+        requeue(record)
+    set_checks(record, checks)
+    if checks:
+        return record.status_step(record.notice(types.QUOTA_RESERVED, f"{message}; waiting for {', '.join(checks)}"))
+    # The job's own event tells of this. One more would cost as much as the admission.
+    return admit(record)._replace(notices=())
+
+
+def fence(record: Record, cause: str) -> Step:
+    """The version in the message makes sure that the write changes something."""
+    message = f"An admission was called off at version {record.belief.version}: {cause}"
+    record.set(types.QUOTA_RESERVED, record.reserved, types.QUOTA_RESERVED if record.reserved else "Pending", message)
+    return record.status_step()
+
+
+def applying(checks: Sequence[Check], grant: Grant) -> list[str]:
+    flavors = {flavor for each in grant.sets for (flavor, _), _ in each.each}
+    return [check.name for check in checks if not (check.flavors and flavors) or check.flavors & flavors]
+
+
+def set_checks(record: Record, names: Sequence[str]) -> None:
+    known = {check.text("name"): check.raw for check in record.checks}
+    if names or known:
+        record.raw_status["admissionChecks"] = [known.get(name) or _pending(record, name, "") for name in names]
+
+
+def admit(record: Record) -> Step:
+    record.set(types.ADMITTED, True, types.ADMITTED, "The workload has its quota, and all its checks are ready")
+    queue = record.status.child("admission").text("clusterQueue")
+    return record.status_step(record.notice(types.ADMITTED, f"Admitted by {queue}"))
+
+
+def preempt(record: Record, ground: Ground, message: str) -> Step:
+    record.set(types.PREEMPTED, True, ground.value, message)
+    return evict(record, types.PREEMPTED, message)._replace(notices=[record.notice(types.PREEMPTED, message)])
+
+
+def evict(record: Record, reason: str, message: str, cause: str = "") -> Step:
+    """The quota stays until `release`."""
+    if record.reserved and not record.evicted:
+        _count_eviction(record, reason, cause)
+    shown = f"{reason}DueTo{cause}" if reason == types.DEACTIVATED and cause else reason
+    record.set(types.EVICTED, True, shown, message, anew=not record.reserved)
+    if not record.reserved:
+        record.set(types.REQUEUED, False, shown, message)
+    record.raw_status.pop("nominatedClusterNames", None)
+    record.raw_status.pop("clusterName", None)
+    _reset_checks(record, keep_counts=reason != types.DEACTIVATED)
+    return record.status_step(record.notice(f"EvictedDueTo{shown}"[:128], message))
+
+
+def release(record: Record) -> Step:
+    evicted, admitted, status = record.conditions[types.EVICTED], record.conditions[types.ADMITTED], record.raw_status
+    past = past_runs(record.status) + (max(int(record.now) - admitted.since, 0) if admitted.holds else 0)
+    for key in ("admission", "unhealthyNodes", types.PAST_RUNS, types.PAST_RUNS_V1BETA1):
+        status.pop(key, None)
+    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it grants the time afresh.
+        status[types.PAST_RUNS] = past
+    record.set(types.QUOTA_RESERVED, False, "Pending", evicted.message)
+    record.set(types.REQUEUED, evicted.reason in _STRAIGHT_BACK, evicted.reason, evicted.message)
+    if admitted.holds:
+        record.set(types.ADMITTED, False, "NoReservation", "The workload holds no quota")
+    if record.conditions[types.PODS_READY].reason:
+        record.set(types.PODS_READY, False, "WaitForStart", "Its pods have not started")
+    _reset_checks(record, keep_counts=True)
+    return record.status_step()
+
+
+def requeue(record: Record) -> Step:
+    reason = record.conditions[types.REQUEUED].reason
+    if reason.startswith(types.DEACTIVATED):
+        record.set(types.REQUEUED, True, "Reactivated", "The workload is active again")
+    elif reason.endswith("Stopped"):
+        record.set(types.REQUEUED, True, reason.replace("Stopped", "Restarted"), "Its queue admits again")
+    else:
+        record.set(types.REQUEUED, True, "BackoffFinished", "The workload has waited out its back-off")
+    set_requeue_state(record, record.status.child("requeueState").integer("count"), None)
+    return record.status_step()
+
+
+def set_requeue_state(record: Record, count: int, until: float | None) -> None:
+    record.raw_status.pop("requeueState", None)
+    if state := ({"count": count} if count else {}) | ({"requeueAt": stamp(until)} if until else {}):
+        record.raw_status["requeueState"] = state
+
+
+def mark_for_deactivation(record: Record, cause: str, message: str, event: str = "") -> Step:
+    """The spec and the status cannot change in one write, so the cause is noted first."""
+    record.set(types.DEACTIVATION, True, cause, message)
+    return record.status_step(record.notice(event or cause, message, warns=True))
+
+
+def finish(record: Record, reason: str, message: str, *notices: Notice) -> Step:
+    record.set(types.FINISHED, True, reason, message)
+    return record.status_step(*notices)
+
+
+def _pending(record: Record, name: str, message: str) -> Object:
+    return {"name": name, "state": "Pending", "message": message, "lastTransitionTime": stamp(record.now)}
+
+
+def _reset_checks(record: Record, *, keep_counts: bool) -> None:
+    for index, check in enumerate(record.checks):
+        if (state := check.text("state")) != "Pending":
+            fresh = _pending(record, check.text("name"), f"It was {state} when the workload was evicted")
+            retries = check.integer("retryCount") + (state == "Retry") if keep_counts else 0
+            record.raw_status["admissionChecks"][index] = fresh | ({"retryCount": retries} if retries else {})
+
+
+def _count_eviction(record: Record, reason: str, cause: str) -> None:
+    listed = record.status.child("schedulingStats").children("evictions")
+    counts = {(each.text("reason"), each.text("underlyingCause")): each.integer("count") for each in listed}
+    counts[reason, cause] = counts.get((reason, cause), 0) + 1
+    evictions = [{"reason": key[0], "underlyingCause": key[1], "count": count} for key, count in counts.items()]
+    record.raw_status["schedulingStats"] = {"evictions": evictions}

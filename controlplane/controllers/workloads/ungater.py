@@ -1,0 +1,110 @@
+"""Lifts the topology gate of each pod that a started job makes, and gives the pod its domain."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
+
+from cache.model.selectors import Labels
+from cache.state.counts import drop_from
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads.additions import has_gate
+from controlplane.controllers.workloads.agenda import Agenda
+from controlplane.controllers.workloads.inventory import Inventory
+from controlplane.controllers.workloads.places import pin, places_of, selector_of
+from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.steps import Notice, Step, Write, regarding
+from controlplane.controllers.workloads.writer import Writer
+from controlplane.runtime.pulse import wall
+from watchers.api.kinds import PODS
+from watchers.api.protocol import Object
+from watchers.readers import kueue_keys
+from watchers.readers.fields import Fields
+from watchers.workloads.members import Key
+from watchers.workloads.mirror import Mirror, pack, unpack
+from watchers.workloads.pods import is_gated
+from watchers.workloads.progress import pod_finished
+
+_WRITES_AT_ONCE = 64
+_LOOK_AGAIN = 2.0  # seconds; a pod can be seen before its Workload's admission, or before its node
+_LOST = (
+    "Pods of the pod set {} stay gated, since the nodes that were assigned to them are gone or have lost their labels. "
+    "Deactivate and activate the Workload to have it assigned afresh"
+)
+
+
+class _Pod(NamedTuple):
+    pod_set: str
+    selector: Labels
+    packed: bytes
+    """The whole object, while it has the gate."""
+
+
+class Ungater:
+    def __init__(self, context: Context, inventory: Inventory, may_write: Callable[[], bool]) -> None:
+        self._context, self._inventory, self._may_write = context, inventory, may_write
+        self._keys: dict[str, Key] = {}
+        self._live: dict[Key, dict[str, _Pod]] = {}
+        self._gated: dict[Key, dict[str, _Pod]] = {}
+        self._told_lost: dict[Key, set[str]] = {}
+        self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None, object_of=inventory.object_of)
+        mirror = Mirror(self._put)
+        self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": kueue_keys.SEAT_LABEL})
+        self._writer = Writer(context, {PODS: mirror}, self._complain)
+        context.on_reshard.append(lambda: self._agenda.look_at(self._gated))
+
+    async def run(self) -> None:
+        await self._informer.wait_synced()
+        await self._agenda.run()
+
+    def _put(self, uid: str, obj: Object | None) -> None:
+        if old := self._keys.pop(uid, None):
+            drop_from(self._live, old, uid)
+            drop_from(self._gated, old, uid)
+        pod = Fields(obj or {})
+        metadata = pod.child("metadata")
+        key = metadata.text("namespace"), metadata.child("annotations").text(kueue_keys.SEAT_ANNOTATION)
+        # One that still has the admission gate is told its domain as that is lifted.
+        if obj and key[1] and not (metadata.has("deletionTimestamp") or pod_finished(pod) or is_gated(pod)):
+            packed = pack({"apiVersion": "v1", "kind": "Pod"} | obj) if has_gate(pod) else b""
+            known = _Pod(metadata.child("labels").text(kueue_keys.SEAT_LABEL), selector_of(obj), packed)
+            self._keys[uid] = key
+            (self._gated if packed else self._live).setdefault(key, {})[uid] = known
+        if waiting := [each for each in (old, key) if each and each in self._gated]:
+            self._agenda.look_at(waiting)
+
+    def _decide(self, key: Key) -> Step | None:
+        view, gated, stored = self._context.view, self._gated.get(key), self._inventory.workload(key)
+        if not gated:
+            self._told_lost.pop(key, None)
+            return None
+        self._agenda.look_later(key, _LOOK_AGAIN)
+        workload = view.workloads.by_uid.get(stored.uid) if stored else None
+        if not (stored and workload and self._may_write() and self._context.owns(view.workload_shard(workload))):
+            return None
+        record = Record(unpack(stored.packed), wall())
+        if not record.admitted or record.evicted or record.finished:
+            return None
+        writes = []
+        for name in sorted({each.pod_set for each in gated.values()}):
+            pods = {uid: unpack(each.packed) for uid, each in gated.items() if each.pod_set == name}
+            started = (each.selector for each in self._live.get(key, {}).values() if each.pod_set == name)
+            places = places_of(view, record, name)
+            domains = places.assign(list(pods.values()), started) if places else {uid: {} for uid in pods}
+            if places and places.lost and not domains:
+                self._tell_lost(key, record, name)
+            for uid, domain in islice(domains.items(), _WRITES_AT_ONCE):
+                pin(pods[uid], domain)
+                writes.append(Write("PUT", PODS, pods[uid]))
+        return Step(writes, beliefs=[record.belief]) if writes else None
+
+    def _tell_lost(self, key: Key, record: Record, pod_set: str) -> None:
+        if pod_set not in (told := self._told_lost.setdefault(key, set())):
+            told.add(pod_set)
+            self._complain(Notice(regarding(record.obj), "TopologyLost", _LOST.format(pod_set), warns=True))
+
+    async def _take(self, _: Key, step: Step) -> None:
+        if self._may_write():
+            await self._writer.take(step)
+
+    def _complain(self, notice: Notice) -> None:
+        self._writer.post(notice)

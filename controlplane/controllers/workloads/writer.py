@@ -1,0 +1,106 @@
+"""Takes steps, and shows the replies to the mirrors at once."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from urllib.parse import quote
+
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write, regarding
+from controlplane.kube.writers.events import Regarding
+from controlplane.runtime.pulse import now
+from watchers.api.protocol import ApiError, Kind, Object
+from watchers.workloads.mirror import Mirror, version_of
+
+_FRESH_FOR = 2.0  # seconds for which a reply counts as the API server's word
+_TIMEOUT = 15
+_ACTION = "Queueing"
+
+
+class Writer:
+    def __init__(self, context: Context, mirrors: Mapping[Kind, Mirror], complain: Callable[[Notice], None]) -> None:
+        self._context, self._api, self._mirrors, self._complain = context, context.api, mirrors, complain
+        self._fresh = OrderedDict[Belief, float]()
+
+    async def take(self, step: Step) -> None:
+        """Raises ApiError, with 409 if a belief was wrong."""
+        for belief in step.beliefs:
+            await self._confirm(belief)
+        if len(step.writes) == 1:
+            await self._write(step.writes[0])
+            failures = {}
+        else:
+            results = await asyncio.gather(*map(self._write, step.writes), return_exceptions=True)
+            failures = {w.obj["metadata"]["uid"]: error for w, error in zip(step.writes, results, strict=True) if error}
+        for notice in step.notices:
+            if notice.regarding.uid not in failures:
+                self.post(notice)
+        for failure in failures.values():
+            raise failure
+
+    def post(self, notice: Notice) -> None:
+        self._context.events.post(notice.regarding, notice.reason, _ACTION, notice.note, warns=notice.warns)
+
+    async def refresh(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
+        """Brings the mirror up to date about one object."""
+        obj = await self._read(kind, namespace, name)
+        if obj is None or obj["metadata"]["uid"] != uid:
+            self._mirrors[kind].gone(uid)
+        else:
+            self._mirrors[kind].replied(obj)
+
+    async def _confirm(self, belief: Belief) -> None:
+        if belief in self._fresh and now() < self._fresh[belief] + _FRESH_FOR:
+            return
+        obj = await self._read(belief.kind, belief.namespace, belief.name)
+        if obj and belief.uid and obj["metadata"]["uid"] != belief.uid:
+            obj = None
+        if (version_of(obj) if obj else None) != belief.version:
+            raise ApiError(409, f"the watch of {belief.kind} is behind")
+
+    async def _read(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        if name in ("", ".", "..") or "/" in name or "%" in name:  # A user's annotation can name anything.
+            return None
+        try:
+            return await self._api.call("GET", kind.path(namespace, quote(name, safe="")), timeout=_TIMEOUT)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def _write(self, write: Write) -> None:
+        method, kind, obj, subresource, _ = write
+        metadata, mirror = obj["metadata"], self._mirrors[kind]
+        path = kind.path(metadata["namespace"], "" if method == "POST" else metadata["name"])
+        body = {"preconditions": {"uid": metadata["uid"]}} if method == "DELETE" else obj
+        try:
+            reply = await self._api.call(
+                method, f"{path}/{subresource}" if subresource else path, body, timeout=_TIMEOUT
+            )
+        except ApiError as error:
+            if not error.transient and error.status not in (404, 409):
+                note = f"The API server refused a write to {obj['kind']} {metadata['name']}: {error.message}"
+                self._complain(Notice(_concerned(obj), "WriteRefused", note, warns=True))
+            raise
+        if _has_gone(method, reply):
+            mirror.gone(metadata["uid"])
+            return
+        mirror.replied(reply)
+        self._fresh[Belief(kind, metadata["namespace"], metadata["name"], version_of(reply))] = moment = now()
+        while next(iter(self._fresh.values())) < moment - _FRESH_FOR:
+            self._fresh.popitem(last=False)
+
+
+def _has_gone(method: str, reply: Object) -> bool:
+    metadata = reply.get("metadata") or {}
+    deleted = method == "DELETE" or "deletionTimestamp" in metadata
+    return deleted and not (metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds"))
+
+
+def _concerned(obj: Object) -> Regarding:
+    """For a Workload that could not be created, its job."""
+    metadata = obj["metadata"]
+    if "uid" in metadata:
+        return regarding(obj)
+    owner = metadata["ownerReferences"][0]
+    return Regarding(owner["apiVersion"], owner["kind"], metadata["namespace"], owner["name"], owner["uid"])

@@ -1,0 +1,64 @@
+"""Creates the definitions that a cluster lacks. One that exists is someone else's, and is never written."""
+
+import asyncio
+
+from controlplane.kube.crds.schema import Definition
+from controlplane.runtime.errors import UserError
+from watchers.api import kinds
+from watchers.api.protocol import Api, ApiError, Object
+
+_POLL_INTERVAL = 0.05
+
+
+async def install(api: Api, definition: Definition, timeout: float = 60) -> str:
+    """Returns what was done, in words, once the API server serves the kind."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + timeout
+    outcome = "already exists"
+    while True:
+        try:
+            stored = await _read(api, kinds.DEFINITIONS.path(name=definition.name))
+            if stored is None:
+                stored = await api.call("POST", kinds.DEFINITIONS.path(), definition.manifest())
+                outcome = "created"
+            served = [version["name"] for version in stored["spec"]["versions"] if version["served"]]
+            obstacle = _obstacle(stored) or await _undiscovered(api, definition, served)
+            if not obstacle:
+                missing = [version for version in definition.versions if version not in served]
+                return outcome + (f", but does not serve {', '.join(missing)}, which Rouse reads" if missing else "")
+        except ApiError as error:
+            # A 409 means that another installer was quicker.
+            if error.status not in (409, 429) and error.status < 500:
+                raise UserError(f"cannot install {definition.name}: {error}") from None
+            obstacle = str(error)
+        if clock() > deadline:
+            raise UserError(f"{definition.name} is not served after {timeout:g}s: {obstacle}")
+        await asyncio.sleep(_POLL_INTERVAL)
+
+
+async def _read(api: Api, path: str) -> Object | None:
+    try:
+        return await api.call("GET", path)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+def _obstacle(stored: Object) -> str:
+    if "deletionTimestamp" in stored["metadata"]:
+        return "it is being deleted"
+    conditions = {condition["type"]: condition for condition in stored.get("status", {}).get("conditions") or ()}
+    if conditions.get("Established", {}).get("status") == "True":
+        return ""
+    names = conditions.get("NamesAccepted", {})
+    return f"its names clash: {names.get('message')}" if names.get("status") == "False" else "it is not established"
+
+
+async def _undiscovered(api: Api, definition: Definition, versions: list[str]) -> str:
+    """Discovery lags behind establishment, and it is what kubectl and the watchers go by."""
+    for kind in map(definition.served_as, versions):
+        listed = await _read(api, kind.root) or {}
+        if all(resource["name"] != kind.plural for resource in listed.get("resources", ())):
+            return f"discovery does not list {kind}"
+    return ""

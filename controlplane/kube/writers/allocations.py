@@ -1,0 +1,25 @@
+"""Tells the node's agents what a pod was given."""
+
+from cache.model.claim import Claim
+from cache.state.cluster import View
+from controlplane.kube.writers import cards, cpus, devices, units
+from watchers.api.protocol import Api
+
+_ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, cpus.annotations)
+"""The later win, so that a policy's own annotations override no card and no CPU."""
+_PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare)
+
+
+def annotations(view: View, claim: Claim) -> dict[str, str]:
+    """They are written by the bind itself."""
+    return {key: value for each in _ANNOTATIONS for key, value in each(view, claim).items()}
+
+
+async def prepare(api: Api, view: View, claim: Claim) -> bool:
+    """Whether the pod may be bound now. It is asked again until it may, and never changes the pod.
+
+    An ApiError counts as a failed try, and after several the claim is aborted."""
+    for step in _PREPARATIONS:
+        if not await step(api, view, claim):
+            return False
+    return True

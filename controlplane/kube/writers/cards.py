@@ -1,0 +1,112 @@
+"""Tells the device plugin which cards a pod was given, and binds pods in the order that it relies on."""
+
+import asyncio
+import time
+from weakref import WeakKeyDictionary
+
+import orjson
+
+from cache.model.cards import (
+    ACK_ALLOCATION,
+    ACK_CORE_ALLOCATION,
+    ACK_GROUP,
+    ACK_INDEX,
+    ACK_MEMORY,
+    KIND,
+    KOORDINATOR_ALLOCATION,
+    KOORDINATOR_CORE,
+    KOORDINATOR_MEMORY,
+    KOORDINATOR_RATIO,
+    Agent,
+    CardAsk,
+    Deck,
+)
+from cache.model.claim import Claim
+from cache.state.cluster import View
+from controlplane.runtime.pulse import now
+from watchers.api.protocol import Api
+
+PATIENCE = 5.0
+"""Seconds for which one claim may hold up the others of its node."""
+_LONGEST_TURN, _POLL = 0.5, 0.005
+_FIRST_IN_LINE_SINCE: WeakKeyDictionary[View, dict[Claim, float]] = WeakKeyDictionary()
+
+_Parts = tuple[tuple[int, int, int], ...]
+
+
+def annotations(view: View, claim: Claim) -> dict[str, str]:
+    if not (parts := _parts(claim)):
+        return {}
+    ask, cards = view.pods[claim.uid].shape.ask(CardAsk), [str(card) for card, _, _ in parts]
+    if ask is None or ask.want.agent is Agent.KOORDLET:
+        return {KOORDINATOR_ALLOCATION: _json({"gpu": _for_koordlet(view, claim.node, parts)})}
+    if ask.want.agent is Agent.ACK_TOPOLOGY:
+        return dict.fromkeys((ACK_GROUP, "topology.kubernetes.io/gpu-visible"), ",".join(cards))
+    notes = {ACK_ALLOCATION: _by_container(ask, cards, 0)}
+    if ask.want.share.compute:
+        notes[ACK_CORE_ALLOCATION] = _by_container(ask, cards, 1)
+    if len(cards) == 1:
+        notes |= {
+            ACK_INDEX: cards[0],
+            "ALIYUN_COM_GPU_MEM_POD": str(ask.want.share.memory),
+            "ALIYUN_COM_GPU_MEM_DEV": str(view.cards.decks.get(view.nodes.row(claim.node), Deck()).size.memory),
+            "ALIYUN_COM_GPU_MEM_ASSIGNED": "false",
+            "ALIYUN_COM_GPU_MEM_ASSUME_TIME": str(time.time_ns()),
+        }
+    return notes
+
+
+async def prepare(api: Api, view: View, claim: Claim) -> bool:
+    """The plugin tells pods of one size apart only by their order, so each waits until those before it are bound."""
+    rivals = _rivals(view, claim)
+    if not rivals:
+        return True
+    since, until = _FIRST_IN_LINE_SINCE.setdefault(view, {}), now() + _LONGEST_TURN
+    for settled in [each for each in since if view.claims.get(each.uid) != each]:
+        del since[settled]
+    for rival in rivals:
+        while _is_pending(view, rival) and now() < since.setdefault(rival, now()) + PATIENCE:
+            if now() > until:
+                return False
+            await asyncio.sleep(_POLL)
+    return True
+
+
+def _rivals(view: View, claim: Claim) -> list[Claim]:
+    """The claims before it in the ledger, for as much memory on other cards of its node."""
+    memory, cards, rivals = dict(claim.requests).get(ACK_MEMORY), _cards(claim), []
+    for other in view.claims.values() if memory else ():
+        if other.uid == claim.uid:
+            break
+        if other.node == claim.node and (ACK_MEMORY, memory) in other.requests and _cards(other) != cards:
+            rivals.append(other)
+    return rivals
+
+
+def _is_pending(view: View, claim: Claim) -> bool:
+    return view.claims.get(claim.uid) == claim and claim.uid not in view.dead_claims
+
+
+def _parts(claim: Claim) -> _Parts:
+    return next((each.parts for each in claim.allotments if each.kind == KIND), ())
+
+
+def _cards(claim: Claim) -> list[int]:
+    return [card for card, _, _ in _parts(claim)]
+
+
+def _by_container(ask: CardAsk, cards: list[str], part: int) -> str:
+    return _json({str(at): dict.fromkeys(cards, share[part]) for at, share in ask.containers if share[part]})
+
+
+def _for_koordlet(view: View, node: str, parts: _Parts) -> list[object]:
+    size = max((each.memory for each in view.cards.inventories(node)), default=0)
+    listed: list[object] = []
+    for card, memory, compute in parts:
+        amounts = {KOORDINATOR_CORE: compute, KOORDINATOR_RATIO: memory, KOORDINATOR_MEMORY: size * memory // 100}
+        listed.append({"minor": card, "resources": {name: str(each) for name, each in amounts.items() if each}})
+    return listed
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value).decode()

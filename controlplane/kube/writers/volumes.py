@@ -1,0 +1,77 @@
+"""Gets the volumes that a claim has chosen bound, before its pod is."""
+
+from cache.model.claim import Claim, VolumeChoice
+from cache.model.storage import BOUND_BY_CONTROLLER_ANNOTATION, SELECTED_NODE_ANNOTATION, VolumeClaim
+from cache.state.cluster import View
+from controlplane.runtime.pulse import now
+from watchers.api.kinds import VOLUME_CLAIMS, VOLUMES
+from watchers.api.protocol import MERGE_PATCH, Api
+
+_PATIENCE = 600
+
+
+class VolumeError(Exception):
+    """The choice can no longer be carried out."""
+
+
+def volumes_bound(view: View, claim: Claim) -> bool:
+    claims = [view.storage.claims.get(choice.claim) for choice in claim.volumes]
+    return all(each and each.bound and each.volume in view.storage.volumes for each in claims)
+
+
+class VolumeSetup:
+    __slots__ = ("_deadline", "_written")
+
+    def __init__(self) -> None:
+        self._deadline = 0.0
+        self._written: dict[str, int] = {}
+        """For each volume claim, the version that this set-up's write produced."""
+
+    async def advance(self, api: Api, view: View, claim: Claim) -> bool:
+        """Makes the writes that are missing. Returns whether every volume is bound and usable on the node."""
+        self._deadline = self._deadline or now() + _PATIENCE
+        if volumes_bound(view, claim):
+            for choice in claim.volumes:
+                volume = view.storage.volumes[view.storage.claims[choice.claim].volume]
+                if not view.nodes.traits.selected(volume.nodes)[view.nodes.rows[claim.node]]:
+                    raise VolumeError(f"{choice.claim} was bound to a volume that the node cannot use")
+            return True
+        if now() > self._deadline:
+            raise VolumeError(f"its volumes were not bound within {_PATIENCE} s")
+        for choice in claim.volumes:
+            wanted = view.storage.claims.get(choice.claim)
+            if wanted is None or wanted.unusable:
+                raise VolumeError(f"{choice.claim} {wanted.unusable if wanted else 'is gone'}")
+            if not (wanted.bound or wanted.volume):
+                await (self._reserve(api, view, wanted, choice) if choice.volume else self._order(api, wanted, claim))
+        return False
+
+    async def _reserve(self, api: Api, view: View, wanted: VolumeClaim, choice: VolumeChoice) -> None:
+        volume = view.storage.volumes.get(choice.volume)
+        if volume is None or volume.claim not in ("", wanted.key):
+            raise VolumeError(f"volume {choice.volume} is no longer free")
+        if volume.claim_uid or wanted.key in self._written:
+            return
+        namespace, _, name = wanted.key.partition("/")
+        reference = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name}
+        annotations = {} if volume.claim else {BOUND_BY_CONTROLLER_ANNOTATION: "yes"}
+        patch = {
+            "metadata": {"resourceVersion": str(volume.version), "annotations": annotations},
+            "spec": {"claimRef": reference | {"uid": wanted.uid}},
+        }
+        await self._write(api, wanted, VOLUMES.path(name=volume.name), patch)
+
+    async def _order(self, api: Api, wanted: VolumeClaim, claim: Claim) -> None:
+        if wanted.selected_node not in ("", claim.node):
+            raise VolumeError(f"{wanted.key} is being provisioned for another node")
+        if wanted.selected_node:
+            self._written.setdefault(wanted.key, wanted.version)
+        elif wanted.key not in self._written:
+            metadata = {"resourceVersion": str(wanted.version), "annotations": {SELECTED_NODE_ANNOTATION: claim.node}}
+            await self._write(api, wanted, VOLUME_CLAIMS.path(*wanted.key.split("/")), {"metadata": metadata})
+        elif wanted.version >= self._written[wanted.key]:  # A provisioner gives up by removing the annotation.
+            raise VolumeError(f"provisioning {wanted.key} failed")
+
+    async def _write(self, api: Api, wanted: VolumeClaim, path: str, patch: object) -> None:
+        written = await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+        self._written[wanted.key] = int(written["metadata"]["resourceVersion"])

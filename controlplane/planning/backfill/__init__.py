@@ -1,0 +1,1 @@
+"""Reserves capacity for a job that has waited long, as running work ends."""

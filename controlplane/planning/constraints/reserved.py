@@ -1,0 +1,14 @@
+"""Cards and CPUs that are held for other jobs."""
+
+from cache.model.allocation import Allotment
+from cache.model.job import PodSet
+from cache.state.cluster import View
+
+
+def passed_over(view: View, pod_set: PodSet, row: int, kind: str) -> list[Allotment]:
+    """No hold binds a pod that has a seat, but it should not take what was cleared if something else will do."""
+    node = view.nodes.names[row]
+    if not (pod_set.seats and node in view.holds.on_node):
+        return []
+    held = (given for hold in view.holds.by_job.values() for on, given in hold.allotments if on == node)
+    return [each for given in held for each in given if each.kind == kind]

@@ -1,0 +1,64 @@
+"""Selectors are evaluated, and nodes first searched, in short turns, so that other work goes on between them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+from cache.model.devices import Option
+from cache.state.cluster import View
+from controlplane.planning.devices.matching import Matching
+from controlplane.planning.devices.selector import Allowance, OutOfTimeError, Selector
+
+_MICROSECONDS_IN_A_TURN = 50_000
+_SECONDS_BETWEEN_TURNS = 0.1
+
+
+class Matcher:
+    """What all claims share, for as long as one of them uses it."""
+
+    def __init__(self) -> None:
+        self._selectors = WeakValueDictionary[str, Selector]()
+        self._matchings = WeakValueDictionary[object, Matching]()
+        self.last_turn = 0.0
+        """When the last of those that wait for a further turn has it."""
+
+    def matching(self, option: Option, of_class: tuple[str, ...]) -> Matching:
+        if (known := self._matchings.get((option, of_class))) is None:
+            owners = (f"DeviceClass {option.device_class}", of_class), (f"request {option.name}", option.selectors)
+            titled = [
+                (f"selector {number} of {owner}", self._selectors.setdefault(text, Selector(text)))
+                for owner, texts in owners
+                for number, text in enumerate(texts, 1)
+            ]
+            known = self._matchings[option, of_class] = Matching(option, titled)
+        return known
+
+
+class Turns:
+    """Of one set of claims."""
+
+    def __init__(self, view: View, matcher: Matcher) -> None:
+        self._view, self._matcher = view, matcher
+        self._used: dict[Option, Matching] = {}
+        self._began, self._resumes, self._allowance = -1.0, -1.0, Allowance(0)
+
+    def matching(self, option: Option) -> Matching:
+        devices = self._view.devices
+        matching = self._matcher.matching(option, devices.classes[option.device_class].selectors)
+        self._used[option] = matching
+        with self.turn() as allowance:
+            matching.refresh(devices.pools, allowance)
+        return matching
+
+    @contextmanager
+    def turn(self) -> Iterator[Allowance]:
+        matcher, now = self._matcher, self._view.now
+        if now != self._began and not self._began <= now < self._resumes:
+            self._began, self._resumes, self._allowance = now, -1.0, Allowance(_MICROSECONDS_IN_A_TURN)
+        try:
+            yield self._allowance
+        except OutOfTimeError as error:
+            if self._resumes <= now:
+                self._resumes = matcher.last_turn = max(now, matcher.last_turn) + _SECONDS_BETWEEN_TURNS
+            error.resumes = self._resumes
+            raise

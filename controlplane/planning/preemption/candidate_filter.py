@@ -1,0 +1,88 @@
+"""A quick look that sets aside the running pods whose going could not help a job. On a full node, most are such."""
+
+from collections.abc import Container
+from functools import cached_property
+
+from cache.model.pod import Pod
+from cache.model.queue import QueueId, Stock
+from cache.state.cluster import View
+from cache.state.footprint import Footprint
+from cache.state.quota.queues import Charge
+from controlplane.planning import constraints
+from controlplane.planning.options import Option
+from controlplane.planning.preemption.victim_groups import is_leaving
+
+
+class Sieve:
+    """It errs only by letting a pod pass."""
+
+    def __init__(self, view: View, option: Option, queues: Container[QueueId] | None) -> None:
+        """Queued work is a victim only in `queues`, or with None in any."""
+        self._view, self._job, self._queues = view, option.job, queues
+        job, sets = option.job, option.on_nodes.sets if option.on_nodes else ()
+        self._wanted, self._rules = job.total(sets), [each.shape.rule for each in sets]
+        self._any_helps = bool(job.min_free) or any(
+            constraints.concern(view, each) or each.queue not in ("", job.queue) for each in sets
+        )
+        self._account = view.queues.accounts.get(job.queue)
+        self._demand = dict(option.demand)
+        self._short: dict[Stock, bool] = {}
+        self._scarce: dict[int, set[str]] = {}
+        self.looks = 0
+
+    def passes(self, uid: str) -> bool:
+        view = self._view
+        self.looks += 1
+        pod, footprint = view.pods.get(uid), view.footprints.get(uid)
+        if pod is None or footprint is None:
+            return True
+        workload = view.workloads.covering(pod)
+        charged = workload.uid if workload else uid
+        if self._may_help(pod, footprint, view.queues.charges.get(charged)):
+            return True
+        # What is leaving frees room in any queue, and without it that queue may no longer borrow.
+        return pod.terminating or ((workload is not None or uid in view.holds.by_victim) and is_leaving(view, charged))
+
+    def is_in_the_way(self, queue: QueueId) -> bool:
+        """Whether it holds anything that the job lacks, in quota or on some node."""
+        if self._any_helps or self._scarce_somewhere - {name for _, name in self._demand}:  # Not all of it is counted.
+            return True
+        held = (stock for stock, amount in self._view.queues.accounts[queue].held.items() if amount)
+        return any(stock[1] in self._scarce_somewhere or self._is_short(stock) for stock in held)
+
+    @cached_property
+    def _scarce_somewhere(self) -> set[str]:
+        nodes = self._view.nodes
+        return {
+            name
+            for usable in map(nodes.traits.usable, self._rules)
+            for name, most in self._wanted.items()
+            if (nodes.fitting(((name, most),), usable) != usable).any()
+        }
+
+    def _may_help(self, pod: Pod, footprint: Footprint, charge: Charge | None) -> bool:
+        if charge:
+            # A gang may span queues, and then counts in only one of them.
+            if self._queues is not None and charge.queue not in self._queues and not pod.membership:
+                return False
+            # Its own queue's use also decides what it may reclaim.
+            if charge.queue == self._job.queue or self._frees_quota(charge):
+                return True
+        return self._any_helps or self._frees_room(footprint)
+
+    def _frees_quota(self, charge: Charge) -> bool:
+        return any(self._is_short(stock) for stock, _ in charge.demand)
+
+    def _is_short(self, stock: Stock) -> bool:
+        if stock not in self._short:
+            most = max(self._demand.get(stock, 0), self._wanted.get(stock[1], 0))
+            self._short[stock] = self._account is not None and self._account.available(stock) < most
+        return self._short[stock]
+
+    def _frees_room(self, footprint: Footprint) -> bool:
+        """A resource of which the node has enough for the whole job is not in its way."""
+        row = footprint.row
+        if (scarce := self._scarce.get(row)) is None:
+            spare = self._view.nodes.spare
+            scarce = self._scarce[row] = {name for name, most in self._wanted.items() if spare(row, name) < most}
+        return any(name in scarce for name, _ in footprint.requests)

@@ -1,0 +1,203 @@
+"""Running work, in the units in which it can be evicted: a lone pod, a spare pod of a gang, a gang, or a workload."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from cache.model.gang import GangKey, GangsKey
+from cache.model.pod import Pod
+from cache.model.queue import QueueId
+from cache.model.reservation import Hold, Victim
+from cache.model.terms import Life, Terms
+from cache.model.workload import Subject, Workload
+from cache.state.cluster import View
+from cache.state.job_builder import together
+from cache.state.jobs.gang import Gang, State
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    pods: Sequence[Pod]
+    queue: QueueId
+    seniority: tuple[int, int, int]
+    started: int
+    version: int
+    """Orders units that started in the same second."""
+    terms: Terms
+    workload: Workload | None = None
+    spare: bool = False
+    """A pod that its gang can do without."""
+    gangs: Sequence[Gang] = ()
+    """Of a unit that is whole gangs."""
+    leaving: float | None = None
+    """If it is on its way out already, by when it should be gone."""
+    starting: bool = False
+    """Some of it is only claimed, and cannot be evicted yet."""
+    parts: list[str] = field(init=False)
+    """The uids that it is charged under."""
+
+    def __post_init__(self) -> None:
+        self.parts = [*([self.workload.uid] if self.workload else ()), *(pod.uid for pod in self.pods)]
+
+    @property
+    def priority(self) -> int:
+        return -self.seniority[0]
+
+    @property
+    def namespace(self) -> str:
+        return self.workload.namespace if self.workload else self.pods[0].namespace
+
+    def ends(self, now: float) -> float | None:
+        """When it says that it will have ended. None if it does not say or has overrun, and infinity for a service."""
+        if self.leaving is not None:
+            return self.leaving if self.leaving >= now else None
+        if self.terms.run_time is None:
+            return None if self.terms.life is Life.BATCH else math.inf
+        end = (now if self.starting else self.started) + self.terms.run_time
+        return end if end >= now else None
+
+
+def is_present(view: View, victim: Victim) -> bool:
+    if victim.subject is Subject.POD:
+        return victim.uid in view.footprints
+    workload = view.workloads.by_uid.get(victim.uid)
+    return bool(workload and workload.grant and workload.granted_version <= victim.version)
+
+
+def is_doomed(view: View, uid: str) -> bool:
+    """Whether some job's hold has it evicted."""
+    return any(each.ground and is_present(view, each) for each in view.holds.by_victim.get(uid, {}).values())
+
+
+def is_leaving(view: View, uid: str) -> bool:
+    return _has_begun_to_leave(view, uid) or is_doomed(view, uid)
+
+
+def is_draining(view: View, own: Hold | None) -> bool:
+    """Whether pods still terminate in the room that was cleared. Those of a workload outlast its grant."""
+    rows = (view.nodes.rows[node] for node, _ in own.places) if own and own.victims else ()
+    return any(_has_begun_to_leave(view, uid) for row in rows for uid in view.residents.on_row.get(row, ()))
+
+
+def _has_begun_to_leave(view: View, uid: str) -> bool:
+    pod, workload = view.pods.get(uid), view.workloads.by_uid.get(uid)
+    return bool((pod and pod.terminating) or (workload and workload.evicted_at))
+
+
+def shunned(view: View, own: Hold | None) -> tuple[str, ...]:
+    """The job's victims whose eviction has not even begun in the time that it was given."""
+    if own is None:
+        return ()
+    overdue = [each.uid for each in own.victims if each.ground and is_present(view, each) and view.now >= own.until]
+    return tuple(dict.fromkeys((*own.shunned, *(uid for uid in overdue if not _has_begun_to_leave(view, uid)))))
+
+
+def roles_lost(gang: Gang, uids: Iterable[str]) -> Counter[str]:
+    members = (gang.members.get(uid) for uid in set(uids))
+    return Counter(member.set_key.role for member in members if member and member.state is State.BOUND)
+
+
+def may_lose(gang: Gang, lost: Counter[str]) -> bool:
+    """Whether the gang meets its minimums without so many pods of each role."""
+    if gang.rule is None or not lost:
+        return True
+    minimums = [(gang.count(State.BOUND) - lost.total(), gang.rule.minimum)]
+    minimums += [(gang.count(State.BOUND, role) - lost[role], n) for role, n in gang.rule.role_minimums if lost[role]]
+    return not gang.rule.whole and all(left >= minimum for left, minimum in minimums)
+
+
+class Units:
+    """Makes each unit once, however many of its parts are asked about."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._known: set[str | GangsKey] = set()
+        self._spared: dict[GangKey, Counter[str]] = {}
+        self.found: list[Unit] = []
+
+    def add(self, uids: Iterable[str]) -> None:
+        view = self._view
+        for uid in uids:
+            if uid in self._known:
+                continue
+            pod = view.pods.get(uid)
+            workload = view.workloads.covering(pod) if pod else view.workloads.by_uid.get(uid)
+            if workload and workload.uid not in self._known and workload.subject is Subject.WORKLOAD:
+                self._known.add(workload.uid)
+                self.found.append(self._workload(workload))
+            elif pod and not workload and pod.terms.life is not Life.NODE:
+                self._add_pod(pod)
+            self._known.add(uid)
+
+    def lone(self, pod: Pod, *, spare: bool = False) -> Unit:
+        view = self._view
+        charge = view.queues.charges.get(pod.uid)
+        seniority = -view.gangs.priority_of(pod), pod.created, pod.arrival
+        leaving = pod.due_gone if pod.terminating else view.now if self._is_doomed(pod.uid) else None
+        queue, started = charge.queue if charge else "", pod.started or pod.created
+        return Unit(
+            (pod,),
+            queue,
+            seniority,
+            started,
+            pod.arrival,
+            pod.terms,
+            spare=spare,
+            leaving=leaving,
+            starting=not pod.node,
+        )
+
+    def _is_doomed(self, uid: str) -> bool:
+        return uid in self._view.holds.by_victim and is_doomed(self._view, uid)
+
+    def _add_pod(self, pod: Pod) -> None:
+        gangs, key = self._view.gangs, self._view.gangs.job_key(pod)
+        if isinstance(key, str) or pod.terminating or self._is_doomed(pod.uid) or not gangs.rule_of(pod):
+            self.found.append(self.lone(pod))
+            return
+        assert pod.membership
+        if key not in self._known:
+            self._known.add(key)
+            self.found.append(self._gangs(members := gangs.of_job(key)))
+            self._spared |= {gang.key: roles_lost(gang, filter(self._is_doomed, gang.members)) for gang in members}
+        gang = gangs.by_key[pod.membership.gang]
+        if pod.node and may_lose(gang, lost := self._spared[gang.key] + Counter([pod.membership.role])):
+            self._spared[gang.key] = lost
+            self.found.append(self.lone(pod, spare=True))
+
+    def _gangs(self, gangs: list[Gang]) -> Unit:
+        members = [m for gang in gangs for m in gang.members.values() if m.state in (State.BOUND, State.CLAIMED)]
+        parts = [self.lone(member.pod) for member in members]
+        first, last = min(part.started for part in parts), max(part.started for part in parts)
+        terms = together([part.terms for part in parts])
+        return Unit(
+            [member.pod for member in members],
+            next((part.queue for part in parts if part.queue), ""),
+            min(part.seniority for part in parts),
+            first,
+            max(part.version for part in parts),
+            terms._replace(run_time=terms.run_time and terms.run_time + last - first),
+            gangs=gangs,
+            starting=any(part.starting for part in parts),
+        )
+
+    def _workload(self, workload: Workload) -> Unit:
+        view = self._view
+        pods = [pod for pod in view.workloads.pods_of(workload).values() if view.workloads.covering(pod) is workload]
+        leaving: float | None = view.now if self._is_doomed(workload.uid) else None
+        if workload.evicted_at:
+            leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
+        charge = view.queues.charges.get(workload.uid)
+        protected = workload.terms.protected or any(pod.terms.protected for pod in pods)
+        return Unit(
+            pods,
+            charge.queue if charge else "",
+            (-workload.priority, workload.created, workload.arrival),
+            workload.admitted_at or workload.granted_at,
+            workload.granted_version,
+            workload.terms._replace(protected=protected),
+            workload,
+            leaving=leaving,
+            starting=workload.grant is None,
+        )

@@ -1,0 +1,1 @@
+"""Settings, errors and the asyncio tools that every layer uses."""

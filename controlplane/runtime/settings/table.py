@@ -1,0 +1,253 @@
+"""Every setting, once. A field here is a flag, a variable and a key of the file."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from controlplane.runtime.settings import values
+from controlplane.runtime.settings.values import Address
+
+POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class Form(NamedTuple):
+    """How one kind of value is written."""
+
+    metavar: str
+    parse: Callable[[str], object]
+    show: Callable[[Any], object] = str
+
+
+class Option(NamedTuple):
+    form: Form
+    help: str
+    repeats_as: str = ""
+    """For a list, the singular name under which it is given."""
+
+
+def _choice(*choices: str) -> Form:
+    return Form("|".join(choices), values.one_of(*choices))
+
+
+def _duration(parse: Callable[[str], float]) -> Form:
+    return Form("DURATION", parse, values.format_duration)
+
+
+def _show_redis_url(url: str) -> str:
+    from cache.redis.client import describe  # Slow to import, and most commands never need it.
+
+    return describe(url)
+
+
+FILE = Form("FILE", values.parse_path)
+SWITCH = Form("true|false", values.parse_switch, bool)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """Durations are in seconds."""
+
+    kubeconfig: Annotated[Path | None, Option(FILE, "the kubeconfig of the cluster")] = None
+    context: Annotated[str | None, Option(Form("NAME", str), "the kubeconfig's context, if not its current one")] = None
+    scheduler_names: Annotated[
+        tuple[str, ...],
+        Option(Form("NAME", values.parse_scheduler_name), "schedule pods with this schedulerName", "scheduler_name"),
+    ] = ("rouse",)
+    instance: Annotated[
+        str,
+        Option(
+            Form("NAME", values.parse_instance),
+            "replicas of one instance share the work (default: the first scheduler name)",
+        ),
+    ] = ""
+    namespace: Annotated[
+        str,
+        Option(
+            Form("NAME", values.parse_namespace),
+            "where the replicas' Leases live (default: the pod's own namespace, or else kube-system)",
+        ),
+    ] = ""
+    redis_url: Annotated[
+        str | None,
+        Option(Form("URL", str, _show_redis_url), "the Redis that lets several replicas schedule at once"),
+    ] = field(default=None, repr=False)
+    redis_password_file: Annotated[Path | None, Option(FILE, "holds Redis's password, and may change")] = None
+    listen: Annotated[
+        Address,
+        Option(Form("HOST:PORT", values.parse_address), "where probes, metrics, the API and the dashboard are served"),
+    ] = field(default=Address("127.0.0.1", 8080))
+    require_token: Annotated[
+        bool, Option(SWITCH, "ask callers of the API on loopback for a token too, as is needed behind a sidecar proxy")
+    ] = False
+    watchdog: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how often every parked job is tried again; 0 or off for never"),
+    ] = 300.0
+    placement: Annotated[
+        Literal["binpack", "spread"],
+        Option(_choice("binpack", "spread"), "whether to prefer the fullest node that fits or the emptiest"),
+    ] = "binpack"
+    workers: Annotated[
+        int,
+        Option(Form("COUNT", values.integer_between(1, 1024), int), "how many admission workers a replica runs"),
+    ] = 96
+    gang_deadline: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long a gang may stay bound in part before it is evicted"),
+    ] = 30.0
+    lease_duration: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long a replica may be silent before others take its work"),
+    ] = 10.0
+    fair_sharing: Annotated[
+        Literal["auto", "on", "off"],
+        Option(
+            _choice("auto", "on", "off"), "Kueue's fair sharing; auto is on in a tree where a queue sets fairSharing"
+        ),
+    ] = "auto"
+    usage_half_life: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how fast a tenant's past use is forgotten; 0 or off to ignore it"),
+    ] = 4 * 3600.0
+    uncounted_resources: Annotated[
+        tuple[str, ...],
+        Option(Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"),
+    ] = ()
+    hold_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long nodes are held for an admitted workload's pods"),
+    ] = 300.0
+    pods_ready_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how long an admitted workload may stay unready; 0 or off for ever"),
+    ] = 1800.0
+    requeue_backoff: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "the first wait of a workload that was unready; it doubles to 1h"),
+    ] = 60.0
+    requeue_limit: Annotated[
+        int,
+        Option(
+            Form("COUNT", values.integer_between(0, 1000), int),
+            "how often an unready workload is requeued before it is deactivated; 0 for no limit",
+        ),
+    ] = 0
+    min_run_time: Annotated[
+        float,
+        Option(_duration(values.duration_or_off), "how long work runs before it may be preempted"),
+    ] = 0.0
+    victim_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long past its grace period a victim is waited for"),
+    ] = 30.0
+    reserve_after: Annotated[
+        float,
+        Option(
+            _duration(values.duration_or_off), "how long a job waits before room is held for it; 0 or off for never"
+        ),
+    ] = 600.0
+    reservations: Annotated[
+        int,
+        Option(Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"),
+    ] = 4
+    autoscaling: Annotated[
+        Literal["auto", "on", "off"],
+        Option(
+            _choice("auto", "on", "off"),
+            "admit on quota alone, since nodes will come; auto is on while the cluster autoscaler or Karpenter runs",
+        ),
+    ] = "auto"
+    dispatch: Annotated[
+        Literal["all", "incremental", "external"],
+        Option(_choice("all", "incremental", "external"), "which worker clusters are offered a workload"),
+    ] = "all"
+    dispatch_interval: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long incremental dispatch waits before it adds three workers"),
+    ] = 300.0
+    dispatch_origin: Annotated[
+        str,
+        Option(Form("NAME", values.parse_instance), "the multikueue-origin label of what is sent to worker clusters"),
+    ] = "multikueue"
+    worker_lost_timeout: Annotated[
+        float,
+        Option(_duration(values.duration_from(1)), "how long a worker cluster may be unreachable before its jobs move"),
+    ] = 900.0
+    managed_resources: Annotated[
+        bool, Option(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
+    ] = False
+    topology_levels: Annotated[
+        tuple[str, ...],
+        Option(
+            Form("[TYPE=]LABEL", values.parse_topology_level),
+            "make HyperNodes from this node label, the widest level first",
+            "topology_level",
+        ),
+    ] = ()
+    webhook_listen: Annotated[
+        Address | None,
+        Option(Form("HOST:PORT", values.parse_address), "where the admission webhook is served; without it, nowhere"),
+    ] = None
+    webhook_service: Annotated[
+        str,
+        Option(
+            Form("NAME", values.parse_namespace),
+            "the Service in Rouse's namespace that leads to the webhook (default: none, the address itself)",
+        ),
+    ] = ""
+    dry_run: Annotated[bool, Option(SWITCH, "watch and plan, but write nothing to the cluster")] = False
+    log_level: Annotated[
+        str,
+        Option(_choice("debug", "info", "warning", "error"), "the least severe records that are logged"),
+    ] = "info"
+    log_format: Annotated[
+        Literal["json", "text"],
+        Option(_choice("json", "text"), "JSON for collectors, or text for people"),
+    ] = "json"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "instance", self.instance or self.scheduler_names[0])
+        object.__setattr__(self, "namespace", self.namespace or self._pod_namespace() or "kube-system")
+
+    def _pod_namespace(self) -> str:
+        # A kubeconfig may lead to another cluster, where this pod's namespace means nothing.
+        if (
+            self.kubeconfig
+            or self.context
+            or os.environ.get("KUBECONFIG")
+            or not os.environ.get("KUBERNETES_SERVICE_HOST")
+        ):
+            return ""
+        try:
+            return POD_NAMESPACE_FILE.read_text().strip()
+        except OSError:
+            return ""
+
+
+class Setting(NamedTuple):
+    field: str
+    default: object
+    option: Option
+
+    @property
+    def key(self) -> str:
+        return (self.option.repeats_as or self.field).replace("_", "-")
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.key}"
+
+    @property
+    def variable(self) -> str:
+        return "ROUSE_" + self.key.upper().replace("-", "_")
+
+    def show(self, value: Any) -> object:
+        """The value as the file would hold it, with secrets masked."""
+        if self.option.repeats_as:
+            return [self.option.form.show(item) for item in value]
+        return None if value is None else self.option.form.show(value)
+
+
+TABLE = tuple(Setting(each.name, each.default, get_args(each.type)[1]) for each in fields(Settings))

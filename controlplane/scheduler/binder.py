@@ -1,0 +1,257 @@
+"""The pool that carries out committed claims, in the order in which they were planned.
+
+A worker never releases a claim. It binds, or it aborts by changing the pod; the watch then shows which of the two
+happened, whatever became of the reply.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from cache import faults
+from cache.model.claim import Claim
+from cache.model.gang import JobKey
+from cache.model.pod import Pod
+from cache.state.cluster import View
+from cache.state.jobs.quorum import Quorum
+from controlplane.kube.writers import allocations, pods, units
+from controlplane.kube.writers.events import Events
+from controlplane.kube.writers.volumes import VolumeError, VolumeSetup
+from controlplane.runtime.pulse import now
+from controlplane.scheduler.engine import Engine
+from controlplane.scheduler.eviction_fence import EvictionFence
+from controlplane.scheduler.gang_volumes import GangVolumes
+from controlplane.scheduler.lanes import Lanes
+from controlplane.scheduler.replication.members import Members
+from watchers.api.protocol import Api, ApiError
+
+log = logging.getLogger(__name__)
+
+_TRIES = 5
+_VOLUME_TURNS_BEFORE_AN_EVENT = 6  # about 2.5 s
+_SLOW_FAILURE = 2.0  # seconds; it counts for several tries
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+
+
+@dataclass(slots=True, eq=False)
+class _Task:
+    claim: Claim
+    turns: int = 0
+    failures: int = 0
+    cause: str = ""
+    """Of the latest failure."""
+    sent: bool = False
+    refused: bool = False
+    """Its last request was turned down, so none is on its way and a peer can do no worse."""
+    stuck: bool = False
+    """Its abort was turned down too."""
+    broken: bool = False
+    """An internal error has ended its tries."""
+    volume_turns: int = 0
+    volumes: VolumeSetup = field(default_factory=VolumeSetup)
+
+
+class Workers:
+    def __init__(
+        self,
+        api: Api,
+        view: View,
+        engine: Engine,
+        members: Members,
+        events: Events,
+        *,
+        size: int,
+        may_write: Callable[[], bool],
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._api, self._view, self._engine, self._members, self._events = api, view, engine, members, events
+        self._size, self._may_write, self._on_progress = size, may_write, on_progress
+        self._lanes = Lanes[_Task]()
+        self._tasks: dict[str, _Task] = {}
+        self._gang_volumes = GangVolumes(view)
+        self._fence = EvictionFence(api, view)
+        self.binds = self.bind_errors = self.aborts = 0
+
+    @property
+    def queued(self) -> int:
+        return self._lanes.fast.qsize()
+
+    @property
+    def free(self) -> bool:
+        return self.queued < self._size
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has done all that it can do without waiting for a volume or for a refusal to end."""
+        return all(task.refused or (task.volume_turns and not task.sent) for task in self._tasks.values())
+
+    def offer(self, claims: Iterable[Claim]) -> None:
+        """Takes those committed claims that are this replica's own, or whose author is gone."""
+        self.take(filter(self._concerns, claims))
+
+    def take(self, claims: Iterable[Claim]) -> None:
+        """Whoever made them. Two replicas may work on one claim, since only one write to its pod can succeed."""
+        new = []
+        for claim in claims:
+            known = self._tasks.get(claim.uid)
+            if not (known and known.claim == claim):
+                task = self._tasks[claim.uid] = _Task(claim)
+                self._lanes.fast.put_nowait(task)
+                new.append(claim)
+            self._gang_volumes.add(claim)
+        self._fence.add(new)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(self._size):
+                tasks.create_task(self._work(self._lanes.fast), name=f"worker {number}")
+                tasks.create_task(self._work(self._lanes.slow), name=f"slow worker {number}")
+
+    def _concerns(self, claim: Claim) -> bool:
+        return claim.author == self._members.identity or claim.author not in self._members.live
+
+    def _answers_for(self, claim: Claim, pod: Pod) -> bool:
+        if claim.author == self._members.identity or self._members.owns(self._view.shard(pod)):
+            return True
+        return self._view.gangs.job_key(pod) in self._engine.stranded.rolling_back
+
+    async def _work(self, queue: asyncio.Queue[_Task]) -> None:
+        lanes = self._lanes
+        while True:
+            task = await queue.get()
+            if queue is lanes.fast and self.queued in (0, self._size - 1):
+                self._on_progress()
+            if queue is lanes.fast and lanes.is_troubled(task.claim.namespace):
+                lanes.slow.put_nowait(task)
+            elif not await self._advance(task):
+                pause = min(_FIRST_PAUSE * 2 ** min(task.turns, 8), _LONGEST_PAUSE)
+                task.turns += 1
+                asyncio.get_running_loop().call_later(pause, lanes.slow.put_nowait, task)
+            elif self._tasks.get(task.claim.uid) is task:
+                del self._tasks[task.claim.uid]
+                if not self._tasks:
+                    self._gang_volumes.clear()
+                    self._fence.exposed.clear()
+
+    async def _advance(self, task: _Task) -> bool:
+        """Returns whether the task is over."""
+        claim, pod = task.claim, self._view.pods.get(task.claim.uid)
+        if not self._stands(claim):
+            if task.sent and pod and pod.node == claim.node:  # bound, though the reply said otherwise
+                self._bound(claim)
+            return True
+        if pod is None or not self._may_write():
+            return False
+        began, task.refused = now(), False
+        key: JobKey = claim.uid
+        try:
+            if task.broken:
+                return await self._abort(task, pod, task.cause)
+            key = self._view.gangs.job_key(pod)
+            return not self._answers_for(claim, pod) or await self._carry_out(task, pod, key)
+        except (ApiError, VolumeError) as error:
+            self.bind_errors += 1
+            task.refused = _is_refusal(error)
+            slow = now() - began >= _SLOW_FAILURE
+            if slow:
+                self._lanes.note(claim.namespace, failed=True)
+            task.failures += (_TRIES + 1) // 2 if slow else 1
+            task.cause = f"binding to {claim.node} failed: {error}"
+        except Exception as error:
+            faults.report("binding", error, job=key)
+            task.broken, task.cause = True, "Rouse failed in binding it"
+            self._engine.back_off(key, now(), task.cause)
+        return False
+
+    def _stands(self, claim: Claim) -> bool:
+        return self._view.claims.get(claim.uid) == claim and claim.uid not in self._view.dead_claims
+
+    async def _carry_out(self, task: _Task, pod: Pod, key: JobKey) -> bool:
+        claim = task.claim
+        quorum = None if isinstance(key, str) else Quorum(self._view.gangs, key)
+        if claim.doubtful:
+            return await self._abort(task, pod, "its claim was made before the ledger was lost")
+        if key in self._engine.stranded.rolling_back:
+            return await self._abort(task, pod, task.cause or "its gang could not be completed in time")
+        hindrance = self._hindrance(task, pod)
+        if task.failures >= _TRIES:
+            stranded = quorum is not None and quorum.stranded
+            if not stranded:
+                self._engine.back_off(key, now(), task.cause)
+            # A half-bound gang keeps its room and keeps trying, unless another node or a spare member may do better.
+            if not stranded or hindrance or (quorum and any(gang.waiting for gang in quorum.gangs)):
+                task.failures = _TRIES - 1  # If the abort gets no answer either, the fault was not the bind's.
+                return await self._abort(task, pod, task.cause)
+            if task.failures == _TRIES:
+                self._events.failed(pod, f"Tried again until its gang's deadline: {task.cause}")
+        if quorum and not quorum.covered:
+            hindrance = "its gang lost a member before it could start"
+        if hindrance:
+            task.failures, task.cause = task.failures + 1, hindrance
+            return False
+        if key in self._fence.exposed:
+            await self._fence.advance(key, claim)
+            return False
+        if not await self._has_volumes(task, pod, quorum):
+            return False
+        # A member without devices also waits until those of its gang are cleared.
+        prepares = claim.allotments or (quorum and self._view.devices.leaving.holders)
+        if prepares and not (await allocations.prepare(self._api, self._view, claim) and self._stands(claim)):
+            return False  # The pod may have gone meanwhile.
+        task.sent = True
+        notes = allocations.annotations(self._view, claim) if claim.allotments else {}
+        await pods.bind(self._api, claim, notes, units.labels(self._view, claim))
+        self._lanes.note(claim.namespace, failed=False)
+        self._bound(claim)
+        return True
+
+    def _hindrance(self, task: _Task, pod: Pod) -> str:
+        claim, nodes = task.claim, self._view.nodes
+        if not nodes.get(claim.node):
+            return f"node {claim.node} is gone"
+        row = nodes.rows[claim.node]
+        # Only a wait for volumes is long enough for a node to change.
+        if task.volume_turns and (nodes.overdrawn(row, claim.requests) or not nodes.traits.usable(pod.shape.rule)[row]):
+            return f"node {claim.node} can no longer take it"
+        return ""
+
+    async def _has_volumes(self, task: _Task, pod: Pod, quorum: Quorum | None) -> bool:
+        claim = task.claim
+        own = not claim.volumes or await task.volumes.advance(self._api, self._view, claim)
+        if own and not (quorum and self._gang_volumes.lacking(self._view.gangs.job_key(pod), quorum)):
+            return True
+        task.volume_turns += 1
+        if task.volume_turns == _VOLUME_TURNS_BEFORE_AN_EVENT:
+            names = ", ".join(choice.claim for choice in claim.volumes)
+            self._events.awaits_volumes(claim, "the volumes of its gang" if own else f"the volumes of {names}")
+        return False
+
+    def _bound(self, claim: Claim) -> None:
+        self.binds += 1
+        self._events.scheduled(claim)
+
+    async def _abort(self, task: _Task, pod: Pod, cause: str) -> bool:
+        """The write changes the pod's version, after which no bind of this claim can succeed, however late."""
+        message = f"Will be scheduled again: {cause}"
+        try:
+            changed = await pods.tell(self._api, pod, task.claim.version, pods.SCHEDULER_ERROR, message, fence=True)
+        except ApiError as error:
+            task.refused = _is_refusal(error)
+            if task.refused and not task.stuck:
+                task.stuck = True
+                note = (
+                    f"Keeps its room on {task.claim.node}, since its status cannot be written ({error}) after: {cause}"
+                )
+                log.error("cannot abort a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": note})
+                self._events.failed(pod, note)
+            return False
+        if changed:
+            self.aborts += 1
+            log.warning("aborted a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": cause})
+            self._events.failed(pod, message)
+        return changed
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, ApiError) and not error.transient and error.status not in (404, 409)

@@ -1,0 +1,130 @@
+"""Plans a batch of jobs and commits it to the ledger, over and over."""
+
+import asyncio
+from collections.abc import Callable
+
+from cache.ledger.entry import Entry
+from cache.model.claim import Claim
+from cache.state.cluster import View
+from controlplane.runtime.pulse import Pulse, now, wall
+from controlplane.scheduler.engine import REVIEWS_AT_ONCE, Engine
+from controlplane.scheduler.replication.members import Members, Role
+from controlplane.scheduler.replication.sync import LedgerSync
+
+_BATCH = 128  # attempts, or pods
+_LONGEST_BATCH = 0.02  # seconds
+_LOSSES_BEFORE_A_TURN = 2
+_SHORTEST_TURN, _LONGEST_TURN = 0.25, 5.0
+
+
+class Admission:
+    def __init__(
+        self,
+        view: View,
+        engine: Engine,
+        sync: LedgerSync,
+        members: Members,
+        *,
+        pulse: Pulse,
+        synced: Callable[[], bool],
+        workers_free: Callable[[], bool],
+        after_round: Callable[[], None],
+    ) -> None:
+        self._view, self._engine, self._sync, self._members = view, engine, sync, members
+        self._pulse, self._synced, self._workers_free, self._after_round = pulse, synced, workers_free, after_round
+        self._was_open = False
+        self._losses = 0
+        self._last_round = 0.0
+
+    @property
+    def open(self) -> bool:
+        return not self._sync.problem and self._synced()
+
+    @property
+    def _behind(self) -> bool:
+        return self._sync.ahead_of_watch or self._view.behind_peers
+
+    @property
+    def _peers_turn(self) -> bool:
+        return now() < self._sync.turn_ends
+
+    async def run(self) -> None:
+        while not self._synced():  # Each job is then filed once, under its owner.
+            self._view.advance(wall())
+            await self._pulse.wait()
+        while True:
+            self._follow_opening()
+            self._engine.absorb(now(), REVIEWS_AT_ONCE)
+            if self._engine.lags:
+                await asyncio.sleep(0)
+                continue
+            waits_for_turn = self._peers_turn
+            busy = self._was_open and not waits_for_turn and self._has_work()
+            self._after_round()
+            if busy:
+                async with self._sync.lock:
+                    await self._round()
+            if busy or self._engine.backlog.has_news:
+                await asyncio.sleep(0)  # Leases and probes get their turn.
+            else:
+                timers = (self._engine.next_timer(), self._sync.turn_ends if waits_for_turn else None)
+                await self._pulse.wait(min((time for time in timers if time is not None), default=None))
+
+    def _follow_opening(self) -> None:
+        opened, self._was_open = not self._was_open, self.open
+        if opened and self._was_open:
+            self._engine.stranded.extend(now())
+            if self._members.role is Role.JOINING:
+                self._members.become(Role.ACTIVE)
+
+    def _has_work(self) -> bool:
+        # Planning no further ahead than the workers keeps claims fresh, and lets an urgent job overtake a flood.
+        may_plan = not self._behind and self._workers_free()
+        return may_plan and bool(self._dead_claims() or self._engine.has_work)
+
+    def _dead_claims(self) -> list[Claim]:
+        view = self._view
+        return [claim for claim in view.dead_claims.values() if self._members.owns(view.shard(view.pods[claim.uid]))]
+
+    async def _round(self) -> None:
+        if not self.open or self._behind or self._peers_turn:
+            return
+        # A job that takes longer to plan than a peer takes between appends would lose the head check for ever.
+        has_turn = self._losses >= _LOSSES_BEFORE_A_TURN
+        if has_turn and not await self._sync.commit(
+            Entry(turn=min(_SHORTEST_TURN + 2 * self._last_round, _LONGEST_TURN))
+        ):
+            return
+        view, began = self._view, now()
+
+        # 1. Free the claims that can no longer bind. Their jobs may take the same room again in this very entry.
+        may_plan = self.open and not self._behind
+        dead = self._dead_claims() if may_plan else []
+        for claim in dead:
+            view.release(claim.uid, claim.version)
+
+        # 2. Plan, charging each job's claims to the view so that the next one sees them.
+        claims = self._plan_batch(began) if may_plan else []
+        holds, restore_holds = self._engine.holds.take()
+
+        # 3. Commit. If a peer has appended first, the jobs go back to be planned on what it wrote.
+        def undo() -> None:
+            for claim in claims:
+                view.release(claim.uid, claim.version)
+            for claim in dead:
+                view.claim(claim)
+            restore_holds()
+
+        if claims or dead or holds or has_turn:
+            releases = [(claim.uid, claim.version) for claim in dead]
+            stands = await self._sync.commit(Entry(claims, releases, holds=holds), undo)
+            self._losses, self._last_round = 0 if stands else self._losses + 1, now() - began
+
+    def _plan_batch(self, began: float) -> list[Claim]:
+        claims: list[Claim] = []
+        for _ in range(_BATCH):
+            made = self._engine.step(began)
+            claims += made or ()
+            if made is None or len(claims) >= _BATCH or now() - began > _LONGEST_BATCH:
+                break
+        return claims

@@ -1,0 +1,282 @@
+"""Decides, with no I/O: takes changes from the view, plans the jobs that are awake, and parks those that fail."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+
+from cache import faults
+from cache.backlog.backlog import Backlog, Line
+from cache.heap import Ranking, pop_due
+from cache.model.cards import CardAsk
+from cache.model.claim import Claim
+from cache.model.decision import Holding, Plan, Rejection, Verdict
+from cache.model.gang import GangsKey, JobKey
+from cache.model.job import Job
+from cache.model.numa import ZoneAsk
+from cache.model.pod import Pod
+from cache.state.cluster import View
+from controlplane.planning.order import FairOrder
+from controlplane.planning.policy import Policy
+from controlplane.planning.quotas import behind_others
+from controlplane.scheduler.hold_changes import HoldChanges
+from controlplane.scheduler.long_searches import LongSearches
+from controlplane.scheduler.recorder import Witness
+from controlplane.scheduler.replication.ring import next_members
+from controlplane.scheduler.stranded import Stranded
+
+log = logging.getLogger(__name__)
+
+COURTESY = 2.0
+"""Seconds for which room is kept for a peer's better job, and then for which that job is passed over."""
+REVIEWS_AT_ONCE = 500
+"""One edit can change every waiting job, and leases and probes must have their turn meanwhile."""
+_TESTS_AT_ONCE = 100
+"""Of parked lines whose turn has come, and that stay parked."""
+_CLOCK_MARGIN = 0.001
+_FIRST_BACKOFF, _LONGEST_BACKOFF, _FORGIVEN_AFTER = 1.0, 60.0, 600.0
+
+
+@dataclass(slots=True)
+class Tallies:
+    evaluations: int = 0
+    peer_evaluations: int = 0
+    started_by_watchdog: int = 0
+    preemptions: int = 0
+    errors: int = 0
+
+
+class Engine:
+    def __init__(
+        self,
+        view: View,
+        *,
+        identity: str,
+        owns: Callable[[str], bool],
+        policy: Policy,
+        watchdog: float,
+        gang_deadline: float,
+        rng: Random,
+        unix_time: Callable[[float], float] = float,
+    ) -> None:
+        """`unix_time` gives the time of day for a reading of the clock that its methods are given."""
+        self._unix_time = unix_time
+        self._view, self._identity, self._owns, self._rng = view, identity, owns, rng
+        self.backlog = Backlog(view, FairOrder(view), watchdog, rng)
+        self.searches = LongSearches(view, self.backlog, policy)
+        self.holds = HoldChanges(view, owns)
+        self.stranded = Stranded(view.gangs, gang_deadline)
+        self.tallies = Tallies()
+        self.witness = Witness()
+        self._unreviewed = OrderedDict[JobKey, None]()
+        self._in_order = True
+        self._changed_gangs: dict[GangsKey, None] = {}
+        self._resting = Ranking[JobKey, float]()
+        self._backoffs: dict[JobKey, float] = {}
+        self._forgiven = Ranking[JobKey, float]()
+        self._courtesies = Ranking[JobKey, float]()
+        self._expected: dict[JobKey, list[str]] = {}
+        self._impatient_until = 0.0
+        """Room that a peer left unclaimed is offered to own jobs first, or the peer's next job would hold it anew."""
+
+    @property
+    def lags(self) -> bool:
+        """Whether changed jobs are yet to be filed, or stirred lines to be ordered. Until then none is planned."""
+        return bool(self._unreviewed) or not self._in_order
+
+    def absorb(self, now: float, most: int | None = None) -> None:
+        """Brings the backlog in line with the view and the clock, but for jobs and lines beyond `most`."""
+        for key in pop_due(self._courtesies, now):
+            if self._end_courtesy(key):
+                self._resting.put(key, now + COURTESY)
+                self._impatient_until = now + COURTESY
+        for key in pop_due(self._resting, now):
+            self._view.journal.job(key)
+        for key in pop_due(self._forgiven, now):
+            del self._backoffs[key]
+        self.backlog.run_timers(now)
+        self._catch_up(now, most)
+
+    def next_timer(self) -> float | None:
+        firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
+        times = [*(first[0] for first in firsts if first), self.backlog.next_timer(), self.stranded.next_deadline()]
+        if (seats_end := self._view.workloads.next_deadline()) is not None:
+            times.append(seats_end - self._unix_time(0) + _CLOCK_MARGIN)
+        return min((time for time in times if time is not None), default=None)
+
+    @property
+    def has_work(self) -> bool:
+        if self.lags or self.holds.any_stale:
+            return True
+        return self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
+
+    def step(self, now: float) -> list[Claim] | None:
+        """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
+        self._catch_up(now, REVIEWS_AT_ONCE)
+        if self.holds.any_stale and not self.lags:
+            self.holds.end_stale()
+            self._catch_up(now, REVIEWS_AT_ONCE)
+        if self.lags:
+            return []
+        line = self.backlog.next(peers=now >= self._impatient_until, most=_TESTS_AT_ONCE)
+        if line is None:
+            if self.backlog.undecided:
+                return []
+            self._impatient_until = 0.0
+            return None
+        job = line.head()[1]
+        try:
+            return self._attempt(line, job, now)
+        except Exception as error:
+            faults.report("planning", error, job=job.key)
+            self.back_off(job.key, now, "Rouse failed in planning it")
+            return []
+
+    def back_off(self, key: JobKey, now: float, cause: str = "") -> None:
+        """After an error, which says nothing about when another attempt might succeed."""
+        if key in self._resting:  # The members of a gang fail together.
+            return
+        self.tallies.errors += 1
+        self.witness.deferred(key, cause)
+        wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
+        self._forgiven.put(key, now + _FORGIVEN_AFTER)
+        self.set_aside(key, now + wait * self._rng.uniform(0.75, 1))
+
+    def set_aside(self, key: JobKey, until: float) -> None:
+        self._resting.put(key, until)
+        self._view.journal.job(key)
+
+    def reassign(self) -> None:
+        """After a change of the shards."""
+        for key in list(self._expected):
+            self._courtesies.discard(key)
+            self._end_courtesy(key)
+        for key in (*self.backlog.misfiled(self._owns), *self._view.holds.by_job):
+            self._view.journal.job(key)
+        self._changed_gangs |= {gang.job_key: None for gang in self._view.gangs.by_key.values() if gang.groups}
+
+    def take_changed_gangs(self) -> list[GangsKey]:
+        changed, self._changed_gangs = self._changed_gangs, {}
+        return list(changed)
+
+    def _catch_up(self, now: float, most: int | None) -> None:
+        self._absorb_changes(now, most)
+        self._in_order = self.backlog.catch_up(most)
+
+    def _absorb_changes(self, now: float, most: int | None = None) -> None:
+        try:
+            self._view.advance(self._unix_time(now))
+        except Exception as error:
+            faults.report("reading", error)
+        changes, unreviewed = self._view.journal.take(), self._unreviewed
+        for key in changes.jobs:
+            unreviewed[key] = None
+        for _ in range(min(len(unreviewed), most or len(unreviewed))):
+            key = unreviewed.popitem(last=False)[0]
+            try:
+                self._review(key, now)
+            except Exception as error:
+                faults.report("reading", error, job=key)
+                self.backlog.drop(key)
+                self.back_off(key, now, "Rouse failed in reading it")
+        self.backlog.stir(changes, now)
+
+    def _review(self, key: JobKey, now: float) -> None:
+        if not isinstance(key, str):
+            self.stranded.review(key, now)
+            self._changed_gangs[key] = None
+        job = None if key in self._resting or key in self.stranded.rolling_back else self._view.job(key)
+        if job:
+            self.backlog.put(job, own=self._owns(job.shard))
+        else:
+            self.backlog.drop(key)
+            self.searches.forget(key)
+        self.holds.review(key, waits=job is not None)
+        self.witness.reviewed(key, job)
+
+    def _attempt(self, line: Line, job: Job, now: float) -> list[Claim]:
+        self.tallies.evaluations += line.own
+        self.tallies.peer_evaluations += not line.own
+        account = self._view.queues.accounts.get(line.queue)
+        if account and account.queue.strict and not self.backlog.is_first_in_queue(line):
+            verdict: Verdict = behind_others(line.queue)
+        else:
+            verdict = self.searches.plan(job, may_hold=line.own)
+        if line.own:
+            self.witness.tried(line, job, verdict)
+        if not isinstance(verdict, Plan):
+            self._park(line, job, verdict, now)
+            return []
+        claims = self._claims(job, verdict)
+        if not line.own:
+            self._expected.setdefault(job.key, []).extend(claim.uid for claim in claims)
+            self._courtesies.put(job.key, now + COURTESY)
+            for claim in claims:
+                self._view.expect(claim.uid, claim)
+            return []
+        if line.overdue:
+            self.tallies.started_by_watchdog += 1
+            fields = {"job": job.title, "reason": line.told and line.told.message}
+            log.warning("a job started only thanks to the watchdog, which is a bug in Rouse", extra=fields)
+        for claim in claims:
+            self._view.claim(claim)
+        self.holds.put(job.key, None)
+        line.search_rounds, line.search_after = 0, 0
+        return claims
+
+    def _park(self, line: Line, job: Job, verdict: Rejection | Holding, now: float) -> None:
+        hold, rejection = (verdict.hold, verdict.rejection) if isinstance(verdict, Holding) else (None, verdict)
+        if line.own and hold != self._view.holds.by_job.get(job.key):
+            if isinstance(verdict, Holding) and verdict.displaces:
+                self.holds.put(verdict.displaces, None)
+            self.holds.put(job.key, hold)
+            self.tallies.preemptions += bool(hold and any(victim.ground for victim in hold.victims))
+            # A job with a hold has a line of its own. One that has lost it takes the verdict of the line that it joins.
+            self._absorb_changes(now)
+            if hold and (own_line := self.backlog.line_of(job.key)):
+                self.backlog.park(own_line, rejection, now)
+                self.witness.parked(own_line, job)
+        else:
+            self.backlog.park(line, rejection, now)
+            self.witness.parked(line, job)
+
+    def _claims(self, job: Job, verdict: Plan) -> list[Claim]:
+        if workload := job.workload:
+            names = workload.uid, workload.namespace, workload.name, workload.version
+            entangled = bool(verdict.assignments)  # Only its templates tell how much room its seats take.
+            return [Claim(*names, "", (), self._identity, entangled, subject=workload.subject, grant=verdict.grant)]
+        uids = [assignment.pod.uid for assignment in verdict.assignments]
+        ring = next_members(self._view, job, uids)
+        return [
+            Claim(
+                pod.uid,
+                pod.namespace,
+                pod.name,
+                pod.version,
+                node,
+                pod.shape.requests,
+                self._identity,
+                bool(job.layout) or not _claim_says_all(pod),
+                volumes,
+                following,
+                queue=queue,
+                allotments=allotments,
+            )
+            for (pod, node, volumes, queue, allotments), following in zip(verdict.assignments, ring, strict=True)
+        ]
+
+    def _end_courtesy(self, key: JobKey) -> bool:
+        """Returns whether the peer had left any of the room unclaimed."""
+        unclaimed = [uid for uid in self._expected.pop(key) if uid in self._view.expected]
+        for uid in unclaimed:
+            self._view.expect(uid, None)
+        return bool(unclaimed)
+
+
+def _claim_says_all(pod: Pod) -> bool:
+    """Whether its requests and allotments are all that a peer must know of it."""
+    shape = pod.shape
+    if shape.entangles(pod.matches) or shape.volumes:
+        return False
+    return not shape.asks or all(isinstance(ask, CardAsk | ZoneAsk) for ask in shape.asks)

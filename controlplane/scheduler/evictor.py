@@ -1,0 +1,107 @@
+"""Evicts the victims of committed holds."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+from cache import faults
+from cache.model.claim import Claim
+from cache.model.pod import Pod
+from cache.model.reservation import Hold, Victim
+from cache.model.workload import Subject
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads.controller import Workloads
+from controlplane.kube.writers import pods
+from controlplane.planning.preemption.victim_groups import is_present
+from watchers.api.protocol import ApiError
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 16
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_MOST_CONFLICTS = 3
+_TRIES = 10  # After these the preemptor's hold runs out, and it is planned afresh.
+
+
+class Evictor:
+    """It goes on when the hold has ended meanwhile, or a gang might be left with too few pods.
+
+    It stops only if that gang is given new members."""
+
+    def __init__(self, context: Context, workloads: Workloads) -> None:
+        self._context, self._view, self._workloads = context, context.view, workloads
+        self._queue = asyncio.Queue[Victim]()
+        self._taken: dict[str, bool] = {}
+        """By each victim's uid, whether it is still to be evicted."""
+        self._writing = asyncio.Semaphore(_AT_ONCE)
+        self.evictions = self.errors = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self._taken
+
+    def offer(self, holds: Iterable[Hold]) -> None:
+        for hold in holds:
+            for victim in hold.victims if self._context.owns(hold.shard) else ():
+                if victim.ground:
+                    if victim.uid not in self._taken:
+                        self._queue.put_nowait(victim)
+                    self._taken[victim.uid] = True
+
+    def spare(self, claims: Iterable[Claim]) -> None:
+        """Calls off the evictions in these claims' gangs that no hold asks for any more."""
+        view = self._view
+        claimed = (view.pods.get(claim.uid) for claim in (claims if self._taken else ()))
+        for key in {view.gangs.job_key(pod) for pod in claimed if pod and pod.membership}:
+            assert not isinstance(key, str)
+            for gang in view.gangs.of_job(key):
+                self._taken |= dict.fromkeys((self._taken.keys() & gang.members) - view.holds.by_victim.keys(), False)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                tasks.create_task(self._see_off(await self._queue.get()), name="evict")
+
+    async def _see_off(self, victim: Victim) -> None:
+        conflicts = 0
+        for tries in range(_TRIES):
+            try:
+                async with self._writing:
+                    if await self._evict(victim, conflicts):
+                        break
+            except ApiError as error:
+                conflicts += error.status == 409
+                self.errors += error.status not in (404, 409)
+                if tries == _TRIES - 1:
+                    log.warning("could not evict a victim", extra={"uid": victim.uid, "cause": str(error)})
+            except Exception as error:
+                faults.report("evicting", error, job=victim.uid)
+            await asyncio.sleep(min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE))
+        del self._taken[victim.uid]
+
+    async def _evict(self, victim: Victim, conflicts: int) -> bool:
+        """Returns whether there is no more to do."""
+        assert victim.ground
+        if not (self._taken[victim.uid] and is_present(self._view, victim)):
+            return True
+        if victim.subject is Subject.WORKLOAD:
+            if self._view.workloads.by_uid[victim.uid].evicted_at:
+                return True
+            await self._workloads.evict(victim.uid, victim.ground, victim.message)
+        else:
+            pod = self._view.pods.get(victim.uid)
+            if pod is None or pod.terminating:
+                return True
+            # A pod that is rewritten without pause must not escape a preemptor that is waiting for it.
+            evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._view.holds.by_victim
+            fenced, api = pod.membership is not None and not evades, self._context.api
+            if not await pods.evict(api, pod, victim.message, partial(self._may_delete, pod), fenced=fenced):
+                return False
+            self._context.events.preempted(pod, victim.message)
+        self.evictions += 1
+        return True
+
+    def _may_delete(self, pod: Pod) -> bool:
+        """Whether the eviction stands. A replica whose Lease has lapsed may not know that the gang was completed."""
+        return self._taken[pod.uid] and (pod.membership is None or self._context.may_write())

@@ -1,0 +1,163 @@
+"""What becomes of decisions: they are carried out, or in a dry run only reported."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from cache.ledger.entry import Entry
+from cache.model.claim import Claim
+from cache.model.gang import JobKey
+from cache.state.cluster import View
+from controlplane.controllers.context import Context
+from controlplane.controllers.workloads.controller import Workloads
+from controlplane.runtime.pulse import now, wall
+from controlplane.scheduler.admitter import Granter
+from controlplane.scheduler.binder import Workers
+from controlplane.scheduler.engine import Engine
+from controlplane.scheduler.evictor import Evictor
+from controlplane.scheduler.replication.members import Members
+from controlplane.scheduler.reporter import Reporter
+from controlplane.scheduler.rollback import Rollback
+
+log = logging.getLogger(__name__)
+
+
+class Conduct(Protocol):
+    @property
+    def free(self) -> bool:
+        """Whether it can take more claims."""
+
+    @property
+    def queued(self) -> int:
+        """How many claims await a worker."""
+
+    def committed(self, entry: Entry) -> None: ...
+
+    def reviewed(self, keys: Sequence[JobKey]) -> None:
+        """Called after each round with the jobs whose standing may have changed."""
+
+    def reshard(self) -> None: ...
+
+    async def run(self) -> None: ...
+
+
+class Live:
+    def __init__(
+        self,
+        context: Context,
+        engine: Engine,
+        members: Members,
+        workloads: Workloads,
+        *,
+        claims_valid: Callable[[], bool],
+        admitting: Callable[[], bool],
+    ) -> None:
+        api, view, events, size = context.api, context.view, context.events, context.settings.workers
+        self._wake, self.outbox, self.events = context.wake, context.outbox, events
+        self.workers = Workers(
+            api, view, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
+        )
+        self.rollback = Rollback(api, view, engine, events, self.workers, admitting=admitting, owns=members.owns)
+        self.granter = Granter(context, engine, members, workloads, may_write=claims_valid)
+        self.evictor = Evictor(context, workloads)
+        self._reporter = Reporter(context, engine.backlog)
+        self._view, self._workloads, self._identity = view, workloads, members.identity
+
+    @property
+    def free(self) -> bool:
+        return self.workers.free and self.granter.free
+
+    @property
+    def finished(self) -> bool:
+        return self.workers.finished and self.granter.finished and self.evictor.finished
+
+    @property
+    def queued(self) -> int:
+        return self.workers.queued
+
+    def committed(self, entry: Entry) -> None:
+        self.workers.offer(claim for claim in entry.claims if not (claim.grant or claim.expires))
+        self.granter.offer(claim for claim in entry.claims if claim.grant)
+        self.evictor.spare(entry.claims)
+        self.evictor.offer(hold for _, hold in entry.holds if hold)
+        for claim in entry.claims:
+            if claim.expires:
+                asyncio.get_running_loop().call_later(claim.expires - wall(), self._expire, claim)
+
+    def _expire(self, claim: Claim) -> None:
+        if self._view.claims.get(claim.uid) == claim:
+            self._view.release(claim.uid, claim.version)
+            self._wake()
+
+    def reviewed(self, keys: Sequence[JobKey]) -> None:
+        self._reporter.note(keys)
+        if uids := [key for key in keys if isinstance(key, str) and key in self._view.workloads.by_uid]:
+            self._workloads.note(uids)
+        self.rollback.start_overdue()
+
+    def reshard(self) -> None:
+        view = self._view
+        claims = [claim for claim in view.claims.values() if claim.author != self._identity]
+        self.committed(Entry(claims, holds=list(view.holds.by_job.items())))
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.workers.run(), name="workers")
+            tasks.create_task(self.granter.run(), name="granter")
+            tasks.create_task(self.evictor.run(), name="evictor")
+            tasks.create_task(self.rollback.run(self._wake), name="rollback")
+            tasks.create_task(self._reporter.run(), name="reporter")
+            await self.outbox.run()
+
+
+class Shadow:
+    """Its claims are never bound. They keep their room until another scheduler binds the pod, or the pod goes."""
+
+    free, queued = True, 0
+
+    def __init__(self, view: View, engine: Engine) -> None:
+        self._view, self._engine = view, engine
+        self._said: dict[str, str] = {}
+        self.binds = 0
+
+    def committed(self, entry: Entry) -> None:
+        for victim in (victim for _, hold in entry.holds if hold for victim in hold.victims if victim.ground):
+            record = self._view.pods.get(victim.uid) or self._view.workloads.by_uid.get(victim.uid)
+            if record and self._is_news(victim.uid, victim.message):
+                name = f"{record.namespace}/{record.name}"
+                log.info("would preempt", extra={victim.subject.value: name, "why": victim.message})
+        for claim in entry.claims:
+            if claim.grant and self._is_news(claim.uid, claim.grant.queue):
+                name = f"{claim.namespace}/{claim.name}"
+                log.info("would admit", extra={claim.subject.value: name, "queue": claim.grant.queue})
+            elif not claim.grant and self._is_news(claim.uid, claim.node):
+                self.binds += 1
+                log.info("would bind", extra={"pod": f"{claim.namespace}/{claim.name}", "node": claim.node})
+
+    def reviewed(self, keys: Sequence[JobKey]) -> None:
+        backlog = self._engine.backlog
+        for key in keys:
+            if (rejection := backlog.reason(key)) and (line := backlog.line_of(key)):
+                if (workload := line.jobs[key].workload) and self._is_news(workload.uid, rejection.headline):
+                    name = f"{workload.namespace}/{workload.name}"
+                    log.info("would wait", extra={workload.subject.value: name, "why": rejection.message})
+                for pod in line.jobs[key].pods:
+                    if self._is_news(pod.uid, rejection.headline):
+                        log.info("would wait", extra={"pod": f"{pod.namespace}/{pod.name}", "why": rejection.message})
+        for gangs in self._engine.stranded.overdue(now()):
+            if self._is_news(str(gangs), "evict"):
+                log.info("would evict a gang that is bound in part", extra={"gang": str(gangs[0])})
+
+    def reshard(self) -> None:
+        """A dry run has no peers."""
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(300)
+            known = self._view.pods.keys() | self._view.workloads.by_uid
+            self._said = {uid: said for uid, said in self._said.items() if uid in known}
+
+    def _is_news(self, subject: str, said: str) -> bool:
+        before, self._said[subject] = self._said.get(subject), said
+        return before != said

@@ -1,0 +1,69 @@
+"""The forecast, made aside when somebody asks and then kept for a while."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cache.backlog.reasons import job_field
+from cache.model.gang import JobKey
+from cache.state.cluster import View
+from controlplane.planning.forecast import Estimate, forecast
+from controlplane.planning.order import FairOrder
+from controlplane.planning.policy import Policy
+from controlplane.runtime.cached import Kept
+from controlplane.runtime.forked import AsideError, aside, can_fork
+from controlplane.runtime.pulse import now
+from controlplane.scheduler.engine import Engine
+
+_ATTEMPTS, _ATTEMPTS_IN_PLACE = 2000, 400
+_SECONDS = 20
+_QUICK = 1.0  # seconds; a forecast that takes less is made again for the sake of one new job
+
+
+class Outlook(NamedTuple):
+    turns: dict[str, int]
+    """Every waiting job, by its `job_field`, in the order in which they would start."""
+    positions: list[int]
+    """By turn. The jobs beyond these wait for something other than room or quota."""
+    starts: dict[str, list[float | None]]
+    took: float = 0
+
+    def estimate(self, key: JobKey) -> Estimate | None:
+        turn = self.turns.get(name := job_field(key), len(self.positions))
+        return Estimate(self.positions[turn], *self.starts.get(name, ())) if turn < len(self.positions) else None
+
+
+class Forecaster:
+    def __init__(self, view: View, engine: Engine, policy: Policy, wake: Callable[[], None]) -> None:
+        self._view, self._engine, self.policy, self._wake = view, engine, policy, wake
+        self._kept = Kept[Outlook]()
+
+    def catch_up(self) -> None:
+        """An idle replica's view does not follow the clock."""
+        self._engine.absorb(now())
+        self._wake()
+
+    async def outlook(self, *of: JobKey) -> Outlook:
+        """Empty if it cannot be made in time."""
+        outlook = await self._kept.get(self._make)
+        is_new = (self._engine.backlog.line_of(key) and job_field(key) not in outlook.turns for key in of)
+        if outlook.took < _QUICK and any(is_new):
+            self._kept.forget()
+            return await self._kept.get(self._make)
+        return outlook
+
+    async def _make(self) -> Outlook:
+        began = now()
+        self.catch_up()
+        try:
+            turns, positions, starts = await aside(self._play, _SECONDS, harmless=True)
+        except AsideError:
+            return Outlook({}, [], {}, _SECONDS)
+        return Outlook(turns, positions, starts, now() - began)
+
+    def _play(self) -> Any:
+        waiting = list(self._engine.backlog.waiting())
+        found = forecast(self._view, waiting, self.policy, _ATTEMPTS if can_fork() else _ATTEMPTS_IN_PLACE)
+        others = sorted((job for job in waiting if job.key not in found), key=FairOrder(self._view).rank)
+        turns = {job_field(key): turn for turn, key in enumerate([*found, *(job.key for job in others)])}
+        starts = {job_field(key): [each.earliest, each.latest] for key, each in found.items() if each.earliest}
+        return turns, [each.position for each in found.values()], starts

@@ -1,0 +1,154 @@
+"""Puts the binds of other schedulers through the ledger, so that no room is given away by both them and Rouse."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
+
+import numpy as np
+
+from cache.ledger.entry import Entry
+from cache.model.claim import Claim
+from cache.model.gang import JobKey
+from cache.model.pod import CRITICAL_PRIORITY, Pod
+from cache.model.reservation import Hold
+from cache.model.terms import Life
+from controlplane.controllers.context import Context
+from controlplane.planning.foreign import Obstacle, binding_holds, obstacle
+from controlplane.runtime.pulse import now, wall
+from controlplane.scheduler.replication.members import Members
+from controlplane.scheduler.replication.sync import LedgerSync
+from watchers.api.kinds import PODS
+from watchers.api.protocol import MERGE_PATCH, ApiError, Object
+from watchers.readers.fields import Fields
+from watchers.readers.node_rules import read_node_rule
+from watchers.readers.pod import read_pod
+
+# All in seconds.
+CLAIM_LIFETIME = 40.0
+"""The API server gives up a request after 34 s, so a bind that has not landed by then never will."""
+_LONGEST_REVIEW = 1.5
+_WATCH_LAG, _POLL = 0.25, 0.05
+_NOMINATE_AFTER = 0.25
+"""kube-scheduler clears a pod's nomination as soon as its bind fails, and tries again a second later."""
+_LONGEST_BACKOFF = 15.0
+"""More than kube-scheduler waits between two tries."""
+
+
+class ForeignBinds:
+    def __init__(self, context: Context, sync: LedgerSync, members: Members, admitting: Callable[[], bool]) -> None:
+        self._context, self._view, self._sync, self._members = context, context.view, sync, members
+        self._admitting = admitting
+        self._tasks: set[asyncio.Task[object]] = set()
+        self.refused = 0
+
+    @property
+    def deputy(self) -> str | None:
+        """The replica to ask instead, while this one is on standby or has no ledger."""
+        others = (each for each in self._members.owners if each != self._members.identity)
+        return None if self._admitting() else next(others, None)
+
+    async def review(self, namespace: str, name: str, uid: str, node: str) -> Obstacle | None:
+        """Returns why the bind must be refused, or else claims the pod's room on the node. In doubt it allows."""
+        if not self._admitting():
+            return None
+        pod = self._view.pods.get(uid) or read_pod(
+            await self._read(namespace, name), self._context.settings.scheduler_names
+        )
+        if pod.ours or pod.node:
+            return None
+        if pod.priority >= CRITICAL_PRIORITY or pod.terms.life is Life.NODE:
+            self._in_background(self._claim(pod, node, regardless=True))
+            return None
+        if found := await self._claim(pod, node):
+            self.refused += 1
+            self._in_background(self._find_other_room(pod, node, found))
+        return found
+
+    async def run(self) -> None:
+        """Ends the reservations of pods that were not bound although their room had come free."""
+        unused: set[JobKey] = set()
+        try:
+            while True:
+                await asyncio.sleep(_LONGEST_BACKOFF)
+                before, unused = unused, {key for key, hold in self._view.holds.by_job.items() if self._is_due(hold)}
+                for key in before & unused:
+                    await self._put_hold(key, None)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    async def _claim(self, pod: Pod, node: str, *, regardless: bool = False) -> Obstacle | None:
+        """Tries again after a peer's append, and for a moment after an obstacle: the watch may be behind."""
+        view, sync, began, found = self._view, self._sync, now(), None
+        while self._admitting() and now() < began + _LONGEST_REVIEW:
+            if now() < min(sync.turn_ends, began + _LONGEST_REVIEW / 2):  # Any entry would end a peer's turn.
+                await asyncio.sleep(_POLL)
+                continue
+            async with sync.lock:
+                pod = view.pods.get(pod.uid, pod)
+                found = None if regardless else obstacle(view, pod, node)
+                if not found and await self._commit(pod, node):
+                    return None
+            if found and now() >= began + _WATCH_LAG:
+                break
+            await asyncio.sleep(_POLL if found else 0)
+        return found
+
+    def _commit(self, pod: Pod, node: str) -> Awaitable[bool]:
+        """The view takes the claim from the entry, before the lock lets anything be planned."""
+        names, shape, expires = (pod.uid, pod.namespace, pod.name, pod.version), pod.shape, wall() + CLAIM_LIFETIME
+        claim = Claim(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
+        return self._sync.commit(Entry([claim]))
+
+    async def _find_other_room(self, pod: Pod, refused: str, found: Obstacle) -> None:
+        """Nominates a free node for the pod. Its scheduler would choose a held node again, which looks the emptiest."""
+        await asyncio.sleep(_NOMINATE_AFTER)
+        stored = await self._read(pod.namespace, pod.name)
+        spec, nodes = Fields(stored["spec"]), self._view.nodes
+        if spec.text("nodeName") or stored["metadata"]["uid"] != pod.uid:
+            return
+        usable = nodes.traits.usable(read_node_rule(spec, spec.children("containers")))
+        rows = np.flatnonzero(nodes.fitting(pod.shape.requests, usable)).tolist()
+        if not (free := [nodes.names[row] for row in rows if nodes.names[row] != refused]):
+            await self._reserve(pod, refused)
+        elif found is Obstacle.HELD:
+            # At random, so that another is tried next if the pod's other rules exclude this one.
+            guard = {"resourceVersion": stored["metadata"]["resourceVersion"]}
+            change = {"metadata": guard, "status": {"nominatedNodeName": self._context.rng.choice(free)}}
+            path = f"{PODS.path(pod.namespace, pod.name)}/status"
+            await self._context.api.call("PATCH", path, change, content_type=MERGE_PATCH)
+
+    async def _reserve(self, pod: Pod, node: str) -> None:
+        """Puts a pod that has waited long in line for the node, behind its holds. Rouse would win every race for it."""
+        view, wait = self._view, self._context.settings.reserve_after
+        reserved = (hold for hold in view.holds.by_job.values() if hold.foreign and hold.until)
+        if (
+            not wait
+            or wall() < pod.created + wait
+            or any(pod.uid == each.job or each.places[0][0] == node for each in reserved)
+        ):
+            return
+        ahead = (hold.rank for hold in binding_holds(view, pod, node))
+        priority, created, arrival = max([(-pod.priority, pod.created, pod.arrival), *ahead])
+        places, rank = ((node, pod.shape.requests),), (priority, created, arrival + 1)
+        await self._put_hold(pod.uid, Hold(pod.uid, pod.namespace, rank, places, (), wall(), wall(), foreign=True))
+
+    def _is_due(self, hold: Hold) -> bool:
+        pod = self._view.pods.get(str(hold.job)) if hold.foreign and hold.until else None
+        return pod is not None and not obstacle(self._view, pod, hold.places[0][0])
+
+    async def _put_hold(self, key: JobKey, hold: Hold | None) -> None:
+        async with self._sync.lock:
+            while self._admitting() and not await self._sync.commit(Entry(holds=[(key, hold)])):
+                continue
+
+    async def _read(self, namespace: str, name: str) -> Object:
+        return await self._context.api.call("GET", PODS.path(namespace, name), timeout=_LONGEST_REVIEW)
+
+    def _in_background(self, work: Coroutine[None, None, object]) -> None:
+        async def quietly() -> None:
+            with contextlib.suppress(ApiError):  # The pod has changed or gone, or its next refusal tries again.
+                await work
+
+        self._tasks.add(task := asyncio.create_task(quietly()))
+        task.add_done_callback(self._tasks.discard)

@@ -1,0 +1,111 @@
+"""Goes on with the searches that reached a limit, one at a time and in a child process, so that no job waits for it.
+
+Each round has larger limits than the last. A solution wakes its job, and the planner checks it before acting on it.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from cache.backlog.backlog import Backlog, Line
+from cache.model.decision import Holding, Plan, Verdict, rejection_of
+from cache.model.gang import JobKey
+from cache.model.hints import Signal, Topic
+from cache.model.job import Job
+from cache.model.search import Search, Solution
+from cache.state.cluster import View
+from controlplane.planning.plan import plan
+from controlplane.planning.policy import Policy
+from controlplane.planning.solutions import solution_of
+from controlplane.runtime.forked import AsideError, aside
+from controlplane.runtime.pulse import Pulse, is_virtual, now
+
+SCALES = (4, 32)
+"""How many times the usual limits each round has."""
+_LONGEST_ROUND = 60  # seconds
+_FIRST_PAUSE, _PAUSE_GROWTH = 60, 4
+"""Seconds before a job whose rounds all ended in vain gets more. They grow, since it is likely not to fit."""
+_REST = 10  # times what a round took, so that long searches use at most a tenth of a core
+
+
+class _Found(NamedTuple):
+    solution: Solution
+    scale: int
+    topology: Hashable
+
+
+class LongSearches:
+    def __init__(self, view: View, backlog: Backlog, policy: Policy) -> None:
+        self._view, self._backlog, self._policy = view, backlog, policy
+        self._found: dict[JobKey, _Found] = {}
+        self._pulse = Pulse()
+        self.limits_reached = Counter[Search]()
+        self.rounds = 0
+
+    def plan(self, job: Job, *, may_hold: bool) -> Verdict:
+        """Plan the job, by the solution that was found for it if that still stands."""
+        if (found := self._found.pop(job.key, None)) and found.topology == self._topology(job):
+            verdict = plan(self._view, job, self._policy, may_hold=may_hold, scale=found.scale, solution=found.solution)
+            if isinstance(verdict, Holding) and verdict.hold.victims:
+                self._found[job.key] = found  # It is needed again once they have left.
+            if isinstance(verdict, Plan | Holding):
+                return verdict
+        verdict = plan(self._view, job, self._policy, may_hold=may_hold)
+        if may_hold and (rejection := rejection_of(verdict)) and rejection.limits_reached:
+            self.limits_reached.update(rejection.limits_reached)
+            self._pulse.notify()
+        return verdict
+
+    def forget(self, key: JobKey) -> None:
+        self._found.pop(key, None)
+
+    def begin(self, line: Line) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
+        """Return the line's next round, whose result is plain JSON, and what takes that result and the time."""
+        job, scale = line.head()[1], SCALES[line.search_rounds % len(SCALES)]
+        self.rounds += 1
+        return partial(self._search, job, scale), partial(self._finish, line, line.parks, job, self._topology(job))
+
+    async def run(self, wake: Callable[[], None]) -> None:
+        while True:
+            first = self._backlog.unfinished.first()
+            if first is None or first[0] > now():
+                await self._pulse.wait(first and first[0])
+                continue
+            (search, finish), began, result = self.begin(first[1]), now(), (None, True)
+            with contextlib.suppress(AsideError):  # It ran out of time or memory, which are limits too.
+                result = search() if is_virtual() else await aside(search, _LONGEST_ROUND, harmless=True)
+            finish(result, now())
+            wake()
+            await Pulse().wait(now() + _REST * (now() - began))
+
+    def _search(self, job: Job, scale: int) -> tuple[list[Any] | None, bool]:
+        verdict = plan(self._view, job, self._policy, scale=scale)
+        rejection = rejection_of(verdict)
+        is_news = not isinstance(verdict, Holding) or verdict.hold.victims or not job.holds
+        solution = solution_of(verdict) if is_news else None
+        return solution and list(solution), bool(rejection and rejection.limits_reached)
+
+    def _finish(self, line: Line, parks: int, job: Job, topology: Hashable, result: Any, now: float) -> None:
+        solution, limits_reached = result
+        ladders, step = divmod(line.search_rounds, len(SCALES))
+        if job.key not in line.jobs:
+            return
+        if solution:
+            self._found[job.key] = _Found(Solution(*solution), SCALES[step], topology)
+            self._backlog.wake(line, Signal(Topic.SEARCH))
+        goes_on = limits_reached and not solution and step + 1 < len(SCALES)
+        line.search_rounds = line.search_rounds + 1 if goes_on else (ladders + 1) * len(SCALES)
+        line.search_after = now if goes_on else now + _FIRST_PAUSE * _PAUSE_GROWTH**ladders
+        # A line that was tried again meanwhile has a newer verdict, of which this round says nothing.
+        if line.parks == parks and not goes_on:
+            self._backlog.end_search(line, infeasible=not (solution or limits_reached))
+        elif line in self._backlog.unfinished:
+            self._backlog.unfinished.put(line, line.search_after)
+
+    def _topology(self, job: Job) -> Hashable:
+        """Return what a solution rests on that checking it does not cover."""
+        view = self._view
+        wants_topology = job.layout or (job.workload and any(each.layout for each in job.workload.templates))
+        return (job.layout, view.topology.version, view.queues.version) if wants_topology else None

@@ -1,0 +1,124 @@
+"""Tells waiting pods and their groups how they stand, once for each change of meaning."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from cache import faults
+from cache.backlog.backlog import Backlog
+from cache.heap import Ranking, pop_due
+from cache.model.decision import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
+from cache.model.gang import GangKey, GroupApi, JobKey
+from cache.model.pod import Pod
+from cache.model.workload import Subject
+from cache.state.job_builder import UNQUEUED
+from cache.state.jobs.gang import Gang
+from controlplane.controllers.context import Context
+from controlplane.kube.writers import groups, pods
+from controlplane.runtime.pulse import Pulse, now
+from watchers.readers.gangs import group_key
+
+# Node autoscalers act on Unschedulable, so it is not said of a pod that more nodes would not help.
+_CONDITION_REASONS = {
+    Reason.INVALID: "InvalidSpec",
+    Reason.GROUP_MISSING: "WaitingForGang",
+    Reason.MEMBERS_MISSING: "WaitingForGang",
+    Reason.PREEMPTING: "WaitingForPreemption",
+    Reason.RESERVED: "WaitingForTurn",
+    **dict.fromkeys(QUEUE_REASONS, "WaitingForQueue"),
+    **dict.fromkeys(QUOTA_REASONS, "WaitingForQuota"),
+}
+_ON_ANY_NODE = {
+    Reason.VOLUME: "WaitingForClaim",
+    Reason.DEVICES: "WaitingForClaim",
+    Reason.RESOURCE_POLICY: "WaitingForQuota",
+}
+_LONE_POD_DELAY = 0.1
+_GANG_DELAY = 1.0  # Members come one by one, and most gangs have started by then.
+_JOBS_AT_ONCE = 500
+
+
+class Reporter:
+    def __init__(self, context: Context, backlog: Backlog) -> None:
+        self._api, self._view, self._outbox, self._events = context.api, context.view, context.outbox, context.events
+        self._owns, self._backlog = context.owns, backlog
+        self._due = Ranking[JobKey, float]()
+        self._pulse = Pulse()
+
+    def note(self, keys: Iterable[JobKey]) -> None:
+        for key in keys:
+            if key not in self._due:
+                self._due.put(key, now() + (_LONE_POD_DELAY if isinstance(key, str) else _GANG_DELAY))
+                self._pulse.notify()
+
+    async def run(self) -> None:
+        while True:
+            for key in pop_due(self._due, now(), _JOBS_AT_ONCE):
+                try:
+                    self._post(key)
+                except Exception as error:
+                    faults.report("reporting", error, job=key)
+            first = self._due.first()
+            await self._pulse.wait(first[0] if first else None)
+
+    def _post(self, key: JobKey) -> None:
+        line = self._backlog.line_of(key)
+        for listed in line.jobs[key].pods if line else ():
+            # The backlog lags behind the view while a batch is being committed.
+            if (pod := self._view.pods.get(listed.uid)) and self._untold(pod):
+                self._outbox.post_status(pod.uid, partial(self._tell_pod, pod.uid))
+        deposit = self._view.workloads.by_uid.get(key) if isinstance(key, str) else None
+        if deposit and deposit.subject is Subject.GROUP:
+            self._post_group(group_key(deposit.namespace, deposit.name, GroupApi.VOLCANO), GroupApi.VOLCANO)
+        for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
+            for api in gang.groups:
+                self._post_group(gang.key, api)
+
+    def _post_group(self, key: GangKey, api: GroupApi) -> None:
+        self._outbox.post_status((key, api), partial(self._tell_group, key, api))
+
+    def _untold(self, pod: Pod) -> Rejection | None:
+        rejection = self._backlog.reason(self._view.gangs.job_key(pod))
+        if rejection and self._view.waits(pod) and not (pod.told and _still_true(pod.told.message, rejection)):
+            return rejection
+        return None
+
+    async def _tell_pod(self, uid: str) -> None:
+        pod = self._view.pods.get(uid)
+        if pod and (rejection := self._untold(pod)):
+            reason = condition_reason(rejection)
+            hold = self._view.holds.by_job.get(uid)
+            nominated = hold.places[0][0] if hold and hold.victims else ""
+            if await pods.tell(self._api, pod, pod.version, reason, rejection.message, nominated=nominated):
+                self._events.failed(pod, rejection.message)
+
+    async def _tell_group(self, key: GangKey, api: GroupApi) -> None:
+        gang = self._view.gangs.by_key.get(key)
+        if gang and api in gang.groups and self._answers_for(gang, api):
+            group = gang.groups[api]
+            deposit = self._view.workloads.by_uid.get(group.uid)
+            if not (deposit and deposit.pending):
+                await groups.write_status(self._api, gang, group, self._backlog.reason(gang.job_key))
+            elif (rejection := self._backlog.reason(group.uid)) and not self._view.is_claimed(group.uid):
+                await groups.keep_pending(self._api, group, rejection)
+
+    def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
+        """A group without a pod of ours may be another scheduler's, but Volcano makes no pods before it is queued."""
+        unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in UNQUEUED
+        ours = gang.had_members or (unqueued and Subject.GROUP not in self._view.workloads.paused)
+        return ours and self._owns(self._view.gangs_shard(gang.job_key))
+
+
+def condition_reason(rejection: Rejection) -> str:
+    if all(cause.on_any_node for cause in rejection.causes) and rejection.reason in _ON_ANY_NODE:
+        return _ON_ANY_NODE[rejection.reason]
+    return _CONDITION_REASONS.get(rejection.reason, "Unschedulable")
+
+
+def _still_true(message: str, rejection: Rejection) -> bool:
+    """The message may be an earlier owner's, whose rejection put the emphasis elsewhere."""
+    if message.startswith(rejection.headline):
+        return True
+    named = [cause for cause in rejection.every_cause if cause.text in message]
+    named.sort(key=lambda cause: message.index(cause.text))
+    candidates = (rejection._replace(causes=tuple(named[: count + 1])) for count in range(len(named)))
+    return any(message.startswith(earlier.headline) and not rejection.outdates(earlier) for earlier in candidates)

@@ -1,0 +1,1 @@
+"""The process around a replica: signals, the web server and metrics."""

@@ -1,0 +1,55 @@
+"""Metrics that are counted from the stream of the jobs' moments."""
+
+from collections import Counter
+
+from cache.backlog.job_events import Event, Moment
+from cache.model.reservation import Ground
+from controlplane.telemetry.identity import kind_of
+from controlplane.telemetry.series import OVERFLOW, Cap, Family, Histogram, Labels, Readings
+from controlplane.telemetry.story import Story
+
+MOST_QUEUES = 100
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_WAIT_BOUNDS = (
+    *(0.1, 0.5, 1, 2.5, 5, 15, 30),
+    *(_MINUTE, 2 * _MINUTE, 5 * _MINUTE, 15 * _MINUTE, 30 * _MINUTE),
+    *(_HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 3 * _DAY, 7 * _DAY),
+)
+_WRITE_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+
+WAITS = Family("job_wait_seconds", "From a job's creation or requeueing to its admission or bind", ("kind", "queue"))
+WRITES = Family("claim_seconds", "From a job's claim until the watch shows it carried out")
+PREEMPTED = Family("preempted_jobs_total", "Jobs chosen as victims", ("ground",))
+ABANDONED = Family("abandoned_jobs_total", "Jobs that went away without having started")
+FAMILIES = WAITS, WRITES, PREEMPTED, ABANDONED
+
+
+class Waits:
+    def __init__(self) -> None:
+        self._queues = Cap(MOST_QUEUES)
+        self._waits: dict[Labels, Histogram] = {}
+        self._writes = Histogram.empty(_WRITE_BOUNDS)
+        self._preempted = Counter[str]()
+        self._abandoned = 0
+
+    def hear(self, story: Story, moment: Moment) -> None:
+        if moment.event in (Event.BOUND, Event.ADMITTED):
+            labels = kind_of(story.key, story.record), story.queue if self._queues.admits(story.queue) else OVERFLOW
+            if labels not in self._waits:
+                self._waits[labels] = Histogram.empty(_WAIT_BOUNDS)
+            self._waits[labels].observe(max(moment.time - story.waits_since, 0))
+        if moment.event in (Event.BOUND, Event.ADMITTED, Event.RESERVED):
+            if story.moments and story.moments[-1].event is Event.PLANNED:
+                self._writes.observe(moment.time - story.moments[-1].time)
+        elif moment.event is Event.PREEMPTED:
+            self._preempted[moment.reason] += 1
+        elif moment.event is Event.REMOVED:
+            self._abandoned += 1
+
+    def read(self) -> Readings:
+        return {
+            WAITS: {labels: histogram.copy() for labels, histogram in self._waits.items()},
+            WRITES: {(): self._writes.copy()},
+            PREEMPTED: {(ground.value,): self._preempted[ground] for ground in Ground},
+            ABANDONED: {(): self._abandoned},
+        }

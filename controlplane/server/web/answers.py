@@ -1,0 +1,139 @@
+"""The routes of the JSON API, for a replica that is in sync. Each gives the body of its answer."""
+
+import contextlib
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from cache.mirrors.reasons import ReasonMirror
+from controlplane.insight import overview
+from controlplane.insight.lookup import find
+from controlplane.insight.nodes import Survey, matching, node_rows, racks, survey, tenants
+from controlplane.insight.roster import Filter, Roster, roster
+from controlplane.insight.sight import Sight, mentioned
+from controlplane.insight.titles import POD, WORKLOAD, spells
+from controlplane.insight.why import as_seen, reasons_of
+from controlplane.insight.work import Work
+from controlplane.replica import Replica
+from controlplane.runtime.cached import Kept
+from controlplane.runtime.forked import AsideError, aside
+from controlplane.runtime.settings.values import is_namespace
+from controlplane.runtime.steps import Steps, paced
+from controlplane.scheduler.forecaster import Outlook
+from controlplane.server.web.access import Access, Caller
+from controlplane.server.web.limits import RefusedError
+from controlplane.server.web.paging import checked_namespace, page_of, parameter
+from controlplane.server.web.standing import Standings
+
+Body = dict[str, Any]
+
+_MOST_LISTS = 32
+_SECONDS_FOR_REASONS = 3
+
+
+class Answers:
+    def __init__(self, replica: Replica, mirror: ReasonMirror | None, access: Access) -> None:
+        self._replica, self._view, self._access = replica, replica.view, access
+        self._ledger = "redis" if mirror else "memory"
+        self._standings = Standings(replica, mirror)
+        self._roster, self._surveys = Kept[Roster](), Kept[Survey](4)
+        self._lists = Kept[tuple[list[Work], int]](_MOST_LISTS)
+
+    async def summary(self, request: web.Request, caller: Caller) -> Body:
+        everything, totals = await self._everything(), (await self._survey()).totals
+        sight, problem = await self._sight(caller, everything.by_namespace), self._replica.problem
+        replica = {"replica": self._replica.members.identity, "ready": not problem, "problem": problem or None}
+        return replica | {"nodes": totals} | overview.summary(everything, sight)
+
+    async def queues(self, request: web.Request, caller: Caller) -> Body:
+        page, everything, setup = page_of(request), await self._everything(), self._view.queues.setup
+        owners = {ref.namespace for ref in setup.routes} | mentioned(" ".join(setup.queues))
+        sight = await self._sight(caller, owners & self._view.census.namespaces.keys())
+        accounts = overview.queue_tree(self._view, sight)
+        rows = await paced(overview.queue_rows(self._view, everything, page.of(accounts), sight))
+        return page.answer(rows, len(accounts)) | {"hidden": len(self._view.queues.accounts) - len(accounts)}
+
+    async def jobs(self, request: web.Request, caller: Caller) -> Body:
+        page, choices = page_of(request), {"state": ("waiting", "running")}
+        wanted = Filter._make(parameter(request, name, *choices.get(name, ())) for name in Filter._fields)
+        if wanted.namespace:
+            await self._access.demand(caller, checked_namespace(wanted.namespace))
+        everything = await self._everything()
+        sight = await self._sight(caller, [wanted.namespace] if wanted.namespace else everything.by_namespace)
+        outlook = Outlook({}, [], {})
+        if everything.waiting and wanted.state != "running":
+            outlook = await self._replica.forecaster.outlook(everything.waiting[-1].key)
+        select = partial(paced, everything.select(wanted, sight, outlook.turns))
+        works, hidden = await self._lists.get(select, (everything, wanted, sight.visible))
+        rows = await paced(self._job_rows(everything, page.of(works), outlook, sight))
+        return page.answer(rows, len(works)) | {"hidden": hidden}
+
+    async def why(self, request: web.Request, caller: Caller) -> Body:
+        namespace, word, name = (request.match_info[part] for part in ("namespace", "kind", "name"))
+        if not is_namespace(namespace):
+            raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
+        await self._access.demand(caller, namespace)
+        named, work = await paced(find(self._view, namespace, word, name))
+        answer = work and await self._standings.of(named, work)
+        if not answer:
+            raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
+        named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._view.census.namespaces.keys()
+        concerned = {namespace, *(holder["namespace"] for holder in answer["holders"]), *named_in_texts}
+        return as_seen(answer, await self._access.sight(caller, concerned, concerned))
+
+    async def nodes(self, request: web.Request, caller: Caller) -> Body:
+        page = page_of(request)
+        sites = matching((await self._survey()).sites, parameter(request, "search"))
+        sight = await self._sight(caller, await paced(tenants(self._view, page.of(sites))))
+        return page.answer(await paced(node_rows(self._view, page.of(sites), sight)), len(sites))
+
+    async def racks(self, request: web.Request, caller: Caller) -> Body:
+        page, found = page_of(request), await self._survey(parameter(request, "label"))
+        rows = await paced(racks(found))
+        return page.answer(page.of(rows), len(rows)) | {"label": found.rack_label or None}
+
+    async def shards(self, request: web.Request, caller: Caller) -> Body:
+        page, everything, sync = page_of(request), await self._everything(), self._replica.sync
+        sight = await self._sight(caller, everything.by_namespace)
+        replicas, shards = await paced(overview.shards(everything, self._replica.members, sight))
+        fallback = self._replica.members.fallen_back
+        kind = "memory" if fallback else self._ledger
+        ledger = {"kind": kind, "epoch": sync.head.epoch, "up": self._replica.ledger_up, "fallback": fallback}
+        return {"replicas": replicas, "ledger": ledger} | page.answer(page.of(shards), len(shards))
+
+    async def _sight(self, caller: Caller, namespaces: Iterable[str]) -> Sight:
+        return await self._access.sight(caller, namespaces, self._view.census.namespaces)
+
+    async def _survey(self, rack_label: str = "") -> Survey:
+        return await self._surveys.get(lambda: paced(survey(self._view, rack_label)), rack_label)
+
+    async def _everything(self) -> Roster:
+        return await self._roster.get(self._take_roll)
+
+    async def _take_roll(self) -> Roster:
+        backlog, policy = self._replica.engine.backlog, self._replica.forecaster.policy
+        made = await paced(roster(self._view, backlog))
+        if lines := made.untold:
+            self._replica.forecaster.catch_up()
+            work = partial(reasons_of, self._view, backlog, policy, lines, _SECONDS_FOR_REASONS)
+            with contextlib.suppress(AsideError):
+                reasons = await aside(work, 5 * _SECONDS_FOR_REASONS, harmless=True)
+                made.told |= {line: (told[0], told[1]) for line, told in zip(lines, reasons, strict=False) if told}
+        return made
+
+    def _job_rows(self, everything: Roster, works: list[Work], outlook: Outlook, sight: Sight) -> Steps[list[Body]]:
+        rows = []
+        for work in works:
+            estimate = outlook.estimate(work.key) if work.waiting else None
+            rows.append((yield from everything.row(self._view, work, estimate and estimate.position, sight)))
+        return rows
+
+
+def _unknown(word: str, name: str) -> str:
+    if spells(word, POD) or spells(word, WORKLOAD):
+        return f"no {'unfinished pod' if spells(word, POD) else 'workload'} {name}"
+    causes = "it has finished, is suspended and names no queue, has made none, or does not exist"
+    return f"no unfinished pod or workload belongs to {word} {name}: {causes}"

@@ -1,0 +1,151 @@
+"""How a job stands, and for one that waits, why and until when."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from cache.mirrors.reasons import ReasonMirror
+from cache.model.decision import Reason
+from cache.model.gang import JobKey
+from cache.model.pod import Pod
+from cache.model.workload import Subject, Workload
+from controlplane.insight.amounts import counted, moment
+from controlplane.insight.why import Answer, explain, nothing
+from controlplane.insight.wording import WORDING
+from controlplane.insight.work import Record, Work, current, key_of, waits
+from controlplane.replica import Replica
+from controlplane.runtime.cached import Kept
+from controlplane.runtime.forked import AsideError, aside, can_fork
+from controlplane.runtime.steps import paced
+
+_SECONDS, _SEARCH, _SEARCH_IN_PLACE = 20, 3, 0.2
+_MOST_KEPT, _MOST_NODES = 256, 1000
+_SUMMARIES = {
+    "Bound": "It has its place, and waits for nothing.",
+    "Claimed": "It has been given its place, and is about to be bound.",
+    "Admitted": "It is admitted, and has its quota.",
+    "QuotaReserved": "It has its quota, and waits for its admission checks to pass.",
+    "Evicted": "It has been evicted, and gives up its quota once its pods have gone.",
+    "Inactive": "It asks for no quota: it has finished, is deactivated or gated, or is backing off after an eviction.",
+    "Gated": "It has a scheduling gate, and is not considered until that is removed.",
+    "Terminating": "It is being deleted.",
+    "NotScheduledByRouse": "Its schedulerName is not one of Rouse's, so another scheduler decides where it runs.",
+}
+_LEAVING = "It is being deleted or evicted, and keeps its place until it has gone."
+_OF_ITS_QUEUE = Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED
+_ALSO_WAKES = dict.fromkeys(_OF_ITS_QUEUE, "a queue is created or edited, or its namespace is") | {
+    Reason.GROUP_MISSING: "its group is created",
+    Reason.MEMBERS_MISSING: "a pod joins its gang, or loses its gate",
+}
+"""What Rouse counts as a change of the job itself, and its user would not."""
+
+
+class Standings:
+    def __init__(self, replica: Replica, mirror: ReasonMirror | None) -> None:
+        self._replica, self._view, self._mirror = replica, replica.view, mirror
+        self._explained = Kept[Answer](_MOST_KEPT)
+        self._turn = asyncio.Lock()
+        """One at a time, so that many open job pages do not keep the lists and what-if from their process."""
+
+    async def of(self, named: Record | None, work: Work) -> Answer | None:
+        """With every tenant's details. `state` is of the record that was `named`, and the rest of all its work."""
+        view = self._view
+        row, nodes = await paced(work.row(view)), await paced(work.nodes(view))
+        first = next(filter(None, (current(view, each) for each in work.records)), None)
+        record = current(view, named) if named else first
+        if record is None or first is None:
+            return None
+        answer = self._state(record)
+        # A gated pod waits for its Workload, and an admitted Workload for its pods.
+        if not waits(view, record) and waits(view, first) and not (isinstance(record, Pod) and record.node):
+            record = first
+        key = key_of(view, record)
+        if waits(view, record):
+            answer = await self._waiting(record, key) | answer
+        else:
+            answer = nothing(_summary(answer["state"], record, work)) | answer
+        return answer | {
+            "job": row | {name: answer.get(name) for name in ("reason", "message", "position")},
+            "nodes": sorted(nodes)[:_MOST_NODES],
+            "replica": self._replica.members.identity,
+            "timeline": self._timeline(key, answer),
+            "traceId": self._replica.timelines.trace_id(key),
+        }
+
+    def _timeline(self, key: JobKey, answer: Answer) -> list[Answer]:
+        moments = [(each.time, str(each.event), each.detail) for each in self._replica.timelines.of(key)]
+        is_anothers = answer.get("message") and answer["owner"] != self._replica.members.identity
+        if is_anothers and moments and moments[-1][2] != answer["message"]:
+            moments.append((moments[-1][0], "waiting", answer["message"]))  # Only its owner knows since when.
+        return [{"time": moment(time), "event": event, "detail": detail} for time, event, detail in moments]
+
+    def _state(self, record: Record) -> Answer:
+        """Empty for one that waits for the planner."""
+        claim = self._view.claims.get(record.uid)
+        if isinstance(record, Workload):
+            if grant := record.grant or (claim and claim.grant):
+                admitted = record.admitted_at or record.subject is Subject.GROUP
+                state = "Evicted" if record.evicted_at else "Admitted" if admitted else "QuotaReserved"
+                return {"state": state, "queue": grant.queue}
+            return {} if record.pending else {"state": "Inactive"}
+        if record.node or claim:
+            return {"state": "Bound" if record.node else "Claimed", "node": record.node or (claim and claim.node)}
+        if not record.ours:
+            return {"state": "NotScheduledByRouse"}
+        return {} if record.wants_node else {"state": "Terminating" if record.terminating else "Gated"}
+
+    async def _waiting(self, record: Record, key: JobKey) -> Answer:
+        replica, members = self._replica, self._replica.members
+        shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
+        owner, stored = members.owner(shard), replica.reasons.get(key)
+        if self._mirror and replica.ledger_up and owner and owner != members.identity:
+            stored = await self._mirror.get(owner, key)
+        stored = {name: value for name, value in (stored or {}).items() if name != "format"}
+        # Without a stored reason, as on a standby, the reason is the one that this replica's planner gives.
+        answer: Answer = {"state": "Parked" if stored else "Waiting", "owner": owner}
+        if not stored and isinstance(record, Pod) and record.told and record.told.message:
+            answer["lastTold"] = record.told.message
+        explained, outlook = await asyncio.gather(self._explanation(key, stored), self._outlook(key))
+        if replica.problem and "reason" not in explained:
+            answer["summary"] = f"{explained['summary']} This replica is not ready: {replica.problem}."
+        answer = explained | stored | answer | outlook
+        if len(answer.get("wakesWhen", ())) == 1 and answer["reason"] in _ALSO_WAKES:
+            answer["wakesWhen"] = [_ALSO_WAKES[answer["reason"]], *answer["wakesWhen"]]
+        return answer
+
+    async def _explanation(self, key: JobKey, stored: Answer) -> Answer:
+        try:
+            return await self._explained.get(partial(self._explain, key), (key, stored.get("message")))
+        except AsideError as error:
+            known = WORDING[stored["reason"]].summary if stored.get("reason") in WORDING else "It waits."
+            return nothing(f"{known} There are no details now: {error}.")
+
+    async def _explain(self, key: JobKey) -> Answer:
+        replica, forks = self._replica, can_fork()
+        planner = self._view, replica.engine.backlog, replica.forecaster.policy
+        work = partial(explain, *planner, key, scratch=forks, seconds=_SEARCH if forks else _SEARCH_IN_PLACE)
+        try:
+            async with asyncio.timeout(_SECONDS), self._turn:
+                replica.forecaster.catch_up()
+                answer: Answer = await aside(work, _SECONDS, harmless=True)
+        except TimeoutError:
+            raise AsideError(f"no answer was found within {_SECONDS} s") from None
+        return answer
+
+    async def _outlook(self, key: JobKey) -> dict[str, Any]:
+        estimate = (await self._replica.forecaster.outlook(key)).estimate(key)
+        if estimate is None or estimate.earliest is None:
+            return {"position": estimate and estimate.position, "estimatedStart": "unknown"}
+        latest = moment(estimate.latest) if estimate.latest else "unknown"
+        return {
+            "position": estimate.position,
+            "estimatedStart": {"earliest": moment(estimate.earliest), "latest": latest},
+        }
+
+
+def _summary(state: str, record: Record, work: Work) -> str:
+    if state == "Bound" and isinstance(record, Pod) and record.terminating:
+        return _LEAVING
+    if state == "Admitted" and (unbound := sum(isinstance(r, Pod) and not (r.node or r.ours) for r in work.records)):
+        return f"{_SUMMARIES[state]} Another scheduler has yet to place {counted(unbound, 'pod')} of it."
+    return _SUMMARIES[state]

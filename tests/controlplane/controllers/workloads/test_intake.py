@@ -1,0 +1,34 @@
+from cache.model.queue import QueueRef, Via
+from cache.model.workload import Workload
+from cache.state.cluster import View
+from controlplane.controllers.workloads import intake as module
+from controlplane.controllers.workloads.intake import Intake
+
+
+def workload(name, priority):
+    return Workload(name, "n", name, 1, QueueRef(Via.LOCAL_QUEUE, "n", "lq"), (), 0, priority)
+
+
+def pending(view):
+    return {uid for uid, each in view.workloads.by_uid.items() if each.pending}
+
+
+async def test_a_workload_waits_for_that_of_a_better_job():
+    intake = Intake(view := View())
+    intake.put(workload("low", 1))
+    intake.expect(("n", "high"), (-5, 0, 0))
+    intake.release()
+    intake.put(workload("best", 9))
+    assert pending(view) == {"best"}
+    intake.put(workload("high", 5))
+    assert intake.release() and pending(view) == {"best", "high", "low"}
+
+
+async def test_a_workload_that_never_comes_holds_nobody_up_for_long(monkeypatch):
+    intake = Intake(view := View())
+    intake.expect(("n", "high"), (-5, 0, 0))
+    intake.put(workload("low", 1))
+    assert not intake.release()
+    deadline = intake.deadline
+    monkeypatch.setattr(module, "now", lambda: deadline)
+    assert intake.release() and pending(view) == {"low"}

@@ -1,0 +1,76 @@
+import asyncio
+
+import pytest
+
+from controlplane.kube.writers import outbox as module
+from controlplane.kube.writers.outbox import Outbox
+from tests.support.waiting import eventually
+from watchers.api.protocol import ApiError
+
+
+class Desk:
+    """An outbox whose writes fail with the given statuses first."""
+
+    def __init__(self):
+        self.outbox = Outbox(binds_queued=lambda: False)
+        self.tries = []
+
+    def write(self, name, *statuses):
+        failures = list(statuses)
+
+        async def write():
+            self.tries.append(name)
+            if failures:
+                raise ApiError(failures.pop(0), "refused")
+
+        return write
+
+    async def drain(self):
+        running = asyncio.create_task(self.outbox.run())
+        try:
+            await eventually(lambda: not len(self.outbox), "the outbox is empty", 5)
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+
+@pytest.fixture
+def desk(monkeypatch):
+    monkeypatch.setattr(module, "_FIRST_PAUSE", 0.02)
+    return Desk()
+
+
+async def test_statuses_are_coalesced_and_go_before_events_of_which_the_oldest_are_dropped(desk, monkeypatch):
+    monkeypatch.setattr(module, "_MOST_EVENTS", 2)
+    for name in ("old", "newer", "newest"):
+        desk.outbox.post_event(name, desk.write(name))
+    for name in ("a", "b", "a"):
+        desk.outbox.post_status(name, desk.write(name))
+    await desk.drain()
+    assert (desk.tries, desk.outbox.dropped) == (["a", "b", "newer", "newest"], 1)
+
+
+@pytest.mark.parametrize(
+    ("post", "statuses", "tries", "errors", "dropped"),
+    [
+        (Outbox.post_status, [409, 0, 403], 4, 2, 0),
+        (Outbox.post_status, [404], 1, 0, 0),
+        (Outbox.post_event, [0, 409], 2, 1, 0),
+        (Outbox.post_event, [403], 1, 1, 1),
+        (Outbox.post_event, [500] * 9, 4, 4, 1),
+    ],
+)
+async def test_it_is_empty_only_once_no_try_is_left(desk, post, statuses, tries, errors, dropped):
+    post(desk.outbox, "key", desk.write("key", *statuses))
+    await desk.drain()
+    assert (len(desk.tries), desk.outbox.errors, desk.outbox.dropped) == (tries, errors, dropped)
+
+
+async def test_a_status_that_keeps_failing_has_one_retry_however_often_it_is_posted(desk, monkeypatch):
+    monkeypatch.setattr(module, "_FIRST_PAUSE", 60)
+    running = asyncio.create_task(desk.outbox.run())
+    for tries in (1, 2, 3):
+        desk.outbox.post_status("key", desk.write("key", 403))
+        await eventually(lambda tries=tries: len(desk.tries) == tries, "it is tried")
+    running.cancel()
+    assert len(desk.outbox) == 1
