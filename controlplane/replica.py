@@ -156,7 +156,10 @@ class Replica:
             if self._queue_lease:
                 tasks.create_task(self._queue_lease.run(), name="queue lease")
             tasks.create_task(self.feed.run(), name="feed")
-            tasks.create_task(self.conduct.run(), name="conduct")
+            tasks.create_task(self.conduct.run(), name="executor")
+            tasks.create_task(self.engine.searches.run(self._pulse.notify), name="long searches")
+            if not self.settings.dry_run:
+                tasks.create_task(self.foreign_binds.run(), name="foreign binds")
             tasks.create_task(self.sides.run(), name="side controllers")
             await self.admission.run()
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from cache.mirrors import history_format
 from cache.mirrors.history_format import UnreadableSnapshotError
 from controlplane.controllers.context import Context
+from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import now, wall
-from controlplane.scheduler.replication.leases import INSTANCE_LABEL
 from watchers.api.protocol import ApiError, Kind, Object
 from watchers.backoff import Backoff
 

@@ -13,12 +13,12 @@ from controlplane.controllers.queues.controller import Queues
 from controlplane.controllers.queues.managed import Managed
 from controlplane.controllers.replacements import Replacements
 from controlplane.controllers.unit_labels import UnitLabels
+from controlplane.controllers.webhook.binding import BindReviewer
 from controlplane.controllers.workloads.controller import Workloads
-from controlplane.scheduler.foreign_binds import ForeignBinds
 
 
 class Sides:
-    def __init__(self, context: Context, history_store: HistoryStore | None, binds: ForeignBinds) -> None:
+    def __init__(self, context: Context, history_store: HistoryStore | None, binds: BindReviewer) -> None:
         self.queues = Queues(context)
         self._checks = Checks(context)
         self.workloads = Workloads(context)
@@ -36,7 +36,6 @@ class Sides:
             DeviceSweeper(context),
             Autoscalers(context),
             Replacements(context),
-            binds,
         )
 
     async def run(self) -> None:

@@ -3,15 +3,16 @@
 import ssl
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Protocol
 
 import aiohttp
 
 from controlplane.controllers.context import Context
 from controlplane.controllers.webhook.registration import BIND
 from controlplane.controllers.webhook.review import DeniedError, Review
+from controlplane.kube.labels import ADDRESS_ANNOTATION, INSTANCE_LABEL
+from controlplane.planning.foreign import Obstacle
 from controlplane.runtime.settings.values import parse_address
-from controlplane.scheduler.foreign_binds import ForeignBinds
-from controlplane.scheduler.replication.leases import ADDRESS_ANNOTATION, INSTANCE_LABEL
 from watchers.api.kinds import LEASES
 from watchers.api.protocol import ApiError, Object
 
@@ -19,7 +20,18 @@ RELAYED = f"{BIND}/relayed"
 _TIMEOUT = 1.8  # seconds; less than the API server waits
 
 
-async def review_bind(binds: ForeignBinds, review: Review) -> None:
+class BindReviewer(Protocol):
+    """Decides on the binds of other schedulers."""
+
+    @property
+    def deputy(self) -> str | None:
+        """The replica to ask instead, if this one cannot decide."""
+
+    async def review(self, namespace: str, name: str, uid: str, node: str) -> Obstacle | None:
+        """Return why the bind must be refused, or None to allow it."""
+
+
+async def review_bind(binds: BindReviewer, review: Review) -> None:
     uid, node = review.new.child("metadata").text("uid"), review.new.child("target").text("name")
     if obstacle := await binds.review(review.namespace, review.name, uid, node):
         raise DeniedError(f"on node {node}, {obstacle}")
@@ -28,7 +40,7 @@ async def review_bind(binds: ForeignBinds, review: Review) -> None:
 class Relay:
     """The Service sends a call to any ready replica, and without Redis all but one are on standby."""
 
-    def __init__(self, context: Context, binds: ForeignBinds, bundle: Callable[[], bytes]) -> None:
+    def __init__(self, context: Context, binds: BindReviewer, bundle: Callable[[], bytes]) -> None:
         """`bundle` gives the authorities that the API server trusts."""
         self._api, self._settings, self._binds, self._bundle = context.api, context.settings, binds, bundle
         self._hosts: dict[str, str] = {}

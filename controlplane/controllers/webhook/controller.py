@@ -12,7 +12,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
-from controlplane.controllers.webhook.binding import RELAYED, Relay, review_bind
+from controlplane.controllers.webhook.binding import RELAYED, BindReviewer, Relay, review_bind
 from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
 from controlplane.controllers.webhook.registration import (
     BIND,
@@ -33,7 +33,6 @@ from controlplane.kube.authority.signer import Signer, hosts, subject
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Address
-from controlplane.scheduler.foreign_binds import ForeignBinds
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
 from watchers.queues.sorts import LOCAL_QUEUE
@@ -70,7 +69,7 @@ class _DefaultQueues:
 
 class Webhook:
     def __init__(
-        self, context: Context, dispatches: Dispatches = lambda *_: False, binds: ForeignBinds | None = None
+        self, context: Context, dispatches: Dispatches = lambda *_: False, binds: BindReviewer | None = None
     ) -> None:
         self._context, settings = context, context.settings
         self._dispatches = dispatches

@@ -10,8 +10,8 @@ from controlplane.controllers.queues.managed_catalog import KIND_NAMES, MANAGED_
 from controlplane.controllers.webhook.holding import SYSTEM_NAMESPACES
 from controlplane.controllers.webhook.trust import Trust
 from controlplane.kube.authority.followed import Followed
+from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.settings import Address, Settings
-from controlplane.scheduler.replication.leases import INSTANCE_LABEL
 from watchers.api.protocol import Kind, Object
 from watchers.readers.kueue_keys import QUEUE_LABEL, SEAT_ANNOTATION
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, STATEFUL_SET

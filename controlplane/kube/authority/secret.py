@@ -8,8 +8,8 @@ from datetime import timedelta
 
 from controlplane.kube.authority.followed import Followed, Watcher
 from controlplane.kube.authority.signer import Pems, Signer
+from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.pulse import wall
-from controlplane.scheduler.replication.leases import INSTANCE_LABEL
 from watchers.api.protocol import Kind, Object
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from controlplane.kube.authority.published import BUNDLE_KEY, CONFIG_MAPS, bundle_name
 from controlplane.kube.authority.secret import SharedSecret
 from controlplane.kube.authority.signer import Signer, hosts, subject
+from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
-from controlplane.scheduler.replication.leases import INSTANCE_LABEL
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Kind
 from watchers.backoff import Backoff
 from watchers.informer import Informer, Sink

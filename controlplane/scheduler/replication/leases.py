@@ -7,6 +7,7 @@ import math
 from random import Random
 from typing import NamedTuple
 
+from controlplane.kube.labels import ADDRESS_ANNOTATION, INSTANCE_LABEL
 from controlplane.kube.writers.timestamps import micro_timestamp, moment
 from controlplane.runtime.pulse import Pulse, now
 from controlplane.scheduler.replication.members import Members, Role
@@ -17,9 +18,7 @@ from watchers.informer import Informer
 
 log = logging.getLogger(__name__)
 
-INSTANCE_LABEL = "rouse.scheduler/instance"
 ROLE_ANNOTATION = "rouse.scheduler/role"
-ADDRESS_ANNOTATION = "rouse.scheduler/address"
 _ROLE_FORMAT = ADDRESS_FORMAT = "v1:"
 _FALLBACK_SUFFIX = "/fallback"
 """Ends the holder of a leader that has left Redis, so that no peer takes it for the member of that name in Redis."""
