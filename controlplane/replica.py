@@ -12,7 +12,7 @@ from cache.ledger.entry import Entry
 from cache.ledger.memory import MemoryLedger
 from cache.ledger.protocol import Ledger
 from cache.mirrors.history import HistoryStore
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.controllers.context import Context
 from controlplane.controllers.manager import Sides
 from controlplane.kube.writers.events import Events
@@ -54,7 +54,7 @@ class Replica:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
         self.settings, self._pulse = settings, Pulse()
         wake = self._pulse.notify
-        self.view = View(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
+        self.view = ClusterCache(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
         self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)

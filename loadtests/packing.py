@@ -16,10 +16,10 @@ from unittest.mock import patch
 import numpy as np
 
 from cache.model.cards import ACK_COUNT, ACK_MEMORY
-from cache.model.claim import Claim
 from cache.model.job import PodSet
+from cache.model.reservation import Reservation
 from cache.model.resources import CPU
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from cache.state.nodes.table import Amounts
 from controlplane.planning import scores
 from controlplane.planning.policy import Policy
@@ -92,9 +92,9 @@ def arrivals(pods: Sequence[Size], capacity: int, rng: Random) -> list[Size]:
     return order
 
 
-def pack(nodes: Sequence[Size], order: Sequence[Size], *, learns: bool) -> list[Claim]:
+def pack(nodes: Sequence[Size], order: Sequence[Size], *, learns: bool) -> list[Reservation]:
     """The view is shown each pod only when the one before has been placed or parked. None ever leaves."""
-    view = View()
+    view = ClusterCache()
     if not learns:
         view.cards.fragments.least_pods = math.inf
     policy = Policy(reserve_after=0)
@@ -118,7 +118,7 @@ def _papers_best_fit(seed: int) -> AbstractContextManager[object]:
 
     That is by the cpu and GPU left over, in whole percent of the largest node, and among equals by a fixed chance."""
 
-    def points(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+    def points(view: ClusterCache, pod_set: PodSet) -> Iterator[Amounts]:
         asked, free = dict(pod_set.shape.requests), view.nodes.free
         left = sum((free[name] - asked.get(name, 0)) / most for name, most in _LARGEST_NODE.items())
         chance = np.random.default_rng(seed).permutation(view.nodes.size)
@@ -127,7 +127,7 @@ def _papers_best_fit(seed: int) -> AbstractContextManager[object]:
     return patch.object(scores, "PREFERENCES", ((1e9, points),))
 
 
-def overdrawn(nodes: Sequence[Size], claims: Sequence[Claim]) -> list[str]:
+def overdrawn(nodes: Sequence[Size], claims: Sequence[Reservation]) -> list[str]:
     """Adds up the claims without the view."""
     used = Counter[tuple[str, str]]()
     for claim in claims:

@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterable, Sequence
 from random import Random
 
-from cache.model.claim import Claim
 from cache.model.decision import Plan
 from cache.model.gang import GroupApi
 from cache.model.pod import Pod
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cache import ClusterCache
+from cache.state.job_builder import job_of
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.sandbox.manifests import gang, pod
@@ -42,7 +43,7 @@ class _Bench:
     """Objects are read before the clock starts. Filing them in the view, planning and charging claims are timed."""
 
     def __init__(self, nodes: int) -> None:
-        self.view = View()
+        self.view = ClusterCache()
         self.engine = Engine(
             self.view,
             identity="bench",
@@ -63,7 +64,7 @@ class _Bench:
             records.append(read_pod(manifest | {"metadata": manifest["metadata"] | stamps}, {"rouse"}))
         return records
 
-    def schedule(self, arrivals: Sequence[Pod] = (), departure: str = "") -> tuple[list[Claim], float]:
+    def schedule(self, arrivals: Sequence[Pod] = (), departure: str = "") -> tuple[list[Reservation], float]:
         """The claims that follow from the change, and the seconds that they took."""
         claims, began = [], time.perf_counter()
         for record in arrivals:
@@ -157,7 +158,7 @@ def _in_one_block(name: str, nodes: int, layout: Object, violations: list[str]) 
     costs = []
     for _ in range(_PLANS):
         began = time.process_time()
-        job = bench.view.job((group.key,))
+        job = job_of(bench.view, (group.key,))
         verdict = job and plan(bench.view, job)
         costs.append(1000 * (time.process_time() - began))
     taken = [int(each.node.removeprefix("node-")) for each in verdict.assignments] if isinstance(verdict, Plan) else []
@@ -166,7 +167,7 @@ def _in_one_block(name: str, nodes: int, layout: Object, violations: list[str]) 
     return {f"{name}_first_cpu_ms": costs[0], f"{name}_p50_cpu_ms": statistics.median(costs)}
 
 
-def _wire(view: View, nodes: int) -> None:
+def _wire(view: ClusterCache, nodes: int) -> None:
     def put(name: str, tier: int, kind: str, names: Iterable[str]) -> None:
         members = [{"type": kind, "selector": {"exactMatch": {"name": each}}} for each in names]
         view.topology.put(name, read_hypernode({"spec": {"tier": tier, "members": members}}))

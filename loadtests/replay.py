@@ -20,7 +20,7 @@ from cache.model.queue import Queue, QueueRef, QueueSetup, Route, Via
 from cache.model.resources import PODS
 from cache.model.shape import shape
 from cache.model.terms import Terms
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.planning.forecast import Estimate, forecast
 from controlplane.planning.policy import Policy
 from controlplane.runtime.errors import UserError
@@ -91,7 +91,7 @@ class _Replay:
 
     def __init__(self, name: str, nodes: int, reservations: int, jobs: list[_Job]) -> None:
         self.jobs, self._backfills, self._capacity = jobs, name == "backfill", nodes * _GPUS_A_NODE
-        self._view = view = View()
+        self._view = view = ClusterCache()
         self._policy = policy = Policy(reservations=reservations) if self._backfills else Policy(reserve_after=0)
         self._engine = Engine(
             view, identity="replay", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
@@ -170,7 +170,7 @@ class _Replay:
             for claim in claims:
                 view.put_pod(replace(view.pods[claim.uid], node=claim.node, started=math.ceil(now)))
                 heapq.heappush(self._ends, (now + job.duration, claim.uid))
-        engine.holds.take()
+        engine.transaction.commit()
         engine.backlog.take_news()
         engine.take_changed_gangs()
         if engine.tallies.errors:

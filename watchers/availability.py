@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from watchers.dependents import describe
 from watchers.informer import Informer
 
@@ -17,7 +17,11 @@ _PATIENCE = 5
 
 class Availability:
     def __init__(
-        self, view: View, essential: Sequence[Informer], optional: Sequence[Informer], changed: Callable[[], None]
+        self,
+        view: ClusterState,
+        essential: Sequence[Informer],
+        optional: Sequence[Informer],
+        changed: Callable[[], None],
     ) -> None:
         self._view, self._essential, self._optional, self._changed = view, essential, optional, changed
         self._failing_for: dict[Informer, int] = {}

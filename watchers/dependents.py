@@ -11,7 +11,7 @@ from cache.model.numa import ZoneAsk, devices_in
 from cache.model.pod import Pod
 from cache.model.queue import VOLCANO_DEFAULT, QueueRef, Via
 from cache.model.workload import Subject
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.unreadable import UnreadableKind
 from watchers.api.protocol import ApiError, Kind
 from watchers.queues import sorts
@@ -22,7 +22,7 @@ from watchers.readers.topology import HYPERNODES
 from watchers.workloads.kinds import KINDS, WORKLOADS
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
-_Test = Callable[[View, Job], bool]
+_Test = Callable[[ClusterState, Job], bool]
 _QUOTAS = sorts.QUOTA_TREE.api, sorts.ELASTIC_QUOTA.api, sorts.LEGACY_ELASTIC_QUOTA.api
 _VOLCANO = sorts.VOLCANO_QUEUE.api, sorts.NAMESPACE_QUEUE.api, group_kind(GroupApi.VOLCANO)
 _SUBJECTS = {WORKLOADS: Subject.WORKLOAD, group_kind(GroupApi.VOLCANO): Subject.GROUP}
@@ -30,7 +30,7 @@ _GROUPS = {group_kind(api): api for api in GroupApi}
 _LONGEST_CAUSE = 300
 
 
-def describe(view: View, kind: Kind, error: ApiError) -> UnreadableKind:
+def describe(view: ClusterState, kind: Kind, error: ApiError) -> UnreadableKind:
     hides_owners = kind in (WORKLOADS, *_QUOTAS, *_VOLCANO, *_GROUPS)
     concerns = partial(_test_for(kind), view)
     return UnreadableKind(_message(kind, error), concerns, hides_owners, _SUBJECTS.get(kind), _job_kinds(kind))
@@ -89,7 +89,7 @@ def _group(kind: Kind) -> str:
     return kind.api_version.rpartition("/")[0]
 
 
-def _queues_named(view: View, job: Job) -> list[QueueRef]:
+def _queues_named(view: ClusterState, job: Job) -> list[QueueRef]:
     """The queues that the job would be charged to. Pods that run on a Workload's quota have none."""
     if job.workload:
         return [job.workload.queue]
@@ -105,17 +105,17 @@ def _is_of_family(job: Job, family: str) -> bool:
     return not isinstance(job.key, str) and any(key.family == family for key in job.key)
 
 
-def _is_in_quota_tree(view: View, job: Job) -> bool:
+def _is_in_quota_tree(view: ClusterState, job: Job) -> bool:
     account = view.queues.accounts.get(job.queue)
     return account is not None and account.queue.holds_suspended_jobs
 
 
-def _is_volcanos(view: View, job: Job) -> bool:
+def _is_volcanos(view: ClusterState, job: Job) -> bool:
     ways = Via.VOLCANO_QUEUE, Via.NAMESPACE_QUEUE
     return _is_of_family(job, volcano.FAMILY) or any(ref.via in ways for ref in _queues_named(view, job))
 
 
-def _may_have_elastic_quota(view: View, job: Job) -> bool:
+def _may_have_elastic_quota(view: ClusterState, job: Job) -> bool:
     """Any namespace may have one, and it applies to all work there that names no other queue."""
     return any(
         ref.via in (Via.NAMESPACE, Via.QUOTA_NAME) or (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT)

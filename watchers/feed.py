@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.workload import Subject
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
 from watchers.availability import Availability
@@ -64,12 +64,12 @@ class _Sink(NamedTuple):
 
 class Feed:
     def __init__(
-        self, api: Api, view: View, scheduler_names: Container[str], changed: Callable[[], None], rng: Random
+        self, api: Api, view: ClusterCache, scheduler_names: Container[str], changed: Callable[[], None], rng: Random
     ) -> None:
         self._api, self._view, self._scheduler_names, self._rng = api, view, scheduler_names, rng
         self._synced, self._changed = False, changed
         self._pods_wanted, self._upstream_wanted = asyncio.Event(), asyncio.Event()
-        self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reach), rng=rng)
+        self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reservations.reach), rng=rng)
         view.gangs.watching = lambda: not self._pods.listing
         stores: list[tuple[Kind, Store]] = [
             (kinds.NODES, self._node),
@@ -87,7 +87,7 @@ class Feed:
                 self._built_in.append(DispensableInformer(api, source.kind, sink, rng=rng, **scope))
             else:
                 self.follow(source.kind, sink, **scope)
-        reached = {GroupApi.VOLCANO: partial(view.reach, subject=Subject.GROUP)}
+        reached = {GroupApi.VOLCANO: partial(view.reservations.reach, subject=Subject.GROUP)}
         self._groups = {
             each: self._discovery.follow(
                 group_kind(each),

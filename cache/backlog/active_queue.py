@@ -5,14 +5,14 @@ from typing import Generic
 from cache.backlog.hint_index import WakeIndex
 from cache.backlog.tournament import Order, T, Tournament
 from cache.model.job import Job
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.journal import Changes
 
 
 class Turns(Generic[T]):
     """Those that only freed room has called take part only while such room is on offer."""
 
-    def __init__(self, view: View, order: Order) -> None:
+    def __init__(self, view: ClusterState, order: Order) -> None:
         self.index = WakeIndex[T](view)
         self._stirred, self._with_called = Tournament[T](view, order), Tournament[T](view, order)
 

@@ -19,7 +19,7 @@ from cache.model.gang import JobKey
 from cache.model.hints import At, Hint, Signal, Topic, Wake
 from cache.model.job import Job
 from cache.model.queue import QueueId
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.journal import Changes
 
 _WATCHDOG_TICKS, _WATCHDOG_JITTER = 300, 60
@@ -31,7 +31,7 @@ _REST_FOR_AN_ATTEMPT, _LONGEST_REST, _ATTEMPTS_WITHOUT_REST = 0.005, 30.0, 50
 class Backlog:
     """Peers' jobs are kept too, but come up only when they outrank one of this replica's that is awake."""
 
-    def __init__(self, view: View, order: Order, watchdog: float, rng: Random) -> None:
+    def __init__(self, view: ClusterState, order: Order, watchdog: float, rng: Random) -> None:
         self._view, self._rank, self._watchdog, self._rng = view, order.rank, watchdog, rng
         self._lines: dict[tuple[bool, Hashable], Line] = {}
         self._line_of: dict[JobKey, Line] = {}

@@ -8,7 +8,7 @@ from cache.backlog.node_hints import RoomWaits
 from cache.backlog.quota_hints import QuotaWaits
 from cache.backlog.reasons import describe
 from cache.model.hints import NODES_CHANGED, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.counts import drop_from
 from cache.state.journal import Changes
 
@@ -37,7 +37,7 @@ class _Sleep:
 
 
 class WakeIndex(Generic[S]):
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view, self._nodes = view, view.nodes
         self._sleeps: dict[S, _Sleep] = {}
         self._by_signal: dict[Signal, dict[S, bool]] = {}
@@ -167,6 +167,6 @@ class WakeIndex(Generic[S]):
         if changes.rows:
             signals.append(Signal(Topic.ROOM))
         # A hold takes up what is freed under it, where only those who may pass the hold can see it.
-        if self._view.holds.by_job and (changes.rows or changes.queues):
+        if self._view.reservations.by_job and (changes.rows or changes.queues):
             signals.append(Signal(Topic.HELD))
         return signals

@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 from cache.heap import Ranking
 from cache.model.job import Job
 from cache.model.queue import QueueId
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 
 Rank = tuple[float, ...]
@@ -44,7 +44,7 @@ class _Round(Generic[T]):
 class Tournament(Generic[T]):
     """A change costs one path of the tree, and only when the winner is next asked for or it is told to catch up."""
 
-    def __init__(self, view: View, order: Order) -> None:
+    def __init__(self, view: ClusterState, order: Order) -> None:
         self._view, self._order = view, order
         self._entered: dict[T, tuple[Job, _Round[T]]] = {}
         self.due: dict[T, Job] = {}

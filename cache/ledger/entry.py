@@ -1,4 +1,8 @@
-"""One entry of the ledger, and its stored form."""
+"""One entry of the ledger, and its stored form.
+
+The keys and the order of values below are format 1, which replicas of different releases share. The format has its own
+words: an assumed reservation is a "claim", and a nominated or backfill reservation is a "hold".
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,26 +10,36 @@ from typing import Any, NamedTuple
 import orjson
 
 from cache.model.allocation import Allotment, Allotments
-from cache.model.claim import Claim, VolumeChoice
 from cache.model.gang import GangKey, JobKey
-from cache.model.reservation import Ground, Hold, Victim
+from cache.model.reservation import Ground, NodeAssignment, Reservation, ReservationKind, Victim, VolumeChoice, assume
 from cache.model.workload import Grant, SetGrant, Subject
 
 FORMAT = 1
 
+_Stored = dict[str, Any]
+
 
 class Entry(NamedTuple):
-    claims: Sequence[Claim] = ()
-    releases: Sequence[tuple[str, int]] = ()
-    """(uid, version) of claims that can no longer bind. They apply before `claims`."""
+    reserved: Sequence[Reservation] = ()
+    """Each replaces its owner's earlier reservation."""
+    released: Sequence[Reservation] = ()
+    """These end before the others are added. Only the owner is stored, and the version of an assumed one."""
     members: Sequence[str] = ()
-    """Replicas that have put all the claims they know into this epoch."""
+    """Replicas that have put all the assumed reservations they know into this epoch."""
     checkpoint: bool = False
-    """`claims`, `holds` and `members` are complete, so nothing earlier need be kept."""
+    """Whether `reserved` and `members` are complete, so that nothing earlier need be kept."""
     turn: float = 0
     """Its author keeps losing the head check, and asks its peers to wait for its next entry, or this many seconds."""
-    holds: Sequence[tuple[JobKey, Hold | None]] = ()
-    """Each replaces the job's hold, or with None ends it."""
+
+    @property
+    def assumed(self) -> list[Reservation]:
+        """The binds and admissions to carry out."""
+        return [each for each in self.reserved if each.is_assumed]
+
+    @property
+    def waiting(self) -> list[Reservation]:
+        """The nominated and backfill reservations."""
+        return [each for each in self.reserved if not each.is_assumed]
 
 
 class UnreadableEntryError(ValueError):
@@ -33,48 +47,141 @@ class UnreadableEntryError(ValueError):
 
 
 def encode(entry: Entry) -> bytes:
-    claims = [claim._asdict() for claim in entry.claims]
-    holds = [(key, hold and hold._asdict()) for key, hold in entry.holds]
-    return orjson.dumps(entry._asdict() | {"format": FORMAT, "claims": claims, "holds": holds}, default=list)
+    ended = [(each.owner, None) for each in entry.released if not each.is_assumed]
+    stored = {
+        "format": FORMAT,
+        "claims": [_encode_assumed(each) for each in entry.assumed],
+        "releases": [(each.owner, each.version) for each in entry.released if each.is_assumed],
+        "holds": [*ended, *((each.owner, _encode_waiting(each)) for each in entry.waiting)],
+        "members": entry.members,
+        "checkpoint": entry.checkpoint,
+        "turn": entry.turn,
+    }
+    return orjson.dumps(stored, default=_values)
 
 
 def decode(payload: bytes) -> Entry:
     try:
-        fields = orjson.loads(payload)
-        if fields["format"] != FORMAT:
-            raise ValueError(f"format {fields['format']!r} is not {FORMAT}")
-        return Entry(
-            [_claim(claim) for claim in fields["claims"]],
-            [(uid, version) for uid, version in fields["releases"]],
-            fields["members"],
-            fields["checkpoint"],
-            float(fields.get("turn", 0)),
-            [(_job_key(key), hold and _hold(hold)) for key, hold in fields.get("holds", ())],
-        )
+        stored = orjson.loads(payload)
+        if stored["format"] != FORMAT:
+            raise ValueError(f"format {stored['format']!r} is not {FORMAT}")
+        holds = stored.get("holds", ())
+        reserved = [*map(_decode_assumed, stored["claims"]), *(_decode_waiting(each) for _, each in holds if each)]
+        released = [Reservation(ReservationKind.ASSUMED, uid, version=version) for uid, version in stored["releases"]]
+        released += [Reservation(ReservationKind.BACKFILL, _job_key(key)) for key, each in holds if not each]
+        return Entry(reserved, released, stored["members"], stored["checkpoint"], float(stored.get("turn", 0)))
     except (ValueError, LookupError, TypeError) as error:
         raise UnreadableEntryError(f"{type(error).__name__}: {error}") from error
 
 
-def _claim(stored: dict[str, Any]) -> Claim:
-    fields = Claim._field_defaults | stored
-    fields["requests"] = tuple((name, amount) for name, amount in fields["requests"])
-    fields["volumes"] = tuple(VolumeChoice(*choice) for choice in fields["volumes"])
-    fields["allotments"] = _allotments(fields["allotments"])
-    fields["subject"] = Subject(fields["subject"])
-    if fields["grant"]:
-        queue, sets = _tuples(fields["grant"])
-        fields["grant"] = Grant(queue, tuple(SetGrant(*each) for each in sets))
-    return Claim._make(fields[name] for name in Claim._fields)
+def _encode_assumed(reservation: Reservation) -> _Stored:
+    return {
+        "uid": reservation.owner,
+        "namespace": reservation.namespace,
+        "name": reservation.name,
+        "version": reservation.version,
+        "node": reservation.node,
+        "requests": reservation.requests,
+        "author": reservation.author,
+        "entangled": reservation.entangled,
+        "volumes": reservation.volumes,
+        "next_member": reservation.next_member,
+        "doubtful": reservation.doubtful,
+        "queue": reservation.queue,
+        "subject": reservation.subject,
+        "grant": reservation.grant,
+        "allotments": reservation.allotments,
+        "expires": reservation.expires,
+    }
 
 
-def _hold(stored: dict[str, Any]) -> Hold:
-    hold = Hold._make(_tuples((Hold._field_defaults | stored)[name]) for name in Hold._fields)
-    victims = [
+def _decode_assumed(stored: _Stored) -> Reservation:
+    grant = _tuples(stored.get("grant"))
+    return assume(
+        stored["uid"],
+        stored["namespace"],
+        stored["name"],
+        stored["version"],
+        stored["node"],
+        tuple((name, amount) for name, amount in stored["requests"]),
+        stored["author"],
+        entangled=stored.get("entangled", False),
+        volumes=tuple(VolumeChoice(claim, volume) for claim, volume in stored.get("volumes", ())),
+        next_member=stored.get("next_member", ""),
+        doubtful=stored.get("doubtful", False),
+        queue=stored.get("queue", ""),
+        subject=Subject(stored.get("subject", "pod")),
+        grant=Grant(grant[0], tuple(SetGrant(*each) for each in grant[1])) if grant else None,
+        allotments=_allotments(stored.get("allotments", ())),
+        expires=stored.get("expires", 0),
+    )
+
+
+def _encode_waiting(reservation: Reservation) -> _Stored:
+    return {
+        "job": reservation.owner,
+        "shard": reservation.shard,
+        "rank": reservation.rank,
+        "places": [(each.node, each.requests) for each in reservation.nodes],
+        "charges": reservation.quota,
+        "made": reservation.made,
+        "until": reservation.until,
+        "victims": reservation.victims,
+        "start": reservation.start,
+        "allotments": [(each.node, given) for each in reservation.nodes for given in each.allotments],
+        "entangled": [(uid, each.node) for each in reservation.nodes for uid in each.entangled],
+        "shunned": reservation.shunned,
+        "foreign": reservation.foreign,
+    }
+
+
+def _decode_waiting(stored: _Stored) -> Reservation:
+    given, entangled = dict[str, list[Allotments]](), dict[str, list[str]]()
+    for node, each in stored.get("allotments", ()):
+        given.setdefault(node, []).append(_allotments(each))
+    for uid, node in stored.get("entangled", ()):
+        entangled.setdefault(node, []).append(uid)
+    nodes = (
+        NodeAssignment(node, _tuples(requests), tuple(given.get(node, ())), entangled=tuple(entangled.get(node, ())))
+        for node, requests in stored["places"]
+    )
+    victims = tuple(
         Victim(Subject(subject), uid, version, ground and Ground(ground), message)
         for subject, uid, version, ground, message in stored["victims"]
-    ]
-    allotments = tuple((node, _allotments(each)) for node, each in hold.allotments)
-    return hold._replace(job=_job_key(stored["job"]), victims=tuple(victims), allotments=allotments)
+    )
+    is_nominated = victims or (stored.get("foreign") and not stored["until"])
+    return Reservation(
+        ReservationKind.NOMINATED if is_nominated else ReservationKind.BACKFILL,
+        _job_key(stored["job"]),
+        tuple(nodes),
+        _tuples(stored["charges"]),
+        shard=stored["shard"],
+        rank=_tuples(stored["rank"]),
+        made=stored["made"],
+        until=stored["until"],
+        start=stored.get("start"),
+        victims=victims,
+        shunned=tuple(stored.get("shunned", ())),
+        foreign=stored.get("foreign", False),
+    )
+
+
+def _values(record: object) -> tuple[object, ...]:
+    """Return the values that format 1 stores for a nested record. A field that is added to one is not stored."""
+    match record:
+        case Allotment(kind, parts):
+            return kind, parts
+        case VolumeChoice(claim, volume):
+            return claim, volume
+        case Grant(queue, sets):
+            return queue, sets
+        case SetGrant(name, size, each, nodes):
+            return name, size, each, nodes
+        case Victim(subject, uid, version, ground, message):
+            return subject, uid, version, ground, message
+        case tuple():
+            return tuple(record)
+    raise TypeError(f"{type(record).__name__} cannot be stored")
 
 
 def _allotments(stored: Any) -> Allotments:

@@ -4,12 +4,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from cache.model.allocation import Allotments
-from cache.model.claim import VolumeChoice
 from cache.model.gang import JobKey
 from cache.model.hints import Wake
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation, VolumeChoice
 from cache.model.search import Search
 from cache.model.workload import Grant
 
@@ -127,7 +126,7 @@ class Rejection(NamedTuple):
 class Holding(NamedTuple):
     """The job waits, and room is to be held for it."""
 
-    hold: Hold
+    hold: Reservation
     rejection: Rejection
     displaces: JobKey | None = None
     """The job whose reservation ends to make way for this one."""

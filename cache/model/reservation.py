@@ -1,13 +1,27 @@
-"""Room that is kept for a job which cannot start yet. A hold only steers planning: nothing is ever bound from it."""
+"""A reservation sets capacity aside, on nodes and in queues, for work that does not use it yet."""
 
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from cache.model.allocation import Allotments
 from cache.model.gang import JobKey
-from cache.model.queue import Demand, QueueId
+from cache.model.queue import Demand, QueueId, unflavored
 from cache.model.resources import Resources
-from cache.model.workload import Subject
+from cache.model.shape import PodQuery, Shape
+from cache.model.workload import Grant, Subject
+
+
+class ReservationKind(Enum):
+    ASSUMED = auto()
+    """A bind or an admission that is decided, until the watch shows its outcome. Only this kind is carried out."""
+    PEER = auto()
+    """What another replica is about to assume for a better-ranked job. It is local, and lasts two seconds."""
+    ADMITTED = auto()
+    """The nodes of an admitted workload, until its pods take them. It is rebuilt from the Workload's status."""
+    NOMINATED = auto()
+    """The capacity that a preemptor's victims are leaving, or the node that another scheduler has nominated."""
+    BACKFILL = auto()
+    """The capacity that frees up for a job which has waited long. Work that ends in time may use it meanwhile."""
 
 
 class Ground(StrEnum):
@@ -32,32 +46,133 @@ class Victim(NamedTuple):
     """What its owner is told. It names the preemptor only within one namespace."""
 
 
-class Hold(NamedTuple):
-    job: JobKey
-    shard: str
-    rank: tuple[int, int, int]
+class VolumeChoice(NamedTuple):
+    claim: str
+    """The PersistentVolumeClaim, as `namespace/name`."""
+    volume: str = ""
+    """The PersistentVolume to bind it to. Empty when one is to be provisioned for the pod's node."""
+
+
+class NodeAssignment(NamedTuple):
+    """What a reservation takes of one node."""
+
+    node: str
+    requests: Resources
+    allotments: tuple[Allotments, ...] = ()
+    """The devices, cards and CPUs of each pod that has any."""
+    volumes: tuple[VolumeChoice, ...] = ()
+    entangled: tuple[str, ...] = ()
+    """The uids of the waiting pods, or templates, that have host ports or a part in affinity rules."""
+    times: int = 1
+    """How often `requests` are taken. An admitted workload takes them once for each pod."""
+    shape: Shape | None = None
+    """The shape of those pods, so that their ports, affinity and devices count before they exist."""
+    matches: frozenset[PodQuery] = frozenset()
+
+
+class Reservation(NamedTuple):
+    kind: ReservationKind
+    owner: JobKey
+    """The waiting job, or the uid of the pod or workload that is assumed or admitted."""
+    nodes: tuple[NodeAssignment, ...] = ()
+    """One for each node, or for an admitted workload one for each node and pod set."""
+    quota: tuple[tuple[QueueId, Demand], ...] = ()
+
+    # An assumed reservation also says what to write, and to which object.
+    namespace: str = ""
+    name: str = ""
+    version: int = 0
+    """The object's resourceVersion. The write carries it, so it can never succeed once the object has changed."""
+    author: str = ""
+    """The replica that decided."""
+    entangled: bool = False
+    """Whether the pod limits others by more than its requests, so that a replica must see it before planning."""
+    next_member: str = ""
+    doubtful: bool = False
+    """Whether the capacity may have been given away while the only replica that knew was absent. It is then aborted."""
+    subject: Subject = Subject.POD
+    grant: Grant | None = None
+    """The quota and nodes of any subject but a pod. They stand in for `nodes` and `quota`."""
+    expires: float = 0
+    """Set, in Unix seconds, when another scheduler sends the bind. Such a bind carries no version, so the reservation
+    outlasts changes to the pod, and ends once the request can no longer succeed. Rouse never carries it out."""
+
+    # A nominated or backfill reservation also says who waits, and for what.
+    shard: str = ""
+    rank: tuple[int, int, int] = (0, 0, 0)
     """The job's priority negated, its creation and its arrival."""
-    places: tuple[tuple[str, Resources], ...]
-    """Nodes, and how much of each."""
-    charges: tuple[tuple[QueueId, Demand], ...]
-    made: float
+    made: float = 0
     """Unix seconds, as are the other times."""
-    until: float
-    """Before this, no other room is looked for."""
-    victims: tuple[Victim, ...] = ()
-    """With none it is a reservation, which waits for work to end by itself."""
+    until: float = 0
+    """Before this time, the job looks for no other capacity."""
     start: float | None = None
-    """Of a reservation: by when the work in its way says that it will have ended."""
-    allotments: tuple[tuple[str, Allotments], ...] = ()
-    """Of each of its pods that has any, with the node."""
-    entangled: tuple[tuple[str, str], ...] = ()
-    """The uid and the node of each of its pods, or templates, that has host ports or a part in affinity rules."""
+    """When the work in the way of a backfill reservation will have ended, by its stated run time."""
+    victims: tuple[Victim, ...] = ()
     shunned: tuple[str, ...] = ()
     """Earlier victims that could not be evicted."""
     foreign: bool = False
-    """Whether it is for another scheduler's pod. It then has no victims, and only a better-ranked job may pass it.
-    With `until` 0 it follows the pod's nomination. Otherwise it is for a pod that has waited long and lost a race."""
+    """Whether the owner is another scheduler's pod. It has no victims, and only a better-ranked job may pass it."""
+
+    @property
+    def is_assumed(self) -> bool:
+        return self.kind is ReservationKind.ASSUMED
+
+    @property
+    def uid(self) -> str:
+        """The owner, which is a pod or a workload."""
+        assert isinstance(self.owner, str)
+        return self.owner
+
+    @property
+    def node(self) -> str:
+        """The first node, which for a pod is the only one. Empty without any."""
+        return self.nodes[0].node if self.nodes else ""
 
     @property
     def queue(self) -> QueueId:
-        return self.charges[0][0] if self.charges else ""
+        return self.quota[0][0] if self.quota else ""
+
+    @property
+    def requests(self) -> Resources:
+        """The requests of an assumed pod."""
+        return self.nodes[0].requests if self.nodes else ()
+
+    @property
+    def volumes(self) -> tuple[VolumeChoice, ...]:
+        """The volumes of an assumed pod."""
+        return self.nodes[0].volumes if self.nodes else ()
+
+    @property
+    def allotments(self) -> Allotments:
+        """The devices, cards and CPUs of an assumed pod."""
+        return self.nodes[0].allotments[0] if self.nodes and self.nodes[0].allotments else ()
+
+    @property
+    def by_node(self) -> dict[str, Resources]:
+        """The requests on each node, for any kind but an admitted reservation."""
+        return {each.node: each.requests for each in self.nodes}
+
+
+def assume(
+    uid: str,
+    namespace: str,
+    name: str,
+    version: int,
+    node: str,
+    requests: Resources,
+    author: str,
+    entangled: bool = False,
+    volumes: tuple[VolumeChoice, ...] = (),
+    next_member: str = "",
+    doubtful: bool = False,
+    queue: QueueId = "",
+    subject: Subject = Subject.POD,
+    grant: Grant | None = None,
+    allotments: Allotments = (),
+    expires: float = 0,
+) -> Reservation:
+    """Return the assumed reservation of a pod on a node, or of a workload, which has no `node`."""
+    nodes = (NodeAssignment(node, requests, (allotments,) if allotments else (), volumes),) if node else ()
+    quota = ((queue, unflavored(requests)),) if queue else ()
+    write = namespace, name, version, author, entangled, next_member, doubtful, subject, grant, expires
+    return Reservation(ReservationKind.ASSUMED, uid, nodes, quota, *write)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cache.model.allocation import Allotments
-from cache.model.claim import VolumeChoice
+from cache.model.reservation import VolumeChoice
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
 

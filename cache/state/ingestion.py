@@ -1,28 +1,24 @@
 """Files the records of pods, workloads and groups, and settles whatever else each one concerns."""
 
-from typing import TYPE_CHECKING
-
 from cache.model.cluster import Budget, Namespace
 from cache.model.gang import GangKey, GroupApi, PodGroup
 from cache.model.hints import Topic
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Via
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.workload import Workload
 from cache.state import adoption
 from cache.state.charges import Settlement
+from cache.state.cluster import ClusterState
 from cache.state.job_builder import deposit_of
 from cache.state.jobs.preemption_loops import Curb
-from cache.state.reservations.assumed import Claims
-
-if TYPE_CHECKING:
-    from cache.state.cluster import View
 
 
 class Filing:
-    def __init__(self, view: "View", claims: Claims, settlement: Settlement, unsettled: dict[str, None]) -> None:
-        """`unsettled` is where the parts of the view name the pods and workloads that are to be settled again."""
-        self._view, self._claims, self._settlement, self._unsettled = view, claims, settlement, unsettled
+    def __init__(self, view: ClusterState) -> None:
+        self._view, self._reservations, self._unsettled = view, view.reservations, view.unsettled
+        self._settlement = Settlement(view)
+        view.reservations.on_assumed, view.reservations.on_waiting = self._settlement.settle, self._note_hold
         self._curb = Curb(view.workloads.by_uid)
         self._deposits: dict[GangKey, str] = {}
 
@@ -36,7 +32,7 @@ class Filing:
             view.run_times.note(old.terms, old.started, view.clock())
         if old and old.node == pod.node and old == pod:
             old.version, old.told = pod.version, pod.told
-            self._claims.review(pod.uid, old)
+            self._reservations.review(pod.uid, old)
         elif pod.finished and not (pod.membership or pod.seat):
             self.remove_pod(pod.uid)
         else:
@@ -46,7 +42,7 @@ class Filing:
     def remove_pod(self, uid: str) -> None:
         view = self._view
         view.devices.forget(uid)
-        self._claims.drop(uid)
+        self._reservations.forget(uid)
         self._replace_pod(uid, view.pods.get(uid), None)
 
     def put_workload(self, workload: Workload) -> None:
@@ -66,8 +62,9 @@ class Filing:
         self._curb.apply(old, workload, view.clock())
         if old and old == workload:
             old.version = workload.version
-            if view.is_claimed(old.uid):
-                self._settlement.review(old.uid)
+            if view.reservations.assumed_for(old.uid):
+                self._reservations.review(old.uid, old)
+                self._settlement.settle(old.uid)
         else:
             workload.arrival = workload.arrival or (old.arrival if old else workload.version)
             same_grant = old and old.grant and old.granted_at == workload.granted_at
@@ -75,13 +72,14 @@ class Filing:
             self._replace_workload(workload.uid, old, workload)
 
     def _remove_workload(self, uid: str) -> None:
-        self._claims.drop(uid)
+        self._reservations.forget(uid)
         self._curb.forget(uid)
         self._replace_workload(uid, self._view.workloads.by_uid.get(uid), None)
 
     def put_group(self, key: GangKey, api: GroupApi, group: PodGroup | None) -> None:
         view = self._view
-        adoption.note_group(view, key, api, group)
+        for pod in adoption.note_group(view, key, api, group):
+            self.put_pod(pod)
         view.devices.put_group(key, api, group)
         view.gangs.put_group(key, api, group)
         self.drain()
@@ -95,7 +93,7 @@ class Filing:
             self._unsettled |= {uid: None for uid, pod in view.pods.items() if pod.terms.yields and not pod.node}
             self._unsettled |= {uid: None for uid, each in view.workloads.by_uid.items() if each.terms.yields}
 
-    def note_hold(self, hold: Hold) -> None:
+    def _note_hold(self, hold: Reservation) -> None:
         view = self._view
         self._curb.note(hold)
         for victim in hold.victims if view.budgets.by_namespace else ():
@@ -103,6 +101,11 @@ class Filing:
             pods = view.workloads.pods_of(workload).values() if workload else [pod] if pod else []
             if victim.ground:
                 view.budgets.spend((each for each in pods if each.node and not each.terminating), view.clock())
+
+    def readopt(self) -> None:
+        """Take in again the pods and workloads whose resource policy or Job has changed."""
+        for record in adoption.outdated(self._view):
+            self.put_pod(record) if isinstance(record, Pod) else self.put_workload(record)
 
     def reroute(self, refs: set[QueueRef]) -> None:
         """Finding the pods takes a pass over all of them, which an index would cost at every pod event."""
@@ -164,7 +167,7 @@ class Filing:
             view.pods[uid] = new
             if lives:
                 view.census.add(lives)
-            self._claims.review(uid, new)
+            self._reservations.review(uid, new)
         else:
             view.pods.pop(uid, None)
         if old and old.wants_node and not old.membership:
@@ -177,10 +180,10 @@ class Filing:
 
     def _tell_preemptors(self, old: Pod | None, new: Pod | None) -> None:
         view = self._view
-        if old and view.holds.by_victim:
-            view.holds.victim_changed(old.uid)
+        if old and view.reservations.by_victim:
+            view.reservations.victim_changed(old.uid)
             if workload := view.workloads.named_by(old):
-                view.holds.victim_changed(workload.uid)
+                view.reservations.victim_changed(workload.uid)
         if (new and new.node) or (old and old.node and old.membership):
             view.journal.signal(Topic.EVICTABLE)
 
@@ -194,12 +197,12 @@ class Filing:
         for pod in come:
             view.census.add(pod)
         view.workloads.file(uid, new)
-        self._claims.review(uid, new)
+        self._reservations.review(uid, new)
         self._settlement.settle(uid)
         self._settlement.settle_all(rematched)
         for pod in gone:
             self._settlement.settle_all(view.census.retract(pod.shape))
         view.journal.job(uid)
-        view.holds.victim_changed(uid)
+        view.reservations.victim_changed(uid)
         if new and new.grant:
             view.journal.signal(Topic.EVICTABLE)

@@ -1,6 +1,6 @@
 """Makes the job that stands under a key: a lone pod, gangs, or a workload."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import GangsKey, GroupApi, JobKey
@@ -11,29 +11,47 @@ from cache.model.rank import in_rank_order
 from cache.model.shape import shape
 from cache.model.terms import Terms
 from cache.model.workload import Grant, SetGrant, Subject, Template, Workload
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
 from cache.state.jobs.layouts import laid_out
 from cache.state.jobs.quorum import Quorum
-
-if TYPE_CHECKING:
-    from cache.state.cluster import View
 
 QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
 """Phases of a Volcano PodGroup."""
 
 
-def job_of(view: "View", key: JobKey) -> Job | None:
+def job_of(view: ClusterState, key: JobKey) -> Job | None:
+    """Return what is left to place or admit under this key."""
+    job = _job_under(view, key)
+    if job and view.unreadable.kinds:
+        job = view.unreadable.restrict(job)
+    if job and job.terms.yields and _is_guarded(view, job):  # Its agreement to be evicted would be worth nothing.
+        return replace(job, terms=job.terms._replace(yields=False))
+    return job
+
+
+def _is_guarded(view: ClusterState, job: Job) -> bool:
+    pods = job.pods or [pod_set.sample for pod_set in job.sets]
+    return job.terms.protected or any(pod.terms.protected or any(view.budgets.covering(pod)) for pod in pods)
+
+
+def _job_under(view: ClusterState, key: JobKey) -> Job | None:
     if not isinstance(key, str):
         return _gang_job(view, key)
     if pod := view.pods.get(key):
         return _lone_job(view, pod) if not pod.membership and view.waits(pod) else None
     workload = view.workloads.by_uid.get(key)
-    if workload and workload.pending and not view.is_claimed(key) and workload.subject not in view.workloads.paused:
+    if (
+        workload
+        and workload.pending
+        and not view.reservations.assumed_for(key)
+        and workload.subject not in view.workloads.paused
+    ):
         return workload_job(view, view.workloads.as_asked(workload))
     return None
 
 
-def _lone_job(view: "View", pod: Pod) -> Job:
+def _lone_job(view: ClusterState, pod: Pod) -> Job:
     route = view.route_of(pod)
     queue = route.queue if route else ""
     return Job(
@@ -48,11 +66,11 @@ def _lone_job(view: "View", pod: Pod) -> Job:
         tenant=pod.namespace if queue else "",
         pod_priority=pod.priority,
         terms=pod.terms,
-        holds=pod.uid in view.holds.by_job,
+        holds=pod.uid in view.reservations.by_job,
     )
 
 
-def _gang_job(view: "View", key: GangsKey) -> Job | None:
+def _gang_job(view: ClusterState, key: GangsKey) -> Job | None:
     gangs = view.gangs.of_job(key)
     if not any(gang.waiting for gang in gangs):
         return None
@@ -73,7 +91,11 @@ def _gang_job(view: "View", key: GangsKey) -> Job | None:
     if any(gang.rule and not gang.rule.preempts for gang in gangs):
         job.terms = job.terms._replace(preempts=False)
     job.shard, job.tenant = view.gangs_shard(key), key[0].namespace if job.queue else ""
-    job.pod_priority, job.holds, job.enqueued = job.priority, key in view.holds.by_job, any(map(_has_paid, gangs))
+    job.pod_priority, job.holds, job.enqueued = (
+        job.priority,
+        key in view.reservations.by_job,
+        any(map(_has_paid, gangs)),
+    )
     return job
 
 
@@ -95,7 +117,7 @@ def together(terms: list[Terms]) -> Terms:
     )
 
 
-def workload_job(view: "View", workload: Workload) -> Job:
+def workload_job(view: ClusterState, workload: Workload) -> Job:
     route = view.queues.direct(workload.queue, workload.namespace)
     if route is None and workload.subject is Subject.WORKLOAD:
         route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")
@@ -117,7 +139,7 @@ def workload_job(view: "View", workload: Workload) -> Job:
         pod_priority=min((each.value if each.preempts else -(2**31) for each in classes), default=-(2**31)),
         terms=workload.terms,
         workload=workload,
-        holds=workload.uid in view.holds.by_job,
+        holds=workload.uid in view.reservations.by_job,
     )
 
 
@@ -130,7 +152,7 @@ def _blocked(route: Route | None) -> Rejection | None:
     return None
 
 
-def deposit_of(view: "View", gang: Gang) -> Workload | None:
+def deposit_of(view: ClusterState, gang: Gang) -> Workload | None:
     """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place,
     or not at all while they cannot be placed."""
     group = gang.groups.get(GroupApi.VOLCANO)

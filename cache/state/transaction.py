@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, Self
 
+from cache.model.gang import JobKey
 from cache.model.node import Node
 from cache.model.queue import Demand, Queue, QueueId
-from cache.model.reservation import Hold
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.quota.queues import Charge
 
@@ -25,14 +26,19 @@ class Transaction:
 
     Used as a context manager, a transaction wakes no job and is rolled back on exit, also after an exception.
     Transactions nest, and those that only add and remove charges may also overlap.
+
+    The scheduling cycle has one that it never enters, since its reservations are to wake jobs like any other change.
+    Watch events arrive while the ledger is awaited, so those are undone by owner and version.
     """
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
-        self._undo: list[Callable[[], None]] = []
+        self._undo: list[Callable[[], object]] = []
         self._evicted: dict[str, _Freed] = {}
         self._evictions_logged = False
         self._was_muted = False
+        self._reservations: list[tuple[Reservation, bool]] = []
+        """Each that was added (True) or ended (False), in order."""
 
     def __enter__(self) -> Self:
         journal = self._view.journal
@@ -56,6 +62,38 @@ class Transaction:
         while len(self._undo) > checkpoint:
             self._undo.pop()()
 
+    def commit(self) -> None:
+        """Keep the changes so far. They can no longer be rolled back."""
+        self._undo, self._reservations, self._evicted, self._evictions_logged = [], [], {}, False
+
+    def changes(self) -> tuple[list[Reservation], list[Reservation]]:
+        """Return the reservations that were added and those that were ended, as the ledger is to store them."""
+        last = {each.owner: (each, added) for each, added in self._reservations if not each.is_assumed}
+        changes = [*(change for change in self._reservations if change[0].is_assumed), *last.values()]
+        return [each for each, added in changes if added], [each for each, added in changes if not added]
+
+    def reserve(self, reservation: Reservation) -> None:
+        """Add a reservation, in place of the one that its job had."""
+        store = self._view.reservations
+        old = None if reservation.is_assumed else store.by_job.get(reservation.owner)
+        store.put(reservation)
+        self._reservations.append((reservation, True))
+        self._undo += self._reservations.pop, partial(store.put, old) if old else partial(store.remove, reservation)
+
+    def release(self, reservation: Reservation) -> None:
+        """End a reservation that the state has."""
+        self._view.reservations.remove(reservation)
+        self._reservations.append((reservation, False))
+        self._undo += self._reservations.pop, partial(self._view.reservations.put, reservation)
+
+    def reserve_for(self, key: JobKey, wanted: Reservation | None) -> None:
+        """Make this the reservation of a waiting job, or with None end the one that it has."""
+        current = self._view.reservations.by_job.get(key)
+        if wanted and wanted != current:
+            self.reserve(wanted)
+        elif current and not wanted:
+            self.release(current)
+
     def charge_node(self, footprint: Footprint, pods: int = 1) -> None:
         """Add pods to a node, or remove them if `pods` is negative."""
         self._view.charge(footprint, pods)
@@ -66,12 +104,12 @@ class Transaction:
         self._view.queues.reserve(queue, demand, times)
         self._undo.append(partial(self._view.queues.reserve, queue, demand, -times))
 
-    def lift(self, holds: Iterable[Hold], *, nodes: bool = True) -> None:
+    def lift(self, holds: Iterable[Reservation], *, nodes: bool = True) -> None:
         """Make what these reservations keep available. Without `nodes`, only their quota is."""
-        charge = self._view.holds.charge if nodes else self._view.holds.charge_quota
+        charge = self._view.reservations.charge
         for hold in holds:
-            charge(hold, -1)
-            self._undo.append(partial(charge, hold, 1))
+            charge(hold, -1, nodes=nodes)
+            self._undo.append(partial(charge, hold, 1, nodes=nodes))
 
     def evict(self, uid: str, *, nodes: bool = True) -> None:
         """Free what a pod or a workload uses, unless that is done already. Without `nodes`, free only its quota."""
@@ -122,7 +160,7 @@ class Transaction:
 
 
 @contextmanager
-def lifted(view: View, holds: Iterable[Hold], *, nodes: bool = True) -> Iterator[Transaction]:
+def lifted(view: ClusterState, holds: Iterable[Reservation], *, nodes: bool = True) -> Iterator[Transaction]:
     """Open a transaction in which these reservations keep nothing. See `Transaction.lift`."""
     with Transaction(view) as transaction:
         transaction.lift(holds, nodes=nodes)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from cache.model.decision import Rejection
 from cache.model.gang import JobKey
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.kube.writers.events import Events
 from controlplane.kube.writers.outbox import Outbox
 from controlplane.runtime.settings import Settings
@@ -43,7 +43,7 @@ class Rivals:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
     api: Api
-    view: View
+    view: ClusterCache
     settings: Settings
     rng: Random
     follow: Follow

@@ -5,11 +5,11 @@ from collections import Counter
 from cache.model.device_asks import given_in, uses_in
 from cache.model.devices import Device, Pick
 from cache.model.pod import Pod
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.runtime.steps import Steps, chunks
 
 
-def by_node(view: View) -> Steps[tuple[Counter[str], Counter[str]]]:
+def by_node(view: ClusterState) -> Steps[tuple[Counter[str], Counter[str]]]:
     """How many each node has, and how many of those are allocated in whole or in shares."""
     total, used = Counter[str](), Counter[str]()
     for pools in chunks(list(view.devices.pools.current().values()), 64):
@@ -21,7 +21,7 @@ def by_node(view: View) -> Steps[tuple[Counter[str], Counter[str]]]:
     return total, used
 
 
-def of_pod(view: View, pod: Pod) -> set[Pick]:
+def of_pod(view: ClusterState, pod: Pod) -> set[Pick]:
     """A set, since pods may share a claim."""
     states = (view.devices.claims.get(use.want.key) for use in uses_in(pod.allotments))
     picks = {pick for state in states if state for each in state.charged for pick in each}

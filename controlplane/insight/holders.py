@@ -15,10 +15,11 @@ from cache.model.hints import Mask
 from cache.model.job import Job
 from cache.model.pod import Pod
 from cache.model.queue import JOBS
+from cache.model.reservation import ReservationKind
 from cache.model.resources import PODS, is_accelerator
 from cache.model.shape import Shape
 from cache.model.terms import Life
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.shortfall import Lack
 from controlplane.insight.titles import Title, title_of
@@ -37,12 +38,12 @@ class Holder:
     reserved: bool = False
     """It does not run yet: the room is kept for it."""
 
-    def units(self, view: View) -> list[Unit]:
+    def units(self, view: ClusterState) -> list[Unit]:
         units = Units(view)
         units.add(() if self.reserved else self.records)
         return [unit for unit in units.found if not unit.spare]
 
-    def row(self, view: View) -> dict[str, Any]:
+    def row(self, view: ClusterState) -> dict[str, Any]:
         first = next(iter(self.records.values()))
         ends = [unit.ends(view.now) or math.inf for unit in self.units(view)]
         return self.title._asdict() | {
@@ -55,7 +56,7 @@ class Holder:
         }
 
 
-def holders(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
+def holders(view: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
     """Those that have most come first."""
     found: dict[Title, Holder] = {}
     own = title_of(view, job.workload or job.sets[0].sample)
@@ -76,9 +77,11 @@ def holders(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> li
     return sorted(found.values(), key=lambda holder: (not holder.reserved, -weight(holder)))
 
 
-def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
+def _holdings(
+    view: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]
+) -> Iterator[tuple[str, Amounts, bool]]:
     short = {lack.resource for lack in lacks}
-    if (own := view.holds.by_job.get(job.key)) and own.victims:
+    if (own := view.reservations.by_job.get(job.key)) and own.victims:
         for victim in own.victims:
             charge, footprint = view.queues.charges.get(victim.uid), view.footprints.get(victim.uid)
             amounts = [(stock[1], amount) for stock, amount in charge.demand] if charge else []
@@ -103,7 +106,7 @@ def _holdings(view: View, job: Job, rejection: Rejection, lacks: list[Lack]) -> 
             yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
 
 
-def _of_quota(view: View, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
+def _of_quota(view: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
     accounts, stocks = view.queues.accounts, {lack.stock for lack in lacks}
     # Quota that can never be enough is not short for anybody's having it.
     lacks = [lack for lack in lacks if lack.needed <= accounts[lack.queue].potential(lack.stock)]
@@ -112,12 +115,12 @@ def _of_quota(view: View, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Am
     for queue in sorted(queues):
         for uid, charge in view.queues.members.get(queue, {}).items():
             yield uid, [(stock[1], amount) for stock, amount in charge.demand if stock in stocks], False
-    for key, hold in view.holds.by_job.items():
-        held = (each for queue, demand in hold.charges if queue in queues and key != job.key for each in demand)
+    for key, hold in view.reservations.by_job.items():
+        held = (each for queue, demand in hold.quota if queue in queues and key != job.key for each in demand)
         yield _a_uid(view, key), [(stock[1], amount) for stock, amount in held if stock in stocks - {JOBS}], True
 
 
-def _of_room(view: View, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
+def _of_room(view: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
     """In a large cluster, of the nodes that are nearest to having room."""
     table, rows = view.nodes, view.nodes.rows
     free = sum(
@@ -128,22 +131,20 @@ def _of_room(view: View, job: Job, nodes: Mask, names: set[str]) -> Iterator[tup
     nodes = table.mask_of(table.names[row] for row in nearest)
     for pod in _pods_on(view, nearest):
         yield pod.uid, [each for each in pod.shape.requests if each[0] in names], False
-    for uid, tenure in view.workloads.tenures.items():
-        empty = ((seats, node, pods) for seats in tenure.seats.values() for node, pods in seats.free.items())
-        kept = ((seats.footprint(node).requests, pods) for seats, node, pods in empty if nodes[rows[node]])
-        yield uid, [(name, amount * pods) for asked, pods in kept for name, amount in asked if name in names], False
-    for key, hold in view.holds.by_job.items():
-        places = (requests for node, requests in hold.places if nodes[rows[node]] and key != job.key)
-        yield _a_uid(view, key), [each for requests in places for each in requests if each[0] in names], True
+    for reservation in view.reservations.unused():
+        if reservation.owner != job.key:
+            kept = (each for each in reservation.nodes if nodes[rows[each.node]])
+            amounts = [(name, n * each.times) for each in kept for name, n in each.requests if name in names]
+            yield _a_uid(view, reservation.owner), amounts, reservation.kind is not ReservationKind.ADMITTED
 
 
-def _pods_on(view: View, rows: list[int]) -> Iterator[Pod]:
+def _pods_on(view: ClusterState, rows: list[int]) -> Iterator[Pod]:
     """Without daemons, which nobody can wait for."""
     uids = (uid for row in rows for uid in view.residents.on_row.get(row, ()))
     return (pod for pod in map(view.pods.get, uids) if pod and pod.terms.life is not Life.NODE)
 
 
-def _a_uid(view: View, key: JobKey) -> str:
+def _a_uid(view: ClusterState, key: JobKey) -> str:
     return key if isinstance(key, str) else next((uid for gang in view.gangs.of_job(key) for uid in gang.members), "")
 
 

@@ -2,7 +2,7 @@
 
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.insight.titles import GANG, POD, POD_GROUP, WORKLOAD, Title, goes_by, makers, spells, title_of
 from controlplane.insight.work import Record, Work, current
 from controlplane.runtime.steps import Steps, chunks
@@ -11,7 +11,7 @@ from watchers.readers.kueue_keys import GROUP_NAME
 _SCANNED_AT_ONCE = 4096
 
 
-def find(view: View, namespace: str, word: str, name: str) -> Steps[tuple[Record | None, Work | None]]:
+def find(view: ClusterState, namespace: str, word: str, name: str) -> Steps[tuple[Record | None, Work | None]]:
     """The pod or Workload of that name, if one is asked for, and the work. `word` is a kind as kubectl takes it."""
     pods = yield from _pods_called(view, namespace, word, name)
     workloads = yield from _workloads_called(view, namespace, word, name, pods)
@@ -36,7 +36,7 @@ def find(view: View, namespace: str, word: str, name: str) -> Steps[tuple[Record
     return named, work
 
 
-def _as_asked(view: View, record: Record, word: str, name: str) -> Title:
+def _as_asked(view: ClusterState, record: Record, word: str, name: str) -> Title:
     """One of a Deployment's many Workloads must not lend its name to them all."""
     title = title_of(view, record)
     if isinstance(record, Workload) and title.kind in (POD, WORKLOAD) and not spells(word, WORKLOAD):
@@ -45,7 +45,7 @@ def _as_asked(view: View, record: Record, word: str, name: str) -> Title:
     return title
 
 
-def _pods_called(view: View, namespace: str, word: str, name: str) -> Steps[list[Pod]]:
+def _pods_called(view: ClusterState, namespace: str, word: str, name: str) -> Steps[list[Pod]]:
     """An index would cost at every pod event, and questions are rare: so this is a scan, in short steps."""
     if spells(word, WORKLOAD):
         return []
@@ -64,7 +64,9 @@ def _pods_called(view: View, namespace: str, word: str, name: str) -> Steps[list
     return found
 
 
-def _workloads_called(view: View, namespace: str, word: str, name: str, pods: list[Pod]) -> Steps[list[Workload]]:
+def _workloads_called(
+    view: ClusterState, namespace: str, word: str, name: str, pods: list[Pod]
+) -> Steps[list[Workload]]:
     of_pods, pod_uids = set[str | None](), set[str]()
     for some in chunks(pods, _SCANNED_AT_ONCE):
         of_pods.update(pod.seat.workload if pod.seat else pod.labels.get(GROUP_NAME) for pod in some)

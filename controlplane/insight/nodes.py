@@ -10,7 +10,7 @@ from cache.model.devices import Pick
 from cache.model.node import Node
 from cache.model.resources import Resources, is_accelerator
 from cache.model.selectors import CORDON
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.insight import claimed_gpus
 from controlplane.insight.amounts import naturals
 from controlplane.insight.sight import Sight
@@ -49,7 +49,7 @@ class Survey(NamedTuple):
     totals: Row
 
 
-def survey(view: View, rack_label: str = "") -> Steps[Survey]:
+def survey(view: ClusterState, rack_label: str = "") -> Steps[Survey]:
     held = yield from _held(view)
     published, claimed = yield from claimed_gpus.by_node(view)
     rack_label = rack_label or (yield from _rack_label(view))
@@ -80,7 +80,7 @@ def matching(sites: list[Site], search: str) -> list[Site]:
     return [each for each in sites if search in each.node.name or search in each.rack.lower()] if search else sites
 
 
-def tenants(view: View, sites: list[Site]) -> Steps[set[str]]:
+def tenants(view: ClusterState, sites: list[Site]) -> Steps[set[str]]:
     found: set[str] = set()
     for site in sites:
         found.update(pod.namespace for pod in map(view.pods.get, _residents(view, site.node)) if pod)
@@ -88,7 +88,7 @@ def tenants(view: View, sites: list[Site]) -> Steps[set[str]]:
     return found
 
 
-def node_rows(view: View, sites: list[Site], sight: Sight) -> Steps[list[Row]]:
+def node_rows(view: ClusterState, sites: list[Site], sight: Sight) -> Steps[list[Row]]:
     rows = []
     for site in sites:
         rows.append(_node_row(view, site, sight))
@@ -114,7 +114,7 @@ def _by_numbers(name: str) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name)
 
 
-def _node_row(view: View, site: Site, sight: Sight) -> Row:
+def _node_row(view: ClusterState, site: Site, sight: Sight) -> Row:
     node, sizes = site.node, _card_sizes(view, site.node)
     uids = _residents(view, node)
     jobs: dict[Title, float] = {}
@@ -142,11 +142,11 @@ def _node_row(view: View, site: Site, sight: Sight) -> Row:
     }
 
 
-def _residents(view: View, node: Node) -> Mapping[str, None]:
+def _residents(view: ClusterState, node: Node) -> Mapping[str, None]:
     return view.residents.on_row.get(view.nodes.rows.get(node.name, -1), {})
 
 
-def _card_sizes(view: View, node: Node) -> dict[str, int]:
+def _card_sizes(view: ClusterState, node: Node) -> dict[str, int]:
     """For each resource that counts its GPUs, how much of it makes one."""
     counting = (name for name, _ in node.allocatable if is_accelerator(name) and name not in _NO_COUNTS)
     sizes = {name: 100 if name in _PERCENTS else 1 for name in counting}
@@ -161,22 +161,16 @@ def _gpus(sizes: Mapping[str, int], amounts: Iterable[tuple[str, int]]) -> float
     return int(count) if count == int(count) < 1 << 53 else count
 
 
-def _held(view: View) -> Steps[dict[str, Counter[str]]]:
+def _held(view: ClusterState) -> Steps[dict[str, Counter[str]]]:
     held: dict[str, Counter[str]] = {}
-    for hold in list(view.holds.by_job.values()):
-        for node, requests in hold.places:
-            held.setdefault(node, Counter()).update(dict(requests))
-        yield
-    for tenures in chunks(list(view.workloads.tenures.values())):
-        for seats in (seats for tenure in tenures for seats in tenure.seats.values()):
-            for node, pods in seats.free.items():
-                requests = seats.footprint(node).requests
-                held.setdefault(node, Counter()).update({name: amount * pods for name, amount in requests})
+    for reservation in view.reservations.unused():
+        for each in reservation.nodes:
+            held.setdefault(each.node, Counter()).update({name: n * each.times for name, n in each.requests})
         yield
     return held
 
 
-def _rack_label(view: View) -> Steps[str]:
+def _rack_label(view: ClusterState) -> Steps[str]:
     """One that says so, or else the finest division above single nodes that the cluster declares."""
     labels: set[str] = set()
     for nodes in chunks(list(view.nodes.traits.nodes)):
@@ -188,7 +182,7 @@ def _rack_label(view: View) -> Steps[str]:
     return declared[0] if declared else _BY_HYPERNODE if view.topology.hypernodes else _ZONE * (_ZONE in labels)
 
 
-def _hypernodes(view: View) -> dict[str, str]:
+def _hypernodes(view: ClusterState) -> dict[str, str]:
     """By node, the one of the lowest tier."""
     by_tier = reversed(view.topology.tiers.rows.items())
     return {view.nodes.names[row]: name for name, rows in by_tier for row in rows.tolist()}

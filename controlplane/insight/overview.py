@@ -7,7 +7,7 @@ from typing import Any
 from cache.model.decision import Reason
 from cache.model.queue import JOBS, QueueId, QueueRef, Stop, Via, queue_name
 from cache.model.resources import PODS
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import UNLIMITED, Account
 from controlplane.insight.amounts import natural, naturals
 from controlplane.insight.roster import Roster
@@ -34,7 +34,7 @@ def summary(roster: Roster, sight: Sight) -> Row:
     }
 
 
-def queue_tree(view: View, sight: Sight) -> list[Account]:
+def queue_tree(view: ClusterState, sight: Sight) -> list[Account]:
     """Depth first. Another namespace's own queues count only in the totals of those above them."""
     found = []
     ahead = _backwards([account for account in view.queues.accounts.values() if account.parent is None])
@@ -45,7 +45,7 @@ def queue_tree(view: View, sight: Sight) -> list[Account]:
     return found
 
 
-def queue_rows(view: View, roster: Roster, accounts: list[Account], sight: Sight) -> Steps[list[Row]]:
+def queue_rows(view: ClusterState, roster: Roster, accounts: list[Account], sight: Sight) -> Steps[list[Row]]:
     local: dict[QueueId, list[QueueRef]] = {}
     for routes in chunks(view.queues.setup.routes.items()):
         for ref, route in routes:

@@ -8,7 +8,7 @@ from cache.backlog.backlog import Backlog, Line
 from cache.backlog.reasons import job_field
 from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, queue_name
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.insight.sight import Sight
 from controlplane.insight.titles import title_of
 from controlplane.insight.work import Record, Work, runs, waits
@@ -53,7 +53,7 @@ class Roster:
         line = self.lines.get(work)
         return self.told.get(line, _UNTOLD) if line else _UNTOLD
 
-    def row(self, view: View, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
+    def row(self, view: ClusterState, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
         row = self._large_rows.get(work) or (yield from work.row(view))
         if row["pods"] + row["runningPods"] > _LARGE:
             self._large_rows[work] = row
@@ -111,7 +111,7 @@ def _is_in(work: Work, queue: str) -> bool:
     return (ref := work.local_queue) is not None and queue in (ref.name, f"LocalQueue/{ref.name}")
 
 
-def roster(view: View, backlog: Backlog) -> Steps[Roster]:
+def roster(view: ClusterState, backlog: Backlog) -> Steps[Roster]:
     # On several shelves, since one large table would be slow to grow and to drop.
     shelves: list[dict[str, Work]] = [{} for _ in range(_SHELVES)]
     works: list[Work] = []
@@ -139,11 +139,11 @@ def roster(view: View, backlog: Backlog) -> Steps[Roster]:
     return made
 
 
-def _is_ours(view: View, record: Record) -> bool:
+def _is_ours(view: ClusterState, record: Record) -> bool:
     return not isinstance(record, Pod) or record.ours or record.uid in view.queues.charges or record.seat is not None
 
 
-def _enter(made: Roster, view: View, backlog: Backlog, work: Work) -> None:
+def _enter(made: Roster, view: ClusterState, backlog: Backlog, work: Work) -> None:
     (made.waiting if work.waiting else made.running).append(work)
     made.by_namespace[work.namespace] += 1
     made.by_queue[work.queue, work.waiting] += 1

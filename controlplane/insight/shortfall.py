@@ -10,7 +10,7 @@ from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room
 from cache.model.job import Job
 from cache.model.queue import JOBS, NO_FLAVOR, QueueId, Stock
 from cache.model.resources import PODS, Resources
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.transaction import lifted
 from controlplane.insight.amounts import counted, natural, spelt
@@ -46,9 +46,9 @@ class Lack(NamedTuple):
         return f"It needs {needed}, and can get {available.partition(' ')[0]} {self.scope}."
 
 
-def shortfall(view: View, job: Job, rejection: Rejection) -> list[Lack]:
+def shortfall(view: ClusterState, job: Job, rejection: Rejection) -> list[Lack]:
     """What is held for the job itself counts as available."""
-    own, lacks = view.holds.by_job.get(job.key), list[Lack]()
+    own, lacks = view.reservations.by_job.get(job.key), list[Lack]()
     with lifted(view, [own] if own else ()):
         for wake in rejection.wakes:
             match wake:
@@ -62,7 +62,7 @@ def shortfall(view: View, job: Job, rejection: Rejection) -> list[Lack]:
     return list({lack[:4]: lack for lack in lacks if lack.needed > lack.available}.values())
 
 
-def _of_quota(view: View, job: Job, rejection: Rejection, wake: QuotaRoom) -> Iterator[Lack]:
+def _of_quota(view: ClusterState, job: Job, rejection: Rejection, wake: QuotaRoom) -> Iterator[Lack]:
     """A rejection waits for one of the stocks that are short, and names them all."""
     account, wanted = view.queues.accounts[wake.queue], {wake.stock: wake.amount}
     whole = likely_demand(account, job) if job.workload else quotas.least_demand(job, wake.queue)
@@ -79,7 +79,7 @@ def _of_quota(view: View, job: Job, rejection: Rejection, wake: QuotaRoom) -> It
         yield Lack(stock[1], amount, available, scope, wake.queue, stock[0])
 
 
-def _of_room(view: View, room: Room) -> Iterator[Lack]:
+def _of_room(view: ClusterState, room: Room) -> Iterator[Lack]:
     nodes = view.nodes
     among = nodes.traits.usable(room.rule) if room.within is None else room.within
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cache.model.gang import GangKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from watchers.readers.dialects.volcano import FAMILY as VOLCANO
 
 POD, WORKLOAD, POD_GROUP, GANG = "Pod", "Workload", "PodGroup", "Gang"
@@ -81,7 +81,7 @@ def makers(pod: Pod) -> list[Title]:
     return [*found, Title(pod.namespace, owner.kind, owner.name)]
 
 
-def title_of(view: View, record: Pod | Workload) -> Title:
+def title_of(view: ClusterState, record: Pod | Workload) -> Title:
     if isinstance(record, Workload):
         return _of_workload(view, record)
     if record.seat and (workload := view.workloads.named_by(record)):
@@ -99,7 +99,7 @@ def title_of(view: View, record: Pod | Workload) -> Title:
     return Title(key.namespace, GANG if is_declared and not groups else POD_GROUP, key.name)
 
 
-def _of_workload(view: View, workload: Workload) -> Title:
+def _of_workload(view: ClusterState, workload: Workload) -> Title:
     namespace, job = workload.namespace, workload.made_for
     if workload.subject is Subject.GROUP:
         gang = view.gangs.by_key.get(GangKey(namespace, workload.name, VOLCANO))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from cache.model.claim import Claim
 from cache.model.gang import GroupApi
+from cache.model.reservation import Reservation
 from cache.model.workload import Subject
 from cache.state.job_builder import QUEUED
 from controlplane.controllers.workloads.steps import Lane, Notice
@@ -113,7 +113,7 @@ class _Question:
             elif complaints:
                 entry.problem = entry.problem or complaints[0].note
 
-    def _granted(self, claim: Claim) -> None:
+    def _granted(self, claim: Reservation) -> None:
         """Volcano's controller makes a job's pods once its group is queued."""
         if claim.subject is Subject.GROUP and claim.uid in self._roster.by_uid:
             name = claim.namespace, claim.name
@@ -122,7 +122,7 @@ class _Question:
 
     def _job(self, entry: Entry) -> Object:
         standing, placed = self._roster.standing(entry), self._placed(entry)
-        admitted = any(map(self._view.is_claimed, entry.workloads)) or any(
+        admitted = any(map(self._view.reservations.assumed_for, entry.workloads)) or any(
             w.grant for w in self._roster.workloads_of(entry)
         )
         if not (standing or placed or admitted):
@@ -150,7 +150,7 @@ class _Question:
         }
 
     def _placed(self, entry: Entry) -> dict[str, str]:
-        claims = self._view.claims
+        claims = self._view.reservations.assumed
         placed = {
             pod.name: node
             for pod in self._roster.pods_of(entry)

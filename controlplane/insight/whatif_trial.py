@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from cache.model.claim import Claim
 from cache.model.gang import JobKey
-from cache.model.reservation import Victim
+from cache.model.reservation import Reservation, Victim
 from cache.model.workload import Subject
 from controlplane.insight.titles import Title, title_of
 from controlplane.planning.preemption.victim_groups import is_present
@@ -29,7 +28,7 @@ class Trial:
         """With what each victim would be told."""
         return {title: why for key in keys for title, why in self._evicted.get(key, {}).items()}
 
-    def settle(self, on_claim: Callable[[Claim], None] = lambda _: None) -> None:
+    def settle(self, on_claim: Callable[[Reservation], None] = lambda _: None) -> None:
         view, engine = self._view, self._engine
         while True:
             engine.absorb(self._time)
@@ -39,7 +38,7 @@ class Trial:
                         view, view.pods.get(claim.uid) or view.workloads.by_uid[claim.uid]
                     )
                     on_claim(claim)
-            doomed = [(key, each) for key, hold in view.holds.by_job.items() for each in hold.victims]
+            doomed = [(key, each) for key, hold in view.reservations.by_job.items() for each in hold.victims]
             if not sum(self._evict(key, victim) for key, victim in doomed):
                 return
 

@@ -9,7 +9,8 @@ from cache.backlog.backlog import Backlog, Line
 from cache.backlog.reasons import Reasons
 from cache.model.decision import Holding, rejection_of
 from cache.model.gang import JobKey
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
+from cache.state.job_builder import job_of
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
@@ -33,11 +34,11 @@ def nothing(summary: str) -> Answer:
 
 
 def explain(
-    view: View, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
+    view: ClusterState, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
 ) -> Answer:
     """With `scratch` it also tries other nodes and queues, which the view takes for real changes that are undone again.
     Otherwise it leaves no trace. `seconds` bound the search for changes."""
-    job = view.job(key)
+    job = job_of(view, key)
     if job is None:
         workload = view.workloads.by_uid.get(key) if isinstance(key, str) else None
         is_anothers = workload and workload.subject in view.workloads.paused
@@ -49,9 +50,9 @@ def explain(
         return nothing("It fits as things stand, and starts when its turn comes.")
     if (told := backlog.reason(key)) and not told.limits_reached:  # A longer search has proved what this one cannot.
         rejection = rejection._replace(limits_reached=())
-    hold = view.holds.by_job.get(key)
+    hold = view.reservations.by_job.get(key)
     if hold and not hold.victims and scratch:  # Or it would keep to its reservation, whatever is changed.
-        view.holds.put(key, hold._replace(until=0))
+        view.reservations.put(hold._replace(until=0))
     case = Case(probe, job, rejection)
     rivals = holders(view, job, rejection, case.lacks)
     summary = _STILL_SEARCHING if rejection.limits_reached else WORDING[rejection.reason].summary
@@ -76,11 +77,13 @@ def explain(
         "changes": changes(case, rivals),
     }
     if hold and scratch:
-        view.holds.put(key, hold)
+        view.reservations.put(hold)
     return answer
 
 
-def reasons_of(view: View, backlog: Backlog, policy: Policy, lines: Sequence[Line], seconds: float) -> list[Any]:
+def reasons_of(
+    view: ClusterState, backlog: Backlog, policy: Policy, lines: Sequence[Line], seconds: float
+) -> list[Any]:
     """A reason and a message for as many of the lines as time allows, or None for one that would start."""
     probe, deadline, found = Probe(view, backlog, policy, seconds, scratch=False), time.monotonic() + seconds, []
     for line in lines:

@@ -8,7 +8,7 @@ from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, Via
 from cache.model.shape import Shape
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.titles import Title
 from controlplane.runtime.steps import Steps, chunks
@@ -16,30 +16,30 @@ from controlplane.runtime.steps import Steps, chunks
 Record = Pod | Workload
 
 
-def current(view: View, record: Record) -> Record | None:
+def current(view: ClusterState, record: Record) -> Record | None:
     """A record that was found some steps ago may have been replaced, or have gone."""
     return view.pods.get(record.uid) or view.workloads.by_uid.get(record.uid)
 
 
-def waits(view: View, record: Record) -> bool:
+def waits(view: ClusterState, record: Record) -> bool:
     latest = current(view, record)
     if isinstance(latest, Pod):
         return view.waits(latest)
-    return latest is not None and latest.pending and not view.is_claimed(latest.uid)
+    return latest is not None and latest.pending and not view.reservations.assumed_for(latest.uid)
 
 
-def runs(view: View, record: Record) -> bool:
+def runs(view: ClusterState, record: Record) -> bool:
     if isinstance(record, Pod):
         return record.uid in view.footprints
-    return record.grant is not None or view.is_claimed(record.uid)
+    return record.grant is not None or bool(view.reservations.assumed_for(record.uid))
 
 
-def key_of(view: View, record: Record) -> JobKey:
+def key_of(view: ClusterState, record: Record) -> JobKey:
     pod = view.pods.get(record.uid)
     return view.gangs.job_key(pod) if pod else record.uid
 
 
-def queue_of(view: View, record: Record) -> QueueId:
+def queue_of(view: ClusterState, record: Record) -> QueueId:
     if isinstance(record, Pod) and record.seat:
         record = view.workloads.covering(record) or record
     if charge := view.queues.charges.get(record.uid):
@@ -51,7 +51,7 @@ def queue_of(view: View, record: Record) -> QueueId:
     return route.queue if route else ""
 
 
-def priority_of(view: View, record: Record) -> int:
+def priority_of(view: ClusterState, record: Record) -> int:
     pod = view.pods.get(record.uid)
     return view.gangs.priority_of(pod) if pod else record.priority
 
@@ -61,13 +61,13 @@ class Work:
 
     __slots__ = ("_others", "first", "key", "kind", "local_queue", "name", "namespace", "queue", "waiting")
 
-    def __init__(self, view: View, title: Title, record: Record) -> None:
+    def __init__(self, view: ClusterState, title: Title, record: Record) -> None:
         self.namespace, self.kind, self.name = title
         self._others: list[Record] | None = None
         self.local_queue = _local_queue(record)
         self._lead(view, record)
 
-    def add(self, view: View, record: Record) -> None:
+    def add(self, view: ClusterState, record: Record) -> None:
         self.local_queue = self.local_queue or _local_queue(record)
         if _precedence(view, record) < _precedence(view, self.first):
             record, first = self.first, record
@@ -80,7 +80,7 @@ class Work:
     def records(self) -> list[Record]:
         return [self.first, *(self._others or ())]
 
-    def row(self, view: View) -> Steps[dict[str, Any]]:
+    def row(self, view: ClusterState) -> Steps[dict[str, Any]]:
         """Without what only the backlog knows. Pods count only where no Workload stands for them."""
         by_sort: dict[Subject, Counter[Shape]] = {}
         on_nodes, created = 0, self.first.created
@@ -108,7 +108,7 @@ class Work:
             "created": moment(created),
         }
 
-    def nodes(self, view: View) -> Steps[set[str]]:
+    def nodes(self, view: ClusterState) -> Steps[set[str]]:
         """Where its pods are, or else where room was given to them."""
         found: set[str] = set()
         for chunk in chunks(self.records, 1024):
@@ -118,13 +118,13 @@ class Work:
         grant = self.first.grant if isinstance(self.first, Workload) else None
         return found or {node for each in (grant.sets if grant else ()) for node, _ in each.nodes}
 
-    def _lead(self, view: View, record: Record) -> None:
+    def _lead(self, view: ClusterState, record: Record) -> None:
         self.first = record
         """The part that speaks for it."""
         self.waiting, self.key, self.queue = waits(view, record), key_of(view, record), queue_of(view, record)
 
 
-def _precedence(view: View, record: Record) -> tuple[bool, bool, bool, bool, int]:
+def _precedence(view: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, int]:
     waiting = waits(view, record)
     # A PodGroup that waits for quota has no pods yet, and one that has its quota says less than its pods do.
     whole = isinstance(record, Workload) and (record.subject is Subject.WORKLOAD or waiting)

@@ -8,10 +8,10 @@ from itertools import islice
 from cache.model.decision import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
 from cache.model.hints import At, Hint, Signal, Topic, Wake
 from cache.model.job import Job
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.search import Search
 from cache.model.workload import Subject
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning import reserved_capacity, reserving, unit_stages
 from controlplane.planning.backfill import search
@@ -27,7 +27,7 @@ _HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held fo
 
 
 class Attempt:
-    def __init__(self, view: View, job: Job, policy: Policy, sizes: Sequence[int], *, may_hold: bool) -> None:
+    def __init__(self, view: ClusterState, job: Job, policy: Policy, sizes: Sequence[int], *, may_hold: bool) -> None:
         self._view, self._job, self._policy, self._sizes, self._may_hold = view, job, policy, sizes, may_hold
         self._rejections: list[Rejection] = []
         self._reachable: list[Option] = []
@@ -44,7 +44,7 @@ class Attempt:
         rules = account.queue.fungibility if account and job.workload else None
         eager = rules is not None and (rules.preempts_before_next or rules.preempts_before_borrowing) and not job.holds
         for option in self._options(fitting=not eager):
-            if plan := (option.fits or view.holds.by_job) and self._fit(option):
+            if plan := (option.fits or view.reservations.by_job) and self._fit(option):
                 return plan
             if eager and not option.out_of_reach(view) and (verdict := self._preempt([option])):
                 return verdict
@@ -66,11 +66,11 @@ class Attempt:
         if not self._reachable:
             return rejection.waking(*self._wakes)
         reserved = self._reserve(rejection)
-        if not reserved and view.holds.by_job and self._fits_but_for_holds():
+        if not reserved and view.reservations.by_job and self._fits_but_for_holds():
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
         if any(pod_set.seats for pod_set in job.sets):
             self._hint(Topic.ROOM)
-        if view.holds.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
+        if view.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
             self._hint(Topic.HELD)
         told = reserved.rejection if reserved else rejection
         told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
@@ -85,7 +85,7 @@ class Attempt:
         view, job = self._view, self._job
         if not (count := unit_stages.count(job.sets)):
             return None
-        hold = view.holds.by_job.get(job.key)
+        hold = view.reservations.by_job.get(job.key)
         for option in unit_stages.stages(list(islice(self._options(fitting=False), view.budget.limits.options)), count):
             if plan := self._fit(option):
                 return plan
@@ -105,9 +105,9 @@ class Attempt:
             yield self._pods_option
             return
         flavors = Flavors(self._view, self._job, self._sizes, self._policy)
-        if self._view.holds.by_job:
+        if self._view.reservations.by_job:
             # Which holds bind it depends on the option, so none can be ruled out before it is tried.
-            with lifted(self._view, reserved_capacity.passable(self._view, Option(self._job, None, ()))):
+            with lifted(self._view, reserved_capacity.usable_reservations(self._view, Option(self._job, None, ()))):
                 options = list(flavors.options(fitting=False))
             yield from options
         else:
@@ -116,8 +116,10 @@ class Attempt:
 
     def _fit(self, option: Option) -> Plan | None:
         view, placement = self._view, self._policy.placement
-        if view.holds.by_job or any(pod_set.seats for pod_set in self._job.sets):
-            with reserved_capacity.seats_lifted(view, self._job, reserved_capacity.passable(view, option)) as seating:
+        if view.reservations.by_job or any(pod_set.seats for pod_set in self._job.sets):
+            with reserved_capacity.seats_lifted(
+                view, self._job, reserved_capacity.usable_reservations(view, option)
+            ) as seating:
                 verdict = option.fit(
                     view, placement, seating if any(seating) else reserved_capacity.cleared_seating(view, option)
                 )
@@ -150,23 +152,23 @@ class Attempt:
 
     def _evictions(self, option: Option) -> Eviction | None:
         view, job = self._view, self._job
-        passable = reserved_capacity.passable(view, option)
-        with lifted(view, view.holds.reservations.values() if job.queue else ()):
+        usable = reserved_capacity.usable_reservations(view, option)
+        with lifted(view, view.reservations.backfill.values() if job.queue else ()):
             in_queue, signals = prospects(view, option)
         self._hints |= dict.fromkeys(signals)
         if job.terms.preempts:
             self._hint(Topic.LOWEST_PRIORITY)
-        draining = is_draining(view, view.holds.by_job.get(job.key))
+        draining = is_draining(view, view.reservations.by_job.get(job.key))
         by_its_hold = job.holds and (view.yielders > 0 or draining)
         if not (in_queue or by_its_hold or outranks_unqueued_work(view, job)):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         if not self._may_hold:
             return None
-        with reserved_capacity.seats_lifted(view, job, passable):
+        with reserved_capacity.seats_lifted(view, job, usable):
             if not by_its_hold and option.out_of_reach(view, job.pod_priority, queued=in_queue):
                 return None
-            preemptor = Preemptor(view, option, self._policy, self._binding(passable))
+            preemptor = Preemptor(view, option, self._policy, self._binding(usable))
             eviction = preemptor.search(draining=draining)
         self._effort += preemptor.effort
         if preemptor.improves < math.inf:
@@ -187,10 +189,12 @@ class Attempt:
         impasses: list[Impasse] = []
         for option in self._reachable:
             # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
-            passable = [
-                hold for hold in reserved_capacity.passable(view, option) if hold.victims or hold.rank >= job.seniority
+            usable = [
+                hold
+                for hold in reserved_capacity.usable_reservations(view, option)
+                if hold.victims or hold.rank >= job.seniority
             ]
-            with reserved_capacity.seats_lifted(view, job, passable):
+            with reserved_capacity.seats_lifted(view, job, usable):
                 if not (job.holds or view.yielders) and (wakes := search.nothing_to_hold(view, option)):
                     self._wakes += wakes
                     continue
@@ -198,7 +202,7 @@ class Attempt:
                     test = partial(search.has_place, view, job, policy)
                     self._wakes += [Hint(Signal(Topic.HELD), test=test)] if self._may_hold else []
                     return None
-                binding = self._binding(passable)
+                binding = self._binding(usable)
                 impasses.append(Impasse(view, option, binding))
                 may_evict = Preemptor(view, option, policy, binding).may_evict
                 opening = search.earliest(view, option, policy, may_evict, impasses[-1])
@@ -223,13 +227,13 @@ class Attempt:
         in_tree = [Signal(Topic.QUOTA, account.root.queue.id)] if account and Topic.QUOTA in topics else []
         return [Signal(topic) for topic in topics if topic is not Topic.QUOTA] + in_tree
 
-    def _binding(self, passable: Sequence[Hold]) -> list[Hold]:
-        lifted = {hold.job for hold in passable}
-        return [hold for key, hold in self._view.holds.by_job.items() if key not in lifted]
+    def _binding(self, usable: Sequence[Reservation]) -> list[Reservation]:
+        lifted = {hold.owner for hold in usable}
+        return [hold for key, hold in self._view.reservations.by_job.items() if key not in lifted]
 
     def _fits_but_for_holds(self) -> bool:
         view = self._view
-        with lifted(view, view.holds.by_job.values()):
+        with lifted(view, view.reservations.by_job.values()):
             return any(option.fit_least(view, self._policy.placement) for option in self._reachable)
 
 

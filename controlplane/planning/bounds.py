@@ -4,7 +4,7 @@ import numpy as np
 
 from cache.model.hints import Mask
 from cache.model.job import Job, PodSet
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints.filter import Filter
@@ -13,7 +13,7 @@ from controlplane.planning.constraints.filter import Filter
 class Bound:
     """Holds whatever the job's other pods do: it leaves out the filters that placing them could open."""
 
-    def __init__(self, view: View, job: Job, pod_set: PodSet, within: Mask | None = None) -> None:
+    def __init__(self, view: ClusterState, job: Job, pod_set: PodSet, within: Mask | None = None) -> None:
         self.pod_set = pod_set
         self.usable = view.nodes.traits.usable(pod_set.shape.rule)
         if within is not None:

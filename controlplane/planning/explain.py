@@ -12,7 +12,7 @@ from cache.model.queue import unflavored
 from cache.model.resources import PODS
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.traits import Traits, untolerated
 from controlplane.planning import quotas
 from controlplane.planning.bounds import Bound
@@ -29,7 +29,7 @@ class _Diagnosis(NamedTuple):
     wakes: list[Wake]
 
 
-def too_little_free(view: View, job: Job) -> Rejection | None:
+def too_little_free(view: ClusterState, job: Job) -> Rejection | None:
     for name, amount in job.min_free:
         if view.nodes.free_in_total(name) < amount:
             cause = Cause(Reason.RESOURCES, f"Insufficient {name} in the whole cluster for its group's minResources")
@@ -37,7 +37,7 @@ def too_little_free(view: View, job: Job) -> Rejection | None:
     return None
 
 
-def out_of_bounds(view: View, job: Job, bounds: list[Bound]) -> Rejection | None:
+def out_of_bounds(view: ClusterState, job: Job, bounds: list[Bound]) -> Rejection | None:
     """A rejection if some minimum could not be met even with each set having the cluster to itself."""
     for pods, sets in job.needs or [(1, tuple(range(len(bounds))))]:
         missing = pods - sum(bounds[index].most for index in sets)
@@ -66,7 +66,7 @@ def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection
     return Rejection(_NO_ROOM, causes, (), missing, tuple(dict.fromkeys(wakes)))
 
 
-def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
+def _diagnose(view: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
     """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
     shape = bound.pod_set.shape
     if bound.pod_set.queue and bound.affordable < wanted:
@@ -98,7 +98,7 @@ def _diagnose(view: View, bound: Bound, wanted: int) -> _Diagnosis:
     return _Diagnosis(everywhere or somewhere, somewhere + by_filter + by_rule, wakes)
 
 
-def _scarce(view: View, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
+def _scarce(view: ClusterState, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
     """The resources that would be short on their own, and those that are the limit on some node."""
     everywhere, somewhere = [], []
     for name, amount in bound.pod_set.shape.requests:

@@ -12,7 +12,7 @@ from cache.model.resources import PODS, Resources
 from cache.model.search import Search
 from cache.model.shape import NodeRule
 from cache.model.workload import SetGrant
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.traits import untolerated
 from controlplane.planning import quotas
 from controlplane.planning.options import Option, confined, narrowed
@@ -46,7 +46,7 @@ class _Pick(NamedTuple):
 class Flavors:
     """What it passes over, it explains in `rejections`."""
 
-    def __init__(self, view: View, job: Job, sizes: Sequence[int], policy: Policy) -> None:
+    def __init__(self, view: ClusterState, job: Job, sizes: Sequence[int], policy: Policy) -> None:
         assert job.workload
         self._view, self._job, self._templates, self._sizes = view, job, job.workload.templates, sizes
         self._policy, self._account = policy, view.queues.accounts.get(job.queue)

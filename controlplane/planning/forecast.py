@@ -14,7 +14,7 @@ from cache.backlog.tournament import Tournament
 from cache.model.decision import Plan
 from cache.model.gang import JobKey
 from cache.model.job import Job
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.quota.account import Account
 from cache.state.transaction import Transaction, lifted
@@ -40,9 +40,11 @@ class Estimate(NamedTuple):
     latest: float | None = None
 
 
-def forecast(view: View, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000) -> dict[JobKey, Estimate]:
+def forecast(
+    view: ClusterState, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000
+) -> dict[JobKey, Estimate]:
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
-    with lifted(view, view.holds.by_job.values()):
+    with lifted(view, view.reservations.by_job.values()):
         lines = _lines(view, waiting, policy)
         order = _in_order(view, lines, most_attempts)
         running, horizon = _ending_soonest(view)
@@ -65,7 +67,7 @@ class _Line(NamedTuple):
     options: list[Option]
 
 
-def _ending_soonest(view: View) -> tuple[list[Unit], float]:
+def _ending_soonest(view: ClusterState) -> tuple[list[Unit], float]:
     """With the end of the last of them, if there are later ones."""
     pods = (pod for pod in view.pods.values() if pod.node and (pod.terms.run_time or pod.terminating))
     ends = [(pod.due_gone or pod.started + (pod.terms.run_time or 0), pod.uid) for pod in pods if not pod.finished]
@@ -80,7 +82,7 @@ def _ending_soonest(view: View) -> tuple[list[Unit], float]:
     return [unit for unit in units.found if not unit.spare], soonest[-1][0] if len(ends) > _MOST_ENDS else math.inf
 
 
-def _lines(view: View, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
+def _lines(view: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
     alike: dict[Hashable, list[Job]] = {}
     for job in waiting:
         if not job.obstacle:
@@ -96,13 +98,13 @@ def _lines(view: View, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
     return [line for line in lines if line.options]
 
 
-def _options(view: View, job: Job, policy: Policy) -> Iterator[Option]:
+def _options(view: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
     if job.workload is None:
         return iter([pods_option(view, job)])
     return Flavors(view, job, [need.pods for need in job.needs], policy).options(fitting=False)
 
 
-def _in_order(view: View, lines: list[_Line], most: int) -> dict[Job, int]:
+def _in_order(view: ClusterState, lines: list[_Line], most: int) -> dict[Job, int]:
     """The order in which they would start if there were room for all, each with the number of its line.
     Beyond the first `most`, shares are no longer considered."""
     turns, rests = Tournament[int](view, FairOrder(view)), [iter(line.jobs) for line in lines]
@@ -129,7 +131,7 @@ def _in_order(view: View, lines: list[_Line], most: int) -> dict[Job, int]:
 class _Play:
     def __init__(
         self,
-        view: View,
+        view: ClusterState,
         policy: Policy,
         lines: list[_Line],
         order: dict[Job, int],

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from cache.model.pod import Pod
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.shape import HostPort
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 
 
@@ -16,7 +16,7 @@ class Obstacle(StrEnum):
     TAKEN = "the room has just been given to another pod"
 
 
-def obstacle(view: View, pod: Pod, node: str) -> Obstacle | None:
+def obstacle(view: ClusterState, pod: Pod, node: str) -> Obstacle | None:
     """Returns why the pod cannot be bound to the node. A node that is full without Rouse's doing passes."""
     record = view.nodes.get(node)
     if record is None:
@@ -32,9 +32,7 @@ def obstacle(view: View, pod: Pod, node: str) -> Obstacle | None:
     lifted = [*filter(None, [own]), *(seat for seat, priority in seats if priority < pod.priority)]
     holds, binding = _holds_on(view, node), binding_holds(view, pod, node)
     usable = Counter[str]()
-    for requests in [each.requests for each in lifted] + [
-        dict(each.places)[node] for each in holds if each not in binding
-    ]:
+    for requests in [each.requests for each in lifted] + [each.by_node[node] for each in holds if each not in binding]:
         usable.update(dict(requests))
 
     # 2. Test what a kubelet tests.
@@ -49,11 +47,11 @@ def obstacle(view: View, pod: Pod, node: str) -> Obstacle | None:
     return Obstacle.TAKEN if any(each is None or each.ours or not each.node for each in others) else None
 
 
-def binding_holds(view: View, pod: Pod, node: str) -> list[Hold]:
+def binding_holds(view: ClusterState, pod: Pod, node: str) -> list[Reservation]:
     """Returns the holds on the node that the pod may not pass. Its scheduler keeps order among its own pods."""
     if view.workloads.seats_of(pod):  # Its room was given before anything was held.
         return []
-    own = view.holds.by_job.get(pod.uid)
+    own = view.reservations.by_job.get(pod.uid)
     return [
         hold
         for hold in _holds_on(view, node)
@@ -62,12 +60,12 @@ def binding_holds(view: View, pod: Pod, node: str) -> list[Hold]:
     ]
 
 
-def _holds_on(view: View, node: str) -> list[Hold]:
-    holds = view.holds.by_job.values() if node in view.holds.on_node else ()
-    return [hold for hold in holds if any(place == node for place, _ in hold.places)]
+def _holds_on(view: ClusterState, node: str) -> list[Reservation]:
+    holds = view.reservations.by_job.values() if node in view.reservations.on_node else ()
+    return [hold for hold in holds if node in hold.by_node]
 
 
-def _own_footprint(view: View, pod: Pod, node: str) -> Footprint | None:
+def _own_footprint(view: ClusterState, pod: Pod, node: str) -> Footprint | None:
     """Returns what an earlier try at the same bind is charged, or else the seat of the pod's admitted workload."""
     if (claimed := view.footprints.get(pod.uid)) and claimed.row == view.nodes.rows[node]:
         return claimed
@@ -75,17 +73,17 @@ def _own_footprint(view: View, pod: Pod, node: str) -> Footprint | None:
     return seats.footprint(node) if seats and node in seats.free else None
 
 
-def _seats_on(view: View, node: str) -> Iterator[tuple[Footprint, int]]:
+def _seats_on(view: ClusterState, node: str) -> Iterator[tuple[Footprint, int]]:
     """Yields each free seat, with the higher of its workload's and its pods' priority."""
-    for uid, tenure in view.workloads.tenures.items():
-        for seats in tenure.seats.values():
+    for uid, by_set in view.reservations.admitted.items():
+        for seats in by_set.values():
             if node in seats.free:
                 workload = view.workloads.by_uid[uid]
                 priority = max(workload.priority, *(each.pod.priority for each in workload.templates))
                 yield from [(seats.footprint(node), priority)] * seats.free[node]
 
 
-def _is_in_use(view: View, port: HostPort, row: int, lifted: list[Footprint]) -> bool:
+def _is_in_use(view: ClusterState, port: HostPort, row: int, lifted: list[Footprint]) -> bool:
     holders = view.ports.get((port.port, port.protocol), {}).items()
     users = sum(
         count for (on, address), count in holders if on == row and port.collides(port._replace(address=address))

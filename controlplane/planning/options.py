@@ -12,7 +12,7 @@ from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, Queue, QueueId, S
 from cache.model.selectors import ANY_NODE, Operator, Requirement
 from cache.model.shape import Shape, altered
 from cache.model.workload import Grant, SetGrant, Subject
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.nodes.residents import FIXED
 from controlplane.planning import quotas
@@ -49,29 +49,29 @@ class Option:
     def size(self) -> dict[str, int]:
         return self.job.total(self.job.sets)
 
-    def quota_shortage(self, view: View) -> Rejection | None:
+    def quota_shortage(self, view: ClusterState) -> Rejection | None:
         return quotas.shortage(view.queues.accounts[self.job.queue], self.demand) if self.job.queue else None
 
-    def fit(self, view: View, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
+    def fit(self, view: ClusterState, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
         # Where any one pod may start, each set's own bound says more than their least demand.
         if (self.job.needs or len(self.job.sets) == 1) and (rejection := self.quota_shortage(view)):
             return rejection
         verdict = place(view, self.on_nodes, placement, seating) if self.on_nodes else Plan([])
         return self._granted(verdict) if isinstance(verdict, Plan) else self._with_blame(verdict)
 
-    def fit_least(self, view: View, placement: Placement, preferred: Mask | None = None) -> Plan | None:
+    def fit_least(self, view: ClusterState, placement: Placement, preferred: Mask | None = None) -> Plan | None:
         if self.quota_shortage(view):
             return None
         plan = place_least(view, self.on_nodes, placement, preferred) if self.on_nodes else Plan([])
         return plan and self._granted(plan)
 
-    def lacks_nodes(self, view: View, placement: Placement) -> bool:
+    def lacks_nodes(self, view: ClusterState, placement: Placement) -> bool:
         if self.on_nodes is None:
             return False
         sets = tuple(pod_set._replace(queue="") for pod_set in self.on_nodes.sets)
         return place_least(view, replace(self.on_nodes, sets=sets), placement) is None
 
-    def out_of_reach(self, view: View, below: float = FIXED, *, queued: bool = True) -> list[Wake]:
+    def out_of_reach(self, view: ClusterState, below: float = FIXED, *, queued: bool = True) -> list[Wake]:
         """What would have to grow for it to start even without the pods `below` this priority and, if asked, all that
         is queued. Empty if nothing."""
         if self.job.queue and not quotas.within_reach(view.queues.accounts[self.job.queue], self.demand):
@@ -118,7 +118,7 @@ class Option:
         return plan._replace(grant=Grant(self.job.queue, tuple(sets)))
 
 
-def pods_option(view: View, job: Job) -> Option:
+def pods_option(view: ClusterState, job: Job) -> Option:
     """The one option of a job whose pods exist."""
     if not job.queue:
         return Option(job, job)
@@ -150,7 +150,7 @@ def _confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...]) -> Sha
     return altered(original, rule=rule, preferences=original.preferences + queue.preferences)
 
 
-def _in_queue(view: View, pod_set: PodSet) -> PodSet:
+def _in_queue(view: ClusterState, pod_set: PodSet) -> PodSet:
     if not pod_set.queue:
         return pod_set
     return pod_set._replace(shape=confined(pod_set.shape, view.queues.accounts[pod_set.queue].queue))

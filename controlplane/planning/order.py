@@ -6,7 +6,7 @@ from cache.backlog.tournament import Rank
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR, Demand, Stock, Tenancy, demand
 from cache.model.resources import PODS
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 
 # What a tenant uses now counts as if it went on for so many seconds, so that tenants with no past take turns.
@@ -16,7 +16,7 @@ _LOOKAHEAD = {Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
 class FairOrder:
     """A gang that holds room for some of its members goes ahead of everything, at every level."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
 
     def rank(self, job: Job) -> Rank:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR
 from cache.model.storage import READ_WRITE_ONCE_POD
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning import constraints
 from controlplane.planning.bounds import Bound
 from controlplane.planning.trial import Trial
@@ -30,7 +30,7 @@ class _OverBudget(Exception):
     pass
 
 
-def only_resources_interact(view: View, job: Job) -> bool:
+def only_resources_interact(view: ClusterState, job: Job) -> bool:
     """Host ports that no two sets share merely limit a set to one pod on a node."""
     required = set()
     ports: list[tuple[int, str]] = []
@@ -45,7 +45,7 @@ def only_resources_interact(view: View, job: Job) -> bool:
     return apart and len(ports) == len(set(ports)) and not _volumes_interact(view, job)
 
 
-def _volumes_interact(view: View, job: Job) -> bool:
+def _volumes_interact(view: ClusterState, job: Job) -> bool:
     storage = view.storage
     mounts = {pod_set.shape.volumes for pod_set in job.sets} - {()}
     keys = {ref.key for refs in mounts for ref in refs}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cache.model.decision import Plan, Rejection
 from cache.model.hints import Mask
 from cache.model.job import Job, Need
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.plain import place_plain
@@ -20,7 +20,7 @@ Seating = Sequence[Sequence[int]]
 """For each set, the rows of the seats that are held for its pods."""
 
 
-def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
+def place(view: ClusterState, job: Job, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
     """Places every minimum of the job and as many further pods as fit, or none."""
     # 1. What needs no trial: plain pods that fit, or a reason to wait that takes no look at single nodes.
     if not any(seating) and (plan := place_plain(view, job, placement)):
@@ -57,7 +57,7 @@ def place(view: View, job: Job, placement: Placement, seating: Seating = ()) -> 
         return trial.plan()
 
 
-def place_least(view: View, job: Job, placement: Placement, preferred: Mask | None = None) -> Plan | None:
+def place_least(view: ClusterState, job: Job, placement: Placement, preferred: Mask | None = None) -> Plan | None:
     """Places the minimums alone, or else one pod. It explains no failure, and so is quick to repeat."""
     if explain.too_little_free(view, job):
         return None
@@ -75,7 +75,7 @@ def place_least(view: View, job: Job, placement: Placement, preferred: Mask | No
         return trial.plan() if fits else None
 
 
-def _bounds(view: View, job: Job) -> list[Bound]:
+def _bounds(view: ClusterState, job: Job) -> list[Bound]:
     return [Bound(view, job, pod_set) for pod_set in job.sets]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from cache.model.decision import Assignment, Plan
 from cache.model.job import Job
 from cache.model.shape import Shape
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.row_log import RowLog
 from cache.state.nodes.table import NodeTable
 from controlplane.planning import constraints, quotas
@@ -21,7 +21,7 @@ _FEW_ROWS = 24  # Up to so many are quicker one by one than the whole table at o
 _NO_FIT = -math.inf
 
 
-def place_plain(view: View, job: Job, placement: Placement) -> Plan | None:
+def place_plain(view: ClusterState, job: Job, placement: Placement) -> Plan | None:
     """None if the job is not that simple, or does not fit."""
     if len(job.sets) != 1 or job.layout or job.min_free:
         return None

@@ -4,7 +4,7 @@ from cache.model.decision import Holding, Plan, Rejection, Verdict
 from cache.model.hints import Signal, Topic
 from cache.model.job import Job
 from cache.model.search import Solution
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning import quotas
 from controlplane.planning.attempt import Attempt
 from controlplane.planning.plain import place_plain
@@ -14,7 +14,7 @@ _DEFAULTS = Policy()
 
 
 def plan(
-    view: View,
+    view: ClusterState,
     job: Job,
     policy: Policy = _DEFAULTS,
     *,
@@ -29,7 +29,7 @@ def plan(
     """
     if job.obstacle:
         return job.obstacle
-    has_one_option = not (job.queue or job.workload or view.holds.by_job)
+    has_one_option = not (job.queue or job.workload or view.reservations.by_job)
     if has_one_option and (placed := place_plain(view, job, policy.placement)):
         return placed
     view.budget.renew(scale, solution)
@@ -48,7 +48,7 @@ def plan(
     return verdict._replace(rejection=rejection) if isinstance(verdict, Holding) else rejection
 
 
-def _decide(view: View, job: Job, policy: Policy, may_hold: bool) -> Verdict:
+def _decide(view: ClusterState, job: Job, policy: Policy, may_hold: bool) -> Verdict:
     templates = job.workload.templates if job.workload else ()
 
     def attempt(spared: int) -> Attempt:

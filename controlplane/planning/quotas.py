@@ -5,7 +5,7 @@ from cache.model.hints import QuotaRoom, Signal, Topic
 from cache.model.job import Job, Need, PodSet
 from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueId, Stock, Stop, demand
 from cache.model.selectors import matches
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 
 LEAD = "Waiting for quota"
@@ -16,7 +16,7 @@ def queues_of(job: Job) -> list[QueueId]:
     return [queue for queue in dict.fromkeys(pod_set.queue for pod_set in job.sets) if queue]
 
 
-def barrier(view: View, job: Job) -> Rejection | None:
+def barrier(view: ClusterState, job: Job) -> Rejection | None:
     """A reason to wait that no freed quota would remove."""
     for queue in queues_of(job):
         account = view.queues.accounts.get(queue)
@@ -54,7 +54,7 @@ def within_reach(account: Account, wanted: Demand) -> bool:
     return all(amount <= account.potential(stock) for stock, amount in wanted)
 
 
-def pods_within(view: View, pod_set: PodSet) -> int:
+def pods_within(view: ClusterState, pod_set: PodSet) -> int:
     account = view.queues.accounts[pod_set.queue]
     return min(account.available((NO_FLAVOR, name)) // amount for name, amount in pod_set.shape.requests)
 

@@ -1,6 +1,5 @@
 """Which of the room that is held, or kept as seats, a job may use."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,9 +7,9 @@ from itertools import islice
 
 from cache.model.hints import FreeInTotal, QuotaRoom, Room, Signal, Topic, Wake
 from cache.model.job import Job
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation, ReservationKind
 from cache.model.shape import shape
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.transaction import lifted
 from controlplane.planning.options import Option
@@ -19,30 +18,34 @@ from controlplane.planning.preemption.rights import FOREIGN
 from controlplane.planning.preemption.victim_groups import is_present
 
 
-def passable(view: View, option: Option) -> list[Hold]:
-    """The holds that do not bind it."""
-    job, holds = option.job, view.holds
-    if job.half_started or any(pod_set.seats for pod_set in job.sets):  # Its room was given before anything was held.
-        return list(holds.by_job.values())
-    own = holds.by_job.get(job.key)
-    # Once its victims have left, neither a reservation nor a later preemptor keeps it from the room.
-    due = own.made if own and own.victims and not any(is_present(view, each) for each in own.victims) else math.inf
-    reservations = holds.reservations.values()
-    found = [hold for hold in reservations if hold is own or due < math.inf or _passes(view, option, hold, own)]
-    if len(holds.by_job) > len(holds.reservations):
-        clearings = (hold for hold in holds.by_job.values() if hold.victims)
-        found += [hold for hold in clearings if hold is own or hold.made >= due or _outranks(option, hold)]
-        rank = -job.pod_priority, *job.seniority[1:]  # Other schedulers know only the priority of pods.
-        found += [hold for hold in holds.by_job.values() if hold.foreign and rank < hold.rank]
-    return found
+def blocks(view: ClusterState, reservation: Reservation, option: Option) -> bool:
+    """Return whether a waiting job's reservation keeps its capacity from this option.
+
+    The other kinds of reservation block all work but their owner's pods, like pods that run."""
+    job = option.job
+    own = view.reservations.by_job.get(job.key)
+    if reservation is own or job.half_started or any(pod_set.seats for pod_set in job.sets):
+        return False  # A job that is under way was given its capacity before anything else was reserved.
+    if reservation.foreign:  # Other schedulers know only the priority of pods.
+        return (-job.pod_priority, *job.seniority[1:]) >= reservation.rank
+    # Once a preemptor's victims have left, neither backfill nor a later preemptor keeps it from their capacity.
+    cleared = own if own and own.victims and not any(is_present(view, each) for each in own.victims) else None
+    if reservation.kind is ReservationKind.BACKFILL:
+        return not (cleared or _passes(view, option, reservation, own))
+    return not ((cleared and reservation.made >= cleared.made) or _outranks(option, reservation))
 
 
-def cleared_seating(view: View, option: Option) -> Seating:
+def usable_reservations(view: ClusterState, option: Option) -> list[Reservation]:
+    """Return the reservations whose capacity this option may use, including its job's own."""
+    return [each for each in view.reservations.by_job.values() if not blocks(view, each, option)]
+
+
+def cleared_seating(view: ClusterState, option: Option) -> Seating:
     """Its pods go first to the room that was cleared for them, and so leave other preemptors theirs."""
-    own, nodes = view.holds.by_job.get(option.job.key), view.nodes
+    own, nodes = view.reservations.by_job.get(option.job.key), view.nodes
     if not (own and own.victims and option.on_nodes):
         return ()
-    left, seating = {nodes.rows[node]: dict(requests) for node, requests in own.places}, []
+    left, seating = {nodes.rows[node]: dict(requests) for node, requests in own.by_node.items()}, []
     for pod_set in option.on_nodes.sets:
         requests, rows = pod_set.shape.requests, list[int]()
         for row, room in left.items():
@@ -53,15 +56,15 @@ def cleared_seating(view: View, option: Option) -> Seating:
     return seating
 
 
-def may_gain(view: View, options: Sequence[Option], wakes: Sequence[Wake]) -> bool:
+def may_gain(view: ClusterState, options: Sequence[Option], wakes: Sequence[Wake]) -> bool:
     """Whether holds that do not bind it cover any of what it waits for."""
-    holds = {hold.job: hold for option in options for hold in passable(view, option)}.values()
+    holds = {hold.owner: hold for option in options for hold in usable_reservations(view, option)}.values()
     if not holds:
         return False
-    if any(hold.allotments for hold in holds):
+    if any(each.allotments for hold in holds for each in hold.nodes):
         return True
     nodes, accounts = view.nodes, view.queues.accounts
-    rows = {nodes.rows[node] for hold in holds for node, _ in hold.places}
+    rows = {nodes.rows[node] for hold in holds for node in hold.by_node}
     with lifted(view, holds):
         for wake in wakes:
             match wake:
@@ -77,7 +80,7 @@ def may_gain(view: View, options: Sequence[Option], wakes: Sequence[Wake]) -> bo
 
 
 @contextmanager
-def seats_lifted(view: View, job: Job, holds: Sequence[Hold]) -> Iterator[Seating]:
+def seats_lifted(view: ClusterState, job: Job, holds: Sequence[Reservation]) -> Iterator[Seating]:
     """Frees one seat for each pod that has one. `holds` are lifted first, so that they make no seat look useless."""
     with lifted(view, holds) as transaction:
         for footprint in _imposed(view, job, holds):
@@ -98,34 +101,34 @@ def seats_lifted(view: View, job: Job, holds: Sequence[Hold]) -> Iterator[Seatin
         yield seating
 
 
-def _imposed(view: View, job: Job, passed: Sequence[Hold]) -> list[Footprint]:
+def _imposed(view: ClusterState, job: Job, passed: Sequence[Reservation]) -> list[Footprint]:
     """The pods of the holds that bind it keep it away by their ports and anti-affinity, as if they ran already."""
     footprints = []
-    if view.holds.entangled:
+    if view.reservations.entangled:
         rules = [pod_set.shape.pod_rules for pod_set in job.sets]
         attracting = {term.query for each in rules for term in each.affinity}
-        for key in view.holds.entangled.keys() - {hold.job for hold in passed}:
+        for key in view.reservations.entangled.keys() - {hold.owner for hold in passed}:
             workload = view.workloads.by_uid.get(key) if isinstance(key, str) else None
             templates = {each.pod.uid: each.pod for each in workload.templates if each.pod.ours} if workload else {}
-            for uid, node in view.holds.entangled[key].entangled:
+            for uid, node in ((uid, on.node) for on in view.reservations.entangled[key].nodes for uid in on.entangled):
                 if (pod := templates.get(uid) or view.pods.get(uid)) and not pod.finished:
                     form = shape((), ports=pod.shape.ports, pod_rules=pod.shape.pod_rules)
                     footprints.append(Footprint(view.nodes.rows[node], (), form, pod.matches - attracting))
     return footprints
 
 
-def _outranks(option: Option, hold: Hold) -> bool:
+def _outranks(option: Option, hold: Reservation) -> bool:
     """Priorities of different queues say nothing about who may have room that was cleared."""
     job = option.job
     if job.priority <= -hold.rank[0] or job.queue != hold.queue:
         return False
     # What was taken from other queues was justified by that much demand, and no more.
-    cleared = dict(hold.charges[0][1]) if hold.charges else {}
+    cleared = dict(hold.quota[0][1]) if hold.quota else {}
     from_others = any(victim.ground in FOREIGN for victim in hold.victims)
     return not from_others or all(amount <= cleared.get(stock, 0) for stock, amount in option.demand)
 
 
-def _passes(view: View, option: Option, reservation: Hold, own: Hold | None) -> bool:
+def _passes(view: ClusterState, option: Option, reservation: Reservation, own: Reservation | None) -> bool:
     job = option.job
     if job.seniority < reservation.rank or job.terms.yields:
         return True
@@ -136,11 +139,11 @@ def _passes(view: View, option: Option, reservation: Hold, own: Hold | None) -> 
     return _has_better_title(view, option, reservation)
 
 
-def _has_better_title(view: View, option: Option, reservation: Hold) -> bool:
+def _has_better_title(view: ClusterState, option: Option, reservation: Reservation) -> bool:
     """A queue's own quota is not kept from it for the sake of a job that would borrow."""
     accounts = view.queues.accounts
     account = accounts.get(option.job.queue)
-    for queue, demand in reservation.charges if account else ():
+    for queue, demand in reservation.quota if account else ():
         other = accounts.get(queue)
         if account and other and other is not account and other.root is account.root:
             return other.borrows([stock for stock, _ in demand]) and account.entitled_to(option.demand)

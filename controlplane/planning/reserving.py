@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from cache.model.allocation import Allotments
 from cache.model.decision import Cause, Holding, Plan, Reason, Rejection
 from cache.model.hints import At, Hint, Signal, Topic, Wake
 from cache.model.job import Job
-from cache.model.reservation import Ground, Hold, Victim
+from cache.model.reservation import Ground, NodeAssignment, Reservation, ReservationKind, Victim
 from cache.model.workload import Subject
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.backfill import hints
 from controlplane.planning.backfill.search import Opening
 from controlplane.planning.options import Option
@@ -30,15 +31,16 @@ _WHY = {
 }
 
 
-def preempting(view: View, option: Option, eviction: Eviction, rejection: Rejection, policy: Policy) -> Holding:
+def preempting(view: ClusterState, option: Option, eviction: Eviction, rejection: Rejection, policy: Policy) -> Holding:
     named = (each for unit, ground in eviction.victims.items() for each in _victims(option.job, unit, ground))
     victims = tuple({victim.uid: victim for victim in named}.values())
     due = min(view.now if unit.leaving is None else unit.leaving for unit in eviction.victims)
-    hold = _hold(view, option, eviction.plan, due + policy.victim_timeout)._replace(victims=victims)
+    hold = _hold(view, option, eviction.plan, due + policy.victim_timeout)
+    hold = hold._replace(kind=ReservationKind.NOMINATED, victims=victims)
     return Holding(hold, _awaiting_victims(option.job, hold, rejection), plan=eviction.plan)
 
 
-def reserving(view: View, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Holding:
+def reserving(view: ClusterState, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Holding:
     until = view.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
     hold = _hold(view, option, opening.plan, until)
     # A start that moved with the clock would make each search a change, and reservations would wake each other.
@@ -49,10 +51,10 @@ def reserving(view: View, option: Option, opening: Opening, rejection: Rejection
     return Holding(hold, rejection.waking(*_when_overdue(view, hold)), plan=opening.plan)
 
 
-def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
+def continued(view: ClusterState, job: Job, rejection: Rejection) -> Holding | None:
     """The job's hold as it is, unless it is time to look for room afresh."""
-    hold = view.holds.by_job.get(job.key)
-    if hold is None or view.now >= hold.until or not all(view.nodes.get(node) for node, _ in hold.places):
+    hold = view.reservations.by_job.get(job.key)
+    if hold is None or view.now >= hold.until or not all(view.nodes.get(node) for node in hold.by_node):
         return None
     if not hold.victims:
         return Holding(hold, _awaiting_room(view, job, hold, rejection).waking(At(hold.until)))
@@ -63,26 +65,43 @@ def continued(view: View, job: Job, rejection: Rejection) -> Holding | None:
     return None
 
 
-def at_rest(view: View, job: Job, rejection: Rejection) -> Holding | None:
+def at_rest(view: ClusterState, job: Job, rejection: Rejection) -> Holding | None:
     """Its reservation as it is, if only holds have changed: otherwise they could chase each other for ever."""
-    hold = view.holds.reservations.get(job.key)
-    if hold is None or not view.holds.is_up_to_date(job.key) or (hold.start and hold.until <= hold.start <= view.now):
+    hold = view.reservations.backfill.get(job.key)
+    if (
+        hold is None
+        or not view.reservations.is_up_to_date(job.key)
+        or (hold.start and hold.until <= hold.start <= view.now)
+    ):
         return None
     return Holding(hold, _awaiting_room(view, job, hold, rejection).waking(*_when_overdue(view, hold)))
 
 
-def _when_overdue(view: View, hold: Hold) -> list[At]:
+def _when_overdue(view: ClusterState, hold: Reservation) -> list[At]:
     return [At(hold.start + 1)] if hold.start and hold.start > view.now else []
 
 
-def _hold(view: View, option: Option, plan: Plan, until: float) -> Hold:
-    job, old = option.job, view.holds.by_job.get(option.job.key)
-    places = tuple(sorted(places_of(plan).items()))
-    hold = Hold(job.key, job.shard, job.seniority, places, option.charges(plan), old.made if old else view.now, until)
-    pods = [(each.pod, each.node) for each in plan.assignments]
-    return hold._replace(
-        allotments=tuple((each.node, each.allotments) for each in plan.assignments if each.allotments),
-        entangled=tuple((pod.uid, node) for pod, node in pods if pod.shape.entangles(pod.matches)),
+def _hold(view: ClusterState, option: Option, plan: Plan, until: float) -> Reservation:
+    job, old = option.job, view.reservations.by_job.get(option.job.key)
+    given, entangled = dict[str, list[Allotments]](), dict[str, list[str]]()
+    for pod, node, _, _, allotments in plan.assignments:
+        if allotments:
+            given.setdefault(node, []).append(allotments)
+        if pod.shape.entangles(pod.matches):
+            entangled.setdefault(node, []).append(pod.uid)
+    nodes = (
+        NodeAssignment(node, requests, tuple(given.get(node, ())), entangled=tuple(entangled.get(node, ())))
+        for node, requests in sorted(places_of(plan).items())
+    )
+    return Reservation(
+        ReservationKind.BACKFILL,
+        job.key,
+        tuple(nodes),
+        option.charges(plan),
+        shard=job.shard,
+        rank=job.seniority,
+        made=old.made if old else view.now,
+        until=until,
         shunned=shunned(view, old),
     )
 
@@ -95,13 +114,13 @@ def _victims(job: Job, unit: Unit, ground: Ground | None) -> Iterator[Victim]:
         yield Victim(subject, each.uid, each.version, ground, f"Preempted by {by}, {_WHY[ground]}" if ground else "")
 
 
-def _awaiting_victims(job: Job, hold: Hold, rejection: Rejection) -> Rejection:
+def _awaiting_victims(job: Job, hold: Reservation, rejection: Rejection) -> Rejection:
     """It still takes free room that turns up elsewhere."""
     wakes: list[Wake] = [Signal(Topic.VICTIM, job.key), Signal(Topic.HOLD, job.key), At(hold.until)]
     wakes.append(Hint(Signal(Topic.HELD)))  # What other work frees, its own hold hides from the rejection's conditions.
     return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), wakes=rejection.wakes).waking(*wakes)
 
 
-def _awaiting_room(view: View, job: Job, hold: Hold, rejection: Rejection) -> Rejection:
+def _awaiting_room(view: ClusterState, job: Job, hold: Reservation, rejection: Rejection) -> Rejection:
     rejection = rejection.waking(Signal(Topic.HOLD, job.key), Signal(Topic.NODES))
     return rejection._replace(lead=_RESERVED_LEAD).waking(*hints.wakes(view, job, hold, rejection))

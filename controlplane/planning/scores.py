@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.job import PodSet
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.traits import untolerated
 from controlplane.planning.constraints import cards, cpus, devices, units
@@ -17,7 +17,7 @@ from controlplane.planning.fullness import Fullness
 
 Placement = Literal["binpack", "spread"]
 Scores = NDArray[np.float64]
-Preference = Callable[[View, PodSet], Iterator[Amounts]]
+Preference = Callable[[ClusterState, PodSet], Iterator[Amounts]]
 """Yields points for every node, or nothing when it has no opinion."""
 
 PACKING_SPAN = 1.0
@@ -25,7 +25,7 @@ PACKING_SPAN = 1.0
 _WEIGHT_OF_BEST_FIT = 0.01  # in cards, beside fragmentation
 
 
-def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
+def score(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
     scores = _packing(view, pod_set, rows, placement)
     for weight, preference in PREFERENCES if has_preferences(view, pod_set) else ():
@@ -36,12 +36,12 @@ def score(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placem
     return scores
 
 
-def has_preferences(view: View, pod_set: PodSet) -> bool:
+def has_preferences(view: ClusterState, pod_set: PodSet) -> bool:
     """Whether anything but how full they are may rank the nodes."""
     return not pod_set.shape.plain or bool(pod_set.matches or view.nodes.traits.soft_tainted or view.cards.decks)
 
 
-def _packing(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
+def _packing(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     nodes, fullness = view.nodes, Fullness(pod_set.shape.requests)
     losses = None if placement == "spread" else cards.fragmentation(view, pod_set, rows)
     if losses is None:
@@ -51,18 +51,18 @@ def _packing(view: View, pod_set: PodSet, rows: NDArray[np.intp], placement: Pla
     return np.asarray(-costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0))
 
 
-def _soft_taints(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def _soft_taints(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     if view.nodes.traits.soft_tainted:
         tolerations = pod_set.shape.rule.tolerations
         yield view.nodes.traits.taints.map(lambda taints: -len(untolerated(taints, tolerations, soft=True)))
 
 
-def _preferred_nodes(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def _preferred_nodes(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for weight, selector in pod_set.shape.preferences:
         yield view.nodes.traits.selected((selector,)) * np.int64(weight)
 
 
-def _preferred_pods(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def _preferred_pods(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for query, key, weight in pod_set.shape.pod_rules.preferences:
         yield around(view, key, view.census.tallies[query].selected) * weight
     for query in pod_set.matches:
@@ -70,7 +70,7 @@ def _preferred_pods(view: View, pod_set: PodSet) -> Iterator[Amounts]:
             yield around(view, key, weights)
 
 
-def _soft_spread(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def _soft_spread(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for spread in pod_set.shape.pod_rules.spreads:
         if not spread.required:
             counted, counts = crowding(view, pod_set.shape, spread)

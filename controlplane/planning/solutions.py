@@ -4,7 +4,7 @@ from cache.model.decision import Assignment, Holding, Plan, Verdict
 from cache.model.job import Job, Repeated
 from cache.model.pod import Pod
 from cache.model.search import Solution
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.topology.apart import Distance
 from controlplane.planning.trial import Trial
 
@@ -22,7 +22,7 @@ def solution_of(verdict: Verdict) -> Solution | None:
     )
 
 
-def place_solution(view: View, job: Job, solution: Solution) -> Plan | None:
+def place_solution(view: ClusterState, job: Job, solution: Solution) -> Plan | None:
     """Put each pod on the node that the solution gives it. Return None unless every constraint still allows that.
 
     Which nodes share a domain is not checked: the caller drops a solution when the topology changes.

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.allocation import Allotments
-from cache.model.claim import VolumeChoice
 from cache.model.decision import Assignment, Cause, Plan
 from cache.model.hints import Mask, Signal
 from cache.model.job import Job, PodSet
 from cache.model.queue import QueueId, unflavored
-from cache.state.cluster import View
+from cache.model.reservation import VolumeChoice
+from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.transaction import Transaction
 from controlplane.planning import constraints, quotas
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 
 class Trial:
-    def __init__(self, view: View, job: Job, placement: Placement) -> None:
+    def __init__(self, view: ClusterState, job: Job, placement: Placement) -> None:
         self.view, self.job, self.placement = view, job, placement
         self.steps: list[Step] = []
         self.placed = [0] * len(job.sets)

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Iterable
 
 from cache import faults
-from cache.model.claim import Claim
 from cache.model.gang import GroupApi
+from cache.model.reservation import Reservation
 from cache.model.workload import Subject
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import Workloads
@@ -29,8 +29,8 @@ class Granter:
     ) -> None:
         self._context, self._view, self._engine, self._members = context, context.view, engine, members
         self._workloads, self._may_write = workloads, may_write
-        self._queue = asyncio.Queue[Claim]()
-        self._taken: dict[str, Claim] = {}
+        self._queue = asyncio.Queue[Reservation]()
+        self._taken: dict[str, Reservation] = {}
         self._first_tries = 0
         self.admissions = self.errors = 0
 
@@ -43,7 +43,7 @@ class Granter:
     def finished(self) -> bool:
         return not self._taken
 
-    def offer(self, claims: Iterable[Claim]) -> None:
+    def offer(self, claims: Iterable[Reservation]) -> None:
         """Takes those that are this replica's own, or whose author is gone."""
         for claim in claims:
             concerns = claim.author == self._members.identity or claim.author not in self._members.live
@@ -57,7 +57,7 @@ class Granter:
             while True:
                 tasks.create_task(self._see_through(await self._queue.get()), name="grant")
 
-    async def _see_through(self, claim: Claim) -> None:
+    async def _see_through(self, claim: Reservation) -> None:
         """It is over when the view has a later version, whatever became of the reply."""
         cause = "its claim was made before the ledger was lost" if claim.doubtful else ""
         turns = failures = 0
@@ -83,14 +83,14 @@ class Granter:
         if self._taken.get(claim.uid) == claim:
             del self._taken[claim.uid]
 
-    def _answers_for(self, claim: Claim) -> bool:
-        if self._view.claims.get(claim.uid) != claim:
+    def _answers_for(self, claim: Reservation) -> bool:
+        if self._view.reservations.assumed.get(claim.uid) != claim:
             return False
         workload = self._view.workloads.by_uid.get(claim.uid)
         own = claim.author == self._members.identity
         return own or workload is None or self._members.owns(self._view.workload_shard(workload))
 
-    async def _write(self, claim: Claim, cause: str) -> bool:
+    async def _write(self, claim: Reservation, cause: str) -> bool:
         """Returns whether a write went through. With a `cause` it is one that aborts the claim."""
         workload = self._view.workloads.by_uid.get(claim.uid)
         if workload is None or workload.version != claim.version or not self._may_write():

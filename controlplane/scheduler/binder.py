@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from cache import faults
-from cache.model.claim import Claim
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from cache.state.jobs.quorum import Quorum
 from controlplane.kube.writers import allocations, pods, units
 from controlplane.kube.writers.events import Events
@@ -36,7 +36,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 
 @dataclass(slots=True, eq=False)
 class _Task:
-    claim: Claim
+    claim: Reservation
     turns: int = 0
     failures: int = 0
     cause: str = ""
@@ -56,7 +56,7 @@ class Workers:
     def __init__(
         self,
         api: Api,
-        view: View,
+        view: ClusterState,
         engine: Engine,
         members: Members,
         events: Events,
@@ -86,11 +86,11 @@ class Workers:
         """Whether it has done all that it can do without waiting for a volume or for a refusal to end."""
         return all(task.refused or (task.volume_turns and not task.sent) for task in self._tasks.values())
 
-    def offer(self, claims: Iterable[Claim]) -> None:
+    def offer(self, claims: Iterable[Reservation]) -> None:
         """Takes those committed claims that are this replica's own, or whose author is gone."""
         self.take(filter(self._concerns, claims))
 
-    def take(self, claims: Iterable[Claim]) -> None:
+    def take(self, claims: Iterable[Reservation]) -> None:
         """Whoever made them. Two replicas may work on one claim, since only one write to its pod can succeed."""
         new = []
         for claim in claims:
@@ -108,10 +108,10 @@ class Workers:
                 tasks.create_task(self._work(self._lanes.fast), name=f"worker {number}")
                 tasks.create_task(self._work(self._lanes.slow), name=f"slow worker {number}")
 
-    def _concerns(self, claim: Claim) -> bool:
+    def _concerns(self, claim: Reservation) -> bool:
         return claim.author == self._members.identity or claim.author not in self._members.live
 
-    def _answers_for(self, claim: Claim, pod: Pod) -> bool:
+    def _answers_for(self, claim: Reservation, pod: Pod) -> bool:
         if claim.author == self._members.identity or self._members.owns(self._view.shard(pod)):
             return True
         return self._view.gangs.job_key(pod) in self._engine.stranded.rolling_back
@@ -164,8 +164,11 @@ class Workers:
             self._engine.back_off(key, now(), task.cause)
         return False
 
-    def _stands(self, claim: Claim) -> bool:
-        return self._view.claims.get(claim.uid) == claim and claim.uid not in self._view.dead_claims
+    def _stands(self, claim: Reservation) -> bool:
+        return (
+            self._view.reservations.assumed.get(claim.uid) == claim
+            and claim.uid not in self._view.reservations.outdated
+        )
 
     async def _carry_out(self, task: _Task, pod: Pod, key: JobKey) -> bool:
         claim = task.claim
@@ -227,7 +230,7 @@ class Workers:
             self._events.awaits_volumes(claim, "the volumes of its gang" if own else f"the volumes of {names}")
         return False
 
-    def _bound(self, claim: Claim) -> None:
+    def _bound(self, claim: Reservation) -> None:
         self.binds += 1
         self._events.scheduled(claim)
 

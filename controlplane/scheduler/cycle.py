@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from cache.ledger.entry import Entry
-from cache.model.claim import Claim
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cache import ClusterCache
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.scheduler.engine import REVIEWS_AT_ONCE, Engine
 from controlplane.scheduler.replication.members import Members, Role
@@ -20,7 +20,7 @@ _SHORTEST_TURN, _LONGEST_TURN = 0.25, 5.0
 class Admission:
     def __init__(
         self,
-        view: View,
+        view: ClusterCache,
         engine: Engine,
         sync: LedgerSync,
         members: Members,
@@ -82,9 +82,13 @@ class Admission:
         may_plan = not self._behind and self._workers_free()
         return may_plan and bool(self._dead_claims() or self._engine.has_work)
 
-    def _dead_claims(self) -> list[Claim]:
+    def _dead_claims(self) -> list[Reservation]:
         view = self._view
-        return [claim for claim in view.dead_claims.values() if self._members.owns(view.shard(view.pods[claim.uid]))]
+        return [
+            claim
+            for claim in view.reservations.outdated.values()
+            if self._members.owns(view.shard(view.pods[claim.uid]))
+        ]
 
     async def _round(self) -> None:
         if not self.open or self._behind or self._peers_turn:
@@ -95,36 +99,26 @@ class Admission:
             Entry(turn=min(_SHORTEST_TURN + 2 * self._last_round, _LONGEST_TURN))
         ):
             return
-        view, began = self._view, now()
+        transaction, began = self._engine.transaction, now()
+        if self.open and not self._behind:
+            # 1. Release what can no longer bind. Those jobs may take the same capacity again in this very entry.
+            for claim in self._dead_claims():
+                transaction.release(claim)
 
-        # 1. Free the claims that can no longer bind. Their jobs may take the same room again in this very entry.
-        may_plan = self.open and not self._behind
-        dead = self._dead_claims() if may_plan else []
-        for claim in dead:
-            view.release(claim.uid, claim.version)
+            # 2. Plan. Each job's reservations are charged at once, so that the next job sees them.
+            self._plan_batch(began)
 
-        # 2. Plan, charging each job's claims to the view so that the next one sees them.
-        claims = self._plan_batch(began) if may_plan else []
-        holds, restore_holds = self._engine.holds.take()
-
-        # 3. Commit. If a peer has appended first, the jobs go back to be planned on what it wrote.
-        def undo() -> None:
-            for claim in claims:
-                view.release(claim.uid, claim.version)
-            for claim in dead:
-                view.claim(claim)
-            restore_holds()
-
-        if claims or dead or holds or has_turn:
-            releases = [(claim.uid, claim.version) for claim in dead]
-            stands = await self._sync.commit(Entry(claims, releases, holds=holds), undo)
+        # 3. Commit. If a peer has appended first, roll back, and the jobs are planned again on what it wrote.
+        reserved, released = transaction.changes()
+        if reserved or released or has_turn:
+            stands = await self._sync.commit(Entry(reserved, released), transaction.rollback)
             self._losses, self._last_round = 0 if stands else self._losses + 1, now() - began
+        transaction.commit()
 
-    def _plan_batch(self, began: float) -> list[Claim]:
-        claims: list[Claim] = []
+    def _plan_batch(self, began: float) -> None:
+        assumed = 0
         for _ in range(_BATCH):
             made = self._engine.step(began)
-            claims += made or ()
-            if made is None or len(claims) >= _BATCH or now() - began > _LONGEST_BATCH:
+            assumed += len(made or ())
+            if made is None or assumed >= _BATCH or now() - began > _LONGEST_BATCH:
                 break
-        return claims

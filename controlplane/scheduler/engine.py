@@ -10,20 +10,22 @@ from cache import faults
 from cache.backlog.backlog import Backlog, Line
 from cache.heap import Ranking, pop_due
 from cache.model.cards import CardAsk
-from cache.model.claim import Claim
 from cache.model.decision import Holding, Plan, Rejection, Verdict
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.numa import ZoneAsk
 from cache.model.pod import Pod
-from cache.state.cluster import View
+from cache.model.reservation import Reservation, ReservationKind, assume
+from cache.state.cache import ClusterCache
+from cache.state.job_builder import job_of
+from cache.state.transaction import Transaction
 from controlplane.planning.order import FairOrder
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
-from controlplane.scheduler.hold_changes import HoldChanges
 from controlplane.scheduler.long_searches import LongSearches
 from controlplane.scheduler.recorder import Witness
 from controlplane.scheduler.replication.ring import next_members
+from controlplane.scheduler.stale_reservations import StaleReservations
 from controlplane.scheduler.stranded import Stranded
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,7 @@ class Tallies:
 class Engine:
     def __init__(
         self,
-        view: View,
+        view: ClusterCache,
         *,
         identity: str,
         owns: Callable[[str], bool],
@@ -65,7 +67,9 @@ class Engine:
         self._view, self._identity, self._owns, self._rng = view, identity, owns, rng
         self.backlog = Backlog(view, FairOrder(view), watchdog, rng)
         self.searches = LongSearches(view, self.backlog, policy)
-        self.holds = HoldChanges(view, owns)
+        self.transaction = Transaction(view)
+        """The reservations made and ended since the last commit."""
+        self._stale = StaleReservations(view, owns)
         self.stranded = Stranded(view.gangs, gang_deadline)
         self.tallies = Tallies()
         self.witness = Witness()
@@ -76,7 +80,7 @@ class Engine:
         self._backoffs: dict[JobKey, float] = {}
         self._forgiven = Ranking[JobKey, float]()
         self._courtesies = Ranking[JobKey, float]()
-        self._expected: dict[JobKey, list[str]] = {}
+        self._peer_reservations: dict[JobKey, list[Reservation]] = {}
         self._impatient_until = 0.0
         """Room that a peer left unclaimed is offered to own jobs first, or the peer's next job would hold it anew."""
 
@@ -107,15 +111,15 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        if self.lags or self.holds.any_stale:
+        if self.lags or self._stale.any:
             return True
         return self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
 
-    def step(self, now: float) -> list[Claim] | None:
+    def step(self, now: float) -> list[Reservation] | None:
         """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
         self._catch_up(now, REVIEWS_AT_ONCE)
-        if self.holds.any_stale and not self.lags:
-            self.holds.end_stale()
+        if self._stale.any and not self.lags:
+            self._stale.correct(self.transaction)
             self._catch_up(now, REVIEWS_AT_ONCE)
         if self.lags:
             return []
@@ -149,10 +153,10 @@ class Engine:
 
     def reassign(self) -> None:
         """After a change of the shards."""
-        for key in list(self._expected):
+        for key in list(self._peer_reservations):
             self._courtesies.discard(key)
             self._end_courtesy(key)
-        for key in (*self.backlog.misfiled(self._owns), *self._view.holds.by_job):
+        for key in (*self.backlog.misfiled(self._owns), *self._view.reservations.by_job):
             self._view.journal.job(key)
         self._changed_gangs |= {gang.job_key: None for gang in self._view.gangs.by_key.values() if gang.groups}
 
@@ -186,16 +190,16 @@ class Engine:
         if not isinstance(key, str):
             self.stranded.review(key, now)
             self._changed_gangs[key] = None
-        job = None if key in self._resting or key in self.stranded.rolling_back else self._view.job(key)
+        job = None if key in self._resting or key in self.stranded.rolling_back else job_of(self._view, key)
         if job:
             self.backlog.put(job, own=self._owns(job.shard))
         else:
             self.backlog.drop(key)
             self.searches.forget(key)
-        self.holds.review(key, waits=job is not None)
+        self._stale.review(key, waits=job is not None)
         self.witness.reviewed(key, job)
 
-    def _attempt(self, line: Line, job: Job, now: float) -> list[Claim]:
+    def _attempt(self, line: Line, job: Job, now: float) -> list[Reservation]:
         self.tallies.evaluations += line.own
         self.tallies.peer_evaluations += not line.own
         account = self._view.queues.accounts.get(line.queue)
@@ -210,27 +214,28 @@ class Engine:
             return []
         claims = self._claims(job, verdict)
         if not line.own:
-            self._expected.setdefault(job.key, []).extend(claim.uid for claim in claims)
+            expected = [claim._replace(kind=ReservationKind.PEER) for claim in claims]
+            self._peer_reservations.setdefault(job.key, []).extend(expected)
             self._courtesies.put(job.key, now + COURTESY)
-            for claim in claims:
-                self._view.expect(claim.uid, claim)
+            for claim in expected:
+                self._view.reservations.put(claim)
             return []
         if line.overdue:
             self.tallies.started_by_watchdog += 1
             fields = {"job": job.title, "reason": line.told and line.told.message}
             log.warning("a job started only thanks to the watchdog, which is a bug in Rouse", extra=fields)
         for claim in claims:
-            self._view.claim(claim)
-        self.holds.put(job.key, None)
+            self.transaction.reserve(claim)
+        self.transaction.reserve_for(job.key, None)
         line.search_rounds, line.search_after = 0, 0
         return claims
 
     def _park(self, line: Line, job: Job, verdict: Rejection | Holding, now: float) -> None:
         hold, rejection = (verdict.hold, verdict.rejection) if isinstance(verdict, Holding) else (None, verdict)
-        if line.own and hold != self._view.holds.by_job.get(job.key):
+        if line.own and hold != self._view.reservations.by_job.get(job.key):
             if isinstance(verdict, Holding) and verdict.displaces:
-                self.holds.put(verdict.displaces, None)
-            self.holds.put(job.key, hold)
+                self.transaction.reserve_for(verdict.displaces, None)
+            self.transaction.reserve_for(job.key, hold)
             self.tallies.preemptions += bool(hold and any(victim.ground for victim in hold.victims))
             # A job with a hold has a line of its own. One that has lost it takes the verdict of the line that it joins.
             self._absorb_changes(now)
@@ -241,15 +246,15 @@ class Engine:
             self.backlog.park(line, rejection, now)
             self.witness.parked(line, job)
 
-    def _claims(self, job: Job, verdict: Plan) -> list[Claim]:
+    def _claims(self, job: Job, verdict: Plan) -> list[Reservation]:
         if workload := job.workload:
             names = workload.uid, workload.namespace, workload.name, workload.version
             entangled = bool(verdict.assignments)  # Only its templates tell how much room its seats take.
-            return [Claim(*names, "", (), self._identity, entangled, subject=workload.subject, grant=verdict.grant)]
+            return [assume(*names, "", (), self._identity, entangled, subject=workload.subject, grant=verdict.grant)]
         uids = [assignment.pod.uid for assignment in verdict.assignments]
         ring = next_members(self._view, job, uids)
         return [
-            Claim(
+            assume(
                 pod.uid,
                 pod.namespace,
                 pod.name,
@@ -268,9 +273,9 @@ class Engine:
 
     def _end_courtesy(self, key: JobKey) -> bool:
         """Returns whether the peer had left any of the room unclaimed."""
-        unclaimed = [uid for uid in self._expected.pop(key) if uid in self._view.expected]
-        for uid in unclaimed:
-            self._view.expect(uid, None)
+        unclaimed = [each for each in self._peer_reservations.pop(key) if each.uid in self._view.reservations.peer]
+        for each in unclaimed:
+            self._view.reservations.remove(each)
         return bool(unclaimed)
 
 

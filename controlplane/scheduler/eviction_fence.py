@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from cache.model.claim import Claim
 from cache.model.gang import GangsKey, JobKey
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import State
 from cache.state.jobs.quorum import Quorum
 from controlplane.kube.writers import pods
@@ -21,13 +21,13 @@ _AT_ONCE = 16
 
 
 class EvictionFence:
-    def __init__(self, api: Api, view: View) -> None:
+    def __init__(self, api: Api, view: ClusterState) -> None:
         self._api, self._view = api, view
         self.exposed: dict[JobKey, dict[str, None]] = {}
         """By job, the uids of the bound members that are yet to be written to."""
         self._writing: set[JobKey] = set()
 
-    def add(self, claims: Sequence[Claim]) -> None:
+    def add(self, claims: Sequence[Reservation]) -> None:
         """Takes the claims of one ledger entry, or all that are taken over at once."""
         view = self._view
         members = (pod for claim in claims if (pod := view.pods.get(claim.uid)) and pod.membership)
@@ -36,7 +36,7 @@ class EvictionFence:
             if exposed := self._exposed_members(key, claimed):
                 self.exposed[key] = exposed
 
-    async def advance(self, key: JobKey, claim: Claim) -> None:
+    async def advance(self, key: JobKey, claim: Reservation) -> None:
         """Writes to some of the job's exposed members, unless another worker is doing so."""
         if key in self._writing:
             return
@@ -64,7 +64,7 @@ class EvictionFence:
         bound = (member.pod for gang in gangs for member in gang.members.values() if member.state is State.BOUND)
         return {pod.uid: None for pod in bound if resumes or pod.disruption_target}
 
-    async def _spare(self, uid: str, exposed: dict[str, None], claim: Claim) -> bool:
+    async def _spare(self, uid: str, exposed: dict[str, None], claim: Reservation) -> bool:
         pod = self._view.pods.get(uid)
         try:
             if pod and not (pod.terminating or pod.finished):

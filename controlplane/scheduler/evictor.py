@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from cache import faults
-from cache.model.claim import Claim
 from cache.model.pod import Pod
-from cache.model.reservation import Hold, Victim
+from cache.model.reservation import Reservation, Victim
 from cache.model.workload import Subject
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import Workloads
@@ -41,7 +40,7 @@ class Evictor:
     def finished(self) -> bool:
         return not self._taken
 
-    def offer(self, holds: Iterable[Hold]) -> None:
+    def offer(self, holds: Iterable[Reservation]) -> None:
         for hold in holds:
             for victim in hold.victims if self._context.owns(hold.shard) else ():
                 if victim.ground:
@@ -49,14 +48,16 @@ class Evictor:
                         self._queue.put_nowait(victim)
                     self._taken[victim.uid] = True
 
-    def spare(self, claims: Iterable[Claim]) -> None:
+    def spare(self, claims: Iterable[Reservation]) -> None:
         """Calls off the evictions in these claims' gangs that no hold asks for any more."""
         view = self._view
         claimed = (view.pods.get(claim.uid) for claim in (claims if self._taken else ()))
         for key in {view.gangs.job_key(pod) for pod in claimed if pod and pod.membership}:
             assert not isinstance(key, str)
             for gang in view.gangs.of_job(key):
-                self._taken |= dict.fromkeys((self._taken.keys() & gang.members) - view.holds.by_victim.keys(), False)
+                self._taken |= dict.fromkeys(
+                    (self._taken.keys() & gang.members) - view.reservations.by_victim.keys(), False
+                )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -94,7 +95,7 @@ class Evictor:
             if pod is None or pod.terminating:
                 return True
             # A pod that is rewritten without pause must not escape a preemptor that is waiting for it.
-            evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._view.holds.by_victim
+            evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._view.reservations.by_victim
             fenced, api = pod.membership is not None and not evades, self._context.api
             if not await pods.evict(api, pod, victim.message, partial(self._may_delete, pod), fenced=fenced):
                 return False

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from cache.ledger.entry import Entry
-from cache.model.claim import Claim
 from cache.model.gang import JobKey
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import Workloads
 from controlplane.runtime.pulse import now, wall
@@ -77,17 +77,18 @@ class Live:
         return self.workers.queued
 
     def committed(self, entry: Entry) -> None:
-        self.workers.offer(claim for claim in entry.claims if not (claim.grant or claim.expires))
-        self.granter.offer(claim for claim in entry.claims if claim.grant)
-        self.evictor.spare(entry.claims)
-        self.evictor.offer(hold for _, hold in entry.holds if hold)
-        for claim in entry.claims:
+        assumed = entry.assumed
+        self.workers.offer(claim for claim in assumed if not (claim.grant or claim.expires))
+        self.granter.offer(claim for claim in assumed if claim.grant)
+        self.evictor.spare(entry.assumed)
+        self.evictor.offer(entry.waiting)
+        for claim in assumed:
             if claim.expires:
                 asyncio.get_running_loop().call_later(claim.expires - wall(), self._expire, claim)
 
-    def _expire(self, claim: Claim) -> None:
-        if self._view.claims.get(claim.uid) == claim:
-            self._view.release(claim.uid, claim.version)
+    def _expire(self, claim: Reservation) -> None:
+        if self._view.reservations.assumed.get(claim.uid) == claim:
+            self._view.reservations.remove(claim)
             self._wake()
 
     def reviewed(self, keys: Sequence[JobKey]) -> None:
@@ -97,9 +98,7 @@ class Live:
         self.rollback.start_overdue()
 
     def reshard(self) -> None:
-        view = self._view
-        claims = [claim for claim in view.claims.values() if claim.author != self._identity]
-        self.committed(Entry(claims, holds=list(view.holds.by_job.items())))
+        self.committed(Entry([each for each in self._view.reservations.in_ledger() if each.author != self._identity]))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -116,18 +115,18 @@ class Shadow:
 
     free, queued = True, 0
 
-    def __init__(self, view: View, engine: Engine) -> None:
+    def __init__(self, view: ClusterState, engine: Engine) -> None:
         self._view, self._engine = view, engine
         self._said: dict[str, str] = {}
         self.binds = 0
 
     def committed(self, entry: Entry) -> None:
-        for victim in (victim for _, hold in entry.holds if hold for victim in hold.victims if victim.ground):
+        for victim in (victim for hold in entry.waiting for victim in hold.victims if victim.ground):
             record = self._view.pods.get(victim.uid) or self._view.workloads.by_uid.get(victim.uid)
             if record and self._is_news(victim.uid, victim.message):
                 name = f"{record.namespace}/{record.name}"
                 log.info("would preempt", extra={victim.subject.value: name, "why": victim.message})
-        for claim in entry.claims:
+        for claim in entry.assumed:
             if claim.grant and self._is_news(claim.uid, claim.grant.queue):
                 name = f"{claim.namespace}/{claim.name}"
                 log.info("would admit", extra={claim.subject.value: name, "queue": claim.grant.queue})

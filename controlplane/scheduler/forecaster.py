@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cache.backlog.reasons import job_field
 from cache.model.gang import JobKey
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.forecast import Estimate, forecast
 from controlplane.planning.order import FairOrder
 from controlplane.planning.policy import Policy
@@ -33,7 +33,7 @@ class Outlook(NamedTuple):
 
 
 class Forecaster:
-    def __init__(self, view: View, engine: Engine, policy: Policy, wake: Callable[[], None]) -> None:
+    def __init__(self, view: ClusterState, engine: Engine, policy: Policy, wake: Callable[[], None]) -> None:
         self._view, self._engine, self.policy, self._wake = view, engine, policy, wake
         self._kept = Kept[Outlook]()
 

@@ -7,10 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 import numpy as np
 
 from cache.ledger.entry import Entry
-from cache.model.claim import Claim
-from cache.model.gang import JobKey
 from cache.model.pod import CRITICAL_PRIORITY, Pod
-from cache.model.reservation import Hold
+from cache.model.reservation import NodeAssignment, Reservation, ReservationKind, assume
 from cache.model.terms import Life
 from controlplane.controllers.context import Context
 from controlplane.planning.foreign import Obstacle, binding_holds, obstacle
@@ -66,13 +64,16 @@ class ForeignBinds:
 
     async def run(self) -> None:
         """Ends the reservations of pods that were not bound although their room had come free."""
-        unused: set[JobKey] = set()
+        unused: set[Reservation] = set()
         try:
             while True:
                 await asyncio.sleep(_LONGEST_BACKOFF)
-                before, unused = unused, {key for key, hold in self._view.holds.by_job.items() if self._is_due(hold)}
-                for key in before & unused:
-                    await self._put_hold(key, None)
+                before, unused = (
+                    unused,
+                    {hold for hold in self._view.reservations.by_job.values() if self._is_due(hold)},
+                )
+                if overdue := before & unused:
+                    await self._append(Entry(released=list(overdue)))
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -97,7 +98,7 @@ class ForeignBinds:
     def _commit(self, pod: Pod, node: str) -> Awaitable[bool]:
         """The view takes the claim from the entry, before the lock lets anything be planned."""
         names, shape, expires = (pod.uid, pod.namespace, pod.name, pod.version), pod.shape, wall() + CLAIM_LIFETIME
-        claim = Claim(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
+        claim = assume(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
         return self._sync.commit(Entry([claim]))
 
     async def _find_other_room(self, pod: Pod, refused: str, found: Obstacle) -> None:
@@ -121,25 +122,26 @@ class ForeignBinds:
     async def _reserve(self, pod: Pod, node: str) -> None:
         """Puts a pod that has waited long in line for the node, behind its holds. Rouse would win every race for it."""
         view, wait = self._view, self._context.settings.reserve_after
-        reserved = (hold for hold in view.holds.by_job.values() if hold.foreign and hold.until)
+        reserved = (hold for hold in view.reservations.by_job.values() if hold.foreign and hold.until)
         if (
             not wait
             or wall() < pod.created + wait
-            or any(pod.uid == each.job or each.places[0][0] == node for each in reserved)
+            or any(pod.uid == each.owner or each.node == node for each in reserved)
         ):
             return
         ahead = (hold.rank for hold in binding_holds(view, pod, node))
         priority, created, arrival = max([(-pod.priority, pod.created, pod.arrival), *ahead])
-        places, rank = ((node, pod.shape.requests),), (priority, created, arrival + 1)
-        await self._put_hold(pod.uid, Hold(pod.uid, pod.namespace, rank, places, (), wall(), wall(), foreign=True))
+        hold = Reservation(ReservationKind.BACKFILL, pod.uid, (NodeAssignment(node, pod.shape.requests),), foreign=True)
+        rank = priority, created, arrival + 1
+        await self._append(Entry([hold._replace(shard=pod.namespace, rank=rank, made=wall(), until=wall())]))
 
-    def _is_due(self, hold: Hold) -> bool:
-        pod = self._view.pods.get(str(hold.job)) if hold.foreign and hold.until else None
-        return pod is not None and not obstacle(self._view, pod, hold.places[0][0])
+    def _is_due(self, hold: Reservation) -> bool:
+        pod = self._view.pods.get(str(hold.owner)) if hold.foreign and hold.until else None
+        return pod is not None and not obstacle(self._view, pod, hold.node)
 
-    async def _put_hold(self, key: JobKey, hold: Hold | None) -> None:
+    async def _append(self, entry: Entry) -> None:
         async with self._sync.lock:
-            while self._admitting() and not await self._sync.commit(Entry(holds=[(key, hold)])):
+            while self._admitting() and not await self._sync.commit(entry):
                 continue
 
     async def _read(self, namespace: str, name: str) -> Object:

@@ -1,19 +1,19 @@
 """Holds back a gang's binds until enough of its members have their volumes, since provisioning can fail."""
 
-from cache.model.claim import Claim
 from cache.model.gang import JobKey
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from cache.state.counts import drop_from
 from cache.state.jobs.quorum import Quorum
 from controlplane.kube.writers.volumes import volumes_bound
 
 
 class GangVolumes:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
-        self._waiting: dict[JobKey, dict[str, Claim]] = {}
+        self._waiting: dict[JobKey, dict[str, Reservation]] = {}
 
-    def add(self, claim: Claim) -> None:
+    def add(self, claim: Reservation) -> None:
         if claim.volumes and (pod := self._view.pods.get(claim.uid)) and pod.membership:
             self._waiting.setdefault(self._view.gangs.job_key(pod), {})[claim.uid] = claim
 
@@ -25,7 +25,7 @@ class GangVolumes:
         spare = [-gap.unclaimed for gap in quorum.gaps]
         settled = []
         for claim in reversed(self._waiting.get(key, {}).values()):
-            if self._view.claims.get(claim.uid) != claim or volumes_bound(self._view, claim):
+            if self._view.reservations.assumed.get(claim.uid) != claim or volumes_bound(self._view, claim):
                 settled.append(claim.uid)
                 continue
             for index, gap in enumerate(quorum.gaps):

@@ -15,7 +15,7 @@ from cache.model.gang import JobKey
 from cache.model.hints import Signal, Topic
 from cache.model.job import Job
 from cache.model.search import Search, Solution
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.planning.solutions import solution_of
@@ -37,7 +37,7 @@ class _Found(NamedTuple):
 
 
 class LongSearches:
-    def __init__(self, view: View, backlog: Backlog, policy: Policy) -> None:
+    def __init__(self, view: ClusterState, backlog: Backlog, policy: Policy) -> None:
         self._view, self._backlog, self._policy = view, backlog, policy
         self._found: dict[JobKey, _Found] = {}
         self._pulse = Pulse()

@@ -86,8 +86,8 @@ class Reporter:
         pod = self._view.pods.get(uid)
         if pod and (rejection := self._untold(pod)):
             reason = condition_reason(rejection)
-            hold = self._view.holds.by_job.get(uid)
-            nominated = hold.places[0][0] if hold and hold.victims else ""
+            hold = self._view.reservations.by_job.get(uid)
+            nominated = hold.node if hold and hold.victims else ""
             if await pods.tell(self._api, pod, pod.version, reason, rejection.message, nominated=nominated):
                 self._events.failed(pod, rejection.message)
 
@@ -98,7 +98,7 @@ class Reporter:
             deposit = self._view.workloads.by_uid.get(group.uid)
             if not (deposit and deposit.pending):
                 await groups.write_status(self._api, gang, group, self._backlog.reason(gang.job_key))
-            elif (rejection := self._backlog.reason(group.uid)) and not self._view.is_claimed(group.uid):
+            elif (rejection := self._backlog.reason(group.uid)) and not self._view.reservations.assumed_for(group.uid):
                 await groups.keep_pending(self._api, group, rejection)
 
     def _answers_for(self, gang: Gang, api: GroupApi) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from cache import faults
 from cache.model.gang import GangsKey
 from cache.model.pod import Pod
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import State
 from cache.state.jobs.quorum import Quorum
 from controlplane.kube.writers import pods
@@ -29,7 +29,7 @@ class Rollback:
     def __init__(
         self,
         api: Api,
-        view: View,
+        view: ClusterState,
         engine: Engine,
         events: Events,
         workers: Workers,
@@ -76,7 +76,12 @@ class Rollback:
         evicted: set[str] = set()
         while self._may_evict(key) and (quorum := Quorum(self._view.gangs, key)).stranded:
             # While a claim is open, a late bind could still complete the gang. The workers abort them first.
-            claimed = [claim for gang in quorum.gangs for uid in gang.members if (claim := self._view.claims.get(uid))]
+            claimed = [
+                claim
+                for gang in quorum.gangs
+                for uid in gang.members
+                if (claim := self._view.reservations.assumed.get(uid))
+            ]
             self._workers.take(claimed)
             victims = [] if claimed else _next_victims(quorum, evicted)
             before = len(evicted)

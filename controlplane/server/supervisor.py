@@ -10,7 +10,7 @@ from cache import faults
 from cache.model.gang import GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.kube.writers.events import Regarding
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
@@ -142,7 +142,7 @@ def _trim(table: dict[Any, Any]) -> None:
         del table[next(iter(table))]
 
 
-def _regarding(view: View, fault: faults.Fault) -> Regarding | None:
+def _regarding(view: ClusterState, fault: faults.Fault) -> Regarding | None:
     """The object that the event is posted on. For a gang it is one member, by preference one that waits."""
     if (obj := fault.obj) is not None:
         metadata = obj.get("metadata") or {}

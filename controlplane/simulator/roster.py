@@ -84,7 +84,9 @@ class Roster:
             if rejection := self._backlog.reason(key):
                 return Standing(rejection.reason, rejection.message)
         for workload in self.workloads_of(entry):
-            if not (workload.grant or self._view.is_claimed(workload.uid)) and (kept := self._kept_out(workload)):
+            if not (workload.grant or bool(self._view.reservations.assumed_for(workload.uid))) and (
+                kept := self._kept_out(workload)
+            ):
                 return kept
         pods = (pod for pod in self.pods_of(entry) if not (pod.node or pod.finished or pod.terminating))
         return next(filter(None, (self._passed_over(entry, pod) for pod in pods)), None) or self._unqueued(entry)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cache.model.gang import GangsKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 
 # A later version may append fields. W3C Trace Context forbids version ff, and ids of zeros.
 _TRACEPARENT = re.compile(
@@ -43,7 +43,7 @@ class Identity(NamedTuple):
         return parent.trace_id if parent else int.from_bytes(digest[:16]), int.from_bytes(digest[16:24])
 
 
-def record_of(view: View, key: JobKey) -> Pod | Workload | None:
+def record_of(view: ClusterState, key: JobKey) -> Pod | Workload | None:
     """For gangs, one of their pods: if it can be had at once, one that waits."""
     if isinstance(key, str):
         return view.pods.get(key) or view.workloads.by_uid.get(key)
@@ -58,7 +58,7 @@ def kind_of(key: JobKey, record: Pod | Workload) -> str:
     )
 
 
-def identify(view: View, key: JobKey, record: Pod | Workload) -> Identity:
+def identify(view: ClusterState, key: JobKey, record: Pod | Workload) -> Identity:
     kind = kind_of(key, record)
     if isinstance(record, Workload):
         name = record.made_for.name if record.made_for else record.name
@@ -72,7 +72,7 @@ def identify(view: View, key: JobKey, record: Pod | Workload) -> Identity:
     return own
 
 
-def _of_gangs(view: View, key: GangsKey, member: Pod) -> Identity:
+def _of_gangs(view: ClusterState, key: GangsKey, member: Pod) -> Identity:
     namespace, name, family = key[0]
     gang = view.gangs.by_key.get(key[0])
     if gang and (group := next((gang.groups[api] for api in GroupApi if api in gang.groups), None)):

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.job_events import Event, Moment
 from cache.model.decision import Rejection, Verdict
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.telemetry.passes import LineWakes
 from controlplane.telemetry.story import Story
 
 
 class LineFollower:
-    def __init__(self, view: View, backlog: Backlog, add: Callable[[Story, Moment], None]) -> None:
+    def __init__(self, view: ClusterState, backlog: Backlog, add: Callable[[Story, Moment], None]) -> None:
         self._view, self._backlog, self._add = view, backlog, add
         self._wakes = LineWakes()
 

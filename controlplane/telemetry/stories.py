@@ -7,7 +7,7 @@ from cache.model.gang import GroupApi, JobKey
 from cache.model.job import Job
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.telemetry.identity import identify, record_of
 from controlplane.telemetry.story import Story, shown
 from watchers.readers.gangs import group_key
@@ -16,7 +16,7 @@ STARTED_KEPT = 20_000
 
 
 class Stories:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
         self.waiting: dict[JobKey, Story] = {}
         self.started: OrderedDict[JobKey, Story] = OrderedDict()

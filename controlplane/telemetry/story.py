@@ -7,9 +7,9 @@ from cache.backlog.backlog import Line
 from cache.backlog.job_events import Event, Moment
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.telemetry.identity import Identity
 
 FIRST_KEPT, LAST_KEPT = 6, 26
@@ -75,8 +75,8 @@ def placement(nodes: Collection[str]) -> str:
     return f"on {where}" if len(nodes) == 1 else f"{len(nodes):,} pods on {where}"
 
 
-def held(hold: Hold) -> Moment:
-    where = f"on {counted(len({node for node, _ in hold.places}), 'node')}" if hold.places else "in its queue"
+def held(hold: Reservation) -> Moment:
+    where = f"on {counted(len({node for node in hold.by_node}), 'node')}" if hold.nodes else "in its queue"
     if hold.victims:
         return Moment(
             hold.made, Event.HELD, f"room is kept {where}, and is being freed of {counted(len(hold.victims), 'victim')}"
@@ -103,7 +103,7 @@ def stages(workload: Workload) -> list[Moment]:
     return [reached, evicted] if workload.evicted_at else [reached]
 
 
-def pods_of(view: View, key: JobKey) -> list[Pod]:
+def pods_of(view: ClusterState, key: JobKey) -> list[Pod]:
     if not isinstance(key, str):
         return [each.pod for gang in view.gangs.of_job(key) for each in gang.members.values() if not each.pod.finished]
     if workload := view.workloads.by_uid.get(key):
@@ -111,7 +111,7 @@ def pods_of(view: View, key: JobKey) -> list[Pod]:
     return [view.pods[key]] if key in view.pods else []
 
 
-def shown(view: View, key: JobKey, record: Pod | Workload) -> list[Moment]:
+def shown(view: ClusterState, key: JobKey, record: Pod | Workload) -> list[Moment]:
     if isinstance(record, Workload):
         return stages(record)
     bound = binding(pods_of(view, key))

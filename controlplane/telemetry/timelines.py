@@ -5,14 +5,13 @@ from collections.abc import Callable, Collection
 from cache.backlog.backlog import Backlog, Line
 from cache.backlog.job_events import Event, Moment
 from cache.ledger.entry import Entry
-from cache.model.claim import Claim
 from cache.model.decision import Verdict
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.pod import Pod
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import State
 from controlplane.scheduler.recorder import Witness
 from controlplane.telemetry.identity import identify, record_of
@@ -26,7 +25,7 @@ Listener = Callable[[Story, Moment], None]
 
 class Timelines(Witness):
     def __init__(
-        self, view: View, backlog: Backlog, clock: Callable[[], float], answers_for: Callable[[str, str], bool]
+        self, view: ClusterState, backlog: Backlog, clock: Callable[[], float], answers_for: Callable[[str, str], bool]
     ) -> None:
         """`answers_for` takes a shard and the author of a claim, if there is one."""
         self._view, self._clock, self._answers_for = view, clock, answers_for
@@ -95,20 +94,20 @@ class Timelines(Witness):
 
     def committed(self, entry: Entry) -> None:
         now = self._clock()
-        for uid, _ in entry.releases:
+        for uid in (each.uid for each in entry.released if each.is_assumed):
             if (story := self._stories.waiting.get(self._key_of(uid))) and story.author:
                 self._add(story, Moment(now, Event.ABORTED, "it changed before the plan was carried out"))
                 story.author = ""
-        by_job: dict[JobKey, list[Claim]] = {}
-        for claim in entry.claims:
+        by_job: dict[JobKey, list[Reservation]] = {}
+        for claim in entry.assumed:
             by_job.setdefault(self._key_of(claim.uid), []).append(claim)
         for key, claims in by_job.items():
             if story := self._stories.waiting.get(key):
                 grant, story.author, story.told = claims[0].grant, claims[0].author, ""
                 where = f"in {grant.queue or 'no queue'}" if grant else placement([claim.node for claim in claims])
                 self._add(story, Moment(now, Event.PLANNED, where))
-        for key, hold in entry.holds:
-            if hold and (story := self._stories.waiting.get(key)):
+        for hold in entry.waiting:
+            if story := self._stories.waiting.get(hold.owner):
                 self._note_hold(story, hold)
 
     def _key_of(self, uid: str) -> JobKey:
@@ -123,7 +122,7 @@ class Timelines(Witness):
                 listener(story, moment)
         story.add(moment)
 
-    def _note_hold(self, story: Story, hold: Hold) -> None:
+    def _note_hold(self, story: Story, hold: Reservation) -> None:
         if not story.has(moment := held(hold)):
             self._add(story, moment)
         for victim in hold.victims:

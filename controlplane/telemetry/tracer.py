@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cache.backlog.job_events import Event, Moment
 from cache.model.gang import JobKey
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.telemetry.identity import Identity, identify
 from controlplane.telemetry.sender import Sender
 from controlplane.telemetry.story import Story
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, view: View, timelines: Timelines, sender: Sender[Step]) -> None:
+    def __init__(self, view: ClusterState, timelines: Timelines, sender: Sender[Step]) -> None:
         self._view, self._timelines, self._sender = view, timelines, sender
         self._untold, self._behind = deque[Collection[JobKey]](), 0
         self._work = asyncio.Event()

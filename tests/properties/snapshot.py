@@ -48,7 +48,7 @@ def snapshot(view):
             )
             for key, gang in view.gangs.by_key.items()
         },
-        "claims": (dict(view.claims), dict(view.dead_claims)),
+        "claims": (dict(view.reservations.assumed), dict(view.reservations.outdated)),
     }
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from cache.model.decision import Plan
 from cache.model.search import Limits, SearchBudget
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
+from cache.state.job_builder import job_of
 from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
@@ -23,14 +24,14 @@ def placed(bench, claim):
 
 
 def oracle_of(bench):
-    return Oracle(bench.objects, [placed(bench, claim) for claim in bench.view.claims.values()])
+    return Oracle(bench.objects, [placed(bench, claim) for claim in bench.view.reservations.assumed.values()])
 
 
 def without_cache(view, placement):
     """What trying every waiting job in rank order would start next. Jobs of equal rank may go in either order."""
     keys = {view.gangs.job_key(pod): None for pod in view.pods.values() if view.waits(pod)}
     best, starts, rank = None, [], FairOrder(view).rank
-    for job in sorted(map(view.job, keys), key=rank):
+    for job in sorted((job_of(view, key) for key in keys), key=rank):
         if best not in (None, rank(job)):
             break
         if isinstance(verdict := plan(view, job, Policy(placement)), Plan):
@@ -51,7 +52,7 @@ def check_start(bench, oracle, claims):
 
 
 def checked_round(bench, placement):
-    bench.release(*bench.view.dead_claims.values())
+    bench.release(*bench.view.reservations.outdated.values())
     while True:
         bench.engine.absorb(bench.now)
         oracle, expected = oracle_of(bench), without_cache(bench.view, placement)
@@ -69,7 +70,7 @@ def checked_round(bench, placement):
 
 
 def settle_some_claims(bench, rng):
-    for claim in list(bench.view.claims.values()):
+    for claim in list(bench.view.reservations.assumed.values()):
         needed = [("PersistentVolumeClaim", choice.claim) for choice in claim.volumes]
         needed += [("PersistentVolume", choice.volume) for choice in claim.volumes if choice.volume]
         fate = rng.random()
@@ -80,11 +81,11 @@ def settle_some_claims(bench, rng):
 
 
 def check_against_a_rebuilt_view(bench, rng, placement):
-    before, rebuilt = snapshot(bench.view), View()
+    before, rebuilt = snapshot(bench.view), ClusterCache()
     for obj in rng.sample(list(bench.objects.values()), len(bench.objects)):
         show(rebuilt, obj)
-    for claim in bench.view.claims.values():
-        rebuilt.claim(claim)
+    for claim in bench.view.reservations.assumed.values():
+        rebuilt.reservations.put(claim)
     assert before == snapshot(rebuilt)
     bench.engine.absorb(bench.now)
     without_cache(bench.view, placement)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
+from cache.state.job_builder import job_of
 from controlplane.planning.place import place_least
 from tests.properties.seeds import batches, each_seed
 from tests.support.bench import Bench
@@ -112,7 +113,7 @@ def check(seed):
     case = Case(Random(seed))
     bench = Bench(list(case.objects()), reserve_after=0)
     while True:
-        fits, job = case.fits(), bench.view.job(bench.job_key(f"g-{len(case.members) - 1}"))
+        fits, job = case.fits(), job_of(bench.view, bench.job_key(f"g-{len(case.members) - 1}"))
         least = None if job.obstacle else place_least(bench.view, job, "binpack")
         bound = bench.run()
         assert bool(bound) == bool(least) == fits

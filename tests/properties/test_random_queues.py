@@ -6,7 +6,8 @@ import pytest
 
 from cache.model.decision import Holding, Plan
 from cache.model.reservation import Ground
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
+from cache.state.job_builder import job_of
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from tests.properties.seeds import batches, each_seed
@@ -95,14 +96,14 @@ def live_through(seed):
 
 def verdict_without(bench, name, uids):
     """In a view that is built afresh, in which these pods and workloads never ran."""
-    view, key = View(), bench.job_key(name)
+    view, key = ClusterCache(), bench.job_key(name)
     gone = {each.name for uid in uids if (each := bench.view.workloads.by_uid.get(uid))}
     for obj in bench.objects.values():
         metadata = obj["metadata"]
         if metadata["uid"] not in uids and metadata["annotations"].get("kueue.x-k8s.io/workload") not in gone:
             show(view, obj)
     view.advance(bench.view.now)
-    return plan(view, view.job(key), may_hold=False), view
+    return plan(view, job_of(view, key), may_hold=False), view
 
 
 def units_of(bench, hold):
@@ -127,18 +128,18 @@ def evict_minimally(seed, seen):
         name = tenants.submit()
         claims = bench.decide()
         hold = bench.hold(name)
-        if hold and len(bench.view.holds.by_job) == 1 and not claims:
+        if hold and len(bench.view.reservations.by_job) == 1 and not claims:
             victims = {victim.uid for victim in hold.victims}
             assert isinstance(verdict_without(bench, name, victims)[0], Plan)
             for unit in units_of(bench, hold):
                 verdict, view = verdict_without(bench, name, victims - unit)
                 if isinstance(verdict, Plan) and verdict.grant:  # It may fit at a smaller size, or in another flavor.
-                    wanted = dict(hold.charges[0][1])
+                    wanted = dict(hold.quota[0][1])
                     granted = {stock: amount * each.size for each in verdict.grant.sets for stock, amount in each.each}
                     verdict = verdict if granted == wanted else None
                 if isinstance(verdict, Plan):  # It would borrow, and so have no right to reclaim.
                     assert any(victim.ground is Ground.RECLAIM for victim in hold.victims)
-                    assert not view.queues.accounts[hold.queue].entitled_to(hold.charges[0][1])
+                    assert not view.queues.accounts[hold.queue].entitled_to(hold.quota[0][1])
             seen[len(victims)] += 1
         bench.bind(*claims)
         tenants.settle()

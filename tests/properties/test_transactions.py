@@ -63,7 +63,7 @@ def state_of(view):
 def change(rng, view, transaction, evicted, lifted):
     pods, rows = list(view.pods.values()), [row for name, row in view.nodes.rows.items() if view.nodes.get(name)]
     queues, running = list(view.queues.setup.queues.values()), sorted({*view.footprints, *view.queues.charges})
-    holds = [hold for hold in view.holds.by_job.values() if hold not in lifted]
+    holds = [hold for hold in view.reservations.by_job.values() if hold not in lifted]
     pod = rng.choice(pods) if pods else None
     match rng.randrange(7):
         case 0 if pod and rows:

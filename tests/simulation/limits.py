@@ -65,7 +65,7 @@ class Limits:
         view, asks = process.replica.view, self._world.auditor.asks
         if process not in self._world.processes or _lists(process) != lists:
             return
-        claims = [*view.claims.values(), *process.replica.sync._carried]
+        claims = [*view.reservations.assumed.values(), *process.replica.sync._carried]
         if uid in view.pods or any(asks[claim.name].job == gang for claim in claims):
             self._world.loop.after(0.1, self._follow, process, lists, uid, gang, witnesses)
         else:
@@ -84,5 +84,5 @@ def _lists(process):
 
 
 def _has_claim(replica, uid, version):
-    claims = [*replica.view.claims.values(), *replica.sync._carried]
+    claims = [*replica.view.reservations.assumed.values(), *replica.sync._carried]
     return any((claim.uid, claim.version) == (uid, version) for claim in claims)

@@ -126,14 +126,14 @@ class Schedule:
     def _appended(self, link, payload):
         entry = decode(payload)
         author = next((process for process in self.world.processes if process.ledger is link), None)
-        claims = [f"{claim.name} v{claim.version} {claim.node}{'?' * claim.doubtful}" for claim in entry.claims]
-        self.tell("entry", author and author.name, *self.world.store.head, claims, *entry[1:])
-        self.limits.claimed(entry.claims)
-        self._releases.update(entry.releases)
+        claims = [f"{claim.name} v{claim.version} {claim.node}{'?' * claim.doubtful}" for claim in entry.assumed]
+        self.tell("entry", author and author.name, *self.world.store.head, claims, entry.waiting, *entry[1:])
+        self.limits.claimed(entry.assumed)
+        self._releases.update((each.owner, each.version) for each in entry.released if each.is_assumed)
         if max(self._releases.values(), default=0) > _MOST_RELEASES:
             self.world.auditor.violations.append("a claim is made and released over and over")
-        if entry.claims and author:
-            self._spring(author, self.rng.choice(entry.claims).name)
+        if entry.assumed and author:
+            self._spring(author, self.rng.choice(entry.assumed).name)
 
     def _binding(self, process, binding):
         self._spring(process, binding["metadata"]["name"])

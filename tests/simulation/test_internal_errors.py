@@ -7,7 +7,7 @@ import pytest
 
 from cache.state import adoption
 from cache.state.charges import Settlement
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.kube.writers import pods
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
@@ -83,7 +83,7 @@ def plant(monkeypatch, owner, name, *, times=1000):
 
 @pytest.mark.parametrize(
     ("owner", "name", "stage"),
-    [(View, "job", "reading"), (long_searches, "plan", "planning"), (pods, "bind", "binding")],
+    [(ClusterState, "job", "reading"), (long_searches, "plan", "planning"), (pods, "bind", "binding")],
 )
 def test_the_job_is_set_aside_and_told_and_other_work_goes_on(supervised, monkeypatch, owner, name, stage):
     async def story(world, rouse):

@@ -10,7 +10,7 @@ from tests.simulation.world import NAMESPACES, simulated
 from watchers.api.protocol import ApiError
 
 
-def delay_commits(process, seconds, slow=lambda entry: entry.claims):
+def delay_commits(process, seconds, slow=lambda entry: entry.assumed):
     """Stands for the time that planning takes, which a virtual clock does not count."""
     commit = process.replica.sync.commit
 
@@ -93,7 +93,7 @@ async def test_a_lone_replica_without_redis_keeps_its_claims_through_a_long_stal
     commit = process.replica.sync.commit
 
     async def stalling(entry, *rest):
-        process.freeze(8 if entry.claims else 0)
+        process.freeze(8 if entry.assumed else 0)
         await asyncio.sleep(0.001)
         return await commit(entry, *rest)
 

@@ -203,8 +203,8 @@ class World:
             yield f"the ledger grows: {len(entries)} entries"
 
     def _amiss_in_view(self, name, view):
-        if view.claims or view.expected:
-            yield f"claims left open: {name}: {[*view.claims.values(), *view.expected]}"
+        if view.reservations.assumed or view.reservations.peer:
+            yield f"claims left open: {name}: {[*view.reservations.assumed.values(), *view.reservations.peer]}"
         for node in self.auditor.nodes:
             if not view.nodes.get(node) or view.nodes.free["cpu"][view.nodes.rows[node]] != self._free(node):
                 yield f"wrong charge: {name} on {node}"

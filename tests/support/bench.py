@@ -10,7 +10,7 @@ from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
 from cache.model.workload import Subject
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.kube.writers import allocations
 from controlplane.planning.policy import Policy
 from controlplane.planning.preemption.victim_groups import is_present
@@ -121,7 +121,7 @@ class Bench:
 
     def restart(self, order=list):
         """A new replica, without the ledger. Its engine looks at the view after each object that is listed."""
-        self.view = View(half_life=self._half_life)
+        self.view = ClusterCache(half_life=self._half_life)
         self.engine = Engine(
             self.view, identity="me", owns=self._owns, gang_deadline=GANG_DEADLINE, rng=Random(0), **self._settings
         )
@@ -171,12 +171,12 @@ class Bench:
 
     def decide(self):
         """Plans until nothing is awake. The claims stay open."""
-        self.release(*self.view.dead_claims.values())
+        self.release(*self.view.reservations.outdated.values())
         self.engine.absorb(self.now)
         claims = []
         for _ in range(_MOST_STEPS):
             if (made := self.engine.step(self.now)) is None:
-                self.engine.holds.take()
+                self.engine.transaction.commit()
                 return claims
             claims += made
         raise AssertionError("the engine never comes to rest")
@@ -190,7 +190,7 @@ class Bench:
 
     def release(self, *claims):
         for claim in claims:
-            self.view.release(claim.uid, claim.version)
+            self.view.reservations.remove(claim)
         return self
 
     def bind(self, *claims):
@@ -242,7 +242,7 @@ class Bench:
         return self.view.workloads.by_uid[self.job_key(name)].grant
 
     def hold(self, name):
-        return self.view.holds.by_job.get(self.job_key(name))
+        return self.view.reservations.by_job.get(self.job_key(name))
 
     def job_key(self, name):
         if whole := self.get(name, "Workload") or (not self.get(name) and self.get(name, VOLCANO)):
@@ -271,7 +271,7 @@ class Bench:
         """A victim leaves at once, unless it lingers. A workload then waits again."""
         view, before = self.view, len(self.evicted)
         victims = {
-            victim.uid: victim for hold in view.holds.by_job.values() for victim in hold.victims if victim.ground
+            victim.uid: victim for hold in view.reservations.by_job.values() for victim in hold.victims if victim.ground
         }
         for victim in [victim for victim in victims.values() if is_present(view, victim)]:
             pod, workload = view.pods.get(victim.uid), view.workloads.by_uid.get(victim.uid)

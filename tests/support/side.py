@@ -3,7 +3,7 @@
 import asyncio
 from random import Random
 
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.controllers.context import Context
 from controlplane.kube.writers.events import Events
 from controlplane.kube.writers.outbox import Outbox
@@ -14,7 +14,7 @@ from watchers.feed import Feed
 class Side:
     def __init__(self, api, controller, *, owner=True, **settings):
         self._owner = owner
-        view, rng, outbox = View(), Random(), Outbox(binds_queued=bool)
+        view, rng, outbox = ClusterCache(), Random(), Outbox(binds_queued=bool)
         self.feed = feed = Feed(api, view, frozenset(), lambda: None, rng)
         self.context = Context(
             api=api,

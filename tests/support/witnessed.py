@@ -14,7 +14,8 @@ class Witnessed(Bench):
         claims = []
         while (made := self.engine.step(self.now)) is not None:
             claims += made
-        self.timelines.committed(Entry(claims, holds=self.engine.holds.take()[0]))
+        self.timelines.committed(Entry(*self.engine.transaction.changes()))
+        self.engine.transaction.commit()
         return claims
 
     def moments(self, name):

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from cache.model.decision import Reason
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from tests.support.bench import Bench
 from tests.support.bench_devices import DeviceBench, claim_template, device, device_class, made_from, published, request
 from tests.support.bench_objects import COSCHEDULING, group, members, node, pod
@@ -81,7 +81,7 @@ def test_nothing_is_preempted_while_queued_pods_look_like_plain_ones(kind, evict
 
 @in_virtual_time
 async def test_a_kind_is_unreadable_only_while_it_fails_and_the_server_works():
-    api, view = FakeApi(), View()
+    api, view = FakeApi(), ClusterCache()
     feed, broken = Feed(api, view, (), lambda: None, Random(1)), api[WORKLOADS]
     informer = feed.follow(WORKLOADS, Recorder())
     kinds = [api._kinds[each.kind.path(each.namespace)] for each in feed.informers]

@@ -1,7 +1,7 @@
 import asyncio
 from random import Random
 
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from tests.watchers.api.fakes import FakeApi, in_virtual_time, running
 from watchers.api.protocol import ApiError, Kind
 from watchers.feed import Feed
@@ -9,7 +9,7 @@ from watchers.feed import Feed
 
 @in_virtual_time
 async def test_it_is_ready_without_the_right_to_read_config_maps_and_reads_them_once_it_may(caplog):
-    api, view = FakeApi(), View()
+    api, view = FakeApi(), ClusterCache()
     feed = Feed(api, view, {"rouse"}, lambda: None, Random(0))
     for informer in feed.informers:
         api[informer.kind].refusal = None

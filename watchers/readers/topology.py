@@ -4,7 +4,7 @@ import logging
 
 from cache.model.selectors import Selector
 from cache.model.topology import HyperNode, Members
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.hypernodes import is_pattern
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Source
@@ -68,7 +68,7 @@ def _united(members: list[Members]) -> Members:
     )
 
 
-def _store(view: View, name: str, obj: Object | None) -> None:
+def _store(view: ClusterState, name: str, obj: Object | None) -> None:
     hypernode = read_hypernode(obj) if obj else None
     if hypernode and hypernode.problem and hypernode != view.topology.hypernodes.get(name):
         log.warning("part of a HyperNode is left out", extra={"hypernode": name, "cause": hypernode.problem})

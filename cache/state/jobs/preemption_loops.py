@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.workload import Workload
 
 _MOST_SETBACKS = 3
@@ -16,9 +16,9 @@ class Curb:
         """Those that have had work evicted for the grant which they have or are about to get."""
         self._setbacks: dict[str, int] = {}
 
-    def note(self, hold: Hold) -> None:
-        if hold.job in self._workloads and any(victim.ground for victim in hold.victims):
-            self._preemptors.add(hold.job)
+    def note(self, hold: Reservation) -> None:
+        if hold.owner in self._workloads and any(victim.ground for victim in hold.victims):
+            self._preemptors.add(hold.owner)
 
     def apply(self, old: Workload | None, new: Workload, now: float) -> None:
         if old and old.grant and not new.grant:

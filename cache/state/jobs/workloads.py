@@ -16,6 +16,7 @@ from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.queues import Charge, Queues
 from cache.state.reservations.admitted import Seats
+from cache.state.reservations.store import Reservations
 
 _Name = tuple[str, str]
 
@@ -28,12 +29,13 @@ class Workloads:
         journal: Journal,
         nodes: NodeTable,
         queues: Queues,
+        reservations: Reservations,
         charge: Callable[[Footprint, int], None],
         unsettled: dict[str, None],
         hold_timeout: float,
     ) -> None:
         self._journal, self._queues, self._unsettled, self._hold_timeout = journal, queues, unsettled, hold_timeout
-        self._new_seats = partial(Seats, nodes, charge)
+        self._new_seats, self._reserved = partial(Seats, nodes, charge), reservations.admitted
         self.by_uid: dict[str, Workload] = {}
         self.by_ref: dict[QueueRef, dict[str, Workload]] = {}
         self.tenures: dict[str, Tenure] = {}
@@ -194,6 +196,7 @@ class Workloads:
             for each in grant.sets:
                 if each.nodes and each.name in templates:
                     tenure.seats[each.name] = self._new_seats(each, templates[each.name].pod)
+                    self._reserved[workload.uid] = tenure.seats
             self._unsettled |= dict.fromkeys(self.pods_of(workload))
         tenure.granted_at = granted_at
         if (workload.evicted_at and not claimed) or not tenure.seats.keys() <= templates.keys():
@@ -262,6 +265,7 @@ class Workloads:
     def _close_seats(self, tenure: Tenure, workload: Workload) -> None:
         self._lapse(tenure, workload)
         tenure.seats = {}
+        self._reserved.pop(workload.uid, None)
 
     def _end(self, uid: str, workload: Workload) -> None:
         if tenure := self.tenures.pop(uid, None):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from cache.model.claim import VolumeChoice
 from cache.model.hints import Topic
+from cache.model.reservation import VolumeChoice
 from cache.model.shape import VolumeRef
 from cache.model.storage import (
     AttachLimits,

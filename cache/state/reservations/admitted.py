@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import chain, islice
 
 from cache.model.pod import Pod
+from cache.model.reservation import NodeAssignment
 from cache.model.workload import SetGrant
 from cache.state.counts import bump
 from cache.state.footprint import Footprint
@@ -28,6 +29,11 @@ class Seats:
 
     def footprint(self, node: str) -> Footprint:
         return Footprint(self._nodes.row(node), self._shape.requests, self._shape, self._matches)
+
+    def assignments(self) -> list[NodeAssignment]:
+        """Return the assignments that no pod has taken."""
+        shape, matches = self._shape, self._matches
+        return [NodeAssignment(node, shape.requests, (), (), (), n, shape, matches) for node, n in self.free.items()]
 
     def next_free(self, pod: Pod, most: int) -> list[str]:
         """Seats that the pod can really take, a node's name for each."""

@@ -1,84 +1,185 @@
-"""The ledger's holds, charged to nodes and queues like running work."""
+"""The store of all reservations, which indexes them and charges them like running work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from cache.model.gang import JobKey
 from cache.model.hints import Topic
-from cache.model.reservation import Hold, Victim
+from cache.model.pod import Pod
+from cache.model.reservation import Reservation, ReservationKind, Victim
+from cache.model.workload import Subject, Workload
 from cache.state.counts import bump, drop_from
 from cache.state.footprint import Footprint
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.queues import Queues
+from cache.state.reservations.admitted import Seats
 
 
-class Holds:
+class Reservations:
+    """Each kind has an index of its own, because each ends in its own way.
+
+    An assumed or peer reservation is charged under its owner's uid, so that the pod takes the charge over once it is
+    bound, and nothing seems to come free in between. `on_assumed` does that. The other kinds are charged here.
+    """
+
     def __init__(
         self,
         journal: Journal,
         nodes: NodeTable,
         queues: Queues,
         charge: Callable[[Footprint, int], None],
-        on_hold: Callable[[Hold], None],
+        record_of: Callable[[str], Pod | Workload | None],
     ) -> None:
-        self._journal, self._nodes, self._queues, self._charge, self._on_hold = journal, nodes, queues, charge, on_hold
-        self.by_job: dict[JobKey, Hold] = {}
-        self.reservations: dict[JobKey, Hold] = {}
-        self.entangled: dict[JobKey, Hold] = {}
+        self._journal, self._nodes, self._queues, self._charge = journal, nodes, queues, charge
+        self._record_of = record_of
+        self.on_assumed: Callable[[str], None] = lambda _: None
+        self.on_waiting: Callable[[Reservation], None] = lambda _: None
+
+        self.assumed: dict[str, Reservation] = {}
+        self.outdated: dict[str, Reservation] = {}
+        """The assumed ones whose pod has changed without being bound. They keep their capacity until released."""
+        self.unseen: dict[str, Reservation] = {}
+        """The assumed ones for a version of their object that the watch is yet to show."""
+        self.peer: dict[str, Reservation] = {}
+        self.admitted: dict[str, dict[str, Seats]] = {}
+        """By the workload's uid and the pod set's name."""
+        self.by_job: dict[JobKey, Reservation] = {}
+        """The reservations of waiting jobs: nominated and backfill ones. The indexes below are over these."""
+        self.backfill: dict[JobKey, Reservation] = {}
+        """Without those of other schedulers' pods."""
+        self.entangled: dict[JobKey, Reservation] = {}
         self.by_victim: dict[str, dict[JobKey, Victim]] = {}
         self.on_node: dict[str, int] = {}
-        """How many holds each node bears."""
         self._made_after: dict[JobKey, int] = {}
+        self._reached = dict.fromkeys(Subject, 0)
+
+    def put(self, new: Reservation) -> None:
+        """Add a reservation in place of its owner's earlier one. Replaying an older assumed one changes nothing."""
+        if new.kind is ReservationKind.ASSUMED:
+            known = self.assumed.get(uid := new.uid)
+            if known is None or (known.expires, known.version) < (new.expires, new.version):
+                self.assumed[uid] = new
+                self.peer.pop(uid, None)
+                self.review(uid, self._record_of(uid))
+                self.on_assumed(uid)
+        elif new.kind is ReservationKind.PEER:
+            self.peer[new.uid] = new
+            self.on_assumed(new.uid)
+        else:
+            self._replace(new.owner, new)
+
+    def remove(self, old: Reservation) -> None:
+        """End the owner's reservation of this kind, unless it is an assumed one for a later version of the object."""
+        if old.kind is ReservationKind.ASSUMED:
+            if (known := self.assumed.get(old.uid)) and known.version <= old.version:
+                self.forget(old.uid)
+                self.on_assumed(old.uid)
+        elif old.kind is ReservationKind.PEER:
+            self.peer.pop(old.uid, None)
+            self.on_assumed(old.uid)
+        else:
+            self._replace(old.owner, None)
+
+    def assumed_for(self, uid: str) -> Reservation | None:
+        """Return the assumed or peer reservation of a pod or a workload."""
+        return self.assumed.get(uid) or self.peer.get(uid)
+
+    def admitted_for(self, uid: str) -> Reservation:
+        """Return what an admitted workload keeps on nodes for pods that have yet to come."""
+        nodes = (each for seats in self.admitted.get(uid, {}).values() for each in seats.assignments())
+        return Reservation(ReservationKind.ADMITTED, uid, tuple(nodes))
+
+    def unused(self) -> Iterator[Reservation]:
+        """Yield the reservations whose capacity no pod is about to be bound to: all but assumed and peer ones."""
+        yield from list(self.by_job.values())
+        yield from map(self.admitted_for, list(self.admitted))
+
+    def in_ledger(self) -> list[Reservation]:
+        """Return the reservations that replicas share."""
+        return [*self.assumed.values(), *self.by_job.values()]
+
+    def footprints(self, reservation: Reservation) -> Iterator[tuple[Footprint, int]]:
+        """Yield what the reservation takes up on nodes, each with a count."""
+        for node, requests, allotments, volumes, _, times, shape, matches in reservation.nodes:
+            row = self._nodes.row(node)
+            for given in allotments:
+                yield Footprint(row, (), allotments=given), 1
+            yield Footprint(row, requests, shape, matches, volumes), times
+
+    def charge(self, reservation: Reservation, sign: int, *, nodes: bool = True) -> None:
+        """Charge a reservation to its queues and nodes, or with `sign` -1 take the charge off."""
+        for footprint, times in self.footprints(reservation) if nodes else ():
+            self._charge(footprint, sign * times)
+        for queue, demand in reservation.quota:
+            self._queues.reserve(queue, demand, sign)
+
+    def review(self, uid: str, record: Pod | Workload | None) -> None:
+        """Compare an assumed reservation with what the watch shows of its owner, and end it once that is settled."""
+        if uid not in self.assumed and uid not in self.peer:
+            return
+        assumed = self.assumed.get(uid)
+        if isinstance(record, Pod) and (record.node or record.finished):
+            self.forget(uid)
+        elif isinstance(record, Workload) and record.version > (assumed or self.peer[uid]).version:
+            self.forget(uid)  # Whether or not the write was made, the workload now speaks for itself.
+        elif assumed:
+            self.unseen.pop(uid, None)
+            self.outdated.pop(uid, None)
+            if record and record.version > assumed.version and not assumed.expires:
+                self.outdated[uid] = assumed
+            elif record is None and assumed.version <= self._reached[assumed.subject]:
+                self.forget(uid)
+            elif record is None or record.version < assumed.version:
+                self.unseen[uid] = assumed
+
+    def reach(self, version: int, subject: Subject = Subject.POD) -> None:
+        """Note that a watch has delivered everything up to this version, so an owner that is still unknown is gone."""
+        self._reached[subject] = version
+        for uid in [uid for uid, each in self.unseen.items() if each.subject is subject and each.version <= version]:
+            self.review(uid, self._record_of(uid))
+            self.on_assumed(uid)
+
+    def forget(self, uid: str) -> None:
+        """Drop an assumed or peer reservation. The caller brings its owner's charge up to date."""
+        for index in (self.assumed, self.peer, self.outdated, self.unseen):
+            index.pop(uid, None)
 
     def is_up_to_date(self, key: JobKey) -> bool:
-        """Whether nothing but holds has changed since this one did."""
+        """Return whether nothing but reservations has changed since this waiting job's did."""
         return self._made_after.get(key) == self._journal.events
-
-    def put(self, key: JobKey, hold: Hold | None) -> None:
-        if (old := self.by_job.get(key)) != hold:
-            self._file(key, old, hold)
-            with self._journal.uncounted():
-                self._recharge(key, old, hold)
-
-    def charge(self, hold: Hold, sign: int) -> None:
-        for node, allotments in hold.allotments:
-            self._charge(Footprint(self._nodes.row(node), (), allotments=allotments), sign)
-        for node, requests in hold.places:
-            self._nodes.charge(self._nodes.row(node), requests, sign)
-        self.charge_quota(hold, sign)
 
     def victim_changed(self, uid: str) -> None:
         for key in self.by_victim.get(uid, ()):
             self._journal.signal(Topic.VICTIM, key)
 
-    def _file(self, key: JobKey, old: Hold | None, hold: Hold | None) -> None:
+    def _replace(self, key: JobKey, new: Reservation | None) -> None:
+        if (old := self.by_job.get(key)) == new:
+            return
+        self._index(key, old, new)
+        with self._journal.uncounted():
+            if not (old and new and old._replace(until=new.until) == new):
+                for each, sign in ((new, 1), (old, -1)):
+                    if each:
+                        self.charge(each, sign)
+                        for assignment in each.nodes:
+                            bump(self.on_node, assignment.node, sign)
+                self._journal.signal(Topic.HELD)
+            self._journal.signal(Topic.HOLD, key)
+            self._journal.job(key)
+
+    def _index(self, key: JobKey, old: Reservation | None, new: Reservation | None) -> None:
         if old:
             del self.by_job[key], self._made_after[key]
-            self.reservations.pop(key, None)
+            self.backfill.pop(key, None)
             self.entangled.pop(key, None)
             for victim in old.victims:
                 drop_from(self.by_victim, victim.uid, key)
-        if hold:
-            self.by_job[key], self._made_after[key] = hold, self._journal.events
-            self._on_hold(hold)
-            if hold.entangled:
-                self.entangled[key] = hold
-            if not (hold.victims or hold.foreign):
-                self.reservations[key] = hold
-            for victim in hold.victims:
+        if new:
+            self.by_job[key], self._made_after[key] = new, self._journal.events
+            self.on_waiting(new)
+            if any(each.entangled for each in new.nodes):
+                self.entangled[key] = new
+            if new.kind is ReservationKind.BACKFILL and not new.foreign:
+                self.backfill[key] = new
+            for victim in new.victims:
                 self.by_victim.setdefault(victim.uid, {})[key] = victim
-
-    def _recharge(self, key: JobKey, old: Hold | None, hold: Hold | None) -> None:
-        if not (old and hold and old._replace(until=hold.until) == hold):
-            for each, sign in ((hold, 1), (old, -1)):
-                if each:
-                    self.charge(each, sign)
-                    for node, _ in each.places:
-                        bump(self.on_node, node, sign)
-            self._journal.signal(Topic.HELD)
-        self._journal.signal(Topic.HOLD, key)
-        self._journal.job(key)
-
-    def charge_quota(self, hold: Hold, sign: int) -> None:
-        for queue, demand in hold.charges:
-            self._queues.reserve(queue, demand, sign)

@@ -156,7 +156,7 @@ class CheckController(ABC):
             beliefs = [case.record.belief if case else Belief(WORKLOADS, *key), *beliefs]
         own = any(write.kind == WORKLOADS and not write.site for write in writes)
         # Any write would make a claimed admission fail, and that admission leads to another look.
-        if case and context.view.is_claimed(case.record.uid) and not case.record.reserved:
+        if case and bool(context.view.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
             writes = [write for write in writes if write.site or write.kind != WORKLOADS]
             self.agenda.look_later(key, _AGAIN)
         elif case and case.edited and not own:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from cache.model.queue import QueueId, QueueRef, Via, queue_id
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.controllers.queues import elastic_status, kueue_status
 from controlplane.controllers.queues.stored import Report, Stored
 from controlplane.controllers.queues.tallies import GroupTallies, WorkloadTallies
@@ -18,7 +18,7 @@ _QUOTAS = (sorts.ELASTIC_QUOTA, sorts.LEGACY_ELASTIC_QUOTA)
 class Reports:
     """Ask it only while the view has the catalog's latest setup."""
 
-    def __init__(self, view: View, catalog: Catalog, stored: Mapping[Key, Stored]) -> None:
+    def __init__(self, view: ClusterState, catalog: Catalog, stored: Mapping[Key, Stored]) -> None:
         self._view, self._catalog, self._stored = view, catalog, stored
         self.workloads = WorkloadTallies(view)
         self.groups = GroupTallies()

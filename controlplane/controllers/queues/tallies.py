@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sys import intern
 
 from cache.model.queue import VOLCANO_DEFAULT, QueueId, QueueRef, Stock, queue_id
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.counts import bump_in, drop_from
 from watchers.api.protocol import Object
 from watchers.queues.sorts import NAMESPACE_QUEUE, VOLCANO_QUEUE
@@ -35,7 +35,7 @@ class Tally:
 class WorkloadTallies:
     """A workload counts where its quota was granted, even once its LocalQueue has gone or leads elsewhere."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
         self._by_ref: dict[QueueRef, dict[QueueId, Tally]] = {}
         self._refs: dict[QueueId, set[QueueRef]] = {}

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from cache.model.claim import Claim
-from cache.model.reservation import Ground
+from cache.model.reservation import Ground, Reservation
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.agenda import Agenda
@@ -91,7 +90,7 @@ class Workloads:
     async def relist(self) -> None:
         await self._sources.workloads.resync()
 
-    async def admit(self, claim: Claim) -> None:
+    async def admit(self, claim: Reservation) -> None:
         """Raises ApiError if the write may yet succeed. Otherwise the view has learnt what became of the claim."""
         grant = claim.grant
         assert grant
@@ -105,7 +104,7 @@ class Workloads:
 
         await self._write_claimed(claim, reserve)
 
-    async def abort(self, claim: Claim, cause: str) -> None:
+    async def abort(self, claim: Reservation, cause: str) -> None:
         """Once it returns, the claim can never be written."""
         await self._write_claimed(claim, lambda record: transitions.fence(record, cause))
 
@@ -141,7 +140,7 @@ class Workloads:
     def _never_came(self, uid: str) -> bool:
         return self._view.workloads.pods_never_came(uid)
 
-    async def _write_claimed(self, claim: Claim, edit: Callable[[Record], Step]) -> None:
+    async def _write_claimed(self, claim: Reservation, edit: Callable[[Record], Step]) -> None:
         stored = self._inventory.workloads.get(claim.uid)
         if stored is None or stored.version < claim.version:
             await self._writer.refresh(WORKLOADS, claim.namespace, claim.name, claim.uid)

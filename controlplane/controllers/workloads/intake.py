@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cache.heap import Ranking
 from cache.model.workload import Workload
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.controllers.workloads.steps import Rank
 from controlplane.runtime.pulse import now
 from watchers.workloads.members import Key
@@ -13,7 +13,7 @@ _PATIENCE = 3.0  # seconds without a new Workload, after which those still expec
 
 
 class Intake:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterCache) -> None:
         self._view = view
         self._expected = Ranking[Key, Rank]()
         self._expected_since = 0.0

@@ -89,7 +89,7 @@ class Life:
         record, runner, rules = self._record, self._runner, self._rules
         if runner and (step := self._restate(runner) or rules.reclaiming(runner.reclaimable)):
             return step
-        if self._context.view.is_claimed(record.uid):  # Any write would make its admission fail.
+        if self._context.view.reservations.assumed_for(record.uid):  # Any write would make its admission fail.
             return None
         return rules.requeueing() or rules.explanation(self._context.reason(record.uid), self._stored)
 

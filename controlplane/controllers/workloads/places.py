@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from cache.model.selectors import Labels
 from cache.model.topology import SetLayout
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.record import Record
 from watchers.api.protocol import Object
@@ -53,7 +53,7 @@ class Places:
         return assigned | dict(zip(unranked, map(dict, free.elements()), strict=False))
 
 
-def places_of(view: View, record: Record, name: str) -> Places | None:
+def places_of(view: ClusterState, record: Record, name: str) -> Places | None:
     """None for a pod set that is not on a topology flavor."""
     assignments = record.status.child("admission").children("podSetAssignments")
     assignment = next((each for each in assignments if each.text("name", MAIN) == name), None)
@@ -100,12 +100,12 @@ def _node_name(assigned: Labels) -> str:
     return assigned.get(HOSTNAME_LEVEL) or assigned.get(NODE_LEVEL, "")
 
 
-def _node_labels(view: View, assigned: Labels) -> Labels:
+def _node_labels(view: ClusterState, assigned: Labels) -> Labels:
     node = view.nodes.get(_node_name(assigned))
     return node.labels if node else {}
 
 
-def _host(view: View, levels: tuple[str, ...], assigned: Labels) -> _Domain | None:
+def _host(view: ClusterState, levels: tuple[str, ...], assigned: Labels) -> _Domain | None:
     if NODE_LEVEL not in assigned:
         return tuple(assigned.items())
     labels = _node_labels(view, assigned)
@@ -116,7 +116,7 @@ def _required_levels(layout: SetLayout, levels: tuple[str, ...]) -> tuple[str, .
     return levels[: max((index for index, label in enumerate(levels, 1) if label in layout.required), default=0)]
 
 
-def _domain_of(view: View, together: Sequence[Labels], levels: tuple[str, ...]) -> _Domain | None:
+def _domain_of(view: ClusterState, together: Sequence[Labels], levels: tuple[str, ...]) -> _Domain | None:
     """That of most of their nodes, since some may be gone or relabelled. A pod that is alone can do without one."""
     found = Counter(_values(_node_labels(view, each), levels) for each in together)
     del found[None]

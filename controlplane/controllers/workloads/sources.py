@@ -83,7 +83,7 @@ class Sources:
         self._context.wake()
 
     def _workloads_reached(self, version: int) -> None:
-        self._context.view.reach(version, Subject.WORKLOAD)
+        self._context.view.reservations.reach(version, Subject.WORKLOAD)
         self._context.wake()
 
     def _workload_class(self, _: str, name: str, obj: Object | None) -> None:

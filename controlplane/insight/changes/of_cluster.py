@@ -13,7 +13,7 @@ from cache.model.queue import JOBS, NO_FLAVOR, Extent, Queue, QueueId, Quota, St
 from cache.model.resources import resources
 from cache.model.selectors import CORDON
 from cache.model.terms import Life
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from cache.state.transaction import Transaction
 from controlplane.insight.amounts import counted, listed, spelt
@@ -68,7 +68,7 @@ def more_quota(case: Case) -> Iterator[Change]:
             yield Change("Quota", text, 3.5, case.job, partial(_with_queues, edited))
 
 
-def _enough_quota(view: View, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
+def _enough_quota(view: ClusterState, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
     """Raises one bottleneck after another, in `edited`. Returns which queues, and by how much."""
     raised, own = Counter[QueueId](), view.queues.accounts[lack.queue]
     for _ in range(2 * len(list(own.path()))):
@@ -154,7 +154,7 @@ def _models(case: Case) -> list[Node]:
     return [node for _, _, node in sorted(models.values(), key=lambda each: each[:2])[:_MOST_MODELS]]
 
 
-def _without_daemons(view: View, node: Node) -> Node:
+def _without_daemons(view: ClusterState, node: Node) -> Node:
     left = Counter(dict(node.allocatable))
     for pod in map(view.pods.get, view.residents.on_row.get(view.nodes.rows[node.name], ())):
         if pod and pod.terms.life is Life.NODE:

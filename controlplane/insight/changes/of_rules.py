@@ -118,7 +118,7 @@ def backfill(case: Case) -> Iterator[Change]:
     job, view = case.job, case.view
     if not case.meets(Reason.RESERVED):
         return
-    starts = [hold.start for key, hold in view.holds.reservations.items() if hold.start and key != job.key]
+    starts = [hold.start for key, hold in view.reservations.backfill.items() if hold.start and key != job.key]
     longest = int((max(starts, default=view.now) - view.now) // 60)
 
     def within(fewer: int) -> Change:

@@ -121,7 +121,7 @@ def priority(case: Case) -> Iterator[Change]:
     job, view = case.job, case.view
     rivals = {each for by_priority in view.queues.priorities.values() for each in by_priority}
     rivals |= {int(each) for each in view.residents.priorities_below(_SYSTEM_PRIORITY)}
-    rivals |= {-hold.rank[0] for key, hold in view.holds.by_job.items() if key != job.key}
+    rivals |= {-hold.rank[0] for key, hold in view.reservations.by_job.items() if key != job.key}
     rivals |= {first.priority} if (first := case.probe.ahead_of(job)) else set()
     values = sorted(each + 1 for each in rivals if job.priority <= each < _SYSTEM_PRIORITY)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cache.backlog.backlog import Backlog
 from cache.model.decision import Cause, Holding, Plan, Reason, Rejection, Verdict, rejection_of
 from cache.model.job import Job
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.transaction import Transaction
 from controlplane.insight.shortfall import Lack, shortfall
 from controlplane.planning.order import FairOrder
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 
 class Probe:
-    def __init__(self, view: View, backlog: Backlog, policy: Policy, seconds: float, *, scratch: bool) -> None:
+    def __init__(self, view: ClusterState, backlog: Backlog, policy: Policy, seconds: float, *, scratch: bool) -> None:
         """Only a `scratch` view, which nobody schedules by, is tried with other nodes or queues."""
         self.view, self.scratch, self._backlog = view, scratch, backlog
         self._policy = policy._replace(reserve_after=0)  # A reservation is no start, and costs much to find.
@@ -84,7 +84,7 @@ class Case:
     rejection: Rejection
 
     @property
-    def view(self) -> View:
+    def view(self) -> ClusterState:
         return self.probe.view
 
     @cached_property

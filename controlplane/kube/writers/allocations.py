@@ -1,7 +1,7 @@
 """Tells the node's agents what a pod was given."""
 
-from cache.model.claim import Claim
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from controlplane.kube.writers import cards, cpus, devices, units
 from watchers.api.protocol import Api
 
@@ -10,12 +10,12 @@ _ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, cpus.
 _PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare)
 
 
-def annotations(view: View, claim: Claim) -> dict[str, str]:
+def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
     """They are written by the bind itself."""
     return {key: value for each in _ANNOTATIONS for key, value in each(view, claim).items()}
 
 
-async def prepare(api: Api, view: View, claim: Claim) -> bool:
+async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
     """Whether the pod may be bound now. It is asked again until it may, and never changes the pod.
 
     An ApiError counts as a failed try, and after several the claim is aborted."""

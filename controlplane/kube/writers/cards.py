@@ -21,20 +21,20 @@ from cache.model.cards import (
     CardAsk,
     Deck,
 )
-from cache.model.claim import Claim
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from controlplane.runtime.pulse import now
 from watchers.api.protocol import Api
 
 PATIENCE = 5.0
 """Seconds for which one claim may hold up the others of its node."""
 _LONGEST_TURN, _POLL = 0.5, 0.005
-_FIRST_IN_LINE_SINCE: WeakKeyDictionary[View, dict[Claim, float]] = WeakKeyDictionary()
+_FIRST_IN_LINE_SINCE: WeakKeyDictionary[ClusterState, dict[Reservation, float]] = WeakKeyDictionary()
 
 _Parts = tuple[tuple[int, int, int], ...]
 
 
-def annotations(view: View, claim: Claim) -> dict[str, str]:
+def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
     if not (parts := _parts(claim)):
         return {}
     ask, cards = view.pods[claim.uid].shape.ask(CardAsk), [str(card) for card, _, _ in parts]
@@ -56,13 +56,13 @@ def annotations(view: View, claim: Claim) -> dict[str, str]:
     return notes
 
 
-async def prepare(api: Api, view: View, claim: Claim) -> bool:
+async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
     """The plugin tells pods of one size apart only by their order, so each waits until those before it are bound."""
     rivals = _rivals(view, claim)
     if not rivals:
         return True
     since, until = _FIRST_IN_LINE_SINCE.setdefault(view, {}), now() + _LONGEST_TURN
-    for settled in [each for each in since if view.claims.get(each.uid) != each]:
+    for settled in [each for each in since if view.reservations.assumed.get(each.uid) != each]:
         del since[settled]
     for rival in rivals:
         while _is_pending(view, rival) and now() < since.setdefault(rival, now()) + PATIENCE:
@@ -72,10 +72,10 @@ async def prepare(api: Api, view: View, claim: Claim) -> bool:
     return True
 
 
-def _rivals(view: View, claim: Claim) -> list[Claim]:
+def _rivals(view: ClusterState, claim: Reservation) -> list[Reservation]:
     """The claims before it in the ledger, for as much memory on other cards of its node."""
     memory, cards, rivals = dict(claim.requests).get(ACK_MEMORY), _cards(claim), []
-    for other in view.claims.values() if memory else ():
+    for other in view.reservations.assumed.values() if memory else ():
         if other.uid == claim.uid:
             break
         if other.node == claim.node and (ACK_MEMORY, memory) in other.requests and _cards(other) != cards:
@@ -83,15 +83,15 @@ def _rivals(view: View, claim: Claim) -> list[Claim]:
     return rivals
 
 
-def _is_pending(view: View, claim: Claim) -> bool:
-    return view.claims.get(claim.uid) == claim and claim.uid not in view.dead_claims
+def _is_pending(view: ClusterState, claim: Reservation) -> bool:
+    return view.reservations.assumed.get(claim.uid) == claim and claim.uid not in view.reservations.outdated
 
 
-def _parts(claim: Claim) -> _Parts:
+def _parts(claim: Reservation) -> _Parts:
     return next((each.parts for each in claim.allotments if each.kind == KIND), ())
 
 
-def _cards(claim: Claim) -> list[int]:
+def _cards(claim: Reservation) -> list[int]:
     return [card for card, _, _ in _parts(claim)]
 
 
@@ -99,7 +99,7 @@ def _by_container(ask: CardAsk, cards: list[str], part: int) -> str:
     return _json({str(at): dict.fromkeys(cards, share[part]) for at, share in ask.containers if share[part]})
 
 
-def _for_koordlet(view: View, node: str, parts: _Parts) -> list[object]:
+def _for_koordlet(view: ClusterState, node: str, parts: _Parts) -> list[object]:
     size = max((each.memory for each in view.cards.inventories(node)), default=0)
     listed: list[object] = []
     for card, memory, compute in parts:

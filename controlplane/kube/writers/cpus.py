@@ -4,14 +4,14 @@ from itertools import groupby
 
 import orjson
 
-from cache.model.claim import Claim
 from cache.model.numa import ACK_CPUSET, KIND, KOORDINATOR_STATUS, PREDICTION, PREDICTION_FORMAT, Placing, ask_of
+from cache.model.reservation import Reservation
 from cache.model.resources import CPU, Resources
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from watchers.api.protocol import Api
 
 
-def annotations(view: View, claim: Claim) -> dict[str, str]:
+def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
     placing, notes = next((Placing(*each.parts) for each in claim.allotments if each.kind == KIND), Placing()), {}
     if placing.predicted:
         zones = {str(zone): _quantities(amounts) for zone, amounts in placing.predicted}
@@ -26,7 +26,7 @@ def annotations(view: View, claim: Claim) -> dict[str, str]:
     return notes
 
 
-async def prepare(api: Api, view: View, claim: Claim) -> bool:
+async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
     return True
 
 

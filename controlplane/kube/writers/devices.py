@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from cache.model.claim import Claim
 from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, Given, Holder, given_in, uses_in
 from cache.model.devices import FINALIZER, Allocation, ResourceClaim
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
 from controlplane.kube.writers.device_status import spell
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
@@ -31,12 +31,12 @@ class _LostError(ApiError):
         super().__init__(409, f"resource claim {key} {cause}")
 
 
-def annotations(view: View, claim: Claim) -> dict[str, str]:
+def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
     givens = [given._replace(key="", digest="") for given in given_in(claim.allotments)]
     return {GIVEN_ANNOTATION: GIVEN_FORMAT + orjson.dumps(givens, default=list).decode()} if givens else {}
 
 
-async def prepare(api: Api, view: View, claim: Claim) -> bool:
+async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
     if view.devices.leaving.holders and _gang_awaits_clearing(view, claim):
         return False
     givens = _named(view, claim)
@@ -59,20 +59,20 @@ def path_of(key: str) -> str:
     return RESOURCE_CLAIMS.path(*key.split("/", 1))
 
 
-def holder_of(view: View, uid: str, key: str) -> Holder | None:
+def holder_of(view: ClusterState, uid: str, key: str) -> Holder | None:
     """The group that stands for this pod among the claim's consumers."""
     uses = uses_in(view.pods[uid].allotments) if uid in view.pods else []
     return next((view.devices.holder(use.want) for use in uses if use.want.key == key), None)
 
 
-def _named(view: View, claim: Claim) -> list[Given]:
+def _named(view: ClusterState, claim: Reservation) -> list[Given]:
     if not (givens := given_in(claim.allotments)):
         return []
     keys = {use.want.name: use.want.key for use in uses_in(view.pods[claim.uid].allotments)}
     return [given._replace(key=keys.get(given.name, "")) for given in givens]
 
 
-def _gang_awaits_clearing(view: View, claim: Claim) -> bool:
+def _gang_awaits_clearing(view: ClusterState, claim: Reservation) -> bool:
     """A gang's deadline runs from its first bind, and the controller manager may take longer over many claims."""
     key = view.gangs.job_key(view.pods[claim.uid])
     gangs = [] if isinstance(key, str) else view.gangs.of_job(key)
@@ -80,21 +80,21 @@ def _gang_awaits_clearing(view: View, claim: Claim) -> bool:
         return False
     for gang in gangs:
         for uid in chain([_LAST_BLOCKED.get(gang, "")], reversed(gang.members)):
-            planned = view.claims.get(uid) if uid in gang.members else None
+            planned = view.reservations.assumed.get(uid) if uid in gang.members else None
             if planned and any(_awaits_clearing(view, given) for given in _named(view, planned)):
                 _LAST_BLOCKED[gang] = uid
                 return True
     return False
 
 
-def _awaits_clearing(view: View, given: Given) -> bool:
+def _awaits_clearing(view: ClusterState, given: Given) -> bool:
     """Whether a claim whose pods have left still has one of the devices on paper."""
     devices, picks = view.devices, given.allocation.picks
     near = any((pick.driver, pick.pool) in devices.leaving.holders for pick in picks)
     return near and devices.clashes_on_paper(given.key, picks)
 
 
-def _is_free(view: View, given: Given) -> bool:
+def _is_free(view: ClusterState, given: Given) -> bool:
     if _awaits_clearing(view, given):
         return False
     if view.devices.clashes_on_paper(given.key, given.allocation.picks):
@@ -102,7 +102,7 @@ def _is_free(view: View, given: Given) -> bool:
     return True
 
 
-async def _reserve(api: Api, view: View, claim: Claim, given: Given) -> bool:
+async def _reserve(api: Api, view: ClusterState, claim: Reservation, given: Given) -> bool:
     """Pods that share a claim get in each other's way, which is worth another try and is no failure."""
     for _ in range(_MOST_CONFLICTS):
         try:
@@ -113,10 +113,10 @@ async def _reserve(api: Api, view: View, claim: Claim, given: Given) -> bool:
     return False
 
 
-async def _try_to_reserve(api: Api, view: View, claim: Claim, given: Given) -> bool:
+async def _try_to_reserve(api: Api, view: ClusterState, claim: Reservation, given: Given) -> bool:
     path = path_of(given.key)
     obj = await api.call("GET", path)
-    if view.claims.get(claim.uid) != claim or claim.uid in view.dead_claims:
+    if view.reservations.assumed.get(claim.uid) != claim or claim.uid in view.reservations.outdated:
         return False  # Its pod and its node may have gone meanwhile.
     record = read_claim(obj)
     if record.deleting or record.spec.digest != given.digest:
@@ -136,7 +136,7 @@ async def _try_to_reserve(api: Api, view: View, claim: Claim, given: Given) -> b
     return True
 
 
-def _serves(view: View, written: Allocation, claim: Claim, given: Given) -> bool:
+def _serves(view: ClusterState, written: Allocation, claim: Reservation, given: Given) -> bool:
     """The same devices may have been attached to another node."""
     nodes = view.nodes
     if written.picks != given.allocation.picks:
@@ -144,7 +144,7 @@ def _serves(view: View, written: Allocation, claim: Claim, given: Given) -> bool
     return written.nodes == given.allocation.nodes or bool(nodes.traits.selected(written.nodes)[nodes.rows[claim.node]])
 
 
-def _missing_status(view: View, claim: Claim, given: Given, obj: Object, record: ResourceClaim) -> Object:
+def _missing_status(view: ClusterState, claim: Reservation, given: Given, obj: Object, record: ResourceClaim) -> Object:
     status: Object = {}
     if record.allocation is None:
         try:

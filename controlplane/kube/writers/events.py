@@ -6,8 +6,8 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from cache.model.claim import Claim
 from cache.model.pod import Pod
+from cache.model.reservation import Reservation
 from controlplane.kube.writers.outbox import Outbox
 from controlplane.kube.writers.timestamps import micro_timestamp, moment
 from watchers.api.kinds import EVENTS
@@ -41,11 +41,11 @@ class Events:
         self._api, self._outbox, self._identity, self._rng = api, outbox, identity, rng
         self._controller = controller[:_LONGEST_CONTROLLER].rstrip(".-")
 
-    def scheduled(self, claim: Claim) -> None:
+    def scheduled(self, claim: Reservation) -> None:
         note = f"Successfully assigned {claim.namespace}/{claim.name} to {claim.node}"
         self._post(claim, _NORMAL, "Scheduled", "Binding", note)
 
-    def awaits_volumes(self, claim: Claim, what: str) -> None:
+    def awaits_volumes(self, claim: Reservation, what: str) -> None:
         self._post(claim, _NORMAL, "WaitingForVolumes", "Binding", f"Has room on {claim.node} and waits for {what}")
 
     def failed(self, pod: Pod, message: str) -> None:
@@ -57,7 +57,7 @@ class Events:
     def preempted(self, pod: Pod, message: str) -> None:
         self._post(pod, _NORMAL, "Preempted", "Preempting", message)
 
-    def _post(self, pod: Pod | Claim, kind: str, reason: str, action: str, note: str) -> None:
+    def _post(self, pod: Pod | Reservation, kind: str, reason: str, action: str, note: str) -> None:
         self.post(
             Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid), reason, action, note, warns=kind == _WARNING
         )

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from cache.model.claim import Claim
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT, Pod
+from cache.model.reservation import Reservation
 from controlplane.kube.writers import job_tracking
 from controlplane.kube.writers.timestamps import timestamp
 from watchers.api.kinds import PODS
@@ -13,7 +13,7 @@ SCHEDULER_ERROR = "SchedulerError"
 _BIND_TIMEOUT = 15
 
 
-async def bind(api: Api, claim: Claim, annotations: dict[str, str], labels: dict[str, str]) -> None:
+async def bind(api: Api, claim: Reservation, annotations: dict[str, str], labels: dict[str, str]) -> None:
     metadata: Object = {"name": claim.name, "uid": claim.uid, "resourceVersion": str(claim.version)}
     if claim.next_member:
         annotations = annotations | {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member}
@@ -61,7 +61,7 @@ async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], boo
     return True
 
 
-async def spare(api: Api, pod: Pod, claim: Claim) -> None:
+async def spare(api: Api, pod: Pod, claim: Reservation) -> None:
     """Calls off any eviction of this version of the pod. The message names the claim, so the write is never a no-op."""
     message = f"Its gang is being completed with pod {claim.name}, version {claim.version}"
     condition = {"type": "DisruptionTarget", "status": "False", "reason": "GangCompleted", "message": message}

@@ -1,8 +1,8 @@
 """Gets the volumes that a claim has chosen bound, before its pod is."""
 
-from cache.model.claim import Claim, VolumeChoice
+from cache.model.reservation import Reservation, VolumeChoice
 from cache.model.storage import BOUND_BY_CONTROLLER_ANNOTATION, SELECTED_NODE_ANNOTATION, VolumeClaim
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.runtime.pulse import now
 from watchers.api.kinds import VOLUME_CLAIMS, VOLUMES
 from watchers.api.protocol import MERGE_PATCH, Api
@@ -14,7 +14,7 @@ class VolumeError(Exception):
     """The choice can no longer be carried out."""
 
 
-def volumes_bound(view: View, claim: Claim) -> bool:
+def volumes_bound(view: ClusterState, claim: Reservation) -> bool:
     claims = [view.storage.claims.get(choice.claim) for choice in claim.volumes]
     return all(each and each.bound and each.volume in view.storage.volumes for each in claims)
 
@@ -27,7 +27,7 @@ class VolumeSetup:
         self._written: dict[str, int] = {}
         """For each volume claim, the version that this set-up's write produced."""
 
-    async def advance(self, api: Api, view: View, claim: Claim) -> bool:
+    async def advance(self, api: Api, view: ClusterState, claim: Reservation) -> bool:
         """Makes the writes that are missing. Returns whether every volume is bound and usable on the node."""
         self._deadline = self._deadline or now() + _PATIENCE
         if volumes_bound(view, claim):
@@ -46,7 +46,7 @@ class VolumeSetup:
                 await (self._reserve(api, view, wanted, choice) if choice.volume else self._order(api, wanted, claim))
         return False
 
-    async def _reserve(self, api: Api, view: View, wanted: VolumeClaim, choice: VolumeChoice) -> None:
+    async def _reserve(self, api: Api, view: ClusterState, wanted: VolumeClaim, choice: VolumeChoice) -> None:
         volume = view.storage.volumes.get(choice.volume)
         if volume is None or volume.claim not in ("", wanted.key):
             raise VolumeError(f"volume {choice.volume} is no longer free")
@@ -61,7 +61,7 @@ class VolumeSetup:
         }
         await self._write(api, wanted, VOLUMES.path(name=volume.name), patch)
 
-    async def _order(self, api: Api, wanted: VolumeClaim, claim: Claim) -> None:
+    async def _order(self, api: Api, wanted: VolumeClaim, claim: Reservation) -> None:
         if wanted.selected_node not in ("", claim.node):
             raise VolumeError(f"{wanted.key} is being provisioned for another node")
         if wanted.selected_node:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cache.model.queue import Demand, Stock
-from cache.model.reservation import Hold
-from cache.state.cluster import View
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning.backfill.hints import STALE_AFTER
 from controlplane.planning.options import Option
@@ -17,7 +17,7 @@ _MOST_WORK = 2048  # With more, no search sees all of it, and the next may see o
 class Impasse:
     """It begins before the search. What is in the way once all that is expected to end has gone stays, or is held."""
 
-    def __init__(self, view: View, option: Option, binding: Sequence[Hold]) -> None:
+    def __init__(self, view: ClusterState, option: Option, binding: Sequence[Reservation]) -> None:
         self._view, self._option, self._binding = view, option, binding
         self._account = view.queues.accounts.get(option.job.queue)
         self._borrows = self._account is not None and not self._account.entitled_to(option.demand)
@@ -40,20 +40,20 @@ class Impasse:
         self._stands_until = view.now + STALE_AFTER
 
     def may_end(self) -> bool:
-        view, holds = self._view, self._view.holds.by_job
+        view, holds = self._view, self._view.reservations.by_job
         if view.now >= self._stands_until or (self._borrows and self._is_entitled()):
             return True
         freed = [demand for uid, demand in self._staying.items() if self._has_gone(uid)]
         for old in self._binding:
-            if (new := holds.get(old.job)) is None or (new.places, new.charges) != (old.places, old.charges):
-                freed += [demand for _, demand in old.charges] or [()]
+            if (new := holds.get(old.owner)) is None or (new.by_node, new.quota) != (old.by_node, old.quota):
+                freed += [demand for _, demand in old.quota] or [()]
         lacks = Counter(self._lacks)
         for demand in freed:
             lacks -= Counter(dict(demand))
         return bool(freed) and not lacks
 
     def _is_entitled(self) -> bool:
-        holds, binding = self._view.holds, {hold.job for hold in self._binding}
+        holds, binding = self._view.reservations, {hold.owner for hold in self._binding}
         with lifted(self._view, [hold for key, hold in holds.by_job.items() if key not in binding], nodes=False):
             return self._account is not None and self._account.entitled_to(self._option.demand)
 

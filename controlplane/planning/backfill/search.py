@@ -11,9 +11,9 @@ from cache.model.gang import JobKey
 from cache.model.hints import Hint, QuotaRoom, Room, Signal, Topic, Wake
 from cache.model.job import Job
 from cache.model.queue import QueueId, Stock, Tenancy
-from cache.model.reservation import Hold
+from cache.model.reservation import Reservation
 from cache.model.search import Search
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.residents import FIXED
 from cache.state.quota.account import Account
 from cache.state.transaction import Transaction
@@ -33,9 +33,9 @@ class Opening(NamedTuple):
     """By when the work in its way says that it will have ended."""
 
 
-def displaced(view: View, job: Job, policy: Policy) -> JobKey | None:
+def displaced(view: ClusterState, job: Job, policy: Policy) -> JobKey | None:
     """Who must go without a reservation if this job asks for one, be it the job itself. Queues share them evenly."""
-    others = [(hold.queue, hold.rank, key) for key, hold in view.holds.reservations.items() if key != job.key]
+    others = [(hold.queue, hold.rank, key) for key, hold in view.reservations.backfill.items() if key != job.key]
     if len(others) < policy.reservations:
         return None
     contenders = [*others, (job.queue, job.seniority, job.key)]
@@ -43,11 +43,11 @@ def displaced(view: View, job: Job, policy: Policy) -> JobKey | None:
     return max(contenders, key=lambda each: (counts[each[0]], each[1]))[2]
 
 
-def has_place(view: View, job: Job, policy: Policy) -> bool:
+def has_place(view: ClusterState, job: Job, policy: Policy) -> bool:
     return displaced(view, job, policy) != job.key
 
 
-def nothing_to_hold(view: View, option: Option) -> list[Wake]:
+def nothing_to_hold(view: ClusterState, option: Option) -> list[Wake]:
     """While none at all is free of something that it needs, nobody passes it for being smaller, and a hold would only
     upset the fair order. Returns what would end that."""
     wakes, account = _first_crumbs(view, option), view.queues.accounts.get(option.job.queue)
@@ -58,7 +58,7 @@ def nothing_to_hold(view: View, option: Option) -> list[Wake]:
     return wakes
 
 
-def _first_crumbs(view: View, option: Option) -> list[Wake]:
+def _first_crumbs(view: ClusterState, option: Option) -> list[Wake]:
     if account := view.queues.accounts.get(option.job.queue):
         for stock, _ in option.demand:
             if account.available(stock) <= 0:
@@ -73,7 +73,7 @@ def _first_crumbs(view: View, option: Option) -> list[Wake]:
     return wakes
 
 
-def _needs_several_to_leave(view: View, option: Option, crumbs: list[Wake]) -> bool:
+def _needs_several_to_leave(view: ClusterState, option: Option, crumbs: list[Wake]) -> bool:
     """Whether it wants more of what it lacks than the smallest work that runs would free."""
     for crumb in crumbs:
         if isinstance(crumb, QuotaRoom):
@@ -86,7 +86,7 @@ def _needs_several_to_leave(view: View, option: Option, crumbs: list[Wake]) -> b
     return False
 
 
-def _entitled_elsewhere(view: View, option: Option, units: Iterable[Unit]) -> set[Unit]:
+def _entitled_elsewhere(view: ClusterState, option: Option, units: Iterable[Unit]) -> set[Unit]:
     """A borrower cannot count on the end of what other queues are entitled to, since they may always replace it."""
     accounts, found = view.queues.accounts, set[Unit]()
     account, taken = accounts.get(option.job.queue), Counter[tuple[str, Stock]]()
@@ -108,11 +108,11 @@ def _entitled_elsewhere(view: View, option: Option, units: Iterable[Unit]) -> se
 
 
 def earliest(
-    view: View, option: Option, policy: Policy, may_evict: Callable[[Unit], bool], impasse: Impasse
+    view: ClusterState, option: Option, policy: Policy, may_evict: Callable[[Unit], bool], impasse: Impasse
 ) -> Opening | None:
     """None if it would not fit even when all that is expected to end has ended. `impasse` is then told why."""
-    own = view.holds.by_job.get(option.job.key)
-    held = [view.nodes.rows[node] for node, _ in own.places] if own else []
+    own = view.reservations.by_job.get(option.job.key)
+    held = [view.nodes.rows[node] for node in own.by_node] if own else []
     if solution := view.budget.solution:
         held += [view.nodes.rows[node] for _, node in solution.nodes if node in view.nodes.rows]
     lacks_nodes = option.lacks_nodes(view, policy.placement)
@@ -142,13 +142,13 @@ def earliest(
     return opening
 
 
-def _nearest_first(view: View, account: Account) -> list[QueueId]:
+def _nearest_first(view: ClusterState, account: Account) -> list[QueueId]:
     """The queues of its tree in which anything runs."""
     near = dict.fromkeys(each.queue.id for above in account.path() for each in above.subtree())
     return [queue for queue in near if queue in view.queues.members]
 
 
-def _outstayed_before(own: Hold | None, now: float) -> float:
+def _outstayed_before(own: Reservation | None, now: float) -> float:
     """Work with no stated end that started before this may never end. The patience doubles, so as to outlast any."""
     if own is None or now - own.made < _PATIENCE:
         return -math.inf
@@ -156,7 +156,7 @@ def _outstayed_before(own: Hold | None, now: float) -> float:
 
 
 def _earliest(
-    view: View,
+    view: ClusterState,
     option: Option,
     policy: Policy,
     ends: dict[Unit, float | None],

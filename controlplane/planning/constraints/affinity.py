@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from cache.model.decision import Cause, Reason
 from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.constraints.filter import Filter, around
 
 
-def attracting(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def attracting(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     terms = pod_set.shape.pod_rules.affinity
     if not terms:
         return
@@ -29,7 +29,7 @@ def attracting(view: View, pod_set: PodSet) -> Iterator[Filter]:
         )
 
 
-def repelling(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def repelling(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     tallies = view.census.tallies
     for query, key, _ in pod_set.shape.pod_rules.anti_affinity:
         yield Filter(

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from cache.model.decision import Cause, Reason
 from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.volumes import backing
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     refs, storage = pod_set.shape.volumes, view.storage
     if not refs:
         return

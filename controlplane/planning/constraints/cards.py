@@ -10,26 +10,26 @@ from cache.model.cards import KIND, WHOLE, Agent, CardAsk, Deck, Want, want_of
 from cache.model.decision import Cause, Reason
 from cache.model.job import PodSet
 from cache.model.wiring import NO_WIRING
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.reserved import passed_over
 
 
-def concerns(view: View, pod_set: PodSet) -> bool:
+def concerns(view: ClusterState, pod_set: PodSet) -> bool:
     shape = pod_set.shape
     if (ask := shape.ask(CardAsk)) and not ask.want.anywhere:
         return True
     return bool(view.cards.under_koordlet and want_of(shape))
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     if want := want_of(pod_set.shape):
         slots = view.cards.book.slots(want, view.budget)
         yield Filter(slots > 0, Cause(Reason.CARDS, _lack(want)), (view.cards.book.wake(want),), slots=slots)
 
 
-def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
+def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
     want, vacancy = want_of(pod_set.shape), view.cards.book.vacancy(row)
     assert want
     if held := passed_over(view, pod_set, row, KIND):
@@ -43,13 +43,13 @@ def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
     return (chosen,) if chosen.parts else ()
 
 
-def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def preference(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     """Nodes whose best free set has the faster links."""
     if view.cards.decks and (want := want_of(pod_set.shape)) and want.cards > 1:
         yield view.cards.book.measure(_link_class, want)
 
 
-def fragmentation(view: View, pod_set: PodSet, rows: NDArray[np.intp]) -> NDArray[np.float64] | None:
+def fragmentation(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp]) -> NDArray[np.float64] | None:
     """By how many cards each of these nodes would be of less use to the cluster's usual pods."""
     fragments = view.cards.fragments
     return fragments.losses(pod_set.shape, rows) if view.cards.decks and fragments.learn(view.pods.values()) else None

@@ -12,7 +12,7 @@ from cache.model.devices import Allocation, Pick
 from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
 from cache.model.selectors import NODE_NAME, Operator, Requirement
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.devices.dra import PUBLISHED, UNSEATED, about
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
@@ -22,11 +22,11 @@ from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
 from controlplane.planning.devices.table import Table, table_of
 
 
-def concerns(view: View, pod_set: PodSet) -> bool:
+def concerns(view: ClusterState, pod_set: PodSet) -> bool:
     return pod_set.shape.ask(DeviceAsk) is not None or bool(view.devices.extended and _extended(view, pod_set))
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for name in _extended(view, pod_set):
         offering = view.nodes.offered.get(name, np.zeros(view.nodes.size, np.int64)) > 0
         device_class = view.devices.extended[name]
@@ -53,7 +53,7 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
         yield Filter(table.slots > 0, cause, tuple(wakes), slots=None if shared else table.slots.copy())
 
 
-def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
+def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return ()
     wanted, table = _work_out(view, ask)
@@ -67,18 +67,18 @@ def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
     return tuple(given)
 
 
-def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def preference(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     if ask := pod_set.shape.ask(DeviceAsk):
         with suppress(UnmetError):
             if table := _work_out(view, ask)[1]:
                 yield table.points
 
 
-def _extended(view: View, pod_set: PodSet) -> list[str]:
+def _extended(view: ClusterState, pod_set: PodSet) -> list[str]:
     return [name for name, _ in pod_set.shape.requests if name in view.devices.extended]
 
 
-def _work_out(view: View, ask: DeviceAsk) -> tuple[list[Wanted], Table | None]:
+def _work_out(view: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], Table | None]:
     wanted = [resolve(view.devices, want) for want in ask.wants]
     if not (unallocated := [each for each in wanted if not each.allocation]):
         return wanted, None

@@ -9,7 +9,7 @@ from cache.model.decision import Cause
 from cache.model.hints import Mask, Signal
 from cache.model.job import PodSet
 from cache.model.shape import PodQuery
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.affinity import PerRow
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.traits import Codes
@@ -36,10 +36,10 @@ class Filter(NamedTuple):
     """At most how many pods of the set it allows in all, given how many each node has room for."""
 
 
-Constraint = Callable[[View, PodSet], Iterator[Filter]]
+Constraint = Callable[[ClusterState, PodSet], Iterator[Filter]]
 
 
-def per_node(view: View, counts: PerRow) -> Amounts:
+def per_node(view: ClusterState, counts: PerRow) -> Amounts:
     dense = np.zeros(view.nodes.size, np.int64)
     dense[list(counts)] = list(counts.values())
     return dense
@@ -52,5 +52,5 @@ def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
     return sums[codes]
 
 
-def around(view: View, topology_key: str, counts: PerRow) -> Amounts:
+def around(view: ClusterState, topology_key: str, counts: PerRow) -> Amounts:
     return per_domain(view.nodes.traits.label(topology_key).codes, per_node(view, counts))

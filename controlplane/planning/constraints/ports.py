@@ -8,11 +8,11 @@ from cache.model.decision import Cause, Reason
 from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
 from cache.model.shape import ANY_ADDRESS
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.constraints.filter import Filter
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for port, protocol, address in pod_set.shape.ports:
         holders = view.ports.get((port, protocol), ())
         allowed = np.ones(view.nodes.size, np.bool_)

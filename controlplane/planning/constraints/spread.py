@@ -8,12 +8,12 @@ from cache.model.decision import Cause, Reason
 from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import PodSet
 from cache.model.shape import Shape, Spread
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter, per_domain, per_node
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for spread in pod_set.shape.pod_rules.spreads:
         if not spread.required:
             continue
@@ -29,7 +29,7 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
         )
 
 
-def crowding(view: View, shape: Shape, spread: Spread) -> tuple[Mask, Amounts]:
+def crowding(view: ClusterState, shape: Shape, spread: Spread) -> tuple[Mask, Amounts]:
     """The nodes that the constraint counts, and for each node the counted pods in its domain."""
     traits = view.nodes.traits
     counted = (traits.selected(shape.rule.selector) if spread.honours_selector else traits.present).copy()

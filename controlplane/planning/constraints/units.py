@@ -23,7 +23,7 @@ from cache.model.resource_policy import (
     Tiered,
     Turn,
 )
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 
@@ -38,7 +38,7 @@ class _Wait(NamedTuple):
 
 
 class _Standing:
-    def __init__(self, view: View, pod_set: PodSet, ask: Tiered) -> None:
+    def __init__(self, view: ClusterState, pod_set: PodSet, ask: Tiered) -> None:
         self._view, self._pod_set, self._ask = view, pod_set, ask
         self.masks = [view.nodes.traits.selected((pool.nodes,)) for pool in ask.policy.pools]
         self._uses = uses = view.units.use(ask.policy, ask.group)
@@ -86,13 +86,13 @@ class _Standing:
         return None
 
 
-def concerns(view: View, pod_set: PodSet) -> bool:
+def concerns(view: ClusterState, pod_set: PodSet) -> bool:
     """Bursting with `eci` counts nothing, and seldom rules out a node."""
     ask = pod_set.shape.ask(Tiered)
     return ask is not None and (ask.policy is not BURSTS["eci"] or _not_waived(view, pod_set) is not None)
 
 
-def _not_waived(view: View, pod_set: PodSet) -> Mask | None:
+def _not_waived(view: ClusterState, pod_set: PodSet) -> Mask | None:
     """The nodes that bear the taint of virtual ones without being virtual, if the waiver would open any."""
     traits, rule = view.nodes.traits, pod_set.shape.rule
     if WAIVER not in rule.tolerations:
@@ -102,7 +102,7 @@ def _not_waived(view: View, pod_set: PodSet) -> Mask | None:
     return opened if opened.any() else None
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     ask = pod_set.shape.ask(Tiered)
     assert ask
     if ask.problem:
@@ -138,7 +138,7 @@ def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
         )
 
 
-def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
+def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
     ask = pod_set.shape.ask(Tiered)
     if not (ask and ask.policy.key):
         return ()
@@ -148,7 +148,7 @@ def allot(view: View, pod_set: PodSet, row: int) -> Allotments:
     return (Allotment(PLACE, tuple(place)),)
 
 
-def preference(view: View, pod_set: PodSet) -> Iterator[Amounts]:
+def preference(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     """Each unit is worth twice the next, so that the best with room leads by half the weight, whichever it is."""
     ask = pod_set.shape.ask(Tiered)
     if ask and len(ask.policy.pools) > 1:

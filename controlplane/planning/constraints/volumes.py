@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cache.model.claim import VolumeChoice
 from cache.model.decision import Cause, Reason
 from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import PodSet
+from cache.model.reservation import VolumeChoice
 from cache.model.shape import Shape, VolumeRef
 from cache.model.storage import READ_WRITE_ONCE_POD, StorageClass, Volume, VolumeClaim
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.free_volumes import Choices, Shelf
 from controlplane.planning.constraints.filter import Filter
 
@@ -31,7 +31,7 @@ class _Supply(NamedTuple):
         return self.volume
 
 
-def filters(view: View, pod_set: PodSet) -> Iterator[Filter]:
+def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     if not pod_set.shape.volumes:
         return
     storage, traits = view.storage, view.nodes.traits
@@ -64,11 +64,11 @@ def backing(claim: VolumeClaim | None) -> tuple[Signal, ...]:
     return (volume,) if claim.bound else (volume, Signal(Topic.STORAGE_CLASS, claim.storage_class))
 
 
-def choices(view: View, shape: Shape, row: int) -> tuple[VolumeChoice, ...]:
+def choices(view: ClusterState, shape: Shape, row: int) -> tuple[VolumeChoice, ...]:
     return tuple(VolumeChoice(key, supply.volume_on(row)) for key, supply in _supplies(view, shape).items())
 
 
-def _obstacle(view: View, ref: VolumeRef, claim: VolumeClaim | None) -> str:
+def _obstacle(view: ClusterState, ref: VolumeRef, claim: VolumeClaim | None) -> str:
     if claim is None:
         return "not found"
     if claim.unusable:
@@ -86,13 +86,13 @@ def _obstacle(view: View, ref: VolumeRef, claim: VolumeClaim | None) -> str:
     return "is unbound and binds immediately, not for a pod"
 
 
-def _waiting_class(view: View, claim: VolumeClaim) -> StorageClass | None:
+def _waiting_class(view: ClusterState, claim: VolumeClaim) -> StorageClass | None:
     storage_class = view.storage.classes.get(claim.storage_class)
     waits = storage_class and storage_class.waits_for_pod and not (claim.bound or claim.volume)
     return storage_class if waits else None
 
 
-def _supplies(view: View, shape: Shape) -> dict[str, _Supply]:
+def _supplies(view: ClusterState, shape: Shape) -> dict[str, _Supply]:
     claims = [claim for ref in shape.volumes if (claim := view.storage.claims.get(ref.key))]
     supplies: dict[str, _Supply] = {}
     for claim in sorted(claims, key=lambda claim: (claim.size, claim.key)):
@@ -101,7 +101,7 @@ def _supplies(view: View, shape: Shape) -> dict[str, _Supply]:
     return supplies
 
 
-def _supply(view: View, claim: VolumeClaim, storage_class: StorageClass, earlier: list[_Supply]) -> _Supply:
+def _supply(view: ClusterState, claim: VolumeClaim, storage_class: StorageClass, earlier: list[_Supply]) -> _Supply:
     storage, nodes = view.storage, view.nodes
     promised_volume, promised_node = next(iter(storage.promises.get(claim.key, ())), ("", ""))
     if pinned := claim.selected_node or ("" if promised_volume else promised_node):
@@ -126,7 +126,7 @@ def _is_meant_for(volume: Volume, claim: VolumeClaim) -> bool:
     return kinds[0] == kinds[1] and volume.size >= claim.size and volume.claim_uid in ("", claim.uid)
 
 
-def _provisionable(view: View, claim: VolumeClaim, storage_class: StorageClass) -> Mask:
+def _provisionable(view: ClusterState, claim: VolumeClaim, storage_class: StorageClass) -> Mask:
     traits = view.nodes.traits
     if not storage_class.provisioner:
         return np.zeros_like(traits.present)

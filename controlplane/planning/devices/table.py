@@ -7,7 +7,7 @@ import numpy as np
 
 from cache.model.devices import ClaimSpec, Option, Place, PoolId
 from cache.model.search import Search
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.devices.admitted import beside_seats
 from controlplane.planning.devices.demand import UnmetError, resolve
 from controlplane.planning.devices.matching import Candidate, Matching
@@ -36,7 +36,7 @@ class _Site:
     slots: int = 0
 
 
-def table_of(view: View, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) -> "Table":
+def table_of(view: ClusterState, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) -> "Table":
     """`keys` are those of claims that admitted workloads may be waiting for too. Raises what a selector does."""
     devices = view.devices
     shared = tuple(key for key in keys if any(want.key == key for ask in devices.seated for want in ask.wants))
@@ -60,7 +60,9 @@ def table_of(view: View, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) ->
 
 
 class Table:
-    def __init__(self, view: View, matcher: Matcher, specs: tuple[ClaimSpec, ...], shared: tuple[str, ...]) -> None:
+    def __init__(
+        self, view: ClusterState, matcher: Matcher, specs: tuple[ClaimSpec, ...], shared: tuple[str, ...]
+    ) -> None:
         self._view, self._devices, self._specs, self._shared = view, view.devices, specs, shared
         self.matchings: dict[Option, Matching] = {}
         self.drivers: set[str] = set()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from cache.model.devices import Option
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.devices.matching import Matching
 from controlplane.planning.devices.selector import Allowance, OutOfTimeError, Selector
 
@@ -37,7 +37,7 @@ class Matcher:
 class Turns:
     """Of one set of claims."""
 
-    def __init__(self, view: View, matcher: Matcher) -> None:
+    def __init__(self, view: ClusterState, matcher: Matcher) -> None:
         self._view, self._matcher = view, matcher
         self._used: dict[Option, Matching] = {}
         self._began, self._resumes, self._allowance = -1.0, -1.0, Allowance(0)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from cache.model.pod import Pod
 from cache.model.queue import QueueId, Stock
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.quota.queues import Charge
 from controlplane.planning import constraints
@@ -16,7 +16,7 @@ from controlplane.planning.preemption.victim_groups import is_leaving
 class Sieve:
     """It errs only by letting a pod pass."""
 
-    def __init__(self, view: View, option: Option, queues: Container[QueueId] | None) -> None:
+    def __init__(self, view: ClusterState, option: Option, queues: Container[QueueId] | None) -> None:
         """Queued work is a victim only in `queues`, or with None in any."""
         self._view, self._job, self._queues = view, option.job, queues
         job, sets = option.job, option.on_nodes.sets if option.on_nodes else ()
@@ -41,7 +41,9 @@ class Sieve:
         if self._may_help(pod, footprint, view.queues.charges.get(charged)):
             return True
         # What is leaving frees room in any queue, and without it that queue may no longer borrow.
-        return pod.terminating or ((workload is not None or uid in view.holds.by_victim) and is_leaving(view, charged))
+        return pod.terminating or (
+            (workload is not None or uid in view.reservations.by_victim) and is_leaving(view, charged)
+        )
 
     def is_in_the_way(self, queue: QueueId) -> bool:
         """Whether it holds anything that the job lacks, in quota or on some node."""

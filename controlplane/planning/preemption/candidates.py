@@ -8,7 +8,7 @@ import numpy as np
 
 from cache.model.job import PodSet
 from cache.model.queue import QueueId
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Columns
 from cache.state.quota.queues import Charge
 from controlplane.planning import constraints
@@ -21,21 +21,21 @@ _NARROW_BREADTHS = (32, 256)
 _QUEUES_IN_FULL = 4
 
 
-def breadths(view: View, option: Option) -> list[int]:
+def breadths(view: ClusterState, option: Option) -> list[int]:
     """How many nodes, and how many members of each queue, are looked at: a few first, and then many."""
     pods = sum(need.pods for need in option.job.needs)
     widest = () if view.budget.solution else (view.budget.limits.breadth,)
     return [max(breadth, 2 * pods) for breadth in (*_NARROW_BREADTHS, *widest)]
 
 
-def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> list[int]:
+def useful_rows(view: ClusterState, option: Option, below: float, *, queued: bool) -> list[int]:
     """Nodes that could take one of its pods without that work. Those that others have a hold on come last."""
     if option.on_nodes is None:
         return []
     nodes, shapes = view.nodes, [pod_set.shape for pod_set in option.on_nodes.sets]
     free: Columns = view.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
     useful = np.logical_or.reduce([nodes.slots(s.requests, nodes.traits.usable(s.rule), free) > 0 for s in shapes])
-    held = nodes.mask_of(view.holds.on_node)
+    held = nodes.mask_of(view.reservations.on_node)
     if option.on_nodes.layout:
         ranks = promise(view, option.on_nodes, free)
         order = np.lexsort([held, ranks])
@@ -49,7 +49,7 @@ def useful_rows(view: View, option: Option, below: float, *, queued: bool) -> li
     return list(order[useful[order]].tolist())
 
 
-def domain_ranks(view: View, option: Option, units: Iterable[Unit]) -> dict[Unit, int]:
+def domain_ranks(view: ClusterState, option: Option, units: Iterable[Unit]) -> dict[Unit, int]:
     """For a job with a layout: units in the domain that lacks least come first."""
     if not (option.on_nodes and option.on_nodes.layout):
         return {}
@@ -58,12 +58,12 @@ def domain_ranks(view: View, option: Option, units: Iterable[Unit]) -> dict[Unit
     return {unit: int(ranks[own].min(initial=USELESS)) for unit, own in rows.items()}
 
 
-def residents(view: View, rows: Iterable[int]) -> list[str]:
+def residents(view: ClusterState, rows: Iterable[int]) -> list[str]:
     """On each node the newest first."""
     return [uid for row in rows for uid in reversed(view.residents.on_row.get(row, {}))]
 
 
-def lowest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[str]:
+def lowest_members(view: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[str]:
     """Of each queue the lowest priority first, and then the newest."""
     found: list[str] = []
     for members, most in _shared_out(view, queues, breadth):
@@ -72,24 +72,24 @@ def lowest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[
     return found
 
 
-def oldest_members(view: View, queues: Sequence[QueueId], breadth: int) -> list[str]:
+def oldest_members(view: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[str]:
     return [uid for members, most in _shared_out(view, queues, breadth) for uid in islice(members, most)]
 
 
-def misses_members(view: View, queues: Sequence[QueueId], breadth: int) -> bool:
+def misses_members(view: ClusterState, queues: Sequence[QueueId], breadth: int) -> bool:
     """Whether a search of this breadth leaves out some of the work in these queues."""
     shares = _shared_out(view, queues, breadth)
     return len(shares) < len(queues) or any(len(members) > most for members, most in shares)
 
 
-def _shared_out(view: View, queues: Sequence[QueueId], breadth: int) -> list[tuple[dict[str, Charge], int]]:
+def _shared_out(view: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[tuple[dict[str, Charge], int]]:
     """With how many to look at. In a large tree only the first queues are, and fewer of each."""
     chosen = queues[: breadth // 2]
     most = min(breadth, _QUEUES_IN_FULL * breadth // max(1, len(chosen)))
     return [(view.queues.members.get(queue, {}), most) for queue in chosen]
 
 
-def node_by_node(view: View, option: Option, gone: Sequence[Unit], units: Sequence[Unit]) -> list[Unit]:
+def node_by_node(view: ClusterState, option: Option, gone: Sequence[Unit], units: Sequence[Unit]) -> list[Unit]:
     """Each unit is put off until, with those before it on its node, it makes room for one more of the largest pods."""
     if option.on_nodes is None:
         return list(units)
@@ -122,6 +122,6 @@ def node_by_node(view: View, option: Option, gone: Sequence[Unit], units: Sequen
     return [unit for unit in ordered if unit not in skipped]
 
 
-def _size(view: View, pod_set: PodSet) -> float:
+def _size(view: ClusterState, pod_set: PodSet) -> float:
     offered = view.nodes.offered_in_total
     return max(amount / offered.get(name, 1) for name, amount in pod_set.shape.requests)

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cache.model.cluster import Budget
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.jobs.disruption_budgets import LAG
 from controlplane.planning.preemption.victim_groups import Unit
 
 
 class Allowance:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view, self._budgets = view, view.budgets
         self._unshown: dict[Budget, dict[str, float]] = {}
         self.recovers = math.inf

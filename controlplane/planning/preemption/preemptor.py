@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from cache.model.decision import Plan
 from cache.model.queue import QueueId
-from cache.model.reservation import Ground, Hold
+from cache.model.reservation import Ground, Reservation
 from cache.model.search import Search
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import State
 from cache.state.transaction import Transaction
 from controlplane.planning.options import Option
@@ -33,13 +33,13 @@ class Eviction(NamedTuple):
 
 
 class Preemptor:
-    def __init__(self, view: View, option: Option, policy: Policy, binding: Sequence[Hold]) -> None:
+    def __init__(self, view: ClusterState, option: Option, policy: Policy, binding: Sequence[Reservation]) -> None:
         self._view, self._option, self._job, self._policy = view, option, option.job, policy
         self._lacks_nodes = option.lacks_nodes(view, policy.placement)
         self.rights = Rights(view, option, binding, lacks_nodes=self._lacks_nodes)
         self._budgets = Allowance(view)
         self._units = Units(view)
-        self._shunned = set(shunned(view, view.holds.by_job.get(self._job.key)))
+        self._shunned = set(shunned(view, view.reservations.by_job.get(self._job.key)))
         self._matures = math.inf
         self._misses_nodes = False
 
@@ -94,7 +94,7 @@ class Preemptor:
         """Where it could only wait for leaving work, a wide search is not worth its cost: room that frees wakes it."""
         narrowest, *wider = candidates.breadths(self._view, self._option)
         yield narrowest
-        if self._job.key in self._view.holds.by_job or self.rights.may_find_victims(self._sieve.is_in_the_way):
+        if self._job.key in self._view.reservations.by_job or self.rights.may_find_victims(self._sieve.is_in_the_way):
             yield from wider
             if self._misses_nodes or candidates.misses_members(self._view, self._queues, wider[-1]):
                 self._view.budget.reached.add(Search.VICTIMS)
@@ -130,8 +130,8 @@ class Preemptor:
             )
             rows |= dict.fromkeys(candidates.useful_rows(view, option, self._job.pod_priority, queued=False))
             chosen, self._misses_nodes = list(rows)[:breadth], len(rows) > breadth
-            own = view.holds.by_job.get(self._job.key)
-            chosen += [view.nodes.rows[node] for node, _ in own.places] if own else ()
+            own = view.reservations.by_job.get(self._job.key)
+            chosen += [view.nodes.rows[node] for node in own.by_node] if own else ()
             if members:
                 useful = set(candidates.useful_rows(view, option, self._job.pod_priority, queued=True))
                 theirs = dict.fromkeys(f.row for uid in members for f, _ in view.footprints_of(uid) if f.row in useful)
@@ -144,7 +144,7 @@ class Preemptor:
     def _add_members(self, uids: list[str]) -> None:
         """With the queues' members that are victims already."""
         self._units.add(filter(self._sieve.passes, uids))
-        self._units.add(uid for uid in self._view.holds.by_victim if uid in self._view.queues.charges)
+        self._units.add(uid for uid in self._view.reservations.by_victim if uid in self._view.queues.charges)
 
     def _attempt(self, leaving: list[Unit], units: list[Unit], *, within: bool) -> Eviction | None:
         grounds = {unit: ground for unit in units if (ground := self.rights.ground(unit, within=within))}
@@ -254,7 +254,7 @@ class Preemptor:
             pieces = [self._units.lone(pod, spare=True) for pod in whole.pods]
             removal.become([*(unit for unit in before if unit is not whole), *pieces])
             removal.spare_needless(fit)
-            lost = [*self._view.holds.by_victim, *(uid for unit in removal.units for uid in unit.parts)]
+            lost = [*self._view.reservations.by_victim, *(uid for unit in removal.units for uid in unit.parts)]
             if all(may_lose(gang, roles_lost(gang, lost)) for gang in whole.gangs):
                 grounds |= {piece: grounds[whole] for piece in pieces if piece.leaving is None}
             else:

@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from cache.model.hints import Signal, Topic
 from cache.model.job import Job
 from cache.model.queue import JOBS, Preemption, QueueId, Stock, Whom
-from cache.model.reservation import Ground, Hold
-from cache.state.cluster import View
+from cache.model.reservation import Ground, Reservation
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from cache.state.quota.queues import Charge
 from cache.state.transaction import Transaction, lifted
@@ -24,7 +24,7 @@ _NO_RIGHTS = Preemption()
 _Claim = tuple[int, float]
 
 
-def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
+def prospects(view: ClusterState, option: Option) -> tuple[bool, list[Signal]]:
     """A quick look at whether the queue tree may hold victims for it, and if not, what could change that."""
     job, account = option.job, view.queues.accounts.get(option.job.queue)
     if account is None or not job.terms.preempts:
@@ -47,18 +47,20 @@ def prospects(view: View, option: Option) -> tuple[bool, list[Signal]]:
     return False, signals
 
 
-def outranks_unqueued_work(view: View, job: Job) -> bool:
+def outranks_unqueued_work(view: ClusterState, job: Job) -> bool:
     return job.terms.preempts and view.residents.lowest < job.pod_priority
 
 
 class Rights:
     """With `within`, the job must end up within its queue's entitlement, and may reclaim on that promise."""
 
-    def __init__(self, view: View, option: Option, binding: Sequence[Hold], *, lacks_nodes: bool) -> None:
+    def __init__(
+        self, view: ClusterState, option: Option, binding: Sequence[Reservation], *, lacks_nodes: bool
+    ) -> None:
         """`binding` are the holds that are still charged."""
         self._view, self._job, self._demand = view, option.job, option.demand
         self._binding = [
-            hold for hold in binding if hold.charges and not (hold.victims and hold.queue == self._job.queue)
+            hold for hold in binding if hold.quota and not (hold.victims and hold.queue == self._job.queue)
         ]
         self.account = account = view.queues.accounts.get(option.job.queue)
         self._policy = account.queue.preemption if account and option.job.terms.preempts else _NO_RIGHTS
@@ -241,7 +243,7 @@ class Rights:
         return self._forks[queue]
 
 
-def _outranks_in_own_queue(view: View, job: Job, whom: Whom) -> bool:
+def _outranks_in_own_queue(view: ClusterState, job: Job, whom: Whom) -> bool:
     lowest = min(view.queues.priorities.get(job.queue, ()), default=math.inf)
     return lowest < job.priority or (lowest == job.priority and whom is not Whom.LOWER)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from cache.model.gang import GangKey, GangsKey
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
-from cache.model.reservation import Hold, Victim
+from cache.model.reservation import Reservation, Victim
 from cache.model.terms import Life, Terms
 from cache.model.workload import Subject, Workload
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.job_builder import together
 from cache.state.jobs.gang import Gang, State
 
@@ -58,34 +58,34 @@ class Unit:
         return end if end >= now else None
 
 
-def is_present(view: View, victim: Victim) -> bool:
+def is_present(view: ClusterState, victim: Victim) -> bool:
     if victim.subject is Subject.POD:
         return victim.uid in view.footprints
     workload = view.workloads.by_uid.get(victim.uid)
     return bool(workload and workload.grant and workload.granted_version <= victim.version)
 
 
-def is_doomed(view: View, uid: str) -> bool:
+def is_doomed(view: ClusterState, uid: str) -> bool:
     """Whether some job's hold has it evicted."""
-    return any(each.ground and is_present(view, each) for each in view.holds.by_victim.get(uid, {}).values())
+    return any(each.ground and is_present(view, each) for each in view.reservations.by_victim.get(uid, {}).values())
 
 
-def is_leaving(view: View, uid: str) -> bool:
+def is_leaving(view: ClusterState, uid: str) -> bool:
     return _has_begun_to_leave(view, uid) or is_doomed(view, uid)
 
 
-def is_draining(view: View, own: Hold | None) -> bool:
+def is_draining(view: ClusterState, own: Reservation | None) -> bool:
     """Whether pods still terminate in the room that was cleared. Those of a workload outlast its grant."""
-    rows = (view.nodes.rows[node] for node, _ in own.places) if own and own.victims else ()
+    rows = (view.nodes.rows[node] for node in own.by_node) if own and own.victims else ()
     return any(_has_begun_to_leave(view, uid) for row in rows for uid in view.residents.on_row.get(row, ()))
 
 
-def _has_begun_to_leave(view: View, uid: str) -> bool:
+def _has_begun_to_leave(view: ClusterState, uid: str) -> bool:
     pod, workload = view.pods.get(uid), view.workloads.by_uid.get(uid)
     return bool((pod and pod.terminating) or (workload and workload.evicted_at))
 
 
-def shunned(view: View, own: Hold | None) -> tuple[str, ...]:
+def shunned(view: ClusterState, own: Reservation | None) -> tuple[str, ...]:
     """The job's victims whose eviction has not even begun in the time that it was given."""
     if own is None:
         return ()
@@ -110,7 +110,7 @@ def may_lose(gang: Gang, lost: Counter[str]) -> bool:
 class Units:
     """Makes each unit once, however many of its parts are asked about."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
         self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
@@ -149,7 +149,7 @@ class Units:
         )
 
     def _is_doomed(self, uid: str) -> bool:
-        return uid in self._view.holds.by_victim and is_doomed(self._view, uid)
+        return uid in self._view.reservations.by_victim and is_doomed(self._view, uid)
 
     def _add_pod(self, pod: Pod) -> None:
         gangs, key = self._view.gangs, self._view.gangs.job_key(pod)

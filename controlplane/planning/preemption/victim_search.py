@@ -5,7 +5,7 @@ from itertools import islice
 
 from cache.model.decision import Plan
 from cache.model.resources import Resources, resources
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.transaction import Transaction
 from controlplane.planning.options import Option
@@ -25,7 +25,7 @@ def places_of(plan: Plan) -> dict[str, Resources]:
 class Removal:
     """Frees the resources of running work in a transaction. A pod that is in several units is freed only once."""
 
-    def __init__(self, view: View, transaction: Transaction, *, nodes: bool = True) -> None:
+    def __init__(self, view: ClusterState, transaction: Transaction, *, nodes: bool = True) -> None:
         """Without `nodes`, only quota is freed."""
         self._view, self._transaction, self._frees_nodes = view, transaction, nodes
         self.units: dict[Unit, None] = {}

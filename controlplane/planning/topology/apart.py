@@ -8,7 +8,7 @@ from cache.model.gang import JobKey
 from cache.model.hints import Hint, Mask, Signal, Topic, Wake
 from cache.model.selectors import matches
 from cache.model.topology import Apart, Shunned
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import PLACED, Gang
 from cache.state.jobs.gangs import GROUP_ARRIVED
 
@@ -18,14 +18,14 @@ _MOST_CONCESSIONS = 4
 class Distance:
     """Only the rules of the gang that is being placed count."""
 
-    def __init__(self, view: View, job: JobKey, shunned: Shunned) -> None:
+    def __init__(self, view: ClusterState, job: JobKey, shunned: Shunned) -> None:
         self._view, self._job, self._shunned = view, job, shunned
         self.allowed: Mask = np.ones(view.nodes.size, np.bool_)
         self.binding: list[Apart] = []
         """The required terms that rule out a node."""
         self.wakes: list[Wake] = []
         if not all(term.weight for term in shunned.terms):  # Room that is held for it may become useless.
-            self.wakes.append(Hint(GROUP_ARRIVED, test=lambda: job in view.holds.by_job))
+            self.wakes.append(Hint(GROUP_ARRIVED, test=lambda: job in view.reservations.by_job))
         self._penalty = np.zeros(view.nodes.size, np.int64)
         for term in shunned.terms:
             codes = view.topology.division(term.level)
@@ -49,11 +49,11 @@ class Distance:
                 self._watch(term, gang, Signal(Topic.NETWORK, gang.key))
                 yield from (view.footprints[uid].row for uid, member in gang.members.items() if member.state in PLACED)
         # Room that was cleared for a group is as good as taken. A reservation is not: better jobs may pass it.
-        for key, hold in view.holds.by_job.items():
+        for key, hold in view.reservations.by_job.items():
             if hold.victims and key != self._job and not isinstance(key, str):
                 for gang in filter(lambda each: self._selects(term, each), view.gangs.of_job(key)):
                     self._watch(term, gang, Signal(Topic.HOLD, key))
-                    yield from (view.nodes.rows[node] for node, _ in hold.places)
+                    yield from (view.nodes.rows[node] for node in hold.by_node)
 
     def _watch(self, term: Apart, gang: Gang, signal: Signal) -> None:
         if not term.weight:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cache.model.decision import Plan, Rejection
 from cache.model.hints import Mask, Signal, Topic
 from cache.model.job import Job, Need
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.scores import Placement
@@ -20,7 +20,7 @@ from controlplane.planning.topology.slices import sliced
 from controlplane.planning.trial import Trial
 
 
-def arrange(view: View, job: Job, placement: Placement, seating: Sequence[Sequence[int]]) -> Plan | Rejection:
+def arrange(view: ClusterState, job: Job, placement: Placement, seating: Sequence[Sequence[int]]) -> Plan | Rejection:
     # 1. Refuse a job that would not fit even without its layout.
     needy = job if job.needs else replace(job, needs=(Need(1, tuple(range(len(job.sets)))),))
     bounds = _bounds(view, needy)
@@ -45,7 +45,7 @@ def arrange(view: View, job: Job, placement: Placement, seating: Sequence[Sequen
         return Wait(terrain).rejection(trial)
 
 
-def arrange_least(view: View, job: Job, placement: Placement, preferred: Mask | None) -> Plan | None:
+def arrange_least(view: ClusterState, job: Job, placement: Placement, preferred: Mask | None) -> Plan | None:
     if not (ceiling.may_fit(view, job) and may_suffice(job, bounds := _bounds(view, job))):
         return None
     divided, origins = sliced(job)
@@ -55,7 +55,7 @@ def arrange_least(view: View, job: Job, placement: Placement, preferred: Mask | 
         return ranked_plan(view, job, trial.steps, origins) if fits else None
 
 
-def _bounds(view: View, job: Job) -> list[Bound]:
+def _bounds(view: ClusterState, job: Job) -> list[Bound]:
     """Subgroups that are alike share one."""
     known: dict[object, Bound] = {}
     keys = [(each.shape, each.matches, each.queue, len(each.pods)) for each in job.sets]

@@ -10,7 +10,7 @@ import numpy as np
 from cache.model.job import Job, PodSet
 from cache.model.resources import Resources, resources
 from cache.model.topology import Level, Part
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.traits import Codes
 from controlplane.planning.bounds import Bound
@@ -39,7 +39,7 @@ class _Demand(NamedTuple):
     lots: tuple[_Lots, ...]
 
 
-def may_fit(view: View, job: Job) -> bool:
+def may_fit(view: ClusterState, job: Job) -> bool:
     """False only if its minimums cannot be placed. The job has needs."""
     for part, demands in _demands(job):
         allowed = Distance(view, job.key, part.shunned).allowed if part.shunned else True
@@ -50,7 +50,7 @@ def may_fit(view: View, job: Job) -> bool:
     return True
 
 
-def _slots(view: View, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
+def _slots(view: ClusterState, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
     if len(kinds) == 1:
         return Bound(view, job, kinds[0]).takes()
     # A pod of any kind takes at least what they all ask for.
@@ -59,7 +59,7 @@ def _slots(view: View, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
     return view.nodes.slots(least, np.logical_or.reduce([view.nodes.traits.usable(rule) for rule in rules]))
 
 
-def _divisions(view: View, part: Part) -> list[Codes | None]:
+def _divisions(view: ClusterState, part: Part) -> list[Codes | None]:
     """None stands for the whole cluster."""
     if not (part.near and part.near.hard):
         return [None]
@@ -67,7 +67,7 @@ def _divisions(view: View, part: Part) -> list[Codes | None]:
     return [ladder.rungs[rung] for rung in ladder.widest]
 
 
-def _has_room(view: View, part: Part, demand: _Demand, codes: Codes | None, slots: Amounts) -> bool:
+def _has_room(view: ClusterState, part: Part, demand: _Demand, codes: Codes | None, slots: Amounts) -> bool:
     fits = (
         np.array([False, slots.sum() >= demand.pods]) if codes is None else room_by_domain(codes, slots) >= demand.pods
     )

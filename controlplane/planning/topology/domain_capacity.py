@@ -12,7 +12,7 @@ from cache.model.job import Job, Need
 from cache.model.resources import Resources
 from cache.model.shape import NodeRule
 from cache.model.topology import Part
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.topology import Ladder
 from cache.state.nodes.traits import Codes
@@ -38,7 +38,7 @@ class Kind(NamedTuple):
 
 
 class Terrain:
-    def __init__(self, view: View, job: Job, bounds: Sequence[Bound]) -> None:
+    def __init__(self, view: ClusterState, job: Job, bounds: Sequence[Bound]) -> None:
         """The job has needs and no slices, and there is a bound for each of its sets."""
         self.view, self.job, self.bounds = view, job, bounds
         self.root = Part(tuple(range(len(job.sets))), parts=job.layout)

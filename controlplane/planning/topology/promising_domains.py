@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from cache.model.hints import NODES_CHANGED, Signal, Topic, Wake
 from cache.model.job import Job
 from cache.model.topology import Part, Slice
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts, Columns
 from controlplane.planning.topology.apart import Distance
 from controlplane.planning.topology.domain_capacity import room_by_domain, shared_code
@@ -14,7 +14,7 @@ from controlplane.planning.topology.domain_capacity import room_by_domain, share
 USELESS = np.iinfo(np.int64).max
 
 
-def promise(view: View, job: Job, free: Columns) -> Amounts:
+def promise(view: ClusterState, job: Job, free: Columns) -> Amounts:
     """For each node its domain's rank, the one that lacks least first, or USELESS if even `free` is too little."""
     laid_out = sum(len(part.sets) for part in job.layout) == len(job.sets)
     ranks = np.full(view.nodes.size, USELESS if laid_out else USELESS - 1)
@@ -26,7 +26,7 @@ def promise(view: View, job: Job, free: Columns) -> Amounts:
     return ranks
 
 
-def too_narrow(view: View, job: Job, free: Columns) -> list[Wake]:
+def too_narrow(view: ClusterState, job: Job, free: Columns) -> list[Wake]:
     """What would have to change if no domain could take the job even with `free`. Empty if one could."""
     needed = (part for part in job.layout if _needs(job, part))
     if any((_ranks(view, job, part, free) == USELESS).all() for part in needed):
@@ -34,7 +34,7 @@ def too_narrow(view: View, job: Job, free: Columns) -> list[Wake]:
     return []
 
 
-def _ranks(view: View, job: Job, part: Part, free: Columns) -> Amounts:
+def _ranks(view: ClusterState, job: Job, part: Part, free: Columns) -> Amounts:
     if part.near and part.near.hard:
         level, needs, held = part.near.level, _needs(job, part) or [(1, part.sets)], part.anchors
     elif lot := _smallest_lot(part):

@@ -8,11 +8,11 @@ from cache.model.decision import Assignment, Plan
 from cache.model.job import Job, Repeated
 from cache.model.rank import in_rank_order
 from cache.model.topology import LOWEST_TIER, Part
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.planning.trial import Step
 
 
-def ranked_plan(view: View, job: Job, steps: Sequence[Step], origins: Sequence[int]) -> Plan:
+def ranked_plan(view: ClusterState, job: Job, steps: Sequence[Step], origins: Sequence[int]) -> Plan:
     by_set: list[list[Step]] = [[] for _ in job.sets]
     for step in steps:
         by_set[origins[step.set_index]].append(step)
@@ -30,7 +30,7 @@ def ranked_plan(view: View, job: Job, steps: Sequence[Step], origins: Sequence[i
     return Plan(assignments)
 
 
-def _along_the_tree(view: View, part: Part, steps: list[Step]) -> list[Step]:
+def _along_the_tree(view: ClusterState, part: Part, steps: list[Step]) -> list[Step]:
     level = part.slices[0].level if part.slices else part.near.level if part.near else LOWEST_TIER
     rows = np.array([step.row for step in steps])
     order = np.lexsort([rows, *(codes[rows] for codes in view.topology.ladder(level).rungs)])

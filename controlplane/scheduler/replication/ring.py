@@ -1,11 +1,11 @@
 """Links the members of a starting gang, so that any replica can tell from the bound ones that a start broke off."""
 
 from cache.model.job import Job
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.jobs.quorum import Quorum
 
 
-def next_members(view: View, job: Job, uids: list[str]) -> list[str]:
+def next_members(view: ClusterState, job: Job, uids: list[str]) -> list[str]:
     """Whom each of these pods is to name. They are spliced into the ring of those that are claimed already."""
     quorum = None if isinstance(job.key, str) else Quorum(view.gangs, job.key)
     if quorum and quorum.established:
@@ -13,7 +13,7 @@ def next_members(view: View, job: Job, uids: list[str]) -> list[str]:
     members = (
         [member.pod for gang in quorum.gangs for member in gang.members.values()] if quorum and quorum.gaps else []
     )
-    claimed = {pod.uid: claim.next_member for pod in members if (claim := view.claims.get(pod.uid))}
+    claimed = {pod.uid: claim.next_member for pod in members if (claim := view.reservations.assumed.get(pod.uid))}
     if not claimed:
         return [*uids[1:], uids[0]] if job.needs and len(uids) > 1 else [""] * len(uids)
     named_by = {pod.next_member: pod.uid for pod in members if pod.node}

@@ -7,8 +7,8 @@ from random import Random
 
 from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
 from cache.ledger.protocol import Head, Ledger, LedgerError, Page
-from cache.model.claim import Claim
-from cache.state.cluster import View
+from cache.model.reservation import Reservation, ReservationKind
+from cache.state.cluster import ClusterState
 from controlplane.runtime.pulse import Pulse, now
 from controlplane.scheduler.replication.members import Members
 from watchers.backoff import Backoff
@@ -24,7 +24,7 @@ class LedgerSync:
     def __init__(
         self,
         ledger: Ledger,
-        view: View,
+        view: ClusterState,
         members: Members,
         *,
         relist: Callable[[], Awaitable[None]],
@@ -46,7 +46,7 @@ class LedgerSync:
         """Until when a replica has asked the others not to append."""
         self.appends = self.conflicts = self.epochs = self.gaps = self.errors = 0
         self._joined: set[str] = set()
-        self._carried: list[Claim] = []
+        self._carried: list[Reservation] = []
         """Claims of a lost epoch, out of the view until they are published in the new one."""
         self._outdated: dict[str, int] = {}
         """Pods that a release has shown to be past this version, ahead of the watch."""
@@ -85,7 +85,7 @@ class LedgerSync:
 
     @property
     def has_claims(self) -> bool:
-        return bool(self._view.claims or self._carried)
+        return bool(self._view.reservations.assumed or self._carried)
 
     @property
     def problem(self) -> str:
@@ -232,10 +232,11 @@ class LedgerSync:
             doubtful = not self.claims_valid
             claims = [claim._replace(doubtful=claim.doubtful or doubtful) for claim in self._carried]
             await self._append(Entry(claims, members=[self._members.identity]))
-        elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * (len(self._view.claims) + len(self._view.holds.by_job)):
+        elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * (
+            len(self._view.reservations.assumed) + len(self._view.reservations.by_job)
+        ):
             members = [replica for replica in self._members.live if replica in self._joined]
-            claims, holds = list(self._view.claims.values()), list(self._view.holds.by_job.items())
-            checkpoint = Entry(claims, members=members, checkpoint=True, holds=holds)
+            checkpoint = Entry(self._view.reservations.in_ledger(), members=members, checkpoint=True)
             await self._append(checkpoint, keep_from=self._checkpoint)
 
     async def _recover(self) -> None:
@@ -251,7 +252,7 @@ class LedgerSync:
                 self._recoveries_done = due
                 self.notify()
 
-    async def _forget_undone(self, claims: list[Claim], outdated: dict[str, int]) -> None:
+    async def _forget_undone(self, claims: list[Reservation], outdated: dict[str, int]) -> None:
         """Drops the claims and releases that were known before a fresh list and are still ahead of it.
 
         Their versions were lost in a restore of etcd. A new epoch keeps them from replicas that join later.
@@ -263,7 +264,7 @@ class LedgerSync:
                 log.warning("the ledger is ahead of etcd, so a new epoch begins", extra={"claims": len(undone)})
                 self._undone |= undone
                 for uid, version in undone:
-                    self._view.release(uid, version)
+                    self._view.reservations.remove(Reservation(ReservationKind.ASSUMED, uid, version=version))
                 self._epoch_is_void = self._broken = True
 
     def _absent(self) -> list[str]:
@@ -279,14 +280,12 @@ class LedgerSync:
         self.head, self._joined = Head(epoch), set()
         self._carried += self._take_claims()
 
-    def _take_claims(self) -> list[Claim]:
+    def _take_claims(self) -> list[Reservation]:
         """The holds go too. They promise nothing, and their jobs make them anew."""
-        for key in list(self._view.holds.by_job):
-            self._view.holds.put(key, None)
-        claims = list(self._view.claims.values())
-        for claim in claims:
-            self._view.release(claim.uid, claim.version)
-        return claims
+        taken = self._view.reservations.in_ledger()
+        for each in taken:
+            self._view.reservations.remove(each)
+        return [each for each in taken if each.is_assumed]
 
     def _continues(self, page: Page) -> bool:
         return _begun_here(page) and page.head.epoch == self.head.epoch and page.head.number >= self.head.number
@@ -313,7 +312,7 @@ class LedgerSync:
         return self.head == page.head
 
     def _apply_entry(self, entry: Entry, *, fresh: bool) -> None:
-        self._since_checkpoint += 1 + len(entry.claims) + len(entry.holds)
+        self._since_checkpoint += 1 + len(entry.reserved)
         self.turn_ends = now() + entry.turn if entry.turn else 0.0
         if entry.checkpoint:
             self._joined, self._checkpoint, self._since_checkpoint = set(), self.head.number, 0
@@ -321,19 +320,16 @@ class LedgerSync:
         if self._members.identity in entry.members:
             self._carried = []
         if self._undone:
-            entry = entry._replace(
-                claims=[each for each in entry.claims if (each.uid, each.version) not in self._undone]
-            )
-        if not self._verified_term:  # These claims are older than this replica, so etcd may have been restored since.
-            entry = entry._replace(claims=[each._replace(doubtful=True) for each in entry.claims])
+            entry = entry._replace(reserved=[r for r in entry.reserved if (r.owner, r.version) not in self._undone])
+        if not self._verified_term:  # These are older than this replica, so etcd may have been restored since.
+            entry = entry._replace(reserved=[*(each._replace(doubtful=True) for each in entry.assumed), *entry.waiting])
         if fresh:
-            for uid, version in entry.releases:
-                self._view.release(uid, version)
-                self._outdated[uid] = version
-            for claim in entry.claims:
-                self._view.claim(claim)
-            for key, hold in entry.holds:
-                self._view.holds.put(key, hold)
+            for each in entry.released:
+                self._view.reservations.remove(each)
+                if each.is_assumed:
+                    self._outdated[each.uid] = each.version
+            for each in entry.reserved:
+                self._view.reservations.put(each)
             self._on_entry(entry)
 
     def _failed(self, error: LedgerError) -> None:

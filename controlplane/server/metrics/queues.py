@@ -7,7 +7,7 @@ from cache.backlog.backlog import Backlog, Line
 from cache.model.decision import Reason
 from cache.model.queue import JOBS, QueueRef, Stop, Via
 from cache.model.resources import CPU
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from cache.state.quota.account import UNLIMITED, Account
 from controlplane.telemetry.series import OVERFLOW, Cap, Family, Labels, Readings
 
@@ -42,7 +42,7 @@ class Standings:
         self._queues, self._locals = Cap(MOST_QUEUES), Cap(MOST_LOCAL_QUEUES)
         self._sums: dict[Family, dict[Labels, float]] = {}
 
-    def take(self, view: View, backlog: Backlog, readings: Readings) -> Iterator[None]:
+    def take(self, view: ClusterState, backlog: Backlog, readings: Readings) -> Iterator[None]:
         """Fills `readings`. One pass must end before the next begins."""
         self._sums = {family: {} for family in FAMILIES}
         self._sums[BY_REASON] = {(reason.value,): 0 for reason in Reason}
@@ -69,7 +69,7 @@ class Standings:
             labels = (OVERFLOW,) * len(labels)
         series[labels] = series.get(labels, 0) + amount
 
-    def _count_queue(self, view: View, account: Account) -> None:
+    def _count_queue(self, view: ClusterState, account: Account) -> None:
         queue, shown = account.queue.id, self._queues.admits(account.queue.id)
         name = queue if shown else OVERFLOW
         self._add(QUEUE_WAITING, (name,), 0)
@@ -99,7 +99,7 @@ class Standings:
             elif queue:
                 self._add(QUEUE_WAITING, (OVERFLOW,), jobs)
 
-    def _count_local_queue(self, view: View, ref: QueueRef) -> Iterator[None]:
+    def _count_local_queue(self, view: ClusterState, ref: QueueRef) -> Iterator[None]:
         route = view.queues.route(ref)
         shown = self._locals.admits(ref)
         labels = (ref.namespace, ref.name, route.queue if route else "") if shown else (OVERFLOW,) * 3

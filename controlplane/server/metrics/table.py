@@ -78,7 +78,11 @@ METRICS = (
         lambda r: r.engine.tallies.started_by_watchdog,
     ),
     Metric("backoffs_total", "Jobs set aside for a while after an error", lambda r: r.engine.tallies.errors),
-    Metric("open_claims", "Claims of any replica whose pods are not yet seen bound", lambda r: len(r.view.claims)),
+    Metric(
+        "open_claims",
+        "Claims of any replica whose pods are not yet seen bound",
+        lambda r: len(r.view.reservations.assumed),
+    ),
     Metric("binds_total", "Pods bound", _live(lambda live: live.workers.binds)),
     Metric(
         "bind_errors_total", "Failed tries to bind a pod or its volumes", _live(lambda live: live.workers.bind_errors)
@@ -89,8 +93,8 @@ METRICS = (
     Metric("preemptions_total", "Decisions to evict for a job", lambda r: r.engine.tallies.preemptions),
     Metric("evictions_total", "Pods and workloads evicted for a job", _live(lambda live: live.evictor.evictions)),
     Metric("eviction_errors_total", "Failed tries to evict a victim", _live(lambda live: live.evictor.errors)),
-    Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.view.holds.by_job)),
-    Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.view.holds.reservations)),
+    Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.view.reservations.by_job)),
+    Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.view.reservations.backfill)),
     Metric("aborted_claims_total", "Claims given up", _live(lambda live: live.workers.aborts)),
     Metric(
         "gang_rollbacks_total", "Gangs evicted for being bound in part", _live(lambda live: live.rollback.rollbacks)

@@ -81,7 +81,7 @@ class Standings:
 
     def _state(self, record: Record) -> Answer:
         """Empty for one that waits for the planner."""
-        claim = self._view.claims.get(record.uid)
+        claim = self._view.reservations.assumed.get(record.uid)
         if isinstance(record, Workload):
             if grant := record.grant or (claim and claim.grant):
                 admitted = record.admitted_at or record.subject is Subject.GROUP

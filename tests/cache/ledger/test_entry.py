@@ -1,9 +1,8 @@
 import pytest
 
 from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
-from cache.model.claim import Claim, VolumeChoice
 from cache.model.gang import GangKey
-from cache.model.reservation import Ground, Hold, Victim
+from cache.model.reservation import Ground, Reservation, Victim, VolumeChoice, assume
 from cache.model.workload import Grant, SetGrant, Subject
 
 # Replicas of two versions share a ledger during an upgrade. Never edit this.
@@ -14,13 +13,13 @@ FORMAT_1 = (
     b'"releases":[["u0",3]],"members":["a"],"checkpoint":true,"format":1}'
 )
 REQUESTS = (("cpu", 500), ("memory", 2**53 + 1))
-CLAIM = Claim("u1", "ns", "p", 7, "n", REQUESTS, "a", True, (VolumeChoice("ns/data", "pv"),), "u2", True)
+CLAIM = assume("u1", "ns", "p", 7, "n", REQUESTS, "a", True, (VolumeChoice("ns/data", "pv"),), "u2", True)
 ENTRY = Entry([CLAIM], [("u0", 3)], ["a"], checkpoint=True, holds=[])
 GANGS = (GangKey("ns", "g", "volcano"),)
 DEMAND = ((("spot", "cpu"), 500),)
 GRANT = Grant("ClusterQueue/q", (SetGrant("main", 2, DEMAND, (("n", 2),)),))
 VICTIMS = (Victim(Subject.POD, "v", 4, Ground.RECLAIM, "why"), Victim(Subject.WORKLOAD, "w", 5))
-HOLD = Hold(GANGS, "ns", (-1, 2, 3), (("n", REQUESTS),), (("Queue/q", DEMAND),), 1.25, 31.25, VICTIMS)
+HOLD = Reservation(GANGS, "ns", (-1, 2, 3), (("n", REQUESTS),), (("Queue/q", DEMAND),), 1.25, 31.25, VICTIMS)
 WITH_QUEUES = ENTRY._replace(
     claims=[CLAIM._replace(queue="Queue/q"), CLAIM._replace(subject=Subject.WORKLOAD, grant=GRANT)],
     holds=[(GANGS, HOLD), ("u3", HOLD._replace(job="u3", victims=(), start=9.5)), ("u4", None)],

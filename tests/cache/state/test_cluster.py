@@ -1,6 +1,6 @@
 import pytest
 
-from cache.model.claim import Claim
+from cache.model.reservation import assume
 from cache.model.resources import MAX_AMOUNT
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
@@ -18,7 +18,7 @@ from tests.support.bench_objects import (
 
 
 def peers_claim(version, **fields):
-    return Claim("unseen", "peer", "p", version, "n", (("cpu", 1000), ("pods", 1)), "peer", **fields)
+    return assume("unseen", "peer", "p", version, "n", (("cpu", 1000), ("pods", 1)), "peer", **fields)
 
 
 def test_pods_seen_before_their_node_or_outliving_it_are_charged():
@@ -82,27 +82,27 @@ def test_a_gang_recreated_under_its_old_name_starts_afresh(policy, end):
 def test_a_claim_is_charged_once_through_replay_and_bind():
     bench = Bench(node("n", 2), pod())
     (first,) = bench.decide()
-    bench.view.claim(first)
-    bench.bind(first).view.claim(first)
-    assert (bench.release(first).apply(pod("q"), pod("r")).run(), bench.view.claims) == ({"q": "n"}, {})
+    bench.view.reservations.put(first)
+    bench.bind(first).view.reservations.put(first)
+    assert (bench.release(first).apply(pod("q"), pod("r")).run(), bench.view.reservations.assumed) == ({"q": "n"}, {})
 
 
 def test_a_claim_on_a_changed_pod_keeps_its_room_until_released_and_an_old_release_spares_the_next():
     bench = Bench(node("n", 1), pod(), pod("q"))
     (first,) = bench.decide()
     bench.patch("p", metadata={"annotations": {"touched": "yes"}})
-    assert (list(bench.view.dead_claims.values()), bench.engine.step(0)) == ([first], None)
+    assert (list(bench.view.reservations.outdated.values()), bench.engine.step(0)) == ([first], None)
     (second,) = bench.decide()
-    assert (bench.release(first).run(), list(bench.view.claims.values())) == ({}, [second])
+    assert (bench.release(first).run(), list(bench.view.reservations.assumed.values())) == ({}, [second])
 
 
 @pytest.mark.parametrize("entangled", [False, True])
 def test_a_claim_on_an_unseen_pod_holds_until_the_watch_has_passed_it(entangled):
     bench = Bench(node("n", 1), pod())
-    bench.view.claim(peers_claim(50, entangled=entangled))
-    bench.view.reach(49)
+    bench.view.reservations.put(peers_claim(50, entangled=entangled))
+    bench.view.reservations.reach(49)
     assert (bench.run(), bench.view.behind_peers) == ({}, entangled)
-    bench.view.reach(50)
+    bench.view.reservations.reach(50)
     assert (bench.run(), bench.view.behind_peers) == ({"p": "n"}, False)
 
 

@@ -4,9 +4,9 @@ from random import Random
 import pytest
 from pytest import approx
 
-from cache.model.claim import Claim
+from cache.model.reservation import assume
 from cache.model.workload import Grant, SetGrant, Subject
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from cache.state.quota.history import History
 
 HOUR = 3600
@@ -102,10 +102,12 @@ def test_use_since_a_start_is_added_to_an_older_snapshot():
 
 @pytest.mark.parametrize("subject", [Subject.POD, Subject.WORKLOAD])
 def test_a_replayed_claim_of_work_that_is_gone_takes_quota_but_makes_no_history(subject):
-    view = View(half_life=HOUR)
+    view = ClusterCache(half_life=HOUR)
     grant = Grant(QUEUE, (SetGrant("main", 1, gpus(8)),)) if subject is Subject.WORKLOAD else None
-    view.claim(Claim("uid", "team", "p", 1, "a", (("gpu", 8),), "peer", queue=QUEUE, subject=subject, grant=grant))
+    view.reservations.put(
+        assume("uid", "team", "p", 1, "a", (("gpu", 8),), "peer", queue=QUEUE, subject=subject, grant=grant)
+    )
     view.advance(60)
     assert view.queues.charges["uid"].queue == QUEUE
-    view.reach(2, subject)
+    view.reservations.reach(2, subject)
     assert (view.queues.charges, past(view.history, 60)) == ({}, 0)

@@ -117,7 +117,7 @@ def test_a_peer_that_has_not_seen_such_pods_goes_on_and_gives_nothing_twice():
     claims = Bench(cluster, share("x", 10), guaranteed("y", 5)).decide()
     peer = Bench(cluster, share("p", 10), share("q", 10), guaranteed("r", 5))
     for claim in claims:
-        peer.view.claim(claim._replace(uid=f"unseen-{claim.name}", version=99))
+        peer.view.reservations.put(claim._replace(owner=f"unseen-{claim.name}", version=99))
     assert (len(claims), peer.view.behind_peers) == (2, False)
     assert [claim.name for claim in peer.decide()] == ["p"]
 

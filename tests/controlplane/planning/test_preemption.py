@@ -156,7 +156,7 @@ class TestTheClearedRoom:
         bench = self.clearing()
         assert bench.apply(pod("sneak", 2, **HIGH)).run() == {}
         assert bench.delete("slow").run() == {"high": "a"}
-        assert not bench.view.holds.by_job
+        assert not bench.view.reservations.by_job
 
     def test_but_not_from_a_higher_priority(self):
         assert self.clearing().apply(pod("highest", 2, priority=99)).run() == {"highest": "a"}
@@ -226,7 +226,7 @@ class TestReclaim:
         running = [queued(f"x{n}", 1, "x", on=f"n{n}") for n in range(200)]
         bench = started(nodes, volcano("x", deserved=200), volcano("y", deserved=9), running)
         bench.apply(queued("urgent", 1, "x", **HIGH)).decide()
-        assert len(bench.view.holds.by_victim) == 1
+        assert len(bench.view.reservations.by_victim) == 1
         looked_at.clear()
         bench.apply(queued("y0", 1, "y")).decide()
         assert 0 < len(looked_at) < 100

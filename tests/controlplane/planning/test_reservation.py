@@ -45,7 +45,7 @@ def test_quota_is_held_too():
 )
 def test_a_job_that_can_never_fit_gets_nothing(job):
     bench = waited(node("a"), node("b"), pod("x", 4, on="a"), job)
-    assert (bench.view.holds.by_job, bench.apply(pod("small")).run()) == ({}, {"small": "b"})
+    assert (bench.view.reservations.by_job, bench.apply(pod("small")).run()) == ({}, {"small": "b"})
 
 
 def test_nothing_is_held_behind_a_service():
@@ -57,14 +57,14 @@ def test_nothing_is_held_behind_a_service():
 def test_the_nodes_that_end_soonest_are_held():
     running = [pod(f"on-{n}", 3, on=n, activeDeadlineSeconds=s) for n, s in (("a", 5000), ("b", 1000), ("c", 2000))]
     hold = waited([node(name) for name in "abc"], running, gang("g", 2, cpu=4)).hold("g-0")
-    assert ([name for name, _ in hold.places], hold.start) == (["b", "c"], EPOCH + 2000)
+    assert ([name for name in hold.by_node], hold.start) == (["b", "c"], EPOCH + 2000)
 
 
 def test_a_node_that_frees_up_unexpectedly_is_taken_instead():
     bench = waited([node(name) for name in "abc"], [pod(name, 3, on=name) for name in "abc"], gang("g", 2, cpu=4))
-    [other] = set("abc") - {name for name, _ in bench.hold("g-0").places}
+    [other] = set("abc") - {name for name in bench.hold("g-0").by_node}
     assert bench.wait(60).apply(pod("small", 2)).delete(other).run() == {}
-    assert other in dict(bench.hold("g-0").places)
+    assert other in bench.hold("g-0").by_node
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_queues_share_the_reservations():
 
 
 def test_it_can_be_turned_off():
-    assert not waited(node("a"), pod("x", 2, on="a"), pod("big", 4), reserve_after=0).view.holds.by_job
+    assert not waited(node("a"), pod("x", 2, on="a"), pod("big", 4), reserve_after=0).view.reservations.by_job
 
 
 def test_a_full_cluster_is_held_from_the_first_room_that_frees_up():
@@ -132,9 +132,9 @@ def test_a_hold_moves_on_from_a_pod_that_never_ends():
     bench = waited(
         node("a"), node("b"), pod("shell", 1, on="a"), [pod(name, 1, on="b") for name in "xy"], pod("big", 4)
     )
-    assert bench.hold("big").places[0][0] == "a"
+    assert bench.hold("big").node == "a"
     bench.wait(3700).apply(pod("z", 1, on="b")).delete("x", "y").run()
-    assert bench.hold("big").places[0][0] == "b"
+    assert bench.hold("big").node == "b"
 
 
 class TestUnderFairOrder:
@@ -160,12 +160,12 @@ class TestUnderFairOrder:
     def test_but_age_alone_wins_a_small_job_nothing(self):
         hog = [queued(f"hog{number}", 1, "hog") for number in range(9)]
         bench = waited(node("a"), volcano("hog"), volcano("new"), hog, later=queued("new", 1, "new"))
-        assert (bench.view.holds.by_job, list(bench.delete("hog0").run())) == ({}, ["new"])
+        assert (bench.view.reservations.by_job, list(bench.delete("hog0").run())) == ({}, ["new"])
 
     def test_nothing_is_held_for_a_gang_that_needs_what_another_queue_uses_by_right(self):
         queues = volcano("s", deserved=4), volcano("g", deserved=4)
         big = group("big", 2, queue="g"), members("big", "w", 2, cpu=4)
-        assert not waited(node("a"), node("b"), queues, queued("s0", 1, "s"), later=big).view.holds.by_job
+        assert not waited(node("a"), node("b"), queues, queued("s0", 1, "s"), later=big).view.reservations.by_job
 
 
 @pytest.mark.parametrize(
@@ -191,13 +191,13 @@ def test_a_reservation_rests_while_only_other_holds_change():
     running = pod("x", 3, on="a", activeDeadlineSeconds=5000), pod("y", 3, on="b", activeDeadlineSeconds=9000)
     bench = waited(node("a"), node("b"), running, pod("first", 4), pod("second", 4), peers=["elsewhere"])
     first, second = bench.hold("first"), bench.hold("second")
-    assert (first.places[0][0], second.places[0][0]) == ("a", "b")
-    peers = first._replace(job="of a peer", shard="elsewhere")
-    bench.view.holds.put(peers.job, peers)
+    assert (first.node, second.node) == ("a", "b")
+    peers = first._replace(owner="of a peer", shard="elsewhere")
+    bench.view.reservations.put(peers)
     bench.delete("first").wait(5).run()
     resting = bench.hold("second")
     for hold in (None, peers, None):
-        bench.view.holds.put(peers.job, hold)
+        bench.view.reservations.put(hold)
         bench.wait(5).run()
         assert bench.hold("second") == resting
 
@@ -212,7 +212,7 @@ class TestWhatIsPlannedAgain:
         running = [pod(f"x-{name}", 2, on=name) for name in "ab"], [pod(f"small-{name}", 1, on=name) for name in "ab"]
         bench = waited(node("a"), node("b"), running, pod("big", 4))
         assert [self.cost_of_ending(bench, f"small-{name}") for name in "ab"] == [0, 0]
-        [other] = set("ab") - {bench.hold("big").places[0][0]}
+        [other] = set("ab") - {bench.hold("big").node}
         assert bench.delete(f"x-{other}").run() == {"big": other}
 
     def test_for_a_held_node_that_will_now_be_free_sooner(self):

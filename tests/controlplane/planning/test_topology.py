@@ -46,7 +46,7 @@ def fill(*nodes, **parts):
 
 def held_racks(bench):
     hold = bench.hold("g-0")
-    return {name.rpartition("-")[0] for name, _ in hold.places} if hold else set()
+    return {name.rpartition("-")[0] for name in hold.by_node} if hold else set()
 
 
 def unmoved(bench, change):

@@ -236,9 +236,9 @@ class TestCaps:
 
     def test_a_peers_claim_counts_before_its_pod_is_seen(self):
         objects = pool("a"), policy(unit("a", max=1))
-        [claim] = decode(encode(Entry(Bench(objects, web()).decide()))).claims
+        [claim] = decode(encode(Entry(Bench(objects, web()).decide()))).assumed
         bench = Bench(objects, web(first=1))
-        bench.view.claim(claim := claim._replace(uid="elsewhere", version=99))
+        bench.view.reservations.put(claim := claim._replace(owner="elsewhere", version=99))
         assert bench.decide() == []
         assert bench.release(claim).run() == {"w1": "a"}
 

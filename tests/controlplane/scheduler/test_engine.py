@@ -1,5 +1,6 @@
 import pytest
 
+from cache.model.reservation import ReservationKind
 from controlplane.scheduler import long_searches
 from controlplane.scheduler.engine import COURTESY, REVIEWS_AT_ONCE
 from tests.support.bench import Bench
@@ -96,8 +97,12 @@ def test_room_is_kept_again_after_a_pause():
 def test_kept_room_follows_what_the_peer_claims(theirs_goes_to, started):
     bench = Bench(node("a", 1, zone="a"), node("b", 2), pod("peer/p"), peers=["peer"])
     assert bench.apply(pod(nodeSelector={"kubernetes.io/hostname": "a"})).run() == {}
-    (expected,) = bench.view.expected.values()
-    bench.view.claim(expected._replace(node=theirs_goes_to, author="peer"))
+    (expected,) = bench.view.reservations.peer.values()
+    bench.view.reservations.put(
+        expected._replace(
+            kind=ReservationKind.ASSUMED, nodes=(expected.nodes[0]._replace(node=theirs_goes_to),), author="peer"
+        )
+    )
     assert (bench.run(), bench.wait(COURTESY).run()) == (started, {})
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.claim import Claim
+from cache.model.reservation import assume
 from tests.support.bench import Bench
 from tests.support.bench_objects import node, pod
 
@@ -29,7 +29,7 @@ def test_the_room_is_free_again_when_the_nomination_ends(end):
     bench = Bench(node("n"), nominee(), pod())
     assert bench.run() == {}
     assert end(bench).run() == {"p": "n"}
-    assert not bench.view.holds.by_job
+    assert not bench.view.reservations.by_job
 
 
 def test_a_preemptor_keeps_the_room_that_it_cleared_from_a_lower_nomination():
@@ -43,10 +43,10 @@ def test_a_preemptor_keeps_the_room_that_it_cleared_from_a_lower_nomination():
 def test_a_claim_for_another_schedulers_bind_outlasts_changes_to_its_pod_and_yields_to_a_later_one():
     bench = Bench(node("n"), node("m"), pod("theirs", 4, schedulerName="default-scheduler"))
     [theirs] = bench.view.pods.values()
-    claim = Claim(theirs.uid, "ns", "theirs", theirs.version, "n", theirs.shape.requests, "peer", expires=10)
-    bench.view.claim(claim)
-    bench.view.claim(claim._replace(node="m", expires=11))
-    bench.view.claim(claim)
+    claim = assume(theirs.uid, "ns", "theirs", theirs.version, "n", theirs.shape.requests, "peer", expires=10)
+    bench.view.reservations.put(claim)
+    bench.view.reservations.put(claim._replace(nodes=(claim.nodes[0]._replace(node="m"),), expires=11))
+    bench.view.reservations.put(claim)
     bench.patch("theirs", metadata={"labels": {"edited": "yes"}})
-    assert not bench.view.dead_claims
+    assert not bench.view.reservations.outdated
     assert bench.apply(pod("a", 4), pod("b", 4)).run() == {"a": "n"}

@@ -96,7 +96,7 @@ def test_a_preemption_shows_in_both_timelines_also_after_a_restart():
     bench.wait(5).apply(pod("high", 4, priority=10)).run()
     assert bench.events("low") == "created bound preempted"
     assert bench.details("low", "preempted") == [bench.told["low"][1]]
-    bench.timelines.committed(Entry(holds=list(bench.view.holds.by_job.items())))
+    bench.timelines.committed(Entry(list(bench.view.reservations.by_job.values())))
     bench.delete("low").run()
     assert sorted(bench.events("high").split()[1:3]) == ["held", "rejected"]
     assert bench.events("high").split()[-3:] == ["woken", "planned", "bound"]
@@ -138,7 +138,7 @@ def test_an_aborted_claim_and_a_pause_after_an_error_are_told():
     bench = Witnessed(node("a"), pod("p"))
     [claim] = bench.decide()
     bench.engine.back_off(claim.uid, bench.now, "the bind failed")
-    bench.release(claim).timelines.committed(Entry(releases=[(claim.uid, claim.version)]))
+    bench.release(claim).timelines.committed(Entry(released=[claim]))
     bench.wait(2).run()
     assert bench.events("p") == "created planned deferred aborted planned bound"
 

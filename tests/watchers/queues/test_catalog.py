@@ -5,7 +5,7 @@ import random
 import pytest
 
 from cache.model.resources import MAX_AMOUNT
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from tests.watchers.queues import objects as o
 from tests.watchers.readers.test_fuzz import mutants
 from watchers.queues.catalog import READERS, Catalog
@@ -101,7 +101,7 @@ def test_the_order_of_arrival_does_not_matter():
 
 @pytest.mark.parametrize("original", OBJECTS, ids=lambda obj: f"{obj['kind']}-{obj['metadata']['name']}")
 def test_no_mutant_raises_loses_its_queue_or_stops_another_dialect(original):
-    catalog, view = o.catalog_of(*OBJECTS), View()
+    catalog, view = o.catalog_of(*OBJECTS), ClusterCache()
     sound = setup = catalog.take()
     dialect = next((word for word in ("kueue", "volcano") if word in original["apiVersion"]), "ack")
     kinds = {"kueue": ("ClusterQueue", "Cohort"), "volcano": ("Queue", "NamespaceQueue"), "ack": ("Elastic",)}[dialect]

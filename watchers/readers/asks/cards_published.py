@@ -6,7 +6,7 @@ from typing import Any
 
 from cache.model.cards import KOORDINATOR_MEMORY, MOST_CARDS, Inventory
 from cache.model.wiring import CardSet, Partition, Wiring
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from cache.state.devices.cards import NVSWITCH_SPEED, PARTITION_POLICY
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.embedded import embedded, index, numbers
@@ -23,7 +23,7 @@ _PCIE_SPEEDS = {"PIX": 16, "PSB": 16, "PXB": 14, "PHB": 12, "NODE": 10, "SYS": 6
 _SCOPES = (("pcieID", "PIX"), ("nodeID", "PHB"), ("socketID", "NODE"))
 
 
-def _store_config_map(view: View, key: str, obj: Object | None) -> None:
+def _store_config_map(view: ClusterCache, key: str, obj: Object | None) -> None:
     root, (namespace, _, name) = Fields(obj or {}), key.partition("/")
     labels, inventory = Fields(obj or {}).child("metadata").child("labels"), None
     if obj and namespace == _NAMESPACE and name.startswith(_FAILED):
@@ -33,12 +33,12 @@ def _store_config_map(view: View, key: str, obj: Object | None) -> None:
     _publish(view, "ConfigMap", key, root, inventory)
 
 
-def _store_device(view: View, name: str, obj: Object | None) -> None:
+def _store_device(view: ClusterCache, name: str, obj: Object | None) -> None:
     root = Fields(obj or {})
     _publish(view, "Device", name, root, _device(name, root) if obj else None)
 
 
-def _publish(view: View, kind: str, key: str, root: Fields, inventory: Inventory | None) -> None:
+def _publish(view: ClusterCache, kind: str, key: str, root: Fields, inventory: Inventory | None) -> None:
     """No card of a node is given out while it is unknown which of them have failed."""
     view.cards.publish(f"{kind} {key}", inventory and inventory._replace(unreadable=bool(root.problem)))
     root.checked(kind, key, None)

@@ -4,7 +4,7 @@ from functools import partial
 
 from cache.model.numa import MOST_CPUS, Layout, Zone, Zones
 from cache.model.resources import MAX_AMOUNT, resources
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.embedded import embedded, numbers
 from watchers.readers.asks.parts import Source
@@ -16,7 +16,7 @@ _CPU_MANAGER = "kubelet.koordinator.sh/cpu-manager-policy"
 _OLD_SCOPES = {"SingleNUMANodePodLevel": "pod", "SingleNUMANodeContainerLevel": "container"}
 
 
-def _store(version: str, view: View, name: str, obj: Object | None) -> None:
+def _store(version: str, view: ClusterCache, name: str, obj: Object | None) -> None:
     root = Fields(obj or {})
     layout = _layout(root) if obj else None
     if layout and root.problem:  # Its last good figures may be untrue, so its zones have nothing to give.

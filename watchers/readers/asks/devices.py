@@ -8,7 +8,7 @@ import orjson
 from cache.model.allocation import Allotment
 from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, USED, DeviceAsk, Use, Want, parse_given
 from cache.model.devices import MOST_DEVICES, Allocation
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
 from watchers.readers.devices.claims import read_claim, read_claim_template, read_class
@@ -66,24 +66,24 @@ def _noted(annotations: Fields) -> dict[str, Allocation]:
     return {each.name: each.allocation for each in givens if len(each.allocation.picks) <= MOST_DEVICES}
 
 
-def _store_class(view: View, name: str, obj: Object | None) -> None:
+def _store_class(view: ClusterCache, name: str, obj: Object | None) -> None:
     view.devices.put_class(name, read_class(obj) if obj else None)
 
 
-def _store_slice(view: View, name: str, obj: Object | None) -> None:
+def _store_slice(view: ClusterCache, name: str, obj: Object | None) -> None:
     view.devices.put_slice(name, read_slice(obj) if obj else None)
 
 
-def _store_template(view: View, key: str, obj: Object | None) -> None:
+def _store_template(view: ClusterCache, key: str, obj: Object | None) -> None:
     view.devices.put_template(key, read_claim_template(obj) if obj else None)
 
 
-def _store_claim(view: View, key: str, obj: Object | None) -> None:
+def _store_claim(view: ClusterCache, key: str, obj: Object | None) -> None:
     for uid in view.devices.put_claim(key, read_claim(obj) if obj else None):
         view.put_pod(copy(view.pods[uid]))
 
 
-def _rule_store(api: str) -> Callable[[View, str, Object | None], None]:
+def _rule_store(api: str) -> Callable[[ClusterCache, str, Object | None], None]:
     return lambda view, name, obj: view.devices.put_rule(f"{api}/{name}", read_taint_rule(obj) if obj else None)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cache.model.allocation import Allotments
 from cache.model.resources import Resources
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.fields import Fields
 
@@ -34,7 +34,7 @@ class Source(NamedTuple):
     kind: Kind
     noun: str
     """The `kind` of its objects."""
-    store: Callable[[View, str, Object | None], None]
+    store: Callable[[ClusterCache, str, Object | None], None]
     """Files an object under `namespace/name` or `name`, or with None removes what is there."""
     namespace: str = ""
     query: Mapping[str, str] | None = None

@@ -2,7 +2,7 @@
 
 from cache.model.allocation import Allotment
 from cache.model.resource_policy import BURST_ANNOTATION, BURSTS, MARK, MARK_ANNOTATION, MARK_FORMAT, Tiered
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.parts import Asked, PodParts, Source
 from watchers.readers.asks.units_policy import read_policy
@@ -25,7 +25,7 @@ def read(pod: PodParts) -> Asked | None:
     return None
 
 
-def _store_policy(view: View, key: str, obj: Object | None) -> None:
+def _store_policy(view: ClusterCache, key: str, obj: Object | None) -> None:
     view.units.put_policy(key, read_policy(key, obj) if obj else None)
 
 

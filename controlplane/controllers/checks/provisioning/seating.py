@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cache.model.decision import Rejection
 from cache.model.job import Job, PodSet, Repeated
 from cache.model.queue import Flavor
-from cache.state.cluster import View
+from cache.state.cluster import ClusterState
 from controlplane.controllers.checks.case import Case
 from controlplane.planning.flavors import on_nodes
 from controlplane.planning.place import place
@@ -15,7 +15,7 @@ from watchers.readers.fields import Fields
 from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
 
 
-def seat(view: View, case: Case, updates: list[Fields], placement: Placement) -> str:
+def seat(view: ClusterState, case: Case, updates: list[Fields], placement: Placement) -> str:
     """Edits the admission, if all its pods fit under the checks' `updates`. Otherwise it returns why not."""
     workload, grant = case.workload, case.workload.grant
     assert grant

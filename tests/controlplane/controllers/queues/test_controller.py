@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from cache.model.queue import NO_FLAVOR
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from cache.state.quota.queues import Charge
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.controller import Queues
@@ -44,7 +44,7 @@ class World:
         self.objects, self.sinks = {}, defaultdict(list)
         self.writes, self.events, self.notes, self.version = [], [], [], 0
         self.owner, self.away, self.pruned = True, False, ()
-        self.view, outbox = View(), Outbox(binds_queued=bool)
+        self.view, outbox = ClusterCache(), Outbox(binds_queued=bool)
         self.context = Context(
             api=self,
             view=self.view,

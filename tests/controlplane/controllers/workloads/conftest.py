@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from cache.model.claim import Claim
+from cache.model.reservation import assume
 from cache.model.workload import Grant, SetGrant, Subject
 from controlplane.controllers.queues.controller import Queues
 from controlplane.controllers.workloads.controller import Workloads
@@ -45,7 +45,7 @@ class Planned(Team):
             for each in known.templates
         )
         grant = Grant(queue, sets)
-        return Claim(uid, self.name, known.name, known.version, "", (), "test", subject=Subject.WORKLOAD, grant=grant)
+        return assume(uid, self.name, known.name, known.version, "", (), "test", subject=Subject.WORKLOAD, grant=grant)
 
     async def grant(self, workload, size=None):
         async def granted():

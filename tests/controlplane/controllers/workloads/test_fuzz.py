@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from cache.model.workload import Grant, SetGrant
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.additions import made
 from controlplane.controllers.workloads.decider import Decision
@@ -33,7 +33,7 @@ class World:
     """One job, whose every write succeeds."""
 
     def __init__(self, kind, job):
-        self.kind, self.job, self.view, self.complaints = kind, job, View(), []
+        self.kind, self.job, self.view, self.complaints = kind, job, ClusterCache(), []
         self.inventory, self.facts = Inventory(lambda _: None), Facts(self.view.queues)
         self.facts.runtimes["n", "runtime"] = jobs.runtime("n", POD)
         self.context = SimpleNamespace(view=self.view, settings=Settings(), owns=bool, reason=lambda _: None)

@@ -1,6 +1,6 @@
 from cache.model.queue import QueueRef, Via
 from cache.model.workload import Workload
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
 from controlplane.controllers.workloads import intake as module
 from controlplane.controllers.workloads.intake import Intake
 
@@ -14,7 +14,7 @@ def pending(view):
 
 
 async def test_a_workload_waits_for_that_of_a_better_job():
-    intake = Intake(view := View())
+    intake = Intake(view := ClusterCache())
     intake.put(workload("low", 1))
     intake.expect(("n", "high"), (-5, 0, 0))
     intake.release()
@@ -25,7 +25,7 @@ async def test_a_workload_waits_for_that_of_a_better_job():
 
 
 async def test_a_workload_that_never_comes_holds_nobody_up_for_long(monkeypatch):
-    intake = Intake(view := View())
+    intake = Intake(view := ClusterCache())
     intake.expect(("n", "high"), (-5, 0, 0))
     intake.put(workload("low", 1))
     assert not intake.release()

@@ -60,16 +60,16 @@ async def test_a_claim_is_fenced(team):
 
     outdated = await team.claim(bare)
     assert aborted.version < again.version < outdated.version
-    team.view.claim(outdated)
+    team.view.reservations.put(outdated)
     await asyncio.gather(team.patch(bare, {"spec": {"priority": 5}}), asyncio.sleep(0))
     await team.controller.admit(outdated)
     assert "admission" not in (await team.read(bare))["status"]
-    assert not team.view.is_claimed(outdated.uid)
+    assert not team.view.reservations.assumed_for(outdated.uid)
 
-    team.view.claim(lost := await team.claim(bare))
+    team.view.reservations.put(lost := await team.claim(bare))
     await team.delete(bare)
     await team.controller.admit(lost)
-    assert not team.view.is_claimed(lost.uid) and lost.uid not in team.view.workloads.by_uid
+    assert not team.view.reservations.assumed_for(lost.uid) and lost.uid not in team.view.workloads.by_uid
 
 
 async def test_partial_admission_is_undone(team):

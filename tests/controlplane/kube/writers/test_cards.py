@@ -13,7 +13,9 @@ def _one_look(monkeypatch):
 
 
 async def ready(bench):
-    return [claim.name for claim in bench.view.claims.values() if await cards.prepare(None, bench.view, claim)]
+    return [
+        claim.name for claim in bench.view.reservations.assumed.values() if await cards.prepare(None, bench.view, claim)
+    ]
 
 
 def claimed():

@@ -4,7 +4,8 @@ import pytest
 
 from cache.ledger.entry import Entry, decode, encode
 from cache.model.decision import Reason
-from cache.state.cluster import View
+from cache.state.cache import ClusterCache
+from cache.state.job_builder import job_of
 from controlplane.planning.plan import plan
 from tests.support.bench import show
 from tests.support.bench_devices import (
@@ -240,13 +241,13 @@ def test_a_plan_that_was_overtaken_writes_nothing(rival, cause):
 def test_a_peer_whose_watch_of_claims_lags_does_not_give_a_device_again(by):
     card = device("d", "80Gi", {"allowMultipleAllocations": True})
     bench = DeviceBench(node("a"), published("a", card), claim_template("one"), pod(**ONE), pod("q", **ONE)).control()
-    peer = View()
+    peer = ClusterCache()
     for obj in bench.objects.values():
         show(peer, obj)
     [claim] = bench.decide()
     if by == "ledger":
-        peer.claim(*decode(encode(Entry([claim]))).claims)
-        assert peer.claims[claim.uid] == claim
+        peer.reservations.put(*decode(encode(Entry([claim]))).assumed)
+        assert peer.reservations.assumed[claim.uid] == claim
     else:
         show(peer, bench.bind(claim).get("p"))
-    assert plan(peer, peer.job(bench.job_key("q"))).reason is Reason.DEVICES
+    assert plan(peer, job_of(peer, bench.job_key("q"))).reason is Reason.DEVICES

@@ -1,0 +1,36 @@
+"""The cluster state with the methods that take objects in. Watchers, controllers, the scheduler and what-if get it."""
+
+from collections.abc import Callable
+
+from cache.model.cluster import PriorityClass
+from cache.state.cluster import ClusterState
+from cache.state.ingestion import Filing
+
+
+class ClusterCache(ClusterState):
+    def __init__(
+        self, *, hold_timeout: float = 300, half_life: float = 0, clock: Callable[[], float] | None = None
+    ) -> None:
+        super().__init__(hold_timeout=hold_timeout, half_life=half_life, clock=clock)
+        self._filing = filing = Filing(self)
+        self.put_pod, self.remove_pod = filing.put_pod, filing.remove_pod
+        self.put_workload, self.remove_workload = filing.put_workload, filing.remove_workload
+        self.put_group, self.put_namespace, self.put_budget = filing.put_group, filing.put_namespace, filing.put_budget
+
+    def advance(self, now: float) -> None:
+        """Catches up with the clock and the queue objects. It comes before any planning."""
+        self.now = now
+        if self.units.stale:
+            self._filing.readopt()
+        if rerouted := self.queues.refresh():
+            self._filing.reroute(rerouted)
+        self.workloads.expire(now)
+        self._filing.drain()
+
+    def put_priority_class(self, name: str, priority_class: PriorityClass | None) -> None:
+        if self.priority_classes.pop(name, None) != priority_class:
+            for workload in self.workloads.by_uid.values():
+                self.journal.job(workload.uid)
+        if priority_class:
+            self.priority_classes[name] = priority_class
+        self.gangs.put_priority(name, priority_class and priority_class.value)

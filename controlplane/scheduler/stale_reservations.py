@@ -1,0 +1,46 @@
+"""Ends the reservations of jobs that no longer wait, and follows the nominations of other schedulers."""
+
+from collections.abc import Callable
+
+from cache.model.gang import JobKey
+from cache.model.reservation import NodeAssignment, Reservation, ReservationKind
+from cache.state.cluster import ClusterState
+from cache.state.transaction import Transaction
+
+
+class StaleReservations:
+    def __init__(self, view: ClusterState, owns: Callable[[str], bool]) -> None:
+        self._view, self._owns = view, owns
+        self._stale: dict[JobKey, tuple[str, Reservation | None]] = {}
+        """For each job whose reservation is out of date: its shard, and what the reservation should be."""
+
+    @property
+    def any(self) -> bool:
+        """Whether there are any in this replica's shards."""
+        return bool(self._stale) and any(self._owns(shard) for shard, _ in self._stale.values())
+
+    def review(self, key: JobKey, *, waits: bool) -> None:
+        current = self._view.reservations.by_job.get(key)
+        wanted = current if waits else self._for_foreign_pod(key, current)
+        if wanted != current and (either := wanted or current):
+            self._stale[key] = either.shard, wanted
+        else:
+            self._stale.pop(key, None)
+
+    def correct(self, transaction: Transaction) -> None:
+        for key, (shard, wanted) in list(self._stale.items()):
+            if self._owns(shard):
+                del self._stale[key]
+                transaction.reserve_for(key, wanted)
+
+    def _for_foreign_pod(self, key: JobKey, current: Reservation | None) -> Reservation | None:
+        """Return the nomination of another scheduler's waiting pod, or else the backfill reservation that it has."""
+        view = self._view
+        pod = view.pods.get(key) if isinstance(key, str) else None
+        if pod is None or pod.ours or pod.terminating or pod.uid in view.footprints or view.workloads.seats_of(pod):
+            return None
+        if not pod.nominated:
+            return current if current and current.kind is ReservationKind.BACKFILL else None
+        nodes, rank = (NodeAssignment(pod.nominated, pod.shape.requests),), (-pod.priority, 0, 0)  # Age cannot pass it.
+        kind = ReservationKind.NOMINATED
+        return Reservation(kind, key, nodes, shard=pod.namespace, rank=rank, made=pod.created, foreign=True)
