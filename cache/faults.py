@@ -25,8 +25,8 @@ class Fault(NamedTuple):
     """The API object that was being read or handled."""
 
     @property
-    def damages_view(self) -> bool:
-        """Whether the exception came through the view or the backlog, where it may have left a change half made."""
+    def damages_state(self) -> bool:
+        """Whether the exception came through the state or the backlog, where it may have left a change half made."""
         modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(self.error.__traceback__))
         return any(module.startswith(_STATEFUL) for module in modules)
 
@@ -40,7 +40,7 @@ class Handler:
 
     def __init__(self) -> None:
         self.left_out: dict[str, str] = {}
-        """By uid, the resourceVersion of each object that must not be read, since it keeps damaging the view."""
+        """By uid, the resourceVersion of each object that must not be read, since it keeps damaging the state."""
 
     def handle(self, fault: Fault) -> None:
         self.log(fault, "")

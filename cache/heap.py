@@ -9,7 +9,7 @@ K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 
 
-class Ranking(Generic[K, R]):
+class KeyedHeap(Generic[K, R]):
     """The lowest rank is first; equal ranks go in order of entry."""
 
     __slots__ = ("_entries", "_heap", "_tickets")
@@ -57,7 +57,7 @@ class Ranking(Generic[K, R]):
             heapq.heapify(self._heap)
 
 
-def pop_due(timers: Ranking[K, float], now: float, most: float = math.inf) -> list[K]:
+def pop_due(timers: KeyedHeap[K, float], now: float, most: float = math.inf) -> list[K]:
     due: list[K] = []
     while len(due) < most and (first := timers.first()) and first[0] <= now:
         timers.discard(first[1])

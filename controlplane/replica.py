@@ -14,15 +14,15 @@ from cache.ledger.protocol import Ledger
 from cache.mirrors.history import HistoryStore
 from cache.state.cache import ClusterCache
 from controlplane.controllers.context import Context
-from controlplane.controllers.manager import Sides
+from controlplane.controllers.manager import ControllerManager
 from controlplane.kube.writers.events import Events
 from controlplane.kube.writers.outbox import Outbox
 from controlplane.planning.policy import Policy
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Settings
-from controlplane.scheduler.cycle import Admission
+from controlplane.scheduler.cycle import SchedulingCycle
 from controlplane.scheduler.engine import Engine
-from controlplane.scheduler.executor import Conduct, Live, Shadow
+from controlplane.scheduler.executor import ClusterExecutor, DryRunExecutor, Executor
 from controlplane.scheduler.forecaster import Forecaster
 from controlplane.scheduler.foreign_binds import ForeignBinds
 from controlplane.scheduler.replication.fallback import Fallback
@@ -54,13 +54,13 @@ class Replica:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
         self.settings, self._pulse = settings, Pulse()
         wake = self._pulse.notify
-        self.view = ClusterCache(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
+        self.state = ClusterCache(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
-        self.feed = Feed(api, self.view, frozenset(settings.scheduler_names), wake, rng)
+        self.feed = Feed(api, self.state, frozenset(settings.scheduler_names), wake, rng)
         self.members = members = members or _members(settings, api, identity, exclusive=shared is None, rng=rng)
         self.engine = Engine(
-            self.view,
+            self.state,
             identity=identity,
             owns=members.owns,
             policy=_policy(settings),
@@ -69,12 +69,12 @@ class Replica:
             rng=rng,
             unix_time=lambda reading: wall() - now() + reading,
         )
-        self.timelines = self.engine.witness = Timelines(self.view, self.engine.backlog, wall, self._answers_for)
-        self.forecaster = Forecaster(self.view, self.engine, _policy(settings), wake)
-        outbox = Outbox(binds_queued=lambda: self.conduct.queued or self.sides.workloads.busy)
+        self.timelines = self.engine.recorder = Timelines(self.state, self.engine.backlog, wall, self._answers_for)
+        self.forecaster = Forecaster(self.state, self.engine, _policy(settings), wake)
+        outbox = Outbox(binds_queued=lambda: self.executor.queued or self.controllers.workloads.busy)
         self._context = context = Context(
             api=api,
-            view=self.view,
+            state=self.state,
             settings=settings,
             rng=rng,
             follow=self.feed.follow,
@@ -88,36 +88,36 @@ class Replica:
         self._wrote = False
         self.sync = sync = LedgerSync(
             shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
-            self.view,
+            self.state,
             members,
             relist=self._relist,
             on_entry=self._committed,
             on_change=wake,
             rng=rng,
         )
-        self.foreign_binds = ForeignBinds(context, sync, members, admitting=lambda: self.admission.open)
-        self.sides = Sides(context, history_store, self.foreign_binds)
+        self.foreign_binds = ForeignBinds(context, sync, members, admitting=lambda: self.cycle.open)
+        self.controllers = ControllerManager(context, history_store, self.foreign_binds)
         self._queue_lease = QueueLease(context, members) if isinstance(members, LeaseMembers) else None
-        self.admission = Admission(
-            self.view,
+        self.cycle = SchedulingCycle(
+            self.state,
             self.engine,
             sync,
             members,
             pulse=self._pulse,
-            synced=lambda: self.feed.synced and self.sides.history.loaded and not self._queues_problem,
-            workers_free=lambda: self.conduct.free,
+            synced=lambda: self.feed.synced and self.controllers.history.loaded and not self._queues_problem,
+            workers_free=lambda: self.executor.free,
             after_round=self._report,
         )
-        self.conduct: Conduct = (
-            Shadow(self.view, self.engine)
+        self.executor: Executor = (
+            DryRunExecutor(self.state, self.engine)
             if settings.dry_run
-            else Live(
+            else ClusterExecutor(
                 context,
                 self.engine,
                 members,
-                self.sides.workloads,
+                self.controllers.workloads,
                 claims_valid=lambda: sync.claims_valid,
-                admitting=lambda: self.admission.open,
+                admitting=lambda: self.cycle.open,
             )
         )
         members.on_change = self._reshard
@@ -140,7 +140,7 @@ class Replica:
         """Why it is not ready. A standby that is in sync is ready, or a rolling update could never replace a leader."""
         if self.members.role is Role.LEAVING:
             return "stopping"
-        following = self.feed.problem or (self.sides.webhook.problem if self.sides.webhook else "")
+        following = self.feed.problem or (self.controllers.webhook.problem if self.controllers.webhook else "")
         if self.members.standing_by or (self.fallback and self.fallback.changing_over):
             return following or (self._queues_problem if self.members.held else "")
         ledger_away = self.sync.problem if self.sync.unreachable else ""
@@ -156,17 +156,17 @@ class Replica:
             if self._queue_lease:
                 tasks.create_task(self._queue_lease.run(), name="queue lease")
             tasks.create_task(self.feed.run(), name="feed")
-            tasks.create_task(self.conduct.run(), name="executor")
+            tasks.create_task(self.executor.run(), name="executor")
             tasks.create_task(self.engine.searches.run(self._pulse.notify), name="long searches")
             if not self.settings.dry_run:
                 tasks.create_task(self.foreign_binds.run(), name="foreign binds")
-            tasks.create_task(self.sides.run(), name="side controllers")
-            await self.admission.run()
+            tasks.create_task(self.controllers.run(), name="side controllers")
+            await self.cycle.run()
 
     async def stop(self) -> None:
         """Hands over the shards at once, then finishes what it has claimed. `run` must go on meanwhile."""
         self.members.become(Role.LEAVING)
-        if not isinstance(live := self.conduct, Live):
+        if not isinstance(live := self.executor, ClusterExecutor):
             return
 
         def drained() -> bool:
@@ -177,7 +177,7 @@ class Replica:
             log.warning("stopping with claims open; a peer takes them over when the Lease expires")
             return
         await self.members.leave()
-        await self.sides.history.flush()
+        await self.controllers.history.flush()
         await _within(_DRAIN_OUTBOX, lambda: not len(live.outbox))
 
     @property
@@ -189,12 +189,12 @@ class Replica:
         return self.feed.synced and self.members.held and not self.settings.dry_run
 
     async def _relist(self) -> None:
-        await asyncio.gather(self.feed.relist(), self.sides.workloads.relist())
+        await asyncio.gather(self.feed.relist(), self.controllers.workloads.relist())
 
     def _committed(self, entry: Entry) -> None:
         with faults.contained("reporting"):
             self.timelines.committed(entry)
-        self.conduct.committed(entry)
+        self.executor.committed(entry)
 
     def _answers_for(self, shard: str, author: str) -> bool:
         members = self.members
@@ -202,18 +202,18 @@ class Replica:
 
     def _reshard(self) -> None:
         self.engine.reassign()
-        self.conduct.reshard()
+        self.executor.reshard()
         self.sync.notify()
-        self._tell_sides()
+        self._tell_controllers()
 
-    def _tell_sides(self) -> None:
+    def _tell_controllers(self) -> None:
         self._wrote = self._may_write
         for callback in self._context.on_reshard:
             callback()
 
     def _report(self) -> None:
         if self._wrote != self._may_write:
-            self._tell_sides()
+            self._tell_controllers()
         backlog = self.engine.backlog
         news = backlog.take_news(_NEWS_AT_ONCE)
         for key in news:
@@ -221,7 +221,7 @@ class Replica:
                 self.on_reasons(self.reasons.put(key, backlog.reason(key)))
             except Exception as error:
                 faults.report("reporting", error, job=key)
-        self.conduct.reviewed([*news, *self.engine.take_changed_gangs(), *self.view.workloads.take_expired()])
+        self.executor.reviewed([*news, *self.engine.take_changed_gangs(), *self.state.workloads.take_expired()])
 
 
 def _policy(settings: Settings) -> Policy:

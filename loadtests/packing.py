@@ -94,18 +94,18 @@ def arrivals(pods: Sequence[Size], capacity: int, rng: Random) -> list[Size]:
 
 def pack(nodes: Sequence[Size], order: Sequence[Size], *, learns: bool) -> list[Reservation]:
     """The view is shown each pod only when the one before has been placed or parked. None ever leaves."""
-    view = ClusterCache()
+    state = ClusterCache()
     if not learns:
-        view.cards.fragments.least_pods = math.inf
+        state.cards.fragments.least_pods = math.inf
     policy = Policy(reserve_after=0)
     engine = Engine(
-        view, identity="me", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
+        state, identity="me", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
     )
     for number, size in enumerate(nodes):
-        view.nodes.put(read_node(_node(str(number), size)))
+        state.nodes.put(read_node(_node(str(number), size)))
     claims = []
     for number, size in enumerate(order, 1):
-        view.put_pod(read_pod(_pod(number, size), {"rouse"}))
+        state.put_pod(read_pod(_pod(number, size), {"rouse"}))
         while (made := engine.step(0)) is not None:
             claims += made
     if engine.tallies.errors:
@@ -118,11 +118,11 @@ def _papers_best_fit(seed: int) -> AbstractContextManager[object]:
 
     That is by the cpu and GPU left over, in whole percent of the largest node, and among equals by a fixed chance."""
 
-    def points(view: ClusterCache, pod_set: PodSet) -> Iterator[Amounts]:
-        asked, free = dict(pod_set.shape.requests), view.nodes.free
+    def points(state: ClusterCache, pod_set: PodSet) -> Iterator[Amounts]:
+        asked, free = dict(pod_set.shape.requests), state.nodes.free
         left = sum((free[name] - asked.get(name, 0)) / most for name, most in _LARGEST_NODE.items())
-        chance = np.random.default_rng(seed).permutation(view.nodes.size)
-        yield np.floor(100 - 50 * left).astype(np.int64) * view.nodes.size + chance
+        chance = np.random.default_rng(seed).permutation(state.nodes.size)
+        yield np.floor(100 - 50 * left).astype(np.int64) * state.nodes.size + chance
 
     return patch.object(scores, "PREFERENCES", ((1e9, points),))
 
@@ -132,7 +132,9 @@ def overdrawn(nodes: Sequence[Size], claims: Sequence[Reservation]) -> list[str]
     used = Counter[tuple[str, str]]()
     for claim in claims:
         used.update({(claim.node, name): amount for name, amount in claim.requests})
-        used.update({(claim.node, f"card {card}"): share for each in claim.allotments for card, share, _ in each.parts})
+        used.update(
+            {(claim.node, f"card {card}"): share for each in claim.allocations for card, share, _ in each.parts}
+        )
     for number, size in enumerate(nodes):
         offered = dict(read_node(_node(str(number), size)).allocatable) | {
             f"card {n}": _CARD for n in range(size.cards)

@@ -43,9 +43,9 @@ class _Bench:
     """Objects are read before the clock starts. Filing them in the view, planning and charging claims are timed."""
 
     def __init__(self, nodes: int) -> None:
-        self.view = ClusterCache()
+        self.state = ClusterCache()
         self.engine = Engine(
-            self.view,
+            self.state,
             identity="bench",
             owns=lambda _: True,
             policy=Policy(),
@@ -55,7 +55,7 @@ class _Bench:
         )
         self._versions = itertools.count(1)
         for manifest in pooled_nodes(nodes):
-            self.view.nodes.put(read_node(manifest))
+            self.state.nodes.put(read_node(manifest))
 
     def read(self, manifests: Iterable[Object]) -> list[Pod]:
         records = []
@@ -68,9 +68,9 @@ class _Bench:
         """The claims that follow from the change, and the seconds that they took."""
         claims, began = [], time.perf_counter()
         for record in arrivals:
-            self.view.put_pod(record)
+            self.state.put_pod(record)
         if departure:
-            self.view.remove_pod(departure)
+            self.state.remove_pod(departure)
         while (made := self.engine.step(0)) is not None:
             claims += made
         return claims, time.perf_counter() - began
@@ -106,11 +106,11 @@ def _rate_of_plan(nodes: int, manifests: Sequence[Object]) -> float:
     """Only `plan` is timed. The engine then plans the same job again, and fills the nodes."""
     bench, seconds = _Bench(nodes), 0.0
     for record in bench.read(manifests):
-        bench.view.put_pod(record)
+        bench.state.put_pod(record)
     bench.engine.absorb(0)
     while line := bench.engine.backlog.next():
         job, began = line.head()[1], time.perf_counter()
-        plan(bench.view, job)
+        plan(bench.state, job)
         seconds += time.perf_counter() - began
         bench.engine.step(0)
         bench.engine.absorb(0)
@@ -142,7 +142,7 @@ def _freeing(nodes: int, parked: int, shapes: int, violations: list[str]) -> Fig
 def _in_one_block(name: str, nodes: int, layout: Object, violations: list[str]) -> Figures:
     """1,024 whole-node pods on 5,000 nodes, of which a few are busy. The first plan also builds the tree."""
     bench, size = _Bench(nodes), max(1, nodes * 1024 // 5000 // _GANG_SIZE) * _GANG_SIZE
-    _wire(bench.view, nodes)
+    _wire(bench.state, nodes)
     busy = Random(0).sample(range(nodes), nodes // 100)
     bench.schedule(bench.read(pod(f"running-{index}", gpus=8, spec={"nodeName": f"node-{index}"}) for index in busy))
     notes = {"scheduling.k8s.io/group-name": name}
@@ -152,25 +152,27 @@ def _in_one_block(name: str, nodes: int, layout: Object, violations: list[str]) 
     records = bench.read(members)
     metadata = {"name": name, "namespace": records[0].namespace}
     group = read_pod_group({"metadata": metadata, "spec": {"minMember": size} | layout}, GroupApi.VOLCANO)
-    bench.view.put_group(group.key, group.api, group)
+    bench.state.put_group(group.key, group.api, group)
     for record in records:
-        bench.view.put_pod(record)
+        bench.state.put_pod(record)
     costs = []
     for _ in range(_PLANS):
         began = time.process_time()
-        job = job_of(bench.view, (group.key,))
-        verdict = job and plan(bench.view, job)
+        job = job_of(bench.state, (group.key,))
+        decision = job and plan(bench.state, job)
         costs.append(1000 * (time.process_time() - began))
-    taken = [int(each.node.removeprefix("node-")) for each in verdict.assignments] if isinstance(verdict, Plan) else []
+    taken = (
+        [int(each.node.removeprefix("node-")) for each in decision.assignments] if isinstance(decision, Plan) else []
+    )
     if len(taken) != size or len({index // _RACK_SIZE % _BLOCKS for index in taken}) != 1:
         violations.append(f"{name}: {len(taken)} of {size} pods were placed, or not in one block")
     return {f"{name}_first_cpu_ms": costs[0], f"{name}_p50_cpu_ms": statistics.median(costs)}
 
 
-def _wire(view: ClusterCache, nodes: int) -> None:
+def _wire(state: ClusterCache, nodes: int) -> None:
     def put(name: str, tier: int, kind: str, names: Iterable[str]) -> None:
         members = [{"type": kind, "selector": {"exactMatch": {"name": each}}} for each in names]
-        view.topology.put(name, read_hypernode({"spec": {"tier": tier, "members": members}}))
+        state.topology.put(name, read_hypernode({"spec": {"tier": tier, "members": members}}))
 
     firsts = range(0, nodes, _RACK_SIZE)
     for first in firsts:

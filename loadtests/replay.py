@@ -91,16 +91,16 @@ class _Replay:
 
     def __init__(self, name: str, nodes: int, reservations: int, jobs: list[_Job]) -> None:
         self.jobs, self._backfills, self._capacity = jobs, name == "backfill", nodes * _GPUS_A_NODE
-        self._view = view = ClusterCache()
+        self._state = state = ClusterCache()
         self._policy = policy = Policy(reservations=reservations) if self._backfills else Policy(reserve_after=0)
         self._engine = Engine(
-            view, identity="replay", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
+            state, identity="replay", owns=lambda _: True, policy=policy, watchdog=0, gang_deadline=30, rng=Random(0)
         )
         if name == "strict_fifo":
             queue = Queue("Queue/all", strict=True)
-            view.queues.configure(QueueSetup({queue.id: queue}, {}, {QueueRef(Via.NAMESPACE, ""): Route(queue.id)}))
+            state.queues.configure(QueueSetup({queue.id: queue}, {}, {QueueRef(Via.NAMESPACE, ""): Route(queue.id)}))
         for number in range(nodes):
-            view.nodes.put(Node(f"node-{number}", {}, ((_GPU, _GPUS_A_NODE), (PODS, 110))))
+            state.nodes.put(Node(f"node-{number}", {}, ((_GPU, _GPUS_A_NODE), (PODS, 110))))
         self._versions = count(1)
         self._waiting: dict[JobKey, _Job] = {}
         self._ends: list[tuple[float, str]] = []
@@ -117,18 +117,18 @@ class _Replay:
             if self._waiting:
                 self._backlog_seconds += now - then
                 self._gpu_seconds += (now - then) * self._in_use
-            self._view.advance(now)
+            self._state.advance(now)
             while self._ends and self._ends[0][0] <= now:
-                pod = self._view.pods[heapq.heappop(self._ends)[1]]
-                self._view.put_pod(replace(pod, phase=Phase.SUCCEEDED))
-                self._view.remove_pod(pod.uid)
+                pod = self._state.pods[heapq.heappop(self._ends)[1]]
+                self._state.put_pod(replace(pod, phase=Phase.SUCCEEDED))
+                self._state.remove_pod(pod.uid)
                 self._in_use -= dict(pod.shape.requests)[_GPU]
             while arrivals and arrivals[-1].submitted <= now:
                 self._submit(arrivals.pop())
             self._schedule(now)
             if self._backfills and self._waiting and now >= forecast_at:
                 forecast_at = now + _FORECAST_EVERY
-                found = forecast(self._view, self._engine.backlog.waiting(), self._policy, _FORECAST_ATTEMPTS)
+                found = forecast(self._state, self._engine.backlog.waiting(), self._policy, _FORECAST_ATTEMPTS)
                 self._estimates += [(now, self._waiting[key], estimate) for key, estimate in found.items()]
 
     def figures(self) -> Figures:
@@ -156,19 +156,19 @@ class _Replay:
         terms = Terms(job.limit if self._backfills else None)
         for index in range(pods):
             uid, version = f"{name}-{index}", next(self._versions)
-            self._view.put_pod(Pod(uid, job.team, uid, version, job.submitted, {}, form, membership=gang, terms=terms))
+            self._state.put_pod(Pod(uid, job.team, uid, version, job.submitted, {}, form, membership=gang, terms=terms))
         self._waiting[(gang.gang,) if gang else f"{name}-0"] = job
 
     def _schedule(self, now: float) -> None:
-        view, engine = self._view, self._engine
+        state, engine = self._state, self._engine
         engine.absorb(now)
         while (claims := engine.step(now)) is not None:
             if claims:
-                job = self._waiting.pop(view.gangs.job_key(view.pods[claims[0].uid]))
+                job = self._waiting.pop(state.gangs.job_key(state.pods[claims[0].uid]))
                 job.started = now
                 self._in_use += job.gpus
             for claim in claims:
-                view.put_pod(replace(view.pods[claim.uid], node=claim.node, started=math.ceil(now)))
+                state.put_pod(replace(state.pods[claim.uid], node=claim.node, started=math.ceil(now)))
                 heapq.heappush(self._ends, (now + job.duration, claim.uid))
         engine.transaction.commit()
         engine.backlog.take_news()

@@ -18,12 +18,12 @@ _PATIENCE = 5
 class Availability:
     def __init__(
         self,
-        view: ClusterState,
+        state: ClusterState,
         essential: Sequence[Informer],
         optional: Sequence[Informer],
         changed: Callable[[], None],
     ) -> None:
-        self._view, self._essential, self._optional, self._changed = view, essential, optional, changed
+        self._state, self._essential, self._optional, self._changed = state, essential, optional, changed
         self._failing_for: dict[Informer, int] = {}
         self._failed = asyncio.Event()
         for informer in optional:
@@ -47,9 +47,9 @@ class Availability:
                 self._failing_for[informer] = count + 1 if server_works else 0
 
     def _publish(self) -> None:
-        known = self._view.unreadable.kinds
+        known = self._state.unreadable.kinds
         kinds = {
-            str(each.kind): describe(self._view, each.kind, each.failure)
+            str(each.kind): describe(self._state, each.kind, each.failure)
             for each, count in self._failing_for.items()
             if count >= _PATIENCE and each.failure
         }
@@ -57,7 +57,7 @@ class Availability:
             return
         for name in kinds.keys() - known.keys():
             log.error("work that needs an unreadable kind waits", extra={"kind": name, "cause": kinds[name].message})
-        self._view.unreadable.put({name: known.get(name, kind) for name, kind in kinds.items()})
+        self._state.unreadable.put({name: known.get(name, kind) for name, kind in kinds.items()})
         for informer in self._optional:
             informer.excuse(str(informer.kind) in kinds)
         self._changed()

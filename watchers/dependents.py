@@ -30,9 +30,9 @@ _GROUPS = {group_kind(api): api for api in GroupApi}
 _LONGEST_CAUSE = 300
 
 
-def describe(view: ClusterState, kind: Kind, error: ApiError) -> UnreadableKind:
+def describe(state: ClusterState, kind: Kind, error: ApiError) -> UnreadableKind:
     hides_owners = kind in (WORKLOADS, *_QUOTAS, *_VOLCANO, *_GROUPS)
-    concerns = partial(_test_for(kind), view)
+    concerns = partial(_test_for(kind), state)
     return UnreadableKind(_message(kind, error), concerns, hides_owners, _SUBJECTS.get(kind), _job_kinds(kind))
 
 
@@ -56,7 +56,7 @@ def _message(kind: Kind, error: ApiError) -> str:
 
 def _test_for(kind: Kind) -> _Test:
     if kind == WORKLOADS:  # Workloads also hold quota in the leaves of an ElasticQuotaTree.
-        return lambda view, job: _is_workload(job) or _is_in_quota_tree(view, job)
+        return lambda state, job: _is_workload(job) or _is_in_quota_tree(state, job)
     if kind in _VOLCANO:
         return _is_volcanos
     if kind in _QUOTAS:
@@ -64,7 +64,7 @@ def _test_for(kind: Kind) -> _Test:
     if kind == sorts.KUBE_QUEUE.api:
         return _is_in_quota_tree
     if any(kind == sort.api for sort in READERS):
-        return lambda view, job: any(ref.via is Via.LOCAL_QUEUE for ref in _queues_named(view, job))
+        return lambda state, job: any(ref.via is Via.LOCAL_QUEUE for ref in _queues_named(state, job))
     if kind in _GROUPS:
         family = group_key("", "", _GROUPS[kind]).family
         return lambda _, job: _is_of_family(job, family)
@@ -89,12 +89,12 @@ def _group(kind: Kind) -> str:
     return kind.api_version.rpartition("/")[0]
 
 
-def _queues_named(view: ClusterState, job: Job) -> list[QueueRef]:
+def _queues_named(state: ClusterState, job: Job) -> list[QueueRef]:
     """The queues that the job would be charged to. Pods that run on a Workload's quota have none."""
     if job.workload:
         return [job.workload.queue]
-    pods = (each.sample for each in job.sets if not view.workloads.covering(each.sample))
-    return [view.queue_named_by(pod) or QueueRef(Via.NAMESPACE, pod.namespace) for pod in pods]
+    pods = (each.sample for each in job.sets if not state.workloads.covering(each.sample))
+    return [state.queue_named_by(pod) or QueueRef(Via.NAMESPACE, pod.namespace) for pod in pods]
 
 
 def _is_workload(job: Job) -> bool:
@@ -105,19 +105,19 @@ def _is_of_family(job: Job, family: str) -> bool:
     return not isinstance(job.key, str) and any(key.family == family for key in job.key)
 
 
-def _is_in_quota_tree(view: ClusterState, job: Job) -> bool:
-    account = view.queues.accounts.get(job.queue)
+def _is_in_quota_tree(state: ClusterState, job: Job) -> bool:
+    account = state.queues.accounts.get(job.queue)
     return account is not None and account.queue.holds_suspended_jobs
 
 
-def _is_volcanos(view: ClusterState, job: Job) -> bool:
+def _is_volcanos(state: ClusterState, job: Job) -> bool:
     ways = Via.VOLCANO_QUEUE, Via.NAMESPACE_QUEUE
-    return _is_of_family(job, volcano.FAMILY) or any(ref.via in ways for ref in _queues_named(view, job))
+    return _is_of_family(job, volcano.FAMILY) or any(ref.via in ways for ref in _queues_named(state, job))
 
 
-def _may_have_elastic_quota(view: ClusterState, job: Job) -> bool:
+def _may_have_elastic_quota(state: ClusterState, job: Job) -> bool:
     """Any namespace may have one, and it applies to all work there that names no other queue."""
     return any(
         ref.via in (Via.NAMESPACE, Via.QUOTA_NAME) or (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT)
-        for ref in _queues_named(view, job)
+        for ref in _queues_named(state, job)
     )

@@ -1,4 +1,4 @@
-"""Connects each watched kind, through its reader, to its place in the view."""
+"""Connects each watched kind, through its reader, to its place in the state."""
 
 import asyncio
 import contextlib
@@ -64,13 +64,13 @@ class _Sink(NamedTuple):
 
 class Feed:
     def __init__(
-        self, api: Api, view: ClusterCache, scheduler_names: Container[str], changed: Callable[[], None], rng: Random
+        self, api: Api, state: ClusterCache, scheduler_names: Container[str], changed: Callable[[], None], rng: Random
     ) -> None:
-        self._api, self._view, self._scheduler_names, self._rng = api, view, scheduler_names, rng
+        self._api, self._state, self._scheduler_names, self._rng = api, state, scheduler_names, rng
         self._synced, self._changed = False, changed
         self._pods_wanted, self._upstream_wanted = asyncio.Event(), asyncio.Event()
-        self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, view.reservations.reach), rng=rng)
-        view.gangs.watching = lambda: not self._pods.listing
+        self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, state.reservations.reach), rng=rng)
+        state.gangs.watching = lambda: not self._pods.listing
         stores: list[tuple[Kind, Store]] = [
             (kinds.NODES, self._node),
             (kinds.NAMESPACES, self._namespace),
@@ -81,13 +81,13 @@ class Feed:
         self._built_in = [Informer(api, kind, _Sink(store, changed, _name), rng=rng) for kind, store in stores]
         self._discovery = Discovery(api, rng)
         for source in SOURCES:
-            sink = _Sink(partial(source.store, view), changed, _name)
+            sink = _Sink(partial(source.store, state), changed, _name)
             scope: dict[str, Any] = {"namespace": source.namespace, "query": source.query}
             if source.dispensable:
                 self._built_in.append(DispensableInformer(api, source.kind, sink, rng=rng, **scope))
             else:
                 self.follow(source.kind, sink, **scope)
-        reached = {GroupApi.VOLCANO: partial(view.reservations.reach, subject=Subject.GROUP)}
+        reached = {GroupApi.VOLCANO: partial(state.reservations.reach, subject=Subject.GROUP)}
         self._groups = {
             each: self._discovery.follow(
                 group_kind(each),
@@ -140,7 +140,7 @@ class Feed:
 
     @property
     def _awaited(self) -> list[Informer]:
-        return [each for each in self.informers if str(each.kind) not in self._view.unreadable.kinds]
+        return [each for each in self.informers if str(each.kind) not in self._state.unreadable.kinds]
 
     async def relist(self) -> None:
         """Of the kinds that it reads and claims are written to."""
@@ -158,7 +158,7 @@ class Feed:
             each for each in self.informers if isinstance(each, OptionalInformer) and each is not jobs
         ]
         essential = [each for each in self.informers if each not in optional]
-        availability = Availability(self._view, essential, optional, self._changed)
+        availability = Availability(self._state, essential, optional, self._changed)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(availability.run(), name="find unreadable kinds")
             for informer in self._built_in:
@@ -173,11 +173,11 @@ class Feed:
 
     def _pod(self, uid: str, obj: Object | None) -> None:
         if obj:
-            self._view.put_pod(pod := read_pod(obj, self._scheduler_names))
+            self._state.put_pod(pod := read_pod(obj, self._scheduler_names))
             if pod.membership and pod.membership.gang.family == upstream.FAMILY:
                 self._upstream_wanted.set()
         else:
-            self._view.remove_pod(uid)
+            self._state.remove_pod(uid)
 
     def _node(self, name: str, obj: Object | None) -> None:
         node = None
@@ -185,31 +185,31 @@ class Feed:
             node = read_node(obj) if obj else None
         finally:  # A node that cannot be read takes no pods: its last good record may be untrue.
             if node:
-                self._view.nodes.put(node)
+                self._state.nodes.put(node)
             else:
-                self._view.nodes.remove(name)
+                self._state.nodes.remove(name)
 
     def _namespace(self, name: str, obj: Object | None) -> None:
-        self._view.put_namespace(name, read_namespace(obj) if obj else None)
+        self._state.put_namespace(name, read_namespace(obj) if obj else None)
 
     def _priority_class(self, name: str, obj: Object | None) -> None:
-        self._view.put_priority_class(name, read_priority_class(obj) if obj else None)
+        self._state.put_priority_class(name, read_priority_class(obj) if obj else None)
 
     def _budget(self, key: str, obj: Object | None) -> None:
         namespace, _, name = key.partition("/")
-        self._view.put_budget(namespace, name, read_budget(obj) if obj else None)
+        self._state.put_budget(namespace, name, read_budget(obj) if obj else None)
 
     def _storage(self, record: type[stored.StorageRecord], read: Callable[[Object], stored.StorageRecord]) -> Store:
-        return lambda key, obj: self._view.storage.put(record, key, read(obj) if obj else None)
+        return lambda key, obj: self._state.storage.put(record, key, read(obj) if obj else None)
 
     def _group(self, api: GroupApi) -> Store:
         def store(key: str, obj: Object | None) -> None:
             namespace, name, *uid = key.split("/")
             gang = group_key(namespace, name, api, *uid)
             wanted = obj and (api is not GroupApi.JOB or upstream.is_awaited(Fields(obj)))
-            group, known = read_pod_group(obj, api) if obj and wanted else None, self._view.gangs.by_key.get(gang)
+            group, known = read_pod_group(obj, api) if obj and wanted else None, self._state.gangs.by_key.get(gang)
             if api is not GroupApi.JOB or group != (known.groups.get(api) if known else None):
-                self._view.put_group(gang, api, group)
+                self._state.put_group(gang, api, group)
             if api in upstream.APIS and obj is None:
                 self._upstream_wanted.set()
 
@@ -224,7 +224,7 @@ class Feed:
             if not any(each.served for each in informers):
                 for informer in informers:
                     informer.relist()
-                if any(key.family == upstream.FAMILY for key in self._view.gangs.by_key):
+                if any(key.family == upstream.FAMILY for key in self._state.gangs.by_key):
                     self._upstream_wanted.set()
 
 

@@ -2,56 +2,56 @@
 
 from typing import Generic
 
-from cache.backlog.hint_index import WakeIndex
+from cache.backlog.hint_index import HintIndex
 from cache.backlog.tournament import Order, T, Tournament
 from cache.model.job import Job
 from cache.state.cluster import ClusterState
 from cache.state.journal import Changes
 
 
-class Turns(Generic[T]):
+class ActiveQueue(Generic[T]):
     """Those that only freed room has called take part only while such room is on offer."""
 
-    def __init__(self, view: ClusterState, order: Order) -> None:
-        self.index = WakeIndex[T](view)
-        self._stirred, self._with_called = Tournament[T](view, order), Tournament[T](view, order)
+    def __init__(self, state: ClusterState, order: Order) -> None:
+        self.index = HintIndex[T](state)
+        self._requeued, self._with_called = Tournament[T](state, order), Tournament[T](state, order)
 
     @property
     def contest(self) -> Tournament[T]:
-        return self._with_called if self.index.rooms.on_offer else self._stirred
+        return self._with_called if self.index.rooms.on_offer else self._requeued
 
     def __bool__(self) -> bool:
         return bool(self._with_called)
 
     def catch_up(self, most: int | None) -> bool:
         """Returns whether all that take part have their places."""
-        if self._stirred.due:
-            self._stirred.catch_up(most)
+        if self._requeued.due:
+            self._requeued.catch_up(most)
         if self.index.rooms.on_offer:
             self._with_called.catch_up(most)
             if self._with_called.due:
                 return False
-        return not self._stirred.due
+        return not self._requeued.due
 
-    def stir(self, entrant: T, job: Job) -> None:
-        self._stirred.put(entrant, job)
+    def requeue(self, entrant: T, job: Job) -> None:
+        self._requeued.put(entrant, job)
         self._with_called.put(entrant, job)
 
     def call(self, entrant: T, job: Job) -> None:
         self._with_called.put(entrant, job)
 
     def is_only_called(self, entrant: T) -> bool:
-        return entrant not in self._stirred
+        return entrant not in self._requeued
 
     def rerank(self, entrant: T, job: Job) -> None:
-        for tournament in (self._stirred, self._with_called):
+        for tournament in (self._requeued, self._with_called):
             if entrant in tournament:
                 tournament.put(entrant, job)
 
     def discard(self, entrant: T) -> None:
-        self._stirred.discard(entrant)
+        self._requeued.discard(entrant)
         self._with_called.discard(entrant)
 
     def follow(self, changes: Changes) -> None:
-        self._stirred.follow(changes.queues)
+        self._requeued.follow(changes.queues)
         self._with_called.follow(changes.queues)

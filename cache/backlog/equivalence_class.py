@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cache.backlog.job_events import Moment
 from cache.backlog.tournament import Rank
-from cache.heap import Ranking
+from cache.heap import KeyedHeap
 from cache.model.decision import Rejection
 from cache.model.gang import JobKey
 from cache.model.job import Job
@@ -14,7 +14,7 @@ from cache.state.counts import bump
 
 
 @dataclass(slots=True, eq=False)
-class Line:
+class EquivalenceClass:
     signature: Hashable
     own: bool
     """Whether its jobs are in this replica's shards."""
@@ -46,7 +46,7 @@ class Line:
     """The last few that its jobs were told, each with the value of `parks` from which it held."""
     newly_told: Collection[JobKey] = ()
     """The jobs to which its last rejection was news."""
-    _order: Ranking[JobKey, Rank] = field(default_factory=Ranking)
+    _order: KeyedHeap[JobKey, Rank] = field(default_factory=KeyedHeap)
     _head: tuple[Rank, Job] | None = None
 
     def put(self, job: Job, rank: Rank) -> bool:

@@ -30,7 +30,7 @@ class _RoomWatch:
     """One of them that it may use."""
 
 
-class RoomWaits(Generic[S]):
+class NodeHints(Generic[S]):
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
         self._watches: dict[S, list[_RoomWatch]] = {}

@@ -8,7 +8,7 @@ import orjson
 
 from cache.model.decision import Rejection
 from cache.model.gang import JobKey
-from cache.model.hints import At, FreeInTotal, Hint, QuotaRoom, Room, Sifted, Signal, Topic, Usable, Wake
+from cache.model.hints import At, Filtered, FreeInTotal, Paced, QueueingHint, QuotaRoom, Room, Signal, Topic, Usable
 from cache.state.counts import bump
 
 FORMAT = 1
@@ -59,21 +59,21 @@ def reason_field(digest: bytes) -> str:
 
 @lru_cache(maxsize=256)
 def _stored_form(rejection: Rejection) -> tuple[bytes, bytes]:
-    wakes = [*sorted({describe(wake) for wake in rejection.wakes}), "the job itself changes"]
-    record = {"format": FORMAT, "reason": rejection.reason, "message": rejection.message, "wakesWhen": wakes}
+    hints = [*sorted({describe(hint) for hint in rejection.hints}), "the job itself changes"]
+    record = {"format": FORMAT, "reason": rejection.reason, "message": rejection.message, "wakesWhen": hints}
     stored = orjson.dumps(record)
     return hashlib.blake2b(stored, digest_size=10).hexdigest().encode(), stored
 
 
-def describe(wake: Wake) -> str:
-    match wake:
+def describe(hint: QueueingHint) -> str:
+    match hint:
         case Signal(topic=topic):
             return Topic(topic).value
-        case Hint(signal=signal) | Sifted(signal=signal):
+        case Paced(signal=signal) | Filtered(signal=signal):
             return describe(signal)
         case At():
             return "a time limit passes"
-        case QuotaRoom(queue=queue, stock=(_, resource)):
+        case QuotaRoom(queue=queue, flavor_resource=(_, resource)):
             return f"{queue} has enough {resource} left"
         case Usable(requests=()):
             return "there is a node that it may use"

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
-from cache.heap import Ranking
+from cache.heap import KeyedHeap
 from cache.model.job import Job
 from cache.model.queue import QueueId
 from cache.state.cluster import ClusterState
@@ -35,7 +35,7 @@ class _Round(Generic[T]):
     def __init__(self, parent: "_Round[T] | None", key: Hashable, account: Account | None, *, tenant: bool) -> None:
         self.parent, self.key, self.account, self.tenant = parent, key, account, tenant
         self.rounds: dict[Hashable, _Round[T]] = {}
-        self.entrants = Ranking[T | _Round[T], Rank]()
+        self.entrants = KeyedHeap[T | _Round[T], Rank]()
         self.stale: dict[_Round[T], None] = {}
         """Rounds below it whose winner or standing may have changed."""
         self.winner: T | None = None
@@ -44,12 +44,12 @@ class _Round(Generic[T]):
 class Tournament(Generic[T]):
     """A change costs one path of the tree, and only when the winner is next asked for or it is told to catch up."""
 
-    def __init__(self, view: ClusterState, order: Order) -> None:
-        self._view, self._order = view, order
+    def __init__(self, state: ClusterState, order: Order) -> None:
+        self._state, self._order = state, order
         self._entered: dict[T, tuple[Job, _Round[T]]] = {}
         self.due: dict[T, Job] = {}
         """Those that have yet to take their places."""
-        self._capacity_version = view.nodes.capacity_version
+        self._capacity_version = state.nodes.capacity_version
         self._reset()
 
     def __bool__(self) -> bool:
@@ -75,7 +75,7 @@ class Tournament(Generic[T]):
 
     def follow(self, used: Iterable[QueueId]) -> None:
         """Takes in that the tree or the nodes have changed, or the use of these queues."""
-        queues, nodes, now = self._view.queues, self._view.nodes, self._view.now
+        queues, nodes, now = self._state.queues, self._state.nodes, self._state.now
         if self._tree_version != queues.version:
             self.due = {entrant: job for entrant, (job, _) in self._entered.items()} | self.due
             self._entered = {}
@@ -133,10 +133,10 @@ class Tournament(Generic[T]):
         self._top = _Round[T](None, None, None, tenant=False)
         self._queues: dict[Account, _Round[T]] = {}
         self._tenants_ranked: dict[QueueId, float] = {}
-        self._tree_version = self._view.queues.version
+        self._tree_version = self._state.queues.version
 
     def _round_of(self, job: Job) -> _Round[T]:
-        account, found = self._view.queues.accounts.get(job.queue), self._top
+        account, found = self._state.queues.accounts.get(job.queue), self._top
         if account is None:
             return found
         for each in reversed(list(account.path())):

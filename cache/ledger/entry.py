@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from cache.model.allocation import Allotment, Allotments
+from cache.model.allocation import Allocation, Allocations
 from cache.model.gang import GangKey, JobKey
-from cache.model.reservation import Ground, NodeAssignment, Reservation, ReservationKind, Victim, VolumeChoice, assume
-from cache.model.workload import Grant, SetGrant, Subject
+from cache.model.reservation import (
+    NodeAssignment,
+    PreemptionReason,
+    Reservation,
+    ReservationKind,
+    Victim,
+    VolumeChoice,
+    assume,
+)
+from cache.model.workload import Admission, PodSetAssignment, Subject
 
 FORMAT = 1
 
@@ -89,14 +97,14 @@ def _encode_assumed(reservation: Reservation) -> _Stored:
         "doubtful": reservation.doubtful,
         "queue": reservation.queue,
         "subject": reservation.subject,
-        "grant": reservation.grant,
-        "allotments": reservation.allotments,
+        "grant": reservation.admission,
+        "allotments": reservation.allocations,
         "expires": reservation.expires,
     }
 
 
 def _decode_assumed(stored: _Stored) -> Reservation:
-    grant = _tuples(stored.get("grant"))
+    admission = _tuples(stored.get("grant"))
     return assume(
         stored["uid"],
         stored["namespace"],
@@ -111,8 +119,10 @@ def _decode_assumed(stored: _Stored) -> Reservation:
         doubtful=stored.get("doubtful", False),
         queue=stored.get("queue", ""),
         subject=Subject(stored.get("subject", "pod")),
-        grant=Grant(grant[0], tuple(SetGrant(*each) for each in grant[1])) if grant else None,
-        allotments=_allotments(stored.get("allotments", ())),
+        admission=Admission(admission[0], tuple(PodSetAssignment(*each) for each in admission[1]))
+        if admission
+        else None,
+        allocations=_allocations(stored.get("allotments", ())),
         expires=stored.get("expires", 0),
     )
 
@@ -128,7 +138,7 @@ def _encode_waiting(reservation: Reservation) -> _Stored:
         "until": reservation.until,
         "victims": reservation.victims,
         "start": reservation.start,
-        "allotments": [(each.node, given) for each in reservation.nodes for given in each.allotments],
+        "allotments": [(each.node, given) for each in reservation.nodes for given in each.allocations],
         "entangled": [(uid, each.node) for each in reservation.nodes for uid in each.entangled],
         "shunned": reservation.shunned,
         "foreign": reservation.foreign,
@@ -136,9 +146,9 @@ def _encode_waiting(reservation: Reservation) -> _Stored:
 
 
 def _decode_waiting(stored: _Stored) -> Reservation:
-    given, entangled = dict[str, list[Allotments]](), dict[str, list[str]]()
+    given, entangled = dict[str, list[Allocations]](), dict[str, list[str]]()
     for node, each in stored.get("allotments", ()):
-        given.setdefault(node, []).append(_allotments(each))
+        given.setdefault(node, []).append(_allocations(each))
     for uid, node in stored.get("entangled", ()):
         entangled.setdefault(node, []).append(uid)
     nodes = (
@@ -146,8 +156,8 @@ def _decode_waiting(stored: _Stored) -> Reservation:
         for node, requests in stored["places"]
     )
     victims = tuple(
-        Victim(Subject(subject), uid, version, ground and Ground(ground), message)
-        for subject, uid, version, ground, message in stored["victims"]
+        Victim(Subject(subject), uid, version, reason and PreemptionReason(reason), message)
+        for subject, uid, version, reason, message in stored["victims"]
     )
     is_nominated = victims or (stored.get("foreign") and not stored["until"])
     return Reservation(
@@ -169,23 +179,23 @@ def _decode_waiting(stored: _Stored) -> Reservation:
 def _values(record: object) -> tuple[object, ...]:
     """Return the values that format 1 stores for a nested record. A field that is added to one is not stored."""
     match record:
-        case Allotment(kind, parts):
+        case Allocation(kind, parts):
             return kind, parts
         case VolumeChoice(claim, volume):
             return claim, volume
-        case Grant(queue, sets):
+        case Admission(queue, sets):
             return queue, sets
-        case SetGrant(name, size, each, nodes):
+        case PodSetAssignment(name, size, each, nodes):
             return name, size, each, nodes
-        case Victim(subject, uid, version, ground, message):
-            return subject, uid, version, ground, message
+        case Victim(subject, uid, version, reason, message):
+            return subject, uid, version, reason, message
         case tuple():
             return tuple(record)
     raise TypeError(f"{type(record).__name__} cannot be stored")
 
 
-def _allotments(stored: Any) -> Allotments:
-    return tuple(Allotment(kind, _tuples(parts)) for kind, parts in stored)
+def _allocations(stored: Any) -> Allocations:
+    return tuple(Allocation(kind, _tuples(parts)) for kind, parts in stored)
 
 
 def _job_key(stored: str | list[list[str]]) -> JobKey:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from cache.ledger.protocol import Head, Page
+from cache.ledger.protocol import Head, LedgerPage
 
 
 class MemoryLedger:
@@ -15,10 +15,10 @@ class MemoryLedger:
         self._entries: dict[int, bytes] = {}
         self._appended = asyncio.Event()
 
-    async def read(self, after: int) -> Page:
+    async def read(self, after: int) -> LedgerPage:
         return self._page(after)
 
-    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> Page:
+    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> LedgerPage:
         if head.epoch and head == self._head:
             self._add(payload)
             while (oldest := next(iter(self._entries))) < min(keep_from, self._head.number):
@@ -48,7 +48,7 @@ class MemoryLedger:
         self._appended.set()
         self._appended.clear()
 
-    def _page(self, after: int) -> Page:
+    def _page(self, after: int) -> LedgerPage:
         first = max(after + 1, next(iter(self._entries), 1))
         entries = [(number, self._entries[number]) for number in range(first, self._head.number + 1)]
-        return Page(self._server(), self._head, entries)
+        return LedgerPage(self._server(), self._head, entries)

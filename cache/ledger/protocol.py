@@ -10,7 +10,7 @@ class Head(NamedTuple):
     number: int = 0
 
 
-class Page(NamedTuple):
+class LedgerPage(NamedTuple):
     server: str
     """Names the copy of the data that answered. It changes with any restart or failover, which may lose entries."""
     head: Head
@@ -24,9 +24,9 @@ class LedgerError(Exception):
 
 
 class Ledger(Protocol):
-    async def read(self, after: int) -> Page: ...
+    async def read(self, after: int) -> LedgerPage: ...
 
-    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> Page:
+    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> LedgerPage:
         """Appends only if `head` is the head, and then drops entries before `keep_from`. A repeat appends nothing."""
 
     async def restart(self, old_epoch: str, epoch: str, payload: bytes) -> None:

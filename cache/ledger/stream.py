@@ -8,7 +8,7 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from cache.ledger.protocol import Head, LedgerError, Page
+from cache.ledger.protocol import Head, LedgerError, LedgerPage
 from cache.redis.client import cancellable
 
 _APPEND = files(__package__).joinpath("append.lua").read_text()
@@ -19,10 +19,10 @@ class RedisLedger:
         self._redis = redis
         self._key, self._probe_key = f"{prefix}:ledger", f"{prefix}:probe"
 
-    async def read(self, after: int) -> Page:
+    async def read(self, after: int) -> LedgerPage:
         return await self._exchange(after)
 
-    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> Page:
+    async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> LedgerPage:
         number = head.number + 1
         keep_from = min(keep_from, number)
         return await self._exchange(
@@ -44,7 +44,7 @@ class RedisLedger:
             await self._redis.xadd(self._probe_key, {"epoch": ""}, maxlen=1, approximate=False)
         await self._exchange(1, "", "", "", "1-0", b"", "0-0", key=self._probe_key)
 
-    async def _exchange(self, after: int, *append: str | bytes, key: str = "") -> Page:
+    async def _exchange(self, after: int, *append: str | bytes, key: str = "") -> LedgerPage:
         """One transaction, so that the server's identity, the head and the entries belong together."""
         key = key or self._key
         with _as_ledger_error():
@@ -63,7 +63,7 @@ class RedisLedger:
             raise LedgerError("the server is not a master, or does not report master_replid")
         head = Head(last[0][1].get(b"epoch", b"").decode(errors="replace"), _number(last[0][0])) if last else Head()
         numbered = [(_number(entry_id), fields.get(b"entry", b"")) for entry_id, fields in entries]
-        return Page(str(replication["master_replid"]), head, numbered, any(appended))
+        return LedgerPage(str(replication["master_replid"]), head, numbered, any(appended))
 
 
 def _number(entry_id: bytes) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from cache.model.queue import QueueId
-from cache.state.quota.history import History
+from cache.state.quota.history import UsageHistory
 
 FORMAT = 1
 
@@ -18,7 +18,7 @@ class UnreadableSnapshotError(ValueError):
     """Gives the cause."""
 
 
-def dump(history: History, now: float, most_bytes: int | None = None) -> bytes:
+def dump(history: UsageHistory, now: float, most_bytes: int | None = None) -> bytes:
     """To fit in `most_bytes`, it leaves out the tenants that have the smallest part in their queue's past."""
     rows = [
         (queue, tenant, whole)
@@ -39,7 +39,7 @@ def dump(history: History, now: float, most_bytes: int | None = None) -> bytes:
     return document
 
 
-def merge(history: History, document: bytes | str, now: float) -> None:
+def merge(history: UsageHistory, document: bytes | str, now: float) -> None:
     """Raises UnreadableSnapshotError, and then has changed nothing."""
     try:
         snapshot = orjson.loads(document)

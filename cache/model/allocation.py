@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 
-class Allotment(NamedTuple):
+class Allocation(NamedTuple):
     kind: str
     """Names who keeps count of it."""
     parts: tuple[Any, ...]
     """Nested tuples of strings and integers, which is what the ledger can carry."""
 
 
-Allotments = tuple[Allotment, ...]
+Allocations = tuple[Allocation, ...]

@@ -6,12 +6,12 @@ from enum import StrEnum
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from cache.model.allocation import Allotment
+from cache.model.allocation import Allocation
 from cache.model.shape import Shape
 from cache.model.wiring import NO_WIRING, CardSet, Wiring, best_sets
 
 KIND = "cards"
-"""Of an allotment whose parts are (card, memory, compute), in the order of the cards."""
+"""Of an allocation whose parts are (card, memory, compute), in the order of the cards."""
 
 ACK_MEMORY, ACK_CORE = "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage"
 ACK_COUNT, ACK_WHOLE = "aliyun.com/gpu-count", "aliyun.com/gpu"
@@ -38,45 +38,47 @@ class Agent(StrEnum):
     KOORDLET = "koordlet"
 
 
-class Share(NamedTuple):
+class CardShare(NamedTuple):
     """Of one card. Compute is in percent, and so is memory except under ACK's sharing."""
 
     memory: int
     compute: int
 
-    def times_in(self, room: "Share") -> int:
+    def times_in(self, room: "CardShare") -> int:
         return min(
             room.memory // self.memory if self.memory else UNLIMITED,
             room.compute // self.compute if self.compute else UNLIMITED,
         )
 
 
-WHOLE, NOTHING = Share(100, 100), Share(0, 0)
+WHOLE, NOTHING = CardShare(100, 100), CardShare(0, 0)
 
 
-class Want(NamedTuple):
+class CardRequest(NamedTuple):
     agent: Agent
     cards: int
-    share: Share
+    share: CardShare
     anywhere: bool = False
     """Whether it may also run on a node whose cards are only counted."""
 
 
 @dataclass(frozen=True, slots=True)
 class CardAsk:
-    want: Want
-    containers: tuple[tuple[int, Share], ...] = ()
+    want: CardRequest
+    containers: tuple[tuple[int, CardShare], ...] = ()
     """Under ACK's sharing: by a container's index, its part of the share."""
 
 
-def want_of(shape: Shape) -> Want | None:
+def want_of(shape: Shape) -> CardRequest | None:
     """A pod's plain GPUs are no ask, so that they cost nothing in a cluster that publishes no cards."""
     if ask := shape.ask(CardAsk):
         return ask.want
-    return next((Want(Agent.KOORDLET, n, WHOLE, anywhere=True) for name, n in shape.requests if name == NVIDIA), None)
+    return next(
+        (CardRequest(Agent.KOORDLET, n, WHOLE, anywhere=True) for name, n in shape.requests if name == NVIDIA), None
+    )
 
 
-class Inventory(NamedTuple):
+class CardInventory(NamedTuple):
     """What one object publishes about the cards of a node."""
 
     node: str
@@ -94,13 +96,13 @@ class Deck(NamedTuple):
     """The cards of one node. One that has failed has nothing free."""
 
     agent: Agent = Agent.NONE
-    size: Share = WHOLE
-    free: tuple[Share, ...] = ()
+    size: CardShare = WHOLE
+    free: tuple[CardShare, ...] = ()
     order: str = ""
     """`binpack` or `spread`, if the node says which."""
     wiring: Wiring = NO_WIRING
 
-    def most(self, want: Want) -> int:
+    def most(self, want: CardRequest) -> int:
         if want.agent is not self.agent:
             return UNLIMITED * want.anywhere
         times = [want.share.times_in(room) for room in self.free]
@@ -112,22 +114,22 @@ class Deck(NamedTuple):
             return min(pods, len(self._sets(want)))
         return pods
 
-    def choices(self, want: Want) -> Iterator[Allotment]:
+    def choices(self, want: CardRequest) -> Iterator[Allocation]:
         if want.agent is self.agent:
-            return (Allotment(KIND, tuple((card, *want.share) for card in cards)) for cards in self._sets(want))
-        return iter([Allotment(KIND, ())] * want.anywhere)
+            return (Allocation(KIND, tuple((card, *want.share) for card in cards)) for cards in self._sets(want))
+        return iter([Allocation(KIND, ())] * want.anywhere)
 
-    def less(self, given: Allotment) -> "Deck":
+    def less(self, given: Allocation) -> "Deck":
         free = list(self.free)
         for card, memory, compute in given.parts:
             if card < len(free):
-                free[card] = Share(max(0, free[card].memory - memory), max(0, free[card].compute - compute))
+                free[card] = CardShare(max(0, free[card].memory - memory), max(0, free[card].compute - compute))
         return self._replace(free=tuple(free))
 
     def plain(self) -> "Deck":
         return self if self.wiring.mandatory else Deck(self.agent, self.size, tuple(sorted(self.free)))
 
-    def _sets(self, want: Want) -> tuple[CardSet, ...]:
+    def _sets(self, want: CardRequest) -> tuple[CardSet, ...]:
         fitting = [card for card, room in enumerate(self.free) if want.share.times_in(room)]
         if len(fitting) < want.cards:
             return ()
@@ -137,7 +139,7 @@ class Deck(NamedTuple):
                 self.wiring if whole else self.wiring._replace(mandatory=False), tuple(fitting), want.cards
             )
         fitting.sort(key=self.free.__getitem__, reverse=self.order == "spread")
-        distinct: dict[tuple[Share, ...], CardSet] = {}
+        distinct: dict[tuple[CardShare, ...], CardSet] = {}
         for cards in islice(combinations(fitting, want.cards), 1 if whole else _MOST_CHOICES):
             distinct.setdefault(tuple(self.free[card] for card in cards), tuple(sorted(cards)))
         return tuple(distinct.values())

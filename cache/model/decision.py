@@ -3,14 +3,14 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.gang import JobKey
-from cache.model.hints import Wake
+from cache.model.hints import QueueingHint
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
 from cache.model.reservation import Reservation, VolumeChoice
 from cache.model.search import Search
-from cache.model.workload import Grant
+from cache.model.workload import Admission
 
 
 class Assignment(NamedTuple):
@@ -18,12 +18,12 @@ class Assignment(NamedTuple):
     node: str
     volumes: tuple[VolumeChoice, ...] = ()
     queue: QueueId = ""
-    allotments: Allotments = ()
+    allocations: Allocations = ()
 
 
 class Plan(NamedTuple):
     assignments: list[Assignment]
-    grant: Grant | None = None
+    admission: Admission | None = None
     """Of a workload. Its assignments are then the seats of pods that are yet to come."""
 
 
@@ -89,7 +89,7 @@ class Rejection(NamedTuple):
     """What else rules out some nodes."""
     missing_pods: int = 0
     """The shortfall: how many more pods need a place, or need to exist."""
-    wakes: tuple[Wake, ...] = ()
+    hints: tuple[QueueingHint, ...] = ()
     """Besides these, any change to the job itself wakes it."""
     limits_reached: tuple[Search, ...] = ()
     """The searches that ended at their limit. With any, the job may well fit, and the search goes on later."""
@@ -102,8 +102,8 @@ class Rejection(NamedTuple):
     def every_cause(self) -> tuple[Cause, ...]:
         return *self.causes, *self.others
 
-    def waking(self, *wakes: Wake) -> "Rejection":
-        return self._replace(wakes=tuple(dict.fromkeys((*self.wakes, *wakes))))
+    def with_hints(self, *hints: QueueingHint) -> "Rejection":
+        return self._replace(hints=tuple(dict.fromkeys((*self.hints, *hints))))
 
     @property
     def headline(self) -> str:
@@ -123,22 +123,22 @@ class Rejection(NamedTuple):
         return is_other_kind or told.isdisjoint(self.causes) or not told <= set(self.every_cause)
 
 
-class Holding(NamedTuple):
+class Reserving(NamedTuple):
     """The job waits, and room is to be held for it."""
 
-    hold: Reservation
+    reservation: Reservation
     rejection: Rejection
     displaces: JobKey | None = None
     """The job whose reservation ends to make way for this one."""
     plan: Plan | None = None
-    """What the room is held for, if this verdict has chosen it."""
+    """What the room is held for, if this decision has chosen it."""
 
 
-Verdict = Plan | Rejection | Holding
+Decision = Plan | Rejection | Reserving
 
 
-def rejection_of(verdict: Verdict) -> Rejection | None:
-    return verdict.rejection if isinstance(verdict, Holding) else None if isinstance(verdict, Plan) else verdict
+def rejection_of(decision: Decision) -> Rejection | None:
+    return decision.rejection if isinstance(decision, Reserving) else None if isinstance(decision, Plan) else decision
 
 
 def _listed(causes: tuple[Cause, ...], most: int = 6) -> str:

@@ -1,10 +1,10 @@
-"""How a pod's resource claims appear in its shape and among its allotments."""
+"""How a pod's resource claims appear in its shape and among its allocations."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cache.model.allocation import Allotment, Allotments
-from cache.model.devices import Allocation, ClaimSpec, Pick
+from cache.model.allocation import Allocation, Allocations
+from cache.model.devices import ClaimSpec, DeviceAllocation, Pick
 from cache.model.gang import ClaimEntry, GangKey
 from cache.model.selectors import Operator, Requirement
 
@@ -15,7 +15,7 @@ ONLY_GROUP = "group"
 """In place of the uid of a pod that does not control the claim, so that the members of a group are alike."""
 
 
-class Want(NamedTuple):
+class ClaimRequest(NamedTuple):
     """An entry of `spec.resourceClaims`. With nothing but a name, its claim has yet to be made."""
 
     name: str
@@ -31,7 +31,7 @@ class Want(NamedTuple):
     """The pod's PodGroup, and the entry that it must have for the claim to be the group's."""
 
 
-class Holder(NamedTuple):
+class ClaimOwner(NamedTuple):
     """A PodGroup for which a claim is reserved in place of its members."""
 
     name: str
@@ -40,48 +40,48 @@ class Holder(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DeviceAsk:
-    wants: tuple[Want, ...]
+    wants: tuple[ClaimRequest, ...]
 
 
-class Given(NamedTuple):
+class ClaimAllocation(NamedTuple):
     """What a plan gives to one want. The key is empty where the want had none."""
 
     name: str
     key: str
     digest: str
-    allocation: Allocation
+    allocation: DeviceAllocation
 
 
-class Use(NamedTuple):
-    """A want as the pod states it. Unlike other allotments, waiting pods have these too."""
+class ClaimUse(NamedTuple):
+    """A want as the pod states it. Unlike other allocations, waiting pods have these too."""
 
     pod: str
-    want: Want
-    allocation: Allocation | None = None
+    want: ClaimRequest
+    allocation: DeviceAllocation | None = None
 
 
-def allotment_of(given: Given) -> Allotment:
-    return Allotment(GIVEN, given)
+def allocation_of(given: ClaimAllocation) -> Allocation:
+    return Allocation(GIVEN, given)
 
 
-def given_in(allotments: Allotments) -> list[Given]:
-    return [parse_given(each.parts) for each in allotments if each.kind == GIVEN]
+def given_in(allocations: Allocations) -> list[ClaimAllocation]:
+    return [parse_given(each.parts) for each in allocations if each.kind == GIVEN]
 
 
-def uses_in(allotments: Allotments) -> list[Use]:
-    return [Use._make(each.parts) for each in allotments if each.kind == USED]
+def uses_in(allocations: Allocations) -> list[ClaimUse]:
+    return [ClaimUse._make(each.parts) for each in allocations if each.kind == USED]
 
 
-def parse_given(parts: Any) -> Given:
+def parse_given(parts: Any) -> ClaimAllocation:
     """From the plain sequences of the ledger or the annotation. Raises ValueError or TypeError."""
-    if isinstance(parts, Given):
+    if isinstance(parts, ClaimAllocation):
         return parts
     name, key, digest, (picks, nodes) = parts
     terms = tuple(
         tuple(Requirement(str(label), Operator(operator), tuple(map(str, values))) for label, operator, values in term)
         for term in nodes
     )
-    return Given(str(name), str(key), str(digest), Allocation(tuple(map(_pick, picks)), terms))
+    return ClaimAllocation(str(name), str(key), str(digest), DeviceAllocation(tuple(map(_pick, picks)), terms))
 
 
 def _pick(parts: Any) -> Pick:

@@ -61,7 +61,7 @@ class Device(NamedTuple):
     has_binding_conditions: bool = False
 
 
-class Slice(NamedTuple):
+class ResourceSlice(NamedTuple):
     pool: PoolId
     generation: int
     siblings: int
@@ -89,7 +89,7 @@ class DeviceClass(NamedTuple):
     problem: str
 
 
-class Option(NamedTuple):
+class DeviceRequestOption(NamedTuple):
     """One way to meet a request."""
 
     name: str
@@ -117,7 +117,7 @@ class Constraint(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class ClaimSpec:
     digest: str
-    requests: tuple[tuple[Option, ...], ...] = field(compare=False)
+    requests: tuple[tuple[DeviceRequestOption, ...], ...] = field(compare=False)
     constraints: tuple[Constraint, ...] = field(compare=False)
     config: tuple[bytes, ...] = field(compare=False)
     problem: str = ""
@@ -137,7 +137,7 @@ Picks = tuple[Pick, ...]
 """Sorted."""
 
 
-class Allocation(NamedTuple):
+class DeviceAllocation(NamedTuple):
     picks: Picks
     nodes: NodeSelector
 
@@ -148,7 +148,7 @@ class ResourceClaim:
     spec: ClaimSpec
     controller: str
     deleting: bool
-    allocation: Allocation | None
+    allocation: DeviceAllocation | None
     reserved: frozenset[str]
     """The uids of its consumers."""
     unmet_condition: str

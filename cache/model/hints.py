@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.queue import QueueId, Stock
+from cache.model.queue import FlavorResource, QueueId
 from cache.model.resources import Resources
 from cache.model.shape import NodeRule
 
@@ -90,11 +90,11 @@ class QuotaRoom(NamedTuple):
     """The queue can be charged this much more."""
 
     queue: QueueId
-    stock: Stock
+    flavor_resource: FlavorResource
     amount: int
 
 
-class Hint(NamedTuple):
+class Paced(NamedTuple):
     """The signal may help, but only another attempt can tell. Such attempts are paced, the costly ones most."""
 
     signal: Signal
@@ -104,7 +104,7 @@ class Hint(NamedTuple):
     """Quick, and false if an attempt would be in vain."""
 
 
-class Sifted(NamedTuple):
+class Filtered(NamedTuple):
     """The signal has come, and the test says that it may help. Unlike a hint, it is heeded at once."""
 
     signal: Signal
@@ -117,5 +117,5 @@ class At(NamedTuple):
     """Unix seconds."""
 
 
-Wake = Signal | Usable | FreeInTotal | Room | QuotaRoom | Hint | Sifted | At
+QueueingHint = Signal | Usable | FreeInTotal | Room | QuotaRoom | Paced | Filtered | At
 NODES_CHANGED = Signal(Topic.NODES)

@@ -43,7 +43,7 @@ class PodSet(NamedTuple):
     matches: frozenset[PodQuery]
     pods: Sequence[Pod]
     queue: QueueId = ""
-    seats: str = ""
+    admitted_as: str = ""
     """Names the seats that an admitted workload holds for them."""
 
     @property
@@ -52,7 +52,7 @@ class PodSet(NamedTuple):
         return self.pods.pod if isinstance(self.pods, Repeated) else self.pods[0]
 
 
-class Need(NamedTuple):
+class MinMembers(NamedTuple):
     """At least `pods` pods of the sets with these indexes must be placed, or none of the job is."""
 
     pods: int
@@ -61,7 +61,7 @@ class Need(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """Never changed once the view has given it out. It is not frozen, which would treble the cost of making one."""
+    """Never changed once the state has given it out. It is not frozen, which would treble the cost of making one."""
 
     key: JobKey
     shard: str
@@ -69,7 +69,7 @@ class Job:
     created: int
     arrival: int
     sets: tuple[PodSet, ...]
-    needs: tuple[Need, ...] = ()
+    minimums: tuple[MinMembers, ...] = ()
     """With no needs, each pod may start on its own."""
     min_free: Resources = ()
     half_started: bool = False
@@ -88,7 +88,7 @@ class Job:
     terms: Terms = USUAL_TERMS
     workload: Workload | None = None
     """Of a job that is admitted before its pods exist. Each set is then one of its templates."""
-    holds: bool = False
+    reserved: bool = False
     """Whether room is held for it."""
     layout: tuple[Part, ...] = ()
     """No set is in two of them. The others may go anywhere."""
@@ -117,7 +117,7 @@ class Job:
 
     @property
     def run_time(self) -> float:
-        """Rounded up by a tenth at most, so that jobs which differ a little still share a verdict."""
+        """Rounded up by a tenth at most, so that jobs which differ a little still share a decision."""
         seconds = self.terms.run_time
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
@@ -126,22 +126,22 @@ class Job:
         total: dict[str, int] = {}
         for pod_set in sets:
             for name, amount in pod_set.shape.requests:
-                total[name] = total.get(name, 0) + amount * (len(pod_set.pods) if self.needs else 1)
+                total[name] = total.get(name, 0) + amount * (len(pod_set.pods) if self.minimums else 1)
         return total
 
     @property
     def signature(self) -> Hashable:
-        """Jobs with equal signatures get the same verdict, except that the older may get a better one."""
+        """Jobs with equal signatures get the same decision, except that the older may get a better one."""
         if self.obstacle:
             return self.obstacle
-        sets = tuple([(each.shape, each.matches, len(each.pods), each.queue, each.seats) for each in self.sets])
+        sets = tuple([(each.shape, each.matches, len(each.pods), each.queue, each.admitted_as) for each in self.sets])
         rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
         kind = self.workload and (
             self.workload.subject,
             *((t.name, t.pod.ours, t.layout) for t in self.workload.templates),
         )
-        wants = sets, self.needs, self.min_free, self.layout
-        return wants, rights, self.tenant, kind, self.running, self.holds and self.key
+        wants = sets, self.minimums, self.min_free, self.layout
+        return wants, rights, self.tenant, kind, self.running, self.reserved and self.key
 
 
 def refusal(problem: str) -> Rejection:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cache.model.allocation import Allotment
+from cache.model.allocation import Allocation
 from cache.model.cards import UNLIMITED
 from cache.model.resources import CPU, Resources, resources
 from cache.model.shape import Shape
 
 KIND = "cpus"
-"""Of an allotment whose parts are those of a `Placing`, or none."""
-NOWHERE = Allotment(KIND, ())
+"""Of an allocation whose parts are those of a `Placing`, or none."""
+NOWHERE = Allocation(KIND, ())
 """Takes nothing from any zone."""
 
 PREDICTION = "rouse.scheduler/numa"
@@ -34,8 +34,8 @@ class Placing(NamedTuple):
     holder: str = ""
     """The uid of a bound pod with a prediction."""
 
-    def allotment(self) -> Allotment:
-        return Allotment(KIND, tuple(self)) if self.predicted or self.reserved or self.cpus else NOWHERE
+    def allocation(self) -> Allocation:
+        return Allocation(KIND, tuple(self)) if self.predicted or self.reserved or self.cpus else NOWHERE
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -97,22 +97,22 @@ class Zones(NamedTuple):
         demands = filter(None, map(self._listed, (*self._aligned(ask), ask.confined)))
         return min((sum(_times(demand, zone) for zone in self.zones) for demand in demands), default=UNLIMITED)
 
-    def choices(self, ask: ZoneAsk) -> Iterator[Allotment]:
+    def choices(self, ask: ZoneAsk) -> Iterator[Allocation]:
         if (ask.needs_kubelet and not self.scope) or (ask.pinned and self.kubelet_pins):
             return
         if (predicted := self._predict(ask)) is None:
             return
         if not ask.confined:
-            yield Placing(predicted).allotment()
+            yield Placing(predicted).allocation()
         elif len(predicted) <= 1:
             taken = dict(predicted[0][1]) if predicted else {}
             rest = resources({name: max(0, each - taken.get(name, 0)) for name, each in self._listed(ask.confined)})
-            zones = [zone for zone in self.less(Placing(predicted).allotment()).zones if self._suits(zone, ask, rest)]
+            zones = [zone for zone in self.less(Placing(predicted).allocation()).zones if self._suits(zone, ask, rest)]
             for zone in sorted(zones, key=lambda each: dict(each.free)[CPU]):
                 if not predicted or predicted[0][0] == zone.id:
-                    yield Placing(predicted, ((zone.id, rest),), _pick(zone.cores, ask.pinned)).allotment()
+                    yield Placing(predicted, ((zone.id, rest),), _pick(zone.cores, ask.pinned)).allocation()
 
-    def less(self, given: Allotment) -> "Zones":
+    def less(self, given: Allocation) -> "Zones":
         if given == NOWHERE:
             return self
         placing = Placing(*given.parts)
@@ -152,7 +152,7 @@ class Zones(NamedTuple):
             if zone is None:
                 return None
             taken.setdefault(zone.id, Counter()).update(dict(demand))
-            left = left.less(Placing(((zone.id, demand),)).allotment())
+            left = left.less(Placing(((zone.id, demand),)).allocation())
         return tuple((zone, resources(amounts)) for zone, amounts in sorted(taken.items()))
 
     def _suits(self, zone: Zone, ask: ZoneAsk, demand: Resources) -> bool:
@@ -161,7 +161,7 @@ class Zones(NamedTuple):
         return _times(demand, zone) > 0 and not (self.numbered and sum(map(len, zone.cores)) < ask.pinned)
 
 
-class Layout(NamedTuple):
+class NumaLayout(NamedTuple):
     """A NodeResourceTopology."""
 
     idle: Zones

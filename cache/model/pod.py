@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.gang import GangKey, Membership
 from cache.model.queue import QueueRef
 from cache.model.selectors import Labels
@@ -37,7 +37,7 @@ class Told(NamedTuple):
     message: str
 
 
-class Seat(NamedTuple):
+class PodSetRef(NamedTuple):
     """The workload of its namespace, and the template in it, that the pod was made from."""
 
     workload: str
@@ -80,13 +80,13 @@ class Pod:
     next_member: str = ""
     queue: QueueRef | None = None
     """The queue that it names itself."""
-    seat: Seat | None = None
+    pod_set: PodSetRef | None = None
     terms: Terms = USUAL_TERMS
     started: int = 0
     """When it was bound."""
     due_gone: int = 0
     """Of a terminating pod: when its grace period ends."""
-    allotments: Allotments = ()
+    allocations: Allocations = ()
     implied: GangKey | None = None
     """The gang that it is in if its Indexed Job turns out to be one."""
     disruption_target: bool = False
@@ -97,7 +97,7 @@ class Pod:
     owner: Owner | None = field(default=None, compare=False)
     traceparent: str = field(default="", compare=False)
 
-    # Kept by the view.
+    # Kept by the state.
     arrival: int = field(default=0, compare=False)
     """The version at which it was first seen. It orders pods created in the same second."""
     matches: frozenset[PodQuery] = field(default=frozenset(), compare=False)

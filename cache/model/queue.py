@@ -12,14 +12,14 @@ from cache.model.shape import NodePreference
 QueueId = str
 """`kind/name`, such as `ClusterQueue/research` or `NamespaceQueue/team/train`. Users read it in messages."""
 
-Stock = tuple[str, str]
+FlavorResource = tuple[str, str]
 """What a quota counts: a flavor and a resource."""
-Demand = tuple[tuple[Stock, int], ...]
+Demand = tuple[tuple[FlavorResource, int], ...]
 """Sorted, with no zero amounts."""
 
 NO_FLAVOR = ""
 """The flavor under which a queue without flavors counts everything."""
-JOBS: Stock = (NO_FLAVOR, "jobs")
+JOBS: FlavorResource = (NO_FLAVOR, "jobs")
 """Each workload in a queue without flavors takes one, so that `most_jobs` is a ceiling like any other."""
 
 
@@ -210,7 +210,7 @@ def tenant_of(ref: QueueRef) -> str:
     return f"{ref.namespace}/{ref.name}" if ref.via is Via.LOCAL_QUEUE else ref.namespace
 
 
-def demand(amounts: Mapping[Stock, int]) -> Demand:
+def demand(amounts: Mapping[FlavorResource, int]) -> Demand:
     return tuple(sorted(each for each in amounts.items() if each[1]))
 
 

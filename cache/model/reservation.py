@@ -3,12 +3,12 @@
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.gang import JobKey
 from cache.model.queue import Demand, QueueId, unflavored
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
-from cache.model.workload import Grant, Subject
+from cache.model.workload import Admission, Subject
 
 
 class ReservationKind(Enum):
@@ -24,7 +24,7 @@ class ReservationKind(Enum):
     """The capacity that frees up for a job which has waited long. Work that ends in time may use it meanwhile."""
 
 
-class Ground(StrEnum):
+class PreemptionReason(StrEnum):
     """The right by which a victim is evicted. The values are Kueue's reasons, where it has one."""
 
     PRIORITY = "InClusterQueue"
@@ -39,8 +39,8 @@ class Victim(NamedTuple):
     subject: Subject
     uid: str
     version: int
-    """Of a workload: tells the grant that is meant from a later one."""
-    ground: Ground | None = None
+    """Of a workload: tells the admission that is meant from a later one."""
+    reason: PreemptionReason | None = None
     """None for one that is leaving anyway, and is only waited for."""
     message: str = ""
     """What its owner is told. It names the preemptor only within one namespace."""
@@ -58,7 +58,7 @@ class NodeAssignment(NamedTuple):
 
     node: str
     requests: Resources
-    allotments: tuple[Allotments, ...] = ()
+    allocations: tuple[Allocations, ...] = ()
     """The devices, cards and CPUs of each pod that has any."""
     volumes: tuple[VolumeChoice, ...] = ()
     entangled: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ class Reservation(NamedTuple):
     doubtful: bool = False
     """Whether the capacity may have been given away while the only replica that knew was absent. It is then aborted."""
     subject: Subject = Subject.POD
-    grant: Grant | None = None
+    admission: Admission | None = None
     """The quota and nodes of any subject but a pod. They stand in for `nodes` and `quota`."""
     expires: float = 0
     """Set, in Unix seconds, when another scheduler sends the bind. Such a bind carries no version, so the reservation
@@ -143,9 +143,9 @@ class Reservation(NamedTuple):
         return self.nodes[0].volumes if self.nodes else ()
 
     @property
-    def allotments(self) -> Allotments:
+    def allocations(self) -> Allocations:
         """The devices, cards and CPUs of an assumed pod."""
-        return self.nodes[0].allotments[0] if self.nodes and self.nodes[0].allotments else ()
+        return self.nodes[0].allocations[0] if self.nodes and self.nodes[0].allocations else ()
 
     @property
     def by_node(self) -> dict[str, Resources]:
@@ -167,12 +167,12 @@ def assume(
     doubtful: bool = False,
     queue: QueueId = "",
     subject: Subject = Subject.POD,
-    grant: Grant | None = None,
-    allotments: Allotments = (),
+    admission: Admission | None = None,
+    allocations: Allocations = (),
     expires: float = 0,
 ) -> Reservation:
     """Return the assumed reservation of a pod on a node, or of a workload, which has no `node`."""
-    nodes = (NodeAssignment(node, requests, (allotments,) if allotments else (), volumes),) if node else ()
+    nodes = (NodeAssignment(node, requests, (allocations,) if allocations else (), volumes),) if node else ()
     quota = ((queue, unflavored(requests)),) if queue else ()
-    write = namespace, name, version, author, entangled, next_member, doubtful, subject, grant, expires
+    write = namespace, name, version, author, entangled, next_member, doubtful, subject, admission, expires
     return Reservation(ReservationKind.ASSUMED, uid, nodes, quota, *write)

@@ -8,7 +8,7 @@ from cache.model.resources import Resources
 from cache.model.selectors import Effect, Labels, Operator, Requirement, Selector, Toleration
 
 PLACE, MARK = "unit", "unit-mark"
-"""Kinds of allotment: what a plan gives a pod, and the mark that a bound pod bears."""
+"""Kinds of allocation: what a plan gives a pod, and the mark that a bound pod bears."""
 MARK_ANNOTATION, MARK_FORMAT = "rouse.scheduler/unit", "v1:"
 BURST_ANNOTATION = "alibabacloud.com/burst-resource"
 
@@ -20,7 +20,7 @@ WAIVER = Toleration("virtual-kubelet.io/provider", Operator.EXISTS, "waived", Ef
 Pairs = tuple[tuple[str, str], ...]
 
 
-class Pool(NamedTuple):
+class PolicyUnit(NamedTuple):
     """A unit of a policy."""
 
     nodes: Selector
@@ -53,7 +53,7 @@ class Patience(Enum):
 @dataclass(frozen=True, slots=True)
 class ResourcePolicy:
     title: str
-    pools: tuple[Pool, ...] = field(hash=False)
+    pools: tuple[PolicyUnit, ...] = field(hash=False)
     key: str = ""
     """`namespace/name`. A way of bursting has none, and counts nothing."""
     created: int = 0
@@ -71,7 +71,7 @@ class ResourcePolicy:
 
 
 BURSTS = {
-    value: ResourcePolicy(f"{BURST_ANNOTATION}: {value}", tuple(Pool((kind,)) for kind in kinds))
+    value: ResourcePolicy(f"{BURST_ANNOTATION}: {value}", tuple(PolicyUnit((kind,)) for kind in kinds))
     for value, kinds in (("ecs", [ORDINARY]), ("eci", [ORDINARY, VIRTUAL]), ("eci_only", [VIRTUAL]))
 }
 
@@ -92,8 +92,8 @@ class Tiered:
     problem: str = ""
 
 
-class Place(NamedTuple):
-    """The parts of an allotment. They are enough to count it where the pod is not known."""
+class UnitPlacement(NamedTuple):
+    """The parts of an allocation. They are enough to count it where the pod is not known."""
 
     policy: str
     group: tuple[str, ...]

@@ -9,7 +9,7 @@ EVICTABLE_ANNOTATION = "rouse.scheduler/evictable"
 """With `true`, the work may use room that is reserved for another job, and is evicted when that job can start."""
 
 
-class Life(IntEnum):
+class Lifetime(IntEnum):
     BATCH = 0
     SERVICE = 1
     """Without a run time, it is not expected to end."""
@@ -24,7 +24,7 @@ class Terms(NamedTuple):
     protected: bool = False
     """It is never preempted."""
     preempts: bool = True
-    life: Life = Life.BATCH
+    life: Lifetime = Lifetime.BATCH
 
 
 USUAL_TERMS = Terms()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from cache.model.selectors import Selector
 
 
-class Members(NamedTuple):
+class HyperNodeMembers(NamedTuple):
     names: frozenset[str] = frozenset()
     patterns: tuple[str, ...] = ()
     """In RE2's syntax. Each may match any part of a name."""
@@ -15,8 +15,8 @@ class Members(NamedTuple):
 class HyperNode(NamedTuple):
     tier: int
     tier_name: str = ""
-    nodes: Members = Members()
-    domains: Members = Members()
+    nodes: HyperNodeMembers = HyperNodeMembers()
+    domains: HyperNodeMembers = HyperNodeMembers()
     """Other HyperNodes."""
     problem: str = ""
     """Why some of it was left out: names the field and the cause."""
@@ -106,7 +106,7 @@ class SetLayout(NamedTuple):
         return [each.level.label for each in (self.near, *self.slices) if each]
 
 
-class Pool(NamedTuple):
+class TopologyPool(NamedTuple):
     """At least so many of the parts with these indexes must start."""
 
     least: int
@@ -119,7 +119,7 @@ class Shunned(NamedTuple):
     terms: tuple[Apart, ...]
     namespace: str
     own_name: str = ""
-    """Of the gang itself, once it has pods on nodes. Until then gangs that are alike share a verdict."""
+    """Of the gang itself, once it has pods on nodes. Until then gangs that are alike share a decision."""
 
 
 class Part(NamedTuple):
@@ -131,7 +131,7 @@ class Part(NamedTuple):
     anchors: frozenset[str] = frozenset()
     """The nodes on which its other pods are bound or claimed."""
     parts: tuple["Part", ...] = ()
-    pools: tuple[Pool, ...] = ()
+    pools: tuple[TopologyPool, ...] = ()
     need: int = 0
     """It starts with at least so many pods, or with none."""
     shunned: Shunned | None = None

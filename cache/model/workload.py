@@ -31,7 +31,7 @@ class Template(NamedTuple):
     layout: SetLayout | None = None
 
 
-class SetGrant(NamedTuple):
+class PodSetAssignment(NamedTuple):
     name: str
     size: int
     each: Demand
@@ -40,9 +40,9 @@ class SetGrant(NamedTuple):
     """The names of the nodes that are held for it, with how many pods each takes."""
 
 
-class Grant(NamedTuple):
+class Admission(NamedTuple):
     queue: QueueId
-    sets: tuple[SetGrant, ...]
+    sets: tuple[PodSetAssignment, ...]
     """One for each template, in their order."""
 
 
@@ -62,22 +62,22 @@ class Workload:
     terms: Terms = USUAL_TERMS
     pending: bool = True
     """Whether it asks for quota now: it has none, is active and unfinished, and is not backing off."""
-    grant: Grant | None = None
+    admission: Admission | None = None
     """None once it has finished."""
-    granted_at: int = 0
+    quota_reserved_at: int = 0
     admitted_at: int = 0
     """When its checks had passed as well, or 0."""
     evicted_at: int = 0
-    """When it was told to give up the grant that it still has, or 0."""
+    """When it was told to give up the admission that it still has, or 0."""
     problem: str = ""
     """Why it cannot be admitted as written: names the object, the field and the cause."""
     subject: Subject = Subject.WORKLOAD
     owner: str = ""
     """The uid of the job that controls it."""
     arrival: int = field(default=0, compare=False)
-    """Orders workloads created in the same second. Left at 0, the view takes the version at which it was first seen."""
-    granted_version: int = field(default=0, compare=False)
-    """Kept by the view: orders workloads granted in the same second."""
+    """Orders workloads created in the same second. Left at 0, it becomes the version that was first seen."""
+    quota_reserved_version: int = field(default=0, compare=False)
+    """Kept by the state: orders workloads granted in the same second."""
     traceparent: str = field(default="", compare=False)
     made_for: Owner | None = field(default=None, compare=False)
     """The job that it stands for."""

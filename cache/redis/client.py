@@ -16,7 +16,7 @@ from redis.backoff import NoBackoff
 from redis.credentials import CredentialProvider
 from redis.exceptions import AuthenticationError
 
-from cache.redis.url import TLS_OPTIONS, Target, parse
+from cache.redis.url import TLS_OPTIONS, RedisAddress, parse
 
 CONNECT_TIMEOUT = 2.0
 SOCKET_TIMEOUT = 5.0
@@ -78,7 +78,7 @@ def passwords(url: str, password_file: Path | None = None) -> Iterator[str]:
             yield _read_password(file)
 
 
-def _connection_settings(target: Target) -> dict[str, Any]:
+def _connection_settings(target: RedisAddress) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "socket_connect_timeout": CONNECT_TIMEOUT,
         "socket_timeout": SOCKET_TIMEOUT,

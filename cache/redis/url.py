@@ -23,7 +23,7 @@ _ESCAPES = "in a password or an option, write / ? # @ & % and a space as %2F %3F
 
 
 @dataclass(slots=True, repr=False)
-class Target:
+class RedisAddress:
     tls: bool
     options: dict[str, str]
     hosts: list[tuple[str, int]]
@@ -37,7 +37,7 @@ class Target:
         return Path(file) if (file := self.options.get("sentinel_password_file")) else None
 
 
-def parse(url: str) -> Target:
+def parse(url: str) -> RedisAddress:
     """Quotes no part of the URL in an error: in a malformed one, any part may be a piece of the password."""
     parts = _URL.fullmatch(url)
     if not parts or (scheme := parts["scheme"].lower()) not in _OPTIONS:
@@ -45,7 +45,7 @@ def parse(url: str) -> Target:
     if re.search(r"[#\s]", url) or not url.isprintable() or "@" in url[parts.end("hosts") :]:
         raise ValueError(f"the URL has a character out of place: {_ESCAPES}")
     user, colon, password = (parts["login"] or "").partition(":")
-    target = Target(scheme.startswith("rediss"), {}, [], lone_user=bool(user and not colon))
+    target = RedisAddress(scheme.startswith("rediss"), {}, [], lone_user=bool(user and not colon))
     database = _locate(target, scheme, parts["hosts"], parts["path"])
     given = [("username", user), ("password", password), ("db", database), *_query(scheme, parts["query"] or "")]
     for name, value in given:
@@ -56,7 +56,7 @@ def parse(url: str) -> Target:
     return target
 
 
-def _locate(target: Target, scheme: str, hosts: str, path: str) -> str:
+def _locate(target: RedisAddress, scheme: str, hosts: str, path: str) -> str:
     """Fills in where the server is, and returns what is left of the path: the database."""
     if scheme == "unix":
         if hosts or not path.strip("/"):

@@ -10,47 +10,47 @@ from cache.model.workload import Workload
 from cache.state.cluster import ClusterState
 
 
-def adopt(view: ClusterState, pod: Pod) -> None:
-    """Completes a record that the view does not hold yet. A pod waits as a member until its Job is known."""
-    view.units.adopt(pod)
+def adopt(state: ClusterState, pod: Pod) -> None:
+    """Completes a record that the state does not hold yet. A pod waits as a member until its Job is known."""
+    state.units.adopt(pod)
     if pod.implied:
-        pod.membership = None if _is_plain(_job(view, pod.implied)) else Membership(pod.implied)
+        pod.membership = None if _is_plain(_job(state, pod.implied)) else Membership(pod.implied)
 
 
-def adopt_templates(view: ClusterState, workload: Workload) -> None:
+def adopt_templates(state: ClusterState, workload: Workload) -> None:
     for template in workload.templates:
         if template.pod.ours:
             template.pod.created = workload.created  # A policy's timeout runs from here.
-            view.units.adopt(template.pod)
+            state.units.adopt(template.pod)
 
 
-def note_group(view: ClusterState, key: GangKey, api: GroupApi, group: PodGroup | None) -> list[Pod]:
+def note_group(state: ClusterState, key: GangKey, api: GroupApi, group: PodGroup | None) -> list[Pod]:
     """Return the pods that leave a Job's gang as it stops being one. Call it before the group is stored."""
-    gang = view.gangs.by_key.get(key)
-    if not (api is GroupApi.JOB and group and gang) or _is_plain(_job(view, key)) == _is_plain(group):
+    gang = state.gangs.by_key.get(key)
+    if not (api is GroupApi.JOB and group and gang) or _is_plain(_job(state, key)) == _is_plain(group):
         return []
     if _is_plain(group):
-        view.gangs.put_group(key, api, group)
+        state.gangs.put_group(key, api, group)
         return [copy(member.pod) for member in gang.members.values()]
-    view.units.stale.add(key.namespace)
+    state.units.stale.add(key.namespace)
     return []
 
 
-def outdated(view: ClusterState) -> Iterator[Pod | Workload]:
-    """Yield a copy of each record to adopt again. It is one pass for all changes, which an index would cost at every pod event."""
-    namespaces, view.units.stale = view.units.stale, set()
-    for pod in [pod for pod in view.pods.values() if pod.namespace in namespaces]:
-        if view.units.is_outdated(pod) or (pod.implied and not pod.membership):
+def outdated(state: ClusterState) -> Iterator[Pod | Workload]:
+    """Yield a copy of each record to adopt again. This scans all pods, since an index would slow every pod event."""
+    namespaces, state.units.stale = state.units.stale, set()
+    for pod in [pod for pod in state.pods.values() if pod.namespace in namespaces]:
+        if state.units.is_outdated(pod) or (pod.implied and not pod.membership):
             yield copy(pod)
-    for workload in [each for each in view.workloads.by_uid.values() if each.namespace in namespaces]:
-        is_outdated = any(each.pod.ours and view.units.is_outdated(each.pod) for each in workload.templates)
-        if is_outdated and (workload.pending or workload.grant):
+    for workload in [each for each in state.workloads.by_uid.values() if each.namespace in namespaces]:
+        is_outdated = any(each.pod.ours and state.units.is_outdated(each.pod) for each in workload.templates)
+        if is_outdated and (workload.pending or workload.admission):
             templates = tuple(each._replace(pod=copy(each.pod)) for each in workload.templates)
             yield replace(workload, templates=templates)
 
 
-def _job(view: ClusterState, key: GangKey) -> PodGroup | None:
-    gang = view.gangs.by_key.get(key)
+def _job(state: ClusterState, key: GangKey) -> PodGroup | None:
+    gang = state.gangs.by_key.get(key)
     return gang.groups.get(GroupApi.JOB) if gang else None
 
 

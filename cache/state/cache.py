@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cache.model.cluster import PriorityClass
 from cache.state.cluster import ClusterState
-from cache.state.ingestion import Filing
+from cache.state.ingestion import Ingestion
 
 
 class ClusterCache(ClusterState):
@@ -12,20 +12,24 @@ class ClusterCache(ClusterState):
         self, *, hold_timeout: float = 300, half_life: float = 0, clock: Callable[[], float] | None = None
     ) -> None:
         super().__init__(hold_timeout=hold_timeout, half_life=half_life, clock=clock)
-        self._filing = filing = Filing(self)
-        self.put_pod, self.remove_pod = filing.put_pod, filing.remove_pod
-        self.put_workload, self.remove_workload = filing.put_workload, filing.remove_workload
-        self.put_group, self.put_namespace, self.put_budget = filing.put_group, filing.put_namespace, filing.put_budget
+        self._ingestion = ingestion = Ingestion(self)
+        self.put_pod, self.remove_pod = ingestion.put_pod, ingestion.remove_pod
+        self.put_workload, self.remove_workload = ingestion.put_workload, ingestion.remove_workload
+        self.put_group, self.put_namespace, self.put_budget = (
+            ingestion.put_group,
+            ingestion.put_namespace,
+            ingestion.put_budget,
+        )
 
     def advance(self, now: float) -> None:
         """Catches up with the clock and the queue objects. It comes before any planning."""
         self.now = now
         if self.units.stale:
-            self._filing.readopt()
+            self._ingestion.readopt()
         if rerouted := self.queues.refresh():
-            self._filing.reroute(rerouted)
+            self._ingestion.reroute(rerouted)
         self.workloads.expire(now)
-        self._filing.drain()
+        self._ingestion.drain()
 
     def put_priority_class(self, name: str, priority_class: PriorityClass | None) -> None:
         if self.priority_classes.pop(name, None) != priority_class:

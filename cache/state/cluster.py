@@ -12,20 +12,20 @@ from cache.model.workload import Workload
 from cache.state.devices.cards import Cards
 from cache.state.devices.cpus import Cpus
 from cache.state.devices.dra import Devices
-from cache.state.devices.resource_policies import Units
+from cache.state.devices.resource_policies import ResourcePolicies
 from cache.state.footprint import Footprint
-from cache.state.jobs.disruption_budgets import Budgets
+from cache.state.jobs.disruption_budgets import DisruptionBudgets
 from cache.state.jobs.gangs import Gangs
 from cache.state.jobs.run_times import RunTimes
 from cache.state.jobs.workloads import Workloads
 from cache.state.journal import Journal
-from cache.state.nodes.affinity import Census
+from cache.state.nodes.affinity import AffinityIndex
 from cache.state.nodes.occupancy import Occupancy
 from cache.state.nodes.residents import Residents
 from cache.state.nodes.storage import Storage
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.topology import Topology
-from cache.state.quota.history import History
+from cache.state.quota.history import UsageHistory
 from cache.state.quota.queues import Queues
 from cache.state.reservations.store import Reservations
 from cache.state.unreadable import Unreadable
@@ -47,26 +47,26 @@ class ClusterState:
         """By uid. Finished pods are kept only for their gangs and workloads."""
         self.nodes = NodeTable(self.journal)
         self.residents = Residents(self.journal, self.nodes)
-        self.census = Census(self.journal)
+        self.affinity = AffinityIndex(self.journal)
         self.storage = Storage(self.journal)
         self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
-        self.cpus, self.units = Cpus(self.journal, self.nodes), Units(self.journal, self.nodes)
+        self.cpus, self.units = Cpus(self.journal, self.nodes), ResourcePolicies(self.journal, self.nodes)
         keepers = self.devices, self.cards, self.cpus, self.units
         self.occupancy = occupancy = Occupancy(
-            self.journal, self.nodes, self.residents, self.census, self.storage, keepers
+            self.journal, self.nodes, self.residents, self.affinity, self.storage, keepers
         )
         self.footprints, self.ports, self.charge = occupancy.footprints, occupancy.ports, occupancy.charge
         self.unsettled = unsettled = dict[str, None]()
         """The pods and workloads whose charges are to be worked out again."""
         self.gangs = Gangs(self.journal, self.pods.get, unsettled)
-        self.history = History(half_life)
+        self.history = UsageHistory(half_life)
         self.queues = Queues(self.journal, self.nodes, self.history, self.clock)
         self.reservations = Reservations(self.journal, self.nodes, self.queues, self.charge, self.record_of)
         self.workloads: Workloads = Workloads(
             self.journal, self.nodes, self.queues, self.reservations, self.charge, unsettled, hold_timeout
         )
         self.topology = Topology(self.journal, self.nodes)
-        self.budgets = Budgets(self.journal, self.pods)
+        self.budgets = DisruptionBudgets(self.journal, self.pods)
         self.yielders = 0
         """How many pods and workloads agree to be evicted from reserved room."""
         self.run_times = RunTimes()
@@ -95,8 +95,8 @@ class ClusterState:
         return self.pods.get(uid) or self.workloads.by_uid.get(uid)
 
     def route_of(self, pod: Pod) -> Route | None:
-        """None for a pod that is unlimited, or that runs on its workload's grant."""
-        if pod.seat and self.workloads.covering(pod):
+        """None for a pod that is unlimited, or that runs on its workload's admission."""
+        if pod.pod_set and self.workloads.covering(pod):
             return None
         return self.queues.direct(self.queue_named_by(pod), pod.namespace)
 
@@ -104,9 +104,9 @@ class ClusterState:
         rule = pod.membership and self.gangs.rule_of(pod)
         return (rule and rule.queue) or pod.queue
 
-    def seat_key(self, pod: Pod) -> str:
+    def pod_set_key(self, pod: Pod) -> str:
         """Alike for pods that share seats, and empty without any."""
-        return f"{pod.namespace}/{pod.seat}" if pod.seat and self.workloads.seats_of(pod) else ""
+        return f"{pod.namespace}/{pod.pod_set}" if pod.pod_set and self.workloads.assignments_of(pod) else ""
 
     def priority_class(self, name: str) -> PriorityClass:
         default = (each for each in self.priority_classes.values() if each.default)

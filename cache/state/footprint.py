@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.reservation import VolumeChoice
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
@@ -17,4 +17,4 @@ class Footprint(NamedTuple):
     volumes: tuple[VolumeChoice, ...] = ()
     stratum: float | None = None
     """The priority by which a pod that is in no queue can be evicted."""
-    allotments: Allotments = ()
+    allocations: Allocations = ()

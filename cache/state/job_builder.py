@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import GangsKey, GroupApi, JobKey
-from cache.model.job import Job, Need, PodSet, Repeated, refusal
+from cache.model.job import Job, MinMembers, PodSet, Repeated, refusal
 from cache.model.pod import Pod
 from cache.model.queue import NO_FLAVOR, QueueRef, Route, Stop, Via, demand, tenant_of
 from cache.model.rank import in_rank_order
 from cache.model.shape import shape
 from cache.model.terms import Terms
-from cache.model.workload import Grant, SetGrant, Subject, Template, Workload
+from cache.model.workload import Admission, PodSetAssignment, Subject, Template, Workload
 from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
 from cache.state.jobs.layouts import laid_out
@@ -20,39 +20,39 @@ QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
 """Phases of a Volcano PodGroup."""
 
 
-def job_of(view: ClusterState, key: JobKey) -> Job | None:
+def job_of(state: ClusterState, key: JobKey) -> Job | None:
     """Return what is left to place or admit under this key."""
-    job = _job_under(view, key)
-    if job and view.unreadable.kinds:
-        job = view.unreadable.restrict(job)
-    if job and job.terms.yields and _is_guarded(view, job):  # Its agreement to be evicted would be worth nothing.
+    job = _job_under(state, key)
+    if job and state.unreadable.kinds:
+        job = state.unreadable.restrict(job)
+    if job and job.terms.yields and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
         return replace(job, terms=job.terms._replace(yields=False))
     return job
 
 
-def _is_guarded(view: ClusterState, job: Job) -> bool:
+def _is_guarded(state: ClusterState, job: Job) -> bool:
     pods = job.pods or [pod_set.sample for pod_set in job.sets]
-    return job.terms.protected or any(pod.terms.protected or any(view.budgets.covering(pod)) for pod in pods)
+    return job.terms.protected or any(pod.terms.protected or any(state.budgets.covering(pod)) for pod in pods)
 
 
-def _job_under(view: ClusterState, key: JobKey) -> Job | None:
+def _job_under(state: ClusterState, key: JobKey) -> Job | None:
     if not isinstance(key, str):
-        return _gang_job(view, key)
-    if pod := view.pods.get(key):
-        return _lone_job(view, pod) if not pod.membership and view.waits(pod) else None
-    workload = view.workloads.by_uid.get(key)
+        return _gang_job(state, key)
+    if pod := state.pods.get(key):
+        return _lone_job(state, pod) if not pod.membership and state.waits(pod) else None
+    workload = state.workloads.by_uid.get(key)
     if (
         workload
         and workload.pending
-        and not view.reservations.assumed_for(key)
-        and workload.subject not in view.workloads.paused
+        and not state.reservations.assumed_for(key)
+        and workload.subject not in state.workloads.paused
     ):
-        return workload_job(view, view.workloads.as_asked(workload))
+        return workload_job(state, state.workloads.as_asked(workload))
     return None
 
 
-def _lone_job(view: ClusterState, pod: Pod) -> Job:
-    route = view.route_of(pod)
+def _lone_job(state: ClusterState, pod: Pod) -> Job:
+    route = state.route_of(pod)
     queue = route.queue if route else ""
     return Job(
         pod.uid,
@@ -60,40 +60,40 @@ def _lone_job(view: ClusterState, pod: Pod) -> Job:
         pod.priority,
         pod.created,
         pod.arrival,
-        (PodSet(pod.shape, pod.matches, (pod,), queue, view.seat_key(pod)),),
+        (PodSet(pod.shape, pod.matches, (pod,), queue, state.pod_set_key(pod)),),
         obstacle=refusal(pod.problem) if pod.problem else _blocked(route),
         queue=queue,
         tenant=pod.namespace if queue else "",
         pod_priority=pod.priority,
         terms=pod.terms,
-        holds=pod.uid in view.reservations.by_job,
+        reserved=pod.uid in state.reservations.by_job,
     )
 
 
-def _gang_job(view: ClusterState, key: GangsKey) -> Job | None:
-    gangs = view.gangs.of_job(key)
+def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
+    gangs = state.gangs.of_job(key)
     if not any(gang.waiting for gang in gangs):
         return None
-    quorum = Quorum(view.gangs, key)
+    quorum = Quorum(state.gangs, key)
     job = quorum.job()
     assert job
     if any(gang.rule and gang.rule.layout for gang in gangs):
-        job = laid_out(job, quorum.waiting, lambda uid: view.nodes.names[view.footprints[uid].row])
+        job = laid_out(job, quorum.waiting, lambda uid: state.nodes.names[state.footprints[uid].row])
     sets, terms = [], []
     for pod_set in job.sets:
         pod = pod_set.sample
-        route, seats = view.route_of(pod), view.seat_key(pod)
-        pods = in_rank_order(pod_set.pods) if seats else pod_set.pods  # Seats are in the order of the network.
-        sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", seats))
+        route, assigned = state.route_of(pod), state.pod_set_key(pod)
+        pods = in_rank_order(pod_set.pods) if assigned else pod_set.pods  # Seats are in the order of the network.
+        sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", assigned))
         terms.append(pod.terms)
         job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)
     job.sets, job.terms = tuple(sets), together(terms)
     if any(gang.rule and not gang.rule.preempts for gang in gangs):
         job.terms = job.terms._replace(preempts=False)
-    job.shard, job.tenant = view.gangs_shard(key), key[0].namespace if job.queue else ""
-    job.pod_priority, job.holds, job.enqueued = (
+    job.shard, job.tenant = state.gangs_shard(key), key[0].namespace if job.queue else ""
+    job.pod_priority, job.reserved, job.enqueued = (
         job.priority,
-        key in view.reservations.by_job,
+        key in state.reservations.by_job,
         any(map(_has_paid, gangs)),
     )
     return job
@@ -117,12 +117,12 @@ def together(terms: list[Terms]) -> Terms:
     )
 
 
-def workload_job(view: ClusterState, workload: Workload) -> Job:
-    route = view.queues.direct(workload.queue, workload.namespace)
+def workload_job(state: ClusterState, workload: Workload) -> Job:
+    route = state.queues.direct(workload.queue, workload.namespace)
     if route is None and workload.subject is Subject.WORKLOAD:
         route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")
     queue, templates = route.queue if route else "", workload.templates
-    classes = [view.priority_class(each.priority_class) for each in templates if each.pod.ours]
+    classes = [state.priority_class(each.priority_class) for each in templates if each.pod.ours]
     return Job(
         workload.uid,
         queue or workload.namespace,
@@ -130,7 +130,7 @@ def workload_job(view: ClusterState, workload: Workload) -> Job:
         workload.created,
         workload.arrival,
         tuple(PodSet(each.pod.shape, each.pod.matches, Repeated(each.pod, each.size), queue) for each in templates),
-        needs=tuple(Need(min(each.minimum, each.size), (index,)) for index, each in enumerate(templates)),
+        minimums=tuple(MinMembers(min(each.minimum, each.size), (index,)) for index, each in enumerate(templates)),
         obstacle=refusal(workload.problem) if workload.problem else _blocked(route),
         queue=queue,
         tenant=tenant_of(workload.queue),
@@ -139,7 +139,7 @@ def workload_job(view: ClusterState, workload: Workload) -> Job:
         pod_priority=min((each.value if each.preempts else -(2**31) for each in classes), default=-(2**31)),
         terms=workload.terms,
         workload=workload,
-        holds=workload.uid in view.reservations.by_job,
+        reserved=workload.uid in state.reservations.by_job,
     )
 
 
@@ -152,7 +152,7 @@ def _blocked(route: Route | None) -> Rejection | None:
     return None
 
 
-def deposit_of(view: ClusterState, gang: Gang) -> Workload | None:
+def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
     """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place,
     or not at all while they cannot be placed."""
     group = gang.groups.get(GroupApi.VOLCANO)
@@ -163,11 +163,11 @@ def deposit_of(view: ClusterState, gang: Gang) -> Workload | None:
     namespace, name, _ = gang.key
     ref = group.rule.queue or QueueRef(Via.NAMESPACE, namespace)
     pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(group.rule.deposit), ours=False)
-    grant = None
+    admission = None
     if group.status.get("phase") == QUEUED:
-        route = view.queues.direct(ref, namespace)
+        route = state.queues.direct(ref, namespace)
         each = demand({(NO_FLAVOR, resource): amount for resource, amount in group.rule.deposit})
-        grant = Grant(route.queue if route else "", (SetGrant("main", 1, each),))
+        admission = Admission(route.queue if route else "", (PodSetAssignment("main", 1, each),))
     return Workload(
         group.uid,
         namespace,
@@ -176,9 +176,9 @@ def deposit_of(view: ClusterState, gang: Gang) -> Workload | None:
         ref,
         (Template("main", pod, 1, 1),),
         group.created,
-        view.gangs.priorities.get(group.rule.priority_class, 0),
-        pending=grant is None,
-        grant=grant,
+        state.gangs.priorities.get(group.rule.priority_class, 0),
+        pending=admission is None,
+        admission=admission,
         subject=Subject.GROUP,
         owner=group.owner,
     )

@@ -1,4 +1,4 @@
-"""What has changed in the view since it was last asked."""
+"""What has changed in the state since it was last asked."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ class Changes:
 
 
 class Journal:
-    """Where the parts of the view record their changes. A transaction mutes it, and so leaves no trace."""
+    """Where the parts of the state record their changes. A transaction mutes it, and so leaves no trace."""
 
     def __init__(self) -> None:
         self.muted = False

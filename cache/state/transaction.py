@@ -31,8 +31,8 @@ class Transaction:
     Watch events arrive while the ledger is awaited, so those are undone by owner and version.
     """
 
-    def __init__(self, view: ClusterState) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._undo: list[Callable[[], object]] = []
         self._evicted: dict[str, _Freed] = {}
         self._evictions_logged = False
@@ -41,7 +41,7 @@ class Transaction:
         """Each that was added (True) or ended (False), in order."""
 
     def __enter__(self) -> Self:
-        journal = self._view.journal
+        journal = self._state.journal
         self._was_muted, journal.muted = journal.muted, True
         return self
 
@@ -49,7 +49,7 @@ class Transaction:
         try:
             self.rollback()
         finally:
-            self._view.journal.muted = self._was_muted
+            self._state.journal.muted = self._was_muted
 
     def checkpoint(self) -> int:
         """Return a point to which `rollback` can go back."""
@@ -74,7 +74,7 @@ class Transaction:
 
     def reserve(self, reservation: Reservation) -> None:
         """Add a reservation, in place of the one that its job had."""
-        store = self._view.reservations
+        store = self._state.reservations
         old = None if reservation.is_assumed else store.by_job.get(reservation.owner)
         store.put(reservation)
         self._reservations.append((reservation, True))
@@ -82,13 +82,13 @@ class Transaction:
 
     def release(self, reservation: Reservation) -> None:
         """End a reservation that the state has."""
-        self._view.reservations.remove(reservation)
+        self._state.reservations.remove(reservation)
         self._reservations.append((reservation, False))
-        self._undo += self._reservations.pop, partial(self._view.reservations.put, reservation)
+        self._undo += self._reservations.pop, partial(self._state.reservations.put, reservation)
 
     def reserve_for(self, key: JobKey, wanted: Reservation | None) -> None:
         """Make this the reservation of a waiting job, or with None end the one that it has."""
-        current = self._view.reservations.by_job.get(key)
+        current = self._state.reservations.by_job.get(key)
         if wanted and wanted != current:
             self.reserve(wanted)
         elif current and not wanted:
@@ -96,26 +96,26 @@ class Transaction:
 
     def charge_node(self, footprint: Footprint, pods: int = 1) -> None:
         """Add pods to a node, or remove them if `pods` is negative."""
-        self._view.charge(footprint, pods)
-        self._undo.append(partial(self._view.charge, footprint, -pods))
+        self._state.charge(footprint, pods)
+        self._undo.append(partial(self._state.charge, footprint, -pods))
 
     def charge_quota(self, queue: QueueId, demand: Demand, times: int = 1) -> None:
         """Take quota from a queue, or give it back if `times` is negative."""
-        self._view.queues.reserve(queue, demand, times)
-        self._undo.append(partial(self._view.queues.reserve, queue, demand, -times))
+        self._state.queues.reserve(queue, demand, times)
+        self._undo.append(partial(self._state.queues.reserve, queue, demand, -times))
 
-    def lift(self, holds: Iterable[Reservation], *, nodes: bool = True) -> None:
+    def lift(self, reservations: Iterable[Reservation], *, nodes: bool = True) -> None:
         """Make what these reservations keep available. Without `nodes`, only their quota is."""
-        charge = self._view.reservations.charge
-        for hold in holds:
-            charge(hold, -1, nodes=nodes)
-            self._undo.append(partial(charge, hold, 1, nodes=nodes))
+        charge = self._state.reservations.charge
+        for reservation in reservations:
+            charge(reservation, -1, nodes=nodes)
+            self._undo.append(partial(charge, reservation, 1, nodes=nodes))
 
     def evict(self, uid: str, *, nodes: bool = True) -> None:
         """Free what a pod or a workload uses, unless that is done already. Without `nodes`, free only its quota."""
         if uid not in self._evicted:
             self._log_evictions()
-            freed = _Freed(self._view.footprints_of(uid) if nodes else [], self._view.queues.charges.get(uid))
+            freed = _Freed(self._state.footprints_of(uid) if nodes else [], self._state.queues.charges.get(uid))
             self._evicted[uid] = freed
             self._charge_freed(freed, -1)
 
@@ -126,7 +126,7 @@ class Transaction:
 
     def override_node(self, node: Node) -> None:
         """Add a node, or replace the one of that name."""
-        nodes = self._view.nodes
+        nodes = self._state.nodes
         old = nodes.get(node.name)
         self._undo.append(
             partial(nodes.put, old) if old else partial(nodes.withdraw, node.name, node.name in nodes.rows)
@@ -135,7 +135,7 @@ class Transaction:
 
     def override_queues(self, edited: Mapping[QueueId, Queue]) -> None:
         """Replace these queues in the tree."""
-        queues, setup = self._view.queues, self._view.queues.setup
+        queues, setup = self._state.queues, self._state.queues.setup
         self._undo.append(partial(queues.configure, setup))
         queues.configure(setup._replace(queues={**setup.queues, **edited}))
 
@@ -154,14 +154,14 @@ class Transaction:
 
     def _charge_freed(self, freed: _Freed, sign: int) -> None:
         for footprint, pods in freed.footprints:
-            self._view.charge(footprint, sign * pods)
+            self._state.charge(footprint, sign * pods)
         if freed.charge:
-            self._view.queues.reserve(freed.charge.queue, freed.charge.demand, sign)
+            self._state.queues.reserve(freed.charge.queue, freed.charge.demand, sign)
 
 
 @contextmanager
-def lifted(view: ClusterState, holds: Iterable[Reservation], *, nodes: bool = True) -> Iterator[Transaction]:
+def lifted(state: ClusterState, reservations: Iterable[Reservation], *, nodes: bool = True) -> Iterator[Transaction]:
     """Open a transaction in which these reservations keep nothing. See `Transaction.lift`."""
-    with Transaction(view) as transaction:
-        transaction.lift(holds, nodes=nodes)
+    with Transaction(state) as transaction:
+        transaction.lift(reservations, nodes=nodes)
         yield transaction

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from controlplane.cli.client.caller import USUAL_HOMES, WAYS, Caller
+from controlplane.cli.client.caller import USUAL_HOMES, WAYS, ClientOptions
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.settings import values
 from controlplane.telemetry.logs import mask_urls, printable
@@ -70,8 +70,8 @@ def add_connection_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def caller_of(options: argparse.Namespace) -> Caller:
-    return Caller(
+def caller_of(options: argparse.Namespace) -> ClientOptions:
+    return ClientOptions(
         kubeconfig=options.kubeconfig,
         context=options.context,
         url="" if options.via else options.url or "",
@@ -97,7 +97,7 @@ def tell(text: str) -> None:
     print(f"rouse: {printable(mask_urls(text))}", file=sys.stderr)
 
 
-def ask(caller: Caller, question: Callable[["Rouse"], Awaitable[T]], tell: Callable[[str], None] = tell) -> T:
+def ask(caller: ClientOptions, question: Callable[["Rouse"], Awaitable[T]], tell: Callable[[str], None] = tell) -> T:
     import asyncio
 
     from controlplane.cli.client.finding import find_rouse  # Slow to import, and a mistake should be reported at once.

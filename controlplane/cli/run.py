@@ -9,7 +9,7 @@ from functools import partial
 from controlplane.runtime.settings import Settings
 from controlplane.runtime.settings.file import render
 from controlplane.runtime.settings.sources import add_flags, load
-from controlplane.server.garbage import Collector, uncollected
+from controlplane.server.garbage import GarbageCollector, uncollected
 from controlplane.telemetry.logs import Secrets, configure_logging
 
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
         from controlplane.server.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
     with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
-        Collector().install(runner.get_loop())
+        GarbageCollector().install(runner.get_loop())
         runner.run(serve(settings))
     return 0
 

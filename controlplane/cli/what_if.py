@@ -81,13 +81,13 @@ def _located(refusal: str, documents: list[Document]) -> str:
 def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
     evictions = len(job.get("evicts") or ()) + (job.get("otherEvictions") or 0)
     if not job["starts"]:
-        verdict = Styled("would wait", Style.WARNING)
+        decision = Styled("would wait", Style.WARNING)
     elif evictions:
-        verdict = Styled(f"would start, by evicting {words.count(evictions, 'job')}", Style.WARNING)
+        decision = Styled(f"would start, by evicting {words.count(evictions, 'job')}", Style.WARNING)
     else:
-        verdict = Styled("would start now", Style.GOOD)
+        decision = Styled("would start now", Style.GOOD)
     reason = Styled(f" ({job['reason']})" if job.get("reason") and not job["starts"] else "", Style.DIM)
-    screen.line(Styled(words.reference(job), Style.BOLD), f" in {job['namespace']} ", verdict, reason)
+    screen.line(Styled(words.reference(job), Style.BOLD), f" in {job['namespace']} ", decision, reason)
     screen.section("Because", [job["message"]] if job.get("message") and not job["starts"] else [])
     screen.section("Queue", [job["queue"]] if job.get("queue") else [])
     screen.section("Nodes", _placement(job.get("placed") or {}, wide))

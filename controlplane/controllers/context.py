@@ -43,12 +43,12 @@ class Rivals:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
     api: Api
-    view: ClusterCache
+    state: ClusterCache
     settings: Settings
     rng: Random
     follow: Follow
     wake: Callable[[], None]
-    """To be called after a change to the view."""
+    """To be called after a change to the state."""
     outbox: Outbox
     events: Events
     owns: Callable[[str], bool]

@@ -21,7 +21,7 @@ class DeviceSweeper:
     """It acts on state alone, so it does not matter who made the allocation, nor whether that replica lives."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._view = context, context.view
+        self._context, self._state = context, context.state
 
     async def run(self) -> None:
         while True:
@@ -29,7 +29,7 @@ class DeviceSweeper:
             await self.sweep()
 
     async def sweep(self) -> None:
-        for key in list(self._view.devices.awaited):
+        for key in list(self._state.devices.awaited):
             try:
                 if self._context.may_write() and (idle := self._idle_pods(key)):
                     await self._take_back(key, idle)
@@ -43,15 +43,15 @@ class DeviceSweeper:
 
     def _idle_pods(self, key: str) -> list[Pod]:
         """Those that the claim is reserved for in vain, or else one that its unused allocation holds up."""
-        view, state = self._view, self._view.devices.claims.get(key)
-        if not (state and state.record and state.record.allocation):
+        state, status = self._state, self._state.devices.claims.get(key)
+        if not (status and status.record and status.record.allocation):
             return []
-        reserved, waiting = state.record.reserved, view.devices.waiting.get(key, {})
-        if not reserved and (state.promised or state.users):
+        reserved, waiting = status.record.reserved, state.devices.waiting.get(key, {})
+        if not reserved and (status.promised or status.users):
             return []
         idle = []
         for uid in [uid for uid in reserved if uid in waiting] if reserved else waiting:
-            rejection = self._rejection(pod := view.pods[uid])
+            rejection = self._rejection(pod := state.pods[uid])
             if rejection and reserved:
                 idle.append(pod)
             elif rejection and any(each.text == misplaced(key).text for each in rejection.every_cause):
@@ -60,24 +60,24 @@ class DeviceSweeper:
 
     def _idle_group(self, key: str) -> tuple[list[Pod], str] | None:
         """The members and uid of a group that has reserved a claim which no pod uses, if they are all parked."""
-        view, state = self._view, self._view.devices.claims.get(key)
-        if not (view.devices.groups and state and state.record) or state.promised or state.users:
+        state, status = self._state, self._state.devices.claims.get(key)
+        if not (state.devices.groups and status and status.record) or status.promised or status.users:
             return None
         members: dict[str, list[Pod]] = {}
-        for uid in view.devices.waiting.get(key, ()):
-            holder = devices.holder_of(view, uid, key)
-            if holder and holder.uid in state.record.reserved and view.pods[uid].wants_node:
-                members.setdefault(holder.uid, []).append(view.pods[uid])
+        for uid in state.devices.waiting.get(key, ()):
+            holder = devices.holder_of(state, uid, key)
+            if holder and holder.uid in status.record.reserved and state.pods[uid].wants_node:
+                members.setdefault(holder.uid, []).append(state.pods[uid])
         return next(((idle, uid) for uid, idle in members.items() if all(map(self._rejection, idle))), None)
 
     def _rejection(self, pod: Pod) -> Rejection | None:
-        own = self._view.waits(pod) and self._context.owns(self._view.shard(pod))
-        return self._context.reason(self._view.gangs.job_key(pod)) if own else None
+        own = self._state.waits(pod) and self._context.owns(self._state.shard(pod))
+        return self._context.reason(self._state.gangs.job_key(pod)) if own else None
 
     async def _take_back(self, key: str, idle: list[Pod], group: str = "") -> None:
         """A peer may be about to bind one of the pods. If it has prepared the claim before this read, the change to
         the pod stops its bind; if after, the write here conflicts."""
-        api, record = self._context.api, self._view.devices.record(key)
+        api, record = self._context.api, self._state.devices.record(key)
         versions = [pod.version for pod in idle]
         obj = await api.call("GET", devices.path_of(key))
         if record is None or read_claim(obj).version != record.version:

@@ -31,7 +31,7 @@ _LOAD_TRIES = 5
 
 class HistoryKeeper:
     def __init__(self, context: Context, store: "HistoryStore | None") -> None:
-        self._context, self._store, self._history = context, store, context.view.history
+        self._context, self._store, self._history = context, store, context.state.history
         self._name = f"{context.settings.instance}-usage-history"
         self.loaded = not self._history.half_life
         """Whether what was stored has been taken in, as far as it can be reached."""

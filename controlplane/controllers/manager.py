@@ -9,19 +9,19 @@ from controlplane.controllers.context import Context
 from controlplane.controllers.device_sweeper import DeviceSweeper
 from controlplane.controllers.history import HistoryKeeper
 from controlplane.controllers.hypernodes.controller import HyperNodes
-from controlplane.controllers.queues.controller import Queues
+from controlplane.controllers.queues.controller import QueueController
 from controlplane.controllers.queues.managed import Managed
 from controlplane.controllers.replacements import Replacements
 from controlplane.controllers.unit_labels import UnitLabels
 from controlplane.controllers.webhook.binding import BindReviewer
-from controlplane.controllers.workloads.controller import Workloads
+from controlplane.controllers.workloads.controller import WorkloadController
 
 
-class Sides:
+class ControllerManager:
     def __init__(self, context: Context, history_store: HistoryStore | None, binds: BindReviewer) -> None:
-        self.queues = Queues(context)
+        self.queues = QueueController(context)
         self._checks = Checks(context)
-        self.workloads = Workloads(context)
+        self.workloads = WorkloadController(context)
         self.history = HistoryKeeper(context, history_store)
         self.webhook = None
         if context.settings.webhook_listen and not context.settings.dry_run:

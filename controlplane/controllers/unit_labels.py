@@ -19,23 +19,23 @@ _PACE = 0.02  # seconds between two passes
 
 class UnitLabels:
     def __init__(self, context: Context) -> None:
-        self._context, self._view = context, context.view
+        self._context, self._state = context, context.state
         self._due = asyncio.Event()
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._retries: dict[str, tuple[Backoff, float]] = {}
-        self._view.units.on_unlabelled = self._due.set
+        self._state.units.on_unlabelled = self._due.set
         context.on_reshard.append(self._due.set)
 
     async def run(self) -> None:
-        view, context, timer = self._view, self._context, None
+        state, context, timer = self._state, self._context, None
         while True:
             await self._due.wait()
             self._due.clear()
-            owing = {uid: pod for uid in view.units.unlabelled if (pod := view.pods.get(uid))}
-            owing = {uid: pod for uid, pod in owing.items() if view.units.labels_owed(pod)}
-            view.units.unlabelled = dict.fromkeys(owing)
+            owing = {uid: pod for uid in state.units.unlabelled if (pod := state.pods.get(uid))}
+            owing = {uid: pod for uid, pod in owing.items() if state.units.labels_owed(pod)}
+            state.units.unlabelled = dict.fromkeys(owing)
             self._retries = {uid: retry for uid, retry in self._retries.items() if uid in owing}
-            own = [pod for pod in owing.values() if context.owns(view.shard(pod))] if context.may_write() else []
+            own = [pod for pod in owing.values() if context.owns(state.shard(pod))] if context.may_write() else []
             await asyncio.gather(*map(self._label, own))
             if timer:
                 timer.cancel()
@@ -48,7 +48,7 @@ class UnitLabels:
         if now() < due:
             return
         try:
-            patch = {"metadata": {"uid": pod.uid, "labels": self._view.units.labels_owed(pod)}}
+            patch = {"metadata": {"uid": pod.uid, "labels": self._state.units.labels_owed(pod)}}
             async with self._turns:
                 await self._context.api.call(
                     "PATCH", PODS.path(pod.namespace, pod.name), patch, content_type=MERGE_PATCH

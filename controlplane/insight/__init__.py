@@ -1,1 +1,1 @@
-"""Answers about the cluster and its jobs. They read a view, and need no server."""
+"""Answers about the cluster and its jobs. They read a state, and need no server."""

@@ -9,24 +9,24 @@ from cache.state.cluster import ClusterState
 from controlplane.runtime.steps import Steps, chunks
 
 
-def by_node(view: ClusterState) -> Steps[tuple[Counter[str], Counter[str]]]:
+def by_node(state: ClusterState) -> Steps[tuple[Counter[str], Counter[str]]]:
     """How many each node has, and how many of those are allocated in whole or in shares."""
     total, used = Counter[str](), Counter[str]()
-    for pools in chunks(list(view.devices.pools.current().values()), 64):
+    for pools in chunks(list(state.devices.pools.current().values()), 64):
         for device in (device for pool in pools for device in pool.devices.values()):
             if isinstance(device.place, str) and _is_card(device):
                 total[device.place] += 1
-                used[device.place] += bool(view.devices.usage.held(device.pool, device.name))
+                used[device.place] += bool(state.devices.usage.held(device.pool, device.name))
         yield
     return total, used
 
 
-def of_pod(view: ClusterState, pod: Pod) -> set[Pick]:
+def of_pod(state: ClusterState, pod: Pod) -> set[Pick]:
     """A set, since pods may share a claim."""
-    states = (view.devices.claims.get(use.want.key) for use in uses_in(pod.allotments))
-    picks = {pick for state in states if state for each in state.charged for pick in each}
-    picks.update(pick for given in given_in(pod.allotments) for pick in given.allocation.picks)
-    pools = view.devices.pools.current()
+    states = (state.devices.claims.get(use.want.key) for use in uses_in(pod.allocations))
+    picks = {pick for status in states if status for each in status.charged for pick in each}
+    picks.update(pick for given in given_in(pod.allocations) for pick in given.allocation.picks)
+    pools = state.devices.pools.current()
 
     def counts(pick: Pick) -> bool:
         pool = pools.get((pick.driver, pick.pool))

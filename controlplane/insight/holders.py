@@ -18,13 +18,13 @@ from cache.model.queue import JOBS
 from cache.model.reservation import ReservationKind
 from cache.model.resources import PODS, is_accelerator
 from cache.model.shape import Shape
-from cache.model.terms import Life
+from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.shortfall import Lack
 from controlplane.insight.titles import Title, title_of
 from controlplane.insight.work import Record, priority_of, queue_of
-from controlplane.planning.preemption.victim_groups import Unit, Units
+from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups
 
 Amounts = list[tuple[str, int]]
 _NEAREST_NODES = 256
@@ -38,17 +38,17 @@ class Holder:
     reserved: bool = False
     """It does not run yet: the room is kept for it."""
 
-    def units(self, view: ClusterState) -> list[Unit]:
-        units = Units(view)
+    def units(self, state: ClusterState) -> list[VictimGroup]:
+        units = VictimGroups(state)
         units.add(() if self.reserved else self.records)
         return [unit for unit in units.found if not unit.spare]
 
-    def row(self, view: ClusterState) -> dict[str, Any]:
+    def row(self, state: ClusterState) -> dict[str, Any]:
         first = next(iter(self.records.values()))
-        ends = [unit.ends(view.now) or math.inf for unit in self.units(view)]
+        ends = [unit.ends(state.now) or math.inf for unit in self.units(state)]
         return self.title._asdict() | {
-            "queue": queue_of(view, first) or None,
-            "priority": priority_of(view, first),
+            "queue": queue_of(state, first) or None,
+            "priority": priority_of(state, first),
             "holds": naturals(self.holds.items()),
             "endsBy": moment(max(ends)) if max(ends, default=math.inf) < math.inf else None,
             "reserved": self.reserved,
@@ -56,13 +56,13 @@ class Holder:
         }
 
 
-def holders(view: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
+def holders(state: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
     """Those that have most come first."""
     found: dict[Title, Holder] = {}
-    own = title_of(view, job.workload or job.sets[0].sample)
-    for uid, amounts, reserved in _holdings(view, job, rejection, lacks):
-        record = view.pods.get(uid) or view.workloads.by_uid.get(uid)
-        if record and amounts and not ((title := title_of(view, record)) == own and reserved):
+    own = title_of(state, job.workload or job.sets[0].sample)
+    for uid, amounts, reserved in _holdings(state, job, rejection, lacks):
+        record = state.pods.get(uid) or state.workloads.by_uid.get(uid)
+        if record and amounts and not ((title := title_of(state, record)) == own and reserved):
             holder = found.get(title) or found.setdefault(title, Holder(title, reserved=True))
             holder.reserved &= reserved
             if uid not in holder.records:
@@ -78,74 +78,90 @@ def holders(view: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack
 
 
 def _holdings(
-    view: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]
+    state: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]
 ) -> Iterator[tuple[str, Amounts, bool]]:
     short = {lack.resource for lack in lacks}
-    if (own := view.reservations.by_job.get(job.key)) and own.victims:
+    if (own := state.reservations.by_job.get(job.key)) and own.victims:
         for victim in own.victims:
-            charge, footprint = view.queues.charges.get(victim.uid), view.footprints.get(victim.uid)
-            amounts = [(stock[1], amount) for stock, amount in charge.demand] if charge else []
+            charge, footprint = state.queues.charges.get(victim.uid), state.footprints.get(victim.uid)
+            amounts = [(flavor_resource[1], amount) for flavor_resource, amount in charge.demand] if charge else []
             amounts = list(footprint.requests) if footprint else amounts
             yield victim.uid, [each for each in amounts if each[0] in short] or amounts, False
         return
-    yield from _of_quota(view, job, [lack for lack in lacks if lack.queue])
+    yield from _of_quota(state, job, [lack for lack in lacks if lack.queue])
     if masks := [lack.nodes for lack in lacks if lack.nodes is not None]:
         names = {lack.resource for lack in lacks if not lack.queue}
         names |= {name for each in job.sets for name, _ in each.shape.requests} if PODS in names else set()
-        yield from _of_room(view, job, np.logical_or.reduce(masks), names)
+        yield from _of_room(state, job, np.logical_or.reduce(masks), names)
     elif rejection.reason is Reason.NO_ARRANGEMENT:  # No one thing is short, so all that runs there is in its way.
-        usable = np.logical_or.reduce([view.nodes.traits.usable(each.shape.rule) for each in job.sets])
-        yield from _of_room(view, job, usable, {name for each in job.sets for name, _ in each.shape.requests})
+        usable = np.logical_or.reduce([state.nodes.traits.usable(each.shape.rule) for each in job.sets])
+        yield from _of_room(state, job, usable, {name for each in job.sets for name, _ in each.shape.requests})
     for reason in {cause.reason for cause in rejection.causes} & _RIVALS.keys():
         for pod_set in job.sets:
             everywhere = reason in (Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME)
-            nodes = view.nodes.traits.present if everywhere else view.nodes.traits.usable(pod_set.shape.rule)
+            nodes = state.nodes.traits.present if everywhere else state.nodes.traits.usable(pod_set.shape.rule)
             rivals = (
-                pod for pod in _pods_on(view, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.sample, pod)
+                pod for pod in _pods_on(state, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.sample, pod)
             )
             yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
 
 
-def _of_quota(view: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
-    accounts, stocks = view.queues.accounts, {lack.stock for lack in lacks}
+def _of_quota(state: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
+    accounts, flavor_resources = state.queues.accounts, {lack.flavor_resource for lack in lacks}
     # Quota that can never be enough is not short for anybody's having it.
-    lacks = [lack for lack in lacks if lack.needed <= accounts[lack.queue].potential(lack.stock)]
-    limiting = {accounts[lack.queue].bottleneck(lack.stock)[1] for lack in lacks}
+    lacks = [lack for lack in lacks if lack.needed <= accounts[lack.queue].potential(lack.flavor_resource)]
+    limiting = {accounts[lack.queue].bottleneck(lack.flavor_resource)[1] for lack in lacks}
     queues = {each.queue.id for account in limiting for each in account.subtree()}
     for queue in sorted(queues):
-        for uid, charge in view.queues.members.get(queue, {}).items():
-            yield uid, [(stock[1], amount) for stock, amount in charge.demand if stock in stocks], False
-    for key, hold in view.reservations.by_job.items():
-        held = (each for queue, demand in hold.quota if queue in queues and key != job.key for each in demand)
-        yield _a_uid(view, key), [(stock[1], amount) for stock, amount in held if stock in stocks - {JOBS}], True
+        for uid, charge in state.queues.members.get(queue, {}).items():
+            yield (
+                uid,
+                [
+                    (flavor_resource[1], amount)
+                    for flavor_resource, amount in charge.demand
+                    if flavor_resource in flavor_resources
+                ],
+                False,
+            )
+    for key, reservation in state.reservations.by_job.items():
+        held = (each for queue, demand in reservation.quota if queue in queues and key != job.key for each in demand)
+        yield (
+            _a_uid(state, key),
+            [
+                (flavor_resource[1], amount)
+                for flavor_resource, amount in held
+                if flavor_resource in flavor_resources - {JOBS}
+            ],
+            True,
+        )
 
 
-def _of_room(view: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
+def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
     """In a large cluster, of the nodes that are nearest to having room."""
-    table, rows = view.nodes, view.nodes.rows
+    table, rows = state.nodes, state.nodes.rows
     free = sum(
         (table.free[name] * table.inverse_size[name] for name in names & table.free.keys()), np.zeros(table.size)
     )
     most = max(_NEAREST_NODES, 2 * sum(len(each.pods) for each in job.sets))
     nearest = sorted(np.flatnonzero(nodes).tolist(), key=lambda row: -free[row])[:most]
     nodes = table.mask_of(table.names[row] for row in nearest)
-    for pod in _pods_on(view, nearest):
+    for pod in _pods_on(state, nearest):
         yield pod.uid, [each for each in pod.shape.requests if each[0] in names], False
-    for reservation in view.reservations.unused():
+    for reservation in state.reservations.unused():
         if reservation.owner != job.key:
             kept = (each for each in reservation.nodes if nodes[rows[each.node]])
             amounts = [(name, n * each.times) for each in kept for name, n in each.requests if name in names]
-            yield _a_uid(view, reservation.owner), amounts, reservation.kind is not ReservationKind.ADMITTED
+            yield _a_uid(state, reservation.owner), amounts, reservation.kind is not ReservationKind.ADMITTED
 
 
-def _pods_on(view: ClusterState, rows: list[int]) -> Iterator[Pod]:
+def _pods_on(state: ClusterState, rows: list[int]) -> Iterator[Pod]:
     """Without daemons, which nobody can wait for."""
-    uids = (uid for row in rows for uid in view.residents.on_row.get(row, ()))
-    return (pod for pod in map(view.pods.get, uids) if pod and pod.terms.life is not Life.NODE)
+    uids = (uid for row in rows for uid in state.residents.on_row.get(row, ()))
+    return (pod for pod in map(state.pods.get, uids) if pod and pod.terms.life is not Lifetime.NODE)
 
 
-def _a_uid(view: ClusterState, key: JobKey) -> str:
-    return key if isinstance(key, str) else next((uid for gang in view.gangs.of_job(key) for uid in gang.members), "")
+def _a_uid(state: ClusterState, key: JobKey) -> str:
+    return key if isinstance(key, str) else next((uid for gang in state.gangs.of_job(key) for uid in gang.members), "")
 
 
 def _telling(shape: Shape, reason: Reason) -> Amounts:
@@ -175,7 +191,7 @@ _RIVALS: dict[Reason, Callable[[Pod, Pod], bool]] = {
     Reason.VOLUME: lambda own, other: not set(own.shape.volumes).isdisjoint(other.shape.volumes),
     Reason.ATTACH_LIMIT: lambda _, other: bool(other.shape.volumes),
     Reason.CARDS: lambda *_: True,
-    Reason.DEVICES: lambda _, other: any(uses_in(other.allotments)),
+    Reason.DEVICES: lambda _, other: any(uses_in(other.allocations)),
     Reason.NUMA: _asks_alike,
     Reason.RESOURCE_POLICY: lambda own, other: not set(own.shape.asks).isdisjoint(other.shape.asks),
 }

@@ -11,46 +11,46 @@ from watchers.readers.kueue_keys import GROUP_NAME
 _SCANNED_AT_ONCE = 4096
 
 
-def find(view: ClusterState, namespace: str, word: str, name: str) -> Steps[tuple[Record | None, Work | None]]:
+def find(state: ClusterState, namespace: str, word: str, name: str) -> Steps[tuple[Record | None, Work | None]]:
     """The pod or Workload of that name, if one is asked for, and the work. `word` is a kind as kubectl takes it."""
-    pods = yield from _pods_called(view, namespace, word, name)
-    workloads = yield from _workloads_called(view, namespace, word, name, pods)
+    pods = yield from _pods_called(state, namespace, word, name)
+    workloads = yield from _workloads_called(state, namespace, word, name, pods)
     named: Record | None = None
     records: list[Record] = [*workloads, *pods]
     if spells(word, POD):
         named, records = next(reversed(pods), None), records if pods else []
     else:
         named = workloads[-1] if workloads and spells(word, WORKLOAD) else None
-        records += [pod for each in workloads for pod in view.workloads.pods_of(each).values()]
+        records += [pod for each in workloads for pod in state.workloads.pods_of(each).values()]
     work, seen = None, set[str]()
     for chunk in chunks(records):
-        for record in filter(None, (current(view, each) for each in chunk)):
+        for record in filter(None, (current(state, each) for each in chunk)):
             if record.uid in seen or (isinstance(record, Pod) and record.finished):
                 continue
             seen.add(record.uid)
             if work:
-                work.add(view, record)
+                work.add(state, record)
             else:
-                work = Work(view, _as_asked(view, record, word, name), record)
+                work = Work(state, _as_asked(state, record, word, name), record)
         yield
     return named, work
 
 
-def _as_asked(view: ClusterState, record: Record, word: str, name: str) -> Title:
+def _as_asked(state: ClusterState, record: Record, word: str, name: str) -> Title:
     """One of a Deployment's many Workloads must not lend its name to them all."""
-    title = title_of(view, record)
+    title = title_of(state, record)
     if isinstance(record, Workload) and title.kind in (POD, WORKLOAD) and not spells(word, WORKLOAD):
         kinds = (kind for kind in ("Deployment", "StatefulSet", "ReplicaSet") if spells(word, kind))
         return next((Title(title.namespace, kind, name) for kind in kinds), title)
     return title
 
 
-def _pods_called(view: ClusterState, namespace: str, word: str, name: str) -> Steps[list[Pod]]:
+def _pods_called(state: ClusterState, namespace: str, word: str, name: str) -> Steps[list[Pod]]:
     """An index would cost at every pod event, and questions are rare: so this is a scan, in short steps."""
     if spells(word, WORKLOAD):
         return []
     is_pod, is_gang, found = spells(word, POD), spells(word, POD_GROUP) or spells(word, GANG), []
-    for chunk in chunks(list(view.pods.values()), _SCANNED_AT_ONCE):
+    for chunk in chunks(list(state.pods.values()), _SCANNED_AT_ONCE):
         near = [pod for pod in chunk if pod.namespace == namespace]
         if is_pod:
             found += [pod for pod in near if pod.name == name and not pod.finished]
@@ -65,11 +65,11 @@ def _pods_called(view: ClusterState, namespace: str, word: str, name: str) -> St
 
 
 def _workloads_called(
-    view: ClusterState, namespace: str, word: str, name: str, pods: list[Pod]
+    state: ClusterState, namespace: str, word: str, name: str, pods: list[Pod]
 ) -> Steps[list[Workload]]:
     of_pods, pod_uids = set[str | None](), set[str]()
     for some in chunks(pods, _SCANNED_AT_ONCE):
-        of_pods.update(pod.seat.workload if pod.seat else pod.labels.get(GROUP_NAME) for pod in some)
+        of_pods.update(pod.pod_set.workload if pod.pod_set else pod.labels.get(GROUP_NAME) for pod in some)
         pod_uids.update(pod.uid for pod in some)
         yield
     is_workload, is_group, found = spells(word, WORKLOAD), spells(word, POD_GROUP) or spells(word, GANG), []
@@ -80,9 +80,9 @@ def _workloads_called(
         if is_workload or is_group:
             return each.name == name and is_workload == (each.subject is Subject.WORKLOAD)
         may_be = (each.made_for.name if each.made_for else each.name).startswith(name)
-        return may_be and not spells(word, POD) and goes_by(title_of(view, each), word, name)
+        return may_be and not spells(word, POD) and goes_by(title_of(state, each), word, name)
 
-    for chunk in chunks(list(view.workloads.by_uid.values()), _SCANNED_AT_ONCE // 4):
+    for chunk in chunks(list(state.workloads.by_uid.values()), _SCANNED_AT_ONCE // 4):
         found += [each for each in chunk if each.namespace == namespace and is_called(each)]
         yield
     return found

@@ -33,7 +33,7 @@ _PERCENTS = cards.KOORDINATOR_GPU, cards.KOORDINATOR_RATIO
 _NO_COUNTS = cards.ACK_CORE, cards.ACK_COUNT, cards.ACK_MEMORY, cards.KOORDINATOR_CORE, cards.KOORDINATOR_MEMORY
 
 
-class Site(NamedTuple):
+class NodeRow(NamedTuple):
     node: Node
     rack: str
     used: Resources
@@ -43,24 +43,24 @@ class Site(NamedTuple):
 
 
 class Survey(NamedTuple):
-    sites: list[Site]
+    sites: list[NodeRow]
     """By name."""
     rack_label: str
     totals: Row
 
 
-def survey(view: ClusterState, rack_label: str = "") -> Steps[Survey]:
-    held = yield from _held(view)
-    published, claimed = yield from claimed_gpus.by_node(view)
-    rack_label = rack_label or (yield from _rack_label(view))
-    racks = _hypernodes(view) if rack_label == _BY_HYPERNODE else {}
+def survey(state: ClusterState, rack_label: str = "") -> Steps[Survey]:
+    held = yield from _held(state)
+    published, claimed = yield from claimed_gpus.by_node(state)
+    rack_label = rack_label or (yield from _rack_label(state))
+    racks = _hypernodes(state) if rack_label == _BY_HYPERNODE else {}
     sites, total = [], Counter[str]()
-    for names in chunks((yield from in_order(list(view.nodes.rows), _by_numbers)), 64):
-        for node in filter(None, map(view.nodes.get, names)):
-            row, kept = view.nodes.rows[node.name], held.get(node.name, Counter())
-            used = {name: max(0, most - view.nodes.spare(row, name) - kept[name]) for name, most in node.allocatable}
+    for names in chunks((yield from in_order(list(state.nodes.rows), _by_numbers)), 64):
+        for node in filter(None, map(state.nodes.get, names)):
+            row, kept = state.nodes.rows[node.name], held.get(node.name, Counter())
+            used = {name: max(0, most - state.nodes.spare(row, name) - kept[name]) for name, most in node.allocatable}
             total.update(used)
-            sizes = _card_sizes(view, node)
+            sizes = _card_sizes(state, node)
             gpus = {
                 "total": max((_gpus(sizes, [each]) for each in node.allocatable), default=0),
                 "used": _gpus(sizes, used.items()),
@@ -69,29 +69,29 @@ def survey(view: ClusterState, rack_label: str = "") -> Steps[Survey]:
             if not gpus["total"]:
                 gpus |= {"total": published[node.name], "used": claimed[node.name]}
             rack = racks.get(node.name) or node.labels.get(rack_label, "")
-            sites.append(Site(node, rack, tuple(used.items()), tuple(kept.items()), gpus))
+            sites.append(NodeRow(node, rack, tuple(used.items()), tuple(kept.items()), gpus))
         yield
-    capacity = naturals(view.nodes.offered_in_total.items())
+    capacity = naturals(state.nodes.offered_in_total.items())
     return Survey(sites, rack_label, {"count": len(sites), "capacity": capacity, "used": naturals(total.items())})
 
 
-def matching(sites: list[Site], search: str) -> list[Site]:
+def matching(sites: list[NodeRow], search: str) -> list[NodeRow]:
     search = search.lower()
     return [each for each in sites if search in each.node.name or search in each.rack.lower()] if search else sites
 
 
-def tenants(view: ClusterState, sites: list[Site]) -> Steps[set[str]]:
+def tenants(state: ClusterState, sites: list[NodeRow]) -> Steps[set[str]]:
     found: set[str] = set()
     for site in sites:
-        found.update(pod.namespace for pod in map(view.pods.get, _residents(view, site.node)) if pod)
+        found.update(pod.namespace for pod in map(state.pods.get, _residents(state, site.node)) if pod)
         yield
     return found
 
 
-def node_rows(view: ClusterState, sites: list[Site], sight: Sight) -> Steps[list[Row]]:
+def node_rows(state: ClusterState, sites: list[NodeRow], sight: Sight) -> Steps[list[Row]]:
     rows = []
     for site in sites:
-        rows.append(_node_row(view, site, sight))
+        rows.append(_node_row(state, site, sight))
         yield
     return rows
 
@@ -114,16 +114,16 @@ def _by_numbers(name: str) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name)
 
 
-def _node_row(view: ClusterState, site: Site, sight: Sight) -> Row:
-    node, sizes = site.node, _card_sizes(view, site.node)
-    uids = _residents(view, node)
+def _node_row(state: ClusterState, site: NodeRow, sight: Sight) -> Row:
+    node, sizes = site.node, _card_sizes(state, site.node)
+    uids = _residents(state, node)
     jobs: dict[Title, float] = {}
     picks: dict[Title, set[Pick]] = {}
-    for pod in filter(None, map(view.pods.get, uids)):
-        title = title_of(view, pod)
+    for pod in filter(None, map(state.pods.get, uids)):
+        title = title_of(state, pod)
         jobs[title] = round(jobs.get(title, 0) + _gpus(sizes, pod.shape.requests), 2)
-        if site.gpus["total"] and pod.allotments:
-            picks.setdefault(title, set()).update(claimed_gpus.of_pod(view, pod))
+        if site.gpus["total"] and pod.allocations:
+            picks.setdefault(title, set()).update(claimed_gpus.of_pod(state, pod))
     jobs = {title: gpus or len(picks.get(title, ())) for title, gpus in jobs.items()}
     seen = sorted((title for title in jobs if sight.sees(title.namespace)), key=lambda title: (-jobs[title], title))
     return {
@@ -142,15 +142,15 @@ def _node_row(view: ClusterState, site: Site, sight: Sight) -> Row:
     }
 
 
-def _residents(view: ClusterState, node: Node) -> Mapping[str, None]:
-    return view.residents.on_row.get(view.nodes.rows.get(node.name, -1), {})
+def _residents(state: ClusterState, node: Node) -> Mapping[str, None]:
+    return state.residents.on_row.get(state.nodes.rows.get(node.name, -1), {})
 
 
-def _card_sizes(view: ClusterState, node: Node) -> dict[str, int]:
+def _card_sizes(state: ClusterState, node: Node) -> dict[str, int]:
     """For each resource that counts its GPUs, how much of it makes one."""
     counting = (name for name, _ in node.allocatable if is_accelerator(name) and name not in _NO_COUNTS)
     sizes = {name: 100 if name in _PERCENTS else 1 for name in counting}
-    deck = view.cards.decks.get(view.nodes.rows.get(node.name, -1))
+    deck = state.cards.decks.get(state.nodes.rows.get(node.name, -1))
     if deck and deck.agent is cards.Agent.ACK_SHARING and deck.size.memory:
         sizes[cards.ACK_MEMORY] = deck.size.memory
     return sizes
@@ -161,28 +161,28 @@ def _gpus(sizes: Mapping[str, int], amounts: Iterable[tuple[str, int]]) -> float
     return int(count) if count == int(count) < 1 << 53 else count
 
 
-def _held(view: ClusterState) -> Steps[dict[str, Counter[str]]]:
+def _held(state: ClusterState) -> Steps[dict[str, Counter[str]]]:
     held: dict[str, Counter[str]] = {}
-    for reservation in view.reservations.unused():
+    for reservation in state.reservations.unused():
         for each in reservation.nodes:
             held.setdefault(each.node, Counter()).update({name: n * each.times for name, n in each.requests})
         yield
     return held
 
 
-def _rack_label(view: ClusterState) -> Steps[str]:
+def _rack_label(state: ClusterState) -> Steps[str]:
     """One that says so, or else the finest division above single nodes that the cluster declares."""
     labels: set[str] = set()
-    for nodes in chunks(list(view.nodes.traits.nodes)):
+    for nodes in chunks(list(state.nodes.traits.nodes)):
         labels.update(*(node.labels for node in nodes if node))
         yield
     named = sorted(label for label in labels if "rack" in re.split("[^a-z]", label.rpartition("/")[2].lower()))
-    levels = [level for flavor in view.queues.flavors.values() for level in reversed(flavor.levels)]
+    levels = [level for flavor in state.queues.flavors.values() for level in reversed(flavor.levels)]
     declared = [label for label in (*named, *levels) if label in labels and label != HOSTNAME]
-    return declared[0] if declared else _BY_HYPERNODE if view.topology.hypernodes else _ZONE * (_ZONE in labels)
+    return declared[0] if declared else _BY_HYPERNODE if state.topology.hypernodes else _ZONE * (_ZONE in labels)
 
 
-def _hypernodes(view: ClusterState) -> dict[str, str]:
+def _hypernodes(state: ClusterState) -> dict[str, str]:
     """By node, the one of the lowest tier."""
-    by_tier = reversed(view.topology.tiers.rows.items())
-    return {view.nodes.names[row]: name for name, rows in by_tier for row in rows.tolist()}
+    by_tier = reversed(state.topology.tiers.rows.items())
+    return {state.nodes.names[row]: name for name, rows in by_tier for row in rows.tolist()}

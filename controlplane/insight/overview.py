@@ -22,7 +22,7 @@ Row = dict[str, Any]
 def summary(roster: Roster, sight: Sight) -> Row:
     reasons = Counter[str]()
     for line, (reason, _) in roster.told.items():
-        reasons[reason] += roster.by_line[line]
+        reasons[reason] += roster.by_class[line]
     return {
         "jobs": {"waiting": len(roster.waiting), "running": len(roster.running)},
         "reasons": [
@@ -34,10 +34,10 @@ def summary(roster: Roster, sight: Sight) -> Row:
     }
 
 
-def queue_tree(view: ClusterState, sight: Sight) -> list[Account]:
+def queue_tree(state: ClusterState, sight: Sight) -> list[Account]:
     """Depth first. Another namespace's own queues count only in the totals of those above them."""
     found = []
-    ahead = _backwards([account for account in view.queues.accounts.values() if account.parent is None])
+    ahead = _backwards([account for account in state.queues.accounts.values() if account.parent is None])
     while ahead:
         account = ahead.pop()
         found += [account] if sight.sees_queue(account.queue.id) else []
@@ -45,9 +45,9 @@ def queue_tree(view: ClusterState, sight: Sight) -> list[Account]:
     return found
 
 
-def queue_rows(view: ClusterState, roster: Roster, accounts: list[Account], sight: Sight) -> Steps[list[Row]]:
+def queue_rows(state: ClusterState, roster: Roster, accounts: list[Account], sight: Sight) -> Steps[list[Row]]:
     local: dict[QueueId, list[QueueRef]] = {}
-    for routes in chunks(view.queues.setup.routes.items()):
+    for routes in chunks(state.queues.setup.routes.items()):
         for ref, route in routes:
             if ref.via is Via.LOCAL_QUEUE and sight.sees(ref.namespace):
                 local.setdefault(route.queue, []).append(ref)
@@ -88,16 +88,18 @@ def _queue_row(roster: Roster, account: Account, sight: Sight) -> Row:
 def _resources(account: Account) -> list[Row]:
     used, rows = account.used(), []
     stated = account.nominal.keys() | account.ceiling.keys()
-    for stock in sorted((stated | {stock for stock in used if stock[1] != PODS}) - {JOBS}):
-        flavor, resource = stock
-        nominal, limit = account.nominal.get(stock), account.potential(stock)
+    for flavor_resource in sorted(
+        (stated | {flavor_resource for flavor_resource in used if flavor_resource[1] != PODS}) - {JOBS}
+    ):
+        flavor, resource = flavor_resource
+        nominal, limit = account.nominal.get(flavor_resource), account.potential(flavor_resource)
         rows.append(
             {
                 "flavor": flavor,
                 "resource": resource,
                 "nominal": None if nominal is None else natural(resource, nominal),
-                "used": natural(resource, used.get(stock, 0)),
-                "borrowed": 0 if nominal is None else natural(resource, max(0, used.get(stock, 0) - nominal)),
+                "used": natural(resource, used.get(flavor_resource, 0)),
+                "borrowed": 0 if nominal is None else natural(resource, max(0, used.get(flavor_resource, 0) - nominal)),
                 "limit": natural(resource, limit) if limit < UNLIMITED else None,
             }
         )

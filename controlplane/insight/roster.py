@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from cache.backlog.backlog import Backlog, Line
+from cache.backlog.backlog import Backlog
+from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.reasons import job_field
 from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, queue_name
@@ -21,7 +22,7 @@ _SHELVES = 64
 _LARGE = 256  # pods, beyond which a row is worth keeping
 
 
-class Filter(NamedTuple):
+class JobFilter(NamedTuple):
     namespace: str = ""
     queue: str = ""
     """An id, a bare name, or the name of a LocalQueue."""
@@ -34,27 +35,27 @@ class Roster:
     def __init__(self) -> None:
         self.waiting: list[Work] = []
         self.running: list[Work] = []
-        self.lines: dict[Work, Line] = {}
-        self.told: dict[Line, Told] = {}
+        self.classes: dict[Work, EquivalenceClass] = {}
+        self.told: dict[EquivalenceClass, Told] = {}
         self.by_namespace = Counter[str]()
         self.by_queue = Counter[tuple[QueueId | QueueRef, bool]]()
         """By a queue or a LocalQueue, and by whether the work waits."""
-        self.by_line = Counter[Line | None]()
-        self.by_shard = Counter[tuple[str, Line]]()
+        self.by_class = Counter[EquivalenceClass | None]()
+        self.by_shard = Counter[tuple[str, EquivalenceClass]]()
         self.local_use: dict[QueueRef, Counter[str]] = {}
         self._large_rows: dict[Work, dict[str, Any]] = {}
 
     @property
-    def untold(self) -> list[Line]:
+    def untold(self) -> list[EquivalenceClass]:
         """Lines that another replica plans, or none does."""
-        return [line for line in self.by_line if line and not line.own]
+        return [eq_class for eq_class in self.by_class if eq_class and not eq_class.own]
 
     def reason_of(self, work: Work) -> Told | tuple[None, None]:
-        line = self.lines.get(work)
-        return self.told.get(line, _UNTOLD) if line else _UNTOLD
+        eq_class = self.classes.get(work)
+        return self.told.get(eq_class, _UNTOLD) if eq_class else _UNTOLD
 
-    def row(self, view: ClusterState, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
-        row = self._large_rows.get(work) or (yield from work.row(view))
+    def row(self, state: ClusterState, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
+        row = self._large_rows.get(work) or (yield from work.row(state))
         if row["pods"] + row["runningPods"] > _LARGE:
             self._large_rows[work] = row
         reason, message = self.reason_of(work)
@@ -66,7 +67,7 @@ class Roster:
             "position": position,
         }
 
-    def select(self, wanted: Filter, sight: Sight, turns: Mapping[str, int]) -> Steps[tuple[list[Work], int]]:
+    def select(self, wanted: JobFilter, sight: Sight, turns: Mapping[str, int]) -> Steps[tuple[list[Work], int]]:
         """What it may see, and how much else there is. `turns` orders the waiting jobs."""
         waiting, hidden = yield from self._among(self.waiting if wanted.state != "running" else [], wanted, sight)
         wants_running = wanted.state != "waiting" and not wanted.reason
@@ -79,7 +80,7 @@ class Roster:
         yield
         return [*map(waiting.__getitem__, order), *running], hidden + more
 
-    def _among(self, works: list[Work], wanted: Filter, sight: Sight) -> Steps[tuple[list[Work], int]]:
+    def _among(self, works: list[Work], wanted: JobFilter, sight: Sight) -> Steps[tuple[list[Work], int]]:
         found, hidden, tests = list[Work](), 0, list(self._tests(wanted))
         for chunk in chunks(works, 1024):
             for test in tests:
@@ -93,12 +94,14 @@ class Roster:
             yield
         return found, hidden
 
-    def _tests(self, wanted: Filter) -> Iterator[Callable[[Work], bool]]:
+    def _tests(self, wanted: JobFilter) -> Iterator[Callable[[Work], bool]]:
         if wanted.namespace:
             yield lambda work: work.namespace == wanted.namespace
         if wanted.reason:
-            lines = {line for line, (reason, _) in self.told.items() if reason.lower() == wanted.reason.lower()}
-            yield lambda work: self.lines.get(work) in lines
+            classes = {
+                eq_class for eq_class, (reason, _) in self.told.items() if reason.lower() == wanted.reason.lower()
+            }
+            yield lambda work: self.classes.get(work) in classes
         if wanted.queue:
             yield lambda work: _is_in(work, wanted.queue)
         if search := wanted.search.lower():
@@ -111,21 +114,21 @@ def _is_in(work: Work, queue: str) -> bool:
     return (ref := work.local_queue) is not None and queue in (ref.name, f"LocalQueue/{ref.name}")
 
 
-def roster(view: ClusterState, backlog: Backlog) -> Steps[Roster]:
+def roster(state: ClusterState, backlog: Backlog) -> Steps[Roster]:
     # On several shelves, since one large table would be slow to grow and to drop.
     shelves: list[dict[str, Work]] = [{} for _ in range(_SHELVES)]
     works: list[Work] = []
-    tables: tuple[Mapping[str, Record], ...] = view.workloads.by_uid, view.pods
+    tables: tuple[Mapping[str, Record], ...] = state.workloads.by_uid, state.pods
     for table in tables:
         for uids in chunks(list(table)):
             for record in filter(None, map(table.get, uids)):
-                if waits(view, record) or (runs(view, record) and _is_ours(view, record)):
-                    name = "/".join(title := title_of(view, record))
+                if waits(state, record) or (runs(state, record) and _is_ours(state, record)):
+                    name = "/".join(title := title_of(state, record))
                     shelf = shelves[hash(name) % _SHELVES]
                     if name in shelf:
-                        shelf[name].add(view, record)
+                        shelf[name].add(state, record)
                     else:
-                        works.append(shelf.setdefault(name, Work(view, title, record)))
+                        works.append(shelf.setdefault(name, Work(state, title, record)))
             yield
     while shelves:
         shelves.pop()
@@ -133,30 +136,32 @@ def roster(view: ClusterState, backlog: Backlog) -> Steps[Roster]:
     made = Roster()
     for chunk in chunks(works):
         for work in chunk:
-            _enter(made, view, backlog, work)
+            _enter(made, state, backlog, work)
         yield
     made.running = yield from in_order(made.running, lambda work: f"{work.namespace} {work.name}")
     return made
 
 
-def _is_ours(view: ClusterState, record: Record) -> bool:
-    return not isinstance(record, Pod) or record.ours or record.uid in view.queues.charges or record.seat is not None
+def _is_ours(state: ClusterState, record: Record) -> bool:
+    return (
+        not isinstance(record, Pod) or record.ours or record.uid in state.queues.charges or record.pod_set is not None
+    )
 
 
-def _enter(made: Roster, view: ClusterState, backlog: Backlog, work: Work) -> None:
+def _enter(made: Roster, state: ClusterState, backlog: Backlog, work: Work) -> None:
     (made.waiting if work.waiting else made.running).append(work)
     made.by_namespace[work.namespace] += 1
     made.by_queue[work.queue, work.waiting] += 1
     if ref := work.local_queue:
         made.by_queue[ref, work.waiting] += 1
-        for charge in filter(None, (view.queues.charges.get(each.uid) for each in work.records)):
+        for charge in filter(None, (state.queues.charges.get(each.uid) for each in work.records)):
             use = made.local_use.setdefault(ref, Counter())
             for (_, resource), amount in charge.demand:
                 use[resource] += amount
     if work.waiting:
-        made.by_line[line := backlog.line_of(work.key)] += 1
-        if line:
-            made.lines[work] = line
-            made.by_shard[line.jobs[work.key].shard, line] += 1
-            if line.told and line not in made.told:
-                made.told[line] = line.told.reason.value, line.told.message
+        made.by_class[eq_class := backlog.class_of(work.key)] += 1
+        if eq_class:
+            made.classes[work] = eq_class
+            made.by_shard[eq_class.jobs[work.key].shard, eq_class] += 1
+            if eq_class.told and eq_class not in made.told:
+                made.told[eq_class] = eq_class.told.reason.value, eq_class.told.message

@@ -8,7 +8,7 @@ import numpy as np
 from cache.model.decision import Rejection
 from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room
 from cache.model.job import Job
-from cache.model.queue import JOBS, NO_FLAVOR, QueueId, Stock
+from cache.model.queue import JOBS, NO_FLAVOR, FlavorResource, QueueId
 from cache.model.resources import PODS, Resources
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
@@ -31,7 +31,7 @@ class Lack(NamedTuple):
     """Without a queue: the nodes on which freed room would help."""
 
     @property
-    def stock(self) -> Stock:
+    def flavor_resource(self) -> FlavorResource:
         return self.flavor, self.resource
 
     def row(self) -> dict[str, Any]:
@@ -46,41 +46,43 @@ class Lack(NamedTuple):
         return f"It needs {needed}, and can get {available.partition(' ')[0]} {self.scope}."
 
 
-def shortfall(view: ClusterState, job: Job, rejection: Rejection) -> list[Lack]:
+def shortfall(state: ClusterState, job: Job, rejection: Rejection) -> list[Lack]:
     """What is held for the job itself counts as available."""
-    own, lacks = view.reservations.by_job.get(job.key), list[Lack]()
-    with lifted(view, [own] if own else ()):
-        for wake in rejection.wakes:
-            match wake:
-                case QuotaRoom() if wake.queue in view.queues.accounts:
-                    lacks += _of_quota(view, job, rejection, wake)
+    own, lacks = state.reservations.by_job.get(job.key), list[Lack]()
+    with lifted(state, [own] if own else ()):
+        for hint in rejection.hints:
+            match hint:
+                case QuotaRoom() if hint.queue in state.queues.accounts:
+                    lacks += _of_quota(state, job, rejection, hint)
                 case Room():
-                    lacks += _of_room(view, wake)
+                    lacks += _of_room(state, hint)
                 case FreeInTotal(resource=name):
-                    free, everywhere = view.nodes.free_in_total(name), view.nodes.traits.present
-                    lacks.append(Lack(name, wake.amount, free, "in the whole cluster", nodes=everywhere))
+                    free, everywhere = state.nodes.free_in_total(name), state.nodes.traits.present
+                    lacks.append(Lack(name, hint.amount, free, "in the whole cluster", nodes=everywhere))
     return list({lack[:4]: lack for lack in lacks if lack.needed > lack.available}.values())
 
 
-def _of_quota(view: ClusterState, job: Job, rejection: Rejection, wake: QuotaRoom) -> Iterator[Lack]:
+def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:
     """A rejection waits for one of the stocks that are short, and names them all."""
-    account, wanted = view.queues.accounts[wake.queue], {wake.stock: wake.amount}
-    whole = likely_demand(account, job) if job.workload else quotas.least_demand(job, wake.queue)
+    account, wanted = state.queues.accounts[hint.queue], {hint.flavor_resource: hint.amount}
+    whole = likely_demand(account, job) if job.workload else quotas.least_demand(job, hint.queue)
     for (_, resource), amount in whole:
-        stock = wake.stock[0], resource
-        if (short := quotas.shortage(account, ((stock, amount),))) and short.causes[0] in rejection.causes:
-            wanted.setdefault(stock, amount)
-    for stock, amount in wanted.items():
-        available, limiting = account.bottleneck(stock)
+        flavor_resource = hint.flavor_resource[0], resource
+        if (short := quotas.shortage(account, ((flavor_resource, amount),))) and short.causes[0] in rejection.causes:
+            wanted.setdefault(flavor_resource, amount)
+    for flavor_resource, amount in wanted.items():
+        available, limiting = account.bottleneck(flavor_resource)
         scope = (
-            f"in {wake.queue}" if stock[0] == NO_FLAVOR or stock == JOBS else f"in flavor {stock[0]} of {wake.queue}"
+            f"in {hint.queue}"
+            if flavor_resource[0] == NO_FLAVOR or flavor_resource == JOBS
+            else f"in flavor {flavor_resource[0]} of {hint.queue}"
         )
         scope += "" if limiting is account else f", within the limits of {limiting.queue.id}"
-        yield Lack(stock[1], amount, available, scope, wake.queue, stock[0])
+        yield Lack(flavor_resource[1], amount, available, scope, hint.queue, flavor_resource[0])
 
 
-def _of_room(view: ClusterState, room: Room) -> Iterator[Lack]:
-    nodes = view.nodes
+def _of_room(state: ClusterState, room: Room) -> Iterator[Lack]:
+    nodes = state.nodes
     among = nodes.traits.usable(room.rule) if room.within is None else room.within
 
     def pods(requests: Resources) -> int:

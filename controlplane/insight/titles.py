@@ -81,16 +81,16 @@ def makers(pod: Pod) -> list[Title]:
     return [*found, Title(pod.namespace, owner.kind, owner.name)]
 
 
-def title_of(view: ClusterState, record: Pod | Workload) -> Title:
+def title_of(state: ClusterState, record: Pod | Workload) -> Title:
     if isinstance(record, Workload):
-        return _of_workload(view, record)
-    if record.seat and (workload := view.workloads.named_by(record)):
-        return _of_workload(view, workload)
+        return _of_workload(state, record)
+    if record.pod_set and (workload := state.workloads.named_by(record)):
+        return _of_workload(state, workload)
     made_by = makers(record) if record.owner else ()
     if not record.membership:
         return made_by[0] if made_by else Title(record.namespace, POD, record.name)
     key = record.membership.gang
-    gang = view.gangs.by_key.get(key)
+    gang = state.gangs.by_key.get(key)
     groups = gang.groups.values() if gang else ()
     if made_by and (key.declarer != POD_GROUP or all(group.owner for group in groups)):
         return made_by[0]
@@ -99,12 +99,12 @@ def title_of(view: ClusterState, record: Pod | Workload) -> Title:
     return Title(key.namespace, GANG if is_declared and not groups else POD_GROUP, key.name)
 
 
-def _of_workload(view: ClusterState, workload: Workload) -> Title:
+def _of_workload(state: ClusterState, workload: Workload) -> Title:
     namespace, job = workload.namespace, workload.made_for
     if workload.subject is Subject.GROUP:
-        gang = view.gangs.by_key.get(GangKey(namespace, workload.name, VOLCANO))
+        gang = state.gangs.by_key.get(GangKey(namespace, workload.name, VOLCANO))
         if gang and gang.members:
-            return title_of(view, next(iter(gang.members.values())).pod)
+            return title_of(state, next(iter(gang.members.values())).pod)
         # Volcano's controller names a Job's group after the Job and its uid.
         name = workload.name.removesuffix(f"-{workload.owner}") if workload.owner else workload.name
         is_jobs = name not in (workload.name, "podgroup")

@@ -8,13 +8,13 @@ from cache.model.workload import Subject
 from cache.state.job_builder import QUEUED
 from controlplane.controllers.workloads.steps import Lane, Notice
 from controlplane.insight.sight import Sight
-from controlplane.insight.whatif_trial import Trial
+from controlplane.insight.whatif_trial import WhatIfRun
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.api import MemoryApi
 from controlplane.simulator.cluster.store import name_of
-from controlplane.simulator.roster import Entry, Standing
+from controlplane.simulator.roster import JobStatus, SimulatedJob
 from controlplane.simulator.scenario import Item, Scenario, scenario_of
 from controlplane.simulator.world import World
 from watchers.api.kinds import NAMESPACES, PODS
@@ -62,8 +62,8 @@ def _as_new(item: Item) -> Item:
 
 class _Question:
     def __init__(self, replica: Replica, sight: Sight) -> None:
-        self._replica, self._view, self._sight, self._trial = replica, replica.view, sight, Trial(replica)
-        self._workloads, settings = replica.sides.workloads, replica.settings
+        self._replica, self._state, self._sight, self._trial = replica, replica.state, sight, WhatIfRun(replica)
+        self._workloads, settings = replica.controllers.workloads, replica.settings
         self._names = settings.scheduler_names
         self._inventory, _, self._defaults = self._workloads.known
         # The live intake would keep a Workload back behind those that the parent process is about to create.
@@ -78,7 +78,7 @@ class _Question:
         self._trial.settle()  # What would start anyway is no effect of the question.
         self._trial.forget()
         self._world.load(scenario.cluster)
-        self._view.advance(wall())
+        self._state.advance(wall())
         self._world.load(scenario.work)
         self._draft_workloads()
         self._trial.settle(self._granted)
@@ -90,14 +90,14 @@ class _Question:
             *(f"{each.what} is left out: {each.reason}" for each in scenario.skipped),
             *self._notes,
         ]
-        if Subject.WORKLOAD in self._view.workloads.paused:
+        if Subject.WORKLOAD in self._state.workloads.paused:
             notes.append("Kueue is running, so Rouse admits no Workload")
         notes = list(dict.fromkeys(map(self._sight.censored, notes)))
         return {"jobs": jobs, "alsoStart": seen, "otherStarts": len(others) - len(seen), "notes": notes}
 
     def _workload_made(self, old: Object | None, new: Object | None) -> None:
         if new:
-            self._view.put_workload(read_workload(new, self._names, wall(), self._defaults))
+            self._state.put_workload(read_workload(new, self._names, wall(), self._defaults))
 
     def _draft_workloads(self) -> None:
         members = {uid: self._inventory.members.get(uid) for uid in self._roster.by_uid}
@@ -113,20 +113,20 @@ class _Question:
             elif complaints:
                 entry.problem = entry.problem or complaints[0].note
 
-    def _granted(self, claim: Reservation) -> None:
+    def _granted(self, assumed: Reservation) -> None:
         """Volcano's controller makes a job's pods once its group is queued."""
-        if claim.subject is Subject.GROUP and claim.uid in self._roster.by_uid:
-            name = claim.namespace, claim.name
+        if assumed.subject is Subject.GROUP and assumed.uid in self._roster.by_uid:
+            name = assumed.namespace, assumed.name
             self._world.store.patch(group_kind(GroupApi.VOLCANO), name, {"status": {"phase": QUEUED}})
             self._world.server.drain()
 
-    def _job(self, entry: Entry) -> Object:
+    def _job(self, entry: SimulatedJob) -> Object:
         standing, placed = self._roster.standing(entry), self._placed(entry)
-        admitted = any(map(self._view.reservations.assumed_for, entry.workloads)) or any(
-            w.grant for w in self._roster.workloads_of(entry)
+        admitted = any(map(self._state.reservations.assumed_for, entry.workloads)) or any(
+            w.admission for w in self._roster.workloads_of(entry)
         )
         if not (standing or placed or admitted):
-            standing = Standing("", "it has no pods to run")
+            standing = JobStatus("", "it has no pods to run")
         reason, message = standing or ("", "")
         evicted = self._trial.evicted_for(self._roster.job_keys(entry))
         evicts = [
@@ -149,23 +149,23 @@ class _Question:
             "otherEvictions": len(evicted) - len(evicts),
         }
 
-    def _placed(self, entry: Entry) -> dict[str, str]:
-        claims = self._view.reservations.assumed
+    def _placed(self, entry: SimulatedJob) -> dict[str, str]:
+        reservations = self._state.reservations.assumed
         placed = {
             pod.name: node
             for pod in self._roster.pods_of(entry)
-            if (node := pod.node or (pod.uid in claims and claims[pod.uid].node))
+            if (node := pod.node or (pod.uid in reservations and reservations[pod.uid].node))
         }
         for workload in self._roster.workloads_of(entry):
-            grant = claims[workload.uid].grant if workload.uid in claims else None
-            if not grant or workload.subject is not Subject.WORKLOAD:
+            admission = reservations[workload.uid].admission if workload.uid in reservations else None
+            if not admission or workload.subject is not Subject.WORKLOAD:
                 continue
             stem = entry.name if len(entry.workloads) == 1 else f"{entry.name}-{len(placed)}"
-            for each in grant.sets:
+            for each in admission.sets:
                 nodes = (node for node, pods in each.nodes for _ in range(pods))
                 placed |= {f"{stem}-{each.name}-{index}": node for index, node in enumerate(nodes)}
-            if not all(each.nodes or not each.size for each in grant.sets):
+            if not all(each.nodes or not each.size for each in admission.sets):
                 self._notes.append(f"{entry.kind} {entry.name} gets quota only: another scheduler places its pods")
-            if (account := self._view.queues.accounts.get(grant.queue)) and account.queue.checks:
+            if (account := self._state.queues.accounts.get(admission.queue)) and account.queue.checks:
                 self._notes.append(f"{entry.kind} {entry.name} would still have to pass its queue's admission checks")
         return placed

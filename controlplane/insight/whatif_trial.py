@@ -11,9 +11,9 @@ from controlplane.replica import Replica
 from controlplane.runtime.pulse import now
 
 
-class Trial:
+class WhatIfRun:
     def __init__(self, replica: Replica) -> None:
-        self._view, self._engine = replica.view, replica.engine
+        self._state, self._engine = replica.state, replica.engine
         self.started: dict[str, Title] = {}
         """By the uid of each pod or workload that has been given room."""
         self._evicted: dict[JobKey, dict[Title, str]] = {}
@@ -29,30 +29,32 @@ class Trial:
         return {title: why for key in keys for title, why in self._evicted.get(key, {}).items()}
 
     def settle(self, on_claim: Callable[[Reservation], None] = lambda _: None) -> None:
-        view, engine = self._view, self._engine
+        state, engine = self._state, self._engine
         while True:
             engine.absorb(self._time)
-            while (claims := engine.step(self._time)) is not None:
-                for claim in claims:
-                    self.started[claim.uid] = title_of(
-                        view, view.pods.get(claim.uid) or view.workloads.by_uid[claim.uid]
+            while (reservations := engine.step(self._time)) is not None:
+                for assumed in reservations:
+                    self.started[assumed.uid] = title_of(
+                        state, state.pods.get(assumed.uid) or state.workloads.by_uid[assumed.uid]
                     )
-                    on_claim(claim)
-            doomed = [(key, each) for key, hold in view.reservations.by_job.items() for each in hold.victims]
+                    on_claim(assumed)
+            doomed = [
+                (key, each) for key, reservation in state.reservations.by_job.items() for each in reservation.victims
+            ]
             if not sum(self._evict(key, victim) for key, victim in doomed):
                 return
 
     def _evict(self, key: JobKey, victim: Victim) -> bool:
-        view = self._view
-        record = view.pods.get(victim.uid) or view.workloads.by_uid.get(victim.uid)
-        if not (record and is_present(view, victim)):
+        state = self._state
+        record = state.pods.get(victim.uid) or state.workloads.by_uid.get(victim.uid)
+        if not (record and is_present(state, victim)):
             return False
-        if victim.ground:
-            self._evicted.setdefault(key, {})[title_of(view, record)] = victim.message
+        if victim.reason:
+            self._evicted.setdefault(key, {})[title_of(state, record)] = victim.message
         if victim.subject is Subject.POD:
-            view.remove_pod(victim.uid)
+            state.remove_pod(victim.uid)
         else:
-            for uid in list(view.workloads.pods_of(view.workloads.by_uid[victim.uid])):
-                view.remove_pod(uid)
-            view.remove_workload(victim.uid)
+            for uid in list(state.workloads.pods_of(state.workloads.by_uid[victim.uid])):
+                state.remove_pod(uid)
+            state.remove_workload(victim.uid)
         return True

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from cache.backlog.backlog import Backlog, Line
+from cache.backlog.backlog import Backlog
+from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.reasons import Reasons
-from cache.model.decision import Holding, rejection_of
+from cache.model.decision import Reserving, rejection_of
 from cache.model.gang import JobKey
 from cache.state.cluster import ClusterState
 from cache.state.job_builder import job_of
@@ -34,33 +35,41 @@ def nothing(summary: str) -> Answer:
 
 
 def explain(
-    view: ClusterState, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
+    state: ClusterState, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
 ) -> Answer:
-    """With `scratch` it also tries other nodes and queues, which the view takes for real changes that are undone again.
+    """With `scratch` it also tries other nodes and queues, which the state takes for real changes until undone.
     Otherwise it leaves no trace. `seconds` bound the search for changes."""
-    job = job_of(view, key)
+    job = job_of(state, key)
     if job is None:
-        workload = view.workloads.by_uid.get(key) if isinstance(key, str) else None
-        is_anothers = workload and workload.subject in view.workloads.paused
+        workload = state.workloads.by_uid.get(key) if isinstance(key, str) else None
+        is_anothers = workload and workload.subject in state.workloads.paused
         return nothing("Rouse leaves it to another controller that is running." if is_anothers else "It waits no more.")
-    probe = Probe(view, backlog, policy, seconds, scratch=scratch)
-    verdict = probe.verdict(job)
-    rejection = rejection_of(verdict)
+    probe = Probe(state, backlog, policy, seconds, scratch=scratch)
+    decision = probe.decision(job)
+    rejection = rejection_of(decision)
     if rejection is None:
         return nothing("It fits as things stand, and starts when its turn comes.")
     if (told := backlog.reason(key)) and not told.limits_reached:  # A longer search has proved what this one cannot.
         rejection = rejection._replace(limits_reached=())
-    hold = view.reservations.by_job.get(key)
-    if hold and not hold.victims and scratch:  # Or it would keep to its reservation, whatever is changed.
-        view.reservations.put(hold._replace(until=0))
+    reservation = state.reservations.by_job.get(key)
+    if reservation and not reservation.victims and scratch:  # Or it would keep to its reservation, whatever is changed.
+        state.reservations.put(reservation._replace(until=0))
     case = Case(probe, job, rejection)
-    rivals = holders(view, job, rejection, case.lacks)
+    rivals = holders(state, job, rejection, case.lacks)
     summary = _STILL_SEARCHING if rejection.limits_reached else WORDING[rejection.reason].summary
     words = [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
     if first := probe.ahead_of(job):
-        words.append(f"The first is {title_of(view, first.workload or first.sets[0].sample)}.")
-    if hold and not hold.victims and not (isinstance(verdict, Holding) and verdict.hold.victims):
-        until = f", and should be enough by {moment(hold.start)}" if hold.start and hold.start > view.now else ""
+        words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
+    if (
+        reservation
+        and not reservation.victims
+        and not (isinstance(decision, Reserving) and decision.reservation.victims)
+    ):
+        until = (
+            f", and should be enough by {moment(reservation.start)}"
+            if reservation.start and reservation.start > state.now
+            else ""
+        )
         words.append(f"Room is held for it as it frees up{until}.")
     rest = Counter[str]()
     for holder in rivals[_MOST_KEPT:]:
@@ -72,24 +81,24 @@ def explain(
         "shortfall": [lack.row() for lack in case.lacks],
         "missingPods": rejection.missing_pods,
         "limitsReached": [each.name.lower() for each in rejection.limits_reached],
-        "holders": [holder.row(view) for holder in rivals[:_MOST_KEPT]],
+        "holders": [holder.row(state) for holder in rivals[:_MOST_KEPT]],
         "otherHolders": {"jobs": len(rivals[_MOST_KEPT:]), "holds": naturals(rest.items())},
         "changes": changes(case, rivals),
     }
-    if hold and scratch:
-        view.reservations.put(hold)
+    if reservation and scratch:
+        state.reservations.put(reservation)
     return answer
 
 
 def reasons_of(
-    view: ClusterState, backlog: Backlog, policy: Policy, lines: Sequence[Line], seconds: float
+    state: ClusterState, backlog: Backlog, policy: Policy, classes: Sequence[EquivalenceClass], seconds: float
 ) -> list[Any]:
     """A reason and a message for as many of the lines as time allows, or None for one that would start."""
-    probe, deadline, found = Probe(view, backlog, policy, seconds, scratch=False), time.monotonic() + seconds, []
-    for line in lines:
+    probe, deadline, found = Probe(state, backlog, policy, seconds, scratch=False), time.monotonic() + seconds, []
+    for eq_class in classes:
         if time.monotonic() > deadline:
             break
-        rejection = rejection_of(probe.verdict(line.head()[1])) if line.jobs else None
+        rejection = rejection_of(probe.decision(eq_class.head()[1])) if eq_class.jobs else None
         found.append(rejection and (rejection.reason.value, rejection.message))
     return found
 

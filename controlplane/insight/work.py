@@ -16,44 +16,44 @@ from controlplane.runtime.steps import Steps, chunks
 Record = Pod | Workload
 
 
-def current(view: ClusterState, record: Record) -> Record | None:
+def current(state: ClusterState, record: Record) -> Record | None:
     """A record that was found some steps ago may have been replaced, or have gone."""
-    return view.pods.get(record.uid) or view.workloads.by_uid.get(record.uid)
+    return state.pods.get(record.uid) or state.workloads.by_uid.get(record.uid)
 
 
-def waits(view: ClusterState, record: Record) -> bool:
-    latest = current(view, record)
+def waits(state: ClusterState, record: Record) -> bool:
+    latest = current(state, record)
     if isinstance(latest, Pod):
-        return view.waits(latest)
-    return latest is not None and latest.pending and not view.reservations.assumed_for(latest.uid)
+        return state.waits(latest)
+    return latest is not None and latest.pending and not state.reservations.assumed_for(latest.uid)
 
 
-def runs(view: ClusterState, record: Record) -> bool:
+def runs(state: ClusterState, record: Record) -> bool:
     if isinstance(record, Pod):
-        return record.uid in view.footprints
-    return record.grant is not None or bool(view.reservations.assumed_for(record.uid))
+        return record.uid in state.footprints
+    return record.admission is not None or bool(state.reservations.assumed_for(record.uid))
 
 
-def key_of(view: ClusterState, record: Record) -> JobKey:
-    pod = view.pods.get(record.uid)
-    return view.gangs.job_key(pod) if pod else record.uid
+def key_of(state: ClusterState, record: Record) -> JobKey:
+    pod = state.pods.get(record.uid)
+    return state.gangs.job_key(pod) if pod else record.uid
 
 
-def queue_of(view: ClusterState, record: Record) -> QueueId:
-    if isinstance(record, Pod) and record.seat:
-        record = view.workloads.covering(record) or record
-    if charge := view.queues.charges.get(record.uid):
+def queue_of(state: ClusterState, record: Record) -> QueueId:
+    if isinstance(record, Pod) and record.pod_set:
+        record = state.workloads.covering(record) or record
+    if charge := state.queues.charges.get(record.uid):
         return charge.queue
     if isinstance(record, Workload):
-        route = view.queues.direct(record.queue, record.namespace)
+        route = state.queues.direct(record.queue, record.namespace)
     else:
-        route = view.route_of(pod) if (pod := view.pods.get(record.uid)) and not pod.node else None
+        route = state.route_of(pod) if (pod := state.pods.get(record.uid)) and not pod.node else None
     return route.queue if route else ""
 
 
-def priority_of(view: ClusterState, record: Record) -> int:
-    pod = view.pods.get(record.uid)
-    return view.gangs.priority_of(pod) if pod else record.priority
+def priority_of(state: ClusterState, record: Record) -> int:
+    pod = state.pods.get(record.uid)
+    return state.gangs.priority_of(pod) if pod else record.priority
 
 
 class Work:
@@ -61,17 +61,17 @@ class Work:
 
     __slots__ = ("_others", "first", "key", "kind", "local_queue", "name", "namespace", "queue", "waiting")
 
-    def __init__(self, view: ClusterState, title: Title, record: Record) -> None:
+    def __init__(self, state: ClusterState, title: Title, record: Record) -> None:
         self.namespace, self.kind, self.name = title
         self._others: list[Record] | None = None
         self.local_queue = _local_queue(record)
-        self._lead(view, record)
+        self._lead(state, record)
 
-    def add(self, view: ClusterState, record: Record) -> None:
+    def add(self, state: ClusterState, record: Record) -> None:
         self.local_queue = self.local_queue or _local_queue(record)
-        if _precedence(view, record) < _precedence(view, self.first):
+        if _precedence(state, record) < _precedence(state, self.first):
             record, first = self.first, record
-            self._lead(view, first)
+            self._lead(state, first)
         if self._others is None:
             self._others = []
         self._others.append(record)
@@ -80,14 +80,14 @@ class Work:
     def records(self) -> list[Record]:
         return [self.first, *(self._others or ())]
 
-    def row(self, view: ClusterState) -> Steps[dict[str, Any]]:
+    def row(self, state: ClusterState) -> Steps[dict[str, Any]]:
         """Without what only the backlog knows. Pods count only where no Workload stands for them."""
         by_sort: dict[Subject, Counter[Shape]] = {}
         on_nodes, created = 0, self.first.created
         for chunk in chunks(self.records):
             for record in chunk:
-                on_nodes, created = on_nodes + (record.uid in view.footprints), min(created, record.created)
-                if (waits if self.waiting else runs)(view, record):
+                on_nodes, created = on_nodes + (record.uid in state.footprints), min(created, record.created)
+                if (waits if self.waiting else runs)(state, record):
                     sort = record.subject if isinstance(record, Workload) else Subject.POD
                     _count(by_sort.setdefault(sort, Counter()), record)
             yield
@@ -101,35 +101,35 @@ class Work:
             "name": self.name,
             "state": "waiting" if self.waiting else "running" if by_sort else "inactive",
             "queue": self.queue or None,
-            "priority": priority_of(view, self.first),
+            "priority": priority_of(state, self.first),
             "pods": shapes.total(),
             "runningPods": on_nodes,
             "requests": naturals(requests.items()),
             "created": moment(created),
         }
 
-    def nodes(self, view: ClusterState) -> Steps[set[str]]:
+    def nodes(self, state: ClusterState) -> Steps[set[str]]:
         """Where its pods are, or else where room was given to them."""
         found: set[str] = set()
         for chunk in chunks(self.records, 1024):
-            placed = (view.footprints.get(record.uid) for record in chunk)
-            found.update(view.nodes.names[footprint.row] for footprint in placed if footprint)
+            placed = (state.footprints.get(record.uid) for record in chunk)
+            found.update(state.nodes.names[footprint.row] for footprint in placed if footprint)
             yield
-        grant = self.first.grant if isinstance(self.first, Workload) else None
-        return found or {node for each in (grant.sets if grant else ()) for node, _ in each.nodes}
+        admission = self.first.admission if isinstance(self.first, Workload) else None
+        return found or {node for each in (admission.sets if admission else ()) for node, _ in each.nodes}
 
-    def _lead(self, view: ClusterState, record: Record) -> None:
+    def _lead(self, state: ClusterState, record: Record) -> None:
         self.first = record
         """The part that speaks for it."""
-        self.waiting, self.key, self.queue = waits(view, record), key_of(view, record), queue_of(view, record)
+        self.waiting, self.key, self.queue = waits(state, record), key_of(state, record), queue_of(state, record)
 
 
-def _precedence(view: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, int]:
-    waiting = waits(view, record)
+def _precedence(state: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, int]:
+    waiting = waits(state, record)
     # A PodGroup that waits for quota has no pods yet, and one that has its quota says less than its pods do.
     whole = isinstance(record, Workload) and (record.subject is Subject.WORKLOAD or waiting)
     leaving = isinstance(record, Pod) and record.terminating
-    return not waiting, not (waiting or runs(view, record)), not whole, leaving, record.arrival
+    return not waiting, not (waiting or runs(state, record)), not whole, leaving, record.arrival
 
 
 def _local_queue(record: Record) -> QueueRef | None:

@@ -1,1 +1,1 @@
-"""Pure planning: a view and a job go in, a plan or a rejection comes out, and the view is as it was."""
+"""Pure planning: a state and a job go in, a plan or a rejection comes out, and the state is as it was."""

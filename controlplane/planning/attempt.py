@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
-from cache.model.decision import QUOTA_REASONS, Cause, Holding, Plan, Reason, Rejection, Verdict
-from cache.model.hints import At, Hint, Signal, Topic, Wake
+from cache.model.decision import QUOTA_REASONS, Cause, Decision, Plan, Reason, Rejection, Reserving
+from cache.model.hints import At, Paced, QueueingHint, Signal, Topic
 from cache.model.job import Job
 from cache.model.reservation import Reservation
 from cache.model.search import Search
@@ -15,7 +15,7 @@ from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning import reserved_capacity, reserving, unit_stages
 from controlplane.planning.backfill import search
-from controlplane.planning.backfill.failures import Impasse
+from controlplane.planning.backfill.failures import FailedSearch
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
@@ -27,87 +27,93 @@ _HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held fo
 
 
 class Attempt:
-    def __init__(self, view: ClusterState, job: Job, policy: Policy, sizes: Sequence[int], *, may_hold: bool) -> None:
-        self._view, self._job, self._policy, self._sizes, self._may_hold = view, job, policy, sizes, may_hold
+    def __init__(
+        self, state: ClusterState, job: Job, policy: Policy, sizes: Sequence[int], *, may_reserve: bool
+    ) -> None:
+        self._state, self._job, self._policy, self._sizes, self._may_hold = state, job, policy, sizes, may_reserve
         self._rejections: list[Rejection] = []
         self._reachable: list[Option] = []
         """Those that would fit if enough other work left."""
-        self._wakes: list[Wake] = []
+        self._wakes: list[QueueingHint] = []
         self._hints: dict[Signal, None] = {}
         self._effort = 0
 
-    def start(self) -> Verdict:
-        view, job = self._view, self._job
+    def start(self) -> Decision:
+        state, job = self._state, self._job
         if staged := self._in_first_units():
             return staged
-        account = view.queues.accounts.get(job.queue)
+        account = state.queues.accounts.get(job.queue)
         rules = account.queue.fungibility if account and job.workload else None
-        eager = rules is not None and (rules.preempts_before_next or rules.preempts_before_borrowing) and not job.holds
+        eager = (
+            rules is not None and (rules.preempts_before_next or rules.preempts_before_borrowing) and not job.reserved
+        )
         for option in self._options(fitting=not eager):
-            if plan := (option.fits or view.reservations.by_job) and self._fit(option):
+            if plan := (option.fits or state.reservations.by_job) and self._fit(option):
                 return plan
-            if eager and not option.out_of_reach(view) and (verdict := self._preempt([option])):
-                return verdict
+            if eager and not option.out_of_reach(state) and (decision := self._preempt([option])):
+                return decision
         rejection = _merged(self._rejections)
-        if kept := reserving.continued(view, job, rejection):
+        if kept := reserving.continued(state, job, rejection):
             return kept
         for option in self._options(fitting=False):
-            self._wakes += (growth := option.out_of_reach(view))
+            self._wakes += (growth := option.out_of_reach(state))
             self._reachable += [] if growth else [option]
-        passed_over, self._reachable = self._reachable[(most := view.budget.limits.options) :], self._reachable[:most]
-        verdict = None if eager else self._preempt(self._reachable)
+        passed_over, self._reachable = self._reachable[(most := state.budget.limits.options) :], self._reachable[:most]
+        decision = None if eager else self._preempt(self._reachable)
         if passed_over and self._effort:
-            view.budget.reached.add(Search.VICTIMS)
-        return verdict or rejection
+            state.budget.reached.add(Search.VICTIMS)
+        return decision or rejection
 
-    def wait(self, rejection: Rejection) -> Rejection | Holding:
+    def wait(self, rejection: Rejection) -> Rejection | Reserving:
         """Adds the wakes of eviction and of held room. Work that can never fit has none."""
-        view, job = self._view, self._job
+        state, job = self._state, self._job
         if not self._reachable:
-            return rejection.waking(*self._wakes)
+            return rejection.with_hints(*self._wakes)
         reserved = self._reserve(rejection)
-        if not reserved and view.reservations.by_job and self._fits_but_for_holds():
+        if not reserved and state.reservations.by_job and self._fits_but_for_holds():
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
-        if any(pod_set.seats for pod_set in job.sets):
+        if any(pod_set.admitted_as for pod_set in job.sets):
             self._hint(Topic.ROOM)
-        if view.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
+        if state.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
             self._hint(Topic.HELD)
         told = reserved.rejection if reserved else rejection
-        told = told.waking(*self._wakes, *(Hint(signal, self._effort) for signal in self._hints))
+        told = told.with_hints(*self._wakes, *(Paced(signal, self._effort) for signal in self._hints))
         if reserved:
             return reserved._replace(rejection=told)
-        return told.waking(
-            Hint(Signal(Topic.HELD), test=partial(reserved_capacity.may_gain, view, self._reachable, told.wakes))
+        return told.with_hints(
+            Paced(Signal(Topic.HELD), test=partial(reserved_capacity.may_gain, state, self._reachable, told.hints))
         )
 
-    def _in_first_units(self) -> Verdict | None:
+    def _in_first_units(self) -> Decision | None:
         """Where a resource policy preempts in each unit before it tries the next. A failure here explains nothing."""
-        view, job = self._view, self._job
+        state, job = self._state, self._job
         if not (count := unit_stages.count(job.sets)):
             return None
-        hold = view.reservations.by_job.get(job.key)
-        for option in unit_stages.stages(list(islice(self._options(fitting=False), view.budget.limits.options)), count):
+        reservation = state.reservations.by_job.get(job.key)
+        for option in unit_stages.stages(
+            list(islice(self._options(fitting=False), state.budget.limits.options)), count
+        ):
             if plan := self._fit(option):
                 return plan
-            if hold and hold.victims and (kept := reserving.continued(view, job, self._rejections[-1])):
+            if reservation and reservation.victims and (kept := reserving.continued(state, job, self._rejections[-1])):
                 return kept
-            if not option.out_of_reach(view) and (verdict := self._preempt([option])):
-                return verdict
+            if not option.out_of_reach(state) and (decision := self._preempt([option])):
+                return decision
         self._rejections.clear()
         return None
 
     @cached_property
     def _pods_option(self) -> Option:
-        return pods_option(self._view, self._job)
+        return pods_option(self._state, self._job)
 
     def _options(self, *, fitting: bool) -> Iterator[Option]:
         if self._job.workload is None:
             yield self._pods_option
             return
-        flavors = Flavors(self._view, self._job, self._sizes, self._policy)
-        if self._view.reservations.by_job:
+        flavors = Flavors(self._state, self._job, self._sizes, self._policy)
+        if self._state.reservations.by_job:
             # Which holds bind it depends on the option, so none can be ruled out before it is tried.
-            with lifted(self._view, reserved_capacity.usable_reservations(self._view, Option(self._job, None, ()))):
+            with lifted(self._state, reserved_capacity.usable_reservations(self._state, Option(self._job, None, ()))):
                 options = list(flavors.options(fitting=False))
             yield from options
         else:
@@ -115,22 +121,24 @@ class Attempt:
         self._rejections += flavors.rejections
 
     def _fit(self, option: Option) -> Plan | None:
-        view, placement = self._view, self._policy.placement
-        if view.reservations.by_job or any(pod_set.seats for pod_set in self._job.sets):
-            with reserved_capacity.seats_lifted(
-                view, self._job, reserved_capacity.usable_reservations(view, option)
-            ) as seating:
-                verdict = option.fit(
-                    view, placement, seating if any(seating) else reserved_capacity.cleared_seating(view, option)
+        state, placement = self._state, self._policy.placement
+        if state.reservations.by_job or any(pod_set.admitted_as for pod_set in self._job.sets):
+            with reserved_capacity.assignments_lifted(
+                state, self._job, reserved_capacity.usable_reservations(state, option)
+            ) as assigned_rows:
+                decision = option.fit(
+                    state,
+                    placement,
+                    assigned_rows if any(assigned_rows) else reserved_capacity.nominated_rows(state, option),
                 )
         else:
-            verdict = option.fit(view, placement)
-        if isinstance(verdict, Plan):
-            return verdict
-        self._rejections.append(verdict)
+            decision = option.fit(state, placement)
+        if isinstance(decision, Plan):
+            return decision
+        self._rejections.append(decision)
         return None
 
-    def _preempt(self, options: Sequence[Option]) -> Plan | Holding | None:
+    def _preempt(self, options: Sequence[Option]) -> Plan | Reserving | None:
         """Of options that the queue likes equally, one that evicts only borrowers is best."""
         best: tuple[Option, Eviction] | None = None
         for option in options:
@@ -138,12 +146,12 @@ class Attempt:
                 break
             if eviction := self._evictions(option):
                 best = best or (option, eviction)
-                if all(ground is None or ground in FOREIGN for ground in eviction.victims.values()):
+                if all(reason is None or reason in FOREIGN for reason in eviction.victims.values()):
                     best = option, eviction
                     break
         if best and self._job.workload and self._job.workload.subject is Subject.GROUP:
             return best[1].plan  # Its pods may never come. When they do, they preempt for themselves.
-        return best and reserving.preempting(self._view, *best, self._rejection_of(best[0]), self._policy)
+        return best and reserving.preempting(self._state, *best, self._rejection_of(best[0]), self._policy)
 
     def _rejection_of(self, option: Option) -> Rejection:
         if not self._rejections:
@@ -151,90 +159,92 @@ class Attempt:
         return _merged(self._rejections)
 
     def _evictions(self, option: Option) -> Eviction | None:
-        view, job = self._view, self._job
-        usable = reserved_capacity.usable_reservations(view, option)
-        with lifted(view, view.reservations.backfill.values() if job.queue else ()):
-            in_queue, signals = prospects(view, option)
+        state, job = self._state, self._job
+        usable = reserved_capacity.usable_reservations(state, option)
+        with lifted(state, state.reservations.backfill.values() if job.queue else ()):
+            in_queue, signals = prospects(state, option)
         self._hints |= dict.fromkeys(signals)
         if job.terms.preempts:
             self._hint(Topic.LOWEST_PRIORITY)
-        draining = is_draining(view, view.reservations.by_job.get(job.key))
-        by_its_hold = job.holds and (view.yielders > 0 or draining)
-        if not (in_queue or by_its_hold or outranks_unqueued_work(view, job)):
+        draining = is_draining(state, state.reservations.by_job.get(job.key))
+        by_its_hold = job.reserved and (state.yielders > 0 or draining)
+        if not (in_queue or by_its_hold or outranks_unqueued_work(state, job)):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         if not self._may_hold:
             return None
-        with reserved_capacity.seats_lifted(view, job, usable):
-            if not by_its_hold and option.out_of_reach(view, job.pod_priority, queued=in_queue):
+        with reserved_capacity.assignments_lifted(state, job, usable):
+            if not by_its_hold and option.out_of_reach(state, job.pod_priority, queued=in_queue):
                 return None
-            preemptor = Preemptor(view, option, self._policy, self._binding(usable))
+            preemptor = Preemptor(state, option, self._policy, self._binding(usable))
             eviction = preemptor.search(draining=draining)
         self._effort += preemptor.effort
         if preemptor.improves < math.inf:
             self._wakes.append(At(preemptor.improves))
         return eviction
 
-    def _reserve(self, rejection: Rejection) -> Holding | None:
-        view, job, policy = self._view, self._job, self._policy
+    def _reserve(self, rejection: Rejection) -> Reserving | None:
+        state, job, policy = self._state, self._job, self._policy
         if not policy.reserve_after or job.running or (job.workload and job.workload.subject is Subject.GROUP):
             return None
-        if view.now < job.created + policy.reserve_after:
+        if state.now < job.created + policy.reserve_after:
             self._wakes.append(At(job.created + policy.reserve_after))
             return None
-        if kept := reserving.at_rest(view, job, rejection):
+        if kept := reserving.at_rest(state, job, rejection):
             return kept
-        displaced = search.displaced(view, job, policy)
+        displaced = search.displaced(state, job, policy)
         best: tuple[float, Option, search.Opening] | None = None
-        impasses: list[Impasse] = []
+        impasses: list[FailedSearch] = []
         for option in self._reachable:
             # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
             usable = [
-                hold
-                for hold in reserved_capacity.usable_reservations(view, option)
-                if hold.victims or hold.rank >= job.seniority
+                reservation
+                for reservation in reserved_capacity.usable_reservations(state, option)
+                if reservation.victims or reservation.rank >= job.seniority
             ]
-            with reserved_capacity.seats_lifted(view, job, usable):
-                if not (job.holds or view.yielders) and (wakes := search.nothing_to_hold(view, option)):
-                    self._wakes += wakes
+            with reserved_capacity.assignments_lifted(state, job, usable):
+                if not (job.reserved or state.yielders) and (
+                    hints := search.conditions_before_reserving(state, option)
+                ):
+                    self._wakes += hints
                     continue
                 if displaced == job.key or not self._may_hold:
-                    test = partial(search.has_place, view, job, policy)
-                    self._wakes += [Hint(Signal(Topic.HELD), test=test)] if self._may_hold else []
+                    test = partial(search.has_place, state, job, policy)
+                    self._wakes += [Paced(Signal(Topic.HELD), test=test)] if self._may_hold else []
                     return None
                 binding = self._binding(usable)
-                impasses.append(Impasse(view, option, binding))
-                may_evict = Preemptor(view, option, policy, binding).may_evict
-                opening = search.earliest(view, option, policy, may_evict, impasses[-1])
+                impasses.append(FailedSearch(state, option, binding))
+                may_evict = Preemptor(state, option, policy, binding).may_evict
+                opening = search.earliest(state, option, policy, may_evict, impasses[-1])
             start = math.inf if opening is None or opening.start is None else opening.start
             if opening and (best is None or start < best[0]):
                 best = start, option, opening
         if not impasses:
             return None
-        self._effort += min(len(view.footprints), 2048) // 4
+        self._effort += min(len(state.footprints), 2048) // 4
         if best is None:
             self._hint(Topic.NODES, Topic.CAPACITY)
             signals = self._signals(Topic.ROOM, Topic.QUOTA)
-            self._wakes += [Hint(signal, self._effort, each.may_end) for signal in signals for each in impasses]
+            self._wakes += [Paced(signal, self._effort, each.may_end) for signal in signals for each in impasses]
             return None
-        return reserving.reserving(view, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
+        return reserving.reserving(state, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
 
     def _hint(self, *topics: Topic) -> None:
         self._hints |= dict.fromkeys(self._signals(*topics))
 
     def _signals(self, *topics: Topic) -> list[Signal]:
-        account = self._view.queues.accounts.get(self._job.queue)
+        account = self._state.queues.accounts.get(self._job.queue)
         in_tree = [Signal(Topic.QUOTA, account.root.queue.id)] if account and Topic.QUOTA in topics else []
         return [Signal(topic) for topic in topics if topic is not Topic.QUOTA] + in_tree
 
     def _binding(self, usable: Sequence[Reservation]) -> list[Reservation]:
-        lifted = {hold.owner for hold in usable}
-        return [hold for key, hold in self._view.reservations.by_job.items() if key not in lifted]
+        lifted = {reservation.owner for reservation in usable}
+        return [reservation for key, reservation in self._state.reservations.by_job.items() if key not in lifted]
 
     def _fits_but_for_holds(self) -> bool:
-        view = self._view
-        with lifted(view, view.reservations.by_job.values()):
-            return any(option.fit_least(view, self._policy.placement) for option in self._reachable)
+        state = self._state
+        with lifted(state, state.reservations.by_job.values()):
+            return any(option.fit_least(state, self._policy.placement) for option in self._reachable)
 
 
 def _merged(rejections: list[Rejection]) -> Rejection:
@@ -245,4 +255,4 @@ def _merged(rejections: list[Rejection]) -> Rejection:
     causes = tuple(dict.fromkeys(cause for each in rejections for cause in each.causes))
     others = tuple(dict.fromkeys(cause for each in rejections for cause in each.others if cause not in causes))
     merged = rejections[0]._replace(causes=causes, others=others)
-    return merged.waking(*(wake for each in rejections for wake in each.wakes))
+    return merged.with_hints(*(hint for each in rejections for hint in each.hints))

@@ -13,15 +13,15 @@ from controlplane.planning.constraints.filter import Filter
 class Bound:
     """Holds whatever the job's other pods do: it leaves out the filters that placing them could open."""
 
-    def __init__(self, view: ClusterState, job: Job, pod_set: PodSet, within: Mask | None = None) -> None:
+    def __init__(self, state: ClusterState, job: Job, pod_set: PodSet, within: Mask | None = None) -> None:
         self.pod_set = pod_set
-        self.usable = view.nodes.traits.usable(pod_set.shape.rule)
+        self.usable = state.nodes.traits.usable(pod_set.shape.rule)
         if within is not None:
             self.usable = self.usable & within
         self.allowed = self.usable
         self.filters: list[Filter] = []
         """Those that rule out a usable node."""
-        every = constraints.filters(view, pod_set)
+        every = constraints.filters(state, pod_set)
         self.timers = [each.ends for each in every if each.ends]
         """When a filter allows more nodes by itself, be it one that is left out."""
         self._found = found = [each for each in every if not _can_open(job, pod_set, each)]
@@ -30,7 +30,7 @@ class Bound:
             if (self.usable & ~each.allowed).any():
                 self.filters.append(each)
                 self.allowed = self.allowed & each.allowed
-        self.slots = view.nodes.slots(pod_set.shape.requests, self.allowed)
+        self.slots = state.nodes.slots(pod_set.shape.requests, self.allowed)
         self.room = int(self.slots.sum())
         """By resources alone."""
         self.most = self.room
@@ -46,7 +46,7 @@ class Bound:
                 self.most, self.exclusive = most, each
             if each.most and (most := each.most(self.slots)) < self.most:
                 self.most, self.exclusive = most, each
-        self.affordable = quotas.pods_within(view, pod_set) if pod_set.queue else len(pod_set.pods)
+        self.affordable = quotas.pods_within(state, pod_set) if pod_set.queue else len(pod_set.pods)
         self.most = min(self.most, self.affordable, len(pod_set.pods))
 
     def takes(self) -> Amounts:
@@ -61,13 +61,13 @@ class Bound:
 
 
 def may_suffice(job: Job, bounds: list[Bound]) -> bool:
-    return all(need.pods <= sum(bounds[index].most for index in need.sets) for need in job.needs)
+    return all(need.pods <= sum(bounds[index].most for index in need.sets) for need in job.minimums)
 
 
 def _can_open(job: Job, own: PodSet, found: Filter) -> bool:
-    if job.needs and found.opens:
+    if job.minimums and found.opens:
         return True
-    if not (job.needs and (found.opened_by or found.rival_claims)):
+    if not (job.minimums and (found.opened_by or found.rival_claims)):
         return False
     return any(
         found.opened_by in each.matches

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cache.model.decision import QUOTA_REASONS, Cause, Reason, Rejection
-from cache.model.hints import NODES_CHANGED, At, FreeInTotal, Room, Signal, Topic, Usable, Wake
+from cache.model.hints import NODES_CHANGED, At, FreeInTotal, QueueingHint, Room, Signal, Topic, Usable
 from cache.model.job import Job
 from cache.model.queue import unflavored
 from cache.model.resources import PODS
@@ -26,84 +26,86 @@ _SCATTERED = Cause(Reason.NO_ARRANGEMENT, "each kind of member has room, but no 
 class _Diagnosis(NamedTuple):
     causes: list[Cause]
     others: list[Cause]
-    wakes: list[Wake]
+    hints: list[QueueingHint]
 
 
-def too_little_free(view: ClusterState, job: Job) -> Rejection | None:
+def too_little_free(state: ClusterState, job: Job) -> Rejection | None:
     for name, amount in job.min_free:
-        if view.nodes.free_in_total(name) < amount:
+        if state.nodes.free_in_total(name) < amount:
             cause = Cause(Reason.RESOURCES, f"Insufficient {name} in the whole cluster for its group's minResources")
-            return Rejection(_NO_ROOM, (cause,), wakes=(FreeInTotal(name, amount),))
+            return Rejection(_NO_ROOM, (cause,), hints=(FreeInTotal(name, amount),))
     return None
 
 
-def out_of_bounds(view: ClusterState, job: Job, bounds: list[Bound]) -> Rejection | None:
+def out_of_bounds(state: ClusterState, job: Job, bounds: list[Bound]) -> Rejection | None:
     """A rejection if some minimum could not be met even with each set having the cluster to itself."""
-    for pods, sets in job.needs or [(1, tuple(range(len(bounds))))]:
+    for pods, sets in job.minimums or [(1, tuple(range(len(bounds))))]:
         missing = pods - sum(bounds[index].most for index in sets)
         short = [bounds[index] for index in sets if bounds[index].most < len(job.sets[index].pods)]
         if missing > 0:
             gain = math.ceil(missing / len(short))  # at least one of them must gain this many
-            diagnoses = [_diagnose(view, bound, bound.most + gain) for bound in short]
+            diagnoses = [_diagnose(state, bound, bound.most + gain) for bound in short]
             causes = _distinct(cause for each in diagnoses for cause in each.causes)
             others = _distinct(cause for each in diagnoses for cause in each.others if cause not in causes)
-            wakes = tuple(dict.fromkeys(wake for each in diagnoses for wake in each.wakes))
+            hints = tuple(dict.fromkeys(hint for each in diagnoses for hint in each.hints))
             by_quota = all(cause.reason in QUOTA_REASONS for cause in causes)
-            lead = quotas.LEAD if by_quota else _NO_ROOM if job.needs else _NO_NODE
-            return Rejection(lead, causes, others, missing, wakes)
+            lead = quotas.LEAD if by_quota else _NO_ROOM if job.minimums else _NO_NODE
+            return Rejection(lead, causes, others, missing, hints)
     return None
 
 
 def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection:
     obstacles = trial.obstacles
-    wakes: list[Wake] = [NODES_CHANGED, *{signal for signals in obstacles.values() for signal in signals}]
-    wakes += [Signal(Topic.QUOTA_FREED, trial.view.queues.accounts[each].root.queue.id) for each in trial.quota_ran_out]
+    hints: list[QueueingHint] = [NODES_CHANGED, *{signal for signals in obstacles.values() for signal in signals}]
+    hints += [
+        Signal(Topic.QUOTA_FREED, trial.state.queues.accounts[each].root.queue.id) for each in trial.quota_ran_out
+    ]
     for bound in bounds:
-        wakes.append(Room(bound.pod_set.shape.rule, bound.pod_set.shape.requests, 1, bound.room))
-        wakes += [signal for found in bound.filters for signal in found.wakes]
-        wakes += map(At, bound.timers)
+        hints.append(Room(bound.pod_set.shape.rule, bound.pod_set.shape.requests, 1, bound.room))
+        hints += [signal for found in bound.filters for signal in found.hints]
+        hints += map(At, bound.timers)
     causes = _distinct(obstacles) or (_SCATTERED,)
-    return Rejection(_NO_ROOM, causes, (), missing, tuple(dict.fromkeys(wakes)))
+    return Rejection(_NO_ROOM, causes, (), missing, tuple(dict.fromkeys(hints)))
 
 
-def _diagnose(view: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
+def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
     """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
     shape = bound.pod_set.shape
     if bound.pod_set.queue and bound.affordable < wanted:
-        demand = tuple((stock, amount * wanted) for stock, amount in unflavored(shape.requests))
-        if short := quotas.shortage(view.queues.accounts[bound.pod_set.queue], demand):
-            return _Diagnosis(list(short.causes), [], list(short.wakes))
+        demand = tuple((flavor_resource, amount * wanted) for flavor_resource, amount in unflavored(shape.requests))
+        if short := quotas.shortage(state.queues.accounts[bound.pod_set.queue], demand):
+            return _Diagnosis(list(short.causes), [], list(short.hints))
     if ends := bound.dead_ends:
         timers = (At(each.ends) for each in ends if each.ends)
-        return _Diagnosis([each.cause for each in ends], [], [*(w for each in ends for w in each.wakes), *timers])
-    if not view.nodes.traits.present.any():
+        return _Diagnosis([each.cause for each in ends], [], [*(w for each in ends for w in each.hints), *timers])
+    if not state.nodes.traits.present.any():
         return _Diagnosis([Cause(Reason.NO_NODES, "the cluster has no nodes")], [], [NODES_CHANGED])
-    by_rule = list(_ruled_out(view.nodes.traits, view.nodes.traits.version, shape.rule))
+    by_rule = list(_ruled_out(state.nodes.traits, state.nodes.traits.version, shape.rule))
     if not bound.usable.any():
         closest = [cause for cause in by_rule if cause.reason is not Reason.NODE_SELECTOR] or by_rule
         return _Diagnosis(closest, by_rule, [Usable(shape.rule)])
     by_filter = [found.cause for found in bound.filters]
-    wakes: list[Wake] = [signal for found in bound.filters for signal in found.wakes]
-    wakes += [At(found.ends) for found in bound.filters if found.ends]
-    wakes += bound.exclusive.wakes if bound.exclusive else ()
+    hints: list[QueueingHint] = [signal for found in bound.filters for signal in found.hints]
+    hints += [At(found.ends) for found in bound.filters if found.ends]
+    hints += bound.exclusive.hints if bound.exclusive else ()
     if bound.filters:
-        wakes.append(NODES_CHANGED)
+        hints.append(NODES_CHANGED)
     if not bound.allowed.any():
         decisive = [found.cause for found in bound.filters if not (bound.usable & found.allowed).any()]
-        return _Diagnosis(decisive or by_filter, by_filter + by_rule, wakes)
-    wakes.append(Room(shape.rule, shape.requests, wanted, bound.room, bound.allowed if bound.filters else None))
+        return _Diagnosis(decisive or by_filter, by_filter + by_rule, hints)
+    hints.append(Room(shape.rule, shape.requests, wanted, bound.room, bound.allowed if bound.filters else None))
     if bound.exclusive and bound.room >= wanted:
-        return _Diagnosis([bound.exclusive.cause], by_filter + by_rule, [*wakes, NODES_CHANGED])
-    everywhere, somewhere = _scarce(view, bound, wanted)
-    return _Diagnosis(everywhere or somewhere, somewhere + by_filter + by_rule, wakes)
+        return _Diagnosis([bound.exclusive.cause], by_filter + by_rule, [*hints, NODES_CHANGED])
+    everywhere, somewhere = _scarce(state, bound, wanted)
+    return _Diagnosis(everywhere or somewhere, somewhere + by_filter + by_rule, hints)
 
 
-def _scarce(view: ClusterState, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
+def _scarce(state: ClusterState, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
     """The resources that would be short on their own, and those that are the limit on some node."""
     everywhere, somewhere = [], []
     for name, amount in bound.pod_set.shape.requests:
         cause = Cause(Reason.RESOURCES, "Too many pods" if name == PODS else f"Insufficient {name}")
-        slots = view.nodes.slots(((name, amount),), bound.allowed)
+        slots = state.nodes.slots(((name, amount),), bound.allowed)
         if slots.sum() < wanted:
             everywhere.append(cause)
         if (bound.allowed & (slots == bound.slots)).any():

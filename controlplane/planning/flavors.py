@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.hints import NODES_CHANGED, Signal, Topic
-from cache.model.job import Job, Need, Repeated
-from cache.model.queue import NO_FLAVOR, Demand, Flavor, Queue, Stock, demand
+from cache.model.job import Job, MinMembers, Repeated
+from cache.model.queue import NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, demand
 from cache.model.resources import PODS, Resources
 from cache.model.search import Search
 from cache.model.shape import NodeRule
-from cache.model.workload import SetGrant
+from cache.model.workload import PodSetAssignment
 from cache.state.cluster import ClusterState
 from cache.state.nodes.traits import untolerated
 from controlplane.planning import quotas
@@ -39,17 +39,17 @@ class _Pick(NamedTuple):
     preference: tuple[object, ...]
     flavor: Flavor
     fits: bool
-    total: dict[Stock, int]
+    total: dict[FlavorResource, int]
     """The demand so far."""
 
 
 class Flavors:
     """What it passes over, it explains in `rejections`."""
 
-    def __init__(self, view: ClusterState, job: Job, sizes: Sequence[int], policy: Policy) -> None:
+    def __init__(self, state: ClusterState, job: Job, sizes: Sequence[int], policy: Policy) -> None:
         assert job.workload
-        self._view, self._job, self._templates, self._sizes = view, job, job.workload.templates, sizes
-        self._policy, self._account = policy, view.queues.accounts.get(job.queue)
+        self._state, self._job, self._templates, self._sizes = state, job, job.workload.templates, sizes
+        self._policy, self._account = policy, state.queues.accounts.get(job.queue)
         self._queue = self._account.queue if self._account else _NO_QUEUE
         self.rejections: list[Rejection] = []
         self._slots = [slot for index in range(len(sizes)) for slot in self._slots_of(index)]
@@ -84,7 +84,7 @@ class Flavors:
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
             if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
                 self._steps += 1
-                if self._steps > self._view.budget.limits.flavors + len(self._slots):
+                if self._steps > self._state.budget.limits.flavors + len(self._slots):
                     self._give_up()
                     return
                 yield [*picks, pick]
@@ -112,11 +112,16 @@ class Flavors:
                 return True
         return False
 
-    def _picks(self, slot: _Slot, before: dict[Stock, int]) -> list[_Pick]:
+    def _picks(self, slot: _Slot, before: dict[FlavorResource, int]) -> list[_Pick]:
         account, rules, picks = self._account, self._queue.fungibility, list[_Pick]()
         for flavor in slot.flavors:
-            stocks = [((flavor.name, name), amount * self._sizes[slot.set_index]) for name, amount in slot.each]
-            wanted: Demand = tuple((stock, amount + before.get(stock, 0)) for stock, amount in stocks)
+            flavor_resources = [
+                ((flavor.name, name), amount * self._sizes[slot.set_index]) for name, amount in slot.each
+            ]
+            wanted: Demand = tuple(
+                (flavor_resource, amount + before.get(flavor_resource, 0))
+                for flavor_resource, amount in flavor_resources
+            )
             rejection = quotas.shortage(account, wanted) if account else None
             if not rejection:
                 self._with_quota[slot.set_index, flavor] = None
@@ -136,8 +141,10 @@ class Flavors:
     def _lacks_nodes(self, index: int, flavor: Flavor) -> Rejection | None:
         """Whether the set has no room even alone. It keeps the search from trying every combination behind it."""
         alone = self._on_nodes({index: (flavor,)})
-        verdict = alone and place(self._view, alone, self._policy.placement)
-        return narrowed(verdict, f"the node labels of flavor {flavor.name}") if isinstance(verdict, Rejection) else None
+        decision = alone and place(self._state, alone, self._policy.placement)
+        return (
+            narrowed(decision, f"the node labels of flavor {flavor.name}") if isinstance(decision, Rejection) else None
+        )
 
     def _name_remedies(self) -> None:
         """Where only more nodes would help, no autoscaler learns of it: the job has no pods yet."""
@@ -145,7 +152,7 @@ class Flavors:
             template = self._templates[index]
             if flavor.autoscaled is not None or (template.layout and template.layout.required):
                 continue
-            if Option(self._job, self._on_nodes({index: (flavor,)}), ()).out_of_reach(self._view):
+            if Option(self._job, self._on_nodes({index: (flavor,)}), ()).out_of_reach(self._state):
                 if flavor.name == NO_FLAVOR:
                     self._refuse("if an autoscaler can add nodes, set Rouse's autoscaling to on")
                 else:
@@ -153,14 +160,14 @@ class Flavors:
 
     def _flavor(self, flavor: Flavor) -> Flavor:
         """A topology flavor promises nodes, as it does in Kueue, so only its own word makes it autoscaled."""
-        presumed = self._view.queues.autoscaler and flavor.autoscaled is None and not flavor.topology
+        presumed = self._state.queues.autoscaler and flavor.autoscaled is None and not flavor.topology
         return flavor._replace(autoscaled=True) if presumed else flavor
 
     def _option(self, picks: list[_Pick], chosen: _Chosen) -> Option:
-        each: list[dict[Stock, int]] = [{} for _ in self._sizes]
+        each: list[dict[FlavorResource, int]] = [{} for _ in self._sizes]
         for slot, pick in zip(self._slots, picks, strict=True):
             each[slot.set_index] |= {(pick.flavor.name, name): amount for name, amount in slot.each}
-        sets = tuple(SetGrant(t.name, self._sizes[i], demand(each[i])) for i, t in enumerate(self._templates))
+        sets = tuple(PodSetAssignment(t.name, self._sizes[i], demand(each[i])) for i, t in enumerate(self._templates))
         fits, preference = all(pick.fits for pick in picks), tuple(pick.preference for pick in picks)
         return Option(self._job, self._on_nodes(chosen), sets, fits, preference)
 
@@ -191,7 +198,7 @@ class Flavors:
                 yield _Slot(index, (), [])
         for group in groups:
             if each := tuple(request for request in counted if request[0] in group.resources):
-                flavors = [self._flavor(self._view.queues.flavors[name]) for name in group.flavors]
+                flavors = [self._flavor(self._state.queues.flavors[name]) for name in group.flavors]
                 objections = [
                     _objection(flavor, template.pod.shape.rule) or templates.objection(template.layout, flavor, flavors)
                     for flavor in flavors
@@ -200,24 +207,24 @@ class Flavors:
                     for objection in objections:
                         self._refuse(f"pod set {template.name} {objection}")
                 allowed = [flavor for flavor, no in zip(flavors, objections, strict=True) if not no]
-                if solution := self._view.budget.solution:
+                if solution := self._state.budget.solution:
                     allowed = [flavor for flavor in allowed if flavor.name in solution.sets[index][1]] or allowed
                 yield _Slot(index, each, allowed)
 
     def _has_topology(self, requests: Resources) -> bool:
         names = {name for name, _ in requests if not name.startswith(self._policy.uncounted_resources)}
         groups = (group for group in self._queue.groups or () if not names.isdisjoint(group.resources))
-        return any(self._view.queues.flavors[name].levels for group in groups for name in group.flavors)
+        return any(self._state.queues.flavors[name].levels for group in groups for name in group.flavors)
 
     def _refuse(self, text: str) -> None:
         self.rejections.append(Rejection(quotas.LEAD, (Cause(Reason.NO_FLAVOR, text),)))
 
     def _give_up(self) -> None:
         assert self._account
-        self._view.budget.reached.add(Search.FLAVORS)
+        self._state.budget.reached.add(Search.FLAVORS)
         cause = Cause(Reason.NO_FLAVOR, "no combination of flavors that was tried has room")
-        wakes = (NODES_CHANGED, Signal(Topic.ROOM), Signal(Topic.QUOTA_FREED, self._account.root.queue.id))
-        self.rejections.append(Rejection(quotas.LEAD, (cause,), wakes=wakes))
+        hints = (NODES_CHANGED, Signal(Topic.ROOM), Signal(Topic.QUOTA_FREED, self._account.root.queue.id))
+        self.rejections.append(Rejection(quotas.LEAD, (cause,), hints=hints))
 
 
 def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> Job | None:
@@ -235,8 +242,8 @@ def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> J
             shape = templates.within_topology(shape, levels) if levels else shape
             layouts.append((template.layout, levels))
             sets.append(job.sets[index]._replace(shape=shape, pods=Repeated(template.pod, size), queue=""))
-    needs = tuple(Need(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
-    return replace(job, sets=tuple(sets), needs=needs, layout=templates.parts_of(layouts)) if sets else None
+    needs = tuple(MinMembers(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
+    return replace(job, sets=tuple(sets), minimums=needs, layout=templates.parts_of(layouts)) if sets else None
 
 
 def _objection(flavor: Flavor, rule: NodeRule) -> str:

@@ -23,8 +23,8 @@ from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.order import FairOrder, likely_demand
 from controlplane.planning.policy import Policy
-from controlplane.planning.preemption.victim_groups import Unit, Units
-from controlplane.planning.preemption.victim_search import Removal
+from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups
+from controlplane.planning.preemption.victim_search import VictimSearch
 
 _MOST_OPTIONS, _MOST_ENDS = 4, 3000
 _EXACT_STEPS = 8
@@ -41,16 +41,16 @@ class Estimate(NamedTuple):
 
 
 def forecast(
-    view: ClusterState, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000
+    state: ClusterState, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000
 ) -> dict[JobKey, Estimate]:
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
-    with lifted(view, view.reservations.by_job.values()):
-        lines = _lines(view, waiting, policy)
-        order = _in_order(view, lines, most_attempts)
-        running, horizon = _ending_soonest(view)
-        play = partial(_Play, view, policy, lines, dict(islice(order.items(), most_attempts)), running, horizon)
+    with lifted(state, state.reservations.by_job.values()):
+        lines = _lines(state, waiting, policy)
+        order = _in_order(state, lines, most_attempts)
+        running, horizon = _ending_soonest(state)
+        play = partial(_Play, state, policy, lines, dict(islice(order.items(), most_attempts)), running, horizon)
         # At best work ends early, and the job either passes others or is not passed. At worst all runs to its limit.
-        hopeful = [play(view.run_times.short, in_turn=each).starts(most_attempts) for each in (False, True)]
+        hopeful = [play(state.run_times.short, in_turn=each).starts(most_attempts) for each in (False, True)]
         cautious = play(1, in_turn=True).starts(most_attempts)
     positions, estimates = Counter[str](), {}
     for job in order:
@@ -67,55 +67,55 @@ class _Line(NamedTuple):
     options: list[Option]
 
 
-def _ending_soonest(view: ClusterState) -> tuple[list[Unit], float]:
+def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
     """With the end of the last of them, if there are later ones."""
-    pods = (pod for pod in view.pods.values() if pod.node and (pod.terms.run_time or pod.terminating))
+    pods = (pod for pod in state.pods.values() if pod.node and (pod.terms.run_time or pod.terminating))
     ends = [(pod.due_gone or pod.started + (pod.terms.run_time or 0), pod.uid) for pod in pods if not pod.finished]
-    workloads = (view.workloads.by_uid[uid] for uid in view.workloads.tenures)
+    workloads = (state.workloads.by_uid[uid] for uid in state.workloads.admitted)
     ends += [
         (w.evicted_at or w.admitted_at + (w.terms.run_time or 0), w.uid)
         for w in workloads
         if w.terms.run_time or w.evicted_at
     ]
-    soonest, units = heapq.nsmallest(_MOST_ENDS, ends), Units(view)
+    soonest, units = heapq.nsmallest(_MOST_ENDS, ends), VictimGroups(state)
     units.add(uid for _, uid in soonest)
     return [unit for unit in units.found if not unit.spare], soonest[-1][0] if len(ends) > _MOST_ENDS else math.inf
 
 
-def _lines(view: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
+def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
     alike: dict[Hashable, list[Job]] = {}
     for job in waiting:
         if not job.obstacle:
             sets = tuple((each.shape, each.matches, len(each.pods), each.queue) for each in job.sets)
-            alike.setdefault((sets, job.needs, job.tenant, job.workload is None), []).append(job)
+            alike.setdefault((sets, job.minimums, job.tenant, job.workload is None), []).append(job)
     lines = []
     for jobs in alike.values():
-        if not quotas.barrier(view, jobs[0]):
+        if not quotas.barrier(state, jobs[0]):
             options = islice(
-                (each for each in _options(view, jobs[0], policy) if not each.out_of_reach(view)), _MOST_OPTIONS
+                (each for each in _options(state, jobs[0], policy) if not each.out_of_reach(state)), _MOST_OPTIONS
             )
-            lines.append(_Line(sorted(jobs, key=FairOrder(view).rank), list(options)))
+            lines.append(_Line(sorted(jobs, key=FairOrder(state).rank), list(options)))
     return [line for line in lines if line.options]
 
 
-def _options(view: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
+def _options(state: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
     if job.workload is None:
-        return iter([pods_option(view, job)])
-    return Flavors(view, job, [need.pods for need in job.needs], policy).options(fitting=False)
+        return iter([pods_option(state, job)])
+    return Flavors(state, job, [need.pods for need in job.minimums], policy).options(fitting=False)
 
 
-def _in_order(view: ClusterState, lines: list[_Line], most: int) -> dict[Job, int]:
+def _in_order(state: ClusterState, lines: list[_Line], most: int) -> dict[Job, int]:
     """The order in which they would start if there were room for all, each with the number of its line.
     Beyond the first `most`, shares are no longer considered."""
-    turns, rests = Tournament[int](view, FairOrder(view)), [iter(line.jobs) for line in lines]
+    turns, rests = Tournament[int](state, FairOrder(state)), [iter(line.jobs) for line in lines]
     heads = [next(rest) for rest in rests]
     order: dict[Job, int] = {}
     for number, job in enumerate(heads):
         turns.put(number, job)
-    with Transaction(view) as transaction:
+    with Transaction(state) as transaction:
         while len(order) < most and (first := turns.first()) is not None:
             order[job := heads[first]] = first
-            if account := view.queues.accounts.get(job.queue):
+            if account := state.queues.accounts.get(job.queue):
                 transaction.charge_quota(job.queue, likely_demand(account, job))
                 turns.follow([job.queue])
             if following := next(rests[first], None):
@@ -123,7 +123,7 @@ def _in_order(view: ClusterState, lines: list[_Line], most: int) -> dict[Job, in
                 turns.put(first, following)
             else:
                 turns.discard(first)
-    rank = FairOrder(view).rank
+    rank = FairOrder(state).rank
     others = [(job, number) for number, line in enumerate(lines) for job in line.jobs if job not in order]
     return order | dict(sorted(others, key=lambda each: rank(each[0])))
 
@@ -131,20 +131,20 @@ def _in_order(view: ClusterState, lines: list[_Line], most: int) -> dict[Job, in
 class _Play:
     def __init__(
         self,
-        view: ClusterState,
+        state: ClusterState,
         policy: Policy,
         lines: list[_Line],
         order: dict[Job, int],
-        running: list[Unit],
+        running: list[VictimGroup],
         horizon: float,
         used: float,
         *,
         in_turn: bool,
     ) -> None:
         """`used` is the part of their stated run time that jobs take."""
-        self._view, self._policy, self._lines, self._running = view, policy, lines, running
-        self._horizon = view.now + used * (horizon - view.now) if horizon < math.inf else horizon
-        self._used, self._in_turn, self._now = used, in_turn, view.now
+        self._state, self._policy, self._lines, self._running = state, policy, lines, running
+        self._horizon = state.now + used * (horizon - state.now) if horizon < math.inf else horizon
+        self._used, self._in_turn, self._now = used, in_turn, state.now
         self._waiting: list[list[tuple[int, Job]]] = [[] for _ in lines]
         for place, (job, number) in reversed(list(enumerate(order.items()))):
             self._waiting[number].append((place, job))
@@ -152,11 +152,11 @@ class _Play:
         self._tickets = count()
         self._starts: dict[JobKey, float] = {}
         self._attempts = 0
-        self._transaction = Transaction(view)
+        self._transaction = Transaction(state)
 
     def starts(self, most_attempts: int) -> dict[JobKey, float]:
         with self._transaction:
-            removal = Removal(self._view, self._transaction)
+            removal = VictimSearch(self._state, self._transaction)
             for unit in self._running:
                 if (end := unit.ends(self._now)) is not None and end < math.inf:
                     self._end_at(
@@ -177,23 +177,23 @@ class _Play:
 
     def _start_what_fits(self, most_attempts: int) -> bool:
         """Returns whether any still waits that is worth going on for."""
-        view = self._view
+        state = self._state
         heads = [(jobs[-1][0], number) for number, jobs in enumerate(self._waiting) if jobs]
         heapq.heapify(heads)
-        claimed_nodes, claimed_queues = np.zeros(view.nodes.size, np.bool_), set[Account]()
+        claimed_nodes, claimed_queues = np.zeros(state.nodes.size, np.bool_), set[Account]()
         while heads and self._attempts < most_attempts:
             number = heapq.heappop(heads)[1]
             jobs, options = self._waiting[number], self._lines[number].options
-            account = view.queues.accounts.get(jobs[-1][1].queue)
+            account = state.queues.accounts.get(jobs[-1][1].queue)
             shapes = [each.shape for option in options if option.on_nodes for each in option.on_nodes.sets]
-            masks = [view.nodes.traits.usable(shape.rule) for shape in shapes]
+            masks = [state.nodes.traits.usable(shape.rule) for shape in shapes]
             if account in claimed_queues or any((mask & claimed_nodes).any() for mask in masks):
                 continue
             if self._start(jobs[-1][1], options):
                 jobs.pop()
                 heads += [(jobs[-1][0], number)] if jobs else []
                 heapq.heapify(heads)
-            elif account and (account.queue.strict or (self._in_turn and options[0].quota_shortage(view))):
+            elif account and (account.queue.strict or (self._in_turn and options[0].quota_shortage(state))):
                 claimed_queues.add(account)
             elif self._in_turn:
                 claimed_nodes = np.logical_or.reduce([claimed_nodes, *masks])
@@ -202,8 +202,8 @@ class _Play:
     def _start(self, job: Job, options: list[Option]) -> bool:
         for option in options:
             self._attempts += 1
-            self._view.budget.renew()
-            if plan := option.fit_least(self._view, self._policy.placement):
+            self._state.budget.renew()
+            if plan := option.fit_least(self._state, self._policy.placement):
                 self._starts[job.key] = self._now
                 self._charge(option, plan, 1)
                 end = self._now + self._used * job.terms.run_time if job.terms.run_time else math.inf
@@ -215,10 +215,10 @@ class _Play:
         heapq.heappush(self._ends, (end, next(self._tickets), end_it))
 
     def _charge(self, option: Option, plan: Plan, sign: int) -> None:
-        view = self._view
+        state = self._state
         for each in plan.assignments:
-            row, shape = view.nodes.rows[each.node], each.pod.shape
-            footprint = Footprint(row, shape.requests, shape, each.pod.matches, allotments=each.allotments)
+            row, shape = state.nodes.rows[each.node], each.pod.shape
+            footprint = Footprint(row, shape.requests, shape, each.pod.matches, allocations=each.allocations)
             self._transaction.charge_node(footprint, sign)
         for queue, demand in option.charges(plan):
             self._transaction.charge_quota(queue, demand, sign)

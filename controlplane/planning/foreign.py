@@ -16,75 +16,77 @@ class Obstacle(StrEnum):
     TAKEN = "the room has just been given to another pod"
 
 
-def obstacle(view: ClusterState, pod: Pod, node: str) -> Obstacle | None:
+def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
     """Returns why the pod cannot be bound to the node. A node that is full without Rouse's doing passes."""
-    record = view.nodes.get(node)
+    record = state.nodes.get(node)
     if record is None:
         return None
-    row, offered = view.nodes.rows[node], dict(record.allocatable)
+    row, offered = state.nodes.rows[node], dict(record.allocatable)
     asked = [(name, amount) for name, amount in pod.shape.requests if name in offered]
-    if view.nodes.slots_on(row, tuple(asked)) and not pod.shape.ports:
+    if state.nodes.slots_on(row, tuple(asked)) and not pod.shape.ports:
         return None
 
     # 1. Count as free what is charged for the pod itself, and what is kept for work that it outranks.
-    own = _own_footprint(view, pod, node)
-    seats = list(_seats_on(view, node))
-    lifted = [*filter(None, [own]), *(seat for seat, priority in seats if priority < pod.priority)]
-    holds, binding = _holds_on(view, node), binding_holds(view, pod, node)
+    own = _own_footprint(state, pod, node)
+    assigned = list(_assignments_on(state, node))
+    lifted = [*filter(None, [own]), *(seat for seat, priority in assigned if priority < pod.priority)]
+    reservations, binding = _holds_on(state, node), binding_holds(state, pod, node)
     usable = Counter[str]()
-    for requests in [each.requests for each in lifted] + [each.by_node[node] for each in holds if each not in binding]:
+    for requests in [each.requests for each in lifted] + [
+        each.by_node[node] for each in reservations if each not in binding
+    ]:
         usable.update(dict(requests))
 
     # 2. Test what a kubelet tests.
-    fits = all(view.nodes.spare(row, name) + usable[name] >= amount for name, amount in asked)
-    if fits and not any(_is_in_use(view, port, row, lifted) for port in pod.shape.ports):
+    fits = all(state.nodes.spare(row, name) + usable[name] >= amount for name, amount in asked)
+    if fits and not any(_is_in_use(state, port, row, lifted) for port in pod.shape.ports):
         return None
 
     # 3. Name the cause.
-    if binding or any(priority >= pod.priority for _, priority in seats):
+    if binding or any(priority >= pod.priority for _, priority in assigned):
         return Obstacle.HELD
-    others = (view.pods.get(uid) for uid in view.residents.on_row.get(row, ()) if uid != pod.uid)
+    others = (state.pods.get(uid) for uid in state.residents.on_row.get(row, ()) if uid != pod.uid)
     return Obstacle.TAKEN if any(each is None or each.ours or not each.node for each in others) else None
 
 
-def binding_holds(view: ClusterState, pod: Pod, node: str) -> list[Reservation]:
+def binding_holds(state: ClusterState, pod: Pod, node: str) -> list[Reservation]:
     """Returns the holds on the node that the pod may not pass. Its scheduler keeps order among its own pods."""
-    if view.workloads.seats_of(pod):  # Its room was given before anything was held.
+    if state.workloads.assignments_of(pod):  # Its room was given before anything was held.
         return []
-    own = view.reservations.by_job.get(pod.uid)
+    own = state.reservations.by_job.get(pod.uid)
     return [
-        hold
-        for hold in _holds_on(view, node)
-        if not hold.foreign and pod.priority <= -hold.rank[0]
-        if hold.victims or not (own and own.until and own.rank < hold.rank)
+        reservation
+        for reservation in _holds_on(state, node)
+        if not reservation.foreign and pod.priority <= -reservation.rank[0]
+        if reservation.victims or not (own and own.until and own.rank < reservation.rank)
     ]
 
 
-def _holds_on(view: ClusterState, node: str) -> list[Reservation]:
-    holds = view.reservations.by_job.values() if node in view.reservations.on_node else ()
-    return [hold for hold in holds if node in hold.by_node]
+def _holds_on(state: ClusterState, node: str) -> list[Reservation]:
+    reservations = state.reservations.by_job.values() if node in state.reservations.on_node else ()
+    return [reservation for reservation in reservations if node in reservation.by_node]
 
 
-def _own_footprint(view: ClusterState, pod: Pod, node: str) -> Footprint | None:
+def _own_footprint(state: ClusterState, pod: Pod, node: str) -> Footprint | None:
     """Returns what an earlier try at the same bind is charged, or else the seat of the pod's admitted workload."""
-    if (claimed := view.footprints.get(pod.uid)) and claimed.row == view.nodes.rows[node]:
+    if (claimed := state.footprints.get(pod.uid)) and claimed.row == state.nodes.rows[node]:
         return claimed
-    seats = view.workloads.seats_of(pod)
-    return seats.footprint(node) if seats and node in seats.free else None
+    assigned = state.workloads.assignments_of(pod)
+    return assigned.footprint(node) if assigned and node in assigned.free else None
 
 
-def _seats_on(view: ClusterState, node: str) -> Iterator[tuple[Footprint, int]]:
+def _assignments_on(state: ClusterState, node: str) -> Iterator[tuple[Footprint, int]]:
     """Yields each free seat, with the higher of its workload's and its pods' priority."""
-    for uid, by_set in view.reservations.admitted.items():
-        for seats in by_set.values():
-            if node in seats.free:
-                workload = view.workloads.by_uid[uid]
+    for uid, by_set in state.reservations.admitted.items():
+        for assigned in by_set.values():
+            if node in assigned.free:
+                workload = state.workloads.by_uid[uid]
                 priority = max(workload.priority, *(each.pod.priority for each in workload.templates))
-                yield from [(seats.footprint(node), priority)] * seats.free[node]
+                yield from [(assigned.footprint(node), priority)] * assigned.free[node]
 
 
-def _is_in_use(view: ClusterState, port: HostPort, row: int, lifted: list[Footprint]) -> bool:
-    holders = view.ports.get((port.port, port.protocol), {}).items()
+def _is_in_use(state: ClusterState, port: HostPort, row: int, lifted: list[Footprint]) -> bool:
+    holders = state.ports.get((port.port, port.protocol), {}).items()
     users = sum(
         count for (on, address), count in holders if on == row and port.collides(port._replace(address=address))
     )

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from cache.model.decision import Cause, Plan, Reason, Rejection
-from cache.model.hints import Mask, Signal, Topic, Usable, Wake
+from cache.model.hints import Mask, QueueingHint, Signal, Topic, Usable
 from cache.model.job import Job, PodSet
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, Queue, QueueId, Stock, demand, unflavored
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, QueueId, demand, unflavored
 from cache.model.selectors import ANY_NODE, Operator, Requirement
 from cache.model.shape import Shape, altered
-from cache.model.workload import Grant, SetGrant, Subject
+from cache.model.workload import Admission, PodSetAssignment, Subject
 from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.nodes.residents import FIXED
 from controlplane.planning import quotas
-from controlplane.planning.place import Seating, place, place_least
+from controlplane.planning.place import AssignedRows, place, place_least
 from controlplane.planning.scores import Placement
 from controlplane.planning.topology.promising_domains import too_narrow
 
@@ -26,7 +26,7 @@ class Option:
     job: Job
     on_nodes: Job | None
     """The pods to find nodes for, under the node rules of their queue and flavors. With None, quota alone decides."""
-    sets: tuple[SetGrant, ...] | None = None
+    sets: tuple[PodSetAssignment, ...] | None = None
     """Of a workload. Pods are charged as they are placed."""
     fits: bool = True
     """False if it is known not to fit as things stand."""
@@ -38,10 +38,10 @@ class Option:
         """The least that it charges to the job's queue."""
         if self.sets is None:
             return quotas.least_demand(self.job, self.job.queue) if self.job.queue else ()
-        total: dict[Stock, int] = {}
+        total: dict[FlavorResource, int] = {}
         for each in self.sets:
-            for stock, amount in each.each:
-                bump(total, stock, amount * each.size)
+            for flavor_resource, amount in each.each:
+                bump(total, flavor_resource, amount * each.size)
         counts = self.job.workload and self.job.workload.subject is Subject.WORKLOAD
         return demand(total | ({JOBS: 1} if counts and any(flavor == NO_FLAVOR for flavor, _ in total) else {}))
 
@@ -49,54 +49,54 @@ class Option:
     def size(self) -> dict[str, int]:
         return self.job.total(self.job.sets)
 
-    def quota_shortage(self, view: ClusterState) -> Rejection | None:
-        return quotas.shortage(view.queues.accounts[self.job.queue], self.demand) if self.job.queue else None
+    def quota_shortage(self, state: ClusterState) -> Rejection | None:
+        return quotas.shortage(state.queues.accounts[self.job.queue], self.demand) if self.job.queue else None
 
-    def fit(self, view: ClusterState, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
+    def fit(self, state: ClusterState, placement: Placement, assigned_rows: AssignedRows = ()) -> Plan | Rejection:
         # Where any one pod may start, each set's own bound says more than their least demand.
-        if (self.job.needs or len(self.job.sets) == 1) and (rejection := self.quota_shortage(view)):
+        if (self.job.minimums or len(self.job.sets) == 1) and (rejection := self.quota_shortage(state)):
             return rejection
-        verdict = place(view, self.on_nodes, placement, seating) if self.on_nodes else Plan([])
-        return self._granted(verdict) if isinstance(verdict, Plan) else self._with_blame(verdict)
+        decision = place(state, self.on_nodes, placement, assigned_rows) if self.on_nodes else Plan([])
+        return self._granted(decision) if isinstance(decision, Plan) else self._with_blame(decision)
 
-    def fit_least(self, view: ClusterState, placement: Placement, preferred: Mask | None = None) -> Plan | None:
-        if self.quota_shortage(view):
+    def fit_least(self, state: ClusterState, placement: Placement, preferred: Mask | None = None) -> Plan | None:
+        if self.quota_shortage(state):
             return None
-        plan = place_least(view, self.on_nodes, placement, preferred) if self.on_nodes else Plan([])
+        plan = place_least(state, self.on_nodes, placement, preferred) if self.on_nodes else Plan([])
         return plan and self._granted(plan)
 
-    def lacks_nodes(self, view: ClusterState, placement: Placement) -> bool:
+    def lacks_nodes(self, state: ClusterState, placement: Placement) -> bool:
         if self.on_nodes is None:
             return False
         sets = tuple(pod_set._replace(queue="") for pod_set in self.on_nodes.sets)
-        return place_least(view, replace(self.on_nodes, sets=sets), placement) is None
+        return place_least(state, replace(self.on_nodes, sets=sets), placement) is None
 
-    def out_of_reach(self, view: ClusterState, below: float = FIXED, *, queued: bool = True) -> list[Wake]:
+    def out_of_reach(self, state: ClusterState, below: float = FIXED, *, queued: bool = True) -> list[QueueingHint]:
         """What would have to grow for it to start even without the pods `below` this priority and, if asked, all that
         is queued. Empty if nothing."""
-        if self.job.queue and not quotas.within_reach(view.queues.accounts[self.job.queue], self.demand):
-            by_nodes = view.queues.accounts[self.job.queue].root.sized_by_nodes
+        if self.job.queue and not quotas.within_reach(state.queues.accounts[self.job.queue], self.demand):
+            by_nodes = state.queues.accounts[self.job.queue].root.sized_by_nodes
             return [Signal(Topic.CAPACITY) if by_nodes else Signal(Topic.QUEUE, self.job.queue)]
         if self.on_nodes is None:
             return []
-        nodes, shapes = view.nodes, [pod_set.shape for pod_set in self.on_nodes.sets]
-        free = view.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
+        nodes, shapes = state.nodes, [pod_set.shape for pod_set in self.on_nodes.sets]
+        free = state.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
         slots = [int(nodes.slots(each.requests, nodes.traits.usable(each.rule), free).sum()) for each in shapes]
         sizes = [len(pod_set.pods) for pod_set in self.on_nodes.sets]
-        for pods, sets in self.on_nodes.needs or [(1, tuple(range(len(shapes))))]:
+        for pods, sets in self.on_nodes.minimums or [(1, tuple(range(len(shapes))))]:
             if (missing := pods - sum(min(slots[index], sizes[index]) for index in sets)) > 0:
                 short = [index for index in sets if slots[index] < sizes[index]]
                 gain = math.ceil(missing / len(short))
                 return [Usable(shapes[i].rule, shapes[i].requests, slots[i] + gain) for i in short]
-        return too_narrow(view, self.on_nodes, free) if self.on_nodes.layout else []
+        return too_narrow(state, self.on_nodes, free) if self.on_nodes.layout else []
 
     def charges(self, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
         if self.sets is not None:
             return ((self.job.queue, self.demand),) if self.job.queue else ()
-        totals: dict[QueueId, dict[Stock, int]] = {}
+        totals: dict[QueueId, dict[FlavorResource, int]] = {}
         for assignment in plan.assignments:
-            for stock, amount in unflavored(assignment.pod.shape.requests) if assignment.queue else ():
-                bump(totals.setdefault(assignment.queue, {}), stock, amount)
+            for flavor_resource, amount in unflavored(assignment.pod.shape.requests) if assignment.queue else ():
+                bump(totals.setdefault(assignment.queue, {}), flavor_resource, amount)
         return tuple((queue, demand(total)) for queue, total in totals.items())
 
     def _with_blame(self, rejection: Rejection) -> Rejection:
@@ -115,14 +115,14 @@ class Option:
         for assignment in plan.assignments:
             seats[assignment.pod.uid][assignment.node] += 1
         sets = (each._replace(nodes=tuple(on.items())) for each, on in zip(self.sets, seats.values(), strict=True))
-        return plan._replace(grant=Grant(self.job.queue, tuple(sets)))
+        return plan._replace(admission=Admission(self.job.queue, tuple(sets)))
 
 
-def pods_option(view: ClusterState, job: Job) -> Option:
+def pods_option(state: ClusterState, job: Job) -> Option:
     """The one option of a job whose pods exist."""
     if not job.queue:
         return Option(job, job)
-    sets = tuple(_in_queue(view, pod_set) for pod_set in job.sets)
+    sets = tuple(_in_queue(state, pod_set) for pod_set in job.sets)
     return Option(job, job if sets == job.sets else replace(job, sets=sets))
 
 
@@ -150,7 +150,7 @@ def _confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...]) -> Sha
     return altered(original, rule=rule, preferences=original.preferences + queue.preferences)
 
 
-def _in_queue(view: ClusterState, pod_set: PodSet) -> PodSet:
+def _in_queue(state: ClusterState, pod_set: PodSet) -> PodSet:
     if not pod_set.queue:
         return pod_set
-    return pod_set._replace(shape=confined(pod_set.shape, view.queues.accounts[pod_set.queue].queue))
+    return pod_set._replace(shape=confined(pod_set.shape, state.queues.accounts[pod_set.queue].queue))

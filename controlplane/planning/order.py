@@ -4,7 +4,7 @@ import math
 
 from cache.backlog.tournament import Rank
 from cache.model.job import Job
-from cache.model.queue import NO_FLAVOR, Demand, Stock, Tenancy, demand
+from cache.model.queue import NO_FLAVOR, Demand, FlavorResource, Tenancy, demand
 from cache.model.resources import PODS
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
@@ -16,8 +16,8 @@ _LOOKAHEAD = {Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
 class FairOrder:
     """A gang that holds room for some of its members goes ahead of everything, at every level."""
 
-    def __init__(self, view: ClusterState) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
 
     def rank(self, job: Job) -> Rank:
         return not job.half_started, -job.priority, not job.enqueued, job.created, job.arrival
@@ -31,26 +31,28 @@ class FairOrder:
 
     def among_siblings(self, account: Account, job: Job) -> Rank:
         """By the queues' priority, then those within their entitlement, then by share, and then as jobs."""
-        rank, wanted = self.rank(job), likely_demand(self._view.queues.accounts[job.queue], job)
+        rank, wanted = self.rank(job), likely_demand(self._state.queues.accounts[job.queue], job)
         share = account.share(wanted) if account.queue.fair else 0
         return rank[0], -account.queue.priority, not account.entitled_to(wanted), share, *rank[1:]
 
     def _past_use(self, account: Account, job: Job) -> float:
         """Its largest part of any resource, over its weight."""
-        view = self._view
-        consumed = view.history.consumed(job.queue, job.tenant, view.now, _LOOKAHEAD[account.queue.tenancy])
+        state = self._state
+        consumed = state.history.consumed(job.queue, job.tenant, state.now, _LOOKAHEAD[account.queue.tenancy])
         parts = [used / whole for name, used in consumed.items() if name != PODS and (whole := account.lendable(name))]
         return (max(parts) / job.weight if job.weight else math.inf) if parts else 0
 
 
 def likely_demand(account: Account, job: Job) -> Demand:
     """Its flavors are yet to be chosen, so each resource counts under the first that it would not have to borrow."""
-    totals = job.total(job.sets if job.needs else job.sets[:1])
+    totals = job.total(job.sets if job.minimums else job.sets[:1])
     if account.queue.groups is None:
         return demand({(NO_FLAVOR, name): amount for name, amount in totals.items()})
-    wanted: dict[Stock, int] = {}
+    wanted: dict[FlavorResource, int] = {}
     for group in account.queue.groups:
         for name in group.resources & totals.keys():
-            stocks = [(flavor, name) for flavor in group.flavors]
-            wanted[next((s for s in stocks if account.entitled_to(((s, totals[name]),))), stocks[0])] = totals[name]
+            flavor_resources = [(flavor, name) for flavor in group.flavors]
+            wanted[
+                next((s for s in flavor_resources if account.entitled_to(((s, totals[name]),))), flavor_resources[0])
+            ] = totals[name]
     return demand(wanted)

@@ -30,7 +30,7 @@ class _OverBudget(Exception):
     pass
 
 
-def only_resources_interact(view: ClusterState, job: Job) -> bool:
+def only_resources_interact(state: ClusterState, job: Job) -> bool:
     """Host ports that no two sets share merely limit a set to one pod on a node."""
     required = set()
     ports: list[tuple[int, str]] = []
@@ -40,13 +40,13 @@ def only_resources_interact(view: ClusterState, job: Job) -> bool:
         required |= {term.query for term in (*rules.affinity, *rules.anti_affinity)}
         required |= {spread.query for spread in rules.spreads if spread.required}
     apart = all(required.isdisjoint(pod_set.matches) for pod_set in job.sets)
-    if any(constraints.allots(view, pod_set) for pod_set in job.sets):
+    if any(constraints.allocates(state, pod_set) for pod_set in job.sets):
         return False
-    return apart and len(ports) == len(set(ports)) and not _volumes_interact(view, job)
+    return apart and len(ports) == len(set(ports)) and not _volumes_interact(state, job)
 
 
-def _volumes_interact(view: ClusterState, job: Job) -> bool:
-    storage = view.storage
+def _volumes_interact(state: ClusterState, job: Job) -> bool:
+    storage = state.storage
     mounts = {pod_set.shape.volumes for pod_set in job.sets} - {()}
     keys = {ref.key for refs in mounts for ref in refs}
     claims = [storage.claims.get(key) for key in keys]
@@ -60,10 +60,10 @@ def pack(trial: Trial, bounds: list[Bound]) -> bool | None:
     """True with the minimums placed, False when they cannot be, None when finding out would take too long."""
     job = trial.job
     caps = tuple(
-        min(bound.most, max((need.pods for need in job.needs if index in need.sets), default=0))
+        min(bound.most, max((need.pods for need in job.minimums if index in need.sets), default=0))
         for index, bound in enumerate(bounds)
     )
-    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > trial.view.budget.limits.packing_states:
+    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > trial.state.budget.limits.packing_states:
         return None
     try:
         return _Packing(trial, bounds, caps).solve()
@@ -77,13 +77,13 @@ class _Packing:
         self._requests = [dict(bound.pod_set.shape.requests) for bound in bounds]
         per_node = [min(cap, 1) if bound.pod_set.shape.ports else cap for bound, cap in zip(bounds, caps, strict=True)]
         self._slots = np.minimum([bound.slots for bound in bounds], np.array(per_node)[:, None])
-        self._budget = trial.view.budget.limits.packing_work
+        self._budget = trial.state.budget.limits.packing_work
         self._patterns: dict[object, list[Counts]] = {}
 
     def solve(self) -> bool | None:
         axes = np.indices([cap + 1 for cap in self._caps], sparse=True)
         enough = np.ones([cap + 1 for cap in self._caps], np.bool_)
-        for need in self._trial.job.needs:
+        for need in self._trial.job.minimums:
             enough &= sum(axes[index] for index in need.sets) >= need.pods
         enough &= self._affordable(axes)
         # For each state, how many nodes it takes to reach it. Whatever lies below a reached state is reached too.
@@ -115,7 +115,7 @@ class _Packing:
             sets = [index for index, pod_set in enumerate(trial.job.sets) if pod_set.queue == queue]
             for name in {name for index in sets for name in self._requests[index]}:
                 demand = sum(axes[index] * float(self._requests[index].get(name, 0)) for index in sets)
-                within = np.less_equal(demand, float(trial.view.queues.accounts[queue].available((NO_FLAVOR, name))))
+                within = np.less_equal(demand, float(trial.state.queues.accounts[queue].available((NO_FLAVOR, name))))
                 if not within.all():
                     trial.quota_ran_out.add(queue)
                     affordable = affordable & within
@@ -137,7 +137,7 @@ class _Packing:
         return True
 
     def _patterns_on(self, row: int) -> list[Counts]:
-        columns = self._trial.view.nodes.free
+        columns = self._trial.state.nodes.free
         free = {name: int(columns[name][row]) for wants in self._requests for name in wants if name in columns}
         limits = self._slots[:, row].tolist()
         kind = (*limits, *free.values())

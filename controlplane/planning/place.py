@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cache.model.decision import Plan, Rejection
 from cache.model.hints import Mask
-from cache.model.job import Job, Need
+from cache.model.job import Job, MinMembers
 from cache.state.cluster import ClusterState
 from controlplane.planning import explain
 from controlplane.planning.bounds import Bound, may_suffice
@@ -16,35 +16,35 @@ from controlplane.planning.solutions import place_solution
 from controlplane.planning.topology.arrange import arrange, arrange_least
 from controlplane.planning.trial import Trial
 
-Seating = Sequence[Sequence[int]]
+AssignedRows = Sequence[Sequence[int]]
 """For each set, the rows of the seats that are held for its pods."""
 
 
-def place(view: ClusterState, job: Job, placement: Placement, seating: Seating = ()) -> Plan | Rejection:
+def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: AssignedRows = ()) -> Plan | Rejection:
     """Places every minimum of the job and as many further pods as fit, or none."""
     # 1. What needs no trial: plain pods that fit, or a reason to wait that takes no look at single nodes.
-    if not any(seating) and (plan := place_plain(view, job, placement)):
+    if not any(assigned_rows) and (plan := place_plain(state, job, placement)):
         return plan
-    if rejection := explain.too_little_free(view, job):
+    if rejection := explain.too_little_free(state, job):
         return rejection
-    if view.budget.solution and (plan := place_solution(view, job, view.budget.solution)):
+    if state.budget.solution and (plan := place_solution(state, job, state.budget.solution)):
         return plan
     if job.layout:
-        return arrange(view, job, placement, seating)
-    with Trial(view, job, placement) as trial:
+        return arrange(state, job, placement, assigned_rows)
+    with Trial(state, job, placement) as trial:
         # 2. Refuse a gang that plainly cannot fit, before placing any of it.
-        bounds = _bounds(view, job) if job.needs else []
-        if bounds and (rejection := explain.out_of_bounds(view, job, bounds)):
+        bounds = _bounds(state, job) if job.minimums else []
+        if bounds and (rejection := explain.out_of_bounds(state, job, bounds)):
             return rejection
 
         # 3. Place everything greedily: on its seats, and then the sets with the least choice first.
-        _take_seats(trial, seating)
+        _take_seats(trial, assigned_rows)
         order = _least_choice_first(job, bounds)
         _fill_all(trial, order)
         if trial.succeeded:
             return trial.plan()
-        if not job.needs:
-            rejection = explain.out_of_bounds(view, job, _bounds(view, job))
+        if not job.minimums:
+            rejection = explain.out_of_bounds(state, job, _bounds(state, job))
             assert rejection
             return rejection
 
@@ -57,34 +57,34 @@ def place(view: ClusterState, job: Job, placement: Placement, seating: Seating =
         return trial.plan()
 
 
-def place_least(view: ClusterState, job: Job, placement: Placement, preferred: Mask | None = None) -> Plan | None:
+def place_least(state: ClusterState, job: Job, placement: Placement, preferred: Mask | None = None) -> Plan | None:
     """Places the minimums alone, or else one pod. It explains no failure, and so is quick to repeat."""
-    if explain.too_little_free(view, job):
+    if explain.too_little_free(state, job):
         return None
-    if view.budget.solution:
-        return place_solution(view, job, view.budget.solution)
-    job = job if job.needs else replace(job, needs=(Need(1, tuple(range(len(job.sets)))),))
+    if state.budget.solution:
+        return place_solution(state, job, state.budget.solution)
+    job = job if job.minimums else replace(job, minimums=(MinMembers(1, tuple(range(len(job.sets)))),))
     if job.layout:
-        return arrange_least(view, job, placement, preferred)
-    bounds = _bounds(view, job)
+        return arrange_least(state, job, placement, preferred)
+    bounds = _bounds(state, job)
     if not may_suffice(job, bounds):
         return None
     order = _least_choice_first(job, bounds)
-    with Trial(view, job, placement) as trial:
+    with Trial(state, job, placement) as trial:
         fits = minimums(trial, order, preferred, or_elsewhere=True) or rearrange(trial, order, bounds)
         return trial.plan() if fits else None
 
 
-def _bounds(view: ClusterState, job: Job) -> list[Bound]:
-    return [Bound(view, job, pod_set) for pod_set in job.sets]
+def _bounds(state: ClusterState, job: Job) -> list[Bound]:
+    return [Bound(state, job, pod_set) for pod_set in job.sets]
 
 
 def _least_choice_first(job: Job, bounds: list[Bound]) -> list[int]:
     return sorted(range(len(job.sets)), key=lambda index: bounds[index].room if bounds else 0)
 
 
-def _take_seats(trial: Trial, seating: Seating) -> None:
-    for index, rows in enumerate(seating):
+def _take_seats(trial: Trial, assigned_rows: AssignedRows) -> None:
+    for index, rows in enumerate(assigned_rows):
         for row in rows:
             if trial.fits(index, row):
                 trial.put(index, row)

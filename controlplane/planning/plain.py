@@ -21,25 +21,25 @@ _FEW_ROWS = 24  # Up to so many are quicker one by one than the whole table at o
 _NO_FIT = -math.inf
 
 
-def place_plain(view: ClusterState, job: Job, placement: Placement) -> Plan | None:
+def place_plain(state: ClusterState, job: Job, placement: Placement) -> Plan | None:
     """None if the job is not that simple, or does not fit."""
     if len(job.sets) != 1 or job.layout or job.min_free:
         return None
     pod_set = job.sets[0]
     shape, pods, queue = pod_set.shape, pod_set.pods, pod_set.queue
-    if pod_set.seats or constraints.concern(view, pod_set) or has_preferences(view, pod_set):
+    if pod_set.admitted_as or constraints.concern(state, pod_set) or has_preferences(state, pod_set):
         return None
-    most = min(len(pods), quotas.pods_within(view, pod_set)) if queue else len(pods)
+    most = min(len(pods), quotas.pods_within(state, pod_set)) if queue else len(pods)
     least = 1
-    for need in job.needs:
+    for need in job.minimums:
         least = max(least, need.pods if need.sets else most + 1)
     if most < least or (most > 1 and placement == "spread"):
         return None
-    nodes = view.nodes
+    nodes = state.nodes
     rows = _filled(nodes, shape, _board(nodes.charged, shape, placement).scores(nodes), most)
     if len(rows) < least:
         return None
-    view.budget.filterings += 1
+    state.budget.filterings += 1
     return Plan([Assignment(pod, nodes.names[row], (), queue) for pod, row in zip(pods, rows, strict=False)])
 
 

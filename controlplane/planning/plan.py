@@ -1,6 +1,6 @@
 """The planner's one entry point."""
 
-from cache.model.decision import Holding, Plan, Rejection, Verdict
+from cache.model.decision import Decision, Plan, Rejection, Reserving
 from cache.model.hints import Signal, Topic
 from cache.model.job import Job
 from cache.model.search import Solution
@@ -14,65 +14,65 @@ _DEFAULTS = Policy()
 
 
 def plan(
-    view: ClusterState,
+    state: ClusterState,
     job: Job,
     policy: Policy = _DEFAULTS,
     *,
-    may_hold: bool = True,
+    may_reserve: bool = True,
     scale: int = 1,
     solution: Solution | None = None,
-) -> Verdict:
+) -> Decision:
     """Decide a job's quota, nodes and victims together, as of `view.now`, and leave the state as it was.
 
-    Without `may_hold` the job gets only what is free. The searches have `scale` times their usual limits, or try
+    Without `may_reserve` the job gets only what is free. The searches have `scale` times their usual limits, or try
     nothing but the `solution` that a longer search has found.
     """
     if job.obstacle:
         return job.obstacle
-    has_one_option = not (job.queue or job.workload or view.reservations.by_job)
-    if has_one_option and (placed := place_plain(view, job, policy.placement)):
+    has_one_option = not (job.queue or job.workload or state.reservations.by_job)
+    if has_one_option and (placed := place_plain(state, job, policy.placement)):
         return placed
-    view.budget.renew(scale, solution)
+    state.budget.renew(scale, solution)
     try:
-        verdict = quotas.barrier(view, job) or _decide(view, job, policy, may_hold)
-        limits_reached = tuple(sorted(view.budget.reached))
+        decision = quotas.barrier(state, job) or _decide(state, job, policy, may_reserve)
+        limits_reached = tuple(sorted(state.budget.reached))
     finally:
-        view.budget.renew()
-    if isinstance(verdict, Plan):
-        return verdict
-    rejection = verdict.rejection if isinstance(verdict, Holding) else verdict
+        state.budget.renew()
+    if isinstance(decision, Plan):
+        return decision
+    rejection = decision.rejection if isinstance(decision, Reserving) else decision
     if job.queue:
-        rejection = rejection.waking(*(Signal(Topic.QUEUE, queue) for queue in quotas.queues_of(job)))
-    if limits_reached and not (isinstance(verdict, Holding) and verdict.hold.victims):
-        rejection = rejection._replace(limits_reached=limits_reached).waking(Signal(Topic.SEARCH))
-    return verdict._replace(rejection=rejection) if isinstance(verdict, Holding) else rejection
+        rejection = rejection.with_hints(*(Signal(Topic.QUEUE, queue) for queue in quotas.queues_of(job)))
+    if limits_reached and not (isinstance(decision, Reserving) and decision.reservation.victims):
+        rejection = rejection._replace(limits_reached=limits_reached).with_hints(Signal(Topic.SEARCH))
+    return decision._replace(rejection=rejection) if isinstance(decision, Reserving) else rejection
 
 
-def _decide(view: ClusterState, job: Job, policy: Policy, may_hold: bool) -> Verdict:
+def _decide(state: ClusterState, job: Job, policy: Policy, may_reserve: bool) -> Decision:
     templates = job.workload.templates if job.workload else ()
 
     def attempt(spared: int) -> Attempt:
         """With up to so many pods fewer in each set that can do without them."""
         sizes = [max(each.size - spared, min(each.minimum, each.size)) for each in templates]
-        return Attempt(view, job, policy, sizes, may_hold=may_hold)
+        return Attempt(state, job, policy, sizes, may_reserve=may_reserve)
 
     # 1. Start all of it, or as much as a longer search has found room for, in free room or by preempting.
-    solution = view.budget.solution
+    solution = state.budget.solution
     found = zip(templates, solution.sets, strict=True) if solution else ()
     least = attempt(max((template.size - size for template, (size, _) in found), default=0))
-    verdict = least.start()
+    decision = least.start()
 
     # 2. Else as much of it as can start, if it can do with fewer pods.
     too_many, few_enough = 0, max((each.size - each.minimum for each in templates), default=0)
-    if isinstance(verdict, Rejection) and few_enough > 0 and not solution:
+    if isinstance(decision, Rejection) and few_enough > 0 and not solution:
         least = attempt(few_enough)
-        verdict = least.start()
-        while not isinstance(verdict, Rejection) and few_enough - too_many > 1:
+        decision = least.start()
+        while not isinstance(decision, Rejection) and few_enough - too_many > 1:
             middle = (too_many + few_enough) // 2
             if isinstance(larger := attempt(middle).start(), Rejection):
                 too_many = middle
             else:
-                verdict, few_enough = larger, middle
+                decision, few_enough = larger, middle
 
     # 3. Else wait, with room held once it has waited long.
-    return least.wait(verdict) if isinstance(verdict, Rejection) else verdict
+    return least.wait(decision) if isinstance(decision, Rejection) else decision

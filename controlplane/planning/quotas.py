@@ -2,8 +2,8 @@
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.hints import QuotaRoom, Signal, Topic
-from cache.model.job import Job, Need, PodSet
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueId, Stock, Stop, demand
+from cache.model.job import Job, MinMembers, PodSet
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, FlavorResource, QueueId, Stop, demand
 from cache.model.selectors import matches
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
@@ -16,10 +16,10 @@ def queues_of(job: Job) -> list[QueueId]:
     return [queue for queue in dict.fromkeys(pod_set.queue for pod_set in job.sets) if queue]
 
 
-def barrier(view: ClusterState, job: Job) -> Rejection | None:
+def barrier(state: ClusterState, job: Job) -> Rejection | None:
     """A reason to wait that no freed quota would remove."""
     for queue in queues_of(job):
-        account = view.queues.accounts.get(queue)
+        account = state.queues.accounts.get(queue)
         if account is None:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_MISSING, f"{queue} does not exist"),))
         if job.half_started:  # What it has bound is of no use without the rest.
@@ -28,42 +28,46 @@ def barrier(view: ClusterState, job: Job) -> Rejection | None:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, account.problem.message),))
         if account.stop is not Stop.NONE:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, f"{queue} is stopped or closed"),))
-        if not matches(account.queue.namespaces, view.census.namespaces.get(job.namespace, {})):
+        if not matches(account.queue.namespaces, state.affinity.namespaces.get(job.namespace, {})):
             cause = Cause(Reason.NOT_ALLOWED, f"the namespaceSelector of {queue} does not select {job.namespace}")
-            return Rejection(_BARRED, (cause,), wakes=(Signal(Topic.NAMESPACE, job.namespace),))
+            return Rejection(_BARRED, (cause,), hints=(Signal(Topic.NAMESPACE, job.namespace),))
     return None
 
 
 def behind_others(queue: QueueId) -> Rejection:
     cause = Cause(Reason.QUEUE_ORDER, f"{queue} admits strictly in order, and another job comes first")
-    return Rejection(_BARRED, (cause,), wakes=(Signal(Topic.FIRST_IN_QUEUE), Signal(Topic.QUEUE, queue)))
+    return Rejection(_BARRED, (cause,), hints=(Signal(Topic.FIRST_IN_QUEUE), Signal(Topic.QUEUE, queue)))
 
 
 def shortage(account: Account, wanted: Demand) -> Rejection | None:
-    short = [(stock, amount) for stock, amount in wanted if amount > account.available(stock)]
+    short = [
+        (flavor_resource, amount) for flavor_resource, amount in wanted if amount > account.available(flavor_resource)
+    ]
     if not short:
         return None
-    short = [(stock, amount) for stock, amount in short if amount > account.potential(stock)] or short
+    short = [
+        (flavor_resource, amount) for flavor_resource, amount in short if amount > account.potential(flavor_resource)
+    ] or short
     # What more nodes would not mend comes first, since the first cause decides what autoscalers are told.
     causes = tuple(sorted((_cause(account, *each) for each in short), key=lambda it: it.reason is Reason.RESOURCES))
     # Each must be met, so one is enough to wait for.
-    return Rejection(LEAD, causes, wakes=(QuotaRoom(account.queue.id, *short[0]),))
+    return Rejection(LEAD, causes, hints=(QuotaRoom(account.queue.id, *short[0]),))
 
 
 def within_reach(account: Account, wanted: Demand) -> bool:
-    return all(amount <= account.potential(stock) for stock, amount in wanted)
+    return all(amount <= account.potential(flavor_resource) for flavor_resource, amount in wanted)
 
 
-def pods_within(view: ClusterState, pod_set: PodSet) -> int:
-    account = view.queues.accounts[pod_set.queue]
+def pods_within(state: ClusterState, pod_set: PodSet) -> int:
+    account = state.queues.accounts[pod_set.queue]
     return min(account.available((NO_FLAVOR, name)) // amount for name, amount in pod_set.shape.requests)
 
 
 def least_demand(job: Job, queue: QueueId) -> Demand:
     """Of each resource, the least that any start of these pods would charge to the queue."""
     asks = [dict(pod_set.shape.requests) if pod_set.queue == queue else {} for pod_set in job.sets]
-    needs = sorted(job.needs, key=lambda need: len(need.sets)) or [Need(1, tuple(range(len(asks))))]
-    least: dict[Stock, int] = {}
+    needs = sorted(job.minimums, key=lambda need: len(need.sets)) or [MinMembers(1, tuple(range(len(asks))))]
+    least: dict[FlavorResource, int] = {}
     for name in {name for ask in asks for name in ask}:
         costs, taken = [ask.get(name, 0) for ask in asks], [0] * len(asks)
         for pods, sets in needs:
@@ -74,14 +78,14 @@ def least_demand(job: Job, queue: QueueId) -> Demand:
     return demand(least)
 
 
-def _cause(account: Account, stock: Stock, amount: int) -> Cause:
-    flavor, resource = stock
-    never = amount > account.potential(stock)
-    limiting = account.bottleneck(stock, idle=never)[1]
+def _cause(account: Account, flavor_resource: FlavorResource, amount: int) -> Cause:
+    flavor, resource = flavor_resource
+    never = amount > account.potential(flavor_resource)
+    limiting = account.bottleneck(flavor_resource, idle=never)[1]
     what = resource if flavor == NO_FLAVOR else f"{resource} of flavor {flavor}"
-    if stock in limiting.sized_by_nodes:  # More nodes would help, which autoscalers must be told.
+    if flavor_resource in limiting.sized_by_nodes:  # More nodes would help, which autoscalers must be told.
         return Cause(Reason.RESOURCES, f"Insufficient {what} beyond what other queues are guaranteed")
-    if stock == JOBS:
+    if flavor_resource == JOBS:
         return Cause(Reason.QUOTA, f"{limiting.queue.id} runs as many jobs as it may")
     if never:
         return Cause(Reason.OVER_LIMIT, f"it asks for more {what} than {account.queue.id} can ever have")

@@ -25,25 +25,25 @@ PACKING_SPAN = 1.0
 _WEIGHT_OF_BEST_FIT = 0.01  # in cards, beside fragmentation
 
 
-def score(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
+def score(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
     """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
-    scores = _packing(view, pod_set, rows, placement)
-    for weight, preference in PREFERENCES if has_preferences(view, pod_set) else ():
-        if opinions := list(preference(view, pod_set)):
+    scores = _packing(state, pod_set, rows, placement)
+    for weight, preference in PREFERENCES if has_preferences(state, pod_set) else ():
+        if opinions := list(preference(state, pod_set)):
             points = np.sum(opinions, axis=0)[rows]
             if span := points.max() - points.min():
                 scores += (points - points.min()) * (weight / span)
     return scores
 
 
-def has_preferences(view: ClusterState, pod_set: PodSet) -> bool:
+def has_preferences(state: ClusterState, pod_set: PodSet) -> bool:
     """Whether anything but how full they are may rank the nodes."""
-    return not pod_set.shape.plain or bool(pod_set.matches or view.nodes.traits.soft_tainted or view.cards.decks)
+    return not pod_set.shape.plain or bool(pod_set.matches or state.nodes.traits.soft_tainted or state.cards.decks)
 
 
-def _packing(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
-    nodes, fullness = view.nodes, Fullness(pod_set.shape.requests)
-    losses = None if placement == "spread" else cards.fragmentation(view, pod_set, rows)
+def _packing(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
+    nodes, fullness = state.nodes, Fullness(pod_set.shape.requests)
+    losses = None if placement == "spread" else cards.fragmentation(state, pod_set, rows)
     if losses is None:
         return np.asarray(fullness.score(nodes, rows, spreads=placement == "spread"))
     wasted = fullness.accelerators_wasted(nodes, rows)
@@ -51,29 +51,29 @@ def _packing(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placem
     return np.asarray(-costs / max(np.ptp(costs), 1) - 2.0 * np.greater(wasted, 0))
 
 
-def _soft_taints(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
-    if view.nodes.traits.soft_tainted:
+def _soft_taints(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+    if state.nodes.traits.soft_tainted:
         tolerations = pod_set.shape.rule.tolerations
-        yield view.nodes.traits.taints.map(lambda taints: -len(untolerated(taints, tolerations, soft=True)))
+        yield state.nodes.traits.taints.map(lambda taints: -len(untolerated(taints, tolerations, soft=True)))
 
 
-def _preferred_nodes(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+def _preferred_nodes(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for weight, selector in pod_set.shape.preferences:
-        yield view.nodes.traits.selected((selector,)) * np.int64(weight)
+        yield state.nodes.traits.selected((selector,)) * np.int64(weight)
 
 
-def _preferred_pods(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+def _preferred_pods(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for query, key, weight in pod_set.shape.pod_rules.preferences:
-        yield around(view, key, view.census.tallies[query].selected) * weight
+        yield around(state, key, state.affinity.tallies[query].selected) * weight
     for query in pod_set.matches:
-        for key, weights in view.census.tallies[query].attraction.items():
-            yield around(view, key, weights)
+        for key, weights in state.affinity.tallies[query].attraction.items():
+            yield around(state, key, weights)
 
 
-def _soft_spread(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+def _soft_spread(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for spread in pod_set.shape.pod_rules.spreads:
         if not spread.required:
-            counted, counts = crowding(view, pod_set.shape, spread)
+            counted, counts = crowding(state, pod_set.shape, spread)
             yield -np.where(counted, counts, counts.max() + 1)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.decision import Assignment, Cause, Plan
 from cache.model.hints import Mask, Signal
 from cache.model.job import Job, PodSet
@@ -20,17 +20,17 @@ from controlplane.planning.constraints import volumes
 from controlplane.planning.scores import PACKING_SPAN, Placement, score
 
 
-class Step(NamedTuple):
+class PlacedPod(NamedTuple):
     set_index: int
     row: int
     volumes: tuple[VolumeChoice, ...]
-    allotments: Allotments
+    allocations: Allocations
 
 
 class Trial:
-    def __init__(self, view: ClusterState, job: Job, placement: Placement) -> None:
-        self.view, self.job, self.placement = view, job, placement
-        self.steps: list[Step] = []
+    def __init__(self, state: ClusterState, job: Job, placement: Placement) -> None:
+        self.state, self.job, self.placement = state, job, placement
+        self.steps: list[PlacedPod] = []
         self.placed = [0] * len(job.sets)
         self.obstacles: dict[Cause, set[Signal]] = {}
         """Every constraint that ruled out a node at any point, with its wakes."""
@@ -39,8 +39,8 @@ class Trial:
         self.quota_ran_out: set[QueueId] = set()
         self.confines: list[Mask] | None = None
         """For each set, the only nodes that it may use."""
-        self._allots = [constraints.allots(view, pod_set) for pod_set in job.sets]
-        self._transaction = Transaction(view)
+        self._allocates = [constraints.allocates(state, pod_set) for pod_set in job.sets]
+        self._transaction = Transaction(state)
         self._checkpoints: list[int] = []
         """For each step that has been charged, the checkpoint before it."""
 
@@ -56,11 +56,11 @@ class Trial:
         return bool(self.steps) and not any(self.shortfalls())
 
     def shortfalls(self) -> list[int]:
-        return [max(0, need.pods - sum(self.placed[index] for index in need.sets)) for need in self.job.needs]
+        return [max(0, need.pods - sum(self.placed[index] for index in need.sets)) for need in self.job.minimums]
 
     def plan(self) -> Plan:
         pods = [iter(pod_set.pods) for pod_set in self.job.sets]
-        names, sets = self.view.nodes.names, self.job.sets
+        names, sets = self.state.nodes.names, self.job.sets
         return Plan(
             [
                 Assignment(next(pods[i]), names[row], chosen, sets[i].queue, given)
@@ -74,7 +74,7 @@ class Trial:
         if not pod_set.queue:
             return most
         self.charge()
-        if (pods := quotas.pods_within(self.view, pod_set)) < most:
+        if (pods := quotas.pods_within(self.state, pod_set)) < most:
             self.quota_ran_out.add(pod_set.queue)
             return pods
         return most
@@ -83,28 +83,28 @@ class Trial:
         """The nodes that the set's rules allow now, with room or without."""
         self.charge()
         self.looks += 1
-        self.view.budget.filterings += 1
+        self.state.budget.filterings += 1
         pod_set = self.job.sets[index]
-        allowed = usable = self.view.nodes.traits.usable(pod_set.shape.rule)
+        allowed = usable = self.state.nodes.traits.usable(pod_set.shape.rule)
         if self.confines:
             allowed = usable = usable & self.confines[index]
-        for found in constraints.filters(self.view, pod_set):
+        for found in constraints.filters(self.state, pod_set):
             if (usable & ~found.allowed).any():
-                self.obstacles.setdefault(found.cause, set()).update(found.wakes)
+                self.obstacles.setdefault(found.cause, set()).update(found.hints)
                 allowed = allowed & found.allowed
         return allowed
 
     def fits(self, index: int, row: int) -> bool:
         """Whether one more pod of the set can go on this node."""
-        return bool(self.allowed(index)[row] and self.view.nodes.slots_on(row, self.job.sets[index].shape.requests))
+        return bool(self.allowed(index)[row] and self.state.nodes.slots_on(row, self.job.sets[index].shape.requests))
 
     def best_rows(self, index: int, most: int, within: Mask | None = None, span: float = math.inf) -> list[int]:
         """The best nodes that can take one more pod of the set, best first, down to `span` below the best score."""
         pod_set, allowed = self.job.sets[index], self.allowed(index)
-        fits = self.view.nodes.fitting(pod_set.shape.requests, allowed if within is None else allowed & within)
+        fits = self.state.nodes.fitting(pod_set.shape.requests, allowed if within is None else allowed & within)
         rows = fits.nonzero()[0]
         if len(rows) > 1:
-            scores = score(self.view, pod_set, rows, self.placement)
+            scores = score(self.state, pod_set, rows, self.placement)
             best = _highest(scores, most)
             rows = rows[best[scores[best] >= scores[best[0]] - span] if most > 1 else best]
         return rows.tolist()
@@ -113,26 +113,26 @@ class Trial:
         """Greedily places up to `most` more pods of the set."""
         pod_set = self.job.sets[index]
         most = self.affordable(index, min(most, len(pod_set.pods) - self.placed[index]))
-        at_once = not (_affects_itself(pod_set) or self._allots[index])
+        at_once = not (_affects_itself(pod_set) or self._allocates[index])
         packs = at_once and self.placement == "binpack"
         # Spreading goes round the good nodes again before it turns to one that the pod should avoid.
         span = math.inf if packs else PACKING_SPAN
         while most > 0 and (rows := self.best_rows(index, most if at_once else 1, within, span)):
             for row in rows:
-                count = min(most, self.view.nodes.slots_on(row, pod_set.shape.requests) if packs else 1)
+                count = min(most, self.state.nodes.slots_on(row, pod_set.shape.requests) if packs else 1)
                 self.put(index, row, count)
                 most -= count
                 if not most:
                     return
 
     def put(self, index: int, row: int, count: int = 1) -> None:
-        """One at a time where the pods get volumes or allotments."""
+        """One at a time where the pods get volumes or allocations."""
         pod_set = self.job.sets[index]
-        if pod_set.shape.volumes or self._allots[index]:
+        if pod_set.shape.volumes or self._allocates[index]:
             self.charge()
-        chosen = volumes.choices(self.view, pod_set.shape, row) if pod_set.shape.volumes else ()
-        given = constraints.allot(self.view, pod_set, row) if self._allots[index] else ()
-        self.steps += [Step(index, row, chosen, given)] * count
+        chosen = volumes.choices(self.state, pod_set.shape, row) if pod_set.shape.volumes else ()
+        given = constraints.allocate(self.state, pod_set, row) if self._allocates[index] else ()
+        self.steps += [PlacedPod(index, row, chosen, given)] * count
         self.placed[index] += count
 
     def undo(self, keep: int = 0) -> None:
@@ -149,7 +149,7 @@ class Trial:
         for index, row, chosen, given in self.steps[len(self._checkpoints) :]:
             shape, matches, _, queue, *_ = self.job.sets[index]
             self._checkpoints.append(transaction.checkpoint())
-            transaction.charge_node(Footprint(row, shape.requests, shape, matches, chosen, allotments=given))
+            transaction.charge_node(Footprint(row, shape.requests, shape, matches, chosen, allocations=given))
             if queue:
                 transaction.charge_quota(queue, unflavored(shape.requests))
 

@@ -18,7 +18,7 @@ class _Made(NamedTuple, Generic[T]):
     expiry: asyncio.TimerHandle
 
 
-class Kept(Generic[T]):
+class Cached(Generic[T]):
     """Without `seconds` a value is kept for ten times what it took to make, so a small cluster's answers are fresh and
     a large one's cost little. One that was slow to make also serves while the next is made. Errors are not kept."""
 

@@ -1,4 +1,4 @@
-"""Long work as a generator that yields wherever it may be interrupted. The view may change at each of those points."""
+"""Long work as a generator that yields wherever it may be interrupted. The state may change at each of those points."""
 
 import asyncio
 import heapq

@@ -9,7 +9,7 @@ from cache.model.gang import GroupApi
 from cache.model.reservation import Reservation
 from cache.model.workload import Subject
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.controller import Workloads
+from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.kube.writers import groups
 from controlplane.runtime.pulse import now
 from controlplane.scheduler.engine import Engine
@@ -23,11 +23,17 @@ _TRIES = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 
 
-class Granter:
+class Admitter:
     def __init__(
-        self, context: Context, engine: Engine, members: Members, workloads: Workloads, *, may_write: Callable[[], bool]
+        self,
+        context: Context,
+        engine: Engine,
+        members: Members,
+        workloads: WorkloadController,
+        *,
+        may_write: Callable[[], bool],
     ) -> None:
-        self._context, self._view, self._engine, self._members = context, context.view, engine, members
+        self._context, self._state, self._engine, self._members = context, context.state, engine, members
         self._workloads, self._may_write = workloads, may_write
         self._queue = asyncio.Queue[Reservation]()
         self._taken: dict[str, Reservation] = {}
@@ -43,35 +49,35 @@ class Granter:
     def finished(self) -> bool:
         return not self._taken
 
-    def offer(self, claims: Iterable[Reservation]) -> None:
+    def offer(self, reservations: Iterable[Reservation]) -> None:
         """Takes those that are this replica's own, or whose author is gone."""
-        for claim in claims:
-            concerns = claim.author == self._members.identity or claim.author not in self._members.live
-            if concerns and self._taken.get(claim.uid) != claim:
-                self._taken[claim.uid] = claim
+        for assumed in reservations:
+            concerns = assumed.author == self._members.identity or assumed.author not in self._members.live
+            if concerns and self._taken.get(assumed.uid) != assumed:
+                self._taken[assumed.uid] = assumed
                 self._first_tries += 1
-                self._queue.put_nowait(claim)
+                self._queue.put_nowait(assumed)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 tasks.create_task(self._see_through(await self._queue.get()), name="grant")
 
-    async def _see_through(self, claim: Reservation) -> None:
-        """It is over when the view has a later version, whatever became of the reply."""
-        cause = "its claim was made before the ledger was lost" if claim.doubtful else ""
+    async def _see_through(self, assumed: Reservation) -> None:
+        """It is over when the state has a later version, whatever became of the reply."""
+        cause = "its claim was made before the ledger was lost" if assumed.doubtful else ""
         turns = failures = 0
         while True:
             try:
-                over = not self._answers_for(claim) or await self._write(claim, cause)
+                over = not self._answers_for(assumed) or await self._write(assumed, cause)
             except ApiError as error:
                 over, failures = False, failures + (error.status not in (404, 409))
                 self.errors += 1
                 if failures == _TRIES and not cause:
                     cause = f"its admission could not be written: {error}"
-                    log.warning("aborting a claim", extra={claim.subject.value: claim.name, "cause": cause})
+                    log.warning("aborting a claim", extra={assumed.subject.value: assumed.name, "cause": cause})
             except Exception as error:
-                faults.report("admitting", error, job=claim.uid)
+                faults.report("admitting", error, job=assumed.uid)
                 over, cause = False, "Rouse failed in admitting it"
             if not turns:
                 self._first_tries -= 1
@@ -80,27 +86,27 @@ class Granter:
                 break
             await asyncio.sleep(min(_FIRST_PAUSE * 2 ** min(turns, 8), _LONGEST_PAUSE))
             turns += 1
-        if self._taken.get(claim.uid) == claim:
-            del self._taken[claim.uid]
+        if self._taken.get(assumed.uid) == assumed:
+            del self._taken[assumed.uid]
 
-    def _answers_for(self, claim: Reservation) -> bool:
-        if self._view.reservations.assumed.get(claim.uid) != claim:
+    def _answers_for(self, assumed: Reservation) -> bool:
+        if self._state.reservations.assumed.get(assumed.uid) != assumed:
             return False
-        workload = self._view.workloads.by_uid.get(claim.uid)
-        own = claim.author == self._members.identity
-        return own or workload is None or self._members.owns(self._view.workload_shard(workload))
+        workload = self._state.workloads.by_uid.get(assumed.uid)
+        own = assumed.author == self._members.identity
+        return own or workload is None or self._members.owns(self._state.workload_shard(workload))
 
-    async def _write(self, claim: Reservation, cause: str) -> bool:
+    async def _write(self, assumed: Reservation, cause: str) -> bool:
         """Returns whether a write went through. With a `cause` it is one that aborts the claim."""
-        workload = self._view.workloads.by_uid.get(claim.uid)
-        if workload is None or workload.version != claim.version or not self._may_write():
+        workload = self._state.workloads.by_uid.get(assumed.uid)
+        if workload is None or workload.version != assumed.version or not self._may_write():
             return False
-        if cause and not claim.doubtful:
-            self._engine.back_off(claim.uid, now(), cause)
-        if claim.subject is Subject.WORKLOAD:
-            await (self._workloads.abort(claim, cause) if cause else self._workloads.admit(claim))
+        if cause and not assumed.doubtful:
+            self._engine.back_off(assumed.uid, now(), cause)
+        if assumed.subject is Subject.WORKLOAD:
+            await (self._workloads.abort(assumed, cause) if cause else self._workloads.admit(assumed))
         else:
-            gang = self._view.gangs.by_key[group_key(claim.namespace, claim.name, GroupApi.VOLCANO)]
+            gang = self._state.gangs.by_key[group_key(assumed.namespace, assumed.name, GroupApi.VOLCANO)]
             api, group = self._context.api, gang.groups[GroupApi.VOLCANO]
             await (groups.fence(api, group, cause) if cause else groups.enqueue(api, group))
         self.admissions += not cause

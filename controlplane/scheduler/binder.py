@@ -36,7 +36,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 
 @dataclass(slots=True, eq=False)
 class _Task:
-    claim: Reservation
+    assumed: Reservation
     turns: int = 0
     failures: int = 0
     cause: str = ""
@@ -52,11 +52,11 @@ class _Task:
     volumes: VolumeSetup = field(default_factory=VolumeSetup)
 
 
-class Workers:
+class Binder:
     def __init__(
         self,
         api: Api,
-        view: ClusterState,
+        state: ClusterState,
         engine: Engine,
         members: Members,
         events: Events,
@@ -65,12 +65,12 @@ class Workers:
         may_write: Callable[[], bool],
         on_progress: Callable[[], None],
     ) -> None:
-        self._api, self._view, self._engine, self._members, self._events = api, view, engine, members, events
+        self._api, self._state, self._engine, self._members, self._events = api, state, engine, members, events
         self._size, self._may_write, self._on_progress = size, may_write, on_progress
         self._lanes = Lanes[_Task]()
         self._tasks: dict[str, _Task] = {}
-        self._gang_volumes = GangVolumes(view)
-        self._fence = EvictionFence(api, view)
+        self._gang_volumes = GangVolumes(state)
+        self._fence = EvictionFence(api, state)
         self.binds = self.bind_errors = self.aborts = 0
 
     @property
@@ -86,20 +86,20 @@ class Workers:
         """Whether it has done all that it can do without waiting for a volume or for a refusal to end."""
         return all(task.refused or (task.volume_turns and not task.sent) for task in self._tasks.values())
 
-    def offer(self, claims: Iterable[Reservation]) -> None:
+    def offer(self, reservations: Iterable[Reservation]) -> None:
         """Takes those committed claims that are this replica's own, or whose author is gone."""
-        self.take(filter(self._concerns, claims))
+        self.take(filter(self._concerns, reservations))
 
-    def take(self, claims: Iterable[Reservation]) -> None:
+    def take(self, reservations: Iterable[Reservation]) -> None:
         """Whoever made them. Two replicas may work on one claim, since only one write to its pod can succeed."""
         new = []
-        for claim in claims:
-            known = self._tasks.get(claim.uid)
-            if not (known and known.claim == claim):
-                task = self._tasks[claim.uid] = _Task(claim)
+        for assumed in reservations:
+            known = self._tasks.get(assumed.uid)
+            if not (known and known.assumed == assumed):
+                task = self._tasks[assumed.uid] = _Task(assumed)
                 self._lanes.fast.put_nowait(task)
-                new.append(claim)
-            self._gang_volumes.add(claim)
+                new.append(assumed)
+            self._gang_volumes.add(assumed)
         self._fence.add(new)
 
     async def run(self) -> None:
@@ -108,13 +108,13 @@ class Workers:
                 tasks.create_task(self._work(self._lanes.fast), name=f"worker {number}")
                 tasks.create_task(self._work(self._lanes.slow), name=f"slow worker {number}")
 
-    def _concerns(self, claim: Reservation) -> bool:
-        return claim.author == self._members.identity or claim.author not in self._members.live
+    def _concerns(self, assumed: Reservation) -> bool:
+        return assumed.author == self._members.identity or assumed.author not in self._members.live
 
-    def _answers_for(self, claim: Reservation, pod: Pod) -> bool:
-        if claim.author == self._members.identity or self._members.owns(self._view.shard(pod)):
+    def _answers_for(self, assumed: Reservation, pod: Pod) -> bool:
+        if assumed.author == self._members.identity or self._members.owns(self._state.shard(pod)):
             return True
-        return self._view.gangs.job_key(pod) in self._engine.stranded.rolling_back
+        return self._state.gangs.job_key(pod) in self._engine.stranded.rolling_back
 
     async def _work(self, queue: asyncio.Queue[_Task]) -> None:
         lanes = self._lanes
@@ -122,58 +122,58 @@ class Workers:
             task = await queue.get()
             if queue is lanes.fast and self.queued in (0, self._size - 1):
                 self._on_progress()
-            if queue is lanes.fast and lanes.is_troubled(task.claim.namespace):
+            if queue is lanes.fast and lanes.is_troubled(task.assumed.namespace):
                 lanes.slow.put_nowait(task)
             elif not await self._advance(task):
                 pause = min(_FIRST_PAUSE * 2 ** min(task.turns, 8), _LONGEST_PAUSE)
                 task.turns += 1
                 asyncio.get_running_loop().call_later(pause, lanes.slow.put_nowait, task)
-            elif self._tasks.get(task.claim.uid) is task:
-                del self._tasks[task.claim.uid]
+            elif self._tasks.get(task.assumed.uid) is task:
+                del self._tasks[task.assumed.uid]
                 if not self._tasks:
                     self._gang_volumes.clear()
                     self._fence.exposed.clear()
 
     async def _advance(self, task: _Task) -> bool:
         """Returns whether the task is over."""
-        claim, pod = task.claim, self._view.pods.get(task.claim.uid)
-        if not self._stands(claim):
-            if task.sent and pod and pod.node == claim.node:  # bound, though the reply said otherwise
-                self._bound(claim)
+        assumed, pod = task.assumed, self._state.pods.get(task.assumed.uid)
+        if not self._stands(assumed):
+            if task.sent and pod and pod.node == assumed.node:  # bound, though the reply said otherwise
+                self._bound(assumed)
             return True
         if pod is None or not self._may_write():
             return False
         began, task.refused = now(), False
-        key: JobKey = claim.uid
+        key: JobKey = assumed.uid
         try:
             if task.broken:
                 return await self._abort(task, pod, task.cause)
-            key = self._view.gangs.job_key(pod)
-            return not self._answers_for(claim, pod) or await self._carry_out(task, pod, key)
+            key = self._state.gangs.job_key(pod)
+            return not self._answers_for(assumed, pod) or await self._carry_out(task, pod, key)
         except (ApiError, VolumeError) as error:
             self.bind_errors += 1
             task.refused = _is_refusal(error)
             slow = now() - began >= _SLOW_FAILURE
             if slow:
-                self._lanes.note(claim.namespace, failed=True)
+                self._lanes.note(assumed.namespace, failed=True)
             task.failures += (_TRIES + 1) // 2 if slow else 1
-            task.cause = f"binding to {claim.node} failed: {error}"
+            task.cause = f"binding to {assumed.node} failed: {error}"
         except Exception as error:
             faults.report("binding", error, job=key)
             task.broken, task.cause = True, "Rouse failed in binding it"
             self._engine.back_off(key, now(), task.cause)
         return False
 
-    def _stands(self, claim: Reservation) -> bool:
+    def _stands(self, assumed: Reservation) -> bool:
         return (
-            self._view.reservations.assumed.get(claim.uid) == claim
-            and claim.uid not in self._view.reservations.outdated
+            self._state.reservations.assumed.get(assumed.uid) == assumed
+            and assumed.uid not in self._state.reservations.outdated
         )
 
     async def _carry_out(self, task: _Task, pod: Pod, key: JobKey) -> bool:
-        claim = task.claim
-        quorum = None if isinstance(key, str) else Quorum(self._view.gangs, key)
-        if claim.doubtful:
+        assumed = task.assumed
+        quorum = None if isinstance(key, str) else Quorum(self._state.gangs, key)
+        if assumed.doubtful:
             return await self._abort(task, pod, "its claim was made before the ledger was lost")
         if key in self._engine.stranded.rolling_back:
             return await self._abort(task, pod, task.cause or "its gang could not be completed in time")
@@ -194,58 +194,59 @@ class Workers:
             task.failures, task.cause = task.failures + 1, hindrance
             return False
         if key in self._fence.exposed:
-            await self._fence.advance(key, claim)
+            await self._fence.advance(key, assumed)
             return False
         if not await self._has_volumes(task, pod, quorum):
             return False
         # A member without devices also waits until those of its gang are cleared.
-        prepares = claim.allotments or (quorum and self._view.devices.leaving.holders)
-        if prepares and not (await allocations.prepare(self._api, self._view, claim) and self._stands(claim)):
+        prepares = assumed.allocations or (quorum and self._state.devices.leaving.holders)
+        if prepares and not (await allocations.prepare(self._api, self._state, assumed) and self._stands(assumed)):
             return False  # The pod may have gone meanwhile.
         task.sent = True
-        notes = allocations.annotations(self._view, claim) if claim.allotments else {}
-        await pods.bind(self._api, claim, notes, units.labels(self._view, claim))
-        self._lanes.note(claim.namespace, failed=False)
-        self._bound(claim)
+        notes = allocations.annotations(self._state, assumed) if assumed.allocations else {}
+        await pods.bind(self._api, assumed, notes, units.labels(self._state, assumed))
+        self._lanes.note(assumed.namespace, failed=False)
+        self._bound(assumed)
         return True
 
     def _hindrance(self, task: _Task, pod: Pod) -> str:
-        claim, nodes = task.claim, self._view.nodes
-        if not nodes.get(claim.node):
-            return f"node {claim.node} is gone"
-        row = nodes.rows[claim.node]
+        assumed, nodes = task.assumed, self._state.nodes
+        if not nodes.get(assumed.node):
+            return f"node {assumed.node} is gone"
+        row = nodes.rows[assumed.node]
         # Only a wait for volumes is long enough for a node to change.
-        if task.volume_turns and (nodes.overdrawn(row, claim.requests) or not nodes.traits.usable(pod.shape.rule)[row]):
-            return f"node {claim.node} can no longer take it"
+        if task.volume_turns and (
+            nodes.overdrawn(row, assumed.requests) or not nodes.traits.usable(pod.shape.rule)[row]
+        ):
+            return f"node {assumed.node} can no longer take it"
         return ""
 
     async def _has_volumes(self, task: _Task, pod: Pod, quorum: Quorum | None) -> bool:
-        claim = task.claim
-        own = not claim.volumes or await task.volumes.advance(self._api, self._view, claim)
-        if own and not (quorum and self._gang_volumes.lacking(self._view.gangs.job_key(pod), quorum)):
+        assumed = task.assumed
+        own = not assumed.volumes or await task.volumes.advance(self._api, self._state, assumed)
+        if own and not (quorum and self._gang_volumes.lacking(self._state.gangs.job_key(pod), quorum)):
             return True
         task.volume_turns += 1
         if task.volume_turns == _VOLUME_TURNS_BEFORE_AN_EVENT:
-            names = ", ".join(choice.claim for choice in claim.volumes)
-            self._events.awaits_volumes(claim, "the volumes of its gang" if own else f"the volumes of {names}")
+            names = ", ".join(choice.claim for choice in assumed.volumes)
+            self._events.awaits_volumes(assumed, "the volumes of its gang" if own else f"the volumes of {names}")
         return False
 
-    def _bound(self, claim: Reservation) -> None:
+    def _bound(self, assumed: Reservation) -> None:
         self.binds += 1
-        self._events.scheduled(claim)
+        self._events.scheduled(assumed)
 
     async def _abort(self, task: _Task, pod: Pod, cause: str) -> bool:
         """The write changes the pod's version, after which no bind of this claim can succeed, however late."""
         message = f"Will be scheduled again: {cause}"
         try:
-            changed = await pods.tell(self._api, pod, task.claim.version, pods.SCHEDULER_ERROR, message, fence=True)
+            changed = await pods.tell(self._api, pod, task.assumed.version, pods.SCHEDULER_ERROR, message, fence=True)
         except ApiError as error:
             task.refused = _is_refusal(error)
             if task.refused and not task.stuck:
                 task.stuck = True
-                note = (
-                    f"Keeps its room on {task.claim.node}, since its status cannot be written ({error}) after: {cause}"
-                )
+                node = task.assumed.node
+                note = f"Keeps its room on {node}, since its status cannot be written ({error}) after: {cause}"
                 log.error("cannot abort a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": note})
                 self._events.failed(pod, note)
             return False

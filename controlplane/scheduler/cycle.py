@@ -17,10 +17,10 @@ _LOSSES_BEFORE_A_TURN = 2
 _SHORTEST_TURN, _LONGEST_TURN = 0.25, 5.0
 
 
-class Admission:
+class SchedulingCycle:
     def __init__(
         self,
-        view: ClusterCache,
+        state: ClusterCache,
         engine: Engine,
         sync: LedgerSync,
         members: Members,
@@ -30,7 +30,7 @@ class Admission:
         workers_free: Callable[[], bool],
         after_round: Callable[[], None],
     ) -> None:
-        self._view, self._engine, self._sync, self._members = view, engine, sync, members
+        self._state, self._engine, self._sync, self._members = state, engine, sync, members
         self._pulse, self._synced, self._workers_free, self._after_round = pulse, synced, workers_free, after_round
         self._was_open = False
         self._losses = 0
@@ -42,7 +42,7 @@ class Admission:
 
     @property
     def _behind(self) -> bool:
-        return self._sync.ahead_of_watch or self._view.behind_peers
+        return self._sync.ahead_of_watch or self._state.behind_peers
 
     @property
     def _peers_turn(self) -> bool:
@@ -50,7 +50,7 @@ class Admission:
 
     async def run(self) -> None:
         while not self._synced():  # Each job is then filed once, under its owner.
-            self._view.advance(wall())
+            self._state.advance(wall())
             await self._pulse.wait()
         while True:
             self._follow_opening()
@@ -83,11 +83,11 @@ class Admission:
         return may_plan and bool(self._dead_claims() or self._engine.has_work)
 
     def _dead_claims(self) -> list[Reservation]:
-        view = self._view
+        state = self._state
         return [
-            claim
-            for claim in view.reservations.outdated.values()
-            if self._members.owns(view.shard(view.pods[claim.uid]))
+            assumed
+            for assumed in state.reservations.outdated.values()
+            if self._members.owns(state.shard(state.pods[assumed.uid]))
         ]
 
     async def _round(self) -> None:
@@ -102,8 +102,8 @@ class Admission:
         transaction, began = self._engine.transaction, now()
         if self.open and not self._behind:
             # 1. Release what can no longer bind. Those jobs may take the same capacity again in this very entry.
-            for claim in self._dead_claims():
-                transaction.release(claim)
+            for assumed in self._dead_claims():
+                transaction.release(assumed)
 
             # 2. Plan. Each job's reservations are charged at once, so that the next job sees them.
             self._plan_batch(began)

@@ -1,4 +1,4 @@
-"""Decides, with no I/O: takes changes from the view, plans the jobs that are awake, and parks those that fail."""
+"""Decides, with no I/O: takes changes from the state, plans the jobs that are awake, and parks those that fail."""
 
 import logging
 from collections import OrderedDict
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from random import Random
 
 from cache import faults
-from cache.backlog.backlog import Backlog, Line
-from cache.heap import Ranking, pop_due
+from cache.backlog.backlog import Backlog
+from cache.backlog.equivalence_class import EquivalenceClass
+from cache.heap import KeyedHeap, pop_due
 from cache.model.cards import CardAsk
-from cache.model.decision import Holding, Plan, Rejection, Verdict
+from cache.model.decision import Decision, Plan, Rejection, Reserving
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.numa import ZoneAsk
@@ -23,7 +24,7 @@ from controlplane.planning.order import FairOrder
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
 from controlplane.scheduler.long_searches import LongSearches
-from controlplane.scheduler.recorder import Witness
+from controlplane.scheduler.recorder import Recorder
 from controlplane.scheduler.replication.ring import next_members
 from controlplane.scheduler.stale_reservations import StaleReservations
 from controlplane.scheduler.stranded import Stranded
@@ -52,7 +53,7 @@ class Tallies:
 class Engine:
     def __init__(
         self,
-        view: ClusterCache,
+        state: ClusterCache,
         *,
         identity: str,
         owns: Callable[[str], bool],
@@ -64,39 +65,39 @@ class Engine:
     ) -> None:
         """`unix_time` gives the time of day for a reading of the clock that its methods are given."""
         self._unix_time = unix_time
-        self._view, self._identity, self._owns, self._rng = view, identity, owns, rng
-        self.backlog = Backlog(view, FairOrder(view), watchdog, rng)
-        self.searches = LongSearches(view, self.backlog, policy)
-        self.transaction = Transaction(view)
+        self._state, self._identity, self._owns, self._rng = state, identity, owns, rng
+        self.backlog = Backlog(state, FairOrder(state), watchdog, rng)
+        self.searches = LongSearches(state, self.backlog, policy)
+        self.transaction = Transaction(state)
         """The reservations made and ended since the last commit."""
-        self._stale = StaleReservations(view, owns)
-        self.stranded = Stranded(view.gangs, gang_deadline)
+        self._stale = StaleReservations(state, owns)
+        self.stranded = Stranded(state.gangs, gang_deadline)
         self.tallies = Tallies()
-        self.witness = Witness()
+        self.recorder = Recorder()
         self._unreviewed = OrderedDict[JobKey, None]()
         self._in_order = True
         self._changed_gangs: dict[GangsKey, None] = {}
-        self._resting = Ranking[JobKey, float]()
+        self._resting = KeyedHeap[JobKey, float]()
         self._backoffs: dict[JobKey, float] = {}
-        self._forgiven = Ranking[JobKey, float]()
-        self._courtesies = Ranking[JobKey, float]()
+        self._forgiven = KeyedHeap[JobKey, float]()
+        self._courtesies = KeyedHeap[JobKey, float]()
         self._peer_reservations: dict[JobKey, list[Reservation]] = {}
         self._impatient_until = 0.0
         """Room that a peer left unclaimed is offered to own jobs first, or the peer's next job would hold it anew."""
 
     @property
     def lags(self) -> bool:
-        """Whether changed jobs are yet to be filed, or stirred lines to be ordered. Until then none is planned."""
+        """Whether changed jobs are yet to be filed, or requeued lines to be ordered. Until then none is planned."""
         return bool(self._unreviewed) or not self._in_order
 
     def absorb(self, now: float, most: int | None = None) -> None:
-        """Brings the backlog in line with the view and the clock, but for jobs and lines beyond `most`."""
+        """Brings the backlog in line with the state and the clock, but for jobs and lines beyond `most`."""
         for key in pop_due(self._courtesies, now):
             if self._end_courtesy(key):
                 self._resting.put(key, now + COURTESY)
                 self._impatient_until = now + COURTESY
         for key in pop_due(self._resting, now):
-            self._view.journal.job(key)
+            self._state.journal.job(key)
         for key in pop_due(self._forgiven, now):
             del self._backoffs[key]
         self.backlog.run_timers(now)
@@ -105,8 +106,8 @@ class Engine:
     def next_timer(self) -> float | None:
         firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
         times = [*(first[0] for first in firsts if first), self.backlog.next_timer(), self.stranded.next_deadline()]
-        if (seats_end := self._view.workloads.next_deadline()) is not None:
-            times.append(seats_end - self._unix_time(0) + _CLOCK_MARGIN)
+        if (assignments_end := self._state.workloads.next_deadline()) is not None:
+            times.append(assignments_end - self._unix_time(0) + _CLOCK_MARGIN)
         return min((time for time in times if time is not None), default=None)
 
     @property
@@ -116,22 +117,22 @@ class Engine:
         return self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
 
     def step(self, now: float) -> list[Reservation] | None:
-        """Tries the best job that is awake. Returns the claims it has charged to the view, or None with no such job."""
+        """Try the best job that is awake. Return its assumed reservations, or None if there is no such job."""
         self._catch_up(now, REVIEWS_AT_ONCE)
         if self._stale.any and not self.lags:
             self._stale.correct(self.transaction)
             self._catch_up(now, REVIEWS_AT_ONCE)
         if self.lags:
             return []
-        line = self.backlog.next(peers=now >= self._impatient_until, most=_TESTS_AT_ONCE)
-        if line is None:
+        eq_class = self.backlog.next(peers=now >= self._impatient_until, most=_TESTS_AT_ONCE)
+        if eq_class is None:
             if self.backlog.undecided:
                 return []
             self._impatient_until = 0.0
             return None
-        job = line.head()[1]
+        job = eq_class.head()[1]
         try:
-            return self._attempt(line, job, now)
+            return self._attempt(eq_class, job, now)
         except Exception as error:
             faults.report("planning", error, job=job.key)
             self.back_off(job.key, now, "Rouse failed in planning it")
@@ -142,23 +143,23 @@ class Engine:
         if key in self._resting:  # The members of a gang fail together.
             return
         self.tallies.errors += 1
-        self.witness.deferred(key, cause)
+        self.recorder.deferred(key, cause)
         wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
         self._forgiven.put(key, now + _FORGIVEN_AFTER)
         self.set_aside(key, now + wait * self._rng.uniform(0.75, 1))
 
     def set_aside(self, key: JobKey, until: float) -> None:
         self._resting.put(key, until)
-        self._view.journal.job(key)
+        self._state.journal.job(key)
 
     def reassign(self) -> None:
         """After a change of the shards."""
         for key in list(self._peer_reservations):
             self._courtesies.discard(key)
             self._end_courtesy(key)
-        for key in (*self.backlog.misfiled(self._owns), *self._view.reservations.by_job):
-            self._view.journal.job(key)
-        self._changed_gangs |= {gang.job_key: None for gang in self._view.gangs.by_key.values() if gang.groups}
+        for key in (*self.backlog.misfiled(self._owns), *self._state.reservations.by_job):
+            self._state.journal.job(key)
+        self._changed_gangs |= {gang.job_key: None for gang in self._state.gangs.by_key.values() if gang.groups}
 
     def take_changed_gangs(self) -> list[GangsKey]:
         changed, self._changed_gangs = self._changed_gangs, {}
@@ -170,10 +171,10 @@ class Engine:
 
     def _absorb_changes(self, now: float, most: int | None = None) -> None:
         try:
-            self._view.advance(self._unix_time(now))
+            self._state.advance(self._unix_time(now))
         except Exception as error:
             faults.report("reading", error)
-        changes, unreviewed = self._view.journal.take(), self._unreviewed
+        changes, unreviewed = self._state.journal.take(), self._unreviewed
         for key in changes.jobs:
             unreviewed[key] = None
         for _ in range(min(len(unreviewed), most or len(unreviewed))):
@@ -184,75 +185,81 @@ class Engine:
                 faults.report("reading", error, job=key)
                 self.backlog.drop(key)
                 self.back_off(key, now, "Rouse failed in reading it")
-        self.backlog.stir(changes, now)
+        self.backlog.requeue(changes, now)
 
     def _review(self, key: JobKey, now: float) -> None:
         if not isinstance(key, str):
             self.stranded.review(key, now)
             self._changed_gangs[key] = None
-        job = None if key in self._resting or key in self.stranded.rolling_back else job_of(self._view, key)
+        job = None if key in self._resting or key in self.stranded.rolling_back else job_of(self._state, key)
         if job:
             self.backlog.put(job, own=self._owns(job.shard))
         else:
             self.backlog.drop(key)
             self.searches.forget(key)
         self._stale.review(key, waits=job is not None)
-        self.witness.reviewed(key, job)
+        self.recorder.reviewed(key, job)
 
-    def _attempt(self, line: Line, job: Job, now: float) -> list[Reservation]:
-        self.tallies.evaluations += line.own
-        self.tallies.peer_evaluations += not line.own
-        account = self._view.queues.accounts.get(line.queue)
-        if account and account.queue.strict and not self.backlog.is_first_in_queue(line):
-            verdict: Verdict = behind_others(line.queue)
+    def _attempt(self, eq_class: EquivalenceClass, job: Job, now: float) -> list[Reservation]:
+        self.tallies.evaluations += eq_class.own
+        self.tallies.peer_evaluations += not eq_class.own
+        account = self._state.queues.accounts.get(eq_class.queue)
+        if account and account.queue.strict and not self.backlog.is_first_in_queue(eq_class):
+            decision: Decision = behind_others(eq_class.queue)
         else:
-            verdict = self.searches.plan(job, may_hold=line.own)
-        if line.own:
-            self.witness.tried(line, job, verdict)
-        if not isinstance(verdict, Plan):
-            self._park(line, job, verdict, now)
+            decision = self.searches.plan(job, may_reserve=eq_class.own)
+        if eq_class.own:
+            self.recorder.tried(eq_class, job, decision)
+        if not isinstance(decision, Plan):
+            self._park(eq_class, job, decision, now)
             return []
-        claims = self._claims(job, verdict)
-        if not line.own:
-            expected = [claim._replace(kind=ReservationKind.PEER) for claim in claims]
+        reservations = self._claims(job, decision)
+        if not eq_class.own:
+            expected = [assumed._replace(kind=ReservationKind.PEER) for assumed in reservations]
             self._peer_reservations.setdefault(job.key, []).extend(expected)
             self._courtesies.put(job.key, now + COURTESY)
-            for claim in expected:
-                self._view.reservations.put(claim)
+            for assumed in expected:
+                self._state.reservations.put(assumed)
             return []
-        if line.overdue:
+        if eq_class.overdue:
             self.tallies.started_by_watchdog += 1
-            fields = {"job": job.title, "reason": line.told and line.told.message}
+            fields = {"job": job.title, "reason": eq_class.told and eq_class.told.message}
             log.warning("a job started only thanks to the watchdog, which is a bug in Rouse", extra=fields)
-        for claim in claims:
-            self.transaction.reserve(claim)
+        for assumed in reservations:
+            self.transaction.reserve(assumed)
         self.transaction.reserve_for(job.key, None)
-        line.search_rounds, line.search_after = 0, 0
-        return claims
+        eq_class.search_rounds, eq_class.search_after = 0, 0
+        return reservations
 
-    def _park(self, line: Line, job: Job, verdict: Rejection | Holding, now: float) -> None:
-        hold, rejection = (verdict.hold, verdict.rejection) if isinstance(verdict, Holding) else (None, verdict)
-        if line.own and hold != self._view.reservations.by_job.get(job.key):
-            if isinstance(verdict, Holding) and verdict.displaces:
-                self.transaction.reserve_for(verdict.displaces, None)
-            self.transaction.reserve_for(job.key, hold)
-            self.tallies.preemptions += bool(hold and any(victim.ground for victim in hold.victims))
-            # A job with a hold has a line of its own. One that has lost it takes the verdict of the line that it joins.
+    def _park(self, eq_class: EquivalenceClass, job: Job, decision: Rejection | Reserving, now: float) -> None:
+        reservation, rejection = (
+            (decision.reservation, decision.rejection) if isinstance(decision, Reserving) else (None, decision)
+        )
+        if eq_class.own and reservation != self._state.reservations.by_job.get(job.key):
+            if isinstance(decision, Reserving) and decision.displaces:
+                self.transaction.reserve_for(decision.displaces, None)
+            self.transaction.reserve_for(job.key, reservation)
+            self.tallies.preemptions += bool(reservation and any(victim.reason for victim in reservation.victims))
+            # A job with a reservation has a class of its own. One that has lost it takes its new class's decision.
             self._absorb_changes(now)
-            if hold and (own_line := self.backlog.line_of(job.key)):
-                self.backlog.park(own_line, rejection, now)
-                self.witness.parked(own_line, job)
+            if reservation and (own_class := self.backlog.class_of(job.key)):
+                self.backlog.park(own_class, rejection, now)
+                self.recorder.parked(own_class, job)
         else:
-            self.backlog.park(line, rejection, now)
-            self.witness.parked(line, job)
+            self.backlog.park(eq_class, rejection, now)
+            self.recorder.parked(eq_class, job)
 
-    def _claims(self, job: Job, verdict: Plan) -> list[Reservation]:
+    def _claims(self, job: Job, decision: Plan) -> list[Reservation]:
         if workload := job.workload:
             names = workload.uid, workload.namespace, workload.name, workload.version
-            entangled = bool(verdict.assignments)  # Only its templates tell how much room its seats take.
-            return [assume(*names, "", (), self._identity, entangled, subject=workload.subject, grant=verdict.grant)]
-        uids = [assignment.pod.uid for assignment in verdict.assignments]
-        ring = next_members(self._view, job, uids)
+            entangled = bool(decision.assignments)  # Only its templates tell how much room its seats take.
+            return [
+                assume(
+                    *names, "", (), self._identity, entangled, subject=workload.subject, admission=decision.admission
+                )
+            ]
+        uids = [assignment.pod.uid for assignment in decision.assignments]
+        ring = next_members(self._state, job, uids)
         return [
             assume(
                 pod.uid,
@@ -266,21 +273,21 @@ class Engine:
                 volumes,
                 following,
                 queue=queue,
-                allotments=allotments,
+                allocations=allocations,
             )
-            for (pod, node, volumes, queue, allotments), following in zip(verdict.assignments, ring, strict=True)
+            for (pod, node, volumes, queue, allocations), following in zip(decision.assignments, ring, strict=True)
         ]
 
     def _end_courtesy(self, key: JobKey) -> bool:
         """Returns whether the peer had left any of the room unclaimed."""
-        unclaimed = [each for each in self._peer_reservations.pop(key) if each.uid in self._view.reservations.peer]
+        unclaimed = [each for each in self._peer_reservations.pop(key) if each.uid in self._state.reservations.peer]
         for each in unclaimed:
-            self._view.reservations.remove(each)
+            self._state.reservations.remove(each)
         return bool(unclaimed)
 
 
 def _claim_says_all(pod: Pod) -> bool:
-    """Whether its requests and allotments are all that a peer must know of it."""
+    """Whether its requests and allocations are all that a peer must know of it."""
     shape = pod.shape
     if shape.entangles(pod.matches) or shape.volumes:
         return False

@@ -21,29 +21,29 @@ _AT_ONCE = 16
 
 
 class EvictionFence:
-    def __init__(self, api: Api, view: ClusterState) -> None:
-        self._api, self._view = api, view
+    def __init__(self, api: Api, state: ClusterState) -> None:
+        self._api, self._state = api, state
         self.exposed: dict[JobKey, dict[str, None]] = {}
         """By job, the uids of the bound members that are yet to be written to."""
         self._writing: set[JobKey] = set()
 
-    def add(self, claims: Sequence[Reservation]) -> None:
+    def add(self, reservations: Sequence[Reservation]) -> None:
         """Takes the claims of one ledger entry, or all that are taken over at once."""
-        view = self._view
-        members = (pod for claim in claims if (pod := view.pods.get(claim.uid)) and pod.membership)
-        for key, claimed in Counter(map(view.gangs.job_key, members)).items():
+        state = self._state
+        members = (pod for assumed in reservations if (pod := state.pods.get(assumed.uid)) and pod.membership)
+        for key, claimed in Counter(map(state.gangs.job_key, members)).items():
             assert not isinstance(key, str)
             if exposed := self._exposed_members(key, claimed):
                 self.exposed[key] = exposed
 
-    async def advance(self, key: JobKey, claim: Reservation) -> None:
+    async def advance(self, key: JobKey, assumed: Reservation) -> None:
         """Writes to some of the job's exposed members, unless another worker is doing so."""
         if key in self._writing:
             return
         self._writing.add(key)
         try:
             while (exposed := self.exposed.get(key)) and all(
-                await asyncio.gather(*(self._spare(uid, exposed, claim) for uid in islice(exposed, _AT_ONCE)))
+                await asyncio.gather(*(self._spare(uid, exposed, assumed) for uid in islice(exposed, _AT_ONCE)))
             ):
                 pass
         finally:
@@ -52,23 +52,23 @@ class EvictionFence:
             self.exposed.pop(key, None)
 
     def _exposed_members(self, key: GangsKey, claimed: int) -> dict[str, None]:
-        gangs = self._view.gangs.of_job(key)
+        gangs = self._state.gangs.of_job(key)
         if not any(gang.count(State.BOUND) for gang in gangs):
             return {}
         # A rollback evicts only once a broken start has no claim left. The watch may not show its conditions yet.
         resumes = (
             any(gang.awaited for gang in gangs)
             and sum(gang.count(State.CLAIMED) for gang in gangs) <= claimed
-            and Quorum(self._view.gangs, key).gaps
+            and Quorum(self._state.gangs, key).gaps
         )
         bound = (member.pod for gang in gangs for member in gang.members.values() if member.state is State.BOUND)
         return {pod.uid: None for pod in bound if resumes or pod.disruption_target}
 
-    async def _spare(self, uid: str, exposed: dict[str, None], claim: Reservation) -> bool:
-        pod = self._view.pods.get(uid)
+    async def _spare(self, uid: str, exposed: dict[str, None], assumed: Reservation) -> bool:
+        pod = self._state.pods.get(uid)
         try:
             if pod and not (pod.terminating or pod.finished):
-                await pods.spare(self._api, pod, claim)
+                await pods.spare(self._api, pod, assumed)
         except ApiError as error:
             if error.transient or error.status in (404, 409):  # The watch will show whether the eviction came first.
                 return False

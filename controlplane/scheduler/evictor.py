@@ -10,7 +10,7 @@ from cache.model.pod import Pod
 from cache.model.reservation import Reservation, Victim
 from cache.model.workload import Subject
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.controller import Workloads
+from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.kube.writers import pods
 from controlplane.planning.preemption.victim_groups import is_present
 from watchers.api.protocol import ApiError
@@ -28,8 +28,8 @@ class Evictor:
 
     It stops only if that gang is given new members."""
 
-    def __init__(self, context: Context, workloads: Workloads) -> None:
-        self._context, self._view, self._workloads = context, context.view, workloads
+    def __init__(self, context: Context, workloads: WorkloadController) -> None:
+        self._context, self._state, self._workloads = context, context.state, workloads
         self._queue = asyncio.Queue[Victim]()
         self._taken: dict[str, bool] = {}
         """By each victim's uid, whether it is still to be evicted."""
@@ -40,23 +40,23 @@ class Evictor:
     def finished(self) -> bool:
         return not self._taken
 
-    def offer(self, holds: Iterable[Reservation]) -> None:
-        for hold in holds:
-            for victim in hold.victims if self._context.owns(hold.shard) else ():
-                if victim.ground:
+    def offer(self, reservations: Iterable[Reservation]) -> None:
+        for reservation in reservations:
+            for victim in reservation.victims if self._context.owns(reservation.shard) else ():
+                if victim.reason:
                     if victim.uid not in self._taken:
                         self._queue.put_nowait(victim)
                     self._taken[victim.uid] = True
 
-    def spare(self, claims: Iterable[Reservation]) -> None:
+    def spare(self, reservations: Iterable[Reservation]) -> None:
         """Calls off the evictions in these claims' gangs that no hold asks for any more."""
-        view = self._view
-        claimed = (view.pods.get(claim.uid) for claim in (claims if self._taken else ()))
-        for key in {view.gangs.job_key(pod) for pod in claimed if pod and pod.membership}:
+        state = self._state
+        claimed = (state.pods.get(assumed.uid) for assumed in (reservations if self._taken else ()))
+        for key in {state.gangs.job_key(pod) for pod in claimed if pod and pod.membership}:
             assert not isinstance(key, str)
-            for gang in view.gangs.of_job(key):
+            for gang in state.gangs.of_job(key):
                 self._taken |= dict.fromkeys(
-                    (self._taken.keys() & gang.members) - view.reservations.by_victim.keys(), False
+                    (self._taken.keys() & gang.members) - state.reservations.by_victim.keys(), False
                 )
 
     async def run(self) -> None:
@@ -83,19 +83,19 @@ class Evictor:
 
     async def _evict(self, victim: Victim, conflicts: int) -> bool:
         """Returns whether there is no more to do."""
-        assert victim.ground
-        if not (self._taken[victim.uid] and is_present(self._view, victim)):
+        assert victim.reason
+        if not (self._taken[victim.uid] and is_present(self._state, victim)):
             return True
         if victim.subject is Subject.WORKLOAD:
-            if self._view.workloads.by_uid[victim.uid].evicted_at:
+            if self._state.workloads.by_uid[victim.uid].evicted_at:
                 return True
-            await self._workloads.evict(victim.uid, victim.ground, victim.message)
+            await self._workloads.evict(victim.uid, victim.reason, victim.message)
         else:
-            pod = self._view.pods.get(victim.uid)
+            pod = self._state.pods.get(victim.uid)
             if pod is None or pod.terminating:
                 return True
             # A pod that is rewritten without pause must not escape a preemptor that is waiting for it.
-            evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._view.reservations.by_victim
+            evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._state.reservations.by_victim
             fenced, api = pod.membership is not None and not evades, self._context.api
             if not await pods.evict(api, pod, victim.message, partial(self._may_delete, pod), fenced=fenced):
                 return False

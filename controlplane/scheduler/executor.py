@@ -10,10 +10,10 @@ from cache.model.gang import JobKey
 from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.controller import Workloads
+from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.runtime.pulse import now, wall
-from controlplane.scheduler.admitter import Granter
-from controlplane.scheduler.binder import Workers
+from controlplane.scheduler.admitter import Admitter
+from controlplane.scheduler.binder import Binder
 from controlplane.scheduler.engine import Engine
 from controlplane.scheduler.evictor import Evictor
 from controlplane.scheduler.replication.members import Members
@@ -23,7 +23,7 @@ from controlplane.scheduler.rollback import Rollback
 log = logging.getLogger(__name__)
 
 
-class Conduct(Protocol):
+class Executor(Protocol):
     @property
     def free(self) -> bool:
         """Whether it can take more claims."""
@@ -42,35 +42,35 @@ class Conduct(Protocol):
     async def run(self) -> None: ...
 
 
-class Live:
+class ClusterExecutor:
     def __init__(
         self,
         context: Context,
         engine: Engine,
         members: Members,
-        workloads: Workloads,
+        workloads: WorkloadController,
         *,
         claims_valid: Callable[[], bool],
         admitting: Callable[[], bool],
     ) -> None:
-        api, view, events, size = context.api, context.view, context.events, context.settings.workers
+        api, state, events, size = context.api, context.state, context.events, context.settings.workers
         self._wake, self.outbox, self.events = context.wake, context.outbox, events
-        self.workers = Workers(
-            api, view, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
+        self.workers = Binder(
+            api, state, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
         )
-        self.rollback = Rollback(api, view, engine, events, self.workers, admitting=admitting, owns=members.owns)
-        self.granter = Granter(context, engine, members, workloads, may_write=claims_valid)
+        self.rollback = Rollback(api, state, engine, events, self.workers, admitting=admitting, owns=members.owns)
+        self.admitter = Admitter(context, engine, members, workloads, may_write=claims_valid)
         self.evictor = Evictor(context, workloads)
         self._reporter = Reporter(context, engine.backlog)
-        self._view, self._workloads, self._identity = view, workloads, members.identity
+        self._state, self._workloads, self._identity = state, workloads, members.identity
 
     @property
     def free(self) -> bool:
-        return self.workers.free and self.granter.free
+        return self.workers.free and self.admitter.free
 
     @property
     def finished(self) -> bool:
-        return self.workers.finished and self.granter.finished and self.evictor.finished
+        return self.workers.finished and self.admitter.finished and self.evictor.finished
 
     @property
     def queued(self) -> int:
@@ -78,70 +78,70 @@ class Live:
 
     def committed(self, entry: Entry) -> None:
         assumed = entry.assumed
-        self.workers.offer(claim for claim in assumed if not (claim.grant or claim.expires))
-        self.granter.offer(claim for claim in assumed if claim.grant)
+        self.workers.offer(claim for claim in assumed if not (claim.admission or claim.expires))
+        self.admitter.offer(claim for claim in assumed if claim.admission)
         self.evictor.spare(entry.assumed)
         self.evictor.offer(entry.waiting)
         for claim in assumed:
             if claim.expires:
                 asyncio.get_running_loop().call_later(claim.expires - wall(), self._expire, claim)
 
-    def _expire(self, claim: Reservation) -> None:
-        if self._view.reservations.assumed.get(claim.uid) == claim:
-            self._view.reservations.remove(claim)
+    def _expire(self, assumed: Reservation) -> None:
+        if self._state.reservations.assumed.get(assumed.uid) == assumed:
+            self._state.reservations.remove(assumed)
             self._wake()
 
     def reviewed(self, keys: Sequence[JobKey]) -> None:
         self._reporter.note(keys)
-        if uids := [key for key in keys if isinstance(key, str) and key in self._view.workloads.by_uid]:
+        if uids := [key for key in keys if isinstance(key, str) and key in self._state.workloads.by_uid]:
             self._workloads.note(uids)
         self.rollback.start_overdue()
 
     def reshard(self) -> None:
-        self.committed(Entry([each for each in self._view.reservations.in_ledger() if each.author != self._identity]))
+        self.committed(Entry([each for each in self._state.reservations.in_ledger() if each.author != self._identity]))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.workers.run(), name="workers")
-            tasks.create_task(self.granter.run(), name="granter")
+            tasks.create_task(self.admitter.run(), name="granter")
             tasks.create_task(self.evictor.run(), name="evictor")
             tasks.create_task(self.rollback.run(self._wake), name="rollback")
             tasks.create_task(self._reporter.run(), name="reporter")
             await self.outbox.run()
 
 
-class Shadow:
+class DryRunExecutor:
     """Its claims are never bound. They keep their room until another scheduler binds the pod, or the pod goes."""
 
     free, queued = True, 0
 
-    def __init__(self, view: ClusterState, engine: Engine) -> None:
-        self._view, self._engine = view, engine
+    def __init__(self, state: ClusterState, engine: Engine) -> None:
+        self._state, self._engine = state, engine
         self._said: dict[str, str] = {}
         self.binds = 0
 
     def committed(self, entry: Entry) -> None:
-        for victim in (victim for hold in entry.waiting for victim in hold.victims if victim.ground):
-            record = self._view.pods.get(victim.uid) or self._view.workloads.by_uid.get(victim.uid)
+        for victim in (victim for reservation in entry.waiting for victim in reservation.victims if victim.reason):
+            record = self._state.pods.get(victim.uid) or self._state.workloads.by_uid.get(victim.uid)
             if record and self._is_news(victim.uid, victim.message):
                 name = f"{record.namespace}/{record.name}"
                 log.info("would preempt", extra={victim.subject.value: name, "why": victim.message})
-        for claim in entry.assumed:
-            if claim.grant and self._is_news(claim.uid, claim.grant.queue):
-                name = f"{claim.namespace}/{claim.name}"
-                log.info("would admit", extra={claim.subject.value: name, "queue": claim.grant.queue})
-            elif not claim.grant and self._is_news(claim.uid, claim.node):
+        for assumed in entry.assumed:
+            if assumed.admission and self._is_news(assumed.uid, assumed.admission.queue):
+                name = f"{assumed.namespace}/{assumed.name}"
+                log.info("would admit", extra={assumed.subject.value: name, "queue": assumed.admission.queue})
+            elif not assumed.admission and self._is_news(assumed.uid, assumed.node):
                 self.binds += 1
-                log.info("would bind", extra={"pod": f"{claim.namespace}/{claim.name}", "node": claim.node})
+                log.info("would bind", extra={"pod": f"{assumed.namespace}/{assumed.name}", "node": assumed.node})
 
     def reviewed(self, keys: Sequence[JobKey]) -> None:
         backlog = self._engine.backlog
         for key in keys:
-            if (rejection := backlog.reason(key)) and (line := backlog.line_of(key)):
-                if (workload := line.jobs[key].workload) and self._is_news(workload.uid, rejection.headline):
+            if (rejection := backlog.reason(key)) and (eq_class := backlog.class_of(key)):
+                if (workload := eq_class.jobs[key].workload) and self._is_news(workload.uid, rejection.headline):
                     name = f"{workload.namespace}/{workload.name}"
                     log.info("would wait", extra={workload.subject.value: name, "why": rejection.message})
-                for pod in line.jobs[key].pods:
+                for pod in eq_class.jobs[key].pods:
                     if self._is_news(pod.uid, rejection.headline):
                         log.info("would wait", extra={"pod": f"{pod.namespace}/{pod.name}", "why": rejection.message})
         for gangs in self._engine.stranded.overdue(now()):
@@ -154,7 +154,7 @@ class Shadow:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(300)
-            known = self._view.pods.keys() | self._view.workloads.by_uid
+            known = self._state.pods.keys() | self._state.workloads.by_uid
             self._said = {uid: said for uid, said in self._said.items() if uid in known}
 
     def _is_news(self, subject: str, said: str) -> bool:

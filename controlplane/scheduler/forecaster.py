@@ -9,7 +9,7 @@ from cache.state.cluster import ClusterState
 from controlplane.planning.forecast import Estimate, forecast
 from controlplane.planning.order import FairOrder
 from controlplane.planning.policy import Policy
-from controlplane.runtime.cached import Kept
+from controlplane.runtime.cached import Cached
 from controlplane.runtime.forked import AsideError, aside, can_fork
 from controlplane.runtime.pulse import now
 from controlplane.scheduler.engine import Engine
@@ -33,9 +33,9 @@ class Outlook(NamedTuple):
 
 
 class Forecaster:
-    def __init__(self, view: ClusterState, engine: Engine, policy: Policy, wake: Callable[[], None]) -> None:
-        self._view, self._engine, self.policy, self._wake = view, engine, policy, wake
-        self._kept = Kept[Outlook]()
+    def __init__(self, state: ClusterState, engine: Engine, policy: Policy, wake: Callable[[], None]) -> None:
+        self._state, self._engine, self.policy, self._wake = state, engine, policy, wake
+        self._kept = Cached[Outlook]()
 
     def catch_up(self) -> None:
         """An idle replica's view does not follow the clock."""
@@ -45,7 +45,7 @@ class Forecaster:
     async def outlook(self, *of: JobKey) -> Outlook:
         """Empty if it cannot be made in time."""
         outlook = await self._kept.get(self._make)
-        is_new = (self._engine.backlog.line_of(key) and job_field(key) not in outlook.turns for key in of)
+        is_new = (self._engine.backlog.class_of(key) and job_field(key) not in outlook.turns for key in of)
         if outlook.took < _QUICK and any(is_new):
             self._kept.forget()
             return await self._kept.get(self._make)
@@ -62,8 +62,8 @@ class Forecaster:
 
     def _play(self) -> Any:
         waiting = list(self._engine.backlog.waiting())
-        found = forecast(self._view, waiting, self.policy, _ATTEMPTS if can_fork() else _ATTEMPTS_IN_PLACE)
-        others = sorted((job for job in waiting if job.key not in found), key=FairOrder(self._view).rank)
+        found = forecast(self._state, waiting, self.policy, _ATTEMPTS if can_fork() else _ATTEMPTS_IN_PLACE)
+        others = sorted((job for job in waiting if job.key not in found), key=FairOrder(self._state).rank)
         turns = {job_field(key): turn for turn, key in enumerate([*found, *(job.key for job in others)])}
         starts = {job_field(key): [each.earliest, each.latest] for key, each in found.items() if each.earliest}
         return turns, [each.position for each in found.values()], starts

@@ -9,7 +9,7 @@ import numpy as np
 from cache.ledger.entry import Entry
 from cache.model.pod import CRITICAL_PRIORITY, Pod
 from cache.model.reservation import NodeAssignment, Reservation, ReservationKind, assume
-from cache.model.terms import Life
+from cache.model.terms import Lifetime
 from controlplane.controllers.context import Context
 from controlplane.planning.foreign import Obstacle, binding_holds, obstacle
 from controlplane.runtime.pulse import now, wall
@@ -34,7 +34,7 @@ _LONGEST_BACKOFF = 15.0
 
 class ForeignBinds:
     def __init__(self, context: Context, sync: LedgerSync, members: Members, admitting: Callable[[], bool]) -> None:
-        self._context, self._view, self._sync, self._members = context, context.view, sync, members
+        self._context, self._state, self._sync, self._members = context, context.state, sync, members
         self._admitting = admitting
         self._tasks: set[asyncio.Task[object]] = set()
         self.refused = 0
@@ -49,12 +49,12 @@ class ForeignBinds:
         """Returns why the bind must be refused, or else claims the pod's room on the node. In doubt it allows."""
         if not self._admitting():
             return None
-        pod = self._view.pods.get(uid) or read_pod(
+        pod = self._state.pods.get(uid) or read_pod(
             await self._read(namespace, name), self._context.settings.scheduler_names
         )
         if pod.ours or pod.node:
             return None
-        if pod.priority >= CRITICAL_PRIORITY or pod.terms.life is Life.NODE:
+        if pod.priority >= CRITICAL_PRIORITY or pod.terms.life is Lifetime.NODE:
             self._in_background(self._claim(pod, node, regardless=True))
             return None
         if found := await self._claim(pod, node):
@@ -70,7 +70,11 @@ class ForeignBinds:
                 await asyncio.sleep(_LONGEST_BACKOFF)
                 before, unused = (
                     unused,
-                    {hold for hold in self._view.reservations.by_job.values() if self._is_due(hold)},
+                    {
+                        reservation
+                        for reservation in self._state.reservations.by_job.values()
+                        if self._is_due(reservation)
+                    },
                 )
                 if overdue := before & unused:
                     await self._append(Entry(released=list(overdue)))
@@ -80,14 +84,14 @@ class ForeignBinds:
 
     async def _claim(self, pod: Pod, node: str, *, regardless: bool = False) -> Obstacle | None:
         """Tries again after a peer's append, and for a moment after an obstacle: the watch may be behind."""
-        view, sync, began, found = self._view, self._sync, now(), None
+        state, sync, began, found = self._state, self._sync, now(), None
         while self._admitting() and now() < began + _LONGEST_REVIEW:
             if now() < min(sync.turn_ends, began + _LONGEST_REVIEW / 2):  # Any entry would end a peer's turn.
                 await asyncio.sleep(_POLL)
                 continue
             async with sync.lock:
-                pod = view.pods.get(pod.uid, pod)
-                found = None if regardless else obstacle(view, pod, node)
+                pod = state.pods.get(pod.uid, pod)
+                found = None if regardless else obstacle(state, pod, node)
                 if not found and await self._commit(pod, node):
                     return None
             if found and now() >= began + _WATCH_LAG:
@@ -96,16 +100,16 @@ class ForeignBinds:
         return found
 
     def _commit(self, pod: Pod, node: str) -> Awaitable[bool]:
-        """The view takes the claim from the entry, before the lock lets anything be planned."""
+        """The state takes the claim from the entry, before the lock lets anything be planned."""
         names, shape, expires = (pod.uid, pod.namespace, pod.name, pod.version), pod.shape, wall() + CLAIM_LIFETIME
-        claim = assume(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
-        return self._sync.commit(Entry([claim]))
+        assumed = assume(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
+        return self._sync.commit(Entry([assumed]))
 
     async def _find_other_room(self, pod: Pod, refused: str, found: Obstacle) -> None:
         """Nominates a free node for the pod. Its scheduler would choose a held node again, which looks the emptiest."""
         await asyncio.sleep(_NOMINATE_AFTER)
         stored = await self._read(pod.namespace, pod.name)
-        spec, nodes = Fields(stored["spec"]), self._view.nodes
+        spec, nodes = Fields(stored["spec"]), self._state.nodes
         if spec.text("nodeName") or stored["metadata"]["uid"] != pod.uid:
             return
         usable = nodes.traits.usable(read_node_rule(spec, spec.children("containers")))
@@ -121,23 +125,29 @@ class ForeignBinds:
 
     async def _reserve(self, pod: Pod, node: str) -> None:
         """Puts a pod that has waited long in line for the node, behind its holds. Rouse would win every race for it."""
-        view, wait = self._view, self._context.settings.reserve_after
-        reserved = (hold for hold in view.reservations.by_job.values() if hold.foreign and hold.until)
+        state, wait = self._state, self._context.settings.reserve_after
+        reserved = (
+            reservation
+            for reservation in state.reservations.by_job.values()
+            if reservation.foreign and reservation.until
+        )
         if (
             not wait
             or wall() < pod.created + wait
             or any(pod.uid == each.owner or each.node == node for each in reserved)
         ):
             return
-        ahead = (hold.rank for hold in binding_holds(view, pod, node))
+        ahead = (reservation.rank for reservation in binding_holds(state, pod, node))
         priority, created, arrival = max([(-pod.priority, pod.created, pod.arrival), *ahead])
-        hold = Reservation(ReservationKind.BACKFILL, pod.uid, (NodeAssignment(node, pod.shape.requests),), foreign=True)
+        reservation = Reservation(
+            ReservationKind.BACKFILL, pod.uid, (NodeAssignment(node, pod.shape.requests),), foreign=True
+        )
         rank = priority, created, arrival + 1
-        await self._append(Entry([hold._replace(shard=pod.namespace, rank=rank, made=wall(), until=wall())]))
+        await self._append(Entry([reservation._replace(shard=pod.namespace, rank=rank, made=wall(), until=wall())]))
 
-    def _is_due(self, hold: Reservation) -> bool:
-        pod = self._view.pods.get(str(hold.owner)) if hold.foreign and hold.until else None
-        return pod is not None and not obstacle(self._view, pod, hold.node)
+    def _is_due(self, reservation: Reservation) -> bool:
+        pod = self._state.pods.get(str(reservation.owner)) if reservation.foreign and reservation.until else None
+        return pod is not None and not obstacle(self._state, pod, reservation.node)
 
     async def _append(self, entry: Entry) -> None:
         async with self._sync.lock:

@@ -9,13 +9,13 @@ from controlplane.kube.writers.volumes import volumes_bound
 
 
 class GangVolumes:
-    def __init__(self, view: ClusterState) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._waiting: dict[JobKey, dict[str, Reservation]] = {}
 
-    def add(self, claim: Reservation) -> None:
-        if claim.volumes and (pod := self._view.pods.get(claim.uid)) and pod.membership:
-            self._waiting.setdefault(self._view.gangs.job_key(pod), {})[claim.uid] = claim
+    def add(self, assumed: Reservation) -> None:
+        if assumed.volumes and (pod := self._state.pods.get(assumed.uid)) and pod.membership:
+            self._waiting.setdefault(self._state.gangs.job_key(pod), {})[assumed.uid] = assumed
 
     def clear(self) -> None:
         self._waiting.clear()
@@ -24,12 +24,12 @@ class GangVolumes:
         """Whether some minimum needs a member whose volumes are not bound. It looks at no more than it must."""
         spare = [-gap.unclaimed for gap in quorum.gaps]
         settled = []
-        for claim in reversed(self._waiting.get(key, {}).values()):
-            if self._view.reservations.assumed.get(claim.uid) != claim or volumes_bound(self._view, claim):
-                settled.append(claim.uid)
+        for assumed in reversed(self._waiting.get(key, {}).values()):
+            if self._state.reservations.assumed.get(assumed.uid) != assumed or volumes_bound(self._state, assumed):
+                settled.append(assumed.uid)
                 continue
             for index, gap in enumerate(quorum.gaps):
-                member = gap.gang.members.get(claim.uid)
+                member = gap.gang.members.get(assumed.uid)
                 spare[index] -= member is not None and gap.role in (None, member.set_key.role)
             if min(spare, default=-1) < 0:
                 break

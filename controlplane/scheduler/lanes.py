@@ -3,7 +3,7 @@
 import asyncio
 from typing import Generic, TypeVar
 
-from cache.heap import Ranking, pop_due
+from cache.heap import KeyedHeap, pop_due
 from controlplane.runtime.pulse import now
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ class Lanes(Generic[T]):
         """First tries. Admission waits for this one."""
         self.slow = asyncio.Queue[T]()
         """Further tries, and all the work of a namespace in which a bind has hung and none succeeded since."""
-        self._troubled = Ranking[str, float]()
+        self._troubled = KeyedHeap[str, float]()
 
     def is_troubled(self, namespace: str) -> bool:
         if self._troubled:

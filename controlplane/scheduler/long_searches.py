@@ -9,8 +9,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-from cache.backlog.backlog import Backlog, Line
-from cache.model.decision import Holding, Plan, Verdict, rejection_of
+from cache.backlog.backlog import Backlog
+from cache.backlog.equivalence_class import EquivalenceClass
+from cache.model.decision import Decision, Plan, Reserving, rejection_of
 from cache.model.gang import JobKey
 from cache.model.hints import Signal, Topic
 from cache.model.job import Job
@@ -37,35 +38,39 @@ class _Found(NamedTuple):
 
 
 class LongSearches:
-    def __init__(self, view: ClusterState, backlog: Backlog, policy: Policy) -> None:
-        self._view, self._backlog, self._policy = view, backlog, policy
+    def __init__(self, state: ClusterState, backlog: Backlog, policy: Policy) -> None:
+        self._state, self._backlog, self._policy = state, backlog, policy
         self._found: dict[JobKey, _Found] = {}
         self._pulse = Pulse()
         self.limits_reached = Counter[Search]()
         self.rounds = 0
 
-    def plan(self, job: Job, *, may_hold: bool) -> Verdict:
+    def plan(self, job: Job, *, may_reserve: bool) -> Decision:
         """Plan the job, by the solution that was found for it if that still stands."""
         if (found := self._found.pop(job.key, None)) and found.topology == self._topology(job):
-            verdict = plan(self._view, job, self._policy, may_hold=may_hold, scale=found.scale, solution=found.solution)
-            if isinstance(verdict, Holding) and verdict.hold.victims:
+            decision = plan(
+                self._state, job, self._policy, may_reserve=may_reserve, scale=found.scale, solution=found.solution
+            )
+            if isinstance(decision, Reserving) and decision.reservation.victims:
                 self._found[job.key] = found  # It is needed again once they have left.
-            if isinstance(verdict, Plan | Holding):
-                return verdict
-        verdict = plan(self._view, job, self._policy, may_hold=may_hold)
-        if may_hold and (rejection := rejection_of(verdict)) and rejection.limits_reached:
+            if isinstance(decision, Plan | Reserving):
+                return decision
+        decision = plan(self._state, job, self._policy, may_reserve=may_reserve)
+        if may_reserve and (rejection := rejection_of(decision)) and rejection.limits_reached:
             self.limits_reached.update(rejection.limits_reached)
             self._pulse.notify()
-        return verdict
+        return decision
 
     def forget(self, key: JobKey) -> None:
         self._found.pop(key, None)
 
-    def begin(self, line: Line) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
+    def begin(self, eq_class: EquivalenceClass) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
         """Return the line's next round, whose result is plain JSON, and what takes that result and the time."""
-        job, scale = line.head()[1], SCALES[line.search_rounds % len(SCALES)]
+        job, scale = eq_class.head()[1], SCALES[eq_class.search_rounds % len(SCALES)]
         self.rounds += 1
-        return partial(self._search, job, scale), partial(self._finish, line, line.parks, job, self._topology(job))
+        return partial(self._search, job, scale), partial(
+            self._finish, eq_class, eq_class.parks, job, self._topology(job)
+        )
 
     async def run(self, wake: Callable[[], None]) -> None:
         while True:
@@ -81,31 +86,33 @@ class LongSearches:
             await Pulse().wait(now() + _REST * (now() - began))
 
     def _search(self, job: Job, scale: int) -> tuple[list[Any] | None, bool]:
-        verdict = plan(self._view, job, self._policy, scale=scale)
-        rejection = rejection_of(verdict)
-        is_news = not isinstance(verdict, Holding) or verdict.hold.victims or not job.holds
-        solution = solution_of(verdict) if is_news else None
+        decision = plan(self._state, job, self._policy, scale=scale)
+        rejection = rejection_of(decision)
+        is_news = not isinstance(decision, Reserving) or decision.reservation.victims or not job.reserved
+        solution = solution_of(decision) if is_news else None
         return solution and list(solution), bool(rejection and rejection.limits_reached)
 
-    def _finish(self, line: Line, parks: int, job: Job, topology: Hashable, result: Any, now: float) -> None:
+    def _finish(
+        self, eq_class: EquivalenceClass, parks: int, job: Job, topology: Hashable, result: Any, now: float
+    ) -> None:
         solution, limits_reached = result
-        ladders, step = divmod(line.search_rounds, len(SCALES))
-        if job.key not in line.jobs:
+        ladders, step = divmod(eq_class.search_rounds, len(SCALES))
+        if job.key not in eq_class.jobs:
             return
         if solution:
             self._found[job.key] = _Found(Solution(*solution), SCALES[step], topology)
-            self._backlog.wake(line, Signal(Topic.SEARCH))
+            self._backlog.wake(eq_class, Signal(Topic.SEARCH))
         goes_on = limits_reached and not solution and step + 1 < len(SCALES)
-        line.search_rounds = line.search_rounds + 1 if goes_on else (ladders + 1) * len(SCALES)
-        line.search_after = now if goes_on else now + _FIRST_PAUSE * _PAUSE_GROWTH**ladders
-        # A line that was tried again meanwhile has a newer verdict, of which this round says nothing.
-        if line.parks == parks and not goes_on:
-            self._backlog.end_search(line, infeasible=not (solution or limits_reached))
-        elif line in self._backlog.unfinished:
-            self._backlog.unfinished.put(line, line.search_after)
+        eq_class.search_rounds = eq_class.search_rounds + 1 if goes_on else (ladders + 1) * len(SCALES)
+        eq_class.search_after = now if goes_on else now + _FIRST_PAUSE * _PAUSE_GROWTH**ladders
+        # A line that was tried again meanwhile has a newer decision, of which this round says nothing.
+        if eq_class.parks == parks and not goes_on:
+            self._backlog.end_search(eq_class, infeasible=not (solution or limits_reached))
+        elif eq_class in self._backlog.unfinished:
+            self._backlog.unfinished.put(eq_class, eq_class.search_after)
 
     def _topology(self, job: Job) -> Hashable:
         """Return what a solution rests on that checking it does not cover."""
-        view = self._view
+        state = self._state
         wants_topology = job.layout or (job.workload and any(each.layout for each in job.workload.templates))
-        return (job.layout, view.topology.version, view.queues.version) if wants_topology else None
+        return (job.layout, state.topology.version, state.queues.version) if wants_topology else None

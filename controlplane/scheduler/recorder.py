@@ -1,19 +1,19 @@
 """What the engine tells whoever keeps the jobs' timelines. This one keeps none."""
 
-from cache.backlog.backlog import Line
-from cache.model.decision import Verdict
+from cache.backlog.equivalence_class import EquivalenceClass
+from cache.model.decision import Decision
 from cache.model.gang import JobKey
 from cache.model.job import Job
 
 
-class Witness:
+class Recorder:
     def reviewed(self, key: JobKey, job: Job | None) -> None:
         """Something under this key has changed, and the backlog has followed."""
 
-    def tried(self, line: Line, job: Job, verdict: Verdict) -> None:
-        """Before anything is done about the verdict."""
+    def tried(self, eq_class: EquivalenceClass, job: Job, decision: Decision) -> None:
+        """Before anything is done about the decision."""
 
-    def parked(self, line: Line, job: Job) -> None:
+    def parked(self, eq_class: EquivalenceClass, job: Job) -> None:
         """`job` is the one that was tried."""
 
     def deferred(self, key: JobKey, cause: str) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from cache import faults
 from cache.backlog.backlog import Backlog
-from cache.heap import Ranking, pop_due
+from cache.heap import KeyedHeap, pop_due
 from cache.model.decision import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
 from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
@@ -39,9 +39,9 @@ _JOBS_AT_ONCE = 500
 
 class Reporter:
     def __init__(self, context: Context, backlog: Backlog) -> None:
-        self._api, self._view, self._outbox, self._events = context.api, context.view, context.outbox, context.events
+        self._api, self._state, self._outbox, self._events = context.api, context.state, context.outbox, context.events
         self._owns, self._backlog = context.owns, backlog
-        self._due = Ranking[JobKey, float]()
+        self._due = KeyedHeap[JobKey, float]()
         self._pulse = Pulse()
 
     def note(self, keys: Iterable[JobKey]) -> None:
@@ -61,15 +61,15 @@ class Reporter:
             await self._pulse.wait(first[0] if first else None)
 
     def _post(self, key: JobKey) -> None:
-        line = self._backlog.line_of(key)
-        for listed in line.jobs[key].pods if line else ():
-            # The backlog lags behind the view while a batch is being committed.
-            if (pod := self._view.pods.get(listed.uid)) and self._untold(pod):
+        eq_class = self._backlog.class_of(key)
+        for listed in eq_class.jobs[key].pods if eq_class else ():
+            # The backlog lags behind the state while a batch is being committed.
+            if (pod := self._state.pods.get(listed.uid)) and self._untold(pod):
                 self._outbox.post_status(pod.uid, partial(self._tell_pod, pod.uid))
-        deposit = self._view.workloads.by_uid.get(key) if isinstance(key, str) else None
+        deposit = self._state.workloads.by_uid.get(key) if isinstance(key, str) else None
         if deposit and deposit.subject is Subject.GROUP:
             self._post_group(group_key(deposit.namespace, deposit.name, GroupApi.VOLCANO), GroupApi.VOLCANO)
-        for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
+        for gang in () if isinstance(key, str) else self._state.gangs.of_job(key):
             for api in gang.groups:
                 self._post_group(gang.key, api)
 
@@ -77,35 +77,35 @@ class Reporter:
         self._outbox.post_status((key, api), partial(self._tell_group, key, api))
 
     def _untold(self, pod: Pod) -> Rejection | None:
-        rejection = self._backlog.reason(self._view.gangs.job_key(pod))
-        if rejection and self._view.waits(pod) and not (pod.told and _still_true(pod.told.message, rejection)):
+        rejection = self._backlog.reason(self._state.gangs.job_key(pod))
+        if rejection and self._state.waits(pod) and not (pod.told and _still_true(pod.told.message, rejection)):
             return rejection
         return None
 
     async def _tell_pod(self, uid: str) -> None:
-        pod = self._view.pods.get(uid)
+        pod = self._state.pods.get(uid)
         if pod and (rejection := self._untold(pod)):
             reason = condition_reason(rejection)
-            hold = self._view.reservations.by_job.get(uid)
-            nominated = hold.node if hold and hold.victims else ""
+            reservation = self._state.reservations.by_job.get(uid)
+            nominated = reservation.node if reservation and reservation.victims else ""
             if await pods.tell(self._api, pod, pod.version, reason, rejection.message, nominated=nominated):
                 self._events.failed(pod, rejection.message)
 
     async def _tell_group(self, key: GangKey, api: GroupApi) -> None:
-        gang = self._view.gangs.by_key.get(key)
+        gang = self._state.gangs.by_key.get(key)
         if gang and api in gang.groups and self._answers_for(gang, api):
             group = gang.groups[api]
-            deposit = self._view.workloads.by_uid.get(group.uid)
+            deposit = self._state.workloads.by_uid.get(group.uid)
             if not (deposit and deposit.pending):
                 await groups.write_status(self._api, gang, group, self._backlog.reason(gang.job_key))
-            elif (rejection := self._backlog.reason(group.uid)) and not self._view.reservations.assumed_for(group.uid):
+            elif (rejection := self._backlog.reason(group.uid)) and not self._state.reservations.assumed_for(group.uid):
                 await groups.keep_pending(self._api, group, rejection)
 
     def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
         """A group without a pod of ours may be another scheduler's, but Volcano makes no pods before it is queued."""
         unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in UNQUEUED
-        ours = gang.had_members or (unqueued and Subject.GROUP not in self._view.workloads.paused)
-        return ours and self._owns(self._view.gangs_shard(gang.job_key))
+        ours = gang.had_members or (unqueued and Subject.GROUP not in self._state.workloads.paused)
+        return ours and self._owns(self._state.gangs_shard(gang.job_key))
 
 
 def condition_reason(rejection: Rejection) -> str:

@@ -15,7 +15,7 @@ from cache.state.jobs.quorum import Quorum
 from controlplane.kube.writers import pods
 from controlplane.kube.writers.events import Events
 from controlplane.runtime.pulse import now
-from controlplane.scheduler.binder import Workers
+from controlplane.scheduler.binder import Binder
 from controlplane.scheduler.engine import Engine
 from watchers.api.protocol import Api, ApiError
 
@@ -29,15 +29,15 @@ class Rollback:
     def __init__(
         self,
         api: Api,
-        view: ClusterState,
+        state: ClusterState,
         engine: Engine,
         events: Events,
-        workers: Workers,
+        workers: Binder,
         *,
         admitting: Callable[[], bool],
         owns: Callable[[str], bool],
     ) -> None:
-        self._api, self._view, self._engine, self._events, self._workers = api, view, engine, events, workers
+        self._api, self._state, self._engine, self._events, self._workers = api, state, engine, events, workers
         self._admitting, self._owns = admitting, owns
         self._queue = asyncio.Queue[GangsKey]()
         self._evicting = asyncio.Semaphore(_AT_ONCE)
@@ -58,12 +58,12 @@ class Rollback:
                 task.add_done_callback(lambda _: on_end())
 
     def _may_evict(self, key: GangsKey) -> bool:
-        own = self._owns(self._view.gangs_shard(key))
+        own = self._owns(self._state.gangs_shard(key))
         return self._admitting() and (own or self._engine.stranded.neglected(key, now()))
 
     def _is_abandoned(self, key: GangsKey) -> bool:
         """Whether the gang is still to be evicted by this replica, and nobody is completing it."""
-        quorum = Quorum(self._view.gangs, key)
+        quorum = Quorum(self._state.gangs, key)
         return self._may_evict(key) and quorum.stranded and not any(gang.count(State.CLAIMED) for gang in quorum.gangs)
 
     async def _roll_back(self, key: GangsKey) -> None:
@@ -74,13 +74,13 @@ class Rollback:
 
     async def _evict_members(self, key: GangsKey) -> None:
         evicted: set[str] = set()
-        while self._may_evict(key) and (quorum := Quorum(self._view.gangs, key)).stranded:
+        while self._may_evict(key) and (quorum := Quorum(self._state.gangs, key)).stranded:
             # While a claim is open, a late bind could still complete the gang. The workers abort them first.
             claimed = [
-                claim
+                assumed
                 for gang in quorum.gangs
                 for uid in gang.members
-                if (claim := self._view.reservations.assumed.get(uid))
+                if (assumed := self._state.reservations.assumed.get(uid))
             ]
             self._workers.take(claimed)
             victims = [] if claimed else _next_victims(quorum, evicted)

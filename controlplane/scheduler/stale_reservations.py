@@ -9,8 +9,8 @@ from cache.state.transaction import Transaction
 
 
 class StaleReservations:
-    def __init__(self, view: ClusterState, owns: Callable[[str], bool]) -> None:
-        self._view, self._owns = view, owns
+    def __init__(self, state: ClusterState, owns: Callable[[str], bool]) -> None:
+        self._state, self._owns = state, owns
         self._stale: dict[JobKey, tuple[str, Reservation | None]] = {}
         """For each job whose reservation is out of date: its shard, and what the reservation should be."""
 
@@ -20,7 +20,7 @@ class StaleReservations:
         return bool(self._stale) and any(self._owns(shard) for shard, _ in self._stale.values())
 
     def review(self, key: JobKey, *, waits: bool) -> None:
-        current = self._view.reservations.by_job.get(key)
+        current = self._state.reservations.by_job.get(key)
         wanted = current if waits else self._for_foreign_pod(key, current)
         if wanted != current and (either := wanted or current):
             self._stale[key] = either.shard, wanted
@@ -35,9 +35,15 @@ class StaleReservations:
 
     def _for_foreign_pod(self, key: JobKey, current: Reservation | None) -> Reservation | None:
         """Return the nomination of another scheduler's waiting pod, or else the backfill reservation that it has."""
-        view = self._view
-        pod = view.pods.get(key) if isinstance(key, str) else None
-        if pod is None or pod.ours or pod.terminating or pod.uid in view.footprints or view.workloads.seats_of(pod):
+        state = self._state
+        pod = state.pods.get(key) if isinstance(key, str) else None
+        if (
+            pod is None
+            or pod.ours
+            or pod.terminating
+            or pod.uid in state.footprints
+            or state.workloads.assignments_of(pod)
+        ):
             return None
         if not pod.nominated:
             return current if current and current.kind is ReservationKind.BACKFILL else None

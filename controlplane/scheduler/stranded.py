@@ -1,6 +1,6 @@
 """Gangs that are bound in part, and when each runs out of time."""
 
-from cache.heap import Ranking, pop_due
+from cache.heap import KeyedHeap, pop_due
 from cache.model.gang import GangsKey
 from cache.state.jobs.gang import State
 from cache.state.jobs.gangs import Gangs
@@ -12,7 +12,7 @@ class Stranded:
 
     def __init__(self, gangs: Gangs, patience: float) -> None:
         self._gangs, self._patience = gangs, patience
-        self._deadlines = Ranking[GangsKey, float]()
+        self._deadlines = KeyedHeap[GangsKey, float]()
         self._most_bound: dict[GangsKey, int] = {}
         self._overdue_since: dict[GangsKey, float] = {}
         self.rolling_back: set[GangsKey] = set()

@@ -30,7 +30,7 @@ def uncollected() -> Iterator[None]:
         gc.enable()
 
 
-class Collector:
+class GarbageCollector:
     """A full collection searches the whole view, which has hardly any cycles. In a large process it therefore waits
     until memory has grown by a quarter, and comes once an hour at most."""
 

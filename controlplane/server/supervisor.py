@@ -15,7 +15,7 @@ from controlplane.kube.writers.events import Regarding
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import now
-from controlplane.scheduler.executor import Live
+from controlplane.scheduler.executor import ClusterExecutor
 from watchers.api.kinds import PODS
 from watchers.backoff import Backoff
 from watchers.informer import RestoredError
@@ -24,7 +24,7 @@ from watchers.workloads.kinds import WORKLOADS
 log = logging.getLogger(__name__)
 
 QUIET = 600.0
-"""Seconds for which a fault is not logged again, and for which a job that keeps damaging the view is set aside."""
+"""Seconds for which a fault is not logged again, and for which a job that keeps damaging the state is set aside."""
 _FIRST_GAP = 30.0  # seconds between two rebuilds; it doubles up to QUIET while they keep coming
 _MOST_REMEMBERED = 1000
 _KINDS = {
@@ -35,7 +35,7 @@ _KINDS = {
 
 
 class Supervisor(faults.Handler):
-    """The view is rebuilt as at a restart: a new replica lists the cluster and joins the ledger under a new name."""
+    """The state is rebuilt as at a restart: a new replica lists the cluster and joins the ledger under a new name."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class Supervisor(faults.Handler):
         self._damaged = asyncio.Event()
         self._told: dict[tuple[str, ...], float] = {}
         self._suspects: dict[JobKey, int] = {}
-        """The jobs and objects that have damaged a view, each with the number of rebuilds before its first time."""
+        """The jobs and objects that have damaged a state, each with the number of rebuilds before its first time."""
         self._set_aside: dict[JobKey, float] = {}
         self._gap = self._next_rebuild = 0.0
 
@@ -83,18 +83,18 @@ class Supervisor(faults.Handler):
     def handle(self, fault: faults.Fault) -> None:
         self.errors[fault.stage] += 1
         replica = self._replica
-        regarding = _regarding(replica.view, fault) if replica else None
+        regarding = _regarding(replica.state, fault) if replica else None
         name = "/".join(filter(None, (regarding.namespace, regarding.name))) if regarding else ""
         if self._is_news(fault.stage, name, type(fault.error).__name__):
             self.log(fault, name)
-            if replica and regarding and regarding.kind and isinstance(replica.conduct, Live):
+            if replica and regarding and regarding.kind and isinstance(replica.executor, ClusterExecutor):
                 # The exception's own text could name another tenant's objects.
                 note = (
                     f"Set aside after {type(fault.error).__name__} in {fault.stage}, which is a bug in Rouse. "
                     f"The log of replica {replica.members.identity} has the details"
                 )
-                replica.conduct.events.post(regarding, "InternalError", "Scheduling", note, warns=True)
-        if fault.damages_view:
+                replica.executor.events.post(regarding, "InternalError", "Scheduling", note, warns=True)
+        if fault.damages_state:
             self._damaged.set()
             self._blame(fault)
 
@@ -142,7 +142,7 @@ def _trim(table: dict[Any, Any]) -> None:
         del table[next(iter(table))]
 
 
-def _regarding(view: ClusterState, fault: faults.Fault) -> Regarding | None:
+def _regarding(state: ClusterState, fault: faults.Fault) -> Regarding | None:
     """The object that the event is posted on. For a gang it is one member, by preference one that waits."""
     if (obj := fault.obj) is not None:
         metadata = obj.get("metadata") or {}
@@ -150,9 +150,9 @@ def _regarding(view: ClusterState, fault: faults.Fault) -> Regarding | None:
         return Regarding(obj.get("apiVersion", ""), obj.get("kind", ""), *names)
     record: Pod | Workload | None
     if isinstance(fault.job, str):
-        record = view.pods.get(fault.job) or view.workloads.by_uid.get(fault.job)
+        record = state.pods.get(fault.job) or state.workloads.by_uid.get(fault.job)
     else:
-        members = (member.pod for gang in view.gangs.of_job(fault.job or ()) for member in gang.members.values())
+        members = (member.pod for gang in state.gangs.of_job(fault.job or ()) for member in gang.members.values())
         record = min(members, key=lambda pod: pod.node, default=None)
     if record is None:
         return None

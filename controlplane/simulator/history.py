@@ -8,7 +8,7 @@ from cache.model.resources import Resources
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.kubelets import FINISHED
 from controlplane.simulator.cluster.store import name_of
-from controlplane.simulator.roster import Entry
+from controlplane.simulator.roster import SimulatedJob
 from controlplane.simulator.world import World
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
@@ -22,7 +22,7 @@ MOST_SETBACKS = 200
 @dataclass(slots=True)
 class Stay:
     pod: str
-    entry: Entry
+    entry: SimulatedJob
     node: str
     requests: Resources
     began: float
@@ -41,23 +41,23 @@ class Course:
     evictions: int = 0
 
 
-class Eviction(NamedTuple):
+class RecordedEviction(NamedTuple):
     time: float
-    entry: Entry
+    entry: SimulatedJob
     what: str
     message: str
 
 
-class History:
+class Timeline:
     def __init__(self, world: World) -> None:
-        self._view, self._roster = world.view, world.roster
+        self._state, self._roster = world.state, world.roster
         self.stays: dict[str, Stay] = {}
-        self.courses = defaultdict[Entry, Course](Course)
-        self.evictions: list[Eviction] = []
+        self.courses = defaultdict[SimulatedJob, Course](Course)
+        self.evictions: list[RecordedEviction] = []
         self.last_change = 0.0
-        self.looping: Entry | None = None
+        self.looping: SimulatedJob | None = None
         """A job that is evicted over and over while nothing ends."""
-        self._setbacks = defaultdict[Entry, set[float]](set)
+        self._setbacks = defaultdict[SimulatedJob, set[float]](set)
         self.started = 0
         """How many jobs have."""
         self.schedulers: set[str] = set()
@@ -74,7 +74,7 @@ class History:
                 stay.ended = self.courses[entry].ended = self.last_change = wall()
                 if new:
                     self._setbacks.clear()
-        elif stay is None and (pod := self._view.pods[uid]).node:
+        elif stay is None and (pod := self._state.pods[uid]).node:
             self.stays[uid] = Stay(name, entry, pod.node, pod.shape.requests, wall(), placed=old is not None)
             course, self.last_change = self._course(entry), wall()
             self.started += course.started is None
@@ -102,16 +102,16 @@ class History:
             return
         self.last_change = wall()
 
-    def _course(self, entry: Entry) -> Course:
+    def _course(self, entry: SimulatedJob) -> Course:
         course = self.courses[entry]
         course.queue = course.queue or self._roster.queue_of(entry)
         return course
 
-    def _evicted(self, entry: Entry, what: str, condition: Fields) -> None:
+    def _evicted(self, entry: SimulatedJob, what: str, condition: Fields) -> None:
         self.courses[entry].evictions += 1
         self._setbacks[entry].add(wall())
         self.looping = entry if len(self._setbacks[entry]) >= MOST_SETBACKS else self.looping
-        self.evictions.append(Eviction(wall(), entry, what, condition.text("message")))
+        self.evictions.append(RecordedEviction(wall(), entry, what, condition.text("message")))
         self.last_change = wall()
 
 

@@ -8,8 +8,8 @@ from cache.model.decision import Reason
 from cache.model.resources import CPU, PODS
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.simulator.cluster.store import name_of
-from controlplane.simulator.history import History
-from controlplane.simulator.roster import Entry, Standing
+from controlplane.simulator.history import Timeline
+from controlplane.simulator.roster import JobStatus, SimulatedJob
 from controlplane.simulator.scenario import Scenario, Skipped
 from controlplane.simulator.world import World
 from watchers.api.protocol import Object
@@ -22,13 +22,13 @@ Changes = dict[int, Counter[str]]
 
 
 def outcome_of(
-    world: World, history: History, scenario: Scenario, span: tuple[float, float], notes: list[str]
+    world: World, history: Timeline, scenario: Scenario, span: tuple[float, float], notes: list[str]
 ) -> Object:
     return _Outcome(world, history, *span).spelt(scenario, notes)
 
 
 class _Outcome:
-    def __init__(self, world: World, history: History, start: float, end: float) -> None:
+    def __init__(self, world: World, history: Timeline, start: float, end: float) -> None:
         self._world, self._history, self._roster, self._start = world, history, world.roster, start
         self._duration = round(end - start)
         self._standings = {entry: self._roster.standing(entry) for entry in self._roster.entries.values()}
@@ -52,7 +52,7 @@ class _Outcome:
             "jobs": jobs,
             "waits": _waits(jobs),
             "queues": {name: _waits(each) for name, each in _by_queue(jobs).items()},
-            "nodes": len(self._world.view.nodes.traits.nodes) - self._world.view.nodes.traits.nodes.count(None),
+            "nodes": len(self._world.state.nodes.traits.nodes) - self._world.state.nodes.traits.nodes.count(None),
             "utilisation": utilisation,
             "series": {"use": use, "waiting": _steps(_backlog(jobs)).get("waiting", [])},
             "skipped": [{"what": w, "count": n, "reason": why} for w, why, n in (*scenario.skipped, *left_alone)],
@@ -62,11 +62,11 @@ class _Outcome:
     def _at(self, time: float) -> int:
         return round(time - self._start)
 
-    def _waiting(self, entry: Entry, standing: Standing) -> Object:
+    def _waiting(self, entry: SimulatedJob, standing: JobStatus) -> Object:
         said = {"reason": str(standing.reason), "message": standing.message}
         return said | {"kind": entry.kind, "queue": self._roster.queue_of(entry)}
 
-    def _job(self, entry: Entry) -> Object | None:
+    def _job(self, entry: SimulatedJob) -> Object | None:
         course = self._history.courses[entry]
         if not (state := self._state(entry)):
             return None
@@ -83,21 +83,21 @@ class _Outcome:
             "evictions": course.evictions,
         }
 
-    def _state(self, entry: Entry) -> str:
+    def _state(self, entry: SimulatedJob) -> str:
         """Empty for what was over before the start, or has no pods to run."""
         course, standing = self._history.courses[entry], self._standings[entry]
         if standing:
             return "waiting" if standing.reason else "skipped"
         if any(pod.node and not pod.finished for pod in self._roster.pods_of(entry)):
             return "running"
-        if any(each.grant for each in self._roster.workloads_of(entry)):
+        if any(each.admission for each in self._roster.workloads_of(entry)):
             return "admitted"
         if not course.ended:
             return ""
         return "evicted" if course.evictions and not (entry.run or any(entry.pods) or entry.workloads) else "finished"
 
     def _utilisation(self) -> tuple[Object, Object]:
-        nodes, changes = self._world.view.nodes, defaultdict[int, Counter[str]](Counter)
+        nodes, changes = self._world.state.nodes, defaultdict[int, Counter[str]](Counter)
         for stay in (each for each in self._history.stays.values() if nodes.get(each.node)):
             changes[self._at(stay.began)].update(dict(stay.requests))
             if stay.ended is not None:
@@ -131,9 +131,9 @@ class _Outcome:
         world, notes = self._world, []
         if scenario.header and scenario.header.unread:
             notes.append(f"The snapshot lacks what its taker might not list: {', '.join(scenario.header.unread)}")
-        if not any(world.view.nodes.traits.nodes):
+        if not any(world.state.nodes.traits.nodes):
             notes.append("The files hold no Node. To try quota alone, give --scheduler-name rouse")
-        if lost := sum(not world.view.nodes.get(stay.node) for stay in self._history.stays.values()):
+        if lost := sum(not world.state.nodes.get(stay.node) for stay in self._history.stays.values()):
             notes.append(f"Pods that are bound to a node which the files lack: {lost}")
         if idle := sum(not self._state(entry) for entry in self._standings):
             notes.append(f"Jobs that had ended before the start, or have no pods to run: {idle}")
@@ -141,14 +141,14 @@ class _Outcome:
             notes.append(
                 f"Pods or jobs that had outlived their run time, and so run for ever: {world.kubelets.overrun}"
             )
-        problems = ((name, each.problem) for name, each in world.view.queues.accounts.items() if each.problem)
+        problems = ((name, each.problem) for name, each in world.state.queues.accounts.items() if each.problem)
         notes += (f"{name} admits nothing: {problem.message}" for name, problem in problems if problem)
         return notes + [f"Passed over, as by the live Rouse: {each}" for each in world.unreadable]
 
 
-def _keys_of(standings: dict[Entry, Standing | None]) -> dict[Entry, str]:
+def _keys_of(standings: dict[SimulatedJob, JobStatus | None]) -> dict[SimulatedJob, str]:
     """Of several kinds' objects with one name, one that waits gets the plain key."""
-    taken: dict[str, Entry] = {}
+    taken: dict[str, SimulatedJob] = {}
     for entry in sorted(standings, key=lambda entry: not standings[entry]):
         plain = f"{entry.namespace}/{entry.name}"
         taken[f"{entry.namespace}/{entry.kind}/{entry.name}" if plain in taken else plain] = entry

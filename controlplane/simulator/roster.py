@@ -25,7 +25,7 @@ _GANG = "Gang"
 _VOLCANO_GROUPS = group_kind(GroupApi.VOLCANO)
 
 
-class Standing(NamedTuple):
+class JobStatus(NamedTuple):
     """Without a reason, Rouse leaves the work alone, and the message says why."""
 
     reason: str
@@ -33,7 +33,7 @@ class Standing(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class SimulatedJob:
     namespace: str
     kind: str
     name: str
@@ -46,11 +46,16 @@ class Entry:
     problem: str = ""
 
 
-class Roster:
+class SimulatedJobs:
     def __init__(self, replica: Replica, store: Store, operators: Operators) -> None:
-        self._view, self._backlog, self._store, self._operators = replica.view, replica.engine.backlog, store, operators
-        self.entries: dict[tuple[str, str, str], Entry] = {}
-        self.by_uid: dict[str, Entry] = {}
+        self._state, self._backlog, self._store, self._operators = (
+            replica.state,
+            replica.engine.backlog,
+            store,
+            operators,
+        )
+        self.entries: dict[tuple[str, str, str], SimulatedJob] = {}
+        self.by_uid: dict[str, SimulatedJob] = {}
         for api in operators.kinds:
             store.listen(api, self._job_changed)
         store.listen(PODS, self._pod_changed)
@@ -60,68 +65,68 @@ class Roster:
     def refuse(self, obj: Object, problem: str) -> None:
         self._entry(obj, obj["kind"], name_of(obj)[1]).problem = problem
 
-    def pods_of(self, entry: Entry) -> Iterator[Pod]:
-        return filter(None, map(self._view.pods.get, entry.pods))
+    def pods_of(self, entry: SimulatedJob) -> Iterator[Pod]:
+        return filter(None, map(self._state.pods.get, entry.pods))
 
-    def workloads_of(self, entry: Entry) -> Iterator[Workload]:
-        return filter(None, map(self._view.workloads.by_uid.get, entry.workloads))
+    def workloads_of(self, entry: SimulatedJob) -> Iterator[Workload]:
+        return filter(None, map(self._state.workloads.by_uid.get, entry.workloads))
 
-    def job_keys(self, entry: Entry) -> list[JobKey]:
-        return list(dict.fromkeys((*entry.workloads, *map(self._view.gangs.job_key, self.pods_of(entry)))))
+    def job_keys(self, entry: SimulatedJob) -> list[JobKey]:
+        return list(dict.fromkeys((*entry.workloads, *map(self._state.gangs.job_key, self.pods_of(entry)))))
 
-    def queue_of(self, entry: Entry) -> str:
-        routes = (self._view.queues.direct(each.queue, each.namespace) for each in self.workloads_of(entry))
-        route = next(routes, None) or next(map(self._view.route_of, self.pods_of(entry)), None)
+    def queue_of(self, entry: SimulatedJob) -> str:
+        routes = (self._state.queues.direct(each.queue, each.namespace) for each in self.workloads_of(entry))
+        route = next(routes, None) or next(map(self._state.route_of, self.pods_of(entry)), None)
         return route.queue if route else ""
 
-    def standing(self, entry: Entry) -> Standing | None:
+    def standing(self, entry: SimulatedJob) -> JobStatus | None:
         """None if no part of it waits."""
         if entry.run and entry.run.finished:
             return None
         if problem := entry.problem or (entry.run and entry.run.problem):
-            return Standing(Reason.INVALID, f"Cannot be scheduled as written: {problem}")
+            return JobStatus(Reason.INVALID, f"Cannot be scheduled as written: {problem}")
         for key in self.job_keys(entry):
             if rejection := self._backlog.reason(key):
-                return Standing(rejection.reason, rejection.message)
+                return JobStatus(rejection.reason, rejection.message)
         for workload in self.workloads_of(entry):
-            if not (workload.grant or bool(self._view.reservations.assumed_for(workload.uid))) and (
+            if not (workload.admission or bool(self._state.reservations.assumed_for(workload.uid))) and (
                 kept := self._kept_out(workload)
             ):
                 return kept
         pods = (pod for pod in self.pods_of(entry) if not (pod.node or pod.finished or pod.terminating))
         return next(filter(None, (self._passed_over(entry, pod) for pod in pods)), None) or self._unqueued(entry)
 
-    def _kept_out(self, workload: Workload) -> Standing | None:
+    def _kept_out(self, workload: Workload) -> JobStatus | None:
         obj = Fields(self._store.get(WORKLOADS, (workload.namespace, workload.name)) or {})
         conditions = types.read_conditions(obj.child("status"))
         if conditions[types.FINISHED].holds or not obj.raw:
             return None
         said = conditions[types.EVICTED] if conditions[types.EVICTED].holds else conditions[types.QUOTA_RESERVED]
-        return Standing(said.reason or "Inactive", said.message or "Its Workload does not ask for quota now")
+        return JobStatus(said.reason or "Inactive", said.message or "Its Workload does not ask for quota now")
 
-    def _passed_over(self, entry: Entry, pod: Pod) -> Standing | None:
+    def _passed_over(self, entry: SimulatedJob, pod: Pod) -> JobStatus | None:
         obj = Fields(self._store.objects[PODS][pod.namespace, pod.name])
         if is_gated(obj):
-            lacking = Standing(Reason.MEMBERS_MISSING, "Waiting for the other pods of its group.")
+            lacking = JobStatus(Reason.MEMBERS_MISSING, "Waiting for the other pods of its group.")
             return None if entry.workloads else lacking
         if gates := [each.text("name") for each in obj.child("spec").children("schedulingGates")]:
-            return Standing("SchedulingGated", f"Nothing here removes its scheduling gate {quote(gates[0])}.")
-        if pod.ours or pod.seat:
+            return JobStatus("SchedulingGated", f"Nothing here removes its scheduling gate {quote(gates[0])}.")
+        if pod.ours or pod.pod_set:
             return None
         name = obj.child("spec").text("schedulerName", "default-scheduler")
-        return Standing("", f"its schedulerName is {quote(name)}, which is not among Rouse's; see --scheduler-name")
+        return JobStatus("", f"its schedulerName is {quote(name)}, which is not among Rouse's; see --scheduler-name")
 
-    def _unqueued(self, entry: Entry) -> Standing | None:
+    def _unqueued(self, entry: SimulatedJob) -> JobStatus | None:
         run = entry.run
         if run and not entry.workloads and is_suspended(run.kind, Fields(self._store.objects[run.api][run.name])):
-            return Standing(
+            return JobStatus(
                 "", f"it is suspended, and has no label {kueue_keys.QUEUE_LABEL} by which a queue would resume it"
             )
         return None
 
-    def _entry(self, obj: Object, kind: str, name: str) -> Entry:
+    def _entry(self, obj: Object, kind: str, name: str) -> SimulatedJob:
         namespace, created = name_of(obj)[0], Fields(obj["metadata"]).seconds("creationTimestamp") or wall()
-        entry = self.entries.setdefault((namespace, kind, name), Entry(namespace, kind, name, created))
+        entry = self.entries.setdefault((namespace, kind, name), SimulatedJob(namespace, kind, name, created))
         entry.created = min(entry.created, created)
         return entry
 
@@ -142,7 +147,7 @@ class Roster:
     def _title(self, obj: Object) -> tuple[str, str]:
         if group := marked(Fields(obj).child("metadata"), kueue_keys.GROUP_NAME):
             return _GANG, group
-        if not ((pod := self._view.pods.get(obj["metadata"]["uid"])) and pod.membership):
+        if not ((pod := self._state.pods.get(obj["metadata"]["uid"])) and pod.membership):
             return "Pod", name_of(obj)[1]
         name = pod.membership.gang.name
         if pod.owner and name == f"podgroup-{pod.owner.uid}":  # Nobody chose such a name.

@@ -16,11 +16,11 @@ from controlplane.runtime.settings import Settings
 from controlplane.scheduler.replication.members import Members
 from controlplane.simulator.clock import VirtualLoop, idle
 from controlplane.simulator.cluster.api import MemoryApi
-from controlplane.simulator.cluster.budgets import Budgets
+from controlplane.simulator.cluster.budgets import DisruptionController
 from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.cluster.workloads import WorkloadTenders
 from controlplane.simulator.header import HISTORY_SUFFIX
-from controlplane.simulator.history import MOST_SETBACKS, History
+from controlplane.simulator.history import MOST_SETBACKS, Timeline
 from controlplane.simulator.outcome import outcome_of
 from controlplane.simulator.scenario import Item, Scenario
 from controlplane.simulator.world import World
@@ -106,8 +106,8 @@ class Simulation:
         self._world = world = World(
             replica, api, replica.feed.informers, settings.scheduler_names, webhook=True, most_pods=MOST_PODS
         )
-        self._budgets, self._tenders = Budgets(world.server), WorkloadTenders(world.server)
-        self._history, self._pulse, self._to_come = History(world), Pulse(), 0
+        self._budgets, self._tenders = DisruptionController(world.server), WorkloadTenders(world.server)
+        self._history, self._pulse, self._to_come = Timeline(world), Pulse(), 0
         self._tasks: list[asyncio.Task[None]] = []
         world.server.on_work, api.on_event = self._pulse.notify, self._heard
 
@@ -132,8 +132,8 @@ class Simulation:
 
     async def _set_up(self) -> None:
         """The parts of a replica that only tell others, or look out for them, are left out."""
-        replica, sides, server = self.replica, self.replica.sides, self._world.server
-        self._begin(replica.sync.run(), replica.feed.run(), replica.conduct.run(), replica.admission.run())
+        replica, controllers, server = self.replica, self.replica.controllers, self._world.server
+        self._begin(replica.sync.run(), replica.feed.run(), replica.executor.run(), replica.cycle.run())
         await asyncio.sleep(_SET_UP / 2)
         for name, value in SYSTEM_CLASSES.items():
             obj = {"apiVersion": PRIORITY_CLASSES.api_version, "kind": "PriorityClass", "metadata": {"name": name}}
@@ -142,8 +142,10 @@ class Simulation:
         for name in dict.fromkeys(filter(None, (name_of(item.obj)[0] for item in items))):
             server.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         self._world.load(self._scenario.cluster)
-        self._begin(sides.workloads.run(), sides.unit_labels.run())
-        once = self._begin(sides.history.run(), sides.managed.run(), sides.hypernodes.run())  # The nodes never change.
+        self._begin(controllers.workloads.run(), controllers.unit_labels.run())
+        once = self._begin(
+            controllers.history.run(), controllers.managed.run(), controllers.hypernodes.run()
+        )  # The nodes never change.
         await asyncio.sleep(_SET_UP / 2)
         for task in once:
             task.cancel()

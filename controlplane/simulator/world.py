@@ -5,11 +5,11 @@ from collections.abc import Container, Iterable
 from controlplane.replica import Replica
 from controlplane.simulator.cluster.api import MemoryApi
 from controlplane.simulator.cluster.claims import PodClaims, Volumes
-from controlplane.simulator.cluster.kubelets import Kubelets
+from controlplane.simulator.cluster.kubelets import MemoryKubelets
 from controlplane.simulator.cluster.operators import Operators
-from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Store
-from controlplane.simulator.roster import Roster
+from controlplane.simulator.roster import SimulatedJobs
 from controlplane.simulator.scenario import Item
 from watchers.informer import Informer
 from watchers.manifests.defaulting import NotStoredError
@@ -27,11 +27,11 @@ class World:
         webhook: bool,
         most_pods: int,
     ) -> None:
-        self.view, self.store = replica.view, Store(informers)
-        self.server = api.server = Server(self.store, replica, api, webhook=webhook)
-        self.kubelets = Kubelets(self.server, scheduler_names)
+        self.state, self.store = replica.state, Store(informers)
+        self.server = api.server = MemoryServer(self.store, replica, api, webhook=webhook)
+        self.kubelets = MemoryKubelets(self.server, scheduler_names)
         self.operators = Operators(self.server, self.kubelets, most_pods=most_pods)
-        self.roster = Roster(replica, self.store, self.operators)
+        self.roster = SimulatedJobs(replica, self.store, self.operators)
         self.unreadable: list[str] = []
         """Of objects that a real cluster holds, and that the live Rouse passes over as well."""
         PodClaims(self.server)

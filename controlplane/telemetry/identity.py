@@ -43,11 +43,11 @@ class Identity(NamedTuple):
         return parent.trace_id if parent else int.from_bytes(digest[:16]), int.from_bytes(digest[16:24])
 
 
-def record_of(view: ClusterState, key: JobKey) -> Pod | Workload | None:
+def record_of(state: ClusterState, key: JobKey) -> Pod | Workload | None:
     """For gangs, one of their pods: if it can be had at once, one that waits."""
     if isinstance(key, str):
-        return view.pods.get(key) or view.workloads.by_uid.get(key)
-    gangs = view.gangs.of_job(key)
+        return state.pods.get(key) or state.workloads.by_uid.get(key)
+    gangs = state.gangs.of_job(key)
     waiting = (pod for gang in gangs for pods in gang.waiting.values() for pod in pods.values())
     return next(waiting, None) or next((each.pod for gang in gangs for each in reversed(gang.members.values())), None)
 
@@ -58,7 +58,7 @@ def kind_of(key: JobKey, record: Pod | Workload) -> str:
     )
 
 
-def identify(view: ClusterState, key: JobKey, record: Pod | Workload) -> Identity:
+def identify(state: ClusterState, key: JobKey, record: Pod | Workload) -> Identity:
     kind = kind_of(key, record)
     if isinstance(record, Workload):
         name = record.made_for.name if record.made_for else record.name
@@ -66,15 +66,15 @@ def identify(view: ClusterState, key: JobKey, record: Pod | Workload) -> Identit
     if isinstance(key, str):
         own = Identity(record.uid, record.traceparent, kind, record.namespace, record.name, record.created)
     else:
-        own = _of_gangs(view, key, record)
-    if workload := view.workloads.named_by(record):
+        own = _of_gangs(state, key, record)
+    if workload := state.workloads.named_by(record):
         return own._replace(seed=workload.owner or workload.uid, traceparent=workload.traceparent, leads=False)
     return own
 
 
-def _of_gangs(view: ClusterState, key: GangsKey, member: Pod) -> Identity:
+def _of_gangs(state: ClusterState, key: GangsKey, member: Pod) -> Identity:
     namespace, name, family = key[0]
-    gang = view.gangs.by_key.get(key[0])
+    gang = state.gangs.by_key.get(key[0])
     if gang and (group := next((gang.groups[api] for api in GroupApi if api in gang.groups), None)):
         traceparent = group.traceparent or member.traceparent
         return Identity(group.owner or group.uid, traceparent, "gang", namespace, name, group.created)

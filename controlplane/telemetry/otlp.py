@@ -22,7 +22,7 @@ from controlplane.telemetry.destinations import Destination
 from controlplane.telemetry.identity import Identity
 from controlplane.telemetry.sender import ExportError
 from controlplane.telemetry.series import Family, Histogram, Labels, Readings
-from controlplane.telemetry.tracer import Step
+from controlplane.telemetry.tracer import SpanRecord
 
 _SCOPE = InstrumentationScope("rouse")
 _SAMPLED, _UNSAMPLED = TraceFlags(TraceFlags.SAMPLED), TraceFlags(TraceFlags.DEFAULT)
@@ -99,7 +99,7 @@ class Spans:
         provider = TracerProvider(resource=source, id_generator=self._ids, shutdown_on_exit=False)
         self._tracer, self._sampler = provider.get_tracer(_SCOPE.name), provider.sampler
 
-    def send(self, steps: list[Step]) -> int:
+    def send(self, steps: list[SpanRecord]) -> int:
         roots = {identity: self._root(identity) for identity in {step.identity for step in steps}}
         spans = [self._span(step, root) for step in steps if (root := roots[step.identity])]
         if spans:
@@ -114,7 +114,7 @@ class Spans:
             return None
         return _Root(trace_id, span_id, above, _under(trace_id, span_id))
 
-    def _span(self, step: Step, root: _Root) -> Span:
+    def _span(self, step: SpanRecord, root: _Root) -> Span:
         identity, moment = step.identity, step.moment
         attributes: dict[str, str | float] = {"k8s.namespace.name": identity.namespace, "rouse.job.name": identity.name}
         others = {"rouse.queue": step.queue, "rouse.detail": moment.detail, "rouse.reason": str(moment.reason)}

@@ -16,8 +16,8 @@ STARTED_KEPT = 20_000
 
 
 class Stories:
-    def __init__(self, view: ClusterState) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self.waiting: dict[JobKey, Story] = {}
         self.started: OrderedDict[JobKey, Story] = OrderedDict()
 
@@ -28,9 +28,9 @@ class Stories:
         return self.waiting.get(key) or self.started.get(key)
 
     def open(self, job: Job) -> Story:
-        record, now = job.workload or job.sets[0].sample, self._view.now
+        record, now = job.workload or job.sets[0].sample, self._state.now
         story = self.started.pop(job.key, None)
-        if story and identify(self._view, job.key, record).created <= story.latest:
+        if story and identify(self._state, job.key, record).created <= story.latest:
             story.waits_since = now
         else:
             # A creation time has whole seconds, so for a job that is seen at once the clock is more exact.
@@ -54,10 +54,10 @@ class Stories:
         """Of work that runs, and may have started before this replica did."""
         if story := self.get(key):
             return story
-        shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
-        charge = self._view.queues.charges.get(record.uid)
+        shard = self._state.shard(record) if isinstance(record, Pod) else self._state.workload_shard(record)
+        charge = self._state.queues.charges.get(record.uid)
         story = Story(key, record, shard, charge.queue if charge else "", record.created, record.created)
-        for moment in shown(self._view, key, record)[:1]:
+        for moment in shown(self._state, key, record)[:1]:
             story.add(moment)
             story.stage = moment
         self.close(story)
@@ -66,5 +66,5 @@ class Stories:
     def _exists(self, story: Story) -> bool:
         record = story.record
         if isinstance(record, Workload) and record.subject is Subject.GROUP:  # Its gang's timeline begins with it.
-            return group_key(record.namespace, record.name, GroupApi.VOLCANO) in self._view.gangs.by_key
-        return record_of(self._view, story.key) is not None
+            return group_key(record.namespace, record.name, GroupApi.VOLCANO) in self._state.gangs.by_key
+        return record_of(self._state, story.key) is not None

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from cache.backlog.backlog import Line
+from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.job_events import Event, Moment
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
@@ -27,7 +27,7 @@ class Story:
     moments: tuple[Moment, ...] = ()
     count: int = 0
     """Of all its moments, kept or not."""
-    line: Line | None = None
+    eq_class: EquivalenceClass | None = None
     heard: int = 0
     """How many of its line's rejections it has been brought up to."""
     wakes: int = 0
@@ -75,13 +75,15 @@ def placement(nodes: Collection[str]) -> str:
     return f"on {where}" if len(nodes) == 1 else f"{len(nodes):,} pods on {where}"
 
 
-def held(hold: Reservation) -> Moment:
-    where = f"on {counted(len({node for node in hold.by_node}), 'node')}" if hold.nodes else "in its queue"
-    if hold.victims:
+def held(reservation: Reservation) -> Moment:
+    where = f"on {counted(len(set(reservation.by_node)), 'node')}" if reservation.nodes else "in its queue"
+    if reservation.victims:
         return Moment(
-            hold.made, Event.HELD, f"room is kept {where}, and is being freed of {counted(len(hold.victims), 'victim')}"
+            reservation.made,
+            Event.HELD,
+            f"room is kept {where}, and is being freed of {counted(len(reservation.victims), 'victim')}",
         )
-    return Moment(hold.made, Event.HELD, f"room is reserved {where}, until the work there ends")
+    return Moment(reservation.made, Event.HELD, f"room is reserved {where}, until the work there ends")
 
 
 def binding(pods: Iterable[Pod]) -> Moment | None:
@@ -92,27 +94,31 @@ def binding(pods: Iterable[Pod]) -> Moment | None:
 
 
 def stages(workload: Workload) -> list[Moment]:
-    """How far its present grant has come."""
-    if not (grant := workload.grant):
+    """How far its present admission has come."""
+    if not (admission := workload.admission):
         return []
     if workload.admitted_at or workload.subject is Subject.GROUP:
-        reached = Moment(workload.admitted_at or workload.created, Event.ADMITTED, f"by {grant.queue or 'no queue'}")
+        reached = Moment(
+            workload.admitted_at or workload.created, Event.ADMITTED, f"by {admission.queue or 'no queue'}"
+        )
     else:
-        reached = Moment(workload.granted_at, Event.RESERVED, f"in {grant.queue}, until its admission checks pass")
+        reached = Moment(
+            workload.quota_reserved_at, Event.RESERVED, f"in {admission.queue}, until its admission checks pass"
+        )
     evicted = Moment(workload.evicted_at, Event.EVICTED, "it must give up its quota")
     return [reached, evicted] if workload.evicted_at else [reached]
 
 
-def pods_of(view: ClusterState, key: JobKey) -> list[Pod]:
+def pods_of(state: ClusterState, key: JobKey) -> list[Pod]:
     if not isinstance(key, str):
-        return [each.pod for gang in view.gangs.of_job(key) for each in gang.members.values() if not each.pod.finished]
-    if workload := view.workloads.by_uid.get(key):
-        return list(view.workloads.pods_of(workload).values())
-    return [view.pods[key]] if key in view.pods else []
+        return [each.pod for gang in state.gangs.of_job(key) for each in gang.members.values() if not each.pod.finished]
+    if workload := state.workloads.by_uid.get(key):
+        return list(state.workloads.pods_of(workload).values())
+    return [state.pods[key]] if key in state.pods else []
 
 
-def shown(view: ClusterState, key: JobKey, record: Pod | Workload) -> list[Moment]:
+def shown(state: ClusterState, key: JobKey, record: Pod | Workload) -> list[Moment]:
     if isinstance(record, Workload):
         return stages(record)
-    bound = binding(pods_of(view, key))
+    bound = binding(pods_of(state, key))
     return [bound] if bound else []

@@ -1,11 +1,12 @@
-"""The one stream of the jobs' moments, from the engine, the ledger and the view. Traces and metrics listen."""
+"""The one stream of the jobs' moments, from the engine, the ledger and the state. Traces and metrics listen."""
 
 from collections.abc import Callable, Collection
 
-from cache.backlog.backlog import Backlog, Line
+from cache.backlog.backlog import Backlog
+from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.job_events import Event, Moment
 from cache.ledger.entry import Entry
-from cache.model.decision import Verdict
+from cache.model.decision import Decision
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.pod import Pod
@@ -13,7 +14,7 @@ from cache.model.reservation import Reservation
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import State
-from controlplane.scheduler.recorder import Witness
+from controlplane.scheduler.recorder import Recorder
 from controlplane.telemetry.identity import identify, record_of
 from controlplane.telemetry.lines import LineFollower
 from controlplane.telemetry.stories import Stories
@@ -23,47 +24,47 @@ Listener = Callable[[Story, Moment], None]
 """Hears each moment for which this replica answers, before the story has it."""
 
 
-class Timelines(Witness):
+class Timelines(Recorder):
     def __init__(
-        self, view: ClusterState, backlog: Backlog, clock: Callable[[], float], answers_for: Callable[[str, str], bool]
+        self, state: ClusterState, backlog: Backlog, clock: Callable[[], float], answers_for: Callable[[str, str], bool]
     ) -> None:
         """`answers_for` takes a shard and the author of a claim, if there is one."""
-        self._view, self._clock, self._answers_for = view, clock, answers_for
+        self._state, self._clock, self._answers_for = state, clock, answers_for
         self.listeners: list[Listener] = []
         self.on_untold: Callable[[Collection[JobKey]], None] = lambda _: None
         """Called with jobs that have a rejection to catch up with."""
-        self._stories = Stories(view)
-        self._lines = LineFollower(view, backlog, self._add)
+        self._stories = Stories(state)
+        self._classes = LineFollower(state, backlog, self._add)
 
     def __len__(self) -> int:
         return len(self._stories)
 
     def of(self, key: JobKey) -> list[Moment]:
         """Oldest first. A workload's goes on to the binding of its pods, and theirs begins with the workload's."""
-        record = record_of(self._view, key)
+        record = record_of(self._state, key)
         if record is None:
             return []
         moments = self._own_moments(key, record)
         if isinstance(record, Workload):
-            if bound := binding(pods_of(self._view, key)):
+            if bound := binding(pods_of(self._state, key)):
                 before = [
                     moment.time for moment in moments if moment.event is Event.ADMITTED and moment.time < bound.time + 1
                 ]
                 moments.append(bound._replace(time=max([bound.time, *before])))
-        elif workload := self._view.workloads.named_by(record):
+        elif workload := self._state.workloads.named_by(record):
             moments[:1] = self._own_moments(workload.uid, workload)
-        for gang in () if isinstance(key, str) else self._view.gangs.of_job(key):
+        for gang in () if isinstance(key, str) else self._state.gangs.of_job(key):
             deposits = (self._stories.started.get(group.uid) for group in gang.groups.values())
             moments[1:1] = [moment for story in deposits if story for moment in story.telling()]
         return sorted(moments, key=lambda moment: moment.time)
 
     def trace_id(self, key: JobKey) -> str | None:
-        record = record_of(self._view, key)
-        return f"{identify(self._view, key, record).ids()[0]:032x}" if record else None
+        record = record_of(self._state, key)
+        return f"{identify(self._state, key, record).ids()[0]:032x}" if record else None
 
     def catch_up(self, key: JobKey) -> None:
         if story := self._stories.waiting.get(key):
-            self._lines.follow(story)
+            self._classes.follow(story)
 
     def reviewed(self, key: JobKey, job: Job | None) -> None:
         story = self._stories.waiting.get(key)
@@ -71,22 +72,22 @@ class Timelines(Witness):
             story = story or self._stories.open(job)
             story.shard, story.queue, story.record = job.shard, job.queue, job.workload or job.sets[0].sample
         if story:
-            self._lines.follow(story)
+            self._classes.follow(story)
         if not isinstance(key, str):
             self._review_gangs(key, story)
-        elif workload := self._view.workloads.by_uid.get(key):
+        elif workload := self._state.workloads.by_uid.get(key):
             self._review_workload(workload, story)
         elif story and job is None:
-            self._review_pod(story, self._view.pods.get(key))
+            self._review_pod(story, self._state.pods.get(key))
 
-    def tried(self, line: Line, job: Job, verdict: Verdict) -> None:
+    def tried(self, eq_class: EquivalenceClass, job: Job, decision: Decision) -> None:
         if story := self._stories.waiting.get(job.key):
-            self._lines.tried(story, line, verdict)
+            self._classes.tried(story, eq_class, decision)
 
-    def parked(self, line: Line, job: Job) -> None:
+    def parked(self, eq_class: EquivalenceClass, job: Job) -> None:
         self.catch_up(job.key)
-        if len(line.newly_told) > (job.key in line.newly_told):
-            self.on_untold(line.newly_told)
+        if len(eq_class.newly_told) > (job.key in eq_class.newly_told):
+            self.on_untold(eq_class.newly_told)
 
     def deferred(self, key: JobKey, cause: str) -> None:
         if story := self._stories.get(key):
@@ -99,20 +100,24 @@ class Timelines(Witness):
                 self._add(story, Moment(now, Event.ABORTED, "it changed before the plan was carried out"))
                 story.author = ""
         by_job: dict[JobKey, list[Reservation]] = {}
-        for claim in entry.assumed:
-            by_job.setdefault(self._key_of(claim.uid), []).append(claim)
-        for key, claims in by_job.items():
+        for assumed in entry.assumed:
+            by_job.setdefault(self._key_of(assumed.uid), []).append(assumed)
+        for key, reservations in by_job.items():
             if story := self._stories.waiting.get(key):
-                grant, story.author, story.told = claims[0].grant, claims[0].author, ""
-                where = f"in {grant.queue or 'no queue'}" if grant else placement([claim.node for claim in claims])
+                admission, story.author, story.told = reservations[0].admission, reservations[0].author, ""
+                where = (
+                    f"in {admission.queue or 'no queue'}"
+                    if admission
+                    else placement([assumed.node for assumed in reservations])
+                )
                 self._add(story, Moment(now, Event.PLANNED, where))
-        for hold in entry.waiting:
-            if story := self._stories.waiting.get(hold.owner):
-                self._note_hold(story, hold)
+        for reservation in entry.waiting:
+            if story := self._stories.waiting.get(reservation.owner):
+                self._note_hold(story, reservation)
 
     def _key_of(self, uid: str) -> JobKey:
-        pod = self._view.pods.get(uid)
-        return self._view.gangs.job_key(pod) if pod else uid
+        pod = self._state.pods.get(uid)
+        return self._state.gangs.job_key(pod) if pod else uid
 
     def _add(self, story: Story, moment: Moment, shard: str = "") -> None:
         if moment.time < story.latest:
@@ -122,18 +127,18 @@ class Timelines(Witness):
                 listener(story, moment)
         story.add(moment)
 
-    def _note_hold(self, story: Story, hold: Reservation) -> None:
-        if not story.has(moment := held(hold)):
+    def _note_hold(self, story: Story, reservation: Reservation) -> None:
+        if not story.has(moment := held(reservation)):
             self._add(story, moment)
-        for victim in hold.victims:
+        for victim in reservation.victims:
             key = self._key_of(victim.uid)
-            if victim.ground and (record := record_of(self._view, key)):
-                moment = Moment(hold.made, Event.PREEMPTED, victim.message, victim.ground)
+            if victim.reason and (record := record_of(self._state, key)):
+                moment = Moment(reservation.made, Event.PREEMPTED, victim.message, victim.reason)
                 if not (other := self._stories.recall(key, record)).has(moment):
-                    self._add(other, moment, hold.shard)
+                    self._add(other, moment, reservation.shard)
 
     def _reach(self, story: Story, moment: Moment) -> None:
-        self._add(story, moment._replace(time=self._view.now))
+        self._add(story, moment._replace(time=self._state.now))
         story.stage, story.author = moment, ""
 
     def _review_pod(self, story: Story, pod: Pod | None) -> None:
@@ -145,14 +150,14 @@ class Timelines(Witness):
             self._remove(story)
 
     def _review_gangs(self, key: GangsKey, story: Story | None) -> None:
-        gangs = self._view.gangs.of_job(key)
+        gangs = self._state.gangs.of_job(key)
         states = {state for gang in gangs for state in gang.counts}
         if story is None:
             if not gangs:
                 self._stories.started.pop(key, None)
         elif State.CLAIMED not in states:
             waits = State.WAITING in states
-            pods = pods_of(self._view, key) if story.author or not waits else ()
+            pods = pods_of(self._state, key) if story.author or not waits else ()
             bound = binding(pod for pod in pods if not pod.terminating)
             if bound and bound != story.stage:
                 self._reach(story, bound)
@@ -178,21 +183,21 @@ class Timelines(Witness):
             self._stories.close(story)
 
     def _remove(self, story: Story) -> None:
-        record, pod = story.record, self._view.pods.get(story.record.uid)
+        record, pod = story.record, self._state.pods.get(story.record.uid)
         # A pod may go on in another gang or alone, and a group's deposit makes way for its pods.
         if not ((pod and pod.wants_node) or (isinstance(record, Workload) and record.subject is Subject.GROUP)):
-            self._add(story, Moment(self._view.now, Event.REMOVED, "it no longer waits, and has not started"))
+            self._add(story, Moment(self._state.now, Event.REMOVED, "it no longer waits, and has not started"))
         del self._stories.waiting[story.key]
 
     def _own_moments(self, key: JobKey, record: Pod | Workload) -> list[Moment]:
-        created = identify(self._view, key, record).created
+        created = identify(self._state, key, record).created
         moments = [Moment(created, Event.CREATED)]
         if (story := self._stories.get(key)) is None:
-            return moments + shown(self._view, key, record)
-        self._lines.follow(story)
+            return moments + shown(self._state, key, record)
+        self._classes.follow(story)
         moments += story.telling()
-        if passed := self._lines.passed_lately(story):
+        if passed := self._classes.passed_lately(story):
             moments.append(passed)
-        elif isinstance(record, Pod) and record.told and story.line and not story.line.own:
+        elif isinstance(record, Pod) and record.told and story.eq_class and not story.eq_class.own:
             moments.append(Moment(story.latest, Event.REJECTED, record.told.message))
         return moments

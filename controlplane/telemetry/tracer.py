@@ -19,7 +19,7 @@ _REPEATING = Event.REJECTED, Event.WOKEN, Event.PASSED, Event.HELD, Event.DEFERR
 _JOBS_AT_ONCE, _PAUSE, _MOST_BEHIND = 50, 0.05, 200_000
 
 
-class Step(NamedTuple):
+class SpanRecord(NamedTuple):
     """One span. It ends at its moment, and covers the time since the one before."""
 
     identity: Identity
@@ -30,8 +30,8 @@ class Step(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, view: ClusterState, timelines: Timelines, sender: Sender[Step]) -> None:
-        self._view, self._timelines, self._sender = view, timelines, sender
+    def __init__(self, state: ClusterState, timelines: Timelines, sender: Sender[SpanRecord]) -> None:
+        self._state, self._timelines, self._sender = state, timelines, sender
         self._untold, self._behind = deque[Collection[JobKey]](), 0
         self._work = asyncio.Event()
         timelines.listeners.append(self._hear)
@@ -66,20 +66,22 @@ class Tracer:
             identity = self._introduce(story)
         began = story.moments[-1].time if story.moments else story.waits_since
         waited = moment.time - story.waits_since if moment.event in (Event.BOUND, Event.ADMITTED) else 0
-        self._sender.put(Step(identity, story.queue, min(began, moment.time), moment, waited))
+        self._sender.put(SpanRecord(identity, story.queue, min(began, moment.time), moment, waited))
 
     def _introduce(self, story: Story) -> Identity:
         """Each replica that answers for a job sends the same root span, since none can know that another has."""
-        known, identity = story.identity, identify(self._view, story.key, story.record)
+        known, identity = story.identity, identify(self._state, story.key, story.record)
         if known and known.seed == identity.seed:
             return known
         story.identity = identity
         if identity.leads:
-            self._sender.put(Step(identity, story.queue, identity.created, Moment(identity.created, Event.CREATED)))
+            self._sender.put(
+                SpanRecord(identity, story.queue, identity.created, Moment(identity.created, Event.CREATED))
+            )
         if known:  # A gang whose group came after its pods moves to that group's trace.
             for began, moment in zip(
                 (story.waits_since, *(m.time for m in story.moments)), story.moments, strict=False
             ):
                 if moment.event is not Event.PLANNED:
-                    self._sender.put(Step(identity, story.queue, min(began, moment.time), moment))
+                    self._sender.put(SpanRecord(identity, story.queue, min(began, moment.time), moment))
         return identity

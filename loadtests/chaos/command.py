@@ -22,10 +22,10 @@ async def run(options: argparse.Namespace) -> Report:
         for episode in draw_episodes(options.faults, options.kinds, Random(options.seed)):
             yield episode
 
-    async def conduct(trial: Trial) -> Figures:
+    async def executor(trial: Trial) -> Figures:
         await trial.run(episodes())
         return {}
 
     report = Report("chaos", {name: getattr(options, name) for name in _SETTINGS})
-    await hold(options, report, conduct)
+    await hold(options, report, executor)
     return report

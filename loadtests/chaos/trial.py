@@ -43,18 +43,18 @@ def add_trial_options(parser: argparse.ArgumentParser) -> None:
 async def hold(
     options: argparse.Namespace,
     report: Report,
-    conduct: Callable[["Trial"], Awaitable[Figures]],
+    executor: Callable[["Trial"], Awaitable[Figures]],
     *,
     watchdog: str = "off",
     queued: bool = False,
 ) -> None:
-    """`conduct` runs the trial, and gives figures of its own. With `queued`, there are queued Jobs and preemption."""
+    """`executor` runs the trial, and gives figures of its own. With `queued`, there are queued Jobs and preemption."""
     async with Sandbox(controllers=queued) as sandbox, FaultyRedis(sandbox) as redis:
         # The auditor and the load have an API server of their own, so they miss nothing when Rouse's is killed.
         witness = await sandbox.add_api_server()
         with (sandbox.folder / "timeline.log").open("w") as timeline:
             trial = Trial(options, sandbox, witness, redis, timeline, watchdog=watchdog, queued=queued)
-            own = await conduct(trial)
+            own = await executor(trial)
         report.violations += trial.violations()
         report.figures["total"] = own | trial.figures() | {"violations": len(report.violations)}
         if report.violations or options.keep_logs:

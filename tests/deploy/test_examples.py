@@ -200,7 +200,7 @@ async def scale_from_zero(team):
 async def multicluster(team):
     async with Sandbox() as sandbox:
         worker = Cluster(sandbox)
-        await asyncio.gather(worker.grant(), worker.install_crds())
+        await asyncio.gather(worker.admission(), worker.install_crds())
         worker.rouse(redis_url="")
         account, *rights = yaml.safe_load_all((EXAMPLES / "multicluster-worker-rbac.yaml").read_text())
         *_, flavor, queue, local, _ = yaml.safe_load_all((EXAMPLES / "multicluster.yaml").read_text())

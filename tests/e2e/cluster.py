@@ -58,7 +58,7 @@ class Cluster:
     def __init__(self, sandbox):
         self.sandbox, self.api = sandbox, sandbox.api
 
-    async def grant(self):
+    async def admission(self):
         """Installs the chart with no pods and no CRDs. Its tests start instances of their own, with any feature."""
         values = "image.repository=rouse,replicas=0,redis.bundled=false,crds.install=false"
         rights = "rbac.anyInstance=true,settings.managed-resources=true"

@@ -9,7 +9,7 @@ async def cluster(binaries):
     """Not the run's shared sandbox, where a scheduler would bind other tests' pods."""
     async with Sandbox() as sandbox:
         cluster = Cluster(sandbox)
-        await cluster.grant()
+        await cluster.admission()
         await cluster.install_crds()
         yield cluster
 

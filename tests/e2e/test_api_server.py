@@ -17,7 +17,7 @@ from tests.e2e.cluster import PATIENCE, Cluster, Tenant, reaches, records, unrea
 async def bare_cluster(binaries):
     async with Sandbox(controllers=False, kubelets=False) as sandbox:
         cluster = Cluster(sandbox)
-        await cluster.grant()
+        await cluster.admission()
         yield cluster
 
 

@@ -33,7 +33,7 @@ class World:
     async def open(self, stack):
         async def cluster():
             cluster = Cluster(await stack.enter_async_context(Sandbox()))
-            await cluster.grant()
+            await cluster.admission()
             await cluster.install_crds()
             return cluster
 

@@ -97,9 +97,9 @@ async def test_missing_rights_show_in_readiness_and_a_stop_is_clean(cluster):
 
 async def test_a_dry_run_needs_no_right_to_write_and_says_what_it_would_do(operator, redis_server):
     cluster, rbac = operator.cluster, "rbac.authorization.k8s.io/v1"
-    granted = await cluster.api.call("GET", f"/apis/{rbac}/clusterroles/rouse")
+    assignment = await cluster.api.call("GET", f"/apis/{rbac}/clusterroles/rouse")
     of_gpus = await cluster.api.call("GET", f"/apis/{rbac}/namespaces/kube-system/roles/rouse-gpus")
-    rules = [rule for rule in (*granted["rules"], *of_gpus["rules"]) if rule["verbs"] == ["list", "watch"]]
+    rules = [rule for rule in (*assignment["rules"], *of_gpus["rules"]) if rule["verbs"] == ["list", "watch"]]
     role = operator.global_object(rbac, "ClusterRole", "reader", rules=rules)
     subjects = [{"kind": "ServiceAccount", "namespace": operator.name, "name": "reader"}]
     reference = {"kind": "ClusterRole", "name": role["metadata"]["name"]}

@@ -71,7 +71,7 @@ async def cluster(binaries):
     """Its own, since it begins without the autoscaler's CRD, and its Rouse is restarted."""
     async with Sandbox() as sandbox:
         cluster = Cluster(sandbox)
-        await cluster.grant()
+        await cluster.admission()
         await cluster.install_crds()
         yield cluster
 

@@ -38,7 +38,7 @@ async def own_cluster(binaries):
     """Without controllers and kubelets, whose own watches would wait in silence."""
     async with Sandbox(controllers=False, kubelets=False) as sandbox:
         cluster = Cluster(sandbox)
-        await cluster.grant()
+        await cluster.admission()
         await cluster.install_crds()
         yield cluster
 

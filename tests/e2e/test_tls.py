@@ -68,9 +68,9 @@ def start(tenant, *flags, **options):
 async def token_of(tenant, name, role=None):
     await tenant.create(tenant.object("v1", "ServiceAccount", name))
     if role:
-        grant = {"roleRef": {"kind": "ClusterRole", "name": role}}
-        grant["subjects"] = [{"kind": "ServiceAccount", "name": name, "namespace": tenant.name}]
-        await tenant.create(tenant.global_object(RBAC, "ClusterRoleBinding", name, **grant))
+        admission = {"roleRef": {"kind": "ClusterRole", "name": role}}
+        admission["subjects"] = [{"kind": "ServiceAccount", "name": name, "namespace": tenant.name}]
+        await tenant.create(tenant.global_object(RBAC, "ClusterRoleBinding", name, **admission))
     made = await tenant.api.call("POST", f"/api/v1/namespaces/{tenant.name}/serviceaccounts/{name}/token", {})
     return made["status"]["token"]
 

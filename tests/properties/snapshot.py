@@ -3,8 +3,8 @@
 from cache.model.selectors import NODE_NAME
 
 
-def snapshot(view):
-    nodes, storage = view.nodes, view.storage
+def snapshot(state):
+    nodes, storage = state.nodes, state.storage
 
     def by_name(per_row):
         return {nodes.names[row]: count for row, count in per_row.items()}
@@ -18,7 +18,7 @@ def snapshot(view):
 
     label_keys = {NODE_NAME, *(key for node in nodes.traits.nodes if node for key in node.labels)}
     return {
-        "pods": {uid: pod.matches for uid, pod in view.pods.items()},
+        "pods": {uid: pod.matches for uid, pod in state.pods.items()},
         "free": {
             (key, name): int(free[row])
             for key, free in nodes.free.items()
@@ -28,11 +28,11 @@ def snapshot(view):
         "labels": {key: column(key) for key in label_keys},
         "soft taints": nodes.traits.soft_tainted,
         "ports": {
-            (port, nodes.names[row], at): n for port, held in view.ports.items() for (row, at), n in held.items()
+            (port, nodes.names[row], at): n for port, held in state.ports.items() for (row, at), n in held.items()
         },
         "census": {
             query: (tally.declarers, by_name(tally.selected), by_key(tally.repelling), by_key(tally.attraction))
-            for query, tally in view.census.tallies.items()
+            for query, tally in state.affinity.tallies.items()
         },
         "storage": [
             {key: dict(inner) for key, inner in index.items()}
@@ -43,12 +43,12 @@ def snapshot(view):
             key: (
                 gang.rule,
                 gang.job_key,
-                {state: dict(roles) for state, roles in gang.counts.items()},
+                {status: dict(roles) for status, roles in gang.counts.items()},
                 {k: set(pods) for k, pods in gang.waiting.items()},
             )
-            for key, gang in view.gangs.by_key.items()
+            for key, gang in state.gangs.by_key.items()
         },
-        "claims": (dict(view.reservations.assumed), dict(view.reservations.outdated)),
+        "claims": (dict(state.reservations.assumed), dict(state.reservations.outdated)),
     }
 
 

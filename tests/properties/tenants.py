@@ -80,10 +80,10 @@ class Tenants:
     def _make_pods(self):
         bench = self.bench
         missing = [each for key, each in self._wanted.items() if ("Pod", key) not in bench.objects]
-        for record in bench.view.workloads.by_uid.values():
-            if record.grant and record.templates[0].pod.ours:
+        for record in bench.state.workloads.by_uid.values():
+            if record.admission and record.templates[0].pod.ours:
                 asked = dict(record.templates[0].pod.shape.requests)
-                names = [f"{record.name}-{number}" for number in range(record.grant.sets[0].size)]
+                names = [f"{record.name}-{number}" for number in range(record.admission.sets[0].size)]
                 missing += [
                     seated(name, record.name, asked["cpu"] // 1000, gpu=asked.get(GPU, 0))
                     for name in names

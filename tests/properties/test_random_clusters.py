@@ -24,19 +24,19 @@ def placed(bench, claim):
 
 
 def oracle_of(bench):
-    return Oracle(bench.objects, [placed(bench, claim) for claim in bench.view.reservations.assumed.values()])
+    return Oracle(bench.objects, [placed(bench, claim) for claim in bench.state.reservations.assumed.values()])
 
 
-def without_cache(view, placement):
+def without_cache(state, placement):
     """What trying every waiting job in rank order would start next. Jobs of equal rank may go in either order."""
-    keys = {view.gangs.job_key(pod): None for pod in view.pods.values() if view.waits(pod)}
-    best, starts, rank = None, [], FairOrder(view).rank
-    for job in sorted((job_of(view, key) for key in keys), key=rank):
+    keys = {state.gangs.job_key(pod): None for pod in state.pods.values() if state.waits(pod)}
+    best, starts, rank = None, [], FairOrder(state).rank
+    for job in sorted((job_of(state, key) for key in keys), key=rank):
         if best not in (None, rank(job)):
             break
-        if isinstance(verdict := plan(view, job, Policy(placement)), Plan):
+        if isinstance(decision := plan(state, job, Policy(placement)), Plan):
             best = rank(job)
-            starts.append([(each.pod.uid, each.node, each.volumes) for each in verdict.assignments])
+            starts.append([(each.pod.uid, each.node, each.volumes) for each in decision.assignments])
     return starts or [[]]
 
 
@@ -52,10 +52,10 @@ def check_start(bench, oracle, claims):
 
 
 def checked_round(bench, placement):
-    bench.release(*bench.view.reservations.outdated.values())
+    bench.release(*bench.state.reservations.outdated.values())
     while True:
         bench.engine.absorb(bench.now)
-        oracle, expected = oracle_of(bench), without_cache(bench.view, placement)
+        oracle, expected = oracle_of(bench), without_cache(bench.state, placement)
         while (claims := bench.engine.step(bench.now)) is not None and not any(claim.node for claim in claims):
             bench.bind(*claims)  # A group without pods is queued.
             assert not bench.engine.tallies.errors
@@ -70,7 +70,7 @@ def checked_round(bench, placement):
 
 
 def settle_some_claims(bench, rng):
-    for claim in list(bench.view.reservations.assumed.values()):
+    for claim in list(bench.state.reservations.assumed.values()):
         needed = [("PersistentVolumeClaim", choice.claim) for choice in claim.volumes]
         needed += [("PersistentVolume", choice.volume) for choice in claim.volumes if choice.volume]
         fate = rng.random()
@@ -80,17 +80,17 @@ def settle_some_claims(bench, rng):
             bench.bind(claim)
 
 
-def check_against_a_rebuilt_view(bench, rng, placement):
-    before, rebuilt = snapshot(bench.view), ClusterCache()
+def check_against_a_rebuilt_state(bench, rng, placement):
+    before, rebuilt = snapshot(bench.state), ClusterCache()
     for obj in rng.sample(list(bench.objects.values()), len(bench.objects)):
         show(rebuilt, obj)
-    for claim in bench.view.reservations.assumed.values():
+    for claim in bench.state.reservations.assumed.values():
         rebuilt.reservations.put(claim)
     assert before == snapshot(rebuilt)
     bench.engine.absorb(bench.now)
-    without_cache(bench.view, placement)
-    assert snapshot(bench.view) == before
-    changes = bench.view.journal.take()
+    without_cache(bench.state, placement)
+    assert snapshot(bench.state) == before
+    changes = bench.state.journal.take()
     assert not (changes.rows or changes.signals or changes.jobs)
 
 
@@ -103,7 +103,7 @@ def live_through(seed):
         for _ in range(rng.choice([1, 1, 2, 5])):
             generator.event(bench)
         if number % 6 == 5:
-            check_against_a_rebuilt_view(bench, rng, placement)
+            check_against_a_rebuilt_state(bench, rng, placement)
         checked_round(bench, placement)
         settle_some_claims(bench, rng)
     # One pod at a time, so that no other event can stand in for a wake that is missing.
@@ -113,7 +113,7 @@ def live_through(seed):
     for kind, key in rng.sample(list(bench.objects), len(bench.objects)):
         bench.delete(key, kind=kind)
     bench.run()
-    bench.engine.backlog.take_news(), bench.engine.take_changed_gangs(), bench.view.queues.take_touched()
+    bench.engine.backlog.take_news(), bench.engine.take_changed_gangs(), bench.state.queues.take_touched()
     assert leftovers(bench.engine) == []
 
 

@@ -113,8 +113,8 @@ def check(seed):
     case = Case(Random(seed))
     bench = Bench(list(case.objects()), reserve_after=0)
     while True:
-        fits, job = case.fits(), job_of(bench.view, bench.job_key(f"g-{len(case.members) - 1}"))
-        least = None if job.obstacle else place_least(bench.view, job, "binpack")
+        fits, job = case.fits(), job_of(bench.state, bench.job_key(f"g-{len(case.members) - 1}"))
+        least = None if job.obstacle else place_least(bench.state, job, "binpack")
         bound = bench.run()
         assert bool(bound) == bool(least) == fits
         if fits:

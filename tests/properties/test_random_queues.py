@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from cache.model.decision import Holding, Plan
-from cache.model.reservation import Ground
+from cache.model.decision import Plan, Reserving
+from cache.model.reservation import PreemptionReason
 from cache.state.cache import ClusterCache
 from cache.state.job_builder import job_of
 from controlplane.planning.plan import plan
@@ -49,8 +49,8 @@ def overdrawn_by_kueues_formulas(bench):
 
 
 def overfull_nodes(bench):
-    nodes, asked = bench.view.nodes, Counter()
-    for each in bench.view.pods.values():
+    nodes, asked = bench.state.nodes, Counter()
+    for each in bench.state.pods.values():
         asked.update({(each.node, name): amount for name, amount in each.shape.requests if each.node})
     return {key for key, amount in asked.items() if amount > dict(nodes.get(key[0]).allocatable).get(key[1], 0)}
 
@@ -59,15 +59,15 @@ def could_act(bench):
     """The waiting jobs that an attempt would start, or evict for."""
     found = []
     for job in list(bench.engine.backlog.waiting()):
-        account = bench.view.queues.accounts.get(job.queue)
+        account = bench.state.queues.accounts.get(job.queue)
         if (
             account
             and account.queue.strict
-            and not bench.engine.backlog.is_first_in_queue(bench.engine.backlog.line_of(job.key))
+            and not bench.engine.backlog.is_first_in_queue(bench.engine.backlog.class_of(job.key))
         ):
             continue
-        verdict = plan(bench.view, job, Policy())
-        if isinstance(verdict, Plan) or (isinstance(verdict, Holding) and verdict.hold.victims):
+        decision = plan(bench.state, job, Policy())
+        if isinstance(decision, Plan) or (isinstance(decision, Reserving) and decision.reservation.victims):
             found.append(job.title)
     return found
 
@@ -83,37 +83,37 @@ def live_through(seed):
         assert before[0] or not (is_kueue and overdrawn_by_kueues_formulas(bench))
         assert overfull_nodes(bench) <= before[1]
         tenants.settle()
-        state = snapshot(bench.view)
+        state = snapshot(bench.state)
         assert could_act(bench) == []
-        assert snapshot(bench.view) == state
+        assert snapshot(bench.state) == state
     for kind, key in list(bench.objects):
         bench.delete(key, kind=kind)
     bench.run()
     bench.engine.backlog.take_news(), bench.engine.take_changed_gangs()
-    bench.view.queues.take_touched(), bench.view.workloads.take_expired()
+    bench.state.queues.take_touched(), bench.state.workloads.take_expired()
     assert leftovers(bench.engine) == []
 
 
 def verdict_without(bench, name, uids):
     """In a view that is built afresh, in which these pods and workloads never ran."""
-    view, key = ClusterCache(), bench.job_key(name)
-    gone = {each.name for uid in uids if (each := bench.view.workloads.by_uid.get(uid))}
+    state, key = ClusterCache(), bench.job_key(name)
+    gone = {each.name for uid in uids if (each := bench.state.workloads.by_uid.get(uid))}
     for obj in bench.objects.values():
         metadata = obj["metadata"]
         if metadata["uid"] not in uids and metadata["annotations"].get("kueue.x-k8s.io/workload") not in gone:
-            show(view, obj)
-    view.advance(bench.view.now)
-    return plan(view, job_of(view, key), may_hold=False), view
+            show(state, obj)
+    state.advance(bench.state.now)
+    return plan(state, job_of(state, key), may_reserve=False), state
 
 
 def units_of(bench, hold):
     """Each victim alone, unless its gang is left with too few: then all of that gang."""
     units = defaultdict(set)
     for victim in hold.victims:
-        each = bench.view.pods.get(victim.uid)
+        each = bench.state.pods.get(victim.uid)
         units[each.membership.gang if each and each.membership else victim.uid].add(victim.uid)
     for key, uids in units.items():
-        if of_gang := bench.view.gangs.by_key.get(key):
+        if of_gang := bench.state.gangs.by_key.get(key):
             left = sum(bool(member.pod.node) for member in of_gang.members.values()) - len(uids)
             assert left == 0 or left >= of_gang.rule.minimum
             yield from [uids] if left == 0 else [{uid} for uid in uids]
@@ -128,18 +128,22 @@ def evict_minimally(seed, seen):
         name = tenants.submit()
         claims = bench.decide()
         hold = bench.hold(name)
-        if hold and len(bench.view.reservations.by_job) == 1 and not claims:
+        if hold and len(bench.state.reservations.by_job) == 1 and not claims:
             victims = {victim.uid for victim in hold.victims}
             assert isinstance(verdict_without(bench, name, victims)[0], Plan)
             for unit in units_of(bench, hold):
-                verdict, view = verdict_without(bench, name, victims - unit)
-                if isinstance(verdict, Plan) and verdict.grant:  # It may fit at a smaller size, or in another flavor.
+                decision, state = verdict_without(bench, name, victims - unit)
+                if (
+                    isinstance(decision, Plan) and decision.admission
+                ):  # It may fit at a smaller size, or in another flavor.
                     wanted = dict(hold.quota[0][1])
-                    granted = {stock: amount * each.size for each in verdict.grant.sets for stock, amount in each.each}
-                    verdict = verdict if granted == wanted else None
-                if isinstance(verdict, Plan):  # It would borrow, and so have no right to reclaim.
-                    assert any(victim.ground is Ground.RECLAIM for victim in hold.victims)
-                    assert not view.queues.accounts[hold.queue].entitled_to(hold.quota[0][1])
+                    assignment = {
+                        stock: amount * each.size for each in decision.admission.sets for stock, amount in each.each
+                    }
+                    decision = decision if assignment == wanted else None
+                if isinstance(decision, Plan):  # It would borrow, and so have no right to reclaim.
+                    assert any(victim.reason is PreemptionReason.RECLAIM for victim in hold.victims)
+                    assert not state.queues.accounts[hold.queue].entitled_to(hold.quota[0][1])
             seen[len(victims)] += 1
         bench.bind(*claims)
         tenants.settle()

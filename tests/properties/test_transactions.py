@@ -56,14 +56,14 @@ def contents(thing, path=()):
 _OPEN = []
 
 
-def state_of(view):
-    return snapshot(view), contents(view)
+def state_of(state):
+    return snapshot(state), contents(state)
 
 
-def change(rng, view, transaction, evicted, lifted):
-    pods, rows = list(view.pods.values()), [row for name, row in view.nodes.rows.items() if view.nodes.get(name)]
-    queues, running = list(view.queues.setup.queues.values()), sorted({*view.footprints, *view.queues.charges})
-    holds = [hold for hold in view.reservations.by_job.values() if hold not in lifted]
+def change(rng, state, transaction, evicted, lifted):
+    pods, rows = list(state.pods.values()), [row for name, row in state.nodes.rows.items() if state.nodes.get(name)]
+    queues, running = list(state.queues.setup.queues.values()), sorted({*state.footprints, *state.queues.charges})
+    holds = [hold for hold in state.reservations.by_job.values() if hold not in lifted]
     pod = rng.choice(pods) if pods else None
     match rng.randrange(7):
         case 0 if pod and rows:
@@ -80,28 +80,28 @@ def change(rng, view, transaction, evicted, lifted):
             lifted.append(rng.choice(holds))
             transaction.lift(lifted[-1:], nodes=rng.random() < 0.5)
         case 5 if rows:
-            node = view.nodes.traits.nodes[rng.choice(rows)]
+            node = state.nodes.traits.nodes[rng.choice(rows)]
             transaction.override_node(node._replace(name=rng.choice([node.name, "added"]), taints=()))
         case 6 if queues:
             queue = rng.choice(queues)
             transaction.override_queues({queue.id: queue._replace(stop=Stop.HOLD, quotas=queue.quotas[1:])})
 
 
-def try_out(rng, view, evicted=(), lifted=(), depth=0):
-    before, evicted, lifted = state_of(view), list(evicted), list(lifted)
-    with pytest.raises(ZeroDivisionError), Transaction(view) as transaction:
+def try_out(rng, state, evicted=(), lifted=(), depth=0):
+    before, evicted, lifted = state_of(state), list(evicted), list(lifted)
+    with pytest.raises(ZeroDivisionError), Transaction(state) as transaction:
         for _ in range(4):
-            change(rng, view, transaction, evicted, lifted)
-        checkpoint, midway, further = transaction.checkpoint(), state_of(view), (list(evicted), list(lifted))
+            change(rng, state, transaction, evicted, lifted)
+        checkpoint, midway, further = transaction.checkpoint(), state_of(state), (list(evicted), list(lifted))
         for _ in range(6):
-            change(rng, view, transaction, *further)
+            change(rng, state, transaction, *further)
         if depth == 0:
-            try_out(rng, view, *further, depth=1)
+            try_out(rng, state, *further, depth=1)
         transaction.rollback(checkpoint)
-        assert state_of(view) == midway
-        change(rng, view, transaction, evicted, lifted)
+        assert state_of(state) == midway
+        change(rng, state, transaction, evicted, lifted)
         raise ZeroDivisionError
-    assert state_of(view) == before
+    assert state_of(state) == before
 
 
 def on_a_random_cluster(seed):
@@ -110,7 +110,7 @@ def on_a_random_cluster(seed):
     for _ in range(25):
         generator.event(bench)
     bench.run()
-    try_out(generator.rng, bench.view)
+    try_out(generator.rng, bench.state)
 
 
 def in_a_random_queue_tree(seed):
@@ -120,7 +120,40 @@ def in_a_random_queue_tree(seed):
         tenants.bench.wait(300).run()
     tenants.submit()
     tenants.bench.decide()
-    try_out(Random(seed), tenants.bench.view)
+    try_out(Random(seed), tenants.bench.state)
+
+
+def in_a_scheduling_cycle(seed):
+    """The cycle's transaction is rolled back when a peer has appended first."""
+    tenants = Tenants(seed)
+    bench = tenants.bench
+    for _ in range(12):
+        tenants.event()
+        bench.wait(300).engine.absorb(bench.now)
+        before = charges_of(bench.state)
+        while bench.engine.step(bench.now) is not None:
+            pass
+        after, (reserved, released) = charges_of(bench.state), bench.engine.transaction.changes()
+        bench.engine.transaction.rollback()
+        assert charges_of(bench.state) == before
+        for each in released:
+            bench.state.reservations.remove(each)
+        for each in reserved:
+            bench.state.reservations.put(each)
+        assert charges_of(bench.state) == after
+        bench.bind(*(each for each in reserved if each.is_assumed)).run()
+
+
+def charges_of(state):
+    store, accounts = state.reservations, state.queues.accounts
+    indexes = store.assumed, store.by_job, store.backfill, store.by_victim, store.on_node, state.footprints
+    used = {queue: contents(account) for queue, account in accounts.items()}
+    return snapshot(state), [contents(each) for each in indexes], used
+
+
+@pytest.mark.parametrize("seeds", list(batches()))
+def test_a_cycle_is_rolled_back_whole_and_its_ledger_entry_does_it_again(seeds):
+    each_seed(seeds, in_a_scheduling_cycle)
 
 
 @pytest.mark.parametrize("check", [on_a_random_cluster, in_a_random_queue_tree])

@@ -57,16 +57,16 @@ class Limits:
         if gang not in auditor.whole:
             self._witnesses.setdefault(gang, []).append(witnesses)
             for process in self._world.processes:
-                if uid in process.replica.view.pods:
+                if uid in process.replica.state.pods:
                     self._follow(process, _lists(process), uid, gang, witnesses)
 
     def _follow(self, process, lists, uid, gang, witnesses):
         """A witness sees the member go, and the gang's other claims end, with no break in its watch."""
-        view, asks = process.replica.view, self._world.auditor.asks
+        state, asks = process.replica.state, self._world.auditor.asks
         if process not in self._world.processes or _lists(process) != lists:
             return
-        claims = [*view.reservations.assumed.values(), *process.replica.sync._carried]
-        if uid in view.pods or any(asks[claim.name].job == gang for claim in claims):
+        claims = [*state.reservations.assumed.values(), *process.replica.sync._carried]
+        if uid in state.pods or any(asks[claim.name].job == gang for claim in claims):
             self._world.loop.after(0.1, self._follow, process, lists, uid, gang, witnesses)
         else:
             witnesses.append(process)
@@ -84,5 +84,5 @@ def _lists(process):
 
 
 def _has_claim(replica, uid, version):
-    claims = [*replica.view.reservations.assumed.values(), *replica.sync._carried]
+    claims = [*replica.state.reservations.assumed.values(), *replica.sync._carried]
     return any((claim.uid, claim.version) == (uid, version) for claim in claims)

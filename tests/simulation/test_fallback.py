@@ -25,13 +25,13 @@ def mend_redis(world):
 
 
 def leaders(world):
-    return [each for each in world.processes if each.replica.members.fallen_back and each.replica.admission.open]
+    return [each for each in world.processes if each.replica.members.fallen_back and each.replica.cycle.open]
 
 
 def on_redis(world):
     replicas = [process.replica for process in world.processes]
     return all(
-        each.admission.open and not each.members.fallen_back and len(each.members.owners) == len(replicas)
+        each.cycle.open and not each.members.fallen_back and len(each.members.owners) == len(replicas)
         for each in replicas
     )
 
@@ -165,7 +165,7 @@ async def test_a_leader_takes_its_open_claims_back_to_redis(world):
     mend_redis(world)
     for namespace in NAMESPACES:
         world.submit(f"rival-{namespace}", namespace, priority=9)
-    await world.until(lambda: replica.admission.open and not replica.members.fallen_back)
+    await world.until(lambda: replica.cycle.open and not replica.members.fallen_back)
     assert not world.node_of(slow)
     await until_bound(world, slow)
     await world.settle()
@@ -197,4 +197,4 @@ async def test_redis_can_be_added_or_removed_by_a_rolling_update(world, to_redis
         old.stop()
         assert await until_bound(world, *world.submit(old.name)) < 2
     await asyncio.sleep(10)
-    assert on_redis(world) if to_redis else sum(each.replica.admission.open for each in world.processes) == 1
+    assert on_redis(world) if to_redis else sum(each.replica.cycle.open for each in world.processes) == 1

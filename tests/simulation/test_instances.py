@@ -26,7 +26,7 @@ async def test_an_instance_with_the_same_scheduler_name_binds_nothing_until_the_
     pods = [world.submit(namespace, namespace)[0] for namespace in NAMESPACES]
     await asyncio.sleep(200)
     assert second.replica.has_rival_instance
-    assert (first.replica.conduct.workers.binds, second.replica.conduct.workers.binds) == (3, 0)
+    assert (first.replica.executor.workers.binds, second.replica.executor.workers.binds) == (3, 0)
 
     first.crash()
     world.add_node(3)
@@ -63,7 +63,7 @@ async def test_a_first_instance_that_wakes_too_late_gives_way(world):
     world.submit("late")
     await asyncio.sleep(100)
     assert (first.replica.has_rival_instance, second.replica.has_rival_instance) == (True, False)
-    assert first.replica.conduct.workers.binds == 0
+    assert first.replica.executor.workers.binds == 0
 
 
 @simulated

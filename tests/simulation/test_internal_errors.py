@@ -6,12 +6,11 @@ from random import Random
 import pytest
 
 from cache.state import adoption
-from cache.state.charges import Settlement
-from cache.state.cluster import ClusterState
+from cache.state.reservations.store import Reservations
 from controlplane.kube.writers import pods
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
-from controlplane.scheduler import long_searches
+from controlplane.scheduler import engine, long_searches
 from controlplane.server.supervisor import Supervisor
 from tests.simulation.apiserver import ApiLink
 from tests.simulation.store import StoreLink
@@ -83,7 +82,7 @@ def plant(monkeypatch, owner, name, *, times=1000):
 
 @pytest.mark.parametrize(
     ("owner", "name", "stage"),
-    [(ClusterState, "job", "reading"), (long_searches, "plan", "planning"), (pods, "bind", "binding")],
+    [(engine, "job_of", "reading"), (long_searches, "plan", "planning"), (pods, "bind", "binding")],
 )
 def test_the_job_is_set_aside_and_told_and_other_work_goes_on(supervised, monkeypatch, owner, name, stage):
     async def story(world, rouse):
@@ -103,22 +102,22 @@ def test_the_job_is_set_aside_and_told_and_other_work_goes_on(supervised, monkey
     supervised(story)
 
 
-def test_a_view_that_was_left_half_changed_is_rebuilt(supervised, monkeypatch):
+def test_a_state_that_was_left_half_changed_is_rebuilt(supervised, monkeypatch):
     async def story(world, rouse):
         world.submit("running")
         await asyncio.sleep(1)
-        plant(monkeypatch, Settlement, "review", times=1)
+        plant(monkeypatch, Reservations, "put", times=1)
         [bad] = world.submit("bad")
         await asyncio.sleep(10)
         assert (rouse.supervisor.rebuilds, world.node_of(bad), rouse.replicas[-1].problem) == (1, "node-0", "")
-        assert rouse.replicas[-1].view.nodes.free["cpu"][0] == 0
+        assert rouse.replicas[-1].state.nodes.free["cpu"][0] == 0
 
     supervised(story)
 
 
-def test_a_job_that_damages_every_view_is_kept_out_of_the_third(supervised, monkeypatch):
+def test_a_job_that_damages_every_state_is_kept_out_of_the_third(supervised, monkeypatch):
     async def story(world, rouse):
-        plant(monkeypatch, Settlement, "review")
+        plant(monkeypatch, Reservations, "put")
         world.submit("bad")
         await asyncio.sleep(20)
         [good] = world.submit("good", cpu=2)
@@ -139,7 +138,7 @@ def test_a_pod_that_the_reader_fails_on_is_told_and_other_work_goes_on(supervise
     supervised(story)
 
 
-def test_a_pod_that_damages_every_view_as_it_is_filed_is_left_out_of_the_third(supervised, monkeypatch):
+def test_a_pod_that_damages_every_state_as_it_is_filed_is_left_out_of_the_third(supervised, monkeypatch):
     async def story(world, rouse):
         plant(monkeypatch, adoption, "adopt")
         [bad] = world.submit("bad")

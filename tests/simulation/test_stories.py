@@ -193,7 +193,7 @@ async def test_a_member_that_is_claimed_again_stays_in_the_ring(world):
 async def test_a_gang_that_starts_and_loses_a_member_while_the_watch_is_down_is_not_evicted(world):
     [process] = await cluster(world, 2, replicas=1)
     gang = world.submit("gang", pods=2, minimum=2)
-    await world.until(lambda: process.replica.view.reservations.assumed, step=0.001)
+    await world.until(lambda: process.replica.state.reservations.assumed, step=0.001)
     process.api.lag["pods"] = 5
     await until_bound(world, *gang)
     world.delete(gang[0])
@@ -238,7 +238,7 @@ async def test_capacity_freed_during_an_attempt_is_used(world):
     [large] = world.submit("large", cpu=2, priority=1)
     world.submit("small")
     # The batch that parks the large job is still on its way to the ledger.
-    await world.until(lambda: process.replica.view.reservations.assumed, step=0.0001)
+    await world.until(lambda: process.replica.state.reservations.assumed, step=0.0001)
     process.api.lag["pods"] = -0.001
     world.finish(holder)
     assert await until_bound(world, large) < 0.1
@@ -288,10 +288,10 @@ async def test_a_replica_that_stops_during_a_new_epoch_takes_no_claim_with_it(wo
     world.finish(holder)
     spoil_binds(world, late, "abandoned", delay=9, times=math.inf)
     other.ledger.cut_until = world.loop.now + 1.5
-    await world.until(lambda: leaving.replica.view.reservations.assumed)
+    await world.until(lambda: leaving.replica.state.reservations.assumed)
     await asyncio.sleep(0.1)
     world.store.flush()
-    await world.until(lambda: not leaving.replica.view.reservations.assumed, step=0.0005)
+    await world.until(lambda: not leaving.replica.state.reservations.assumed, step=0.0005)
     leaving.ledger.cut_until = world.loop.now + 4.5
     leaving.stop()
     world.submit("rival", priority=9)

@@ -194,7 +194,7 @@ class World:
             if not replica.members.standing_by:
                 if replica.sync.problem:
                     yield f"admits nothing: {process.name}: {replica.sync.problem}"
-                yield from self._amiss_in_view(process.name, replica.view)
+                yield from self._amiss_in_state(process.name, replica.state)
         yield from (f"partial gang: {gang}" for gang in self.auditor.partial_gangs() if not excused(gang))
         yield from (f"lost wake-up: {job}" for job in self.auditor.jobs_that_fit(self.server.refusals.get))
         entries = [decode(payload) for _, payload in self.store.do("read", 0).entries] if self.store else []
@@ -202,11 +202,11 @@ class World:
         if entries and (len(checkpoints) > 2 or len(entries) - checkpoints[-1] > sync.CHECKPOINT_EVERY):
             yield f"the ledger grows: {len(entries)} entries"
 
-    def _amiss_in_view(self, name, view):
-        if view.reservations.assumed or view.reservations.peer:
-            yield f"claims left open: {name}: {[*view.reservations.assumed.values(), *view.reservations.peer]}"
+    def _amiss_in_state(self, name, state):
+        if state.reservations.assumed or state.reservations.peer:
+            yield f"claims left open: {name}: {[*state.reservations.assumed.values(), *state.reservations.peer]}"
         for node in self.auditor.nodes:
-            if not view.nodes.get(node) or view.nodes.free["cpu"][view.nodes.rows[node]] != self._free(node):
+            if not state.nodes.get(node) or state.nodes.free["cpu"][state.nodes.rows[node]] != self._free(node):
                 yield f"wrong charge: {name} on {node}"
 
     def _free(self, node):

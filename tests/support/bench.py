@@ -46,40 +46,40 @@ def key_of(obj):
     return f"{metadata['namespace']}/{metadata['name']}" if "namespace" in metadata else metadata["name"]
 
 
-def show(view, obj, present=True):
+def show(state, obj, present=True):
     """What a watch does with an event."""
     kind, key = obj["kind"], key_of(obj)
     if kind == "Pod":
-        view.put_pod(read_pod(obj, {"rouse"})) if present else view.remove_pod(obj["metadata"]["uid"])
+        state.put_pod(read_pod(obj, {"rouse"})) if present else state.remove_pod(obj["metadata"]["uid"])
     elif kind == "Node":
-        view.nodes.put(read_node(obj)) if present else view.nodes.remove(key)
+        state.nodes.put(read_node(obj)) if present else state.nodes.remove(key)
     elif kind == "Namespace":
-        view.put_namespace(key, read_namespace(obj) if present else None)
+        state.put_namespace(key, read_namespace(obj) if present else None)
     elif kind == "PriorityClass":
-        view.put_priority_class(key, read_priority_class(obj) if present else None)
+        state.put_priority_class(key, read_priority_class(obj) if present else None)
     elif kind == "PodDisruptionBudget":
-        view.put_budget(*key.split("/"), read_budget(obj) if present else None)
+        state.put_budget(*key.split("/"), read_budget(obj) if present else None)
     elif kind == "Workload":
         uid = obj["metadata"]["uid"]
-        view.put_workload(read_workload(obj, {"rouse"}, view.now)) if present else view.remove_workload(uid)
+        state.put_workload(read_workload(obj, {"rouse"}, state.now)) if present else state.remove_workload(uid)
     elif Catalog.handles(obj):
-        catalog = _catalog_of(view)
+        catalog = _catalog_of(state)
         catalog.put(obj) if present else catalog.remove(obj)
     elif source := next((each for each in SOURCES if each.noun == kind), None):
-        source.store(view, key, obj if present else None)
+        source.store(state, key, obj if present else None)
     elif kind in _STORAGE:
         record, read = _STORAGE[kind]
-        view.storage.put(record, key, read(obj) if present else None)
+        state.storage.put(record, key, read(obj) if present else None)
     else:
         api = GroupApi(kind)
-        view.put_group(gang_key(obj, api), api, read_pod_group(obj, api) if present else None)
+        state.put_group(gang_key(obj, api), api, read_pod_group(obj, api) if present else None)
 
 
-def _catalog_of(view):
-    if view not in _CATALOGS:
-        _CATALOGS[view] = Catalog()
-        view.queues.source = _CATALOGS[view].take
-    return _CATALOGS[view]
+def _catalog_of(state):
+    if state not in _CATALOGS:
+        _CATALOGS[state] = Catalog()
+        state.queues.source = _CATALOGS[state].take
+    return _CATALOGS[state]
 
 
 def stamp(seconds):
@@ -121,12 +121,12 @@ class Bench:
 
     def restart(self, order=list):
         """A new replica, without the ledger. Its engine looks at the view after each object that is listed."""
-        self.view = ClusterCache(half_life=self._half_life)
+        self.state = ClusterCache(half_life=self._half_life)
         self.engine = Engine(
-            self.view, identity="me", owns=self._owns, gang_deadline=GANG_DEADLINE, rng=Random(0), **self._settings
+            self.state, identity="me", owns=self._owns, gang_deadline=GANG_DEADLINE, rng=Random(0), **self._settings
         )
         for obj in order(self.objects.values()):
-            show(self.view, obj)
+            show(self.state, obj)
             self.engine.absorb(self.now)
 
     def get(self, name, kind="Pod"):
@@ -143,7 +143,7 @@ class Bench:
             born = old["metadata"]["creationTimestamp"] if old else stamp(self.now)
             stamps = {"uid": uid, "resourceVersion": str(self._version), "creationTimestamp": born}
             obj = self.objects[obj["kind"], key_of(obj)] = obj | {"metadata": obj["metadata"] | stamps}
-            show(self.view, obj)
+            show(self.state, obj)
         return self
 
     def patch(self, name, kind="Pod", **patch):
@@ -151,7 +151,7 @@ class Bench:
 
     def delete(self, *names, kind="Pod"):
         for name in names:
-            show(self.view, self.objects.pop((kind, key_of(self.get(name, kind)))), present=False)
+            show(self.state, self.objects.pop((kind, key_of(self.get(name, kind)))), present=False)
         return self
 
     def finish(self, *names, phase="Succeeded"):
@@ -166,12 +166,12 @@ class Bench:
 
     def wait(self, seconds):
         self.now += seconds
-        self.view.advance(EPOCH + self.now)
+        self.state.advance(EPOCH + self.now)
         return self
 
     def decide(self):
         """Plans until nothing is awake. The claims stay open."""
-        self.release(*self.view.reservations.outdated.values())
+        self.release(*self.state.reservations.outdated.values())
         self.engine.absorb(self.now)
         claims = []
         for _ in range(_MOST_STEPS):
@@ -190,12 +190,12 @@ class Bench:
 
     def release(self, *claims):
         for claim in claims:
-            self.view.reservations.remove(claim)
+            self.state.reservations.remove(claim)
         return self
 
     def bind(self, *claims):
         for claim in claims:
-            if claim.grant:
+            if claim.admission:
                 self._admit(claim)
                 continue
             for choice in claim.volumes:
@@ -203,7 +203,7 @@ class Bench:
             notes = {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member} if claim.next_member else {}
             for hook in self.before_bind:
                 hook(claim)
-            notes |= allocations.annotations(self.view, claim) if claim.allotments else {}
+            notes |= allocations.annotations(self.state, claim) if claim.allocations else {}
             patch = {"metadata": {"annotations": notes}, "spec": {"nodeName": claim.node}}
             patch["status"] = {"conditions": [self._condition("PodScheduled")]}
             self.patch(f"{claim.namespace}/{claim.name}", **patch)
@@ -217,7 +217,7 @@ class Bench:
             claims = self.decide()
             self.bind(*claims)
             started = [claim for claim in claims if claim.subject is not Subject.GROUP]
-            bound |= {_short(claim): claim.grant.queue if claim.grant else claim.node for claim in started}
+            bound |= {_short(claim): claim.admission.queue if claim.admission else claim.node for claim in started}
             if not (self._evict() or claims):
                 break
         else:
@@ -235,19 +235,19 @@ class Bench:
     @property
     def running(self):
         """The names of the pods that are bound and of the workloads that are admitted."""
-        pods = [pod for pod in self.view.pods.values() if pod.node and not pod.finished]
-        return {_short(each) for each in (*pods, *(w for w in self.view.workloads.by_uid.values() if w.grant))}
+        pods = [pod for pod in self.state.pods.values() if pod.node and not pod.finished]
+        return {_short(each) for each in (*pods, *(w for w in self.state.workloads.by_uid.values() if w.admission))}
 
-    def grant(self, name):
-        return self.view.workloads.by_uid[self.job_key(name)].grant
+    def admission(self, name):
+        return self.state.workloads.by_uid[self.job_key(name)].admission
 
     def hold(self, name):
-        return self.view.reservations.by_job.get(self.job_key(name))
+        return self.state.reservations.by_job.get(self.job_key(name))
 
     def job_key(self, name):
         if whole := self.get(name, "Workload") or (not self.get(name) and self.get(name, VOLCANO)):
             return whole["metadata"]["uid"]
-        return self.view.gangs.job_key(self.view.pods[self.get(name)["metadata"]["uid"]])
+        return self.state.gangs.job_key(self.state.pods[self.get(name)["metadata"]["uid"]])
 
     def why(self, name="p"):
         return self.engine.backlog.reason(self.job_key(name))
@@ -264,28 +264,31 @@ class Bench:
         else:
             conditions = [self._condition("QuotaReserved"), self._condition("Admitted")]
             self.patch(
-                _short(claim), "Workload", status={"admission": admission_of(claim.grant), "conditions": conditions}
+                _short(claim), "Workload", status={"admission": admission_of(claim.admission), "conditions": conditions}
             )
 
     def _evict(self):
         """A victim leaves at once, unless it lingers. A workload then waits again."""
-        view, before = self.view, len(self.evicted)
+        state, before = self.state, len(self.evicted)
         victims = {
-            victim.uid: victim for hold in view.reservations.by_job.values() for victim in hold.victims if victim.ground
+            victim.uid: victim
+            for hold in state.reservations.by_job.values()
+            for victim in hold.victims
+            if victim.reason
         }
-        for victim in [victim for victim in victims.values() if is_present(view, victim)]:
-            pod, workload = view.pods.get(victim.uid), view.workloads.by_uid.get(victim.uid)
+        for victim in [victim for victim in victims.values() if is_present(state, victim)]:
+            pod, workload = state.pods.get(victim.uid), state.workloads.by_uid.get(victim.uid)
             if pod.terminating if pod else workload.evicted_at:
                 continue
             self.evicted.append(name := _short(pod or workload))
-            self.told[name] = victim.ground, victim.message
+            self.told[name] = victim.reason, victim.message
             if pod:
                 self.terminate(name) if name in self.lingering else self.delete(name)
             elif name in self.lingering:
                 conditions = [*self.get(name, "Workload")["status"]["conditions"], self._condition("Evicted")]
                 self.patch(name, "Workload", status={"conditions": conditions})
             else:
-                self.delete(*map(_short, list(view.workloads.pods_of(workload).values())))
+                self.delete(*map(_short, list(state.workloads.pods_of(workload).values())))
                 self.patch(name, "Workload", status=None)
         return len(self.evicted) > before
 

@@ -112,11 +112,11 @@ class DeviceBench(Bench):
         return self
 
     def prepare(self, claim):
-        return finished(devices.prepare(self, self.view, claim))
+        return finished(devices.prepare(self, self.state, claim))
 
     def sweep(self):
         context = SimpleNamespace(
-            api=self, view=self.view, owns=self._owns, may_write=lambda: True, reason=self.engine.backlog.reason
+            api=self, state=self.state, owns=self._owns, may_write=lambda: True, reason=self.engine.backlog.reason
         )
         finished(DeviceSweeper(context).sweep())
         return self

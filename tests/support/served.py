@@ -46,18 +46,19 @@ def replica_of(bench):
     members.become(Role.ACTIVE)
     for job in backlog.waiting():
         reasons.put(job.key, backlog.reason(job.key))
-    forecaster = Forecaster(bench.view, bench.engine, Policy(), lambda: None)
+    forecaster = Forecaster(bench.state, bench.engine, Policy(), lambda: None)
     forecaster.catch_up = lambda: bench.engine.absorb(bench.now)
     return SimpleNamespace(
-        view=bench.view,
+        state=bench.state,
         engine=bench.engine,
         members=members,
         reasons=reasons,
         forecaster=forecaster,
-        timelines=Timelines(bench.view, backlog, lambda: bench.view.now, lambda *_: True),
+        timelines=Timelines(bench.state, backlog, lambda: bench.state.now, lambda *_: True),
         feed=SimpleNamespace(synced=True),
         sync=SimpleNamespace(head=SimpleNamespace(epoch="first"), unreachable=""),
         problem="",
+        ledger_up=True,
     )
 
 

@@ -14,11 +14,11 @@ from watchers.feed import Feed
 class Side:
     def __init__(self, api, controller, *, owner=True, **settings):
         self._owner = owner
-        view, rng, outbox = ClusterCache(), Random(), Outbox(binds_queued=bool)
-        self.feed = feed = Feed(api, view, frozenset(), lambda: None, rng)
+        state, rng, outbox = ClusterCache(), Random(), Outbox(binds_queued=bool)
+        self.feed = feed = Feed(api, state, frozenset(), lambda: None, rng)
         self.context = Context(
             api=api,
-            view=view,
+            state=state,
             settings=Settings(**settings),
             rng=rng,
             follow=feed.follow,

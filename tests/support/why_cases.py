@@ -329,7 +329,7 @@ CASES = [
 
 
 def why(bench, name="p", scratch=True):
-    return explain(bench.view, bench.engine.backlog, Policy(), bench.job_key(name), scratch=scratch, seconds=60)
+    return explain(bench.state, bench.engine.backlog, Policy(), bench.job_key(name), scratch=scratch, seconds=60)
 
 
 def texts(answer):

@@ -32,7 +32,7 @@ class Witnessed(Bench):
 
     def _attach(self):
         self.heard = []
-        self.timelines = self.engine.witness = Timelines(
-            self.view, self.engine.backlog, lambda: EPOCH + self.now, lambda shard, _: self._owns(shard)
+        self.timelines = self.engine.recorder = Timelines(
+            self.state, self.engine.backlog, lambda: EPOCH + self.now, lambda shard, _: self._owns(shard)
         )
         self.timelines.listeners.append(lambda story, moment: self.heard.append((story.key, moment)))

@@ -25,7 +25,7 @@ IN_VOLCANO = {"in-volcano", "v-w-0"}
 
 
 def break_kind(bench, kind):
-    bench.view.unreadable.put({str(kind): describe(bench.view, kind, FORBIDDEN)})
+    bench.state.unreadable.put({str(kind): describe(bench.state, kind, FORBIDDEN)})
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def break_kind(bench, kind):
         (Kind("jobset.x-k8s.io/v1alpha2", "jobsets"), set()),
         (Kind("karpenter.sh/v1", "nodepools"), set()),
     ],
-    ids=str,
+    ids=lambda each: "+".join(sorted(each)) if isinstance(each, set) else str(each),
 )
 def test_only_dependent_work_waits_and_it_starts_once_the_kind_is_mended(kind, waiting):
     devices = device_class(), published("n", device("a")), claim_template("t", request())
@@ -61,7 +61,7 @@ def test_only_dependent_work_waits_and_it_starts_once_the_kind_is_mended(kind, w
         answer = why(bench, name)
         assert answer["reason"] == Reason.UNREADABLE
         assert "allow Rouse's service account to list and watch them" in answer["message"]
-    bench.view.unreadable.put({})
+    bench.state.unreadable.put({})
     assert set(bench.run()) == waiting
 
 
@@ -81,20 +81,20 @@ def test_nothing_is_preempted_while_queued_pods_look_like_plain_ones(kind, evict
 
 @in_virtual_time
 async def test_a_kind_is_unreadable_only_while_it_fails_and_the_server_works():
-    api, view = FakeApi(), ClusterCache()
-    feed, broken = Feed(api, view, (), lambda: None, Random(1)), api[WORKLOADS]
+    api, state = FakeApi(), ClusterCache()
+    feed, broken = Feed(api, state, (), lambda: None, Random(1)), api[WORKLOADS]
     informer = feed.follow(WORKLOADS, Recorder())
     kinds = [api._kinds[each.kind.path(each.namespace)] for each in feed.informers]
     for each in kinds:
         each.refusal = ApiError(0, "connection refused")
     async with running(feed):
         await asyncio.sleep(60)
-        assert (feed.synced, view.unreadable.kinds) == (False, {})
+        assert (feed.synced, state.unreadable.kinds) == (False, {})
         for each in kinds:
             each.refusal = None
         broken.refusal = ApiError(500, "any cause")
         await asyncio.wait_for(informer.resync(), 15)
-        assert (feed.synced, feed.problem, list(view.unreadable.kinds)) == (True, "", [str(WORKLOADS)])
+        assert (feed.synced, feed.problem, list(state.unreadable.kinds)) == (True, "", [str(WORKLOADS)])
         broken.refusal = None
         await asyncio.sleep(5)
-        assert (informer.synced, view.unreadable.kinds) == (True, {})
+        assert (informer.synced, state.unreadable.kinds) == (True, {})

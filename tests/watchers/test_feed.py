@@ -9,8 +9,8 @@ from watchers.feed import Feed
 
 @in_virtual_time
 async def test_it_is_ready_without_the_right_to_read_config_maps_and_reads_them_once_it_may(caplog):
-    api, view = FakeApi(), ClusterCache()
-    feed = Feed(api, view, {"rouse"}, lambda: None, Random(0))
+    api, state = FakeApi(), ClusterCache()
+    feed = Feed(api, state, {"rouse"}, lambda: None, Random(0))
     for informer in feed.informers:
         api[informer.kind].refusal = None
     maps = api[Kind("v1", "namespaces/kube-system/configmaps")]

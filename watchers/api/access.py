@@ -13,7 +13,7 @@ from pathlib import Path
 
 from yarl import URL
 
-from watchers.api.credentials import Credentials, CredentialsError, Files, Source, Tls
+from watchers.api.credentials import Credentials, CredentialsError, CredentialSource, Files, Tls
 from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Access:
 
 
 class Keyring:
-    def __init__(self, source: Source, access: Access, files: Files) -> None:
+    def __init__(self, source: CredentialSource, access: Access, files: Files) -> None:
         self.access = access
         self.problem = ""
         """Why the last renewal failed. The credentials from before stay in use."""
@@ -44,7 +44,7 @@ class Keyring:
         self._renewal: asyncio.Task[None] | None = None
 
     @classmethod
-    async def open(cls, source: Source) -> "Keyring":
+    async def open(cls, source: CredentialSource) -> "Keyring":
         files = Files()
         return cls(source, await _load(source, files, None), files)
 
@@ -101,7 +101,7 @@ def _renewal_time(access: Access) -> float:
     return expires - min(RENEW_AHEAD, (expires - time.time()) / 2) if expires < math.inf else math.inf
 
 
-async def _load(source: Source, files: Files, before: Access | None) -> Access:
+async def _load(source: CredentialSource, files: Files, before: Access | None) -> Access:
     try:
         credentials = await source.load(files)
         server = _http_url(credentials.server, "server")

@@ -14,7 +14,7 @@ from yarl import URL
 from watchers.api import wire
 from watchers.api.access import Access, Keyring
 from watchers.api.connections import CONNECT_TIMEOUT, KEPT_FOR, Answer, Connections
-from watchers.api.credentials import Source, find_source
+from watchers.api.credentials import CredentialSource, find_source
 from watchers.api.protocol import JSON, ApiError, Object
 
 _METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
@@ -35,7 +35,7 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
 
 
 @asynccontextmanager
-async def connect_with(source: Source) -> AsyncIterator["Client"]:
+async def connect_with(source: CredentialSource) -> AsyncIterator["Client"]:
     keyring = await Keyring.open(source)
     try:
         async with _pool() as pool:

@@ -94,7 +94,7 @@ def _stamp(path: Path) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class Source(Protocol):
+class CredentialSource(Protocol):
     name: str
 
     async def load(self, files: Files) -> Credentials:
@@ -104,7 +104,7 @@ class Source(Protocol):
         """The one that kubectl would use without -n, if any is named. Raises as `load` does."""
 
 
-def find_source(kubeconfig: Path | None, context: str | None) -> Source:
+def find_source(kubeconfig: Path | None, context: str | None) -> CredentialSource:
     if kubeconfig is not None:
         return Kubeconfig([kubeconfig], context)
     if listed := [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]:
@@ -129,7 +129,7 @@ class InCluster:
         return (SERVICE_ACCOUNT / "namespace").read_text().strip()
 
 
-class Entry(NamedTuple):
+class KubeconfigEntry(NamedTuple):
     """A cluster, user or context of a kubeconfig. Its paths are relative to the file that holds it."""
 
     title: str
@@ -190,15 +190,15 @@ class Kubeconfig:
     def contexts(self) -> list[str]:
         return [str(name) for name, _, _ in _named(self._read(Files()), "context")]
 
-    def _select(self, files: Files) -> tuple[Entry, Entry]:
+    def _select(self, files: Files) -> tuple[KubeconfigEntry, KubeconfigEntry]:
         configs = self._read(files)
         context = self._chosen(configs)
         cluster = _find(configs, "cluster", context.text("cluster"))
         if not context.text("user"):
-            return cluster, Entry("the anonymous user", {}, context.folder)
+            return cluster, KubeconfigEntry("the anonymous user", {}, context.folder)
         return cluster, _find(configs, "user", context.text("user"))
 
-    def _chosen(self, configs: dict[Path, Object]) -> Entry:
+    def _chosen(self, configs: dict[Path, Object]) -> KubeconfigEntry:
         # Chosen once: `kubectl config use-context` must not move a running scheduler to another cluster.
         current = (config.get("current-context") for config in configs.values())
         self._context = self._context or next(filter(None, current), None)
@@ -257,18 +257,18 @@ def _named(configs: dict[Path, Object], kind: str) -> list[tuple[object, object,
     ]
 
 
-def _find(configs: dict[Path, Object], kind: str, name: str) -> Entry:
+def _find(configs: dict[Path, Object], kind: str, name: str) -> KubeconfigEntry:
     entries = _named(configs, kind)
     for its_name, fields, folder in entries:
         if its_name == name:
             if not isinstance(fields, dict):
                 raise ValueError(f"{kind} {name!r}: {kind} must be a mapping")
-            return Entry(f"{kind} {name!r}", fields, folder)
+            return KubeconfigEntry(f"{kind} {name!r}", fields, folder)
     known = ", ".join(dict.fromkeys(repr(entry[0]) for entry in entries)) or "none"
     raise ValueError(f"it has no {kind} {name!r} (it has {known})")
 
 
-def _authorization(user: Entry, files: Files) -> str:
+def _authorization(user: KubeconfigEntry, files: Files) -> str:
     if path := user.text("tokenFile"):
         return _bearer(files.read(user.folder / path).decode(errors="replace"))
     if name := user.text("username"):
@@ -283,7 +283,7 @@ def _bearer(token: str) -> str:
     return f"Bearer {token}" if token else ""
 
 
-async def _run_plugin(user: Entry) -> Entry:
+async def _run_plugin(user: KubeconfigEntry) -> KubeconfigEntry:
     from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.exec_provider import ExecProvider
     from kubernetes_asyncio.config.kube_config import ConfigNode
@@ -304,7 +304,7 @@ async def _run_plugin(user: Entry) -> Entry:
         raise ValueError(f"{title} failed: {error}") from None
     if not isinstance(status, dict) or not (status.get("token") or status.get("clientCertificateData")):
         raise ValueError(f"{title} gave neither a token nor a certificate")
-    return Entry(title, status, user.folder)
+    return KubeconfigEntry(title, status, user.folder)
 
 
 async def _ask_plugin(command: list[str], env: dict[str, str], api_version: str) -> object:

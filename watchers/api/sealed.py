@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from watchers.api.credentials import Credentials, Entry, Files, Kubeconfig, parse_kubeconfig
+from watchers.api.credentials import Credentials, Files, Kubeconfig, KubeconfigEntry, parse_kubeconfig
 from watchers.api.protocol import Object
 
 _REFUSED = {
@@ -27,7 +27,7 @@ class SealedKubeconfig(Kubeconfig):
     def _read(self, files: Files) -> dict[Path, Object]:
         return {Path(): parse_kubeconfig(self._text, "the kubeconfig")}
 
-    def _select(self, files: Files) -> tuple[Entry, Entry]:
+    def _select(self, files: Files) -> tuple[KubeconfigEntry, KubeconfigEntry]:
         entries = super()._select(files)
         for entry in entries:
             for key, reason in _REFUSED.items():

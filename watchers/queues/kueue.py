@@ -39,7 +39,7 @@ _TENANCIES = {"NoAdmissionFairSharing": Tenancy.IGNORED, "UsageBasedAdmissionFai
 _EFFECTS = {effect.value: effect for effect in Effect}
 
 
-class Member(NamedTuple):
+class CohortMember(NamedTuple):
     """A ClusterQueue or a Cohort."""
 
     queue: Queue
@@ -56,7 +56,7 @@ class CheckRecord(NamedTuple):
     active: bool
 
 
-def read_cluster_queue(key: Key, obj: Raw) -> Member:
+def read_cluster_queue(key: Key, obj: Raw) -> CohortMember:
     root = Fields(obj)
     spec = root.child("spec")
     queue = _read_member(key, spec, spec.text("cohortName") or spec.text("cohort"))
@@ -72,14 +72,14 @@ def read_cluster_queue(key: Key, obj: Raw) -> Member:
     )
     leaving = root.child("metadata").has("deletionTimestamp")
     problem = Problem("Terminating", f"{key} is being deleted") if leaving else invalid(key, root)
-    return Member(queue._replace(problem=problem), spec.has("fairSharing"))
+    return CohortMember(queue._replace(problem=problem), spec.has("fairSharing"))
 
 
-def read_cohort(key: Key, obj: Raw) -> Member:
+def read_cohort(key: Key, obj: Raw) -> CohortMember:
     root = Fields(obj)
     spec = root.child("spec")
     queue = _read_member(key, spec, spec.text("parentName"))
-    return Member(queue._replace(problem=invalid(key, root)), spec.has("fairSharing"))
+    return CohortMember(queue._replace(problem=invalid(key, root)), spec.has("fairSharing"))
 
 
 def read_local_queue(key: Key, obj: Raw) -> Route:

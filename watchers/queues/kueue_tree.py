@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from cache.model.queue import Extent, Problem, Queue, QueueId, QueueRef, Route, Via, queue_name
-from watchers.queues.kueue import CheckRecord, FlavorRecord, Member
+from watchers.queues.kueue import CheckRecord, CohortMember, FlavorRecord
 from watchers.queues.parts import INVALID, Assembly, Records
 from watchers.queues.sorts import CHECK, CLUSTER_QUEUE, COHORT, FLAVOR, LOCAL_QUEUE, TOPOLOGY, Key
 
@@ -25,7 +25,7 @@ def assemble(records: Records, fair_sharing: FairSharing) -> Assembly:
         if problem:
             made.problems[key] = problem
 
-    members: dict[Key, Member] = {**records[COHORT], **records[CLUSTER_QUEUE]}
+    members: dict[Key, CohortMember] = {**records[COHORT], **records[CLUSTER_QUEUE]}
     for key, (queue, _) in members.items():
         made.add(_resolved(key, queue, records) if key.sort == CLUSTER_QUEUE else queue, key)
         made.needed.update(Key(FLAVOR, "", quota.flavor) for quota in queue.quotas)

@@ -50,7 +50,7 @@ def assemble(records: Records) -> Assembly:
     while parents:
         parent = parents.pop()
         parents += _place(parent, children.pop(parent.queue.id, []), made)
-    for strays in children.values():  # They are in a cycle or lack a parent, which the view finds and reports.
+    for strays in children.values():  # They are in a cycle or lack a parent, which the state finds and reports.
         for _, record in strays:
             made.add(_without_entitlements(record.queue))
     made.objects = keys

@@ -11,12 +11,12 @@ from cache.model.pod import (
     WORKLOAD_ANNOTATION,
     Phase,
     Pod,
-    Seat,
+    PodSetRef,
     Told,
 )
 from cache.model.selectors import Labels
 from cache.model.shape import VolumeRef, shape
-from cache.model.terms import Life, Terms
+from cache.model.terms import Lifetime, Terms
 from watchers.readers.asks import read_asks
 from watchers.readers.asks.parts import PodParts
 from watchers.readers.dialects import ack, upstream, volcano
@@ -34,8 +34,8 @@ from watchers.readers.terms import read_terms
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 _NEXT_MEMBER = re.compile(re.escape(NEXT_MEMBER_FORMAT) + r"([!-~]{1,128})")
 
-_LIVES = dict.fromkeys(("ReplicaSet", "ReplicationController", "StatefulSet"), Life.SERVICE)
-_LIVES |= dict.fromkeys(("DaemonSet", "Node"), Life.NODE)
+_LIVES = dict.fromkeys(("ReplicaSet", "ReplicationController", "StatefulSet"), Lifetime.SERVICE)
+_LIVES |= dict.fromkeys(("DaemonSet", "Node"), Lifetime.NODE)
 """By the kind of a pod's owner."""
 
 
@@ -52,7 +52,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
 
     requests, ports, rule, preferences, _ = read_needs(spec, status, conditions, bound=bool(node), ours=ours)
     volumes = _volumes(spec, namespace, name, uid) if "volumes" in spec.raw else ()
-    asks, allotments = read_asks(
+    asks, allocations = read_asks(
         PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, node, ours)
     )
     if rule is not None:
@@ -86,11 +86,11 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         controller=owner.uid if owner and (membership or implied) else "",
         next_member=_next_member(annotations),
         queue=queue or ack.read_quota(namespace, label_fields),
-        seat=_seat(labels, annotations),
+        pod_set=_pod_set(labels, annotations),
         terms=_terms(metadata, spec, label_fields, annotations),
         started=(_bound_at(conditions) or created) if node else 0,
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
-        allotments=allotments,
+        allocations=allocations,
         nominated="" if ours or node or terminating else status.text("nominatedNodeName"),
         disruption_target=bool(node and (membership or implied)) and _is_disruption_target(conditions),
         told=_told(conditions),
@@ -131,14 +131,14 @@ def read_template(
     return Pod(uid, namespace, "", 0, 0, labels if ours else {}, form, spec.integer("priority"), ours=ours, terms=terms)
 
 
-def _seat(labels: Labels, annotations: Fields) -> Seat | None:
+def _pod_set(labels: Labels, annotations: Fields) -> PodSetRef | None:
     if TEMPLATE_LABEL in labels and annotations.has(WORKLOAD_ANNOTATION):
-        return Seat(intern(annotations.text(WORKLOAD_ANNOTATION)), intern(labels[TEMPLATE_LABEL]))
+        return PodSetRef(intern(annotations.text(WORKLOAD_ANNOTATION)), intern(labels[TEMPLATE_LABEL]))
     return None
 
 
 def _terms(metadata: Fields, spec: Fields, labels: Fields, annotations: Fields) -> Terms:
-    life = Life.BATCH
+    life = Lifetime.BATCH
     for owner in metadata.children("ownerReferences"):
         life = max(life, _LIVES.get(str(owner.raw.get("kind")), life))
     deadline = spec.raw.get("activeDeadlineSeconds")

@@ -4,7 +4,7 @@ import math
 import re
 from functools import lru_cache
 
-from cache.model.terms import EVICTABLE_ANNOTATION, RUN_TIME_ANNOTATION, USUAL_TERMS, Life, Terms
+from cache.model.terms import EVICTABLE_ANNOTATION, RUN_TIME_ANNOTATION, USUAL_TERMS, Lifetime, Terms
 from watchers.readers.fields import Fields
 
 _PREEMPTIBLE = (
@@ -22,7 +22,12 @@ _SWITCH = {"true": True, "false": False}
 
 
 def read_terms(
-    labels: Fields, annotations: Fields, *, limit: int | None = None, preempts: bool = True, life: Life = Life.BATCH
+    labels: Fields,
+    annotations: Fields,
+    *,
+    limit: int | None = None,
+    preempts: bool = True,
+    life: Lifetime = Lifetime.BATCH,
 ) -> Terms:
     """`limit` is a run time that something enforces."""
     if KEYS.isdisjoint(labels.raw) and KEYS.isdisjoint(annotations.raw):
@@ -39,7 +44,7 @@ def read_terms(
 
 
 @lru_cache(maxsize=1024)
-def _unmarked(limit: int | None, preempts: bool, life: Life) -> Terms:
+def _unmarked(limit: int | None, preempts: bool, life: Lifetime) -> Terms:
     terms = Terms(limit, preempts=preempts, life=life)
     return USUAL_TERMS if terms == USUAL_TERMS else terms
 

@@ -3,11 +3,11 @@
 import logging
 
 from cache.model.selectors import Selector
-from cache.model.topology import HyperNode, Members
+from cache.model.topology import HyperNode, HyperNodeMembers
 from cache.state.cluster import ClusterState
 from cache.state.nodes.hypernodes import is_pattern
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.parts import Source
+from watchers.readers.asks.parts import WatchedSource
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.selectors import read_label_selector
 
@@ -32,7 +32,7 @@ def read_hypernode(obj: Raw) -> HyperNode:
     if not members:
         spec.note("members", "is empty")
     problem: str = root.problem
-    found: dict[bool, list[Members]] = {True: [], False: []}
+    found: dict[bool, list[HyperNodeMembers]] = {True: [], False: []}
     for index, member in enumerate(members):
         alone = Fields(member.raw, ("spec", "members", index))
         of_nodes = bool(alone.choice("type", _OF_NODES))
@@ -43,36 +43,36 @@ def read_hypernode(obj: Raw) -> HyperNode:
     return HyperNode(tier, tier_name, _united(found[True]), _united(found[False]), problem)
 
 
-def _read_member(member: Fields, *, of_nodes: bool) -> Members:
+def _read_member(member: Fields, *, of_nodes: bool) -> HyperNodeMembers:
     selector = member.child("selector")
     if sum(map(selector.has, _FORMS)) != 1:
         member.note("selector", f"needs exactly one of {', '.join(_FORMS)}")
     if selector.has("exactMatch"):
-        return Members(names=frozenset((selector.child("exactMatch").required_text("name"),)))
+        return HyperNodeMembers(names=frozenset((selector.child("exactMatch").required_text("name"),)))
     if selector.has("regexMatch"):
         match = selector.child("regexMatch")
         if not is_pattern(pattern := match.required_text("pattern")):
             match.reject("pattern", "is not a regular expression in RE2's syntax")
-        return Members(patterns=(pattern,))
+        return HyperNodeMembers(patterns=(pattern,))
     if not of_nodes:
         selector.note("labelMatch", "selects only members of type Node")
-    return Members(selectors=(read_label_selector(selector, "labelMatch"),))
+    return HyperNodeMembers(selectors=(read_label_selector(selector, "labelMatch"),))
 
 
-def _united(members: list[Members]) -> Members:
+def _united(members: list[HyperNodeMembers]) -> HyperNodeMembers:
     selectors: set[Selector] = {selector for each in members for selector in each.selectors}
-    return Members(
+    return HyperNodeMembers(
         frozenset(name for each in members for name in each.names),
         tuple(sorted({pattern for each in members for pattern in each.patterns})),
         tuple(sorted(selectors)),
     )
 
 
-def _store(view: ClusterState, name: str, obj: Object | None) -> None:
+def _store(state: ClusterState, name: str, obj: Object | None) -> None:
     hypernode = read_hypernode(obj) if obj else None
-    if hypernode and hypernode.problem and hypernode != view.topology.hypernodes.get(name):
+    if hypernode and hypernode.problem and hypernode != state.topology.hypernodes.get(name):
         log.warning("part of a HyperNode is left out", extra={"hypernode": name, "cause": hypernode.problem})
-    view.topology.put(name, hypernode)
+    state.topology.put(name, hypernode)
 
 
-SOURCES: tuple[Source, ...] = (Source(HYPERNODES, "HyperNode", _store),)
+SOURCES: tuple[WatchedSource, ...] = (WatchedSource(HYPERNODES, "HyperNode", _store),)

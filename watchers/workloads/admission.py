@@ -1,4 +1,4 @@
-"""A grant as a Workload's `status.admission`, and back."""
+"""An admission as a Workload's `status.admission`, and back."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cache.model.queue import NO_FLAVOR, QueueId, queue_id
 from cache.model.resources import CPU, MAX_AMOUNT
-from cache.model.workload import Grant, SetGrant, Template
+from cache.model.workload import Admission, PodSetAssignment, Template
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
@@ -25,31 +25,31 @@ _BINARY_UNITS = (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10))
 _Item = TypeVar("_Item", str, int)
 
 
-def admission_of(grant: Grant, hostname_of: Callable[[str], str | None] = str) -> Object:
+def admission_of(admission: Admission, hostname_of: Callable[[str], str | None] = str) -> Object:
     """`hostname_of` gives the hostname label of a node. By default it is the node's name."""
-    assignments = [_assignment(granted, hostname_of) for granted in grant.sets]
-    kind, _, name = grant.queue.partition("/")
+    assignments = [_assignment(assignment, hostname_of) for assignment in admission.sets]
+    kind, _, name = admission.queue.partition("/")
     if kind != _CLUSTER_QUEUE:
-        name = ".".join(("rouse", *re.findall("[a-z0-9]+", grant.queue.lower())))[:253].rstrip(".")
-        for assignment in assignments[:1]:
-            assignment["flavors"][_OTHER_QUEUE + grant.queue] = name
+        name = ".".join(("rouse", *re.findall("[a-z0-9]+", admission.queue.lower())))[:253].rstrip(".")
+        for stored in assignments[:1]:
+            stored["flavors"][_OTHER_QUEUE + admission.queue] = name
     return {"clusterQueue": name, "podSetAssignments": assignments}
 
 
-def _assignment(granted: SetGrant, hostname_of: Callable[[str], str | None]) -> Object:
-    assignment: Object = {
-        "name": granted.name,
-        "count": granted.size,
-        "flavors": {resource: flavor for (flavor, resource), _ in granted.each if flavor != NO_FLAVOR},
+def _assignment(assignment: PodSetAssignment, hostname_of: Callable[[str], str | None]) -> Object:
+    stored: Object = {
+        "name": assignment.name,
+        "count": assignment.size,
+        "flavors": {resource: flavor for (flavor, resource), _ in assignment.each if flavor != NO_FLAVOR},
         "resourceUsage": {
-            resource: spell_amount(amount * granted.size, resource) for (_, resource), amount in granted.each
+            resource: spell_amount(amount * assignment.size, resource) for (_, resource), amount in assignment.each
         },
     }
-    if nodes := granted.nodes:
+    if nodes := assignment.nodes:
         level = HOSTNAME_LEVEL if all(hostname_of(name) == name for name, _ in nodes) else NODE_LEVEL
         slices = [_slice(nodes[start : start + _MOST_DOMAINS]) for start in range(0, len(nodes), _MOST_DOMAINS)]
-        assignment["topologyAssignment"] = {"levels": [level], "slices": slices}
-    return assignment
+        stored["topologyAssignment"] = {"levels": [level], "slices": slices}
+    return stored
 
 
 def _slice(nodes: Sequence[tuple[str, int]]) -> Object:
@@ -71,16 +71,16 @@ def spell_amount(amount: int, resource: str) -> str:
     return str(amount)
 
 
-def read_grant(admission: Fields, templates: Sequence[Template]) -> Grant:
+def read_admission(admission: Fields, templates: Sequence[Template]) -> Admission:
     assignments = {each.text("name", "main"): each for each in admission.children("podSetAssignments")}
     sets = []
     for template in templates:
         if (assignment := assignments.get(template.name)) is None:
             admission.note("podSetAssignments", f"has no entry for the pod set {template.name!r}")
-            sets.append(SetGrant(template.name, 0, ()))
+            sets.append(PodSetAssignment(template.name, 0, ()))
         else:
             sets.append(_read_set(assignment, template))
-    return Grant(_read_queue(admission), tuple(sets))
+    return Admission(_read_queue(admission), tuple(sets))
 
 
 def _read_queue(admission: Fields) -> QueueId:
@@ -91,14 +91,16 @@ def _read_queue(admission: Fields) -> QueueId:
     return intern(queue_id(_CLUSTER_QUEUE, admission.required_text("clusterQueue")))
 
 
-def _read_set(assignment: Fields, template: Template) -> SetGrant:
+def _read_set(assignment: Fields, template: Template) -> PodSetAssignment:
     size, flavors = assignment.integer("count", template.size, least=0), assignment.child("flavors")
     each = [
         ((intern(flavors.text(resource, NO_FLAVOR)), resource), min(-(-round_up(nanos, resource) // size), MAX_AMOUNT))
         for resource, nanos in assignment.child("resourceUsage").amounts().items()
         if nanos and size
     ]
-    return SetGrant(template.name, size, tuple(sorted(each)), _read_nodes(assignment.child("topologyAssignment")))
+    return PodSetAssignment(
+        template.name, size, tuple(sorted(each)), _read_nodes(assignment.child("topologyAssignment"))
+    )
 
 
 def _read_nodes(topology: Fields) -> tuple[tuple[str, int], ...]:

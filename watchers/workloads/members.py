@@ -18,7 +18,7 @@ _LONGEST_STEM = 247
 
 
 @dataclass(slots=True)
-class Member:
+class GroupPod:
     kind: JobKind
     key: Key | None
     """The Workload that it would have. None for the many that could not be waiting for one."""
@@ -31,10 +31,10 @@ class Member:
     pod: PodState | None = None
 
 
-def read_member(kind: JobKind, obj: Object) -> Member:
+def read_member(kind: JobKind, obj: Object) -> GroupPod:
     root = Fields(obj)
     metadata, version = root.child("metadata"), version_of(obj)
-    member = Member(kind, None, _parent(metadata), version, version)
+    member = GroupPod(kind, None, _parent(metadata), version, version)
     if name := _workload_of(kind, root):
         member.key = metadata.text("namespace"), name
         member.packed = pack({"apiVersion": kind.api.api_version, "kind": kind.name} | obj)

@@ -18,7 +18,7 @@ class Runtimes(Protocol):
         """A training runtime, by namespace and name. A ClusterTrainingRuntime has the empty namespace."""
 
 
-class PodSet(NamedTuple):
+class WorkloadPodSet(NamedTuple):
     name: str
     template: Raw
     size: int
@@ -33,7 +33,7 @@ class PodSet(NamedTuple):
     """The label in which its pods bear their rank."""
 
 
-PodSets = Callable[[Fields, Runtimes], list[PodSet]]
+PodSets = Callable[[Fields, Runtimes], list[WorkloadPodSet]]
 """Notes in the job's fields whatever keeps it from being queued."""
 
 
@@ -66,7 +66,7 @@ def job_size(spec: Fields) -> int:
     return min(parallelism, spec.integer("completions", parallelism, least=0))
 
 
-def of_job(job: Fields, _: Runtimes) -> list[PodSet]:
+def of_job(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
     spec, annotations = job.child("spec"), job.child("metadata").child("annotations")
     size, minimum = job_size(spec), whole_number(annotations, kueue_keys.MIN_PARALLELISM_ANNOTATION, least=1)
     if minimum is not None and minimum > size:
@@ -80,27 +80,27 @@ def of_job(job: Fields, _: Runtimes) -> list[PodSet]:
             )
         size_paths += (("spec", "completions"),)
     rank = "batch.kubernetes.io/job-completion-index" if indexed else ""
-    return [PodSet(MAIN, _template(spec), size, ("spec", "template"), minimum, size_paths, index_label=rank)]
+    return [WorkloadPodSet(MAIN, _template(spec), size, ("spec", "template"), minimum, size_paths, index_label=rank)]
 
 
-def of_pod(pod: Fields, _: Runtimes) -> list[PodSet]:
+def of_pod(pod: Fields, _: Runtimes) -> list[WorkloadPodSet]:
     metadata, spec = pod.child("metadata"), pod.child("spec")
     marks = {key: metadata.raw[key] for key in ("labels", "annotations") if metadata.has(key)}
     ungated = {key: value for key, value in spec.raw.items() if key != "schedulingGates"}
-    return [PodSet(MAIN, {"metadata": marks, "spec": ungated}, 1)]
+    return [WorkloadPodSet(MAIN, {"metadata": marks, "spec": ungated}, 1)]
 
 
-def of_replicas(job: Fields, _: Runtimes) -> list[PodSet]:
+def of_replicas(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
     spec = job.child("spec")
-    return [PodSet(MAIN, _template(spec), spec.integer("replicas", 1, least=0), ("spec", "template"))]
+    return [WorkloadPodSet(MAIN, _template(spec), spec.integer("replicas", 1, least=0), ("spec", "template"))]
 
 
-def of_jobset(job: Fields, _: Runtimes) -> list[PodSet]:
+def of_jobset(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
     sets = []
     for index, entry in enumerate(job.child("spec").children("replicatedJobs")):
         spec, replicas = entry.child("template").child("spec"), entry.integer("replicas", 1, least=0)
         sets.append(
-            PodSet(
+            WorkloadPodSet(
                 entry.required_text("name").lower(),
                 _template(spec),
                 replicas * job_size(spec),
@@ -116,7 +116,7 @@ def of_roles(field: str, *roles: str) -> PodSets:
     """Kubeflow's jobs. Their operators read the name of a role in any case."""
     order = [role.lower() for role in roles]
 
-    def pod_sets(job: Fields, _: Runtimes) -> list[PodSet]:
+    def pod_sets(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
         specs, sets = job.child("spec").child(field), []
         for role in specs.raw:
             if role.lower() not in order:
@@ -125,28 +125,30 @@ def of_roles(field: str, *roles: str) -> PodSets:
             spec, path = specs.child(role), ("spec", field, role, "template")
             size = spec.integer("replicas", 1, least=0)
             rank = "training.kubeflow.org/replica-index"
-            sets.append(PodSet(role.lower(), _template(spec), size, path, index_label=rank))
+            sets.append(WorkloadPodSet(role.lower(), _template(spec), size, path, index_label=rank))
         return sorted(sets, key=lambda each: order.index(each.name))
 
     return pod_sets
 
 
 def of_ray_cluster(*path: str) -> PodSets:
-    def pod_sets(job: Fields, _: Runtimes) -> list[PodSet]:
+    def pod_sets(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
         cluster = descend(job, path)
         if cluster.flag("enableInTreeAutoscaling"):
             cluster.note("enableInTreeAutoscaling", "Rouse does not support workloads that resize while they run")
-        sets = [PodSet("head", _template(cluster.child("headGroupSpec")), 1, (*path, "headGroupSpec", "template"))]
+        sets = [
+            WorkloadPodSet("head", _template(cluster.child("headGroupSpec")), 1, (*path, "headGroupSpec", "template"))
+        ]
         for index, group in enumerate(cluster.children("workerGroupSpecs")):
             size = group.integer("replicas", 1, least=0) * max(1, group.integer("numOfHosts", 1))
             place: Path = (*path, "workerGroupSpecs", index, "template")
-            sets.append(PodSet(group.required_text("groupName").lower(), _template(group), size, place))
+            sets.append(WorkloadPodSet(group.required_text("groupName").lower(), _template(group), size, place))
         return sets
 
     return pod_sets
 
 
-def of_ray_job(job: Fields, runtimes: Runtimes) -> list[PodSet]:
+def of_ray_job(job: Fields, runtimes: Runtimes) -> list[WorkloadPodSet]:
     spec = job.child("spec")
     if not spec.flag("shutdownAfterJobFinishes"):
         spec.note("shutdownAfterJobFinishes", "must be true, or the cluster would outlive its quota")
@@ -158,7 +160,9 @@ def of_ray_job(job: Fields, runtimes: Runtimes) -> list[PodSet]:
         containers = [*(container.raw for container in pod.children("containers")), submitter]
         head = head._replace(template={**head.template, "spec": {**pod.raw, "containers": containers}})
     elif mode == "K8sJobMode" and spec.has("submitterPodTemplate"):
-        workers.append(PodSet("submitter", spec.child("submitterPodTemplate").raw, 1, ("spec", "submitterPodTemplate")))
+        workers.append(
+            WorkloadPodSet("submitter", spec.child("submitterPodTemplate").raw, 1, ("spec", "submitterPodTemplate"))
+        )
     elif mode == "K8sJobMode":
-        workers.append(PodSet("submitter", {"spec": {"restartPolicy": "Never", "containers": [submitter]}}, 1))
+        workers.append(WorkloadPodSet("submitter", {"spec": {"restartPolicy": "Never", "containers": [submitter]}}, 1))
     return [head, *workers]

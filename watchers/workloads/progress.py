@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from watchers.readers.fields import Fields
-from watchers.workloads.podsets import PodSet, descend, job_size
+from watchers.workloads.podsets import WorkloadPodSet, descend, job_size
 
 
 class Outcome(NamedTuple):
@@ -15,8 +15,8 @@ class Outcome(NamedTuple):
 
 Finished = Callable[[Fields], Outcome | None]
 Active = Callable[[Fields], bool]
-Ready = Callable[[Fields, Sequence[PodSet]], bool]
-Reclaimable = Callable[[Fields, Sequence[PodSet]], dict[str, int]]
+Ready = Callable[[Fields, Sequence[WorkloadPodSet]], bool]
+Reclaimable = Callable[[Fields, Sequence[WorkloadPodSet]], dict[str, int]]
 """By pod set: how many of its pods will never be needed again."""
 
 _INDEX_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
@@ -74,7 +74,7 @@ def pod_active(pod: Fields) -> bool:
     return pod_finished(pod) is None
 
 
-def replicas_ready(job: Fields, sets: Sequence[PodSet]) -> bool:
+def replicas_ready(job: Fields, sets: Sequence[WorkloadPodSet]) -> bool:
     return job.child("status").integer("readyReplicas") >= sum(each.size for each in sets)
 
 
@@ -82,7 +82,7 @@ def replicas_active(job: Fields) -> bool:
     return job.child("status").integer("replicas") > 0
 
 
-def job_ready(job: Fields, _: Sequence[PodSet]) -> bool:
+def job_ready(job: Fields, _: Sequence[WorkloadPodSet]) -> bool:
     spec, status = job.child("spec"), job.child("status")
     succeeded = status.integer("succeeded") + len(status.child("uncountedTerminatedPods").texts("succeeded"))
     size = job_size(spec)
@@ -100,7 +100,7 @@ def job_active(job: Fields) -> bool:
     return job.child("status").integer("active") > 0
 
 
-def job_reclaimable(job: Fields, sets: Sequence[PodSet]) -> dict[str, int]:
+def job_reclaimable(job: Fields, sets: Sequence[WorkloadPodSet]) -> dict[str, int]:
     spec, status = job.child("spec"), job.child("status")
     done = status.integer("succeeded") + _failed_indexes(status)
     left = max(spec.integer("completions", spec.integer("parallelism", 1)) - done, 0)
@@ -117,14 +117,14 @@ class ChildJobs(NamedTuple):
 
     field: str
 
-    def ready(self, job: Fields, sets: Sequence[PodSet]) -> bool:
+    def ready(self, job: Fields, sets: Sequence[WorkloadPodSet]) -> bool:
         up = sum(each.integer("ready") + each.integer("succeeded") for each in self._entries(job))
         return up >= sum(each.replicas for each in sets)
 
     def active(self, job: Fields) -> bool:
         return any(each.integer("active") > 0 for each in self._entries(job))
 
-    def reclaimable(self, job: Fields, sets: Sequence[PodSet]) -> dict[str, int]:
+    def reclaimable(self, job: Fields, sets: Sequence[WorkloadPodSet]) -> dict[str, int]:
         done = {each.text("name").lower(): each.integer("succeeded") for each in self._entries(job)}
         return {
             each.name: done[each.name] * each.size // each.replicas

@@ -9,7 +9,7 @@ from cache.model.topology import Level, Nearness, SetLayout, Slice
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads.podsets import PodSet, whole_number
+from watchers.workloads.podsets import WorkloadPodSet, whole_number
 
 _MODES = (
     kueue_keys.REQUIRED_TOPOLOGY_ANNOTATION,
@@ -28,7 +28,7 @@ _MOST_CONSTRAINTS = 3
 _JOB_INDEX_LABEL = "jobset.sigs.k8s.io/job-index"
 
 
-def topology_request(pod_set: PodSet, annotations: Fields) -> Object:
+def topology_request(pod_set: WorkloadPodSet, annotations: Fields) -> Object:
     """Empty when the template asks for nothing."""
     request: Object = {field: annotations.text(key) for field, key in _TEXTS.items() if annotations.text(key)}
     if annotations.has(kueue_keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION):

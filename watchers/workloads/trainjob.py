@@ -5,7 +5,7 @@ import copy
 from watchers.api.protocol import Kind, Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, Raw
-from watchers.workloads.podsets import PodSet, Runtimes, descend, of_jobset
+from watchers.workloads.podsets import Runtimes, WorkloadPodSet, descend, of_jobset
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
 RUNTIME_KINDS = (Kind(API_VERSION, "trainingruntimes"), Kind(API_VERSION, "clustertrainingruntimes"))
@@ -14,7 +14,7 @@ _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 _NODE, _LAUNCHER = "node", "launcher"
 
 
-def of_train_job(job: Fields, runtimes: Runtimes) -> list[PodSet]:
+def of_train_job(job: Fields, runtimes: Runtimes) -> list[WorkloadPodSet]:
     spec = job.child("spec")
     reference, trainer = spec.child("runtimeRef"), spec.child("trainer")
     kind = reference.text("kind", "ClusterTrainingRuntime")

@@ -6,7 +6,7 @@ from sys import intern
 from cache.model.pod import Owner
 from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
-from cache.model.terms import Life, Terms
+from cache.model.terms import Lifetime, Terms
 from cache.model.workload import Template, Workload
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, Raw, quote
@@ -16,7 +16,7 @@ from watchers.readers.quantity import Nanos
 from watchers.readers.requests import template_requests
 from watchers.readers.terms import read_terms
 from watchers.workloads import conditions as types
-from watchers.workloads.admission import admission_of, read_grant
+from watchers.workloads.admission import admission_of, read_admission
 from watchers.workloads.completion import completed_template
 from watchers.workloads.conditions import Conditions, read_conditions, time_left
 from watchers.workloads.defaults import Defaults
@@ -58,10 +58,10 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         arrival=0 if to_the_back else origin.arrival,
     )
     if status.has("admission") and not finished:
-        workload.grant = read_grant(status.child("admission"), templates)
-        workload.granted_at = conditions[types.QUOTA_RESERVED].since or workload.created
+        workload.admission = read_admission(status.child("admission"), templates)
+        workload.quota_reserved_at = conditions[types.QUOTA_RESERVED].since or workload.created
         workload.admitted_at = conditions[types.ADMITTED].since if conditions[types.ADMITTED].holds else 0
-        workload.evicted_at = (evicted.since or workload.granted_at) if evicted.holds else 0
+        workload.evicted_at = (evicted.since or workload.quota_reserved_at) if evicted.holds else 0
     if workload.queue.via is Via.LOCAL_QUEUE:
         spec.required_text("queueName")
     workload.problem = root.problem and f"Workload {quote(name)}: {root.problem}"
@@ -90,7 +90,7 @@ def _terms(metadata: Fields, left: int | None, origin: Origin, templates: tuple[
     limit = min((each for each in (left, origin.deadline or None) if each is not None), default=None)
     terms = read_terms(metadata.child("labels"), metadata.child("annotations"), limit=limit)
     protected = terms.protected or any(template.pod.terms.protected for template in templates)
-    return terms._replace(protected=protected, life=Life.SERVICE if origin.serves else terms.life)
+    return terms._replace(protected=protected, life=Lifetime.SERVICE if origin.serves else terms.life)
 
 
 def _templates(

@@ -11,17 +11,17 @@ from cache.model.cards import (
     WHOLE,
     Agent,
     CardAsk,
+    CardInventory,
+    CardRequest,
+    CardShare,
     Deck,
-    Inventory,
-    Share,
-    Want,
 )
 from cache.model.hints import Topic
 from cache.model.node import Node
 from cache.model.wiring import NO_WIRING, Partition, Wiring
 from cache.state.counts import drop_from
-from cache.state.devices.fragmentation import Fragments
-from cache.state.devices.node_allocations import Book
+from cache.state.devices.fragmentation import Fragmentation
+from cache.state.devices.node_allocations import NodeAllocations
 from cache.state.footprint import Footprint
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
@@ -40,24 +40,24 @@ _HOPPER_PARTITIONS = tuple(
 class Cards:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._nodes = nodes
-        self.book = Book[Deck, Want](journal, nodes, Topic.CARDS, self._survey)
-        self.fragments = Fragments(nodes, self.book)
+        self.book = NodeAllocations[Deck, CardRequest](journal, nodes, Topic.CARDS, self._survey)
+        self.fragments = Fragmentation(nodes, self.book)
         self.decks: dict[int, Deck] = {}
         """By row, the cards as they are when idle."""
         self.under_koordlet: set[int] = set()
-        self._inventories: dict[str, dict[str, Inventory]] = {}
+        self._inventories: dict[str, dict[str, CardInventory]] = {}
         """By node and source."""
         self._node_of: dict[str, str] = {}
         nodes.followers += (self._follow,)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allotment of any kind. `sign` may be a number of pods."""
-        if given := next((each for each in footprint.allotments if each.kind == KIND), None):
+        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
+        if given := next((each for each in footprint.allocations if each.kind == KIND), None):
             self.book.give(footprint.row, given, sign)
         elif footprint.shape and (ask := footprint.shape.ask(CardAsk)):
             self.book.owe(footprint.row, ask.want, sign)
 
-    def publish(self, source: str, inventory: Inventory | None) -> None:
+    def publish(self, source: str, inventory: CardInventory | None) -> None:
         old = self._node_of.pop(source, "")
         drop_from(self._inventories, old, source)
         if inventory:
@@ -67,7 +67,7 @@ class Cards:
             if node in self._nodes.rows:
                 self._follow(self._nodes.rows[node])
 
-    def inventories(self, node: str) -> list[Inventory]:
+    def inventories(self, node: str) -> list[CardInventory]:
         return [each for _, each in sorted(self._inventories.get(node, {}).items())]
 
     def _follow(self, row: int) -> None:
@@ -88,7 +88,7 @@ class Cards:
         return deck
 
 
-def _deck(node: Node, inventories: list[Inventory]) -> Deck | None:
+def _deck(node: Node, inventories: list[CardInventory]) -> Deck | None:
     offered = dict(node.allocatable)
     offered |= {name: max(amount, offered.get(name, 0)) for name, amount in node.installed}
     wiring = next((each.wiring for each in inventories if each.wiring != NO_WIRING), NO_WIRING)
@@ -98,7 +98,9 @@ def _deck(node: Node, inventories: list[Inventory]) -> Deck | None:
     if ACK_MEMORY in offered and ACK_WHOLE not in dict(node.allocatable):
         label = node.labels.get(_COUNT, "")
         agent, count = Agent.ACK_SHARING, offered.get(ACK_COUNT) or (int(label) if label.isdecimal() else 0)
-        size = Share(*(min(offered.get(name, 0) // max(count, 1), _LARGEST_CARD) for name in (ACK_MEMORY, ACK_CORE)))
+        size = CardShare(
+            *(min(offered.get(name, 0) // max(count, 1), _LARGEST_CARD) for name in (ACK_MEMORY, ACK_CORE))
+        )
     elif ACK_WHOLE in offered:
         agent, count = Agent.ACK_TOPOLOGY, offered[ACK_WHOLE]
     elif listed or any(each.unreadable and each.by_koordlet for each in inventories):

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from cache.model.devices import Allocation, Picks, ResourceClaim
+from cache.model.devices import DeviceAllocation, Picks, ResourceClaim
 
 
 @dataclass(slots=True)
 class ClaimState:
     record: ResourceClaim | None = None
-    promised: dict[Allocation, int] = field(default_factory=dict)
+    promised: dict[DeviceAllocation, int] = field(default_factory=dict)
     """By plans for pods that are not bound yet."""
-    noted: dict[Allocation, int] = field(default_factory=dict)
+    noted: dict[DeviceAllocation, int] = field(default_factory=dict)
     """By the annotations of bound pods. They count only until the record shows an allocation."""
     users: dict[str, int] = field(default_factory=dict)
     """Bound pods, by uid."""
@@ -31,7 +31,7 @@ class ClaimState:
         )
 
     @property
-    def allocations(self) -> list[Allocation]:
+    def allocations(self) -> list[DeviceAllocation]:
         """The one that counts comes first. Any others are plans that it has overtaken."""
         written = self.record.allocation if self.record and not self.vacated else None
         return [written, *self.promised] if written else [*self.noted, *self.promised]

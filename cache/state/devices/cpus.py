@@ -7,9 +7,9 @@ come and go, and from the report only what its running pods do not explain.
 from collections import Counter
 
 from cache.model.hints import Topic
-from cache.model.numa import KIND, NOWHERE, Layout, Placing, ZoneAsk, Zones, total
+from cache.model.numa import KIND, NOWHERE, NumaLayout, Placing, ZoneAsk, Zones, total
 from cache.state.counts import bump, drop_from
-from cache.state.devices.node_allocations import Book
+from cache.state.devices.node_allocations import NodeAllocations
 from cache.state.footprint import Footprint
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
@@ -20,12 +20,12 @@ _Use = Counter[tuple[int, str]]
 class Cpus:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._journal, self._nodes = journal, nodes
-        self.book = Book[Zones, ZoneAsk](journal, nodes, Topic.NUMA, self._survey)
-        self.layouts: dict[str, Layout] = {}
+        self.book = NodeAllocations[Zones, ZoneAsk](journal, nodes, Topic.NUMA, self._survey)
+        self.layouts: dict[str, NumaLayout] = {}
         """By node."""
         self.aligned: dict[str, int] = {}
         """By resource, how many zones list it under a kubelet that aligns."""
-        self._versions: dict[str, dict[str, Layout]] = {}
+        self._versions: dict[str, dict[str, NumaLayout]] = {}
         self._explained: dict[str, _Use] = {}
         """By node, the most that running pods have held since its report."""
         self._foreign: dict[str, _Use] = {}
@@ -33,8 +33,8 @@ class Cpus:
         nodes.followers += (self.book.review,)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allotment of any kind. `sign` may be a number of pods."""
-        row, given = footprint.row, next((each for each in footprint.allotments if each.kind == KIND), None)
+        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
+        row, given = footprint.row, next((each for each in footprint.allocations if each.kind == KIND), None)
         if given is None:
             if footprint.shape and (ask := footprint.shape.ask(ZoneAsk)):
                 self.book.owe(row, ask, sign)
@@ -44,7 +44,7 @@ class Cpus:
             if sign > 0 and not self._journal.muted and self.book.given[row][given] == 1:
                 self._note_start(row, Placing(*given.parts))
 
-    def put(self, node: str, version: str, layout: Layout | None) -> None:
+    def put(self, node: str, version: str, layout: NumaLayout | None) -> None:
         """Of one object that is served in several versions of its API, the latest counts."""
         drop_from(self._versions, node, version)
         if layout:
@@ -57,11 +57,11 @@ class Cpus:
         node = self._nodes.names[row]
         if placing.started and node in self.layouts:
             self._explained[node] |= self._running(row)
-            if placing._replace(started=0).allotment() not in self.book.given[row]:  # It may have run for long.
+            if placing._replace(started=0).allocation() not in self.book.given[row]:  # It may have run for long.
                 self._foreign[node] &= self._unexplained(node)
-            self.book.review(row, wakes=False)
+            self.book.review(row, hints=False)
 
-    def _report(self, node: str, layout: Layout | None) -> None:
+    def _report(self, node: str, layout: NumaLayout | None) -> None:
         old, row = self.layouts.pop(node, None), self._nodes.rows.get(node)
         self._explained.pop(node, None)
         foreign = self._foreign.pop(node, None)
@@ -92,7 +92,7 @@ class Cpus:
         if (layout := self.layouts.get(node)) is None:
             return Zones()
         unexplained = self._unexplained(node) | self._foreign[node]
-        zones = layout.idle.less(Placing(tuple((z, ((name, n),)) for (z, name), n in unexplained.items())).allotment())
+        zones = layout.idle.less(Placing(tuple((z, ((name, n),)) for (z, name), n in unexplained.items())).allocation())
         for given, pods in sorted(self.book.given.get(row, {}).items()):  # Where cpusets overlap, the order matters.
             for _ in range(pods):
                 zones = zones.less(given)

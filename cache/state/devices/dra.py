@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cache.model.device_asks import ONLY_GROUP, DeviceAsk, Holder, Use, Want, given_in, uses_in
-from cache.model.devices import MOST_USERS, ClaimSpec, DeviceClass, Picks, ResourceClaim, Slice, TaintRule
+from cache.model.device_asks import ONLY_GROUP, ClaimOwner, ClaimRequest, ClaimUse, DeviceAsk, given_in, uses_in
+from cache.model.devices import MOST_USERS, ClaimSpec, DeviceClass, Picks, ResourceClaim, ResourceSlice, TaintRule
 from cache.model.gang import ClaimEntry, GangKey, GroupApi, PodGroup
 from cache.model.hints import Signal, Topic
 from cache.model.pod import Pod
@@ -56,7 +56,7 @@ class Devices:
         self.memo: Any = None
         """For the planner to keep what it has worked out."""
 
-    def put_slice(self, name: str, record: Slice | None) -> None:
+    def put_slice(self, name: str, record: ResourceSlice | None) -> None:
         if self.pools.put_slice(name, record):
             self._journal.signal(*PUBLISHED)
 
@@ -80,12 +80,12 @@ class Devices:
         if versions:
             self.groups[key] = versions
 
-    def holder(self, want: Want) -> Holder | None:
+    def holder(self, want: ClaimRequest) -> ClaimOwner | None:
         if want.group is None:
             return None
         key, entry = want.group
         versions = self.groups.get(key, {}).values()
-        return next((Holder(key.name, uid) for uid, entries in versions if entry in entries), None)
+        return next((ClaimOwner(key.name, uid) for uid, entries in versions if entry in entries), None)
 
     def put_claim(self, key: str, record: ResourceClaim | None) -> list[str]:
         """Returns the pods that may have to be restated."""
@@ -124,7 +124,7 @@ class Devices:
         self.forget(pod.uid)
         if (ask := pod.shape.ask(DeviceAsk)) is None or pod.finished:
             return
-        wants = [use.want for use in uses_in(pod.allotments)]
+        wants = [use.want for use in uses_in(pod.allocations)]
         self._keys[pod.uid] = [want.key for want in wants if want.key]
         for key in self._keys[pod.uid]:
             self.waiting.setdefault(key, {})[pod.uid] = None
@@ -138,9 +138,9 @@ class Devices:
             self._review(key)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allotment of any kind. `sign` may be a number of pods."""
+        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
         ask = footprint.shape.ask(DeviceAsk) if footprint.shape else None
-        givens = given_in(footprint.allotments)
+        givens = given_in(footprint.allocations)
         for given in givens:
             # A private claim gets its name back once its allocation is written, and then counts only once.
             named = (want.key for want in (ask.wants if ask else ()) if want.name == given.name)
@@ -150,7 +150,7 @@ class Devices:
                 self._recharge(key, state)
             else:
                 self._charge_picks(given.allocation.picks, sign)
-        for use in uses_in(footprint.allotments):
+        for use in uses_in(footprint.allocations):
             self._charge_use(use, sign)
         if ask and not givens:
             node = self._nodes.names[footprint.row]
@@ -163,15 +163,15 @@ class Devices:
             if sign < 0:
                 self._journal.signal(*UNSEATED)
 
-    def _nameless(self, want: Want) -> Want:
+    def _nameless(self, want: ClaimRequest) -> ClaimRequest:
         record = self.record(want.key) if want.owner else None
         if record and record.controller == want.owner and not (record.deleting or record.allocation):
-            return Want(want.name, spec=record.spec)
+            return ClaimRequest(want.name, spec=record.spec)
         if record and want.group and record.controller != want.owner:
             return want._replace(owner=ONLY_GROUP)
         return want
 
-    def _charge_use(self, use: Use, sign: int) -> None:
+    def _charge_use(self, use: ClaimUse, sign: int) -> None:
         if not use.want.key:
             return
         state = self.claims.setdefault(use.want.key, ClaimState())

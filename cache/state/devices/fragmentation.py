@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.cards import NOTHING, UNLIMITED, Agent, Deck, Share, Want, want_of
+from cache.model.cards import NOTHING, UNLIMITED, Agent, CardRequest, CardShare, Deck, want_of
 from cache.model.pod import Pod
 from cache.model.resources import CPU, MEMORY
 from cache.model.shape import NodeRule, Shape
-from cache.state.devices.node_allocations import Book
+from cache.state.devices.node_allocations import NodeAllocations
 from cache.state.nodes.table import Amounts, NodeTable
 
 Worths = NDArray[np.float64]
@@ -33,7 +33,7 @@ _CACHED_SIZES = 256
 class _Size(NamedTuple):
     cpu: int
     memory: int
-    want: Want | None
+    want: CardRequest | None
 
 
 class _States(NamedTuple):
@@ -54,7 +54,7 @@ class _States(NamedTuple):
 class _Mix:
     """The usual sizes, as arrays. The weights of those that one agent serves add up to 1."""
 
-    def __init__(self, counts: Counter[tuple[int, int, Want, NodeRule]]) -> None:
+    def __init__(self, counts: Counter[tuple[int, int, CardRequest, NodeRule]]) -> None:
         usual = counts.most_common(_MOST_SIZES)
         totals = {agent: sum(pods for (_, _, want, _), pods in usual if want.agent is agent) for agent in Agent}
         self.places = tuple((want.agent, rule) for (_, _, want, rule), _ in usual)
@@ -86,8 +86,8 @@ class _Losses:
         self.losses, self.basis = np.zeros(rows), np.zeros((rows, 3), np.int64)
 
 
-class Fragments:
-    def __init__(self, nodes: NodeTable, book: Book[Deck, Want]) -> None:
+class Fragmentation:
+    def __init__(self, nodes: NodeTable, book: NodeAllocations[Deck, CardRequest]) -> None:
         self._nodes, self._book = nodes, book
         self.least_pods: float = LEAST_PODS
         self._mix: _Mix | None = None
@@ -103,7 +103,7 @@ class Fragments:
         self._lessons_due -= 1
         if self._lessons_due < 0:
             self._lessons_due = min(len(pods) // 4, _MOST_PLACEMENTS_UNTAUGHT)
-            counts = Counter[tuple[int, int, Want, NodeRule]]()
+            counts = Counter[tuple[int, int, CardRequest, NodeRule]]()
             for shape, count in Counter(pod.shape for pod in pods if not pod.finished).items():
                 cpu, memory, want = _size_of(shape)
                 if want:
@@ -181,7 +181,7 @@ def _size_of(shape: Shape) -> _Size:
 def _outcomes(before: _States, decks: Sequence[Deck], size: _Size) -> tuple[NDArray[np.intp], _States]:
     """Each way to put the pod on each node, with the index of that node."""
     want, nodes = size.want, np.arange(len(decks))
-    share = np.array(want.share if want else Share(0, 0))
+    share = np.array(want.share if want else CardShare(0, 0))
     spreads = np.array([deck.order == "spread" for deck in decks])
     # Cards in the order in which the node fills them.
     order = np.argsort(before.cards[:, :, 0] * np.where(spreads, -1, 1)[:, None], axis=1, kind="stable")

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from cache.model.allocation import Allotment
+from cache.model.allocation import Allocation
 from cache.model.hints import Signal, Topic
 from cache.model.search import Search, SearchBudget
 from cache.state.counts import bump_in
@@ -29,10 +29,10 @@ class Space(Protocol[_W_contra]):
     def most(self, want: _W_contra) -> int:
         """At most how many such pods fit. It is 0 only if none does."""
 
-    def choices(self, want: _W_contra) -> Iterator[Allotment]:
+    def choices(self, want: _W_contra) -> Iterator[Allocation]:
         """The ways to fit one pod, best first. One without parts takes nothing."""
 
-    def less(self, given: Allotment) -> Self: ...
+    def less(self, given: Allocation) -> Self: ...
 
     def plain(self) -> Self:
         """Without all that only ranks the choices, so that spaces in which the same pods fit are mostly equal."""
@@ -71,7 +71,7 @@ class Vacancy(Generic[S, W]):
             self._slots[want] = slots
         return slots
 
-    def choices(self, want: W) -> Iterator[Allotment]:
+    def choices(self, want: W) -> Iterator[Allocation]:
         """Those after which all that is owed still fits."""
         hopeless: set[tuple[int, S]] = set()
         for choice in self.space.choices(want):
@@ -80,7 +80,7 @@ class Vacancy(Generic[S, W]):
         if len(hopeless) >= self._most_states:
             self._cut_short.add(want)
 
-    def sparing(self, want: W, held: Iterable[Allotment]) -> "Vacancy[S, W]":
+    def sparing(self, want: W, held: Iterable[Allocation]) -> "Vacancy[S, W]":
         """Itself without what is held, if such a pod still fits then."""
         rest = Vacancy[S, W](reduce(lambda space, each: space.less(each), held, self.space), self._owed)
         return rest if rest.slots(want) else self
@@ -115,11 +115,11 @@ class _Table:
         self.figures, self.stamps = np.zeros(size, np.int64), np.zeros(size, np.int64)
 
 
-class Book(Generic[S, W]):
+class NodeAllocations(Generic[S, W]):
     def __init__(self, journal: Journal, nodes: NodeTable, topic: Topic, survey: Callable[[int], S]) -> None:
         """`survey` works out a row's space from the node and from `given`."""
         self._journal, self._nodes, self._topic, self._survey = journal, nodes, topic, survey
-        self.given: dict[int, dict[Allotment, int]] = {}
+        self.given: dict[int, dict[Allocation, int]] = {}
         self._owed: dict[int, dict[W, int]] = {}
         self._stamps = np.ones(0, np.int64)
         self._by_row: dict[int, Vacancy[S, W]] = {}
@@ -161,13 +161,13 @@ class Book(Generic[S, W]):
     def measure(self, gauge: Callable[[S, W], int], want: W) -> Amounts:
         return self._column((gauge, want), lambda vacancy: gauge(vacancy.space, want))
 
-    def wake(self, want: W) -> Signal:
+    def hint(self, want: W) -> Signal:
         """Raised when some node can take more such pods than before."""
         return Signal(self._topic, self._awaited.get(want) or self._awaited.setdefault(want, _Awaited(want)))
 
-    def give(self, row: int, allotment: Allotment, pods: int) -> None:
+    def give(self, row: int, allocation: Allocation, pods: int) -> None:
         before = self._before(row, pods)
-        bump_in(self.given, row, allotment, pods)
+        bump_in(self.given, row, allocation, pods)
         self._after(row, before)
 
     def owe(self, row: int, want: W, pods: int) -> None:
@@ -175,11 +175,11 @@ class Book(Generic[S, W]):
         bump_in(self._owed, row, want, pods)
         self._after(row, before)
 
-    def review(self, row: int, *, wakes: bool = True) -> None:
+    def review(self, row: int, *, hints: bool = True) -> None:
         """After a change of the node, or of what is published about it."""
         before = self._by_row.get(row)
         self._after(row, None)
-        if wakes and self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
+        if hints and self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
             self._signal(after.slots)
 
     def _column(self, key: Hashable, figure: Callable[[Vacancy[S, W]], int]) -> Amounts:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from cache.model.devices import Device, Place, PoolId, Slice, TaintRule
+from cache.model.devices import Device, Place, PoolId, ResourceSlice, TaintRule
 from cache.state.counts import drop_from
 
 
@@ -33,7 +33,7 @@ class Recent:
             yield key
 
 
-class Pool(NamedTuple):
+class ResourcePool(NamedTuple):
     """Its highest generation. It is replaced whole, so identity tells whether it has changed."""
 
     devices: dict[str, Device]
@@ -48,12 +48,12 @@ class Pools:
         self._recent = recent
         self.version = 0
         self._pool_of: dict[str, PoolId] = {}
-        self._slices: dict[PoolId, dict[str, Slice]] = {}
+        self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
         self._rules: dict[str, TaintRule] = {}
-        self._pools: dict[PoolId, Pool] = {}
+        self._pools: dict[PoolId, ResourcePool] = {}
         self._stale: dict[PoolId, None] = {}
 
-    def put_slice(self, name: str, new: Slice | None) -> bool:
+    def put_slice(self, name: str, new: ResourceSlice | None) -> bool:
         """Returns whether anything has changed."""
         before = self._pool_of.get(name)
         if (self._slices[before][name] if before else None) == new:
@@ -77,7 +77,7 @@ class Pools:
                 self._outdate(pool)
         return old != new
 
-    def current(self) -> dict[PoolId, Pool]:
+    def current(self) -> dict[PoolId, ResourcePool]:
         for pool in self._stale:
             if pool in self._slices:
                 self._pools[pool] = self._gather(pool)
@@ -93,7 +93,7 @@ class Pools:
         if pool not in self._slices and pool not in self._pools:
             del self._stale[pool]
 
-    def _gather(self, pool: PoolId) -> Pool:
+    def _gather(self, pool: PoolId) -> ResourcePool:
         generation = max(each.generation for each in self._slices[pool].values())
         slices = [each for _, each in sorted(self._slices[pool].items()) if each.generation == generation]
         rules = [rule for rule in self._rules.values() if _covers(rule, pool)]
@@ -106,7 +106,9 @@ class Pools:
             and (len(devices), len(dict(sets))) == (len(listed), len(sets))
             and all(counter in counters for device in listed for counter, _ in device.counters)
         )
-        return Pool(devices, counters, tuple(dict.fromkeys(place for each in slices for place in each.places)), usable)
+        return ResourcePool(
+            devices, counters, tuple(dict.fromkeys(place for each in slices for place in each.places)), usable
+        )
 
 
 def _covers(rule: TaintRule, pool: PoolId) -> bool:

@@ -16,10 +16,10 @@ from cache.model.resource_policy import (
     PLACE,
     VIRTUAL,
     WAIVER,
-    Place,
     ResourcePolicy,
     Tiered,
     Turn,
+    UnitPlacement,
 )
 from cache.model.resources import PODS, Resources
 from cache.model.selectors import matches
@@ -50,7 +50,7 @@ class _Tally:
 
 
 @dataclass(slots=True)
-class Use:
+class UnitUse:
     caps: tuple[tuple[str, int], ...]
     amounts: dict[str, int] = field(default_factory=dict)
     leaving: int = 0
@@ -66,7 +66,7 @@ class Use:
             bump(self.amounts, name, amount * pods)
 
 
-class Units:
+class ResourcePolicies:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._journal, self._nodes = journal, nodes
         self._policies: dict[str, dict[str, ResourcePolicy]] = {}
@@ -116,11 +116,11 @@ class Units:
             return {} if index is None else ask.policy.pools[index].labels_owed(pod.labels)
         return {}
 
-    def use(self, policy: ResourcePolicy, group: tuple[str, ...], *more: tuple[int, Resources]) -> list[Use]:
+    def use(self, policy: ResourcePolicy, group: tuple[str, ...], *more: tuple[int, Resources]) -> list[UnitUse]:
         """Of each unit, with `more` pods in given ones.
 
         A pod without a mark counts in the first unit of its node that has room for it."""
-        uses, tally = [Use(pool.caps) for pool in policy.pools], self._tallies.get((policy.key, group))
+        uses, tally = [UnitUse(pool.caps) for pool in policy.pools], self._tallies.get((policy.key, group))
         for index, requests in more:
             uses[index].add(requests, 1)
         if tally is None:
@@ -139,10 +139,10 @@ class Units:
         return uses
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allotment of any kind. `sign` may be a number of pods."""
-        given = {each.kind: each.parts for each in footprint.allotments}
+        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
+        given = {each.kind: each.parts for each in footprint.allocations}
         if PLACE in given:
-            place = Place(*given[PLACE])
+            place = UnitPlacement(*given[PLACE])
             self._count((place.policy, place.group), _Entry(footprint.row, place.mark, place.requests), sign)
         elif footprint.shape and (ask := footprint.shape.ask(Tiered)) and ask.policy.key and ask.counted:
             mark = given[MARK][0] if MARK in given else ""
@@ -204,7 +204,7 @@ class Units:
 
 
 def _mark(pod: Pod) -> str:
-    return next((each.parts[0] for each in pod.allotments if each.kind == MARK), "")
+    return next((each.parts[0] for each in pod.allocations if each.kind == MARK), "")
 
 
 def _tiered(pod: Pod, policy: ResourcePolicy, burst: str) -> Tiered:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cache.model.devices import Device, Pick, Picks, PoolId, qualified
 from cache.state.counts import bump, bump_in
-from cache.state.devices.pools import Pool
+from cache.state.devices.pools import ResourcePool
 
 DeviceId = tuple[PoolId, str]
 _NOTHING: Mapping[str, int] = {}
@@ -40,14 +40,14 @@ class Usage:
         used = self.shares.get((device.pool, device.name), _NOTHING)
         return {name: capacity.value - used.get(name, 0) for name, capacity in device.capacities.items()}
 
-    def spare_counters(self, key: PoolId, pool: Pool) -> dict[tuple[str, str], int]:
+    def spare_counters(self, key: PoolId, pool: ResourcePool) -> dict[tuple[str, str], int]:
         spare = dict(pool.counters)
         for name in self.holders.get(key, ()):
             for counter, amount in pool.devices[name].counters if name in pool.devices else ():
                 spare[counter] = spare.get(counter, 0) - amount
         return spare
 
-    def overdraws(self, picks: Picks, pools: Mapping[PoolId, Pool]) -> bool:
+    def overdraws(self, picks: Picks, pools: Mapping[PoolId, ResourcePool]) -> bool:
         """Whether these picks, which are charged, include something that is given twice."""
         for pick in picks:
             key = pick.driver, pick.pool

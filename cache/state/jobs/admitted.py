@@ -1,31 +1,34 @@
-"""One grant, from its claim until it is given up: the pods that run on it, and what it is charged."""
+"""One admission, from its claim until it is given up: the pods that run on it, and what it is charged."""
 
 from dataclasses import dataclass, field
 
 from cache.model.pod import Pod
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, Stock, demand
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, FlavorResource, demand
 from cache.model.resources import Resources
-from cache.model.workload import Grant, SetGrant, Subject, Workload
+from cache.model.workload import Admission, PodSetAssignment, Subject, Workload
 from cache.state.counts import bump
-from cache.state.reservations.admitted import Seats
+from cache.state.reservations.admitted import NodeAssignments
 
 
 class Growth:
     """What covered pods have gained by being resized in place."""
 
     def __init__(self) -> None:
-        self.total: dict[Stock, int] = {}
+        self.total: dict[FlavorResource, int] = {}
         self._by_pod: dict[str, Demand] = {}
         self._born_with: dict[str, Resources] = {}
 
-    def put(self, pod: Pod, granted: SetGrant) -> bool:
+    def put(self, pod: Pod, assignment: PodSetAssignment) -> bool:
         """Returns whether the total has changed."""
         if not pod.node:
             # What was injected at its creation would come back with each admission, and have it reclaimed each time.
             self._born_with[pod.uid] = pod.shape.requests
             return False
         now, born = dict(pod.shape.requests), dict(self._born_with.get(pod.uid, ()))
-        over = ((stock, now.get(stock[1], 0) - max(paid, born.get(stock[1], 0))) for stock, paid in granted.each)
+        over = (
+            (flavor_resource, now.get(flavor_resource[1], 0) - max(paid, born.get(flavor_resource[1], 0)))
+            for flavor_resource, paid in assignment.each
+        )
         return self._set(pod.uid, tuple(each for each in over if each[1] > 0))
 
     def remove(self, uid: str) -> bool:
@@ -37,19 +40,19 @@ class Growth:
         if new:
             self._by_pod[uid] = new
         for amounts, sign in ((old, -1), (new, 1)):
-            for stock, amount in amounts:
-                bump(self.total, stock, sign * amount)
+            for flavor_resource, amount in amounts:
+                bump(self.total, flavor_resource, sign * amount)
         return old != new
 
 
 @dataclass(slots=True)
-class Tenure:
-    grant: Grant
-    granted_at: int
-    seats: dict[str, Seats] = field(default_factory=dict)
+class AdmittedWorkload:
+    admission: Admission
+    quota_reserved_at: int
+    nodes: dict[str, NodeAssignments] = field(default_factory=dict)
     """By template, until it is evicted."""
     covered: dict[str, dict[str, None]] = field(default_factory=dict)
-    """By template, the live pods that run on the grant. Any beyond its size are ordinary pods."""
+    """By template, the live pods that run on the admission. Any beyond its size are ordinary pods."""
     surplus: dict[str, dict[str, None]] = field(default_factory=dict)
     ended: set[str] = field(default_factory=set)
     """The finished pods that have reopened a seat already."""
@@ -59,16 +62,16 @@ class Tenure:
     expired: bool = False
 
     @property
-    def holds_seats(self) -> bool:
-        return any(seats.held for seats in self.seats.values())
+    def keeps_nodes(self) -> bool:
+        return any(assigned.held for assigned in self.nodes.values())
 
 
-def charged(grant: Grant, workload: Workload | None, tenure: Tenure | None) -> Demand:
+def charged(admission: Admission, workload: Workload | None, admitted: AdmittedWorkload | None) -> Demand:
     sizes = {template.name: template.size for template in workload.templates} if workload else {}
-    total = dict(tenure.growth.total) if tenure else {}
-    for each in grant.sets:
-        for stock, amount in each.each:
-            bump(total, stock, amount * min(each.size, sizes.get(each.name, each.size)))
+    total = dict(admitted.growth.total) if admitted else {}
+    for each in admission.sets:
+        for flavor_resource, amount in each.each:
+            bump(total, flavor_resource, amount * min(each.size, sizes.get(each.name, each.size)))
     if (workload is None or workload.subject is Subject.WORKLOAD) and any(flavor == NO_FLAVOR for flavor, _ in total):
         total[JOBS] = 1
     return demand(total)

@@ -13,7 +13,7 @@ LAG = 60.0
 """Seconds after which a status that has not changed is taken to include a victim."""
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self, journal: Journal, pods: dict[str, Pod]) -> None:
         self._journal, self._pods = journal, pods
         self.by_namespace: dict[str, dict[str, Budget]] = {}

@@ -4,7 +4,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
-from cache.model.pod import Pod, Seat
+from cache.model.pod import Pod, PodSetRef
 from cache.model.queue import QueueRef
 from cache.model.selectors import matches
 from cache.model.shape import PodQuery, Shape
@@ -40,7 +40,7 @@ class SetKey(NamedTuple):
     priority: int
     shape: Shape
     matches: frozenset[PodQuery]
-    account: tuple[QueueRef | None, Seat | None, Terms]
+    account: tuple[QueueRef | None, PodSetRef | None, Terms]
     """What decides where its pods are charged and on which terms."""
     subgroup: Subgroup | None = None
 

@@ -32,7 +32,7 @@ class Gangs:
         assert pod.membership
         gang = self._gang(pod.membership.gang)
         old = gang.members.get(pod.uid)
-        account = (pod.queue, pod.seat if covered else None, pod.terms)
+        account = (pod.queue, pod.pod_set if covered else None, pod.terms)
         set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
         member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
         redeclared = gang.replace(old, member)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.job import Job
-from cache.model.topology import Layout, Part, Pool, Shunned
+from cache.model.topology import Layout, Part, Shunned, TopologyPool
 from cache.state.jobs.gang import PLACED, Gang, SetKey, State, Subgroup
 
 
@@ -26,7 +26,7 @@ def laid_out(job: Job, waiting: Sequence[tuple[Gang, SetKey]], claimed_node: Cal
 
 
 def _too_few(job: Job, incomplete: set[int]) -> str:
-    for pods, sets in job.needs or [(1, tuple(range(len(job.sets))))]:
+    for pods, sets in job.minimums or [(1, tuple(range(len(job.sets))))]:
         if sum(len(job.sets[index].pods) for index in sets if index not in incomplete) < pods:
             return "has subgroups with fewer pods than their subGroupSize"
     return ""
@@ -57,7 +57,9 @@ class _Remainder:
         anchors = frozenset[str]().union(*self._nodes.values())
         parts = tuple(map(self._subgroup, self._subgroups))
         pools = (
-            Pool(missing, tuple(i for i, each in enumerate(self._subgroups) if each.rule == rule and parts[i].need))
+            TopologyPool(
+                missing, tuple(i for i, each in enumerate(self._subgroups) if each.rule == rule and parts[i].need)
+            )
             for rule in range(len(layout.subgroups))
             if (missing := self._missing(rule)) > 0
         )

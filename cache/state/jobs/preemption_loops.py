@@ -9,20 +9,20 @@ _MOST_SETBACKS = 3
 _LONG_RUN = 3600  # seconds; it clears the record
 
 
-class Curb:
+class PreemptionLoops:
     def __init__(self, workloads: Container[object]) -> None:
         self._workloads = workloads
         self._preemptors: set[object] = set()
-        """Those that have had work evicted for the grant which they have or are about to get."""
+        """Those that have had work evicted for the admission which they have or are about to get."""
         self._setbacks: dict[str, int] = {}
 
-    def note(self, hold: Reservation) -> None:
-        if hold.owner in self._workloads and any(victim.ground for victim in hold.victims):
-            self._preemptors.add(hold.owner)
+    def note(self, reservation: Reservation) -> None:
+        if reservation.owner in self._workloads and any(victim.reason for victim in reservation.victims):
+            self._preemptors.add(reservation.owner)
 
     def apply(self, old: Workload | None, new: Workload, now: float) -> None:
-        if old and old.grant and not new.grant:
-            if now - old.granted_at >= _LONG_RUN:
+        if old and old.admission and not new.admission:
+            if now - old.quota_reserved_at >= _LONG_RUN:
                 self._setbacks.pop(new.uid, None)
             elif new.uid in self._preemptors:
                 self._setbacks[new.uid] = self._setbacks.get(new.uid, 0) + 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import Counting, GangsKey
-from cache.model.job import Job, Need, PodSet, refusal
+from cache.model.job import Job, MinMembers, PodSet, refusal
 from cache.model.pod import Pod
 from cache.model.resources import resources
 from cache.state.jobs.gang import Gang, Member, SetKey, State
@@ -29,7 +29,7 @@ class Gap(NamedTuple):
 
 
 class Quorum:
-    """A reading of one job's gangs. It is stale once the view changes."""
+    """A reading of one job's gangs. It is stale once the state changes."""
 
     def __init__(self, gangs: Gangs, key: GangsKey) -> None:
         self._all, self._key = gangs, key
@@ -72,13 +72,13 @@ class Quorum:
         if not waiting:
             return None
         needs = [
-            Need(gap.unclaimed, tuple(i for i, (gang, key) in enumerate(waiting) if _counts_for(gap, gang, key)))
+            MinMembers(gap.unclaimed, tuple(i for i, (gang, key) in enumerate(waiting) if _counts_for(gap, gang, key)))
             for gap in self.gaps
             if gap.unclaimed > 0
         ]
         starting = bool(needs)
         half_started = starting and (self.stranded or any(gang.count(State.CLAIMED) for gang in self.gangs))
-        if needs == [Need(1, tuple(range(len(waiting))))]:
+        if needs == [MinMembers(1, tuple(range(len(waiting))))]:
             needs = []
         created, arrival = min(gang.oldest for gang in self.gangs if gang.oldest)
         return Job(
@@ -88,7 +88,7 @@ class Quorum:
             created=min([created, *(group.created for gang in self.gangs for group in gang.groups.values())]),
             arrival=arrival,
             sets=tuple(PodSet(key.shape, key.matches, list(gang.waiting[key].values())) for gang, key in waiting),
-            needs=tuple(needs),
+            minimums=tuple(needs),
             min_free=resources(self._min_free()) if starting else (),
             half_started=half_started,
             running=self.established and not starting,

@@ -1,21 +1,21 @@
-"""Workloads, what each is charged, and the pods that run on its grant."""
+"""Workloads, what each is charged, and the pods that run on its admission."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from cache.heap import Ranking, pop_due
+from cache.heap import KeyedHeap, pop_due
 from cache.model.pod import Pod
 from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, tenant_of
 from cache.model.shape import shape
-from cache.model.workload import Grant, Subject, Workload
+from cache.model.workload import Admission, Subject, Workload
 from cache.state.counts import drop_from
 from cache.state.footprint import Footprint
-from cache.state.jobs.admitted import Tenure, charged
+from cache.state.jobs.admitted import AdmittedWorkload, charged
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.queues import Charge, Queues
-from cache.state.reservations.admitted import Seats
+from cache.state.reservations.admitted import NodeAssignments
 from cache.state.reservations.store import Reservations
 
 _Name = tuple[str, str]
@@ -35,15 +35,15 @@ class Workloads:
         hold_timeout: float,
     ) -> None:
         self._journal, self._queues, self._unsettled, self._hold_timeout = journal, queues, unsettled, hold_timeout
-        self._new_seats, self._reserved = partial(Seats, nodes, charge), reservations.admitted
+        self._new_assignments, self._reserved = partial(NodeAssignments, nodes, charge), reservations.admitted
         self.by_uid: dict[str, Workload] = {}
         self.by_ref: dict[QueueRef, dict[str, Workload]] = {}
-        self.tenures: dict[str, Tenure] = {}
+        self.admitted: dict[str, AdmittedWorkload] = {}
         self.paused: set[Subject] = set()
         self._by_name: dict[_Name, dict[str, Workload]] = {}
         self._pods: dict[_Name, dict[str, Pod]] = {}
         self._by_owner: dict[str, dict[str, Workload]] = {}
-        self._deadlines = Ranking[str, float]()
+        self._deadlines = KeyedHeap[str, float]()
         self._reopened: dict[str, None] = {}
         self._tree_version = queues.version
         self._expired: list[str] = []
@@ -70,20 +70,20 @@ class Workloads:
             self._queues.touch(each.queue)
         self._file_by_owner(uid, old, new)
 
-    def settle(self, uid: str, claimed: Grant | None) -> None:
+    def settle(self, uid: str, claimed: Admission | None) -> None:
         """Brings the charge and the seats in line with the record, or with a claim that is newer."""
         workload = self.by_uid.get(uid)
-        grant = claimed or (workload and workload.grant)
+        admission = claimed or (workload and workload.admission)
         if workload and workload.subject is Subject.WORKLOAD:
-            self._follow_grant(workload, grant or None, claimed=claimed is not None)
+            self._follow_admission(workload, admission or None, claimed=claimed is not None)
         charge = None
-        if grant and (queue := self._home(grant, workload)) and not (workload and self._is_prepaid(workload)):
+        if admission and (queue := self._home(admission, workload)) and not (workload and self._is_prepaid(workload)):
             tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else ("", 0)
-            charge = Charge(queue, tenant, priority, charged(grant, workload, self.tenures.get(uid)))
+            charge = Charge(queue, tenant, priority, charged(admission, workload, self.admitted.get(uid)))
         self._queues.put_charge(uid, charge)
 
     def charged(self, workload: Workload) -> Demand:
-        total = charged(workload.grant, workload, self.tenures.get(workload.uid)) if workload.grant else ()
+        total = charged(workload.admission, workload, self.admitted.get(workload.uid)) if workload.admission else ()
         return tuple(each for each in total if each[0] != JOBS)
 
     def as_asked(self, workload: Workload) -> Workload:
@@ -98,76 +98,80 @@ class Workloads:
         return self._pods.get((workload.namespace, workload.name), {})
 
     def named_by(self, pod: Pod) -> Workload | None:
-        named = self._by_name.get((pod.namespace, pod.seat.workload)) if pod.seat else None
+        named = self._by_name.get((pod.namespace, pod.pod_set.workload)) if pod.pod_set else None
         return next(reversed(named.values())) if named else None
 
     def covering(self, pod: Pod) -> Workload | None:
         workload = self.named_by(pod)
-        tenure = workload and self.tenures.get(workload.uid)
-        return workload if tenure and pod.seat and pod.uid in tenure.covered.get(pod.seat.template, ()) else None
+        admitted = workload and self.admitted.get(workload.uid)
+        return (
+            workload if admitted and pod.pod_set and pod.uid in admitted.covered.get(pod.pod_set.template, ()) else None
+        )
 
-    def seats_of(self, pod: Pod) -> Seats | None:
+    def assignments_of(self, pod: Pod) -> NodeAssignments | None:
         workload = self.covering(pod)
-        seats = self.tenures[workload.uid].seats.get(pod.seat.template) if workload and pod.seat else None
-        return seats if seats and seats.held else None
+        assigned = self.admitted[workload.uid].nodes.get(pod.pod_set.template) if workload and pod.pod_set else None
+        return assigned if assigned and assigned.held else None
 
     def put_pod(self, pod: Pod, node: str) -> None:
         """`node` is where it is bound or claimed."""
-        assert pod.seat
-        self._pods.setdefault((pod.namespace, pod.seat.workload), {})[pod.uid] = pod
-        workload, template = self.named_by(pod), pod.seat.template
-        tenure = workload and self.tenures.get(workload.uid)
-        granted = next((each for each in tenure.grant.sets if each.name == template), None) if tenure else None
-        if not (workload and tenure and granted and granted.size):
+        assert pod.pod_set
+        self._pods.setdefault((pod.namespace, pod.pod_set.workload), {})[pod.uid] = pod
+        workload, template = self.named_by(pod), pod.pod_set.template
+        admitted = workload and self.admitted.get(workload.uid)
+        assignment = (
+            next((each for each in admitted.admission.sets if each.name == template), None) if admitted else None
+        )
+        if not (workload and admitted and assignment and assignment.size):
             return
-        # A grant that is only claimed has no time, and no pod yet. It can fall in the second of an evicted pod.
-        made_since = 0 < tenure.granted_at <= pod.created - pod.terminating
+        # An admission that is only claimed has no time, and no pod yet. It can fall in the second of an evicted pod.
+        made_since = 0 < admitted.quota_reserved_at <= pod.created - pod.terminating
         of_this_run = made_since or not (pod.finished or pod.terminating)
-        covered = tenure.covered.setdefault(template, {})
+        covered = admitted.covered.setdefault(template, {})
         if pod.finished or (pod.terminating and not pod.node):
-            self._uncover(workload, tenure, pod)
-        elif pod.uid in covered or (of_this_run and len(covered) < granted.size):
+            self._uncover(workload, admitted, pod)
+        elif pod.uid in covered or (of_this_run and len(covered) < assignment.size):
             covered[pod.uid] = None
-            drop_from(tenure.surplus, template, pod.uid)
-            if tenure.growth.put(pod, granted):
+            drop_from(admitted.surplus, template, pod.uid)
+            if admitted.growth.put(pod, assignment):
                 self._recharge(workload)
         elif of_this_run:
-            tenure.surplus.setdefault(template, {})[pod.uid] = None
-        tenure.came |= of_this_run and not pod.gated
-        if seats := tenure.seats.get(template):
+            admitted.surplus.setdefault(template, {})[pod.uid] = None
+        admitted.came |= of_this_run and not pod.gated
+        if assigned := admitted.nodes.get(template):
             if node and pod.uid in covered:
-                seats.take(pod, node)
+                assigned.take(pod, node)
             elif not pod.node:
-                seats.give_back(pod.uid)
-            elif pod.finished and pod.uid not in tenure.ended and (of_this_run or pod.uid in seats.taken):
-                tenure.ended.add(pod.uid)
-                self._reopen(workload, seats, pod)
+                assigned.give_back(pod.uid)
+            elif pod.finished and pod.uid not in admitted.ended and (of_this_run or pod.uid in assigned.taken):
+                admitted.ended.add(pod.uid)
+                self._reopen(workload, assigned, pod)
 
     def remove_pod(self, pod: Pod) -> None:
-        assert pod.seat
-        drop_from(self._pods, (pod.namespace, pod.seat.workload), pod.uid)
-        if (workload := self.named_by(pod)) and (tenure := self.tenures.get(workload.uid)):
-            tenure.ended.discard(pod.uid)
-            if (seats := tenure.seats.get(pod.seat.template)) and pod.uid in seats.taken:
+        assert pod.pod_set
+        drop_from(self._pods, (pod.namespace, pod.pod_set.workload), pod.uid)
+        if (workload := self.named_by(pod)) and (admitted := self.admitted.get(workload.uid)):
+            admitted.ended.discard(pod.uid)
+            if (assigned := admitted.nodes.get(pod.pod_set.template)) and pod.uid in assigned.taken:
                 if pod.node:
-                    self._reopen(workload, seats, pod)
+                    self._reopen(workload, assigned, pod)
                 else:
-                    seats.give_back(pod.uid)
-            self._uncover(workload, tenure, pod)
+                    assigned.give_back(pod.uid)
+            self._uncover(workload, admitted, pod)
 
     def expire(self, now: float) -> None:
         """Catches up with the clock, and with the queue tree."""
         if self._tree_version != self._queues.version:
             self._tree_version = self._queues.version
-            self._unsettled |= {uid: None for uid in self.tenures if self.by_uid[uid].queue.via is not Via.LOCAL_QUEUE}
+            self._unsettled |= {uid: None for uid in self.admitted if self.by_uid[uid].queue.via is not Via.LOCAL_QUEUE}
         while self._reopened:
             uid = self._reopened.popitem()[0]
-            self.tenures[uid].reopened_at = now
+            self.admitted[uid].reopened_at = now
             self._deadlines.put(uid, now + self._hold_timeout)
-        for uid in pop_due(self._deadlines, now) if self.tenures else ():
-            tenure = self.tenures[uid]
-            tenure.expired = True
-            self._lapse(tenure, self.by_uid[uid])
+        for uid in pop_due(self._deadlines, now) if self.admitted else ():
+            admitted = self.admitted[uid]
+            admitted.expired = True
+            self._lapse(admitted, self.by_uid[uid])
             self._expired.append(uid)
 
     def next_deadline(self) -> float | None:
@@ -179,41 +183,41 @@ class Workloads:
         return expired
 
     def pods_never_came(self, uid: str) -> bool:
-        tenure = self.tenures.get(uid)
-        return tenure is not None and tenure.expired and not tenure.came
+        admitted = self.admitted.get(uid)
+        return admitted is not None and admitted.expired and not admitted.came
 
-    def _follow_grant(self, workload: Workload, grant: Grant | None, *, claimed: bool) -> None:
-        tenure = self.tenures.get(workload.uid)
-        granted_at = 0 if claimed else workload.granted_at
-        if tenure and (tenure.grant != grant or tenure.granted_at not in (0, granted_at)):
+    def _follow_admission(self, workload: Workload, admission: Admission | None, *, claimed: bool) -> None:
+        admitted = self.admitted.get(workload.uid)
+        quota_reserved_at = 0 if claimed else workload.quota_reserved_at
+        if admitted and (admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)):
             self._end(workload.uid, workload)
-            tenure = None
-        if grant is None:
+            admitted = None
+        if admission is None:
             return
         templates = {template.name: template for template in workload.templates}
-        if tenure is None:
-            tenure = self.tenures[workload.uid] = Tenure(grant, granted_at)
-            for each in grant.sets:
+        if admitted is None:
+            admitted = self.admitted[workload.uid] = AdmittedWorkload(admission, quota_reserved_at)
+            for each in admission.sets:
                 if each.nodes and each.name in templates:
-                    tenure.seats[each.name] = self._new_seats(each, templates[each.name].pod)
-                    self._reserved[workload.uid] = tenure.seats
+                    admitted.nodes[each.name] = self._new_assignments(each, templates[each.name].pod)
+                    self._reserved[workload.uid] = admitted.nodes
             self._unsettled |= dict.fromkeys(self.pods_of(workload))
-        tenure.granted_at = granted_at
-        if (workload.evicted_at and not claimed) or not tenure.seats.keys() <= templates.keys():
-            self._close_seats(tenure, workload)
-        for name, seats in tenure.seats.items():
-            seats.restate(templates[name].pod, templates[name].size)
-        if tenure.holds_seats and workload.admitted_at and not claimed:
-            self._deadlines.put(workload.uid, max(workload.admitted_at, tenure.reopened_at) + self._hold_timeout)
+        admitted.quota_reserved_at = quota_reserved_at
+        if (workload.evicted_at and not claimed) or not admitted.nodes.keys() <= templates.keys():
+            self._release_nodes(admitted, workload)
+        for name, assigned in admitted.nodes.items():
+            assigned.restate(templates[name].pod, templates[name].size)
+        if admitted.keeps_nodes and workload.admitted_at and not claimed:
+            self._deadlines.put(workload.uid, max(workload.admitted_at, admitted.reopened_at) + self._hold_timeout)
 
-    def _home(self, grant: Grant, workload: Workload | None) -> QueueId:
+    def _home(self, admission: Admission, workload: Workload | None) -> QueueId:
         """As with pods, the charge for an elastic quota follows the namespace when the tree is edited."""
         if workload is None or workload.subject is Subject.GROUP or workload.queue.via is Via.LOCAL_QUEUE:
-            return grant.queue
+            return admission.queue
         for ref in (workload.queue, None):
             if (route := self._queues.direct(ref, workload.namespace)) and route.queue:
                 return route.queue
-        return grant.queue
+        return admission.queue
 
     def _is_prepaid(self, workload: Workload) -> bool:
         siblings = self._by_owner.get(workload.owner, {}).values() if workload.subject is Subject.GROUP else ()
@@ -231,43 +235,43 @@ class Workloads:
         self._unsettled[workload.uid] = None
         self._queues.touch(workload.queue)
 
-    def _reopen(self, workload: Workload, seats: Seats, pod: Pod) -> None:
-        if seats.reopen(pod):
+    def _reopen(self, workload: Workload, assigned: NodeAssignments, pod: Pod) -> None:
+        if assigned.reopen(pod):
             self._reopened[workload.uid] = None
-            if not seats.held:
-                seats.held = True
+            if not assigned.held:
+                assigned.held = True
                 self._unsettle_waiting(workload)
 
-    def _uncover(self, workload: Workload, tenure: Tenure, pod: Pod) -> None:
-        assert pod.seat
-        if tenure.growth.remove(pod.uid):
+    def _uncover(self, workload: Workload, admitted: AdmittedWorkload, pod: Pod) -> None:
+        assert pod.pod_set
+        if admitted.growth.remove(pod.uid):
             self._recharge(workload)
-        template = pod.seat.template
-        drop_from(tenure.surplus, template, pod.uid)
-        if pod.uid in tenure.covered.get(template, ()):
-            del tenure.covered[template][pod.uid]
-            if template in tenure.surplus:
-                following = next(iter(tenure.surplus[template]))
-                drop_from(tenure.surplus, template, following)
-                tenure.covered[template][following] = self._unsettled[following] = None
+        template = pod.pod_set.template
+        drop_from(admitted.surplus, template, pod.uid)
+        if pod.uid in admitted.covered.get(template, ()):
+            del admitted.covered[template][pod.uid]
+            if template in admitted.surplus:
+                following = next(iter(admitted.surplus[template]))
+                drop_from(admitted.surplus, template, following)
+                admitted.covered[template][following] = self._unsettled[following] = None
 
     def _unsettle_waiting(self, workload: Workload) -> None:
         self._unsettled |= {uid: None for uid, pod in self.pods_of(workload).items() if not pod.node}
 
-    def _lapse(self, tenure: Tenure, workload: Workload) -> None:
+    def _lapse(self, admitted: AdmittedWorkload, workload: Workload) -> None:
         self._deadlines.discard(workload.uid)
         self._reopened.pop(workload.uid, None)
-        if tenure.holds_seats:
+        if admitted.keeps_nodes:
             self._unsettle_waiting(workload)
-        for seats in tenure.seats.values():
-            seats.lapse()
+        for assigned in admitted.nodes.values():
+            assigned.lapse()
 
-    def _close_seats(self, tenure: Tenure, workload: Workload) -> None:
-        self._lapse(tenure, workload)
-        tenure.seats = {}
+    def _release_nodes(self, admitted: AdmittedWorkload, workload: Workload) -> None:
+        self._lapse(admitted, workload)
+        admitted.nodes = {}
         self._reserved.pop(workload.uid, None)
 
     def _end(self, uid: str, workload: Workload) -> None:
-        if tenure := self.tenures.pop(uid, None):
-            self._close_seats(tenure, workload)
+        if admitted := self.admitted.pop(uid, None):
+            self._release_nodes(admitted, workload)
             self._unsettled |= dict.fromkeys(self.pods_of(workload))

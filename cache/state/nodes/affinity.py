@@ -21,7 +21,7 @@ _MOST_IDLE_KEYS = 16
 
 
 @dataclass(slots=True)
-class Tally:
+class QueryCounts:
     declarers: int = 0
     selected: PerRow = field(default_factory=dict)
     """Placed pods that the query selects."""
@@ -31,12 +31,12 @@ class Tally:
     """By topology key: the summed weights of placed pods' preferences for what the query selects."""
 
 
-class Census:
+class AffinityIndex:
     """Keeps `Pod.matches`. Methods that change it for other pods return those pods."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.tallies: dict[PodQuery, Tally] = {}
+        self.tallies: dict[PodQuery, QueryCounts] = {}
         self._pods: dict[str, Pod] = {}
         self.namespaces: dict[str, Labels] = {}
         # Both sides are indexed by a label that a query insists on, so that neither is scanned for the other.
@@ -63,7 +63,7 @@ class Census:
         changed = []
         for query in shape.queries:
             if query not in self.tallies:
-                self.tallies[query] = Tally()
+                self.tallies[query] = QueryCounts()
                 for label in _anchors(query):
                     self._queries_by_label.setdefault(label, {})[query] = None
                 changed += self._rematch(query)

@@ -14,7 +14,7 @@ Choices = NDArray[np.intp]
 """For each node, an index into a shelf's volumes, or their number where none serves."""
 
 
-class Shelf:
+class FreeVolumes:
     """It is stale once a volume of the class, or any node's traits, change."""
 
     def __init__(self, volumes: Iterable[Volume], traits: Traits) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import re2  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-from cache.model.topology import HyperNode, Level, Members
+from cache.model.topology import HyperNode, HyperNodeMembers, Level
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.traits import Codes
 
@@ -24,7 +24,7 @@ def is_pattern(text: str) -> bool:
     return True
 
 
-class Matcher:
+class MemberMatcher:
     """Remembers its answers, so that only new names and new patterns are tested."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Matcher:
 class Tiers:
     """A member must be of a lower tier than its HyperNode, which rules out cycles."""
 
-    def __init__(self, hypernodes: Mapping[str, HyperNode], nodes: NodeTable, matcher: Matcher) -> None:
+    def __init__(self, hypernodes: Mapping[str, HyperNode], nodes: NodeTable, matcher: MemberMatcher) -> None:
         self._hypernodes, self._nodes = hypernodes, nodes
         self.codes: dict[int, Codes] = {}
         """By tier, the lowest first."""
@@ -87,7 +87,7 @@ class Tiers:
         """Of several tiers with one name, the lowest."""
         return self._by_name.get(level.tier_name, _NO_TIER) if level.tier_name else level.tier
 
-    def _own_rows(self, members: Members) -> _Rows:
+    def _own_rows(self, members: HyperNodeMembers) -> _Rows:
         nodes = self._nodes
         names = members.names.union(*(self._matched[pattern] for pattern in members.patterns))
         rows = np.array([nodes.rows[name] for name in names if nodes.get(name)], np.intp)

@@ -7,14 +7,14 @@ from cache.model.hints import Topic
 from cache.state.counts import bump_in
 from cache.state.footprint import Footprint
 from cache.state.journal import Journal
-from cache.state.nodes.affinity import Census
+from cache.state.nodes.affinity import AffinityIndex
 from cache.state.nodes.residents import Residents
 from cache.state.nodes.storage import Storage
 from cache.state.nodes.table import NodeTable
 
 
-class Keeper(Protocol):
-    """Keeps count of one kind of allotment."""
+class AllocationIndex(Protocol):
+    """Keeps count of one kind of allocation."""
 
     def charge(self, footprint: Footprint, sign: int) -> None: ...
 
@@ -25,12 +25,12 @@ class Occupancy:
         journal: Journal,
         nodes: NodeTable,
         residents: Residents,
-        census: Census,
+        affinity: AffinityIndex,
         storage: Storage,
-        keepers: Sequence[Keeper],
+        keepers: Sequence[AllocationIndex],
     ) -> None:
         self._journal, self._nodes, self._residents = journal, nodes, residents
-        self._census, self._storage, self._keepers = census, storage, keepers
+        self._affinity, self._storage, self._keepers = affinity, storage, keepers
         self.footprints: dict[str, Footprint] = {}
         self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
         """For each (port, protocol), the (row, address) pairs that hold it."""
@@ -58,13 +58,13 @@ class Occupancy:
 
     def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
         row, shape = footprint.row, footprint.shape
-        if footprint.allotments or (shape and shape.asks):
+        if footprint.allocations or (shape and shape.asks):
             for keeper in self._keepers:
                 keeper.charge(footprint, sign)
         if shape is None:
             return
         if footprint.matches or shape.queries:
-            self._census.charge(row, shape, footprint.matches, sign)
+            self._affinity.charge(row, shape, footprint.matches, sign)
         if shape.volumes:
             self._storage.charge(self._nodes.names[row], shape.volumes, footprint.volumes, sign)
         for port in shape.ports:

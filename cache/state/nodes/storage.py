@@ -18,7 +18,7 @@ from cache.model.storage import (
 )
 from cache.state.counts import bump_in, drop_from
 from cache.state.journal import Journal
-from cache.state.nodes.free_volumes import Shelf
+from cache.state.nodes.free_volumes import FreeVolumes
 from cache.state.nodes.traits import Traits
 
 R = TypeVar("R", bound=StorageRecord)
@@ -46,7 +46,7 @@ class Storage:
         self.volumes_by_claim: dict[str, dict[str, Volume]] = {}
         """Those whose `claimRef` names it."""
         self._unclaimed_by_class: dict[str, dict[str, Volume]] = {}
-        self._shelves: dict[str, Shelf] = {}
+        self._shelves: dict[str, FreeVolumes] = {}
         self.capacities_by_class: dict[str, dict[str, StorageCapacity]] = {}
         self.users: dict[str, dict[str, int]] = {}
         """For each volume claim, how many placed pods use it on each node."""
@@ -89,12 +89,12 @@ class Storage:
         if sign < 0:
             self._journal.signal(Topic.DETACHED)
 
-    def shelf(self, storage_class: str, traits: Traits) -> Shelf | None:
+    def shelf(self, storage_class: str, traits: Traits) -> FreeVolumes | None:
         if storage_class not in self._unclaimed_by_class:
             return None
         shelf = self._shelves.get(storage_class)
         if shelf is None or shelf.traits_version != traits.version:
-            shelf = self._shelves[storage_class] = Shelf(self._unclaimed_by_class[storage_class].values(), traits)
+            shelf = self._shelves[storage_class] = FreeVolumes(self._unclaimed_by_class[storage_class].values(), traits)
         return shelf
 
     def disk(self, claim_key: str) -> Disk | None:

@@ -7,7 +7,7 @@ import numpy as np
 from cache.model.hints import Topic
 from cache.model.topology import HyperNode, Level
 from cache.state.journal import Journal
-from cache.state.nodes.hypernodes import Matcher, Tiers
+from cache.state.nodes.hypernodes import MemberMatcher, Tiers
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.traits import Codes
 
@@ -30,7 +30,7 @@ class Topology:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._journal, self._traits, self._nodes = journal, nodes.traits, nodes
         self.hypernodes: dict[str, HyperNode] = {}
-        self._matcher = Matcher()
+        self._matcher = MemberMatcher()
         self._as_of, self._edits = -1, 0
         self._tiers: Tiers | None = None
         self._ladders: dict[Level, Ladder] = {}

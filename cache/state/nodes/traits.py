@@ -19,7 +19,7 @@ Codes = NDArray[np.intp]
 _CACHED_MASKS = 4096
 
 
-class Column(Generic[V]):
+class LabelColumn(Generic[V]):
     """One trait of every node, as small integers. A test runs once for each distinct value, not for each node."""
 
     def __init__(self, value_of: Callable[[Node], V], absent: V, nodes: list[Node | None]) -> None:
@@ -74,10 +74,10 @@ class Traits:
         self._label_keys: dict[str, int] = {}
         self.selected = lru_cache(_CACHED_MASKS)(self._selected)
         self.usable = lru_cache(_CACHED_MASKS)(self._usable)
-        self.taints = Column[tuple[Taint, ...]](lambda node: node.taints, (), self.nodes)
-        self.features = Column[frozenset[str]](lambda node: node.features, frozenset(), self.nodes)
-        self._unlabelled = Column[str | None](lambda _: None, None, self.nodes)
-        self._labels: dict[str, Column[str | None]] = {}
+        self.taints = LabelColumn[tuple[Taint, ...]](lambda node: node.taints, (), self.nodes)
+        self.features = LabelColumn[frozenset[str]](lambda node: node.features, frozenset(), self.nodes)
+        self._unlabelled = LabelColumn[str | None](lambda _: None, None, self.nodes)
+        self._labels: dict[str, LabelColumn[str | None]] = {}
 
     def grow(self, more: int) -> None:
         self.nodes += [None] * more
@@ -107,13 +107,13 @@ class Traits:
         self._forget_masks()
         return True
 
-    def label(self, key: str) -> Column[str | None]:
+    def label(self, key: str) -> LabelColumn[str | None]:
         """Nodes with the same code share a topology domain. Code 0 means that the label is missing."""
         if key not in self._labels:
             if key == NODE_NAME:
-                self._labels[key] = Column(lambda node: node.name, None, self.nodes)
+                self._labels[key] = LabelColumn(lambda node: node.name, None, self.nodes)
             elif key in self._label_keys:
-                self._labels[key] = Column(lambda node: node.labels.get(key), None, self.nodes)
+                self._labels[key] = LabelColumn(lambda node: node.labels.get(key), None, self.nodes)
         return self._labels.get(key, self._unlabelled)
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:

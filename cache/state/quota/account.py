@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from cache.model.queue import JOBS, Demand, Extent, Problem, Queue, Stock, Stop
+from cache.model.queue import JOBS, Demand, Extent, FlavorResource, Problem, Queue, Stop
 from cache.model.resources import PODS
 from cache.state.counts import bump
 
 UNLIMITED = 1 << 100
-Stocks = dict[Stock, int]
+Stocks = dict[FlavorResource, int]
 
 
 class Account:
@@ -28,14 +28,14 @@ class Account:
         """What work in this very queue uses."""
         self.held: Stocks = {}
         """Its use and holds, and for each child what that holds or keeps, whichever is more."""
-        self.pooled: frozenset[Stock] | None = None
+        self.pooled: frozenset[FlavorResource] | None = None
         """The only stocks in which it counts in its parent, and is bound by it. None for all."""
         self.nominal: Stocks = {}
         """Its entitlement. A stock that nothing in its subtree is entitled to is absent."""
         self.kept: Stocks = {}
         """What no other queue may borrow."""
         self.ceiling: Stocks = {}
-        self.sized_by_nodes: set[Stock] = set()
+        self.sized_by_nodes: set[FlavorResource] = set()
         """Stocks whose ceiling is what the nodes offer."""
         self._kept_below: Stocks = {}
         self._stated_ceiling: Stocks = {}
@@ -73,110 +73,129 @@ class Account:
             # An invalid guarantee must not starve the neighbours. Kueue's inactive queues keep their limits.
             if child.problem and child.queue.groups is None:
                 child.kept = {}
-            for stock, amount in child.nominal.items():
-                if child.pooled is None or stock in child.pooled:
-                    self.nominal[stock] = self.nominal.get(stock, 0) + amount
-            for stock, amount in child.kept.items():
-                bump(self._kept_below, stock, amount)
+            for flavor_resource, amount in child.nominal.items():
+                if child.pooled is None or flavor_resource in child.pooled:
+                    self.nominal[flavor_resource] = self.nominal.get(flavor_resource, 0) + amount
+            for flavor_resource, amount in child.kept.items():
+                bump(self._kept_below, flavor_resource, amount)
 
     def sum_up(self) -> None:
         """Works out the limits, after those of the children."""
         self._sum_children()
         self.kept, self.held = dict(self._kept_below), dict(self._kept_below)
         for quota in self.queue.quotas:
-            stock = quota.flavor, quota.resource
-            nominal = max(self.nominal.get(stock, 0) + (quota.pool or 0), quota.nominal or 0, quota.guarantee)
+            flavor_resource = quota.flavor, quota.resource
+            nominal = max(self.nominal.get(flavor_resource, 0) + (quota.pool or 0), quota.nominal or 0, quota.guarantee)
             if nominal or quota.pool is not None or quota.nominal is not None:
-                self.nominal[stock] = nominal
+                self.nominal[flavor_resource] = nominal
             unlent = 0 if quota.lending_limit is None else nominal - quota.lending_limit
-            if kept := max(self.kept.get(stock, 0), quota.guarantee, unlent):
-                self.kept[stock] = kept
+            if kept := max(self.kept.get(flavor_resource, 0), quota.guarantee, unlent):
+                self.kept[flavor_resource] = kept
             limits = (quota.ceiling, None if quota.borrowing_limit is None else nominal + quota.borrowing_limit)
             if stated := [limit for limit in limits if limit is not None]:
-                self._stated_ceiling[stock] = min(stated)
+                self._stated_ceiling[flavor_resource] = min(stated)
         if self.queue.most_jobs is not None:
             self._stated_ceiling[JOBS] = self.queue.most_jobs
         self.ceiling = dict(self._stated_ceiling)
         if not self.parent and self.queue.extent is Extent.ENTITLEMENTS:
-            for stock in {(quota.flavor, quota.resource) for each in self.subtree() for quota in each.queue.quotas}:
-                self.ceiling[stock] = min(self.ceiling.get(stock, UNLIMITED), self.nominal.get(stock, 0))
+            for flavor_resource in {
+                (quota.flavor, quota.resource) for each in self.subtree() for quota in each.queue.quotas
+            }:
+                self.ceiling[flavor_resource] = min(
+                    self.ceiling.get(flavor_resource, UNLIMITED), self.nominal.get(flavor_resource, 0)
+                )
 
     def follow_nodes(self) -> None:
         self._lendable = {}
         if not self.parent and self.queue.extent is Extent.CLUSTER:
             self.sized_by_nodes = set()
-            for stock in self._kept_below:
-                stated, offered = self._stated_ceiling.get(stock, UNLIMITED), self._offered.get(stock[1], 0)
-                self.ceiling[stock] = min(stated, offered)
+            for flavor_resource in self._kept_below:
+                stated, offered = (
+                    self._stated_ceiling.get(flavor_resource, UNLIMITED),
+                    self._offered.get(flavor_resource[1], 0),
+                )
+                self.ceiling[flavor_resource] = min(stated, offered)
                 if offered < stated:
-                    self.sized_by_nodes.add(stock)
+                    self.sized_by_nodes.add(flavor_resource)
 
     def shift(self, demand: Demand, sign: int) -> None:
-        for stock, amount in demand:
+        for flavor_resource, amount in demand:
             account: Account | None = self
             change = sign * amount
             while account and change:
-                before = account.held.get(stock, 0)
-                bump(account.held, stock, change)
-                if kept := account.kept.get(stock):
+                before = account.held.get(flavor_resource, 0)
+                bump(account.held, flavor_resource, change)
+                if kept := account.kept.get(flavor_resource):
                     change = max(before + change, kept) - max(before, kept)
-                account = account.parent if account.pooled is None or stock in account.pooled else None
+                account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
 
-    def available(self, stock: Stock) -> int:
-        return self.bottleneck(stock)[0]
+    def available(self, flavor_resource: FlavorResource) -> int:
+        return self.bottleneck(flavor_resource)[0]
 
-    def potential(self, stock: Stock) -> int:
+    def potential(self, flavor_resource: FlavorResource) -> int:
         """What would be available if nothing ran."""
-        return self.bottleneck(stock, idle=True)[0]
+        return self.bottleneck(flavor_resource, idle=True)[0]
 
-    def bottleneck(self, stock: Stock, *, idle: bool = False) -> tuple[int, "Account"]:
+    def bottleneck(self, flavor_resource: FlavorResource, *, idle: bool = False) -> tuple[int, "Account"]:
         """How much more can be charged, and the queue whose ceiling says so."""
         least, limiting, reserve = UNLIMITED, self, 0
         account: Account | None = self
         while account:
-            held = (account._kept_below if idle else account.held).get(stock, 0)
-            if stock in account.ceiling and (room := reserve + max(0, account.ceiling[stock] - held)) < least:
+            held = (account._kept_below if idle else account.held).get(flavor_resource, 0)
+            if (
+                flavor_resource in account.ceiling
+                and (room := reserve + max(0, account.ceiling[flavor_resource] - held)) < least
+            ):
                 least, limiting = room, account
-            reserve += max(0, account.kept.get(stock, 0) - held)
-            account = account.parent if account.pooled is None or stock in account.pooled else None
+            reserve += max(0, account.kept.get(flavor_resource, 0) - held)
+            account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
         return least, limiting
 
-    def covering(self, stock: Stock, amount: int) -> "Account | None":
+    def covering(self, flavor_resource: FlavorResource, amount: int) -> "Account | None":
         """The lowest queue of its path that would still be within its entitlement."""
         for account in self.path():
-            held = account.held.get(stock, 0)
-            if held + amount <= account.nominal.get(stock, 0):
+            held = account.held.get(flavor_resource, 0)
+            if held + amount <= account.nominal.get(flavor_resource, 0):
                 return account
-            amount -= max(0, account.kept.get(stock, 0) - held)
+            amount -= max(0, account.kept.get(flavor_resource, 0) - held)
         return None
 
-    def borrow_height(self, stock: Stock, amount: int) -> int:
+    def borrow_height(self, flavor_resource: FlavorResource, amount: int) -> int:
         """How far up the tree it must go for this much more. 0 is no borrowing."""
-        covering = self.covering(stock, amount) or self.root
+        covering = self.covering(flavor_resource, amount) or self.root
         return next(height for height, account in enumerate(self.path()) if account is covering)
 
     def entitled_to(self, demand: Demand) -> bool:
         """Whether this much more stays within its entitlement. Stocks for which it has none are not its concern."""
-        counted = [(stock, amount) for stock, amount in demand if stock in self.nominal]
-        return bool(counted) and all(self.held.get(stock, 0) + more <= self.nominal[stock] for stock, more in counted)
+        counted = [(flavor_resource, amount) for flavor_resource, amount in demand if flavor_resource in self.nominal]
+        return bool(counted) and all(
+            self.held.get(flavor_resource, 0) + more <= self.nominal[flavor_resource]
+            for flavor_resource, more in counted
+        )
 
-    def borrows(self, stocks: "Iterator[Stock] | list[Stock]") -> bool:
+    def borrows(self, flavor_resources: Iterator[FlavorResource] | list[FlavorResource]) -> bool:
         """Whether it holds more than its entitlement of one of these, or is entitled to none of them."""
-        counted = [stock for stock in stocks if stock in self.nominal]
-        return not counted or any(self.held.get(stock, 0) > self.nominal[stock] for stock in counted)
+        counted = [flavor_resource for flavor_resource in flavor_resources if flavor_resource in self.nominal]
+        return not counted or any(
+            self.held.get(flavor_resource, 0) > self.nominal[flavor_resource] for flavor_resource in counted
+        )
 
     def share(self, more: Demand = ()) -> float:
         """The largest part of any resource of its parent that it borrows, over its weight."""
         if self.parent is None:
             return 0.0
         held = dict(self.held)
-        for stock, amount in more:
-            bump(held, stock, amount)
+        for flavor_resource, amount in more:
+            bump(held, flavor_resource, amount)
         borrowed: dict[str, int] = {}
-        for stock, amount in held.items():
-            counts = stock in self.nominal if self.nominal else stock[1] != PODS and stock != JOBS
-            if counts and (over := amount - self.nominal.get(stock, 0)) > 0:
-                bump(borrowed, stock[1], over)
+        for flavor_resource, amount in held.items():
+            counts = (
+                flavor_resource in self.nominal
+                if self.nominal
+                else flavor_resource[1] != PODS and flavor_resource != JOBS
+            )
+            if counts and (over := amount - self.nominal.get(flavor_resource, 0)) > 0:
+                bump(borrowed, flavor_resource[1], over)
         parts = [over / lendable for name, over in borrowed.items() if (lendable := self.parent.lendable(name))]
         if not parts:
             return 0.0
@@ -186,7 +205,11 @@ class Account:
     def lendable(self, resource: str) -> int:
         if resource not in self._lendable:
             if self.root.queue.extent is Extent.ENTITLEMENTS:
-                total = sum(self.potential(stock) for stock in self.root.nominal if stock[1] == resource)
+                total = sum(
+                    self.potential(flavor_resource)
+                    for flavor_resource in self.root.nominal
+                    if flavor_resource[1] == resource
+                )
             else:
                 total = self.potential(("", resource))
             self._lendable[resource] = total if total < UNLIMITED else self._offered.get(resource, 0)
@@ -195,7 +218,7 @@ class Account:
     def used(self) -> Stocks:
         total: Stocks = {}
         for account in self.subtree():
-            for stock, amount in account.own.items():
-                bump(total, stock, amount)
+            for flavor_resource, amount in account.own.items():
+                bump(total, flavor_resource, amount)
         total.pop(JOBS, None)
         return total

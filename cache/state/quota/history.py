@@ -20,7 +20,7 @@ class _Entry:
     use: dict[str, int] = field(default_factory=dict)
 
 
-class History:
+class UsageHistory:
     """A tenant is a namespace, or `namespace/localqueue`. Times are Unix seconds. A half-life of 0 turns it off."""
 
     def __init__(self, half_life: float) -> None:

@@ -8,13 +8,13 @@ from cache.model.queue import (
     VOLCANO_DEFAULT,
     Demand,
     Flavor,
+    FlavorResource,
     Problem,
     Queue,
     QueueId,
     QueueRef,
     QueueSetup,
     Route,
-    Stock,
     Stop,
     Via,
 )
@@ -22,7 +22,7 @@ from cache.state.counts import bump, bump_in, drop_from
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.account import Account, Stocks
-from cache.state.quota.history import History
+from cache.state.quota.history import UsageHistory
 
 _DEEPEST = 32
 
@@ -38,7 +38,7 @@ class Charge(NamedTuple):
 class Queues:
     """Charges are kept by the queue's id, so they outlast any edit of the tree and may precede the queue."""
 
-    def __init__(self, journal: Journal, nodes: NodeTable, history: History, clock: Callable[[], float]) -> None:
+    def __init__(self, journal: Journal, nodes: NodeTable, history: UsageHistory, clock: Callable[[], float]) -> None:
         self._journal, self._nodes, self._history, self._clock = journal, nodes, history, clock
         self.source: Callable[[], QueueSetup | None] = lambda: None
         self.on_configure: Callable[[], None] = lambda: None
@@ -49,7 +49,7 @@ class Queues:
         self.members: dict[QueueId, dict[str, Charge]] = {}
         self.priorities: dict[QueueId, dict[int, int]] = {}
         """How many members have each priority."""
-        self.sizes: dict[Stock, dict[int, int]] = {}
+        self.sizes: dict[FlavorResource, dict[int, int]] = {}
         """How many members of any queue have each amount."""
         self.setup = QueueSetup({}, {}, {})
         self._departed: dict[QueueId, Queue] = {}
@@ -104,8 +104,8 @@ class Queues:
         self.accounts = {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
         _link(self.accounts)
         for account in self.accounts.values():
-            for stocks in (account.own, self._reserved.get(account.queue.id, {})):
-                account.shift(tuple(stocks.items()), 1)
+            for flavor_resources in (account.own, self._reserved.get(account.queue.id, {})):
+                account.shift(tuple(flavor_resources.items()), 1)
             account.follow_nodes()
         edited = {key for key in old.keys() | self.accounts.keys() if _record(old, key) != _record(self.accounts, key)}
         flavors = {name for name, _ in old_flavors.items() ^ self.flavors.items()}
@@ -137,8 +137,8 @@ class Queues:
 
     def reserve(self, queue: QueueId, demand: Demand, sign: int) -> None:
         """Take quota for a reservation or a transaction. Unlike a charge, it counts as nobody's use."""
-        for stock, amount in demand:
-            bump_in(self._reserved, queue, stock, sign * amount)
+        for flavor_resource, amount in demand:
+            bump_in(self._reserved, queue, flavor_resource, sign * amount)
         self._shift(queue, demand, sign)
 
     def _shift(self, queue: QueueId, demand: Demand, sign: int) -> None:
@@ -171,9 +171,9 @@ class Queues:
 
     def _count(self, charge: Charge, sign: int) -> None:
         own = self._own.setdefault(charge.queue, {})
-        for stock, amount in charge.demand:
-            bump(own, stock, sign * amount)
-            bump_in(self.sizes, stock, amount, sign)
+        for flavor_resource, amount in charge.demand:
+            bump(own, flavor_resource, sign * amount)
+            bump_in(self.sizes, flavor_resource, amount, sign)
         if charge.priority not in self.priorities.get(charge.queue, ()):
             self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
         bump_in(self.priorities, charge.queue, charge.priority, sign)

@@ -5,18 +5,20 @@ from itertools import chain, islice
 
 from cache.model.pod import Pod
 from cache.model.reservation import NodeAssignment
-from cache.model.workload import SetGrant
+from cache.model.workload import PodSetAssignment
 from cache.state.counts import bump
 from cache.state.footprint import Footprint
 from cache.state.nodes.table import NodeTable
 
 
-class Seats:
+class NodeAssignments:
     """Of one template. A pod that ends leaves its seat to the next, as long as the workload needs that many."""
 
-    def __init__(self, nodes: NodeTable, charge: Callable[[Footprint, int], None], grant: SetGrant, pod: Pod) -> None:
+    def __init__(
+        self, nodes: NodeTable, charge: Callable[[Footprint, int], None], admission: PodSetAssignment, pod: Pod
+    ) -> None:
         self._nodes, self._charge, self._shape, self._matches = nodes, charge, pod.shape, pod.matches
-        self.grant, self._needed = grant, grant.size
+        self.admission, self._needed = admission, admission.size
         self.held = True
         """False from a timeout until a seat is reopened."""
         self.free: dict[str, int] = {}
@@ -24,7 +26,7 @@ class Seats:
         self.taken: dict[str, str] = {}
         """By the pod's uid, the node whose seat it took."""
         self._lapsed: dict[str, int] = {}
-        for node, pods in grant.nodes:
+        for node, pods in admission.nodes:
             self._offer(node, pods)
 
     def footprint(self, node: str) -> Footprint:
@@ -37,8 +39,8 @@ class Seats:
 
     def next_free(self, pod: Pod, most: int) -> list[str]:
         """Seats that the pod can really take, a node's name for each."""
-        seats = (node for node, pods in self.free.items() if self._serves(node, pod) for _ in range(pods))
-        return list(islice(seats, most))
+        assigned = (node for node, pods in self.free.items() if self._serves(node, pod) for _ in range(pods))
+        return list(islice(assigned, most))
 
     def take(self, pod: Pod, node: str) -> None:
         if pod.uid in self.taken:
@@ -74,7 +76,7 @@ class Seats:
 
     def restate(self, pod: Pod, size: int) -> None:
         """Follows a change of the template, of the rules that select it, or of how many pods are still needed."""
-        self._needed = min(size, self.grant.size)
+        self._needed = min(size, self.admission.size)
         self._trim()
         if (pod.shape, pod.matches) != (self._shape, self._matches):
             old = [(self.footprint(node), pods) for node, pods in self.free.items()]

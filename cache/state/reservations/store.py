@@ -12,7 +12,7 @@ from cache.state.footprint import Footprint
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.queues import Queues
-from cache.state.reservations.admitted import Seats
+from cache.state.reservations.admitted import NodeAssignments
 
 
 class Reservations:
@@ -41,7 +41,7 @@ class Reservations:
         self.unseen: dict[str, Reservation] = {}
         """The assumed ones for a version of their object that the watch is yet to show."""
         self.peer: dict[str, Reservation] = {}
-        self.admitted: dict[str, dict[str, Seats]] = {}
+        self.admitted: dict[str, dict[str, NodeAssignments]] = {}
         """By the workload's uid and the pod set's name."""
         self.by_job: dict[JobKey, Reservation] = {}
         """The reservations of waiting jobs: nominated and backfill ones. The indexes below are over these."""
@@ -86,7 +86,7 @@ class Reservations:
 
     def admitted_for(self, uid: str) -> Reservation:
         """Return what an admitted workload keeps on nodes for pods that have yet to come."""
-        nodes = (each for seats in self.admitted.get(uid, {}).values() for each in seats.assignments())
+        nodes = (each for assigned in self.admitted.get(uid, {}).values() for each in assigned.assignments())
         return Reservation(ReservationKind.ADMITTED, uid, tuple(nodes))
 
     def unused(self) -> Iterator[Reservation]:
@@ -100,10 +100,10 @@ class Reservations:
 
     def footprints(self, reservation: Reservation) -> Iterator[tuple[Footprint, int]]:
         """Yield what the reservation takes up on nodes, each with a count."""
-        for node, requests, allotments, volumes, _, times, shape, matches in reservation.nodes:
+        for node, requests, allocations, volumes, _, times, shape, matches in reservation.nodes:
             row = self._nodes.row(node)
-            for given in allotments:
-                yield Footprint(row, (), allotments=given), 1
+            for given in allocations:
+                yield Footprint(row, (), allocations=given), 1
             yield Footprint(row, requests, shape, matches, volumes), times
 
     def charge(self, reservation: Reservation, sign: int, *, nodes: bool = True) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from watchers.api.credentials import Source, find_source
+from watchers.api.credentials import CredentialSource, find_source
 
 WAYS = ("lease", "service", "port-forward", "local")
 """In the order in which they are tried."""
@@ -14,7 +14,7 @@ USUAL_HOMES = ("rouse", "kube-system")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Caller:
+class ClientOptions:
     kubeconfig: Path | None = None
     context: str | None = None
     url: str = ""
@@ -27,7 +27,7 @@ class Caller:
     timeout: float = 30.0
 
     @property
-    def source(self) -> Source:
+    def source(self) -> CredentialSource:
         return find_source(self.kubeconfig, self.context)
 
     @property

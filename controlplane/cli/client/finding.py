@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 
-from controlplane.cli.client.caller import Caller
+from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.errors import Refused, Unanswered, Unreachable
 from controlplane.cli.client.installation import Installation
 from controlplane.cli.client.rouse import Rouse
 from controlplane.cli.client.routes import Cluster, Direct
-from controlplane.cli.client.search import Candidate, Search
+from controlplane.cli.client.search import FoundReplica, ReplicaSearch
 from watchers.api.access import Keyring
 from watchers.api.credentials import CredentialsError
 from watchers.api.protocol import ApiError
@@ -25,7 +25,7 @@ _ADVICE = (
 
 
 @asynccontextmanager
-async def find_rouse(caller: Caller, tell: Callable[[str], None]) -> AsyncIterator[Rouse]:
+async def find_rouse(caller: ClientOptions, tell: Callable[[str], None]) -> AsyncIterator[Rouse]:
     """`tell` gets what the caller should know about whose answers these are."""
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
@@ -41,7 +41,7 @@ async def find_rouse(caller: Caller, tell: Callable[[str], None]) -> AsyncIterat
 
 class _Finder:
     def __init__(
-        self, caller: Caller, session: aiohttp.ClientSession, stack: AsyncExitStack, tell: Callable[[str], None]
+        self, caller: ClientOptions, session: aiohttp.ClientSession, stack: AsyncExitStack, tell: Callable[[str], None]
     ) -> None:
         self._caller, self._session, self._stack, self._tell = caller, session, stack, tell
         self._cluster: Cluster | None = None
@@ -66,7 +66,7 @@ class _Finder:
         return rouse
 
     async def _running(self, cluster: Cluster) -> Rouse | None:
-        search = Search(cluster, self._caller)
+        search = ReplicaSearch(cluster, self._caller)
         ways = {"lease": search.by_lease, "service": search.by_service, "port-forward": search.by_port_forward}
         for way in (way for way in self._caller.ways if way in ways):
             try:
@@ -83,7 +83,7 @@ class _Finder:
                 return Rouse(candidate.route, self._caller.timeout)
         return None
 
-    async def _probe(self, candidate: Candidate) -> str:
+    async def _probe(self, candidate: FoundReplica) -> str:
         try:
             summary = await Rouse(candidate.route, min(self._caller.timeout, _PROBE_TIMEOUT)).get("summary")
         except Unanswered as error:
@@ -120,7 +120,7 @@ class _Finder:
 
     async def _identify(self) -> Installation:
         try:
-            return await Search(await self._open_cluster(), self._caller).installation()
+            return await ReplicaSearch(await self._open_cluster(), self._caller).installation()
         except (Unanswered, ApiError, CredentialsError) as error:
             advice = "give --rouse-namespace and --instance, or name the authority's file in SSL_CERT_FILE"
             raise Unreachable(f"cannot verify its certificate: {error}; {advice}") from None

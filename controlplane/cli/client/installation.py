@@ -10,7 +10,7 @@ from controlplane.kube.authority.published import BUNDLE_KEY, CONFIG_MAPS, bundl
 from watchers.api.protocol import ApiError, Kind
 
 _ACCOUNTS = Kind("v1", "serviceaccounts")
-_TOKEN_SECONDS = 600  # the least that the API server grants
+_TOKEN_SECONDS = 600  # the least that the API server admissions
 
 
 class Installation:
@@ -31,7 +31,7 @@ class Installation:
             raise Unreachable(f"ConfigMap {self.namespace}/{name} has no certificate under {BUNDLE_KEY}") from None
 
     async def token(self) -> str:
-        """The caller's own, or for one who has only a client certificate, a short-lived one of the viewer account."""
+        """The caller's own, or for one who has only a client certificate, a short-lived one of the stateer account."""
         if token := await self.cluster.token():
             return token
         if time.time() >= self._renew_at:

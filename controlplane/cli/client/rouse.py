@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from controlplane.cli.client.errors import NotFound, Refused, Unanswered, Unreachable
-from controlplane.cli.client.routes import Reply, Route
+from controlplane.cli.client.routes import Reply, Transport
 from watchers.api import wire
 from watchers.api.protocol import ApiError, Object
 
@@ -14,7 +14,7 @@ _FAILURES = {400: Unanswered, 401: Refused, 403: Refused, 404: NotFound, 413: Un
 
 
 class Rouse:
-    def __init__(self, route: Route, timeout: float, *, stand_in: bool = False) -> None:
+    def __init__(self, route: Transport, timeout: float, *, stand_in: bool = False) -> None:
         self.route = route
         self.stand_in = stand_in
         """Whether it is a dry run in this process, which starts nothing."""

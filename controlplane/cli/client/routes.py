@@ -24,14 +24,14 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Route(Protocol):
+class Transport(Protocol):
     name: str
 
     async def send(self, method: str, target: str, body: bytes | None) -> Reply:
         """The target is an encoded path and query. Raises Unreachable, or Refused if it may not send the token."""
 
 
-class Identity(Protocol):
+class ServerIdentity(Protocol):
     """How a replica is verified, and what it is then shown."""
 
     async def trust(self) -> ssl.SSLContext: ...
@@ -82,12 +82,12 @@ class Direct:
         token: Callable[[], Awaitable[str]] | None = None,
         *,
         in_clear: bool = False,
-        identify: Callable[[], Awaitable[Identity]] | None = None,
+        identify: Callable[[], Awaitable[ServerIdentity]] | None = None,
     ) -> None:
         self.name = url.rstrip("/")
         self._session, self._token, self._asked = session, token, False
         self._identify = identify
-        self._identity: Identity | None = None
+        self._identity: ServerIdentity | None = None
         self._private = in_clear or URL(url).scheme == "https" or is_loopback(URL(url).host or "")
 
     async def send(self, method: str, target: str, body: bytes | None) -> Reply:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from controlplane.cli.client.caller import Caller
+from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.errors import Refused, Unanswered, Unreachable
 from controlplane.cli.client.installation import Installation
-from controlplane.cli.client.routes import SERVICES, Cluster, Direct, Route
+from controlplane.cli.client.routes import SERVICES, Cluster, Direct, Transport
 from controlplane.cli.client.tunnel import PORT_NAME, PortForward, ServiceProxy
 from controlplane.runtime.settings.values import is_loopback
 from watchers.api.kinds import LEASES, PODS
@@ -25,8 +25,8 @@ _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _PODS_TRIED = 3
 
 
-class Candidate(NamedTuple):
-    route: Route
+class FoundReplica(NamedTuple):
+    route: Transport
     identity: str = ""
     """The name that the replica must give, if it is known."""
 
@@ -37,14 +37,14 @@ class _Listing(NamedTuple):
     """The namespaces that the caller may not look in."""
 
 
-class Search:
-    def __init__(self, cluster: Cluster, caller: Caller) -> None:
+class ReplicaSearch:
+    def __init__(self, cluster: Cluster, caller: ClientOptions) -> None:
         self._cluster, self._caller = cluster, caller
         self._services: _Listing | None = None
         self.passed_over: set[str] = set()
         """The instances that were seen and not chosen."""
 
-    async def by_lease(self) -> list[Candidate]:
+    async def by_lease(self) -> list[FoundReplica]:
         if not is_loopback(URL(self._cluster.api.server).host or ""):
             raise Unreachable("the API server is on another machine")
         listing = await self._in_homes(LEASES, INSTANCE_LABEL)
@@ -52,7 +52,7 @@ class Search:
         if not live:
             raise self._none("live Lease", listing)
         found = [
-            Candidate(Direct(self._cluster.session, url), lease["spec"].get("holderIdentity") or "?")
+            FoundReplica(Direct(self._cluster.session, url), lease["spec"].get("holderIdentity") or "?")
             for lease in live
             if (url := _loopback_url(lease))
         ]
@@ -60,15 +60,15 @@ class Search:
             raise Unreachable("no Lease gives an address on this machine")
         return found
 
-    async def by_service(self) -> list[Candidate]:
+    async def by_service(self) -> list[FoundReplica]:
         listing, usual = await self._listed_services(), self._caller.instance or USUAL_NAME
         found = [ServiceProxy(self._installation(each), each["metadata"]["name"]) for each in listing.items]
         found += [ServiceProxy(Installation(self._cluster, home, usual), usual) for home in listing.forbidden]
         if not found:
             raise self._none("Service", listing)
-        return [*map(Candidate, found)]
+        return [*map(FoundReplica, found)]
 
-    async def by_port_forward(self) -> list[Candidate]:
+    async def by_port_forward(self) -> list[FoundReplica]:
         listing = await self._listed_services()
         if not listing.items:
             raise self._none("Service", listing)
@@ -79,7 +79,7 @@ class Search:
             if pods is None:
                 raise Refused(f"you may not list pods in namespace {namespace}")
             found += [
-                Candidate(PortForward(self._installation(service), pod["metadata"]["name"], port))
+                FoundReplica(PortForward(self._installation(service), pod["metadata"]["name"], port))
                 for pod in sorted(pods, key=_is_ready, reverse=True)
                 if pod["status"].get("phase") == "Running" and (port := _target_port(service, pod))
             ]

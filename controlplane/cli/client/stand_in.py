@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from random import Random
 
-from controlplane.cli.client.caller import Caller
+from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.errors import Refused, Unreachable
 from controlplane.replica import Replica
 from controlplane.runtime.settings import Address, Settings
@@ -15,7 +15,7 @@ from watchers.api.readonly import ReadOnly
 
 
 @asynccontextmanager
-async def stand_in(client: Client, caller: Caller, secret: str) -> AsyncIterator[str]:
+async def stand_in(client: Client, caller: ClientOptions, secret: str) -> AsyncIterator[str]:
     """Gives its URL once it has planned every job. Other users can reach the port, so it asks for the secret."""
     settings = Settings(dry_run=True, watchdog=0, scheduler_names=caller.planned_names, namespace=caller.homes[0])
     replica = Replica(settings, ReadOnly(client), None, "local", Random())
@@ -34,7 +34,7 @@ async def stand_in(client: Client, caller: Caller, secret: str) -> AsyncIterator
 async def _settled(replica: Replica, running: asyncio.Task[None], seconds: float) -> None:
     try:
         async with asyncio.timeout(seconds):
-            while replica.problem or not replica.admission.open or replica.engine.has_work:
+            while replica.problem or not replica.cycle.open or replica.engine.has_work:
                 await asyncio.wait([running], timeout=0.02)
                 if running.done():
                     running.result()

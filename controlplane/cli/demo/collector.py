@@ -16,7 +16,7 @@ _TRACES_KEPT = 1000
 _DETAIL_WIDTH = 84
 
 
-class Collector:
+class TraceCollector:
     def __init__(self, port: int) -> None:
         self._port = port
         self._traces: dict[str, dict[bytes, Span]] = {}

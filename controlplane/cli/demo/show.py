@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from controlplane.cli.demo.collector import Collector
+from controlplane.cli.demo.collector import TraceCollector
 from controlplane.cli.demo.questions import QUESTIONS, REPORT, WAITING
 from controlplane.cli.demo.scenes import CPU_NODES, GANGS, GPU_NODES, NAMESPACES, SCHEDULER_NAMES
 from controlplane.cli.demo.stage import PROGRAM, Scene, SceneError, Stage
@@ -26,7 +26,7 @@ async def show(*, stay: bool) -> None:
     # The user's own would send the demo's spans, or their collector's credentials, to the wrong place.
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
-    async with Sandbox() as sandbox, (collector := Collector(sandbox.reserve_port())).listening():
+    async with Sandbox() as sandbox, (collector := TraceCollector(sandbox.reserve_port())).listening():
         stage = await _set_stage(sandbox, collector)
         print(f"{_REPLICAS} replicas of Rouse share {GPU_NODES} nodes of 8 GPUs each, and {CPU_NODES} without.")
         await play(stage, SCENES)
@@ -48,7 +48,7 @@ async def play(stage: Stage, scenes: Sequence[Scene]) -> None:
             raise SceneError(f"scene {number} of the demo did not happen: {error}") from None
 
 
-async def _set_stage(sandbox: Sandbox, collector: Collector) -> Stage:
+async def _set_stage(sandbox: Sandbox, collector: TraceCollector) -> Stage:
     # With the watchdog off, nothing but a wake condition can start a parked job.
     flags = ["--watchdog=off", "--log-format=text", *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES)]
     await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))

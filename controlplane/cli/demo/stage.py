@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
-from controlplane.cli.demo.collector import Collector
+from controlplane.cli.demo.collector import TraceCollector
 from controlplane.runtime.errors import UserError
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
@@ -37,7 +37,7 @@ class Scene(NamedTuple):
 
 class Stage:
     def __init__(
-        self, sandbox: Sandbox, replicas: Sequence[RouseProcess], collector: Collector, patience: float = 60
+        self, sandbox: Sandbox, replicas: Sequence[RouseProcess], collector: TraceCollector, patience: float = 60
     ) -> None:
         self.collector, self.folder = collector, sandbox.folder
         self.sandbox, self.api, self.replicas, self._patience = sandbox, sandbox.api, replicas, patience

@@ -28,11 +28,11 @@ def has_started(answer: Object, *, stand_in: bool) -> bool:
 def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> None:
     job, started = answer["job"], has_started(answer, stand_in=stand_in)
     only_here = stand_in and answer.get("state") == "Claimed"
-    verdict = _STATES.get(answer.get("state", ""), "is running" if started else "is waiting")
+    decision = _STATES.get(answer.get("state", ""), "is running" if started else "is waiting")
     screen.line(
         Styled(words.reference(job), Style.BOLD),
         f" in {job['namespace']} ",
-        Styled("could start now" if only_here else verdict, Style.GOOD if started else Style.WARNING),
+        Styled("could start now" if only_here else decision, Style.GOOD if started else Style.WARNING),
         Styled(f" ({answer['reason']})" if answer.get("reason") else "", Style.DIM),
     )
     screen.line()

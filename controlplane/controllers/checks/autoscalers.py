@@ -2,7 +2,7 @@
 
 import logging
 
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.rivals import Leases
 from controlplane.runtime.pulse import Pulse, now
@@ -25,11 +25,14 @@ class Autoscalers:
 
     def __init__(self, context: Context) -> None:
         self._context, self._pulse = context, Pulse()
-        self._leases, self._pools = AutoscalerLeases(context.settings.namespace, self._review), Table(self._review)
+        self._leases, self._pools = (
+            AutoscalerLeases(context.settings.namespace, self._review),
+            ConfigObjects(self._review),
+        )
         if context.settings.autoscaling == "auto":
             context.follow(LEASES, self._leases, optional=False, query={"fieldSelector": f"metadata.name={LEASE_NAME}"})
             context.follow(NODE_POOLS, self._pools, metadata_only=True)
-        context.view.queues.put_autoscaler(context.settings.autoscaling == "on")
+        context.state.queues.put_autoscaler(context.settings.autoscaling == "on")
 
     async def run(self) -> None:
         """A Lease lapses without an event."""
@@ -40,7 +43,7 @@ class Autoscalers:
     def _review(self) -> None:
         signs = [f"Lease {key}" for key, end in self._leases.until.items() if end > now()]
         signs += [f"NodePool {name}" for name in self._pools]
-        queues = self._context.view.queues
+        queues = self._context.state.queues
         if bool(signs) != queues.autoscaler:
             if signs:
                 log.info("a node autoscaler is running, so quota alone admits", extra={"object": signs[0]})

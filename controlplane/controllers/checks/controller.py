@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cache import faults
-from controlplane.controllers.checks.case import Case
-from controlplane.controllers.checks.site import Site
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.case import CheckedWorkload
+from controlplane.controllers.checks.site import CreatedObjects
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
-from controlplane.controllers.queues.stored import Condition, Report, Stored, status_patch
+from controlplane.controllers.queues.stored import QueueCondition, Report, StoredQueue, status_patch
 from controlplane.controllers.workloads.agenda import Agenda
-from controlplane.controllers.workloads.controller import Shared
+from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Belief, Step, Write
 from controlplane.runtime.pulse import Pulse, now, wall
@@ -44,7 +44,7 @@ class Moves(NamedTuple):
     beliefs: Sequence[Belief] = ()
 
 
-class Place(NamedTuple):
+class CheckCluster(NamedTuple):
     site: str
     kind: Kind
 
@@ -54,7 +54,7 @@ class CheckController(ABC):
     """The `controllerName` of its checks."""
     config_kind: str
 
-    def __init__(self, context: Context, shared: Shared, checks: Table) -> None:
+    def __init__(self, context: Context, shared: WorkloadServices, checks: ConfigObjects) -> None:
         self.context, self.shared, self._checks = context, shared, checks
         self.agenda = Agenda(self.decide, self.take, after_pass=lambda: None, object_of=shared.inventory.object_of)
         self.discovery = Discovery(context.api, context.rng)
@@ -63,25 +63,25 @@ class CheckController(ABC):
         self._pulse, self._due = Pulse(), True
         self._tables = [checks]
         self._outlook: object = None
-        self._refusals: dict[Key, tuple[str, dict[Place, ApiError]]] = {}
+        self._refusals: dict[Key, tuple[str, dict[CheckCluster, ApiError]]] = {}
         self.configs = self.follow(Kind(CHECK.api.api_version, f"{self.config_kind.lower()}s"))
-        checks.listeners.append(self.stir)
+        checks.listeners.append(self.requeue)
         context.on_reshard.append(self._reshard)
-        context.view.unreadable.on_change.append(self._reshard)
+        context.state.unreadable.on_change.append(self._reshard)
         shared.inventory.also_tell(self._workloads_changed)
 
     @abstractmethod
-    def sites(self) -> dict[str, Site]: ...
+    def sites(self) -> dict[str, CreatedObjects]: ...
 
     @abstractmethod
     def active(self, config: str) -> Active | None:
         """Of a check with this configuration, which exists. None while it is too early to tell."""
 
     @abstractmethod
-    def moves(self, key: Key, case: Case | None) -> Moves:
+    def moves(self, key: Key, case: CheckedWorkload | None) -> Moves:
         """It does no I/O. Without a case there is no such Workload."""
 
-    def conditions(self) -> Iterator[tuple[Kind, Table, str, Active | None]]:
+    def conditions(self) -> Iterator[tuple[Kind, ConfigObjects, str, Active | None]]:
         for name in sorted(self.names):
             config, problem = self.config_of(name)
             active = Active(False, "BadParametersRef", problem) if problem else self.active(config)
@@ -97,8 +97,8 @@ class CheckController(ABC):
     def synced(self) -> bool:
         return all(informer.synced for informer in self.discovery.informers)
 
-    def follow(self, kind: Kind) -> Table:
-        self._tables.append(table := Table(self.stir))
+    def follow(self, kind: Kind) -> ConfigObjects:
+        self._tables.append(table := ConfigObjects(self.requeue))
         self.discovery.follow(kind, table)
         return table
 
@@ -113,14 +113,14 @@ class CheckController(ABC):
             reference.reject("name", f"names no {self.config_kind} that exists")
         return name, reference.problem and f"AdmissionCheck {quote(check)}: {reference.problem}"
 
-    def refusals(self, key: Key, case: Case) -> dict[Place, ApiError]:
+    def refusals(self, key: Key, case: CheckedWorkload) -> dict[CheckCluster, ApiError]:
         """Of the last writes at each place, for this reservation."""
         reservation, refused = self._refusals.get(key, ("", {}))
         if reservation != case.reservation:
             self._refusals[key] = case.reservation, (refused := {})
         return refused
 
-    def stir(self) -> None:
+    def requeue(self) -> None:
         self._due = True
         self._pulse.notify()
 
@@ -135,16 +135,16 @@ class CheckController(ABC):
 
     def decide(self, key: Key) -> Step | None:
         context, stored = self.context, self.shared.inventory.workload(key)
-        workload = context.view.workloads.by_uid.get(stored.uid) if stored else None
-        shard = context.view.workload_shard(workload) if workload else key[0]
-        hidden = context.view.unreadable.hides_job([workload.made_for.kind] if workload and workload.made_for else [])
+        workload = context.state.workloads.by_uid.get(stored.uid) if stored else None
+        shard = context.state.workload_shard(workload) if workload else key[0]
+        hidden = context.state.unreadable.hides_job([workload.made_for.kind] if workload and workload.made_for else [])
         if hidden or not (self._may_write() and context.owns(shard)) or (stored and not workload):
             self._refusals.pop(key, None)
             return None
         moments: list[float] = []
         case = None
         if stored and workload:
-            case = Case(
+            case = CheckedWorkload(
                 Record(unpack(stored.packed), wall()), workload, self.shared.inventory.under(key), moments.append
             )
         if not (case and case.live):
@@ -156,7 +156,7 @@ class CheckController(ABC):
             beliefs = [case.record.belief if case else Belief(WORKLOADS, *key), *beliefs]
         own = any(write.kind == WORKLOADS and not write.site for write in writes)
         # Any write would make a claimed admission fail, and that admission leads to another look.
-        if case and bool(context.view.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
+        if case and bool(context.state.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
             writes = [write for write in writes if write.site or write.kind != WORKLOADS]
             self.agenda.look_later(key, _AGAIN)
         elif case and case.edited and not own:
@@ -174,7 +174,7 @@ class CheckController(ABC):
                 await sites[belief.site].confirm(belief)
 
         async def make(write: Write) -> None:
-            place, refused = Place(write.site, write.kind), self._refusals.get(key, ("", {}))[1]
+            place, refused = CheckCluster(write.site, write.kind), self._refusals.get(key, ("", {}))[1]
             try:
                 if write.site:
                     await sites[write.site].write(write)
@@ -206,7 +206,7 @@ class CheckController(ABC):
 
     def _reshard(self) -> None:
         self._outlook = None
-        self.stir()
+        self.requeue()
 
     async def _keep_looking(self) -> None:
         while True:
@@ -230,9 +230,9 @@ class CheckController(ABC):
             if not self._due:
                 await self._pulse.wait(None if settled else now() + _AGAIN)
 
-    async def _write_condition(self, kind: Kind, table: Table, name: str, active: Active) -> bool:
-        stored = Stored.read(table.objects[name])
-        if patch := status_patch(stored, Report({}, (Condition("Active", *active),)), with_generation=True):
+    async def _write_condition(self, kind: Kind, table: ConfigObjects, name: str, active: Active) -> bool:
+        stored = StoredQueue.read(table.objects[name])
+        if patch := status_patch(stored, Report({}, (QueueCondition("Active", *active),)), with_generation=True):
             body = {"metadata": {"resourceVersion": stored.version}, "status": patch}
             try:
                 await self.context.api.call("PATCH", f"{kind.path(name=name)}/status", body, content_type=MERGE_PATCH)

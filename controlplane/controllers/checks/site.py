@@ -40,7 +40,7 @@ def made_for(obj: Object) -> Fields:
     return read_versioned(Fields(obj).child("metadata").child("annotations"), kueue_keys.MADE_FOR_ANNOTATION)
 
 
-class Site:
+class CreatedObjects:
     def __init__(
         self, api: Api, workload_of: Callable[[Kind, Object], str], changed: Callable[[Iterable[Key]], None]
     ) -> None:

@@ -4,9 +4,9 @@ import asyncio
 from importlib import import_module
 
 from cache.model.queue import QueueRef, Via
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.controller import Shared
+from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.runtime.pulse import Pulse, wall
 from watchers.queues.sorts import CHECK
 from watchers.readers import kueue_keys
@@ -21,7 +21,7 @@ _MODULES = {
 class Checks:
     def __init__(self, context: Context) -> None:
         self._context, self._pulse = context, Pulse()
-        self._checks = Table(self._pulse.notify)
+        self._checks = ConfigObjects(self._pulse.notify)
         context.on_reshard.append(self._pulse.notify)
         context.follow(CHECK.api, self._checks)
 
@@ -29,19 +29,19 @@ class Checks:
         """Whether the queue sends its work to other clusters."""
         if not (names := self._named(kueue_keys.MULTIKUEUE)):
             return False
-        view = self._context.view
-        view.advance(wall())  # The queue may be as new as the job.
+        state = self._context.state
+        state.advance(wall())  # The queue may be as new as the job.
         self._context.wake()
-        route = view.queues.route(QueueRef(Via.LOCAL_QUEUE, namespace, local_queue))
-        account = view.queues.accounts.get(route.queue) if route else None
+        route = state.queues.route(QueueRef(Via.LOCAL_QUEUE, namespace, local_queue))
+        account = state.queues.accounts.get(route.queue) if route else None
         return account is not None and any(check.name in names for check in account.queue.checks)
 
-    async def run(self, shared: Shared) -> None:
+    async def run(self, shared: WorkloadServices) -> None:
         async with asyncio.TaskGroup() as tasks:
             for controller in _MODULES:
                 tasks.create_task(self._when_needed(controller, shared), name=controller)
 
-    async def _when_needed(self, name: str, shared: Shared) -> None:
+    async def _when_needed(self, name: str, shared: WorkloadServices) -> None:
         context = self._context
         await self._pulse.until(lambda: self._named(name) and context.may_write() and not context.rivals.kueue)
         await import_module(_MODULES[name]).Controller(context, shared, self._checks).run()

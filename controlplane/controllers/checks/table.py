@@ -6,7 +6,7 @@ from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 
 
-class Table:
+class ConfigObjects:
     def __init__(self, changed: Callable[[], None]) -> None:
         self.objects: dict[str, Object] = {}
         self.listeners = [changed]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cache.model.queue import queue_id
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.elastic_status import is_closed
-from controlplane.controllers.queues.stored import CLOSED_BY_PARENT, Stored, patch_metadata, patch_status
+from controlplane.controllers.queues.stored import CLOSED_BY_PARENT, StoredQueue, patch_metadata, patch_status
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import ApiError, Kind, Object
 from watchers.queues.sorts import VOLCANO_QUEUE, Key
@@ -99,14 +99,14 @@ class Commands:
         await self._call("DELETE", path, {"preconditions": {"uid": command.regarding.uid}})
 
     async def _apply(self, command: _Command, key: Key, queue: Object) -> str:
-        api, stored, closes = self._context.api, Stored.read(queue), command.action == _CLOSE
+        api, stored, closes = self._context.api, StoredQueue.read(queue), command.action == _CLOSE
         if key.name == "root" and closes:
             return f"{key} cannot be closed"
         parent = await self._read_queue(Fields(queue).child("spec").text("parent", "root"))
-        waits = not closes and key.name != "root" and parent is not None and is_closed(Stored.read(parent))
+        waits = not closes and key.name != "root" and parent is not None and is_closed(StoredQueue.read(parent))
         if waits != stored.closed_by_parent:
             mark = {"annotations": {CLOSED_BY_PARENT: "true" if waits else "false"}}
-            stored = Stored.read(await patch_metadata(api, key.path, stored.version, mark))
+            stored = StoredQueue.read(await patch_metadata(api, key.path, stored.version, mark))
         if waits:
             return f"{key} stays closed until its parent is opened"
         if closes != is_closed(stored):

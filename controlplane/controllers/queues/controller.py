@@ -1,4 +1,4 @@
-"""Follows the queue objects, gives the view its setup, and keeps the objects' status true."""
+"""Follows the queue objects, gives the state its setup, and keeps the objects' status true."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from controlplane.controllers.queues.commands import Commands
 from controlplane.controllers.queues.reports import Reports
 from controlplane.controllers.queues.rivals import Lookout
 from controlplane.controllers.queues.spelling import misspelling
-from controlplane.controllers.queues.stored import Report, Stored, patch_metadata, patch_status, status_patch
+from controlplane.controllers.queues.stored import Report, StoredQueue, patch_metadata, patch_status, status_patch
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import ApiError, Object
 from watchers.discovery import OptionalInformer
@@ -55,12 +55,12 @@ class _Sink:
         self.on_reached(self.sort)
 
 
-class Queues:
+class QueueController:
     def __init__(self, context: Context) -> None:
-        self._context, self._view = context, context.view
+        self._context, self._state = context, context.state
         self._catalog = Catalog(context.settings.fair_sharing)
-        self._stored: dict[Key, Stored] = {}
-        self._reports = Reports(self._view, self._catalog, self._stored)
+        self._stored: dict[Key, StoredQueue] = {}
+        self._reports = Reports(self._state, self._catalog, self._stored)
         self._due: set[Key] = set()
         self._all_due = False
         self._lagging: OrderedDict[Key, None] = OrderedDict()
@@ -77,9 +77,9 @@ class Queues:
         context.follow(group_kind(GroupApi.VOLCANO), self._reports.groups)
         self._lookout = Lookout(context)
         Commands(context)
-        self._view.queues.source = self._take
+        self._state.queues.source = self._take
         context.on_reshard.append(self._review_all)
-        context.view.unreadable.on_change.append(self._review_all)
+        context.state.unreadable.on_change.append(self._review_all)
 
     async def run(self) -> None:
         while True:
@@ -92,7 +92,7 @@ class Queues:
 
     def _put(self, key: Key, obj: Object) -> None:
         self._catalog.file(key, obj)
-        self._stored[key] = Stored.read(obj)
+        self._stored[key] = StoredQueue.read(obj)
         self._misspelt[key] = misspelling(key, obj)
         self._due.add(key)
 
@@ -116,7 +116,7 @@ class Queues:
 
     async def _review(self) -> None:
         if setup := self._take():
-            self._view.queues.configure(setup)
+            self._state.queues.configure(setup)
             self._context.wake()
         self._collect()
         due, self._due = self._due, set()
@@ -142,11 +142,11 @@ class Queues:
 
     def _collect(self) -> None:
         """Brings the counts up to date, and notes the objects that they concern."""
-        reports, touched = self._reports, self._view.queues.take_touched()
+        reports, touched = self._reports, self._state.queues.take_touched()
         everything, self._all_due = self._all_due, False
         if everything:
             self._due.update(self._stored)
-            touched.update(reports.workloads.refs, self._view.workloads.by_ref)
+            touched.update(reports.workloads.refs, self._state.workloads.by_ref)
         queues = {each for each in touched if isinstance(each, str)}
         recounted: list[Key] = []
         for ref in touched:
@@ -161,7 +161,7 @@ class Queues:
     def _with_ancestors(self, queues: Iterable[QueueId]) -> set[QueueId]:
         found: set[QueueId] = set()
         for name in queues:
-            while name not in found and (account := self._view.queues.accounts.get(name)):
+            while name not in found and (account := self._state.queues.accounts.get(name)):
                 found.add(name)
                 name = account.queue.parent
         return found
@@ -173,7 +173,7 @@ class Queues:
             rivals.kueue if group == sorts.KUEUE else group == sorts.VOLCANO and rivals.volcano_scheduler
         ):
             return None
-        if any(kind.startswith(f"{group}/") for kind in self._view.unreadable.kinds):  # Its counts would be wrong.
+        if any(kind.startswith(f"{group}/") for kind in self._state.unreadable.kinds):  # Its counts would be wrong.
             return None
         if self._catalog.stale:
             self._due.add(key)
@@ -210,13 +210,13 @@ class Queues:
         if "metadata" in patch:
             await patch_metadata(api, key.path, version, patch["metadata"])
             return
-        kept = Stored.read(await patch_status(api, key.path, version, patch["status"])).status
+        kept = StoredQueue.read(await patch_status(api, key.path, version, patch["status"])).status
         if key in self._stored and (
             pruned := {name for name, value in patch["status"].items() if value is not None} - kept.keys()
         ):
             self._pruned.setdefault(key, set()).update(pruned)
 
-    def _warn(self, key: Key, stored: Stored, problem: Problem | None) -> None:
+    def _warn(self, key: Key, stored: StoredQueue, problem: Problem | None) -> None:
         if problem is None or stored.leaving:
             self._warned.pop(key, None)
         elif self._warned.get(key) != (stored.uid, problem):

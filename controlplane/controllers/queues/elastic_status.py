@@ -4,9 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cache.model.queue import Problem, QueueId, Stock, Stop
+from cache.model.queue import FlavorResource, Problem, QueueId, Stop
 from cache.state.quota.account import Account
-from controlplane.controllers.queues.stored import CLOSED_BY_PARENT, Condition, Report, Stored, if_ever_faulty, quantity
+from controlplane.controllers.queues.stored import (
+    CLOSED_BY_PARENT,
+    QueueCondition,
+    Report,
+    StoredQueue,
+    if_ever_faulty,
+    quantity,
+)
 from watchers.api.protocol import Object
 from watchers.queues.ack import TreeRecord
 from watchers.queues.volcano import CLOSED, CLOSING, OPEN
@@ -16,20 +23,20 @@ _UNFINISHED = ("pending", "inqueue", "running", "unknown")
 
 
 class Load(NamedTuple):
-    allocated: Mapping[Stock, int]
+    allocated: Mapping[FlavorResource, int]
     groups: Counter[str]
     """By phase."""
 
 
-def is_closed(stored: Stored | None) -> bool:
+def is_closed(stored: StoredQueue | None) -> bool:
     return stored is not None and (stored.status.get("state") or OPEN) != OPEN
 
 
-def listed(amounts: Mapping[Stock, int]) -> Object:
+def listed(amounts: Mapping[FlavorResource, int]) -> Object:
     return {resource: quantity(resource, amount) for (_, resource), amount in sorted(amounts.items()) if amount}
 
 
-def volcano_queue(account: Account, stored: Stored, parent: Stored | None, load: Load) -> Report:
+def volcano_queue(account: Account, stored: StoredQueue, parent: StoredQueue | None, load: Load) -> Report:
     """A child is marked before it closes with its parent, and opens before the mark goes, so each step can resume."""
     closed, mark = is_closed(stored), None
     if is_closed(parent) and not closed and not stored.closed_by_parent:
@@ -45,13 +52,13 @@ def volcano_queue(account: Account, stored: Stored, parent: Stored | None, load:
 def namespace_queue(account: Account, load: Load, *, closed: bool, authorized: bool | None) -> Report:
     status, busy = _volcano_status(load, closed=closed)
     if account.problem:
-        ready = Condition(_READY, False, *account.problem)
+        ready = QueueCondition(_READY, False, *account.problem)
     elif closed:
-        ready = Condition(_READY, False, f"Queue{status['state']}", "It takes no new work")
+        ready = QueueCondition(_READY, False, f"Queue{status['state']}", "It takes no new work")
     elif account.parent and account.parent.stop is not Stop.NONE:
-        ready = Condition(_READY, False, "ParentNotReady", f"{account.queue.parent} is not open")
+        ready = QueueCondition(_READY, False, "ParentNotReady", f"{account.queue.parent} is not open")
     else:
-        ready = Condition(_READY, True, "Ready", "It takes work")
+        ready = QueueCondition(_READY, True, "Ready", "It takes work")
     if authorized is None:
         leave = ("ParentAuthorizationUnknown", "Its parents do not lead to a Queue that can be attached to")
     elif authorized:
@@ -60,15 +67,15 @@ def namespace_queue(account: Account, load: Load, *, closed: bool, authorized: b
         nested = account.queue.parent.startswith("NamespaceQueue/")
         reason = "ParentNotAuthorized" if nested else "NamespaceNotAllowed"
         leave = (reason, "The Queue above it does not allow this namespace")
-    return Report(status, (Condition(_AUTHORIZED, authorized, *leave), ready), account.problem, busy)
+    return Report(status, (QueueCondition(_AUTHORIZED, authorized, *leave), ready), account.problem, busy)
 
 
-def elastic_quota(account: Account, stored: Stored) -> Report:
+def elastic_quota(account: Account, stored: StoredQueue) -> Report:
     return Report({"used": listed(account.used())}, if_ever_faulty(_READY, stored, account.problem), account.problem)
 
 
 def quota_tree(
-    tree: TreeRecord, accounts: Mapping[QueueId, Account], stored: Stored, problem: Problem | None
+    tree: TreeRecord, accounts: Mapping[QueueId, Account], stored: StoredQueue, problem: Problem | None
 ) -> Report:
     entries: dict[QueueId, Object] = {}
     faults = [problem] if problem else []
@@ -84,7 +91,7 @@ def quota_tree(
     return Report({"root": entries[tree.nodes[0].queue.id]}, if_ever_faulty(_READY, stored, problem), problem)
 
 
-def without_effect(stored: Stored, problem: Problem | None) -> Report:
+def without_effect(stored: StoredQueue, problem: Problem | None) -> Report:
     return Report({"used": None, "root": None}, if_ever_faulty(_READY, stored, problem), problem)
 
 

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from cache.model.queue import Problem, Queue, Route, Stock, Stop
+from cache.model.queue import FlavorResource, Problem, Queue, Route, Stop
 from cache.model.resources import MAX_AMOUNT
 from cache.state.quota.account import Account
-from controlplane.controllers.queues.stored import Condition, Report, Stored, if_ever_faulty, quantity
+from controlplane.controllers.queues.stored import QueueCondition, Report, StoredQueue, if_ever_faulty, quantity
 from controlplane.controllers.queues.tallies import Tally
 from watchers.api.protocol import Object
 
@@ -18,7 +18,9 @@ _MOST_LISTED = 64
 
 def cluster_queue(account: Account, tally: Tally) -> Report:
     queue, reserved = account.queue, account.used()
-    admitted = {stock: amount - tally.unadmitted[stock] for stock, amount in reserved.items()}
+    admitted = {
+        flavor_resource: amount - tally.unadmitted[flavor_resource] for flavor_resource, amount in reserved.items()
+    }
     status = _counts(tally) | {
         "flavorsReservation": _by_flavor(queue, reserved, with_borrowed=True),
         "flavorsUsage": _by_flavor(queue, admitted, with_borrowed=True),
@@ -28,7 +30,7 @@ def cluster_queue(account: Account, tally: Tally) -> Report:
     return Report(status, (active,), account.problem, in_use=bool(tally.reserving or any(reserved.values())))
 
 
-def cohort(account: Account, stored: Stored) -> Report:
+def cohort(account: Account, stored: StoredQueue) -> Report:
     return Report({"fairSharing": _share(account)}, if_ever_faulty(_ACTIVE, stored, account.problem), account.problem)
 
 
@@ -40,16 +42,16 @@ def local_queue(route: Route, problem: Problem | None, account: Account | None, 
     }
     active = _active(problem, route.stop)
     if active.holds and account and not (above := _active(account.problem, account.stop)).holds:
-        active = Condition(_ACTIVE, False, "ClusterQueueIsInactive", f"{queue.id} is not active: {above.reason}")
+        active = QueueCondition(_ACTIVE, False, "ClusterQueueIsInactive", f"{queue.id} is not active: {above.reason}")
     return Report(status, (active,), problem, in_use=bool(tally.reserving))
 
 
-def _active(problem: Problem | None, stop: Stop) -> Condition:
+def _active(problem: Problem | None, stop: Stop) -> QueueCondition:
     if problem:
-        return Condition(_ACTIVE, False, *problem)
+        return QueueCondition(_ACTIVE, False, *problem)
     if stop is not Stop.NONE:
-        return Condition(_ACTIVE, False, "Stopped", "Its stopPolicy keeps it from admitting workloads")
-    return Condition(_ACTIVE, True, "Ready", "It admits workloads")
+        return QueueCondition(_ACTIVE, False, "Stopped", "Its stopPolicy keeps it from admitting workloads")
+    return QueueCondition(_ACTIVE, True, "Ready", "It admits workloads")
 
 
 def _counts(tally: Tally) -> Object:
@@ -60,7 +62,7 @@ def _counts(tally: Tally) -> Object:
     }
 
 
-def _by_flavor(queue: Queue, used: Mapping[Stock, int], *, with_borrowed: bool) -> list[Object]:
+def _by_flavor(queue: Queue, used: Mapping[FlavorResource, int], *, with_borrowed: bool) -> list[Object]:
     flavors = defaultdict(list)
     for quota in queue.quotas:
         total = max(0, used.get((quota.flavor, quota.resource), 0))

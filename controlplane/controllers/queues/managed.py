@@ -13,7 +13,7 @@ from controlplane.controllers.queues.managed_catalog import (
     KIND_NAMES,
     MANAGED_BY,
     WHY,
-    Item,
+    ManagedObject,
     item_of,
     models,
 )
@@ -34,7 +34,7 @@ LINGER = 60.0  # seconds for which a flavor outlives its last node, and between 
 
 
 class _Own(NamedTuple):
-    item: Item
+    item: ManagedObject
     uid: str
 
 
@@ -97,7 +97,7 @@ class Managed:
         backoff, seen, retry_at = Backoff(0.5, 60, self._context.rng), None, None
         while self._shelves:
             served = [api for api, each in self._informers.items() if _served(each)]
-            state = (self._context.view.nodes.traits.version, served)
+            state = (self._context.state.nodes.traits.version, served)
             timers = [*self._nodeless.values(), *filter(None, [retry_at])]
             if self._acting and (self._due or state != seen or any(due <= now() for due in timers)):
                 self._due, seen, retry_at = False, state, None
@@ -134,17 +134,17 @@ class Managed:
         self._complained &= not well
         return well
 
-    def _wanted(self) -> dict[tuple[Kind, str], Item]:
+    def _wanted(self) -> dict[tuple[Kind, str], ManagedObject]:
         wanted = {(item.api, item.name): item for item in FIXED}
         own = {name: each.item for name, each in self._shelves[FLAVORS].own.items()}
-        for model in models(self._context.view.nodes.traits.nodes):
+        for model in models(self._context.state.nodes.traits.nodes):
             plain, spare = model.flavors()
             taken = wanted.get((FLAVORS, plain.name)) or own.get(plain.name, plain)
             item = spare if spare.name in own or taken != plain else plain
             wanted[FLAVORS, item.name] = item
         return wanted
 
-    async def _keep(self, item: Item) -> None:
+    async def _keep(self, item: ManagedObject) -> None:
         shelf, call = self._shelves[item.api], self._context.api.call
         found, own = shelf.found.get(item.name), shelf.own.get(item.name)
         if found is None:
@@ -160,7 +160,7 @@ class Managed:
             await call("PUT", item.api.path(name=item.name), item.manifest(self._instance, found["metadata"]))
             self._tell(item, found, "EditUndone", f"An edit has been undone. {WHY}")
 
-    async def _outlives_nodes(self, item: Item) -> bool:
+    async def _outlives_nodes(self, item: ManagedObject) -> bool:
         """Whether a flavor without nodes is to be kept. If not, it is deleted."""
         shelf = self._shelves[FLAVORS]
         if item.name in shelf.found and now() < self._nodeless[item.name]:
@@ -181,10 +181,10 @@ class Managed:
         return False
 
     async def _named_by_queue(self, flavor: str) -> bool:
-        accounts = self._context.view.queues.accounts.values()
+        accounts = self._context.state.queues.accounts.values()
         if any(quota.flavor == flavor for account in accounts for quota in account.queue.quotas):
             return True
-        # The view may lag, and has no quotas for a queue that is invalid at the moment.
+        # The state may lag, and has no quotas for a queue that is invalid at the moment.
         for kind in (CLUSTER_QUEUE.api, COHORT.api):
             try:
                 queues = (await self._context.api.call("GET", kind.path())).get("items") or []
@@ -197,7 +197,7 @@ class Managed:
                 return True
         return False
 
-    def _tell(self, item: Item, obj: Object, reason: str, note: str, *, warns: bool = True) -> None:
+    def _tell(self, item: ManagedObject, obj: Object, reason: str, note: str, *, warns: bool = True) -> None:
         regarding = Regarding(item.api.api_version, KIND_NAMES[item.api], "", item.name, obj["metadata"]["uid"])
         self._context.events.post(regarding, reason, "Managing", note, warns=warns)
 

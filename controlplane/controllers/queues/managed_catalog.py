@@ -42,7 +42,7 @@ _GPU_TOLERATIONS = [
 ]
 
 
-class Item(NamedTuple):
+class ManagedObject(NamedTuple):
     api: Kind
     name: str
     content: Object
@@ -67,21 +67,23 @@ class Model(NamedTuple):
     label: str
     value: str
 
-    def flavors(self) -> tuple[Item, Item]:
+    def flavors(self) -> tuple[ManagedObject, ManagedObject]:
         """Under its plain name, and under one for when another model is spelt almost the same."""
         hardware = f"{_HARDWARE_FORMAT}{self.label}={self.value}"
         content = {"spec": {"nodeLabels": {self.label: self.value}, "tolerations": _GPU_TOLERATIONS}}
         name = f"gpu-{re.sub('[^a-z0-9]+', '-', self.value.lower())}{_SUFFIX_BY_LABEL[self.label]}"
         digest = hashlib.sha256(hardware.encode()).hexdigest()[:6]
-        return Item(FLAVORS, name, content, hardware), Item(FLAVORS, f"{name}-{digest}", content, hardware)
+        return ManagedObject(FLAVORS, name, content, hardware), ManagedObject(
+            FLAVORS, f"{name}-{digest}", content, hardware
+        )
 
 
 FIXED = (
     # A flavor can ask for labels but not for their absence, and CPU nodes have none in common.
-    Item(FLAVORS, "cpu", {"spec": {}}),
-    Item(CLASSES, "low", {"value": 100, "description": "Work that can wait. Managed by Rouse."}),
-    Item(CLASSES, "medium", {"value": 1000, "description": "Everyday work. Managed by Rouse."}),
-    Item(CLASSES, "high", {"value": 10000, "description": "Urgent work. Managed by Rouse."}),
+    ManagedObject(FLAVORS, "cpu", {"spec": {}}),
+    ManagedObject(CLASSES, "low", {"value": 100, "description": "Work that can wait. Managed by Rouse."}),
+    ManagedObject(CLASSES, "medium", {"value": 1000, "description": "Everyday work. Managed by Rouse."}),
+    ManagedObject(CLASSES, "high", {"value": 10000, "description": "Urgent work. Managed by Rouse."}),
 )
 
 
@@ -100,7 +102,7 @@ def essence(api: Kind, obj: Raw) -> list[object]:
     return [*marks, *(obj.get(key) or None for key in _CONTENT[api])]
 
 
-def item_of(api: Kind, obj: Raw, instance: str) -> Item | None:
+def item_of(api: Kind, obj: Raw, instance: str) -> ManagedObject | None:
     """What a managed object should be. None for a user's, which a copy under another name is too."""
     metadata = Fields(obj).child("metadata")
     if metadata.child("labels").text(MANAGED_BY) != instance:

@@ -1,4 +1,4 @@
-"""Works out what each queue object should say, from the view and the catalog."""
+"""Works out what each queue object should say, from the state and the catalog."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cache.model.queue import QueueId, QueueRef, Via, queue_id
 from cache.state.cluster import ClusterState
 from controlplane.controllers.queues import elastic_status, kueue_status
-from controlplane.controllers.queues.stored import Report, Stored
+from controlplane.controllers.queues.stored import Report, StoredQueue
 from controlplane.controllers.queues.tallies import GroupTallies, WorkloadTallies
 from watchers.queues import sorts
 from watchers.queues.catalog import Catalog
@@ -16,11 +16,11 @@ _QUOTAS = (sorts.ELASTIC_QUOTA, sorts.LEGACY_ELASTIC_QUOTA)
 
 
 class Reports:
-    """Ask it only while the view has the catalog's latest setup."""
+    """Ask it only while the state has the catalog's latest setup."""
 
-    def __init__(self, view: ClusterState, catalog: Catalog, stored: Mapping[Key, Stored]) -> None:
-        self._view, self._catalog, self._stored = view, catalog, stored
-        self.workloads = WorkloadTallies(view)
+    def __init__(self, state: ClusterState, catalog: Catalog, stored: Mapping[Key, StoredQueue]) -> None:
+        self._state, self._catalog, self._stored = state, catalog, stored
+        self.workloads = WorkloadTallies(state)
         self.groups = GroupTallies()
 
     def shard(self, key: Key) -> QueueId:
@@ -35,7 +35,7 @@ class Reports:
     def of(self, key: Key) -> Report:
         assembly, stored = self._catalog.assembly(key.sort), self._stored[key]
         record, problem = self._catalog.records[key.sort][key], assembly.problems.get(key)
-        name, accounts = self.shard(key), self._view.queues.accounts
+        name, accounts = self.shard(key), self._state.queues.accounts
         match key.sort:
             case sorts.CLUSTER_QUEUE:
                 return kueue_status.cluster_queue(accounts[name], self.workloads.of_queue(name))
@@ -64,7 +64,7 @@ class Reports:
 
     def _load(self, name: QueueId) -> elastic_status.Load:
         """What is kept for a group's future pods is charged, but Volcano does not call it allocated."""
-        queues = self._view.queues
+        queues = self._state.queues
         allocated = Counter(queues.accounts[name].used())
         for account in queues.accounts[name].subtree():
             for uid in self.groups.queued.get(account.queue.id, ()):

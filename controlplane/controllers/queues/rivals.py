@@ -161,7 +161,7 @@ class Lookout:
             present = rival in self._running or bool(context.rivals.instance)
             setattr(context.rivals, rival.field, present)
             if rival.pauses and not context.settings.dry_run:  # A shadow is there to say what it would admit.
-                context.view.workloads.pause(rival.pauses, present)
+                context.state.workloads.pause(rival.pauses, present)
 
     def _announce(self, rival: _Rival, live: list[str]) -> None:
         context = self._context

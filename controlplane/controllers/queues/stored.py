@@ -15,7 +15,7 @@ _LONGEST_MESSAGE = 2000
 _IN_BYTES = (MEMORY, "ephemeral-storage", "hugepages-")
 
 
-class Stored(NamedTuple):
+class StoredQueue(NamedTuple):
     uid: str
     version: str
     generation: int
@@ -25,7 +25,7 @@ class Stored(NamedTuple):
     closed_by_parent: bool
 
     @classmethod
-    def read(cls, obj: Object) -> "Stored":
+    def read(cls, obj: Object) -> "StoredQueue":
         root = Fields(obj)
         metadata = root.child("metadata")
         return cls(
@@ -47,7 +47,7 @@ class Stored(NamedTuple):
         return any((each.get("reason"), each.get("message")) == wanted for each in self.conditions)
 
 
-class Condition(NamedTuple):
+class QueueCondition(NamedTuple):
     type: str
     holds: bool | None
     reason: str
@@ -59,7 +59,7 @@ class Report(NamedTuple):
 
     status: Object
     """None removes a field, and a field that is not here is left alone."""
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[QueueCondition, ...] = ()
     problem: Problem | None = None
     """Worth a Warning event."""
     in_use: bool = False
@@ -67,12 +67,12 @@ class Report(NamedTuple):
     """To be written first."""
 
 
-def if_ever_faulty(kind: str, stored: Stored, problem: Problem | None) -> tuple[Condition, ...]:
+def if_ever_faulty(kind: str, stored: StoredQueue, problem: Problem | None) -> tuple[QueueCondition, ...]:
     """For kinds that have no condition upstream."""
     if problem:
-        return (Condition(kind, False, *problem),)
+        return (QueueCondition(kind, False, *problem),)
     had_one = any(each.get("type") == kind for each in stored.conditions)
-    return (Condition(kind, True, "Ready", "It is valid"),) if had_one else ()
+    return (QueueCondition(kind, True, "Ready", "It is valid"),) if had_one else ()
 
 
 def quantity(resource: str, amount: int) -> str:
@@ -86,7 +86,7 @@ def quantity(resource: str, amount: int) -> str:
     return f"{amount}{suffix}"
 
 
-def status_patch(stored: Stored, report: Report, *, with_generation: bool) -> Object:
+def status_patch(stored: StoredQueue, report: Report, *, with_generation: bool) -> Object:
     patch = {}
     for name, wanted in report.status.items():
         # Typed clients leave out what is empty, and so may we. A count is written even then, for `kubectl get`.
@@ -104,7 +104,7 @@ def _replacing(present: object, wanted: object) -> object:
     return dict.fromkeys(present) | {name: _replacing(present.get(name), value) for name, value in wanted.items()}
 
 
-def _merged(stored: Stored, wanted: tuple[Condition, ...], extra: Object) -> list[Object]:
+def _merged(stored: StoredQueue, wanted: tuple[QueueCondition, ...], extra: Object) -> list[Object]:
     conditions = {str(each.get("type")): each for each in stored.conditions}
     for kind, holds, reason, message in wanted:
         before, status = conditions.get(kind, {}), "Unknown" if holds is None else str(holds)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from sys import intern
 
-from cache.model.queue import VOLCANO_DEFAULT, QueueId, QueueRef, Stock, queue_id
+from cache.model.queue import VOLCANO_DEFAULT, FlavorResource, QueueId, QueueRef, queue_id
 from cache.state.cluster import ClusterState
 from cache.state.counts import bump_in, drop_from
 from watchers.api.protocol import Object
@@ -20,8 +20,8 @@ class Tally:
     pending: int = 0
     reserving: int = 0
     admitted: int = 0
-    reserved: Counter[Stock] = field(default_factory=Counter)
-    unadmitted: Counter[Stock] = field(default_factory=Counter)
+    reserved: Counter[FlavorResource] = field(default_factory=Counter)
+    unadmitted: Counter[FlavorResource] = field(default_factory=Counter)
     """The part of `reserved` whose checks have not passed."""
 
     def add(self, other: "Tally") -> None:
@@ -35,8 +35,8 @@ class Tally:
 class WorkloadTallies:
     """A workload counts where its quota was granted, even once its LocalQueue has gone or leads elsewhere."""
 
-    def __init__(self, view: ClusterState) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._by_ref: dict[QueueRef, dict[QueueId, Tally]] = {}
         self._refs: dict[QueueId, set[QueueRef]] = {}
 
@@ -70,20 +70,20 @@ class WorkloadTallies:
         return total
 
     def _count(self, ref: QueueRef) -> dict[QueueId, Tally]:
-        workloads, route = self._view.workloads, self._view.queues.route(ref)
+        workloads, route = self._state.workloads, self._state.queues.route(ref)
         tallies: dict[QueueId, Tally] = defaultdict(Tally)
         pending = 0
         for workload in workloads.by_ref.get(ref, {}).values():
-            if workload.grant is None:
+            if workload.admission is None:
                 pending += workload.pending
                 continue
-            tally = tallies[workload.grant.queue]
+            tally = tallies[workload.admission.queue]
             tally.reserving += 1
             tally.admitted += bool(workload.admitted_at)
-            for stock, amount in workloads.charged(workload):
-                tally.reserved[stock] += amount
+            for flavor_resource, amount in workloads.charged(workload):
+                tally.reserved[flavor_resource] += amount
                 if not workload.admitted_at:
-                    tally.unadmitted[stock] += amount
+                    tally.unadmitted[flavor_resource] += amount
         if pending:
             tallies[route.queue if route else ""].pending = pending
         return dict(tallies)

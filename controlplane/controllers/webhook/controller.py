@@ -27,7 +27,7 @@ from controlplane.controllers.webhook.registration import (
 )
 from controlplane.controllers.webhook.relabelling import check_new_queue
 from controlplane.controllers.webhook.review import DeniedError, Review
-from controlplane.controllers.webhook.server import Reviewer, Server
+from controlplane.controllers.webhook.server import Reviewer, WebhookServer
 from controlplane.kube.authority.secret import SharedSecret
 from controlplane.kube.authority.signer import Signer, hosts, subject
 from controlplane.runtime.errors import UserError
@@ -88,7 +88,7 @@ class Webhook:
         reviewers |= {DEFAULT: self._default, GUARD: self._guard}
         if binds and self._relay:
             reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
-        self._server = Server(reviewers)
+        self._server = WebhookServer(reviewers)
         self._secret = SharedSecret(context, self._changed)
         self._registration = Registration(context, self._changed)
         self._defaults = _DefaultQueues(self._changed)

@@ -27,7 +27,7 @@ _LARGEST_REVIEW = 8 * 2**20  # an object and its old version, of 3 MiB each at m
 _MOST_VALUES = 500_000
 
 
-class Server:
+class WebhookServer:
     def __init__(self, reviewers: Mapping[str, Reviewer]) -> None:
         self._reviewers = reviewers
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from cache.model.queue import NO_FLAVOR
 from cache.model.selectors import Toleration
-from cache.model.workload import SetGrant
+from cache.model.workload import PodSetAssignment
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
 from watchers.api.protocol import Object
@@ -22,21 +22,21 @@ class ConflictError(Exception):
     """The job can never start under this admission."""
 
 
-def flavors_known(granted: SetGrant, facts: Facts) -> bool:
-    return all(facts.flavor(name) for name in _flavors(granted))
+def flavors_known(assignment: PodSetAssignment, facts: Facts) -> bool:
+    return all(facts.flavor(name) for name in _flavors(assignment))
 
 
-def add(template: Object, record: Record, granted: SetGrant, facts: Facts) -> Object:
+def add(template: Object, record: Record, assignment: PodSetAssignment, facts: Facts) -> Object:
     """Returns what was new to the template: its keys and tolerations."""
     added: Object = {}
-    for source, update in _updates(record, granted, facts):
+    for source, update in _updates(record, assignment, facts):
         for field, part in _MAPS.items():
             for key, value in update.child(field).raw.items():
                 holder = made(template, part, field)
                 if key in holder and key not in _OWN:
                     if holder[key] != value:
                         clash = f"{field} {quote(key)} to {quote(value)}, but it is {quote(holder[key])}"
-                        raise ConflictError(f"In the pod set {granted.name}, {source} sets {clash}")
+                        raise ConflictError(f"In the pod set {assignment.name}, {source} sets {clash}")
                 else:
                     holder[key] = value
                     added.setdefault(field, []).append(key)
@@ -48,11 +48,11 @@ def add(template: Object, record: Record, granted: SetGrant, facts: Facts) -> Ob
     return added
 
 
-def add_gate(template: Object, granted: SetGrant, facts: Facts) -> Object:
+def add_gate(template: Object, assignment: PodSetAssignment, facts: Facts) -> Object:
     """Pods on a topology flavor wait until each has been told its domain. Returns what was new, as `add` does."""
     gates = [each.raw for each in Fields(template).child("spec").children(_GATES)]
-    flavors = filter(None, map(facts.flavor, _flavors(granted)))
-    if _GATE in gates or not (granted.nodes and any(flavor.levels for flavor in flavors)):
+    flavors = filter(None, map(facts.flavor, _flavors(assignment)))
+    if _GATE in gates or not (assignment.nodes and any(flavor.levels for flavor in flavors)):
         return {}
     made(template, "spec")[_GATES] = [*gates, _GATE]
     return {_GATES: [kueue_keys.TOPOLOGY_GATE]}
@@ -107,24 +107,24 @@ def _put(holder: Object, key: str, value: object) -> None:
         del holder[key]
 
 
-def _updates(record: Record, granted: SetGrant, facts: Facts) -> Iterator[tuple[str, Fields]]:
-    labels = {kueue_keys.SEAT_LABEL: granted.name}
+def _updates(record: Record, assignment: PodSetAssignment, facts: Facts) -> Iterator[tuple[str, Fields]]:
+    labels = {kueue_keys.SEAT_LABEL: assignment.name}
     if local := record.spec.text("queueName"):
         cluster = record.status.child("admission").text("clusterQueue")
         queues = ((kueue_keys.LOCAL_QUEUE_LABEL, local), (kueue_keys.CLUSTER_QUEUE_LABEL, cluster))
         labels |= {key: name for key, name in queues if len(name) <= _LONGEST_LABEL}
     yield "the admission", Fields({"labels": labels, "annotations": {kueue_keys.SEAT_ANNOTATION: record.name}})
-    for flavor in filter(None, map(facts.flavor, _flavors(granted))):
+    for flavor in filter(None, map(facts.flavor, _flavors(assignment))):
         update = {"nodeSelector": dict(flavor.labels), _TOLERATIONS: list(map(_spelled, flavor.tolerations))}
         yield f"the flavor {flavor.name}", Fields(update)
     for check in record.checks:
         for each in check.children("podSetUpdates"):
-            if each.text("name") == granted.name:
+            if each.text("name") == assignment.name:
                 yield f"the check {check.text('name')}", each
 
 
-def _flavors(granted: SetGrant) -> list[str]:
-    return sorted({flavor for (flavor, _), _ in granted.each} - {NO_FLAVOR})
+def _flavors(assignment: PodSetAssignment) -> list[str]:
+    return sorted({flavor for (flavor, _), _ in assignment.each} - {NO_FLAVOR})
 
 
 def _spelled(toleration: Toleration) -> Mapping[str, object]:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from cache import faults
-from cache.heap import Ranking, pop_due
+from cache.heap import KeyedHeap, pop_due
 from controlplane.controllers.workloads.steps import Lane, Rank, Step
 from controlplane.runtime.pulse import Pulse, now
 from watchers.api.protocol import ApiError, Object
@@ -41,13 +41,13 @@ class Agenda:
         self._object_of = object_of
         self._decide, self._take, self._after_pass = decide, take, after_pass
         self._changed = OrderedDict[Key, None]()
-        self._lanes = {lane: Ranking[Key, Rank]() for lane in Lane}
+        self._lanes = {lane: KeyedHeap[Key, Rank]() for lane in Lane}
         self._kept: dict[Key, Step] = {}
         self._last_begun = dict.fromkeys(Lane, 0.0)
         self._under_way: dict[Key, bool] = {}
         """With whether it has changed meanwhile."""
         self._others_under_way = 0
-        self._timers = Ranking[Key, float]()
+        self._timers = KeyedHeap[Key, float]()
         self._failures = Counter[Key]()
         self._complained_at = -_LONGEST_PAUSE
         self._pulse = Pulse()

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from cache.model.reservation import Ground, Reservation
+from cache.model.reservation import PreemptionReason, Reservation
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.agenda import Agenda
-from controlplane.controllers.workloads.decider import Decision
+from controlplane.controllers.workloads.decider import Assessment
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.intake import Intake
 from controlplane.controllers.workloads.inventory import Inventory
@@ -33,7 +33,7 @@ from watchers.workloads.mirror import unpack
 _EVICTION_TRIES = 5
 
 
-class Shared(NamedTuple):
+class WorkloadServices(NamedTuple):
     """What the controllers of admission checks work with, so that they need no watch of their own on it."""
 
     inventory: Inventory
@@ -42,23 +42,23 @@ class Shared(NamedTuple):
     served: Callable[[JobKind], bool]
 
 
-class Workloads:
+class WorkloadController:
     def __init__(self, context: Context) -> None:
-        self._context, self._view = context, context.view
+        self._context, self._state = context, context.state
         self._agenda = Agenda(
             self._decide, self._take, after_pass=self._after_pass, object_of=lambda key: self._inventory.object_of(key)
         )
         self._inventory: Inventory = Inventory(self._agenda.look_at)
         self._ungater = Ungater(context, self._inventory, self._may_write)
-        self._facts = Facts(self._view.queues)
-        self._intake = Intake(self._view)
+        self._facts = Facts(self._state.queues)
+        self._intake = Intake(self._state)
         self._sources = Sources(context, self._inventory, self._facts, self._intake, self._facts_changed)
         self._writer = Writer(context, self._sources.mirrors, self._complain)
-        self._accounts = self._view.queues.accounts
+        self._accounts = self._state.queues.accounts
         self._resharded = Pulse()
         context.on_reshard.append(self._reshard)
-        context.view.unreadable.on_change.append(self._reshard)
-        self._view.queues.on_configure = lambda: self._agenda.look_at(())
+        context.state.unreadable.on_change.append(self._reshard)
+        self._state.queues.on_configure = lambda: self._agenda.look_at(())
 
     @property
     def busy(self) -> bool:
@@ -71,17 +71,17 @@ class Workloads:
 
     def foresee(self, key: Key, complain: Callable[[Notice], None]) -> Step | None:
         """The next step as the key's owner would decide it, whoever that is. Nothing is written."""
-        desk = Desk(self._facts, wall(), lambda _: None, complain, partial(places_of, self._view))
-        return Decision(key, self._inventory, desk, replace(self._context, owns=lambda _: True)).step()
+        desk = Desk(self._facts, wall(), lambda _: None, complain, partial(places_of, self._state))
+        return Assessment(key, self._inventory, desk, replace(self._context, owns=lambda _: True)).step()
 
-    def share(self) -> Shared:
-        return Shared(self._inventory, self._facts, self._writer, self._sources.served)
+    def share(self) -> WorkloadServices:
+        return WorkloadServices(self._inventory, self._facts, self._writer, self._sources.served)
 
     async def run(self) -> None:
         for informer in self._sources.informers:
             await informer.wait_synced()
         await self._resharded.until(lambda: self._context.may_write() or self._context.settings.dry_run)
-        self._view.advance(wall())  # Before the queues are set up, every job would seem to have none.
+        self._state.advance(wall())  # Before the queues are set up, every job would seem to have none.
         self._context.wake()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._ungater.run(), name="topology gates")
@@ -90,36 +90,36 @@ class Workloads:
     async def relist(self) -> None:
         await self._sources.workloads.resync()
 
-    async def admit(self, claim: Reservation) -> None:
-        """Raises ApiError if the write may yet succeed. Otherwise the view has learnt what became of the claim."""
-        grant = claim.grant
-        assert grant
+    async def admit(self, assumed: Reservation) -> None:
+        """Raises ApiError if the write may yet succeed. Otherwise the state has learnt what became of the claim."""
+        admission = assumed.admission
+        assert admission
 
         def reserve(record: Record) -> Step:
-            account = self._view.queues.accounts.get(grant.queue)
-            if grant.queue and account is None:  # Its checks are unknown.
-                return transitions.fence(record, f"{grant.queue} does not exist")
-            checks = transitions.applying(account.queue.checks, grant) if account else []
-            return transitions.reserve(record, admission_of(grant, self._hostname), checks)
+            account = self._state.queues.accounts.get(admission.queue)
+            if admission.queue and account is None:  # Its checks are unknown.
+                return transitions.fence(record, f"{admission.queue} does not exist")
+            checks = transitions.applying(account.queue.checks, admission) if account else []
+            return transitions.reserve(record, admission_of(admission, self._hostname), checks)
 
-        await self._write_claimed(claim, reserve)
+        await self._write_claimed(assumed, reserve)
 
-    async def abort(self, claim: Reservation, cause: str) -> None:
+    async def abort(self, assumed: Reservation, cause: str) -> None:
         """Once it returns, the claim can never be written."""
-        await self._write_claimed(claim, lambda record: transitions.fence(record, cause))
+        await self._write_claimed(assumed, lambda record: transitions.fence(record, cause))
 
-    async def evict(self, uid: str, ground: Ground, message: str) -> None:
+    async def evict(self, uid: str, reason: PreemptionReason, message: str) -> None:
         """Does nothing to a Workload that has no quota, or is already giving it up."""
-        granted_at = None
+        quota_reserved_at = None
         for _ in range(_EVICTION_TRIES):
             record = self._record(uid)
             if not (self._may_write() and record and record.reserved) or record.evicted or record.finished:
                 return
             since = record.conditions[types.QUOTA_RESERVED].since
-            if granted_at not in (None, since):  # The decision was about an earlier admission.
+            if quota_reserved_at not in (None, since):  # The decision was about an earlier admission.
                 return
-            granted_at = since
-            if await self._try(record, transitions.preempt(record, ground, message)):
+            quota_reserved_at = since
+            if await self._try(record, transitions.preempt(record, reason, message)):
                 return
         raise ApiError(0, "the Workload kept changing while it was being evicted")
 
@@ -138,16 +138,16 @@ class Workloads:
         self._resharded.notify()
 
     def _never_came(self, uid: str) -> bool:
-        return self._view.workloads.pods_never_came(uid)
+        return self._state.workloads.pods_never_came(uid)
 
-    async def _write_claimed(self, claim: Reservation, edit: Callable[[Record], Step]) -> None:
-        stored = self._inventory.workloads.get(claim.uid)
-        if stored is None or stored.version < claim.version:
-            await self._writer.refresh(WORKLOADS, claim.namespace, claim.name, claim.uid)
-        if (record := self._record(claim.uid)) is None:
-            self._view.remove_workload(claim.uid)
+    async def _write_claimed(self, assumed: Reservation, edit: Callable[[Record], Step]) -> None:
+        stored = self._inventory.workloads.get(assumed.uid)
+        if stored is None or stored.version < assumed.version:
+            await self._writer.refresh(WORKLOADS, assumed.namespace, assumed.name, assumed.uid)
+        if (record := self._record(assumed.uid)) is None:
+            self._state.remove_workload(assumed.uid)
             self._context.wake()
-        elif record.belief.version == claim.version:
+        elif record.belief.version == assumed.version:
             await self._try(record, edit(record))
 
     async def _try(self, record: Record, step: Step) -> bool:
@@ -166,7 +166,7 @@ class Workloads:
         return Record(unpack(stored.packed), wall()) if stored else None
 
     def _hostname(self, name: str) -> str | None:
-        node = self._view.nodes.get(name)
+        node = self._state.nodes.get(name)
         return node.labels.get(HOSTNAME_LEVEL) if node else None
 
     def _may_write(self) -> bool:
@@ -174,11 +174,11 @@ class Workloads:
 
     def _decide(self, key: Key) -> Step | None:
         moments: list[float] = []
-        desk = Desk(self._facts, wall(), moments.append, self._complain, partial(places_of, self._view))
+        desk = Desk(self._facts, wall(), moments.append, self._complain, partial(places_of, self._state))
         step = None
         self._facts.begin(key)
         try:
-            step = Decision(key, self._inventory, desk, self._context).step() if self._may_write() else None
+            step = Assessment(key, self._inventory, desk, self._context).step() if self._may_write() else None
         finally:
             self._facts.begin(None)
             expected = step and step.lane is Lane.CREATE and not self._agenda.is_failing(key)
@@ -195,8 +195,8 @@ class Workloads:
             self._intake.expect(key, None)
 
     def _after_pass(self) -> float | None:
-        if self._accounts is not self._view.queues.accounts:
-            self._accounts = self._view.queues.accounts
+        if self._accounts is not self._state.queues.accounts:
+            self._accounts = self._state.queues.accounts
             self._facts_changed()
         if self._intake.release():
             self._context.wake()

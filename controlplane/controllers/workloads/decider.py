@@ -5,7 +5,7 @@ from cache.model.workload import Workload
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.jobs import JobRunner
-from controlplane.controllers.workloads.lifecycle import Life, refuse, without_workload
+from controlplane.controllers.workloads.lifecycle import Lifecycle, refuse, without_workload
 from controlplane.controllers.workloads.pods import PodRunner, ungated
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.runner import Desk, Runner
@@ -13,13 +13,13 @@ from controlplane.controllers.workloads.steps import Belief, Notice, Step, regar
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
-from watchers.workloads.members import Key, Member, is_switched_off
+from watchers.workloads.members import GroupPod, Key, is_switched_off
 from watchers.workloads.mirror import unpack
 
 _SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 
 
-class Decision:
+class Assessment:
     """It does no I/O, and may be made any number of times."""
 
     def __init__(self, key: Key, inventory: Inventory, desk: Desk, context: Context) -> None:
@@ -27,10 +27,10 @@ class Decision:
 
     def step(self) -> Step | None:
         stored = self._inventory.workload(self._key)
-        workload = self._context.view.workloads.by_uid.get(stored.uid) if stored else None
+        workload = self._context.state.workloads.by_uid.get(stored.uid) if stored else None
         if stored and not (workload and self._owns(workload.queue)):
             return None
-        if self._context.view.unreadable.kinds and self._is_hidden(workload):
+        if self._context.state.unreadable.kinds and self._is_hidden(workload):
             return None
         members = {}
         for uid, member in self._inventory.under(self._key).items():
@@ -49,7 +49,7 @@ class Decision:
         if stored and record and workload:
             if record.is_linked and not (runner or record.leaving or self._is_kept(record, members)):
                 return record.delete_step(self._gone(record))
-            return Life(stored, record, workload, runner, self._desk, self._context).step()
+            return Lifecycle(stored, record, workload, runner, self._desk, self._context).step()
         return without_workload(self._key, runner, self._desk) if runner else None
 
     def _is_hidden(self, workload: Workload | None) -> bool:
@@ -58,7 +58,7 @@ class Decision:
         kinds = {each.kind.name for each in members}
         if workload and workload.made_for:
             kinds.add(workload.made_for.kind)
-        if not (problem := self._context.view.unreadable.hides_job(kinds)):
+        if not (problem := self._context.state.unreadable.hides_job(kinds)):
             return False
         for member in members if workload or self._owns(None) else ():
             obj = unpack(member.packed)
@@ -73,7 +73,7 @@ class Decision:
         route = self._desk.facts.direct(queue) if queue else None
         return self._context.owns((route.queue if route else "") or self._key[0])
 
-    def _runner(self, members: dict[str, Member], record: Record | None) -> tuple[Runner | None, Step | None]:
+    def _runner(self, members: dict[str, GroupPod], record: Record | None) -> tuple[Runner | None, Step | None]:
         """What may run on the Workload, and a step for what names it and may not."""
         order = sorted(members, key=lambda uid: (not (record and uid in record.owners), members[uid].arrival))
         candidates = self._candidates([(uid, members[uid]) for uid in order], record)
@@ -89,7 +89,7 @@ class Decision:
             return self._unqueued(chosen, record)
         return chosen, None
 
-    def _candidates(self, members: list[tuple[str, Member]], record: Record | None) -> list[Runner]:
+    def _candidates(self, members: list[tuple[str, GroupPod]], record: Record | None) -> list[Runner]:
         runners: list[Runner] = []
         group = {uid: each for uid, each in members if each.kind is STATEFUL_SET or (each.pod and each.pod.grouped)}
         grouped = False
@@ -121,7 +121,7 @@ class Decision:
             return job, None
         return None, None if record else job.tidy()
 
-    def _is_kept(self, record: Record, members: dict[str, Member]) -> bool:
+    def _is_kept(self, record: Record, members: dict[str, GroupPod]) -> bool:
         """A StatefulSet keeps its Workload between pods, and with it its place and its back-off."""
         return any(each.kind is STATEFUL_SET for each in members.values()) and not record.finished
 
@@ -134,7 +134,7 @@ class Decision:
                 beliefs.append(Belief(owner.kind.api, record.namespace, owner.name, uid=uid))
         return beliefs
 
-    def _for_child(self, member: Member) -> Step | None:
+    def _for_child(self, member: GroupPod) -> Step | None:
         """A gated pod that its maker's admission covers."""
         if not (member.pod and member.pod.gated and member.pod.live and self._owns(None)):
             return None
@@ -142,6 +142,6 @@ class Decision:
         return Step([ungated(pod)]) if kueue_keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) else None
 
 
-def _queue_of(member: Member) -> QueueRef:
+def _queue_of(member: GroupPod) -> QueueRef:
     metadata = Fields(unpack(member.packed)).child("metadata")
     return QueueRef(Via.LOCAL_QUEUE, metadata.text("namespace"), metadata.child("labels").text(kueue_keys.QUEUE_LABEL))

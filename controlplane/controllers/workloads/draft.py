@@ -16,7 +16,7 @@ from watchers.workloads.members import Key
 from watchers.workloads.needs import digest, needs_of
 from watchers.workloads.operator_labels import labelled_template
 from watchers.workloads.origin import Origin
-from watchers.workloads.podsets import PodSet, descend, whole_number
+from watchers.workloads.podsets import WorkloadPodSet, descend, whole_number
 from watchers.workloads.topology import topology_request
 from watchers.workloads.workload import MOST_POD_SETS
 
@@ -50,7 +50,7 @@ def link(workload: Object, owners: list[Object], others: Sequence[Object] = ()) 
 
 class Draft:
     def __init__(
-        self, kind: JobKind, job: Fields, sets: Sequence[PodSet], queue: QueueRef, arrival: int, facts: Facts
+        self, kind: JobKind, job: Fields, sets: Sequence[WorkloadPodSet], queue: QueueRef, arrival: int, facts: Facts
     ) -> None:
         """For a group, `job` is its first pod."""
         self.sets, self._kind, self._job, self._queue = sets, kind, job, queue
@@ -157,7 +157,7 @@ class Draft:
             spec["maximumExecutionTimeSeconds"] = limit
         return spec
 
-    def _pod_set(self, pod_set: PodSet) -> Object:
+    def _pod_set(self, pod_set: WorkloadPodSet) -> Object:
         labelled = labelled_template(self._kind.name, self._metadata.text("name"), pod_set)
         entry: Object = {"name": pod_set.name, "count": pod_set.size, "template": labelled}
         if pod_set.minimum is not None and pod_set.minimum < pod_set.size:

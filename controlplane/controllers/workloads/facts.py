@@ -15,7 +15,7 @@ _Value = TypeVar("_Value")
 _Question = tuple[Callable[[Any], object], Hashable]
 
 
-class Policy(NamedTuple):
+class QueueFacts(NamedTuple):
     """Of a queue."""
 
     valid: bool = False
@@ -60,7 +60,7 @@ class Facts:
     def direct(self, ref: QueueRef) -> Route | None:
         return self._ask(self._direct, ref)
 
-    def policy(self, queue: QueueId) -> Policy:
+    def policy(self, queue: QueueId) -> QueueFacts:
         return self._ask(self._policy, queue)
 
     def flavor(self, name: str) -> Flavor | None:
@@ -88,10 +88,12 @@ class Facts:
     def _direct(self, ref: QueueRef) -> Route | None:
         return self._queues.direct(ref, ref.namespace)
 
-    def _policy(self, queue: QueueId) -> Policy:
+    def _policy(self, queue: QueueId) -> QueueFacts:
         if account := self._queues.accounts.get(queue):
-            return Policy(not account.problem, account.stop, account.queue.checks, account.queue.holds_suspended_jobs)
-        return Policy()
+            return QueueFacts(
+                not account.problem, account.stop, account.queue.checks, account.queue.holds_suspended_jobs
+            )
+        return QueueFacts()
 
     def _flavor(self, name: str) -> Flavor | None:
         return self._queues.flavors.get(name)

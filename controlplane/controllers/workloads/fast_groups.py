@@ -8,7 +8,7 @@ from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.readers.requests import effective_requests, template_requests
-from watchers.workloads.members import Member
+from watchers.workloads.members import GroupPod
 from watchers.workloads.mirror import unpack
 from watchers.workloads.needs import needs_of
 from watchers.workloads.pods import PodState
@@ -20,13 +20,13 @@ _REVISION = "controller-revision-hash"
 class QueuedPod(NamedTuple):
     uid: str
     state: PodState
-    member: Member
+    member: GroupPod
 
     def obj(self) -> Object:
         return unpack(self.member.packed)
 
 
-class Keeper(NamedTuple):
+class FastGroups(NamedTuple):
     """The queued StatefulSet that makes all the pods of a group."""
 
     replicas: int
@@ -43,17 +43,19 @@ class Keeper(NamedTuple):
         return _revision(pod) == self.revision
 
 
-def keeper_of(stateful_sets: Collection[Member]) -> Keeper | None:
+def keeper_of(stateful_sets: Collection[GroupPod]) -> FastGroups | None:
     if len(stateful_sets) != 1:
         return None
     root = Fields(unpack(next(iter(stateful_sets)).packed))
     if not descend(root, ("metadata", "labels")).text(kueue_keys.QUEUE_LABEL):
         return None
     partition = descend(root, ("spec", "updateStrategy", "rollingUpdate")).integer("partition")
-    return Keeper(root.child("spec").integer("replicas", 1), root.child("status").text("updateRevision"), partition > 0)
+    return FastGroups(
+        root.child("spec").integer("replicas", 1), root.child("status").text("updateRevision"), partition > 0
+    )
 
 
-def model(gated: list[QueuedPod], keeper: Keeper | None) -> QueuedPod:
+def model(gated: list[QueuedPod], keeper: FastGroups | None) -> QueuedPod:
     """The pod that stands for the group: the newest, since its maker may have changed its mind, or of two
     revisions that are to run side by side, the one that covers both."""
     if not (keeper and keeper.partitioned):
@@ -67,7 +69,7 @@ def template_of(record: Record) -> Fields:
     return next(iter(record.pod_sets.values()), Fields({})).child("template")
 
 
-def seated(pod: QueuedPod, record: Record, keeper: Keeper | None) -> QueuedPod:
+def seated(pod: QueuedPod, record: Record, keeper: FastGroups | None) -> QueuedPod:
     """A pod of a fast group that differs from the admitted one takes its place if that is enough for it."""
     if not pod.state.gated or pod.state.role in record.sizes or len(record.sizes) != 1:
         return pod
@@ -79,8 +81,8 @@ def seated(pod: QueuedPod, record: Record, keeper: Keeper | None) -> QueuedPod:
 
 def covers(template: Fields, pod: Fields) -> bool:
     """Whether the pod can run wherever the template can, and on no more."""
-    granted, asked = _requests(template), _requests(pod)
-    return _rules(template) == _rules(pod) and all(amount <= granted.get(name, 0) for name, amount in asked.items())
+    assignment, asked = _requests(template), _requests(pod)
+    return _rules(template) == _rules(pod) and all(amount <= assignment.get(name, 0) for name, amount in asked.items())
 
 
 def _requests(pod: Fields) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cache.heap import Ranking
+from cache.heap import KeyedHeap
 from cache.model.workload import Workload
 from cache.state.cache import ClusterCache
 from controlplane.controllers.workloads.steps import Rank
@@ -13,14 +13,14 @@ _PATIENCE = 3.0  # seconds without a new Workload, after which those still expec
 
 
 class Intake:
-    def __init__(self, view: ClusterCache) -> None:
-        self._view = view
-        self._expected = Ranking[Key, Rank]()
+    def __init__(self, state: ClusterCache) -> None:
+        self._state = state
+        self._expected = KeyedHeap[Key, Rank]()
         self._expected_since = 0.0
         self._surveyed = False
         """Whether the jobs that were there at the start have been looked at."""
         self._held: dict[str, Workload] = {}
-        self._line = Ranking[str, Rank]()
+        self._line = KeyedHeap[str, Rank]()
 
     def expect(self, key: Key, rank: Rank | None) -> None:
         """With None, no Workload is about to be created under this key."""
@@ -36,28 +36,28 @@ class Intake:
         if key in self._expected:
             self._expected.discard(key)
             self._expected_since = now()
-        is_new = self._drop(uid) or uid not in self._view.workloads.by_uid
+        is_new = self._drop(uid) or uid not in self._state.workloads.by_uid
         rank = (-workload.priority, workload.created, workload.arrival or workload.version)
         if is_new and workload.pending and self._must_wait(rank):
             self._held[uid] = workload
             self._line.put(uid, rank)
             workload = replace(workload, pending=False)
-        self._view.put_workload(workload)
+        self._state.put_workload(workload)
 
     def remove(self, uid: str) -> None:
         self._drop(uid)
-        self._view.remove_workload(uid)
+        self._state.remove_workload(uid)
 
     def release(self) -> bool:
-        """Call it when every known job has been looked at. Returns whether the view has changed."""
+        """Call it when every known job has been looked at. Returns whether the state has changed."""
         if not self._surveyed:
             self._surveyed, self._expected_since = True, now()
         if self._expected and now() >= self._expected_since + _PATIENCE:
-            self._expected = Ranking()
+            self._expected = KeyedHeap()
         held = len(self._held)
         while (first := self._line.first()) and not self._must_wait(first[0]):
             self._line.discard(first[1])
-            self._view.put_workload(self._held.pop(first[1]))
+            self._state.put_workload(self._held.pop(first[1]))
         return len(self._held) < held
 
     @property

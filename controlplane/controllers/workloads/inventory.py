@@ -7,14 +7,14 @@ from cache.model.decision import Rejection
 from cache.state.counts import drop_from
 from watchers.api.protocol import Object
 from watchers.workloads.kinds import JobKind
-from watchers.workloads.members import Key, Member, read_member
+from watchers.workloads.members import GroupPod, Key, read_member
 from watchers.workloads.mirror import pack, unpack, version_of
 
 _LONGEST_LINEAGE = 8
 
 
 @dataclass(slots=True)
-class Stored:
+class StoredWorkload:
     uid: str
     key: Key
     version: int
@@ -27,16 +27,16 @@ class Stored:
 class Inventory:
     def __init__(self, changed: Callable[[Iterable[Key]], None]) -> None:
         self._changed = changed
-        self.workloads: dict[str, Stored] = {}
-        self.members: dict[str, Member] = {}
+        self.workloads: dict[str, StoredWorkload] = {}
+        self.members: dict[str, GroupPod] = {}
         self.departed = set[str]()
         """Owners of Workloads whose deletion was seen, and so needs no confirming."""
         self.complaints: dict[str, str] = {}
         """What was last said to each object."""
-        self._named: dict[Key, Stored] = {}
+        self._named: dict[Key, StoredWorkload] = {}
         self._owned: dict[str, dict[Key, None]] = {}
-        self._under: dict[Key, dict[str, Member]] = {}
-        self._children: dict[str, dict[str, Member]] = {}
+        self._under: dict[Key, dict[str, GroupPod]] = {}
+        self._children: dict[str, dict[str, GroupPod]] = {}
 
     def also_tell(self, changed: Callable[[Iterable[Key]], None]) -> None:
         earlier = self._changed
@@ -50,20 +50,20 @@ class Inventory:
     def every_key(self) -> list[Key]:
         return list(self._under | self._named)
 
-    def workload(self, key: Key) -> Stored | None:
+    def workload(self, key: Key) -> StoredWorkload | None:
         return self._named.get(key)
 
-    def under(self, key: Key) -> dict[str, Member]:
+    def under(self, key: Key) -> dict[str, GroupPod]:
         return self._under.get(key, {})
 
     def object_of(self, key: Key) -> Object | None:
         """The job, or else its Workload."""
-        known: list[Member | Stored | None] = [*self.under(key).values(), self.workload(key)]
+        known: list[GroupPod | StoredWorkload | None] = [*self.under(key).values(), self.workload(key)]
         return unpack(known[0].packed) if known[0] else None
 
-    def ancestors(self, member: Member) -> Iterator[Member | None]:
+    def ancestors(self, member: GroupPod) -> Iterator[GroupPod | None]:
         """It ends with None at one that has not been seen."""
-        above: Member | None = member
+        above: GroupPod | None = member
         for _ in range(_LONGEST_LINEAGE):
             if above is None or not above.parent:
                 return
@@ -74,7 +74,7 @@ class Inventory:
         self._replace_workload(uid, old, obj)
         self.departed.difference_update(owner for owner in (old.owners if old else ()) if owner not in self._owned)
 
-    def _replace_workload(self, uid: str, old: Stored | None, obj: Object | None) -> None:
+    def _replace_workload(self, uid: str, old: StoredWorkload | None, obj: Object | None) -> None:
         if old and self._named.get(old.key) is old:
             del self._named[old.key]
             self._disown(old)
@@ -85,7 +85,9 @@ class Inventory:
         metadata = obj["metadata"]
         key = metadata["namespace"], metadata["name"]
         owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
-        new = self.workloads[uid] = Stored(uid, key, version_of(obj), pack(obj), owners, old.told if old else None)
+        new = self.workloads[uid] = StoredWorkload(
+            uid, key, version_of(obj), pack(obj), owners, old.told if old else None
+        )
         if (namesake := self._named.get(key)) is None or namesake.version < new.version:
             if namesake:  # Its deletion is still to be seen.
                 self._disown(namesake)
@@ -114,7 +116,7 @@ class Inventory:
         if not (old and new) or (old.key, old.parent) != (new.key, new.parent):
             self._changed((*self._owned.get(uid, ()), *self._descendants(uid, _LONGEST_LINEAGE)))
 
-    def _disown(self, stored: Stored) -> None:
+    def _disown(self, stored: StoredWorkload) -> None:
         for owner in stored.owners:
             drop_from(self._owned, owner, stored.key)
 

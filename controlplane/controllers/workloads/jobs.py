@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from cache.model.queue import QueueRef, Via
-from cache.model.workload import Grant, SetGrant
+from cache.model.workload import Admission, PodSetAssignment
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.facts import Facts
@@ -16,19 +16,19 @@ from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads.members import Member, asks_kube_queue, is_switched_off, managed_by
+from watchers.workloads.members import GroupPod, asks_kube_queue, is_switched_off, managed_by
 from watchers.workloads.mirror import unpack
 from watchers.workloads.needs import digest
 from watchers.workloads.origin import read_versioned, versioned
 from watchers.workloads.pods import marked
-from watchers.workloads.podsets import Path, PodSet, descend
+from watchers.workloads.podsets import Path, WorkloadPodSet, descend
 from watchers.workloads.progress import Outcome
 
 _SEAT = ("metadata", "annotations")
 
 
 class JobRunner:
-    def __init__(self, member: Member, record: Record | None, desk: Desk) -> None:
+    def __init__(self, member: GroupPod, record: Record | None, desk: Desk) -> None:
         self._member, self._kind, self._record, self._facts = member, member.kind, record, desk.facts
         self._obj, self._complain = unpack(member.packed), desk.complain
         self._job = Fields(self._obj)
@@ -112,22 +112,24 @@ class JobRunner:
             return self.draft.needs != record.origin.needs
         return not self.draft or {each.name: each.size for each in self._sets} != record.sizes
 
-    def start(self, record: Record, grant: Grant) -> Step | None:
+    def start(self, record: Record, admission: Admission) -> Step | None:
         if self.running:
             ours = self._added.text("workload") == record.uid
             return None if ours else self.stop("", "It was resumed by hand, and lacks what its admission adds")
-        if not all(additions.flavors_known(each, self._facts) for each in grant.sets):
+        if not all(additions.flavors_known(each, self._facts) for each in admission.sets):
             return None
         if not record.status.has("clusterName") and self.runs_elsewhere:
             field = ".".join(self._kind.managed_by)
             raise additions.ConflictError(
-                f"{field} is {kueue_keys.MULTIKUEUE}, but {grant.queue} has no MultiKueue check"
+                f"{field} is {kueue_keys.MULTIKUEUE}, but {admission.queue} has no MultiKueue check"
             )
         if thaw := self._thaw():
             return thaw
         obj = self._restored()
         note = (
-            {"workload": record.uid} | self._add(obj, record, grant) | ({"annotated": True} if self._annotated else {})
+            {"workload": record.uid}
+            | self._add(obj, record, admission)
+            | ({"annotated": True} if self._annotated else {})
         )
         annotations = additions.made(obj, "metadata", "annotations")
         annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
@@ -135,7 +137,7 @@ class JobRunner:
             return Step([Write("PUT", self._kind.api, obj)])
         annotations.pop(kueue_keys.ACK_SUSPEND_ANNOTATION, None)
         additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = False
-        notice = Notice(self.regarding, "Started", f"Admitted by {grant.queue}")
+        notice = Notice(self.regarding, "Started", f"Admitted by {admission.queue}")
         return Step([Write("PUT", self._kind.api, obj)], [notice], [record.belief])
 
     def stop(self, reason: str, message: str) -> Step | None:
@@ -155,36 +157,36 @@ class JobRunner:
             return None
         return self._thaw() or Step([Write("PUT", self._kind.api, self._restored())])
 
-    def as_granted(self, grant: Grant) -> Object:
+    def as_admitted(self, admission: Admission) -> Object:
         """A copy of the job as its user wrote it, at the size that has quota."""
-        obj, sizes = self._restored(), {each.name: each.size for each in grant.sets}
+        obj, sizes = self._restored(), {each.name: each.size for each in admission.sets}
         for pod_set in self._sets:
             if pod_set.minimum and (size := sizes.get(pod_set.name, pod_set.size)) < pod_set.size:
                 _resize(obj, pod_set, size)
         return obj
 
-    def _add(self, obj: Object, record: Record, grant: Grant) -> Object:
+    def _add(self, obj: Object, record: Record, admission: Admission) -> Object:
         """Returns what the annotation is to say of it."""
         sets, done = {each.name: each for each in self._sets}, record.reclaimable
         added = {}
-        for granted in grant.sets:
-            if not (pod_set := sets.get(granted.name)):
-                raise additions.ConflictError(f"The job has no pod set {granted.name}")
+        for assignment in admission.sets:
+            if not (pod_set := sets.get(assignment.name)):
+                raise additions.ConflictError(f"The job has no pod set {assignment.name}")
             if self._kind.patch:
                 template = copy.deepcopy(dict(pod_set.template))
-                added[granted.name] = _only(template, self._add_to(template, record, granted))
+                added[assignment.name] = _only(template, self._add_to(template, record, assignment))
             elif (template := _template_at(obj, pod_set)) is not None:
-                added[granted.name] = self._add_to(template, record, granted)
-                if pod_set.minimum and granted.size < pod_set.size - done.get(granted.name, 0):
-                    added[granted.name] |= _resize(obj, pod_set, granted.size)
+                added[assignment.name] = self._add_to(template, record, assignment)
+                if pod_set.minimum and assignment.size < pod_set.size - done.get(assignment.name, 0):
+                    added[assignment.name] |= _resize(obj, pod_set, assignment.size)
         if self._kind.patch:
             self._kind.patch(obj, added)
             return {"patches": digest(added)}
         return {"sets": added}
 
-    def _add_to(self, template: Object, record: Record, granted: SetGrant) -> Object:
-        added = additions.add(template, record, granted, self._facts)
-        return added | additions.add_gate(template, granted, self._facts)
+    def _add_to(self, template: Object, record: Record, assignment: PodSetAssignment) -> Object:
+        added = additions.add(template, record, assignment, self._facts)
+        return added | additions.add_gate(template, assignment, self._facts)
 
     def _thaw(self) -> Step | None:
         if not self._job.child("status").has(self._kind.freezes_templates):
@@ -218,7 +220,7 @@ class JobRunner:
         return Fields(self._restored() if self._added.raw else self._obj)
 
     @cached_property
-    def _sets(self) -> list[PodSet]:
+    def _sets(self) -> list[WorkloadPodSet]:
         return self._kind.pod_sets(self._original, self._facts)
 
     def _restored(self) -> Object:
@@ -250,12 +252,12 @@ def _at(holder: Any, path: Path) -> Any:
     return holder
 
 
-def _template_at(obj: Object, pod_set: PodSet) -> Any:
+def _template_at(obj: Object, pod_set: WorkloadPodSet) -> Any:
     with suppress(LookupError, TypeError):
         return _at(obj, pod_set.path) if pod_set.path else None
 
 
-def _resize(obj: Object, pod_set: PodSet, size: int) -> Object:
+def _resize(obj: Object, pod_set: WorkloadPodSet, size: int) -> Object:
     was = {}
     for path in pod_set.size_paths:
         holder = _at(obj, path[:-1])

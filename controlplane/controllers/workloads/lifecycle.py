@@ -5,7 +5,7 @@ from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.additions import ConflictError
 from controlplane.controllers.workloads.draft import link
-from controlplane.controllers.workloads.inventory import Stored
+from controlplane.controllers.workloads.inventory import StoredWorkload
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.rules import Rules
 from controlplane.controllers.workloads.runner import Desk, Runner
@@ -37,9 +37,15 @@ def refuse(runner: Runner, problem: str, desk: Desk) -> None:
     desk.complain(Notice(job, "CannotQueue", f"{job.kind} {quote(job.name)}: {problem}", warns=True))
 
 
-class Life:
+class Lifecycle:
     def __init__(
-        self, stored: Stored, record: Record, workload: Workload, runner: Runner | None, desk: Desk, context: Context
+        self,
+        stored: StoredWorkload,
+        record: Record,
+        workload: Workload,
+        runner: Runner | None,
+        desk: Desk,
+        context: Context,
     ) -> None:
         self._stored, self._record, self._workload, self._runner = stored, record, workload, runner
         self._desk, self._context = desk, context
@@ -89,7 +95,7 @@ class Life:
         record, runner, rules = self._record, self._runner, self._rules
         if runner and (step := self._restate(runner) or rules.reclaiming(runner.reclaimable)):
             return step
-        if self._context.view.reservations.assumed_for(record.uid):  # Any write would make its admission fail.
+        if self._context.state.reservations.assumed_for(record.uid):  # Any write would make its admission fail.
             return None
         return rules.requeueing() or rules.explanation(self._context.reason(record.uid), self._stored)
 
@@ -114,7 +120,7 @@ class Life:
             return step
         if runner and (step := self._running(runner)):
             return step
-        never_came = self._context.view.workloads.pods_never_came(record.uid)
+        never_came = self._context.state.workloads.pods_never_came(record.uid)
         return (
             rules.ready_checks()
             or (rules.readiness(runner.ready) if runner else None)
@@ -122,7 +128,7 @@ class Life:
         )
 
     def _running(self, runner: Runner) -> Step | None:
-        record, grant = self._record, self._workload.grant
+        record, admission = self._record, self._workload.admission
         if runner.leaving:
             return None
         if runner.outgrown(record):
@@ -131,7 +137,7 @@ class Life:
         if runner.unlisted(record):
             return self._link(runner)
         try:
-            if record.admitted and grant and (step := runner.start(record, grant)):
+            if record.admitted and admission and (step := runner.start(record, admission)):
                 return step
         except ConflictError as error:
             notice = Notice(runner.regarding, _FAILED_TO_START, str(error), warns=True)
@@ -153,7 +159,7 @@ class Life:
             return None
         # A job's status lags behind its pods. The wait is bounded, since any pod can claim to be one of them.
         patience = record.conditions[types.EVICTED].since + self._context.settings.victim_timeout
-        pods = self._context.view.workloads.pods_of(self._workload).values()
+        pods = self._context.state.workloads.pods_of(self._workload).values()
         if record.now < patience and any(not (pod.finished or pod.terminating or pod.gated) for pod in pods):
             self._desk.wake_at(record.now + _POD_POLL)
             return None

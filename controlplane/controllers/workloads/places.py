@@ -53,15 +53,15 @@ class Places:
         return assigned | dict(zip(unranked, map(dict, free.elements()), strict=False))
 
 
-def places_of(view: ClusterState, record: Record, name: str) -> Places | None:
+def places_of(state: ClusterState, record: Record, name: str) -> Places | None:
     """None for a pod set that is not on a topology flavor."""
     assignments = record.status.child("admission").children("podSetAssignments")
     assignment = next((each for each in assignments if each.text("name", MAIN) == name), None)
-    workload = view.workloads.by_uid.get(record.uid)
+    workload = state.workloads.by_uid.get(record.uid)
     template = next((each for each in workload.templates if each.name == name), None) if workload else None
     if not (assignment and workload and template and assignment.has("topologyAssignment")):
         return None
-    flavors = filter(None, map(view.queues.flavors.get, sorted(assignment.child("flavors").labels().values())))
+    flavors = filter(None, map(state.queues.flavors.get, sorted(assignment.child("flavors").labels().values())))
     levels = next((flavor.levels for flavor in flavors if flavor.levels), ())
     if not (levels or (template.layout and template.layout.required)):
         return None
@@ -70,7 +70,7 @@ def places_of(view: ClusterState, record: Record, name: str) -> Places | None:
     slices = [each for each in layout.slices if each.size > 1]
     ranks = _by_rank(assignment, size)
     if not (template.pod.ours and levels and all(map(_node_name, ranks))):
-        return Places([_host(view, levels, each) for each in ranks], request, sliced=bool(slices))
+        return Places([_host(state, levels, each) for each in ranks], request, sliced=bool(slices))
 
     # Rouse's own pods have seats on their nodes, and are bound only to the level that they require. A pod that
     # replaces one of them can then take any node of that domain.
@@ -85,7 +85,7 @@ def places_of(view: ClusterState, record: Record, name: str) -> Places | None:
     domains: list[_Domain | None] = []
     length = slices[-1].size if slices else max(1, len(ranks))
     for run in (ranks[start : start + length] for start in range(0, len(ranks), length)):
-        domains += [_domain_of(view, [*run, *partners], shared)] * len(run)
+        domains += [_domain_of(state, [*run, *partners], shared)] * len(run)
     return Places(domains, request, sliced=bool(slices), shared=() if slices else shared)
 
 
@@ -100,15 +100,15 @@ def _node_name(assigned: Labels) -> str:
     return assigned.get(HOSTNAME_LEVEL) or assigned.get(NODE_LEVEL, "")
 
 
-def _node_labels(view: ClusterState, assigned: Labels) -> Labels:
-    node = view.nodes.get(_node_name(assigned))
+def _node_labels(state: ClusterState, assigned: Labels) -> Labels:
+    node = state.nodes.get(_node_name(assigned))
     return node.labels if node else {}
 
 
-def _host(view: ClusterState, levels: tuple[str, ...], assigned: Labels) -> _Domain | None:
+def _host(state: ClusterState, levels: tuple[str, ...], assigned: Labels) -> _Domain | None:
     if NODE_LEVEL not in assigned:
         return tuple(assigned.items())
-    labels = _node_labels(view, assigned)
+    labels = _node_labels(state, assigned)
     return _values(labels, (HOSTNAME_LEVEL,) if HOSTNAME_LEVEL in labels or not levels else levels)
 
 
@@ -116,9 +116,9 @@ def _required_levels(layout: SetLayout, levels: tuple[str, ...]) -> tuple[str, .
     return levels[: max((index for index, label in enumerate(levels, 1) if label in layout.required), default=0)]
 
 
-def _domain_of(view: ClusterState, together: Sequence[Labels], levels: tuple[str, ...]) -> _Domain | None:
+def _domain_of(state: ClusterState, together: Sequence[Labels], levels: tuple[str, ...]) -> _Domain | None:
     """That of most of their nodes, since some may be gone or relabelled. A pod that is alone can do without one."""
-    found = Counter(_values(_node_labels(view, each), levels) for each in together)
+    found = Counter(_values(_node_labels(state, each), levels) for each in together)
     del found[None]
     return max(found, key=found.__getitem__, default=() if len(together) == 1 else None)
 

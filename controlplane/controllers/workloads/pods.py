@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cache.model.queue import QueueRef, Via
 from cache.model.selectors import Labels
-from cache.model.workload import Grant
+from cache.model.workload import Admission
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.fast_groups import QueuedPod, keeper_of, model, seated, template_of
@@ -22,10 +22,10 @@ from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.conditions import FINISHED
 from watchers.workloads.kinds import POD, STATEFUL_SET
-from watchers.workloads.members import Key, Member
+from watchers.workloads.members import GroupPod, Key
 from watchers.workloads.mirror import unpack
 from watchers.workloads.pods import STOP_CONDITION, PodState, marked
-from watchers.workloads.podsets import PodSet, of_pod, whole_number
+from watchers.workloads.podsets import WorkloadPodSet, of_pod, whole_number
 from watchers.workloads.progress import Outcome
 
 _WRITES_AT_ONCE = 32
@@ -33,7 +33,7 @@ _ENDS = ("Succeeded", "Failed")
 
 
 class PodRunner:
-    def __init__(self, key: Key, members: dict[str, Member], record: Record | None, desk: Desk) -> None:
+    def __init__(self, key: Key, members: dict[str, GroupPod], record: Record | None, desk: Desk) -> None:
         """At least one of the members is a pod."""
         self._namespace, self._record, self._desk = key[0], record, desk
         pods = (QueuedPod(uid, each.pod, each) for uid, each in members.items() if each.pod)
@@ -148,10 +148,10 @@ class PodRunner:
         # A pod that has started would be lost, so only a group that has none may start over.
         return all(pod.state.gated and record.sizes != {pod.state.role: pod.state.total} for pod in self._live)
 
-    def start(self, record: Record, grant: Grant) -> Step | None:
-        sets = {each.name: each for each in grant.sets}
+    def start(self, record: Record, admission: Admission) -> Step | None:
+        sets = {each.name: each for each in admission.sets}
         starting = [pod for pod in self._sorted_out[0] if pod.state.gated and pod.state.role in sets]
-        if not (starting and all(additions.flavors_known(each, self._desk.facts) for each in grant.sets)):
+        if not (starting and all(additions.flavors_known(each, self._desk.facts) for each in admission.sets)):
             return None
 
         domains = self._domains(record, starting)
@@ -164,7 +164,7 @@ class PodRunner:
             return ungated(obj)
 
         placed = (pod for pod in starting if pod.uid in domains)
-        step = self._step(placed, ungate, "Started", f"Admitted by {grant.queue}")
+        step = self._step(placed, ungate, "Started", f"Admitted by {admission.queue}")
         return step and step._replace(beliefs=[record.belief])
 
     def _domains(self, record: Record, starting: list[QueuedPod]) -> dict[str, Labels]:
@@ -226,7 +226,7 @@ class PodRunner:
             (outside if room[pod.state.role] < 0 and pod.state.gated else inside).append(pod)
         return inside, outside
 
-    def _pod_set(self, name: str, pods: Sequence[Fields], size: int) -> PodSet:
+    def _pod_set(self, name: str, pods: Sequence[Fields], size: int) -> WorkloadPodSet:
         """A volume that is one pod's own says nothing about where the others can run."""
         [pod_set] = of_pod(pods[0], {})
         spec = pod_set.template["spec"]

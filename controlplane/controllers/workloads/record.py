@@ -20,7 +20,7 @@ from watchers.workloads.podsets import MAIN
 _LONGEST_MESSAGE = 32_000
 
 
-class Owner(NamedTuple):
+class WorkloadOwner(NamedTuple):
     kind: JobKind
     name: str
 
@@ -95,15 +95,15 @@ class Record:
         )
 
     @cached_property
-    def owners(self) -> dict[str, Owner]:
+    def owners(self) -> dict[str, WorkloadOwner]:
         """By uid, those of the kinds that Rouse manages."""
         owners = {}
         for each in self.metadata.children("ownerReferences"):
             if kind := kind_of(each.text("apiVersion"), each.text("kind")):
-                owners[each.text("uid")] = Owner(kind, each.text("name"))
+                owners[each.text("uid")] = WorkloadOwner(kind, each.text("name"))
         uid = self.metadata.child("labels").text(kueue_keys.JOB_UID_LABEL)
         if uid and (kind := kind_of(self.origin.api_version, self.origin.kind)):
-            owners[uid] = Owner(kind, self.origin.name)
+            owners[uid] = WorkloadOwner(kind, self.origin.name)
         return owners
 
     @property

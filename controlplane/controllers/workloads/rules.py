@@ -7,7 +7,7 @@ from cache.model.queue import Stop
 from cache.model.workload import Workload
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.facts import Facts
-from controlplane.controllers.workloads.inventory import Stored
+from controlplane.controllers.workloads.inventory import StoredWorkload
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Lane, Step
 from controlplane.runtime.settings import Settings
@@ -95,10 +95,10 @@ class Rules:
         return None
 
     def ready_checks(self) -> Step | None:
-        record, grant = self._record, self._workload.grant
-        if record.admitted or not grant or not (policy := self._facts.policy(grant.queue)).valid:
+        record, admission = self._record, self._workload.admission
+        if record.admitted or not admission or not (policy := self._facts.policy(admission.queue)).valid:
             return None
-        wanted = transitions.applying(policy.checks, grant)
+        wanted = transitions.applying(policy.checks, admission)
         if set(wanted) != {check.text("name") for check in record.checks}:
             transitions.set_checks(record, wanted)
             return record.status_step()
@@ -154,7 +154,7 @@ class Rules:
             return transitions.requeue(record)._replace(lane=Lane.TELL) if stopped[0] is Stop.NONE else None
         return transitions.requeue(record) if self._passed(until) else None
 
-    def explanation(self, rejection: Rejection | None, stored: Stored) -> Step | None:
+    def explanation(self, rejection: Rejection | None, stored: StoredWorkload) -> Step | None:
         record = self._record
         said = record.conditions[types.QUOTA_RESERVED]
         if stored.told and stored.told.message != said.message:
@@ -199,7 +199,7 @@ class Rules:
         """By the reason for an eviction. What an invalid queue says is not acted on."""
         workload = self._workload
         route = self._facts.route(workload.queue)
-        queue = workload.grant.queue if workload.grant else route.queue if route else ""
+        queue = workload.admission.queue if workload.admission else route.queue if route else ""
         policy = self._facts.policy(queue)
         return {
             types.CLUSTER_QUEUE_STOPPED: (policy.stop if policy.valid else Stop.NONE, queue),

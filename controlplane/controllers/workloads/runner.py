@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from cache.model.workload import Grant
+from cache.model.workload import Admission
 from controlplane.controllers.workloads.draft import Draft
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.places import Places
@@ -67,7 +67,7 @@ class Runner(Protocol):
     def outgrown(self, record: Record) -> bool:
         """Whether it needs something else than the quota was reserved for."""
 
-    def start(self, record: Record, grant: Grant) -> Step | None:
+    def start(self, record: Record, admission: Admission) -> Step | None:
         """Raises ConflictError."""
 
     def stop(self, reason: str, message: str) -> Step | None: ...

@@ -1,4 +1,4 @@
-"""The watches behind the inventory, the facts and the view's workloads."""
+"""The watches behind the inventory, the facts and the state's workloads."""
 
 from collections.abc import Callable
 from functools import partial
@@ -83,7 +83,7 @@ class Sources:
         self._context.wake()
 
     def _workloads_reached(self, version: int) -> None:
-        self._context.view.reservations.reach(version, Subject.WORKLOAD)
+        self._context.state.reservations.reach(version, Subject.WORKLOAD)
         self._context.wake()
 
     def _workload_class(self, _: str, name: str, obj: Object | None) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from cache.model.queue import Check
-from cache.model.reservation import Ground
-from cache.model.workload import Grant
+from cache.model.reservation import PreemptionReason
+from cache.model.workload import Admission
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Notice, Step
 from controlplane.kube.writers.timestamps import stamp
@@ -40,8 +40,8 @@ def fence(record: Record, cause: str) -> Step:
     return record.status_step()
 
 
-def applying(checks: Sequence[Check], grant: Grant) -> list[str]:
-    flavors = {flavor for each in grant.sets for (flavor, _), _ in each.each}
+def applying(checks: Sequence[Check], admission: Admission) -> list[str]:
+    flavors = {flavor for each in admission.sets for (flavor, _), _ in each.each}
     return [check.name for check in checks if not (check.flavors and flavors) or check.flavors & flavors]
 
 
@@ -57,8 +57,8 @@ def admit(record: Record) -> Step:
     return record.status_step(record.notice(types.ADMITTED, f"Admitted by {queue}"))
 
 
-def preempt(record: Record, ground: Ground, message: str) -> Step:
-    record.set(types.PREEMPTED, True, ground.value, message)
+def preempt(record: Record, reason: PreemptionReason, message: str) -> Step:
+    record.set(types.PREEMPTED, True, reason.value, message)
     return evict(record, types.PREEMPTED, message)._replace(notices=[record.notice(types.PREEMPTED, message)])
 
 
@@ -81,7 +81,7 @@ def release(record: Record) -> Step:
     past = past_runs(record.status) + (max(int(record.now) - admitted.since, 0) if admitted.holds else 0)
     for key in ("admission", "unhealthyNodes", types.PAST_RUNS, types.PAST_RUNS_V1BETA1):
         status.pop(key, None)
-    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it grants the time afresh.
+    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it admissions the time afresh.
         status[types.PAST_RUNS] = past
     record.set(types.QUOTA_RESERVED, False, "Pending", evicted.message)
     record.set(types.REQUEUED, evicted.reason in _STRAIGHT_BACK, evicted.reason, evicted.message)

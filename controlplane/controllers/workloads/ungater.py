@@ -73,13 +73,13 @@ class Ungater:
             self._agenda.look_at(waiting)
 
     def _decide(self, key: Key) -> Step | None:
-        view, gated, stored = self._context.view, self._gated.get(key), self._inventory.workload(key)
+        state, gated, stored = self._context.state, self._gated.get(key), self._inventory.workload(key)
         if not gated:
             self._told_lost.pop(key, None)
             return None
         self._agenda.look_later(key, _LOOK_AGAIN)
-        workload = view.workloads.by_uid.get(stored.uid) if stored else None
-        if not (stored and workload and self._may_write() and self._context.owns(view.workload_shard(workload))):
+        workload = state.workloads.by_uid.get(stored.uid) if stored else None
+        if not (stored and workload and self._may_write() and self._context.owns(state.workload_shard(workload))):
             return None
         record = Record(unpack(stored.packed), wall())
         if not record.admitted or record.evicted or record.finished:
@@ -88,7 +88,7 @@ class Ungater:
         for name in sorted({each.pod_set for each in gated.values()}):
             pods = {uid: unpack(each.packed) for uid, each in gated.items() if each.pod_set == name}
             started = (each.selector for each in self._live.get(key, {}).values() if each.pod_set == name)
-            places = places_of(view, record, name)
+            places = places_of(state, record, name)
             domains = places.assign(list(pods.values()), started) if places else {uid: {} for uid in pods}
             if places and places.lost and not domains:
                 self._tell_lost(key, record, name)

@@ -9,10 +9,10 @@ import numpy as np
 from cache.model.decision import QUEUE_REASONS, Reason
 from cache.model.hints import Room, Usable
 from cache.model.node import Node
-from cache.model.queue import JOBS, NO_FLAVOR, Extent, Queue, QueueId, Quota, Stock, Stop
+from cache.model.queue import JOBS, NO_FLAVOR, Extent, FlavorResource, Queue, QueueId, Quota, Stop
 from cache.model.resources import resources
 from cache.model.selectors import CORDON
-from cache.model.terms import Life
+from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from cache.state.transaction import Transaction
@@ -34,7 +34,7 @@ def _with_nodes(nodes: Sequence[Node], transaction: Transaction) -> None:
 
 
 def queue_rules(case: Case) -> Iterator[Change]:
-    account = case.view.queues.accounts.get(case.job.queue)
+    account = case.state.queues.accounts.get(case.job.queue)
     if account is None or case.job.obstacle:
         return
     queue, edited = account.queue, dict[QueueId, Queue]()
@@ -60,7 +60,7 @@ def more_quota(case: Case) -> Iterator[Change]:
         edited: dict[QueueId, Queue] = {}
         raised: dict[QueueId, list[str]] = {}
         for lack in lacks if queue else ():
-            for changed, amount in _enough_quota(case.view, edited, lack):
+            for changed, amount in _enough_quota(case.state, edited, lack):
                 raised.setdefault(changed, []).append(spelt(lack.resource, amount))
         if raised:
             text = " and ".join(f"the quota of {name} by {listed(more)}" for name, more in raised.items())
@@ -68,39 +68,39 @@ def more_quota(case: Case) -> Iterator[Change]:
             yield Change("Quota", text, 3.5, case.job, partial(_with_queues, edited))
 
 
-def _enough_quota(view: ClusterState, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
+def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
     """Raises one bottleneck after another, in `edited`. Returns which queues, and by how much."""
-    raised, own = Counter[QueueId](), view.queues.accounts[lack.queue]
+    raised, own = Counter[QueueId](), state.queues.accounts[lack.queue]
     for _ in range(2 * len(list(own.path()))):
-        with Transaction(view) as transaction:
+        with Transaction(state) as transaction:
             transaction.override_queues(edited)
-            account = view.queues.accounts[lack.queue]
-            room, limiting = account.bottleneck(lack.stock)
-            if room >= lack.needed or lack.stock in limiting.sized_by_nodes:
+            account = state.queues.accounts[lack.queue]
+            room, limiting = account.bottleneck(lack.flavor_resource)
+            if room >= lack.needed or lack.flavor_resource in limiting.sized_by_nodes:
                 break
-            overdrawn = max(0, limiting.held.get(lack.stock, 0) - limiting.ceiling[lack.stock])
+            overdrawn = max(0, limiting.held.get(lack.flavor_resource, 0) - limiting.ceiling[lack.flavor_resource])
             amount = lack.needed - room + overdrawn
-            queue = _raised(account, limiting, lack.stock, amount)
+            queue = _raised(account, limiting, lack.flavor_resource, amount)
         edited[queue.id] = queue
         raised[queue.id] += amount
     return list(raised.items())
 
 
-def _raised(own: Account, limiting: Account, stock: Stock, amount: int) -> Queue:
+def _raised(own: Account, limiting: Account, flavor_resource: FlavorResource, amount: int) -> Queue:
     """A stated ceiling is raised where it stands. Any other follows from entitlements, so its own is raised."""
-    if stock == JOBS:
+    if flavor_resource == JOBS:
         return limiting.queue._replace(most_jobs=(limiting.queue.most_jobs or 0) + amount)
-    stated = _quota(limiting.queue, stock)
-    if stated.ceiling == limiting.ceiling[stock]:
-        return _with_quota(limiting.queue, stated._replace(ceiling=limiting.ceiling[stock] + amount))
-    quota = _quota(own.queue, stock)
+    stated = _quota(limiting.queue, flavor_resource)
+    if stated.ceiling == limiting.ceiling[flavor_resource]:
+        return _with_quota(limiting.queue, stated._replace(ceiling=limiting.ceiling[flavor_resource] + amount))
+    quota = _quota(own.queue, flavor_resource)
     if own.queue.groups is not None or own.root.queue.extent is not Extent.ENTITLEMENTS:
         return _with_quota(own.queue, quota._replace(pool=(quota.pool or 0) + amount))
     return _with_quota(own.queue, quota._replace(nominal=(quota.nominal or 0) + amount))
 
 
-def _quota(queue: Queue, stock: Stock) -> Quota:
-    return next((each for each in queue.quotas if each[:2] == stock), Quota(*stock))
+def _quota(queue: Queue, flavor_resource: FlavorResource) -> Quota:
+    return next((each for each in queue.quotas if each[:2] == flavor_resource), Quota(*flavor_resource))
 
 
 def _with_quota(queue: Queue, quota: Quota) -> Queue:
@@ -108,13 +108,13 @@ def _with_quota(queue: Queue, quota: Quota) -> Queue:
 
 
 def uncordon(case: Case) -> Iterator[Change]:
-    view, traits = case.view, case.view.nodes.traits
+    state, traits = case.state, case.state.nodes.traits
     if not case.meets(Reason.TAINT, anywhere=True):
         return
     selected = np.logical_or.reduce([traits.selected(each.shape.rule.selector) for each in case.job.sets])
     rows = np.flatnonzero(selected & traits.taints.where(lambda taints: CORDON in taints)).tolist()
     sets = [each for each in case.job.sets if each.shape.requests]
-    rows.sort(key=lambda row: -sum(view.nodes.slots_on(row, each.shape.requests) for each in sets))
+    rows.sort(key=lambda row: -sum(state.nodes.slots_on(row, each.shape.requests) for each in sets))
     nodes = [node for row in rows[:_MOST_NODES] if (node := traits.nodes[row])]
     opened = [node._replace(taints=tuple(taint for taint in node.taints if taint != CORDON)) for node in nodes]
 
@@ -131,7 +131,7 @@ def more_nodes(case: Case) -> Iterator[Change]:
     most = min(sum(len(each.pods) for each in case.job.sets), _MOST_NODES)
     most = _MOST_NODES // 16 if case.job.min_free and most < _MOST_NODES // 16 else most
     for model in _models(case):
-        yield from case.least(most, partial(_like, case, model, _without_daemons(case.view, model)))
+        yield from case.least(most, partial(_like, case, model, _without_daemons(case.state, model)))
 
 
 def _like(case: Case, model: Node, empty: Node, count: int) -> Change:
@@ -143,8 +143,8 @@ def _like(case: Case, model: Node, empty: Node, count: int) -> Change:
 
 def _models(case: Case) -> list[Node]:
     """A node of each of the sizes that would take most of its pods. Its wakes have the rules of its flavors, too."""
-    nodes, models = case.view.nodes, dict[object, tuple[int, str, Node]]()
-    asks = [(wake.rule, wake.requests) for wake in case.rejection.wakes if isinstance(wake, Room | Usable)]
+    nodes, models = case.state.nodes, dict[object, tuple[int, str, Node]]()
+    asks = [(hint.rule, hint.requests) for hint in case.rejection.hints if isinstance(hint, Room | Usable)]
     for rule, requests in dict.fromkeys(asks or [(each.shape.rule, each.shape.requests) for each in case.job.sets]):
         slots = nodes.slots(requests, nodes.traits.usable(rule), nodes.offered)
         for row in np.flatnonzero(slots).tolist():
@@ -154,9 +154,9 @@ def _models(case: Case) -> list[Node]:
     return [node for _, _, node in sorted(models.values(), key=lambda each: each[:2])[:_MOST_MODELS]]
 
 
-def _without_daemons(view: ClusterState, node: Node) -> Node:
+def _without_daemons(state: ClusterState, node: Node) -> Node:
     left = Counter(dict(node.allocatable))
-    for pod in map(view.pods.get, view.residents.on_row.get(view.nodes.rows[node.name], ())):
-        if pod and pod.terms.life is Life.NODE:
+    for pod in map(state.pods.get, state.residents.on_row.get(state.nodes.rows[node.name], ())):
+        if pod and pod.terms.life is Lifetime.NODE:
             left -= Counter(dict(pod.shape.requests))
     return node._replace(allocatable=resources(left))

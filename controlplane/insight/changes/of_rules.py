@@ -37,10 +37,10 @@ def reshaped(job: Job, alter: Callable[[Shape], Shape]) -> Job:
 def tolerations(case: Case) -> Iterator[Change]:
     if not case.meets(Reason.TAINT, Reason.NO_FLAVOR, anywhere=True):
         return
-    traits, wanted = case.view.nodes.traits, set[tuple[Taint, ...]]()
+    traits, wanted = case.state.nodes.traits, set[tuple[Taint, ...]]()
     for rule in (each.shape.rule for each in case.job.sets):
         borne = traits.taints.values_on(traits.selected(rule.selector))
-        borne += [flavor.taints for flavor in case.view.queues.flavors.values() if case.job.workload]
+        borne += [flavor.taints for flavor in case.state.queues.flavors.values() if case.job.workload]
         wanted |= {tuple(t._replace(value="") for t in untolerated(taints, rule.tolerations)) for taints in borne}
     curable = (each for each in wanted if each and not any(taint.key.startswith(SYSTEM_TAINTS) for taint in each))
     for taints in sorted(curable, key=lambda each: (len(each), each))[:_MOST_TRIED]:
@@ -115,11 +115,15 @@ def network(case: Case) -> Iterator[Change]:
 
 def backfill(case: Case) -> Iterator[Change]:
     """The two ways into room that is reserved."""
-    job, view = case.job, case.view
+    job, state = case.job, case.state
     if not case.meets(Reason.RESERVED):
         return
-    starts = [hold.start for key, hold in view.reservations.backfill.items() if hold.start and key != job.key]
-    longest = int((max(starts, default=view.now) - view.now) // 60)
+    starts = [
+        reservation.start
+        for key, reservation in state.reservations.backfill.items()
+        if reservation.start and key != job.key
+    ]
+    longest = int((max(starts, default=state.now) - state.now) // 60)
 
     def within(fewer: int) -> Change:
         minutes = longest + 1 - fewer

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from cache.model.decision import QUEUE_REASONS, Reason
-from cache.model.job import Job, Need, Repeated
+from cache.model.job import Job, MinMembers, Repeated
 from cache.model.queue import Via
 from cache.model.resources import CPU, PODS
 from cache.model.shape import Shape, altered
@@ -26,10 +26,10 @@ def _size(kept: float) -> float:
 
 def fewer_pods(case: Case) -> Iterator[Change]:
     job = case.job
-    if job.obstacle or job.half_started or not job.needs or any(part.parts or part.slices for part in job.layout):
+    if job.obstacle or job.half_started or not job.minimums or any(part.parts or part.slices for part in job.layout):
         return
     index = max(range(len(job.sets)), key=lambda each: len(job.sets[each].pods))
-    needs = [need for need in job.needs if index in need.sets]
+    needs = [need for need in job.minimums if index in need.sets]
     if not needs or (job.workload and (layout := job.workload.templates[index].layout) and layout.slices):
         return
     before = max(need.pods for need in needs)
@@ -44,14 +44,16 @@ def fewer_pods(case: Case) -> Iterator[Change]:
 
 
 def _shrunk(job: Job, index: int, fewer: int) -> Job:
-    needs = tuple(need._replace(pods=max(1, need.pods - fewer)) if index in need.sets else need for need in job.needs)
+    needs = tuple(
+        need._replace(pods=max(1, need.pods - fewer)) if index in need.sets else need for need in job.minimums
+    )
     if job.workload is None:
         layout = (part._replace(need=max(0, part.need - fewer)) if index in part.sets else part for part in job.layout)
-        return replace(job, needs=needs, layout=tuple(layout))
+        return replace(job, minimums=needs, layout=tuple(layout))
     sets, templates, size = list(job.sets), list(job.workload.templates), needs[index].pods
     sets[index] = sets[index]._replace(pods=Repeated(templates[index].pod, size))
     templates[index] = templates[index]._replace(size=size, minimum=size)
-    return replace(job, sets=tuple(sets), needs=needs, workload=replace(job.workload, templates=tuple(templates)))
+    return replace(job, sets=tuple(sets), minimums=needs, workload=replace(job.workload, templates=tuple(templates)))
 
 
 def smaller_requests(case: Case) -> Iterator[Change]:
@@ -63,7 +65,7 @@ def smaller_requests(case: Case) -> Iterator[Change]:
     short |= asked.keys() if PODS in short or case.meets(Reason.NO_ARRANGEMENT) else set()
     steps = {name: _step(name) for name in sorted(short & asked.keys()) if asked[name] > _step(name)}
     # What it asks within a node was worked out from its requests, and would not follow them.
-    if not steps or any(each.shape.asks or each.seats for each in job.sets):
+    if not steps or any(each.shape.asks or each.admitted_as for each in job.sets):
         return
     caps = dict(steps)
 
@@ -71,7 +73,7 @@ def smaller_requests(case: Case) -> Iterator[Change]:
         cut = {name: cap for name, cap in caps.items() if cap < asked[name]} or caps
         words = (f"{spelt(name, cap)} instead of {spelt(name, asked[name]).split()[0]}" for name, cap in cut.items())
         several = len(job.sets) > 1
-        text = f"request {'at most ' * several}{listed(words)}{' in each pod' * bool(job.needs)}"
+        text = f"request {'at most ' * several}{listed(words)}{' in each pod' * bool(job.minimums)}"
         size = _size(min(cap / asked[name] for name, cap in cut.items()))
         return Change("SmallerRequests", text, size, reshaped(job, partial(_capped, cut)))
 
@@ -99,7 +101,7 @@ def _capped(caps: dict[str, int], old: Shape) -> Shape:
 
 
 def group(case: Case) -> Iterator[Change]:
-    job, gangs = case.job, [] if isinstance(case.job.key, str) else case.view.gangs.of_job(case.job.key)
+    job, gangs = case.job, [] if isinstance(case.job.key, str) else case.state.gangs.of_job(case.job.key)
     if job.min_free and any(lack.scope == "in the whole cluster" for lack in case.lacks):
         words = listed(spelt(lack.resource, lack.available) for lack in case.lacks)
         lowered = dict(job.min_free) | {lack.resource: lack.available for lack in case.lacks}
@@ -109,7 +111,7 @@ def group(case: Case) -> Iterator[Change]:
     if len(gangs) != 1 or len(job.key) != 1 or job.layout or gangs[0].key.declarer != "PodGroup":
         return
     pods = len(job.pods)
-    whole = replace(case.unblocked(), needs=(Need(pods, tuple(range(len(job.sets)))),))
+    whole = replace(case.unblocked(), minimums=(MinMembers(pods, tuple(range(len(job.sets)))),))
     if case.meets(Reason.GROUP_MISSING):
         yield Change("Group", f"create the PodGroup {gangs[0].key}, with minMember: {pods}", 1, whole)
     elif case.meets(Reason.MEMBERS_MISSING) and gangs[0].rule and not gangs[0].rule.role_minimums:
@@ -118,16 +120,16 @@ def group(case: Case) -> Iterator[Change]:
 
 
 def priority(case: Case) -> Iterator[Change]:
-    job, view = case.job, case.view
-    rivals = {each for by_priority in view.queues.priorities.values() for each in by_priority}
-    rivals |= {int(each) for each in view.residents.priorities_below(_SYSTEM_PRIORITY)}
-    rivals |= {-hold.rank[0] for key, hold in view.reservations.by_job.items() if key != job.key}
+    job, state = case.job, case.state
+    rivals = {each for by_priority in state.queues.priorities.values() for each in by_priority}
+    rivals |= {int(each) for each in state.residents.priorities_below(_SYSTEM_PRIORITY)}
+    rivals |= {-reservation.rank[0] for key, reservation in state.reservations.by_job.items() if key != job.key}
     rivals |= {first.priority} if (first := case.probe.ahead_of(job)) else set()
     values = sorted(each + 1 for each in rivals if job.priority <= each < _SYSTEM_PRIORITY)
 
     def raised(place: int) -> Change:
         value = values[place - 1]
-        classes = sorted((v, name) for name, v in view.gangs.priorities.items() if value <= v <= _SYSTEM_PRIORITY)
+        classes = sorted((v, name) for name, v in state.gangs.priorities.items() if value <= v <= _SYSTEM_PRIORITY)
         text = f"raise its priority from {job.priority} to {value} or more"
         text += f", as PriorityClass {classes[0][1]} would" if classes else ""
         pods = job.pod_priority if job.workload else value
@@ -140,10 +142,10 @@ def other_queue(case: Case) -> Iterator[Change]:
     job, workload = case.job, case.job.workload
     if not (workload and workload.subject is Subject.WORKLOAD and not workload.problem and case.meets(*QUEUE_REASONS)):
         return
-    routes = case.view.queues.setup.routes
+    routes = case.state.queues.setup.routes
     own = (ref for ref in routes if (ref.via, ref.namespace) == (Via.LOCAL_QUEUE, job.namespace))
     for ref in sorted(ref for ref in own if ref != workload.queue)[:_MOST_QUEUES]:
-        moved = workload_job(case.view, replace(workload, queue=ref))
+        moved = workload_job(case.state, replace(workload, queue=ref))
         if starts(case.probe.after(change := Change("OtherQueue", f"submit it to LocalQueue {ref.name}", 1.4, moved))):
             yield change
             return

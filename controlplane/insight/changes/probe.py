@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.backlog.backlog import Backlog
-from cache.model.decision import Cause, Holding, Plan, Reason, Rejection, Verdict, rejection_of
+from cache.model.decision import Cause, Decision, Plan, Reason, Rejection, Reserving, rejection_of
 from cache.model.job import Job
 from cache.state.cluster import ClusterState
 from cache.state.transaction import Transaction
@@ -34,45 +34,49 @@ class Change(NamedTuple):
 
 
 class Probe:
-    def __init__(self, view: ClusterState, backlog: Backlog, policy: Policy, seconds: float, *, scratch: bool) -> None:
+    def __init__(self, state: ClusterState, backlog: Backlog, policy: Policy, seconds: float, *, scratch: bool) -> None:
         """Only a `scratch` view, which nobody schedules by, is tried with other nodes or queues."""
-        self.view, self.scratch, self._backlog = view, scratch, backlog
+        self.state, self.scratch, self._backlog = state, scratch, backlog
         self._policy = policy._replace(reserve_after=0)  # A reservation is no start, and costs much to find.
         self._seconds_left = seconds
         self._ahead: dict[str, Job | None] = {}
 
-    def verdict(self, job: Job) -> Verdict:
+    def decision(self, job: Job) -> Decision:
         if not job.obstacle and self.ahead_of(job):
             return behind_others(job.queue)
-        return plan(self.view, job, self._policy)
+        return plan(self.state, job, self._policy)
 
     def ahead_of(self, job: Job) -> Job | None:
         """The job that a strict queue puts first, unless that is this one."""
-        account = self.view.queues.accounts.get(job.queue)
+        account = self.state.queues.accounts.get(job.queue)
         if job.running or not (account and account.queue.strict):
             return None
-        rank = FairOrder(self.view).rank
+        rank = FairOrder(self.state).rank
         if job.queue not in self._ahead:
-            lines = (self._backlog.line_of(each.key) for each in self._backlog.waiting() if each.queue == job.queue)
-            heads = (line.head()[1] for line in set(lines) if line and line.queue and not line.stands_aside)
+            classes = (self._backlog.class_of(each.key) for each in self._backlog.waiting() if each.queue == job.queue)
+            heads = (
+                eq_class.head()[1]
+                for eq_class in set(classes)
+                if eq_class and eq_class.queue and not eq_class.stands_aside
+            )
             self._ahead[job.queue] = min(heads, key=rank, default=None)
         first = self._ahead[job.queue]
         return first if first and first.key != job.key and rank(first) < rank(job) else None
 
-    def after(self, change: Change) -> Verdict:
+    def after(self, change: Change) -> Decision:
         if self._seconds_left <= 0:
             raise OutOfTimeError
         began = time.thread_time()
-        with Transaction(self.view) as transaction:
+        with Transaction(self.state) as transaction:
             change.edit(transaction)
-            verdict = self.verdict(change.job)
+            decision = self.decision(change.job)
         self._seconds_left -= time.thread_time() - began
-        return verdict
+        return decision
 
 
-def starts(verdict: Verdict) -> bool:
+def starts(decision: Decision) -> bool:
     """At once, or as soon as its victims have left."""
-    return isinstance(verdict, Plan) or (isinstance(verdict, Holding) and bool(verdict.hold.victims))
+    return isinstance(decision, Plan) or (isinstance(decision, Reserving) and bool(decision.reservation.victims))
 
 
 @dataclass
@@ -84,20 +88,20 @@ class Case:
     rejection: Rejection
 
     @property
-    def view(self) -> ClusterState:
-        return self.probe.view
+    def state(self) -> ClusterState:
+        return self.probe.state
 
     @cached_property
     def lacks(self) -> list[Lack]:
-        return shortfall(self.view, self.job, self.rejection)
+        return shortfall(self.state, self.job, self.rejection)
 
     def meets(self, *reasons: Reason, anywhere: bool = False) -> list[Cause]:
         causes = self.rejection.causes + (self.rejection.others if anywhere else ())
         return [cause for cause in causes if cause.reason in reasons]
 
-    def is_eased_by(self, verdict: Verdict) -> bool:
+    def is_eased_by(self, decision: Decision) -> bool:
         """Whether a kind of obstacle has gone, though another may remain."""
-        rejection = rejection_of(verdict)
+        rejection = rejection_of(decision)
         return rejection is None or not _kinds(self.rejection) <= _kinds(rejection)
 
     def least(self, most: int, change: Callable[[int], Change], *, easing: bool = True) -> Iterator[Change]:

@@ -15,7 +15,7 @@ from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Rem
 from controlplane.insight.holders import Holder
 from controlplane.insight.titles import Title
 from controlplane.insight.wording import WORDING
-from controlplane.planning.preemption.victim_groups import Unit
+from controlplane.planning.preemption.victim_groups import VictimGroup
 
 _OF_THE_JOB: tuple[Remedy, ...] = (
     of_size.group,
@@ -77,15 +77,15 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
     eased: list[tuple[Remedy, Change]] = []
     for remedy in first:
         for change in remedy(case):
-            if starts(verdict := case.probe.after(change)):
-                yield (change,), not isinstance(verdict, Plan)
-            elif steps > 1 and case.is_eased_by(verdict):
+            if starts(decision := case.probe.after(change)):
+                yield (change,), not isinstance(decision, Plan)
+            elif steps > 1 and case.is_eased_by(decision):
                 eased.append((remedy, change))
     for remedy, change in sorted(eased, key=lambda each: each[1].size):
         others = [each for each in later if each is not remedy]
-        with Transaction(case.view) as transaction:
+        with Transaction(case.state) as transaction:
             change.edit(transaction)
-            rejection = rejection_of(case.probe.verdict(change.job))
+            rejection = rejection_of(case.probe.decision(change.job))
             rest = Case(case.probe, change.job, rejection) if rejection else None
             found = min(_ways(rest, others, others, steps - 1), key=_size, default=None) if rest else None
         if found:
@@ -94,11 +94,11 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
 
 def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
     """The holders whose end would be enough, those that end first by preference, with none that is needless."""
-    view = case.view
-    units = {each.title: each.units(view) for each in holders[: 4 * _MOST_AWAITED] if not each.reserved}
+    state = case.state
+    units = {each.title: each.units(state) for each in holders[: 4 * _MOST_AWAITED] if not each.reserved}
 
     def end(title: Title) -> float:
-        return max((unit.ends(view.now) or math.inf for unit in units[title]), default=math.inf)
+        return max((unit.ends(state.now) or math.inf for unit in units[title]), default=math.inf)
 
     def without(titles: list[Title]) -> Change:
         text = f"wait for {listed(map(str, titles))} to end" if titles else ""
@@ -120,7 +120,7 @@ def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
         del order[last:]
 
 
-def _evict(units: list[Unit], transaction: Transaction) -> None:
+def _evict(units: list[VictimGroup], transaction: Transaction) -> None:
     for unit in units:
         for uid in unit.parts:
             transaction.evict(uid)

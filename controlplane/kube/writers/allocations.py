@@ -10,16 +10,16 @@ _ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, cpus.
 _PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare)
 
 
-def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
+def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
     """They are written by the bind itself."""
-    return {key: value for each in _ANNOTATIONS for key, value in each(view, claim).items()}
+    return {key: value for each in _ANNOTATIONS for key, value in each(state, assumed).items()}
 
 
-async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
+async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
     """Whether the pod may be bound now. It is asked again until it may, and never changes the pod.
 
     An ApiError counts as a failed try, and after several the claim is aborted."""
     for step in _PREPARATIONS:
-        if not await step(api, view, claim):
+        if not await step(api, state, assumed):
             return False
     return True

@@ -34,12 +34,12 @@ _FIRST_IN_LINE_SINCE: WeakKeyDictionary[ClusterState, dict[Reservation, float]] 
 _Parts = tuple[tuple[int, int, int], ...]
 
 
-def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
-    if not (parts := _parts(claim)):
+def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
+    if not (parts := _parts(assumed)):
         return {}
-    ask, cards = view.pods[claim.uid].shape.ask(CardAsk), [str(card) for card, _, _ in parts]
+    ask, cards = state.pods[assumed.uid].shape.ask(CardAsk), [str(card) for card, _, _ in parts]
     if ask is None or ask.want.agent is Agent.KOORDLET:
-        return {KOORDINATOR_ALLOCATION: _json({"gpu": _for_koordlet(view, claim.node, parts)})}
+        return {KOORDINATOR_ALLOCATION: _json({"gpu": _for_koordlet(state, assumed.node, parts)})}
     if ask.want.agent is Agent.ACK_TOPOLOGY:
         return dict.fromkeys((ACK_GROUP, "topology.kubernetes.io/gpu-visible"), ",".join(cards))
     notes = {ACK_ALLOCATION: _by_container(ask, cards, 0)}
@@ -49,58 +49,58 @@ def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
         notes |= {
             ACK_INDEX: cards[0],
             "ALIYUN_COM_GPU_MEM_POD": str(ask.want.share.memory),
-            "ALIYUN_COM_GPU_MEM_DEV": str(view.cards.decks.get(view.nodes.row(claim.node), Deck()).size.memory),
+            "ALIYUN_COM_GPU_MEM_DEV": str(state.cards.decks.get(state.nodes.row(assumed.node), Deck()).size.memory),
             "ALIYUN_COM_GPU_MEM_ASSIGNED": "false",
             "ALIYUN_COM_GPU_MEM_ASSUME_TIME": str(time.time_ns()),
         }
     return notes
 
 
-async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
+async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
     """The plugin tells pods of one size apart only by their order, so each waits until those before it are bound."""
-    rivals = _rivals(view, claim)
+    rivals = _rivals(state, assumed)
     if not rivals:
         return True
-    since, until = _FIRST_IN_LINE_SINCE.setdefault(view, {}), now() + _LONGEST_TURN
-    for settled in [each for each in since if view.reservations.assumed.get(each.uid) != each]:
+    since, until = _FIRST_IN_LINE_SINCE.setdefault(state, {}), now() + _LONGEST_TURN
+    for settled in [each for each in since if state.reservations.assumed.get(each.uid) != each]:
         del since[settled]
     for rival in rivals:
-        while _is_pending(view, rival) and now() < since.setdefault(rival, now()) + PATIENCE:
+        while _is_pending(state, rival) and now() < since.setdefault(rival, now()) + PATIENCE:
             if now() > until:
                 return False
             await asyncio.sleep(_POLL)
     return True
 
 
-def _rivals(view: ClusterState, claim: Reservation) -> list[Reservation]:
+def _rivals(state: ClusterState, assumed: Reservation) -> list[Reservation]:
     """The claims before it in the ledger, for as much memory on other cards of its node."""
-    memory, cards, rivals = dict(claim.requests).get(ACK_MEMORY), _cards(claim), []
-    for other in view.reservations.assumed.values() if memory else ():
-        if other.uid == claim.uid:
+    memory, cards, rivals = dict(assumed.requests).get(ACK_MEMORY), _cards(assumed), []
+    for other in state.reservations.assumed.values() if memory else ():
+        if other.uid == assumed.uid:
             break
-        if other.node == claim.node and (ACK_MEMORY, memory) in other.requests and _cards(other) != cards:
+        if other.node == assumed.node and (ACK_MEMORY, memory) in other.requests and _cards(other) != cards:
             rivals.append(other)
     return rivals
 
 
-def _is_pending(view: ClusterState, claim: Reservation) -> bool:
-    return view.reservations.assumed.get(claim.uid) == claim and claim.uid not in view.reservations.outdated
+def _is_pending(state: ClusterState, assumed: Reservation) -> bool:
+    return state.reservations.assumed.get(assumed.uid) == assumed and assumed.uid not in state.reservations.outdated
 
 
-def _parts(claim: Reservation) -> _Parts:
-    return next((each.parts for each in claim.allotments if each.kind == KIND), ())
+def _parts(assumed: Reservation) -> _Parts:
+    return next((each.parts for each in assumed.allocations if each.kind == KIND), ())
 
 
-def _cards(claim: Reservation) -> list[int]:
-    return [card for card, _, _ in _parts(claim)]
+def _cards(assumed: Reservation) -> list[int]:
+    return [card for card, _, _ in _parts(assumed)]
 
 
 def _by_container(ask: CardAsk, cards: list[str], part: int) -> str:
     return _json({str(at): dict.fromkeys(cards, share[part]) for at, share in ask.containers if share[part]})
 
 
-def _for_koordlet(view: ClusterState, node: str, parts: _Parts) -> list[object]:
-    size = max((each.memory for each in view.cards.inventories(node)), default=0)
+def _for_koordlet(state: ClusterState, node: str, parts: _Parts) -> list[object]:
+    size = max((each.memory for each in state.cards.inventories(node)), default=0)
     listed: list[object] = []
     for card, memory, compute in parts:
         amounts = {KOORDINATOR_CORE: compute, KOORDINATOR_RATIO: memory, KOORDINATOR_MEMORY: size * memory // 100}

@@ -11,8 +11,8 @@ from cache.state.cluster import ClusterState
 from watchers.api.protocol import Api
 
 
-def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
-    placing, notes = next((Placing(*each.parts) for each in claim.allotments if each.kind == KIND), Placing()), {}
+def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
+    placing, notes = next((Placing(*each.parts) for each in assumed.allocations if each.kind == KIND), Placing()), {}
     if placing.predicted:
         zones = {str(zone): _quantities(amounts) for zone, amounts in placing.predicted}
         notes[PREDICTION] = PREDICTION_FORMAT + _json(zones)
@@ -21,12 +21,12 @@ def annotations(view: ClusterState, claim: Reservation) -> dict[str, str]:
         if placing.cpus:
             status["cpuset"] = _ranges(placing.cpus)
             cpus: object = {str(zone): {"elems": {str(cpu): {} for cpu in placing.cpus}}}
-            notes[ACK_CPUSET] = _json(dict.fromkeys(ask_of(view.pods[claim.uid].shape).names, cpus))
+            notes[ACK_CPUSET] = _json(dict.fromkeys(ask_of(state.pods[assumed.uid].shape).names, cpus))
         notes[KOORDINATOR_STATUS] = _json(status)
     return notes
 
 
-async def prepare(api: Api, view: ClusterState, claim: Reservation) -> bool:
+async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
     return True
 
 

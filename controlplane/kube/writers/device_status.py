@@ -5,14 +5,14 @@ from uuid import uuid4
 
 import orjson
 
-from cache.model.devices import Allocation, ClaimSpec, DeviceClass, Option, Pick
+from cache.model.devices import ClaimSpec, DeviceAllocation, DeviceClass, DeviceRequestOption, Pick
 from cache.model.selectors import ANY_NODE, NODE_NAME, Selector
 from watchers.api.protocol import Object
 
 _ONE = 10**9
 
 
-def spell(allocation: Allocation, spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> Object:
+def spell(allocation: DeviceAllocation, spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> Object:
     """Raises KeyError for a class that is gone."""
     picked = {pick.request for pick in allocation.picks}
     met = {option.name: option for options in spec.requests for option in options if option.name in picked}
@@ -25,7 +25,7 @@ def spell(allocation: Allocation, spec: ClaimSpec, classes: Mapping[str, DeviceC
     return {"devices": devices, "nodeSelector": {"nodeSelectorTerms": list(map(_term, allocation.nodes))}}
 
 
-def _result(pick: Pick, option: Option) -> Object:
+def _result(pick: Pick, option: DeviceRequestOption) -> Object:
     result: Object = {"request": pick.request, "driver": pick.driver, "pool": pick.pool, "device": pick.device}
     if pick.admin:
         result["adminAccess"] = True
@@ -37,7 +37,7 @@ def _result(pick: Pick, option: Option) -> Object:
     return result
 
 
-def _config(met: dict[str, Option], spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> list[Object]:
+def _config(met: dict[str, DeviceRequestOption], spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> list[Object]:
     """Drivers read configuration only from here. An entry for none but passed-over alternatives is left out."""
     by_class: dict[str, list[str]] = {}
     for option in met.values():

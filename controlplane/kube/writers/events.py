@@ -41,12 +41,12 @@ class Events:
         self._api, self._outbox, self._identity, self._rng = api, outbox, identity, rng
         self._controller = controller[:_LONGEST_CONTROLLER].rstrip(".-")
 
-    def scheduled(self, claim: Reservation) -> None:
-        note = f"Successfully assigned {claim.namespace}/{claim.name} to {claim.node}"
-        self._post(claim, _NORMAL, "Scheduled", "Binding", note)
+    def scheduled(self, assumed: Reservation) -> None:
+        note = f"Successfully assigned {assumed.namespace}/{assumed.name} to {assumed.node}"
+        self._post(assumed, _NORMAL, "Scheduled", "Binding", note)
 
-    def awaits_volumes(self, claim: Reservation, what: str) -> None:
-        self._post(claim, _NORMAL, "WaitingForVolumes", "Binding", f"Has room on {claim.node} and waits for {what}")
+    def awaits_volumes(self, assumed: Reservation, what: str) -> None:
+        self._post(assumed, _NORMAL, "WaitingForVolumes", "Binding", f"Has room on {assumed.node} and waits for {what}")
 
     def failed(self, pod: Pod, message: str) -> None:
         self._post(pod, _WARNING, "FailedScheduling", "Scheduling", message)

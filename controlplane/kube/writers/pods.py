@@ -13,16 +13,16 @@ SCHEDULER_ERROR = "SchedulerError"
 _BIND_TIMEOUT = 15
 
 
-async def bind(api: Api, claim: Reservation, annotations: dict[str, str], labels: dict[str, str]) -> None:
-    metadata: Object = {"name": claim.name, "uid": claim.uid, "resourceVersion": str(claim.version)}
-    if claim.next_member:
-        annotations = annotations | {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + claim.next_member}
+async def bind(api: Api, assumed: Reservation, annotations: dict[str, str], labels: dict[str, str]) -> None:
+    metadata: Object = {"name": assumed.name, "uid": assumed.uid, "resourceVersion": str(assumed.version)}
+    if assumed.next_member:
+        annotations = annotations | {NEXT_MEMBER_ANNOTATION: NEXT_MEMBER_FORMAT + assumed.next_member}
     if annotations:
         metadata["annotations"] = annotations
     if labels:
         metadata["labels"] = labels
-    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": claim.node}}
-    await api.call("POST", PODS.path(claim.namespace, claim.name) + "/binding", binding, timeout=_BIND_TIMEOUT)
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": assumed.node}}
+    await api.call("POST", PODS.path(assumed.namespace, assumed.name) + "/binding", binding, timeout=_BIND_TIMEOUT)
 
 
 async def tell(
@@ -61,9 +61,9 @@ async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], boo
     return True
 
 
-async def spare(api: Api, pod: Pod, claim: Reservation) -> None:
+async def spare(api: Api, pod: Pod, assumed: Reservation) -> None:
     """Calls off any eviction of this version of the pod. The message names the claim, so the write is never a no-op."""
-    message = f"Its gang is being completed with pod {claim.name}, version {claim.version}"
+    message = f"Its gang is being completed with pod {assumed.name}, version {assumed.version}"
     condition = {"type": "DisruptionTarget", "status": "False", "reason": "GangCompleted", "message": message}
     guard = {"resourceVersion": str(pod.version), **job_tracking.tracked_again(pod)}
     await _set_condition(api, pod, guard, condition | {"lastTransitionTime": timestamp()})

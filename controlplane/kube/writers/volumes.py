@@ -14,9 +14,9 @@ class VolumeError(Exception):
     """The choice can no longer be carried out."""
 
 
-def volumes_bound(view: ClusterState, claim: Reservation) -> bool:
-    claims = [view.storage.claims.get(choice.claim) for choice in claim.volumes]
-    return all(each and each.bound and each.volume in view.storage.volumes for each in claims)
+def volumes_bound(state: ClusterState, assumed: Reservation) -> bool:
+    reservations = [state.storage.claims.get(choice.claim) for choice in assumed.volumes]
+    return all(each and each.bound and each.volume in state.storage.volumes for each in reservations)
 
 
 class VolumeSetup:
@@ -27,27 +27,29 @@ class VolumeSetup:
         self._written: dict[str, int] = {}
         """For each volume claim, the version that this set-up's write produced."""
 
-    async def advance(self, api: Api, view: ClusterState, claim: Reservation) -> bool:
+    async def advance(self, api: Api, state: ClusterState, assumed: Reservation) -> bool:
         """Makes the writes that are missing. Returns whether every volume is bound and usable on the node."""
         self._deadline = self._deadline or now() + _PATIENCE
-        if volumes_bound(view, claim):
-            for choice in claim.volumes:
-                volume = view.storage.volumes[view.storage.claims[choice.claim].volume]
-                if not view.nodes.traits.selected(volume.nodes)[view.nodes.rows[claim.node]]:
+        if volumes_bound(state, assumed):
+            for choice in assumed.volumes:
+                volume = state.storage.volumes[state.storage.claims[choice.claim].volume]
+                if not state.nodes.traits.selected(volume.nodes)[state.nodes.rows[assumed.node]]:
                     raise VolumeError(f"{choice.claim} was bound to a volume that the node cannot use")
             return True
         if now() > self._deadline:
             raise VolumeError(f"its volumes were not bound within {_PATIENCE} s")
-        for choice in claim.volumes:
-            wanted = view.storage.claims.get(choice.claim)
+        for choice in assumed.volumes:
+            wanted = state.storage.claims.get(choice.claim)
             if wanted is None or wanted.unusable:
                 raise VolumeError(f"{choice.claim} {wanted.unusable if wanted else 'is gone'}")
             if not (wanted.bound or wanted.volume):
-                await (self._reserve(api, view, wanted, choice) if choice.volume else self._order(api, wanted, claim))
+                await (
+                    self._reserve(api, state, wanted, choice) if choice.volume else self._order(api, wanted, assumed)
+                )
         return False
 
-    async def _reserve(self, api: Api, view: ClusterState, wanted: VolumeClaim, choice: VolumeChoice) -> None:
-        volume = view.storage.volumes.get(choice.volume)
+    async def _reserve(self, api: Api, state: ClusterState, wanted: VolumeClaim, choice: VolumeChoice) -> None:
+        volume = state.storage.volumes.get(choice.volume)
         if volume is None or volume.claim not in ("", wanted.key):
             raise VolumeError(f"volume {choice.volume} is no longer free")
         if volume.claim_uid or wanted.key in self._written:
@@ -61,13 +63,13 @@ class VolumeSetup:
         }
         await self._write(api, wanted, VOLUMES.path(name=volume.name), patch)
 
-    async def _order(self, api: Api, wanted: VolumeClaim, claim: Reservation) -> None:
-        if wanted.selected_node not in ("", claim.node):
+    async def _order(self, api: Api, wanted: VolumeClaim, assumed: Reservation) -> None:
+        if wanted.selected_node not in ("", assumed.node):
             raise VolumeError(f"{wanted.key} is being provisioned for another node")
         if wanted.selected_node:
             self._written.setdefault(wanted.key, wanted.version)
         elif wanted.key not in self._written:
-            metadata = {"resourceVersion": str(wanted.version), "annotations": {SELECTED_NODE_ANNOTATION: claim.node}}
+            metadata = {"resourceVersion": str(wanted.version), "annotations": {SELECTED_NODE_ANNOTATION: assumed.node}}
             await self._write(api, wanted, VOLUME_CLAIMS.path(*wanted.key.split("/")), {"metadata": metadata})
         elif wanted.version >= self._written[wanted.key]:  # A provisioner gives up by removing the annotation.
             raise VolumeError(f"provisioning {wanted.key} failed")

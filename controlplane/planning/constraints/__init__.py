@@ -1,6 +1,6 @@
 """Rules that depend on what runs where. Each file holds a filter, its cause and what wakes it."""
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.job import PodSet
 from cache.state.cluster import ClusterState
 from controlplane.planning.constraints import affinity, attachments, cards, cpus, devices, ports, spread, units, volumes
@@ -14,31 +14,31 @@ CONSTRAINTS: tuple[Constraint, ...] = (
     affinity.repelling,
     spread.filters,
 )
-_ALLOTTING = tuple((each.concerns, each.filters, each.allot) for each in (devices, cards, cpus, units))
+_ALLOCATING = tuple((each.concerns, each.filters, each.allocate) for each in (devices, cards, cpus, units))
 """These also choose something within the node. Each is asked only about the sets that concern it."""
 
 
-def concern(view: ClusterState, pod_set: PodSet) -> bool:
+def concern(state: ClusterState, pod_set: PodSet) -> bool:
     """Whether any of them may have something to say about the set."""
-    return not pod_set.shape.plain or bool(pod_set.matches) or allots(view, pod_set)
+    return not pod_set.shape.plain or bool(pod_set.matches) or allocates(state, pod_set)
 
 
-def allots(view: ClusterState, pod_set: PodSet) -> bool:
+def allocates(state: ClusterState, pod_set: PodSet) -> bool:
     # Each concerns only pods that ask for it, unless some node makes it apply unasked.
-    if not (pod_set.shape.asks or view.devices.extended or view.cards.under_koordlet or view.cpus.aligned):
+    if not (pod_set.shape.asks or state.devices.extended or state.cards.under_koordlet or state.cpus.aligned):
         return False
-    return any(concerns(view, pod_set) for concerns, _, _ in _ALLOTTING)
+    return any(concerns(state, pod_set) for concerns, _, _ in _ALLOCATING)
 
 
-def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
+def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
     """For one pod, on a node that the filters allow."""
     return tuple(
-        one for concerns, _, choose in _ALLOTTING if concerns(view, pod_set) for one in choose(view, pod_set, row)
+        one for concerns, _, choose in _ALLOCATING if concerns(state, pod_set) for one in choose(state, pod_set, row)
     )
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> list[Filter]:
-    if not concern(view, pod_set):
+def filters(state: ClusterState, pod_set: PodSet) -> list[Filter]:
+    if not concern(state, pod_set):
         return []
-    further = (constraint for concerns, constraint, _ in _ALLOTTING if concerns(view, pod_set))
-    return [found for constraint in (*CONSTRAINTS, *further) for found in constraint(view, pod_set)]
+    further = (constraint for concerns, constraint, _ in _ALLOCATING if concerns(state, pod_set))
+    return [found for constraint in (*CONSTRAINTS, *further) for found in constraint(state, pod_set)]

@@ -9,40 +9,40 @@ from cache.state.cluster import ClusterState
 from controlplane.planning.constraints.filter import Filter, around
 
 
-def attracting(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+def attracting(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     terms = pod_set.shape.pod_rules.affinity
     if not terms:
         return
     query = terms[0].query
-    partners = [around(view, term.topology_key, view.census.tallies[query].selected) > 0 for term in terms]
+    partners = [around(state, term.topology_key, state.affinity.tallies[query].selected) > 0 for term in terms]
     # The first of pods that want each other would otherwise wait for ever.
     first_of_its_kind = query in pod_set.matches and not any(near.any() for near in partners)
-    wakes = [Signal(Topic.POD_ARRIVED, query)]
+    hints = [Signal(Topic.POD_ARRIVED, query)]
     if query in pod_set.matches:
-        wakes.append(Signal(Topic.POD_LEFT, query))
+        hints.append(Signal(Topic.POD_LEFT, query))
     for term, near in zip(terms, partners, strict=True):
         yield Filter(
-            view.nodes.traits.label(term.topology_key).codes > 0 if first_of_its_kind else near,
+            state.nodes.traits.label(term.topology_key).codes > 0 if first_of_its_kind else near,
             Cause(Reason.POD_AFFINITY, f"pod affinity finds no matching pod in the same {term.topology_key}"),
-            tuple(wakes),
+            tuple(hints),
             opened_by=query,
         )
 
 
-def repelling(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
-    tallies = view.census.tallies
+def repelling(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+    tallies = state.affinity.tallies
     for query, key, _ in pod_set.shape.pod_rules.anti_affinity:
         yield Filter(
-            around(view, key, tallies[query].selected) == 0,
+            around(state, key, tallies[query].selected) == 0,
             Cause(Reason.POD_ANTI_AFFINITY, f"pod anti-affinity forbids sharing a {key} with a matching pod"),
             (Signal(Topic.POD_LEFT, query),),
-            one_per=view.nodes.traits.label(key).codes if query in pod_set.matches else None,
+            one_per=state.nodes.traits.label(key).codes if query in pod_set.matches else None,
         )
     repelled = [(key, query) for query in pod_set.matches for key in tallies[query].repelling]
     # Sorted, so that every replica words the rejection alike and none rewrites the pods.
     for key, query in sorted(repelled, key=lambda each: each[0]):
         yield Filter(
-            around(view, key, tallies[query].repelling[key]) == 0,
+            around(state, key, tallies[query].repelling[key]) == 0,
             Cause(Reason.POD_ANTI_AFFINITY, f"another pod's anti-affinity keeps it out of the same {key}"),
             (Signal(Topic.POD_LEFT, query),),
         )

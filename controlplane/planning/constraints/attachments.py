@@ -10,8 +10,8 @@ from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.volumes import backing
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
-    refs, storage = pod_set.shape.volumes, view.storage
+def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+    refs, storage = pod_set.shape.volumes, state.storage
     if not refs:
         return
     disks = {disk for ref in refs if (disk := storage.disk(ref.key))}
@@ -23,7 +23,7 @@ def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
             if len(wanted - storage.disks_on(node)) > headroom
         ]
         # A node that gains a user of the same volume can take this pod without attaching anything.
-        wakes = (Signal(Topic.DETACHED), *(Signal(Topic.VOLUME_CLAIM, ref.key) for ref in refs))
-        wakes += tuple(signal for ref in refs for signal in backing(storage.claims.get(ref.key)))
+        hints = (Signal(Topic.DETACHED), *(Signal(Topic.VOLUME_CLAIM, ref.key) for ref in refs))
+        hints += tuple(signal for ref in refs for signal in backing(storage.claims.get(ref.key)))
         cause = Cause(Reason.ATTACH_LIMIT, f"no more volumes of {driver} can be attached")
-        yield Filter(~view.nodes.mask_of(full), cause, wakes)
+        yield Filter(~state.nodes.mask_of(full), cause, hints)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.allocation import Allotments
-from cache.model.cards import KIND, WHOLE, Agent, CardAsk, Deck, Want, want_of
+from cache.model.allocation import Allocations
+from cache.model.cards import KIND, WHOLE, Agent, CardAsk, CardRequest, Deck, want_of
 from cache.model.decision import Cause, Reason
 from cache.model.job import PodSet
 from cache.model.wiring import NO_WIRING
@@ -16,52 +16,52 @@ from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.reserved import passed_over
 
 
-def concerns(view: ClusterState, pod_set: PodSet) -> bool:
+def concerns(state: ClusterState, pod_set: PodSet) -> bool:
     shape = pod_set.shape
     if (ask := shape.ask(CardAsk)) and not ask.want.anywhere:
         return True
-    return bool(view.cards.under_koordlet and want_of(shape))
+    return bool(state.cards.under_koordlet and want_of(shape))
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     if want := want_of(pod_set.shape):
-        slots = view.cards.book.slots(want, view.budget)
-        yield Filter(slots > 0, Cause(Reason.CARDS, _lack(want)), (view.cards.book.wake(want),), slots=slots)
+        slots = state.cards.book.slots(want, state.budget)
+        yield Filter(slots > 0, Cause(Reason.CARDS, _lack(want)), (state.cards.book.hint(want),), slots=slots)
 
 
-def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
-    want, vacancy = want_of(pod_set.shape), view.cards.book.vacancy(row)
+def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
+    want, vacancy = want_of(pod_set.shape), state.cards.book.vacancy(row)
     assert want
-    if held := passed_over(view, pod_set, row, KIND):
+    if held := passed_over(state, pod_set, row, KIND):
         vacancy = vacancy.sparing(want, held)
     deck, choices = vacancy.space, vacancy.choices(want)
     chosen = next(choices)
     if want.cards == 1 and want.share != deck.size and not deck.order and (others := list(choices)):
         all_of_them = [chosen, *others]
-        view.cards.fragments.learn(view.pods.values())
-        chosen = all_of_them[view.cards.fragments.best(pod_set.shape, row, [deck.less(each) for each in all_of_them])]
+        state.cards.fragments.learn(state.pods.values())
+        chosen = all_of_them[state.cards.fragments.best(pod_set.shape, row, [deck.less(each) for each in all_of_them])]
     return (chosen,) if chosen.parts else ()
 
 
-def preference(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     """Nodes whose best free set has the faster links."""
-    if view.cards.decks and (want := want_of(pod_set.shape)) and want.cards > 1:
-        yield view.cards.book.measure(_link_class, want)
+    if state.cards.decks and (want := want_of(pod_set.shape)) and want.cards > 1:
+        yield state.cards.book.measure(_link_class, want)
 
 
-def fragmentation(view: ClusterState, pod_set: PodSet, rows: NDArray[np.intp]) -> NDArray[np.float64] | None:
+def fragmentation(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp]) -> NDArray[np.float64] | None:
     """By how many cards each of these nodes would be of less use to the cluster's usual pods."""
-    fragments = view.cards.fragments
-    return fragments.losses(pod_set.shape, rows) if view.cards.decks and fragments.learn(view.pods.values()) else None
+    fragments = state.cards.fragments
+    return fragments.losses(pod_set.shape, rows) if state.cards.decks and fragments.learn(state.pods.values()) else None
 
 
-def _link_class(deck: Deck, want: Want) -> int:
+def _link_class(deck: Deck, want: CardRequest) -> int:
     """A power of two, since measured speeds differ a little between links of one kind."""
     best = None if deck.wiring == NO_WIRING else next(deck.choices(want), None)
     return deck.wiring.strength(tuple(card for card, *_ in best.parts)).bit_length() if best else 0
 
 
-def _lack(want: Want) -> str:
+def _lack(want: CardRequest) -> str:
     memory, compute = want.share
     if want.share == WHOLE and want.agent is not Agent.ACK_SHARING:
         return "no healthy GPU is idle" if want.cards == 1 else f"no allowed set of {want.cards} healthy GPUs is idle"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.decision import Cause, Reason
 from cache.model.job import PodSet
 from cache.model.numa import KIND, NOWHERE, ZoneAsk, Zones, ask_of
@@ -12,32 +12,32 @@ from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.reserved import passed_over
 
 
-def concerns(view: ClusterState, pod_set: PodSet) -> bool:
-    shape, aligned = pod_set.shape, view.cpus.aligned
+def concerns(state: ClusterState, pod_set: PodSet) -> bool:
+    shape, aligned = pod_set.shape, state.cpus.aligned
     if (ask := shape.ask(ZoneAsk)) and ask.insists:
         return True
     return bool(aligned) and any(name in aligned for name, _ in ask_of(shape).pod)
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     ask = ask_of(pod_set.shape)
-    slots = view.cpus.book.slots(ask, view.budget)
-    yield Filter(slots > 0, Cause(Reason.NUMA, _lack(ask)), (view.cpus.book.wake(ask),), slots=slots)
+    slots = state.cpus.book.slots(ask, state.budget)
+    yield Filter(slots > 0, Cause(Reason.NUMA, _lack(ask)), (state.cpus.book.hint(ask),), slots=slots)
 
 
-def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
-    ask, vacancy = ask_of(pod_set.shape), view.cpus.book.vacancy(row)
+def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
+    ask, vacancy = ask_of(pod_set.shape), state.cpus.book.vacancy(row)
     # A kubelet that aligns knows nothing of holds.
-    if not vacancy.space.scope and (held := passed_over(view, pod_set, row, KIND)):
+    if not vacancy.space.scope and (held := passed_over(state, pod_set, row, KIND)):
         vacancy = vacancy.sparing(ask, held)
     chosen = next(vacancy.choices(ask))
     return () if chosen == NOWHERE else (chosen,)
 
 
-def preference(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     """A pinned pod prefers a node that says which CPUs it has, since only there can it be given a cpuset."""
     if (ask := pod_set.shape.ask(ZoneAsk)) and ask.pinned:
-        yield view.cpus.book.measure(_is_numbered, ask)
+        yield state.cpus.book.measure(_is_numbered, ask)
 
 
 def _is_numbered(zones: Zones, _: ZoneAsk) -> int:

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.decision import Cause, Reason
-from cache.model.device_asks import DeviceAsk, Given, allotment_of
-from cache.model.devices import Allocation, Pick
+from cache.model.device_asks import ClaimAllocation, DeviceAsk, allocation_of
+from cache.model.devices import DeviceAllocation, Pick
 from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
 from cache.model.selectors import NODE_NAME, Operator, Requirement
@@ -18,78 +18,78 @@ from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.devices.demand import UnmetError, Wanted, misplaced, resolve, title, wakes_of
 from controlplane.planning.devices.search import Choice
-from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
-from controlplane.planning.devices.table import Table, table_of
+from controlplane.planning.devices.selector import SelectorError, SelectorTimeoutError
+from controlplane.planning.devices.table import DeviceTable, table_of
 
 
-def concerns(view: ClusterState, pod_set: PodSet) -> bool:
-    return pod_set.shape.ask(DeviceAsk) is not None or bool(view.devices.extended and _extended(view, pod_set))
+def concerns(state: ClusterState, pod_set: PodSet) -> bool:
+    return pod_set.shape.ask(DeviceAsk) is not None or bool(state.devices.extended and _extended(state, pod_set))
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
-    for name in _extended(view, pod_set):
-        offering = view.nodes.offered.get(name, np.zeros(view.nodes.size, np.int64)) > 0
-        device_class = view.devices.extended[name]
+def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+    for name in _extended(state, pod_set):
+        offering = state.nodes.offered.get(name, np.zeros(state.nodes.size, np.int64)) > 0
+        device_class = state.devices.extended[name]
         text = f"{name} would come from DeviceClass {device_class}: Rouse does not support extended resources by DRA"
         yield Filter(offering, Cause(Reason.DEVICES, text), (Signal(Topic.CAPACITY), about("class", device_class)))
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return
-    wakes = wakes_of(ask)
+    hints = wakes_of(ask)
     try:
-        wanted, table = _work_out(view, ask)
+        wanted, table = _work_out(state, ask)
     except UnmetError as unmet:
-        yield Filter(np.zeros(view.nodes.size, np.bool_), unmet.cause, (*wakes, *unmet.wakes), ends=unmet.ends)
+        yield Filter(np.zeros(state.nodes.size, np.bool_), unmet.cause, (*hints, *unmet.hints), ends=unmet.ends)
         return
     for want, _, allocation in wanted:
         if allocation:
-            yield Filter(view.nodes.traits.selected(allocation.nodes), misplaced(want.key), tuple(wakes))
+            yield Filter(state.nodes.traits.selected(allocation.nodes), misplaced(want.key), tuple(hints))
     if table:
         unallocated = [each for each in wanted if not each.allocation]
-        wakes += [*_definitions(unallocated), *(about("freed", driver) for driver in sorted(table.drivers))]
-        wakes += [UNSEATED] if table.drivers else []
+        hints += [*_definitions(unallocated), *(about("freed", driver) for driver in sorted(table.drivers))]
+        hints += [UNSEATED] if table.drivers else []
         # Pods that share a claim need its devices only once.
         shared = any(each.want.key for each in unallocated)
         cause = Cause(Reason.DEVICES, _shortage(table, unallocated))
-        yield Filter(table.slots > 0, cause, tuple(wakes), slots=None if shared else table.slots.copy())
+        yield Filter(table.slots > 0, cause, tuple(hints), slots=None if shared else table.slots.copy())
 
 
-def allot(view: ClusterState, pod_set: PodSet, row: int) -> Allotments:
+def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return ()
-    wanted, table = _work_out(view, ask)
+    wanted, table = _work_out(state, ask)
     choices, numbers = table.choices(row) if table else [], iter(range(len(wanted)))
     given = []
     for want, spec, allocation in wanted:
         if allocation is None:
             number = next(numbers)
-            allocation = _allocation([each for each in choices if each.claim == number], view.nodes.names[row])
-        given.append(allotment_of(Given(want.name, want.key, spec.digest, allocation)))
+            allocation = _allocation([each for each in choices if each.claim == number], state.nodes.names[row])
+        given.append(allocation_of(ClaimAllocation(want.name, want.key, spec.digest, allocation)))
     return tuple(given)
 
 
-def preference(view: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     if ask := pod_set.shape.ask(DeviceAsk):
         with suppress(UnmetError):
-            if table := _work_out(view, ask)[1]:
+            if table := _work_out(state, ask)[1]:
                 yield table.points
 
 
-def _extended(view: ClusterState, pod_set: PodSet) -> list[str]:
-    return [name for name, _ in pod_set.shape.requests if name in view.devices.extended]
+def _extended(state: ClusterState, pod_set: PodSet) -> list[str]:
+    return [name for name, _ in pod_set.shape.requests if name in state.devices.extended]
 
 
-def _work_out(view: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], Table | None]:
-    wanted = [resolve(view.devices, want) for want in ask.wants]
+def _work_out(state: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], DeviceTable | None]:
+    wanted = [resolve(state.devices, want) for want in ask.wants]
     if not (unallocated := [each for each in wanted if not each.allocation]):
         return wanted, None
     keys = tuple(each.want.key for each in unallocated if each.want.key)
     try:
-        return wanted, table_of(view, tuple(each.spec for each in unallocated), keys)
+        return wanted, table_of(state, tuple(each.spec for each in unallocated), keys)
     except SelectorError as error:
         raise UnmetError(
             f"{_titles(unallocated)}: {error}", *_definitions(unallocated), reason=Reason.INVALID
         ) from None
-    except OutOfTimeError as error:
+    except SelectorTimeoutError as error:
         raise UnmetError("the devices that it could use are still being evaluated", ends=error.resumes) from None
 
 
@@ -102,7 +102,7 @@ def _titles(wanted: list[Wanted]) -> str:
     return " and ".join(title(each.want) for each in wanted)
 
 
-def _shortage(table: Table, wanted: list[Wanted]) -> str:
+def _shortage(table: DeviceTable, wanted: list[Wanted]) -> str:
     for want, spec, _ in wanted:
         for options in spec.requests:
             bars = {bar for option in options for bar in table.matchings[option].bars}
@@ -116,7 +116,7 @@ def _shortage(table: Table, wanted: list[Wanted]) -> str:
     return f"too few free devices satisfy {_titles(wanted)}"
 
 
-def _allocation(choices: list[Choice], node: str) -> Allocation:
+def _allocation(choices: list[Choice], node: str) -> DeviceAllocation:
     picks, requirements, local = [], set[Requirement](), False
     for _, option, (device, share, _) in choices:
         amounts = sorted((device.capacities[name].name, str(nanos)) for name, nanos in (share or {}).items())
@@ -128,4 +128,4 @@ def _allocation(choices: list[Choice], node: str) -> Allocation:
         else:
             requirements.update(device.place[0])
     term = (Requirement(NODE_NAME, Operator.IN, (node,)),) if local else tuple(sorted(requirements))
-    return Allocation(tuple(sorted(picks, key=lambda pick: pick[:4])), (term,))
+    return DeviceAllocation(tuple(sorted(picks, key=lambda pick: pick[:4])), (term,))

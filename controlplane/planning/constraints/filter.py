@@ -18,7 +18,7 @@ from cache.state.nodes.traits import Codes
 class Filter(NamedTuple):
     allowed: Mask
     cause: Cause
-    wakes: tuple[Signal, ...]
+    hints: tuple[Signal, ...]
     """Everything, besides a change of the nodes, that could allow a node which is ruled out now."""
     opened_by: PodQuery | None = None
     """Placing a pod that this query selects may allow more nodes."""
@@ -39,8 +39,8 @@ class Filter(NamedTuple):
 Constraint = Callable[[ClusterState, PodSet], Iterator[Filter]]
 
 
-def per_node(view: ClusterState, counts: PerRow) -> Amounts:
-    dense = np.zeros(view.nodes.size, np.int64)
+def per_node(state: ClusterState, counts: PerRow) -> Amounts:
+    dense = np.zeros(state.nodes.size, np.int64)
     dense[list(counts)] = list(counts.values())
     return dense
 
@@ -52,5 +52,5 @@ def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
     return sums[codes]
 
 
-def around(view: ClusterState, topology_key: str, counts: PerRow) -> Amounts:
-    return per_domain(view.nodes.traits.label(topology_key).codes, per_node(view, counts))
+def around(state: ClusterState, topology_key: str, counts: PerRow) -> Amounts:
+    return per_domain(state.nodes.traits.label(topology_key).codes, per_node(state, counts))

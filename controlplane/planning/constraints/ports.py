@@ -12,14 +12,14 @@ from cache.state.cluster import ClusterState
 from controlplane.planning.constraints.filter import Filter
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for port, protocol, address in pod_set.shape.ports:
-        holders = view.ports.get((port, protocol), ())
-        allowed = np.ones(view.nodes.size, np.bool_)
+        holders = state.ports.get((port, protocol), ())
+        allowed = np.ones(state.nodes.size, np.bool_)
         allowed[[row for row, held in holders if held == address or ANY_ADDRESS in (held, address)]] = False
         yield Filter(
             allowed,
             Cause(Reason.HOST_PORT, f"host port {port}/{protocol} is in use"),
             (Signal(Topic.PORT, (port, protocol)),),
-            one_per=np.arange(1, view.nodes.size + 1),
+            one_per=np.arange(1, state.nodes.size + 1),
         )

@@ -1,20 +1,20 @@
 """Cards and CPUs that are held for other jobs."""
 
-from cache.model.allocation import Allotment
+from cache.model.allocation import Allocation
 from cache.model.job import PodSet
 from cache.state.cluster import ClusterState
 
 
-def passed_over(view: ClusterState, pod_set: PodSet, row: int, kind: str) -> list[Allotment]:
+def passed_over(state: ClusterState, pod_set: PodSet, row: int, kind: str) -> list[Allocation]:
     """No hold binds a pod that has a seat, but it should not take what was cleared if something else will do."""
-    node = view.nodes.names[row]
-    if not (pod_set.seats and node in view.reservations.on_node):
+    node = state.nodes.names[row]
+    if not (pod_set.admitted_as and node in state.reservations.on_node):
         return []
     held = (
         given
-        for hold in view.reservations.by_job.values()
-        for on in hold.nodes
+        for reservation in state.reservations.by_job.values()
+        for on in reservation.nodes
         if on.node == node
-        for given in on.allotments
+        for given in on.allocations
     )
     return [each for given in held for each in given if each.kind == kind]

@@ -13,12 +13,12 @@ from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter, per_domain, per_node
 
 
-def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
+def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for spread in pod_set.shape.pod_rules.spreads:
         if not spread.required:
             continue
-        codes = view.nodes.traits.label(spread.topology_key).codes
-        counted, counts = crowding(view, pod_set.shape, spread)
+        codes = state.nodes.traits.label(spread.topology_key).codes
+        counted, counts = crowding(state, pod_set.shape, spread)
         domains = np.count_nonzero(np.bincount(codes[counted]))
         least = counts[counted].min() if domains >= max(1, spread.min_domains) else 0
         yield Filter(
@@ -29,14 +29,14 @@ def filters(view: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
         )
 
 
-def crowding(view: ClusterState, shape: Shape, spread: Spread) -> tuple[Mask, Amounts]:
+def crowding(state: ClusterState, shape: Shape, spread: Spread) -> tuple[Mask, Amounts]:
     """The nodes that the constraint counts, and for each node the counted pods in its domain."""
-    traits = view.nodes.traits
+    traits = state.nodes.traits
     counted = (traits.selected(shape.rule.selector) if spread.honours_selector else traits.present).copy()
     if spread.honours_taints:
         counted &= traits.tolerated(shape.rule.tolerations)
     for other in shape.pod_rules.spreads:
         if other.required == spread.required:
             counted &= traits.label(other.topology_key).codes > 0
-    pods = per_node(view, view.census.tallies[spread.query].selected) * counted
+    pods = per_node(state, state.affinity.tallies[spread.query].selected) * counted
     return counted, per_domain(traits.label(spread.topology_key).codes, pods)

@@ -3,42 +3,44 @@
 from typing import NamedTuple
 
 from cache.model.decision import Cause, Reason
-from cache.model.device_asks import DeviceAsk, Want
-from cache.model.devices import MOST_USERS, Allocation, ClaimSpec
+from cache.model.device_asks import ClaimRequest, DeviceAsk
+from cache.model.devices import MOST_USERS, ClaimSpec, DeviceAllocation
 from cache.model.hints import Signal
 from cache.state.devices.dra import PUBLISHED, Devices, about
 
 
 class Wanted(NamedTuple):
-    want: Want
+    want: ClaimRequest
     spec: ClaimSpec
-    allocation: Allocation | None = None
+    allocation: DeviceAllocation | None = None
 
 
 class UnmetError(Exception):
     """No node will do."""
 
-    def __init__(self, text: str, *wakes: Signal, reason: Reason = Reason.DEVICES, ends: float | None = None) -> None:
+    def __init__(self, text: str, *hints: Signal, reason: Reason = Reason.DEVICES, ends: float | None = None) -> None:
         super().__init__(text)
-        self.cause, self.wakes, self.ends = Cause(reason, text, on_any_node=True), wakes, ends
+        self.cause, self.hints, self.ends = Cause(reason, text, on_any_node=True), hints, ends
 
 
-def title(want: Want) -> str:
+def title(want: ClaimRequest) -> str:
     return f"resource claim {want.key.partition('/')[2] or want.name}"
 
 
 def misplaced(key: str) -> Cause:
     """The sweeper knows by it that an allocation is in a pod's way."""
-    return Cause(Reason.DEVICES, f"{title(Want('', key))} is allocated already, with devices that it cannot use there")
+    return Cause(
+        Reason.DEVICES, f"{title(ClaimRequest('', key))} is allocated already, with devices that it cannot use there"
+    )
 
 
 def wakes_of(ask: DeviceAsk) -> list[Signal]:
     named = [want for want in ask.wants if want.key or want.template]
-    wakes = [about("claim", want.key) if want.key else about("template", want.template) for want in named]
-    return wakes + [about("group", str(want.group[0])) for want in named if want.group]
+    hints = [about("claim", want.key) if want.key else about("template", want.template) for want in named]
+    return hints + [about("group", str(want.group[0])) for want in named if want.group]
 
 
-def resolve(devices: Devices, want: Want) -> Wanted:
+def resolve(devices: Devices, want: ClaimRequest) -> Wanted:
     wanted = _look_up(devices, want)
     if wanted.allocation is None:
         if wanted.spec.problem:
@@ -51,7 +53,7 @@ def resolve(devices: Devices, want: Want) -> Wanted:
     return wanted
 
 
-def _look_up(devices: Devices, want: Want) -> Wanted:
+def _look_up(devices: Devices, want: ClaimRequest) -> Wanted:
     if spec := want.spec or devices.templates.get(want.template):
         return Wanted(want, spec)
     if want.template:
@@ -76,6 +78,6 @@ def _look_up(devices: Devices, want: Want) -> Wanted:
     picks = allocations[0].picks
     # A write that came late may have allocated what had been given to another claim by then.
     if not state.users and devices.usage.overdraws(picks, devices.pools.current()):
-        wakes = {about(change, pick.driver) for pick in picks for change in ("freed", "relieved")}
-        raise UnmetError(misplaced(want.key).text, PUBLISHED, *sorted(wakes))
+        hints = {about(change, pick.driver) for pick in picks for change in ("freed", "relieved")}
+        raise UnmetError(misplaced(want.key).text, PUBLISHED, *sorted(hints))
     return Wanted(want, record.spec, allocations[0])

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from cache.model.devices import Device, Option, Place, PoolId, qualified
-from cache.state.devices.pools import Pool, Pools
+from cache.model.devices import Device, DeviceRequestOption, Place, PoolId, qualified
+from cache.state.devices.pools import Pools, ResourcePool
 from cache.state.nodes.traits import untolerated
-from controlplane.planning.devices.selector import Allowance, Selector, SelectorError
+from controlplane.planning.devices.selector import Selector, SelectorError, TimeAllowance
 
 TAINTED = "have a taint that it does not tolerate"
 CONDITIONAL = "have binding conditions, which Rouse does not support"
 
 
-class Candidate(NamedTuple):
+class DeviceCandidate(NamedTuple):
     device: Device
     share: dict[str, int] | None
     """What it would take of each capacity of a shareable device."""
@@ -20,16 +20,16 @@ class Candidate(NamedTuple):
 
 
 class Matching:
-    def __init__(self, option: Option, selectors: list[tuple[str, Selector]]) -> None:
+    def __init__(self, option: DeviceRequestOption, selectors: list[tuple[str, Selector]]) -> None:
         """Each selector comes with what to call it. As in Kubernetes, one sees only what those before it accept."""
         self._option, self._selectors = option, selectors
         self._version = -1
-        self._by_pool: dict[PoolId, tuple[Pool, list[Candidate]]] = {}
-        self.by_place: dict[Place, list[Candidate]] = {}
+        self._by_pool: dict[PoolId, tuple[ResourcePool, list[DeviceCandidate]]] = {}
+        self.by_place: dict[Place, list[DeviceCandidate]] = {}
         self.bars: set[str] = set()
         """Of all candidates, so it holds the empty text if any can be had."""
 
-    def refresh(self, pools: Pools, allowance: Allowance) -> None:
+    def refresh(self, pools: Pools, allowance: TimeAllowance) -> None:
         if self._version == pools.version:
             return
         for title, selector in self._selectors:
@@ -53,7 +53,7 @@ class Matching:
                     self.by_place.setdefault(candidate.device.place, []).append(candidate)
         self._version = pools.version
 
-    def _candidate(self, device: Device, allowance: Allowance) -> Candidate | None:
+    def _candidate(self, device: Device, allowance: TimeAllowance) -> DeviceCandidate | None:
         for title, selector in self._selectors:
             try:
                 if not selector.accepts(device, allowance):
@@ -71,4 +71,6 @@ class Matching:
                     return None
                 share[name] = amount
         tainted = device.taints and untolerated(device.taints, self._option.tolerations)
-        return Candidate(device, share, TAINTED if tainted else CONDITIONAL if device.has_binding_conditions else "")
+        return DeviceCandidate(
+            device, share, TAINTED if tainted else CONDITIONAL if device.has_binding_conditions else ""
+        )

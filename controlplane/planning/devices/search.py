@@ -3,19 +3,19 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cache.model.devices import MOST_DEVICES, Attribute, ClaimSpec, Device, Option, PoolId
-from cache.state.devices.pools import Pool
+from cache.model.devices import MOST_DEVICES, Attribute, ClaimSpec, Device, DeviceRequestOption, PoolId
+from cache.state.devices.pools import ResourcePool
 from cache.state.devices.usage import DeviceId, Usage
-from controlplane.planning.devices.matching import Candidate
+from controlplane.planning.devices.matching import DeviceCandidate
 
-Offers = Mapping[Option, Sequence[Candidate]]
+Offers = Mapping[DeviceRequestOption, Sequence[DeviceCandidate]]
 """What the node can reach."""
 
 
 class Choice(NamedTuple):
     claim: int
-    option: Option
-    candidate: Candidate
+    option: DeviceRequestOption
+    candidate: DeviceCandidate
 
 
 class _ExhaustedError(Exception):
@@ -23,7 +23,7 @@ class _ExhaustedError(Exception):
 
 
 class DeviceSearch:
-    def __init__(self, usage: Usage, pools: Mapping[PoolId, Pool], offers: Offers, dead_ends: int) -> None:
+    def __init__(self, usage: Usage, pools: Mapping[PoolId, ResourcePool], offers: Offers, dead_ends: int) -> None:
         self._usage, self._pools, self._offers = usage, pools, offers
         self.dead_ends = dead_ends
         """How many more it may meet. Below 0 it has given up."""
@@ -33,9 +33,9 @@ class DeviceSearch:
         self._specs: list[ClaimSpec] = []
         self._values: dict[tuple[int, int], list[Attribute]] = {}
         """By claim and constraint, those of the chosen devices."""
-        self._requests: list[tuple[int, tuple[Option, ...]]] = []
+        self._requests: list[tuple[int, tuple[DeviceRequestOption, ...]]] = []
         self._sizes: dict[int, int] = {}
-        self._suits: dict[DeviceId, list[Option]] = {}
+        self._suits: dict[DeviceId, list[DeviceRequestOption]] = {}
 
     def add(self, specs: Sequence[ClaimSpec]) -> list[Choice] | None:
         """Solves them together, in what earlier calls have left. The choices number these claims from 0."""
@@ -56,7 +56,9 @@ class DeviceSearch:
             self._drop()
         self._specs, self._values, self._sizes = [], {}, {}
 
-    def open(self, claim: int, option: Option, among: Sequence[Candidate] | None = None) -> list[Candidate]:
+    def open(
+        self, claim: int, option: DeviceRequestOption, among: Sequence[DeviceCandidate] | None = None
+    ) -> list[DeviceCandidate]:
         """Those that could be taken next."""
         return [each for each in (self._offers[option] if among is None else among) if self._fits(claim, option, each)]
 
@@ -87,7 +89,7 @@ class DeviceSearch:
                     return False
         return True
 
-    def _meet(self, claim: int, options: tuple[Option, ...]) -> Iterator[None]:
+    def _meet(self, claim: int, options: tuple[DeviceRequestOption, ...]) -> Iterator[None]:
         """Yields with each way to meet a request in place, and leaves nothing behind when it ends."""
         for option in options:
             offered = self._offers[option]
@@ -95,7 +97,9 @@ class DeviceSearch:
             if 0 < count <= MOST_DEVICES - self._sizes.get(claim, 0):
                 yield from self._pick(claim, option, offered, count)
 
-    def _pick(self, claim: int, option: Option, among: Sequence[Candidate], count: int) -> Iterator[None]:
+    def _pick(
+        self, claim: int, option: DeviceRequestOption, among: Sequence[DeviceCandidate], count: int
+    ) -> Iterator[None]:
         if not count:
             yield None
             return
@@ -111,7 +115,7 @@ class DeviceSearch:
             if self.dead_ends < 0:
                 raise _ExhaustedError
 
-    def _kind(self, candidate: Candidate) -> Hashable:
+    def _kind(self, candidate: DeviceCandidate) -> Hashable:
         """Devices of one kind can stand in for each other, so where one has failed the rest would."""
         device = candidate.device
         if device.shareable or device.counters or self._on_device.get(_id(device)):
@@ -123,7 +127,7 @@ class DeviceSearch:
         values = [device.attributes.get(each.attribute) for spec in self._specs for each in spec.constraints]
         return self._usage.is_taken(device), *values, *map(id, self._suits[_id(device)])
 
-    def _fits(self, claim: int, option: Option, candidate: Candidate) -> bool:
+    def _fits(self, claim: int, option: DeviceRequestOption, candidate: DeviceCandidate) -> bool:
         device, share, barred = candidate
         if barred or (not option.admin and self._usage.is_taken(device)):
             return False
@@ -139,7 +143,7 @@ class DeviceSearch:
                     return False
         return True
 
-    def _has_room(self, candidate: Candidate, earlier: list[Choice]) -> bool:
+    def _has_room(self, candidate: DeviceCandidate, earlier: list[Choice]) -> bool:
         device, share, _ = candidate
         if share is None and earlier:
             return False

@@ -9,7 +9,7 @@ from controlplane.planning.devices import library
 from controlplane.planning.devices.cost import cost_of
 
 MOST_COST, MOST_BYTES = 1_000_000, 10 * 1024
-_MOST_VERDICTS = 1 << 16
+_MOST_DECISIONS = 1 << 16
 _STEPS_PER_MICROSECOND = 20
 _STRING = r"""[rR](?:\"\"\"[\s\S]*?\"\"\"|'''[\s\S]*?'''|"[^"\n]*"|'[^'\n]*')|""" + "|".join(
     rf"{mark}(?:\\.|[^\\])*?{mark}" for mark in ('"""', "'''", '"', "'")
@@ -30,14 +30,14 @@ class SelectorError(Exception):
     """Its text continues a sentence that begins with the selector."""
 
 
-class OutOfTimeError(Exception):
+class SelectorTimeoutError(Exception):
     """What was worked out so far is kept, so a later attempt gets further."""
 
     resumes = 0.0
     """The Unix time of that attempt."""
 
 
-class Allowance:
+class TimeAllowance:
     """Estimated microseconds, since planning has no clock."""
 
     def __init__(self, left: int) -> None:
@@ -45,7 +45,7 @@ class Allowance:
 
     def spend(self, amount: int) -> None:
         if self._left <= 0:
-            raise OutOfTimeError
+            raise SelectorTimeoutError
         self.charge(amount)
 
     def charge(self, amount: int) -> None:
@@ -61,16 +61,16 @@ class Selector:
         self._reads: list[tuple[bool, str]] | None = []
         """Whether each is a capacity, and its name. None if the selector may read anything."""
         self._domains: set[str] = set()
-        self._verdicts: dict[Hashable, bool | str] = {}
+        self._decisions: dict[Hashable, bool | str] = {}
 
-    def check(self, allowance: Allowance) -> None:
+    def check(self, allowance: TimeAllowance) -> None:
         if self._program is None and not self._problem:
             allowance.spend(500 + 20 * len(self._text))
             self._problem = self._compile()
         if self._problem:
             raise SelectorError(self._problem)
 
-    def accepts(self, device: Device, allowance: Allowance) -> bool:
+    def accepts(self, device: Device, allowance: TimeAllowance) -> bool:
         """After `check`."""
         key: Hashable
         if self._reads is None:
@@ -78,14 +78,14 @@ class Selector:
         else:
             values = [(device.capacities if big else device.attributes).get(name) for big, name in self._reads]
             key = device.pool[0], device.shareable, *values
-        if (verdict := self._verdicts.get(key)) is None:
+        if (decision := self._decisions.get(key)) is None:
             allowance.spend(self._effort)
-            if len(self._verdicts) >= _MOST_VERDICTS:
-                self._verdicts.clear()
-            verdict = self._verdicts[key] = self._evaluate(device)
-        if isinstance(verdict, str):
-            raise SelectorError(verdict)
-        return verdict
+            if len(self._decisions) >= _MOST_DECISIONS:
+                self._decisions.clear()
+            decision = self._decisions[key] = self._evaluate(device)
+        if isinstance(decision, str):
+            raise SelectorError(decision)
+        return decision
 
     def _compile(self) -> str:
         if len(self._text.encode()) > MOST_BYTES:

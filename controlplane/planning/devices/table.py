@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cache.model.devices import ClaimSpec, Option, Place, PoolId
+from cache.model.devices import ClaimSpec, DeviceRequestOption, Place, PoolId
 from cache.model.search import Search
 from cache.state.cluster import ClusterState
 from controlplane.planning.devices.admitted import beside_seats
 from controlplane.planning.devices.demand import UnmetError, resolve
-from controlplane.planning.devices.matching import Candidate, Matching
+from controlplane.planning.devices.matching import DeviceCandidate, Matching
 from controlplane.planning.devices.search import Choice, DeviceSearch
-from controlplane.planning.devices.selector import OutOfTimeError, SelectorError
-from controlplane.planning.devices.time_slices import Matcher, Turns
+from controlplane.planning.devices.selector import SelectorError, SelectorTimeoutError
+from controlplane.planning.devices.time_slices import DeviceMatcher, TimeSlices
 
 _MOST_TABLES = 256
 _SECONDS_TO_COME_FOR_A_TURN = 60
@@ -36,22 +36,22 @@ class _Site:
     slots: int = 0
 
 
-def table_of(view: ClusterState, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) -> "Table":
+def table_of(state: ClusterState, specs: tuple[ClaimSpec, ...], keys: tuple[str, ...]) -> "DeviceTable":
     """`keys` are those of claims that admitted workloads may be waiting for too. Raises what a selector does."""
-    devices = view.devices
+    devices = state.devices
     shared = tuple(key for key in keys if any(want.key == key for ask in devices.seated for want in ask.wants))
-    devices.memo = devices.memo or (Matcher(), {}, {})
+    devices.memo = devices.memo or (DeviceMatcher(), {}, {})
     matcher, tables, unfinished = devices.memo
     key, (resumed, _) = (specs, shared), unfinished.pop((specs, shared), (None, 0))
-    table: Table = tables.pop(key, resumed) or Table(view, matcher, specs, shared)
+    table: DeviceTable = tables.pop(key, resumed) or DeviceTable(state, matcher, specs, shared)
     tables[key] = table
     if len(tables) > _MOST_TABLES:
         del tables[next(iter(tables))]
     try:
         table.refresh()
-    except OutOfTimeError as error:
+    except SelectorTimeoutError as error:
         # Kept apart, or else many of them would push each other out between their turns and none would end.
-        for abandoned in [each for each, (_, due) in unfinished.items() if due < view.now]:
+        for abandoned in [each for each, (_, due) in unfinished.items() if due < state.now]:
             del unfinished[abandoned]
         if len(unfinished) < _MOST_TABLES:
             unfinished[key] = tables.pop(key), error.resumes + _SECONDS_TO_COME_FOR_A_TURN
@@ -59,12 +59,12 @@ def table_of(view: ClusterState, specs: tuple[ClaimSpec, ...], keys: tuple[str, 
     return table
 
 
-class Table:
+class DeviceTable:
     def __init__(
-        self, view: ClusterState, matcher: Matcher, specs: tuple[ClaimSpec, ...], shared: tuple[str, ...]
+        self, state: ClusterState, matcher: DeviceMatcher, specs: tuple[ClaimSpec, ...], shared: tuple[str, ...]
     ) -> None:
-        self._view, self._devices, self._specs, self._shared = view, view.devices, specs, shared
-        self.matchings: dict[Option, Matching] = {}
+        self._state, self._devices, self._specs, self._shared = state, state.devices, specs, shared
+        self.matchings: dict[DeviceRequestOption, Matching] = {}
         self.drivers: set[str] = set()
         self.gave_up: dict[_Site, int] = {}
         """Where the search reached its limit, with the scale of that limit."""
@@ -75,7 +75,7 @@ class Table:
         self._versions: tuple[int, ...] = ()
         self._unsearched: dict[_Site, None] = {}
         self._definitions = self._tick = self._dead_ends = 0
-        self._turns = Turns(view, matcher)
+        self._turns = TimeSlices(state, matcher)
         self.slots = self.points = np.zeros(0, np.int64)
         """For each node, at most how many such pods it can take, and how early the alternatives are that it meets."""
 
@@ -84,8 +84,8 @@ class Table:
 
     def refresh(self) -> None:
         devices, recent = self._devices, self._devices.recent
-        self._dead_ends = self._view.budget.limits.dead_ends
-        versions = devices.pools.version, self._view.nodes.traits.version
+        self._dead_ends = self._state.budget.limits.dead_ends
+        versions = devices.pools.version, self._state.nodes.traits.version
         stale: dict[_Site, None] = {}
         if (versions, devices.definitions) != (self._versions, self._definitions) or not recent.reaches(self._tick):
             matchings = {option: self._turns.matching(option) for option in _options(self._specs)}
@@ -102,7 +102,7 @@ class Table:
         for site in [site for site in stale if site not in self._unsearched]:
             try:
                 self._solve(site)
-            except OutOfTimeError:  # The selectors of a seat are new.
+            except SelectorTimeoutError:  # The selectors of a seat are new.
                 self._unsearched[site] = None
         if self._unsearched:
             self._search_new_sites()
@@ -111,7 +111,7 @@ class Table:
 
     def _search_again(self) -> None:
         """Give the nodes on which the search reached its limit another try, if the limits are now larger."""
-        budget, names = self._view.budget, self._view.nodes.names
+        budget, names = self._state.budget, self._state.nodes.names
         for site, scale in list(self.gave_up.items()):
             if scale < budget.scale and any(budget.concerns(names[row]) for row in site.rows):
                 self._solve(site)
@@ -126,7 +126,7 @@ class Table:
                 del self._unsearched[site]
 
     def _lay_out(self) -> None:
-        nodes, pools = self._view.nodes, self._devices.pools.current()
+        nodes, pools = self._state.nodes, self._devices.pools.current()
         reach: dict[Place, set[PoolId]] = {}
         for matching in self.matchings.values():
             for place, candidates in matching.by_place.items():
@@ -159,7 +159,7 @@ class Table:
             self._site_of[row], self.slots[row], self.points[row] = site, site.slots, site.points
         self.gave_up = {site: scale for site, scale in self.gave_up.items() if self._sites.get(site.places) is site}
 
-    def _offers(self, option: Option, matching: Matching, site: _Site) -> list[Candidate]:
+    def _offers(self, option: DeviceRequestOption, matching: Matching, site: _Site) -> list[DeviceCandidate]:
         if option.number is None and not self._broken.isdisjoint(site.places):
             return []
         return [each for place in site.places for each in matching.by_place.get(place, ())]
@@ -169,20 +169,20 @@ class Table:
         devices = self._devices
         offers = {option: self._offers(option, matching, site) for option, matching in self.matchings.items()}
         seated = self._seated(site, offers) if site.node in devices.seats else ()
-        granted = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE * self._view.budget.scale, self._dead_ends))
-        search = DeviceSearch(devices.usage, devices.pools.current(), offers, granted)
+        assignment = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE * self._state.budget.scale, self._dead_ends))
+        search = DeviceSearch(devices.usage, devices.pools.current(), offers, assignment)
         site.choices, bound = beside_seats(search, seated, self._specs)
-        self._dead_ends -= granted - search.dead_ends
+        self._dead_ends -= assignment - search.dead_ends
         self.gave_up.pop(site, None)
         if site.choices is None and search.dead_ends < 0:
-            self.gave_up[site] = self._view.budget.scale
+            self.gave_up[site] = self._state.budget.scale
         site.slots = 0 if site.choices is None else bound
         site.points = -_lateness(self._specs, site.choices or ())
         rows = site.rows[0] if len(site.rows) == 1 else site.rows
         self.slots[rows], self.points[rows] = site.slots, site.points
-        return sum(map(len, offers.values())) + 4 * (granted - search.dead_ends)
+        return sum(map(len, offers.values())) + 4 * (assignment - search.dead_ends)
 
-    def _seated(self, site: _Site, offers: dict[Option, list[Candidate]]) -> list[list[ClaimSpec]]:
+    def _seated(self, site: _Site, offers: dict[DeviceRequestOption, list[DeviceCandidate]]) -> list[list[ClaimSpec]]:
         """The claims of the pods that have seats on the node, which are served first. Their offers are added."""
         found, served = [], set(self._shared)
         for ask, pods in sorted(self._devices.seats[site.node].items(), key=lambda each: each[0].wants):
@@ -201,7 +201,7 @@ class Table:
         return found
 
 
-def _options(specs: Sequence[ClaimSpec]) -> list[Option]:
+def _options(specs: Sequence[ClaimSpec]) -> list[DeviceRequestOption]:
     return [option for spec in specs for options in spec.requests for option in options]
 
 

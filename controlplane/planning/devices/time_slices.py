@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
-from cache.model.devices import Option
+from cache.model.devices import DeviceRequestOption
 from cache.state.cluster import ClusterState
 from controlplane.planning.devices.matching import Matching
-from controlplane.planning.devices.selector import Allowance, OutOfTimeError, Selector
+from controlplane.planning.devices.selector import Selector, SelectorTimeoutError, TimeAllowance
 
 _MICROSECONDS_IN_A_TURN = 50_000
 _SECONDS_BETWEEN_TURNS = 0.1
 
 
-class Matcher:
+class DeviceMatcher:
     """What all claims share, for as long as one of them uses it."""
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class Matcher:
         self.last_turn = 0.0
         """When the last of those that wait for a further turn has it."""
 
-    def matching(self, option: Option, of_class: tuple[str, ...]) -> Matching:
+    def matching(self, option: DeviceRequestOption, of_class: tuple[str, ...]) -> Matching:
         if (known := self._matchings.get((option, of_class))) is None:
             owners = (f"DeviceClass {option.device_class}", of_class), (f"request {option.name}", option.selectors)
             titled = [
@@ -34,16 +34,16 @@ class Matcher:
         return known
 
 
-class Turns:
+class TimeSlices:
     """Of one set of claims."""
 
-    def __init__(self, view: ClusterState, matcher: Matcher) -> None:
-        self._view, self._matcher = view, matcher
-        self._used: dict[Option, Matching] = {}
-        self._began, self._resumes, self._allowance = -1.0, -1.0, Allowance(0)
+    def __init__(self, state: ClusterState, matcher: DeviceMatcher) -> None:
+        self._state, self._matcher = state, matcher
+        self._used: dict[DeviceRequestOption, Matching] = {}
+        self._began, self._resumes, self._allowance = -1.0, -1.0, TimeAllowance(0)
 
-    def matching(self, option: Option) -> Matching:
-        devices = self._view.devices
+    def matching(self, option: DeviceRequestOption) -> Matching:
+        devices = self._state.devices
         matching = self._matcher.matching(option, devices.classes[option.device_class].selectors)
         self._used[option] = matching
         with self.turn() as allowance:
@@ -51,13 +51,13 @@ class Turns:
         return matching
 
     @contextmanager
-    def turn(self) -> Iterator[Allowance]:
-        matcher, now = self._matcher, self._view.now
+    def turn(self) -> Iterator[TimeAllowance]:
+        matcher, now = self._matcher, self._state.now
         if now != self._began and not self._began <= now < self._resumes:
-            self._began, self._resumes, self._allowance = now, -1.0, Allowance(_MICROSECONDS_IN_A_TURN)
+            self._began, self._resumes, self._allowance = now, -1.0, TimeAllowance(_MICROSECONDS_IN_A_TURN)
         try:
             yield self._allowance
-        except OutOfTimeError as error:
+        except SelectorTimeoutError as error:
             if self._resumes <= now:
                 self._resumes = matcher.last_turn = max(now, matcher.last_turn) + _SECONDS_BETWEEN_TURNS
             error.resumes = self._resumes

@@ -4,7 +4,7 @@ from collections.abc import Container
 from functools import cached_property
 
 from cache.model.pod import Pod
-from cache.model.queue import QueueId, Stock
+from cache.model.queue import FlavorResource, QueueId
 from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.quota.queues import Charge
@@ -13,48 +13,52 @@ from controlplane.planning.options import Option
 from controlplane.planning.preemption.victim_groups import is_leaving
 
 
-class Sieve:
+class CandidateFilter:
     """It errs only by letting a pod pass."""
 
-    def __init__(self, view: ClusterState, option: Option, queues: Container[QueueId] | None) -> None:
+    def __init__(self, state: ClusterState, option: Option, queues: Container[QueueId] | None) -> None:
         """Queued work is a victim only in `queues`, or with None in any."""
-        self._view, self._job, self._queues = view, option.job, queues
+        self._state, self._job, self._queues = state, option.job, queues
         job, sets = option.job, option.on_nodes.sets if option.on_nodes else ()
         self._wanted, self._rules = job.total(sets), [each.shape.rule for each in sets]
         self._any_helps = bool(job.min_free) or any(
-            constraints.concern(view, each) or each.queue not in ("", job.queue) for each in sets
+            constraints.concern(state, each) or each.queue not in ("", job.queue) for each in sets
         )
-        self._account = view.queues.accounts.get(job.queue)
+        self._account = state.queues.accounts.get(job.queue)
         self._demand = dict(option.demand)
-        self._short: dict[Stock, bool] = {}
+        self._short: dict[FlavorResource, bool] = {}
         self._scarce: dict[int, set[str]] = {}
         self.looks = 0
 
     def passes(self, uid: str) -> bool:
-        view = self._view
+        state = self._state
         self.looks += 1
-        pod, footprint = view.pods.get(uid), view.footprints.get(uid)
+        pod, footprint = state.pods.get(uid), state.footprints.get(uid)
         if pod is None or footprint is None:
             return True
-        workload = view.workloads.covering(pod)
+        workload = state.workloads.covering(pod)
         charged = workload.uid if workload else uid
-        if self._may_help(pod, footprint, view.queues.charges.get(charged)):
+        if self._may_help(pod, footprint, state.queues.charges.get(charged)):
             return True
         # What is leaving frees room in any queue, and without it that queue may no longer borrow.
         return pod.terminating or (
-            (workload is not None or uid in view.reservations.by_victim) and is_leaving(view, charged)
+            (workload is not None or uid in state.reservations.by_victim) and is_leaving(state, charged)
         )
 
     def is_in_the_way(self, queue: QueueId) -> bool:
         """Whether it holds anything that the job lacks, in quota or on some node."""
         if self._any_helps or self._scarce_somewhere - {name for _, name in self._demand}:  # Not all of it is counted.
             return True
-        held = (stock for stock, amount in self._view.queues.accounts[queue].held.items() if amount)
-        return any(stock[1] in self._scarce_somewhere or self._is_short(stock) for stock in held)
+        held = (
+            flavor_resource for flavor_resource, amount in self._state.queues.accounts[queue].held.items() if amount
+        )
+        return any(
+            flavor_resource[1] in self._scarce_somewhere or self._is_short(flavor_resource) for flavor_resource in held
+        )
 
     @cached_property
     def _scarce_somewhere(self) -> set[str]:
-        nodes = self._view.nodes
+        nodes = self._state.nodes
         return {
             name
             for usable in map(nodes.traits.usable, self._rules)
@@ -73,18 +77,18 @@ class Sieve:
         return self._any_helps or self._frees_room(footprint)
 
     def _frees_quota(self, charge: Charge) -> bool:
-        return any(self._is_short(stock) for stock, _ in charge.demand)
+        return any(self._is_short(flavor_resource) for flavor_resource, _ in charge.demand)
 
-    def _is_short(self, stock: Stock) -> bool:
-        if stock not in self._short:
-            most = max(self._demand.get(stock, 0), self._wanted.get(stock[1], 0))
-            self._short[stock] = self._account is not None and self._account.available(stock) < most
-        return self._short[stock]
+    def _is_short(self, flavor_resource: FlavorResource) -> bool:
+        if flavor_resource not in self._short:
+            most = max(self._demand.get(flavor_resource, 0), self._wanted.get(flavor_resource[1], 0))
+            self._short[flavor_resource] = self._account is not None and self._account.available(flavor_resource) < most
+        return self._short[flavor_resource]
 
     def _frees_room(self, footprint: Footprint) -> bool:
         """A resource of which the node has enough for the whole job is not in its way."""
         row = footprint.row
         if (scarce := self._scarce.get(row)) is None:
-            spare = self._view.nodes.spare
+            spare = self._state.nodes.spare
             scarce = self._scarce[row] = {name for name, most in self._wanted.items() if spare(row, name) < most}
         return any(name in scarce for name, _ in footprint.requests)

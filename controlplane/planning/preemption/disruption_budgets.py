@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from cache.model.cluster import Budget
 from cache.state.cluster import ClusterState
 from cache.state.jobs.disruption_budgets import LAG
-from controlplane.planning.preemption.victim_groups import Unit
+from controlplane.planning.preemption.victim_groups import VictimGroup
 
 
-class Allowance:
-    def __init__(self, view: ClusterState) -> None:
-        self._view, self._budgets = view, view.budgets
+class DisruptionAllowance:
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._budgets = state, state.budgets
         self._unshown: dict[Budget, dict[str, float]] = {}
         self.recovers = math.inf
         """When a budget that stood in the way next counts one victim less."""
 
-    def first_excess(self, units: Sequence[Unit]) -> Unit | None:
+    def first_excess(self, units: Sequence[VictimGroup]) -> VictimGroup | None:
         """The unit with which some budget would be exceeded."""
         spent, seen = Counter[Budget](), set[str]()
         for unit in units if self._budgets.by_namespace else ():
@@ -32,12 +32,12 @@ class Allowance:
                             return unit
         return None
 
-    def shared_with(self, unit: Unit, others: Sequence[Unit]) -> list[Unit]:
+    def shared_with(self, unit: VictimGroup, others: Sequence[VictimGroup]) -> list[VictimGroup]:
         """Those that lie under one of its budgets."""
         budgets = {budget for pod in unit.pods for budget in self._budgets.covering(pod)}
         return [each for each in others if any(not budgets.isdisjoint(self._budgets.covering(p)) for p in each.pods)]
 
     def _victims_of(self, budget: Budget) -> dict[str, float]:
         if budget not in self._unshown:
-            self._unshown[budget] = self._budgets.unshown(budget, self._view.now)
+            self._unshown[budget] = self._budgets.unshown(budget, self._state.now)
         return self._unshown[budget]

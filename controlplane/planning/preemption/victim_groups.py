@@ -9,7 +9,7 @@ from cache.model.gang import GangKey, GangsKey
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
 from cache.model.reservation import Reservation, Victim
-from cache.model.terms import Life, Terms
+from cache.model.terms import Lifetime, Terms
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
 from cache.state.job_builder import together
@@ -17,7 +17,7 @@ from cache.state.jobs.gang import Gang, State
 
 
 @dataclass(slots=True, eq=False)
-class Unit:
+class VictimGroup:
     pods: Sequence[Pod]
     queue: QueueId
     seniority: tuple[int, int, int]
@@ -53,44 +53,44 @@ class Unit:
         if self.leaving is not None:
             return self.leaving if self.leaving >= now else None
         if self.terms.run_time is None:
-            return None if self.terms.life is Life.BATCH else math.inf
+            return None if self.terms.life is Lifetime.BATCH else math.inf
         end = (now if self.starting else self.started) + self.terms.run_time
         return end if end >= now else None
 
 
-def is_present(view: ClusterState, victim: Victim) -> bool:
+def is_present(state: ClusterState, victim: Victim) -> bool:
     if victim.subject is Subject.POD:
-        return victim.uid in view.footprints
-    workload = view.workloads.by_uid.get(victim.uid)
-    return bool(workload and workload.grant and workload.granted_version <= victim.version)
+        return victim.uid in state.footprints
+    workload = state.workloads.by_uid.get(victim.uid)
+    return bool(workload and workload.admission and workload.quota_reserved_version <= victim.version)
 
 
-def is_doomed(view: ClusterState, uid: str) -> bool:
+def is_doomed(state: ClusterState, uid: str) -> bool:
     """Whether some job's hold has it evicted."""
-    return any(each.ground and is_present(view, each) for each in view.reservations.by_victim.get(uid, {}).values())
+    return any(each.reason and is_present(state, each) for each in state.reservations.by_victim.get(uid, {}).values())
 
 
-def is_leaving(view: ClusterState, uid: str) -> bool:
-    return _has_begun_to_leave(view, uid) or is_doomed(view, uid)
+def is_leaving(state: ClusterState, uid: str) -> bool:
+    return _has_begun_to_leave(state, uid) or is_doomed(state, uid)
 
 
-def is_draining(view: ClusterState, own: Reservation | None) -> bool:
-    """Whether pods still terminate in the room that was cleared. Those of a workload outlast its grant."""
-    rows = (view.nodes.rows[node] for node in own.by_node) if own and own.victims else ()
-    return any(_has_begun_to_leave(view, uid) for row in rows for uid in view.residents.on_row.get(row, ()))
+def is_draining(state: ClusterState, own: Reservation | None) -> bool:
+    """Whether pods still terminate in the room that was cleared. Those of a workload outlast its admission."""
+    rows = (state.nodes.rows[node] for node in own.by_node) if own and own.victims else ()
+    return any(_has_begun_to_leave(state, uid) for row in rows for uid in state.residents.on_row.get(row, ()))
 
 
-def _has_begun_to_leave(view: ClusterState, uid: str) -> bool:
-    pod, workload = view.pods.get(uid), view.workloads.by_uid.get(uid)
+def _has_begun_to_leave(state: ClusterState, uid: str) -> bool:
+    pod, workload = state.pods.get(uid), state.workloads.by_uid.get(uid)
     return bool((pod and pod.terminating) or (workload and workload.evicted_at))
 
 
-def shunned(view: ClusterState, own: Reservation | None) -> tuple[str, ...]:
+def shunned(state: ClusterState, own: Reservation | None) -> tuple[str, ...]:
     """The job's victims whose eviction has not even begun in the time that it was given."""
     if own is None:
         return ()
-    overdue = [each.uid for each in own.victims if each.ground and is_present(view, each) and view.now >= own.until]
-    return tuple(dict.fromkeys((*own.shunned, *(uid for uid in overdue if not _has_begun_to_leave(view, uid)))))
+    overdue = [each.uid for each in own.victims if each.reason and is_present(state, each) and state.now >= own.until]
+    return tuple(dict.fromkeys((*own.shunned, *(uid for uid in overdue if not _has_begun_to_leave(state, uid)))))
 
 
 def roles_lost(gang: Gang, uids: Iterable[str]) -> Counter[str]:
@@ -107,36 +107,36 @@ def may_lose(gang: Gang, lost: Counter[str]) -> bool:
     return not gang.rule.whole and all(left >= minimum for left, minimum in minimums)
 
 
-class Units:
+class VictimGroups:
     """Makes each unit once, however many of its parts are asked about."""
 
-    def __init__(self, view: ClusterState) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
-        self.found: list[Unit] = []
+        self.found: list[VictimGroup] = []
 
     def add(self, uids: Iterable[str]) -> None:
-        view = self._view
+        state = self._state
         for uid in uids:
             if uid in self._known:
                 continue
-            pod = view.pods.get(uid)
-            workload = view.workloads.covering(pod) if pod else view.workloads.by_uid.get(uid)
+            pod = state.pods.get(uid)
+            workload = state.workloads.covering(pod) if pod else state.workloads.by_uid.get(uid)
             if workload and workload.uid not in self._known and workload.subject is Subject.WORKLOAD:
                 self._known.add(workload.uid)
                 self.found.append(self._workload(workload))
-            elif pod and not workload and pod.terms.life is not Life.NODE:
+            elif pod and not workload and pod.terms.life is not Lifetime.NODE:
                 self._add_pod(pod)
             self._known.add(uid)
 
-    def lone(self, pod: Pod, *, spare: bool = False) -> Unit:
-        view = self._view
-        charge = view.queues.charges.get(pod.uid)
-        seniority = -view.gangs.priority_of(pod), pod.created, pod.arrival
-        leaving = pod.due_gone if pod.terminating else view.now if self._is_doomed(pod.uid) else None
+    def lone(self, pod: Pod, *, spare: bool = False) -> VictimGroup:
+        state = self._state
+        charge = state.queues.charges.get(pod.uid)
+        seniority = -state.gangs.priority_of(pod), pod.created, pod.arrival
+        leaving = pod.due_gone if pod.terminating else state.now if self._is_doomed(pod.uid) else None
         queue, started = charge.queue if charge else "", pod.started or pod.created
-        return Unit(
+        return VictimGroup(
             (pod,),
             queue,
             seniority,
@@ -149,10 +149,10 @@ class Units:
         )
 
     def _is_doomed(self, uid: str) -> bool:
-        return uid in self._view.reservations.by_victim and is_doomed(self._view, uid)
+        return uid in self._state.reservations.by_victim and is_doomed(self._state, uid)
 
     def _add_pod(self, pod: Pod) -> None:
-        gangs, key = self._view.gangs, self._view.gangs.job_key(pod)
+        gangs, key = self._state.gangs, self._state.gangs.job_key(pod)
         if isinstance(key, str) or pod.terminating or self._is_doomed(pod.uid) or not gangs.rule_of(pod):
             self.found.append(self.lone(pod))
             return
@@ -166,12 +166,12 @@ class Units:
             self._spared[gang.key] = lost
             self.found.append(self.lone(pod, spare=True))
 
-    def _gangs(self, gangs: list[Gang]) -> Unit:
+    def _gangs(self, gangs: list[Gang]) -> VictimGroup:
         members = [m for gang in gangs for m in gang.members.values() if m.state in (State.BOUND, State.CLAIMED)]
         parts = [self.lone(member.pod) for member in members]
         first, last = min(part.started for part in parts), max(part.started for part in parts)
         terms = together([part.terms for part in parts])
-        return Unit(
+        return VictimGroup(
             [member.pod for member in members],
             next((part.queue for part in parts if part.queue), ""),
             min(part.seniority for part in parts),
@@ -182,22 +182,22 @@ class Units:
             starting=any(part.starting for part in parts),
         )
 
-    def _workload(self, workload: Workload) -> Unit:
-        view = self._view
-        pods = [pod for pod in view.workloads.pods_of(workload).values() if view.workloads.covering(pod) is workload]
-        leaving: float | None = view.now if self._is_doomed(workload.uid) else None
+    def _workload(self, workload: Workload) -> VictimGroup:
+        state = self._state
+        pods = [pod for pod in state.workloads.pods_of(workload).values() if state.workloads.covering(pod) is workload]
+        leaving: float | None = state.now if self._is_doomed(workload.uid) else None
         if workload.evicted_at:
             leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
-        charge = view.queues.charges.get(workload.uid)
+        charge = state.queues.charges.get(workload.uid)
         protected = workload.terms.protected or any(pod.terms.protected for pod in pods)
-        return Unit(
+        return VictimGroup(
             pods,
             charge.queue if charge else "",
             (-workload.priority, workload.created, workload.arrival),
-            workload.admitted_at or workload.granted_at,
-            workload.granted_version,
+            workload.admitted_at or workload.quota_reserved_at,
+            workload.quota_reserved_version,
             workload.terms._replace(protected=protected),
             workload,
             leaving=leaving,
-            starting=workload.grant is None,
+            starting=workload.admission is None,
         )

@@ -1,4 +1,4 @@
-"""Takes units out of the view on trial, and finds the fewest without which an option fits."""
+"""Takes units out of the state on trial, and finds the fewest without which an option fits."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -9,7 +9,7 @@ from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.transaction import Transaction
 from controlplane.planning.options import Option
-from controlplane.planning.preemption.victim_groups import Unit
+from controlplane.planning.preemption.victim_groups import VictimGroup
 
 Fit = Callable[[], Plan | None]
 
@@ -22,25 +22,25 @@ def places_of(plan: Plan) -> dict[str, Resources]:
     return {node: resources(total) for node, total in totals.items()}
 
 
-class Removal:
+class VictimSearch:
     """Frees the resources of running work in a transaction. A pod that is in several units is freed only once."""
 
-    def __init__(self, view: ClusterState, transaction: Transaction, *, nodes: bool = True) -> None:
+    def __init__(self, state: ClusterState, transaction: Transaction, *, nodes: bool = True) -> None:
         """Without `nodes`, only quota is freed."""
-        self._view, self._transaction, self._frees_nodes = view, transaction, nodes
-        self.units: dict[Unit, None] = {}
+        self._state, self._transaction, self._frees_nodes = state, transaction, nodes
+        self.units: dict[VictimGroup, None] = {}
         self._parts: dict[str, int] = {}
 
-    def take(self, unit: Unit) -> None:
+    def take(self, unit: VictimGroup) -> None:
         if unit not in self.units:
             self.units[unit] = None
             self._count(unit, 1)
 
-    def give_back(self, unit: Unit) -> None:
+    def give_back(self, unit: VictimGroup) -> None:
         del self.units[unit]
         self._count(unit, -1)
 
-    def become(self, units: Sequence[Unit]) -> None:
+    def become(self, units: Sequence[VictimGroup]) -> None:
         wanted = dict.fromkeys(units)
         for unit in [unit for unit in self.units if unit not in wanted]:
             self.give_back(unit)
@@ -70,7 +70,7 @@ class Removal:
         self.become(taken[:enough])
         return plan
 
-    def take_in_order(self, units: Iterable[Unit], fit: Fit) -> Plan | None:
+    def take_in_order(self, units: Iterable[VictimGroup], fit: Fit) -> Plan | None:
         remaining = iter(units)
 
         def taking(count: int) -> None:
@@ -81,19 +81,23 @@ class Removal:
 
     def spare_bystanders(self, option: Option, plan: Plan, still_fine: Callable[[], bool] = lambda: True) -> None:
         """Gives back, last first, each unit that leaves this very plan its resources and its quota."""
-        nodes, accounts = self._view.nodes, self._view.queues.accounts
+        nodes, accounts = self._state.nodes, self._state.queues.accounts
         places = {nodes.rows[node]: requests for node, requests in places_of(plan).items()}
         charges = [(accounts[queue], *each) for queue, demand in option.charges(plan) for each in demand]
         for unit in reversed(list(self.units)):
             self.give_back(unit)
             has_room = all(nodes.slots_on(row, places[row]) for row in self.rows_of(unit) if row in places)
-            if not (has_room and all(a.available(stock) >= amount for a, stock, amount in charges) and still_fine()):
+            if not (
+                has_room
+                and all(a.available(flavor_resource) >= amount for a, flavor_resource, amount in charges)
+                and still_fine()
+            ):
                 self.take(unit)
         self.units = dict.fromkeys(reversed(self.units))
 
     def spare_needless(self, fit: Fit) -> None:
         """Gives back, last first, each unit without whose room it still fits in any way."""
-        budget, in_vain = self._view.budget, 0
+        budget, in_vain = self._state.budget, 0
         for unit in reversed(list(self.units)):
             self.give_back(unit)
             before = budget.filterings
@@ -102,10 +106,10 @@ class Removal:
                 in_vain += budget.filterings - before
         self.units = dict.fromkeys(reversed(self.units))
 
-    def rows_of(self, unit: Unit) -> Iterator[int]:
-        return (footprint.row for uid in unit.parts for footprint, _ in self._view.footprints_of(uid))
+    def rows_of(self, unit: VictimGroup) -> Iterator[int]:
+        return (footprint.row for uid in unit.parts for footprint, _ in self._state.footprints_of(uid))
 
-    def _count(self, unit: Unit, by: int) -> None:
+    def _count(self, unit: VictimGroup, by: int) -> None:
         for uid in unit.parts:
             bump(self._parts, uid, by)
             if uid in self._parts:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cache.model.gang import JobKey
-from cache.model.hints import Hint, Mask, Signal, Topic, Wake
+from cache.model.hints import Mask, Paced, QueueingHint, Signal, Topic
 from cache.model.selectors import matches
 from cache.model.topology import Apart, Shunned
 from cache.state.cluster import ClusterState
@@ -18,54 +18,54 @@ _MOST_CONCESSIONS = 4
 class Distance:
     """Only the rules of the gang that is being placed count."""
 
-    def __init__(self, view: ClusterState, job: JobKey, shunned: Shunned) -> None:
-        self._view, self._job, self._shunned = view, job, shunned
-        self.allowed: Mask = np.ones(view.nodes.size, np.bool_)
+    def __init__(self, state: ClusterState, job: JobKey, shunned: Shunned) -> None:
+        self._state, self._job, self._shunned = state, job, shunned
+        self.allowed: Mask = np.ones(state.nodes.size, np.bool_)
         self.binding: list[Apart] = []
         """The required terms that rule out a node."""
-        self.wakes: list[Wake] = []
+        self.hints: list[QueueingHint] = []
         if not all(term.weight for term in shunned.terms):  # Room that is held for it may become useless.
-            self.wakes.append(Hint(GROUP_ARRIVED, test=lambda: job in view.reservations.by_job))
-        self._penalty = np.zeros(view.nodes.size, np.int64)
+            self.hints.append(Paced(GROUP_ARRIVED, test=lambda: job in state.reservations.by_job))
+        self._penalty = np.zeros(state.nodes.size, np.int64)
         for term in shunned.terms:
-            codes = view.topology.division(term.level)
+            codes = state.topology.division(term.level)
             occupied = np.zeros(codes.max(initial=0) + 1, np.bool_)
             occupied[codes[list(self._rows(term))]] = True
             occupied[0] = not term.weight  # Of a node that is in no domain, nobody can tell.
             self._penalty += occupied[codes] * term.weight
-            if not term.weight and (occupied[codes] & view.nodes.traits.present).any():
+            if not term.weight and (occupied[codes] & state.nodes.traits.present).any():
                 self.allowed &= ~occupied[codes]
                 self.binding.append(term)
 
     def concessions(self) -> list[Mask]:
         """Ever more nodes, from those that offend the preferences least to all that are allowed."""
-        penalties = np.unique(self._penalty[self.allowed & self._view.nodes.traits.present])
+        penalties = np.unique(self._penalty[self.allowed & self._state.nodes.traits.present])
         return [*(self.allowed & (self._penalty <= each) for each in penalties[:-1][:_MOST_CONCESSIONS]), self.allowed]
 
     def _rows(self, term: Apart) -> Iterator[int]:
-        view = self._view
-        for gang in view.gangs.on_nodes.values():
+        state = self._state
+        for gang in state.gangs.on_nodes.values():
             if self._selects(term, gang):
                 self._watch(term, gang, Signal(Topic.NETWORK, gang.key))
-                yield from (view.footprints[uid].row for uid, member in gang.members.items() if member.state in PLACED)
+                yield from (state.footprints[uid].row for uid, member in gang.members.items() if member.state in PLACED)
         # Room that was cleared for a group is as good as taken. A reservation is not: better jobs may pass it.
-        for key, hold in view.reservations.by_job.items():
-            if hold.victims and key != self._job and not isinstance(key, str):
-                for gang in filter(lambda each: self._selects(term, each), view.gangs.of_job(key)):
+        for key, reservation in state.reservations.by_job.items():
+            if reservation.victims and key != self._job and not isinstance(key, str):
+                for gang in filter(lambda each: self._selects(term, each), state.gangs.of_job(key)):
                     self._watch(term, gang, Signal(Topic.HOLD, key))
-                    yield from (view.nodes.rows[node] for node in hold.by_node)
+                    yield from (state.nodes.rows[node] for node in reservation.by_node)
 
     def _watch(self, term: Apart, gang: Gang, signal: Signal) -> None:
         if not term.weight:
-            self.wakes.append(signal)
+            self.hints.append(signal)
             if term.namespaces:
-                self.wakes.append(Signal(Topic.NAMESPACE, gang.key.namespace))
+                self.hints.append(Signal(Topic.NAMESPACE, gang.key.namespace))
 
     def _selects(self, term: Apart, gang: Gang) -> bool:
         (namespace, name, _), own = gang.key, self._shunned
         if term.namespaces is None:
             in_scope = namespace == own.namespace
         else:
-            in_scope = matches(term.namespaces, self._view.census.namespaces.get(namespace, {}))
+            in_scope = matches(term.namespaces, self._state.affinity.namespaces.get(namespace, {}))
         is_other = (namespace, name) != (own.namespace, own.own_name)
         return in_scope and is_other and any(matches(term.groups, group.labels) for group in gang.groups.values())

@@ -39,53 +39,53 @@ class _Demand(NamedTuple):
     lots: tuple[_Lots, ...]
 
 
-def may_fit(view: ClusterState, job: Job) -> bool:
+def may_fit(state: ClusterState, job: Job) -> bool:
     """False only if its minimums cannot be placed. The job has needs."""
     for part, demands in _demands(job):
-        allowed = Distance(view, job.key, part.shunned).allowed if part.shunned else True
+        allowed = Distance(state, job.key, part.shunned).allowed if part.shunned else True
         for demand in demands:
-            slots = _slots(view, job, demand.kinds) * allowed
-            if not any(_has_room(view, part, demand, codes, slots) for codes in _divisions(view, part)):
+            slots = _slots(state, job, demand.kinds) * allowed
+            if not any(_has_room(state, part, demand, codes, slots) for codes in _divisions(state, part)):
                 return False
     return True
 
 
-def _slots(view: ClusterState, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
+def _slots(state: ClusterState, job: Job, kinds: tuple[PodSet, ...]) -> Amounts:
     if len(kinds) == 1:
-        return Bound(view, job, kinds[0]).takes()
+        return Bound(state, job, kinds[0]).takes()
     # A pod of any kind takes at least what they all ask for.
     least = _least([dict(each.shape.requests) for each in kinds])
     rules = {each.shape.rule for each in kinds}
-    return view.nodes.slots(least, np.logical_or.reduce([view.nodes.traits.usable(rule) for rule in rules]))
+    return state.nodes.slots(least, np.logical_or.reduce([state.nodes.traits.usable(rule) for rule in rules]))
 
 
-def _divisions(view: ClusterState, part: Part) -> list[Codes | None]:
+def _divisions(state: ClusterState, part: Part) -> list[Codes | None]:
     """None stands for the whole cluster."""
     if not (part.near and part.near.hard):
         return [None]
-    ladder = view.topology.ladder(part.near.level)
+    ladder = state.topology.ladder(part.near.level)
     return [ladder.rungs[rung] for rung in ladder.widest]
 
 
-def _has_room(view: ClusterState, part: Part, demand: _Demand, codes: Codes | None, slots: Amounts) -> bool:
+def _has_room(state: ClusterState, part: Part, demand: _Demand, codes: Codes | None, slots: Amounts) -> bool:
     fits = (
         np.array([False, slots.sum() >= demand.pods]) if codes is None else room_by_domain(codes, slots) >= demand.pods
     )
     for pods, level, fewest, most, each in demand.lots:
-        ladder = view.topology.ladder(level)
+        ladder = state.topology.ladder(level)
         if len(ladder.widest) == 1:
             inner = ladder.rungs[ladder.widest[0]]
-            inner = inner if codes is None else view.topology.crossing(codes, inner)
+            inner = inner if codes is None else state.topology.crossing(codes, inner)
             room = room_by_domain(inner, slots)
             lots = room // fewest
             for name, amount in each:
-                free = room_by_domain(inner, (slots > 0) * view.nodes.free.get(name, 0))
+                free = room_by_domain(inner, (slots > 0) * state.nodes.free.get(name, 0))
                 lots = np.minimum(lots, free * ROUNDING // float(amount))
             outer = np.zeros(len(room), np.intp)
             outer[inner] = 1 if codes is None else codes
             fits &= room_by_domain(outer[1:], np.minimum(room, lots * most)[1:], len(fits)) >= pods
     fits[0] = False
-    anchors = [view.nodes.rows[name] for name in part.anchors if view.nodes.get(name)]
+    anchors = [state.nodes.rows[name] for name in part.anchors if state.nodes.get(name)]
     return bool(fits[shared_code(codes, anchors)] if anchors and codes is not None else fits.any())
 
 
@@ -106,7 +106,7 @@ def _demands(job: Job) -> list[tuple[Part, list[_Demand]]]:
 
 def _demand(job: Job, part: Part, kinds: list[set[int]]) -> _Demand:
     own = set[int]().union(*kinds)
-    pods = max((need.pods - _pods(job, set(need.sets) - own) for need in job.needs), default=0)
+    pods = max((need.pods - _pods(job, set(need.sets) - own) for need in job.minimums), default=0)
     samples = tuple(job.sets[min(each)] for each in kinds)
     return _Demand(pods, samples, tuple(each for each in _lots(job, part, own, pods) if each.pods > 0))
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.hints import Mask
-from cache.model.job import Job, Need
+from cache.model.job import Job, MinMembers
 from cache.model.resources import Resources
 from cache.model.shape import NodeRule
 from cache.model.topology import Part
@@ -24,7 +24,7 @@ Slots = dict[int, Amounts]
 ROUNDING = 1 + 1e-9
 
 
-class Kind(NamedTuple):
+class PartKind(NamedTuple):
     """Pods that want the same room on the same nodes."""
 
     rule: NodeRule
@@ -37,10 +37,10 @@ class Kind(NamedTuple):
     """Whether more than resources decides what a node takes."""
 
 
-class Terrain:
-    def __init__(self, view: ClusterState, job: Job, bounds: Sequence[Bound]) -> None:
+class DomainCapacity:
+    def __init__(self, state: ClusterState, job: Job, bounds: Sequence[Bound]) -> None:
         """The job has needs and no slices, and there is a bound for each of its sets."""
-        self.view, self.job, self.bounds = view, job, bounds
+        self.state, self.job, self.bounds = state, job, bounds
         self.root = Part(tuple(range(len(job.sets))), parts=job.layout)
         self.sizes = [len(pod_set.pods) for pod_set in job.sets]
         alike: dict[tuple[NodeRule, Resources], dict[Bound, None]] = {}
@@ -49,14 +49,14 @@ class Terrain:
         self.kinds = [self._kind(list(each)) for each in alike.values()]
         numbers = {bound: number for number, each in enumerate(alike.values()) for bound in each}
         self.kind_of = [numbers[bound] for bound in bounds]
-        self.distances = {part.sets: Distance(view, job.key, part.shunned) for part in job.layout if part.shunned}
-        self._needs = [(need, frozenset(need.sets)) for need in job.needs]
+        self.distances = {part.sets: Distance(state, job.key, part.shunned) for part in job.layout if part.shunned}
+        self._needs = [(need, frozenset(need.sets)) for need in job.minimums]
 
     def permitted(self, part: Part, allowed: Mask) -> Mask:
         return allowed & self.distances[part.sets].allowed if part.shunned else allowed
 
     def ladder(self, part: Part) -> Ladder:
-        return self.view.topology.ladder(part.near.level) if part.near else Ladder()
+        return self.state.topology.ladder(part.near.level) if part.near else Ladder()
 
     def pods(self, sets: Iterable[int]) -> Counter[int]:
         """By kind."""
@@ -71,20 +71,20 @@ class Terrain:
     def is_needed(self, part: Part) -> bool:
         return bool(part.pools or self._within(part))
 
-    def least(self, part: Part) -> list[Need]:
+    def least(self, part: Part) -> list[MinMembers]:
         """What it needs to start at all, roles first."""
-        needs = [*self._within(part), Need(max(1, part.need), part.sets)]
+        needs = [*self._within(part), MinMembers(max(1, part.need), part.sets)]
         for least, members in part.pools:
             pods = sum(sorted(part.parts[each].need for each in members)[:least])
-            needs.append(Need(pods, tuple(index for each in members for index in part.parts[each].sets)))
+            needs.append(MinMembers(pods, tuple(index for each in members for index in part.parts[each].sets)))
         return sorted(needs, key=lambda need: len(need.sets))
 
-    def everything(self, part: Part) -> list[Need]:
+    def everything(self, part: Part) -> list[MinMembers]:
         left_out = set(self._incomplete(part))
         sets = tuple(index for index in part.sets if index not in left_out)
-        return [Need(sum(self.sizes[index] for index in sets), sets)]
+        return [MinMembers(sum(self.sizes[index] for index in sets), sets)]
 
-    def musts(self, needs: Iterable[Need]) -> Counter[int]:
+    def musts(self, needs: Iterable[MinMembers]) -> Counter[int]:
         """How many pods of each kind it takes, even if all of the other kinds are placed."""
         musts = Counter[int]()
         for pods, sets in needs:
@@ -94,10 +94,10 @@ class Terrain:
         return musts
 
     def anchors(self, part: Part) -> list[int]:
-        nodes = self.view.nodes
+        nodes = self.state.nodes
         return [nodes.rows[name] for name in part.anchors if nodes.get(name)]
 
-    def fitting(self, part: Part, needs: Sequence[Need], codes: Codes, slots: Slots) -> Mask:
+    def fitting(self, part: Part, needs: Sequence[MinMembers], codes: Codes, slots: Slots) -> Mask:
         """For each code, whether that domain holds the part's anchors and may have room for its needs."""
         rooms = {kind: self._usable_room(part, codes, each) for kind, each in slots.items()}
         fits = np.ones(codes.max(initial=0) + 1, np.bool_)
@@ -118,7 +118,7 @@ class Terrain:
         ladder = self.ladder(lot)
         if len(ladder.widest) != 1:
             return room_by_domain(codes, slots)
-        inner = self.view.topology.crossing(codes, ladder.rungs[ladder.widest[0]])
+        inner = self.state.topology.crossing(codes, ladder.rungs[ladder.widest[0]])
         lots = room_by_domain(inner, slots) // lot.need
         outer = np.zeros(len(lots), np.intp)
         outer[inner] = codes
@@ -137,13 +137,13 @@ class Terrain:
         demand = Counter[str]()
         for kind, pods in musts.items():
             demand.update({name: amount * pods for name, amount in self.kinds[kind].requests})
-        useful, free = np.any(list(slots.values()), axis=0), self.view.nodes.free
+        useful, free = np.any(list(slots.values()), axis=0), self.state.nodes.free
         enough = np.ones(codes.max(initial=0) + 1, np.bool_)
         for name, amount in demand.items():
             enough &= room_by_domain(codes, useful * free.get(name, 0)) * ROUNDING >= float(amount)
         return enough
 
-    def _within(self, part: Part) -> list[Need]:
+    def _within(self, part: Part) -> list[MinMembers]:
         return [need for need, sets in self._needs if len(sets) <= len(part.sets) and sets.issubset(part.sets)]
 
     def _incomplete(self, part: Part) -> Iterable[int]:
@@ -151,14 +151,14 @@ class Terrain:
             return part.sets
         return (index for each in part.parts for index in self._incomplete(each))
 
-    def _kind(self, bounds: list[Bound]) -> Kind:
-        shape, offered = bounds[0].pod_set.shape, self.view.nodes.offered_in_total
+    def _kind(self, bounds: list[Bound]) -> PartKind:
+        shape, offered = bounds[0].pod_set.shape, self.state.nodes.offered_in_total
         share = max(amount / offered.get(name, 1) for name, amount in shape.requests)
         allowed = np.logical_or.reduce([bound.allowed for bound in bounds])
         if len({(bound.pod_set.shape, bound.pod_set.matches) for bound in bounds}) == 1:
             takes = bounds[0].takes()
-            return Kind(shape.rule, shape.requests, allowed, takes, share, takes is not bounds[0].slots)
-        return Kind(shape.rule, shape.requests, allowed, self.view.nodes.slots(shape.requests, allowed), share)
+            return PartKind(shape.rule, shape.requests, allowed, takes, share, takes is not bounds[0].slots)
+        return PartKind(shape.rule, shape.requests, allowed, self.state.nodes.slots(shape.requests, allowed), share)
 
 
 def room_by_domain(codes: Codes, amounts: Amounts | NDArray[np.float64], domains: int = 1) -> NDArray[np.float64]:

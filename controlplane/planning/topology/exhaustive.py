@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cache.model.hints import Mask
-from cache.model.job import Need
+from cache.model.job import MinMembers
 from cache.model.search import Search, SearchBudget
 from cache.model.topology import Part
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.search import minimums, rearrange
-from controlplane.planning.topology.domain_capacity import Terrain, loose_sets, room_by_domain
+from controlplane.planning.topology.domain_capacity import DomainCapacity, loose_sets, room_by_domain
 from controlplane.planning.trial import Trial
 
 _FEWEST_TRIES = 4
@@ -24,27 +24,27 @@ _Item = TypeVar("_Item")
 class _Choice(NamedTuple):
     confines: dict[int, Mask]
     """By set. One that is left out places no pod."""
-    needs: tuple[Need, ...] = ()
+    needs: tuple[MinMembers, ...] = ()
 
 
-def search(terrain: Terrain, trial: Trial) -> bool:
+def search(capacity: DomainCapacity, trial: Trial) -> bool:
     """Search for a way to place the minimums. The trial starts empty, and is left empty on failure."""
-    view, job, looks = terrain.view, terrain.job, 0
-    budget, limits = view.budget, view.budget.limits
-    if _hard_parts(terrain.root) > limits.hard_parts or budget.solution:
+    state, job, looks = capacity.state, capacity.job, 0
+    budget, limits = state.budget, state.budget.limits
+    if _hard_parts(capacity.root) > limits.hard_parts or budget.solution:
         budget.reached.add(Search.DOMAINS)
         return False
-    states = math.prod(size + 1 for size in terrain.sizes)
+    states = math.prod(size + 1 for size in capacity.sizes)
     tries = min(max(limits.domain_states // states, _FEWEST_TRIES * budget.scale), limits.domain_choices)
-    nowhere = np.zeros(view.nodes.size, np.bool_)
+    nowhere = np.zeros(state.nodes.size, np.bool_)
     try:
-        for confines, needs in _at_most(tries, _choices(terrain, terrain.root, ~nowhere, tries), budget):
+        for confines, needs in _at_most(tries, _choices(capacity, capacity.root, ~nowhere, tries), budget):
             if looks + trial.looks > limits.domain_filterings or budget.spent:
                 budget.reached.add(Search.DOMAINS)
                 break
-            trial.job = replace(job, needs=job.needs + needs)
+            trial.job = replace(job, minimums=job.minimums + needs)
             trial.confines = [confines.get(index, nowhere) for index in range(len(job.sets))]
-            bounds = [Bound(view, job, *each) for each in zip(job.sets, trial.confines, strict=True)]
+            bounds = [Bound(state, job, *each) for each in zip(job.sets, trial.confines, strict=True)]
             order = sorted(range(len(bounds)), key=lambda index: bounds[index].room)
             looks, trial.looks = looks + trial.looks, 0
             if may_suffice(trial.job, bounds) and (minimums(trial, order) or rearrange(trial, order, bounds)):
@@ -60,14 +60,16 @@ def _at_most(most: int, items: Iterator[_Item], budget: SearchBudget) -> Iterato
         budget.reached.add(Search.DOMAINS)
 
 
-def _choices(terrain: Terrain, part: Part, around: Mask, most: int) -> Iterator[_Choice]:
+def _choices(capacity: DomainCapacity, part: Part, around: Mask, most: int) -> Iterator[_Choice]:
     """Yield the choices of domains in which the part starts."""
-    own, budget = (Need(part.need, part.sets),) if part.need else (), terrain.view.budget
-    for domain in _domains(terrain, part, terrain.permitted(part, around)):
+    own, budget = (MinMembers(part.need, part.sets),) if part.need else (), capacity.state.budget
+    for domain in _domains(capacity, part, capacity.permitted(part, around)):
         options: list[list[_Choice | None]] = []
         for each in part.parts:
-            starts = _at_most(most, _choices(terrain, each, domain, most), budget) if terrain.is_complete(each) else ()
-            options.append([*starts, *(() if terrain.is_needed(each) else (None,))])
+            starts = (
+                _at_most(most, _choices(capacity, each, domain, most), budget) if capacity.is_complete(each) else ()
+            )
+            options.append([*starts, *(() if capacity.is_needed(each) else (None,))])
         for picks in _at_most(most * _FEWEST_TRIES, product(*options), budget):
             if all(sum(picks[each] is not None for each in members) >= least for least, members in part.pools):
                 confines = dict.fromkeys(loose_sets(part), domain)
@@ -75,16 +77,16 @@ def _choices(terrain: Terrain, part: Part, around: Mask, most: int) -> Iterator[
                 yield _Choice(confines, own + tuple(need for pick in picks if pick for need in pick.needs))
 
 
-def _domains(terrain: Terrain, part: Part, allowed: Mask) -> Iterator[Mask]:
+def _domains(capacity: DomainCapacity, part: Part, allowed: Mask) -> Iterator[Mask]:
     """The roomiest first, since the tries are few."""
     if not (part.near and part.near.hard):
         yield allowed
         return
-    ladder, needs = terrain.ladder(part), terrain.least(part)
-    slots = {kind: terrain.kinds[kind].takes * allowed for kind in terrain.pods(part.sets)}
+    ladder, needs = capacity.ladder(part), capacity.least(part)
+    slots = {kind: capacity.kinds[kind].takes * allowed for kind in capacity.pods(part.sets)}
     for codes in (ladder.rungs[rung] for rung in ladder.widest[::-1]):
         room = room_by_domain(codes, np.sum(list(slots.values()), axis=0))
-        for code in sorted(np.flatnonzero(terrain.fitting(part, needs, codes, slots)), key=(-room).__getitem__):
+        for code in sorted(np.flatnonzero(capacity.fitting(part, needs, codes, slots)), key=(-room).__getitem__):
             yield allowed & (codes == code)
 
 

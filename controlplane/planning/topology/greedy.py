@@ -6,12 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from cache.model.hints import Mask
-from cache.model.job import Need
+from cache.model.job import MinMembers
 from cache.model.topology import Part
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.traits import Codes
 from controlplane.planning.topology.closeness import closest, tightest_first
-from controlplane.planning.topology.domain_capacity import Slots, Terrain, loose_sets, room_by_domain, shared_code
+from controlplane.planning.topology.domain_capacity import (
+    DomainCapacity,
+    Slots,
+    loose_sets,
+    room_by_domain,
+    shared_code,
+)
 from controlplane.planning.trial import Trial
 
 
@@ -24,30 +30,30 @@ class _Spot(NamedTuple):
 class Greedy:
     """Each method that fails leaves the trial as it was."""
 
-    def __init__(self, terrain: Terrain, trial: Trial, preferred: Mask | None) -> None:
-        self._terrain, self._trial = terrain, trial
-        self._anywhere = _Spot(np.ones(trial.view.nodes.size, np.bool_), () if preferred is None else (preferred,))
+    def __init__(self, capacity: DomainCapacity, trial: Trial, preferred: Mask | None) -> None:
+        self._capacity, self._trial = capacity, trial
+        self._anywhere = _Spot(np.ones(trial.state.nodes.size, np.bool_), () if preferred is None else (preferred,))
         self._rows: dict[int, list[int]] = {}
         """By the identity of a part, where it was started."""
         self._may_grow = False
 
     def everything(self) -> bool:
-        return self._settle(self._terrain.root, self._anywhere, whole=True) and self._trial.succeeded
+        return self._settle(self._capacity.root, self._anywhere, whole=True) and self._trial.succeeded
 
     def least(self, *, may_grow: bool) -> bool:
         """A gang that `may_grow` takes the roomiest domain, since its further pods must follow it."""
         self._trial.undo()
         self._may_grow = may_grow
-        return self._settle(self._terrain.root, self._anywhere, whole=False)
+        return self._settle(self._capacity.root, self._anywhere, whole=False)
 
     def top_up(self) -> None:
-        root = self._terrain.root
+        root = self._capacity.root
         self._rows.clear()
-        self._meet(root, Need(sum(self._terrain.sizes), root.sets), self._anywhere, generous=True)
+        self._meet(root, MinMembers(sum(self._capacity.sizes), root.sets), self._anywhere, generous=True)
 
     def _settle(self, part: Part, around: _Spot, *, whole: bool) -> bool:
         trial, mark = self._trial, len(self._trial.steps)
-        needs = self._terrain.everything(part) if whole else self._terrain.least(part)
+        needs = self._capacity.everything(part) if whole else self._capacity.least(part)
         for conceded in self._concessions(part, around):
             for spot in self._spots(part, needs, conceded, roomiest=not whole and self._is_growing(part)):
                 if self._fill(part, needs, spot, whole=whole):
@@ -58,9 +64,9 @@ class Greedy:
                     return False
         return False
 
-    def _fill(self, part: Part, needs: Sequence[Need], spot: _Spot, *, whole: bool) -> bool:
-        terrain = self._terrain
-        first = filter(terrain.is_complete if whole else terrain.is_needed, part.parts)
+    def _fill(self, part: Part, needs: Sequence[MinMembers], spot: _Spot, *, whole: bool) -> bool:
+        capacity = self._capacity
+        first = filter(capacity.is_complete if whole else capacity.is_needed, part.parts)
         if not all(self._settle(each, spot, whole=whole) for each in sorted(first, key=self._hardest_first)):
             return False
         for least, members in part.pools:
@@ -73,23 +79,23 @@ class Greedy:
                 return False
         return all(self._meet(part, need, spot) for need in needs)
 
-    def _meet(self, part: Part, need: Need, spot: _Spot, *, generous: bool = False) -> bool:
+    def _meet(self, part: Part, need: MinMembers, spot: _Spot, *, generous: bool = False) -> bool:
         """Adds pods of the part for as long as the need is not met, and keeps them even if it cannot be."""
-        trial, terrain, counted = self._trial, self._terrain, set(need.sets)
+        trial, capacity, counted = self._trial, self._capacity, set(need.sets)
 
         def missing() -> int:
             return need.pods - sum(trial.placed[index] for index in need.sets)
 
         def left(inner: Part) -> int:
-            return sum(terrain.sizes[index] - trial.placed[index] for index in counted.intersection(inner.sets))
+            return sum(capacity.sizes[index] - trial.placed[index] for index in counted.intersection(inner.sets))
 
         if missing() <= 0:
             return True
-        for index in sorted(counted.intersection(loose_sets(part)), key=lambda each: terrain.bounds[each].room):
+        for index in sorted(counted.intersection(loose_sets(part)), key=lambda each: capacity.bounds[each].room):
             for within in (*spot.wishes, spot.allowed):
                 trial.fill(index, missing(), within & spot.allowed)
         for each in sorted(part.parts, key=lambda each: not self._has_started(each)):
-            if not (left(each) and terrain.is_complete(each) and missing() > 0):
+            if not (left(each) and capacity.is_complete(each) and missing() > 0):
                 continue
             if generous and not self._has_started(each) and self._settle(each, spot, whole=True):
                 continue
@@ -100,22 +106,22 @@ class Greedy:
     def _concessions(self, part: Part, around: _Spot) -> list[_Spot]:
         if not part.shunned:
             return [around]
-        masks = self._terrain.distances[part.sets].concessions()
+        masks = self._capacity.distances[part.sets].concessions()
         return [_Spot(around.allowed & mask, (*around.wishes, *masks[:index])) for index, mask in enumerate(masks)]
 
-    def _spots(self, part: Part, needs: Sequence[Need], around: _Spot, *, roomiest: bool) -> Iterator[_Spot]:
+    def _spots(self, part: Part, needs: Sequence[MinMembers], around: _Spot, *, roomiest: bool) -> Iterator[_Spot]:
         if part.near is None:
             yield around
             return
-        terrain, ladder, hard = self._terrain, self._terrain.ladder(part), part.near.hard
-        slots, anchors = self._slots(part, around.allowed), terrain.anchors(part)
+        capacity, ladder, hard = self._capacity, self._capacity.ladder(part), part.near.hard
+        slots, anchors = self._slots(part, around.allowed), capacity.anchors(part)
         main, pods = self._main(needs, slots)
         preferred = around.wishes[0] if around.wishes else None
         last = ladder.beyond if hard else len(ladder.rungs)
-        tried, limits = False, self._trial.view.budget.limits
+        tried, limits = False, self._trial.state.budget.limits
         for rung in (ladder.widest[::-1] if hard else ()) if roomiest else range(ladder.first, last):
             codes = ladder.rungs[rung]
-            fits = terrain.fitting(part, needs, codes, slots)
+            fits = capacity.fitting(part, needs, codes, slots)
             order = tightest_first(codes, fits, main, pods, preferred, limits.domains) if fits.any() else []
             if roomiest:
                 order.sort(key=(-room_by_domain(codes, main)).__getitem__)
@@ -130,49 +136,49 @@ class Greedy:
 
     def _reach(self, part: Part, around: _Spot, pods: int) -> _Spot:
         """Where further pods of a part that has started may go."""
-        terrain, ladder = self._terrain, self._terrain.ladder(part)
+        capacity, ladder = self._capacity, self._capacity.ladder(part)
         spot = self._concessions(part, around)[-1]
         if part.near is None:
             return spot
         if id(part) not in self._rows:
             sets = set(part.sets)
             self._rows[id(part)] = [step.row for step in self._trial.steps if step.set_index in sets]
-        rows = [*terrain.anchors(part), *self._rows[id(part)]]
+        rows = [*capacity.anchors(part), *self._rows[id(part)]]
         if part.near.hard:
             codes = next(ladder.rungs[i] for i in ladder.widest[::-1] if shared_code(ladder.rungs[i], rows))
             spot = spot._replace(allowed=spot.allowed & (codes == codes[rows[0]]))
-        main, _ = self._main([Need(pods, part.sets)], self._slots(part, spot.allowed))
+        main, _ = self._main([MinMembers(pods, part.sets)], self._slots(part, spot.allowed))
         return _narrowed(spot, ladder.rungs, main, pods, rows)
 
     def _slots(self, part: Part, allowed: Mask) -> Slots:
-        terrain, trial, found = self._terrain, self._trial, Slots()
+        capacity, trial, found = self._capacity, self._trial, Slots()
         trial.charge()
-        for number in terrain.pods(part.sets):
-            kind = terrain.kinds[number]
-            found[number] = trial.view.nodes.slots(kind.requests, allowed & kind.allowed)
+        for number in capacity.pods(part.sets):
+            kind = capacity.kinds[number]
+            found[number] = trial.state.nodes.slots(kind.requests, allowed & kind.allowed)
             if kind.limited:
-                own = [step.row for step in trial.steps if terrain.kind_of[step.set_index] == number]
+                own = [step.row for step in trial.steps if capacity.kind_of[step.set_index] == number]
                 left = kind.takes - np.bincount(np.array(own, np.intp), minlength=len(allowed))
                 found[number] = np.clip(left, 0, found[number])
         return found
 
-    def _main(self, needs: Sequence[Need], slots: Slots) -> tuple[Amounts, int]:
+    def _main(self, needs: Sequence[MinMembers], slots: Slots) -> tuple[Amounts, int]:
         """The room for the kind that weighs most, and all that is needed in pods of that kind."""
-        kinds, (pods, sets) = self._terrain.kinds, max(needs)
-        counts = self._terrain.pods(sets)
+        kinds, (pods, sets) = self._capacity.kinds, max(needs)
+        counts = self._capacity.pods(sets)
         weights = {number: kinds[number].share * count for number, count in counts.items()}
         main = max(weights, key=weights.__getitem__, default=next(iter(slots)))
         return slots[main], max(1, min(pods, round(sum(weights.values()) / kinds[main].share)))
 
     def _hardest_first(self, part: Part) -> tuple[bool, bool, float]:
-        weight = sum(self._terrain.kinds[kind].share * pods for kind, pods in self._terrain.pods(part.sets).items())
+        weight = sum(self._capacity.kinds[kind].share * pods for kind, pods in self._capacity.pods(part.sets).items())
         return not (part.near and part.near.hard), not part.anchors, -weight
 
     def _has_started(self, part: Part) -> bool:
         return any(self._trial.placed[index] for index in part.sets)
 
     def _is_growing(self, part: Part) -> bool:
-        return self._may_grow and any(part is each for each in self._terrain.root.parts)
+        return self._may_grow and any(part is each for each in self._capacity.root.parts)
 
 
 def _narrowed(spot: _Spot, rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> _Spot:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.hints import NODES_CHANGED, Signal, Topic, Wake
+from cache.model.hints import NODES_CHANGED, QueueingHint, Signal, Topic
 from cache.model.job import Job
 from cache.model.topology import Part, Slice
 from cache.state.cluster import ClusterState
@@ -14,34 +14,34 @@ from controlplane.planning.topology.domain_capacity import room_by_domain, share
 USELESS = np.iinfo(np.int64).max
 
 
-def promise(view: ClusterState, job: Job, free: Columns) -> Amounts:
+def promise(state: ClusterState, job: Job, free: Columns) -> Amounts:
     """For each node its domain's rank, the one that lacks least first, or USELESS if even `free` is too little."""
     laid_out = sum(len(part.sets) for part in job.layout) == len(job.sets)
-    ranks = np.full(view.nodes.size, USELESS if laid_out else USELESS - 1)
+    ranks = np.full(state.nodes.size, USELESS if laid_out else USELESS - 1)
     for part in job.layout:
-        own = _ranks(view, job, part, free)
+        own = _ranks(state, job, part, free)
         if part.shunned:
-            own[~Distance(view, job.key, part.shunned).allowed] = USELESS
+            own[~Distance(state, job.key, part.shunned).allowed] = USELESS
         ranks = np.minimum(ranks, own)
     return ranks
 
 
-def too_narrow(view: ClusterState, job: Job, free: Columns) -> list[Wake]:
+def too_narrow(state: ClusterState, job: Job, free: Columns) -> list[QueueingHint]:
     """What would have to change if no domain could take the job even with `free`. Empty if one could."""
     needed = (part for part in job.layout if _needs(job, part))
-    if any((_ranks(view, job, part, free) == USELESS).all() for part in needed):
+    if any((_ranks(state, job, part, free) == USELESS).all() for part in needed):
         return [NODES_CHANGED, Signal(Topic.CAPACITY), Signal(Topic.NETWORK)]
     return []
 
 
-def _ranks(view: ClusterState, job: Job, part: Part, free: Columns) -> Amounts:
+def _ranks(state: ClusterState, job: Job, part: Part, free: Columns) -> Amounts:
     if part.near and part.near.hard:
         level, needs, held = part.near.level, _needs(job, part) or [(1, part.sets)], part.anchors
     elif lot := _smallest_lot(part):
         level, needs, held = lot.level, [(lot.size, part.sets)], frozenset()
     else:
-        return np.zeros(view.nodes.size, np.int64)
-    nodes, ladder = view.nodes, view.topology.ladder(level)
+        return np.zeros(state.nodes.size, np.int64)
+    nodes, ladder = state.nodes, state.topology.ladder(level)
     anchors = [nodes.rows[name] for name in held if nodes.get(name)]
     shapes = {job.sets[index].shape for index in part.sets}
     now = {each: nodes.slots(each.requests, nodes.traits.usable(each.rule)) for each in shapes}
@@ -74,7 +74,7 @@ def _smallest_lot(part: Part) -> Slice | None:
 
 
 def _needs(job: Job, part: Part) -> list[tuple[int, tuple[int, ...]]]:
-    return [need for need in job.needs if set(need.sets).issubset(part.sets)]
+    return [need for need in job.minimums if set(need.sets).issubset(part.sets)]
 
 
 def _places_in_order(values: NDArray[np.float64]) -> NDArray[np.intp]:

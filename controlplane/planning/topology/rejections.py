@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from cache.model.decision import Cause, Reason, Rejection
-from cache.model.hints import Mask, Room, Signal, Topic, Wake
+from cache.model.hints import Mask, QueueingHint, Room, Signal, Topic
 from cache.model.topology import Level, Part
 from controlplane.planning import explain
-from controlplane.planning.topology.domain_capacity import Terrain, loose_sets, room_by_domain, shared_code
+from controlplane.planning.topology.domain_capacity import DomainCapacity, loose_sets, room_by_domain, shared_code
 from controlplane.planning.trial import Trial
 
 _MOST_FAULTS = 2
@@ -14,56 +14,58 @@ _PODS, _SUBGROUP, _SLICE = "its pods", "each of its subgroups", "each of its sli
 
 
 class Wait:
-    def __init__(self, terrain: Terrain) -> None:
-        self._terrain, self._view = terrain, terrain.view
+    def __init__(self, capacity: DomainCapacity) -> None:
+        self._capacity, self._state = capacity, capacity.state
         self._rooms: dict[object, Room] = {}
         self._certain: list[Cause] = []
         self._likely: list[Cause] = []
         self._levels: list[Level] = []
-        self._walk(terrain.root, terrain.view.nodes.traits.present, _PODS)
+        self._walk(capacity.root, capacity.state.nodes.traits.present, _PODS)
 
     def rejection(self, trial: Trial) -> Rejection:
-        terrain = self._terrain
-        plain = explain.no_arrangement(trial, list(dict.fromkeys(terrain.bounds)), max(terrain.job.needs).pods)
-        wakes: list[Wake] = [wake for wake in plain.wakes if not isinstance(wake, Room)]
-        wakes += [Signal(Topic.NETWORK), *self._rooms.values()]
-        wakes += [signal for each in terrain.distances.values() for signal in each.wakes]
-        wakes += [signal for bound in terrain.bounds if bound.exclusive for signal in bound.exclusive.wakes]
-        apart = [self._apart(term.level) for each in terrain.distances.values() for term in each.binding]
+        capacity = self._capacity
+        plain = explain.no_arrangement(trial, list(dict.fromkeys(capacity.bounds)), max(capacity.job.minimums).pods)
+        hints: list[QueueingHint] = [hint for hint in plain.hints if not isinstance(hint, Room)]
+        hints += [Signal(Topic.NETWORK), *self._rooms.values()]
+        hints += [signal for each in capacity.distances.values() for signal in each.hints]
+        hints += [signal for bound in capacity.bounds if bound.exclusive for signal in bound.exclusive.hints]
+        apart = [self._apart(term.level) for each in capacity.distances.values() for term in each.binding]
         causes = tuple(dict.fromkeys((*(self._certain or self._likely), *apart)))
         others = (*trial.obstacles, *self._faults()) if causes else ()
-        return plain._replace(causes=causes or plain.causes, others=others, wakes=()).waking(*wakes)
+        return plain._replace(causes=causes or plain.causes, others=others, hints=()).with_hints(*hints)
 
     def _walk(self, part: Part, allowed: Mask, noun: str) -> None:
-        terrain, allowed = self._terrain, self._terrain.permitted(part, allowed)
-        musts, hard = terrain.musts(terrain.least(part)), bool(part.near and part.near.hard)
-        rooms = {kind: list(self._rooms_of(part, kind, allowed, musts[kind])) for kind in terrain.pods(part.sets)}
+        capacity, allowed = self._capacity, self._capacity.permitted(part, allowed)
+        musts, hard = capacity.musts(capacity.least(part)), bool(part.near and part.near.hard)
+        rooms = {kind: list(self._rooms_of(part, kind, allowed, musts[kind])) for kind in capacity.pods(part.sets)}
         # Until what is lacking has come, nothing else can help the part.
         short = next((kind for kind in musts if all(room.found < room.needed for room in rooms[kind])), None)
         if hard:
-            causes = self._certain if short is not None and terrain.is_needed(part) else self._likely
+            causes = self._certain if short is not None and capacity.is_needed(part) else self._likely
             causes.append(self._cause(part, noun))
-        for kind in {terrain.kind_of[index] for index in loose_sets(part)} if short is None else (short,):
+        for kind in {capacity.kind_of[index] for index in loose_sets(part)} if short is None else (short,):
             for room in rooms[kind]:
                 key = kind, room.needed, id(room.domains), None if room.within is None else room.within.tobytes()
                 self._rooms.setdefault(key, room)
         for each in self._distinct(part) if short is None else ():
             self._walk(
-                each, allowed, _PODS if part is terrain.root else _SLICE if part.slices or noun == _SLICE else _SUBGROUP
+                each,
+                allowed,
+                _PODS if part is capacity.root else _SLICE if part.slices or noun == _SLICE else _SUBGROUP,
             )
 
     def _distinct(self, part: Part) -> Iterable[Part]:
         """Of subgroups or slices that are alike, one stands for all."""
-        if part is self._terrain.root:
+        if part is self._capacity.root:
             return part.parts
-        pods = self._terrain.pods
+        pods = self._capacity.pods
         return {(each.near, each.anchors, each.need, *pods(each.sets).items()): each for each in part.parts}.values()
 
     def _rooms_of(self, part: Part, number: int, allowed: Mask, pods: int) -> Iterator[Room]:
-        terrain, needed = self._terrain, max(1, pods)
-        rule, requests, usable, *_ = terrain.kinds[number]
-        within, ladder, anchors = allowed & usable, terrain.ladder(part), terrain.anchors(part)
-        slots = self._view.nodes.slots(requests, within)
+        capacity, needed = self._capacity, max(1, pods)
+        rule, requests, usable, *_ = capacity.kinds[number]
+        within, ladder, anchors = allowed & usable, capacity.ladder(part), capacity.anchors(part)
+        slots = self._state.nodes.slots(requests, within)
         if not (part.near and part.near.hard):
             yield Room(rule, requests, needed, int(slots.sum()), within)
             return
@@ -74,7 +76,7 @@ class Wait:
 
     def _cause(self, part: Part, noun: str) -> Cause:
         assert part.near
-        level, ladder, anchors = part.near.level, self._terrain.ladder(part), self._terrain.anchors(part)
+        level, ladder, anchors = part.near.level, self._capacity.ladder(part), self._capacity.anchors(part)
         self._levels.append(level)
         rungs = [ladder.rungs[rung] for rung in ladder.widest]
         if not any(codes.any() for codes in rungs):
@@ -89,11 +91,11 @@ class Wait:
 
     def _apart(self, level: Level) -> Cause:
         self._levels.append(level)
-        if not self._view.topology.division(level).any():
+        if not self._state.topology.division(level).any():
             return Cause(Reason.NETWORK_TOPOLOGY, f"no node is in a domain of {level}")
         return Cause(Reason.NETWORK_TOPOLOGY, f"it needs domains of {level} without a group that it keeps apart from")
 
     def _faults(self) -> list[Cause]:
-        problems = self._view.topology.tiers.problems if any(not level.label for level in self._levels) else {}
+        problems = self._state.topology.tiers.problems if any(not level.label for level in self._levels) else {}
         first = sorted(problems.items())[:_MOST_FAULTS]
         return [Cause(Reason.NETWORK_TOPOLOGY, f"HyperNode {name}: {problem}") for name, problem in first]

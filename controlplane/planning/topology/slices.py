@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cache.model.job import Job, Need, PodSet
-from cache.model.topology import Nearness, Part, Pool, Slice
+from cache.model.job import Job, MinMembers, PodSet
+from cache.model.topology import Nearness, Part, Slice, TopologyPool
 
 
 def sliced(job: Job) -> tuple[Job, list[int]]:
@@ -13,8 +13,10 @@ def sliced(job: Job) -> tuple[Job, list[int]]:
     if not any(part.slices for part in job.layout):
         return job, origins
     layout = tuple(_divided(part, part.slices, sets, origins) if part.slices else part for part in job.layout)
-    needs = tuple(Need(pods, tuple(i for i, old in enumerate(origins) if old in among)) for pods, among in job.needs)
-    return replace(job, sets=tuple(sets), needs=needs, layout=layout), origins
+    needs = tuple(
+        MinMembers(pods, tuple(i for i, old in enumerate(origins) if old in among)) for pods, among in job.minimums
+    )
+    return replace(job, sets=tuple(sets), minimums=needs, layout=layout), origins
 
 
 def _divided(part: Part, slices: Sequence[Slice], sets: list[PodSet], origins: list[int]) -> Part:
@@ -32,4 +34,4 @@ def _divided(part: Part, slices: Sequence[Slice], sets: list[PodSet], origins: l
         own = Part((len(sets) - 1 if start else index,), Nearness(level), need=len(piece.pods))
         parts.append(_divided(own, slices[1:], sets, origins))
     indexes = tuple(index for each in parts for index in each.sets)
-    return part._replace(sets=indexes, parts=tuple(parts), pools=(Pool(len(parts), tuple(range(len(parts)))),))
+    return part._replace(sets=indexes, parts=tuple(parts), pools=(TopologyPool(len(parts), tuple(range(len(parts)))),))

@@ -33,7 +33,7 @@ _MARKS = (
 )
 
 
-class Given(NamedTuple):
+class FileValue(NamedTuple):
     """What was written for one setting, and where."""
 
     origin: str
@@ -42,7 +42,7 @@ class Given(NamedTuple):
     """What a relative path starts from."""
 
 
-def read_file(path: Path) -> dict[str, Given]:
+def read_file(path: Path) -> dict[str, FileValue]:
     """What the file gives, by key. Keys that it leaves empty are left out."""
     entries = _entries(path, _document(path))
     if "version" in entries:
@@ -59,7 +59,7 @@ def read_file(path: Path) -> dict[str, Given]:
         if not all(isinstance(item, ScalarNode) for item in items):
             raise UserError(f"{origin}: expected a plain value, not a mapping or a nested list")
         if value.tag != _NULL and value.value != "":
-            given[name] = Given(origin, [item.value for item in items], path.parent)
+            given[name] = FileValue(origin, [item.value for item in items], path.parent)
     return given
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from controlplane.runtime.errors import UserError, suggest
-from controlplane.runtime.settings.file import Given, read_file
-from controlplane.runtime.settings.table import FILE, SWITCH, TABLE, Option, Setting, Settings
+from controlplane.runtime.settings.file import FileValue, read_file
+from controlplane.runtime.settings.table import FILE, SWITCH, TABLE, Declaration, Setting, Settings
 from controlplane.runtime.settings.values import parse_instance
 
 _T = TypeVar("_T")
 
-CONFIG = Setting("config", None, Option(FILE, "a YAML file of settings, whose keys are these flags' names"))
+CONFIG = Setting("config", None, Declaration(FILE, "a YAML file of settings, whose keys are these flags' names"))
 
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)")
 
@@ -76,16 +76,16 @@ def _set_by_kubelet(name: str, value: str) -> bool:
     return is_link or bool(_SERVICE_LINK.fullmatch(name))
 
 
-def _given(setting: Setting, options: argparse.Namespace, environment: Mapping[str, str]) -> Given | None:
+def _given(setting: Setting, options: argparse.Namespace, environment: Mapping[str, str]) -> FileValue | None:
     if texts := getattr(options, setting.field):
-        return Given(setting.flag, texts if setting.option.repeats_as else texts[-1:])
+        return FileValue(setting.flag, texts if setting.option.repeats_as else texts[-1:])
     # Templates render a value that is not set as an empty variable.
     if text := environment.get(setting.variable, "").strip():
-        return Given(setting.variable, [text])
+        return FileValue(setting.variable, [text])
     return None
 
 
-def _parse(setting: Setting, given: Given) -> Any:
+def _parse(setting: Setting, given: FileValue) -> Any:
     repeats = setting.option.repeats_as
     texts = [part.strip() for text in given.texts for part in (text.split(",") if repeats else [text])]
     if not texts and setting.default == ():

@@ -20,7 +20,7 @@ class Form(NamedTuple):
     show: Callable[[Any], object] = str
 
 
-class Option(NamedTuple):
+class Declaration(NamedTuple):
     form: Form
     help: str
     repeats_as: str = ""
@@ -49,138 +49,159 @@ SWITCH = Form("true|false", values.parse_switch, bool)
 class Settings:
     """Durations are in seconds."""
 
-    kubeconfig: Annotated[Path | None, Option(FILE, "the kubeconfig of the cluster")] = None
-    context: Annotated[str | None, Option(Form("NAME", str), "the kubeconfig's context, if not its current one")] = None
+    kubeconfig: Annotated[Path | None, Declaration(FILE, "the kubeconfig of the cluster")] = None
+    context: Annotated[
+        str | None, Declaration(Form("NAME", str), "the kubeconfig's context, if not its current one")
+    ] = None
     scheduler_names: Annotated[
         tuple[str, ...],
-        Option(Form("NAME", values.parse_scheduler_name), "schedule pods with this schedulerName", "scheduler_name"),
+        Declaration(
+            Form("NAME", values.parse_scheduler_name), "schedule pods with this schedulerName", "scheduler_name"
+        ),
     ] = ("rouse",)
     instance: Annotated[
         str,
-        Option(
+        Declaration(
             Form("NAME", values.parse_instance),
             "replicas of one instance share the work (default: the first scheduler name)",
         ),
     ] = ""
     namespace: Annotated[
         str,
-        Option(
+        Declaration(
             Form("NAME", values.parse_namespace),
             "where the replicas' Leases live (default: the pod's own namespace, or else kube-system)",
         ),
     ] = ""
     redis_url: Annotated[
         str | None,
-        Option(Form("URL", str, _show_redis_url), "the Redis that lets several replicas schedule at once"),
+        Declaration(Form("URL", str, _show_redis_url), "the Redis that lets several replicas schedule at once"),
     ] = field(default=None, repr=False)
-    redis_password_file: Annotated[Path | None, Option(FILE, "holds Redis's password, and may change")] = None
+    redis_password_file: Annotated[Path | None, Declaration(FILE, "holds Redis's password, and may change")] = None
     listen: Annotated[
         Address,
-        Option(Form("HOST:PORT", values.parse_address), "where probes, metrics, the API and the dashboard are served"),
+        Declaration(
+            Form("HOST:PORT", values.parse_address), "where probes, metrics, the API and the dashboard are served"
+        ),
     ] = field(default=Address("127.0.0.1", 8080))
     require_token: Annotated[
-        bool, Option(SWITCH, "ask callers of the API on loopback for a token too, as is needed behind a sidecar proxy")
+        bool,
+        Declaration(SWITCH, "ask callers of the API on loopback for a token too, as is needed behind a sidecar proxy"),
     ] = False
     watchdog: Annotated[
         float,
-        Option(_duration(values.duration_or_off), "how often every parked job is tried again; 0 or off for never"),
+        Declaration(_duration(values.duration_or_off), "how often every parked job is tried again; 0 or off for never"),
     ] = 300.0
     placement: Annotated[
         Literal["binpack", "spread"],
-        Option(_choice("binpack", "spread"), "whether to prefer the fullest node that fits or the emptiest"),
+        Declaration(_choice("binpack", "spread"), "whether to prefer the fullest node that fits or the emptiest"),
     ] = "binpack"
     workers: Annotated[
         int,
-        Option(Form("COUNT", values.integer_between(1, 1024), int), "how many admission workers a replica runs"),
+        Declaration(Form("COUNT", values.integer_between(1, 1024), int), "how many admission workers a replica runs"),
     ] = 96
     gang_deadline: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "how long a gang may stay bound in part before it is evicted"),
+        Declaration(_duration(values.duration_from(1)), "how long a gang may stay bound in part before it is evicted"),
     ] = 30.0
     lease_duration: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "how long a replica may be silent before others take its work"),
+        Declaration(_duration(values.duration_from(1)), "how long a replica may be silent before others take its work"),
     ] = 10.0
     fair_sharing: Annotated[
         Literal["auto", "on", "off"],
-        Option(
+        Declaration(
             _choice("auto", "on", "off"), "Kueue's fair sharing; auto is on in a tree where a queue sets fairSharing"
         ),
     ] = "auto"
     usage_half_life: Annotated[
         float,
-        Option(_duration(values.duration_or_off), "how fast a tenant's past use is forgotten; 0 or off to ignore it"),
+        Declaration(
+            _duration(values.duration_or_off), "how fast a tenant's past use is forgotten; 0 or off to ignore it"
+        ),
     ] = 4 * 3600.0
     uncounted_resources: Annotated[
         tuple[str, ...],
-        Option(Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"),
+        Declaration(Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"),
     ] = ()
     hold_timeout: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "how long nodes are held for an admitted workload's pods"),
+        Declaration(_duration(values.duration_from(1)), "how long nodes are held for an admitted workload's pods"),
     ] = 300.0
     pods_ready_timeout: Annotated[
         float,
-        Option(_duration(values.duration_or_off), "how long an admitted workload may stay unready; 0 or off for ever"),
+        Declaration(
+            _duration(values.duration_or_off), "how long an admitted workload may stay unready; 0 or off for ever"
+        ),
     ] = 1800.0
     requeue_backoff: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "the first wait of a workload that was unready; it doubles to 1h"),
+        Declaration(
+            _duration(values.duration_from(1)), "the first wait of a workload that was unready; it doubles to 1h"
+        ),
     ] = 60.0
     requeue_limit: Annotated[
         int,
-        Option(
+        Declaration(
             Form("COUNT", values.integer_between(0, 1000), int),
             "how often an unready workload is requeued before it is deactivated; 0 for no limit",
         ),
     ] = 0
     min_run_time: Annotated[
         float,
-        Option(_duration(values.duration_or_off), "how long work runs before it may be preempted"),
+        Declaration(_duration(values.duration_or_off), "how long work runs before it may be preempted"),
     ] = 0.0
     victim_timeout: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "how long past its grace period a victim is waited for"),
+        Declaration(_duration(values.duration_from(1)), "how long past its grace period a victim is waited for"),
     ] = 30.0
     reserve_after: Annotated[
         float,
-        Option(
+        Declaration(
             _duration(values.duration_or_off), "how long a job waits before room is held for it; 0 or off for never"
         ),
     ] = 600.0
     reservations: Annotated[
         int,
-        Option(Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"),
+        Declaration(
+            Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"
+        ),
     ] = 4
     autoscaling: Annotated[
         Literal["auto", "on", "off"],
-        Option(
+        Declaration(
             _choice("auto", "on", "off"),
             "admit on quota alone, since nodes will come; auto is on while the cluster autoscaler or Karpenter runs",
         ),
     ] = "auto"
     dispatch: Annotated[
         Literal["all", "incremental", "external"],
-        Option(_choice("all", "incremental", "external"), "which worker clusters are offered a workload"),
+        Declaration(_choice("all", "incremental", "external"), "which worker clusters are offered a workload"),
     ] = "all"
     dispatch_interval: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "how long incremental dispatch waits before it adds three workers"),
+        Declaration(
+            _duration(values.duration_from(1)), "how long incremental dispatch waits before it adds three workers"
+        ),
     ] = 300.0
     dispatch_origin: Annotated[
         str,
-        Option(Form("NAME", values.parse_instance), "the multikueue-origin label of what is sent to worker clusters"),
+        Declaration(
+            Form("NAME", values.parse_instance), "the multikueue-origin label of what is sent to worker clusters"
+        ),
     ] = "multikueue"
     worker_lost_timeout: Annotated[
         float,
-        Option(_duration(values.duration_from(1)), "how long a worker cluster may be unreachable before its jobs move"),
+        Declaration(
+            _duration(values.duration_from(1)), "how long a worker cluster may be unreachable before its jobs move"
+        ),
     ] = 900.0
     managed_resources: Annotated[
-        bool, Option(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
+        bool, Declaration(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
     ] = False
     topology_levels: Annotated[
         tuple[str, ...],
-        Option(
+        Declaration(
             Form("[TYPE=]LABEL", values.parse_topology_level),
             "make HyperNodes from this node label, the widest level first",
             "topology_level",
@@ -188,23 +209,25 @@ class Settings:
     ] = ()
     webhook_listen: Annotated[
         Address | None,
-        Option(Form("HOST:PORT", values.parse_address), "where the admission webhook is served; without it, nowhere"),
+        Declaration(
+            Form("HOST:PORT", values.parse_address), "where the admission webhook is served; without it, nowhere"
+        ),
     ] = None
     webhook_service: Annotated[
         str,
-        Option(
+        Declaration(
             Form("NAME", values.parse_namespace),
             "the Service in Rouse's namespace that leads to the webhook (default: none, the address itself)",
         ),
     ] = ""
-    dry_run: Annotated[bool, Option(SWITCH, "watch and plan, but write nothing to the cluster")] = False
+    dry_run: Annotated[bool, Declaration(SWITCH, "watch and plan, but write nothing to the cluster")] = False
     log_level: Annotated[
         str,
-        Option(_choice("debug", "info", "warning", "error"), "the least severe records that are logged"),
+        Declaration(_choice("debug", "info", "warning", "error"), "the least severe records that are logged"),
     ] = "info"
     log_format: Annotated[
         Literal["json", "text"],
-        Option(_choice("json", "text"), "JSON for collectors, or text for people"),
+        Declaration(_choice("json", "text"), "JSON for collectors, or text for people"),
     ] = "json"
 
     def __post_init__(self) -> None:
@@ -229,7 +252,7 @@ class Settings:
 class Setting(NamedTuple):
     field: str
     default: object
-    option: Option
+    option: Declaration
 
     @property
     def key(self) -> str:

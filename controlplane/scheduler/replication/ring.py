@@ -5,17 +5,17 @@ from cache.state.cluster import ClusterState
 from cache.state.jobs.quorum import Quorum
 
 
-def next_members(view: ClusterState, job: Job, uids: list[str]) -> list[str]:
+def next_members(state: ClusterState, job: Job, uids: list[str]) -> list[str]:
     """Whom each of these pods is to name. They are spliced into the ring of those that are claimed already."""
-    quorum = None if isinstance(job.key, str) else Quorum(view.gangs, job.key)
+    quorum = None if isinstance(job.key, str) else Quorum(state.gangs, job.key)
     if quorum and quorum.established:
         return [""] * len(uids)
     members = (
         [member.pod for gang in quorum.gangs for member in gang.members.values()] if quorum and quorum.gaps else []
     )
-    claimed = {pod.uid: claim.next_member for pod in members if (claim := view.reservations.assumed.get(pod.uid))}
+    claimed = {pod.uid: assumed.next_member for pod in members if (assumed := state.reservations.assumed.get(pod.uid))}
     if not claimed:
-        return [*uids[1:], uids[0]] if job.needs and len(uids) > 1 else [""] * len(uids)
+        return [*uids[1:], uids[0]] if job.minimums and len(uids) > 1 else [""] * len(uids)
     named_by = {pod.next_member: pod.uid for pod in members if pod.node}
     named_by |= {following: uid for uid, following in claimed.items()}
     # Each pod ends a chain of members that lead to it. The pod before it names the first of those that is unbound.

@@ -1,4 +1,4 @@
-"""Keeps the view's claims equal to the ledger's, and starts a new epoch when the ledger has lost some."""
+"""Keeps the state's claims equal to the ledger's, and starts a new epoch when the ledger has lost some."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from random import Random
 
 from cache.ledger.entry import Entry, UnreadableEntryError, decode, encode
-from cache.ledger.protocol import Head, Ledger, LedgerError, Page
+from cache.ledger.protocol import Head, Ledger, LedgerError, LedgerPage
 from cache.model.reservation import Reservation, ReservationKind
 from cache.state.cluster import ClusterState
 from controlplane.runtime.pulse import Pulse, now
@@ -24,7 +24,7 @@ class LedgerSync:
     def __init__(
         self,
         ledger: Ledger,
-        view: ClusterState,
+        state: ClusterState,
         members: Members,
         *,
         relist: Callable[[], Awaitable[None]],
@@ -32,7 +32,7 @@ class LedgerSync:
         on_change: Callable[[], None],
         rng: Random,
     ) -> None:
-        self._ledger, self._view, self._members = ledger, view, members
+        self._ledger, self._state, self._members = ledger, state, members
         self._relist, self._on_entry, self._on_change, self._rng = relist, on_entry, on_change, rng
         self.lock = asyncio.Lock()
         """Held from planning to `commit`, so that no entry is applied in between."""
@@ -47,7 +47,7 @@ class LedgerSync:
         self.appends = self.conflicts = self.epochs = self.gaps = self.errors = 0
         self._joined: set[str] = set()
         self._carried: list[Reservation] = []
-        """Claims of a lost epoch, out of the view until they are published in the new one."""
+        """Claims of a lost epoch, out of the state until they are published in the new one."""
         self._outdated: dict[str, int] = {}
         """Pods that a release has shown to be past this version, ahead of the watch."""
         self._undone: set[tuple[str, int]] = set()
@@ -72,7 +72,7 @@ class LedgerSync:
     @property
     def ahead_of_watch(self) -> bool:
         """Whether a plan could claim a pod at a version that is known to be over."""
-        pods = self._view.pods
+        pods = self._state.pods
         self._outdated = {
             uid: past for uid, past in self._outdated.items() if uid in pods and pods[uid].version <= past
         }
@@ -85,7 +85,7 @@ class LedgerSync:
 
     @property
     def has_claims(self) -> bool:
-        return bool(self._view.reservations.assumed or self._carried)
+        return bool(self._state.reservations.assumed or self._carried)
 
     @property
     def problem(self) -> str:
@@ -211,7 +211,7 @@ class LedgerSync:
         elif not self._broken and members.identity in self._joined and self._listed_term == term:
             self._verified_term = term
 
-    async def _succeed_leader(self, page: Page, leader: int) -> None:
+    async def _succeed_leader(self, page: LedgerPage, leader: int) -> None:
         """Ends the epoch in Redis, whose claims may be for room that a leader has given away since."""
         if self._epoch_is_void or leader != self._outlived_leader:
             await self._restart(page)
@@ -219,7 +219,7 @@ class LedgerSync:
         if leader:
             await self._members.delete_leader_lease(leader)
 
-    async def _restart(self, page: Page) -> None:
+    async def _restart(self, page: LedgerPage) -> None:
         epoch = f"{page.server}/{self._rng.getrandbits(48):012x}"
         await self._ledger.restart(page.head.epoch, epoch, encode(Entry(checkpoint=True)))
 
@@ -230,13 +230,13 @@ class LedgerSync:
         if self._members.identity not in self._joined:
             # After a lapse the peers may have gone on without these claims, and given their room away.
             doubtful = not self.claims_valid
-            claims = [claim._replace(doubtful=claim.doubtful or doubtful) for claim in self._carried]
-            await self._append(Entry(claims, members=[self._members.identity]))
+            reservations = [assumed._replace(doubtful=assumed.doubtful or doubtful) for assumed in self._carried]
+            await self._append(Entry(reservations, members=[self._members.identity]))
         elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * (
-            len(self._view.reservations.assumed) + len(self._view.reservations.by_job)
+            len(self._state.reservations.assumed) + len(self._state.reservations.by_job)
         ):
             members = [replica for replica in self._members.live if replica in self._joined]
-            checkpoint = Entry(self._view.reservations.in_ledger(), members=members, checkpoint=True)
+            checkpoint = Entry(self._state.reservations.in_ledger(), members=members, checkpoint=True)
             await self._append(checkpoint, keep_from=self._checkpoint)
 
     async def _recover(self) -> None:
@@ -246,25 +246,25 @@ class LedgerSync:
             due = self._recoveries_due
             await self._members.refresh()
             if self._all_joined():
-                claims, outdated = list(self._view.unseen_claims()), dict(self._outdated)
+                reservations, outdated = list(self._state.unseen_claims()), dict(self._outdated)
                 await self._relist()
-                await self._forget_undone(claims, outdated)
+                await self._forget_undone(reservations, outdated)
                 self._recoveries_done = due
                 self.notify()
 
-    async def _forget_undone(self, claims: list[Reservation], outdated: dict[str, int]) -> None:
+    async def _forget_undone(self, reservations: list[Reservation], outdated: dict[str, int]) -> None:
         """Drops the claims and releases that were known before a fresh list and are still ahead of it.
 
         Their versions were lost in a restore of etcd. A new epoch keeps them from replicas that join later.
         """
         async with self.lock:
             self._outdated = {uid: past for uid, past in self._outdated.items() if outdated.get(uid) != past}
-            unseen = {(claim.uid, claim.version) for claim in self._view.unseen_claims()}
-            if undone := unseen.intersection((claim.uid, claim.version) for claim in claims):
+            unseen = {(assumed.uid, assumed.version) for assumed in self._state.unseen_claims()}
+            if undone := unseen.intersection((assumed.uid, assumed.version) for assumed in reservations):
                 log.warning("the ledger is ahead of etcd, so a new epoch begins", extra={"claims": len(undone)})
                 self._undone |= undone
                 for uid, version in undone:
-                    self._view.reservations.remove(Reservation(ReservationKind.ASSUMED, uid, version=version))
+                    self._state.reservations.remove(Reservation(ReservationKind.ASSUMED, uid, version=version))
                 self._epoch_is_void = self._broken = True
 
     def _absent(self) -> list[str]:
@@ -282,15 +282,15 @@ class LedgerSync:
 
     def _take_claims(self) -> list[Reservation]:
         """The holds go too. They promise nothing, and their jobs make them anew."""
-        taken = self._view.reservations.in_ledger()
+        taken = self._state.reservations.in_ledger()
         for each in taken:
-            self._view.reservations.remove(each)
+            self._state.reservations.remove(each)
         return [each for each in taken if each.is_assumed]
 
-    def _continues(self, page: Page) -> bool:
+    def _continues(self, page: LedgerPage) -> bool:
         return _begun_here(page) and page.head.epoch == self.head.epoch and page.head.number >= self.head.number
 
-    def _apply(self, page: Page, known: tuple[bytes, Entry] | None = None) -> bool:
+    def _apply(self, page: LedgerPage, known: tuple[bytes, Entry] | None = None) -> bool:
         """Returns whether the page carries on from what has been applied, with nothing lost."""
         if not self._continues(page):
             return False
@@ -325,11 +325,11 @@ class LedgerSync:
             entry = entry._replace(reserved=[*(each._replace(doubtful=True) for each in entry.assumed), *entry.waiting])
         if fresh:
             for each in entry.released:
-                self._view.reservations.remove(each)
+                self._state.reservations.remove(each)
                 if each.is_assumed:
                     self._outdated[each.uid] = each.version
             for each in entry.reserved:
-                self._view.reservations.put(each)
+                self._state.reservations.put(each)
             self._on_entry(entry)
 
     def _failed(self, error: LedgerError) -> None:
@@ -342,6 +342,6 @@ class LedgerSync:
         self.notify()
 
 
-def _begun_here(page: Page) -> bool:
+def _begun_here(page: LedgerPage) -> bool:
     """An epoch that another server began has come through a restart or a failover, and may lack its last entries."""
     return page.head.epoch.startswith(f"{page.server}/")

@@ -13,7 +13,7 @@ from controlplane.server.metrics.table import Metrics
 from controlplane.telemetry.destinations import destination, number
 from controlplane.telemetry.sender import Sender
 from controlplane.telemetry.series import Readings
-from controlplane.telemetry.tracer import Step, Tracer
+from controlplane.telemetry.tracer import SpanRecord, Tracer
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[N
     resource = otlp.resource()
     senders: list[Sender[Any]] = []
     tasks: list[asyncio.Task[None]] = []
-    spans: Sender[Step] | None = None
+    spans: Sender[SpanRecord] | None = None
 
     def start(work: Coroutine[None, None, None], name: str = "export") -> None:
         tasks.append(asyncio.create_task(work, name=name))
@@ -53,7 +53,7 @@ async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[N
             for task in [each for each in tasks if each.get_name() == "trace"]:  # It would keep the old view alive.
                 task.cancel()
                 tasks.remove(task)
-            start(Tracer(replica.view, replica.timelines, steps).run(), "trace")
+            start(Tracer(replica.state, replica.timelines, steps).run(), "trace")
 
         metrics.on_replica = trace
     if for_points:

@@ -1,9 +1,10 @@
-"""Metrics that take a pass over the queues or the lines of waiting jobs. The pass goes in steps, between which the view
+"""Metrics that take a pass over the queues or the waiting jobs. The pass goes in steps, between which the state
 may change."""
 
 from collections.abc import Iterator
 
-from cache.backlog.backlog import Backlog, Line
+from cache.backlog.backlog import Backlog
+from cache.backlog.equivalence_class import EquivalenceClass
 from cache.model.decision import Reason
 from cache.model.queue import JOBS, QueueRef, Stop, Via
 from cache.model.resources import CPU
@@ -12,22 +13,22 @@ from cache.state.quota.account import UNLIMITED, Account
 from controlplane.telemetry.series import OVERFLOW, Cap, Family, Labels, Readings
 
 MOST_QUEUES = MOST_LOCAL_QUEUES = 2000
-MOST_STOCKS = 10_000
+MOST_FLAVOR_RESOURCES = 10_000
 """Combinations of a queue, a flavor and a resource."""
-_STOCK, _LOCAL = ("queue", "flavor", "resource"), ("namespace", "name")
+_FLAVOR_RESOURCE, _LOCAL = ("queue", "flavor", "resource"), ("namespace", "name")
 
 BY_REASON = Family("parked_jobs_by_reason", "Parked jobs in its own shards", ("reason",))
 QUEUE_ACTIVE = Family("queue_active", "1 if work may start in the queue", ("queue", "parent"))
 QUEUE_WAITING = Family("queue_waiting_jobs", "Jobs that wait in the queue itself", ("queue",))
 QUEUE_CHARGED = Family("queue_running", "Workloads and pods that are charged to the queue itself", ("queue",))
 QUEUE_SHARE = Family("queue_share", "The queue's weighted share of what its parent lends", ("queue",))
-NOMINAL = Family("queue_nominal", "The queue's entitlement, with that of the queues below it", _STOCK)
-LIMIT = Family("queue_limit", "The most that it may use, where that is limited", _STOCK)
-USED = Family("queue_used", "What it and the queues below it use", _STOCK)
-BORROWED = Family("queue_borrowed", "The part of that above its entitlement", _STOCK)
+NOMINAL = Family("queue_nominal", "The queue's entitlement, with that of the queues below it", _FLAVOR_RESOURCE)
+LIMIT = Family("queue_limit", "The most that it may use, where that is limited", _FLAVOR_RESOURCE)
+USED = Family("queue_used", "What it and the queues below it use", _FLAVOR_RESOURCE)
+BORROWED = Family("queue_borrowed", "The part of that above its entitlement", _FLAVOR_RESOURCE)
 LOCAL_WAITING = Family("local_queue_waiting_jobs", "Workloads that wait in the LocalQueue", (*_LOCAL, "queue"))
 LOCAL_RUNNING = Family("local_queue_running", "Workloads of the LocalQueue that hold quota", (*_LOCAL, "queue"))
-LOCAL_USED = Family("local_queue_used", "The quota that they hold", (*_LOCAL, *_STOCK))
+LOCAL_USED = Family("local_queue_used", "The quota that they hold", (*_LOCAL, *_FLAVOR_RESOURCE))
 CAPACITY = Family("node_capacity", "What the nodes offer", ("resource",))
 FREE = Family("node_free", "The part of that which is neither used nor held", ("resource",))
 FAMILIES = (
@@ -37,43 +38,43 @@ FAMILIES = (
 _MOST_RESOURCES = 100
 
 
-class Standings:
+class QueueMetrics:
     def __init__(self) -> None:
         self._queues, self._locals = Cap(MOST_QUEUES), Cap(MOST_LOCAL_QUEUES)
         self._sums: dict[Family, dict[Labels, float]] = {}
 
-    def take(self, view: ClusterState, backlog: Backlog, readings: Readings) -> Iterator[None]:
+    def take(self, state: ClusterState, backlog: Backlog, readings: Readings) -> Iterator[None]:
         """Fills `readings`. One pass must end before the next begins."""
         self._sums = {family: {} for family in FAMILIES}
         self._sums[BY_REASON] = {(reason.value,): 0 for reason in Reason}
-        accounts = list(view.queues.accounts.values())
-        refs = [ref for ref in view.queues.setup.routes if ref.via is Via.LOCAL_QUEUE]
-        self._queues.keep(view.queues.accounts)
+        accounts = list(state.queues.accounts.values())
+        refs = [ref for ref in state.queues.setup.routes if ref.via is Via.LOCAL_QUEUE]
+        self._queues.keep(state.queues.accounts)
         self._locals.keep(refs)
-        for resource, amount in sorted(view.nodes.offered_in_total.items())[:_MOST_RESOURCES]:
+        for resource, amount in sorted(state.nodes.offered_in_total.items())[:_MOST_RESOURCES]:
             self._add(CAPACITY, (resource,), _natural(resource, amount))
-            self._add(FREE, (resource,), _natural(resource, view.nodes.free_in_total(resource)))
+            self._add(FREE, (resource,), _natural(resource, state.nodes.free_in_total(resource)))
         for account in accounts:
-            self._count_queue(view, account)
+            self._count_queue(state, account)
             yield
-        for line in backlog.lines():
-            self._count_line(line)
+        for eq_class in backlog.classes():
+            self._count_line(eq_class)
             yield
         for ref in refs:
-            yield from self._count_local_queue(view, ref)
+            yield from self._count_local_queue(state, ref)
         readings |= {family: dict(series) for family, series in self._sums.items()}
 
     def _add(self, family: Family, labels: Labels, amount: float) -> None:
         series = self._sums[family]
-        if len(series) >= MOST_STOCKS and labels not in series:
+        if len(series) >= MOST_FLAVOR_RESOURCES and labels not in series:
             labels = (OVERFLOW,) * len(labels)
         series[labels] = series.get(labels, 0) + amount
 
-    def _count_queue(self, view: ClusterState, account: Account) -> None:
+    def _count_queue(self, state: ClusterState, account: Account) -> None:
         queue, shown = account.queue.id, self._queues.admits(account.queue.id)
         name = queue if shown else OVERFLOW
         self._add(QUEUE_WAITING, (name,), 0)
-        self._add(QUEUE_CHARGED, (name,), len(view.queues.members.get(queue, ())))
+        self._add(QUEUE_CHARGED, (name,), len(state.queues.members.get(queue, ())))
         if shown:
             active = not account.problem and account.stop is Stop.NONE
             self._add(QUEUE_ACTIVE, (name, account.queue.parent), active)
@@ -81,32 +82,36 @@ class Standings:
         elif account.children:  # Their amounts are in its own.
             return
         used = account.used()
-        for stock in (account.nominal.keys() | account.ceiling.keys() | used.keys()) - {JOBS}:
-            labels, resource, nominal = (name, *stock), stock[1], account.nominal.get(stock)
-            self._add(USED, labels, _natural(resource, used.get(stock, 0)))
+        for flavor_resource in (account.nominal.keys() | account.ceiling.keys() | used.keys()) - {JOBS}:
+            labels, resource, nominal = (
+                (name, *flavor_resource),
+                flavor_resource[1],
+                account.nominal.get(flavor_resource),
+            )
+            self._add(USED, labels, _natural(resource, used.get(flavor_resource, 0)))
             if nominal is not None:
                 self._add(NOMINAL, labels, _natural(resource, nominal))
-                self._add(BORROWED, labels, _natural(resource, max(used.get(stock, 0) - nominal, 0)))
-            if (limit := account.potential(stock)) < UNLIMITED and shown:
+                self._add(BORROWED, labels, _natural(resource, max(used.get(flavor_resource, 0) - nominal, 0)))
+            if (limit := account.potential(flavor_resource)) < UNLIMITED and shown:
                 self._add(LIMIT, labels, _natural(resource, limit))
 
-    def _count_line(self, line: Line) -> None:
-        if line.own and line.parked and line.told:
-            self._add(BY_REASON, (line.told.reason.value,), len(line.jobs))
-        for queue, jobs in line.queues.items():
+    def _count_line(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.own and eq_class.parked and eq_class.told:
+            self._add(BY_REASON, (eq_class.told.reason.value,), len(eq_class.jobs))
+        for queue, jobs in eq_class.queues.items():
             if (queue,) in self._sums[QUEUE_WAITING]:
                 self._add(QUEUE_WAITING, (queue,), jobs)
             elif queue:
                 self._add(QUEUE_WAITING, (OVERFLOW,), jobs)
 
-    def _count_local_queue(self, view: ClusterState, ref: QueueRef) -> Iterator[None]:
-        route = view.queues.route(ref)
+    def _count_local_queue(self, state: ClusterState, ref: QueueRef) -> Iterator[None]:
+        route = state.queues.route(ref)
         shown = self._locals.admits(ref)
         labels = (ref.namespace, ref.name, route.queue if route else "") if shown else (OVERFLOW,) * 3
         waiting = running = 0
-        for workload in list(view.workloads.by_ref.get(ref, {}).values()):
+        for workload in list(state.workloads.by_ref.get(ref, {}).values()):
             waiting += workload.pending
-            if workload.grant and (charge := view.queues.charges.get(workload.uid)):
+            if workload.admission and (charge := state.queues.charges.get(workload.uid)):
                 running += 1
                 for (flavor, resource), amount in charge.demand:
                     if (flavor, resource) != JOBS:

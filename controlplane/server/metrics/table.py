@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from cache.faults import Stage
 from cache.model.search import Search
 from controlplane.replica import Replica
-from controlplane.scheduler.executor import Live, Shadow
+from controlplane.scheduler.executor import ClusterExecutor, DryRunExecutor
 from controlplane.server.metrics import queues, waits
 from controlplane.server.supervisor import Supervisor
 from controlplane.telemetry.series import Family, Readings, page_lines
@@ -30,8 +30,8 @@ class Metric(NamedTuple):
     """What it reads while the start waits for the API server. With None it is left out."""
 
 
-def _live(read: Callable[[Live], float]) -> Callable[[Replica], float]:
-    return lambda replica: read(replica.conduct) if isinstance(replica.conduct, Live) else 0
+def _live(read: Callable[[ClusterExecutor], float]) -> Callable[[Replica], float]:
+    return lambda replica: read(replica.executor) if isinstance(replica.executor, ClusterExecutor) else 0
 
 
 def _by_kind(read: Callable[[Informer], float]) -> Callable[[Replica], Reading]:
@@ -51,7 +51,7 @@ def _watches_in_step(replica: Replica) -> Reading:
 
 
 def _shadow_binds(replica: Replica) -> float:
-    return replica.conduct.binds if isinstance(replica.conduct, Shadow) else 0
+    return replica.executor.binds if isinstance(replica.executor, DryRunExecutor) else 0
 
 
 METRICS = (
@@ -81,20 +81,20 @@ METRICS = (
     Metric(
         "open_claims",
         "Claims of any replica whose pods are not yet seen bound",
-        lambda r: len(r.view.reservations.assumed),
+        lambda r: len(r.state.reservations.assumed),
     ),
     Metric("binds_total", "Pods bound", _live(lambda live: live.workers.binds)),
     Metric(
         "bind_errors_total", "Failed tries to bind a pod or its volumes", _live(lambda live: live.workers.bind_errors)
     ),
     Metric("refused_binds_total", "Binds of other schedulers that were refused", lambda r: r.foreign_binds.refused),
-    Metric("admissions_total", "Workloads admitted and groups queued", _live(lambda live: live.granter.admissions)),
-    Metric("admission_errors_total", "Failed tries to write an admission", _live(lambda live: live.granter.errors)),
+    Metric("admissions_total", "Workloads admitted and groups queued", _live(lambda live: live.admitter.admissions)),
+    Metric("admission_errors_total", "Failed tries to write an admission", _live(lambda live: live.admitter.errors)),
     Metric("preemptions_total", "Decisions to evict for a job", lambda r: r.engine.tallies.preemptions),
     Metric("evictions_total", "Pods and workloads evicted for a job", _live(lambda live: live.evictor.evictions)),
     Metric("eviction_errors_total", "Failed tries to evict a victim", _live(lambda live: live.evictor.errors)),
-    Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.view.reservations.by_job)),
-    Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.view.reservations.backfill)),
+    Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.state.reservations.by_job)),
+    Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.state.reservations.backfill)),
     Metric("aborted_claims_total", "Claims given up", _live(lambda live: live.workers.aborts)),
     Metric(
         "gang_rollbacks_total", "Gangs evicted for being bound in part", _live(lambda live: live.rollback.rollbacks)
@@ -115,11 +115,11 @@ METRICS = (
     Metric("watch_errors_total", "Failed lists and watches", _by_kind(lambda informer: informer.errors)),
     Metric("watch_malformed_total", "Objects that could not be read", _by_kind(lambda informer: informer.malformed)),
     Metric("watch_synced", "1 while all of a kind's watches are in step", _watches_in_step),
-    Metric("cached_pods", "Pods in the view", lambda r: len(r.view.pods)),
-    Metric("cached_workloads", "Workloads in the view", lambda r: len(r.view.workloads.by_uid)),
-    Metric("cached_gangs", "Gangs in the view", lambda r: len(r.view.gangs.by_key)),
-    Metric("cached_nodes", "Nodes in the view", lambda r: sum(map(bool, map(r.view.nodes.get, r.view.nodes.rows)))),
-    Metric("cached_verdicts", "Lines of jobs that are alike, in all shards", lambda r: len(r.engine.backlog.lines())),
+    Metric("cached_pods", "Pods in the view", lambda r: len(r.state.pods)),
+    Metric("cached_workloads", "Workloads in the view", lambda r: len(r.state.workloads.by_uid)),
+    Metric("cached_gangs", "Gangs in the view", lambda r: len(r.state.gangs.by_key)),
+    Metric("cached_nodes", "Nodes in the view", lambda r: sum(map(bool, map(r.state.nodes.get, r.state.nodes.rows)))),
+    Metric("cached_verdicts", "Lines of jobs that are alike, in all shards", lambda r: len(r.engine.backlog.classes())),
     Metric("cached_timelines", "Jobs whose moments are in memory", lambda r: len(r.timelines)),
     Metric("ledger_entry", "The number of the last entry that it has applied", lambda r: r.sync.head.number),
 )
@@ -145,7 +145,7 @@ class Metrics:
         self.on_replica: Callable[[Replica], None] = lambda _: None
         self.export_counts: Callable[[], tuple[int, int, int]] = lambda: (0, 0, 0)
         """Spans sent, spans dropped, and errors."""
-        self._waits, self._standings = waits.Waits(), queues.Standings()
+        self._waits, self._standings = waits.Waits(), queues.QueueMetrics()
         self._turn = asyncio.Lock()
 
     def follow(self, replica: Replica) -> None:
@@ -167,13 +167,13 @@ class Metrics:
         if replica := self.replica:
             readings |= self._waits.read()
             async with self._turn:
-                await _in_steps(self._standings.take(replica.view, replica.engine.backlog, readings))
+                await _in_steps(self._standings.take(replica.state, replica.engine.backlog, readings))
         return readings
 
     async def render(self) -> bytes:
-        lines = [_TARGET]
-        await _in_steps(map(lines.append, page_lines(await self.read())))
-        return "".join(lines).encode(errors="replace")
+        classes = [_TARGET]
+        await _in_steps(map(classes.append, page_lines(await self.read())))
+        return "".join(classes).encode(errors="replace")
 
 
 async def _in_steps(work: Iterable[None]) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from cache.backlog.job_events import Event, Moment
-from cache.model.reservation import Ground
+from cache.model.reservation import PreemptionReason
 from controlplane.telemetry.identity import kind_of
 from controlplane.telemetry.series import OVERFLOW, Cap, Family, Histogram, Labels, Readings
 from controlplane.telemetry.story import Story
@@ -50,6 +50,6 @@ class Waits:
         return {
             WAITS: {labels: histogram.copy() for labels, histogram in self._waits.items()},
             WRITES: {(): self._writes.copy()},
-            PREEMPTED: {(ground.value,): self._preempted[ground] for ground in Ground},
+            PREEMPTED: {(reason.value,): self._preempted[reason] for reason in PreemptionReason},
             ABANDONED: {(): self._abandoned},
         }

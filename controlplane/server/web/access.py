@@ -12,7 +12,7 @@ import orjson
 from aiohttp import web
 
 from controlplane.insight.sight import EVERYTHING, Sight
-from controlplane.runtime.cached import Kept
+from controlplane.runtime.cached import Cached
 from controlplane.runtime.settings.values import is_loopback
 from controlplane.runtime.steps import chunks
 from controlplane.server.web.limits import Rate, RefusedError
@@ -39,12 +39,12 @@ class Caller(NamedTuple):
 _LOCAL = Caller("loopback")
 
 
-class Access:
+class Authorizer:
     def __init__(self, api: Api | None, *, trusts_loopback: bool, secret: str = "") -> None:
         """Without an `api`, no token is accepted but the `secret`, whose bearer sees all."""
         self._api, self._trusts_loopback, self._secret = api, trusts_loopback, secret
-        self._callers = Kept[Caller | None](_MOST_TOKENS, TRUSTED_FOR)
-        self._rights = Kept[bool](_MOST_RIGHTS, TRUSTED_FOR)
+        self._callers = Cached[Caller | None](_MOST_TOKENS, TRUSTED_FOR)
+        self._rights = Cached[bool](_MOST_RIGHTS, TRUSTED_FOR)
         self._reviews = asyncio.Semaphore(_REVIEWS_AT_ONCE)
         self._new_tokens = Rate("new tokens from this address", 100, 0.1)
 

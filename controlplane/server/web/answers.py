@@ -12,21 +12,21 @@ from cache.mirrors.reasons import ReasonMirror
 from controlplane.insight import overview
 from controlplane.insight.lookup import find
 from controlplane.insight.nodes import Survey, matching, node_rows, racks, survey, tenants
-from controlplane.insight.roster import Filter, Roster, roster
+from controlplane.insight.roster import JobFilter, Roster, roster
 from controlplane.insight.sight import Sight, mentioned
 from controlplane.insight.titles import POD, WORKLOAD, spells
 from controlplane.insight.why import as_seen, reasons_of
 from controlplane.insight.work import Work
 from controlplane.replica import Replica
-from controlplane.runtime.cached import Kept
+from controlplane.runtime.cached import Cached
 from controlplane.runtime.forked import AsideError, aside
 from controlplane.runtime.settings.values import is_namespace
 from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.forecaster import Outlook
-from controlplane.server.web.access import Access, Caller
+from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.limits import RefusedError
 from controlplane.server.web.paging import checked_namespace, page_of, parameter
-from controlplane.server.web.standing import Standings
+from controlplane.server.web.standing import JobAnswers
 
 Body = dict[str, Any]
 
@@ -35,12 +35,12 @@ _SECONDS_FOR_REASONS = 3
 
 
 class Answers:
-    def __init__(self, replica: Replica, mirror: ReasonMirror | None, access: Access) -> None:
-        self._replica, self._view, self._access = replica, replica.view, access
+    def __init__(self, replica: Replica, mirror: ReasonMirror | None, access: Authorizer) -> None:
+        self._replica, self._state, self._access = replica, replica.state, access
         self._ledger = "redis" if mirror else "memory"
-        self._standings = Standings(replica, mirror)
-        self._roster, self._surveys = Kept[Roster](), Kept[Survey](4)
-        self._lists = Kept[tuple[list[Work], int]](_MOST_LISTS)
+        self._standings = JobAnswers(replica, mirror)
+        self._roster, self._surveys = Cached[Roster](), Cached[Survey](4)
+        self._lists = Cached[tuple[list[Work], int]](_MOST_LISTS)
 
     async def summary(self, request: web.Request, caller: Caller) -> Body:
         everything, totals = await self._everything(), (await self._survey()).totals
@@ -49,16 +49,16 @@ class Answers:
         return replica | {"nodes": totals} | overview.summary(everything, sight)
 
     async def queues(self, request: web.Request, caller: Caller) -> Body:
-        page, everything, setup = page_of(request), await self._everything(), self._view.queues.setup
+        page, everything, setup = page_of(request), await self._everything(), self._state.queues.setup
         owners = {ref.namespace for ref in setup.routes} | mentioned(" ".join(setup.queues))
-        sight = await self._sight(caller, owners & self._view.census.namespaces.keys())
-        accounts = overview.queue_tree(self._view, sight)
-        rows = await paced(overview.queue_rows(self._view, everything, page.of(accounts), sight))
-        return page.answer(rows, len(accounts)) | {"hidden": len(self._view.queues.accounts) - len(accounts)}
+        sight = await self._sight(caller, owners & self._state.affinity.namespaces.keys())
+        accounts = overview.queue_tree(self._state, sight)
+        rows = await paced(overview.queue_rows(self._state, everything, page.of(accounts), sight))
+        return page.answer(rows, len(accounts)) | {"hidden": len(self._state.queues.accounts) - len(accounts)}
 
     async def jobs(self, request: web.Request, caller: Caller) -> Body:
         page, choices = page_of(request), {"state": ("waiting", "running")}
-        wanted = Filter._make(parameter(request, name, *choices.get(name, ())) for name in Filter._fields)
+        wanted = JobFilter._make(parameter(request, name, *choices.get(name, ())) for name in JobFilter._fields)
         if wanted.namespace:
             await self._access.demand(caller, checked_namespace(wanted.namespace))
         everything = await self._everything()
@@ -76,19 +76,19 @@ class Answers:
         if not is_namespace(namespace):
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
         await self._access.demand(caller, namespace)
-        named, work = await paced(find(self._view, namespace, word, name))
+        named, work = await paced(find(self._state, namespace, word, name))
         answer = work and await self._standings.of(named, work)
         if not answer:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
-        named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._view.census.namespaces.keys()
+        named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._state.affinity.namespaces.keys()
         concerned = {namespace, *(holder["namespace"] for holder in answer["holders"]), *named_in_texts}
         return as_seen(answer, await self._access.sight(caller, concerned, concerned))
 
     async def nodes(self, request: web.Request, caller: Caller) -> Body:
         page = page_of(request)
         sites = matching((await self._survey()).sites, parameter(request, "search"))
-        sight = await self._sight(caller, await paced(tenants(self._view, page.of(sites))))
-        return page.answer(await paced(node_rows(self._view, page.of(sites), sight)), len(sites))
+        sight = await self._sight(caller, await paced(tenants(self._state, page.of(sites))))
+        return page.answer(await paced(node_rows(self._state, page.of(sites), sight)), len(sites))
 
     async def racks(self, request: web.Request, caller: Caller) -> Body:
         page, found = page_of(request), await self._survey(parameter(request, "label"))
@@ -105,20 +105,20 @@ class Answers:
         return {"replicas": replicas, "ledger": ledger} | page.answer(page.of(shards), len(shards))
 
     async def _sight(self, caller: Caller, namespaces: Iterable[str]) -> Sight:
-        return await self._access.sight(caller, namespaces, self._view.census.namespaces)
+        return await self._access.sight(caller, namespaces, self._state.affinity.namespaces)
 
     async def _survey(self, rack_label: str = "") -> Survey:
-        return await self._surveys.get(lambda: paced(survey(self._view, rack_label)), rack_label)
+        return await self._surveys.get(lambda: paced(survey(self._state, rack_label)), rack_label)
 
     async def _everything(self) -> Roster:
         return await self._roster.get(self._take_roll)
 
     async def _take_roll(self) -> Roster:
         backlog, policy = self._replica.engine.backlog, self._replica.forecaster.policy
-        made = await paced(roster(self._view, backlog))
+        made = await paced(roster(self._state, backlog))
         if lines := made.untold:
             self._replica.forecaster.catch_up()
-            work = partial(reasons_of, self._view, backlog, policy, lines, _SECONDS_FOR_REASONS)
+            work = partial(reasons_of, self._state, backlog, policy, lines, _SECONDS_FOR_REASONS)
             with contextlib.suppress(AsideError):
                 reasons = await aside(work, 5 * _SECONDS_FOR_REASONS, harmless=True)
                 made.told |= {line: (told[0], told[1]) for line, told in zip(lines, reasons, strict=False) if told}
@@ -128,7 +128,7 @@ class Answers:
         rows = []
         for work in works:
             estimate = outlook.estimate(work.key) if work.waiting else None
-            rows.append((yield from everything.row(self._view, work, estimate and estimate.position, sight)))
+            rows.append((yield from everything.row(self._state, work, estimate and estimate.position, sight)))
         return rows
 
 

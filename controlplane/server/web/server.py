@@ -15,7 +15,7 @@ from controlplane.runtime.forked import AsideError
 from controlplane.runtime.listening import listening
 from controlplane.runtime.settings import Address
 from controlplane.server.metrics.table import Metrics
-from controlplane.server.web.access import Access, Caller
+from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.limits import Rate, RefusedError
 from controlplane.server.web.pages import add_pages
 from controlplane.server.web.tunnel import add_tunnel
@@ -43,7 +43,7 @@ class Web:
         self.replica: Replica | None = None
         self.certificate: ServingCertificate | None = None
         """Without one it speaks plain HTTP."""
-        self._access = Access(api, trusts_loopback=trusts_loopback, secret=secret)
+        self._access = Authorizer(api, trusts_loopback=trusts_loopback, secret=secret)
         self._requests = Rate("requests from you", 200, 0.02)
         self._mirror: ReasonMirror | None = None
         self._routes: dict[str, Route] = {}

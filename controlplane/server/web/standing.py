@@ -14,7 +14,7 @@ from controlplane.insight.why import Answer, explain, nothing
 from controlplane.insight.wording import WORDING
 from controlplane.insight.work import Record, Work, current, key_of, waits
 from controlplane.replica import Replica
-from controlplane.runtime.cached import Kept
+from controlplane.runtime.cached import Cached
 from controlplane.runtime.forked import AsideError, aside, can_fork
 from controlplane.runtime.steps import paced
 
@@ -40,27 +40,27 @@ _ALSO_WAKES = dict.fromkeys(_OF_ITS_QUEUE, "a queue is created or edited, or its
 """What Rouse counts as a change of the job itself, and its user would not."""
 
 
-class Standings:
+class JobAnswers:
     def __init__(self, replica: Replica, mirror: ReasonMirror | None) -> None:
-        self._replica, self._view, self._mirror = replica, replica.view, mirror
-        self._explained = Kept[Answer](_MOST_KEPT)
+        self._replica, self._state, self._mirror = replica, replica.state, mirror
+        self._explained = Cached[Answer](_MOST_KEPT)
         self._turn = asyncio.Lock()
         """One at a time, so that many open job pages do not keep the lists and what-if from their process."""
 
     async def of(self, named: Record | None, work: Work) -> Answer | None:
         """With every tenant's details. `state` is of the record that was `named`, and the rest of all its work."""
-        view = self._view
-        row, nodes = await paced(work.row(view)), await paced(work.nodes(view))
-        first = next(filter(None, (current(view, each) for each in work.records)), None)
-        record = current(view, named) if named else first
+        state = self._state
+        row, nodes = await paced(work.row(state)), await paced(work.nodes(state))
+        first = next(filter(None, (current(state, each) for each in work.records)), None)
+        record = current(state, named) if named else first
         if record is None or first is None:
             return None
-        answer = self._state(record)
+        answer = self._phase(record)
         # A gated pod waits for its Workload, and an admitted Workload for its pods.
-        if not waits(view, record) and waits(view, first) and not (isinstance(record, Pod) and record.node):
+        if not waits(state, record) and waits(state, first) and not (isinstance(record, Pod) and record.node):
             record = first
-        key = key_of(view, record)
-        if waits(view, record):
+        key = key_of(state, record)
+        if waits(state, record):
             answer = await self._waiting(record, key) | answer
         else:
             answer = nothing(_summary(answer["state"], record, work)) | answer
@@ -79,24 +79,24 @@ class Standings:
             moments.append((moments[-1][0], "waiting", answer["message"]))  # Only its owner knows since when.
         return [{"time": moment(time), "event": event, "detail": detail} for time, event, detail in moments]
 
-    def _state(self, record: Record) -> Answer:
+    def _phase(self, record: Record) -> Answer:
         """Empty for one that waits for the planner."""
-        claim = self._view.reservations.assumed.get(record.uid)
+        assumed = self._state.reservations.assumed.get(record.uid)
         if isinstance(record, Workload):
-            if grant := record.grant or (claim and claim.grant):
+            if admission := record.admission or (assumed and assumed.admission):
                 admitted = record.admitted_at or record.subject is Subject.GROUP
                 state = "Evicted" if record.evicted_at else "Admitted" if admitted else "QuotaReserved"
-                return {"state": state, "queue": grant.queue}
+                return {"state": state, "queue": admission.queue}
             return {} if record.pending else {"state": "Inactive"}
-        if record.node or claim:
-            return {"state": "Bound" if record.node else "Claimed", "node": record.node or (claim and claim.node)}
+        if record.node or assumed:
+            return {"state": "Bound" if record.node else "Claimed", "node": record.node or (assumed and assumed.node)}
         if not record.ours:
             return {"state": "NotScheduledByRouse"}
         return {} if record.wants_node else {"state": "Terminating" if record.terminating else "Gated"}
 
     async def _waiting(self, record: Record, key: JobKey) -> Answer:
         replica, members = self._replica, self._replica.members
-        shard = self._view.shard(record) if isinstance(record, Pod) else self._view.workload_shard(record)
+        shard = self._state.shard(record) if isinstance(record, Pod) else self._state.workload_shard(record)
         owner, stored = members.owner(shard), replica.reasons.get(key)
         if self._mirror and replica.ledger_up and owner and owner != members.identity:
             stored = await self._mirror.get(owner, key)
@@ -122,7 +122,7 @@ class Standings:
 
     async def _explain(self, key: JobKey) -> Answer:
         replica, forks = self._replica, can_fork()
-        planner = self._view, replica.engine.backlog, replica.forecaster.policy
+        planner = self._state, replica.engine.backlog, replica.forecaster.policy
         work = partial(explain, *planner, key, scratch=forks, seconds=_SEARCH if forks else _SEARCH_IN_PLACE)
         try:
             async with asyncio.timeout(_SECONDS), self._turn:

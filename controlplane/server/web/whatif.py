@@ -10,7 +10,7 @@ from aiohttp import web
 from controlplane.insight.sight import Sight
 from controlplane.replica import Replica
 from controlplane.runtime.forked import aside
-from controlplane.server.web.access import Access, Caller
+from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.limits import Rate, RefusedError
 from controlplane.server.web.paging import checked_namespace, parameter
 from watchers.value_limits import count_marks
@@ -21,7 +21,7 @@ _MOST_IN_LINE = 4
 
 
 class WhatIf:
-    def __init__(self, replica: Replica, access: Access) -> None:
+    def __init__(self, replica: Replica, access: Authorizer) -> None:
         self._replica, self._access = replica, access
         self._each, self._all = Rate("what-ifs from you", 10, 2), Rate("what-ifs from all callers", 30, 0.5)
         self._turn = asyncio.Lock()
@@ -34,7 +34,7 @@ class WhatIf:
             raise RefusedError(400, "Content-Type: must be application/json")
         namespace = checked_namespace(parameter(request, "namespace") or "default")
         self._each.spend(caller.name)
-        objects, existing = await _objects(request), self._replica.view.census.namespaces
+        objects, existing = await _objects(request), self._replica.state.affinity.namespaces
         named = {checked_namespace(each) for obj in objects if (each := obj["metadata"].get("namespace"))}
         sight = await self._access.sight(caller, [*existing, namespace, *named], existing)
         if hidden := sorted(each for each in {namespace, *named} if not sight.sees(each)):

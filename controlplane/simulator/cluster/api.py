@@ -14,13 +14,13 @@ from watchers.api.kinds import EVENTS
 from watchers.api.protocol import JSON, STRATEGIC_PATCH, ApiError, Kind, Object
 
 if TYPE_CHECKING:
-    from controlplane.simulator.cluster.server import Server
+    from controlplane.simulator.cluster.server import MemoryServer
 
 
 class MemoryApi:
     """Lists are empty and watches are silent, since the store hands its objects to the sinks itself."""
 
-    server: "Server"
+    server: "MemoryServer"
     """Set once the replica exists, and before it runs."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from cache.model.selectors import Selector, matches
 from controlplane.simulator.cluster.kubelets import FINISHED
-from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import BUDGETS, PODS
 from watchers.api.protocol import Object
@@ -13,8 +13,8 @@ from watchers.readers.cluster import read_budget
 from watchers.readers.fields import Fields
 
 
-class Budgets:
-    def __init__(self, server: Server) -> None:
+class DisruptionController:
+    def __init__(self, server: MemoryServer) -> None:
         self._server, self._store = server, server.store
         self.trusts_status = True
         """While the files are being loaded, a status that they give stands."""

@@ -5,10 +5,10 @@ from functools import partial
 
 from cache.model.devices import FINALIZER
 from cache.model.storage import VolumeClaim
-from cache.state.nodes.free_volumes import Shelf
+from cache.state.nodes.free_volumes import FreeVolumes
 from controlplane.controllers.workloads.draft import owner_reference
 from controlplane.simulator.cluster.kubelets import FINISHED
-from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import PODS, STORAGE_CLASSES, STORAGE_NODES, VOLUME_CLAIMS, VOLUMES
 from watchers.api.protocol import Kind, Object
@@ -22,7 +22,7 @@ _TEMPLATES = Kind(RESOURCE_CLAIMS.api_version, "resourceclaimtemplates")
 class PodClaims:
     """Makes the claims that a pod's templates call for, and takes back what a pod had once it has ended."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: MemoryServer) -> None:
         self._server, self._store = server, server.store
         self._store.listen(PODS, self._changed)
 
@@ -44,14 +44,14 @@ class PodClaims:
         made = {each.text("name"): each.raw for each in Fields(pod["status"]).children("resourceClaimStatuses")}
         for entry in spec.children("resourceClaims"):
             template, key = (namespace, entry.text("resourceClaimTemplateName")), entry.text("name")
-            if "/".join(template) in self._server.view.devices.templates and key not in made:
+            if "/".join(template) in self._server.state.devices.templates and key not in made:
                 made[key] = {"name": key, "resourceClaimName": f"{name}-{key}"}
                 self._from_template(pod, f"{name}-{key}", template)
         if made:
             self._store.patch(PODS, (namespace, name), {"status": {"resourceClaimStatuses": list(made.values())}})
 
     def _from_template(self, pod: Object, name: str, template: Name) -> None:
-        obj, devices = self._store.get(_TEMPLATES, template), self._server.view.devices
+        obj, devices = self._store.get(_TEMPLATES, template), self._server.state.devices
         self._own(pod, RESOURCE_CLAIMS, "ResourceClaim", name, descend(Fields(obj or {}), ("spec", "spec")))
         # Of a live cluster's template there is only the record.
         if obj is None and (record := devices.record(key := f"{template[0]}/{name}")):
@@ -86,8 +86,8 @@ class PodClaims:
 class Volumes:
     """Binds claims, and provisions at once whatever is asked of a class that has a provisioner."""
 
-    def __init__(self, server: Server) -> None:
-        self._server, self._store, self._storage = server, server.store, server.view.storage
+    def __init__(self, server: MemoryServer) -> None:
+        self._server, self._store, self._storage = server, server.store, server.state.storage
         self._store.listen(VOLUME_CLAIMS, self._claim_changed)
         self._store.listen(VOLUMES, self._volume_changed)
 
@@ -128,7 +128,7 @@ class Volumes:
             for v in storage.volumes.values()
             if v.available and not v.claim and v.storage_class == claim.storage_class
         )
-        shelf = Shelf(free, self._server.view.nodes.traits)
+        shelf = FreeVolumes(free, self._server.state.nodes.traits)
         for index in shelf.suitable(claim, ()).nonzero()[0]:
             return shelf.volumes[int(index)].name
         return self._provision(claim, of_class.provisioner) if of_class and of_class.provisioner else ""
@@ -152,7 +152,7 @@ class Volumes:
             for term in terms[:1]
             for each in term.children("matchLabelExpressions")
         }
-        if node := self._server.view.nodes.get(claim.selected_node):
+        if node := self._server.state.nodes.get(claim.selected_node):
             drivers = Fields(self._store.get(STORAGE_NODES, ("", node.name)) or {}).child("spec").children("drivers")
             own = [key for each in drivers if each.text("name") == driver for key in each.texts("topologyKeys")]
             allowed = {key: (node.labels[key],) for key in own or allowed if key in node.labels}

@@ -4,7 +4,7 @@ from collections.abc import Container
 from functools import partial
 
 from controlplane.runtime.pulse import wall
-from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Name, name_of, with_conditions
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
@@ -14,8 +14,8 @@ from watchers.readers.fields import Fields
 FINISHED = ("Succeeded", "Failed")
 
 
-class Kubelets:
-    def __init__(self, server: Server, scheduler_names: Container[str]) -> None:
+class MemoryKubelets:
+    def __init__(self, server: MemoryServer, scheduler_names: Container[str]) -> None:
         self._server, self._store, self._scheduler_names = server, server.store, scheduler_names
         self._started: set[str] = set()
         self.overrun = 0
@@ -49,7 +49,7 @@ class Kubelets:
 
     def _start(self, name: Name) -> None:
         pod = self._store.get(PODS, name)
-        if not (pod and (record := self._server.view.pods.get(pod["metadata"]["uid"]))) or record.finished:
+        if not (pod and (record := self._server.state.pods.get(pod["metadata"]["uid"]))) or record.finished:
             return
         if record.terminating:
             if (due := Fields(pod["metadata"]).seconds("deletionTimestamp")) >= wall():

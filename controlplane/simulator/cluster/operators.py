@@ -8,10 +8,10 @@ from itertools import count
 from cache.model.gang import GroupApi
 from cache.state.job_builder import UNQUEUED
 from controlplane.runtime.pulse import wall
-from controlplane.simulator.cluster.kubelets import FINISHED, Kubelets
+from controlplane.simulator.cluster.kubelets import FINISHED, MemoryKubelets
 from controlplane.simulator.cluster.progress import Count, status_of
 from controlplane.simulator.cluster.recipes import TEMPLATE_HASH, Recipe, recipe_of
-from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import PODS, VOLUME_CLAIMS
 from watchers.api.protocol import Kind, Object
@@ -24,7 +24,7 @@ from watchers.readers.metadata import read_owner
 from watchers.readers.terms import read_terms
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, POD, JobKind
 from watchers.workloads.members import asks_kube_queue, is_switched_off
-from watchers.workloads.podsets import PodSet, descend, whole_number
+from watchers.workloads.podsets import WorkloadPodSet, descend, whole_number
 
 _GROUPS = group_kind(GroupApi.VOLCANO)
 _LEADERS = ("launcher", "chief", "master", "submitter")
@@ -54,7 +54,7 @@ class Run:
 
 
 class Operators:
-    def __init__(self, server: Server, kubelets: Kubelets, *, most_pods: int) -> None:
+    def __init__(self, server: MemoryServer, kubelets: MemoryKubelets, *, most_pods: int) -> None:
         self._server, self._store, self._kubelets, self._most_pods = server, server.store, kubelets, most_pods
         self.runs: dict[str, Run] = {}
         """By the uid of a job, and of each job that it has made."""
@@ -156,7 +156,7 @@ class Operators:
                 else:
                     run.pods[slot], self._slots[name] = name, slot
 
-    def _free(self, run: Run, pod_set: PodSet) -> Iterator[int]:
+    def _free(self, run: Run, pod_set: WorkloadPodSet) -> Iterator[int]:
         done = run.done.setdefault(pod_set.name, set())
         first = max(len(done) - pod_set.size, 0) if run.api == JOBS else 0  # Spares a long Job a look at every index.
         return (index for index in count(first) if index not in done and (pod_set.name, index) not in run.pods)
@@ -186,7 +186,7 @@ class Operators:
         group = self._store.get(_GROUPS, name) or self._server.create(_GROUPS, recipe.pod_group())
         return group.get("status", {}).get("phase") not in UNQUEUED
 
-    def _make_pod(self, run: Run, recipe: Recipe, pod_set: PodSet, index: int) -> None:
+    def _make_pod(self, run: Run, recipe: Recipe, pod_set: WorkloadPodSet, index: int) -> None:
         if child := recipe.child_job(pod_set, index):
             child = self._store.get(JOBS, name_of(child)) or self._server.create(JOBS, child, stored=True)
         pod = recipe.pod(pod_set, index, child)
@@ -207,7 +207,7 @@ class Operators:
         pod = self._store.objects[PODS][name]
         return pod["status"].get("phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
 
-    def _count(self, run: Run, pod_set: PodSet) -> Count:
+    def _count(self, run: Run, pod_set: WorkloadPodSet) -> Count:
         names = [name for (role, _), name in run.pods.items() if role == pod_set.name]
         active = sum("deletionTimestamp" not in self._store.objects[PODS][name]["metadata"] for name in names)
         return Count(active, sum(map(self._runs, names)), len(run.done.get(pod_set.name, ())))
@@ -220,7 +220,7 @@ class Operators:
             run.ends = False
             self._server.cancel(run)
         elif not run.ends and (seconds := run_time_of(run.kind, Fields(recipe.job))):
-            pods, run.ends = self._server.view.pods, True
+            pods, run.ends = self._server.state.pods, True
             began = min(pods[self._store.objects[PODS][name]["metadata"]["uid"]].started or wall() for name in running)
             if int(began) + seconds >= int(wall()):
                 self._server.at(run, int(began) + seconds, partial(self._tend, run, time_is_up=True))

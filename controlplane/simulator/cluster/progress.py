@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from watchers.api.protocol import Object
-from watchers.workloads.podsets import PodSet
+from watchers.workloads.podsets import WorkloadPodSet
 
 
 class Count(NamedTuple):
@@ -15,7 +15,7 @@ class Count(NamedTuple):
     succeeded: int
 
 
-def status_of(sets: Sequence[PodSet], counts: Mapping[str, Count], *, finished: bool) -> Object:
+def status_of(sets: Sequence[WorkloadPodSet], counts: Mapping[str, Count], *, finished: bool) -> Object:
     active, ready, succeeded = (sum(each[part] for each in counts.values()) for part in range(3))
     up = bool(active) and ready == active
     held = ("Complete", "Completed", "Succeeded") if finished else ("Running", "Ready") if up else ()
@@ -37,7 +37,7 @@ def status_of(sets: Sequence[PodSet], counts: Mapping[str, Count], *, finished: 
     }
 
 
-def _child_jobs(pod_set: PodSet, count: Count) -> Object:
+def _child_jobs(pod_set: WorkloadPodSet, count: Count) -> Object:
     size = max(pod_set.size // max(pod_set.replicas, 1), 1)
     done = count.succeeded // size if pod_set.size else pod_set.replicas
     return {"name": pod_set.name, "active": -(-count.active // size), "ready": count.ready // size, "succeeded": done}

@@ -13,7 +13,7 @@ from watchers.readers.pod import read_template
 from watchers.workloads.admission import spell_amount
 from watchers.workloads.kinds import DEPLOYMENT, STATEFUL_SET, JobKind
 from watchers.workloads.operator_labels import labelled_template
-from watchers.workloads.podsets import MAIN, PodSet, Runtimes
+from watchers.workloads.podsets import MAIN, Runtimes, WorkloadPodSet
 
 TEMPLATE_HASH = "pod-template-hash"
 _HASH = "0"
@@ -27,7 +27,7 @@ class Recipe(NamedTuple):
 
     job: Object
     kind: JobKind | None
-    sets: list[PodSet]
+    sets: list[WorkloadPodSet]
     problem: str
 
     @property
@@ -38,12 +38,12 @@ class Recipe(NamedTuple):
     def group_name(self) -> str:
         return f"{self.name}-{self.job['metadata']['uid']}"
 
-    def completions(self, pod_set: PodSet) -> int:
+    def completions(self, pod_set: WorkloadPodSet) -> int:
         """How many of the set's pods must run to their end, `size` at a time."""
         is_job = self.kind is not None and self.kind.name == "Job"
         return Fields(self.job).child("spec").integer("completions", pod_set.size) if is_job else pod_set.size
 
-    def child_job(self, pod_set: PodSet, index: int) -> Object | None:
+    def child_job(self, pod_set: WorkloadPodSet, index: int) -> Object | None:
         """It only stands between the job and its pods, and makes them a gang."""
         if not (self.kind and self.kind.name in _WITH_CHILD_JOBS):
             return None
@@ -52,7 +52,7 @@ class Recipe(NamedTuple):
         spec = {"completionMode": "Indexed", "parallelism": size, "completions": size}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
-    def pod(self, pod_set: PodSet, index: int, child: Object | None) -> Object:
+    def pod(self, pod_set: WorkloadPodSet, index: int, child: Object | None) -> Object:
         template = Fields(labelled_template(self.kind.name, self.name, pod_set) if self.kind else pod_set.template)
         stem = self.name if pod_set.name == MAIN else f"{self.name}-{pod_set.name}"
         labels: dict[str, str] = {}
@@ -110,7 +110,7 @@ class Recipe(NamedTuple):
         references = [owner_reference(owner, controls=True)]
         return {"namespace": self.job["metadata"]["namespace"], "name": name, "ownerReferences": references}
 
-    def _particulars(self, pod: Object, pod_set: PodSet, index: int) -> Object:
+    def _particulars(self, pod: Object, pod_set: WorkloadPodSet, index: int) -> Object:
         if self.kind is DEPLOYMENT:
             owner = pod["metadata"]["ownerReferences"][0] | {"kind": "ReplicaSet", "name": f"{self.name}-{_HASH}"}
             return {"metadata": {"ownerReferences": [owner], "labels": {TEMPLATE_HASH: _HASH}}}
@@ -122,7 +122,7 @@ class Recipe(NamedTuple):
             return {"metadata": {"labels": labels}, "spec": {"volumes": [*pod["spec"].get("volumes", ()), *volumes]}}
         return {} if self.kind else self._of_volcano(pod, pod_set, index)
 
-    def _of_volcano(self, pod: Object, pod_set: PodSet, index: int) -> Object:
+    def _of_volcano(self, pod: Object, pod_set: WorkloadPodSet, index: int) -> Object:
         spec = Fields(self.job).child("spec")
         marks = {"job-name": self.name, "task-spec": pod_set.name, "task-index": str(index)}
         task = spec.children("tasks")[self.sets.index(pod_set)]
@@ -162,12 +162,14 @@ def _as_admitted(job: Object) -> Object:
     return merged(job, {"spec": {"runtimePatches": patches}})
 
 
-def _tasks(job: Fields) -> list[PodSet]:
+def _tasks(job: Fields) -> list[WorkloadPodSet]:
     tasks = job.child("spec").children("tasks")
     if not tasks:
         job.child("spec").note("tasks", "is missing")
     return [
-        PodSet(task.text("name", f"default{number}"), task.child("template").raw, task.integer("replicas", least=0))
+        WorkloadPodSet(
+            task.text("name", f"default{number}"), task.child("template").raw, task.integer("replicas", least=0)
+        )
         for number, task in enumerate(tasks)
     ]
 

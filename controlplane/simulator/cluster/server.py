@@ -6,7 +6,7 @@ from functools import partial
 
 import orjson
 
-from cache.heap import Ranking
+from cache.heap import KeyedHeap
 from cache.model.queue import QueueRef, Via
 from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, SYSTEM_NAMESPACES, hold
 from controlplane.controllers.webhook.review import DeniedError, Review
@@ -28,15 +28,15 @@ _GRACE = 30
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
 
-class Server:
+class MemoryServer:
     def __init__(self, store: Store, replica: Replica, api: Api, *, webhook: bool) -> None:
-        self.store, self.view, self._api, self._webhook = store, replica.view, api, webhook
-        _, self.facts, defaults = replica.sides.workloads.known
+        self.store, self.state, self._api, self._webhook = store, replica.state, api, webhook
+        _, self.facts, defaults = replica.controllers.workloads.known
         self._around = Surroundings(self.facts.pod_classes, self.facts.workload_classes, defaults, self._storage_class)
         self.on_work: Action = lambda: None
         """Called when something is noted for now or for later."""
         self._work = OrderedDict[Hashable, Action]()
-        self._times = Ranking[Hashable, float]()
+        self._times = KeyedHeap[Hashable, float]()
         self._timed: dict[Hashable, Action] = {}
 
     def soon(self, key: Hashable, action: Action) -> None:
@@ -99,7 +99,7 @@ class Server:
         if not job_kind or namespace in SYSTEM_NAMESPACES or not (self._webhook or job_kind.suspend):
             return
         default = QueueRef(Via.LOCAL_QUEUE, namespace, DEFAULT_QUEUE)
-        defaults = bool(self._webhook and job_kind.suspend and self.view.queues.route(default))
+        defaults = bool(self._webhook and job_kind.suspend and self.state.queues.route(default))
         if not (defaults or QUEUE_LABEL in obj["metadata"].get("labels", ())):
             return
         review = Review(obj["metadata"]["uid"], kind, obj["kind"], namespace, Fields(obj), None)

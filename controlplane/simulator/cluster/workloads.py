@@ -4,7 +4,7 @@ from functools import partial
 
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.runtime.pulse import wall
-from controlplane.simulator.cluster.server import Server
+from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Name, name_of, with_conditions
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
@@ -12,7 +12,7 @@ from watchers.workloads.kinds import WORKLOADS
 
 
 class WorkloadTenders:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: MemoryServer) -> None:
         self._server, self._store = server, server.store
         self.passed_checks: set[str] = set()
         self._store.listen(WORKLOADS, self._changed)
@@ -23,9 +23,9 @@ class WorkloadTenders:
 
     def _tend(self, name: Name) -> None:
         obj = self._store.get(WORKLOADS, name)
-        workload = obj and self._server.view.workloads.by_uid.get(obj["metadata"]["uid"])
+        workload = obj and self._server.state.workloads.by_uid.get(obj["metadata"]["uid"])
         self._server.cancel(("workload", name))
-        if not (obj and workload and workload.grant) or workload.evicted_at:
+        if not (obj and workload and workload.admission) or workload.evicted_at:
             return
         checks = Fields(obj).child("status").children("admissionChecks")
         if pending := {each.text("name") for each in checks if each.text("state") == "Pending"}:

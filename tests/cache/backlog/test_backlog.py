@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from cache.heap import Ranking, pop_due
+from cache.heap import KeyedHeap, pop_due
 from controlplane.scheduler import engine
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
@@ -24,9 +24,9 @@ from tests.support.bench_objects import (
 @pytest.mark.parametrize("jobs", [500, pytest.param(50_000, marks=pytest.mark.slow)])
 def test_identical_jobs_cost_one_evaluation_whatever_their_labels(jobs):
     bench = Bench(node("n", 1), pod("x", on="n", affinity=far(term("web"))), pod())
-    first = bench.view.pods[bench.job_key("p")]
+    first = bench.state.pods[bench.job_key("p")]
     for i in range(jobs):
-        bench.view.put_pod(replace(first, uid=str(i), namespace=f"ns{i % 7}", version=9 + i, labels={"job": str(i)}))
+        bench.state.put_pod(replace(first, uid=str(i), namespace=f"ns{i % 7}", version=9 + i, labels={"job": str(i)}))
     assert (bench.run(), bench.evaluations, bench.engine.backlog.count(parked=True)) == ({}, 1, jobs + 1)
     assert (bench.apply(pod("late")).run(), bench.evaluations) == ({}, 1)
     assert (bench.apply(node("m", 1)).run(), bench.evaluations) == ({"p": "m"}, 3)
@@ -96,7 +96,7 @@ def test_a_reason_that_has_become_untrue_is_news():
 
 
 def test_a_ranking_agrees_with_sorting():
-    rng, ranking, ranks = Random(1), Ranking(), {}
+    rng, ranking, ranks = Random(1), KeyedHeap(), {}
     for _ in range(2000):
         key = rng.randrange(30)
         if rng.random() < 0.3:

@@ -3,13 +3,13 @@ import pytest
 from cache.mirrors import history_format
 from cache.mirrors.history import HistoryStore
 from cache.redis.client import open_redis
-from cache.state.quota.history import History
+from cache.state.quota.history import UsageHistory
 
 FORMAT_1 = b'{"format":1,"at":100.0,"queues":{"Queue/a":{"team":{"cpu":800.0}}}}'
 
 
 def test_format_1_is_read_and_written():
-    history = History(10)
+    history = UsageHistory(10)
     history_format.merge(history, FORMAT_1, 100.0)
     assert history_format.dump(history, 100.0) == FORMAT_1
     assert history.consumed("Queue/a", "team", 120) == {"cpu": pytest.approx(200)}
@@ -27,14 +27,14 @@ def test_format_1_is_read_and_written():
     ],
 )
 def test_a_bad_document_changes_nothing(document, cause):
-    history = History(10)
+    history = UsageHistory(10)
     with pytest.raises(history_format.UnreadableSnapshotError, match=cause):
         history_format.merge(history, document, 100)
     assert len(history) == 0
 
 
 def test_the_lightest_tenants_of_each_queue_make_room():
-    history, loaded = History(10), History(10)
+    history, loaded = UsageHistory(10), UsageHistory(10)
     for number in range(1, 3000):
         history.merge("Queue/big", f"t{number}", {"memory": number * 1e12}, 0, 0)
     history.merge("Queue/small", "only", {"gpu": 5}, 0, 0)

@@ -82,28 +82,28 @@ def test_a_gang_recreated_under_its_old_name_starts_afresh(policy, end):
 def test_a_claim_is_charged_once_through_replay_and_bind():
     bench = Bench(node("n", 2), pod())
     (first,) = bench.decide()
-    bench.view.reservations.put(first)
-    bench.bind(first).view.reservations.put(first)
-    assert (bench.release(first).apply(pod("q"), pod("r")).run(), bench.view.reservations.assumed) == ({"q": "n"}, {})
+    bench.state.reservations.put(first)
+    bench.bind(first).state.reservations.put(first)
+    assert (bench.release(first).apply(pod("q"), pod("r")).run(), bench.state.reservations.assumed) == ({"q": "n"}, {})
 
 
 def test_a_claim_on_a_changed_pod_keeps_its_room_until_released_and_an_old_release_spares_the_next():
     bench = Bench(node("n", 1), pod(), pod("q"))
     (first,) = bench.decide()
     bench.patch("p", metadata={"annotations": {"touched": "yes"}})
-    assert (list(bench.view.reservations.outdated.values()), bench.engine.step(0)) == ([first], None)
+    assert (list(bench.state.reservations.outdated.values()), bench.engine.step(0)) == ([first], None)
     (second,) = bench.decide()
-    assert (bench.release(first).run(), list(bench.view.reservations.assumed.values())) == ({}, [second])
+    assert (bench.release(first).run(), list(bench.state.reservations.assumed.values())) == ({}, [second])
 
 
 @pytest.mark.parametrize("entangled", [False, True])
 def test_a_claim_on_an_unseen_pod_holds_until_the_watch_has_passed_it(entangled):
     bench = Bench(node("n", 1), pod())
-    bench.view.reservations.put(peers_claim(50, entangled=entangled))
-    bench.view.reservations.reach(49)
-    assert (bench.run(), bench.view.behind_peers) == ({}, entangled)
-    bench.view.reservations.reach(50)
-    assert (bench.run(), bench.view.behind_peers) == ({"p": "n"}, False)
+    bench.state.reservations.put(peers_claim(50, entangled=entangled))
+    bench.state.reservations.reach(49)
+    assert (bench.run(), bench.state.behind_peers) == ({}, entangled)
+    bench.state.reservations.reach(50)
+    assert (bench.run(), bench.state.behind_peers) == ({"p": "n"}, False)
 
 
 def test_label_keys_that_no_rule_uses_any_more_are_not_indexed_for_ever():
@@ -111,5 +111,5 @@ def test_label_keys_that_no_rule_uses_any_more_are_not_indexed_for_ever():
     bench.apply(pod(affinity=far(term("", labelSelector={"matchLabels": {"kept": "v"}}))))
     for i in range(100):
         bench.apply(pod("q", affinity=far(term("", labelSelector={"matchLabels": {f"key{i}": "v"}})))).delete("q")
-    assert len(bench.view.census._pods_by_label) < 50
+    assert len(bench.state.affinity._pods_by_label) < 50
     assert (bench.run(), bench.delete("x").run()) == ({}, {"p": "n"})

@@ -5,9 +5,9 @@ import pytest
 from pytest import approx
 
 from cache.model.reservation import assume
-from cache.model.workload import Grant, SetGrant, Subject
+from cache.model.workload import Admission, PodSetAssignment, Subject
 from cache.state.cache import ClusterCache
-from cache.state.quota.history import History
+from cache.state.quota.history import UsageHistory
 
 HOUR = 3600
 QUEUE = "ClusterQueue/research"
@@ -22,7 +22,7 @@ def past(history, now, tenant="team", lookahead=0):
 
 
 def test_use_accrues_and_then_halves_with_each_half_life():
-    history = History(HOUR)
+    history = UsageHistory(HOUR)
     history.charge(QUEUE, "team", gpus(3), 1, 0)
     history.charge(QUEUE, "team", gpus(5, "h100"), 1, 0)
     used = 8 * HOUR / log(2) / 2
@@ -35,21 +35,21 @@ def test_use_accrues_and_then_halves_with_each_half_life():
 
 
 def test_without_a_half_life_nothing_is_kept():
-    history = History(0)
+    history = UsageHistory(0)
     history.charge(QUEUE, "team", gpus(1), 1, 0)
     history.merge(QUEUE, "team", {"gpu": 5}, 0, 1)
     assert (history.consumed(QUEUE, "team", 9, 9), len(history)) == ({}, 0)
 
 
 def test_a_charge_that_is_undone_at_once_leaves_no_trace():
-    history = History(HOUR)
+    history = UsageHistory(HOUR)
     for sign in (1, -1):
         history.charge(QUEUE, "team", gpus(1), sign, 7)
     assert (len(history), history.changes, history.accruing) == (0, 0, False)
 
 
 def test_a_clock_that_steps_back_takes_nothing_away():
-    history = History(HOUR)
+    history = UsageHistory(HOUR)
     history.charge(QUEUE, "team", gpus(1), 1, 100)
     history.charge(QUEUE, "team", gpus(1), 1, 200)
     before = past(history, 200)
@@ -58,7 +58,7 @@ def test_a_clock_that_steps_back_takes_nothing_away():
 
 
 def test_tenants_that_have_faded_are_forgotten():
-    history = History(1)
+    history = UsageHistory(1)
     history.charge(QUEUE, "steady", gpus(1), 1, 0)
     for second in range(5000):
         history.charge(QUEUE, f"t{second}", gpus(1), 1, second)
@@ -71,7 +71,7 @@ def test_tenants_that_have_faded_are_forgotten():
 @pytest.mark.parametrize("seed", range(30))
 def test_a_late_replica_never_counts_more_than_the_truth_and_catches_up(seed):
     rng = Random(seed)
-    old, late, use, steps = History(50), History(50), 0, 0.0
+    old, late, use, steps = UsageHistory(50), UsageHistory(50), 0, 0.0
     snapshots = []
     for second in range(200):
         if second == 80:
@@ -92,7 +92,7 @@ def test_a_late_replica_never_counts_more_than_the_truth_and_catches_up(seed):
 
 
 def test_use_since_a_start_is_added_to_an_older_snapshot():
-    history = History(1e12)
+    history = UsageHistory(1e12)
     history.charge(QUEUE, "team", gpus(2), 1, 100)
     history.charge(QUEUE, "team", gpus(2), -1, 110)
     for _ in range(2):
@@ -102,12 +102,12 @@ def test_use_since_a_start_is_added_to_an_older_snapshot():
 
 @pytest.mark.parametrize("subject", [Subject.POD, Subject.WORKLOAD])
 def test_a_replayed_claim_of_work_that_is_gone_takes_quota_but_makes_no_history(subject):
-    view = ClusterCache(half_life=HOUR)
-    grant = Grant(QUEUE, (SetGrant("main", 1, gpus(8)),)) if subject is Subject.WORKLOAD else None
-    view.reservations.put(
-        assume("uid", "team", "p", 1, "a", (("gpu", 8),), "peer", queue=QUEUE, subject=subject, grant=grant)
+    state = ClusterCache(half_life=HOUR)
+    admission = Admission(QUEUE, (PodSetAssignment("main", 1, gpus(8)),)) if subject is Subject.WORKLOAD else None
+    state.reservations.put(
+        assume("uid", "team", "p", 1, "a", (("gpu", 8),), "peer", queue=QUEUE, subject=subject, admission=admission)
     )
-    view.advance(60)
-    assert view.queues.charges["uid"].queue == QUEUE
-    view.reservations.reach(2, subject)
-    assert (view.queues.charges, past(view.history, 60)) == ({}, 0)
+    state.advance(60)
+    assert state.queues.charges["uid"].queue == QUEUE
+    state.reservations.reach(2, subject)
+    assert (state.queues.charges, past(state.history, 60)) == ({}, 0)

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from controlplane.cli.client import routes, search
-from controlplane.cli.client.caller import Caller
+from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.finding import find_rouse
 from controlplane.cli.client.relay import relay
 from controlplane.kube.authority.signer import Signer
@@ -198,7 +198,7 @@ async def test_the_relay_needs_its_secret_and_stays_with_rouse(kubeconfig, clust
 
     cluster.install()
     rouse.token, rouse.answers["/"] = "secret", page
-    async with find_rouse(Caller(), print) as found, relay(found, 0) as url, aiohttp.ClientSession() as browser:
+    async with find_rouse(ClientOptions(), print) as found, relay(found, 0) as url, aiohttp.ClientSession() as browser:
 
         async def visit(address, method="GET"):
             async with browser.request(method, routes.URL(address, encoded=True)) as answer:

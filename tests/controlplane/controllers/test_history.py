@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from pytest import approx
 
-from cache.state.quota.history import History
+from cache.state.quota.history import UsageHistory
 from controlplane.controllers.history import KEY, HistoryKeeper
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
@@ -48,14 +48,14 @@ class World:
         return self.redis_up
 
     async def start(self, *, owns=True, redis=True, busy=False, dry_run=False):
-        replica = SimpleNamespace(history=History(1e12), owns=owns)
+        replica = SimpleNamespace(history=UsageHistory(1e12), owns=owns)
         replica.used = lambda: replica.history.consumed("queue", "team", wall()).get("gpu", 0)
         replica.charge = lambda sign: replica.history.charge("queue", "team", GPU, sign, wall())
         if busy:
             replica.charge(1)
         context = SimpleNamespace(
             api=self,
-            view=replica,
+            state=replica,
             settings=Settings(namespace="rouse", dry_run=dry_run),
             rng=Random(0),
             wake=lambda: None,

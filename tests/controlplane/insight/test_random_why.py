@@ -14,20 +14,20 @@ from tests.support.bench import Bench
 SEEDS = range(12)
 
 
-def contents(view):
-    return snapshot(view), {key: (each.queue, dict(each.held)) for key, each in view.queues.accounts.items()}
+def contents(state):
+    return snapshot(state), {key: (each.queue, dict(each.held)) for key, each in state.queues.accounts.items()}
 
 
 def ask_of_all(bench):
-    view, backlog = bench.view, bench.engine.backlog
-    before = contents(view)
+    state, backlog = bench.state, bench.engine.backlog
+    before = contents(state)
     for scratch in (False, True):
-        for line in {backlog.line_of(job.key) for job in backlog.waiting()}:
-            answer = explain(view, backlog, Policy(), line.head()[1].key, scratch=scratch, seconds=60)
+        for line in {backlog.class_of(job.key) for job in backlog.waiting()}:
+            answer = explain(state, backlog, Policy(), line.head()[1].key, scratch=scratch, seconds=60)
             assert orjson.loads(orjson.dumps(answer))["changes"], answer
             assert all(each["needed"] > each["available"] >= 0 for each in answer["shortfall"])
-            assert contents(view) == before
-        changes = view.journal.take()
+            assert contents(state) == before
+        changes = state.journal.take()
         assert scratch or not (changes.rows or changes.signals or changes.jobs)
 
 

@@ -61,5 +61,5 @@ def test_one_that_fits_is_said_to():
 
 def test_without_time_there_is_still_advice():
     bench = Bench(N, pod(cpu=9))
-    answer = explain(bench.view, bench.engine.backlog, Policy(), bench.job_key("p"), seconds=0)
+    answer = explain(bench.state, bench.engine.backlog, Policy(), bench.job_key("p"), seconds=0)
     assert [change["verified"] for change in answer["changes"]] == [False]

@@ -13,7 +13,7 @@ POOLS = [flavor(name, nodeLabels={"pool": name}) for name in ("spot", "fixed")]
 
 
 def flavors_of(bench, name):
-    return [{resource: chosen for (chosen, resource), _ in each.each} for each in bench.grant(name).sets]
+    return [{resource: chosen for (chosen, resource), _ in each.each} for each in bench.admission(name).sets]
 
 
 class TestAdmittedMeansItFits:
@@ -35,7 +35,7 @@ class TestAdmittedMeansItFits:
         bench.restart()
         assert bench.run() == {}
         assert sorted(bench.apply(seated("w-0", "w", 4), seated("w-1", "w", 4)).run().values()) == ["a", "b"]
-        assert bench.view.queues.accounts["ClusterQueue/q"].used() == {("any", "cpu"): 8000}
+        assert bench.state.queues.accounts["ClusterQueue/q"].used() == {("any", "cpu"): 8000}
 
     def test_the_hold_ends_if_the_pods_never_come(self):
         bench = self.admitted().apply(pod("next", 4))
@@ -47,7 +47,7 @@ class TestAdmittedMeansItFits:
 
     def test_partial_admission_takes_what_the_nodes_can(self):
         bench = Bench(node("a", 5), kueue("q", 99), workload("w", 1, pods=9, least=2, ours=True))
-        assert (list(bench.run()), bench.grant("w").sets[0].nodes) == (["w"], (("a", 5),))
+        assert (list(bench.run()), bench.admission("w").sets[0].nodes) == (["w"], (("a", 5),))
 
     def test_an_autoscaled_flavor_needs_no_node(self):
         pool = flavor("pool", {"rouse.scheduler/autoscaled": "true"}, nodeLabels={"pool": "x"})

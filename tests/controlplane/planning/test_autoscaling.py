@@ -22,9 +22,9 @@ def waiting(*objects, notes=None, quota=8, **spec):
 def test_a_pool_without_the_nodes_names_the_remedy_and_admits_once_an_autoscaler_runs(nodes):
     bench = waiting(nodes)
     assert REMEDY in bench.why("w").message and bench.why("w").reason is not Reason.NO_FLAVOR
-    bench.view.queues.put_autoscaler(True)
+    bench.state.queues.put_autoscaler(True)
     assert list(bench.run()) == ["w"]
-    bench.view.queues.put_autoscaler(False)
+    bench.state.queues.put_autoscaler(False)
     assert bench.apply(workload("later", 4, ours=True)).run() == {}
 
 
@@ -38,7 +38,7 @@ def test_a_fixed_pool_and_a_topology_flavor_need_their_nodes_beside_an_autoscale
     racks = custom(KUEUE, "Topology", "racks", levels=[{"nodeLabel": "rack"}])
     fixed = waiting(notes={"rouse.scheduler/autoscaled": "false"})
     for bench in (fixed, waiting(racks, topologyName="racks")):
-        bench.view.queues.put_autoscaler(True)
+        bench.state.queues.put_autoscaler(True)
         assert bench.run() == {}
     assert REMEDY not in fixed.why("w").message
 

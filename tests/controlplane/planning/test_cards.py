@@ -153,11 +153,11 @@ def test_no_card_is_overdrawn_and_nobody_waits_who_fits(seed):
             for card, amount in json.loads(notes_of(bench, name)[ALLOCATION])["0"].items():
                 free[bench.get(name)["spec"]["nodeName"], card] -= amount
         assert min(free.values()) >= 0
-        for waiting in (each for each in bench.view.pods.values() if not each.node):
+        for waiting in (each for each in bench.state.pods.values() if not each.node):
             count = int(waiting.labels[COUNT])
             roomy = Counter(
                 name for (name, _), left in free.items() if left * count >= dict(waiting.shape.requests)[MEM]
             )
             assert max(roomy.values(), default=0) < count
     bench.delete(*(each["metadata"]["name"] for each in bench.all("Pod"))).delete("a", "b", kind="Node").run()
-    assert [path for path in leftovers(bench.view) if "cards" in path] == []
+    assert [path for path in leftovers(bench.state) if "cards" in path] == []

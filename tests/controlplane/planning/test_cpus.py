@@ -75,7 +75,7 @@ class TestPinning:
 
     def test_the_older_api_counts_only_where_it_is_the_only_one(self):
         bench, older = Bench(machine(), zones("a", 4), pinned("p", 6)), SOURCES[1]
-        older.store(bench.view, "a", zones("a", 8))
+        older.store(bench.state, "a", zones("a", 8))
         assert (older.kind.api_version, bench.run()) == ("topology.node.k8s.io/v1alpha1", {})
         assert bench.delete("a", kind=NRT).run() == {"p": "a"}
 
@@ -141,11 +141,11 @@ class TestPinning:
             taken = set().union(*sets)
             assert len(taken) == sum(map(len, sets))
             assert all(any(each <= zone for zone in by_zone) for each in sets)
-            waiting = [dict(each.shape.requests)["cpu"] for each in bench.view.pods.values() if not each.node]
+            waiting = [dict(each.shape.requests)["cpu"] for each in bench.state.pods.values() if not each.node]
             assert min(waiting, default=9000) > 1000 * max(len(zone - taken) for zone in by_zone)
         bench.delete(*(each["metadata"]["name"] for each in bench.all("Pod"))).delete("a", kind="Node")
         bench.delete("a", kind=NRT).run()
-        assert [path for path in leftovers(bench.view) if "cpus" in path] == []
+        assert [path for path in leftovers(bench.state) if "cpus" in path] == []
 
 
 class TestTheKubeletsPolicy:

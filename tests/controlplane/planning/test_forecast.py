@@ -15,9 +15,9 @@ def lasting(name, cpu, seconds, **parts):
 def outlook(bench, *names, **options):
     """For each, its position and its range in seconds from the beginning."""
     bench.run()
-    before = snapshot(bench.view), {key: dict(each.held) for key, each in bench.view.queues.accounts.items()}
-    found = forecast(bench.view, bench.engine.backlog.waiting(), Policy(), **options)
-    assert before == (snapshot(bench.view), {key: each.held for key, each in bench.view.queues.accounts.items()})
+    before = snapshot(bench.state), {key: dict(each.held) for key, each in bench.state.queues.accounts.items()}
+    found = forecast(bench.state, bench.engine.backlog.waiting(), Policy(), **options)
+    assert before == (snapshot(bench.state), {key: each.held for key, each in bench.state.queues.accounts.items()})
     estimates = [found.get(bench.job_key(name)) for name in names]
     return [each and (each.position, *(time and time - EPOCH for time in each[1:])) for each in estimates]
 

@@ -52,7 +52,7 @@ def test_a_replacement_that_cannot_bind_puts_no_running_member_at_risk():
     bench.run()
     first, _ = bench.delete("g-2", "g-3").apply(gang("g", 4, 2, first=4)).decide()
     bench.bind(first)
-    quorum = Quorum(bench.view.gangs, bench.job_key("g-0"))
+    quorum = Quorum(bench.state.gangs, bench.job_key("g-0"))
     assert quorum.gaps
     assert not quorum.stranded
 
@@ -83,4 +83,4 @@ def test_a_spare_that_never_bound_does_not_make_a_later_failure_a_broken_start()
     bench = Bench(node("n"), gang("g", 2, 3))
     bench.bind(*bench.decide()[:2])
     bench.finish("g-0", phase="Failed").restart()
-    assert not Quorum(bench.view.gangs, bench.job_key("g-1")).stranded
+    assert not Quorum(bench.state.gangs, bench.job_key("g-1")).stranded

@@ -70,7 +70,7 @@ class TestAWorkloadOfPlainGpus:
     def test_is_only_counted_where_nothing_is_published(self):
         bench = self.admitted(machine(8), gpu=3, pods=2)
         claims = bench.apply(pod("p", gpu=2), [seated(f"w-{n}", "w", 1, gpu=3) for n in range(2)]).decide()
-        assert [claim.allotments for claim in claims] == [()] * 3
+        assert [claim.allocations for claim in claims] == [()] * 3
 
 
 class TestWhatAReportSaysOfOthers:
@@ -117,8 +117,8 @@ def test_a_peer_that_has_not_seen_such_pods_goes_on_and_gives_nothing_twice():
     claims = Bench(cluster, share("x", 10), guaranteed("y", 5)).decide()
     peer = Bench(cluster, share("p", 10), share("q", 10), guaranteed("r", 5))
     for claim in claims:
-        peer.view.reservations.put(claim._replace(owner=f"unseen-{claim.name}", version=99))
-    assert (len(claims), peer.view.behind_peers) == (2, False)
+        peer.state.reservations.put(claim._replace(owner=f"unseen-{claim.name}", version=99))
+    assert (len(claims), peer.state.behind_peers) == (2, False)
     assert [claim.name for claim in peer.decide()] == ["p"]
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from cache.model.decision import Reason
-from cache.model.reservation import Ground
+from cache.model.reservation import PreemptionReason
 from tests.support.bench import Bench
 from tests.support.bench_queues import cohort, flavor, kueue, workload
 
@@ -21,7 +21,7 @@ def running(queues, *workloads):
 
 
 def account(bench, name):
-    return bench.view.queues.accounts[f"ClusterQueue/{name}"]
+    return bench.state.queues.accounts[f"ClusterQueue/{name}"]
 
 
 @pytest.mark.parametrize(("cpu", "reason"), [(6, None), (7, Reason.QUOTA), (15, Reason.OVER_LIMIT)])
@@ -67,7 +67,7 @@ def test_reclaim(cpu, policy, victims):
     assert ("w" in bench.apply(workload("w", cpu, "a")).run(), set(bench.evicted)) == (bool(victims), victims)
 
 
-@pytest.mark.parametrize(("cpu", "victims"), [(6, {"u": Ground.BORROWING}), (7, {})])
+@pytest.mark.parametrize(("cpu", "victims"), [(6, {"u": PreemptionReason.BORROWING}), (7, {})])
 def test_borrowing_within_a_cohort(cpu, victims):
     policy = {"borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 20}}
     queues = [kueue("a", 4, cohort="c", reclaim="Any", preemption=policy), *(kueue(q, 4, cohort="c") for q in "bc")]
@@ -81,7 +81,7 @@ def test_fair_sharing(further, evicted):
     fair = {"cohort": "c", "fairSharing": {"weight": 1}}
     queues = [cohort("c", 12), kueue("a", 0, reclaim="Any", **fair), kueue("b", 0, **fair)]
     bench = running(queues, *(workload(f"b{n}", 2, "b") for n in range(6)), workload("first", 4, "a"))
-    assert [ground for ground, _ in bench.told.values()] == [Ground.FAIR_SHARE] * 2
+    assert [ground for ground, _ in bench.told.values()] == [PreemptionReason.FAIR_SHARE] * 2
     assert [math.ceil(1000 * account(bench, name).share()) for name in "ab"] == [334, 667]
     assert bool(bench.apply(workload("w", further, "a")).run()) == (evicted == 3)
     assert len(bench.evicted) == evicted
@@ -92,7 +92,7 @@ def test_borrowing_or_the_next_flavor(policy, chosen):
     own = kueue("a", {"f1": 4, "f2": 4}, cohort="c", flavorFungibility={"whenCanBorrow": policy})
     queues = [flavor("f1"), flavor("f2"), own, kueue("b", {"f1": 4}, cohort="c")]
     bench = running(queues, workload("full", 4, "a"), workload("w", 4, "a"))
-    assert bench.grant("w").sets[0].each == (((chosen, "cpu"), 4000),)
+    assert bench.admission("w").sets[0].each == (((chosen, "cpu"), 4000),)
 
 
 @pytest.mark.parametrize(("strategy", "admitted"), [("StrictFIFO", []), ("BestEffortFIFO", ["w2"])])
@@ -104,7 +104,7 @@ def test_queueing_strategies(strategy, admitted):
 def test_partial_admission():
     bench = running(kueue("q", 10), workload("x", 6))
     assert list(bench.apply(workload("w1", 1, pods=6, least=2), workload("w2", 3)).run()) == ["w1"]
-    assert bench.grant("w1").sets[0].size == 4
+    assert bench.admission("w1").sets[0].size == 4
 
 
 @pytest.mark.parametrize(("reclaimable", "held"), [(0, 8), (1, 6), (3, 2)])

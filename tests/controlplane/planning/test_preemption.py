@@ -4,9 +4,9 @@ import pytest
 
 from cache.model.decision import Reason
 from cache.model.queue import QueueRef, QueueSetup, Route, Via
-from cache.model.reservation import Ground
-from controlplane.planning.preemption.candidate_filter import Sieve
-from controlplane.planning.preemption.victim_groups import Units
+from cache.model.reservation import PreemptionReason
+from controlplane.planning.preemption.candidate_filter import CandidateFilter
+from controlplane.planning.preemption.victim_groups import VictimGroups
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
 from tests.support.bench_queues import budget, custom, flavor, kueue, pod_set, queued, seated, volcano, workload
@@ -27,8 +27,8 @@ def victims(bench, *objects):
 
 @pytest.fixture
 def looked_at(monkeypatch):
-    uids, passes = set(), Sieve.passes
-    monkeypatch.setattr(Sieve, "passes", lambda sieve, uid: uids.add(uid) or passes(sieve, uid))
+    uids, passes = set(), CandidateFilter.passes
+    monkeypatch.setattr(CandidateFilter, "passes", lambda sieve, uid: uids.add(uid) or passes(sieve, uid))
     return uids
 
 
@@ -156,7 +156,7 @@ class TestTheClearedRoom:
         bench = self.clearing()
         assert bench.apply(pod("sneak", 2, **HIGH)).run() == {}
         assert bench.delete("slow").run() == {"high": "a"}
-        assert not bench.view.reservations.by_job
+        assert not bench.state.reservations.by_job
 
     def test_but_not_from_a_higher_priority(self):
         assert self.clearing().apply(pod("highest", 2, priority=99)).run() == {"highest": "a"}
@@ -210,11 +210,13 @@ class TestReclaim:
         bench = started(node("a", 8), volcano("x", deserved=4), volcano("y", deserved=4))
         bench.apply([queued(f"x{n}", 1, "x", **HIGH) for n in range(8)]).run()
         assert len(victims(bench, [queued(f"y{n}", 1, "y") for n in range(8)])) == 4
-        assert {ground for ground, _ in bench.told.values()} == {Ground.RECLAIM}
+        assert {ground for ground, _ in bench.told.values()} == {PreemptionReason.RECLAIM}
 
     def test_a_search_in_vain_weighs_only_the_pods_that_have_what_is_lacking(self, monkeypatch):
-        weighed, lone = set(), Units.lone
-        monkeypatch.setattr(Units, "lone", lambda units, pod, **more: weighed.add(pod.name) or lone(units, pod, **more))
+        weighed, lone = set(), VictimGroups.lone
+        monkeypatch.setattr(
+            VictimGroups, "lone", lambda units, pod, **more: weighed.add(pod.name) or lone(units, pod, **more)
+        )
         queues = volcano("x"), volcano("y", deserved=9), volcano("z", deserved=9)
         fillers = [queued(f"filler{n}", 1, "x", on="a") for n in range(20)]
         users = queued("borrower", 1, "x", on="a", gpu=1), queued("entitled", 1, "z", on="a", gpu=1)
@@ -226,7 +228,7 @@ class TestReclaim:
         running = [queued(f"x{n}", 1, "x", on=f"n{n}") for n in range(200)]
         bench = started(nodes, volcano("x", deserved=200), volcano("y", deserved=9), running)
         bench.apply(queued("urgent", 1, "x", **HIGH)).decide()
-        assert len(bench.view.reservations.by_victim) == 1
+        assert len(bench.state.reservations.by_victim) == 1
         looked_at.clear()
         bench.apply(queued("y0", 1, "y")).decide()
         assert 0 < len(looked_at) < 100
@@ -303,7 +305,7 @@ class TestWorkloads:
         queue = kueue("q", {"f1": 4, "f2": 4}, within="LowerPriority", flavorFungibility={"whenCanPreempt": policy})
         bench = started(flavor("f1"), flavor("f2"), queue, workload("low", 4))
         assert victims(bench, workload("high", 4, priority=9)) == evicted
-        assert bench.grant("high").sets[0].each[0][0] == ("f1" if evicted else "f2", "cpu")
+        assert bench.admission("high").sets[0].each[0][0] == ("f1" if evicted else "f2", "cpu")
 
     def test_quota_that_was_cleared_is_kept_while_the_victim_stops(self):
         bench = started(kueue("q", 4, within="LowerPriority"), workload("low", 3))
@@ -323,10 +325,10 @@ class TestWorkloads:
 
     def test_a_cap_on_jobs_is_no_reason_to_evict(self):
         bench = started(kueue("q", 9, within="LowerPriority"))
-        account = bench.view.queues.accounts["ClusterQueue/q"]
+        account = bench.state.queues.accounts["ClusterQueue/q"]
         capped = account.queue._replace(groups=None, quotas=(), most_jobs=1)
         routes = {QueueRef(Via.LOCAL_QUEUE, "ns", "q"): Route(capped.id)}
-        bench.view.queues.configure(QueueSetup({capped.id: capped}, {}, routes))
+        bench.state.queues.configure(QueueSetup({capped.id: capped}, {}, routes))
         bench.apply(workload("low", 1)).run()
         assert (victims(bench, workload("high", 1, priority=9)), bench.running) == (set(), {"low"})
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cache.model.reservation import Ground
+from cache.model.reservation import PreemptionReason
 from tests.support.bench import EPOCH, Bench
 from tests.support.bench_objects import gang, group, members, node, pod
 from tests.support.bench_queues import budget, kueue, queued, volcano, workload
@@ -45,7 +45,7 @@ def test_quota_is_held_too():
 )
 def test_a_job_that_can_never_fit_gets_nothing(job):
     bench = waited(node("a"), node("b"), pod("x", 4, on="a"), job)
-    assert (bench.view.reservations.by_job, bench.apply(pod("small")).run()) == ({}, {"small": "b"})
+    assert (bench.state.reservations.by_job, bench.apply(pod("small")).run()) == ({}, {"small": "b"})
 
 
 def test_nothing_is_held_behind_a_service():
@@ -57,12 +57,12 @@ def test_nothing_is_held_behind_a_service():
 def test_the_nodes_that_end_soonest_are_held():
     running = [pod(f"on-{n}", 3, on=n, activeDeadlineSeconds=s) for n, s in (("a", 5000), ("b", 1000), ("c", 2000))]
     hold = waited([node(name) for name in "abc"], running, gang("g", 2, cpu=4)).hold("g-0")
-    assert ([name for name in hold.by_node], hold.start) == (["b", "c"], EPOCH + 2000)
+    assert (list(hold.by_node), hold.start) == (["b", "c"], EPOCH + 2000)
 
 
 def test_a_node_that_frees_up_unexpectedly_is_taken_instead():
     bench = waited([node(name) for name in "abc"], [pod(name, 3, on=name) for name in "abc"], gang("g", 2, cpu=4))
-    [other] = set("abc") - {name for name in bench.hold("g-0").by_node}
+    [other] = set("abc") - set(bench.hold("g-0").by_node)
     assert bench.wait(60).apply(pod("small", 2)).delete(other).run() == {}
     assert other in bench.hold("g-0").by_node
 
@@ -102,7 +102,7 @@ def test_a_job_that_agrees_to_be_evicted_goes_only_when_that_starts_the_holder()
     assert bench.apply(pod("guest", 2, notes=YIELDS)).run() == {"guest": "b"}
     assert (bench.wait(60).delete("x").run(), bench.evicted) == ({}, [])
     assert sorted(bench.wait(60).delete("y").run()) == ["g-0", "g-1"]
-    assert bench.told["guest"][0] is Ground.RESERVATION
+    assert bench.told["guest"][0] is PreemptionReason.RESERVATION
 
 
 def test_a_queue_keeps_its_own_quota_from_a_borrowers_reservation():
@@ -120,7 +120,7 @@ def test_queues_share_the_reservations():
 
 
 def test_it_can_be_turned_off():
-    assert not waited(node("a"), pod("x", 2, on="a"), pod("big", 4), reserve_after=0).view.reservations.by_job
+    assert not waited(node("a"), pod("x", 2, on="a"), pod("big", 4), reserve_after=0).state.reservations.by_job
 
 
 def test_a_full_cluster_is_held_from_the_first_room_that_frees_up():
@@ -160,12 +160,12 @@ class TestUnderFairOrder:
     def test_but_age_alone_wins_a_small_job_nothing(self):
         hog = [queued(f"hog{number}", 1, "hog") for number in range(9)]
         bench = waited(node("a"), volcano("hog"), volcano("new"), hog, later=queued("new", 1, "new"))
-        assert (bench.view.reservations.by_job, list(bench.delete("hog0").run())) == ({}, ["new"])
+        assert (bench.state.reservations.by_job, list(bench.delete("hog0").run())) == ({}, ["new"])
 
     def test_nothing_is_held_for_a_gang_that_needs_what_another_queue_uses_by_right(self):
         queues = volcano("s", deserved=4), volcano("g", deserved=4)
         big = group("big", 2, queue="g"), members("big", "w", 2, cpu=4)
-        assert not waited(node("a"), node("b"), queues, queued("s0", 1, "s"), later=big).view.reservations.by_job
+        assert not waited(node("a"), node("b"), queues, queued("s0", 1, "s"), later=big).state.reservations.by_job
 
 
 @pytest.mark.parametrize(
@@ -193,11 +193,12 @@ def test_a_reservation_rests_while_only_other_holds_change():
     first, second = bench.hold("first"), bench.hold("second")
     assert (first.node, second.node) == ("a", "b")
     peers = first._replace(owner="of a peer", shard="elsewhere")
-    bench.view.reservations.put(peers)
+    bench.state.reservations.put(peers)
     bench.delete("first").wait(5).run()
     resting = bench.hold("second")
-    for hold in (None, peers, None):
-        bench.view.reservations.put(hold)
+    store = bench.state.reservations
+    for change in (store.remove, store.put, store.remove):
+        change(peers)
         bench.wait(5).run()
         assert bench.hold("second") == resting
 

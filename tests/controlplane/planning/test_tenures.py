@@ -14,7 +14,7 @@ OF_NAMESPACE = {ORIGIN_ANNOTATION: Origin(via="Namespace").encoded()}
 
 def cpus(bench, queue):
     bench.run()
-    return sum(n for (_, name), n in bench.view.queues.accounts[queue].used().items() if name == "cpu") // 1000
+    return sum(n for (_, name), n in bench.state.queues.accounts[queue].used().items() if name == "cpu") // 1000
 
 
 def owned(obj, uid="job"):
@@ -40,7 +40,7 @@ class TestBetweenPods:
     def test_the_node_is_given_up_if_no_pod_follows(self, bench):
         bench.finish("w-0").run()
         assert list(bench.wait(301).run()) == ["later"]
-        assert not bench.view.workloads.pods_never_came(bench.job_key("w"))
+        assert not bench.state.workloads.pods_never_came(bench.job_key("w"))
 
     @pytest.mark.parametrize("order", [list, lambda objects: reversed(list(objects))])
     def test_the_node_is_kept_across_a_restart(self, bench, order):
@@ -79,7 +79,7 @@ class TestAQueuedJobsOwnGroup:
         bench = self.bench()
         for each in [workload("w", 2, notes=OF_NAMESPACE), group("g", 2, minResources={"cpu": "2"})][::step]:
             bench.apply(owned(each)).run()
-        assert (bench.get("g", VOLCANO)["status"]["phase"], bool(bench.grant("w"))) == ("Inqueue", True)
+        assert (bench.get("g", VOLCANO)["status"]["phase"], bool(bench.admission("w"))) == ("Inqueue", True)
         assert cpus(bench, "ElasticQuotaTree/team") == 2
 
     def test_that_of_another_job_does(self):
@@ -104,7 +104,7 @@ class TestEditsOfTheTree:
         bench.run()
         assert bench.apply(workload("b", 2, "y")).delete("x", kind="ClusterQueue").run() == {}
         assert list(bench.delete("a", kind="Workload").run()) == ["b"]
-        assert "ClusterQueue/x" not in bench.view.queues.accounts
+        assert "ClusterQueue/x" not in bench.state.queues.accounts
 
 
 class TestElasticQuotas:
@@ -135,6 +135,6 @@ def test_an_evicted_pod_takes_no_seat_of_the_next_grant():
     bench.run()
     bench.apply(seated("old", "w", 4)).run()
     bench.terminate("old").patch("w", "Workload", status=None).run()
-    assert bench.grant("w").sets[0].nodes == (("b", 1),)
+    assert bench.admission("w").sets[0].nodes == (("b", 1),)
     bench.delete("old").apply(pod("other", 4))
     assert (bench.run(), bench.apply(seated("new", "w", 4)).run()) == ({"other": "a"}, {"new": "b"})

@@ -84,7 +84,7 @@ def test_hard_mode_without_a_limit_constrains_nothing():
 def test_a_plain_label_is_a_level():
     bench = Bench(racks(a1=2, a2=3, b1=4)[0], node("bare", 64), job("g", 3)[1])
     key, rule = GangKey("ns", "g", "volcano"), GangRule(3, layout=Layout(Nearness(Level(label=RACK))))
-    bench.view.put_group(key, GroupApi.VOLCANO, PodGroup(key, GroupApi.VOLCANO, "uid", 1, 0, rule, {}))
+    bench.state.put_group(key, GroupApi.VOLCANO, PodGroup(key, GroupApi.VOLCANO, "uid", 1, 0, rule, {}))
     assert racks_of(bench.run()) == ["a2"] * 3
 
 

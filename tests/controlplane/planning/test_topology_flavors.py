@@ -26,8 +26,10 @@ def asking(pods, name="main", cpu=4, *, ours=False, least=None, **request):
 def assigned(bench, *sets, name="w", priority=0):
     """For each pod set, the rack of each rank."""
     bench.apply(workload(name, 0, priority=priority, sets=list(sets))).run()
-    grant = bench.grant(name)
-    return grant and [[on.rpartition("-")[0] for on, pods in each.nodes for _ in range(pods)] for each in grant.sets]
+    admission = bench.admission(name)
+    return admission and [
+        [on.rpartition("-")[0] for on, pods in each.nodes for _ in range(pods)] for each in admission.sets
+    ]
 
 
 def test_a_required_level_takes_the_tightest_domain_and_keeps_it():
@@ -89,7 +91,7 @@ def test_the_request_chooses_between_flavors():
     assigned(bench, pod_set(1), name="plain")
     bench = bench.apply(kueue("r", {"any": 9, "wired": 9}), workload("near", 0, "r", sets=[asking(1, preferred=RACK)]))
     bench.run()
-    assert [bench.grant(name).sets[0].each[0][0][0] for name in ("plain", "near")] == ["any", "wired"]
+    assert [bench.admission(name).sets[0].each[0][0][0] for name in ("plain", "near")] == ["any", "wired"]
 
 
 @pytest.mark.parametrize(
@@ -116,11 +118,11 @@ def test_an_autoscaled_flavor_gives_a_required_domain_of_the_nodes_that_exist():
     assert assigned(bench, asking(4, required=RACK)) is None
     assert "only a provisioning check can add nodes" in bench.why("w").message
     bench.apply(racks(b1=4)[0]).run()
-    assert bench.grant("w")
+    assert bench.admission("w")
 
 
 def told(bench, *ranks, started=()):
-    places = places_of(bench.view, Record(bench.get("w", "Workload"), 0), "main")
+    places = places_of(bench.state, Record(bench.get("w", "Workload"), 0), "main")
     pods = [{"metadata": {"uid": str(i), "labels": {"index": str(rank)}}} for i, rank in enumerate(ranks)]
     domains = places.assign(pods, started)
     return [domains.get(str(i)) for i in range(len(ranks))]
@@ -177,5 +179,5 @@ def test_a_leader_whose_node_is_lost_stays_with_its_group():
     bench = cluster(a1=3)
     sets = (asking(n, name, ours=True, required=RACK, podSetGroupName="g") for name, n in (("main", 1), ("rest", 2)))
     assigned(bench, *sets)
-    [(leaders_node, _)] = bench.grant("w").sets[0].nodes
+    [(leaders_node, _)] = bench.admission("w").sets[0].nodes
     assert told(bench.delete(leaders_node, kind="Node"), 0) == [A1]

@@ -154,9 +154,9 @@ class TestOrder:
         acs = {"resource": "acs", "podAnnotations": {"note": "x"}, "podLabels": {"paid": "hourly"}}
         bench = Bench(virtual(), policy(acs), web(labels={"alibabacloud.com/compute-class": "gpu"}))
         bench.run()
-        [bound] = bench.view.pods.values()
+        [bound] = bench.state.pods.values()
         assert notes(bench, "w0")["note"] == "x"
-        assert bench.view.units.labels_owed(bound) == {"paid": "hourly", "alibabacloud.com/compute-qos": "default"}
+        assert bench.state.units.labels_owed(bound) == {"paid": "hourly", "alibabacloud.com/compute-qos": "default"}
 
 
 class TestCaps:
@@ -238,7 +238,7 @@ class TestCaps:
         objects = pool("a"), policy(unit("a", max=1))
         [claim] = decode(encode(Entry(Bench(objects, web()).decide()))).assumed
         bench = Bench(objects, web(first=1))
-        bench.view.reservations.put(claim := claim._replace(owner="elsewhere", version=99))
+        bench.state.reservations.put(claim := claim._replace(owner="elsewhere", version=99))
         assert bench.decide() == []
         assert bench.release(claim).run() == {"w1": "a"}
 
@@ -256,7 +256,7 @@ class TestCaps:
             else:
                 bench.apply(rng.choice([web(first=step), pod(f"db{step}")]))
             bench.run()
-            live = [each for each in bench.view.pods.values() if each.labels and not each.terminating]
+            live = [each for each in bench.state.pods.values() if each.labels and not each.terminating]
             assert all(sum(each.node == name for each in live) <= cap for name, cap in caps.items())
         bench.restart()
         assert bench.run() == {}
@@ -297,7 +297,7 @@ class TestWaiting:
     def test_each_pod_waits_its_own_timeout(self, wait, first):
         bench = self.short(first, wait=wait, timeout="1m30s")
         assert bench.run() == {"w0": "a"}
-        assert not any(map(bench.view.units.labels_owed, bench.view.pods.values()))
+        assert not any(map(bench.state.units.labels_owed, bench.state.pods.values()))
         assert bench.wait(89).apply(web(first=3)).run() == {}
         assert bench.wait(2).run() == {"w1": "b", "w2": "b"}
         assert bench.wait(90).run() == {"w3": "b"}
@@ -367,7 +367,7 @@ class TestWorkloads:
         rules = policy(unit("a", max=2), ECI | {"max": 1})
         bench = Bench(pool("a", 16), virtual(), kueue("q", 99), rules, workload("job", 1, pods=3, ours=True, app="web"))
         assert list(bench.run()) == ["job"]
-        assert dict(bench.grant("job").sets[0].nodes) == {"a": 2, "eci": 1}
+        assert dict(bench.admission("job").sets[0].nodes) == {"a": 2, "eci": 1}
         bench.restart()
         assert bench.apply(web()).run() == {}
         pods = [seated(f"job-{index}", "job", 1) for index in range(3)]

@@ -153,7 +153,7 @@ class TestIndexedJobs:
     def test_the_pods_of_any_other_job_are_lone_pods(self, plain):
         bench = with_job(plain, 0, 1, 2)
         assert len(bench.run()) == 2
-        assert not any(each.membership for each in bench.view.pods.values())
+        assert not any(each.membership for each in bench.state.pods.values())
 
     @pytest.mark.parametrize(("parallelism", "started"), [(3, 0), (4, 2)])
     def test_pods_that_are_seen_first_wait_to_hear_of_their_job(self, parallelism, started):
@@ -195,7 +195,7 @@ class TestIndexedJobs:
         bench = Bench(
             job(), map(node, "ab"), kueue("q", 99), workload("w", 4, sets=[pod_set(4, 3, least=1, ours=True)])
         )
-        assert (list(bench.run()), bench.grant("w").sets[0].size) == (["w"], 2)
+        assert (list(bench.run()), bench.admission("w").sets[0].size) == (["w"], 2)
         seat = {"labels": {"kueue.x-k8s.io/podset": "main"}, "notes": {"kueue.x-k8s.io/workload": "w"}}
         assert bench.apply(indexed("uid-1", 0, 1, **seat)).run() == {}
         assert len(bench.apply(job(2, completions)).run()) == 2

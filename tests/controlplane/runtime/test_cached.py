@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from controlplane.runtime.cached import Kept
+from controlplane.runtime.cached import Cached
 from controlplane.runtime.steps import at_once, paced
 from tests.simulation.loop import Loop
 
@@ -26,7 +26,7 @@ class Maker:
 
 def test_it_is_made_once_for_all_and_kept_for_ten_times_its_cost():
     async def story():
-        kept, make = Kept(), Maker(0.1)
+        kept, make = Cached(), Maker(0.1)
         assert await asyncio.gather(kept.get(make), kept.get(make)) == [1, 1]
         await asyncio.sleep(0.9)
         assert await kept.get(make) == 1
@@ -39,7 +39,7 @@ def test_it_is_made_once_for_all_and_kept_for_ten_times_its_cost():
 
 def test_a_slow_one_serves_while_the_next_is_made_but_a_right_never_outlives_its_time():
     async def story():
-        slow, right, make, review = Kept(), Kept(seconds=30), Maker(2), Maker(2)
+        slow, right, make, review = Cached(), Cached(seconds=30), Maker(2), Maker(2)
         await asyncio.gather(slow.get(make), right.get(review))
         await asyncio.sleep(31)
         assert (await slow.get(make), await right.get(review)) == (1, 2)
@@ -54,7 +54,7 @@ def test_it_is_bounded_and_keeps_no_error():
         raise OSError
 
     async def story():
-        kept = Kept(2, seconds=30)
+        kept = Cached(2, seconds=30)
         for key in "abc":
             await kept.get(Maker(0), key)
         with pytest.raises(OSError):

@@ -8,7 +8,7 @@ from tests.support.bench_objects import gang, node, pod
 
 
 def lose_wake_ups(bench):
-    bench.view.journal.take()
+    bench.state.journal.take()
 
 
 def test_jobs_start_by_priority_and_then_by_age():
@@ -51,7 +51,7 @@ def test_the_watchdog_gets_no_credit_for_room_freed_as_it_fires(already_picked):
 
 def test_an_error_backs_off_that_job_alone_and_is_never_parked(monkeypatch, internal_errors):
     plan = long_searches.plan
-    monkeypatch.setattr(long_searches, "plan", lambda view, job, *_, **__: 1 / 0 if job.priority else plan(view, job))
+    monkeypatch.setattr(long_searches, "plan", lambda state, job, *_, **__: 1 / 0 if job.priority else plan(state, job))
     bench = Bench(node("n"), pod(priority=1), pod("alike"))
     assert bench.run(errors=1) == {"alike": "n"}
     for longest in (1, 2, 4, 8, 16, 32, 60, 60):
@@ -97,8 +97,8 @@ def test_room_is_kept_again_after_a_pause():
 def test_kept_room_follows_what_the_peer_claims(theirs_goes_to, started):
     bench = Bench(node("a", 1, zone="a"), node("b", 2), pod("peer/p"), peers=["peer"])
     assert bench.apply(pod(nodeSelector={"kubernetes.io/hostname": "a"})).run() == {}
-    (expected,) = bench.view.reservations.peer.values()
-    bench.view.reservations.put(
+    (expected,) = bench.state.reservations.peer.values()
+    bench.state.reservations.put(
         expected._replace(
             kind=ReservationKind.ASSUMED, nodes=(expected.nodes[0]._replace(node=theirs_goes_to),), author="peer"
         )

@@ -29,7 +29,7 @@ def mixed_gang(sizes=(7, 7), small=4):
 
 
 def why(bench, name):
-    return explain(bench.view, bench.engine.backlog, Policy(), bench.job_key(name))
+    return explain(bench.state, bench.engine.backlog, Policy(), bench.job_key(name))
 
 
 def test_a_search_at_its_limit_says_so_and_a_longer_one_starts_the_gang(limits):
@@ -87,7 +87,7 @@ def test_the_one_combination_of_flavors_that_fits_is_found(limits):
     bench = Bench(node("n", 1), [flavor(name) for name in quotas], kueue("q", quotas), workload("w", 0, sets=sets))
     assert (bench.run(), bench.why("w").limits_reached) == ({}, (Search.FLAVORS,))
     assert bench.search_on().run() == {"w": "ClusterQueue/q"}
-    assert [each.each[0][0][0] for each in bench.grant("w").sets] == ["b", "c", "a"]
+    assert [each.each[0][0][0] for each in bench.admission("w").sets] == ["b", "c", "a"]
 
 
 def test_a_gang_that_no_domains_have_room_for_needs_no_longer_search():

@@ -29,7 +29,7 @@ def test_the_room_is_free_again_when_the_nomination_ends(end):
     bench = Bench(node("n"), nominee(), pod())
     assert bench.run() == {}
     assert end(bench).run() == {"p": "n"}
-    assert not bench.view.reservations.by_job
+    assert not bench.state.reservations.by_job
 
 
 def test_a_preemptor_keeps_the_room_that_it_cleared_from_a_lower_nomination():
@@ -42,11 +42,11 @@ def test_a_preemptor_keeps_the_room_that_it_cleared_from_a_lower_nomination():
 
 def test_a_claim_for_another_schedulers_bind_outlasts_changes_to_its_pod_and_yields_to_a_later_one():
     bench = Bench(node("n"), node("m"), pod("theirs", 4, schedulerName="default-scheduler"))
-    [theirs] = bench.view.pods.values()
+    [theirs] = bench.state.pods.values()
     claim = assume(theirs.uid, "ns", "theirs", theirs.version, "n", theirs.shape.requests, "peer", expires=10)
-    bench.view.reservations.put(claim)
-    bench.view.reservations.put(claim._replace(nodes=(claim.nodes[0]._replace(node="m"),), expires=11))
-    bench.view.reservations.put(claim)
+    bench.state.reservations.put(claim)
+    bench.state.reservations.put(claim._replace(nodes=(claim.nodes[0]._replace(node="m"),), expires=11))
+    bench.state.reservations.put(claim)
     bench.patch("theirs", metadata={"labels": {"edited": "yes"}})
-    assert not bench.view.reservations.outdated
+    assert not bench.state.reservations.outdated
     assert bench.apply(pod("a", 4), pod("b", 4)).run() == {"a": "n"}

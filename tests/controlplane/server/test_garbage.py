@@ -32,7 +32,7 @@ def process(monkeypatch):
 
     monkeypatch.setattr(garbage, "sys", SimpleNamespace(getallocatedblocks=blocks))
     monkeypatch.setattr(garbage, "time", SimpleNamespace(process_time=lambda: process.share * loop.time()))
-    garbage.Collector().install(loop)
+    garbage.GarbageCollector().install(loop)
     gc.callbacks.append(note)
     yield process
     gc.callbacks.remove(note)

@@ -21,7 +21,7 @@ def parsed(readings):
 
 def counted(bench, counter=None):
     readings = {}
-    list((counter or standings.Standings()).take(bench.view, bench.engine.backlog, readings))
+    list((counter or standings.QueueMetrics()).take(bench.state, bench.engine.backlog, readings))
     return parsed(readings)
 
 
@@ -46,7 +46,7 @@ def test_queues_show_their_quota_use_and_waiting_jobs():
 def test_queues_past_the_cap_are_summed_and_a_deleted_one_frees_its_place(monkeypatch):
     monkeypatch.setattr(standings, "MOST_QUEUES", 2)
     monkeypatch.setattr(standings, "MOST_LOCAL_QUEUES", 2)
-    counter, names = standings.Standings(), "abcde"
+    counter, names = standings.QueueMetrics(), "abcde"
     bench = Witnessed([[kueue(name, 1), workload(name, 1, name), workload(2 * name, 1, name)] for name in names])
     bench.run()
     page = counted(bench, counter)

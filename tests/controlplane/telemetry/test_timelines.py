@@ -86,7 +86,7 @@ def test_the_wakes_of_lines_that_are_gone_are_forgotten():
         bench.apply(pod(f"p{number + 1}")).run()
         bench.delete(f"p{number}").run()
     assert "woken" in bench.events("p20")
-    assert len(bench.timelines._lines._wakes.by_line) <= 2
+    assert len(bench.timelines._classes._wakes.by_class) <= 2
 
 
 def test_a_preemption_shows_in_both_timelines_also_after_a_restart():
@@ -96,7 +96,7 @@ def test_a_preemption_shows_in_both_timelines_also_after_a_restart():
     bench.wait(5).apply(pod("high", 4, priority=10)).run()
     assert bench.events("low") == "created bound preempted"
     assert bench.details("low", "preempted") == [bench.told["low"][1]]
-    bench.timelines.committed(Entry(list(bench.view.reservations.by_job.values())))
+    bench.timelines.committed(Entry(list(bench.state.reservations.by_job.values())))
     bench.delete("low").run()
     assert sorted(bench.events("high").split()[1:3]) == ["held", "rejected"]
     assert bench.events("high").split()[-3:] == ["woken", "planned", "bound"]

@@ -101,7 +101,7 @@ def test_the_order_of_arrival_does_not_matter():
 
 @pytest.mark.parametrize("original", OBJECTS, ids=lambda obj: f"{obj['kind']}-{obj['metadata']['name']}")
 def test_no_mutant_raises_loses_its_queue_or_stops_another_dialect(original):
-    catalog, view = o.catalog_of(*OBJECTS), ClusterCache()
+    catalog, state = o.catalog_of(*OBJECTS), ClusterCache()
     sound = setup = catalog.take()
     dialect = next((word for word in ("kueue", "volcano") if word in original["apiVersion"]), "ack")
     kinds = {"kueue": ("ClusterQueue", "Cohort"), "volcano": ("Queue", "NamespaceQueue"), "ack": ("Elastic",)}[dialect]
@@ -113,7 +113,7 @@ def test_no_mutant_raises_loses_its_queue_or_stops_another_dialect(original):
             mutant | {"apiVersion": original["apiVersion"], "kind": original["kind"], "metadata": metadata | identity}
         )
         setup = catalog.take() or setup
-        view.queues.configure(setup)
+        state.queues.configure(setup)
         assert all(setup.queues[name] == each for name, each in sound.queues.items() if not name.startswith(kinds))
         if original["kind"] != "ElasticQuotaTree":
             assert setup.routes.keys() == sound.routes.keys()

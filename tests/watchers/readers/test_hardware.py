@@ -96,9 +96,9 @@ def test_a_bound_pod_reads_back_as_what_was_claimed():
     claims = bench.decide()
     bench.bind(*claims)
     for claim in claims:
-        read_back = bench.view.pods[claim.uid].allotments
-        assert [each.parts[:4] for each in read_back] == [each.parts[:4] for each in claim.allotments]  # Less its uid.
-    assert sum(bool(claim.allotments) for claim in claims) == 5
+        read_back = bench.state.pods[claim.uid].allocations
+        assert [each.parts[:4] for each in read_back] == [each.parts[:4] for each in claim.allocations]  # Less its uid.
+    assert sum(bool(claim.allocations) for claim in claims) == 5
 
 
 def damaged(value, rng):
@@ -123,6 +123,6 @@ def test_no_damage_stops_the_planner(seed):
             metadata = obj["metadata"] | {"annotations": damaged(obj["metadata"]["annotations"], rng)}
             body = damaged({key: obj[key] for key in ("spec", "data", "zones", "attributes") if key in obj}, rng)
             with suppress(UnreadableError):
-                show(bench.view, obj | {"metadata": metadata} | (body if isinstance(body, dict) else {}))
+                show(bench.state, obj | {"metadata": metadata} | (body if isinstance(body, dict) else {}))
         again = [each | {"metadata": each["metadata"] | {"name": f"again-{n}"}} for n, each in enumerate(pods)]
         assert bench.apply(again, pod("plain", 0)).run()["plain"]

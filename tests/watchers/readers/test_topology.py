@@ -13,7 +13,7 @@ NODES = racks(a1=2, b1=1)[0]
 
 
 def held(bench, name):
-    return {bench.view.nodes.names[row] for row in bench.view.topology.tiers.rows[name]}
+    return {bench.state.nodes.names[row] for row in bench.state.topology.tiers.rows[name]}
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def held(bench, name):
 def test_each_form_of_selector(members):
     bench = Bench(NODES, hypernode("h", 1, *members), hypernode("top", 2, matching(".", "HyperNode")))
     assert held(bench, "h") == held(bench, "top") == {"a1-0", "a1-1"}
-    assert bench.view.topology.tiers.problems == {}
+    assert bench.state.topology.tiers.problems == {}
 
 
 def test_members_follow_the_nodes():
@@ -55,20 +55,20 @@ def test_a_bad_member_is_reported_and_the_others_count(bad, problem):
 
 def test_a_hypernode_without_a_tier_holds_nothing():
     bench = Bench(NODES, hypernode("h", None, matching(".")))
-    assert (held(bench, "h"), bench.view.topology.tiers.problems) == (set(), {"h": "spec.tier: is missing"})
+    assert (held(bench, "h"), bench.state.topology.tiers.problems) == (set(), {"h": "spec.tier: is missing"})
 
 
 def test_a_cycle_is_cut_where_it_leads_upwards():
     low, high = hypernode("low", 1, matching("^a"), exactly("high", "HyperNode")), exactly("low", "HyperNode")
     bench = Bench(NODES, low, hypernode("high", 2, high, exactly("b1-0")))
     assert (len(held(bench, "low")), len(held(bench, "high"))) == (2, 3)
-    assert list(bench.view.topology.tiers.problems) == ["low"]
+    assert list(bench.state.topology.tiers.problems) == ["low"]
 
 
 def test_a_node_is_in_one_domain_of_a_tier():
     bench = Bench(NODES, hypernode("second", 1, matching(".")), hypernode("first", 1, matching("^a")))
     assert held(bench, "second") == {"b1-0"}
-    assert "first of the same tier" in bench.view.topology.tiers.problems["second"]
+    assert "first of the same tier" in bench.state.topology.tiers.problems["second"]
 
 
 @pytest.mark.parametrize(

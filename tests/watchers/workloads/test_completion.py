@@ -12,7 +12,7 @@ from watchers.readers.pod import read_pod
 from watchers.workloads import progress
 from watchers.workloads.defaults import Defaults
 from watchers.workloads.operator_labels import labelled_template
-from watchers.workloads.podsets import PodSet
+from watchers.workloads.podsets import WorkloadPodSet
 from watchers.workloads.workload import read_workload
 
 TOLERATION = {"key": "sandboxed", "operator": "Exists"}
@@ -66,7 +66,7 @@ def test_an_ephemeral_volume_waits_for_its_class(defaults):
 def test_rules_on_labels_that_are_added_later(kind, key, value, rule, admitted):
     term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {key: value}}}
     stated = pod_set(1, 2, ours=True, affinity={rule: {REQUIRED: [term]}})
-    stated["template"] = labelled_template(kind, "j", PodSet("main", stated["template"], 2))
+    stated["template"] = labelled_template(kind, "j", WorkloadPodSet("main", stated["template"], 2))
     assert bool(Bench(node("a"), kueue("q", 9), workload("w", 1, sets=[stated])).run()) == admitted
 
 

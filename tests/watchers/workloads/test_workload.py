@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from cache.model.workload import Grant, SetGrant
+from cache.model.workload import Admission, PodSetAssignment
 from tests.support.queued import template
 from watchers.readers import kueue_keys
 from watchers.workloads.admission import NODE_LEVEL
@@ -30,14 +30,14 @@ def test_a_grant_survives_being_written():
         amounts = (1, 1500, 2**20, 3 * 2**30, 10**12 + 1)
         each = tuple(((flavor, name), rng.choice(amounts)) for name in ("cpu", "example.com/gpu", "memory"))
         nodes = tuple((f"n{i}", rng.randint(1, 2)) for i in range(rng.randint(0, 3)))
-        grant = Grant(queue, (SetGrant("main", rng.randint(1, 4), each, nodes),))
-        workload = read({"admission": admission_of(grant, rng.choice([str, str.upper]))})
-        assert (workload.grant, workload.problem, workload.pending) == (grant, "", False)
+        admission = Admission(queue, (PodSetAssignment("main", rng.randint(1, 4), each, nodes),))
+        workload = read({"admission": admission_of(admission, rng.choice([str, str.upper]))})
+        assert (workload.admission, workload.problem, workload.pending) == (admission, "", False)
 
 
 def test_a_node_that_is_not_its_hostname_is_not_called_one():
-    grant = Grant("ClusterQueue/q", (SetGrant("main", 1, (), (("a", 1),)),))
-    [assignment] = admission_of(grant, str.upper)["podSetAssignments"]
+    admission = Admission("ClusterQueue/q", (PodSetAssignment("main", 1, (), (("a", 1),)),))
+    [assignment] = admission_of(admission, str.upper)["podSetAssignments"]
     assert assignment["topologyAssignment"]["levels"] == [NODE_LEVEL]
 
 

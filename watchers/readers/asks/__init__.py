@@ -2,16 +2,16 @@
 
 from collections.abc import Hashable
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from watchers.readers.asks import cards, cpus, devices, units
-from watchers.readers.asks.parts import PodParts, Source
+from watchers.readers.asks.parts import PodParts, WatchedSource
 
 _READERS = (devices.read, cards.read, cpus.read, units.read)
-SOURCES: tuple[Source, ...] = (*devices.SOURCES, *cards.SOURCES, *cpus.SOURCES, *units.SOURCES)
+SOURCES: tuple[WatchedSource, ...] = (*devices.SOURCES, *cards.SOURCES, *cpus.SOURCES, *units.SOURCES)
 
 
-def read_asks(pod: PodParts) -> tuple[tuple[Hashable, ...], Allotments]:
+def read_asks(pod: PodParts) -> tuple[tuple[Hashable, ...], Allocations]:
     found = [asked for read in _READERS if (asked := read(pod))]
     if not found:
         return (), ()
-    return tuple(each.ask for each in found if each.ask), tuple(one for each in found for one in each.allotments)
+    return tuple(each.ask for each in found if each.ask), tuple(one for each in found for one in each.allocations)

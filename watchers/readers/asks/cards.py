@@ -15,8 +15,8 @@ from cache.model.cards import (
     WHOLE,
     Agent,
     CardAsk,
-    Share,
-    Want,
+    CardRequest,
+    CardShare,
 )
 from watchers.readers.asks import cards_published
 from watchers.readers.asks.cards_given import read_given
@@ -45,9 +45,11 @@ def read(pod: PodParts) -> Asked | None:
         _refuse_hard_wishes(pod.annotations)
     if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
-            return Asked(None, read_given(pod.annotations.raw, Want(Agent.KOORDLET, cards, WHOLE)))
+            return Asked(None, read_given(pod.annotations.raw, CardRequest(Agent.KOORDLET, cards, WHOLE)))
         if pod.ours and is_template(pod) and (cards := dict(pod.requests).get(NVIDIA)):
-            return Asked(CardAsk(Want(Agent.KOORDLET, cards, WHOLE, anywhere=True)))  # So that its seats keep cards.
+            return Asked(
+                CardAsk(CardRequest(Agent.KOORDLET, cards, WHOLE, anywhere=True))
+            )  # So that its seats keep cards.
         return None
     if not pod.ours:  # What Rouse would refuse is none of its business here.
         pod = pod._replace(spec=Fields(pod.spec.raw), labels=Fields(pod.labels.raw))
@@ -75,7 +77,7 @@ def _ask(pod: PodParts, requests: Fields) -> CardAsk | None:
     if first in _SHARED:
         return _shared(pod, requests)
     if first == ACK_WHOLE:
-        return CardAsk(Want(Agent.ACK_TOPOLOGY, requests.raw[ACK_WHOLE], WHOLE))
+        return CardAsk(CardRequest(Agent.ACK_TOPOLOGY, requests.raw[ACK_WHOLE], WHOLE))
     return _koordinator(requests)
 
 
@@ -94,11 +96,11 @@ def _shared(pod: PodParts, requests: Fields) -> CardAsk:
             if amount % cards:
                 container.note("resources", f"{amount} of {name} cannot be split evenly over {cards} cards")
         if any(amounts.values()):
-            containers.append((position, Share(*(amount // cards for amount in amounts.values()))))
-    share = Share(*(-(-requests.raw.get(name, 0) // cards) for name in _SHARED))
+            containers.append((position, CardShare(*(amount // cards for amount in amounts.values()))))
+    share = CardShare(*(-(-requests.raw.get(name, 0) // cards) for name in _SHARED))
     if share.compute > WHOLE.compute:
         requests.reject(ACK_CORE, f"is more than 100 for each card; label {ACK_COUNT} asks for several")
-    return CardAsk(Want(Agent.ACK_SHARING, cards, share), tuple(containers))
+    return CardAsk(CardRequest(Agent.ACK_SHARING, cards, share), tuple(containers))
 
 
 def _koordinator(requests: Fields) -> CardAsk | None:
@@ -113,4 +115,4 @@ def _koordinator(requests: Fields) -> CardAsk | None:
     for name, amount in zip(names, amounts, strict=True):
         if amount % (100 if amount > 100 else cards) or amount % cards:
             requests.reject(name, "is neither a percentage of one card nor an even share of whole cards")
-    return CardAsk(Want(Agent.KOORDLET, cards, Share(*(-(-amount // cards) for amount in amounts))))
+    return CardAsk(CardRequest(Agent.KOORDLET, cards, CardShare(*(-(-amount // cards) for amount in amounts))))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from cache.model.allocation import Allotment, Allotments
+from cache.model.allocation import Allocation, Allocations
 from cache.model.cards import (
     ACK_ALLOCATION,
     ACK_CORE_ALLOCATION,
@@ -15,15 +15,15 @@ from cache.model.cards import (
     MOST_CARDS,
     WHOLE,
     Agent,
-    Share,
-    Want,
+    CardRequest,
+    CardShare,
 )
 from watchers.readers.asks.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.quantity import round_up
 
 
-def read_given(raw_annotations: Raw, want: Want | None) -> Allotments:
+def read_given(raw_annotations: Raw, want: CardRequest | None) -> Allocations:
     """Nothing, if the annotations are unreadable or do not add up to the request: anyone may have edited them."""
     annotations = Fields(raw_annotations)
     if want is None or want.agent is Agent.KOORDLET:
@@ -36,14 +36,14 @@ def read_given(raw_annotations: Raw, want: Want | None) -> Allotments:
     adds_up = not (want and want.share.memory) or sum(m for m, _ in shares.values()) == want.cards * want.share.memory
     if annotations.problem or not shares or not adds_up:
         return ()
-    return (Allotment(KIND, tuple((card, *share) for card, share in sorted(shares.items()))),)
+    return (Allocation(KIND, tuple((card, *share) for card, share in sorted(shares.items()))),)
 
 
-def _by_container(annotations: Fields, want: Want) -> dict[int, Share]:
+def _by_container(annotations: Fields, want: CardRequest) -> dict[int, CardShare]:
     memory, compute = _per_card(annotations, ACK_ALLOCATION), _per_card(annotations, ACK_CORE_ALLOCATION)
     if compute.total() != want.cards * want.share.compute:
         compute = Counter(dict.fromkeys(memory, want.share.compute))
-    return {card: Share(memory[card], compute[card]) for card in memory.keys() | compute.keys()}
+    return {card: CardShare(memory[card], compute[card]) for card in memory.keys() | compute.keys()}
 
 
 def _per_card(annotations: Fields, key: str) -> Counter[int]:
@@ -54,10 +54,10 @@ def _per_card(annotations: Fields, key: str) -> Counter[int]:
     return total
 
 
-def _koordinator(annotations: Fields) -> dict[int, Share]:
+def _koordinator(annotations: Fields) -> dict[int, CardShare]:
     shares = {}
     for card in embedded(annotations, KOORDINATOR_ALLOCATION).child(KOORDINATOR_ALLOCATION).children("gpu"):
         amounts = card.child("resources")
         percents = (min(round_up(amounts.nanos(name), name), 100) for name in (KOORDINATOR_RATIO, KOORDINATOR_CORE))
-        shares[card.integer("minor", least=0)] = Share(*percents) if amounts.raw else WHOLE
+        shares[card.integer("minor", least=0)] = CardShare(*percents) if amounts.raw else WHOLE
     return shares

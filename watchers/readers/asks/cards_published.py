@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from cache.model.cards import KOORDINATOR_MEMORY, MOST_CARDS, Inventory
+from cache.model.cards import KOORDINATOR_MEMORY, MOST_CARDS, CardInventory
 from cache.model.wiring import CardSet, Partition, Wiring
 from cache.state.cache import ClusterCache
 from cache.state.devices.cards import NVSWITCH_SPEED, PARTITION_POLICY
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.embedded import embedded, index, numbers
-from watchers.readers.asks.parts import Source
+from watchers.readers.asks.parts import WatchedSource
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
 
@@ -23,34 +23,34 @@ _PCIE_SPEEDS = {"PIX": 16, "PSB": 16, "PXB": 14, "PHB": 12, "NODE": 10, "SYS": 6
 _SCOPES = (("pcieID", "PIX"), ("nodeID", "PHB"), ("socketID", "NODE"))
 
 
-def _store_config_map(view: ClusterCache, key: str, obj: Object | None) -> None:
+def _store_config_map(state: ClusterCache, key: str, obj: Object | None) -> None:
     root, (namespace, _, name) = Fields(obj or {}), key.partition("/")
     labels, inventory = Fields(obj or {}).child("metadata").child("labels"), None
     if obj and namespace == _NAMESPACE and name.startswith(_FAILED):
-        inventory = Inventory(name.removeprefix(_FAILED), failed=numbers(root.child("data"), "gpus", MOST_CARDS))
+        inventory = CardInventory(name.removeprefix(_FAILED), failed=numbers(root.child("data"), "gpus", MOST_CARDS))
     elif namespace == _NAMESPACE and labels.text("ack.node.gpu.schedule") == "topology" and labels.text("nodename"):
         inventory = _links(labels.text("nodename"), root.child("data"))
-    _publish(view, "ConfigMap", key, root, inventory)
+    _publish(state, "ConfigMap", key, root, inventory)
 
 
-def _store_device(view: ClusterCache, name: str, obj: Object | None) -> None:
+def _store_device(state: ClusterCache, name: str, obj: Object | None) -> None:
     root = Fields(obj or {})
-    _publish(view, "Device", name, root, _device(name, root) if obj else None)
+    _publish(state, "Device", name, root, _device(name, root) if obj else None)
 
 
-def _publish(view: ClusterCache, kind: str, key: str, root: Fields, inventory: Inventory | None) -> None:
+def _publish(state: ClusterCache, kind: str, key: str, root: Fields, inventory: CardInventory | None) -> None:
     """No card of a node is given out while it is unknown which of them have failed."""
-    view.cards.publish(f"{kind} {key}", inventory and inventory._replace(unreadable=bool(root.problem)))
+    state.cards.publish(f"{kind} {key}", inventory and inventory._replace(unreadable=bool(root.problem)))
     root.checked(kind, key, None)
 
 
-def _links(node: str, data: Fields) -> Inventory:
+def _links(node: str, data: Fields) -> CardInventory:
     health = embedded(data, "devices").child("devices")
     failed = [index(health, card, MOST_CARDS) for card in health.raw if health.text(card).lower() != "healthy"]
     # Arena, which reads the same object, spells the key without its second d.
     measured = _matrix(data, "bandwidth", _measured) or _matrix(data, "bandwith", _measured)
     speeds = measured if any(map(any, measured)) else _matrix(data, "linkType", _nominal)
-    return Inventory(node, failed=tuple(sorted(failed)), wiring=Wiring(speeds))
+    return CardInventory(node, failed=tuple(sorted(failed)), wiring=Wiring(speeds))
 
 
 def _matrix(data: Fields, key: str, speed_of: Callable[[Any], int | None]) -> tuple[CardSet, ...]:
@@ -77,7 +77,7 @@ def _nominal(value: Any) -> int | None:
     return _NVLINK_SPEED * int(match[1]) if (match := _NVLINKS.fullmatch(name)) else _PCIE_SPEEDS.get(name, 0)
 
 
-def _device(name: str, root: Fields) -> Inventory:
+def _device(name: str, root: Fields) -> CardInventory:
     metadata, cards = root.child("metadata"), {}
     for device in root.child("spec").children("devices"):
         if device.text("type") == "gpu":
@@ -88,7 +88,7 @@ def _device(name: str, root: Fields) -> Inventory:
     speeds = tuple(tuple(_speed_between(one, other) for other in places) for one in places) if any(places) else ()
     mandatory = metadata.child("labels").text(PARTITION_POLICY) == "Honor"
     memory = min((each.child("resources").nanos(KOORDINATOR_MEMORY) for each in cards.values()), default=0)
-    return Inventory(
+    return CardInventory(
         name,
         tuple(sorted(cards)),
         tuple(sorted(card for card, device in cards.items() if not device.flag("health"))),
@@ -118,7 +118,7 @@ def _partitions(annotations: Fields) -> tuple[Partition, ...]:
     return tuple(sorted(found))
 
 
-SOURCES: tuple[Source, ...] = (
-    Source(Kind("scheduling.koordinator.sh/v1alpha1", "devices"), "Device", _store_device),
-    Source(Kind("v1", "configmaps"), "ConfigMap", _store_config_map, _NAMESPACE, dispensable=True),
+SOURCES: tuple[WatchedSource, ...] = (
+    WatchedSource(Kind("scheduling.koordinator.sh/v1alpha1", "devices"), "Device", _store_device),
+    WatchedSource(Kind("v1", "configmaps"), "ConfigMap", _store_config_map, _NAMESPACE, dispensable=True),
 )

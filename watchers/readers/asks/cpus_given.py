@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cache.model.allocation import Allotment
+from cache.model.allocation import Allocation
 from cache.model.numa import (
     ACK_CPUSET,
     KOORDINATOR_STATUS,
@@ -21,14 +21,14 @@ from watchers.readers.quantity import clamped
 KEYS = frozenset((PREDICTION, KOORDINATOR_STATUS, ACK_CPUSET))
 
 
-def read_given(raw_annotations: Raw, most: Mapping[str, int], uid: str, *, started: bool) -> Allotment:
+def read_given(raw_annotations: Raw, most: Mapping[str, int], uid: str, *, started: bool) -> Allocation:
     """What is unreadable counts for nothing, since no agent could apply it either."""
     status = embedded(Fields(raw_annotations), KOORDINATOR_STATUS).child(KOORDINATOR_STATUS)
     reserved = {each.integer("node"): each.child("resources") for each in status.children("numaNodeResources")}
     cpus = numbers(status, "cpuset", MOST_CPUS) or _ack_cpus(Fields(raw_annotations))
     predicted = _by_zone(_predicted(Fields(raw_annotations)), most)
     placing = Placing(predicted, _by_zone(reserved, most), cpus)
-    return (placing._replace(started=int(started), holder=uid) if predicted else placing).allotment()
+    return (placing._replace(started=int(started), holder=uid) if predicted else placing).allocation()
 
 
 def _predicted(annotations: Fields) -> dict[int, Fields]:

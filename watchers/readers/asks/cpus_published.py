@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from cache.model.numa import MOST_CPUS, Layout, Zone, Zones
+from cache.model.numa import MOST_CPUS, NumaLayout, Zone, Zones
 from cache.model.resources import MAX_AMOUNT, resources
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.asks.embedded import embedded, numbers
-from watchers.readers.asks.parts import Source
+from watchers.readers.asks.parts import WatchedSource
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
 
@@ -16,17 +16,17 @@ _CPU_MANAGER = "kubelet.koordinator.sh/cpu-manager-policy"
 _OLD_SCOPES = {"SingleNUMANodePodLevel": "pod", "SingleNUMANodeContainerLevel": "container"}
 
 
-def _store(version: str, view: ClusterCache, name: str, obj: Object | None) -> None:
+def _store(version: str, state: ClusterCache, name: str, obj: Object | None) -> None:
     root = Fields(obj or {})
     layout = _layout(root) if obj else None
     if layout and root.problem:  # Its last good figures may be untrue, so its zones have nothing to give.
         zones = (Zone(zone.id, tuple((name, 0) for name, _ in zone.free)) for zone in layout.idle.zones)
-        layout = Layout(layout.idle._replace(zones=tuple(zones)))
-    view.cpus.put(name, version, layout)
+        layout = NumaLayout(layout.idle._replace(zones=tuple(zones)))
+    state.cpus.put(name, version, layout)
     root.checked("NodeResourceTopology", name, None)
 
 
-def _layout(root: Fields) -> Layout:
+def _layout(root: Fields) -> NumaLayout:
     annotations = root.child("metadata").child("annotations")
     manager = embedded(annotations, _CPU_MANAGER).child(_CPU_MANAGER)
     holders = [
@@ -43,7 +43,7 @@ def _layout(root: Fields) -> Layout:
             zones[number] = Zone(number, offered, tuple(sorted(cores.get(number, ()))))
             in_use[number] = resources({name: max(0, most - free) for name, (most, free) in figures.items()})
     idle = Zones(tuple(sorted(zones.values())), _scope(root), bool(cores), manager.text("policy") == "static")
-    return Layout(idle, tuple(sorted(in_use.items())))
+    return NumaLayout(idle, tuple(sorted(in_use.items())))
 
 
 def _number(zone: Fields) -> int:
@@ -87,7 +87,7 @@ def _scope(root: Fields) -> str:
 
 
 SOURCES = tuple(
-    Source(
+    WatchedSource(
         Kind(f"topology.node.k8s.io/{each}", "noderesourcetopologies"), "NodeResourceTopology", partial(_store, each)
     )
     for each in ("v1alpha2", "v1alpha1")  # koordlet writes the older, and a cluster may serve no other.

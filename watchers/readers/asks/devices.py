@@ -5,12 +5,12 @@ from copy import copy
 
 import orjson
 
-from cache.model.allocation import Allotment
-from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, USED, DeviceAsk, Use, Want, parse_given
-from cache.model.devices import MOST_DEVICES, Allocation
+from cache.model.allocation import Allocation
+from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, USED, ClaimRequest, ClaimUse, DeviceAsk, parse_given
+from cache.model.devices import MOST_DEVICES, DeviceAllocation
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.parts import Asked, PodParts, Source
+from watchers.readers.asks.parts import Asked, PodParts, WatchedSource
 from watchers.readers.devices.claims import read_claim, read_claim_template, read_class
 from watchers.readers.devices.slices import read_slice, read_taint_rule
 from watchers.readers.dialects import upstream
@@ -37,24 +37,24 @@ def read(pod: PodParts) -> Asked | None:
     if not wants:
         return None
     noted = _noted(pod.annotations) if pod.ours and pod.node else {}
-    uses = tuple(Allotment(USED, Use(uid, want, noted.get(want.name))) for want in wants)
+    uses = tuple(Allocation(USED, ClaimUse(uid, want, noted.get(want.name))) for want in wants)
     return Asked(DeviceAsk(tuple(wants)) if waits else None, uses)
 
 
-def _want(entry: Fields, pod: PodParts, uid: str, made: dict[str, str]) -> Want | None:
+def _want(entry: Fields, pod: PodParts, uid: str, made: dict[str, str]) -> ClaimRequest | None:
     name, claim, template = stated = upstream.read_claim_entry(entry)
     membership = upstream.read_membership(pod.namespace, pod.spec) if uid and pod.ours else None
     group = (membership.gang, stated) if membership else None
     if claim:
-        return Want(name, f"{pod.namespace}/{claim}", group=group)
+        return ClaimRequest(name, f"{pod.namespace}/{claim}", group=group)
     if not uid:
-        return Want(name, template=f"{pod.namespace}/{template}")
+        return ClaimRequest(name, template=f"{pod.namespace}/{template}")
     if name not in made:
-        return Want(name)
-    return Want(name, f"{pod.namespace}/{made[name]}", uid, group=group) if made[name] else None
+        return ClaimRequest(name)
+    return ClaimRequest(name, f"{pod.namespace}/{made[name]}", uid, group=group) if made[name] else None
 
 
-def _noted(annotations: Fields) -> dict[str, Allocation]:
+def _noted(annotations: Fields) -> dict[str, DeviceAllocation]:
     """It only bridges the lag of a watch, so one that cannot be read is passed over."""
     text = annotations.raw.get(GIVEN_ANNOTATION)
     if type(text) is not str or not text.startswith(GIVEN_FORMAT):
@@ -66,31 +66,31 @@ def _noted(annotations: Fields) -> dict[str, Allocation]:
     return {each.name: each.allocation for each in givens if len(each.allocation.picks) <= MOST_DEVICES}
 
 
-def _store_class(view: ClusterCache, name: str, obj: Object | None) -> None:
-    view.devices.put_class(name, read_class(obj) if obj else None)
+def _store_class(state: ClusterCache, name: str, obj: Object | None) -> None:
+    state.devices.put_class(name, read_class(obj) if obj else None)
 
 
-def _store_slice(view: ClusterCache, name: str, obj: Object | None) -> None:
-    view.devices.put_slice(name, read_slice(obj) if obj else None)
+def _store_slice(state: ClusterCache, name: str, obj: Object | None) -> None:
+    state.devices.put_slice(name, read_slice(obj) if obj else None)
 
 
-def _store_template(view: ClusterCache, key: str, obj: Object | None) -> None:
-    view.devices.put_template(key, read_claim_template(obj) if obj else None)
+def _store_template(state: ClusterCache, key: str, obj: Object | None) -> None:
+    state.devices.put_template(key, read_claim_template(obj) if obj else None)
 
 
-def _store_claim(view: ClusterCache, key: str, obj: Object | None) -> None:
-    for uid in view.devices.put_claim(key, read_claim(obj) if obj else None):
-        view.put_pod(copy(view.pods[uid]))
+def _store_claim(state: ClusterCache, key: str, obj: Object | None) -> None:
+    for uid in state.devices.put_claim(key, read_claim(obj) if obj else None):
+        state.put_pod(copy(state.pods[uid]))
 
 
 def _rule_store(api: str) -> Callable[[ClusterCache, str, Object | None], None]:
-    return lambda view, name, obj: view.devices.put_rule(f"{api}/{name}", read_taint_rule(obj) if obj else None)
+    return lambda state, name, obj: state.devices.put_rule(f"{api}/{name}", read_taint_rule(obj) if obj else None)
 
 
-SOURCES: tuple[Source, ...] = (
-    Source(Kind(_API, "deviceclasses"), "DeviceClass", _store_class),
-    Source(Kind(_API, "resourceslices"), "ResourceSlice", _store_slice),
-    Source(Kind(_API, "resourceclaimtemplates"), "ResourceClaimTemplate", _store_template),
-    Source(RESOURCE_CLAIMS, "ResourceClaim", _store_claim),
-    *(Source(Kind(api, "devicetaintrules"), "DeviceTaintRule", _rule_store(api)) for api in _RULE_APIS),
+SOURCES: tuple[WatchedSource, ...] = (
+    WatchedSource(Kind(_API, "deviceclasses"), "DeviceClass", _store_class),
+    WatchedSource(Kind(_API, "resourceslices"), "ResourceSlice", _store_slice),
+    WatchedSource(Kind(_API, "resourceclaimtemplates"), "ResourceClaimTemplate", _store_template),
+    WatchedSource(RESOURCE_CLAIMS, "ResourceClaim", _store_claim),
+    *(WatchedSource(Kind(api, "devicetaintrules"), "DeviceTaintRule", _rule_store(api)) for api in _RULE_APIS),
 )

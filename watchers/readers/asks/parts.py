@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from cache.model.allocation import Allotments
+from cache.model.allocation import Allocations
 from cache.model.resources import Resources
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
@@ -27,10 +27,10 @@ class PodParts(NamedTuple):
 class Asked(NamedTuple):
     ask: Hashable
     """An instance of a frozen dataclass, which becomes part of the shape, or None."""
-    allotments: Allotments = ()
+    allocations: Allocations = ()
 
 
-class Source(NamedTuple):
+class WatchedSource(NamedTuple):
     kind: Kind
     noun: str
     """The `kind` of its objects."""

@@ -1,10 +1,10 @@
-"""What a pod says about bursting, and the unit that a bound pod was given. The view adds the policy that selects it."""
+"""What a pod says about bursting, and the unit of a bound pod. The state adds the policy that selects it."""
 
-from cache.model.allocation import Allotment
+from cache.model.allocation import Allocation
 from cache.model.resource_policy import BURST_ANNOTATION, BURSTS, MARK, MARK_ANNOTATION, MARK_FORMAT, Tiered
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.parts import Asked, PodParts, Source
+from watchers.readers.asks.parts import Asked, PodParts, WatchedSource
 from watchers.readers.asks.units_policy import read_policy
 
 _FORCED = "alibabacloud.com/eci"
@@ -16,7 +16,7 @@ def read(pod: PodParts) -> Asked | None:
     if pod.node:
         mark = notes.get(MARK_ANNOTATION)
         if type(mark) is str and mark.startswith(MARK_FORMAT):
-            return Asked(None, (Allotment(MARK, (mark.removeprefix(MARK_FORMAT),)),))
+            return Asked(None, (Allocation(MARK, (mark.removeprefix(MARK_FORMAT),)),))
     elif pod.ours and BURST_ANNOTATION in notes and pod.annotations.text(BURST_ANNOTATION).strip():
         burst = pod.annotations.choice(BURST_ANNOTATION, _VALUES)
         return Asked(Tiered(BURSTS[burst], burst)) if burst else None
@@ -25,8 +25,10 @@ def read(pod: PodParts) -> Asked | None:
     return None
 
 
-def _store_policy(view: ClusterCache, key: str, obj: Object | None) -> None:
-    view.units.put_policy(key, read_policy(key, obj) if obj else None)
+def _store_policy(state: ClusterCache, key: str, obj: Object | None) -> None:
+    state.units.put_policy(key, read_policy(key, obj) if obj else None)
 
 
-SOURCES = (Source(Kind("scheduling.alibabacloud.com/v1alpha1", "resourcepolicies"), "ResourcePolicy", _store_policy),)
+SOURCES = (
+    WatchedSource(Kind("scheduling.alibabacloud.com/v1alpha1", "resourcepolicies"), "ResourcePolicy", _store_policy),
+)

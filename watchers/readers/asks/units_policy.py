@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import orjson
 
-from cache.model.resource_policy import ORDINARY, VIRTUAL, Pairs, Patience, Pool, ResourcePolicy
+from cache.model.resource_policy import ORDINARY, VIRTUAL, Pairs, Patience, PolicyUnit, ResourcePolicy
 from cache.model.resources import MAX_AMOUNT, PODS
 from cache.model.selectors import Operator, Requirement, Selector
 from watchers.readers.fields import Fields, Raw, quote
@@ -91,7 +91,7 @@ def _selector(spec: Fields) -> Selector:
     return all_of(conditions)
 
 
-def _upsetting(pool: Pool, group_by: Container[str], selector: Selector) -> Iterator[str]:
+def _upsetting(pool: PolicyUnit, group_by: Container[str], selector: Selector) -> Iterator[str]:
     """The labels that would take a pod out of the policy, or into another count, once it is bound."""
     for key, value in pool.labels:
         regroups = key in group_by and Requirement(key, Operator.IN, (value,)) not in selector
@@ -103,7 +103,7 @@ def _upsetting(pool: Pool, group_by: Container[str], selector: Selector) -> Iter
             yield key
 
 
-def _pools(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[Pool, ...]:
+def _pools(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[PolicyUnit, ...]:
     units, pools, seen = spec.children("units"), [], Counter[object]()
     if not 0 < len(units) <= _MOST_UNITS:
         spec.note("units", f"must list from 1 to {_MOST_UNITS} units")
@@ -117,7 +117,7 @@ def _pools(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[
     return tuple(pools)
 
 
-def _pool(unit: Fields) -> Pool:
+def _pool(unit: Fields) -> PolicyUnit:
     kind = unit.choice("resource", _KINDS, "ecs") or ORDINARY
     caps = {
         name: min(round_up(nanos, name), MAX_AMOUNT) for name, nanos in unit.child("maxResources").amounts().items()
@@ -131,7 +131,7 @@ def _pool(unit: Fields) -> Pool:
             unit.child("podLabels").reject(key, "is not a valid label value")
     if sum(len(key) + len(value.encode(errors="replace")) for key, value in annotations) > _MOST_ANNOTATION_BYTES:
         unit.note("podAnnotations", "are larger than 64 KiB")
-    return Pool(
+    return PolicyUnit(
         all_of((kind, *having(unit.child("nodeSelector").labels()))),
         caps=tuple(sorted(caps.items())),
         labels=tuple(labels.items()),

@@ -7,11 +7,11 @@ import orjson
 from cache.model.devices import (
     FINALIZER,
     MOST_DEVICES,
-    Allocation,
     ClaimSpec,
     Constraint,
+    DeviceAllocation,
     DeviceClass,
-    Option,
+    DeviceRequestOption,
     Pick,
     ResourceClaim,
 )
@@ -41,7 +41,7 @@ def read_claim(obj: Raw) -> ResourceClaim:
     if status.has("allocation"):
         stated = status.child("allocation")
         nodes = read_node_selector(stated.child("nodeSelector")) if stated.has("nodeSelector") else ANY_NODE
-        allocation = Allocation(tuple(sorted(map(_pick, results), key=lambda pick: pick[:4])), nodes)
+        allocation = DeviceAllocation(tuple(sorted(map(_pick, results), key=lambda pick: pick[:4])), nodes)
     return ResourceClaim(
         version=read_version(metadata),
         controller=read_controller(metadata),
@@ -64,7 +64,7 @@ def _spec(spec: Fields) -> ClaimSpec:
     return ClaimSpec(digest, requests, constraints, config, spec.problem)
 
 
-def _request(request: Fields) -> tuple[Option, ...]:
+def _request(request: Fields) -> tuple[DeviceRequestOption, ...]:
     name, alternatives = request.required_text("name"), request.children("firstAvailable")
     if request.has("exactly") == bool(alternatives):
         request.note("exactly", "exactly one of it and firstAvailable must be given")
@@ -73,9 +73,9 @@ def _request(request: Fields) -> tuple[Option, ...]:
     return tuple(_option(f"{name}/{each.required_text('name')}", each) for each in alternatives)
 
 
-def _option(name: str, option: Fields) -> Option:
+def _option(name: str, option: Fields) -> DeviceRequestOption:
     tolerations = option.children("tolerations")
-    return Option(
+    return DeviceRequestOption(
         name,
         option.required_text("deviceClassName"),
         _selectors(option),

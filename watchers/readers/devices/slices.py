@@ -4,7 +4,7 @@ import logging
 from sys import intern
 from typing import Any
 
-from cache.model.devices import Attribute, Capacity, Device, Nanos, Place, PoolId, Slice, TaintRule, qualified
+from cache.model.devices import Attribute, Capacity, Device, Nanos, Place, PoolId, ResourceSlice, TaintRule, qualified
 from cache.model.selectors import ANY_NODE, Effect, Taint
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.selectors import read_node_selector
@@ -16,7 +16,7 @@ _BARRING = (Effect.NO_SCHEDULE, Effect.NO_EXECUTE)
 _TAKING_FROM_NODE = ("nodeAllocatableResources", "nodeAllocatableResourceMappings")
 
 
-def read_slice(obj: Raw) -> Slice:
+def read_slice(obj: Raw) -> ResourceSlice:
     """One that cannot be read makes its whole pool unusable."""
     root = Fields(obj)
     name, spec = root.child("metadata").text("name"), root.child("spec")
@@ -31,7 +31,7 @@ def read_slice(obj: Raw) -> Slice:
         generation = pool.integer("generation")
     if root.problem:
         log.warning("a pool of devices is unusable", extra={"slice": name, "cause": root.problem})
-    return Slice(key, generation, count, places, devices, sets, bool(root.problem))
+    return ResourceSlice(key, generation, count, places, devices, sets, bool(root.problem))
 
 
 def read_taint_rule(obj: Raw) -> TaintRule | None:

@@ -4,17 +4,17 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
-from controlplane.controllers.checks.case import PENDING, READY, REJECTED, Case
+from controlplane.controllers.checks.case import PENDING, READY, REJECTED, CheckedWorkload
 from controlplane.controllers.checks.controller import Active, CheckController, Moves
-from controlplane.controllers.checks.multicluster.copies import Origin
-from controlplane.controllers.checks.multicluster.dispatch import Dispatch, LocalJob, Route
+from controlplane.controllers.checks.multicluster.copies import ManagerOrigin
+from controlplane.controllers.checks.multicluster.dispatch import Dispatch, DispatchRoute, LocalJob
 from controlplane.controllers.checks.multicluster.fleet import Fleet
 from controlplane.controllers.checks.multicluster.trail import Trail
 from controlplane.controllers.checks.multicluster.worker import Link
-from controlplane.controllers.checks.site import Site
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.site import CreatedObjects
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.controller import Shared
+from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.jobs import JobRunner
 from controlplane.controllers.workloads.runner import Desk
 from controlplane.controllers.workloads.steps import Write
@@ -35,14 +35,14 @@ _MOST_CLUSTERS = 20
 _WAIT_FOR_JOB = 60  # seconds; a prebuilt Workload is made before its job
 
 
-class Controller(CheckController):
+class MultiClusterController(CheckController):
     name, config_kind = kueue_keys.MULTIKUEUE, "MultiKueueConfig"
 
-    def __init__(self, context: Context, shared: Shared, checks: Table) -> None:
+    def __init__(self, context: Context, shared: WorkloadServices, checks: ConfigObjects) -> None:
         super().__init__(context, shared, checks)
         self._clusters = self.follow(_CLUSTERS)
-        self._origin = Origin(context.settings.dispatch_origin)
-        self._fleet = Fleet(Link(context, self._origin, self._kinds, self.agenda.look_at, self.stir), self._clusters)
+        self._origin = ManagerOrigin(context.settings.dispatch_origin)
+        self._fleet = Fleet(Link(context, self._origin, self._kinds, self.agenda.look_at, self.requeue), self._clusters)
         self._shunned: dict[Key, set[str]] = {}
 
     async def run(self) -> None:
@@ -51,13 +51,13 @@ class Controller(CheckController):
             tasks.create_task(self._fleet.run(), name="worker clusters")
             await super().run()
 
-    def sites(self) -> dict[str, Site]:
+    def sites(self) -> dict[str, CreatedObjects]:
         return {name: worker.site for name, worker in self._fleet.workers.items() if worker.site}
 
     def outlook(self) -> object:
         return {name: worker.outlook for name, worker in self._fleet.workers.items()}
 
-    def conditions(self) -> Iterator[tuple[Kind, Table, str, Active | None]]:
+    def conditions(self) -> Iterator[tuple[Kind, ConfigObjects, str, Active | None]]:
         for name, worker in self._fleet.workers.items():
             yield _CLUSTERS, self._clusters, name, worker.active
         yield from super().conditions()
@@ -75,7 +75,7 @@ class Controller(CheckController):
             return Active(False, "NoUsableClusters", message)
         return Active(True, "SomeActiveClusters", message) if down else Active(True, "Active", "All workers are active")
 
-    def moves(self, key: Key, case: Case | None) -> Moves:
+    def moves(self, key: Key, case: CheckedWorkload | None) -> Moves:
         held = self._fleet.holdings(key)
         if case is None or case.record.finished:
             self._shunned.pop(key, None)
@@ -96,14 +96,14 @@ class Controller(CheckController):
         settings = self.context.settings
         return Dispatch(case, job, route, held, fleet=self._fleet, origin=self._origin, settings=settings).moves()
 
-    def _job(self, case: Case) -> LocalJob | None:
+    def _job(self, case: CheckedWorkload) -> LocalJob | None:
         for member in case.owners[:1]:
             if member.kind.managed_by:
                 runner = JobRunner(member, case.record, Desk(self.shared.facts, case.record.now, case.wake_at, _ignore))
                 return LocalJob(member.kind, unpack(member.packed), runner) if runner.runs_elsewhere else None
         return None
 
-    def _route(self, key: Key, case: Case, check: str, job: LocalJob | None) -> Route | None:
+    def _route(self, key: Key, case: CheckedWorkload, check: str, job: LocalJob | None) -> DispatchRoute | None:
         record = case.record
         if job is None:
             self._refuse(case, check)
@@ -116,9 +116,9 @@ class Controller(CheckController):
             return None
         config, problem = self.config_of(check)
         clusters, problem = ([], problem) if problem else self._read(config)
-        return Route(check, clusters, problem, self.refusals(key, case), self._shunned.setdefault(key, set()))
+        return DispatchRoute(check, clusters, problem, self.refusals(key, case), self._shunned.setdefault(key, set()))
 
-    def _refuse(self, case: Case, check: str) -> None:
+    def _refuse(self, case: CheckedWorkload, check: str) -> None:
         record = case.record
         if not case.owners:
             waited = case.passed(record.conditions[types.QUOTA_RESERVED].since + _WAIT_FOR_JOB)

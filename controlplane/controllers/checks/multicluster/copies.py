@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-from controlplane.controllers.checks.case import Case
+from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.controllers.checks.site import made_for
 from controlplane.controllers.workloads.additions import made
 from watchers.api.protocol import Kind, Object
@@ -24,7 +24,7 @@ _FORETELLING = ("FailureTarget", "SuccessCriteriaMet")
 
 
 @dataclass(slots=True)
-class Origin:
+class ManagerOrigin:
     label: str
     manager: str = ""
     """The uid of its kube-system. Managers that share a worker and a label thus leave each other's work alone."""
@@ -43,20 +43,20 @@ class Origin:
         # An operator may hand a job's labels down, as to the cluster of a RayJob.
         return "" if read_controller(metadata) else marked(metadata, kueue_keys.PREBUILT_WORKLOAD)
 
-    def workload(self, case: Case, worker: str) -> Object:
-        record, grant = case.record, case.workload.grant
-        assert grant
+    def workload(self, case: CheckedWorkload, worker: str) -> Object:
+        record, admission = case.record, case.workload.admission
+        assert admission
         obj = self._copy(record.obj, case, worker)
         # The rest would make the worker look for the manager's job.
         kept = origin.Origin(deadline=record.origin.deadline, serves=record.origin.serves)
         obj["metadata"]["annotations"][kueue_keys.ORIGIN_ANNOTATION] = kept.encoded()
-        sizes = {each.name: each.size for each in grant.sets}
+        sizes = {each.name: each.size for each in admission.sets}
         for pod_set in obj["spec"]["podSets"]:
             if "minCount" in pod_set:
                 pod_set["count"] = max(sizes[pod_set.get("name") or MAIN], pod_set["minCount"])
         return obj
 
-    def job(self, kind: JobKind, local: Object, case: Case, worker: str) -> Object:
+    def job(self, kind: JobKind, local: Object, case: CheckedWorkload, worker: str) -> Object:
         """It is suspended, so only the admission of its Workload in the worker starts it."""
         obj, name = self._copy(local, case, worker), case.record.name
         obj["metadata"]["labels" if len(name) <= _LONGEST_LABEL else "annotations"][kueue_keys.PREBUILT_WORKLOAD] = name
@@ -71,7 +71,7 @@ class Origin:
                 labels.pop(key, None)
         return obj
 
-    def _copy(self, local: Object, case: Case, worker: str) -> Object:
+    def _copy(self, local: Object, case: CheckedWorkload, worker: str) -> Object:
         metadata = {key: local["metadata"][key] for key in ("namespace", "name")}
         for part in ("labels", "annotations"):
             metadata[part] = {key: value for key, value in local["metadata"].get(part, {}).items() if key not in _LOCAL}

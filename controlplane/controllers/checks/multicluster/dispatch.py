@@ -5,10 +5,10 @@ nominate, copy the Workload, name the winner, note it in the trail, create the j
 
 from typing import NamedTuple
 
-from controlplane.controllers.checks.case import PENDING, READY, RETRY, Case
-from controlplane.controllers.checks.controller import Moves, Place
+from controlplane.controllers.checks.case import PENDING, READY, RETRY, CheckedWorkload
+from controlplane.controllers.checks.controller import CheckCluster, Moves
 from controlplane.controllers.checks.multicluster import trail
-from controlplane.controllers.checks.multicluster.copies import Origin, at_rest, mirrored
+from controlplane.controllers.checks.multicluster.copies import ManagerOrigin, at_rest, mirrored
 from controlplane.controllers.checks.multicluster.fleet import Fleet
 from controlplane.controllers.checks.multicluster.nomination import nominate
 from controlplane.controllers.checks.multicluster.trail import Trail
@@ -33,14 +33,14 @@ class LocalJob(NamedTuple):
     runner: JobRunner
 
 
-class Route(NamedTuple):
+class DispatchRoute(NamedTuple):
     """Of a Workload that is to run in a worker now."""
 
     check: str
     clusters: list[str]
     problem: str
     """Why the check has no clusters."""
-    refusals: dict[Place, ApiError]
+    refusals: dict[CheckCluster, ApiError]
     shunned: set[str]
     """Workers that have refused its job."""
 
@@ -48,13 +48,13 @@ class Route(NamedTuple):
 class Dispatch:
     def __init__(
         self,
-        case: Case,
+        case: CheckedWorkload,
         job: LocalJob | None,
-        route: Route | None,
+        route: DispatchRoute | None,
         held: dict[str, list[Made]],
         *,
         fleet: Fleet,
-        origin: Origin,
+        origin: ManagerOrigin,
         settings: Settings,
     ) -> None:
         """`held` is what the workers that can be seen have of it."""
@@ -65,7 +65,7 @@ class Dispatch:
         self._trail = Trail.of(case.record.obj)
         self._writes: list[Write] = []
         self._beliefs: list[Belief] = []
-        self._kept: dict[Place, Object] = {}
+        self._kept: dict[CheckCluster, Object] = {}
 
     def moves(self) -> Moves:
         route, job = self._route, self._job
@@ -98,7 +98,7 @@ class Dispatch:
             for each in objects:
                 in_place = name in wanted and (each.kind == WORKLOADS or (self._winner and each.kind == self._kind))
                 if self._route and in_place and each.is_for(self._case.reservation) and not each.leaving:
-                    self._kept[Place(name, each.kind)] = each.obj
+                    self._kept[CheckCluster(name, each.kind)] = each.obj
                 elif not each.leaving:
                     self._writes.append(Write("DELETE", each.kind, each.obj, site=name))
 
@@ -127,7 +127,7 @@ class Dispatch:
         since = self._fleet.lost_since(name, self._kind)
         return since is not None and self._case.passed(since + self._settings.worker_lost_timeout)
 
-    def _offer(self, route: Route, former: list[str]) -> None:
+    def _offer(self, route: DispatchRoute, former: list[str]) -> None:
         case, fleet, kind = self._case, self._fleet, self._kind
         unseen = [name for name in former if not (fleet.sees(name, kind) or self._is_given_up(name))]
         if busy := sorted({*unseen, *self._stopping()}):
@@ -152,7 +152,7 @@ class Dispatch:
             case.wake_at(self._record.now + ASK_AGAIN)
         notes += [f"{name} is not one of its check's clusters" for name in nominated if name not in route.clusters]
         for name, copy in copies.items():
-            if refusal := route.refusals.get(Place(name, WORKLOADS)):
+            if refusal := route.refusals.get(CheckCluster(name, WORKLOADS)):
                 notes.append(f"{name} refuses it: {refusal.message}")
             elif copy and (said := copy.conditions[types.QUOTA_RESERVED]).message and not said.holds:
                 notes.append(f"{name} says: {said.message}")
@@ -168,17 +168,17 @@ class Dispatch:
             self._writes.append(Write("PUT", WORKLOADS, copy.obj, site=name))
 
     def _copy_in(self, name: str) -> Record | None:
-        obj = self._kept.get(Place(name, WORKLOADS))
+        obj = self._kept.get(CheckCluster(name, WORKLOADS))
         return Record(obj, self._record.now) if obj else None
 
-    def _follow(self, route: Route, job: LocalJob) -> None:
+    def _follow(self, route: DispatchRoute, job: LocalJob) -> None:
         case, winner, record = self._case, self._winner, self._record
         if not self._fleet.sees(winner, self._kind):
             if self._is_given_up(winner):
                 waited = f"{self._settings.worker_lost_timeout:g} s"
                 case.say(route.check, RETRY, f"{winner} has been unreachable for {waited}, and may still run its job")
             return
-        copy, remote = self._copy_in(winner), self._kept.get(Place(winner, self._kind))
+        copy, remote = self._copy_in(winner), self._kept.get(CheckCluster(winner, self._kind))
         ended = remote is not None and job.kind.finished(Fields(remote)) is not None
         if copy and copy.finished and self._ends_unseen(copy, route, job_is_there=remote is not None):
             finished = copy.conditions[types.FINISHED]
@@ -199,20 +199,20 @@ class Dispatch:
         elif record.admitted or case.check(route.check).text("state") == READY:
             gone = Belief(self._kind, record.namespace, job.obj["metadata"]["name"])
             self._retry(route, f"Its job has vanished from {winner}", gone)
-        elif refusal := route.refusals.get(Place(winner, self._kind)):
+        elif refusal := route.refusals.get(CheckCluster(winner, self._kind)):
             route.shunned.add(winner)
             pause = int(self._settings.requeue_backoff)
             case.say(route.check, RETRY, f"{winner} refuses its job: {refusal.message}", requeueAfterSeconds=pause)
-        elif winner in self._trail.clusters and (grant := case.workload.grant) and not self._stopping():
-            obj = self._origin.job(job.kind, job.runner.as_granted(grant), case, winner)
+        elif winner in self._trail.clusters and (admission := case.workload.admission) and not self._stopping():
+            obj = self._origin.job(job.kind, job.runner.as_admitted(admission), case, winner)
             self._writes.append(Write("POST", self._kind, obj, site=winner))
 
-    def _ends_unseen(self, copy: Record, route: Route, *, job_is_there: bool) -> bool:
+    def _ends_unseen(self, copy: Record, route: DispatchRoute, *, job_is_there: bool) -> bool:
         """Usually the job's own status comes back, and ends the Workload as that of a local job would."""
-        refused = Place("", self._kind) in route.refusals
+        refused = CheckCluster("", self._kind) in route.refusals
         return refused or not job_is_there or copy.conditions[types.FINISHED].reason not in _ENDS
 
-    def _retry(self, route: Route, message: str, belief: Belief) -> None:
+    def _retry(self, route: DispatchRoute, message: str, belief: Belief) -> None:
         """The worker's watches of Workloads and of jobs are not ordered, so it is asked first."""
         seen = [each for each in self._held.get(self._winner, ()) if each.kind == belief.kind]
         version = version_of(seen[0].obj) if seen else None

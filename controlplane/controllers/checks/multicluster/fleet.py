@@ -4,7 +4,7 @@ import asyncio
 
 from controlplane.controllers.checks.multicluster.worker import Link, Worker, read_source
 from controlplane.controllers.checks.site import Made, made_for
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.runtime.pulse import Pulse, wall
 from watchers.api.protocol import Kind
 from watchers.readers.fields import Fields
@@ -14,7 +14,7 @@ from watchers.workloads.members import Key
 
 
 class Fleet:
-    def __init__(self, link: Link, clusters: Table) -> None:
+    def __init__(self, link: Link, clusters: ConfigObjects) -> None:
         self.workers: dict[str, Worker] = {}
         self._link, self._clusters, self._pulse = link, clusters, Pulse()
         self._missed: dict[str, float] = {}

@@ -1,13 +1,15 @@
 """Which workers are offered a Workload."""
 
-from controlplane.controllers.checks.case import Case
+from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.runtime.settings import Settings
 from watchers.workloads import conditions as types
 
 _AT_A_TIME = 3
 
 
-def nominate(case: Case, check: str, clusters: list[str], usable: list[str], settings: Settings) -> list[str]:
+def nominate(
+    case: CheckedWorkload, check: str, clusters: list[str], usable: list[str], settings: Settings
+) -> list[str]:
     """Edits `status.nominatedClusterNames`, unless another controller does. Both lists are in order of preference."""
     record = case.record
     stored = record.status.texts("nominatedClusterNames")

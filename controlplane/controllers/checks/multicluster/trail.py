@@ -5,7 +5,7 @@ The job has a copy of the note, for the Workload that is made if this one is del
 
 from typing import NamedTuple
 
-from controlplane.controllers.checks.case import Case
+from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.controllers.workloads.steps import Write
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Kind, Object
@@ -36,7 +36,7 @@ class Trail(NamedTuple):
         return Write("PUT", kind, obj)
 
 
-def announce(case: Case, winner: str, lost: dict[str, float], timeout: float) -> None:
+def announce(case: CheckedWorkload, winner: str, lost: dict[str, float], timeout: float) -> None:
     """`lost` says since when each worker that may have the job has been out of sight."""
     if left := sorted(lost.keys() - {winner}):
         reason = "MayRunTwice"
@@ -56,7 +56,7 @@ def announce(case: Case, winner: str, lost: dict[str, float], timeout: float) ->
         case.tell(reason, message, warns=True)
 
 
-def resolve(case: Case) -> None:
+def resolve(case: CheckedWorkload) -> None:
     if (said := case.record.conditions[IN_DOUBT]).holds:
         removed = said.reason == "MayRunTwice"
         reason = "StaleCopyRemoved" if removed else "WorkerReachable"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from controlplane.controllers.checks.controller import Active
-from controlplane.controllers.checks.multicluster.copies import Origin
-from controlplane.controllers.checks.site import Site
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.multicluster.copies import ManagerOrigin
+from controlplane.controllers.checks.site import CreatedObjects
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
 from controlplane.runtime.pulse import Pulse, now, wall
 from watchers.api.client import connect_with
@@ -49,14 +49,14 @@ class _TellingOptional(_Telling, OptionalInformer):
     pass
 
 
-class Source(NamedTuple):
+class WorkerSource(NamedTuple):
     """Of a worker's kubeconfig."""
 
     secret: str = ""
     problem: str = ""
 
 
-def read_source(spec: Fields) -> Source:
+def read_source(spec: Fields) -> WorkerSource:
     holder = spec.child("clusterSource") if spec.has("clusterSource") else spec  # v1beta1 has no such level.
     if holder.has("clusterProfileRef"):
         holder.note("clusterProfileRef", "is not supported, since its credentials come from a command")
@@ -66,14 +66,14 @@ def read_source(spec: Fields) -> Source:
     name = config.required_text("location")
     if not name.replace("-", "").replace(".", "").isalnum():
         config.reject("location", "is not the name of a Secret in Rouse's namespace")
-    return Source(problem=spec.problem) if spec.problem else Source(name)
+    return WorkerSource(problem=spec.problem) if spec.problem else WorkerSource(name)
 
 
 class Link(NamedTuple):
     """What all workers of one manager share."""
 
     context: Context
-    origin: Origin
+    origin: ManagerOrigin
     kinds: Callable[[], Iterable[Kind]]
     """The kinds of job to follow from the start."""
     look_at: Callable[[Iterable[Key]], None]
@@ -81,17 +81,17 @@ class Link(NamedTuple):
 
 
 class Worker:
-    def __init__(self, link: Link, source: Source, down_since: float | None) -> None:
+    def __init__(self, link: Link, source: WorkerSource, down_since: float | None) -> None:
         """`down_since` is what was known before, and counts if the first attempt fails too."""
         self.source, self._link, self._earlier = source, link, down_since
-        self.site: Site | None = None
+        self.site: CreatedObjects | None = None
         self._fault = Active(False, _BAD_KUBECONFIG, source.problem) if source.problem else None
         self._informers: dict[Kind, _Telling] = {}
         self._down: dict[Kind, float] = {}
         self._asked: dict[Kind, float] = {}
         self._follow: Callable[[Kind], None] = lambda _: None
         self._pulse = Pulse()
-        self._secrets = Table(self._pulse.notify)
+        self._secrets = ConfigObjects(self._pulse.notify)
         self._note_health()
 
     @property
@@ -172,7 +172,7 @@ class Worker:
 
     async def _watch(self, api: Api) -> None:
         link = self._link
-        site = Site(api, link.origin.workload_of, link.look_at)
+        site = CreatedObjects(api, link.origin.workload_of, link.look_at)
         scope: dict[str, Any] = {"query": link.origin.query, "rng": link.context.rng}
         try:
             async with asyncio.TaskGroup() as tasks:

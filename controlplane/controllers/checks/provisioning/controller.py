@@ -3,16 +3,22 @@
 import asyncio
 from typing import NamedTuple
 
-from controlplane.controllers.checks.case import PENDING, READY, REJECTED, RETRY, Case
+from controlplane.controllers.checks.case import PENDING, READY, REJECTED, RETRY, CheckedWorkload
 from controlplane.controllers.checks.controller import Active, CheckController, Moves
 from controlplane.controllers.checks.provisioning.config import Config, read_config
-from controlplane.controllers.checks.provisioning.order import REQUESTS, TEMPLATES, Order, attempt_of, request_name
+from controlplane.controllers.checks.provisioning.order import (
+    REQUESTS,
+    TEMPLATES,
+    RequestedCapacity,
+    attempt_of,
+    request_name,
+)
 from controlplane.controllers.checks.provisioning.seating import seat
-from controlplane.controllers.checks.site import Made, Site
-from controlplane.controllers.checks.table import Table
+from controlplane.controllers.checks.site import CreatedObjects, Made
+from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.additions import ConflictError, flavors_known
-from controlplane.controllers.workloads.controller import Shared
+from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.steps import Step, Write
 from watchers.api.protocol import Kind, Object
 from watchers.readers import kueue_keys
@@ -35,18 +41,18 @@ class _Ready(NamedTuple):
     updates: list[Object]
 
 
-class Controller(CheckController):
+class ProvisioningController(CheckController):
     name, config_kind = kueue_keys.PROVISIONING, "ProvisioningRequestConfig"
 
-    def __init__(self, context: Context, shared: Shared, checks: Table) -> None:
+    def __init__(self, context: Context, shared: WorkloadServices, checks: ConfigObjects) -> None:
         super().__init__(context, shared, checks)
-        self._site = Site(context.api, _owner, self.agenda.look_at)
+        self._site = CreatedObjects(context.api, _owner, self.agenda.look_at)
         own = {"labelSelector": f"{kueue_keys.MANAGED_LABEL}=true"}
-        self._requests = self.discovery.follow(REQUESTS, self._site.sink(REQUESTS, lambda _: self.stir()), query=own)
+        self._requests = self.discovery.follow(REQUESTS, self._site.sink(REQUESTS, lambda _: self.requeue()), query=own)
         self.discovery.follow(TEMPLATES, self._site.sink(TEMPLATES), query=own)
         self._turn = asyncio.Lock()
 
-    def sites(self) -> dict[str, Site]:
+    def sites(self) -> dict[str, CreatedObjects]:
         return {_HERE: self._site}
 
     def outlook(self) -> object:
@@ -65,7 +71,7 @@ class Controller(CheckController):
         async with self._turn:  # Decided afresh, or two Workloads could be given the same nodes.
             return await super().take(key, fresh) if (fresh := self.decide(key)) else None
 
-    def moves(self, key: Key, case: Case | None) -> Moves:
+    def moves(self, key: Key, case: CheckedWorkload | None) -> Moves:
         spare = {(each.kind, each.name): each for each in self._site.of(key)}
         writes: list[Write] = []
         if case and case.live:
@@ -82,10 +88,10 @@ class Controller(CheckController):
         writes += [Write("DELETE", each.kind, each.obj, site=_HERE) for each in spare.values() if not each.leaving]
         return Moves(writes)
 
-    def _can_tell(self, case: Case) -> bool:
+    def _can_tell(self, case: CheckedWorkload) -> bool:
         """Whether its job and its flavors have been seen."""
-        record, grant = case.record, case.workload.grant
-        known = grant and all(flavors_known(each, self.shared.facts) for each in grant.sets)
+        record, admission = case.record, case.workload.admission
+        known = admission and all(flavors_known(each, self.shared.facts) for each in admission.sets)
         if known and (case.owners or not record.is_linked):
             return True
         case.wake_at(record.now + _LOOK_AGAIN)
@@ -98,7 +104,7 @@ class Controller(CheckController):
         return read_config(name, self.configs.spec(name)), problem or ("" if active.holds else active.message)
 
     def _tend(
-        self, key: Key, case: Case, check: str, spare: dict[tuple[Kind, str], Made], writes: list[Write]
+        self, key: Key, case: CheckedWorkload, check: str, spare: dict[tuple[Kind, str], Made], writes: list[Write]
     ) -> _Ready | None:
         """Takes what the check needs out of `spare`."""
         config, problem = self._config(check)
@@ -109,7 +115,7 @@ class Controller(CheckController):
             if case.check(check).text("state") == PENDING:
                 case.say(check, PENDING, problem)
             return None
-        order = Order(case, check, config, self.shared.facts)
+        order = RequestedCapacity(case, check, config, self.shared.facts)
         if not order.sets:
             since = case.record.conditions[types.QUOTA_RESERVED].since
             return _Ready(check, config, "It requests no managed resource", since, [])
@@ -135,7 +141,9 @@ class Controller(CheckController):
         case.say(check, PENDING, message)
         return None
 
-    def _answered(self, case: Case, check: str, config: Config, order: Order, request: Made) -> _Ready | None:
+    def _answered(
+        self, case: CheckedWorkload, check: str, config: Config, order: RequestedCapacity, request: Made
+    ) -> _Ready | None:
         if _heed_bad_news(case, check, config, request):
             return None
         title, provisioned = f"ProvisioningRequest {quote(order.name)}", _conditions(request)["Provisioned"]
@@ -152,7 +160,7 @@ class Controller(CheckController):
         since = max(provisioned.since, Fields(request.obj).child("metadata").seconds("creationTimestamp"))
         return _Ready(check, config, message, since, [{"name": each.name} | update for each in order.sets])
 
-    def _conclude(self, case: Case, ready: list[_Ready], *, last: bool) -> None:
+    def _conclude(self, case: CheckedWorkload, ready: list[_Ready], *, last: bool) -> None:
         """The last check to turn Ready assigns the nodes, in the same write."""
         fresh = [each for each in ready if case.check(each.check).text("state") != READY]
         if not fresh or not case.live:
@@ -161,7 +169,7 @@ class Controller(CheckController):
         if last:
             updates = [each for check in case.record.checks for each in check.children("podSetUpdates")]
             updates += [Fields(update) for each in fresh for update in each.updates]
-            problem = seat(self.context.view, case, updates, settings.placement)
+            problem = seat(self.context.state, case, updates, settings.placement)
         for check, config, message, since, updates_of_check in fresh:
             if not (problem and case.record.lacking_domains(case.workload)):
                 case.say(check, READY, message, podSetUpdates=updates_of_check)
@@ -184,7 +192,7 @@ def _workload_reference(obj: Object) -> Fields:
     return Fields({})
 
 
-def _is_current(made: Made, order: Order, case: Case) -> bool:
+def _is_current(made: Made, order: RequestedCapacity, case: CheckedWorkload) -> bool:
     owned = _workload_reference(made.obj).text("uid") == case.record.uid
     return owned and made.is_for(order.reservation) and not made.leaving
 
@@ -193,7 +201,7 @@ def _conditions(request: Made) -> Conditions:
     return read_conditions(Fields(request.obj).child("status"))
 
 
-def _heed_bad_news(case: Case, check: str, config: Config, request: Made) -> bool:
+def _heed_bad_news(case: CheckedWorkload, check: str, config: Config, request: Made) -> bool:
     conditions = _conditions(request)
     for kind in ("Failed", "CapacityRevoked", *(() if case.record.admitted else ("BookingExpired",))):
         if conditions[kind].holds:
@@ -207,7 +215,7 @@ def _heed_bad_news(case: Case, check: str, config: Config, request: Made) -> boo
     return False
 
 
-def _fail(case: Case, check: str, config: Config, message: str) -> None:
+def _fail(case: CheckedWorkload, check: str, config: Config, message: str) -> None:
     if (attempt := attempt_of(case, check)) > config.retries:
         case.say(check, REJECTED, f"Attempt {attempt} was the last. {message}")
     else:

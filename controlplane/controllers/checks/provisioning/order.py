@@ -4,8 +4,8 @@ import copy
 import hashlib
 from functools import cached_property
 
-from cache.model.workload import SetGrant
-from controlplane.controllers.checks.case import Case
+from cache.model.workload import PodSetAssignment
+from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.controllers.checks.provisioning.config import Config
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import owner_reference
@@ -24,11 +24,11 @@ _PARAMETER_PREFIX = "provreq.kueue.x-k8s.io/"
 _LONGEST_NAME = 253
 
 
-def attempt_of(case: Case, check: str) -> int:
+def attempt_of(case: CheckedWorkload, check: str) -> int:
     return case.check(check).integer("retryCount", least=0) + 1
 
 
-def request_name(case: Case, check: str) -> str:
+def request_name(case: CheckedWorkload, check: str) -> str:
     return _limited(f"{case.record.name}-{check}", f"-{attempt_of(case, check)}")
 
 
@@ -39,15 +39,15 @@ def _limited(stem: str, ending: str = "") -> str:
     return stem + ending
 
 
-class Order:
-    def __init__(self, case: Case, check: str, config: Config, facts: Facts) -> None:
-        assert case.workload.grant
+class RequestedCapacity:
+    def __init__(self, case: CheckedWorkload, check: str, config: Config, facts: Facts) -> None:
+        assert case.workload.admission
         self._case, self._config, self._facts = case, config, facts
         self.name = request_name(case, check)
         self.sets = [
-            granted
-            for template, granted in zip(case.workload.templates, case.workload.grant.sets, strict=True)
-            if granted.size
+            assignment
+            for template, assignment in zip(case.workload.templates, case.workload.admission.sets, strict=True)
+            if assignment.size
             and (not config.resources or any(n and name in config.resources for name, n in template.pod.shape.requests))
         ]
 
@@ -65,20 +65,22 @@ class Order:
 
     def template(self, name: str) -> Object:
         """Raises ConflictError."""
-        granted, record = self._merged[name][0], self._case.record
-        template = copy.deepcopy(dict(record.pod_sets[granted.name].child("template").raw))
-        additions.add(template, record, granted, self._facts)
+        assignment, record = self._merged[name][0], self._case.record
+        template = copy.deepcopy(dict(record.pod_sets[assignment.name].child("template").raw))
+        additions.add(template, record, assignment, self._facts)
         _make_valid(additions.made(template, "spec"))
         return self._object(TEMPLATES, "PodTemplate", name) | {"template": template}
 
     @cached_property
-    def _merged(self) -> dict[str, list[SetGrant]]:
+    def _merged(self) -> dict[str, list[PodSetAssignment]]:
         """By the name of their PodTemplate."""
-        groups: dict[str, list[SetGrant]] = {}
-        for granted in self.sets:
-            template = dict(self._case.record.pod_sets[granted.name].child("template").raw)
-            alike = self._config.likeness(template) if self._config.likeness else granted.name
-            groups.setdefault(digest([alike, sorted({stock[0] for stock, _ in granted.each})]), []).append(granted)
+        groups: dict[str, list[PodSetAssignment]] = {}
+        for assignment in self.sets:
+            template = dict(self._case.record.pod_sets[assignment.name].child("template").raw)
+            alike = self._config.likeness(template) if self._config.likeness else assignment.name
+            groups.setdefault(
+                digest([alike, sorted({flavor_resource[0] for flavor_resource, _ in assignment.each})]), []
+            ).append(assignment)
         return {_limited(f"ppt-{self.name}-{group[0].name}"): group for group in groups.values()}
 
     @cached_property

@@ -7,7 +7,7 @@ from cache.model.decision import Rejection
 from cache.model.job import Job, PodSet, Repeated
 from cache.model.queue import Flavor
 from cache.state.cluster import ClusterState
-from controlplane.controllers.checks.case import Case
+from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.planning.flavors import on_nodes
 from controlplane.planning.place import place
 from controlplane.planning.scores import Placement
@@ -15,37 +15,39 @@ from watchers.readers.fields import Fields
 from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
 
 
-def seat(view: ClusterState, case: Case, updates: list[Fields], placement: Placement) -> str:
+def seat(state: ClusterState, case: CheckedWorkload, updates: list[Fields], placement: Placement) -> str:
     """Edits the admission, if all its pods fit under the checks' `updates`. Otherwise it returns why not."""
-    workload, grant = case.workload, case.workload.grant
-    assert grant
-    account = view.queues.accounts.get(grant.queue)
+    workload, admission = case.workload, case.workload.admission
+    assert admission
+    account = state.queues.accounts.get(admission.queue)
     if account is None:
-        return f"{grant.queue} does not exist"
-    if any(each.nodes for each in grant.sets):
+        return f"{admission.queue} does not exist"
+    if any(each.nodes for each in admission.sets):
         return ""
     chosen: dict[int, tuple[Flavor, ...]] = {}
-    for index, granted in enumerate(grant.sets):
-        flavors = filter(None, map(view.queues.flavors.get, sorted({stock[0] for stock, _ in granted.each})))
-        selectors = (each.child("nodeSelector").labels() for each in updates if each.text("name") == granted.name)
+    for index, assignment in enumerate(admission.sets):
+        flavors = filter(
+            None, map(state.queues.flavors.get, sorted({flavor_resource[0] for flavor_resource, _ in assignment.each}))
+        )
+        selectors = (each.child("nodeSelector").labels() for each in updates if each.text("name") == assignment.name)
         chosen[index] = (*(flavor._replace(autoscaled=False) for flavor in flavors), *map(_as_flavor, selectors))
     sets = tuple(PodSet(each.pod.shape, each.pod.matches, Repeated(each.pod, each.size)) for each in workload.templates)
-    whole = Job(workload.uid, grant.queue, workload.priority, workload.created, 0, sets, workload=workload)
-    if (job := on_nodes(whole, account.queue, [each.size for each in grant.sets], chosen)) is None:
+    whole = Job(workload.uid, admission.queue, workload.priority, workload.created, 0, sets, workload=workload)
+    if (job := on_nodes(whole, account.queue, [each.size for each in admission.sets], chosen)) is None:
         return ""
-    plan = place(view, job, placement)
+    plan = place(state, job, placement)
     if isinstance(plan, Rejection):
         return plan.message
     seats = {template.pod.uid: Counter[str]() for template in workload.templates}
-    for assignment in plan.assignments:
-        seats[assignment.pod.uid][assignment.node] += 1
-    placed = (each._replace(nodes=tuple(on.items())) for each, on in zip(grant.sets, seats.values(), strict=True))
+    for stored in plan.assignments:
+        seats[stored.pod.uid][stored.node] += 1
+    placed = (each._replace(nodes=tuple(on.items())) for each, on in zip(admission.sets, seats.values(), strict=True))
 
     def hostname(name: str) -> str | None:
-        node = view.nodes.get(name)
+        node = state.nodes.get(name)
         return node.labels.get(HOSTNAME_LEVEL) if node else None
 
-    case.record.raw_status["admission"] = admission_of(grant._replace(sets=tuple(placed)), hostname)
+    case.record.raw_status["admission"] = admission_of(admission._replace(sets=tuple(placed)), hostname)
     return ""
 
 

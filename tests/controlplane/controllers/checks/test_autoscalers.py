@@ -12,7 +12,7 @@ from watchers.api.kinds import DEFINITIONS
 
 async def comes_to(side, present):
     async def agrees():
-        return side.feed.synced and side.context.view.queues.autoscaler == present
+        return side.feed.synced and side.context.state.queues.autoscaler == present
 
     await eventually(agrees, f"an autoscaler is present: {present}")
 

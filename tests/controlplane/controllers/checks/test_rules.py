@@ -2,13 +2,13 @@
 
 import pytest
 
-from cache.model.workload import Grant, SetGrant
-from controlplane.controllers.checks.case import Case
-from controlplane.controllers.checks.multicluster.copies import Origin, at_rest, mirrored
+from cache.model.workload import Admission, PodSetAssignment
+from controlplane.controllers.checks.case import CheckedWorkload
+from controlplane.controllers.checks.multicluster.copies import ManagerOrigin, at_rest, mirrored
 from controlplane.controllers.checks.multicluster.nomination import nominate
-from controlplane.controllers.checks.multicluster.worker import Link, Source, Worker, read_source
+from controlplane.controllers.checks.multicluster.worker import Link, Worker, WorkerSource, read_source
 from controlplane.controllers.checks.provisioning.config import read_config
-from controlplane.controllers.checks.provisioning.order import Order
+from controlplane.controllers.checks.provisioning.order import RequestedCapacity
 from controlplane.controllers.workloads.record import Record
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.runtime.settings import Settings
@@ -19,7 +19,7 @@ from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import KINDS, kind_of
 from watchers.workloads.operator_labels import labelled_template
-from watchers.workloads.podsets import PodSet
+from watchers.workloads.podsets import WorkloadPodSet
 from watchers.workloads.workload import read_workload
 
 JOB, BEGAN = kind_of("batch/v1", "Job"), 1_800_000_000
@@ -32,8 +32,10 @@ def case_of(name="w", sets=None, size=2, after=0, wake_at=None, **status):
     obj["metadata"] |= {"uid": "u", "resourceVersion": "1"}
     obj["status"] = {"conditions": [reserved], **status}
     workload = read_workload(obj, (), BEGAN)
-    workload.grant = Grant("ClusterQueue/q", tuple(SetGrant(each["name"], size, ()) for each in pod_sets))
-    return Case(Record(obj, BEGAN + after), workload, {}, wake_at)
+    workload.admission = Admission(
+        "ClusterQueue/q", tuple(PodSetAssignment(each["name"], size, ()) for each in pod_sets)
+    )
+    return CheckedWorkload(Record(obj, BEGAN + after), workload, {}, wake_at)
 
 
 def config(**spec):
@@ -47,16 +49,16 @@ def test_the_pause_doubles_up_to_its_limit():
 def test_long_names_fit_and_differ():
     names = ["a" * 241 + "." + "b" * 10 + end for end in "xy"]
     retried = {"admissionChecks": [{"name": "check", "retryCount": 11}]}
-    orders = [Order(case_of(name, **retried), "check", config(), None) for name in names]
+    orders = [RequestedCapacity(case_of(name, **retried), "check", config(), None) for name in names]
     made = [name for each in orders for name in (each.name, *each.template_names)]
     assert len(set(made)) == 4 and max(map(len, made)) <= 253 and not any(".-" in name for name in made)
     assert orders[0].name.endswith("-12")
 
 
 def test_roles_with_one_template_merge_despite_their_operators_labels():
-    roles = [PodSet(name, template(), 2) for name in ("master", "worker")]
+    roles = [WorkloadPodSet(name, template(), 2) for name in ("master", "worker")]
     sets = [{"name": each.name, "count": 2, "template": labelled_template("PyTorchJob", "j", each)} for each in roles]
-    order = Order(case_of(sets=sets), "check", config(podSetMergePolicy="IdenticalPodTemplates"), None)
+    order = RequestedCapacity(case_of(sets=sets), "check", config(podSetMergePolicy="IdenticalPodTemplates"), None)
     assert order.request()["spec"]["podSets"] == [{"podTemplateRef": {"name": "ppt-w-check-1-master"}, "count": 4}]
 
 
@@ -71,21 +73,21 @@ def test_incremental_dispatch_adds_three_usable_workers_at_a_time():
 
 def test_a_worker_is_asked_for_no_more_than_has_quota_here():
     case = case_of(sets=[{"name": "main", "count": 8, "minCount": 2, "template": template()}], size=5)
-    assert Origin("hub", "m").workload(case, "east")["spec"]["podSets"][0]["count"] == 5
+    assert ManagerOrigin("hub", "m").workload(case, "east")["spec"]["podSets"][0]["count"] == 5
 
 
 def test_only_a_managers_own_objects_are_its_to_remove():
     local = o.manifest("batch/v1", "Job", "job", "team", managedBy=kueue_keys.MULTIKUEUE, template=template())
-    sent = Origin("hub", "m").job(JOB, local, case_of(), "east")
-    assert [Origin(*each).workload_of(JOB.api, sent) for each in (("hub", "m"), ("hub", "n"), ("x", "m"))] == [
+    sent = ManagerOrigin("hub", "m").job(JOB, local, case_of(), "east")
+    assert [ManagerOrigin(*each).workload_of(JOB.api, sent) for each in (("hub", "m"), ("hub", "n"), ("x", "m"))] == [
         "w",
         "",
         "",
     ]
     del sent["metadata"]["annotations"]
-    assert Origin("hub", "n").workload_of(JOB.api, sent) == "w", "what Kueue sent is taken over"
+    assert ManagerOrigin("hub", "n").workload_of(JOB.api, sent) == "w", "what Kueue sent is taken over"
     sent["metadata"]["ownerReferences"] = [{"uid": "its maker", "controller": True}]
-    assert not Origin("hub", "m").workload_of(JOB.api, sent)
+    assert not ManagerOrigin("hub", "m").workload_of(JOB.api, sent)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.managed_by], ids=lambda kind: kind.name)
@@ -115,5 +117,5 @@ def test_a_source_other_than_a_secret_is_refused(spec, field):
 
 async def test_a_worker_stays_lost_since_before_a_restart_only_if_it_still_fails():
     link = Link(None, None, None, None, lambda: None)
-    assert Worker(link, Source(problem="still bad"), 100).lost_since(JOB.api) == 100
-    assert Worker(link, Source("yet-to-be-tried"), 100).lost_since(JOB.api) is None
+    assert Worker(link, WorkerSource(problem="still bad"), 100).lost_since(JOB.api) == 100
+    assert Worker(link, WorkerSource("yet-to-be-tried"), 100).lost_since(JOB.api) is None

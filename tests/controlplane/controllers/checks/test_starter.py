@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from controlplane.controllers.checks.starter import Checks
-from controlplane.controllers.queues.controller import Queues
-from controlplane.controllers.workloads.controller import Workloads
+from controlplane.controllers.queues.controller import QueueController
+from controlplane.controllers.workloads.controller import WorkloadController
 from tests.e2e.cluster import Cluster, Tenant, eventually
 from tests.support.queued import Team
 from tests.support.side import Side
@@ -17,7 +17,7 @@ from watchers.readers import kueue_keys
 class Controllers:
     def __init__(self, context):
         self.checks = Checks(context)
-        self.queues, self.workloads = Queues(context), Workloads(context)
+        self.queues, self.workloads = QueueController(context), WorkloadController(context)
 
     async def run(self):
         await self.checks.run(self.workloads.share())

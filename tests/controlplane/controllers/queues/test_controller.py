@@ -12,7 +12,7 @@ from cache.model.queue import NO_FLAVOR
 from cache.state.cache import ClusterCache
 from cache.state.quota.queues import Charge
 from controlplane.controllers.context import Context
-from controlplane.controllers.queues.controller import Queues
+from controlplane.controllers.queues.controller import QueueController
 from controlplane.controllers.queues.stored import quantity
 from controlplane.kube.writers.outbox import Outbox
 from controlplane.runtime.settings import Settings
@@ -44,10 +44,10 @@ class World:
         self.objects, self.sinks = {}, defaultdict(list)
         self.writes, self.events, self.notes, self.version = [], [], [], 0
         self.owner, self.away, self.pruned = True, False, ()
-        self.view, outbox = ClusterCache(), Outbox(binds_queued=bool)
+        self.state, outbox = ClusterCache(), Outbox(binds_queued=bool)
         self.context = Context(
             api=self,
-            view=self.view,
+            state=self.state,
             settings=Settings(namespace="rouse"),
             rng=Random(0),
             follow=self.follow,
@@ -58,7 +58,7 @@ class World:
             may_write=lambda: True,
             reason=lambda _: None,
         )
-        self.parts = Queues(self.context), outbox
+        self.parts = QueueController(self.context), outbox
 
     def follow(self, kind, sink, query=None, **_):
         self.sinks[(kind, query["fieldSelector"]) if query else kind].append(sink)
@@ -81,7 +81,7 @@ class World:
 
     def use(self, queue, cpus):
         name = f"Queue/{queue['metadata']['name']}"
-        self.view.queues.put_charge(name, Charge(name, "team", 0, (((NO_FLAVOR, "cpu"), 1000 * cpus),)))
+        self.state.queues.put_charge(name, Charge(name, "team", 0, (((NO_FLAVOR, "cpu"), 1000 * cpus),)))
 
     async def call(self, method, path, body, content_type):
         await asyncio.sleep(0.01)
@@ -223,10 +223,10 @@ async def test_a_rival_whose_lease_lapses_is_taken_over_from(world):
     leases.reached(1)
     world.put(theirs := o.cluster_queue(), other := o.queue("other"))
     await asyncio.sleep(15)
-    assert world.view.workloads.paused
+    assert world.state.workloads.paused
     assert (world.status(theirs), world.status(other)["state"]) == ({}, "Open")
     await asyncio.sleep(7)
-    assert not world.view.workloads.paused
+    assert not world.state.workloads.paused
     assert world.status(theirs)["conditions"][0]["reason"] == "FlavorNotFound"
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from cache.model.reservation import assume
-from cache.model.workload import Grant, SetGrant, Subject
-from controlplane.controllers.queues.controller import Queues
-from controlplane.controllers.workloads.controller import Workloads
+from cache.model.workload import Admission, PodSetAssignment, Subject
+from controlplane.controllers.queues.controller import QueueController
+from controlplane.controllers.workloads.controller import WorkloadController
 from tests.e2e.cluster import Cluster, Tenant, eventually
 from tests.support.queued import Team
 from tests.support.side import Side
@@ -17,8 +17,11 @@ from tests.support.side import Side
 
 class Controllers:
     def __init__(self, context):
-        self.reasons, self.view = {}, context.view
-        self.queues, self.workloads = Queues(context), Workloads(replace(context, reason=self.reasons.get))
+        self.reasons, self.state = {}, context.state
+        self.queues, self.workloads = (
+            QueueController(context),
+            WorkloadController(replace(context, reason=self.reasons.get)),
+        )
 
     async def run(self):
         await asyncio.gather(self.queues.run(), self.workloads.run())
@@ -27,7 +30,7 @@ class Controllers:
 class Planned(Team):
     def __init__(self, tenant, side):
         super().__init__(tenant)
-        self.side, self.view = side, side.context.view
+        self.side, self.state = side, side.context.state
         self.controller, self.reasons = side.controller.workloads, side.controller.reasons
 
     async def claim(self, workload, size=None):
@@ -35,34 +38,40 @@ class Planned(Team):
 
         async def pending():
             version = int((await self.read(workload))["metadata"]["resourceVersion"])
-            self.view.advance(self.view.now)
-            known = self.view.workloads.by_uid.get(uid)
-            return known and known.pending and known.version == version and queue in self.view.queues.accounts and known
+            self.state.advance(self.state.now)
+            known = self.state.workloads.by_uid.get(uid)
+            return (
+                known and known.pending and known.version == version and queue in self.state.queues.accounts and known
+            )
 
         known = await eventually(pending, "the Workload is pending")
         sets = tuple(
-            SetGrant(each.name, size or each.size, (((self.name, "cpu"), dict(each.pod.shape.requests)["cpu"]),))
+            PodSetAssignment(
+                each.name, size or each.size, (((self.name, "cpu"), dict(each.pod.shape.requests)["cpu"]),)
+            )
             for each in known.templates
         )
-        grant = Grant(queue, sets)
-        return assume(uid, self.name, known.name, known.version, "", (), "test", subject=Subject.WORKLOAD, grant=grant)
+        admission = Admission(queue, sets)
+        return assume(
+            uid, self.name, known.name, known.version, "", (), "test", subject=Subject.WORKLOAD, admission=admission
+        )
 
-    async def grant(self, workload, size=None):
-        async def granted():
+    async def admission(self, workload, size=None):
+        async def assignment():
             claim = await self.claim(workload, size)
             await self.controller.admit(claim)
-            return self.view.workloads.by_uid[claim.uid].grant and claim.uid
+            return self.state.workloads.by_uid[claim.uid].admission and claim.uid
 
-        return await eventually(granted, "the Workload has quota")
+        return await eventually(assignment, "the Workload has quota")
 
     async def start(self, job, size=None):
         await self.create(job)
-        await self.grant(workload := await self.workload_of(job), size)
+        await self.admission(workload := await self.workload_of(job), size)
         await self.runs(job)
         return workload
 
     def charged(self, workload):
-        charge = self.view.queues.charges.get(workload["metadata"]["uid"])
+        charge = self.state.queues.charges.get(workload["metadata"]["uid"])
         return sum(amount for _, amount in charge.demand) // 1000 if charge else 0
 
 

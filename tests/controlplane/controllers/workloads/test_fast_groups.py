@@ -13,7 +13,7 @@ async def running_set(team, replicas, **spec):
     stateful = team.replicated("StatefulSet", "db", replicas)
     stateful["spec"] |= {"podManagementPolicy": "Parallel", **spec}
     await team.create(stateful)
-    await team.grant(workload := await team.workload_of(stateful))
+    await team.admission(workload := await team.workload_of(stateful))
     await team.pods(replicas, ungated)
     return stateful, workload
 
@@ -23,7 +23,7 @@ async def test_a_smaller_pod_starts_on_the_grant_and_a_larger_one_waits(team):
         return team.pod(name, template(cpu), ("group", 3), annotations={kueue_keys.GROUP_FAST_ANNOTATION: "true"})
 
     await team.create(driver := member("driver", "2"))
-    await team.grant(workload := await team.workload_of(driver))
+    await team.admission(workload := await team.workload_of(driver))
     await team.until(driver, ungated, "is ungated")
     await team.create(small := member("small", "1"), large := member("large", "3"))
     await team.until(small, ungated, "is ungated")
@@ -55,7 +55,7 @@ async def test_a_scaled_down_set_gives_quota_back_and_is_requeued_to_grow(team):
 
 async def test_a_pod_that_joins_a_finished_group_is_told(team):
     await team.create(first := team.pod("first", group=("group", 1)))
-    await team.grant(workload := await team.workload_of(first))
+    await team.admission(workload := await team.workload_of(first))
     await team.until(first, ungated, "is ungated")
     await team.patch(first, {"status": {"phase": "Succeeded"}}, "status")
     await team.shows(workload, Finished=(True, "Succeeded"))

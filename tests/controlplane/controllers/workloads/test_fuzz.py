@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from cache.model.workload import Grant, SetGrant
+from cache.model.workload import Admission, PodSetAssignment
 from cache.state.cache import ClusterCache
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.additions import made
-from controlplane.controllers.workloads.decider import Decision
+from controlplane.controllers.workloads.decider import Assessment
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.record import Record
@@ -33,21 +33,21 @@ class World:
     """One job, whose every write succeeds."""
 
     def __init__(self, kind, job):
-        self.kind, self.job, self.view, self.complaints = kind, job, ClusterCache(), []
-        self.inventory, self.facts = Inventory(lambda _: None), Facts(self.view.queues)
+        self.kind, self.job, self.state, self.complaints = kind, job, ClusterCache(), []
+        self.inventory, self.facts = Inventory(lambda _: None), Facts(self.state.queues)
         self.facts.runtimes["n", "runtime"] = jobs.runtime("n", POD)
-        self.context = SimpleNamespace(view=self.view, settings=Settings(), owns=bool, reason=lambda _: None)
+        self.context = SimpleNamespace(state=self.state, settings=Settings(), owns=bool, reason=lambda _: None)
         self.inventory.put_member(kind, "job", job)
 
     def store(self, workload):
         workload["metadata"] |= {"uid": "w", "resourceVersion": "1"}
         self.inventory.put_workload("w", workload)
-        self.view.put_workload(read_workload(workload, (), 0))
+        self.state.put_workload(read_workload(workload, (), 0))
 
     def settle(self):
         desk = Desk(self.facts, 100, lambda _: None, self.complaints.append)
         for _ in range(8):
-            if not (step := Decision(self.inventory.every_key()[0], self.inventory, desk, self.context).step()):
+            if not (step := Assessment(self.inventory.every_key()[0], self.inventory, desk, self.context).step()):
                 return
             [write] = step.writes
             assert write.method != "DELETE"
@@ -83,14 +83,14 @@ def test_a_mangled_job_is_refused_or_lives_its_life(kind):
         job["metadata"]["labels"] = {kueue_keys.QUEUE_LABEL: "lq"}
         world = World(kind, job)
         world.settle()
-        if not (workload := world.view.workloads.by_uid.get("w")):
+        if not (workload := world.state.workloads.by_uid.get("w")):
             assert world.complaints[0].note.startswith(f"{kind.name} 'job': ")
         elif not workload.problem:
             lives += 1
-            sets = tuple(SetGrant(each.name, each.size, ()) for each in workload.templates)
-            world.edit(transitions.reserve, admission_of(Grant("ClusterQueue/q", sets)), [])
+            sets = tuple(PodSetAssignment(each.name, each.size, ()) for each in workload.templates)
+            world.edit(transitions.reserve, admission_of(Admission("ClusterQueue/q", sets)), [])
             assert kueue_keys.ADDITIONS_ANNOTATION in world.job["metadata"]["annotations"]
-            assert not world.view.workloads.by_uid["w"].evicted_at
+            assert not world.state.workloads.by_uid["w"].evicted_at
             world.edit(transitions.evict, "Preempted", "")
             assert made(world.job, *kind.suspend[:-1])["suspend"]
     assert lives > 10

@@ -3,7 +3,7 @@
 import asyncio
 
 from cache.model.decision import Cause, Reason, Rejection
-from cache.model.reservation import Ground
+from cache.model.reservation import PreemptionReason
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
 from tests.support.queued import condition, reference, template
@@ -23,8 +23,8 @@ async def test_a_preempted_job_is_restored_and_runs_again(team):
     job = team.job(pods=2, pod=template(nodeSelector={"own": "x"}, tolerations=[{"key": "own", "value": "x"}]))
     await team.create(job)
     written, workload = await team.read(job), await team.workload_of(job)
-    await eventually(lambda: (f := team.view.queues.flavors.get(team.name)) and f.tolerations, "the flavor is read")
-    uid = await team.grant(workload)
+    await eventually(lambda: (f := team.state.queues.flavors.get(team.name)) and f.tolerations, "the flavor is read")
+    uid = await team.admission(workload)
     started = await team.runs(job)
     assert pod_spec(started)["nodeSelector"] == {"own": "x", "pool": team.name}
     assert pod_spec(started)["tolerations"][1:] == [SPOT]
@@ -33,7 +33,9 @@ async def test_a_preempted_job_is_restored_and_runs_again(team):
         assert pod["metadata"]["labels"][kueue_keys.SEAT_LABEL] == "main"
     assert team.charged(workload) == 2
 
-    await asyncio.gather(*(team.controller.evict(uid, Ground.RECLAIM, "Its lender wants it") for _ in range(2)))
+    await asyncio.gather(
+        *(team.controller.evict(uid, PreemptionReason.RECLAIM, "Its lender wants it") for _ in range(2))
+    )
     released = await team.shows(workload, Preempted=(True, "InCohortReclamation"), **RELEASED)
     assert [each["count"] for each in released["status"]["schedulingStats"]["evictions"]] == [1]
     assert all("deletionTimestamp" in pod["metadata"] for pod in await team.tenant.pods())
@@ -41,7 +43,7 @@ async def test_a_preempted_job_is_restored_and_runs_again(team):
     assert team.charged(workload) == 0
     assert await team.events(job, "Stopped") == ["Its lender wants it"]
 
-    await team.grant(workload)
+    await team.admission(workload)
     assert (await team.runs(job))["spec"] == started["spec"]
     await team.shows(workload, Evicted=(False, "QuotaReserved"))
     await team.delete(job)
@@ -60,16 +62,16 @@ async def test_a_claim_is_fenced(team):
 
     outdated = await team.claim(bare)
     assert aborted.version < again.version < outdated.version
-    team.view.reservations.put(outdated)
+    team.state.reservations.put(outdated)
     await asyncio.gather(team.patch(bare, {"spec": {"priority": 5}}), asyncio.sleep(0))
     await team.controller.admit(outdated)
     assert "admission" not in (await team.read(bare))["status"]
-    assert not team.view.reservations.assumed_for(outdated.uid)
+    assert not team.state.reservations.assumed_for(outdated.uid)
 
-    team.view.reservations.put(lost := await team.claim(bare))
+    team.state.reservations.put(lost := await team.claim(bare))
     await team.delete(bare)
     await team.controller.admit(lost)
-    assert not team.view.reservations.assumed_for(lost.uid) and lost.uid not in team.view.workloads.by_uid
+    assert not team.state.reservations.assumed_for(lost.uid) and lost.uid not in team.state.workloads.by_uid
 
 
 async def test_partial_admission_is_undone(team):
@@ -80,7 +82,7 @@ async def test_partial_admission_is_undone(team):
     await team.pods(3)
     spec = (await team.read(job))["spec"]
     assert (spec["parallelism"], spec["completions"], team.charged(workload)) == (3, 3, 3)
-    await team.controller.evict(workload["metadata"]["uid"], Ground.PRIORITY, "")
+    await team.controller.evict(workload["metadata"]["uid"], PreemptionReason.PRIORITY, "")
     spec = (await team.rests(job))["spec"]
     assert (spec["parallelism"], spec["completions"]) == (6, 6)
 
@@ -98,12 +100,12 @@ async def test_an_edit_changes_the_workload_and_requeues_a_running_job(team):
     workload = await team.workload_of(job)
     await team.patch(job, {"spec": {"parallelism": 2}})
     await team.until(workload, lambda w: w["spec"]["podSets"][0]["count"] == 2, "follows the job")
-    await team.grant(workload)
+    await team.admission(workload)
     await team.runs(job)
     await team.patch(job, {"spec": {"parallelism": 4}})
     await team.shows(workload, Evicted=(True, "OutOfSync"), **RELEASED)
     await team.until(workload, lambda w: w["spec"]["podSets"][0]["count"] == 4, "follows the job")
-    await team.grant(workload)
+    await team.admission(workload)
     await team.runs(job)
     await team.patch(job, {"metadata": {"labels": {kueue_keys.QUEUE_LABEL: None}}})
     await team.workloads(0)
@@ -114,7 +116,7 @@ async def test_a_job_without_admission_is_stopped(team):
     await team.create(
         job := team.job(spec={"suspend": False}), free := team.job("free", labels={kueue_keys.QUEUE_LABEL: ""})
     )
-    await team.grant(first := await team.workload_of(job))
+    await team.admission(first := await team.workload_of(job))
     await team.runs(job)
     await team.delete(first)
     await team.rests(job)
@@ -129,7 +131,7 @@ async def test_deactivation(team):
     await team.patch(workload, {"spec": {"active": False}})
     await team.shows(workload, Evicted=(True, "Deactivated"), Requeued=(False, "Deactivated"), **RELEASED)
     await team.rests(job)
-    assert not team.view.workloads.by_uid[workload["metadata"]["uid"]].pending
+    assert not team.state.workloads.by_uid[workload["metadata"]["uid"]].pending
     await team.patch(workload, {"spec": {"active": True}})
     await team.shows(workload, Requeued=(True, "Reactivated"))
     await team.claim(workload)
@@ -156,10 +158,10 @@ async def test_admission_checks(team):
     await team.patch(
         team.cluster_queue, {"spec": {"admissionChecksStrategy": {"admissionChecks": [{"name": team.name}]}}}
     )
-    accounts = lambda: team.view.queues.accounts.get(f"ClusterQueue/{team.name}")  # noqa: E731
+    accounts = lambda: team.state.queues.accounts.get(f"ClusterQueue/{team.name}")  # noqa: E731
     await eventually(lambda: accounts() and accounts().queue.checks and not accounts().problem, "the check is read")
     await team.create(job := team.job())
-    await team.grant(workload := await team.workload_of(job))
+    await team.admission(workload := await team.workload_of(job))
     assert condition(await team.read(workload), "Admitted") is None
 
     await answer("Retry", requeueAfterSeconds=1)
@@ -167,7 +169,7 @@ async def test_admission_checks(team):
     assert [(each["state"], each["retryCount"]) for each in seen["status"]["admissionChecks"]] == [("Pending", 1)]
     assert (await team.read(job))["spec"]["suspend"]
 
-    await team.grant(workload)
+    await team.admission(workload)
     await answer("Ready", podSetUpdates=[{"name": "main", "nodeSelector": {"booked": "yes"}}])
     assert pod_spec(await team.runs(job))["nodeSelector"] == {"pool": team.name, "booked": "yes"}
 
@@ -179,7 +181,7 @@ async def test_admission_checks(team):
 
 async def test_a_selector_that_contradicts_the_flavor_fails_the_start(team):
     await team.create(job := team.job(pod=template(nodeSelector={"pool": "other"})))
-    await team.grant(workload := await team.workload_of(job))
+    await team.admission(workload := await team.workload_of(job))
     await team.shows(workload, Finished=(True, "FailedToStart"))
     assert "nodeSelector 'pool'" in (await team.events(job, "FailedToStart"))[0]
     await team.patch(job, {"spec": {"template": {"spec": {"nodeSelector": None}}}})
@@ -196,7 +198,7 @@ async def test_priority_follows_its_class(team):
     workload = await team.workload_of(job)
     await has(7)
     await team.patch(workload, {"spec": {"priority": 8}})
-    await team.grant(workload)
+    await team.admission(workload)
     await team.runs(job)
     await has(8)
     await team.patch(high, {"value": 9})
@@ -248,7 +250,7 @@ async def test_workloads_without_a_job_of_ours(team):
         bare := team.workload(), foreign := team.workload("x", metadata={"ownerReferences": [reference(owner)]})
     )
     for each in (foreign, bare):
-        await team.controller.evict(await team.grant(each), Ground.PRIORITY, "")
+        await team.controller.evict(await team.admission(each), PreemptionReason.PRIORITY, "")
     await team.shows(bare, **RELEASED)
     kept = await team.shows(foreign, Evicted=(True, "Preempted"))
     assert team.charged(kept) == 1, "its own controller gives the quota up, once its pods have gone"
@@ -262,7 +264,7 @@ async def test_a_prebuilt_workload_is_taken_and_must_match(team):
     assert "there is no prebuilt Workload 'fits'" in (await team.events(jobs[0], "CannotQueue"))[0]
     await team.create(fits := team.workload("fits", 2), big := team.workload("big", 2))
     await team.workload_of(jobs[0])
-    await team.grant(fits)
+    await team.admission(fits)
     await team.runs(jobs[0])
     await team.shows(big, Finished=(True, "OutOfSync"))
     await team.create(
@@ -281,7 +283,7 @@ async def test_a_job_that_kueue_started_is_taken_over(team):
     team.side.reshard()
     await team.start(team.job("later"))
     assert not (await team.read(job))["spec"]["suspend"]
-    await team.controller.evict(workload["metadata"]["uid"], Ground.PRIORITY, "")
+    await team.controller.evict(workload["metadata"]["uid"], PreemptionReason.PRIORITY, "")
     assert "nodeSelector" not in pod_spec(await team.rests(job))
     await team.delete(job)
     await team.workloads(1)
@@ -304,7 +306,7 @@ async def test_requests_get_the_namespace_s_defaults(team):
     workload = await team.workload_of(job)
     limits = [{"type": "Container", "defaultRequest": {"cpu": "3"}}]
     await team.create(team.tenant.object("v1", "LimitRange", "defaults", spec={"limits": limits}))
-    known = team.view.workloads.by_uid
+    known = team.state.workloads.by_uid
     uid = workload["metadata"]["uid"]
     await eventually(lambda: ("cpu", 3000) in known[uid].templates[0].pod.shape.requests, "the default counts")
 

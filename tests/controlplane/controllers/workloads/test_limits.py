@@ -22,7 +22,7 @@ async def never_ready(team):
     workload = await team.start(job := team.job("stuck"))
     seen = await team.shows(workload, Evicted=(True, "PodsReadyTimeout"), Requeued=(True, "BackoffFinished"))
     assert seen["status"]["requeueState"] == {"count": 1}
-    await team.grant(workload)
+    await team.admission(workload)
     seen = await team.shows(workload, Evicted=(True, "DeactivatedDueToRequeuingLimitExceeded"))
     assert seen["spec"]["active"] is False
     await team.rests(job)
@@ -34,9 +34,9 @@ async def test_the_execution_limit_and_the_wait_for_ready_pods(team):
 
 async def test_held_nodes_expire_when_no_pod_comes(team, monkeypatch):
     await team.create(bare := team.workload())
-    uid = await team.grant(bare)
-    team.view.advance(time.time())
-    monkeypatch.setattr(team.view.workloads.tenures[uid], "expired", True)
+    uid = await team.admission(bare)
+    team.state.advance(time.time())
+    monkeypatch.setattr(team.state.workloads.admitted[uid], "expired", True)
     team.controller.note([uid])
     seen = await team.shows(bare, Evicted=(True, "PodsReadyTimeout"), QuotaReserved=(False, "Pending"))
     assert seen["status"]["requeueState"]["count"] == 1

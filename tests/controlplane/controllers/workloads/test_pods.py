@@ -1,6 +1,6 @@
 """Gated pods, alone and in groups."""
 
-from cache.model.reservation import Ground
+from cache.model.reservation import PreemptionReason
 from tests.e2e.cluster import eventually
 from tests.support.queued import template, ungated
 from watchers.readers import kueue_keys
@@ -13,10 +13,10 @@ async def end(team, pod, phase):
 async def test_an_evicted_pod_is_deleted_and_others_are_left_alone(team):
     plain = team.queued("v1", "Pod", "plain", template()["spec"])
     await team.create(plain, pod := team.pod())
-    uid = await team.grant(await team.workload_of(pod))
+    uid = await team.admission(await team.workload_of(pod))
     started = await team.until(pod, ungated, "is ungated")
     assert started["spec"]["nodeSelector"] == {"pool": team.name}
-    await team.controller.evict(uid, Ground.PRIORITY, "A better job came")
+    await team.controller.evict(uid, PreemptionReason.PRIORITY, "A better job came")
     await team.workloads(0)
     assert [each["metadata"]["name"] for each in await team.pods(1)] == ["plain"]
     assert await team.events(pod, "Stopped") == ["A better job came"]
@@ -32,7 +32,7 @@ async def test_a_group_forms_replaces_and_finishes(team):
     await team.create(second := member("second"))
     workload = await team.workload_of(lead)
     assert sorted(each["count"] for each in workload["spec"]["podSets"]) == [1, 2]
-    await team.grant(workload)
+    await team.admission(workload)
     await team.pods(3, ungated)
 
     await team.create(extra := member("extra"), odd := member("odd", "3"))
@@ -53,7 +53,7 @@ async def test_a_group_forms_replaces_and_finishes(team):
 async def test_a_group_that_may_not_be_retried_fails(team):
     notes = {kueue_keys.GROUP_RETRIABLE_ANNOTATION: "false"}
     await team.create(*(pods := [team.pod(f"p{i}", group=("group", 2), annotations=notes) for i in range(2)]))
-    await team.grant(workload := await team.workload_of(pods[0]))
+    await team.admission(workload := await team.workload_of(pods[0]))
     await team.pods(2, ungated)
     await end(team, pods[0], "Failed")
     await end(team, pods[1], "Succeeded")
@@ -76,11 +76,11 @@ async def test_a_stateful_set_keeps_its_workload_and_is_requeued_when_it_needs_m
     await team.create(stateful)
     workload = await team.workload_of(stateful)
     assert size(workload) == (2, "1")
-    uid = await team.grant(workload)
+    uid = await team.admission(workload)
     await team.pods(2, ungated)
-    await team.controller.evict(uid, Ground.PRIORITY, "")
+    await team.controller.evict(uid, PreemptionReason.PRIORITY, "")
     await team.pods(2, lambda pod: not ungated(pod))
-    assert await team.grant(workload) == uid
+    assert await team.admission(workload) == uid
     [pod, _] = await team.pods(2, ungated)
 
     bigger = {"spec": {"containers": template("2")["spec"]["containers"]}}
@@ -94,7 +94,7 @@ async def test_a_stateful_set_keeps_its_workload_and_is_requeued_when_it_needs_m
 
 async def test_a_replacement_keeps_the_workload_alive_while_the_group_is_short(team):
     await team.create(*(pods := [team.pod(f"p{i}", group=("group", 2)) for i in range(2)]))
-    uid = await team.grant(await team.workload_of(pods[0]))
+    uid = await team.admission(await team.workload_of(pods[0]))
     await team.pods(2, ungated)
     for pod in pods:
         await end(team, pod, "Failed")

@@ -14,7 +14,9 @@ def _one_look(monkeypatch):
 
 async def ready(bench):
     return [
-        claim.name for claim in bench.view.reservations.assumed.values() if await cards.prepare(None, bench.view, claim)
+        claim.name
+        for claim in bench.state.reservations.assumed.values()
+        if await cards.prepare(None, bench.state, claim)
     ]
 
 

@@ -47,7 +47,7 @@ def test_more_members_share_it_than_a_claim_can_have_consumers():
     nodes = [node(name, 100) for name in "abc"]
     bench = DeviceBench(nodes, published(None, 1, allNodes=True), group(260, **SHARED), sharers(260))
     bench.apply(generated(bench))
-    assert len({each.shape for each in bench.view.pods.values()}) == 1
+    assert len({each.shape for each in bench.state.pods.values()}) == 1
     assert (len(bench.run()), bench.status("c")["reservedFor"]) == (260, for_group(bench))
 
 
@@ -81,7 +81,7 @@ def test_it_outlives_a_restart_and_the_members_and_goes_with_the_group(order):
     assert (bench.run(), bench.evicted) == ({}, [])
     assert (bench.delete("g-0", "g-1", "g-2").sweep().run(), bench.status("c")) == ({}, status)
     assert bench.delete("g", kind=BETA).run() == {"p": "a"}
-    devices = bench.delete("p").delete("c", "mine", kind="ResourceClaim").view.devices
+    devices = bench.delete("p").delete("c", "mine", kind="ResourceClaim").state.devices
     assert not (devices.groups or devices.claims or devices.waiting or devices.usage.holders)
 
 

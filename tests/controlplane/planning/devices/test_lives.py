@@ -76,7 +76,7 @@ def test_pods_of_one_template_share_a_verdict_that_only_helpful_events_disturb()
     bench.delete(*(f"p{i}" for i in range(50)))
     for claim in bench.all("ResourceClaim"):
         bench.delete(claim["metadata"]["name"], kind="ResourceClaim")
-    devices = bench.view.devices
+    devices = bench.state.devices
     assert not (devices.claims or devices.waiting or devices.awaited or devices.usage.holders or devices.seats)
 
 

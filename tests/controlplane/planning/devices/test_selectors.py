@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from controlplane.planning.devices.selector import Allowance, Selector, SelectorError
+from controlplane.planning.devices.selector import Selector, SelectorError, TimeAllowance
 from tests.support.bench_devices import DRIVER, DeviceBench, device, naming, published, request, resource_claim
 from tests.support.bench_objects import node, pod
 from watchers.readers.devices.slices import read_slice
@@ -13,8 +13,8 @@ CARD = device("d", "40Gi", model="A100", numa=1, fast=True, cuda={"version": "12
 TEN = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]"
 
 
-def verdict(text):
-    selector, allowance = Selector(text), Allowance(10**9)
+def decision(text):
+    selector, allowance = Selector(text), TimeAllowance(10**9)
     selector.check(allowance)
     return selector.accepts(read_slice(published("a", CARD)).devices[0], allowance)
 
@@ -48,7 +48,7 @@ def verdict(text):
     ],
 )
 def test_expressions_see_the_device_as_kubernetes_shows_it(text):
-    assert (verdict(text), verdict(f"!({text}\n)")) == (True, False)
+    assert (decision(text), decision(f"!({text}\n)")) == (True, False)
 
 
 def doubled(start, step, times=12):
@@ -84,7 +84,7 @@ def doubled(start, step, times=12):
 )
 def test_a_bad_selector_says_what_is_wrong(text, cause):
     with pytest.raises(SelectorError, match=cause):
-        verdict(text)
+        decision(text)
 
 
 @pytest.fixture

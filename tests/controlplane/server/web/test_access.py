@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from controlplane.server.web.access import Access
+from controlplane.server.web.access import Authorizer
 from controlplane.server.web.limits import RefusedError
 from controlplane.server.web.whatif import LARGEST_BODY, MOST_OBJECTS, WhatIf
 from tests.support.bench import Bench
@@ -53,7 +53,9 @@ def reviews():
     ],
 )
 async def test_only_a_direct_caller_on_loopback_needs_no_token(remote, headers, let_in):
-    asking = Access(None, trusts_loopback=True).caller(make_mocked_request("GET", "/", headers).clone(remote=remote))
+    asking = Authorizer(None, trusts_loopback=True).caller(
+        make_mocked_request("GET", "/", headers).clone(remote=remote)
+    )
     if let_in:
         assert (await asking).name == "loopback"
     else:

@@ -66,7 +66,7 @@ async def test_on_a_standby_the_timeline_ends_with_the_present_reason():
     async with served(Bench(node("n"), pod(cpu=5), peers=["ns"])) as server:
         server.web.replica.members.owners = ("leader",)
         answer = await server.why("pod/p")
-        server.web.replica.view.advance(server.web.replica.view.now + 60)
+        server.web.replica.state.advance(server.web.replica.state.now + 60)
         assert (await server.why("pod/p"))["timeline"] == answer["timeline"]
     assert (answer["owner"], answer["replica"]) == ("leader", "me")
     assert [each["detail"] for each in answer["timeline"]] == ["", answer["message"]]
@@ -78,9 +78,9 @@ def test_work_may_go_between_any_two_steps(steps):
     bench.run()
 
     def rows():
-        _, work = yield from find(bench.view, "ns", "job", "g")
-        everything = yield from roster(bench.view, bench.engine.backlog)
-        return [at_once(each.row(bench.view))["name"] for each in (work, *everything.waiting) if each]
+        _, work = yield from find(bench.state, "ns", "job", "g")
+        everything = yield from roster(bench.state, bench.engine.backlog)
+        return [at_once(each.row(bench.state))["name"] for each in (work, *everything.waiting) if each]
 
     making = rows()
     list(islice(making, steps))
