@@ -15,6 +15,8 @@ KIND = "cards"
 
 ACK_MEMORY, ACK_CORE = "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage"
 ACK_COUNT, ACK_WHOLE = "aliyun.com/gpu-count", "aliyun.com/gpu"
+NEVER_REQUESTED = (ACK_COUNT,)
+"""Resources that only describe a node's cards."""
 KOORDINATOR_GPU, KOORDINATOR_CORE = "koordinator.sh/gpu", "koordinator.sh/gpu-core"
 KOORDINATOR_RATIO, KOORDINATOR_MEMORY = "koordinator.sh/gpu-memory-ratio", "koordinator.sh/gpu-memory"
 NVIDIA = "nvidia.com/gpu"

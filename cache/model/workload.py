@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from cache.model.gang import Membership
 from cache.model.pod import Owner, Pod
 from cache.model.queue import Demand, QueueId, QueueRef
 from cache.model.terms import USUAL_TERMS, Terms
@@ -29,6 +30,8 @@ class Template(NamedTuple):
     priority_class: str = ""
     """Of its pods."""
     layout: SetLayout | None = None
+    membership: Membership | None = None
+    """The gang that its pods will join."""
 
 
 class PodSetAssignment(NamedTuple):
@@ -72,6 +75,8 @@ class Workload:
     problem: str = ""
     """Why it cannot be admitted as written: names the object, the field and the cause."""
     subject: Subject = Subject.WORKLOAD
+    quota_only: bool = False
+    """Whether its pods may never come. It then evicts nobody, reserves nothing and cannot be evicted."""
     owner: str = ""
     """The uid of the job that controls it."""
     arrival: int = field(default=0, compare=False)

@@ -197,6 +197,7 @@ class Ingestion:
         for pod in come:
             state.affinity.add(pod)
         state.workloads.file(uid, new)
+        state.gangs.put_workload(old, new)
         self._reservations.review(uid, new)
         self._charges.settle(uid)
         self._charges.settle_all(rematched)

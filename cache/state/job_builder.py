@@ -15,6 +15,7 @@ from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
 from cache.state.jobs.layouts import laid_out
 from cache.state.jobs.quorum import Quorum
+from cache.state.template_layouts import layout_of
 
 QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
 """Phases of a Volcano PodGroup."""
@@ -139,6 +140,7 @@ def workload_job(state: ClusterState, workload: Workload) -> Job:
         pod_priority=min((each.value if each.preempts else -(2**31) for each in classes), default=-(2**31)),
         terms=workload.terms,
         workload=workload,
+        layout=layout_of(state, workload),
         reserved=workload.uid in state.reservations.by_job,
     )
 
@@ -180,5 +182,6 @@ def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
         pending=admission is None,
         admission=admission,
         subject=Subject.GROUP,
+        quota_only=True,
         owner=group.owner,
     )

@@ -10,7 +10,6 @@ from cache.model.hints import At, Paced, QueueingHint, Signal, Topic
 from cache.model.job import Job
 from cache.model.reservation import Reservation
 from cache.model.search import Search
-from cache.model.workload import Subject
 from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning import reserved_capacity, reserving, unit_stages
@@ -149,7 +148,7 @@ class Attempt:
                 if all(reason is None or reason in FOREIGN for reason in eviction.victims.values()):
                     best = option, eviction
                     break
-        if best and self._job.workload and self._job.workload.subject is Subject.GROUP:
+        if best and self._job.workload and self._job.workload.quota_only:
             return best[1].plan  # Its pods may never come. When they do, they preempt for themselves.
         return best and reserving.preempting(self._state, *best, self._rejection_of(best[0]), self._policy)
 
@@ -185,7 +184,7 @@ class Attempt:
 
     def _reserve(self, rejection: Rejection) -> Reserving | None:
         state, job, policy = self._state, self._job, self._policy
-        if not policy.reserve_after or job.running or (job.workload and job.workload.subject is Subject.GROUP):
+        if not policy.reserve_after or job.running or (job.workload and job.workload.quota_only):
             return None
         if state.now < job.created + policy.reserve_after:
             self._wakes.append(At(job.created + policy.reserve_after))

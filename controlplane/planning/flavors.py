@@ -230,7 +230,7 @@ class Flavors:
 def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> Job | None:
     """The pods of a workload for which nodes are held."""
     assert job.workload
-    sets, layouts = [], []
+    sets, layouts = [], {}
     for index, flavors in chosen.items():
         template, size = job.workload.templates[index], sizes[index]
         # On a topology flavor, nodes are assigned whichever scheduler binds the pods.
@@ -240,10 +240,12 @@ def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> J
         if (template.pod.ours or levels) and size and not later:
             shape = confined(template.pod.shape, queue, flavors)
             shape = templates.within_topology(shape, levels) if levels else shape
-            layouts.append((template.layout, levels))
+            layouts[index] = template.layout, levels, size
             sets.append(job.sets[index]._replace(shape=shape, pods=Repeated(template.pod, size), queue=""))
     needs = tuple(MinMembers(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
-    return replace(job, sets=tuple(sets), minimums=needs, layout=templates.parts_of(layouts)) if sets else None
+    return (
+        replace(job, sets=tuple(sets), minimums=needs, layout=templates.parts_of(job.layout, layouts)) if sets else None
+    )
 
 
 def _objection(flavor: Flavor, rule: NodeRule) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.cards import ACK_COUNT
+from cache.model.cards import NEVER_REQUESTED
 from cache.model.resources import PODS, Resources, is_accelerator
 from cache.state.nodes.table import NodeTable
 
@@ -40,7 +40,7 @@ class Fullness:
         """A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
         wasted: Figures = 0.0
         for name in () if self._accelerated else filter(is_accelerator, nodes.free):
-            if name != ACK_COUNT:  # No pod uses it up.
+            if name not in NEVER_REQUESTED:
                 inverse_size = nodes.inverse_size[name][rows]
                 wasted = np.maximum(wasted, np.sign(inverse_size) * 2 + inverse_size * nodes.free[name][rows])
         return wasted

@@ -3,13 +3,16 @@
 from collections.abc import Container
 from sys import intern
 
+from cache.model.gang import Membership
 from cache.model.pod import Owner
 from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
 from cache.model.terms import Lifetime, Terms
 from cache.model.workload import Template, Workload
 from watchers.readers import kueue_keys
+from watchers.readers.dialects.volcano import is_per_controller
 from watchers.readers.fields import Fields, Raw, quote
+from watchers.readers.gangs import read_membership
 from watchers.readers.metadata import read_controller, read_owner, read_traceparent, read_version
 from watchers.readers.pod import read_template
 from watchers.readers.quantity import Nanos
@@ -27,6 +30,7 @@ from watchers.workloads.topology import read_layout
 __all__ = ["MOST_POD_SETS", "admission_of", "read_workload"]
 
 MOST_POD_SETS = 18
+_WITH_CHILD_JOBS = ("JobSet", "TrainJob")
 
 
 def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
@@ -38,7 +42,9 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
     metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
     uid, name, namespace = metadata.text("uid"), metadata.text("name"), intern(metadata.text("namespace"))
     origin, conditions = read_origin(metadata.child("annotations")), read_conditions(status)
-    templates = _templates(spec, status, uid, namespace, scheduler_names, defaults)
+    made_for = Owner(origin.kind, origin.name, "") if origin.kind else read_owner(metadata)
+    controller = "" if made_for and made_for.kind in _WITH_CHILD_JOBS else read_controller(metadata) or uid
+    templates = _templates(spec, status, uid, namespace, controller, scheduler_names, defaults)
     evicted, finished = conditions[types.EVICTED], conditions[types.FINISHED].holds
     to_the_back = evicted.holds and evicted.reason in types.BACKING_OFF
     workload = Workload(
@@ -53,7 +59,7 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         terms=_terms(metadata, time_left(spec, status), origin, templates),
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
         owner=read_controller(metadata),
-        made_for=Owner(origin.kind, origin.name, "") if origin.kind else read_owner(metadata),
+        made_for=made_for,
         traceparent=_traceparent(metadata, spec),
         arrival=0 if to_the_back else origin.arrival,
     )
@@ -94,7 +100,13 @@ def _terms(metadata: Fields, left: int | None, origin: Origin, templates: tuple[
 
 
 def _templates(
-    spec: Fields, status: Fields, uid: str, namespace: str, scheduler_names: Container[str], defaults: Defaults | None
+    spec: Fields,
+    status: Fields,
+    uid: str,
+    namespace: str,
+    controller: str,
+    scheduler_names: Container[str],
+    defaults: Defaults | None,
 ) -> tuple[Template, ...]:
     pod_sets = spec.children("podSets")
     if not 0 < len(pod_sets) <= MOST_POD_SETS:
@@ -128,8 +140,19 @@ def _templates(
         size = max(count - done.get(name, 0), 0)
         if size and layout and layout.slices and not status.has("admission"):
             size = count  # The pods that are left may be of any slice.
-        templates[name] = Template(name, pod, size, min(minimum, size), pod_spec.text("priorityClassName"), layout)
+        membership = _membership(template, namespace, controller) if pod.ours else None
+        priority_class = pod_spec.text("priorityClassName")
+        templates[name] = Template(name, pod, size, min(minimum, size), priority_class, layout, membership)
     return tuple(templates.values())
+
+
+def _membership(template: Fields, namespace: str, controller: str) -> Membership | None:
+    """Return the gang that a template's pods will join, given the uid of the one controller that makes them all."""
+    metadata = template.child("metadata")
+    owned = Fields({"ownerReferences": [{"controller": True, "uid": controller}]})
+    labels, annotations = metadata.child("labels"), metadata.child("annotations")
+    membership = read_membership(namespace, owned, labels, annotations, template.child("spec"))
+    return membership if controller or (membership and not is_per_controller(membership.gang)) else None
 
 
 def _overhead(pod_spec: Fields, defaults: Defaults | None) -> Nanos | None:

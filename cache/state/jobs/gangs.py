@@ -5,6 +5,7 @@ from collections.abc import Callable
 from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
 from cache.model.hints import Signal, Topic
 from cache.model.pod import Phase, Pod
+from cache.model.workload import Workload
 from cache.state.counts import bump_in, drop_from
 from cache.state.jobs.gang import LIVE, ON_NODE, PLACED, Gang, Member, SetKey, State
 from cache.state.journal import Journal
@@ -22,6 +23,8 @@ class Gangs:
         self.by_key: dict[GangKey, Gang] = {}
         self.on_nodes: dict[GangKey, Gang] = {}
         """Those that have a group object and bound or claimed members, which others may have to keep apart from."""
+        self.workloads: dict[GangKey, dict[str, Workload]] = {}
+        """The workloads whose pods will join each gang."""
         self.priorities: dict[str, int] = {}
         self._listed_in: dict[GangKey, dict[GangsKey, int]] = {}
         self._awaited_by: dict[str, dict[GangKey, Gang]] = {}
@@ -69,6 +72,17 @@ class Gangs:
         if api is GroupApi.VOLCANO:
             self.deposits_changed[key] = None
         self._changed(gang)
+
+    def put_workload(self, old: Workload | None, new: Workload | None) -> None:
+        """Follow which gangs a workload's templates name."""
+        if old:
+            for key in _named_by(old):
+                drop_from(self.workloads, key, old.uid)
+                if old.admission:
+                    self._journal.signal(Topic.NETWORK, key)
+        if new:
+            for key in _named_by(new):
+                self.workloads.setdefault(key, {})[new.uid] = new
 
     def put_priority(self, name: str, value: int | None) -> None:
         self.priorities.pop(name, None)
@@ -159,6 +173,9 @@ class Gangs:
         before = gang.rule
         if rules and gang.follow_rules():
             self._rule_changed(gang, before)
+        if gang.key in self.workloads and any(rule and rule.layout for rule in (before, gang.rule)):
+            for uid in self.workloads[gang.key]:
+                self._journal.job(uid)
         if not (gang.members or gang.groups):
             self._list(gang.job_key, -1)
             del self.by_key[gang.key]
@@ -172,6 +189,10 @@ class Gangs:
             self._list(job_key, 1)
             gang.job_key = job_key
             self._journal.job(job_key)
+
+
+def _named_by(workload: Workload) -> set[GangKey]:
+    return {template.membership.gang for template in workload.templates if template.membership}
 
 
 def _standing(rule: GangRule | None) -> tuple[object, ...]:

@@ -38,6 +38,7 @@ class _Remainder:
     ) -> None:
         """`sets` are the gang's waiting ones, each with its index in the job."""
         self._gang, self._layout, self._sets = gang, layout, sets
+        self._admitted = any(member.pod.pod_set for member in gang.members.values())
         self._nodes: dict[Subgroup | None, set[str]] = {}
         self._started = Counter[Subgroup | None]()
         for pod, state, key in gang.members.values():
@@ -63,7 +64,11 @@ class _Remainder:
             for rule in range(len(layout.subgroups))
             if (missing := self._missing(rule)) > 0
         )
-        shunned = Shunned(layout.apart, gang.key.namespace, gang.key.name if anchors else "") if layout.apart else None
+        shunned = (
+            Shunned(layout.apart, gang.key.namespace, gang.key.name if anchors or self._admitted else "")
+            if layout.apart
+            else None
+        )
         indexes = tuple(index for index, _ in self._sets)
         return Part(indexes, layout.near, anchors, parts, tuple(pools), shunned=shunned)
 

@@ -123,7 +123,7 @@ class VictimGroups:
                 continue
             pod = state.pods.get(uid)
             workload = state.workloads.covering(pod) if pod else state.workloads.by_uid.get(uid)
-            if workload and workload.uid not in self._known and workload.subject is Subject.WORKLOAD:
+            if workload and workload.uid not in self._known and not workload.quota_only:
                 self._known.add(workload.uid)
                 self.found.append(self._workload(workload))
             elif pod and not workload and pod.terms.life is not Lifetime.NODE:

@@ -9,8 +9,9 @@ from cache.model.hints import Mask, Paced, QueueingHint, Signal, Topic
 from cache.model.selectors import matches
 from cache.model.topology import Apart, Shunned
 from cache.state.cluster import ClusterState
-from cache.state.jobs.gang import PLACED, Gang
+from cache.state.jobs.gang import Gang
 from cache.state.jobs.gangs import GROUP_ARRIVED
+from cache.state.template_layouts import nodes_of
 
 _MOST_CONCESSIONS = 4
 
@@ -43,11 +44,12 @@ class Distance:
         return [*(self.allowed & (self._penalty <= each) for each in penalties[:-1][:_MOST_CONCESSIONS]), self.allowed]
 
     def _rows(self, term: Apart) -> Iterator[int]:
-        state = self._state
-        for gang in state.gangs.on_nodes.values():
-            if self._selects(term, gang):
-                self._watch(term, gang, Signal(Topic.NETWORK, gang.key))
-                yield from (state.footprints[uid].row for uid, member in gang.members.items() if member.state in PLACED)
+        state, kept = self._state, self._state.reservations.admitted
+        admitted = (key for key, each in state.gangs.workloads.items() if not each.keys().isdisjoint(kept))
+        for name in dict.fromkeys((*state.gangs.on_nodes, *admitted)):
+            if (gang := state.gangs.by_key.get(name)) and self._selects(term, gang):
+                self._watch(term, gang, Signal(Topic.NETWORK, name))
+                yield from (state.nodes.rows[node] for node in nodes_of(state, name))
         # Room that was cleared for a group is as good as taken. A reservation is not: better jobs may pass it.
         for key, reservation in state.reservations.by_job.items():
             if reservation.victims and key != self._job and not isinstance(key, str):

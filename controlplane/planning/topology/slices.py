@@ -10,13 +10,21 @@ from cache.model.topology import Nearness, Part, Slice, TopologyPool
 def sliced(job: Job) -> tuple[Job, list[int]]:
     """The job without slices left to make, and for each of its sets the index of the set that it came from."""
     sets, origins = list(job.sets), list(range(len(job.sets)))
-    if not any(part.slices for part in job.layout):
+    if not any(each.slices for part in job.layout for each in (part, *part.parts)):
         return job, origins
-    layout = tuple(_divided(part, part.slices, sets, origins) if part.slices else part for part in job.layout)
+    layout = tuple(_with_slices(part, sets, origins) for part in job.layout)
     needs = tuple(
         MinMembers(pods, tuple(i for i, old in enumerate(origins) if old in among)) for pods, among in job.minimums
     )
     return replace(job, sets=tuple(sets), minimums=needs, layout=layout), origins
+
+
+def _with_slices(part: Part, sets: list[PodSet], origins: list[int]) -> Part:
+    if part.slices:
+        return _divided(part, part.slices, sets, origins)
+    before = len(sets)
+    parts = tuple(_with_slices(each, sets, origins) for each in part.parts)
+    return part._replace(sets=(*part.sets, *range(before, len(sets))), parts=parts)
 
 
 def _divided(part: Part, slices: Sequence[Slice], sets: list[PodSet], origins: list[int]) -> Part:

@@ -17,6 +17,7 @@ _NAME = "scheduling.k8s.io/group-name"
 _MINIMUM = "scheduling.volcano.sh/group-min-member"
 _ROLE = "volcano.sh/task-spec"
 _QUEUE = "scheduling.volcano.sh/queue-name"
+_PER_CONTROLLER = "podgroup-"
 _OF_NAMESPACE = "namespace/"
 KEYS = frozenset((_NAME, _MINIMUM, MODE, TIER))
 
@@ -37,7 +38,12 @@ def read_membership(namespace: str, metadata: Fields, labels: Fields, annotation
         rule = GangRule(1, counting=Counting.RUNNING, layout=layout)
     else:
         return None
-    return Stated(Membership(GangKey(namespace, f"podgroup-{owner}", FAMILY), role, rule), annotations, key)
+    return Stated(Membership(GangKey(namespace, _PER_CONTROLLER + owner, FAMILY), role, rule), annotations, key)
+
+
+def is_per_controller(gang: GangKey) -> bool:
+    """Return whether this is the group that Volcano makes for the pods of one controller."""
+    return gang.family == FAMILY and gang.name.startswith(_PER_CONTROLLER)
 
 
 def read_queue(namespace: str, spec: Fields, annotations: Fields) -> QueueRef | None:
