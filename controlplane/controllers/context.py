@@ -1,4 +1,4 @@
-"""What a side controller gets of its replica."""
+"""The parts of a replica that its controllers use."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Follow(Protocol):
         query: Mapping[str, str] | None = None,
         metadata_only: bool = False,
     ) -> Informer:
-        """Call it before the replica runs. An `optional` kind counts as empty while the cluster does not serve it."""
+        """Watch a kind; call it before the replica runs. An `optional` kind counts as empty while it is not served."""
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Context:
     rng: Random
     follow: Follow
     wake: Callable[[], None]
-    """To be called after a change to the state."""
+    """Wakes the scheduler. Call it after a change to the state."""
     outbox: Outbox
     events: Events
     owns: Callable[[str], bool]

@@ -1,4 +1,4 @@
-"""Takes back devices that were allocated for a pod which then was not bound, and still cannot be."""
+"""Deallocates devices that were allocated for a pod which then was not bound, and still cannot be."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ _PERIOD = 1.0
 
 
 class DeviceSweeper:
-    """It acts on state alone, so it does not matter who made the allocation, nor whether that replica lives."""
+    """The sweeper acts on state alone, so it does not matter which replica made an allocation, nor whether it lives."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._state = context, context.state
@@ -42,7 +42,7 @@ class DeviceSweeper:
                 faults.report("reconciling", error)
 
     def _idle_pods(self, key: str) -> list[Pod]:
-        """Those that the claim is reserved for in vain, or else one that its unused allocation holds up."""
+        """Return the parked pods that the claim is reserved for, or else one that its unused allocation blocks."""
         state, status = self._state, self._state.devices.claims.get(key)
         if not (status and status.record and status.record.allocation):
             return []
@@ -59,7 +59,7 @@ class DeviceSweeper:
         return idle
 
     def _idle_group(self, key: str) -> tuple[list[Pod], str] | None:
-        """The members and uid of a group that has reserved a claim which no pod uses, if they are all parked."""
+        """Return the members and uid of a group that has reserved a claim which no pod uses, if all are parked."""
         state, status = self._state, self._state.devices.claims.get(key)
         if not (state.devices.groups and status and status.record) or status.promised or status.users:
             return None
@@ -75,8 +75,10 @@ class DeviceSweeper:
         return self._context.reason(self._state.gangs.job_key(pod)) if own else None
 
     async def _take_back(self, key: str, idle: list[Pod], group: str = "") -> None:
-        """A peer may be about to bind one of the pods. If it has prepared the claim before this read, the change to
-        the pod stops its bind; if after, the write here conflicts."""
+        """Fence the pods, then release the claim.
+
+        A peer may be about to bind one of the pods. If it prepared the claim before this read, the change to the pod
+        stops its bind; if after, the write here conflicts."""
         api, record = self._context.api, self._state.devices.record(key)
         versions = [pod.version for pod in idle]
         obj = await api.call("GET", devices.path_of(key))

@@ -34,9 +34,9 @@ class HistoryKeeper:
         self._context, self._store, self._history = context, store, context.state.history
         self._name = f"{context.settings.instance}-usage-history"
         self.loaded = not self._history.half_life
-        """Whether what was stored has been taken in, as far as it can be reached."""
+        """Whether the stored history has been merged, as far as it can be reached."""
         self._shared = self._checkpointed = 0
-        """The count of the history's changes that each copy has."""
+        """How many of the history's changes Redis and the ConfigMap each have."""
         self._knows_shared = False
         """Whether Redis holds nothing that would be lost by overwriting it."""
         self._checkpoint: Object | None = None
@@ -66,7 +66,7 @@ class HistoryKeeper:
                     catch_up_at = None if await self._catch_up() else now() + CHECKPOINT_EVERY
 
     async def flush(self) -> None:
-        """For a clean stop. The replica has given up its shards by then, so it first takes in what peers wrote."""
+        """Save the history at a clean stop. The replica has given up its shards, so first merge what peers wrote."""
         if not (self._history.half_life and self.loaded) or self._context.settings.dry_run:
             return
         with contextlib.suppress(TimeoutError):
@@ -102,7 +102,7 @@ class HistoryKeeper:
         return True
 
     def _ahead_of(self, changes: int) -> bool:
-        """Decay alone needs no write, since a reader works it out."""
+        """Return whether a copy with this many changes is out of date. Decay does not count: readers compute it."""
         return self._history.accruing or self._history.changes != changes
 
     async def _read_shared(self) -> None:
@@ -148,7 +148,7 @@ class HistoryKeeper:
                 self._context.events.post(regarding, "UnreadableCheckpoint", "Reading", note, warns=True)
 
     async def _write_checkpoint(self) -> bool:
-        """Returns whether the next one may wait a whole period."""
+        """Write the ConfigMap, and return whether the next write may wait a whole period."""
         if not self._ahead_of(self._checkpointed):
             return False
         try:
@@ -182,7 +182,7 @@ class HistoryKeeper:
         self._checkpoint, self._checkpointed, self._complaint = written, changes, ""
 
     def _complain(self, message: str, cause: str) -> bool:
-        """Returns whether it is news."""
+        """Log a problem unless it repeats the last one, and return whether it was logged."""
         news, self._complaint = self._complaint != message, message
         if news:
             # A dry run is meant to work with the rights to list and watch alone.

@@ -1,4 +1,4 @@
-"""The controllers that work beside the scheduler."""
+"""Builds and runs all the controllers of a replica."""
 
 import asyncio
 

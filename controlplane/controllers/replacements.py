@@ -1,4 +1,4 @@
-"""Keeps the room of a pod of Rouse's chart that is stopping for the pod that replaces it."""
+"""Reserves the room of a stopping pod of Rouse's own chart for the pod that replaces it."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ _RETRY_AFTER = 0.2
 
 
 def nominations(pods: Collection[Object]) -> Iterator[tuple[Object, str]]:
-    """Yields each waiting pod that has no nomination, with the node of a stopping pod whose room nobody awaits."""
+    """Yield each waiting pod that has no nomination, with the node of a stopping pod whose room nobody awaits."""
     waiting = [pod for pod in pods if not (pod["spec"].get("nodeName") or _stops(pod))]
     # The latest first, since a pod on a lost node is stopping for ever.
     stopping = sorted((pod for pod in pods if pod["spec"].get("nodeName") and _stops(pod)), key=_stops, reverse=True)

@@ -1,4 +1,4 @@
-"""Gives bound pods the labels of their unit, where the API server does not take them from the Binding."""
+"""Gives bound pods the labels of their ResourcePolicy unit, if the API server does not copy them from the Binding."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Finds out whether something adds nodes for pods that wait. Its pools would never grow for a suspended job."""
+"""Detects a node autoscaler. Its pools would never grow for a suspended job, so quota alone must then admit."""
 
 import logging
 
@@ -21,7 +21,7 @@ class AutoscalerLeases(Leases):
 
 
 class Autoscalers:
-    """It decides as each list arrives, and so before the first admission."""
+    """Updates the cluster state as each list arrives, and so before the first admission."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._pulse = context, Pulse()
@@ -35,7 +35,7 @@ class Autoscalers:
         context.state.queues.put_autoscaler(context.settings.autoscaling == "on")
 
     async def run(self) -> None:
-        """A Lease lapses without an event."""
+        """Check again whenever a Lease is due to lapse, which causes no event."""
         while self._context.settings.autoscaling == "auto":
             self._review()
             await self._pulse.wait(min((end for end in self._leases.until.values() if end > now()), default=None))

@@ -1,4 +1,4 @@
-"""One Workload as a check's controller sees it, and the one write of its status that a decision may lead to."""
+"""One Workload as a check's controller sees it. All edits of its status go out in one write."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ class CheckedWorkload:
     def __init__(
         self, record: Record, workload: Workload, members: dict[str, GroupPod], wake_at: Callable[[float], None]
     ) -> None:
-        """`members` are the job or the pods that name it."""
+        """`members` are the job or the pods that name the Workload."""
         self.record, self.workload, self.wake_at = record, workload, wake_at
         self.owners = sorted((members[uid] for uid in record.owners.keys() & members), key=lambda each: each.arrival)
         self.notices: list[Notice] = []
@@ -33,14 +33,14 @@ class CheckedWorkload:
 
     @property
     def live(self) -> bool:
-        """Whether it has quota, and is not about to lose it."""
+        """Whether the Workload has quota, and is not about to lose it."""
         record = self.record
         failed = any(check.text("state") in (RETRY, REJECTED) for check in record.checks)
         return record.reserved and not (record.evicted or record.finished or record.leaving or failed)
 
     @property
     def reservation(self) -> str:
-        """Differs for each time that any Workload is given quota."""
+        """An id that differs each time that any Workload is given quota."""
         record = self.record
         evictions = sum(each.integer("count") for each in record.status.child("schedulingStats").children("evictions"))
         return f"{record.uid}/{evictions}/{record.conditions[types.QUOTA_RESERVED].since}"
@@ -49,7 +49,7 @@ class CheckedWorkload:
         return next((each for each in self.record.checks if each.text("name") == name), Fields({}))
 
     def say(self, name: str, state: str, message: str, **fields: object) -> None:
-        """Sets the state of a check, if the Workload has it. Fields that are empty are left out."""
+        """Set the state of a check, if the Workload has it. Empty fields are left out."""
         listed: list[Object] = self.record.raw_status.get("admissionChecks", [])
         for index, old in enumerate(listed):
             if old.get("name") == name:
@@ -61,7 +61,7 @@ class CheckedWorkload:
                     listed[index] = wanted
 
     def tell(self, reason: str, note: str, *, warns: bool = False) -> None:
-        """An event, posted if the Workload is written."""
+        """Add an event, which is posted if the Workload is written."""
         self.notices.append(self.record.notice(reason, note, warns=warns))
 
     def passed(self, moment: float) -> bool:

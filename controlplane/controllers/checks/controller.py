@@ -1,4 +1,4 @@
-"""What the controllers of checks have in common: their Active conditions, their Workloads, and their writes."""
+"""The base of the admission check controllers: their Active conditions, their Workloads, and their writes."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ class Active(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """What a decision calls for, besides its edits of the Workload's status. All writes go out together."""
+    """The writes that a reconciliation needs besides that of the Workload's status. All go out together."""
 
     writes: Sequence[Write] = ()
     beliefs: Sequence[Belief] = ()
@@ -59,7 +59,7 @@ class CheckController(ABC):
         self.agenda = Agenda(self.decide, self.take, after_pass=lambda: None, object_of=shared.inventory.object_of)
         self.discovery = Discovery(context.api, context.rng)
         self.names: set[str] = set()
-        """Of its checks."""
+        """The names of its AdmissionChecks."""
         self._pulse, self._due = Pulse(), True
         self._tables = [checks]
         self._outlook: object = None
@@ -75,11 +75,11 @@ class CheckController(ABC):
 
     @abstractmethod
     def active(self, config: str) -> Active | None:
-        """Of a check with this configuration, which exists. None while it is too early to tell."""
+        """Return the Active condition of a check with this existing configuration, or None until it is known."""
 
     @abstractmethod
     def moves(self, key: Key, case: CheckedWorkload | None) -> Moves:
-        """It does no I/O. Without a case there is no such Workload."""
+        """Decide the writes for one Workload, without I/O. `checked` is None if the Workload does not exist."""
 
     def conditions(self) -> Iterator[tuple[Kind, ConfigObjects, str, Active | None]]:
         for name in sorted(self.names):
@@ -90,7 +90,7 @@ class CheckController(ABC):
             yield CHECK.api, self._checks, name, active if self.synced or unseen else None
 
     def outlook(self) -> object:
-        """What all decisions depend on, apart from the specs in the tables."""
+        """Return what all decisions depend on besides the configuration. A change reconciles every Workload."""
         return None
 
     @property
@@ -103,7 +103,7 @@ class CheckController(ABC):
         return table
 
     def config_of(self, check: str) -> tuple[str, str]:
-        """Its name, and why it cannot be used."""
+        """Return the name of the check's configuration, and why it cannot be used."""
         reference = self._checks.spec(check).child("parameters")
         name = reference.required_text("name")
         for field, wanted in (("apiGroup", KUEUE), ("kind", self.config_kind)):
@@ -114,7 +114,7 @@ class CheckController(ABC):
         return name, reference.problem and f"AdmissionCheck {quote(check)}: {reference.problem}"
 
     def refusals(self, key: Key, case: CheckedWorkload) -> dict[CheckCluster, ApiError]:
-        """Of the last writes at each place, for this reservation."""
+        """Return the errors of the last refused writes for the Workload's current quota reservation."""
         reservation, refused = self._refusals.get(key, ("", {}))
         if reservation != case.reservation:
             self._refusals[key] = case.reservation, (refused := {})
@@ -155,7 +155,7 @@ class CheckController(ABC):
         if any(write.site for write in writes):  # A peer may have made these for a state that is not seen here yet.
             beliefs = [case.record.belief if case else Belief(WORKLOADS, *key), *beliefs]
         own = any(write.kind == WORKLOADS and not write.site for write in writes)
-        # Any write would make a claimed admission fail, and that admission leads to another look.
+        # Any write would make an assumed admission fail, and that admission leads to another reconciliation.
         if case and bool(context.state.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
             writes = [write for write in writes if write.site or write.kind != WORKLOADS]
             self.agenda.look_later(key, _AGAIN)
@@ -167,7 +167,7 @@ class CheckController(ABC):
         sites, writer = self.sites(), self.shared.writer
         named = {write.site for write in step.writes} | {belief.site for belief in step.beliefs}
         if not (self._may_write() and named <= {"", *sites}):
-            return  # Whatever changed that has asked for another look.
+            return  # Whatever changed that has requeued the Workload.
         await writer.take(Step((), beliefs=[belief for belief in step.beliefs if not belief.site]))
         for belief in step.beliefs:
             if belief.site:

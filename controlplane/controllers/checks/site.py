@@ -1,4 +1,4 @@
-"""What a check has made in one cluster, by the Workload that it is for."""
+"""The objects that a check has created in one cluster, indexed by their Workload."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -28,11 +28,11 @@ class Made(NamedTuple):
 
     @property
     def leaving(self) -> int:
-        """Since when."""
+        """When the object's deletion began, or 0."""
         return Fields(self.obj).child("metadata").seconds("deletionTimestamp")
 
     def is_for(self, reservation: str) -> bool:
-        """What Kueue made does not say, and is taken over."""
+        """Return whether the object is for this quota reservation. Kueue's objects name none, and are adopted."""
         return made_for(self.obj).text("reservation", reservation) == reservation
 
 
@@ -44,7 +44,7 @@ class CreatedObjects:
     def __init__(
         self, api: Api, workload_of: Callable[[Kind, Object], str], changed: Callable[[Iterable[Key]], None]
     ) -> None:
-        """`workload_of` gives the name of an object's Workload, or nothing for an object that is not the check's."""
+        """`workload_of` returns the name of an object's Workload, or "" for an object that is not the check's."""
         self._api, self._workload_of, self._changed = api, workload_of, changed
         self._mirrors: dict[Kind, Mirror] = {}
         self._keys: dict[str, Key] = {}
@@ -64,7 +64,7 @@ class CreatedObjects:
             raise ApiError(409, f"the watch of {belief.kind} is behind")
 
     async def write(self, write: Write) -> None:
-        """A creation that was made before, by a peer or without a reply, succeeds. Otherwise it fails with 409."""
+        """Make one write. A repeated creation succeeds, but one whose name an unrelated object has fails with 409."""
         method, kind, obj, *_ = write
         metadata, mirror = obj["metadata"], self._mirrors[kind]
         namespace, name = metadata["namespace"], metadata["name"]

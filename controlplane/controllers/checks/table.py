@@ -11,13 +11,13 @@ class ConfigObjects:
         self.objects: dict[str, Object] = {}
         self.listeners = [changed]
         self.edits = 0
-        """How often a spec has come, changed or gone."""
+        """How often a spec has been added, changed or removed."""
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.objects)
 
     def spec(self, name: str) -> Fields:
-        """Empty if there is no such object."""
+        """Return the object's spec, which is empty if there is no such object."""
         return Fields(self.objects.get(name, {})).child("spec")
 
     def key(self, obj: Object) -> str:

@@ -52,7 +52,7 @@ class _Mirror(Generic[_R]):
 
 
 class Discoverer:
-    """Names follow from labels and every write is guarded, so two with the same settings do no harm."""
+    """Names follow from labels and every write is guarded, so two discoverers with the same settings do no harm."""
 
     def __init__(self, api: Api, settings: Settings, follow: Follow, acting: Callable[[], bool]) -> None:
         self._api, self._instance, self._acting = api, settings.instance, acting
@@ -106,7 +106,7 @@ class Discoverer:
         return bool((obj["metadata"].get("labels") or {}).get(DISCOVERED_BY) == self._instance)
 
     def _warn_of_unused_levels(self) -> None:
-        """Most likely a misspelling, which would otherwise show only as missing tiers."""
+        """Warn of levels that no node has. They are likely typos, which would otherwise show only as missing tiers."""
         nodes = self._nodes.records.values()
         unused = self._keys.difference(*nodes) if nodes else set()
         for label in sorted(unused - self._unused):
@@ -114,7 +114,7 @@ class Discoverer:
         self._unused = unused
 
     async def _reconcile(self) -> bool:
-        """Returns whether all went well. One object's trouble does not stop the others."""
+        """Reconcile every HyperNode, even if some fail, and return whether all succeeded."""
         self._warn_of_unused_levels()
         found = self._found.records
         wanted = discover(self._networks, self._nodes.records, made_by_others(found, self._instance))
@@ -161,13 +161,13 @@ class Discoverer:
 
 
 def _describes(wanted: Object, found: Object) -> bool:
-    """What others have added to it may stay."""
+    """Return whether `found` has all that is wanted. What others have added to it may stay."""
     spec, labels = Fields(found).child("spec").raw, found["metadata"]["labels"]
     return bool(wanted["spec"].items() <= spec.items() and wanted["metadata"]["labels"].items() <= labels.items())
 
 
 class HyperNodes:
-    """The discoverer as a part of each replica, of which one writes."""
+    """Runs the discoverer in each replica. Only the shard's owner writes."""
 
     def __init__(self, context: Context) -> None:
         self._discoverer = None

@@ -1,4 +1,4 @@
-"""The HyperNodes that the nodes' labels call for."""
+"""Computes the HyperNodes that the nodes' labels call for."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -15,11 +15,11 @@ _SOURCE = {"volcano.sh/network-topology-source": "label"}
 _DEFAULT_TYPE, _HOST = "network", "kubernetes.io/hostname"
 
 Networks = Mapping[str, tuple[str, ...]]
-"""By type, its labels from tier 1 upwards."""
+"""The labels of each network type, from tier 1 upwards."""
 _Chain = tuple[str, ...]
 """The values of those labels from some tier upwards."""
 Taken = Mapping[tuple[str, str], Mapping[str, HyperNode]]
-"""For a label and its value, the HyperNodes that others have made, by name."""
+"""For a label and its value, the HyperNodes that others have created, by name."""
 
 
 class Domain(NamedTuple):
@@ -41,7 +41,7 @@ class Domain(NamedTuple):
 
 
 def networks(levels: Iterable[str]) -> Networks:
-    """From the setting, which lists the widest first. Volcano's lists end with the node itself, which is no tier."""
+    """Parse the setting, which lists the widest level first. Volcano's lists end with the node, which is no tier."""
     listed: dict[str, dict[str, None]] = {}
     for level in levels:
         network, _, label = level.rpartition("=")
@@ -51,7 +51,7 @@ def networks(levels: Iterable[str]) -> Networks:
 
 
 def made_by_others(existing: Mapping[str, Object], instance: str) -> Taken:
-    """Where two instances have each made one for a value, only the first by name keeps it. Else both would yield."""
+    """Index others' HyperNodes. Of two instances that cover one value the first by name wins, or both would yield."""
     by_value: dict[tuple[str, str], dict[str, tuple[str, Object]]] = {}
     for name, obj in sorted(existing.items()):
         labels, label = obj["metadata"].get("labels") or {}, Fields(obj).child("spec").text("tierName")
@@ -67,7 +67,7 @@ def made_by_others(existing: Mapping[str, Object], instance: str) -> Taken:
 
 
 def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dict[str, Domain]:
-    """By name, the lowest tier first."""
+    """Return the domains by HyperNode name, the lowest tier first."""
     found: dict[str, Domain] = {}
     for network, labels in wanted.items():
         # For each domain of the tier at hand, its members and how many nodes each of them has.
@@ -89,13 +89,13 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dic
 
 
 def _may_hold(hypernode: HyperNode, members: Iterable[str]) -> bool:
-    """One that names all its members, and none of these, is of a namesake under another wider domain."""
+    """Return whether the HyperNode may be this domain. One that names only other members is under another parent."""
     both = hypernode.nodes, hypernode.domains
     return any(each.patterns or each.selectors or not each.names.isdisjoint(members) for each in both)
 
 
 def _racks(labels: tuple[str, ...], nodes: Mapping[str, Labels]) -> dict[_Chain, list[str]]:
-    """A value that occurs under two wider domains is two domains, since a HyperNode has one parent."""
+    """Group nodes by chain of values. A value under two wider domains is two domains: a HyperNode has one parent."""
     by_chain: dict[_Chain, list[str]] = {}
     for name, borne in nodes.items():
         values = [borne.get(label, "") for label in labels]
@@ -113,7 +113,7 @@ def _racks(labels: tuple[str, ...], nodes: Mapping[str, Labels]) -> dict[_Chain,
 
 
 def _completed(chain: _Chain, following: Mapping[_Chain, set[str]]) -> _Chain:
-    """A node that lacks a wider label goes with the others of its domain, if they agree on it."""
+    """Fill in the wider labels that a node lacks, where the other nodes of its domain agree on them."""
     while True:
         known = (following.get((str(start), *chain[start:])) for start in range(len(chain)))
         values = next(filter(None, known), set[str]())

@@ -1,4 +1,4 @@
-"""The discoverer as a process of its own, with no scheduler, no Lease and no Redis."""
+"""Runs the discoverer as a process of its own, with no scheduler, no Lease and no Redis."""
 
 import asyncio
 import logging

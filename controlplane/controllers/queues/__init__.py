@@ -1,1 +1,1 @@
-"""Side controllers of the queue objects."""
+"""The controllers of queue objects: their status, Volcano's Commands, and the managed flavors and classes."""

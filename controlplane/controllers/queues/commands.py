@@ -21,7 +21,7 @@ _OPEN, _CLOSE = "OpenQueue", "CloseQueue"
 
 class _Command(NamedTuple):
     version: int
-    """First, so that they sort in the order in which they were given."""
+    """The first field, so that commands sort in the order in which they were given."""
     regarding: Regarding
     action: str
     queue: str
@@ -114,7 +114,7 @@ class Commands:
         return ""
 
     async def _read_queue(self, name: str) -> Object | None:
-        """By a selector, because the name is a user's text and must not become part of a path."""
+        """Read a Queue by field selector, because the name is a user's text and must not become part of a path."""
         escaped = name.translate({ord(special): f"\\{special}" for special in "\\,="})
         listed = await self._call("GET", VOLCANO_QUEUE.api.path(), query={"fieldSelector": f"metadata.name={escaped}"})
         return next(iter(listed["items"]), None) if listed else None

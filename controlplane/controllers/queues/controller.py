@@ -1,4 +1,4 @@
-"""Follows the queue objects, gives the state its setup, and keeps the objects' status true."""
+"""Watches the queue objects, configures the cluster state from them, and keeps their status up to date."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _INTERVAL = 1.0
 _MOST_RECOUNTS = 20
-"""Writes in each interval that change only figures. Busy queues would otherwise take the API server from their work."""
+"""The limit on writes per interval that change only counts, so that busy queues leave the API server to their jobs."""
 LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
 _WITH_GENERATION = (sorts.CLUSTER_QUEUE, sorts.LOCAL_QUEUE, sorts.NAMESPACE_QUEUE)
 
@@ -64,11 +64,11 @@ class QueueController:
         self._due: set[Key] = set()
         self._all_due = False
         self._lagging: OrderedDict[Key, None] = OrderedDict()
-        """Objects whose figures may be out of date, the longest so first."""
+        """Objects whose counts may be out of date, oldest first."""
         self._warned: dict[Key, tuple[str, Problem]] = {}
         self._misspelt: dict[Key, Problem | None] = {}
         self._pruned: dict[Key, set[str]] = {}
-        """Fields of the status for which the installed CRD has no room."""
+        """Status fields that the installed CRD prunes."""
         self._lists_checked = 0
         self._old_versions: list[str] = []
 
@@ -141,7 +141,7 @@ class QueueController:
         self._context.outbox.post_status(key, partial(self._write, key))
 
     def _collect(self) -> None:
-        """Brings the counts up to date, and notes the objects that they concern."""
+        """Update the counts, and mark the objects that show them."""
         reports, touched = self._reports, self._state.queues.take_touched()
         everything, self._all_due = self._all_due, False
         if everything:
@@ -167,7 +167,7 @@ class QueueController:
         return found
 
     def _report(self, key: Key) -> Report | None:
-        """What this replica is to write of the object now."""
+        """Return the status that the object should have, or None if this replica is not to write it now."""
         context, rivals, group = self._context, self._context.rivals, key.sort.group
         if key not in self._stored or (
             rivals.kueue if group == sorts.KUEUE else group == sorts.VOLCANO and rivals.volcano_scheduler
@@ -186,7 +186,7 @@ class QueueController:
         return report
 
     def _next_write(self, key: Key) -> Object | None:
-        """A patch of either the metadata or the status. Its echo leads to the next."""
+        """Return a patch of either the metadata or the status. Its watch event leads to the next patch."""
         if (report := self._report(key)) is None:
             return None
         stored = self._stored[key]
@@ -226,7 +226,7 @@ class QueueController:
                 self._context.events.post(regarding, problem.reason, "Validating", problem.message, warns=True)
 
     async def _check_version(self) -> None:
-        """Without this, a cluster with an old Kueue's CRDs would simply seem to have no queues."""
+        """Log an error if Kueue's CRDs are too old, since the cluster would simply seem to have no queues."""
         informer = self._informers[sorts.CLUSTER_QUEUE]
         if not isinstance(informer, OptionalInformer) or informer.served or informer.lists == self._lists_checked:
             return

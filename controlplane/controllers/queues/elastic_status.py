@@ -1,4 +1,4 @@
-"""What Volcano's and ACK's queues say of themselves."""
+"""Builds the status of Volcano's queues and ACK's elastic quotas."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _UNFINISHED = ("pending", "inqueue", "running", "unknown")
 class Load(NamedTuple):
     allocated: Mapping[FlavorResource, int]
     groups: Counter[str]
-    """By phase."""
+    """The number of PodGroups in each phase."""
 
 
 def is_closed(stored: StoredQueue | None) -> bool:
@@ -37,7 +37,10 @@ def listed(amounts: Mapping[FlavorResource, int]) -> Object:
 
 
 def volcano_queue(account: Account, stored: StoredQueue, parent: StoredQueue | None, load: Load) -> Report:
-    """A child is marked before it closes with its parent, and opens before the mark goes, so each step can resume."""
+    """Build a Queue's status.
+
+    A child is annotated before it closes with its parent, and opens before the annotation goes, so that either change
+    can resume after an interruption."""
     closed, mark = is_closed(stored), None
     if is_closed(parent) and not closed and not stored.closed_by_parent:
         mark = {"annotations": {CLOSED_BY_PARENT: "true"}}

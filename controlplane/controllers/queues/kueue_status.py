@@ -1,4 +1,4 @@
-"""What Kueue's queues say of themselves."""
+"""Builds the status of Kueue's ClusterQueues, Cohorts and LocalQueues."""
 
 import math
 from collections import defaultdict

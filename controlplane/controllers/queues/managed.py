@@ -1,4 +1,4 @@
-"""Keeps a flavor for each sort of hardware and three priority classes, and undoes what others do to them."""
+"""Maintains a flavor for each kind of hardware and three priority classes, and undoes others' edits of them."""
 
 import asyncio
 import logging
@@ -45,7 +45,7 @@ class _Shelf:
         self._api, self._instance, self._changed = api, instance, changed
         self.found: dict[str, Object] = {}
         self.own: dict[str, _Own] = {}
-        """Those that were managed when last seen whole. They may since have lost their marks, or been deleted."""
+        """The objects that were managed when last seen intact. They may since be unlabelled or deleted."""
 
     def key(self, obj: Object) -> str:
         return str(obj["metadata"]["name"])
@@ -74,9 +74,9 @@ class Managed:
         self._pulse = Pulse()
         self._due = True
         self._nodeless: dict[str, float] = {}
-        """Flavors without nodes, and when to look again whether they may go."""
+        """Flavors without nodes, and when to check again whether they may be deleted."""
         self._taken: set[str] = set()
-        """The uids of users' objects that have been reported as being in the way."""
+        """The uids of users' objects that have been reported as having a managed name."""
         self._complained = False
         self._shelves: dict[Kind, _Shelf] = {}
         if context.settings.managed_resources:
@@ -114,7 +114,7 @@ class Managed:
                 await self._pulse.wait(now() + LOOK_EVERY)
 
     async def _reconcile(self, served: list[Kind]) -> bool:
-        """Returns whether all went well. One object's trouble does not stop the others."""
+        """Reconcile every object, even if some fail, and return whether all succeeded."""
         wanted = self._wanted()
         own = self._shelves[FLAVORS].own
         nodeless = [each.item for name, each in own.items() if (FLAVORS, name) not in wanted and FLAVORS in served]
@@ -161,7 +161,7 @@ class Managed:
             self._tell(item, found, "EditUndone", f"An edit has been undone. {WHY}")
 
     async def _outlives_nodes(self, item: ManagedObject) -> bool:
-        """Whether a flavor without nodes is to be kept. If not, it is deleted."""
+        """Return whether a flavor without nodes is to be kept. If not, delete it."""
         shelf = self._shelves[FLAVORS]
         if item.name in shelf.found and now() < self._nodeless[item.name]:
             return True

@@ -1,4 +1,4 @@
-"""What the managed flavors and priority classes should be."""
+"""Defines the managed flavors and priority classes."""
 
 import hashlib
 import re
@@ -52,7 +52,7 @@ class ManagedObject(NamedTuple):
         return essence(self.api, obj) == essence(self.api, self.manifest(instance, {}))
 
     def manifest(self, instance: str, metadata: Object) -> Object:
-        """Keeps whatever else `metadata` has."""
+        """Return the object to write, keeping whatever else `metadata` has."""
         notes = {key: value for key, value in metadata.get("annotations", {}).items() if key != HARDWARE}
         own = {
             "name": self.name,
@@ -68,7 +68,7 @@ class Model(NamedTuple):
     value: str
 
     def flavors(self) -> tuple[ManagedObject, ManagedObject]:
-        """Under its plain name, and under one for when another model is spelt almost the same."""
+        """Return the flavor under its plain name, and under a hashed one for when another model has taken that."""
         hardware = f"{_HARDWARE_FORMAT}{self.label}={self.value}"
         content = {"spec": {"nodeLabels": {self.label: self.value}, "tolerations": _GPU_TOLERATIONS}}
         name = f"gpu-{re.sub('[^a-z0-9]+', '-', self.value.lower())}{_SUFFIX_BY_LABEL[self.label]}"
@@ -96,14 +96,14 @@ def models(nodes: Iterable[Node | None]) -> list[Model]:
 
 
 def essence(api: Kind, obj: Raw) -> list[object]:
-    """The parts of an object that are Rouse's to decide."""
+    """Return the parts of an object that Rouse manages."""
     metadata = Fields(obj).child("metadata")
     marks = metadata.child("labels").text(MANAGED_BY), metadata.child("annotations").text(HARDWARE)
     return [*marks, *(obj.get(key) or None for key in _CONTENT[api])]
 
 
 def item_of(api: Kind, obj: Raw, instance: str) -> ManagedObject | None:
-    """What a managed object should be. None for a user's, which a copy under another name is too."""
+    """Return the definition of a managed object. Return None for a user's object, or a copy under another name."""
     metadata = Fields(obj).child("metadata")
     if metadata.child("labels").text(MANAGED_BY) != instance:
         return None

@@ -1,4 +1,4 @@
-"""Works out what each queue object should say, from the state and the catalog."""
+"""Builds the desired status of each queue object from the cluster state and the catalog."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _QUOTAS = (sorts.ELASTIC_QUOTA, sorts.LEGACY_ELASTIC_QUOTA)
 
 
 class Reports:
-    """Ask it only while the state has the catalog's latest setup."""
+    """Use the builder only while the cluster state has the catalog's latest setup."""
 
     def __init__(self, state: ClusterState, catalog: Catalog, stored: Mapping[Key, StoredQueue]) -> None:
         self._state, self._catalog, self._stored = state, catalog, stored
@@ -24,7 +24,7 @@ class Reports:
         self.groups = GroupTallies()
 
     def shard(self, key: Key) -> QueueId:
-        """Its queue, whose owner writes to it. Any other object is a shard of its own."""
+        """Return the shard whose owner writes to the object: its queue, or else the object itself."""
         record = self._catalog.records[key.sort][key]
         if key.sort == sorts.LOCAL_QUEUE:
             return str(record.queue)
@@ -63,7 +63,7 @@ class Reports:
         return Report({}, problem=problem)
 
     def _load(self, name: QueueId) -> elastic_status.Load:
-        """What is kept for a group's future pods is charged, but Volcano does not call it allocated."""
+        """Return a queue's load. Quota for a group's future pods is charged, but Volcano does not call it allocated."""
         queues = self._state.queues
         allocated = Counter(queues.accounts[name].used())
         for account in queues.accounts[name].subtree():

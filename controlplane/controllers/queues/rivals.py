@@ -18,16 +18,16 @@ log = logging.getLogger(__name__)
 
 _USUAL_DURATION = 15
 _GRACE = 5
-"""Seconds past a Lease's end, in which a standby takes over. They also allow for clocks that differ."""
+"""Seconds past a Lease's end in which a standby takes over. They also allow for clock skew."""
 
 
 class _Rival(NamedTuple):
     field: str
-    """Of `Rivals`."""
+    """The field of `Rivals` to set."""
     title: str
     lease: str
     pod_labels: str
-    """Volcano is installed without leader election unless one asks for it."""
+    """Selects its pods, since Volcano is installed without leader election by default."""
     pauses: Subject | None
 
     @property
@@ -55,7 +55,7 @@ _RIVALS = (
 
 
 class Signs:
-    """A sink of objects that each show a rival to be alive. A running pod does so for as long as it is there."""
+    """A sink of objects that show another controller to be alive, and until when. A running pod has no end."""
 
     noun = "pod"
     homes: tuple[str, ...] = ("kueue", "volcano")
@@ -119,7 +119,7 @@ class Leases(Signs):
 
 
 class Lookout:
-    """It decides as each list arrives, and so before the first admission."""
+    """Sets `Context.rivals` as each list arrives, and so before the first admission."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -136,7 +136,7 @@ class Lookout:
             context.follow(PODS, pods, optional=False, query=rival.pod_query, metadata_only=True)
 
     def review(self) -> None:
-        """To be called now and then, since a Lease lapses without an event."""
+        """Check which rivals are alive. Call it periodically, since a Lease lapses without an event."""
         for rival, signs in self._signs.items():
             live = [f"{each.noun} {key}" for each in signs for key, end in each.until.items() if end > now()]
             # While its renewals cannot be seen, a Lease only seems to lapse.
@@ -144,7 +144,7 @@ class Lookout:
                 self._announce(rival, live)
 
     def restrict(self, setup: QueueSetup | None) -> QueueSetup | None:
-        """Closes every route into a queue while another instance has the queues. None stands for no change."""
+        """Close every route into a queue while another instance has the queues. None stands for no change."""
         holder = self._context.rivals.instance
         if setup is None and holder == self._restricted_for:
             return None
@@ -177,7 +177,7 @@ class Lookout:
 
 
 async def look_once(api: Api, own_namespace: str) -> Rivals:
-    """For a command that keeps no watches."""
+    """List the rivals once, for a command that keeps no watches."""
     found = Rivals()
     for rival in _RIVALS:
         for sink, kind, query in ((Leases, LEASES, rival.lease_query), (Signs, PODS, rival.pod_query)):

@@ -1,4 +1,4 @@
-"""Finds misspelt fields. Rouse's CRDs keep any field, so a slip of the finger would silently lift a limit."""
+"""Finds misspelt fields. Rouse's CRDs keep unknown fields, so a typo would silently lift a limit."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches

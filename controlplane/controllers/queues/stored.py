@@ -1,4 +1,4 @@
-"""What is kept of a queue object in order to write to it, and the difference between its status and a wanted one."""
+"""Keeps what is needed to write to a queue object, and computes the patch from its status to the desired one."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -55,20 +55,20 @@ class QueueCondition(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What an object should say."""
+    """The desired status of an object."""
 
     status: Object
     """None removes a field, and a field that is not here is left alone."""
     conditions: tuple[QueueCondition, ...] = ()
     problem: Problem | None = None
-    """Worth a Warning event."""
+    """Posted as a Warning event."""
     in_use: bool = False
     metadata: Object | None = None
-    """To be written first."""
+    """A patch to write before the status."""
 
 
 def if_ever_faulty(kind: str, stored: StoredQueue, problem: Problem | None) -> tuple[QueueCondition, ...]:
-    """For kinds that have no condition upstream."""
+    """Return a condition for a kind that has none upstream, but only if the object has or had a problem."""
     if problem:
         return (QueueCondition(kind, False, *problem),)
     had_one = any(each.get("type") == kind for each in stored.conditions)

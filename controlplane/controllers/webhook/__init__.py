@@ -1,1 +1,1 @@
-"""The admission webhook, which holds labelled work from its creation."""
+"""The admission webhook, which suspends or gates labelled work as it is created."""

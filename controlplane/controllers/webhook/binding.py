@@ -38,16 +38,16 @@ async def review_bind(binds: BindReviewer, review: Review) -> None:
 
 
 class Relay:
-    """The Service sends a call to any ready replica, and without Redis all but one are on standby."""
+    """Passes a bind's review to the active replica. The Service calls any, and without Redis only one is active."""
 
     def __init__(self, context: Context, binds: BindReviewer, bundle: Callable[[], bytes]) -> None:
-        """`bundle` gives the authorities that the API server trusts."""
+        """`bundle` returns the authorities that the API server trusts."""
         self._api, self._settings, self._binds, self._bundle = context.api, context.settings, binds, bundle
         self._hosts: dict[str, str] = {}
         self._session: aiohttp.ClientSession | None = None
 
     def connected(self) -> aiohttp.ClientSession:
-        """Returns the context within which `review` may be called."""
+        """Return the context within which `review` may be called."""
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT))
         return self._session
 

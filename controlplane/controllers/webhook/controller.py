@@ -98,7 +98,8 @@ class Webhook:
 
     @property
     def problem(self) -> str:
-        """Why it is not ready. Not the registration: in a rollout, its owner may have no webhook yet."""
+        """Why the webhook is not ready. Registration does not count: in a rollout, its owner may have no webhook
+        yet."""
         if self._serving:
             return ""
         return ": ".join(["the webhook has no certificate yet", *self._complaints.values()])
@@ -143,7 +144,7 @@ class Webhook:
         log.info("serving the webhook under a new certificate", extra={"host": host, "days": lifetime.days})
 
     async def _register(self, address: Address) -> None:
-        """One replica does it, or replicas with different settings would take turns for ever."""
+        """Update the registration. Only one replica does, or those with different settings would fight over it."""
         context, newest = self._context, self._secret.newest
         if not (newest and context.may_write() and context.owns(SHARD)):
             return
@@ -184,7 +185,7 @@ class Webhook:
             await hold(self._context.api, review, self._dispatches, default_queue=True)
 
     async def _guard(self, review: Review) -> None:
-        """An edit that restores the object passes, so it need not know who Rouse is."""
+        """Deny edits of a managed object. An edit that restores it passes, so Rouse's own user need not be known."""
         settings, old, new = self._context.settings, review.old, review.new
         if self._context.rivals.kueue or not (settings.managed_resources and old and review.api in KIND_NAMES):
             return

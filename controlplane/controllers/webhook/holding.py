@@ -1,4 +1,4 @@
-"""What the webhook does to labelled work, so that none of it starts before it is admitted."""
+"""Suspends or gates labelled work, so that none of it starts before it is admitted."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ from watchers.workloads.podsets import descend
 
 DEFAULT_QUEUE = "default"
 SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
-"""Nothing is held there."""
+"""Work in these is never suspended or gated."""
 
 Dispatches = Callable[[str, str], bool]
 """Whether the LocalQueue of this namespace and name sends its work to other clusters."""
@@ -35,7 +35,7 @@ _OWNER_TIMEOUT = 4.0
 
 
 async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
-    """With `default_queue`, it puts an unlabelled job in that LocalQueue first."""
+    """Suspend or gate the object if it is queued. With `default_queue`, first put an unlabelled job in that queue."""
     kind = kind_of(review.api.api_version, review.kind)
     if kind is None or _exempt(kind, review.new) or await _is_covered(api, kind, review):
         return
@@ -70,7 +70,7 @@ def _exempt(kind: JobKind, job: Fields) -> bool:
 
 
 async def _is_covered(api: Api, kind: JobKind, review: Review) -> bool:
-    """Whether the object descends from a queued job, or is a pod of the admitted Workload that it names."""
+    """Return whether the object descends from a queued job, or is a pod of the admitted Workload that it names."""
     job, ancestors = review.new, set[str]()
     for _ in range(_MOST_ANCESTORS):
         above, reference = _controller(job)
@@ -102,7 +102,7 @@ async def _read_owner(api: Api, kind: JobKind, namespace: str, reference: Fields
 
 
 async def _read(api: Api, kind: Kind, namespace: str, name: str) -> Object | None:
-    """Asks the API server, since a child can be made before any watch has shown its owner."""
+    """Read an object from the API server, since a child can be created before any watch has shown its owner."""
     if not is_object_name(name) or "/" in namespace:
         return None
     try:
@@ -133,7 +133,7 @@ async def _gate(api: Api, review: Review) -> None:
 
 
 def _hand_down(review: Review) -> None:
-    """A label that only the template has is the user's own, and stays."""
+    """Copy the queue and priority labels to the template. One that only the template has is the user's, and stays."""
     for key in (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL):
         value = descend(review.new, _LABELS).text(key) if queue_of(review.new) else ""
         former = descend(review.old, _LABELS).text(key) if review.old and queue_of(review.old) else ""
@@ -178,7 +178,7 @@ def replicas(job: Fields) -> int:
 
 
 def _group_name(review: Review) -> str:
-    """An object has no uid before it is stored, so that of the request tells it from an earlier one of its name."""
+    """Name a StatefulSet's group. A new object has no uid yet, so the request's tells it from an earlier namesake."""
     unique = review.new.child("metadata").text("uid") if review.old else review.uid
     stem = re.sub("[^a-z0-9]+", "-", review.name)[:42].strip("-")
     return f"statefulset-{stem}-{hashlib.sha256(unique.encode()).hexdigest()[:8]}"

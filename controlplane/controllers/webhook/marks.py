@@ -1,4 +1,4 @@
-"""Checks the labels and annotations of queued work, while its author can still be told."""
+"""Validates the labels and annotations of queued work, while its author can still get an error."""
 
 from controlplane.runtime.settings.values import is_object_name
 from watchers.readers import kueue_keys
@@ -17,7 +17,7 @@ _SWITCHES = (
 
 
 def check_marks(kind: JobKind, job: Fields) -> None:
-    """Notes the first problem in `job`."""
+    """Record the first problem in `job.problem`."""
     metadata = job.child("metadata")
     labels, annotations = metadata.child("labels"), metadata.child("annotations")
     _check_name(labels, kueue_keys.QUEUE_LABEL, "LocalQueue")

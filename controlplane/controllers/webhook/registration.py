@@ -54,7 +54,7 @@ class Registration(Followed):
         self._instance = context.settings.instance
         self.trust = Trust()
         self._stored_as: tuple[list[Object], list[Object]] = ([], [])
-        """What it last sent and what was made of that, which differs if a server or a policy changes fields."""
+        """The entries last sent, and as they were stored. They differ if a server or a policy changes fields."""
 
     def read(self, obj: Object) -> None:
         bundles = [entry["clientConfig"].get("caBundle", "") for entry in obj.get("webhooks", ())]
@@ -82,7 +82,7 @@ class Registration(Followed):
 
 
 def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Collection[str]) -> list[Object]:
-    """Returns the entries for queued work and managed resources."""
+    """Return the entries for queued work and managed resources."""
     entry = partial(_entry, settings, address, bundle)
     spared = {*SYSTEM_NAMESPACES, settings.namespace}
     labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
@@ -105,7 +105,7 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
 
 
 def bind_entry(settings: Settings, address: Address, bundle: bytes) -> Object:
-    """Returns the entry for other schedulers' binds. Not even a replica that hangs delays those in kube-system."""
+    """Return the entry for other schedulers' binds. It leaves out kube-system, which a hung replica must not delay."""
     rules = _rules("CREATE", (Kind("v1", "pods/binding"), Kind("v1", "bindings")))
     elsewhere = _term(_NAMESPACE_NAME, "NotIn", ["kube-system"])
     made = _entry(settings, address, bundle, BIND, rules, None, elsewhere, vital=False)
@@ -123,7 +123,7 @@ def _entry(
     *,
     vital: bool,
 ) -> Object:
-    """Spells out every default, so that the entry equals what the API server stores."""
+    """Return one entry, with every default spelled out so that it equals what the API server stores."""
     service = {"namespace": settings.namespace, "name": settings.webhook_service, "path": path, "port": 443}
     target = {"service": service} if settings.webhook_service else {"url": f"https://{address}{path}"}
     return {

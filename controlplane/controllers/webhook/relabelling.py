@@ -14,7 +14,7 @@ _TIMEOUT = 1.5
 
 
 async def check_new_queue(api: Api, review: Review) -> None:
-    """Asks the API server for the LocalQueue, since it may have been created just before the edit."""
+    """Deny the edit if the LocalQueue is missing. The API server is asked, since the queue may be brand new."""
     kind, queue = kind_of(review.api.api_version, review.kind), queue_of(review.new)
     if not (kind and queue and _runs(kind, review.new)):
         return

@@ -9,7 +9,7 @@ from watchers.readers.fields import Fields, quote
 
 
 class DeniedError(Exception):
-    """Names the field and the cause."""
+    """Denies the request under review. The message names the field and the cause."""
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class Review:
     namespace: str
     new: Fields
     old: Fields | None
-    """Of an update."""
+    """The stored object, in an update."""
     patch: list[Object] = field(default_factory=list)
 
     @classmethod
@@ -53,12 +53,12 @@ class Review:
         return metadata.text("name") or metadata.text("generateName")
 
     def check(self) -> None:
-        """Denies it if any field that was read is bad."""
+        """Deny the request if any field that was read is bad."""
         if self.new.problem:
             raise DeniedError(self.new.problem)
 
     def set(self, path: Sequence[str], value: object) -> None:
-        """Makes the objects on the way. None removes the field."""
+        """Set a field, creating its parents, and add that to the patch. None removes the field."""
         parent: Any = self.new.raw
         for depth, step in enumerate(path[:-1], 1):
             if parent.get(step) is None:

@@ -1,4 +1,4 @@
-"""AdmissionReviews over HTTPS, under a certificate that can be replaced while it listens."""
+"""Serves AdmissionReviews over HTTPS, under a certificate that can be replaced while it listens."""
 
 import base64
 import logging
@@ -33,7 +33,7 @@ class WebhookServer:
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     def use(self, pems: Pems) -> None:
-        """For new connections. `ssl` reads only files, and on Linux this one needs no writable disk."""
+        """Use this certificate for new connections. `ssl` reads only files, and a memfd needs no writable disk."""
         if hasattr(os, "memfd_create"):
             with os.fdopen(os.memfd_create("webhook"), "wb", buffering=0) as memory:
                 memory.write(pems.certificate + pems.key)

@@ -1,7 +1,6 @@
-"""Which authorities the API server is told to trust, and under which one a replica serves.
+"""Rotates authorities: decides which the API server is told to trust, and under which one a replica serves.
 
-A new authority is published beside the old, then served, and only much later left alone in the bundle.
-"""
+A new authority is published beside the old, then served, and only much later left alone in the bundle."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +22,7 @@ class Trust:
         self._since = 0.0
 
     def saw(self, bundles: Sequence[bytes]) -> None:
-        """The bundles of the registration's entries. Only what is in all of them is trusted."""
+        """Take in the bundles of the registration's entries. Only what is in all of them is trusted."""
         found = [_CERTIFICATE.findall(bundle) for bundle in bundles] or [[]]
         published = [certificate for certificate in found[0] if all(certificate in other for other in found)]
         if published != self._published:
@@ -51,5 +50,5 @@ class Trust:
         return b"".join(list(dict.fromkeys([*self._published, *needed]))[-_MOST_TRUSTED:])
 
     def deadlines(self) -> list[float]:
-        """When the answers may change by themselves."""
+        """Return the times at which `to_serve` or `to_publish` may change without an event."""
         return [due for due in (self._since + SETTLE, self._since + GRACE) if due > now()]

@@ -1,4 +1,4 @@
-"""What an admission adds to pod templates, and how that is taken off again."""
+"""Adds an admission's labels, node selectors and tolerations to pod templates, and removes them again."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +19,7 @@ _LONGEST_LABEL = 63
 
 
 class ConflictError(Exception):
-    """The job can never start under this admission."""
+    """The admission contradicts the job's own template, so the job can never start under it."""
 
 
 def flavors_known(assignment: PodSetAssignment, facts: Facts) -> bool:
@@ -27,7 +27,7 @@ def flavors_known(assignment: PodSetAssignment, facts: Facts) -> bool:
 
 
 def add(template: Object, record: Record, assignment: PodSetAssignment, facts: Facts) -> Object:
-    """Returns what was new to the template: its keys and tolerations."""
+    """Apply the admission to the template, and return the keys and tolerations that were new to it."""
     added: Object = {}
     for source, update in _updates(record, assignment, facts):
         for field, part in _MAPS.items():
@@ -49,7 +49,7 @@ def add(template: Object, record: Record, assignment: PodSetAssignment, facts: F
 
 
 def add_gate(template: Object, assignment: PodSetAssignment, facts: Facts) -> Object:
-    """Pods on a topology flavor wait until each has been told its domain. Returns what was new, as `add` does."""
+    """Gate pods on a topology flavor until each is given its domain. Return what was new, as `add` does."""
     gates = [each.raw for each in Fields(template).child("spec").children(_GATES)]
     flavors = filter(None, map(facts.flavor, _flavors(assignment)))
     if _GATE in gates or not (assignment.nodes and any(flavor.levels for flavor in flavors)):
@@ -76,7 +76,7 @@ def remove(template: Object, added: Fields) -> None:
 
 
 def beyond(template: Fields, original: Fields) -> Object:
-    """What `add` would have returned, for a job that another controller started."""
+    """Return what `add` would have returned, for a job that another controller started."""
     added: Object = {}
     for field, part in _MAPS.items():
         now, before = (each.child(part).child(field).raw for each in (template, original))
@@ -94,6 +94,7 @@ def has_gate(pod: Fields) -> bool:
 
 
 def made(holder: Object, *path: str) -> Object:
+    """Return the dictionary at `path`, creating the missing levels."""
     for step in path:
         if type(holder.get(step)) is not dict:
             holder[step] = {}

@@ -1,4 +1,4 @@
-"""Makes a Workload for each queued job, writes the planner's decisions to it, and starts and stops the job."""
+"""Creates a Workload for each queued job, writes the planner's decisions to it, and starts and stops the job."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -34,7 +34,7 @@ _EVICTION_TRIES = 5
 
 
 class WorkloadServices(NamedTuple):
-    """What the controllers of admission checks work with, so that they need no watch of their own on it."""
+    """The parts that the admission check controllers share, so that they need no watches of their own."""
 
     inventory: Inventory
     facts: Facts
@@ -70,7 +70,7 @@ class WorkloadController:
         return self._inventory, self._facts, self._sources.defaults
 
     def foresee(self, key: Key, complain: Callable[[Notice], None]) -> Step | None:
-        """The next step as the key's owner would decide it, whoever that is. Nothing is written."""
+        """Return the next step as the key's owning replica would decide it, without writing anything."""
         desk = Desk(self._facts, wall(), lambda _: None, complain, partial(places_of, self._state))
         return Assessment(key, self._inventory, desk, replace(self._context, owns=lambda _: True)).step()
 
@@ -91,7 +91,7 @@ class WorkloadController:
         await self._sources.workloads.resync()
 
     async def admit(self, assumed: Reservation) -> None:
-        """Raises ApiError if the write may yet succeed. Otherwise the state has learnt what became of the claim."""
+        """Write the admission and update the cluster state. Raise ApiError if the write may yet succeed."""
         admission = assumed.admission
         assert admission
 
@@ -105,11 +105,11 @@ class WorkloadController:
         await self._write_claimed(assumed, reserve)
 
     async def abort(self, assumed: Reservation, cause: str) -> None:
-        """Once it returns, the claim can never be written."""
+        """Change the Workload's version, so that the assumed admission can never be written."""
         await self._write_claimed(assumed, lambda record: transitions.fence(record, cause))
 
     async def evict(self, uid: str, reason: PreemptionReason, message: str) -> None:
-        """Does nothing to a Workload that has no quota, or is already giving it up."""
+        """Mark the Workload as preempted, unless it has no quota or is already giving it up."""
         quota_reserved_at = None
         for _ in range(_EVICTION_TRIES):
             record = self._record(uid)
@@ -124,7 +124,7 @@ class WorkloadController:
         raise ApiError(0, "the Workload kept changing while it was being evicted")
 
     def note(self, uids: Iterable[str]) -> None:
-        """Their rejections have changed, or their held nodes have expired."""
+        """Reconcile those of these Workloads whose rejection has changed or whose node assignments have expired."""
         keys = []
         for stored in filter(None, map(self._inventory.workloads.get, uids)):
             told, rejection = stored.told, self._context.reason(stored.uid)

@@ -1,4 +1,4 @@
-"""Finds out what a Workload's name stands for, and whether this replica is to tend it."""
+"""Matches a Workload with its job or pods, and decides their next step if this replica owns them."""
 
 from cache.model.queue import QueueRef, Via
 from cache.model.workload import Workload
@@ -20,7 +20,7 @@ _SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 
 
 class Assessment:
-    """It does no I/O, and may be made any number of times."""
+    """One reconciliation of one Workload name. It does no I/O, so it may be repeated any number of times."""
 
     def __init__(self, key: Key, inventory: Inventory, desk: Desk, context: Context) -> None:
         self._key, self._inventory, self._desk, self._context = key, inventory, desk, context
@@ -38,7 +38,7 @@ class Assessment:
             if any(each and each.key for each in ancestors):
                 if step := self._for_child(member):
                     return step
-            elif None in ancestors:  # Only its maker can tell whether it is charged already.
+            elif None in ancestors:  # Only its owner can tell whether it is charged already.
                 return None
             else:
                 members[uid] = member
@@ -53,7 +53,7 @@ class Assessment:
         return without_workload(self._key, runner, self._desk) if runner else None
 
     def _is_hidden(self, workload: Workload | None) -> bool:
-        """Whether the Workload or its job is of a kind that cannot be read. A queued job that waits is told so."""
+        """Return whether the Workload or its job is of an unreadable kind, and warn a waiting job about that."""
         members = self._inventory.under(self._key).values()
         kinds = {each.kind.name for each in members}
         if workload and workload.made_for:
@@ -74,7 +74,7 @@ class Assessment:
         return self._context.owns((route.queue if route else "") or self._key[0])
 
     def _runner(self, members: dict[str, GroupPod], record: Record | None) -> tuple[Runner | None, Step | None]:
-        """What may run on the Workload, and a step for what names it and may not."""
+        """Return the job that may run on the Workload, or a step that stops another job which names it."""
         order = sorted(members, key=lambda uid: (not (record and uid in record.owners), members[uid].arrival))
         candidates = self._candidates([(uid, members[uid]) for uid in order], record)
         chosen = None
@@ -116,13 +116,13 @@ class Assessment:
         return runner.unlisted(record)
 
     def _unqueued(self, job: JobRunner, record: Record | None) -> tuple[Runner | None, Step | None]:
-        """A job that has left its queue is stopped before it loses its Workload, and then stays as it is."""
+        """Stop a job that has left its queue before it loses its Workload, and then leave the job alone."""
         if record and record.reserved and not record.finished:
             return job, None
         return None, None if record else job.tidy()
 
     def _is_kept(self, record: Record, members: dict[str, GroupPod]) -> bool:
-        """A StatefulSet keeps its Workload between pods, and with it its place and its back-off."""
+        """Return whether a StatefulSet keeps the Workload between pods, and so its queue position and back-off."""
         return any(each.kind is STATEFUL_SET for each in members.values()) and not record.finished
 
     def _gone(self, record: Record) -> list[Belief]:
@@ -135,7 +135,7 @@ class Assessment:
         return beliefs
 
     def _for_child(self, member: GroupPod) -> Step | None:
-        """A gated pod that its maker's admission covers."""
+        """Ungate a pod that is covered by the admission of the job that created it."""
         if not (member.pod and member.pod.gated and member.pod.live and self._owns(None)):
             return None
         pod = unpack(member.packed)

@@ -1,4 +1,4 @@
-"""The Workload that a job, a pod or a pod group calls for."""
+"""Builds the Workload that a job, a pod or a pod group needs."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -30,7 +30,7 @@ class Priority(NamedTuple):
     value: int = 0
     reference: Object | None = None
     missing: str = ""
-    """Says which class does not exist."""
+    """The error message, if the class does not exist."""
 
 
 def owner_reference(obj: Object, *, controls: bool) -> Object:
@@ -39,7 +39,7 @@ def owner_reference(obj: Object, *, controls: bool) -> Object:
 
 
 def link(workload: Object, owners: list[Object], others: Sequence[Object] = ()) -> None:
-    """A job controls its Workload, and the pods of a group share theirs."""
+    """Set the Workload's owner references. A job controls its Workload, and the pods of a group share theirs."""
     metadata = workload["metadata"]
     metadata["ownerReferences"] = [*others, *owners]
     if owners[0]["controller"]:
@@ -52,7 +52,7 @@ class Draft:
     def __init__(
         self, kind: JobKind, job: Fields, sets: Sequence[WorkloadPodSet], queue: QueueRef, arrival: int, facts: Facts
     ) -> None:
-        """For a group, `job` is its first pod."""
+        """For a pod group, `job` is its first pod."""
         self.sets, self._kind, self._job, self._queue = sets, kind, job, queue
         self._arrival, self._facts = arrival, facts
         self._metadata = job.child("metadata")
@@ -69,7 +69,7 @@ class Draft:
 
     @property
     def problem(self) -> str:
-        """Why no Workload can be made."""
+        """Why no Workload can be created, or the empty string."""
         _ = self._spec, self._marks, self.priority  # Reading notes what is wrong.
         if not 0 < len(self.sets) <= MOST_POD_SETS:
             self._job.note("spec", f"makes {len(self.sets)} pod sets, not 1 to {MOST_POD_SETS}")
@@ -102,7 +102,7 @@ class Draft:
         return Step([Write("POST", WORKLOADS, obj)], lane=Lane.CREATE, rank=rank)
 
     def rewrite(self, record: Record) -> Step | None:
-        """Of a Workload without quota. It keeps its place in line."""
+        """Update a Workload without quota after its job was edited, keeping its position in the queue."""
         if record.origin.digest == self.digest:
             return None
         created = record.origin.created or self._metadata.seconds("creationTimestamp")
@@ -110,7 +110,7 @@ class Draft:
         return record.update_step()
 
     def reclassify(self, record: Record) -> Step | None:
-        """While quota is held, only one WorkloadPriorityClass may give way to another."""
+        """Update the priority class. With quota reserved, only one WorkloadPriorityClass may replace another."""
         wanted, stated = self.priority, record.spec.child("priorityClassRef").raw or None
         of_workloads = wanted.reference is not None and wanted.reference["kind"] == _WORKLOAD_CLASS["kind"]
         if wanted.missing or (record.reserved and not (of_workloads and record.priority_class)):

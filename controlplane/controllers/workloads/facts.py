@@ -1,4 +1,4 @@
-"""What a decision reads besides its own Workload and job. Each reading is noted, so that a change leads back to it."""
+"""Looks up queues, flavors and classes for a reconciliation, and tracks which Workloads depend on each answer."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +16,7 @@ _Question = tuple[Callable[[Any], object], Hashable]
 
 
 class QueueFacts(NamedTuple):
-    """Of a queue."""
+    """The settings of a queue that a Workload's life cycle depends on."""
 
     valid: bool = False
     stop: Stop = Stop.NONE
@@ -36,7 +36,7 @@ class Facts:
         self._questions: dict[Key, list[_Question]] = {}
 
     def begin(self, reader: Key | None) -> None:
-        """What is read from now on replaces what this reader read before."""
+        """Attribute the following lookups to `reader`, and forget its earlier ones."""
         self._reader = reader
         if reader is None:
             return
@@ -46,7 +46,7 @@ class Facts:
                 self._answers.pop(question, None)
 
     def outdated(self) -> list[Key]:
-        """Those that would now read something else."""
+        """Return the readers for which some lookup would now give another answer."""
         keys: list[Key] = []
         for (lookup, argument), answer in self._answers.items():
             if (current := lookup(argument)) != answer:
@@ -70,11 +70,11 @@ class Facts:
         return self._ask(self.workload_classes.get, name)
 
     def pod_priority(self, name: str) -> PriorityClass | None:
-        """With the empty name, the cluster's default."""
+        """Return the PriorityClass of this name, or for the empty name the cluster's default."""
         return self._ask(self._pod_class, name)
 
     def get(self, key: tuple[str, str], /) -> Raw | None:
-        """A training runtime."""
+        """Return the training runtime with this namespace and name."""
         return self._ask(self.runtimes.get, key)
 
     def _ask(self, lookup: Callable[[_Argument], _Value], argument: _Argument) -> _Value:

@@ -1,4 +1,4 @@
-"""A fast group is admitted for copies of one pod, before the others exist. They may turn out to differ."""
+"""Kueue's fast admission: a pod group is admitted as copies of one pod, and its later pods may turn out to differ."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -27,16 +27,16 @@ class QueuedPod(NamedTuple):
 
 
 class FastGroups(NamedTuple):
-    """The queued StatefulSet that makes all the pods of a group."""
+    """The queued StatefulSet that creates all the pods of a group."""
 
     replicas: int
     revision: str
-    """The newest."""
+    """Its newest revision."""
     partitioned: bool
     """Whether it makes pods of two revisions, so that starting over would not make them alike."""
 
     def supersedes(self, pod: Fields, template: Fields) -> bool:
-        """Whether the pod shows that the StatefulSet has left the Workload's template behind."""
+        """Return whether the pod shows that the StatefulSet has moved on from the Workload's template."""
         return not self.partitioned and _revision(pod) != _revision(template)
 
     def is_newest(self, pod: Fields) -> bool:
@@ -56,8 +56,10 @@ def keeper_of(stateful_sets: Collection[GroupPod]) -> FastGroups | None:
 
 
 def model(gated: list[QueuedPod], keeper: FastGroups | None) -> QueuedPod:
-    """The pod that stands for the group: the newest, since its maker may have changed its mind, or of two
-    revisions that are to run side by side, the one that covers both."""
+    """Return the pod that stands for the group.
+
+    That is the newest, since the template may have changed, or of two revisions that run side by side, the one that
+    covers both."""
     if not (keeper and keeper.partitioned):
         return gated[-1]
     sorts = [(pod, Fields(pod.obj())) for pod in {pod.state.role: pod for pod in gated}.values()]
@@ -65,12 +67,12 @@ def model(gated: list[QueuedPod], keeper: FastGroups | None) -> QueuedPod:
 
 
 def template_of(record: Record) -> Fields:
-    """Of a fast group, which has one."""
+    """Return the only pod template of a fast group's Workload."""
     return next(iter(record.pod_sets.values()), Fields({})).child("template")
 
 
 def seated(pod: QueuedPod, record: Record, keeper: FastGroups | None) -> QueuedPod:
-    """A pod of a fast group that differs from the admitted one takes its place if that is enough for it."""
+    """Put a pod that differs from the admitted one into the admitted pod set, if that covers its needs."""
     if not pod.state.gated or pod.state.role in record.sizes or len(record.sizes) != 1:
         return pod
     own, template = Fields(pod.obj()), template_of(record)
@@ -80,9 +82,9 @@ def seated(pod: QueuedPod, record: Record, keeper: FastGroups | None) -> QueuedP
 
 
 def covers(template: Fields, pod: Fields) -> bool:
-    """Whether the pod can run wherever the template can, and on no more."""
-    assignment, asked = _requests(template), _requests(pod)
-    return _rules(template) == _rules(pod) and all(amount <= assignment.get(name, 0) for name, amount in asked.items())
+    """Return whether the pod has the template's placement rules, and requests no more than it."""
+    admitted, asked = _requests(template), _requests(pod)
+    return _rules(template) == _rules(pod) and all(amount <= admitted.get(name, 0) for name, amount in asked.items())
 
 
 def _requests(pod: Fields) -> dict[str, int]:

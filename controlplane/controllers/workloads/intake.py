@@ -1,4 +1,4 @@
-"""Keeps a new Workload out of the running while a better-ranked job has yet to get its own."""
+"""Delays a new Workload while a better-ranked job has yet to get its own, so that creation order cannot beat rank."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from controlplane.controllers.workloads.steps import Rank
 from controlplane.runtime.pulse import now
 from watchers.workloads.members import Key
 
-_PATIENCE = 3.0  # seconds without a new Workload, after which those still expected hold nobody up
+_PATIENCE = 3.0  # seconds without a new Workload, after which those still expected delay no others
 
 
 class Intake:
@@ -18,12 +18,12 @@ class Intake:
         self._expected = KeyedHeap[Key, Rank]()
         self._expected_since = 0.0
         self._surveyed = False
-        """Whether the jobs that were there at the start have been looked at."""
+        """Whether the jobs that existed at start-up have been reconciled."""
         self._held: dict[str, Workload] = {}
         self._line = KeyedHeap[str, Rank]()
 
     def expect(self, key: Key, rank: Rank | None) -> None:
-        """With None, no Workload is about to be created under this key."""
+        """Note that a Workload of this rank is about to be created, or with None that none is."""
         if rank is None:
             self._expected.discard(key)
             return
@@ -49,7 +49,7 @@ class Intake:
         self._state.remove_workload(uid)
 
     def release(self) -> bool:
-        """Call it when every known job has been looked at. Returns whether the state has changed."""
+        """Release the Workloads that need wait no longer, and return whether any were. Call it after a full pass."""
         if not self._surveyed:
             self._surveyed, self._expected_since = True, now()
         if self._expected and now() >= self._expected_since + _PATIENCE:

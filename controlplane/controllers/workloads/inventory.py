@@ -1,4 +1,4 @@
-"""The Workloads, jobs and pods that are known, by the Workload that they concern."""
+"""Indexes the known Workloads, jobs and pods by the name of the Workload that they belong to."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class StoredWorkload:
     packed: bytes
     owners: tuple[str, ...]
     told: Rejection | None = None
-    """What its QuotaReserved condition says."""
+    """The rejection that its QuotaReserved condition shows."""
 
 
 class Inventory:
@@ -30,9 +30,9 @@ class Inventory:
         self.workloads: dict[str, StoredWorkload] = {}
         self.members: dict[str, GroupPod] = {}
         self.departed = set[str]()
-        """Owners of Workloads whose deletion was seen, and so needs no confirming."""
+        """The uids of Workload owners whose deletion was watched, and so needs no confirming."""
         self.complaints: dict[str, str] = {}
-        """What was last said to each object."""
+        """The last warning posted on each object, by uid."""
         self._named: dict[Key, StoredWorkload] = {}
         self._owned: dict[str, dict[Key, None]] = {}
         self._under: dict[Key, dict[str, GroupPod]] = {}
@@ -57,12 +57,12 @@ class Inventory:
         return self._under.get(key, {})
 
     def object_of(self, key: Key) -> Object | None:
-        """The job, or else its Workload."""
+        """Return the job, or else its Workload."""
         known: list[GroupPod | StoredWorkload | None] = [*self.under(key).values(), self.workload(key)]
         return unpack(known[0].packed) if known[0] else None
 
     def ancestors(self, member: GroupPod) -> Iterator[GroupPod | None]:
-        """It ends with None at one that has not been seen."""
+        """Yield the member's owners upwards, ending with None at one that has not been seen."""
         above: GroupPod | None = member
         for _ in range(_LONGEST_LINEAGE):
             if above is None or not above.parent:

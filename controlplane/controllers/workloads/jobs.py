@@ -1,4 +1,4 @@
-"""Starts and stops a job that has a suspend switch."""
+"""Starts and stops a job that has a suspend field."""
 
 import copy
 from contextlib import suppress
@@ -36,7 +36,7 @@ class JobRunner:
         self.regarding = regarding(self._obj)
         self.prebuilt = bool(marked(self._metadata, kueue_keys.PREBUILT_WORKLOAD))
         self.leaving = self._metadata.has("deletionTimestamp")
-        # ACK's operators for Kubeflow's kinds obey an annotation instead of the switch.
+        # ACK's operators for Kubeflow's kinds obey an annotation instead of the suspend field.
         self._annotated = self._kind.group == "kubeflow.org" and asks_kube_queue(self._job)
         self.running = not (self._annotated or is_switched_off(self._kind, self._job))
         self.was_started = self._metadata.child("annotations").has(kueue_keys.ADDITIONS_ANNOTATION)
@@ -158,7 +158,7 @@ class JobRunner:
         return self._thaw() or Step([Write("PUT", self._kind.api, self._restored())])
 
     def as_admitted(self, admission: Admission) -> Object:
-        """A copy of the job as its user wrote it, at the size that has quota."""
+        """Return a copy of the job as its user wrote it, at the admitted size."""
         obj, sizes = self._restored(), {each.name: each.size for each in admission.sets}
         for pod_set in self._sets:
             if pod_set.minimum and (size := sizes.get(pod_set.name, pod_set.size)) < pod_set.size:
@@ -166,7 +166,7 @@ class JobRunner:
         return obj
 
     def _add(self, obj: Object, record: Record, admission: Admission) -> Object:
-        """Returns what the annotation is to say of it."""
+        """Apply the admission to the job, and return the additions to record in its annotation."""
         sets, done = {each.name: each for each in self._sets}, record.reclaimable
         added = {}
         for assignment in admission.sets:
@@ -189,6 +189,7 @@ class JobRunner:
         return added | additions.add_gate(template, assignment, self._facts)
 
     def _thaw(self) -> Step | None:
+        """Clear the status field that makes the job's templates immutable, if it is set."""
         if not self._job.child("status").has(self._kind.freezes_templates):
             return None
         obj = unpack(self._member.packed)
@@ -197,7 +198,7 @@ class JobRunner:
 
     @cached_property
     def _added(self) -> Fields:
-        """Without the annotation, as when Kueue started the job, it is what the Workload's templates lack."""
+        """What the admission added. If Kueue started the job, that is whatever the Workload's templates lack."""
         if self.was_started:
             return read_versioned(Fields(self._metadata.child("annotations").raw), kueue_keys.ADDITIONS_ANNOTATION)
         record = self._record
@@ -224,7 +225,7 @@ class JobRunner:
         return self._kind.pod_sets(self._original, self._facts)
 
     def _restored(self) -> Object:
-        """A copy of the job as its user wrote it."""
+        """Return a copy of the job as its user wrote it."""
         obj = unpack(self._member.packed)
         obj["metadata"].get("annotations", {}).pop(kueue_keys.ADDITIONS_ANNOTATION, None)
         if self._kind.patch:
@@ -266,7 +267,7 @@ def _resize(obj: Object, pod_set: WorkloadPodSet, size: int) -> Object:
 
 
 def _only(template: Object, added: Object) -> Object:
-    """A patch that makes the additions. A list in it replaces the template's."""
+    """Return a patch that holds only the additions. A list in it replaces the template's."""
     patch: Object = {}
     for part, holder in template.items():
         for field in added.keys() & holder.keys():

@@ -1,4 +1,4 @@
-"""The next step in the life of one Workload and of what runs on it."""
+"""Decides the next step in the life of one Workload and of the job that runs on it."""
 
 from cache.model.workload import Workload
 from controlplane.controllers.context import Context
@@ -20,6 +20,7 @@ _POD_POLL = 0.25  # seconds
 
 
 def without_workload(key: Key, runner: Runner, desk: Desk) -> Step | None:
+    """Return the next step for a job that has no Workload: stop the job, or create the Workload."""
     if runner.outcome or runner.leaving:
         return runner.tidy()
     if stop := runner.stop("WorkloadDeleted", "It has no admitted Workload"):
@@ -157,7 +158,7 @@ class Lifecycle:
         record, runner = self._record, self._runner
         if record.has_foreign_job or (runner and runner.active):
             return None
-        # A job's status lags behind its pods. The wait is bounded, since any pod can claim to be one of them.
+        # A job's status lags behind its pods. The wait is bounded, since any pod can pose as one of them.
         patience = record.conditions[types.EVICTED].since + self._context.settings.victim_timeout
         pods = self._context.state.workloads.pods_of(self._workload).values()
         if record.now < patience and any(not (pod.finished or pod.terminating or pod.gated) for pod in pods):

@@ -1,4 +1,4 @@
-"""Which domain of its pod set's `topologyAssignment` each pod is sent to, as a node selector."""
+"""Assigns each pod a domain of its pod set's `topologyAssignment`, as a node selector."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ class Places:
     def __init__(
         self, domains: Sequence[_Domain | None], request: Fields, *, sliced: bool, shared: Sequence[str] = ()
     ) -> None:
-        """A domain for each rank, or None while it cannot be told. All the pods must agree in the labels `shared`."""
+        """`domains` has one entry for each rank, None if unknown. All pods must agree in the labels `shared`."""
         self._domains, self._request, self._sliced, self._shared = domains, request, sliced, shared
 
     @property
@@ -30,7 +30,7 @@ class Places:
         return None in self._domains
 
     def assign(self, waiting: Sequence[Object], started: Iterable[Labels]) -> dict[str, Labels]:
-        """By uid, for the pods that have a place. `started` are the node selectors of the set's other live pods."""
+        """Return a node selector, by uid, for each pod that gets a domain. `started` are those of the live pods."""
         started = list(started)
         # Those that run fix the domain, whatever has become of the nodes that were assigned.
         fixed = next(filter(None, (_values(selector, self._shared) for selector in started)), None)
@@ -54,7 +54,7 @@ class Places:
 
 
 def places_of(state: ClusterState, record: Record, name: str) -> Places | None:
-    """None for a pod set that is not on a topology flavor."""
+    """Return the domains of a pod set, or None if it is not on a topology flavor."""
     assignments = record.status.child("admission").children("podSetAssignments")
     assignment = next((each for each in assignments if each.text("name", MAIN) == name), None)
     workload = state.workloads.by_uid.get(record.uid)
@@ -72,7 +72,7 @@ def places_of(state: ClusterState, record: Record, name: str) -> Places | None:
     if not (template.pod.ours and levels and all(map(_node_name, ranks))):
         return Places([_host(state, levels, each) for each in ranks], request, sliced=bool(slices))
 
-    # Rouse's own pods have seats on their nodes, and are bound only to the level that they require. A pod that
+    # Rouse's own pods have node assignments, so they are pinned only to the level that they require. A pod that
     # replaces one of them can then take any node of that domain.
     shared = _required_levels(layout._replace(slices=tuple(slices)), levels)
     grouped = {each.name for each in workload.templates if each.layout and each.layout.group == layout.group != ""}
@@ -117,7 +117,7 @@ def _required_levels(layout: SetLayout, levels: tuple[str, ...]) -> tuple[str, .
 
 
 def _domain_of(state: ClusterState, together: Sequence[Labels], levels: tuple[str, ...]) -> _Domain | None:
-    """That of most of their nodes, since some may be gone or relabelled. A pod that is alone can do without one."""
+    """Return the domain of most of the nodes, since some may be gone or relabelled. A lone pod can do without one."""
     found = Counter(_values(_node_labels(state, each), levels) for each in together)
     del found[None]
     return max(found, key=found.__getitem__, default=() if len(together) == 1 else None)

@@ -1,4 +1,4 @@
-"""Starts and stops gated pods, alone or as a group. To stop a pod is to delete it."""
+"""Starts and stops gated pods, alone or as a group. Stopping a pod deletes it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -38,14 +38,14 @@ class PodRunner:
         self._namespace, self._record, self._desk = key[0], record, desk
         pods = (QueuedPod(uid, each.pod, each) for uid, each in members.items() if each.pod)
         self._pods = sorted(pods, key=lambda pod: (pod.state.gated, pod.state.created, pod.member.arrival))
-        """Those that have started, then the oldest."""
+        """Started pods first, then the oldest."""
         self._keepers = {uid: each for uid, each in members.items() if each.kind is STATEFUL_SET}
         self._live = [pod for pod in self._pods if pod.state.live]
         self._first = (self._live or self._pods)[0]
         self._terms = self._first.state
         self._keeper = keeper_of(self._keepers.values()) if self._terms.fast and self._terms.serves else None
         self._total = self._keeper.replicas if self._keeper else self._terms.total
-        """`kubectl scale` changes a StatefulSet and none of its pods."""
+        """The group's size. `kubectl scale` changes a StatefulSet and none of its pods."""
         if self._terms.fast and record and record.reserved:
             self._pods = [seated(pod, record, self._keeper) for pod in self._pods]
             self._live = [pod for pod in self._pods if pod.state.live]
@@ -72,7 +72,7 @@ class PodRunner:
 
     @property
     def active(self) -> bool:
-        """A pod that outstays its grace period no longer counts, or a lost node would pin the quota."""
+        """Whether any pod uses the quota. One past its grace period does not, or a lost node would pin the quota."""
         ends = [pod.state.due_gone for pod in self._pods if not (pod.state.gated or pod.state.outcome)]
         if ends and all(ends) and max(ends) + 1 > self._desk.now:
             self._desk.wake_at(max(ends) + 1)
@@ -82,7 +82,7 @@ class PodRunner:
     def ready(self) -> bool:
         record, ready = self._record, sum(pod.state.ready for pod in self._live)
         if record and self._terms.fast and any(pod.state.role not in record.sizes for pod in self._sorted_out[1]):
-            # Starting over would not get the odd pod in, and its maker may be holding back the rest for it.
+            # Starting over would not get the odd pod in, and its owner may be holding back the rest for it.
             return 0 < ready == len(self._sorted_out[0])
         known = sum(record.reclaimable.values()) if record and not self._keeper else 0
         return ready + max(len(self._done), known) >= self._total
@@ -168,7 +168,7 @@ class PodRunner:
         return step and step._replace(beliefs=[record.belief])
 
     def _domains(self, record: Record, starting: list[QueuedPod]) -> dict[str, Labels]:
-        """No gate can be added to a pod that exists, so it is told its domain as it starts."""
+        """Choose each pod's domain as it starts, since no topology gate can be added to an existing pod."""
         domains: dict[str, Labels] = {}
         for role in {pod.state.role for pod in starting}:
             own = [pod for pod in starting if pod.state.role == role]
@@ -227,7 +227,7 @@ class PodRunner:
         return inside, outside
 
     def _pod_set(self, name: str, pods: Sequence[Fields], size: int) -> WorkloadPodSet:
-        """A volume that is one pod's own says nothing about where the others can run."""
+        """Build a pod set, leaving out volumes of single pods: they say nothing about where the others can run."""
         [pod_set] = of_pod(pods[0], {})
         spec = pod_set.template["spec"]
         if size > 1:
@@ -258,5 +258,5 @@ def _deletion(pod: QueuedPod) -> Write:
 
 
 def _succeeded(pod: PodState) -> bool:
-    """One that exits cleanly when it is stopped has not done its work."""
+    """Return whether the pod has done its work. Exiting cleanly after being stopped does not count."""
     return pod.outcome is not None and pod.outcome.succeeded and not pod.told_to_stop

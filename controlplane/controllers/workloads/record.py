@@ -1,4 +1,4 @@
-"""A Workload object, as one decision reads and edits it."""
+"""A Workload object, as one reconciliation reads and edits it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -27,7 +27,7 @@ class WorkloadOwner(NamedTuple):
 
 class Record:
     def __init__(self, obj: Object, now: float) -> None:
-        """It takes `obj` for its own. `now` is in Unix seconds."""
+        """The record edits `obj` in place. `now` is in Unix seconds."""
         self.obj, self.now = obj, now
         self.raw_spec: Object = obj.setdefault("spec", {})
         self.raw_status: Object = obj.setdefault("status", {})
@@ -88,7 +88,7 @@ class Record:
 
     @property
     def is_linked(self) -> bool:
-        """Whether it was made for its owners, or taken by them, and so ends with them."""
+        """Whether the Workload was created for its owners or adopted by them, and so is deleted with them."""
         labels, annotations = self.metadata.child("labels"), self.metadata.child("annotations")
         return bool(self.owners) and (
             labels.has(kueue_keys.JOB_UID_LABEL) or annotations.has(kueue_keys.GROUP_WORKLOAD_ANNOTATION)
@@ -96,7 +96,7 @@ class Record:
 
     @cached_property
     def owners(self) -> dict[str, WorkloadOwner]:
-        """By uid, those of the kinds that Rouse manages."""
+        """The owners whose kinds Rouse manages, by uid."""
         owners = {}
         for each in self.metadata.children("ownerReferences"):
             if kind := kind_of(each.text("apiVersion"), each.text("kind")):
@@ -108,18 +108,18 @@ class Record:
 
     @property
     def has_foreign_job(self) -> bool:
-        """Whether it stands for a job of another kind, whose own controller stops it and gives up its quota."""
+        """Whether the Workload belongs to a job of another kind, whose own controller stops it and frees its quota."""
         return not self.owners and any(each.flag("controller") for each in self.metadata.children("ownerReferences"))
 
     def lacking_domains(self, workload: Workload) -> list[str]:
-        """The pod sets that require a topology, and whose quota was reserved before there were nodes."""
+        """Return the pod sets that require a topology, but got their quota before there were nodes."""
         required = {each.name for each in workload.templates if each.size and each.layout and each.layout.required}
         assignments = self.status.child("admission").children("podSetAssignments")
         unplaced = (each.text("name", MAIN) for each in assignments if not each.has("topologyAssignment"))
         return [name for name in unplaced if name in required]
 
     def set(self, kind: str, holds: bool, reason: str, message: str, *, anew: bool = False) -> None:
-        """With `anew` its time is now, even though it held before."""
+        """Set a condition. `anew` renews its transition time even if its status is unchanged."""
         old = self.conditions[kind]
         since = old.since if old.reason and old.holds == holds and not anew else int(self.now)
         self.conditions[kind] = Condition(holds, reason, message[:_LONGEST_MESSAGE], since)
@@ -155,7 +155,7 @@ class Record:
         return Step([Write("DELETE", WORKLOADS, self.obj)], beliefs=beliefs)
 
     def unpin_step(self) -> Step | None:
-        """Removes the finalizer that Kueue left."""
+        """Remove the finalizer that Kueue left."""
         return self.update_step() if drop_finalizer(self.obj, kueue_keys.WORKLOAD_FINALIZER) else None
 
 

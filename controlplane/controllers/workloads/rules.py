@@ -1,4 +1,4 @@
-"""When a Workload is admitted, evicted, deactivated or requeued, whatever its job."""
+"""The rules by which a Workload is admitted, evicted, deactivated or requeued, whatever its job."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ _INADMISSIBLE = (Reason.INVALID, Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Re
 
 
 class Rules:
-    """Each gives the step that it calls for, if any."""
+    """Each public method checks one rule, and returns the step that it calls for, if any."""
 
     def __init__(
         self, record: Record, workload: Workload, facts: Facts, settings: Settings, wake_at: Callable[[float], None]
@@ -130,7 +130,7 @@ class Rules:
         return record.status_step(lane=Lane.TELL)
 
     def unready(self, *, has_pods: bool, never_came: bool) -> Step | None:
-        """Without `has_pods`, only a condition that another controller keeps tells of them."""
+        """Evict a Workload whose pods are not ready in time. Without `has_pods`, another controller reports on them."""
         record, timeout = self._record, self._settings.pods_ready_timeout
         ready = record.conditions[types.PODS_READY]
         if not record.admitted:
@@ -150,7 +150,7 @@ class Rules:
         requeued, until = record.conditions[types.REQUEUED], record.status.child("requeueState").seconds("requeueAt")
         if not record.spec.flag("active", True) or not (until or (requeued.reason and not requeued.holds)):
             return None
-        if stopped := self._stops().get(requeued.reason):  # It is in line already, so this only informs.
+        if stopped := self._stops().get(requeued.reason):  # It is queued already, so this only informs.
             return transitions.requeue(record)._replace(lane=Lane.TELL) if stopped[0] is Stop.NONE else None
         return transitions.requeue(record) if self._passed(until) else None
 
@@ -196,7 +196,7 @@ class Rules:
         return transitions.evict(record, types.PODS_READY_TIMEOUT, message, cause)
 
     def _stops(self) -> dict[str, tuple[Stop, str]]:
-        """By the reason for an eviction. What an invalid queue says is not acted on."""
+        """Return each queue's stop policy and name, by eviction reason. An invalid queue's policy is ignored."""
         workload = self._workload
         route = self._facts.route(workload.queue)
         queue = workload.admission.queue if workload.admission else route.queue if route else ""
@@ -210,7 +210,7 @@ class Rules:
         }
 
     def _passed(self, moment: float) -> bool:
-        """Times in a status are cut to whole seconds, so limits allow one more."""
+        """Return whether `moment` has come, or wake up then. Status times are whole seconds, so limits add one."""
         if self._record.now < moment:
             self._wake_at(moment)
         return self._record.now >= moment

@@ -1,4 +1,4 @@
-"""What runs on a Workload's quota, as the life cycle sees it: a job with a switch, or gated pods."""
+"""The interface to what runs on a Workload's quota: a job with a suspend field, or gated pods."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -15,15 +15,15 @@ from watchers.workloads.progress import Outcome
 
 
 class Desk(NamedTuple):
-    """What one decision has to hand."""
+    """The inputs and callbacks of one reconciliation."""
 
     facts: Facts
     now: float
     wake_at: Callable[[float], None]
     complain: Callable[[Notice], None]
-    """The same complaint is made only once."""
+    """Posts a warning, unless it repeats the last one on that object."""
     places: Callable[[Record, str], Places | None] = lambda *_: None
-    """Of a pod set on a topology flavor."""
+    """Returns the domains of a pod set on a topology flavor."""
 
 
 class Runner(Protocol):
@@ -42,7 +42,7 @@ class Runner(Protocol):
 
     @property
     def active(self) -> bool:
-        """Whether it is switched on, or still has pods that use its quota."""
+        """Whether the job is unsuspended, or still has pods that use its quota."""
 
     @property
     def ready(self) -> bool: ...
@@ -52,25 +52,25 @@ class Runner(Protocol):
 
     @property
     def beliefs(self) -> list[Belief]:
-        """What must be so before its quota is given up."""
+        """What the API server must confirm before the quota is released."""
 
     @property
     def draft(self) -> Draft | None:
-        """None while it has nothing to ask for."""
+        """The Workload that the job needs, or None while it has nothing to ask for."""
 
     def owners(self) -> list[Object]:
-        """The owner references that its Workload needs."""
+        """Return the owner references that its Workload needs."""
 
     def unlisted(self, record: Record) -> bool:
-        """Whether the Workload lacks one of those."""
+        """Return whether the Workload lacks one of those references."""
 
     def outgrown(self, record: Record) -> bool:
-        """Whether it needs something else than the quota was reserved for."""
+        """Return whether the job now needs something other than what its quota was reserved for."""
 
     def start(self, record: Record, admission: Admission) -> Step | None:
-        """Raises ConflictError."""
+        """Return the step that starts the job. Raise ConflictError if it cannot start under this admission."""
 
     def stop(self, reason: str, message: str) -> Step | None: ...
 
     def tidy(self) -> Step | None:
-        """What can wait until it is neither starting nor stopping."""
+        """Return a clean-up step, for when the job is neither starting nor stopping."""

@@ -1,4 +1,4 @@
-"""The watches behind the inventory, the facts and the state's workloads."""
+"""The watches that fill the inventory, the lookups and the cluster state's workloads."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""What is to be done next about one Workload and its job. Steps are decided without I/O."""
+"""A step: the next writes for one Workload and its job. Steps are decided without I/O."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -19,30 +19,32 @@ class Lane(IntEnum):
 
 
 class Write(NamedTuple):
-    """An update carries the object's resourceVersion, and a deletion its uid. Those of one step go out together."""
+    """One request. An update carries the object's resourceVersion, and a deletion its uid."""
 
     method: str
     kind: Kind
     obj: Object
     subresource: str = ""
     site: str = ""
-    """For what an admission check makes, where that is."""
+    """The cluster in which an admission check keeps the object. Empty for Workloads and jobs of this cluster."""
 
 
 class Belief(NamedTuple):
-    """What a watch says, and the API server must confirm: watches of different kinds are not ordered."""
+    """A version seen in a watch that the API server must confirm, since watches of different kinds are not ordered."""
 
     kind: Kind
     namespace: str
     name: str
     version: int | None = None
-    """With None, there is no such object."""
+    """None means that the object does not exist."""
     uid: str = ""
     """If given, another object of that name does not count."""
     site: str = ""
 
 
 class Notice(NamedTuple):
+    """An event to post."""
+
     regarding: Regarding
     reason: str
     note: str
@@ -52,7 +54,7 @@ class Notice(NamedTuple):
 class Step(NamedTuple):
     writes: Sequence[Write]
     notices: Sequence[Notice] = ()
-    """Posted once the writes are made."""
+    """Posted once the writes, which go out together, have succeeded."""
     beliefs: Sequence[Belief] = ()
     lane: Lane = Lane.URGENT
     rank: Rank = ()

@@ -34,13 +34,14 @@ def reserve(record: Record, admission: Object, checks: Sequence[str]) -> Step:
 
 
 def fence(record: Record, cause: str) -> Step:
-    """The version in the message makes sure that the write changes something."""
+    """Change the Workload's version. The version in the message makes sure that the write changes something."""
     message = f"An admission was called off at version {record.belief.version}: {cause}"
     record.set(types.QUOTA_RESERVED, record.reserved, types.QUOTA_RESERVED if record.reserved else "Pending", message)
     return record.status_step()
 
 
 def applying(checks: Sequence[Check], admission: Admission) -> list[str]:
+    """Return the names of the checks that apply to the admission's flavors."""
     flavors = {flavor for each in admission.sets for (flavor, _), _ in each.each}
     return [check.name for check in checks if not (check.flavors and flavors) or check.flavors & flavors]
 
@@ -63,7 +64,7 @@ def preempt(record: Record, reason: PreemptionReason, message: str) -> Step:
 
 
 def evict(record: Record, reason: str, message: str, cause: str = "") -> Step:
-    """The quota stays until `release`."""
+    """Mark the Workload as evicted. It keeps its quota until `release`."""
     if record.reserved and not record.evicted:
         _count_eviction(record, reason, cause)
     shown = f"{reason}DueTo{cause}" if reason == types.DEACTIVATED and cause else reason
@@ -81,7 +82,7 @@ def release(record: Record) -> Step:
     past = past_runs(record.status) + (max(int(record.now) - admitted.since, 0) if admitted.holds else 0)
     for key in ("admission", "unhealthyNodes", types.PAST_RUNS, types.PAST_RUNS_V1BETA1):
         status.pop(key, None)
-    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it admissions the time afresh.
+    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it grants the time afresh.
         status[types.PAST_RUNS] = past
     record.set(types.QUOTA_RESERVED, False, "Pending", evicted.message)
     record.set(types.REQUEUED, evicted.reason in _STRAIGHT_BACK, evicted.reason, evicted.message)
@@ -112,7 +113,7 @@ def set_requeue_state(record: Record, count: int, until: float | None) -> None:
 
 
 def mark_for_deactivation(record: Record, cause: str, message: str, event: str = "") -> Step:
-    """The spec and the status cannot change in one write, so the cause is noted first."""
+    """Record the cause of a deactivation first, since the spec and the status cannot change in one write."""
     record.set(types.DEACTIVATION, True, cause, message)
     return record.status_step(record.notice(event or cause, message, warns=True))
 

@@ -1,4 +1,4 @@
-"""Lifts the topology gate of each pod that a started job makes, and gives the pod its domain."""
+"""Removes the topology gate from each pod of a started job, and gives the pod its domain."""
 
 from collections.abc import Callable
 from itertools import islice

@@ -1,4 +1,4 @@
-"""Takes steps, and shows the replies to the mirrors at once."""
+"""Makes the writes of a step, and passes the replies to the mirrors without waiting for the watch."""
 
 import asyncio
 from collections import OrderedDict
@@ -12,7 +12,7 @@ from controlplane.runtime.pulse import now
 from watchers.api.protocol import ApiError, Kind, Object
 from watchers.workloads.mirror import Mirror, version_of
 
-_FRESH_FOR = 2.0  # seconds for which a reply counts as the API server's word
+_FRESH_FOR = 2.0  # seconds for which a reply confirms a precondition without a read
 _TIMEOUT = 15
 _ACTION = "Queueing"
 
@@ -23,7 +23,7 @@ class Writer:
         self._fresh = OrderedDict[Belief, float]()
 
     async def take(self, step: Step) -> None:
-        """Raises ApiError, with 409 if a belief was wrong."""
+        """Confirm the step's preconditions and make its writes. Raise ApiError, with 409 if a precondition fails."""
         for belief in step.beliefs:
             await self._confirm(belief)
         if len(step.writes) == 1:
@@ -42,7 +42,7 @@ class Writer:
         self._context.events.post(notice.regarding, notice.reason, _ACTION, notice.note, warns=notice.warns)
 
     async def refresh(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
-        """Brings the mirror up to date about one object."""
+        """Bring the mirror up to date about one object."""
         obj = await self._read(kind, namespace, name)
         if obj is None or obj["metadata"]["uid"] != uid:
             self._mirrors[kind].gone(uid)
@@ -98,7 +98,7 @@ def _has_gone(method: str, reply: Object) -> bool:
 
 
 def _concerned(obj: Object) -> Regarding:
-    """For a Workload that could not be created, its job."""
+    """Return the object to post an event on. For a Workload that could not be created, that is its job."""
     metadata = obj["metadata"]
     if "uid" in metadata:
         return regarding(obj)

@@ -1,4 +1,4 @@
-"""Sends Workloads to worker clusters, and says which workers can be used."""
+"""Dispatches Workloads to worker clusters, and reports which workers can be used."""
 
 import asyncio
 import logging
@@ -131,7 +131,7 @@ class MultiClusterController(CheckController):
             case.say(check, REJECTED, f"A {kind.name} cannot be sent to a worker, since it has no managedBy field")
 
     def _read(self, config: str) -> tuple[list[str], str]:
-        """Its clusters, in order of preference, and why it cannot be used."""
+        """Return a MultiKueueConfig's clusters in order of preference, and why it cannot be used."""
         spec = self.configs.spec(config)
         distinct = spec.texts("clusters")
         if not 0 < len(distinct) <= _MOST_CLUSTERS:
@@ -156,4 +156,4 @@ class MultiClusterController(CheckController):
 
 
 def _ignore(_: object) -> None:
-    """The controller of Workloads makes the complaints about a job."""
+    """Drop a warning about a job, since the Workload controller posts those."""

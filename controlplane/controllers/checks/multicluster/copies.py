@@ -1,4 +1,4 @@
-"""What is sent to a worker, and how its job's status comes back."""
+"""Builds the copies that are sent to a worker, and the status that is copied back from its job."""
 
 import copy
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _FORETELLING = ("FailureTarget", "SuccessCriteriaMet")
 class ManagerOrigin:
     label: str
     manager: str = ""
-    """The uid of its kube-system. Managers that share a worker and a label thus leave each other's work alone."""
+    """The uid of the manager's kube-system, so that managers with one worker and one label keep their work apart."""
 
     @property
     def query(self) -> dict[str, str]:
@@ -57,7 +57,7 @@ class ManagerOrigin:
         return obj
 
     def job(self, kind: JobKind, local: Object, case: CheckedWorkload, worker: str) -> Object:
-        """It is suspended, so only the admission of its Workload in the worker starts it."""
+        """Return the job's copy. It is suspended, so only the admission of its Workload in the worker starts it."""
         obj, name = self._copy(local, case, worker), case.record.name
         obj["metadata"]["labels" if len(name) <= _LONGEST_LABEL else "annotations"][kueue_keys.PREBUILT_WORKLOAD] = name
         made(obj, *kind.suspend[:-1])[kind.suspend[-1]] = True
@@ -85,7 +85,7 @@ class ManagerOrigin:
 
 
 def mirrored(kind: JobKind, local: Object, remote: Object) -> Object:
-    """The status for the local job. That of a Job must pass the API server's rules even after a second start."""
+    """Return the status for the local job. That of a Job must pass the API server's rules even after a second start."""
     status, before = dict(remote.get("status") or {}), Fields(local).child("status")
     if kind.name != _JOB:
         return status
@@ -103,7 +103,7 @@ def mirrored(kind: JobKind, local: Object, remote: Object) -> Object:
 
 
 def at_rest(status: Any) -> Any:
-    """What the status of a job of any kind says once it has no pods."""
+    """Return the status that a job of any kind would have without pods."""
     if type(status) is list:
         return list(map(at_rest, status))
     if type(status) is not dict:

@@ -1,7 +1,6 @@
-"""The next moves for one Workload that goes to a worker. Each rests on the last having been stored:
+"""Decides the next writes for one dispatched Workload. Each stage waits until the one before it is stored.
 
-nominate, copy the Workload, name the winner, note it in the trail, create the job, turn Ready.
-"""
+The stages: nominate workers, copy the Workload, name the winner, record its location, create the job, turn Ready."""
 
 from typing import NamedTuple
 
@@ -34,7 +33,7 @@ class LocalJob(NamedTuple):
 
 
 class DispatchRoute(NamedTuple):
-    """Of a Workload that is to run in a worker now."""
+    """The check and the candidate workers of a Workload that is to run in a worker now."""
 
     check: str
     clusters: list[str]
@@ -57,7 +56,7 @@ class Dispatch:
         origin: ManagerOrigin,
         settings: Settings,
     ) -> None:
-        """`held` is what the workers that can be seen have of it."""
+        """`held` has the Workload's objects in each reachable worker."""
         self._case, self._record, self._job, self._route, self._held = case, case.record, job, route, held
         self._fleet, self._origin, self._settings = fleet, origin, settings
         self._kind = job.kind.api if job else WORKLOADS
@@ -106,7 +105,7 @@ class Dispatch:
         return self._fleet.sees(name, self._kind) and all(each.kind == WORKLOADS for each in self._held.get(name, ()))
 
     def _stopping(self) -> list[str]:
-        """The workers in which its job is still seen. Pods on a dead node hold nothing up for ever."""
+        """Return the workers in which the job is still seen. The wait is bounded, since a node may be dead."""
         timeout = self._settings.worker_lost_timeout
         return [
             name
@@ -208,12 +207,12 @@ class Dispatch:
             self._writes.append(Write("POST", self._kind, obj, site=winner))
 
     def _ends_unseen(self, copy: Record, route: DispatchRoute, *, job_is_there: bool) -> bool:
-        """Usually the job's own status comes back, and ends the Workload as that of a local job would."""
+        """Return whether the Workload must be finished here. Usually the job's status comes back and finishes it."""
         refused = CheckCluster("", self._kind) in route.refusals
         return refused or not job_is_there or copy.conditions[types.FINISHED].reason not in _ENDS
 
     def _retry(self, route: DispatchRoute, message: str, belief: Belief) -> None:
-        """The worker's watches of Workloads and of jobs are not ordered, so it is asked first."""
+        """Ask for a retry once the worker confirms the cause, since its Workload and job watches are not ordered."""
         seen = [each for each in self._held.get(self._winner, ()) if each.kind == belief.kind]
         version = version_of(seen[0].obj) if seen else None
         self._beliefs.append(belief._replace(site=self._winner, version=version))

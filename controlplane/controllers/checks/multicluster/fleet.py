@@ -1,4 +1,4 @@
-"""The worker clusters, as their MultiKueueCluster objects come and go."""
+"""Connects to and disconnects from worker clusters as their MultiKueueCluster objects come and go."""
 
 import asyncio
 
@@ -27,7 +27,7 @@ class Fleet:
         return name in self.workers and self.workers[name].sees(kind)
 
     def holdings(self, key: Key) -> dict[str, list[Made]]:
-        """By worker, of those that can be seen. Two of them may be one cluster, in which each minds its own."""
+        """Return a Workload's objects by reachable worker. Two workers may be one cluster; each gets its own."""
         held = {}
         for name, worker in self.workers.items():
             if worker.site and key in worker.site.held and worker.sees(WORKLOADS):
@@ -59,6 +59,6 @@ class Fleet:
                 await self._pulse.wait()
 
     def _down_since(self, name: str) -> float | None:
-        """The condition outlasts a restart, so the wait for a lost worker does not begin anew."""
+        """Return since when the worker has been inactive. The condition outlasts a restart, so the timeout does too."""
         active = read_conditions(Fields(self._clusters.objects[name]).child("status"))["Active"]
         return active.since if active.reason and not active.holds else None

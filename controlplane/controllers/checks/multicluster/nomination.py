@@ -1,4 +1,4 @@
-"""Which workers are offered a Workload."""
+"""Chooses the workers that are offered a Workload."""
 
 from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.runtime.settings import Settings
@@ -10,12 +10,12 @@ _AT_A_TIME = 3
 def nominate(
     case: CheckedWorkload, check: str, clusters: list[str], usable: list[str], settings: Settings
 ) -> list[str]:
-    """Edits `status.nominatedClusterNames`, unless another controller does. Both lists are in order of preference."""
+    """Set `status.nominatedClusterNames`, unless another controller does. Both lists are in order of preference."""
     record = case.record
     stored = record.status.texts("nominatedClusterNames")
     if settings.dispatch == "external":
         return list(stored)
-    # One that is out of reach stays nominated, or its copy would lose its place in line.
+    # An unreachable worker stays nominated, or its copy would lose its position in the queue.
     chosen = [name for name in clusters if name in stored]
     room = len(clusters)
     if settings.dispatch == "incremental":

@@ -1,7 +1,6 @@
-"""Where a Workload's job may exist. It is noted before the job is created, and outlasts evictions and restarts.
+"""Records the workers in which a job may exist. The annotation is written first, and outlasts evictions and restarts.
 
-The job has a copy of the note, for the Workload that is made if this one is deleted.
-"""
+The job has a copy of the annotation, for the Workload that is created if this one is deleted."""
 
 from typing import NamedTuple
 
@@ -37,7 +36,7 @@ class Trail(NamedTuple):
 
 
 def announce(case: CheckedWorkload, winner: str, lost: dict[str, float], timeout: float) -> None:
-    """`lost` says since when each worker that may have the job has been out of sight."""
+    """Set the WorkerInDoubt condition. `lost` says since when each worker that may have the job is unreachable."""
     if left := sorted(lost.keys() - {winner}):
         reason = "MayRunTwice"
         message = (

@@ -1,4 +1,4 @@
-"""The connection to one worker cluster. It follows its Secret, and knows since when it has not worked."""
+"""The connection to one worker cluster, which follows its Secret and tracks since when it has been down."""
 
 import asyncio
 import base64
@@ -28,7 +28,7 @@ _BAD_KUBECONFIG = "BadKubeConfig"
 
 
 class _Telling(Informer):
-    """Tells when it stops and starts working."""
+    """An informer that calls back when it stops or starts working."""
 
     tell: Callable[[], None]
     _told_lists = 0
@@ -50,7 +50,7 @@ class _TellingOptional(_Telling, OptionalInformer):
 
 
 class WorkerSource(NamedTuple):
-    """Of a worker's kubeconfig."""
+    """The Secret that has a worker's kubeconfig, or why there is none."""
 
     secret: str = ""
     problem: str = ""
@@ -82,7 +82,7 @@ class Link(NamedTuple):
 
 class Worker:
     def __init__(self, link: Link, source: WorkerSource, down_since: float | None) -> None:
-        """`down_since` is what was known before, and counts if the first attempt fails too."""
+        """`down_since` is from before a restart, and counts if the first attempt to connect fails too."""
         self.source, self._link, self._earlier = source, link, down_since
         self.site: CreatedObjects | None = None
         self._fault = Active(False, _BAD_KUBECONFIG, source.problem) if source.problem else None
@@ -96,7 +96,7 @@ class Worker:
 
     @property
     def active(self) -> Active | None:
-        """None while it connects."""
+        """The MultiKueueCluster's Active condition, or None while connecting."""
         informer = self._informers.get(WORKLOADS)
         if self._fault or not informer:
             return self._fault
@@ -109,7 +109,7 @@ class Worker:
         return id(self.site), [(kind, self.sees(kind)) for kind in self._informers], dict(self._down)
 
     def sees(self, kind: Kind) -> bool:
-        """Whether its Workloads, and its objects of this kind, are known as they are now."""
+        """Return whether the watches of the worker's Workloads and of this kind are both working."""
         return all(_works(self._informers.get(each)) for each in (WORKLOADS, kind))
 
     def want(self, kind: Kind) -> None:
@@ -121,7 +121,7 @@ class Worker:
             informer.relist()
 
     def lost_since(self, kind: Kind) -> float | None:
-        """None if it is seen, or has yet to be tried."""
+        """Return since when those watches have failed, or None if they work or are yet to be tried."""
         return min((self._down[each] for each in (WORKLOADS, kind) if each in self._down), default=None)
 
     def obstacle(self, kind: Kind) -> str:

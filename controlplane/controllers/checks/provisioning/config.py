@@ -1,4 +1,4 @@
-"""A ProvisioningRequestConfig."""
+"""Reads a ProvisioningRequestConfig."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,11 +11,11 @@ from watchers.workloads.operator_labels import is_operators
 _MOST_PARAMETERS, _LONGEST_PARAMETER = 100, 255
 
 Likeness = Callable[[Object], object]
-"""Pod sets whose templates give equal values are asked for as one."""
+"""Pod sets whose templates give equal values are merged in the request."""
 
 
 def _whole(template: Object) -> object:
-    """But for the labels that tell the roles apart, which are not the user's."""
+    """Return the whole template, except the labels with which an operator tells its roles apart."""
     metadata = Fields(template).child("metadata")
     labels = {key: value for key, value in metadata.child("labels").raw.items() if not is_operators(key)}
     return labels, metadata.child("annotations").raw, template.get("spec")
@@ -41,7 +41,7 @@ class Config(NamedTuple):
     class_name: str
     parameters: dict[str, str]
     resources: frozenset[str]
-    """Empty for all."""
+    """The managed resources. Empty stands for all."""
     retries: int
     first_pause: int
     longest_pause: int

@@ -30,7 +30,7 @@ from watchers.workloads.members import Key
 
 _HERE = "here"
 _CONSUMES, _CLASS = "autoscaling.x-k8s.io/consume-provisioning-request", "autoscaling.x-k8s.io/provisioning-class-name"
-_LOOK_AGAIN = 1.0  # seconds; the autoscaler's word can come before its nodes
+_LOOK_AGAIN = 1.0  # seconds; the autoscaler's answer can come before its nodes
 
 
 class _Ready(NamedTuple):
@@ -89,7 +89,7 @@ class ProvisioningController(CheckController):
         return Moves(writes)
 
     def _can_tell(self, case: CheckedWorkload) -> bool:
-        """Whether its job and its flavors have been seen."""
+        """Return whether the Workload's job and flavors have been seen."""
         record, admission = case.record, case.workload.admission
         known = admission and all(flavors_known(each, self.shared.facts) for each in admission.sets)
         if known and (case.owners or not record.is_linked):
@@ -98,7 +98,7 @@ class ProvisioningController(CheckController):
         return False
 
     def _config(self, check: str) -> tuple[Config, str]:
-        """With why the check cannot ask for nodes."""
+        """Return the check's configuration, and why it cannot ask for nodes."""
         name, problem = self.config_of(check)
         active = self.active(name)
         return read_config(name, self.configs.spec(name)), problem or ("" if active.holds else active.message)
@@ -106,7 +106,7 @@ class ProvisioningController(CheckController):
     def _tend(
         self, key: Key, case: CheckedWorkload, check: str, spare: dict[tuple[Kind, str], Made], writes: list[Write]
     ) -> _Ready | None:
-        """Takes what the check needs out of `spare`."""
+        """Advance one check, and remove the objects that it needs from `spare`. Return its result once it is ready."""
         config, problem = self._config(check)
         if problem:
             request = spare.pop((REQUESTS, request_name(case, check)), None)
@@ -161,7 +161,7 @@ class ProvisioningController(CheckController):
         return _Ready(check, config, message, since, [{"name": each.name} | update for each in order.sets])
 
     def _conclude(self, case: CheckedWorkload, ready: list[_Ready], *, last: bool) -> None:
-        """The last check to turn Ready assigns the nodes, in the same write."""
+        """Turn the checks Ready. The last one also assigns the nodes, in the same write."""
         fresh = [each for each in ready if case.check(each.check).text("state") != READY]
         if not fresh or not case.live:
             return

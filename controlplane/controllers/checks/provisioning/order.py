@@ -1,4 +1,4 @@
-"""The ProvisioningRequest and the PodTemplates that one check calls for, in one attempt."""
+"""Builds the ProvisioningRequest and the PodTemplates for one attempt of one check."""
 
 import copy
 import hashlib
@@ -53,7 +53,7 @@ class RequestedCapacity:
 
     @cached_property
     def reservation(self) -> str:
-        """A request cannot be edited, so one with another spec is for something else."""
+        """An id of the quota reservation and the spec. A request cannot be edited, so a new spec needs a new one."""
         return f"{self._case.reservation}/{digest(self._spec)}"
 
     @property
@@ -64,7 +64,7 @@ class RequestedCapacity:
         return self._object(REQUESTS, "ProvisioningRequest", self.name) | {"spec": self._spec}
 
     def template(self, name: str) -> Object:
-        """Raises ConflictError."""
+        """Return the PodTemplate of this name. Raise ConflictError if the admission contradicts it."""
         assignment, record = self._merged[name][0], self._case.record
         template = copy.deepcopy(dict(record.pod_sets[assignment.name].child("template").raw))
         additions.add(template, record, assignment, self._facts)
@@ -73,7 +73,7 @@ class RequestedCapacity:
 
     @cached_property
     def _merged(self) -> dict[str, list[PodSetAssignment]]:
-        """By the name of their PodTemplate."""
+        """The pod sets, grouped by the name of their PodTemplate."""
         groups: dict[str, list[PodSetAssignment]] = {}
         for assignment in self.sets:
             template = dict(self._case.record.pod_sets[assignment.name].child("template").raw)
@@ -110,7 +110,7 @@ class RequestedCapacity:
 
 
 def _make_valid(spec: Object) -> None:
-    """A Workload's template may lack what an operator fills in, and the volumes that are each pod's own."""
+    """Make a pod spec valid. A Workload's template may lack what an operator fills in, and each pod's own volumes."""
     volumes = {each.text("name") for each in Fields(spec).children("volumes")}
     for key in spec.keys() & {"initContainers", "containers"}:
         containers = []
