@@ -13,17 +13,17 @@ from cache.model.workload import Subject
 from cache.state.cache import ClusterCache
 from watchers.api import kinds
 from watchers.api.protocol import Api, Kind, Object
-from watchers.availability import Availability
-from watchers.discovery import Discovery, OptionalInformer
-from watchers.informer import DispensableInformer, Informer, Sink
-from watchers.readers import asks, storage, topology
+from watchers.informers.availability import Availability
+from watchers.informers.discovery import Discovery, OptionalInformer
+from watchers.informers.informer import DispensableInformer, Informer, Sink
+from watchers.informers.sharing import Selection, share
+from watchers.readers import allocation, storage, topology
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields
 from watchers.readers.gangs import group_key, group_kind, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
-from watchers.sharing import Selection, share
 
 _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...] = (
     (kinds.VOLUME_CLAIMS, stored.VolumeClaim, storage.read_volume_claim),
@@ -34,7 +34,7 @@ _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...]
     (kinds.STORAGE_NODES, stored.AttachLimits, storage.read_attach_limits),
     (kinds.ATTACHMENTS, stored.Attachment, storage.read_attachment),
 )
-SOURCES = (*asks.SOURCES, *topology.SOURCES)
+SOURCES = (*allocation.SOURCES, *topology.SOURCES)
 _LONGEST_WAIT_FOR_PODS = 3.0
 _SEEK_EVERY = 3.0
 

@@ -12,7 +12,7 @@ from controlplane.kube.writers.events import Events
 from controlplane.kube.writers.outbox import Outbox
 from controlplane.runtime.settings import Settings
 from watchers.api.protocol import Api, Kind
-from watchers.informer import Informer, Sink
+from watchers.informers.informer import Informer, Sink
 
 
 class Follow(Protocol):

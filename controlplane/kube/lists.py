@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 
 from watchers.api.protocol import Api, Kind, Object
-from watchers.informer import PAGE_SIZE, PAGE_TIMEOUT
+from watchers.informers.informer import PAGE_SIZE, PAGE_TIMEOUT
 
 
 async def objects_of(

@@ -11,7 +11,7 @@ from controlplane.sandbox.manifests import HANGS, RUN_FOR
 from controlplane.sandbox.nodes import Demand, Nodes, Refusal, show_health
 from watchers.api.kinds import NODES, PODS
 from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Object
-from watchers.informer import Informer
+from watchers.informers.informer import Informer
 from watchers.readers.node import read_node
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from watchers.api.kinds import NODES
 from watchers.api.protocol import MERGE_PATCH, STRATEGIC_PATCH, Api, Object
 from watchers.readers.fields import Fields
 from watchers.readers.node import read_node
-from watchers.readers.pod_needs import Needs, read_needs
+from watchers.readers.pod_requirements import Needs, read_needs
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 _SILENT = "NodeStatusUnknown"

@@ -18,7 +18,7 @@ from controlplane.runtime.pulse import now
 from controlplane.scheduler.executor import ClusterExecutor
 from watchers.api.kinds import PODS
 from watchers.backoff import Backoff
-from watchers.informer import RestoredError
+from watchers.informers.informer import RestoredError
 from watchers.workloads.kinds import WORKLOADS
 
 log = logging.getLogger(__name__)

@@ -12,14 +12,14 @@ from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
 from watchers.manifests import Document
 from watchers.manifests.checks import check
-from watchers.manifests.kinds import KNOWN, Known, kind_of_document
+from watchers.manifests.kinds import KNOWN, ManifestKind, kind_of_document
 from watchers.queues.catalog import READERS
-from watchers.queues.sorts import key_of
+from watchers.queues.queue_kinds import key_of
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import WORKLOADS
 
 _ORDER = {each: index for index, each in enumerate(KNOWN)}
-_SORTS = {sort.api: sort for sort in READERS}
+_QUEUE_KINDS = {queue_kind.api: queue_kind for queue_kind in READERS}
 _UNDATED = 1_893_456_000  # 2030-01-01
 _NOT_READ = "Rouse does not read this kind"
 _WHY_NOT_READ = {
@@ -31,7 +31,7 @@ _WHY_NOT_READ = {
 
 class Item(NamedTuple):
     document: Document
-    known: Known
+    known: ManifestKind
     stored: bool
     """Whether a real API server has had it."""
     created: int
@@ -95,7 +95,7 @@ def scenario_of(documents: Iterable[Document], namespace: str = "default") -> Sc
     return scenario
 
 
-def _name(obj: Object, known: Known, namespace: str, generated: Counter[str]) -> None:
+def _name(obj: Object, known: ManifestKind, namespace: str, generated: Counter[str]) -> None:
     obj["apiVersion"], metadata = known.api.api_version, obj["metadata"]
     metadata.pop("managedFields", None)
     if not metadata.get("name"):
@@ -107,7 +107,7 @@ def _name(obj: Object, known: Known, namespace: str, generated: Counter[str]) ->
         metadata.pop("namespace", None)
 
 
-def _add(items: dict[tuple[Kind, Name], Item], document: Document, known: Known, notes: list[str]) -> None:
+def _add(items: dict[tuple[Kind, Name], Item], document: Document, known: ManifestKind, notes: list[str]) -> None:
     """As with kubectl apply, the later of two objects of one name stands, and stays the same object."""
     obj, metadata = document.object, document.object["metadata"]
     stored = bool(metadata.get("uid") or (known.api == PODS and obj["spec"].get("nodeName")))
@@ -136,8 +136,8 @@ def _link(items: list[Item]) -> None:
 
 
 def _slip(item: Item) -> str:
-    sort = _SORTS.get(item.known.api)
-    problem = sort and misspelling(key_of(sort, item.obj), item.obj)
+    queue_kind = _QUEUE_KINDS.get(item.known.api)
+    problem = queue_kind and misspelling(key_of(queue_kind, item.obj), item.obj)
     return f"{item.document.file}: {problem.message}" if problem else ""
 
 

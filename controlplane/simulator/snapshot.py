@@ -15,7 +15,7 @@ from controlplane.simulator.trimming import trimmed
 from watchers.api.kinds import LEASES, NODES, PODS
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.feed import SOURCES
-from watchers.manifests.kinds import CONFIG_MAPS, KNOWN, Known
+from watchers.manifests.kinds import CONFIG_MAPS, KNOWN, ManifestKind
 
 _AT_ONCE = 8
 
@@ -24,7 +24,7 @@ async def take_snapshot(api: Api, settings: Settings) -> tuple[Header, list[byte
     """Raises UserError. The lines follow the header."""
     turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def lines_of(known: Known) -> list[bytes] | ApiError:
+    async def lines_of(known: ManifestKind) -> list[bytes] | ApiError:
         async with turns:
             try:
                 return [orjson.dumps(trimmed(obj)) async for obj in _objects(api, known, settings)]
@@ -65,7 +65,7 @@ async def _look_for_autoscaler(api: Api, own_namespace: str) -> tuple[bool, list
     return bool(found.get(NODE_POOLS)) or any(end > now() for end in leases.until.values()), unread
 
 
-async def _objects(api: Api, known: Known, settings: Settings) -> AsyncIterator[Object]:
+async def _objects(api: Api, known: ManifestKind, settings: Settings) -> AsyncIterator[Object]:
     if known.api != CONFIG_MAPS:
         async for obj in objects_of(api, known.api):
             yield obj

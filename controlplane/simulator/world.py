@@ -11,7 +11,7 @@ from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Store
 from controlplane.simulator.roster import SimulatedJobs
 from controlplane.simulator.scenario import Item
-from watchers.informer import Informer
+from watchers.informers.informer import Informer
 from watchers.manifests.defaulting import NotStoredError
 from watchers.readers.fields import UnreadableError
 

@@ -6,7 +6,7 @@ from tests.e2e.cluster import Tenant, eventually
 from tests.support import bench_devices as d
 from tests.support.queued import Team, template
 from watchers.api.protocol import ApiError
-from watchers.readers.asks.devices import RESOURCE_CLAIMS
+from watchers.readers.allocation.devices import RESOURCE_CLAIMS
 
 
 class Driver:

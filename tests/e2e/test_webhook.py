@@ -194,12 +194,12 @@ async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_wo
     api = served.api
 
     def naming(name, **metadata):
-        return pod(served, annotations={kueue_keys.SEAT_ANNOTATION: name}, **metadata)
+        return pod(served, annotations={kueue_keys.WORKLOAD_ANNOTATION: name}, **metadata)
 
     async def gated(manifest):
         stored = await tried(api, manifest)
         held = "schedulingGates" in stored["spec"]
-        assert held != (kueue_keys.SEAT_ANNOTATION in stored["metadata"].get("annotations", ()))
+        assert held != (kueue_keys.WORKLOAD_ANNOTATION in stored["metadata"].get("annotations", ()))
         return held
 
     async def workload(name, *conditions, **metadata):
@@ -224,11 +224,11 @@ async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_wo
     assert not await gated(naming("prebuilt", ownerReferences=owned_by(owner)))
     assert await gated(naming("absent", ownerReferences=owned_by(owner)))
 
-    seat = {kueue_keys.SEAT_ANNOTATION: "written-by-hand"}
+    seat = {kueue_keys.WORKLOAD_ANNOTATION: "written-by-hand"}
     assert await holds(served, job(served, annotations=seat))
     deployment = replicated(served, "Deployment", "web", 1)
     deployment["metadata"]["annotations"] = seat
-    deployment["spec"]["template"]["metadata"]["annotations"] = {kueue_keys.SEAT_ANNOTATION: "absent"}
+    deployment["spec"]["template"]["metadata"]["annotations"] = {kueue_keys.WORKLOAD_ANNOTATION: "absent"}
     await served.create(deployment)
     [held] = await pods_of(served, "web", 1)
     assert held["spec"]["schedulingGates"] == [GATE]
@@ -364,7 +364,7 @@ async def test_an_outage_stops_labelled_work_and_nothing_else(served):
     ):
         assert "schedulingGates" not in (await tried(served.api, manifest))["spec"]
     started = job(served, "started", labels={"app": "x"}, pod_labels=QUEUED)
-    started["spec"]["template"]["metadata"]["annotations"] = seat = {kueue_keys.SEAT_ANNOTATION: "admitted"}
+    started["spec"]["template"]["metadata"]["annotations"] = seat = {kueue_keys.WORKLOAD_ANNOTATION: "admitted"}
     owner = await manifests.create(served.api, started)
     await pods_of(served, "started", 1)
     async with editor(served) as api:

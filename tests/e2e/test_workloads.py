@@ -62,7 +62,7 @@ def third_party(kind):
         workload = await team.workload_of(job)
         assert {each["name"]: each["count"] for each in workload["spec"]["podSets"]} == sample.sizes
         started = await switched(off=False)
-        for added in ({"pool": team.name}, {kueue_keys.SEAT_ANNOTATION: workload["metadata"]["name"]}):
+        for added in ({"pool": team.name}, {kueue_keys.WORKLOAD_ANNOTATION: workload["metadata"]["name"]}):
             assert orjson.dumps(started["spec"]).count(orjson.dumps(added)) == len(sample.sizes)
         await team.create(team.job("child", spec={"suspend": False}, ownerReferences=[reference(started)]))
         await team.patch(job, {"status": sample.ready})

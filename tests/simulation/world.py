@@ -22,7 +22,7 @@ from tests.simulation.apiserver import ApiLink, ApiServer, changed
 from tests.simulation.auditor import Ask, Auditor
 from tests.simulation.loop import PROCESS, Loop
 from tests.simulation.store import Store, StoreLink
-from watchers import informer
+from watchers.informers import informer
 
 _GANG = "pod-group.scheduling.sigs.k8s.io"
 _SHY = {"topologyKey": "host", "labelSelector": {"matchLabels": {"shy": "yes"}}, "namespaceSelector": {}}
@@ -247,7 +247,7 @@ def _logged_exceptions_noted(loop):
             loop.errors.append(record.exc_info[1])
         return False
 
-    loggers = [logging.getLogger(name) for name in ("watchers.informer", "cache.faults")]
+    loggers = [logging.getLogger(name) for name in ("watchers.informers.informer", "cache.faults")]
     for logger in loggers:
         logger.addFilter(note)
     try:

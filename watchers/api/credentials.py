@@ -20,8 +20,7 @@ from typing import NamedTuple, Protocol
 import yaml
 
 from watchers.api.protocol import Object
-from watchers.value_limits import TooManyError, check_yaml, count_marks
-from watchers.yaml_slips import slip_at
+from watchers.parsing import TooManyError, check_yaml, count_marks, slip_at
 
 _MOST_BYTES, _MOST_VALUES, _DEEPEST = 32 << 20, 200_000, 100
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -10,7 +10,7 @@ from cache.model.quantity import QuantityError, QuantityTooLargeError, parse_nan
 from watchers.api.kinds import NODES, PODS
 from watchers.api.protocol import Object
 from watchers.manifests.document import Document, Steps
-from watchers.manifests.kinds import Known
+from watchers.manifests.kinds import ManifestKind
 from watchers.readers.fields import quote
 
 _NAME = re.compile(r"(?!\.\.?$)[^/%\s\x00-\x1f\x7f-\x9f]{1,253}")
@@ -39,7 +39,7 @@ _CONSTRAINTS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstr
 _OF_PODS_ONLY = (*_CONSTRAINTS, "schedulerName", "priorityClassName", "containers")
 
 
-def check(document: Document, known: Known) -> None:
+def check(document: Document, known: ManifestKind) -> None:
     """Raises ManifestError. It also gives each time a zone."""
     obj = document.object
     _check_types(document, obj, (), _OF_OBJECT)

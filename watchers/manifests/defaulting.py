@@ -7,11 +7,11 @@ from cache.model.cluster import PriorityClass
 from cache.model.resources import CPU, MEMORY
 from watchers.api import kinds
 from watchers.api.protocol import Kind, Object
-from watchers.queues.sorts import CHECK
+from watchers.queues.queue_kinds import CHECK
 from watchers.readers.fields import Fields, quote
-from watchers.workloads.completion import completed_template
 from watchers.workloads.defaults import Defaults
 from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.template_defaulting import completed_template
 
 JOBS = Kind("batch/v1", "jobs")
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -22,14 +22,14 @@ class NotStoredError(Exception):
     """The object is well formed, but this cluster would refuse it."""
 
 
-class Surroundings(NamedTuple):
+class ClusterDefaults(NamedTuple):
     pod_classes: Mapping[str, PriorityClass]
     workload_classes: Mapping[str, int]
     defaults: Defaults
     default_storage_class: Callable[[], str]
 
 
-def fill_in(kind: Kind, obj: Object, around: Surroundings, *, stored: bool) -> None:
+def fill_in(kind: Kind, obj: Object, around: ClusterDefaults, *, stored: bool) -> None:
     """An object that was `stored` has been admitted by a real server, and is not held to today's rules."""
     if kind == kinds.PODS:
         _pod(obj, around, admitted=stored and "priority" in obj["spec"])
@@ -74,7 +74,7 @@ def _job(job: Object) -> None:
             labels |= {f"{prefix}job-name": name, f"{prefix}controller-uid": uid}
 
 
-def _workload(workload: Object, around: Surroundings) -> None:
+def _workload(workload: Object, around: ClusterDefaults) -> None:
     spec = Fields(workload).child("spec")
     name = spec.child("priorityClassRef").text("name") or spec.text("priorityClassName")
     if name and not spec.has("priority"):
@@ -82,7 +82,7 @@ def _workload(workload: Object, around: Surroundings) -> None:
         workload["spec"]["priority"] = _priority_class(name, around).value if value is None else value
 
 
-def _priority_class(name: str, around: Surroundings) -> PriorityClass:
+def _priority_class(name: str, around: ClusterDefaults) -> PriorityClass:
     if not name:
         defaults = (each for each in around.pod_classes.values() if each.default)
         return min(defaults, key=lambda each: each.value, default=PriorityClass("", 0))
@@ -91,7 +91,7 @@ def _priority_class(name: str, around: Surroundings) -> PriorityClass:
     return around.pod_classes[name]
 
 
-def _pod(pod: Object, around: Surroundings, *, admitted: bool) -> None:
+def _pod(pod: Object, around: ClusterDefaults, *, admitted: bool) -> None:
     spec = pod["spec"]
     _part(pod, "status").setdefault("phase", "Pending")
     _requests(spec, {} if admitted else around.defaults.requests(pod["metadata"]["namespace"]))

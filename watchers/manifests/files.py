@@ -26,8 +26,8 @@ from watchers.manifests.document import (
 from watchers.manifests.json_text import NotJsonError, read_json, skip_space
 from watchers.manifests.scalars import TooDeepError, settled
 from watchers.manifests.yaml_text import find_line, read_yaml
+from watchers.parsing import count_marks
 from watchers.readers.fields import quote
-from watchers.value_limits import count_marks
 
 STDIN = "standard input"
 _SUFFIXES = (".yaml", ".yml", ".json")

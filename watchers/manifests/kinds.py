@@ -11,7 +11,7 @@ from watchers.api.protocol import Kind
 from watchers.feed import SOURCES
 from watchers.manifests.document import Document
 from watchers.queues.catalog import READERS
-from watchers.queues.sorts import KUEUE
+from watchers.queues.queue_kinds import KUEUE
 from watchers.readers.gangs import group_kind
 from watchers.workloads.defaults import LIMIT_RANGES, RUNTIME_CLASSES
 from watchers.workloads.kinds import KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
@@ -28,7 +28,7 @@ _NAMESAKES = (("kubeflow.org/v1", "MPIJob"),)
 """Kinds of their own, and no slips."""
 
 
-class Known(NamedTuple):
+class ManifestKind(NamedTuple):
     name: str
     api: Kind
     namespaced: bool = False
@@ -36,41 +36,41 @@ class Known(NamedTuple):
     """Whether it comes and goes, where the others make up the cluster."""
 
 
-KNOWN: tuple[Known, ...] = (
-    Known("Namespace", kinds.NAMESPACES),
-    Known("Node", kinds.NODES),
-    Known("PriorityClass", kinds.PRIORITY_CLASSES),
-    Known("WorkloadPriorityClass", WORKLOAD_PRIORITY_CLASSES),
-    Known("LimitRange", LIMIT_RANGES, namespaced=True),
-    Known("RuntimeClass", RUNTIME_CLASSES),
-    Known("TrainingRuntime", RUNTIME_KINDS[0], namespaced=True),
-    Known("ClusterTrainingRuntime", RUNTIME_KINDS[1]),
-    Known("StorageClass", kinds.STORAGE_CLASSES),
-    Known("CSIDriver", kinds.STORAGE_DRIVERS),
-    Known("CSINode", kinds.STORAGE_NODES),
-    Known("CSIStorageCapacity", kinds.STORAGE_CAPACITIES, namespaced=True),
-    Known("PersistentVolume", kinds.VOLUMES),
-    Known("PersistentVolumeClaim", kinds.VOLUME_CLAIMS, namespaced=True),
-    Known("VolumeAttachment", kinds.ATTACHMENTS),
-    Known("PodDisruptionBudget", kinds.BUDGETS, namespaced=True),
-    *(Known(each.noun, each.kind, each.noun in _NAMESPACED_SOURCES) for each in SOURCES),
-    *(Known(each.kind, each.api, each.namespaced) for each in READERS),
-    *(Known("PodGroup", group_kind(each), True, True) for each in GroupApi if each is not GroupApi.JOB),
-    Known("Job", VOLCANO_JOBS, True, True),
-    *(Known(each.name, each.api, True, True) for each in sorted(KINDS, key=lambda each: each.api == kinds.PODS)),
-    Known("Workload", WORKLOADS, True, True),
+KNOWN: tuple[ManifestKind, ...] = (
+    ManifestKind("Namespace", kinds.NAMESPACES),
+    ManifestKind("Node", kinds.NODES),
+    ManifestKind("PriorityClass", kinds.PRIORITY_CLASSES),
+    ManifestKind("WorkloadPriorityClass", WORKLOAD_PRIORITY_CLASSES),
+    ManifestKind("LimitRange", LIMIT_RANGES, namespaced=True),
+    ManifestKind("RuntimeClass", RUNTIME_CLASSES),
+    ManifestKind("TrainingRuntime", RUNTIME_KINDS[0], namespaced=True),
+    ManifestKind("ClusterTrainingRuntime", RUNTIME_KINDS[1]),
+    ManifestKind("StorageClass", kinds.STORAGE_CLASSES),
+    ManifestKind("CSIDriver", kinds.STORAGE_DRIVERS),
+    ManifestKind("CSINode", kinds.STORAGE_NODES),
+    ManifestKind("CSIStorageCapacity", kinds.STORAGE_CAPACITIES, namespaced=True),
+    ManifestKind("PersistentVolume", kinds.VOLUMES),
+    ManifestKind("PersistentVolumeClaim", kinds.VOLUME_CLAIMS, namespaced=True),
+    ManifestKind("VolumeAttachment", kinds.ATTACHMENTS),
+    ManifestKind("PodDisruptionBudget", kinds.BUDGETS, namespaced=True),
+    *(ManifestKind(each.noun, each.kind, each.noun in _NAMESPACED_SOURCES) for each in SOURCES),
+    *(ManifestKind(each.name, each.api, each.namespaced) for each in READERS),
+    *(ManifestKind("PodGroup", group_kind(each), True, True) for each in GroupApi if each is not GroupApi.JOB),
+    ManifestKind("Job", VOLCANO_JOBS, True, True),
+    *(ManifestKind(each.name, each.api, True, True) for each in sorted(KINDS, key=lambda each: each.api == kinds.PODS)),
+    ManifestKind("Workload", WORKLOADS, True, True),
 )
 """Each comes after those that it depends on."""
 
 _BY_NAME = {(each.api.api_version, each.name): each for each in KNOWN}
 
 
-def known_as(api_version: str, name: str) -> Known | None:
+def known_as(api_version: str, name: str) -> ManifestKind | None:
     watched = WORKLOADS.api_version if _group(api_version) == KUEUE else _ALIKE.get(api_version, api_version)
     return _BY_NAME.get((api_version, name)) or _BY_NAME.get((watched, name))
 
 
-def kind_of_document(document: Document) -> Known | None:
+def kind_of_document(document: Document) -> ManifestKind | None:
     """None for a kind that Rouse does not read. Raises ManifestError for what is meant to be one that it does."""
     api_version, name = document.object["apiVersion"], document.object["kind"]
     if known := known_as(api_version, name):
@@ -89,7 +89,7 @@ def kind_of_document(document: Document) -> Known | None:
 
 
 @lru_cache(maxsize=256)
-def _named_like(name: str) -> list[Known]:
+def _named_like(name: str) -> list[ManifestKind]:
     letters = unicodedata.normalize("NFKC", name).lower()
     nearest = get_close_matches(letters, {each.name.lower() for each in KNOWN}, 1, _LIKENESS)
     return [each for each in KNOWN if each.name.lower() in nearest]

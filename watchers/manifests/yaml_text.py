@@ -9,8 +9,8 @@ import yaml
 
 from watchers.manifests.document import DEEPEST, MIB, MOST_ALIAS_BYTES, TOO_DEEP, ManifestError, Steps
 from watchers.manifests.scalars import Bare, plain
+from watchers.parsing import slip_at
 from watchers.readers.fields import quote
-from watchers.yaml_slips import slip_at
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MERGE = "<<"

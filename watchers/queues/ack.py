@@ -6,11 +6,11 @@ from typing import NamedTuple
 import orjson
 
 from cache.model.queue import NO_FLAVOR, Problem, Queue, Quota, queue_id
-from watchers.queues.parts import ELASTIC, check_at_most, invalid, read_amounts
-from watchers.queues.sorts import ELASTIC_QUOTA, QUOTA_TREE, Key
+from watchers.queues.common import ELASTIC, check_at_most, invalid, read_amounts
+from watchers.queues.queue_kinds import ELASTIC_QUOTA, QUOTA_TREE, Key
 from watchers.readers.fields import Fields, Raw, quote
 
-ALL_QUOTAS = queue_id(ELASTIC_QUOTA.kind, "*")
+ALL_QUOTAS = queue_id(ELASTIC_QUOTA.name, "*")
 
 _MOST_JOBS = "kube-queue/max-jobs"
 _POLICY = "kube-queue/queue-policy"
@@ -68,7 +68,7 @@ def read_quota(key: Key, obj: Raw) -> QuotaRecord:
     root = Fields(obj)
     queue = _read_amounts(root.child("spec"), {})
     created = root.child("metadata").seconds("creationTimestamp")
-    name = queue_id(ELASTIC_QUOTA.kind, key.namespace)
+    name = queue_id(ELASTIC_QUOTA.name, key.namespace)
     return QuotaRecord(queue._replace(id=name, parent=ALL_QUOTAS, problem=invalid(key, root)), created)
 
 
@@ -94,7 +94,7 @@ def _read_node(key: Key, fields: Fields, parent: TreeNode | None, names: Counter
     if "" in namespaces:
         fields.note("namespaces", "has an empty name")
     queue = _read_amounts(fields, _read_lend_limits(attributes))._replace(
-        id=queue_id(QUOTA_TREE.kind, unique),
+        id=queue_id(QUOTA_TREE.name, unique),
         parent=parent.queue.id if parent else "",
         strict=bool(attributes.choice(_POLICY, _STRICT, "Priority")),
         holds_suspended_jobs=leaf,

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from cache.model.queue import Extent, Problem, QueueRef, Route, Via
 from watchers.queues.ack import ALL_QUOTAS, PolicyRecord, QuotaRecord, TreeNode, TreeRecord
-from watchers.queues.parts import ELASTIC, INVALID, Assembly, Records
-from watchers.queues.sorts import ELASTIC_QUOTA, KUBE_QUEUE, LEGACY_ELASTIC_QUOTA, QUOTA_TREE, Key
+from watchers.queues.common import ELASTIC, INVALID, Assembly, Records
+from watchers.queues.queue_kinds import ELASTIC_QUOTA, KUBE_QUEUE, LEGACY_ELASTIC_QUOTA, QUOTA_TREE, Key
 from watchers.readers.fields import quote
 
 _TREE_NAMESPACE, _POLICY_NAMESPACE = "kube-system", "kube-queue"

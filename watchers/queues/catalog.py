@@ -5,40 +5,40 @@ from functools import partial
 from typing import Any
 
 from cache.model.queue import QueueId, QueueSetup
-from watchers.queues import ack, ack_tree, kueue, kueue_tree, sorts, volcano, volcano_tree
-from watchers.queues.parts import Assembly, Records
-from watchers.queues.sorts import Key, Sort, key_of
+from watchers.queues import ack, ack_tree, kueue, kueue_tree, queue_kinds, volcano, volcano_tree
+from watchers.queues.common import Assembly, Records
+from watchers.queues.queue_kinds import Key, QueueKind, key_of
 from watchers.readers.fields import Fields, Raw
 
-Readers = dict[Sort, Callable[[Key, Raw], object]]
+Readers = dict[QueueKind, Callable[[Key, Raw], object]]
 
 _KUEUE: Readers = {
-    sorts.FLAVOR: kueue.read_flavor,
-    sorts.CLUSTER_QUEUE: kueue.read_cluster_queue,
-    sorts.LOCAL_QUEUE: kueue.read_local_queue,
-    sorts.COHORT: kueue.read_cohort,
-    sorts.CHECK: kueue.read_check,
-    sorts.TOPOLOGY: kueue.read_topology,
+    queue_kinds.FLAVOR: kueue.read_flavor,
+    queue_kinds.CLUSTER_QUEUE: kueue.read_cluster_queue,
+    queue_kinds.LOCAL_QUEUE: kueue.read_local_queue,
+    queue_kinds.COHORT: kueue.read_cohort,
+    queue_kinds.CHECK: kueue.read_check,
+    queue_kinds.TOPOLOGY: kueue.read_topology,
 }
 _VOLCANO: Readers = {
-    sorts.VOLCANO_QUEUE: volcano.read_queue,
-    sorts.NAMESPACE_QUEUE: volcano.read_namespace_queue,
+    queue_kinds.VOLCANO_QUEUE: volcano.read_queue,
+    queue_kinds.NAMESPACE_QUEUE: volcano.read_namespace_queue,
 }
 _ACK: Readers = {
-    sorts.QUOTA_TREE: ack.read_tree,
-    sorts.ELASTIC_QUOTA: ack.read_quota,
-    sorts.LEGACY_ELASTIC_QUOTA: ack.read_quota,
-    sorts.KUBE_QUEUE: ack.read_policy,
+    queue_kinds.QUOTA_TREE: ack.read_tree,
+    queue_kinds.ELASTIC_QUOTA: ack.read_quota,
+    queue_kinds.LEGACY_ELASTIC_QUOTA: ack.read_quota,
+    queue_kinds.KUBE_QUEUE: ack.read_policy,
 }
 _DIALECTS = {"kueue": _KUEUE, "volcano": _VOLCANO, "ack": _ACK}
-_DIALECT_OF = {sort: dialect for dialect, readers in _DIALECTS.items() for sort in readers}
-READERS: Readers = {sort: read for readers in _DIALECTS.values() for sort, read in readers.items()}
-_SORTS = {(sort.group, sort.kind): sort for sort in READERS}
+_DIALECT_OF = {kind: dialect for dialect, readers in _DIALECTS.items() for kind in readers}
+READERS: Readers = {kind: read for readers in _DIALECTS.values() for kind, read in readers.items()}
+_QUEUE_KINDS = {(kind.group, kind.name): kind for kind in READERS}
 
 
 class Catalog:
     def __init__(self, fair_sharing: kueue_tree.FairSharing = "auto") -> None:
-        self.records: dict[Sort, dict[Key, Any]] = {sort: {} for sort in READERS}
+        self.records: dict[QueueKind, dict[Key, Any]] = {kind: {} for kind in READERS}
         self._assemblers: dict[str, Callable[[Records], Assembly]] = {
             "kueue": partial(kueue_tree.assemble, fair_sharing=fair_sharing),
             "volcano": volcano_tree.assemble,
@@ -55,25 +55,25 @@ class Catalog:
 
     @staticmethod
     def handles(obj: Raw) -> bool:
-        return _sort_of(obj) is not None
+        return _kind_of(obj) is not None
 
     def put(self, obj: Raw) -> None:
-        if sort := _sort_of(obj):
-            self.file(key_of(sort, obj), obj)
+        if kind := _kind_of(obj):
+            self.file(key_of(kind, obj), obj)
 
     def remove(self, obj: Raw) -> None:
-        if sort := _sort_of(obj):
-            self.drop(key_of(sort, obj))
+        if kind := _kind_of(obj):
+            self.drop(key_of(kind, obj))
 
     def file(self, key: Key, obj: Raw) -> None:
-        record = READERS[key.sort](key, obj)
-        if record != self.records[key.sort].get(key):
-            self.records[key.sort][key] = record
-            self._stale.add(_DIALECT_OF[key.sort])
+        record = READERS[key.kind](key, obj)
+        if record != self.records[key.kind].get(key):
+            self.records[key.kind][key] = record
+            self._stale.add(_DIALECT_OF[key.kind])
 
     def drop(self, key: Key) -> None:
-        if self.records[key.sort].pop(key, None) is not None:
-            self._stale.add(_DIALECT_OF[key.sort])
+        if self.records[key.kind].pop(key, None) is not None:
+            self._stale.add(_DIALECT_OF[key.kind])
 
     def take(self) -> QueueSetup | None:
         """The setup, if it differs from the one that was taken last."""
@@ -94,15 +94,15 @@ class Catalog:
         self._setup = setup
         return setup
 
-    def assembly(self, sort: Sort) -> Assembly:
-        """Of the sort's dialect, as of the last `take`."""
-        return self._assemblies[_DIALECT_OF[sort]]
+    def assembly(self, kind: QueueKind) -> Assembly:
+        """Of the kind's dialect, as of the last `take`."""
+        return self._assemblies[_DIALECT_OF[kind]]
 
     def declaring(self, queue: QueueId) -> Key | None:
         """The object behind a queue, as of the last `take`."""
         return next((part.objects[queue] for part in self._assemblies.values() if queue in part.objects), None)
 
 
-def _sort_of(obj: Raw) -> Sort | None:
+def _kind_of(obj: Raw) -> QueueKind | None:
     root = Fields(obj)
-    return _SORTS.get((root.text("apiVersion").partition("/")[0], root.text("kind")))
+    return _QUEUE_KINDS.get((root.text("apiVersion").partition("/")[0], root.text("kind")))

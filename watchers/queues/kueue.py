@@ -19,8 +19,8 @@ from cache.model.queue import (
     queue_id,
 )
 from cache.model.selectors import Effect, Taint
-from watchers.queues.parts import invalid, read_amount, read_condition
-from watchers.queues.sorts import CLUSTER_QUEUE, COHORT, Key
+from watchers.queues.common import invalid, read_amount, read_condition
+from watchers.queues.queue_kinds import CLUSTER_QUEUE, COHORT, Key
 from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.node_rules import read_node_rule
 from watchers.readers.selectors import read_label_selector
@@ -85,7 +85,7 @@ def read_cohort(key: Key, obj: Raw) -> CohortMember:
 def read_local_queue(key: Key, obj: Raw) -> Route:
     root = Fields(obj)
     spec = root.child("spec")
-    route = Route(queue_id(CLUSTER_QUEUE.kind, spec.required_text("clusterQueue")), _read_stop(spec), _weight(spec))
+    route = Route(queue_id(CLUSTER_QUEUE.name, spec.required_text("clusterQueue")), _read_stop(spec), _weight(spec))
     return route._replace(problem=f"{key}: {root.problem}") if root.problem else route
 
 
@@ -136,13 +136,13 @@ def _read_member(key: Key, spec: Fields, parent: str) -> Queue:
             elif name:
                 all_flavors.add(name)
                 flavors.append(name)
-                quotas += _read_quotas(flavor, covered, has_parent=bool(parent), is_leaf=key.sort == CLUSTER_QUEUE)
+                quotas += _read_quotas(flavor, covered, has_parent=bool(parent), is_leaf=key.kind == CLUSTER_QUEUE)
         if not (covered and flavors):
             group.note("flavors" if covered else "coveredResources", "is empty")
         groups.append(FlavorGroup(covered, tuple(flavors)))
     return Queue(
-        queue_id(key.sort.kind, key.name),
-        parent=parent and queue_id(COHORT.kind, parent),
+        queue_id(key.kind.name, key.name),
+        parent=parent and queue_id(COHORT.name, parent),
         quotas=tuple(quotas),
         groups=tuple(groups),
         extent=Extent.ENTITLEMENTS,

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from cache.model.queue import Extent, Problem, Queue, QueueId, QueueRef, Route, Via, queue_name
+from watchers.queues.common import INVALID, Assembly, Records
 from watchers.queues.kueue import CheckRecord, CohortMember, FlavorRecord
-from watchers.queues.parts import INVALID, Assembly, Records
-from watchers.queues.sorts import CHECK, CLUSTER_QUEUE, COHORT, FLAVOR, LOCAL_QUEUE, TOPOLOGY, Key
+from watchers.queues.queue_kinds import CHECK, CLUSTER_QUEUE, COHORT, FLAVOR, LOCAL_QUEUE, TOPOLOGY, Key
 
 FairSharing = Literal["auto", "on", "off"]
 
@@ -27,7 +27,7 @@ def assemble(records: Records, fair_sharing: FairSharing) -> Assembly:
 
     members: dict[Key, CohortMember] = {**records[COHORT], **records[CLUSTER_QUEUE]}
     for key, (queue, _) in members.items():
-        made.add(_resolved(key, queue, records) if key.sort == CLUSTER_QUEUE else queue, key)
+        made.add(_resolved(key, queue, records) if key.kind == CLUSTER_QUEUE else queue, key)
         made.needed.update(Key(FLAVOR, "", quota.flavor) for quota in queue.quotas)
         made.needed.update(Key(CHECK, "", check.name) for check in queue.checks)
         if queue.parent and queue.parent not in made.queues:

@@ -7,14 +7,14 @@ from cache.model.queue import NO_FLAVOR, VOLCANO_DEFAULT, Extent, Problem, Queue
 from cache.model.resources import CPU, MEMORY
 from cache.model.selectors import NodeSelector, Operator, Requirement
 from cache.model.shape import NodePreference
-from watchers.queues.parts import ELASTIC, check_at_most, invalid, read_amounts, read_condition
-from watchers.queues.sorts import NAMESPACE_QUEUE, VOLCANO_QUEUE, Key
+from watchers.queues.common import ELASTIC, check_at_most, invalid, read_amounts, read_condition
+from watchers.queues.queue_kinds import NAMESPACE_QUEUE, VOLCANO_QUEUE, Key
 from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.node_rules import PREFERRED, REQUIRED
 from watchers.readers.selectors import all_of
 
-ROOT = queue_id(VOLCANO_QUEUE.kind, "root")
-DEFAULT = queue_id(VOLCANO_QUEUE.kind, VOLCANO_DEFAULT)
+ROOT = queue_id(VOLCANO_QUEUE.name, "root")
+DEFAULT = queue_id(VOLCANO_QUEUE.name, VOLCANO_DEFAULT)
 EVERY_NAMESPACE = "*"
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
 
@@ -49,7 +49,7 @@ def read_queue(key: Key, obj: Raw) -> QueueRecord:
         spec.note("allowedNamespaces", "'*' must stand alone")
     nodes, preferences = _read_node_groups(spec.child("affinity"))
     queue = _read_common(key, root, spec)._replace(
-        parent=queue_id(VOLCANO_QUEUE.kind, spec.text("parent", "root")),
+        parent=queue_id(VOLCANO_QUEUE.name, spec.text("parent", "root")),
         weight=spec.integer("weight", least=0) or 1,
         nodes=nodes,
         preferences=preferences,
@@ -82,9 +82,9 @@ def read_namespace_queue(key: Key, obj: Raw) -> QueueRecord:
 def _parent(namespace: str, reference: str) -> QueueId:
     match reference.split("/"):
         case [name]:
-            return queue_id(NAMESPACE_QUEUE.kind, f"{namespace}/{name}")
+            return queue_id(NAMESPACE_QUEUE.name, f"{namespace}/{name}")
         case ["cluster", name] if name not in ("", "root"):
-            return queue_id(VOLCANO_QUEUE.kind, name)
+            return queue_id(VOLCANO_QUEUE.name, name)
     return ""
 
 
@@ -98,7 +98,7 @@ def _standing(obj: Raw) -> Standing:
 
 def _read_common(key: Key, root: Fields, spec: Fields) -> Queue:
     state = Fields(root.raw).child("status").text("state", OPEN)
-    name = queue_id(key.sort.kind, key.full_name)
+    name = queue_id(key.kind.name, key.full_name)
     return ELASTIC._replace(
         id=name,
         quotas=_read_quotas(spec, ordered=name != ROOT),

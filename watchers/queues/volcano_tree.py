@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cache.model.queue import Extent, Problem, Queue, QueueId, QueueRef, Route, Via
 from cache.model.selectors import ANY_NODE
-from watchers.queues.parts import ELASTIC, Assembly, Records
-from watchers.queues.sorts import NAMESPACE_QUEUE, VOLCANO_QUEUE, Key
+from watchers.queues.common import ELASTIC, Assembly, Records
+from watchers.queues.queue_kinds import NAMESPACE_QUEUE, VOLCANO_QUEUE, Key
 from watchers.queues.volcano import DEFAULT, EVERY_NAMESPACE, ROOT, QueueRecord
 from watchers.readers.fields import quote
 
@@ -65,7 +65,7 @@ def _place(parent: _Parent, entries: list[_Entry], made: Assembly) -> Iterator[_
             attached.setdefault(key.namespace, key)
     given = Counter[tuple[str, str]]()
     for key, record in sorted(entries, key=lambda each: (each[1].standing, each[1].created, each[0])):
-        queue, is_tenants = record.queue, key.sort == NAMESPACE_QUEUE
+        queue, is_tenants = record.queue, key.kind == NAMESPACE_QUEUE
         if is_tenants and parent.queue.id != ROOT:
             listed = not parent.allowed.isdisjoint((key.namespace, EVERY_NAMESPACE))
             authorized = made.authorized.get(parent.queue.id) if parent.level else listed
@@ -142,10 +142,10 @@ def _without_entitlements(queue: Queue) -> Queue:
 def _add_routes(made: Assembly) -> None:
     # Only a valid child of its own kind makes a parent: a tenant's attachment must not shut others out of a Queue.
     parents = {
-        (key.sort, made.queues[name].parent) for name, key in made.objects.items() if not made.queues[name].problem
+        (key.kind, made.queues[name].parent) for name, key in made.objects.items() if not made.queues[name].problem
     }
     for name, key in made.objects.items():
-        inner = name == ROOT or (key.sort, name) in parents
+        inner = name == ROOT or (key.kind, name) in parents
         problem = f"{key} is a parent of other queues, and only a queue without children takes work" if inner else ""
-        via = Via.NAMESPACE_QUEUE if key.sort == NAMESPACE_QUEUE else Via.VOLCANO_QUEUE
+        via = Via.NAMESPACE_QUEUE if key.kind == NAMESPACE_QUEUE else Via.VOLCANO_QUEUE
         made.routes[QueueRef(via, key.namespace, key.name)] = Route(name, problem=problem)

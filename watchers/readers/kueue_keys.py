@@ -1,6 +1,6 @@
 """The labels, annotations, gates and finalizers of queued work."""
 
-from cache.model.pod import TEMPLATE_LABEL, WORKLOAD_ANNOTATION
+from cache.model import pod
 
 KUEUE = "kueue.x-k8s.io/"
 
@@ -40,7 +40,7 @@ MANAGED_LABEL = KUEUE + "managed"
 ROLE_ANNOTATION = KUEUE + "role-hash"
 JOB_UID_LABEL = KUEUE + "job-uid"
 GROUP_WORKLOAD_ANNOTATION = KUEUE + "is-group-workload"
-SEAT_ANNOTATION, SEAT_LABEL = WORKLOAD_ANNOTATION, TEMPLATE_LABEL
+WORKLOAD_ANNOTATION, POD_SET_LABEL = pod.WORKLOAD_ANNOTATION, pod.TEMPLATE_LABEL
 LOCAL_QUEUE_LABEL = KUEUE + "local-queue-name"
 CLUSTER_QUEUE_LABEL = KUEUE + "cluster-queue-name"
 PATCH_MANAGER = KUEUE + "manager"

@@ -17,14 +17,14 @@ from cache.model.pod import (
 from cache.model.selectors import Labels
 from cache.model.shape import VolumeRef, shape
 from cache.model.terms import Lifetime, Terms
-from watchers.readers.asks import read_asks
-from watchers.readers.asks.parts import PodParts
+from watchers.readers.allocation import read_asks
+from watchers.readers.allocation.common import PodParts
 from watchers.readers.dialects import ack, upstream, volcano
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
 from watchers.readers.metadata import read_owner, read_traceparent, read_version
 from watchers.readers.node_rules import read_node_preferences, read_node_rule
-from watchers.readers.pod_needs import read_needs, read_ports
+from watchers.readers.pod_requirements import read_needs, read_ports
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
 from watchers.readers.quantity import Nanos
 from watchers.readers.requests import RequestsOf, effective_requests, template_requests

@@ -7,7 +7,7 @@ from cache.model.topology import HyperNode, HyperNodeMembers
 from cache.state.cluster import ClusterState
 from cache.state.nodes.hypernodes import is_pattern
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.parts import WatchedSource
+from watchers.readers.allocation.common import WatchedSource
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.selectors import read_label_selector
 

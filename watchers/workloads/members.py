@@ -18,7 +18,7 @@ _LONGEST_STEM = 247
 
 
 @dataclass(slots=True)
-class GroupPod:
+class QueuedObject:
     kind: JobKind
     key: Key | None
     """The Workload that it would have. None for the many that could not be waiting for one."""
@@ -31,10 +31,10 @@ class GroupPod:
     pod: PodState | None = None
 
 
-def read_member(kind: JobKind, obj: Object) -> GroupPod:
+def read_member(kind: JobKind, obj: Object) -> QueuedObject:
     root = Fields(obj)
     metadata, version = root.child("metadata"), version_of(obj)
-    member = GroupPod(kind, None, _parent(metadata), version, version)
+    member = QueuedObject(kind, None, _parent(metadata), version, version)
     if name := _workload_of(kind, root):
         member.key = metadata.text("namespace"), name
         member.packed = pack({"apiVersion": kind.api.api_version, "kind": kind.name} | obj)

@@ -15,7 +15,7 @@ from controlplane.kube.writers.outbox import Outbox
 from controlplane.runtime.settings import Settings
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Api, ApiError, Kind, Object
-from watchers.queues import sorts
+from watchers.queues import queue_kinds
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.workloads.conditions import read_conditions
@@ -24,8 +24,15 @@ from watchers.workloads.kinds import KINDS, WORKLOADS, JobKind
 REASON = "RouseUninstalled"
 
 _AT_ONCE = 16
-_OF_KUEUE = (sorts.FLAVOR, sorts.CLUSTER_QUEUE, sorts.LOCAL_QUEUE, sorts.COHORT, sorts.CHECK, sorts.TOPOLOGY)
-_OF_VOLCANO = (sorts.VOLCANO_QUEUE, sorts.NAMESPACE_QUEUE)
+_OF_KUEUE = (
+    queue_kinds.FLAVOR,
+    queue_kinds.CLUSTER_QUEUE,
+    queue_kinds.LOCAL_QUEUE,
+    queue_kinds.COHORT,
+    queue_kinds.CHECK,
+    queue_kinds.TOPOLOGY,
+)
+_OF_VOLCANO = (queue_kinds.VOLCANO_QUEUE, queue_kinds.NAMESPACE_QUEUE)
 _GATES = ({"name": kueue_keys.ADMISSION_GATE}, {"name": kueue_keys.TOPOLOGY_GATE})
 _GATED = "Nobody will lift its scheduling gate: remove that, or delete the pod"
 _UNBOUND = "Nobody will bind it: make it again with another schedulerName"
@@ -54,8 +61,8 @@ class Leftovers:
                 *(() if self._rivals.kueue else _OF_KUEUE),
                 *(() if self._rivals.volcano_controller else _OF_VOLCANO),
             ]
-            for sort in queues:
-                await self._each(sort.api, partial(self._unpin, sort.api))
+            for queue_kind in queues:
+                await self._each(queue_kind.api, partial(self._unpin, queue_kind.api))
             if not self._rivals.kueue:
                 await self._each(WORKLOADS, self._workload)
                 for kind in filter(lambda kind: kind.suspend, KINDS):

@@ -9,7 +9,7 @@ from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.workloads import conditions as types
-from watchers.workloads.members import GroupPod
+from watchers.workloads.members import QueuedObject
 from watchers.workloads.mirror import pack
 
 PENDING, READY, RETRY, REJECTED = "Pending", "Ready", "Retry", "Rejected"
@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 2000
 
 class CheckedWorkload:
     def __init__(
-        self, record: Record, workload: Workload, members: dict[str, GroupPod], wake_at: Callable[[float], None]
+        self, record: Record, workload: Workload, members: dict[str, QueuedObject], wake_at: Callable[[float], None]
     ) -> None:
         """`members` are the job or the pods that name the Workload."""
         self.record, self.workload, self.wake_at = record, workload, wake_at

@@ -18,8 +18,8 @@ from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Belief, Step, Write
 from controlplane.runtime.pulse import Pulse, now, wall
 from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
-from watchers.discovery import Discovery
-from watchers.queues.sorts import CHECK, KUEUE
+from watchers.informers.discovery import Discovery
+from watchers.queues.queue_kinds import CHECK, KUEUE
 from watchers.readers.fields import quote
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.members import Key

@@ -8,7 +8,7 @@ from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.runtime.pulse import Pulse, wall
-from watchers.queues.sorts import CHECK
+from watchers.queues.queue_kinds import CHECK
 from watchers.readers import kueue_keys
 
 _MODULES = {

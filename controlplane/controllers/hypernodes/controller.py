@@ -14,7 +14,7 @@ from controlplane.runtime.settings import Settings
 from watchers.api.kinds import NODES
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
 from watchers.backoff import Backoff
-from watchers.discovery import OptionalInformer
+from watchers.informers.discovery import OptionalInformer
 from watchers.readers.fields import Fields
 from watchers.readers.topology import HYPERNODES
 

@@ -9,8 +9,8 @@ from controlplane.controllers.hypernodes.controller import Discoverer
 from controlplane.runtime.settings import Settings
 from watchers.api.client import connect
 from watchers.api.protocol import Kind
-from watchers.discovery import Discovery
-from watchers.informer import Informer, Sink
+from watchers.informers.discovery import Discovery
+from watchers.informers.informer import Informer, Sink
 
 log = logging.getLogger(__name__)
 

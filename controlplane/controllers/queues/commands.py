@@ -9,7 +9,7 @@ from controlplane.controllers.queues.elastic_status import is_closed
 from controlplane.controllers.queues.stored import CLOSED_BY_PARENT, StoredQueue, patch_metadata, patch_status
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import ApiError, Kind, Object
-from watchers.queues.sorts import VOLCANO_QUEUE, Key
+from watchers.queues.queue_kinds import VOLCANO_QUEUE, Key
 from watchers.queues.volcano import CLOSING, OPEN
 from watchers.readers.fields import Fields
 from watchers.readers.metadata import read_key, read_version
@@ -21,7 +21,7 @@ _OPEN, _CLOSE = "OpenQueue", "CloseQueue"
 
 class _Command(NamedTuple):
     version: int
-    """The first field, so that commands sort in the order in which they were given."""
+    """The first field, so that commands kind in the order in which they were given."""
     regarding: Regarding
     action: str
     queue: str
@@ -43,7 +43,7 @@ class Commands:
         root = Fields(obj)
         metadata, target, action = root.child("metadata"), root.child("target"), root.text("action")
         self.remove(self.key(obj))
-        if action in (_OPEN, _CLOSE) and target.text("kind") == VOLCANO_QUEUE.kind:
+        if action in (_OPEN, _CLOSE) and target.text("kind") == VOLCANO_QUEUE.name:
             if metadata.has("deletionTimestamp"):  # Done, and only kept by somebody's finalizer.
                 return
             regarding = Regarding(COMMANDS.api_version, "Command", *map(metadata.text, ("namespace", "name", "uid")))
@@ -64,7 +64,7 @@ class Commands:
     def _is_ours(self, queue: str) -> bool:
         context = self._context
         rivalled = context.rivals.volcano_controller or context.rivals.volcano_scheduler
-        return context.may_write() and not rivalled and context.owns(queue_id(VOLCANO_QUEUE.kind, queue))
+        return context.may_write() and not rivalled and context.owns(queue_id(VOLCANO_QUEUE.name, queue))
 
     async def _serve(self, queue: str) -> None:
         if queue in self._under_way:
@@ -94,7 +94,7 @@ class Commands:
             self._warn(command.regarding, command, f"target: {key} does not exist")
         elif refusal := await self._apply(command, key, queue):
             self._warn(
-                Regarding(key.sort.api.api_version, "Queue", "", key.name, queue["metadata"]["uid"]), command, refusal
+                Regarding(key.kind.api.api_version, "Queue", "", key.name, queue["metadata"]["uid"]), command, refusal
             )
         await self._call("DELETE", path, {"preconditions": {"uid": command.regarding.uid}})
 

@@ -19,10 +19,10 @@ from controlplane.controllers.queues.spelling import misspelling
 from controlplane.controllers.queues.stored import Report, StoredQueue, patch_metadata, patch_status, status_patch
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import ApiError, Object
-from watchers.discovery import OptionalInformer
-from watchers.queues import sorts
+from watchers.informers.discovery import OptionalInformer
+from watchers.queues import queue_kinds
 from watchers.queues.catalog import READERS, Catalog
-from watchers.queues.sorts import Key, Sort, key_of
+from watchers.queues.queue_kinds import Key, QueueKind, key_of
 from watchers.readers.gangs import group_kind
 
 log = logging.getLogger(__name__)
@@ -31,28 +31,28 @@ _INTERVAL = 1.0
 _MOST_RECOUNTS = 20
 """The limit on writes per interval that change only counts, so that busy queues leave the API server to their jobs."""
 LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
-_WITH_GENERATION = (sorts.CLUSTER_QUEUE, sorts.LOCAL_QUEUE, sorts.NAMESPACE_QUEUE)
+_WITH_GENERATION = (queue_kinds.CLUSTER_QUEUE, queue_kinds.LOCAL_QUEUE, queue_kinds.NAMESPACE_QUEUE)
 
 
 @dataclass(frozen=True, slots=True)
 class _Sink:
-    sort: Sort
+    kind: QueueKind
     on_put: Callable[[Key, Object], None]
     on_remove: Callable[[Key], None]
-    on_reached: Callable[[Sort], None]
+    on_reached: Callable[[QueueKind], None]
 
     def key(self, obj: Object) -> str:
-        return key_of(self.sort, obj).full_name
+        return key_of(self.kind, obj).full_name
 
     def put(self, obj: Object) -> None:
-        self.on_put(key_of(self.sort, obj), obj)
+        self.on_put(key_of(self.kind, obj), obj)
 
     def remove(self, key: str) -> None:
         namespace, _, name = key.rpartition("/")
-        self.on_remove(Key(self.sort, namespace, name))
+        self.on_remove(Key(self.kind, namespace, name))
 
     def reached(self, version: int) -> None:
-        self.on_reached(self.sort)
+        self.on_reached(self.kind)
 
 
 class QueueController:
@@ -72,8 +72,8 @@ class QueueController:
         self._lists_checked = 0
         self._old_versions: list[str] = []
 
-        sinks = (_Sink(sort, self._put, self._remove, self._reached) for sort in READERS)
-        self._informers = {sink.sort: context.follow(sink.sort.api, sink) for sink in sinks}
+        sinks = (_Sink(kind, self._put, self._remove, self._reached) for kind in READERS)
+        self._informers = {sink.kind: context.follow(sink.kind.api, sink) for sink in sinks}
         context.follow(group_kind(GroupApi.VOLCANO), self._reports.groups)
         self._lookout = Lookout(context)
         Commands(context)
@@ -102,7 +102,7 @@ class QueueController:
             table.pop(key, None)
         self._due.discard(key)
 
-    def _reached(self, sort: Sort) -> None:
+    def _reached(self, kind: QueueKind) -> None:
         if self._catalog.stale:
             self._context.wake()
 
@@ -152,7 +152,7 @@ class QueueController:
         for ref in touched:
             if isinstance(ref, QueueRef) and ref.via is Via.LOCAL_QUEUE:
                 queues |= reports.workloads.recount(ref)
-                recounted.append(Key(sorts.LOCAL_QUEUE, ref.namespace, ref.name))
+                recounted.append(Key(queue_kinds.LOCAL_QUEUE, ref.namespace, ref.name))
         queues |= reports.groups.touched
         reports.groups.touched.clear()
         recounted += filter(None, map(self._catalog.declaring, self._with_ancestors(queues)))
@@ -168,9 +168,9 @@ class QueueController:
 
     def _report(self, key: Key) -> Report | None:
         """Return the status that the object should have, or None if this replica is not to write it now."""
-        context, rivals, group = self._context, self._context.rivals, key.sort.group
+        context, rivals, group = self._context, self._context.rivals, key.kind.group
         if key not in self._stored or (
-            rivals.kueue if group == sorts.KUEUE else group == sorts.VOLCANO and rivals.volcano_scheduler
+            rivals.kueue if group == queue_kinds.KUEUE else group == queue_kinds.VOLCANO and rivals.volcano_scheduler
         ):
             return None
         if any(kind.startswith(f"{group}/") for kind in self._state.unreadable.kinds):  # Its counts would be wrong.
@@ -181,7 +181,7 @@ class QueueController:
         if not (context.may_write() and context.owns(self._reports.shard(key))):
             return None
         report = self._reports.of(key)
-        if group == sorts.VOLCANO and rivals.volcano_controller:
+        if group == queue_kinds.VOLCANO and rivals.volcano_controller:
             return Report({"allocated": report.status["allocated"]}, problem=report.problem, in_use=True)
         return report
 
@@ -191,13 +191,13 @@ class QueueController:
             return None
         stored = self._stored[key]
         self._warn(key, stored, report.problem or self._misspelt.get(key))
-        if stored.leaving and not report.in_use and key not in self._catalog.assembly(key.sort).needed:
+        if stored.leaving and not report.in_use and key not in self._catalog.assembly(key.kind).needed:
             kept = [each for each in stored.finalizers if each not in LEFT_FINALIZERS]
             if len(kept) < len(stored.finalizers):
                 return {"metadata": {"finalizers": kept}}
         if report.metadata:
             return {"metadata": report.metadata}
-        patch = status_patch(stored, report, with_generation=key.sort in _WITH_GENERATION)
+        patch = status_patch(stored, report, with_generation=key.kind in _WITH_GENERATION)
         return {"status": patch} if self._news(key, patch) else None
 
     def _news(self, key: Key, status: Object) -> set[str]:
@@ -222,19 +222,19 @@ class QueueController:
         elif self._warned.get(key) != (stored.uid, problem):
             self._warned[key] = stored.uid, problem
             if not stored.says(problem):
-                regarding = Regarding(key.sort.api.api_version, key.sort.kind, key.namespace, key.name, stored.uid)
+                regarding = Regarding(key.kind.api.api_version, key.kind.name, key.namespace, key.name, stored.uid)
                 self._context.events.post(regarding, problem.reason, "Validating", problem.message, warns=True)
 
     async def _check_version(self) -> None:
         """Log an error if Kueue's CRDs are too old, since the cluster would simply seem to have no queues."""
-        informer = self._informers[sorts.CLUSTER_QUEUE]
+        informer = self._informers[queue_kinds.CLUSTER_QUEUE]
         if not isinstance(informer, OptionalInformer) or informer.served or informer.lists == self._lists_checked:
             return
         self._lists_checked = informer.lists
         with suppress(ApiError):
-            group = await self._context.api.call("GET", f"/apis/{sorts.KUEUE}", timeout=5)
+            group = await self._context.api.call("GET", f"/apis/{queue_kinds.KUEUE}", timeout=5)
             served = [each.get("version") for each in group.get("versions") or ()]
-            if served and sorts.CLUSTER_QUEUE.version not in served and served != self._old_versions:
+            if served and queue_kinds.CLUSTER_QUEUE.version not in served and served != self._old_versions:
                 self._old_versions = served
                 message = "Kueue's CRDs do not serve v1beta2, so Rouse sees none of its objects; upgrade the CRDs"
                 log.error(message, extra={"served": served})

@@ -21,9 +21,9 @@ from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import Pulse, now
 from watchers.api.protocol import ApiError, Kind, Object
 from watchers.backoff import Backoff
-from watchers.discovery import OptionalInformer
-from watchers.informer import Informer
-from watchers.queues.sorts import CLUSTER_QUEUE, COHORT
+from watchers.informers.discovery import OptionalInformer
+from watchers.informers.informer import Informer
+from watchers.queues.queue_kinds import CLUSTER_QUEUE, COHORT
 from watchers.readers.fields import Fields
 
 log = logging.getLogger(__name__)

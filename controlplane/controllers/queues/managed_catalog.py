@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cache.model.node import Node
 from watchers.api.protocol import Kind, Object
-from watchers.queues.sorts import FLAVOR
+from watchers.queues.queue_kinds import FLAVOR
 from watchers.readers.fields import Fields, Raw
 from watchers.workloads.kinds import WORKLOAD_PRIORITY_CLASSES
 

@@ -8,11 +8,11 @@ from cache.state.cluster import ClusterState
 from controlplane.controllers.queues import elastic_status, kueue_status
 from controlplane.controllers.queues.stored import Report, StoredQueue
 from controlplane.controllers.queues.tallies import GroupTallies, WorkloadTallies
-from watchers.queues import sorts
+from watchers.queues import queue_kinds
 from watchers.queues.catalog import Catalog
-from watchers.queues.sorts import Key
+from watchers.queues.queue_kinds import Key
 
-_QUOTAS = (sorts.ELASTIC_QUOTA, sorts.LEGACY_ELASTIC_QUOTA)
+_QUOTAS = (queue_kinds.ELASTIC_QUOTA, queue_kinds.LEGACY_ELASTIC_QUOTA)
 
 
 class Reports:
@@ -25,39 +25,39 @@ class Reports:
 
     def shard(self, key: Key) -> QueueId:
         """Return the shard whose owner writes to the object: its queue, or else the object itself."""
-        record = self._catalog.records[key.sort][key]
-        if key.sort == sorts.LOCAL_QUEUE:
+        record = self._catalog.records[key.kind][key]
+        if key.kind == queue_kinds.LOCAL_QUEUE:
             return str(record.queue)
-        if key.sort == sorts.QUOTA_TREE and record.nodes:
+        if key.kind == queue_kinds.QUOTA_TREE and record.nodes:
             return str(record.nodes[0].queue.id)
-        return queue_id(key.sort.kind, key.namespace if key.sort in _QUOTAS else key.full_name)
+        return queue_id(key.kind.name, key.namespace if key.kind in _QUOTAS else key.full_name)
 
     def of(self, key: Key) -> Report:
-        assembly, stored = self._catalog.assembly(key.sort), self._stored[key]
-        record, problem = self._catalog.records[key.sort][key], assembly.problems.get(key)
+        assembly, stored = self._catalog.assembly(key.kind), self._stored[key]
+        record, problem = self._catalog.records[key.kind][key], assembly.problems.get(key)
         name, accounts = self.shard(key), self._state.queues.accounts
-        match key.sort:
-            case sorts.CLUSTER_QUEUE:
+        match key.kind:
+            case queue_kinds.CLUSTER_QUEUE:
                 return kueue_status.cluster_queue(accounts[name], self.workloads.of_queue(name))
-            case sorts.COHORT:
+            case queue_kinds.COHORT:
                 return kueue_status.cohort(accounts[name], stored)
-            case sorts.LOCAL_QUEUE:
+            case queue_kinds.LOCAL_QUEUE:
                 tally = self.workloads.of_ref(QueueRef(Via.LOCAL_QUEUE, key.namespace, key.name))
                 return kueue_status.local_queue(record, problem, accounts.get(name), tally)
-            case sorts.VOLCANO_QUEUE:
+            case queue_kinds.VOLCANO_QUEUE:
                 parent = assembly.objects.get(record.queue.parent)
                 return elastic_status.volcano_queue(
                     accounts[name], stored, self._stored.get(parent) if parent else None, self._load(name)
                 )
-            case sorts.NAMESPACE_QUEUE:
+            case queue_kinds.NAMESPACE_QUEUE:
                 closed, authorized = record.told_to_close or stored.leaving, assembly.authorized.get(name)
                 return elastic_status.namespace_queue(
                     accounts[name], self._load(name), closed=closed, authorized=authorized
                 )
-            case sorts.QUOTA_TREE | sorts.ELASTIC_QUOTA | sorts.LEGACY_ELASTIC_QUOTA:
+            case queue_kinds.QUOTA_TREE | queue_kinds.ELASTIC_QUOTA | queue_kinds.LEGACY_ELASTIC_QUOTA:
                 if assembly.objects.get(name) != key:
                     return elastic_status.without_effect(stored, problem)
-                if key.sort == sorts.QUOTA_TREE:
+                if key.kind == queue_kinds.QUOTA_TREE:
                     return elastic_status.quota_tree(record, accounts, stored, problem)
                 return elastic_status.elastic_quota(accounts[name], stored)
         return Report({}, problem=problem)

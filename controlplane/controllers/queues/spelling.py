@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from cache.model.queue import Problem
 from controlplane.kube.crds.table import DEFINITIONS
 from watchers.api.protocol import Object
-from watchers.queues.sorts import Key
+from watchers.queues.queue_kinds import Key
 from watchers.readers.fields import Fields
 
 _SPECS = {(each.group, each.kind): each.spec or {} for each in DEFINITIONS}
@@ -14,7 +14,7 @@ _LIKENESS = 0.75
 
 
 def misspelling(key: Key, obj: Object) -> Problem | None:
-    slip = next(_slips(Fields(obj).child("spec"), _SPECS[key.sort.group, key.sort.kind]), None)
+    slip = next(_slips(Fields(obj).child("spec"), _SPECS[key.kind.group, key.kind.name]), None)
     return Problem("UnknownField", f"{key}: {slip}") if slip else None
 
 

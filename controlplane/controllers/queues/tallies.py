@@ -8,7 +8,7 @@ from cache.model.queue import VOLCANO_DEFAULT, FlavorResource, QueueId, QueueRef
 from cache.state.cluster import ClusterState
 from cache.state.counts import bump_in, drop_from
 from watchers.api.protocol import Object
-from watchers.queues.sorts import NAMESPACE_QUEUE, VOLCANO_QUEUE
+from watchers.queues.queue_kinds import NAMESPACE_QUEUE, VOLCANO_QUEUE
 from watchers.readers.fields import Fields
 from watchers.readers.metadata import read_key
 
@@ -108,9 +108,9 @@ class GroupTallies:
     def put(self, obj: Object) -> None:
         root, key = Fields(obj), self.key(obj)
         name = root.child("spec").text("queue").strip() or VOLCANO_DEFAULT
-        queue = queue_id(VOLCANO_QUEUE.kind, name)
+        queue = queue_id(VOLCANO_QUEUE.name, name)
         if name.startswith(_OF_NAMESPACE):
-            queue = queue_id(NAMESPACE_QUEUE.kind, f"{key.partition('/')[0]}/{name.removeprefix(_OF_NAMESPACE)}")
+            queue = queue_id(NAMESPACE_QUEUE.name, f"{key.partition('/')[0]}/{name.removeprefix(_OF_NAMESPACE)}")
         phase, uid = root.child("status").text("phase", "Pending").lower(), root.child("metadata").text("uid")
         entry = intern(queue), intern(phase), uid
         if entry != self._groups.get(key):

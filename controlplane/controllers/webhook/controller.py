@@ -35,7 +35,7 @@ from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Address
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
-from watchers.queues.sorts import LOCAL_QUEUE
+from watchers.queues.queue_kinds import LOCAL_QUEUE
 
 log = logging.getLogger(__name__)
 

@@ -80,7 +80,7 @@ async def _is_covered(api: Api, kind: JobKind, review: Review) -> bool:
             return True
         job = owner
         ancestors.add(reference.text("uid"))
-    name = descend(review.new, _ANNOTATIONS).text(kueue_keys.SEAT_ANNOTATION)
+    name = descend(review.new, _ANNOTATIONS).text(kueue_keys.WORKLOAD_ANNOTATION)
     if kind is not POD or not (found := await _read(api, WORKLOADS, review.namespace, name)):
         return False
     workload = Record(found, wall())
@@ -123,7 +123,7 @@ async def _gate(api: Api, review: Review) -> None:
     if {"name": kueue_keys.ADMISSION_GATE} not in gates:
         review.set(("spec", "schedulingGates"), [*gates, {"name": kueue_keys.ADMISSION_GATE}])
     review.set((*_LABELS, kueue_keys.MANAGED_LABEL), "true")
-    review.set((*_ANNOTATIONS, kueue_keys.SEAT_ANNOTATION), None)  # The Workload that it names is not its own.
+    review.set((*_ANNOTATIONS, kueue_keys.WORKLOAD_ANNOTATION), None)  # The Workload that it names is not its own.
     # The scale subresource shows no labels, so it changes a StatefulSet's size unseen and leaves its template behind.
     kind, reference = _controller(review.new)
     if kind is STATEFUL_SET and descend(review.new, _ANNOTATIONS).has(kueue_keys.GROUP_TOTAL_ANNOTATION):

@@ -13,7 +13,7 @@ from controlplane.kube.authority.followed import Followed
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.settings import Address, Settings
 from watchers.api.protocol import Kind, Object
-from watchers.readers.kueue_keys import QUEUE_LABEL, SEAT_ANNOTATION
+from watchers.readers.kueue_keys import QUEUE_LABEL, WORKLOAD_ANNOTATION
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, STATEFUL_SET
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _MATTERS = {
 }
 # Anyone can write the annotation and an owner reference, but only a job's controller may write that job's status.
 _OF_STARTED_JOB = (
-    f"has(object.metadata.annotations) && '{SEAT_ANNOTATION}' in object.metadata.annotations"
+    f"has(object.metadata.annotations) && '{WORKLOAD_ANNOTATION}' in object.metadata.annotations"
     " && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner,"
     f" has(owner.controller) && owner.controller && owner.kind in {[kind.name for kind in KINDS if kind.suspend]}"
     " && authorizer.group(owner.apiVersion.split('/')[0]).resource(owner.kind.lowerAscii() + 's')"

@@ -3,7 +3,7 @@
 from controlplane.controllers.webhook.holding import queue_of, replicas
 from controlplane.controllers.webhook.review import Review
 from watchers.api.protocol import Api
-from watchers.queues.sorts import LOCAL_QUEUE
+from watchers.queues.queue_kinds import LOCAL_QUEUE
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import POD, JobKind, kind_of

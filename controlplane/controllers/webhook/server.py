@@ -17,7 +17,7 @@ from controlplane.kube.authority.signer import Pems
 from controlplane.runtime.listening import listening
 from controlplane.runtime.settings import Address
 from watchers.api.protocol import ApiError, Object
-from watchers.value_limits import count_marks
+from watchers.parsing import count_marks
 
 log = logging.getLogger(__name__)
 

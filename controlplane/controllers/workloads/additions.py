@@ -14,7 +14,12 @@ from watchers.readers.fields import Fields, Raw, quote
 _MAPS = {"labels": "metadata", "annotations": "metadata", "nodeSelector": "spec"}
 _TOLERATIONS, _GATES = "tolerations", "schedulingGates"
 _GATE = {"name": kueue_keys.TOPOLOGY_GATE}
-_OWN = (kueue_keys.SEAT_ANNOTATION, kueue_keys.SEAT_LABEL, kueue_keys.LOCAL_QUEUE_LABEL, kueue_keys.CLUSTER_QUEUE_LABEL)
+_OWN = (
+    kueue_keys.WORKLOAD_ANNOTATION,
+    kueue_keys.POD_SET_LABEL,
+    kueue_keys.LOCAL_QUEUE_LABEL,
+    kueue_keys.CLUSTER_QUEUE_LABEL,
+)
 _LONGEST_LABEL = 63
 
 
@@ -109,12 +114,12 @@ def _put(holder: Object, key: str, value: object) -> None:
 
 
 def _updates(record: Record, assignment: PodSetAssignment, facts: Facts) -> Iterator[tuple[str, Fields]]:
-    labels = {kueue_keys.SEAT_LABEL: assignment.name}
+    labels = {kueue_keys.POD_SET_LABEL: assignment.name}
     if local := record.spec.text("queueName"):
         cluster = record.status.child("admission").text("clusterQueue")
         queues = ((kueue_keys.LOCAL_QUEUE_LABEL, local), (kueue_keys.CLUSTER_QUEUE_LABEL, cluster))
         labels |= {key: name for key, name in queues if len(name) <= _LONGEST_LABEL}
-    yield "the admission", Fields({"labels": labels, "annotations": {kueue_keys.SEAT_ANNOTATION: record.name}})
+    yield "the admission", Fields({"labels": labels, "annotations": {kueue_keys.WORKLOAD_ANNOTATION: record.name}})
     for flavor in filter(None, map(facts.flavor, _flavors(assignment))):
         update = {"nodeSelector": dict(flavor.labels), _TOLERATIONS: list(map(_spelled, flavor.tolerations))}
         yield f"the flavor {flavor.name}", Fields(update)

@@ -13,7 +13,7 @@ from controlplane.controllers.workloads.steps import Belief, Notice, Step, regar
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
-from watchers.workloads.members import GroupPod, Key, is_switched_off
+from watchers.workloads.members import Key, QueuedObject, is_switched_off
 from watchers.workloads.mirror import unpack
 
 _SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
@@ -73,7 +73,7 @@ class Assessment:
         route = self._desk.facts.direct(queue) if queue else None
         return self._context.owns((route.queue if route else "") or self._key[0])
 
-    def _runner(self, members: dict[str, GroupPod], record: Record | None) -> tuple[Runner | None, Step | None]:
+    def _runner(self, members: dict[str, QueuedObject], record: Record | None) -> tuple[Runner | None, Step | None]:
         """Return the job that may run on the Workload, or a step that stops another job which names it."""
         order = sorted(members, key=lambda uid: (not (record and uid in record.owners), members[uid].arrival))
         candidates = self._candidates([(uid, members[uid]) for uid in order], record)
@@ -89,7 +89,7 @@ class Assessment:
             return self._unqueued(chosen, record)
         return chosen, None
 
-    def _candidates(self, members: list[tuple[str, GroupPod]], record: Record | None) -> list[Runner]:
+    def _candidates(self, members: list[tuple[str, QueuedObject]], record: Record | None) -> list[Runner]:
         runners: list[Runner] = []
         group = {uid: each for uid, each in members if each.kind is STATEFUL_SET or (each.pod and each.pod.grouped)}
         grouped = False
@@ -121,7 +121,7 @@ class Assessment:
             return job, None
         return None, None if record else job.tidy()
 
-    def _is_kept(self, record: Record, members: dict[str, GroupPod]) -> bool:
+    def _is_kept(self, record: Record, members: dict[str, QueuedObject]) -> bool:
         """Return whether a StatefulSet keeps the Workload between pods, and so its queue position and back-off."""
         return any(each.kind is STATEFUL_SET for each in members.values()) and not record.finished
 
@@ -134,14 +134,16 @@ class Assessment:
                 beliefs.append(Belief(owner.kind.api, record.namespace, owner.name, uid=uid))
         return beliefs
 
-    def _for_child(self, member: GroupPod) -> Step | None:
+    def _for_child(self, member: QueuedObject) -> Step | None:
         """Ungate a pod that is covered by the admission of the job that created it."""
         if not (member.pod and member.pod.gated and member.pod.live and self._owns(None)):
             return None
         pod = unpack(member.packed)
-        return Step([ungated(pod)]) if kueue_keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) else None
+        return (
+            Step([ungated(pod)]) if kueue_keys.WORKLOAD_ANNOTATION in pod["metadata"].get("annotations", ()) else None
+        )
 
 
-def _queue_of(member: GroupPod) -> QueueRef:
+def _queue_of(member: QueuedObject) -> QueueRef:
     metadata = Fields(unpack(member.packed)).child("metadata")
     return QueueRef(Via.LOCAL_QUEUE, metadata.text("namespace"), metadata.child("labels").text(kueue_keys.QUEUE_LABEL))

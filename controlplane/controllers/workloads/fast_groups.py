@@ -8,7 +8,7 @@ from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.readers.requests import effective_requests, template_requests
-from watchers.workloads.members import GroupPod
+from watchers.workloads.members import QueuedObject
 from watchers.workloads.mirror import unpack
 from watchers.workloads.needs import needs_of
 from watchers.workloads.pods import PodState
@@ -20,7 +20,7 @@ _REVISION = "controller-revision-hash"
 class QueuedPod(NamedTuple):
     uid: str
     state: PodState
-    member: GroupPod
+    member: QueuedObject
 
     def obj(self) -> Object:
         return unpack(self.member.packed)
@@ -43,7 +43,7 @@ class FastGroups(NamedTuple):
         return _revision(pod) == self.revision
 
 
-def keeper_of(stateful_sets: Collection[GroupPod]) -> FastGroups | None:
+def keeper_of(stateful_sets: Collection[QueuedObject]) -> FastGroups | None:
     if len(stateful_sets) != 1:
         return None
     root = Fields(unpack(next(iter(stateful_sets)).packed))

@@ -7,7 +7,7 @@ from cache.model.decision import Rejection
 from cache.state.counts import drop_from
 from watchers.api.protocol import Object
 from watchers.workloads.kinds import JobKind
-from watchers.workloads.members import GroupPod, Key, read_member
+from watchers.workloads.members import Key, QueuedObject, read_member
 from watchers.workloads.mirror import pack, unpack, version_of
 
 _LONGEST_LINEAGE = 8
@@ -28,15 +28,15 @@ class Inventory:
     def __init__(self, changed: Callable[[Iterable[Key]], None]) -> None:
         self._changed = changed
         self.workloads: dict[str, StoredWorkload] = {}
-        self.members: dict[str, GroupPod] = {}
+        self.members: dict[str, QueuedObject] = {}
         self.departed = set[str]()
         """The uids of Workload owners whose deletion was watched, and so needs no confirming."""
         self.complaints: dict[str, str] = {}
         """The last warning posted on each object, by uid."""
         self._named: dict[Key, StoredWorkload] = {}
         self._owned: dict[str, dict[Key, None]] = {}
-        self._under: dict[Key, dict[str, GroupPod]] = {}
-        self._children: dict[str, dict[str, GroupPod]] = {}
+        self._under: dict[Key, dict[str, QueuedObject]] = {}
+        self._children: dict[str, dict[str, QueuedObject]] = {}
 
     def also_tell(self, changed: Callable[[Iterable[Key]], None]) -> None:
         earlier = self._changed
@@ -53,17 +53,17 @@ class Inventory:
     def workload(self, key: Key) -> StoredWorkload | None:
         return self._named.get(key)
 
-    def under(self, key: Key) -> dict[str, GroupPod]:
+    def under(self, key: Key) -> dict[str, QueuedObject]:
         return self._under.get(key, {})
 
     def object_of(self, key: Key) -> Object | None:
         """Return the job, or else its Workload."""
-        known: list[GroupPod | StoredWorkload | None] = [*self.under(key).values(), self.workload(key)]
+        known: list[QueuedObject | StoredWorkload | None] = [*self.under(key).values(), self.workload(key)]
         return unpack(known[0].packed) if known[0] else None
 
-    def ancestors(self, member: GroupPod) -> Iterator[GroupPod | None]:
+    def ancestors(self, member: QueuedObject) -> Iterator[QueuedObject | None]:
         """Yield the member's owners upwards, ending with None at one that has not been seen."""
-        above: GroupPod | None = member
+        above: QueuedObject | None = member
         for _ in range(_LONGEST_LINEAGE):
             if above is None or not above.parent:
                 return

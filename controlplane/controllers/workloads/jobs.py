@@ -16,7 +16,7 @@ from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads.members import GroupPod, asks_kube_queue, is_switched_off, managed_by
+from watchers.workloads.members import QueuedObject, asks_kube_queue, is_switched_off, managed_by
 from watchers.workloads.mirror import unpack
 from watchers.workloads.needs import digest
 from watchers.workloads.origin import read_versioned, versioned
@@ -28,7 +28,7 @@ _SEAT = ("metadata", "annotations")
 
 
 class JobRunner:
-    def __init__(self, member: GroupPod, record: Record | None, desk: Desk) -> None:
+    def __init__(self, member: QueuedObject, record: Record | None, desk: Desk) -> None:
         self._member, self._kind, self._record, self._facts = member, member.kind, record, desk.facts
         self._obj, self._complain = unpack(member.packed), desk.complain
         self._job = Fields(self._obj)
@@ -205,7 +205,7 @@ class JobRunner:
         if not (self.running and record and record.reserved) or self.unlisted(record):
             return Fields({})
         sets = [each for each in self._kind.pod_sets(Fields(self._obj), self._facts) if each.name in record.pod_sets]
-        seated = any(descend(Fields(each.template), _SEAT).has(kueue_keys.SEAT_ANNOTATION) for each in sets)
+        seated = any(descend(Fields(each.template), _SEAT).has(kueue_keys.WORKLOAD_ANNOTATION) for each in sets)
         if record.origin.digest and not seated:
             return Fields({})
         added = {}

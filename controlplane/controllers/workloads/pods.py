@@ -22,7 +22,7 @@ from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.conditions import FINISHED
 from watchers.workloads.kinds import POD, STATEFUL_SET
-from watchers.workloads.members import GroupPod, Key
+from watchers.workloads.members import Key, QueuedObject
 from watchers.workloads.mirror import unpack
 from watchers.workloads.pods import STOP_CONDITION, PodState, marked
 from watchers.workloads.podsets import WorkloadPodSet, of_pod, whole_number
@@ -33,7 +33,7 @@ _ENDS = ("Succeeded", "Failed")
 
 
 class PodRunner:
-    def __init__(self, key: Key, members: dict[str, GroupPod], record: Record | None, desk: Desk) -> None:
+    def __init__(self, key: Key, members: dict[str, QueuedObject], record: Record | None, desk: Desk) -> None:
         """At least one of the members is a pod."""
         self._namespace, self._record, self._desk = key[0], record, desk
         pods = (QueuedPod(uid, each.pod, each) for uid, each in members.items() if each.pod)

@@ -12,7 +12,7 @@ from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.runtime.pulse import wall
 from watchers.api.kinds import PRIORITY_CLASSES, STORAGE_CLASSES
 from watchers.api.protocol import Kind, Object
-from watchers.informer import Informer
+from watchers.informers.informer import Informer
 from watchers.readers import kueue_keys
 from watchers.readers.cluster import read_priority_class
 from watchers.readers.fields import Fields

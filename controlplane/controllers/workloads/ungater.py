@@ -48,7 +48,7 @@ class Ungater:
         self._told_lost: dict[Key, set[str]] = {}
         self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None, object_of=inventory.object_of)
         mirror = Mirror(self._put)
-        self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": kueue_keys.SEAT_LABEL})
+        self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": kueue_keys.POD_SET_LABEL})
         self._writer = Writer(context, {PODS: mirror}, self._complain)
         context.on_reshard.append(lambda: self._agenda.look_at(self._gated))
 
@@ -62,11 +62,11 @@ class Ungater:
             drop_from(self._gated, old, uid)
         pod = Fields(obj or {})
         metadata = pod.child("metadata")
-        key = metadata.text("namespace"), metadata.child("annotations").text(kueue_keys.SEAT_ANNOTATION)
+        key = metadata.text("namespace"), metadata.child("annotations").text(kueue_keys.WORKLOAD_ANNOTATION)
         # One that still has the admission gate is told its domain as that is lifted.
         if obj and key[1] and not (metadata.has("deletionTimestamp") or pod_finished(pod) or is_gated(pod)):
             packed = pack({"apiVersion": "v1", "kind": "Pod"} | obj) if has_gate(pod) else b""
-            known = _Pod(metadata.child("labels").text(kueue_keys.SEAT_LABEL), selector_of(obj), packed)
+            known = _Pod(metadata.child("labels").text(kueue_keys.POD_SET_LABEL), selector_of(obj), packed)
             self._keys[uid] = key
             (self._gated if packed else self._live).setdefault(key, {})[uid] = known
         if waiting := [each for each in (old, key) if each and each in self._gated]:

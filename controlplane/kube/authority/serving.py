@@ -21,7 +21,7 @@ from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Kind
 from watchers.backoff import Backoff
-from watchers.informer import Informer, Sink
+from watchers.informers.informer import Informer, Sink
 
 log = logging.getLogger(__name__)
 

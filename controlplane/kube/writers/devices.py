@@ -14,7 +14,7 @@ from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
 from controlplane.kube.writers.device_status import spell
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
-from watchers.readers.asks.devices import RESOURCE_CLAIMS
+from watchers.readers.allocation.devices import RESOURCE_CLAIMS
 from watchers.readers.devices.claims import read_claim
 
 PREPARED_ANNOTATION = "rouse.scheduler/prepared-for"

@@ -14,8 +14,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from controlplane.runtime.errors import UserError, suggest
 from controlplane.runtime.settings.table import TABLE, Settings
-from watchers.value_limits import TooManyError, check_yaml
-from watchers.yaml_slips import slip_at
+from watchers.parsing import TooManyError, check_yaml, slip_at
 
 VERSION = 1
 MAX_BYTES = 256 * 1024

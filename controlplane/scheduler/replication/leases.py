@@ -14,7 +14,7 @@ from controlplane.scheduler.replication.members import Members, Role
 from watchers.api.kinds import LEASES
 from watchers.api.protocol import Api, ApiError, Object
 from watchers.backoff import Backoff
-from watchers.informer import Informer
+from watchers.informers.informer import Informer
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from controlplane.server.metrics import queues, waits
 from controlplane.server.supervisor import Supervisor
 from controlplane.telemetry.series import Family, Readings, page_lines
 from watchers.api.client import Client
-from watchers.informer import Informer
+from watchers.informers.informer import Informer
 
 _LONGEST_STEP = 0.003  # seconds
 

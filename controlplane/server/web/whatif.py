@@ -13,7 +13,7 @@ from controlplane.runtime.forked import aside
 from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.limits import Rate, RefusedError
 from controlplane.server.web.paging import checked_namespace, parameter
-from watchers.value_limits import count_marks
+from watchers.parsing import count_marks
 
 LARGEST_BODY, MOST_OBJECTS, MOST_VALUES = 1 << 20, 1000, 100_000
 _SECONDS, _SECONDS_TO_SEND = 20, 10

@@ -12,7 +12,7 @@ from controlplane.simulator.cluster.server import MemoryServer
 from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import PODS, STORAGE_CLASSES, STORAGE_NODES, VOLUME_CLAIMS, VOLUMES
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.devices import RESOURCE_CLAIMS
+from watchers.readers.allocation.devices import RESOURCE_CLAIMS
 from watchers.readers.fields import Fields
 from watchers.workloads.podsets import descend
 

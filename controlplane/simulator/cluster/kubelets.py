@@ -42,7 +42,7 @@ class MemoryKubelets:
         spec = pod["spec"]
         if spec.get("nodeName"):
             return True
-        admitted = kueue_keys.SEAT_ANNOTATION in pod["metadata"].get("annotations", ()) and not spec.get(
+        admitted = kueue_keys.WORKLOAD_ANNOTATION in pod["metadata"].get("annotations", ()) and not spec.get(
             "schedulingGates"
         )
         return admitted and (spec.get("schedulerName") or "default-scheduler") not in self._scheduler_names

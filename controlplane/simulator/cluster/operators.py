@@ -145,8 +145,8 @@ class Operators:
             if pod := self._store.get(PODS, name):
                 labels = pod["metadata"].get("labels", {})
                 marks = (
-                    {labels[kueue_keys.SEAT_LABEL]}
-                    if kueue_keys.SEAT_LABEL in labels
+                    {labels[kueue_keys.POD_SET_LABEL]}
+                    if kueue_keys.POD_SET_LABEL in labels
                     else set(map(str.lower, labels.values()))
                 )
                 role = next((each for each in free if each in marks), recipe.sets[-1].name)

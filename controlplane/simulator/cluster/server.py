@@ -16,7 +16,7 @@ from controlplane.runtime.pulse import wall
 from controlplane.simulator.cluster.store import Name, Store, name_of
 from watchers.api.kinds import PODS, STORAGE_CLASSES
 from watchers.api.protocol import Api, Kind, Object
-from watchers.manifests.defaulting import NotStoredError, Surroundings, fill_in
+from watchers.manifests.defaulting import ClusterDefaults, NotStoredError, fill_in
 from watchers.readers.fields import Fields
 from watchers.readers.kueue_keys import QUEUE_LABEL
 from watchers.workloads.kinds import kind_of
@@ -32,7 +32,9 @@ class MemoryServer:
     def __init__(self, store: Store, replica: Replica, api: Api, *, webhook: bool) -> None:
         self.store, self.state, self._api, self._webhook = store, replica.state, api, webhook
         _, self.facts, defaults = replica.controllers.workloads.known
-        self._around = Surroundings(self.facts.pod_classes, self.facts.workload_classes, defaults, self._storage_class)
+        self._around = ClusterDefaults(
+            self.facts.pod_classes, self.facts.workload_classes, defaults, self._storage_class
+        )
         self.on_work: Action = lambda: None
         """Called when something is noted for now or for later."""
         self._work = OrderedDict[Hashable, Action]()

@@ -6,8 +6,8 @@ from uuid import NAMESPACE_URL, uuid5
 
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
-from watchers.informer import Informer, Sink
-from watchers.sharing import Selection, sinks_of
+from watchers.informers.informer import Informer, Sink
+from watchers.informers.sharing import Selection, sinks_of
 
 Name = tuple[str, str]
 """The namespace, if any, and the name."""

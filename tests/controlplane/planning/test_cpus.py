@@ -11,7 +11,7 @@ from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, gang, node, pod
 from tests.support.bench_queues import kueue, pod_set, seated, workload
 from tests.support.hardware import PIN, STATUS, container, costs_nothing, cpuset, guaranteed, notes_of, pinned, zones
-from watchers.readers.asks.cpus import SOURCES
+from watchers.readers.allocation.cpus import SOURCES
 from watchers.readers.fields import UnreadableError
 
 NRT, PREDICTION = "NodeResourceTopology", "rouse.scheduler/numa"

@@ -11,7 +11,7 @@ from controlplane.server.service import _on_loop_error
         ("uvloop/sslproto.pyx", ConnectionResetError(), False),
         ("uvloop/sslproto.pyx", RuntimeError("the handler is closed"), False),
         ("uvloop/sslproto.pyx", ValueError(), True),
-        ("watchers/informer.py", ConnectionResetError(), True),
+        ("watchers/informers/informer.py", ConnectionResetError(), True),
     ],
 )
 def test_only_an_abandoned_handshake_is_kept_out_of_the_log(file, error, logged):

@@ -2,7 +2,7 @@ import pytest
 
 from cache.model.queue import Extent, QueueRef, Quota, Route, Via
 from tests.watchers.queues import objects as o
-from watchers.queues.sorts import QUOTA_TREE
+from watchers.queues.queue_kinds import QUOTA_TREE
 
 POLICY, LEND = "kube-queue/queue-policy", "alibabacloud.com/lendlimit"
 

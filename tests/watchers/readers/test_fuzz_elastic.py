@@ -4,7 +4,7 @@ import pytest
 
 from cache.model.gang import GroupApi
 from tests.watchers.readers.test_fuzz import assert_fit_to_show, mutants
-from watchers.readers.asks.units_policy import read_policy
+from watchers.readers.allocation.resource_policy import read_policy
 from watchers.readers.gangs import read_pod_group
 
 METADATA = {"namespace": "a", "name": "g", "uid": "u", "generation": 1, "creationTimestamp": "2030-01-01T00:00:00Z"}

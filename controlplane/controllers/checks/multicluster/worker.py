@@ -14,9 +14,9 @@ from controlplane.runtime.pulse import Pulse, now, wall
 from watchers.api.client import connect_with
 from watchers.api.credentials import CredentialsError
 from watchers.api.protocol import Api, ApiError, Kind
-from watchers.api.sealed import SealedKubeconfig
-from watchers.discovery import OptionalInformer
-from watchers.informer import Informer
+from watchers.api.untrusted import UntrustedKubeconfig
+from watchers.informers.discovery import OptionalInformer
+from watchers.informers.informer import Informer
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.members import Key
@@ -162,7 +162,7 @@ class Worker:
             self._fail(f"{title} does not exist" if text is None else f"{title}: data.{_SECRET_KEY}: is missing")
             return
         try:
-            async with connect_with(SealedKubeconfig(title, base64.b64decode(text))) as api:
+            async with connect_with(UntrustedKubeconfig(title, base64.b64decode(text))) as api:
                 await self._watch(api)
         except CredentialsError as error:
             self._fail(str(error))

@@ -5,7 +5,7 @@ from controlplane.runtime.settings import Settings
 from tests.watchers.api.fakes import FakeApi, in_virtual_time, running
 from watchers.api.kinds import DEFINITIONS, NODES
 from watchers.api.protocol import ApiError
-from watchers.discovery import Discovery
+from watchers.informers.discovery import Discovery
 from watchers.readers.topology import HYPERNODES
 
 

@@ -23,10 +23,10 @@ from tests.watchers.readers.test_fuzz import mutants
 from watchers.api.kinds import LEASES
 from watchers.api.protocol import ApiError
 from watchers.queues.catalog import READERS
-from watchers.queues.sorts import key_of
+from watchers.queues.queue_kinds import key_of
 from watchers.readers.quantity import parse_quantity
 
-SORTS = {(sort.api.api_version, sort.kind): sort for sort in READERS}
+SORTS = {(kind.api.api_version, kind.name): kind for kind in READERS}
 
 
 def merged(old, patch):

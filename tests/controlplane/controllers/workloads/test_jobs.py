@@ -29,8 +29,8 @@ async def test_a_preempted_job_is_restored_and_runs_again(team):
     assert pod_spec(started)["nodeSelector"] == {"own": "x", "pool": team.name}
     assert pod_spec(started)["tolerations"][1:] == [SPOT]
     for pod in await team.pods(2):
-        assert pod["metadata"]["annotations"][kueue_keys.SEAT_ANNOTATION] == workload["metadata"]["name"]
-        assert pod["metadata"]["labels"][kueue_keys.SEAT_LABEL] == "main"
+        assert pod["metadata"]["annotations"][kueue_keys.WORKLOAD_ANNOTATION] == workload["metadata"]["name"]
+        assert pod["metadata"]["labels"][kueue_keys.POD_SET_LABEL] == "main"
     assert team.charged(workload) == 2
 
     await asyncio.gather(

@@ -6,7 +6,7 @@ import pytest
 
 from watchers.api.access import Keyring
 from watchers.api.credentials import CredentialsError
-from watchers.api.sealed import SealedKubeconfig
+from watchers.api.untrusted import UntrustedKubeconfig
 
 
 def config(user=None, cluster=None):
@@ -20,7 +20,7 @@ def config(user=None, cluster=None):
 
 async def access(content):
     text = content if isinstance(content, bytes) else json.dumps(content).encode()
-    return (await Keyring.open(SealedKubeconfig("Secret 's'", text))).access
+    return (await Keyring.open(UntrustedKubeconfig("Secret 's'", text))).access
 
 
 @pytest.mark.parametrize("field", ["tokenFile", "client-certificate", "client-key", "certificate-authority"])

@@ -8,7 +8,7 @@ from typing import Any
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.backoff import Backoff
-from watchers.informer import Informer, Sink
+from watchers.informers.informer import Informer, Sink
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import pytest
 from controlplane.replica import Replica
 from controlplane.runtime.settings import Settings
 from tests.watchers.api.fakes import FakeApi, Recorder
-from watchers.sharing import Selection, Shared
+from watchers.informers.sharing import Selection, Shared
 
 
 def thing(name, uid="1", phase="Running", **labels):

@@ -11,8 +11,8 @@ from watchers.api import wire
 from watchers.api.client import connect
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import Kind
-from watchers.discovery import Discovery
-from watchers.informer import Informer
+from watchers.informers.discovery import Discovery
+from watchers.informers.informer import Informer
 
 MAPS = Kind("v1", "configmaps")
 GADGETS = Kind("informer.test/v1", "gadgets")
@@ -49,8 +49,8 @@ def gadget(name, **fields):
 
 
 async def test_pages_and_watches_that_time_out_lose_and_repeat_nothing(cluster, monkeypatch):
-    monkeypatch.setattr("watchers.informer.PAGE_SIZE", 3)
-    monkeypatch.setattr("watchers.informer.WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr("watchers.informers.informer.PAGE_SIZE", 3)
+    monkeypatch.setattr("watchers.informers.informer.WATCH_SECONDS", (1, 1))
     names = [f"paged-{number}" for number in range(9)]
     for name in names[:8]:
         await add_map(cluster.api, name, "paged")

@@ -16,7 +16,7 @@ _REFUSED = {
 }
 
 
-class SealedKubeconfig(Kubeconfig):
+class UntrustedKubeconfig(Kubeconfig):
     def __init__(self, name: str, text: bytes) -> None:
         super().__init__([], None)
         self.name, self._text = name, text

@@ -7,7 +7,7 @@ from tests.support.waiting import eventually
 from tests.watchers.api.fakes import FakeApi, Recorder, in_virtual_time, running
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
-from watchers.discovery import LOOK_AGAIN, Discovery
+from watchers.informers.discovery import LOOK_AGAIN, Discovery
 
 WIDGETS = Kind("discovery.test/v1", "widgets")
 NAME = "widgets.discovery.test"

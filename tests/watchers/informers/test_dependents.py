@@ -15,9 +15,9 @@ from tests.support.served import owned
 from tests.support.why_cases import why
 from tests.watchers.api.fakes import FakeApi, Recorder, in_virtual_time, running
 from watchers.api.protocol import ApiError, Kind
-from watchers.dependents import describe
 from watchers.feed import Feed
-from watchers.queues import sorts
+from watchers.informers.dependents import describe
+from watchers.queues import queue_kinds
 from watchers.workloads.kinds import WORKLOADS
 
 FORBIDDEN = ApiError(403, "forbidden")
@@ -31,13 +31,13 @@ def break_kind(bench, kind):
 @pytest.mark.parametrize(
     ("kind", "waiting"),
     [
-        (sorts.LOCAL_QUEUE.api, {"in-kueue"}),
-        (sorts.COHORT.api, {"in-kueue"}),
+        (queue_kinds.LOCAL_QUEUE.api, {"in-kueue"}),
+        (queue_kinds.COHORT.api, {"in-kueue"}),
         (WORKLOADS, {"in-kueue"}),
-        (sorts.VOLCANO_QUEUE.api, IN_VOLCANO),
+        (queue_kinds.VOLCANO_QUEUE.api, IN_VOLCANO),
         (Kind("scheduling.volcano.sh/v1beta1", "podgroups"), IN_VOLCANO),
         (Kind(COSCHEDULING, "podgroups"), {"c-w-0"}),
-        (sorts.ELASTIC_QUOTA.api, {"plain", "c-w-0", "claiming"}),
+        (queue_kinds.ELASTIC_QUOTA.api, {"plain", "c-w-0", "claiming"}),
         (Kind("resource.k8s.io/v1", "resourceclaims"), {"claiming"}),
         (Kind("jobset.x-k8s.io/v1alpha2", "jobsets"), set()),
         (Kind("karpenter.sh/v1", "nodepools"), set()),
@@ -71,7 +71,7 @@ def test_a_workload_waits_while_its_job_cannot_be_read():
     assert set(bench.apply(owned(workload("set", 1), "JobSet", "set"), workload("other", 1)).run()) == {"other"}
 
 
-@pytest.mark.parametrize(("kind", "evicted"), [(WORKLOADS, []), (sorts.LOCAL_QUEUE.api, ["low"])], ids=str)
+@pytest.mark.parametrize(("kind", "evicted"), [(WORKLOADS, []), (queue_kinds.LOCAL_QUEUE.api, ["low"])], ids=str)
 def test_nothing_is_preempted_while_queued_pods_look_like_plain_ones(kind, evicted):
     bench = Bench(node("n", 1), pod("low", on="n"))
     break_kind(bench, kind)

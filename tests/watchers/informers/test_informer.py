@@ -11,7 +11,7 @@ from tests.watchers.api.fakes import FakeApi, Recorder, in_virtual_time, running
 from watchers.api.kinds import PODS
 from watchers.api.protocol import ApiError
 from watchers.backoff import Backoff
-from watchers.informer import Informer, RestoredError
+from watchers.informers.informer import Informer, RestoredError
 
 REFUSED = ApiError(0, "connection refused")
 
@@ -222,7 +222,7 @@ async def test_random_faults_end_in_step_and_the_same_seed_gives_the_same_run(se
 
 @pytest.mark.slow
 def test_only_a_kubeconfig_loads_the_kubernetes_package():
-    code = "import sys, watchers.discovery, watchers.api.client; print('kubernetes_asyncio' in sys.modules)"
+    code = "import sys, watchers.informers.discovery, watchers.api.client; print('kubernetes_asyncio' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

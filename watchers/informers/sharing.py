@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from watchers.api.protocol import Object
-from watchers.informer import Informer, Sink
+from watchers.informers.informer import Informer, Sink
 
 _TERM = re.compile(r"([\w./-]+)(?:=([\w.-]*))?")
 _NO_LABELS: Mapping[str, str] = {}

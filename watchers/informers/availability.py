@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Sequence
 
 from cache.state.cluster import ClusterState
-from watchers.dependents import describe
-from watchers.informer import Informer
+from watchers.informers.dependents import describe
+from watchers.informers.informer import Informer
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from cache.model.queue import Flavor, Preemption, Problem, Queue, QueueId, QueueRef, Route, Tenancy, Whom
 from cache.model.resources import MAX_AMOUNT
-from watchers.queues.sorts import Key, Sort
+from watchers.queues.queue_kinds import Key, QueueKind
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.quantity import round_up
 
 INVALID = "InvalidSpec"
 
-Records = Mapping[Sort, Mapping[Key, Any]]
+Records = Mapping[QueueKind, Mapping[Key, Any]]
 """What each object's reader made of it."""
 
 ELASTIC = Queue("", fair=True, preemption=Preemption(Whom.LOWER, Whom.ANYBODY), tenancy=Tenancy.AFTER_PRIORITY)

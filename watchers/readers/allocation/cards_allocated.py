@@ -18,7 +18,7 @@ from cache.model.cards import (
     CardRequest,
     CardShare,
 )
-from watchers.readers.asks.embedded import embedded, index, numbers
+from watchers.readers.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.quantity import round_up
 

@@ -6,8 +6,8 @@ from cache.model.numa import MOST_CPUS, NumaLayout, Zone, Zones
 from cache.model.resources import MAX_AMOUNT, resources
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.embedded import embedded, numbers
-from watchers.readers.asks.parts import WatchedSource
+from watchers.readers.allocation.common import WatchedSource
+from watchers.readers.embedded import embedded, numbers
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
 

@@ -14,7 +14,7 @@ from cache.model.workload import Subject
 from cache.state.cluster import ClusterState
 from cache.state.unreadable import UnreadableKind
 from watchers.api.protocol import ApiError, Kind
-from watchers.queues import sorts
+from watchers.queues import queue_kinds
 from watchers.queues.catalog import READERS
 from watchers.readers.dialects import volcano
 from watchers.readers.gangs import group_key, group_kind
@@ -23,8 +23,8 @@ from watchers.workloads.kinds import KINDS, WORKLOADS
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
 _Test = Callable[[ClusterState, Job], bool]
-_QUOTAS = sorts.QUOTA_TREE.api, sorts.ELASTIC_QUOTA.api, sorts.LEGACY_ELASTIC_QUOTA.api
-_VOLCANO = sorts.VOLCANO_QUEUE.api, sorts.NAMESPACE_QUEUE.api, group_kind(GroupApi.VOLCANO)
+_QUOTAS = queue_kinds.QUOTA_TREE.api, queue_kinds.ELASTIC_QUOTA.api, queue_kinds.LEGACY_ELASTIC_QUOTA.api
+_VOLCANO = queue_kinds.VOLCANO_QUEUE.api, queue_kinds.NAMESPACE_QUEUE.api, group_kind(GroupApi.VOLCANO)
 _SUBJECTS = {WORKLOADS: Subject.WORKLOAD, group_kind(GroupApi.VOLCANO): Subject.GROUP}
 _GROUPS = {group_kind(api): api for api in GroupApi}
 _LONGEST_CAUSE = 300
@@ -61,9 +61,9 @@ def _test_for(kind: Kind) -> _Test:
         return _is_volcanos
     if kind in _QUOTAS:
         return _may_have_elastic_quota
-    if kind == sorts.KUBE_QUEUE.api:
+    if kind == queue_kinds.KUBE_QUEUE.api:
         return _is_in_quota_tree
-    if any(kind == sort.api for sort in READERS):
+    if any(kind == queue_kind.api for queue_kind in READERS):
         return lambda state, job: any(ref.via is Via.LOCAL_QUEUE for ref in _queues_named(state, job))
     if kind in _GROUPS:
         family = group_key("", "", _GROUPS[kind]).family

@@ -8,16 +8,16 @@ import orjson
 
 from cache.model.numa import MOST_CPUS, NOWHERE, ZoneAsk, devices_in
 from cache.model.resources import CPU, MEMORY, PODS, Resources, is_accelerator, resources
-from watchers.readers.asks import cpus_given, cpus_published
-from watchers.readers.asks.cards import BY_CARD, is_template
-from watchers.readers.asks.embedded import embedded
-from watchers.readers.asks.parts import Asked, PodParts
+from watchers.readers.allocation import cpus_allocated, cpus_inventory
+from watchers.readers.allocation.cards import BY_CARD, is_template
+from watchers.readers.allocation.common import Asked, PodParts
+from watchers.readers.embedded import embedded
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import clamped
 from watchers.readers.refusals import other_than, refuse
 from watchers.readers.requests import is_sidecar, template_requests
 
-SOURCES = cpus_published.SOURCES
+SOURCES = cpus_inventory.SOURCES
 
 _PIN, _PIN_POLICY = "cpuset-scheduler", "cpu-policy"
 _NUMA_SPECS = "scheduling.alibabacloud.com/numa-topology-spec", "scheduling.koordinator.sh/numa-topology-spec"
@@ -36,10 +36,10 @@ def read(pod: PodParts) -> Asked | None:
             ask = _aligned(pod)
         if ask is None and is_template(pod) and (devices := devices_in(pod.requests)):
             ask = ZoneAsk(pod=devices, containers=(devices,))  # So that its seats keep them by zone.
-    if pod.node and not cpus_given.KEYS.isdisjoint(pod.annotations.raw):
+    if pod.node and not cpus_allocated.KEYS.isdisjoint(pod.annotations.raw):
         started = pod.status.has("startTime") or pod.status.raw.get("phase") == "Running"
         most = tuple(sorted((*pod.requests, *(ask.confined if ask else ()))))
-        given = cpus_given.read_given(pod.annotations.raw, dict(most), pod.metadata.text("uid"), started=started)
+        given = cpus_allocated.read_given(pod.annotations.raw, dict(most), pod.metadata.text("uid"), started=started)
         return Asked(ask, (given,))
     # A bound pod is owed nothing: what it holds is in the node's own figures.
     return Asked(ask, (NOWHERE,) if pod.node else ()) if ask else None

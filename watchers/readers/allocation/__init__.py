@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 
 from cache.model.allocation import Allocations
-from watchers.readers.asks import cards, cpus, devices, units
-from watchers.readers.asks.parts import PodParts, WatchedSource
+from watchers.readers.allocation import bursting, cards, cpus, devices
+from watchers.readers.allocation.common import PodParts, WatchedSource
 
-_READERS = (devices.read, cards.read, cpus.read, units.read)
-SOURCES: tuple[WatchedSource, ...] = (*devices.SOURCES, *cards.SOURCES, *cpus.SOURCES, *units.SOURCES)
+_READERS = (devices.read, cards.read, cpus.read, bursting.read)
+SOURCES: tuple[WatchedSource, ...] = (*devices.SOURCES, *cards.SOURCES, *cpus.SOURCES, *bursting.SOURCES)
 
 
 def read_asks(pod: PodParts) -> tuple[tuple[Hashable, ...], Allocations]:

@@ -4,8 +4,8 @@ from cache.model.allocation import Allocation
 from cache.model.resource_policy import BURST_ANNOTATION, BURSTS, MARK, MARK_ANNOTATION, MARK_FORMAT, Tiered
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.parts import Asked, PodParts, WatchedSource
-from watchers.readers.asks.units_policy import read_policy
+from watchers.readers.allocation.common import Asked, PodParts, WatchedSource
+from watchers.readers.allocation.resource_policy import read_policy
 
 _FORCED = "alibabacloud.com/eci"
 _VALUES = {value: value for value in BURSTS}

@@ -18,17 +18,17 @@ from cache.model.cards import (
     CardRequest,
     CardShare,
 )
-from watchers.readers.asks import cards_published
-from watchers.readers.asks.cards_given import read_given
-from watchers.readers.asks.embedded import embedded
-from watchers.readers.asks.parts import Asked, PodParts
+from watchers.readers.allocation import cards_inventory
+from watchers.readers.allocation.cards_allocated import read_given
+from watchers.readers.allocation.common import Asked, PodParts
 from watchers.readers.dialects.declaration import read_minimum
+from watchers.readers.embedded import embedded
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
 from watchers.readers.refusals import other_than, refuse
 from watchers.readers.requests import template_requests
 
-SOURCES = cards_published.SOURCES
+SOURCES = cards_inventory.SOURCES
 
 _SHARED = ACK_MEMORY, ACK_CORE
 _KOORDINATOR = KOORDINATOR_GPU, KOORDINATOR_RATIO, KOORDINATOR_CORE, KOORDINATOR_MEMORY

@@ -9,8 +9,8 @@ from cache.model.wiring import CardSet, Partition, Wiring
 from cache.state.cache import ClusterCache
 from cache.state.devices.cards import NVSWITCH_SPEED, PARTITION_POLICY
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.embedded import embedded, index, numbers
-from watchers.readers.asks.parts import WatchedSource
+from watchers.readers.allocation.common import WatchedSource
+from watchers.readers.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields
 from watchers.readers.quantity import round_up
 

@@ -10,7 +10,7 @@ from cache.model.device_asks import GIVEN_ANNOTATION, GIVEN_FORMAT, USED, ClaimR
 from cache.model.devices import MOST_DEVICES, DeviceAllocation
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
-from watchers.readers.asks.parts import Asked, PodParts, WatchedSource
+from watchers.readers.allocation.common import Asked, PodParts, WatchedSource
 from watchers.readers.devices.claims import read_claim, read_claim_template, read_class
 from watchers.readers.devices.slices import read_slice, read_taint_rule
 from watchers.readers.dialects import upstream

@@ -14,7 +14,7 @@ from cache.model.numa import (
     Placing,
 )
 from cache.model.resources import resources
-from watchers.readers.asks.embedded import embedded, index, numbers
+from watchers.readers.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.quantity import clamped
 

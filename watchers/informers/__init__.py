@@ -1,0 +1,1 @@
+"""List and watch: one informer for each kind, CRD discovery, and kinds that cannot be read."""
