@@ -4,6 +4,7 @@ import numpy as np
 
 from cache.model.hints import Mask
 from cache.model.job import Job, PodSet
+from cache.model.shape import Shape
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning import constraints, quotas
@@ -58,6 +59,12 @@ class Bound:
             if each.slots is not None:
                 takes = np.minimum(takes, each.slots)
         return takes
+
+
+def dominant_share(state: ClusterState, shape: Shape) -> float:
+    """Return the largest fraction of any of the cluster's resources that one pod of this shape takes."""
+    offered = state.nodes.offered_in_total
+    return max(amount / offered.get(name, 1) for name, amount in shape.requests)
 
 
 def may_suffice(job: Job, bounds: list[Bound]) -> bool:

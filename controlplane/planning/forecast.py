@@ -160,7 +160,7 @@ class _Play:
             for unit in self._running:
                 if (end := unit.ends(self._now)) is not None and end < math.inf:
                     self._end_at(
-                        max(self._now, unit.started + self._used * (end - unit.started)), partial(removal.take, unit)
+                        max(self._now, unit.started + self._used * (end - unit.started)), partial(removal.evict, unit)
                     )
             passed = started = 0
             while self._start_what_fits(most_attempts) and self._may_go_on():

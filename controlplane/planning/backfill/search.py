@@ -1,4 +1,4 @@
-"""Finds the room that will be free soonest, so that it can be held for a job which has waited long."""
+"""Finds the capacity that will be free soonest, to reserve it for a job that has waited long."""
 
 import math
 from collections import Counter
@@ -24,22 +24,18 @@ from controlplane.planning.preemption import candidates
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups
 from controlplane.planning.preemption.victim_search import VictimSearch
 
-_PATIENCE = 3600  # seconds
+_FIRST_WAIT = 3600  # seconds
 
 
 class Opening(NamedTuple):
     plan: Plan
     start: float | None
-    """By when the work in its way says that it will have ended."""
+    """When the work in the way says that it will have ended."""
 
 
 def displaced(state: ClusterState, job: Job, policy: Policy) -> JobKey | None:
-    """Who must go without a reservation if this job asks for one, be it the job itself. Queues share them evenly."""
-    others = [
-        (reservation.queue, reservation.rank, key)
-        for key, reservation in state.reservations.backfill.items()
-        if key != job.key
-    ]
+    """Return the job, maybe this one, that goes without a reservation if this one asks. Queues share them evenly."""
+    others = [(each.queue, each.rank, key) for key, each in state.reservations.backfill.items() if key != job.key]
     if len(others) < policy.reservations:
         return None
     contenders = [*others, (job.queue, job.seniority, job.key)]
@@ -52,95 +48,98 @@ def has_place(state: ClusterState, job: Job, policy: Policy) -> bool:
 
 
 def conditions_before_reserving(state: ClusterState, option: Option) -> list[QueueingHint]:
-    """While none at all is free of something that it needs, nobody passes it for being smaller, and a hold would only
-    upset the fair order. Returns what would end that."""
-    hints, account = _first_crumbs(state, option), state.queues.accounts.get(option.job.queue)
+    """Return the hints to wait for before reserving, or an empty list to reserve now.
+
+    While a needed resource is exhausted, smaller jobs cannot overtake, so reserving would only upset the fair order."""
+    hints, account = _exhausted_resources(state, option), state.queues.accounts.get(option.job.queue)
     if hints and account and (account.parent or account.queue.tenancy is not Tenancy.IGNORED):
-        # Here younger jobs can come first, and take each crumb before it is tried.
+        # Here younger jobs can come first, and take whatever is freed before this job is tried.
         outsized = partial(_needs_several_to_leave, state, option, list(hints))
         return [] if outsized() else [*hints, Paced(Signal(Topic.EVICTABLE), test=outsized)]
     return hints
 
 
-def _first_crumbs(state: ClusterState, option: Option) -> list[QueueingHint]:
+def _exhausted_resources(state: ClusterState, option: Option) -> list[QueueingHint]:
+    """Return hints that hold once any amount of an exhausted resource is free."""
     if account := state.queues.accounts.get(option.job.queue):
         for flavor_resource, _ in option.demand:
             if account.available(flavor_resource) <= 0:
                 return [QuotaRoom(account.queue.id, flavor_resource, 1)]
     nodes, hints = state.nodes, list[QueueingHint]()
     for shape, *_ in option.on_nodes.sets if option.on_nodes else ():
-        crumbs = [((name, 1),) for name, _ in shape.requests]
-        lacking = [crumb for crumb in crumbs if not nodes.fitting(crumb, nodes.traits.usable(shape.rule)).any()]
+        smallest = [((name, 1),) for name, _ in shape.requests]
+        lacking = [least for least in smallest if not nodes.fitting(least, nodes.traits.usable(shape.rule)).any()]
         if not lacking:
             return []
         hints += [Room(shape.rule, lacking[0], 1, 0)]
     return hints
 
 
-def _needs_several_to_leave(state: ClusterState, option: Option, crumbs: list[QueueingHint]) -> bool:
-    """Whether it wants more of what it lacks than the smallest work that runs would free."""
-    for crumb in crumbs:
-        if isinstance(crumb, QuotaRoom):
-            wanted, sizes = dict(option.demand)[crumb.flavor_resource], state.queues.sizes.get(crumb.flavor_resource)
-        elif isinstance(crumb, Room):
-            name = crumb.requests[0][0]
+def _needs_several_to_leave(state: ClusterState, option: Option, smallest: list[QueueingHint]) -> bool:
+    """Return whether the job needs more of an exhausted resource than the smallest running work would free."""
+    for least in smallest:
+        if isinstance(least, QuotaRoom):
+            wanted, sizes = dict(option.demand)[least.flavor_resource], state.queues.sizes.get(least.flavor_resource)
+        elif isinstance(least, Room):
+            name = least.requests[0][0]
             wanted, sizes = option.size[name], state.residents.sizes(name)
         if sizes and wanted > min(sizes):
             return True
     return False
 
 
-def _entitled_elsewhere(state: ClusterState, option: Option, units: Iterable[VictimGroup]) -> set[VictimGroup]:
-    """A borrower cannot count on the end of what other queues are entitled to, since they may always replace it."""
+def _guaranteed_elsewhere(state: ClusterState, option: Option, groups: Iterable[VictimGroup]) -> set[VictimGroup]:
+    """Return the groups within other queues' guarantees. A borrower cannot count on their end, since those queues may
+    always replace them."""
     accounts, found = state.queues.accounts, set[VictimGroup]()
     account, taken = accounts.get(option.job.queue), Counter[tuple[str, FlavorResource]]()
     if account is None or account.entitled_to(option.demand):
         return found
     wanted = dict(option.demand)
-    staying = (unit for unit in units if unit.leaving is None and not unit.spare)
-    # Those on held nodes are found first. If that broke ties, a hold would drive itself away.
-    for unit in sorted(staying, key=lambda unit: (unit.started, min(unit.parts, default=""))):
-        other = accounts.get(unit.queue)
+    staying = (group for group in groups if group.leaving is None and not group.spare)
+    # Groups on reserved nodes are found first. If that broke ties, a reservation would drive itself away.
+    for group in sorted(staying, key=lambda group: (group.started, min(group.parts, default=""))):
+        other = accounts.get(group.queue)
         if other and other is not account and other.root is account.root:
-            charges = (charge.demand for uid in unit.parts if (charge := state.queues.charges.get(uid)))
+            charges = (charge.demand for uid in group.parts if (charge := state.queues.charges.get(uid)))
             counted = [each for demand in charges for each in demand if each[0] in wanted and each[0] in other.nominal]
             for flavor_resource, amount in counted:
-                taken[unit.queue, flavor_resource] += amount
-            if counted and all(
-                taken[unit.queue, flavor_resource] <= other.nominal[flavor_resource] for flavor_resource, _ in counted
-            ):
-                found.add(unit)
+                taken[group.queue, flavor_resource] += amount
+            if counted and all(taken[group.queue, fr] <= other.nominal[fr] for fr, _ in counted):
+                found.add(group)
     return found
 
 
 def earliest(
-    state: ClusterState, option: Option, policy: Policy, may_evict: Callable[[VictimGroup], bool], impasse: FailedSearch
+    state: ClusterState, option: Option, policy: Policy, may_evict: Callable[[VictimGroup], bool], failure: FailedSearch
 ) -> Opening | None:
-    """None if it would not fit even when all that is expected to end has ended. `impasse` is then told why."""
+    """Return the earliest start. If the job would not fit after all expected ends, record why in `failure`."""
     own = state.reservations.by_job.get(option.job.key)
-    held = [state.nodes.rows[node] for node in own.by_node] if own else []
+    reserved = [state.nodes.rows[node] for node in own.by_node] if own else []
     if solution := state.budget.solution:
-        held += [state.nodes.rows[node] for _, node in solution.nodes if node in state.nodes.rows]
+        reserved += [state.nodes.rows[node] for _, node in solution.nodes if node in state.nodes.rows]
     lacks_nodes = option.lacks_nodes(state, policy.placement)
     account = state.queues.accounts.get(option.job.queue)
     tree = _nearest_first(state, account) if account and option.quota_shortage(state) else []
-    crowds, units, looked_at = state.residents.on_row, VictimGroups(state), -1
-    outstayed = _outstayed_before(own, state.now)
+    pods_on, groups, looked_at = state.residents.on_row, VictimGroups(state), -1
+    suspect_before = _suspect_before(own, state.now)
     opening = None
-    # The nodes that it holds, with those that are free, are mostly still the best.
+    # The reserved nodes, with those that are free, are mostly still the best.
     for breadth in [*([0] if own else ()), *candidates.breadths(state, option)[1:]]:
         rows = candidates.useful_rows(state, option, FIXED, queued=True) if lacks_nodes and breadth else []
-        rows.sort(key=lambda row: len(crowds.get(row, ())))
-        units.add(candidates.residents(state, [*held, *rows[:breadth]]))
-        units.add(candidates.oldest_members(state, tree, breadth))
-        if len(units.found) > looked_at:
-            looked_at = len(units.found)
+        rows.sort(key=lambda row: len(pods_on.get(row, ())))
+        groups.add(candidates.residents(state, [*reserved, *rows[:breadth]]))
+        groups.add(candidates.oldest_members(state, tree, breadth))
+        if len(groups.found) > looked_at:
+            looked_at = len(groups.found)
             ends = {
-                each: state.now if may_evict(each) else each.ends(state.now) for each in units.found if not each.spare
+                each: state.now if may_evict(each) else each.ends(state.now) for each in groups.found if not each.spare
             }
-            ends |= dict.fromkeys(_entitled_elsewhere(state, option, ends), math.inf)
-            opening = _earliest(state, option, policy, ends, set(held), outstayed, impasse, lacks_nodes=lacks_nodes)
-            suspect = any(end is None and unit.started < outstayed for unit, end in ends.items())
+            ends |= dict.fromkeys(_guaranteed_elsewhere(state, option, ends), math.inf)
+            opening = _earliest(
+                state, option, policy, ends, set(reserved), suspect_before, failure, lacks_nodes=lacks_nodes
+            )
+            suspect = any(end is None and group.started < suspect_before for group, end in ends.items())
             if opening and (breadth or not suspect):
                 break
     if opening is None and (len(rows) > breadth or candidates.misses_members(state, tree, breadth)):
@@ -149,16 +148,17 @@ def earliest(
 
 
 def _nearest_first(state: ClusterState, account: Account) -> list[QueueId]:
-    """The queues of its tree in which anything runs."""
+    """Return the queues of this tree in which anything runs, the nearest first."""
     near = dict.fromkeys(each.queue.id for above in account.path() for each in above.subtree())
     return [queue for queue in near if queue in state.queues.members]
 
 
-def _outstayed_before(own: Reservation | None, now: float) -> float:
-    """Work with no stated end that started before this may never end. The patience doubles, so as to outlast any."""
-    if own is None or now - own.made < _PATIENCE:
+def _suspect_before(own: Reservation | None, now: float) -> float:
+    """Return the start time before which work with no stated end is suspected never to end. The wait doubles each time,
+    so that it outlasts any finite run."""
+    if own is None or now - own.made < _FIRST_WAIT:
         return -math.inf
-    return own.made + _PATIENCE * (2.0 ** math.floor(math.log2((now - own.made) / _PATIENCE)) - 1) / 2 + 1
+    return own.made + _FIRST_WAIT * (2.0 ** math.floor(math.log2((now - own.made) / _FIRST_WAIT)) - 1) / 2 + 1
 
 
 def _earliest(
@@ -166,39 +166,38 @@ def _earliest(
     option: Option,
     policy: Policy,
     ends: dict[VictimGroup, float | None],
-    held: set[int],
-    outstayed: float,
-    impasse: FailedSearch,
+    reserved: set[int],
+    suspect_before: float,
+    failure: FailedSearch,
     *,
     lacks_nodes: bool,
 ) -> Opening | None:
-    crowds, fit = state.residents.on_row, partial(option.fit_least, state, policy.placement)
+    pods_on, fit = state.residents.on_row, partial(option.fit_least, state, policy.placement)
     with Transaction(state) as transaction:
-        removal = VictimSearch(state, transaction)
+        search = VictimSearch(state, transaction)
 
-        def key(unit: VictimGroup) -> tuple[float, ...]:
-            if (end := ends[unit]) is not None:
+        def key(group: VictimGroup) -> tuple[float, ...]:
+            if (end := ends[group]) is not None:
                 return 0, end
-            # Nodes that are held already come first, or it could move on for ever and never see one drained.
-            rows = list(removal.rows_of(unit))
-            crowd = max((len(crowds.get(row, ())) for row in rows), default=0)
-            age = int(max(0, state.now - unit.started) // policy.reserve_after).bit_length()  # The old tend to last.
-            return 1, unit.started < outstayed, held.isdisjoint(rows), age, crowd, unit.started
+            # Reserved nodes come first, or the reservation could move on for ever and never see one drained.
+            rows = list(search.rows_of(group))
+            pods = max((len(pods_on.get(row, ())) for row in rows), default=0)
+            age = int(max(0, state.now - group.started) // policy.reserve_after).bit_length()  # The old tend to last.
+            return 1, group.started < suspect_before, reserved.isdisjoint(rows), age, pods, group.started
 
-        order = sorted((unit for unit, end in ends.items() if end != math.inf), key=key)
+        order = sorted((group for group, end in ends.items() if end != math.inf), key=key)
         if lacks_nodes and not option.quota_shortage(state):
             order = candidates.node_by_node(state, option, (), order)
-        if not removal.take_in_order(order, fit):
-            impasse.note(removal.units)
+        if not search.evict_until(map(search.evict, order), fit):
+            failure.record(search.groups)
             return None
         # With a known start, free nodes are better left to others. Without one, each that is free is a step nearer.
-        known = all(ends[unit] is not None for unit in removal.units)
-        preferred = state.nodes.mask_of(
-            state.nodes.names[row] for unit in removal.units for row in removal.rows_of(unit)
-        )
+        known = all(ends[group] is not None for group in search.groups)
+        names = state.nodes.names
+        preferred = state.nodes.mask_of(names[row] for group in search.groups for row in search.rows_of(group))
         plan = fit(preferred if known or not lacks_nodes else ~preferred)
         if plan is None:
             return None
-        removal.spare_bystanders(option, plan)
-        times = [end for unit in removal.units if (end := ends[unit]) is not None]
-        return Opening(plan, max(times, default=None) if len(times) == len(removal.units) else None)
+        search.reprieve_unaffected(option, plan)
+        times = [end for group in search.groups if (end := ends[group]) is not None]
+        return Opening(plan, max(times, default=None) if len(times) == len(search.groups) else None)

@@ -1,1 +1,1 @@
-"""Room that other work must leave first: by eviction, or by ending."""
+"""Chooses the running work to evict so that a waiting job can start."""

@@ -1,4 +1,4 @@
-"""A quick look that sets aside the running pods whose going could not help a job. On a full node, most are such."""
+"""Skips the running pods whose eviction could not help a job. On a full node, that is most of them."""
 
 from collections.abc import Container
 from functools import cached_property
@@ -14,10 +14,10 @@ from controlplane.planning.preemption.victim_groups import is_leaving
 
 
 class CandidateFilter:
-    """It errs only by letting a pod pass."""
+    """A cheap test that may pass a useless pod, but never skips a useful one."""
 
     def __init__(self, state: ClusterState, option: Option, queues: Container[QueueId] | None) -> None:
-        """Queued work is a victim only in `queues`, or with None in any."""
+        """`queues` are those in which queued work may be evicted. None means all."""
         self._state, self._job, self._queues = state, option.job, queues
         job, sets = option.job, option.on_nodes.sets if option.on_nodes else ()
         self._wanted, self._rules = job.total(sets), [each.shape.rule for each in sets]
@@ -28,11 +28,11 @@ class CandidateFilter:
         self._demand = dict(option.demand)
         self._short: dict[FlavorResource, bool] = {}
         self._scarce: dict[int, set[str]] = {}
-        self.looks = 0
+        self.pods_checked = 0
 
     def passes(self, uid: str) -> bool:
         state = self._state
-        self.looks += 1
+        self.pods_checked += 1
         pod, footprint = state.pods.get(uid), state.footprints.get(uid)
         if pod is None or footprint is None:
             return True
@@ -46,15 +46,11 @@ class CandidateFilter:
         )
 
     def is_in_the_way(self, queue: QueueId) -> bool:
-        """Whether it holds anything that the job lacks, in quota or on some node."""
+        """Return whether the queue uses anything that the job lacks, in quota or on some node."""
         if self._any_helps or self._scarce_somewhere - {name for _, name in self._demand}:  # Not all of it is counted.
             return True
-        held = (
-            flavor_resource for flavor_resource, amount in self._state.queues.accounts[queue].held.items() if amount
-        )
-        return any(
-            flavor_resource[1] in self._scarce_somewhere or self._is_short(flavor_resource) for flavor_resource in held
-        )
+        used = (fr for fr, amount in self._state.queues.accounts[queue].held.items() if amount)
+        return any(fr[1] in self._scarce_somewhere or self._is_short(fr) for fr in used)
 
     @cached_property
     def _scarce_somewhere(self) -> set[str]:
@@ -71,13 +67,10 @@ class CandidateFilter:
             # A gang may span queues, and then counts in only one of them.
             if self._queues is not None and charge.queue not in self._queues and not pod.membership:
                 return False
-            # Its own queue's use also decides what it may reclaim.
-            if charge.queue == self._job.queue or self._frees_quota(charge):
+            # The use of the job's own queue also decides what the job may reclaim.
+            if charge.queue == self._job.queue or any(self._is_short(fr) for fr, _ in charge.demand):
                 return True
         return self._any_helps or self._frees_room(footprint)
-
-    def _frees_quota(self, charge: Charge) -> bool:
-        return any(self._is_short(flavor_resource) for flavor_resource, _ in charge.demand)
 
     def _is_short(self, flavor_resource: FlavorResource) -> bool:
         if flavor_resource not in self._short:
@@ -86,7 +79,7 @@ class CandidateFilter:
         return self._short[flavor_resource]
 
     def _frees_room(self, footprint: Footprint) -> bool:
-        """A resource of which the node has enough for the whole job is not in its way."""
+        """Return whether the pod uses a resource of which its node has too little for the whole job."""
         row = footprint.row
         if (scarce := self._scarce.get(row)) is None:
             spare = self._state.nodes.spare

@@ -1,4 +1,4 @@
-"""Which running work is worth a look, and an order in which it frees whole places rather than scraps of many."""
+"""Selects the running work to consider as victims, and orders it to free whole nodes rather than bits of many."""
 
 import heapq
 from collections.abc import Iterable, Sequence
@@ -6,12 +6,12 @@ from itertools import count, islice
 
 import numpy as np
 
-from cache.model.job import PodSet
 from cache.model.queue import QueueId
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Columns
 from cache.state.quota.queues import Charge
 from controlplane.planning import constraints
+from controlplane.planning.bounds import dominant_share
 from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
 from controlplane.planning.preemption.victim_groups import VictimGroup
@@ -22,80 +22,84 @@ _QUEUES_IN_FULL = 4
 
 
 def breadths(state: ClusterState, option: Option) -> list[int]:
-    """How many nodes, and how many members of each queue, are looked at: a few first, and then many."""
+    """Return how many nodes, and members of each queue, each round of a search considers: few, then many."""
     pods = sum(need.pods for need in option.job.minimums)
     widest = () if state.budget.solution else (state.budget.limits.breadth,)
     return [max(breadth, 2 * pods) for breadth in (*_NARROW_BREADTHS, *widest)]
 
 
 def useful_rows(state: ClusterState, option: Option, below: float, *, queued: bool) -> list[int]:
-    """Nodes that could take one of its pods without that work. Those that others have a hold on come last."""
+    """Return the nodes that could take one of the job's pods without the pods `below` this priority and, if asked, all
+    queued work. Nodes with reservations come last."""
     if option.on_nodes is None:
         return []
     nodes, shapes = state.nodes, [pod_set.shape for pod_set in option.on_nodes.sets]
     free: Columns = state.residents.free_without(list({n for s in shapes for n, _ in s.requests}), below, queued=queued)
     useful = np.logical_or.reduce([nodes.slots(s.requests, nodes.traits.usable(s.rule), free) > 0 for s in shapes])
-    held = nodes.mask_of(state.reservations.on_node)
+    reserved = nodes.mask_of(state.reservations.on_node)
     if option.on_nodes.layout:
         ranks = promise(state, option.on_nodes, free)
-        order = np.lexsort([held, ranks])
+        order = np.lexsort([reserved, ranks])
         return [int(row) for row in order[(useful & (ranks != USELESS))[order]]]
     # Where only resources stand in the way, and the newest work runs, the least is likely to be lost.
     filtered = np.zeros(nodes.size, np.bool_)
     for found in (each for pod_set in option.on_nodes.sets for each in constraints.filters(state, pod_set)):
         filtered |= ~found.allowed
     arrivals = per_node(state, state.residents.arrivals)
-    order = np.lexsort([-arrivals, filtered, held])
+    order = np.lexsort([-arrivals, filtered, reserved])
     return list(order[useful[order]].tolist())
 
 
-def domain_ranks(state: ClusterState, option: Option, units: Iterable[VictimGroup]) -> dict[VictimGroup, int]:
-    """For a job with a layout: units in the domain that lacks least come first."""
+def domain_ranks(state: ClusterState, option: Option, groups: Iterable[VictimGroup]) -> dict[VictimGroup, int]:
+    """Rank the groups for a job with a layout, so that those in the domain that lacks least come first."""
     if not (option.on_nodes and option.on_nodes.layout):
         return {}
     ranks = promise(state, option.on_nodes, state.nodes.offered)
-    rows = {unit: [each.row for uid in unit.parts for each, _ in state.footprints_of(uid)] for unit in units}
-    return {unit: int(ranks[own].min(initial=USELESS)) for unit, own in rows.items()}
+    rows = {group: [each.row for uid in group.parts for each, _ in state.footprints_of(uid)] for group in groups}
+    return {group: int(ranks[own].min(initial=USELESS)) for group, own in rows.items()}
 
 
 def residents(state: ClusterState, rows: Iterable[int]) -> list[str]:
-    """On each node the newest first."""
+    """Return the pods on these nodes, the newest first on each."""
     return [uid for row in rows for uid in reversed(state.residents.on_row.get(row, {}))]
 
 
 def lowest_members(state: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[str]:
-    """Of each queue the lowest priority first, and then the newest."""
+    """Return each queue's running work, lowest priority first and then newest first."""
     found: list[str] = []
-    for members, most in _shared_out(state, queues, breadth):
+    for members, most in _members_by_queue(state, queues, breadth):
         priorities = (charge.priority for charge in reversed(members.values()))
         found += (uid for _, _, uid in heapq.nsmallest(most, zip(priorities, count(), reversed(members))))
     return found
 
 
 def oldest_members(state: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[str]:
-    return [uid for members, most in _shared_out(state, queues, breadth) for uid in islice(members, most)]
+    return [uid for members, most in _members_by_queue(state, queues, breadth) for uid in islice(members, most)]
 
 
 def misses_members(state: ClusterState, queues: Sequence[QueueId], breadth: int) -> bool:
-    """Whether a search of this breadth leaves out some of the work in these queues."""
-    shares = _shared_out(state, queues, breadth)
-    return len(shares) < len(queues) or any(len(members) > most for members, most in shares)
+    """Return whether a search of this breadth leaves out some of the work in these queues."""
+    chosen = _members_by_queue(state, queues, breadth)
+    return len(chosen) < len(queues) or any(len(members) > most for members, most in chosen)
 
 
-def _shared_out(state: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[tuple[dict[str, Charge], int]]:
-    """With how many to look at. In a large tree only the first queues are, and fewer of each."""
+def _members_by_queue(
+    state: ClusterState, queues: Sequence[QueueId], breadth: int
+) -> list[tuple[dict[str, Charge], int]]:
+    """Return each queue's members and how many to consider. A large tree gets fewer queues, and fewer of each."""
     chosen = queues[: breadth // 2]
     most = min(breadth, _QUEUES_IN_FULL * breadth // max(1, len(chosen)))
     return [(state.queues.members.get(queue, {}), most) for queue in chosen]
 
 
 def node_by_node(
-    state: ClusterState, option: Option, gone: Sequence[VictimGroup], units: Sequence[VictimGroup]
+    state: ClusterState, option: Option, gone: Sequence[VictimGroup], groups: Sequence[VictimGroup]
 ) -> list[VictimGroup]:
-    """Each unit is put off until, with those before it on its node, it makes room for one more of the largest pods."""
+    """Defer each group until it and the earlier ones on its node make room for one more of the largest pods."""
     if option.on_nodes is None:
-        return list(units)
-    nodes, shape = state.nodes, max(option.on_nodes.sets, key=lambda each: _size(state, each)).shape
+        return list(groups)
+    nodes = state.nodes
+    shape = max(option.on_nodes.sets, key=lambda each: dominant_share(state, each.shape)).shape
     usable = nodes.traits.usable(shape.rule)
     spare: dict[int, dict[str, int]] = {}
     waiting: dict[int, list[VictimGroup]] = {}
@@ -105,9 +109,9 @@ def node_by_node(
     def slots(row: int) -> int:
         return max(0, min(spare[row][name] // amount for name, amount in shape.requests))
 
-    for unit in (*gone, *units):
-        footprints = [each for uid in unit.parts if uid not in counted for each in state.footprints_of(uid)]
-        counted.update(unit.parts)
+    for group in (*gone, *groups):
+        footprints = [each for uid in group.parts if uid not in counted for each in state.footprints_of(uid)]
+        counted.update(group.parts)
         for (row, requests, *_), pods in footprints:
             if usable[row]:
                 if row not in spare:
@@ -116,14 +120,9 @@ def node_by_node(
                 for name, amount in requests:
                     if name in spare[row]:
                         spare[row][name] += amount * pods
-                waiting.setdefault(row, []).append(unit)
+                waiting.setdefault(row, []).append(group)
                 if slots(row) > before:
                     ordered |= dict.fromkeys(waiting.pop(row))
-    ordered |= dict.fromkeys(units)
+    ordered |= dict.fromkeys(groups)
     skipped = set(gone)
-    return [unit for unit in ordered if unit not in skipped]
-
-
-def _size(state: ClusterState, pod_set: PodSet) -> float:
-    offered = state.nodes.offered_in_total
-    return max(amount / offered.get(name, 1) for name, amount in pod_set.shape.requests)
+    return [group for group in ordered if group not in skipped]

@@ -1,9 +1,10 @@
-"""Running work, in the units in which it can be evicted: a lone pod, a spare pod of a gang, a gang, or a workload."""
+"""Groups running work as it can be evicted: a lone pod, a spare pod of a gang, a gang, or a workload."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from cache.model.gang import GangKey, GangsKey
 from cache.model.pod import Pod
@@ -23,19 +24,19 @@ class VictimGroup:
     seniority: tuple[int, int, int]
     started: int
     version: int
-    """Orders units that started in the same second."""
+    """Orders groups that started in the same second."""
     terms: Terms
     workload: Workload | None = None
     spare: bool = False
-    """A pod that its gang can do without."""
+    """Whether this is a pod that its gang can do without."""
     gangs: Sequence[Gang] = ()
-    """Of a unit that is whole gangs."""
+    """The whole gangs that the group consists of, if any."""
     leaving: float | None = None
-    """If it is on its way out already, by when it should be gone."""
+    """When the group should be gone, if it is leaving already."""
     starting: bool = False
-    """Some of it is only claimed, and cannot be evicted yet."""
+    """Whether some of the group is only assumed, and so cannot be evicted yet."""
     parts: list[str] = field(init=False)
-    """The uids that it is charged under."""
+    """The uids that the group is charged under."""
 
     def __post_init__(self) -> None:
         self.parts = [*([self.workload.uid] if self.workload else ()), *(pod.uid for pod in self.pods)]
@@ -49,7 +50,7 @@ class VictimGroup:
         return self.workload.namespace if self.workload else self.pods[0].namespace
 
     def ends(self, now: float) -> float | None:
-        """When it says that it will have ended. None if it does not say or has overrun, and infinity for a service."""
+        """Return the group's stated end: None if it states none or has overrun, and infinity for a service."""
         if self.leaving is not None:
             return self.leaving if self.leaving >= now else None
         if self.terms.run_time is None:
@@ -65,17 +66,18 @@ def is_present(state: ClusterState, victim: Victim) -> bool:
     return bool(workload and workload.admission and workload.quota_reserved_version <= victim.version)
 
 
-def is_doomed(state: ClusterState, uid: str) -> bool:
-    """Whether some job's hold has it evicted."""
-    return any(each.reason and is_present(state, each) for each in state.reservations.by_victim.get(uid, {}).values())
+def is_victim(state: ClusterState, uid: str) -> bool:
+    """Return whether some job's nominated reservation evicts this pod or workload."""
+    victims = state.reservations.by_victim.get(uid)
+    return victims is not None and any(each.reason and is_present(state, each) for each in victims.values())
 
 
 def is_leaving(state: ClusterState, uid: str) -> bool:
-    return _has_begun_to_leave(state, uid) or is_doomed(state, uid)
+    return _has_begun_to_leave(state, uid) or is_victim(state, uid)
 
 
 def is_draining(state: ClusterState, own: Reservation | None) -> bool:
-    """Whether pods still terminate in the room that was cleared. Those of a workload outlast its admission."""
+    """Return whether pods still terminate on the nominated nodes. A workload's pods outlast its admission."""
     rows = (state.nodes.rows[node] for node in own.by_node) if own and own.victims else ()
     return any(_has_begun_to_leave(state, uid) for row in rows for uid in state.residents.on_row.get(row, ()))
 
@@ -86,7 +88,7 @@ def _has_begun_to_leave(state: ClusterState, uid: str) -> bool:
 
 
 def shunned(state: ClusterState, own: Reservation | None) -> tuple[str, ...]:
-    """The job's victims whose eviction has not even begun in the time that it was given."""
+    """Return the job's victims whose eviction has not even begun within the timeout."""
     if own is None:
         return ()
     overdue = [each.uid for each in own.victims if each.reason and is_present(state, each) and state.now >= own.until]
@@ -99,7 +101,7 @@ def roles_lost(gang: Gang, uids: Iterable[str]) -> Counter[str]:
 
 
 def may_lose(gang: Gang, lost: Counter[str]) -> bool:
-    """Whether the gang meets its minimums without so many pods of each role."""
+    """Return whether the gang meets its minimums without so many pods of each role."""
     if gang.rule is None or not lost:
         return True
     minimums = [(gang.count(State.BOUND) - lost.total(), gang.rule.minimum)]
@@ -108,10 +110,11 @@ def may_lose(gang: Gang, lost: Counter[str]) -> bool:
 
 
 class VictimGroups:
-    """Makes each unit once, however many of its parts are asked about."""
+    """Collects victim groups, each once however many of its pods are added."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
+        self._is_victim = partial(is_victim, state)
         self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
         self.found: list[VictimGroup] = []
@@ -134,7 +137,7 @@ class VictimGroups:
         state = self._state
         charge = state.queues.charges.get(pod.uid)
         seniority = -state.gangs.priority_of(pod), pod.created, pod.arrival
-        leaving = pod.due_gone if pod.terminating else state.now if self._is_doomed(pod.uid) else None
+        leaving = pod.due_gone if pod.terminating else state.now if self._is_victim(pod.uid) else None
         queue, started = charge.queue if charge else "", pod.started or pod.created
         return VictimGroup(
             (pod,),
@@ -148,19 +151,16 @@ class VictimGroups:
             starting=not pod.node,
         )
 
-    def _is_doomed(self, uid: str) -> bool:
-        return uid in self._state.reservations.by_victim and is_doomed(self._state, uid)
-
     def _add_pod(self, pod: Pod) -> None:
         gangs, key = self._state.gangs, self._state.gangs.job_key(pod)
-        if isinstance(key, str) or pod.terminating or self._is_doomed(pod.uid) or not gangs.rule_of(pod):
+        if isinstance(key, str) or pod.terminating or self._is_victim(pod.uid) or not gangs.rule_of(pod):
             self.found.append(self.lone(pod))
             return
         assert pod.membership
         if key not in self._known:
             self._known.add(key)
             self.found.append(self._gangs(members := gangs.of_job(key)))
-            self._spared |= {gang.key: roles_lost(gang, filter(self._is_doomed, gang.members)) for gang in members}
+            self._spared |= {gang.key: roles_lost(gang, filter(self._is_victim, gang.members)) for gang in members}
         gang = gangs.by_key[pod.membership.gang]
         if pod.node and may_lose(gang, lost := self._spared[gang.key] + Counter([pod.membership.role])):
             self._spared[gang.key] = lost
@@ -185,7 +185,7 @@ class VictimGroups:
     def _workload(self, workload: Workload) -> VictimGroup:
         state = self._state
         pods = [pod for pod in state.workloads.pods_of(workload).values() if state.workloads.covering(pod) is workload]
-        leaving: float | None = state.now if self._is_doomed(workload.uid) else None
+        leaving: float | None = state.now if self._is_victim(workload.uid) else None
         if workload.evicted_at:
             leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
         charge = state.queues.charges.get(workload.uid)

@@ -1,6 +1,7 @@
-"""Takes units out of the state on trial, and finds the fewest without which an option fits."""
+"""Evicts victim groups tentatively, to find the fewest without which an option fits."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 
 from cache.model.decision import Plan
@@ -23,94 +24,87 @@ def places_of(plan: Plan) -> dict[str, Resources]:
 
 
 class VictimSearch:
-    """Frees the resources of running work in a transaction. A pod that is in several units is freed only once."""
+    """Frees the resources of running work in a transaction. A pod in several groups is freed only once."""
 
     def __init__(self, state: ClusterState, transaction: Transaction, *, nodes: bool = True) -> None:
         """Without `nodes`, only quota is freed."""
         self._state, self._transaction, self._frees_nodes = state, transaction, nodes
-        self.units: dict[VictimGroup, None] = {}
+        self.groups: dict[VictimGroup, None] = {}
         self._parts: dict[str, int] = {}
 
-    def take(self, unit: VictimGroup) -> None:
-        if unit not in self.units:
-            self.units[unit] = None
-            self._count(unit, 1)
+    def evict(self, group: VictimGroup) -> None:
+        if group not in self.groups:
+            self.groups[group] = None
+            self._count(group, 1)
 
-    def give_back(self, unit: VictimGroup) -> None:
-        del self.units[unit]
-        self._count(unit, -1)
+    def reprieve(self, group: VictimGroup) -> None:
+        del self.groups[group]
+        self._count(group, -1)
 
-    def become(self, units: Sequence[VictimGroup]) -> None:
-        wanted = dict.fromkeys(units)
-        for unit in [unit for unit in self.units if unit not in wanted]:
-            self.give_back(unit)
-        for unit in wanted:
-            self.take(unit)
-        self.units = wanted
+    def set_victims(self, groups: Sequence[VictimGroup]) -> None:
+        wanted = dict.fromkeys(groups)
+        for group in [group for group in self.groups if group not in wanted]:
+            self.reprieve(group)
+        for group in wanted:
+            self.evict(group)
+        self.groups = wanted
 
-    def take_until(self, taking: Callable[[int], None], fit: Fit) -> Plan | None:
-        """Keeps the shortest run of units after which it fits. `taking` takes up to so many more."""
-        too_few, step = len(self.units), 1
+    def evict_until(
+        self, steps: Iterator[None], fit: Fit, around: Callable[[], AbstractContextManager[object]] = nullcontext
+    ) -> Plan | None:
+        """Evict the shortest run of groups after which the job fits. Each of the `steps` evicts one, within
+        `around`."""
+        too_few, step = len(self.groups), 1
         while True:
-            taking(step)
-            if len(self.units) == too_few:
+            with around():
+                list(islice(steps, step))
+            if len(self.groups) == too_few:
                 return None
             if plan := fit():
                 break
-            too_few, step = len(self.units), 2 * step
-        taken = list(self.units)
+            too_few, step = len(self.groups), 2 * step
+        taken = list(self.groups)
         enough = len(taken)
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
-            self.become(taken[:middle])
+            self.set_victims(taken[:middle])
             if smaller := fit():
                 plan, enough = smaller, middle
             else:
                 too_few = middle
-        self.become(taken[:enough])
+        self.set_victims(taken[:enough])
         return plan
 
-    def take_in_order(self, units: Iterable[VictimGroup], fit: Fit) -> Plan | None:
-        remaining = iter(units)
-
-        def taking(count: int) -> None:
-            for unit in islice(remaining, count):
-                self.take(unit)
-
-        return self.take_until(taking, fit)
-
-    def spare_bystanders(self, option: Option, plan: Plan, still_fine: Callable[[], bool] = lambda: True) -> None:
-        """Gives back, last first, each unit that leaves this very plan its resources and its quota."""
+    def reprieve_unaffected(self, option: Option, plan: Plan, still_fine: Callable[[], bool] = lambda: True) -> None:
+        """Reprieve, last first, each group whose return leaves this very plan its resources and its quota."""
         nodes, accounts = self._state.nodes, self._state.queues.accounts
-        places = {nodes.rows[node]: requests for node, requests in places_of(plan).items()}
+        requests_by_row = {nodes.rows[node]: requests for node, requests in places_of(plan).items()}
         charges = [(accounts[queue], *each) for queue, demand in option.charges(plan) for each in demand]
-        for unit in reversed(list(self.units)):
-            self.give_back(unit)
-            has_room = all(nodes.slots_on(row, places[row]) for row in self.rows_of(unit) if row in places)
-            if not (
-                has_room
-                and all(a.available(flavor_resource) >= amount for a, flavor_resource, amount in charges)
-                and still_fine()
-            ):
-                self.take(unit)
-        self.units = dict.fromkeys(reversed(self.units))
+        for group in reversed(list(self.groups)):
+            self.reprieve(group)
+            has_room = all(
+                nodes.slots_on(row, requests_by_row[row]) for row in self.rows_of(group) if row in requests_by_row
+            )
+            if not (has_room and all(a.available(fr) >= amount for a, fr, amount in charges) and still_fine()):
+                self.evict(group)
+        self.groups = dict.fromkeys(reversed(self.groups))
 
-    def spare_needless(self, fit: Fit) -> None:
-        """Gives back, last first, each unit without whose room it still fits in any way."""
+    def reprieve_needless(self, fit: Fit) -> None:
+        """Reprieve, last first, each group beside which the job still fits in any way."""
         budget, in_vain = self._state.budget, 0
-        for unit in reversed(list(self.units)):
-            self.give_back(unit)
+        for group in reversed(list(self.groups)):
+            self.reprieve(group)
             before = budget.filterings
             if in_vain > budget.limits.sparing_filterings or not fit():
-                self.take(unit)
+                self.evict(group)
                 in_vain += budget.filterings - before
-        self.units = dict.fromkeys(reversed(self.units))
+        self.groups = dict.fromkeys(reversed(self.groups))
 
-    def rows_of(self, unit: VictimGroup) -> Iterator[int]:
-        return (footprint.row for uid in unit.parts for footprint, _ in self._state.footprints_of(uid))
+    def rows_of(self, group: VictimGroup) -> Iterator[int]:
+        return (footprint.row for uid in group.parts for footprint, _ in self._state.footprints_of(uid))
 
-    def _count(self, unit: VictimGroup, by: int) -> None:
-        for uid in unit.parts:
+    def _count(self, group: VictimGroup, by: int) -> None:
+        for uid in group.parts:
             bump(self._parts, uid, by)
             if uid in self._parts:
                 self._transaction.evict(uid, nodes=self._frees_nodes)
