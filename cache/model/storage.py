@@ -32,6 +32,12 @@ class VolumeClaim(NamedTuple):
     """Why no pod may start with it, such as "is being deleted"."""
 
 
+class EphemeralClaims(NamedTuple):
+    """The claims that each pod of a template will make. Each key is only the volume's name."""
+
+    claims: tuple[VolumeClaim, ...]
+
+
 class Volume(NamedTuple):
     """A PersistentVolume."""
 
@@ -61,6 +67,8 @@ class StorageClass(NamedTuple):
     """The CSI driver's name. Empty when volumes of this class are not made on demand."""
     waits_for_pod: bool = False
     nodes: NodeSelector = ANY_NODE
+    default_since: int = 0
+    """When it was created, if it is marked as the default. Of several, the newest counts."""
 
 
 class StorageDriver(NamedTuple):

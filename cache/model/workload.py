@@ -1,12 +1,13 @@
 """Work that is admitted as a whole, before its pods exist or may be scheduled."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from cache.model.gang import Membership
 from cache.model.pod import Owner, Pod
-from cache.model.queue import Demand, QueueId, QueueRef
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueId, QueueRef, demand
 from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.topology import SetLayout
 
@@ -86,3 +87,14 @@ class Workload:
     traceparent: str = field(default="", compare=False)
     made_for: Owner | None = field(default=None, compare=False)
     """The job that it stands for."""
+
+
+def total_demand(sets: Iterable[PodSetAssignment], workload: Workload | None, extra: Demand = ()) -> Demand:
+    """Return what these pod sets charge together. Outside a ClusterQueue a workload also counts as a job."""
+    total = dict(extra)
+    for assignment in sets:
+        for flavor_resource, amount in assignment.each:
+            total[flavor_resource] = total.get(flavor_resource, 0) + amount * assignment.size
+    if not (workload and workload.quota_only) and any(flavor == NO_FLAVOR and n for (flavor, _), n in total.items()):
+        total[JOBS] = 1
+    return demand(total)

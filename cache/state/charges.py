@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from cache.model.pod import Pod
-from cache.model.queue import unflavored
 from cache.model.reservation import Reservation
 from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
@@ -61,12 +60,12 @@ class Charges:
         route = state.route_of(pod)
         queue = (route.queue if route else "") or (assumed.queue if assumed else "")
         priority = state.gangs.priority_of(pod)
-        charge = Charge(queue, pod.namespace, priority, unflavored(requests)) if queue else None
+        charge = Charge(queue, pod.namespace, priority, state.queues.demand_of(pod.shape)) if queue else None
         queued = queue or (pod.pod_set and state.workloads.covering(pod))
         stratum = FIXED if pod.terms.life is Lifetime.NODE else None if queued else priority
         row = state.nodes.row(node)
         return Footprint(row, requests, pod.shape, pod.matches, volumes or (), stratum, allocations), charge
 
     def _burden_of_unseen(self, assumed: Reservation) -> tuple[Footprint, Charge | None]:
-        charge = Charge(assumed.queue, "", 0, unflavored(assumed.requests)) if assumed.queue else None
+        charge = Charge(assumed.queue, "", 0, assumed.quota[0][1]) if assumed.queue else None
         return Footprint(self._state.nodes.row(assumed.node), assumed.requests, allocations=assumed.allocations), charge

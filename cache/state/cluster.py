@@ -25,6 +25,7 @@ from cache.state.nodes.residents import Residents
 from cache.state.nodes.storage import Storage
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.topology import Topology
+from cache.state.nodes.volume_supply import VolumeSupply
 from cache.state.quota.history import UsageHistory
 from cache.state.quota.queues import Queues
 from cache.state.reservations.store import Reservations
@@ -49,6 +50,7 @@ class ClusterState:
         self.residents = Residents(self.journal, self.nodes)
         self.affinity = AffinityIndex(self.journal)
         self.storage = Storage(self.journal)
+        self.volume_supply = VolumeSupply(self.storage, self.nodes)
         self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
         self.cpus, self.units = Cpus(self.journal, self.nodes), ResourcePolicies(self.journal, self.nodes)
         keepers = self.devices, self.cards, self.cpus, self.units
@@ -63,7 +65,14 @@ class ClusterState:
         self.queues = Queues(self.journal, self.nodes, self.history, self.clock)
         self.reservations = Reservations(self.journal, self.nodes, self.queues, self.charge, self.record_of)
         self.workloads: Workloads = Workloads(
-            self.journal, self.nodes, self.queues, self.reservations, self.charge, unsettled, hold_timeout
+            self.journal,
+            self.nodes,
+            self.queues,
+            self.reservations,
+            self.volume_supply,
+            self.charge,
+            unsettled,
+            hold_timeout,
         )
         self.topology = Topology(self.journal, self.nodes)
         self.budgets = DisruptionBudgets(self.journal, self.pods)

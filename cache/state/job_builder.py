@@ -6,7 +6,7 @@ from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import GangsKey, GroupApi, JobKey
 from cache.model.job import Job, MinMembers, PodSet, Repeated, refusal
 from cache.model.pod import Pod
-from cache.model.queue import NO_FLAVOR, QueueRef, Route, Stop, Via, demand, tenant_of
+from cache.model.queue import QueueRef, Route, Stop, Via, tenant_of
 from cache.model.rank import in_rank_order
 from cache.model.shape import shape
 from cache.model.terms import Terms
@@ -168,7 +168,7 @@ def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
     admission = None
     if group.status.get("phase") == QUEUED:
         route = state.queues.direct(ref, namespace)
-        each = demand({(NO_FLAVOR, resource): amount for resource, amount in group.rule.deposit})
+        each = state.queues.demand_of(pod.shape)
         admission = Admission(route.queue if route else "", (PodSetAssignment("main", 1, each),))
     return Workload(
         group.uid,

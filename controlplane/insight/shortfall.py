@@ -65,7 +65,7 @@ def shortfall(state: ClusterState, job: Job, rejection: Rejection) -> list[Lack]
 def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:
     """A rejection waits for one of the stocks that are short, and names them all."""
     account, wanted = state.queues.accounts[hint.queue], {hint.flavor_resource: hint.amount}
-    whole = likely_demand(account, job) if job.workload else quotas.least_demand(job, hint.queue)
+    whole = likely_demand(account, job) if job.workload else quotas.least_demand(state, job, hint.queue)
     for (_, resource), amount in whole:
         flavor_resource = hint.flavor_resource[0], resource
         if (short := quotas.shortage(account, ((flavor_resource, amount),))) and short.causes[0] in rejection.causes:

@@ -112,7 +112,7 @@ class Attempt:
         flavors = Flavors(self._state, self._job, self._sizes, self._policy)
         if self._state.reservations.by_job:
             # Which holds bind it depends on the option, so none can be ruled out before it is tried.
-            with lifted(self._state, reserved_capacity.usable_reservations(self._state, Option(self._job, None, ()))):
+            with lifted(self._state, reserved_capacity.usable_reservations(self._state, Option(self._job, None))):
                 options = list(flavors.options(fitting=False))
             yield from options
         else:

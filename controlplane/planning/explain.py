@@ -8,7 +8,6 @@ from typing import NamedTuple
 from cache.model.decision import QUOTA_REASONS, Cause, Reason, Rejection
 from cache.model.hints import NODES_CHANGED, At, FreeInTotal, QueueingHint, Room, Signal, Topic, Usable
 from cache.model.job import Job
-from cache.model.queue import unflavored
 from cache.model.resources import PODS
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
@@ -72,7 +71,7 @@ def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
     """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
     shape = bound.pod_set.shape
     if bound.pod_set.queue and bound.affordable < wanted:
-        demand = tuple((flavor_resource, amount * wanted) for flavor_resource, amount in unflavored(shape.requests))
+        demand = tuple((flavor_resource, amount * wanted) for flavor_resource, amount in state.queues.demand_of(shape))
         if short := quotas.shortage(state.queues.accounts[bound.pod_set.queue], demand):
             return _Diagnosis(list(short.causes), [], list(short.hints))
     if ends := bound.dead_ends:

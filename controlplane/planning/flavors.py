@@ -11,7 +11,7 @@ from cache.model.queue import NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, 
 from cache.model.resources import PODS, Resources
 from cache.model.search import Search
 from cache.model.shape import NodeRule
-from cache.model.workload import PodSetAssignment
+from cache.model.workload import PodSetAssignment, total_demand
 from cache.state.cluster import ClusterState
 from cache.state.nodes.traits import untolerated
 from controlplane.planning import quotas
@@ -152,7 +152,7 @@ class Flavors:
             template = self._templates[index]
             if flavor.autoscaled is not None or (template.layout and template.layout.required):
                 continue
-            if Option(self._job, self._on_nodes({index: (flavor,)}), ()).out_of_reach(self._state):
+            if Option(self._job, self._on_nodes({index: (flavor,)})).out_of_reach(self._state):
                 if flavor.name == NO_FLAVOR:
                     self._refuse("if an autoscaler can add nodes, set Rouse's autoscaling to on")
                 else:
@@ -168,8 +168,9 @@ class Flavors:
         for slot, pick in zip(self._slots, picks, strict=True):
             each[slot.set_index] |= {(pick.flavor.name, name): amount for name, amount in slot.each}
         sets = tuple(PodSetAssignment(t.name, self._sizes[i], demand(each[i])) for i, t in enumerate(self._templates))
+        total = total_demand(sets, self._job.workload)
         fits, preference = all(pick.fits for pick in picks), tuple(pick.preference for pick in picks)
-        return Option(self._job, self._on_nodes(chosen), sets, fits, preference)
+        return Option(self._job, self._on_nodes(chosen), total, sets, fits, preference)
 
     def _check_finds_nodes(self, chosen: _Chosen) -> bool:
         names = {flavor.name for flavors in chosen.values() for flavor in flavors}
@@ -182,7 +183,7 @@ class Flavors:
 
     def _slots_of(self, index: int) -> Iterator[_Slot]:
         template, groups = self._templates[index], self._queue.groups
-        requests = template.pod.shape.requests
+        requests = tuple((name, n) for (_, name), n in self._state.queues.demand_of(template.pod.shape))
         if template.layout and template.layout.required and not self._has_topology(requests):
             self._refuse(
                 f"pod set {template.name} requires a topology, and no flavor of {self._queue.id} has one for it"

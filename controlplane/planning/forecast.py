@@ -220,5 +220,5 @@ class _Play:
             row, shape = state.nodes.rows[each.node], each.pod.shape
             footprint = Footprint(row, shape.requests, shape, each.pod.matches, allocations=each.allocations)
             self._transaction.charge_node(footprint, sign)
-        for queue, demand in option.charges(plan):
+        for queue, demand in option.charges(self._state, plan):
             self._transaction.charge_quota(queue, demand, sign)

@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from cache.model.decision import Cause, Plan, Reason, Rejection
 from cache.model.hints import Mask, QueueingHint, Signal, Topic, Usable
 from cache.model.job import Job, PodSet
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, QueueId, demand, unflavored
+from cache.model.queue import NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, QueueId, demand
 from cache.model.selectors import ANY_NODE, Operator, Requirement
 from cache.model.shape import Shape, altered
-from cache.model.workload import Admission, PodSetAssignment, Subject
+from cache.model.workload import Admission, PodSetAssignment
 from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.nodes.residents import FIXED
@@ -26,24 +26,14 @@ class Option:
     job: Job
     on_nodes: Job | None
     """The pods to find nodes for, under the node rules of their queue and flavors. With None, quota alone decides."""
+    demand: Demand = ()
+    """The least that the option charges to the job's queue."""
     sets: tuple[PodSetAssignment, ...] | None = None
     """Of a workload. Pods are charged as they are placed."""
     fits: bool = True
     """False if it is known not to fit as things stand."""
     preference: tuple[object, ...] = ()
     """Options that are equal in this are equally welcome to the queue."""
-
-    @cached_property
-    def demand(self) -> Demand:
-        """The least that it charges to the job's queue."""
-        if self.sets is None:
-            return quotas.least_demand(self.job, self.job.queue) if self.job.queue else ()
-        total: dict[FlavorResource, int] = {}
-        for each in self.sets:
-            for flavor_resource, amount in each.each:
-                bump(total, flavor_resource, amount * each.size)
-        counts = self.job.workload and self.job.workload.subject is Subject.WORKLOAD
-        return demand(total | ({JOBS: 1} if counts and any(flavor == NO_FLAVOR for flavor, _ in total) else {}))
 
     @cached_property
     def size(self) -> dict[str, int]:
@@ -90,12 +80,12 @@ class Option:
                 return [Usable(shapes[i].rule, shapes[i].requests, slots[i] + gain) for i in short]
         return too_narrow(state, self.on_nodes, free) if self.on_nodes.layout else []
 
-    def charges(self, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
+    def charges(self, state: ClusterState, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
         if self.sets is not None:
             return ((self.job.queue, self.demand),) if self.job.queue else ()
         totals: dict[QueueId, dict[FlavorResource, int]] = {}
         for assignment in plan.assignments:
-            for flavor_resource, amount in unflavored(assignment.pod.shape.requests) if assignment.queue else ():
+            for flavor_resource, amount in state.queues.demand_of(assignment.pod.shape) if assignment.queue else ():
                 bump(totals.setdefault(assignment.queue, {}), flavor_resource, amount)
         return tuple((queue, demand(total)) for queue, total in totals.items())
 
@@ -123,7 +113,7 @@ def pods_option(state: ClusterState, job: Job) -> Option:
     if not job.queue:
         return Option(job, job)
     sets = tuple(_in_queue(state, pod_set) for pod_set in job.sets)
-    return Option(job, job if sets == job.sets else replace(job, sets=sets))
+    return Option(job, job if sets == job.sets else replace(job, sets=sets), quotas.least_demand(state, job, job.queue))
 
 
 def narrowed(rejection: Rejection, by: str) -> Rejection:

@@ -60,12 +60,12 @@ def within_reach(account: Account, wanted: Demand) -> bool:
 
 def pods_within(state: ClusterState, pod_set: PodSet) -> int:
     account = state.queues.accounts[pod_set.queue]
-    return min(account.available((NO_FLAVOR, name)) // amount for name, amount in pod_set.shape.requests)
+    return min(account.available(each) // amount for each, amount in state.queues.demand_of(pod_set.shape))
 
 
-def least_demand(job: Job, queue: QueueId) -> Demand:
+def least_demand(state: ClusterState, job: Job, queue: QueueId) -> Demand:
     """Of each resource, the least that any start of these pods would charge to the queue."""
-    asks = [dict(pod_set.shape.requests) if pod_set.queue == queue else {} for pod_set in job.sets]
+    asks = [dict(state.queues.demand_of(pod_set.shape)) if pod_set.queue == queue else {} for pod_set in job.sets]
     needs = sorted(job.minimums, key=lambda need: len(need.sets)) or [MinMembers(1, tuple(range(len(asks))))]
     least: dict[FlavorResource, int] = {}
     for name in {name for ask in asks for name in ask}:
@@ -74,7 +74,7 @@ def least_demand(job: Job, queue: QueueId) -> Demand:
             for index in sorted(sets, key=costs.__getitem__):
                 missing = max(0, pods - sum(taken[each] for each in sets))
                 taken[index] = min(taken[index] + missing, len(job.sets[index].pods))
-        least[NO_FLAVOR, name] = sum(cost * pods for cost, pods in zip(costs, taken, strict=True))
+        least[name] = sum(cost * pods for cost, pods in zip(costs, taken, strict=True))
     return demand(least)
 
 

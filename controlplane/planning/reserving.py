@@ -107,7 +107,7 @@ def _hold(state: ClusterState, option: Option, plan: Plan, until: float) -> Rese
         ReservationKind.BACKFILL,
         job.key,
         tuple(nodes),
-        option.charges(plan),
+        option.charges(state, plan),
         shard=job.shard,
         rank=job.seniority,
         made=old.made if old else state.now,

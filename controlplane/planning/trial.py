@@ -10,13 +10,12 @@ from cache.model.allocation import Allocations
 from cache.model.decision import Assignment, Cause, Plan
 from cache.model.hints import Mask, Signal
 from cache.model.job import Job, PodSet
-from cache.model.queue import QueueId, unflavored
+from cache.model.queue import QueueId
 from cache.model.reservation import VolumeChoice
 from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.transaction import Transaction
 from controlplane.planning import constraints, quotas
-from controlplane.planning.constraints import volumes
 from controlplane.planning.scores import PACKING_SPAN, Placement, score
 
 
@@ -130,7 +129,7 @@ class Trial:
         pod_set = self.job.sets[index]
         if pod_set.shape.volumes or self._allocates[index]:
             self.charge()
-        chosen = volumes.choices(self.state, pod_set.shape, row) if pod_set.shape.volumes else ()
+        chosen = self.state.volume_supply.choices(pod_set.shape, row) if pod_set.shape.volumes else ()
         given = constraints.allocate(self.state, pod_set, row) if self._allocates[index] else ()
         self.steps += [PlacedPod(index, row, chosen, given)] * count
         self.placed[index] += count
@@ -151,7 +150,7 @@ class Trial:
             self._checkpoints.append(transaction.checkpoint())
             transaction.charge_node(Footprint(row, shape.requests, shape, matches, chosen, allocations=given))
             if queue:
-                transaction.charge_quota(queue, unflavored(shape.requests))
+                transaction.charge_quota(queue, self.state.queues.demand_of(shape))
 
 
 def _affects_itself(pod_set: PodSet) -> bool:

@@ -28,6 +28,7 @@ from watchers.readers.pod_requirements import read_needs, read_ports
 from watchers.readers.pod_rules import read_pod_rules, read_spreads
 from watchers.readers.quantity import Nanos
 from watchers.readers.requests import RequestsOf, effective_requests, template_requests
+from watchers.readers.storage import read_ephemeral_claims
 from watchers.readers.terms import read_terms
 
 # A pod in phase Unknown has started and still holds its place.
@@ -123,7 +124,7 @@ def read_template(
         status = template.child("status")
         asks, _ = read_asks(PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, "", ours))
         pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
-        # An ephemeral volume's claim is made only for the real pod.
+        asks += read_ephemeral_claims(spec)
         volumes = tuple(ref for ref in _volumes(spec, namespace, "", uid) if not ref.owner)
         ports = read_ports(spec, containers)
         form = shape(requests, rule, read_node_preferences(spec), ports, pod_rules, volumes, asks)

@@ -8,6 +8,7 @@ from cache.model.storage import (
     SELECTED_NODE_ANNOTATION,
     AttachLimits,
     Attachment,
+    EphemeralClaims,
     StorageCapacity,
     StorageClass,
     StorageDriver,
@@ -77,6 +78,16 @@ def read_volume_claim(obj: Raw) -> VolumeClaim:
     return claim._replace(unusable=f"cannot be read: {root.problem}") if root.problem else claim
 
 
+def read_ephemeral_claims(spec: Fields) -> tuple[EphemeralClaims, ...]:
+    """Return the claims that a template's ephemeral volumes call for, as one of its shape's asks, or nothing."""
+    claims = []
+    for volume in (each for each in spec.children("volumes") if each.has("ephemeral")):
+        wanted = volume.child("ephemeral").child("volumeClaimTemplate").child("spec")
+        claim = read_volume_claim({"metadata": {"name": "claim", "resourceVersion": "1"}, "spec": wanted.raw})
+        claims.append(claim._replace(key=volume.text("name")))
+    return (EphemeralClaims(tuple(claims)),) if claims else ()
+
+
 def read_volume(obj: Raw) -> Volume:
     root = Fields(obj)
     metadata, spec = root.child("metadata"), root.child("spec")
@@ -105,11 +116,14 @@ def read_volume(obj: Raw) -> Volume:
 def read_storage_class(obj: Raw) -> StorageClass:
     root = Fields(obj)
     provisioner, topologies = root.text("provisioner"), root.children("allowedTopologies")
+    metadata = root.child("metadata")
+    is_default = metadata.child("annotations").text("storageclass.kubernetes.io/is-default-class") == "true"
     record = StorageClass(
-        name=root.child("metadata").required_text("name"),
+        name=metadata.required_text("name"),
         provisioner=_PROVISIONERS.get(provisioner, provisioner),
         waits_for_pod=bool(root.choice("volumeBindingMode", _WAITS_FOR_POD, "Immediate")),
         nodes=any_of(map(_topology, topologies)) if topologies else ANY_NODE,
+        default_since=max(metadata.seconds("creationTimestamp"), 1) if is_default else 0,
     )
     return root.checked("StorageClass", record.name, record)
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from cache.model.pod import Pod
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, FlavorResource, demand
+from cache.model.queue import Demand, FlavorResource
 from cache.model.resources import Resources
-from cache.model.workload import Admission, PodSetAssignment, Subject, Workload
+from cache.model.workload import Admission, PodSetAssignment, Workload, total_demand
 from cache.state.counts import bump
 from cache.state.reservations.admitted import NodeAssignments
 
@@ -68,10 +68,5 @@ class AdmittedWorkload:
 
 def charged(admission: Admission, workload: Workload | None, admitted: AdmittedWorkload | None) -> Demand:
     sizes = {template.name: template.size for template in workload.templates} if workload else {}
-    total = dict(admitted.growth.total) if admitted else {}
-    for each in admission.sets:
-        for flavor_resource, amount in each.each:
-            bump(total, flavor_resource, amount * min(each.size, sizes.get(each.name, each.size)))
-    if (workload is None or workload.subject is Subject.WORKLOAD) and any(flavor == NO_FLAVOR for flavor, _ in total):
-        total[JOBS] = 1
-    return demand(total)
+    sets = (each._replace(size=min(each.size, sizes.get(each.name, each.size))) for each in admission.sets)
+    return total_demand(sets, workload, tuple(admitted.growth.total.items()) if admitted else ())

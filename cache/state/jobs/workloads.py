@@ -14,6 +14,7 @@ from cache.state.footprint import Footprint
 from cache.state.jobs.admitted import AdmittedWorkload, charged
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
+from cache.state.nodes.volume_supply import VolumeSupply
 from cache.state.quota.queues import Charge, Queues
 from cache.state.reservations.admitted import NodeAssignments
 from cache.state.reservations.store import Reservations
@@ -30,12 +31,13 @@ class Workloads:
         nodes: NodeTable,
         queues: Queues,
         reservations: Reservations,
+        volumes: VolumeSupply,
         charge: Callable[[Footprint, int], None],
         unsettled: dict[str, None],
         hold_timeout: float,
     ) -> None:
         self._journal, self._queues, self._unsettled, self._hold_timeout = journal, queues, unsettled, hold_timeout
-        self._new_assignments, self._reserved = partial(NodeAssignments, nodes, charge), reservations.admitted
+        self._new_assignments, self._reserved = partial(NodeAssignments, nodes, volumes, charge), reservations.admitted
         self.by_uid: dict[str, Workload] = {}
         self.by_ref: dict[QueueRef, dict[str, Workload]] = {}
         self.admitted: dict[str, AdmittedWorkload] = {}
@@ -46,6 +48,7 @@ class Workloads:
         self._deadlines = KeyedHeap[str, float]()
         self._reopened: dict[str, None] = {}
         self._tree_version = queues.version
+        self._volumes, self._volumes_version = volumes, volumes.version
         self._expired: list[str] = []
 
     def pause(self, subject: Subject, paused: bool) -> None:
@@ -164,6 +167,10 @@ class Workloads:
         if self._tree_version != self._queues.version:
             self._tree_version = self._queues.version
             self._unsettled |= {uid: None for uid in self.admitted if self.by_uid[uid].queue.via is not Via.LOCAL_QUEUE}
+        if self._volumes_version != self._volumes.version:
+            self._volumes_version = self._volumes.version
+            for assignments in (each for by_set in self._reserved.values() for each in by_set.values()):
+                assignments.choose_volumes()
         while self._reopened:
             uid = self._reopened.popitem()[0]
             self.admitted[uid].reopened_at = now

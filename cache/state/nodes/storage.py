@@ -29,6 +29,7 @@ Disk = tuple[str, str]
 class Storage:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self.version = 0
         self.claims: dict[str, VolumeClaim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
@@ -68,6 +69,7 @@ class Storage:
         if record:
             table[key] = record
         if old != record:
+            self.version += 1
             if old:
                 self._index(old, present=False)
             if record:

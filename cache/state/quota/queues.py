@@ -17,7 +17,9 @@ from cache.model.queue import (
     Route,
     Stop,
     Via,
+    unflavored,
 )
+from cache.model.shape import Shape
 from cache.state.counts import bump, bump_in, drop_from
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
@@ -134,6 +136,12 @@ class Queues:
         if charge:
             self.charges[uid] = self.members.setdefault(charge.queue, {})[uid] = charge
             self._count(charge, 1)
+
+    def demand_of(self, shape: Shape) -> Demand:
+        """Return what one pod of this shape asks of a queue, before flavors are chosen.
+
+        Every charge begins here: that of a pod, of a workload's template and of a PodGroup's minimum."""
+        return unflavored(shape.requests)
 
     def reserve(self, queue: QueueId, demand: Demand, sign: int) -> None:
         """Take quota for a reservation or a transaction. Unlike a charge, it counts as nobody's use."""

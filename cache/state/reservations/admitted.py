@@ -4,18 +4,24 @@ from collections.abc import Callable
 from itertools import chain, islice
 
 from cache.model.pod import Pod
-from cache.model.reservation import NodeAssignment
+from cache.model.reservation import NodeAssignment, VolumeChoice
 from cache.model.workload import PodSetAssignment
 from cache.state.counts import bump
 from cache.state.footprint import Footprint
 from cache.state.nodes.table import NodeTable
+from cache.state.nodes.volume_supply import VolumeSupply
 
 
 class NodeAssignments:
     """Of one template. A pod that ends leaves its seat to the next, as long as the workload needs that many."""
 
     def __init__(
-        self, nodes: NodeTable, charge: Callable[[Footprint, int], None], admission: PodSetAssignment, pod: Pod
+        self,
+        nodes: NodeTable,
+        supply: VolumeSupply,
+        charge: Callable[[Footprint, int], None],
+        admission: PodSetAssignment,
+        pod: Pod,
     ) -> None:
         self._nodes, self._charge, self._shape, self._matches = nodes, charge, pod.shape, pod.matches
         self.admission, self._needed = admission, admission.size
@@ -26,16 +32,24 @@ class NodeAssignments:
         self.taken: dict[str, str] = {}
         """By the pod's uid, the node whose seat it took."""
         self._lapsed: dict[str, int] = {}
+        self._supply = supply
+        self._volumes: dict[str, tuple[VolumeChoice, ...]] = {}
+        """The volumes that are kept for its claims, by node. No object stores them, so each replica chooses."""
         for node, pods in admission.nodes:
             self._offer(node, pods)
 
     def footprint(self, node: str) -> Footprint:
-        return Footprint(self._nodes.row(node), self._shape.requests, self._shape, self._matches)
+        return Footprint(
+            self._nodes.row(node), self._shape.requests, self._shape, self._matches, self._volumes.get(node, ())
+        )
 
     def assignments(self) -> list[NodeAssignment]:
         """Return the assignments that no pod has taken."""
-        shape, matches = self._shape, self._matches
-        return [NodeAssignment(node, shape.requests, (), (), (), n, shape, matches) for node, n in self.free.items()]
+        shape, matches, volumes = self._shape, self._matches, self._volumes
+        return [
+            NodeAssignment(node, shape.requests, (), volumes.get(node, ()), (), n, shape, matches)
+            for node, n in self.free.items()
+        ]
 
     def next_free(self, pod: Pod, most: int) -> list[str]:
         """Seats that the pod can really take, a node's name for each."""
@@ -85,6 +99,15 @@ class NodeAssignments:
                 self._charge(self.footprint(node), pods)
                 self._charge(footprint, -pods)
 
+    def choose_volumes(self) -> None:
+        """Follow a change of the claims or the volumes. A choice that is still good stays."""
+        for node, pods in self.free.items() if self._shape.volumes else ():
+            old = self.footprint(node)
+            if (chosen := self._supply.choices(self._shape, old.row)) != old.volumes:
+                self._volumes[node] = chosen
+                self._charge(self.footprint(node), pods)
+                self._charge(old, -pods)
+
     def lapse(self) -> None:
         self.held = False
         for node, pods in list(self.free.items()):
@@ -99,6 +122,8 @@ class NodeAssignments:
             spare -= pods
 
     def _offer(self, node: str, pods: int) -> None:
+        if self._shape.volumes and node not in self.free:
+            self._volumes[node] = self._supply.choices(self._shape, self._nodes.row(node))
         bump(self.free, node, pods)
         self._charge(self.footprint(node), pods)
 

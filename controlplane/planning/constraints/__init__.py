@@ -8,6 +8,7 @@ from controlplane.planning.constraints.filter import Constraint, Filter
 
 CONSTRAINTS: tuple[Constraint, ...] = (
     volumes.filters,
+    volumes.of_template,
     attachments.filters,
     ports.filters,
     affinity.attracting,

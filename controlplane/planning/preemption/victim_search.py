@@ -79,7 +79,7 @@ class VictimSearch:
         """Reprieve, last first, each group whose return leaves this very plan its resources and its quota."""
         nodes, accounts = self._state.nodes, self._state.queues.accounts
         requests_by_row = {nodes.rows[node]: requests for node, requests in places_of(plan).items()}
-        charges = [(accounts[queue], *each) for queue, demand in option.charges(plan) for each in demand]
+        charges = [(accounts[queue], *each) for queue, demand in option.charges(self._state, plan) for each in demand]
         for group in reversed(list(self.groups)):
             self.reprieve(group)
             has_room = all(

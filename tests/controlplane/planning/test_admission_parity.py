@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.bench_network import BLOCK, RACK, apart, hard, racks, racks_of, subgroups
-from tests.support.bench_objects import HOST, group
+from tests.support.bench_objects import HOST, capacity, claim, group, node, pod, storage_class, storage_driver, volume
 from tests.support.bench_queues import KUEUE, custom, flavor, kueue, pod_set, seated, workload
 
 GROUP, TIER = "scheduling.k8s.io/group-name", "volcano.sh/network-topology-highest-tier"
@@ -84,3 +84,40 @@ def test_kueues_request_and_the_groups_both_hold(sizes, fits):
     bench = Bench(*racks(**sizes), *wired, kueue("q", {"wired": 1000}), group("g", 4, **hard(2)))
     in_pairs = joining("g", 4) | {"topologyRequest": {"podSetSliceRequiredTopology": RACK, "podSetSliceSize": 2}}
     assert bool(racks_given(bench, in_pairs)) is fits
+
+
+def mounting(name, claim_name):
+    return workload(name, 1, ours=True, claims=[claim_name])
+
+
+@pytest.mark.parametrize("restart", [None, list, reversed])
+def test_the_only_volume_is_kept_for_the_admitted_job(restart):
+    bench = Bench(node("a"), kueue("q", 100), storage_class(provisioner=""), volume(on="a"), claim("one"), claim("two"))
+    assert bench.apply(mounting("first", "one")).run() == {"first": "ClusterQueue/q"}
+    if restart:
+        bench.restart(restart)
+    assert bench.apply(mounting("second", "two"), pod("stranger", claims=["two"])).run() == {}
+    assert "has no volume to bind" in bench.why("second").message
+    [assumed] = bench.apply(seated("first-0", "first", 1, claims=["one"])).decide()
+    assert assumed.volumes == (("ns/one", "pv"),)
+
+
+def test_the_volume_is_free_again_when_the_job_is_gone():
+    bench = Bench(node("a"), kueue("q", 100), storage_class(provisioner=""), volume(on="a"), claim("one"), claim("two"))
+    assert bench.apply(mounting("first", "one"), mounting("second", "two")).run() == {"first": "ClusterQueue/q"}
+    assert bench.delete("first", kind="Workload").run() == {"second": "ClusterQueue/q"}
+    assert bench.delete("second", kind="Workload").state.storage.promises == {}
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_ephemeral_volume_keeps_a_job_to_where_it_can_be_provisioned(named):
+    late, scratch = storage_class(), {"resources": {"requests": {"storage": "5"}}}
+    late["metadata"]["annotations"] = {} if named else {"storageclass.kubernetes.io/is-default-class": "true"}
+    made = pod_set(1, ours=True)
+    scratch |= {"storageClassName": "late"} if named else {}
+    made["template"]["spec"]["volumes"] = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": scratch}}}]
+    bench = Bench(node("a", zone="a"), node("b", zone="b"), kueue("q", 100), late, storage_driver(), capacity("a", 4))
+    assert bench.apply(workload("w", 0, sets=[made])).run() == {}
+    assert 'ephemeral volume "scratch"' in bench.why("w").message
+    bench.apply(capacity("b", 5)).run()
+    assert bench.admission("w").sets[0].nodes == (("b", 1),)
