@@ -9,6 +9,21 @@ from watchers.readers.fields import Fields, Raw
 from watchers.readers.kueue_keys import ORIGIN_ANNOTATION
 
 _FORMAT = "v1:"
+_STORED_KEYS = (
+    "api_version",
+    "kind",
+    "name",
+    "created",
+    "arrival",
+    "via",
+    "quota",
+    "deadline",
+    "serves",
+    "digest",
+    "needs",
+    "priority",
+)
+"""The annotation's keys, in the order of `Origin`'s fields. They must stay when a field is renamed."""
 _WAYS = {via.value: via for via in (Via.QUOTA_NAME, Via.NAMESPACE)}
 
 
@@ -36,8 +51,8 @@ class Origin(NamedTuple):
         return QueueRef(_WAYS[self.via], namespace, self.quota) if self.via in _WAYS else None
 
     def encoded(self) -> str:
-        stated = {key: value for key, value in self._asdict().items() if value != self._field_defaults[key]}
-        return versioned(stated)
+        fields = zip(_STORED_KEYS, self, Origin(), strict=True)
+        return versioned({key: value for key, value, default in fields if value != default})
 
 
 def versioned(content: Raw) -> str:
