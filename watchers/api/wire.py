@@ -11,8 +11,16 @@ from watchers.api.protocol import ApiError, Object
 
 _PLAIN_PATH = re.compile(r"(?:/[a-zA-Z0-9][a-zA-Z0-9._-]*)+")
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
-_DEEPEST = 200
+_DEEPEST = 300
+"""Beyond the 255 levels that orjson writes, so whatever Rouse could write back is read whole."""
 _LONGEST_MESSAGE = 300
+
+
+class TooDeep:
+    """Stands for a value that is nested too deeply to parse.
+
+    It cannot be written as JSON, so whatever would keep, hash or send that part of the object refuses it by name.
+    """
 
 
 def encode_target(path: str, query: Mapping[str, str] | None) -> str:
@@ -41,20 +49,21 @@ def decode(data: bytes) -> Object:
     except orjson.JSONDecodeError:
         # The server stores what orjson refuses: nesting 10,000 deep and, in raw fields, broken Unicode.
         # One such object must not make a whole page of a list unreadable.
-        found = json.loads(_without_deep_values(data).decode(errors="replace"))
+        found = json.loads(_mark_deep_values(data).decode(errors="replace"), parse_constant=lambda _: TooDeep())
     if not isinstance(found, dict):
         raise ValueError("not a JSON object")
     return found
 
 
-def _without_deep_values(data: bytes) -> bytes:
+def _mark_deep_values(data: bytes) -> bytes:
+    """Replace each value at level `_DEEPEST` with NaN, which no API server sends."""
     kept = []
     depth = start = 0
     for token in _STRING_OR_BRACKET.finditer(data):
         if token[0] in (b"[", b"{"):
             depth += 1
             if depth == _DEEPEST:
-                kept += [data[start : token.start()], b"null"]
+                kept += [data[start : token.start()], b"NaN"]
         elif token[0] in (b"]", b"}"):
             if depth == _DEEPEST:
                 start = token.end()

@@ -11,6 +11,9 @@ from watchers.api import wire
 from watchers.api.client import connect
 from watchers.api.protocol import MERGE_PATCH, ApiError
 from watchers.api.readonly import ReadOnly
+from watchers.readers.devices.claims import read_claim
+from watchers.readers.fields import UnreadableError
+from watchers.workloads.mirror import pack
 
 
 @pytest.fixture
@@ -201,3 +204,15 @@ def test_an_unreadable_line_becomes_an_error_event():
 def test_a_value_that_orjson_refuses_does_not_spoil_its_neighbours(odd):
     found = wire.decode(b'{"before":"[\\"{","odd":%s,"after":[1]}' % odd)
     assert (found["before"], found["after"]) == ('["{', [1])
+
+
+def test_a_value_that_is_too_deep_is_refused_wherever_it_is_needed_and_its_neighbours_stay_whole():
+    deep, shallow = (b'{"a":' * depth + b"1" + b"}" * depth for depth in (2000, 240))
+    claim = b'{"metadata":{"name":"c"},"spec":{"devices":{"config":[{"opaque":{"parameters":%s}}]}}}'
+    refused, neighbour = wire.decode(b'{"items":[%s,%s]}' % (claim % deep, claim % shallow))["items"]
+    assert "spec.devices.config: is nested too deeply" in read_claim(refused).spec.problem
+    with pytest.raises(UnreadableError, match="'c': is nested too deeply"):
+        pack(refused)
+    with pytest.raises(ApiError, match="cannot be written"):
+        wire.encode_body(refused)
+    assert wire.encode_body(neighbour) == claim % shallow
