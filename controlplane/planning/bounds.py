@@ -1,9 +1,11 @@
 """An upper bound on how many pods of a set can be placed, which both prunes the search and explains a rejection."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cache.model.hints import Mask
-from cache.model.job import Job, PodSet
+from cache.model.job import Job, MinMembers, PodSet
 from cache.model.shape import Shape
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
@@ -65,6 +67,11 @@ def dominant_share(state: ClusterState, shape: Shape) -> float:
     """Return the largest fraction of any of the cluster's resources that one pod of this shape takes."""
     offered = state.nodes.offered_in_total
     return max(amount / offered.get(name, 1) for name, amount in shape.requests)
+
+
+def with_minimums(job: Job) -> Job:
+    """Return the job, with a minimum of any one pod if it has none."""
+    return job if job.minimums else replace(job, minimums=(MinMembers(1, tuple(range(len(job.sets)))),))
 
 
 def may_suffice(job: Job, bounds: list[Bound]) -> bool:

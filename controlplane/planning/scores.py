@@ -10,9 +10,9 @@ from cache.model.job import PodSet
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.traits import untolerated
-from controlplane.planning.constraints import cards, cpus, devices, units
+from controlplane.planning.constraints import cards, cpus, devices, resource_policy
 from controlplane.planning.constraints.filter import around
-from controlplane.planning.constraints.spread import crowding
+from controlplane.planning.constraints.spread import pods_by_domain
 from controlplane.planning.fullness import Fullness
 
 Placement = Literal["binpack", "spread"]
@@ -73,7 +73,7 @@ def _preferred_pods(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
 def _soft_spread(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     for spread in pod_set.shape.pod_rules.spreads:
         if not spread.required:
-            counted, counts = crowding(state, pod_set.shape, spread)
+            counted, counts = pods_by_domain(state, pod_set.shape, spread)
             yield -np.where(counted, counts, counts.max() + 1)
 
 
@@ -82,7 +82,7 @@ PREFERENCES: tuple[tuple[float, Preference], ...] = (
     (8, _preferred_nodes),
     (8, _preferred_pods),
     (8, _soft_spread),
-    (256, units.preference),
+    (256, resource_policy.preference),
     (4, devices.preference),
     (4, cards.preference),
     (2, cpus.preference),

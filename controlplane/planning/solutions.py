@@ -5,7 +5,7 @@ from cache.model.job import Job, Repeated
 from cache.model.pod import Pod
 from cache.model.search import Solution
 from cache.state.cluster import ClusterState
-from controlplane.planning.topology.apart import Distance
+from controlplane.planning.topology.anti_affinity import GroupAntiAffinity
 from controlplane.planning.trial import Trial
 
 
@@ -34,7 +34,10 @@ def place_solution(state: ClusterState, job: Job, solution: Solution) -> Plan | 
     if not all(uid in pods and state.nodes.get(node) for uid, node in solution.nodes):
         return None
     apart = {
-        i: Distance(state, job.key, part.shunned).allowed for part in job.layout if part.shunned for i in part.sets
+        i: GroupAntiAffinity(state, job.key, part.shunned).allowed
+        for part in job.layout
+        if part.shunned
+        for i in part.sets
     }
     left, assignments = list(enumerate(solution.nodes)), dict[int, Assignment]()
     with Trial(state, job, "binpack") as trial:

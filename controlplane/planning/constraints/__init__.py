@@ -1,9 +1,19 @@
-"""Rules that depend on what runs where. Each file holds a filter, its cause and what wakes it."""
+"""Rules that depend on what runs where. Each file has a filter, its cause and its queueing hints."""
 
 from cache.model.allocation import Allocations
 from cache.model.job import PodSet
 from cache.state.cluster import ClusterState
-from controlplane.planning.constraints import affinity, attachments, cards, cpus, devices, ports, spread, units, volumes
+from controlplane.planning.constraints import (
+    affinity,
+    attachments,
+    cards,
+    cpus,
+    devices,
+    ports,
+    resource_policy,
+    spread,
+    volumes,
+)
 from controlplane.planning.constraints.filter import Constraint, Filter
 
 CONSTRAINTS: tuple[Constraint, ...] = (
@@ -15,24 +25,24 @@ CONSTRAINTS: tuple[Constraint, ...] = (
     affinity.repelling,
     spread.filters,
 )
-_ALLOCATING = tuple((each.concerns, each.filters, each.allocate) for each in (devices, cards, cpus, units))
-"""These also choose something within the node. Each is asked only about the sets that concern it."""
+_ALLOCATING = tuple((each.concerns, each.filters, each.allocate) for each in (devices, cards, cpus, resource_policy))
+"""These also choose something within the node. Each is asked only about the pod sets that it applies to."""
 
 
 def concern(state: ClusterState, pod_set: PodSet) -> bool:
-    """Whether any of them may have something to say about the set."""
+    """Return whether any constraint may apply to the pod set."""
     return not pod_set.shape.plain or bool(pod_set.matches) or allocates(state, pod_set)
 
 
 def allocates(state: ClusterState, pod_set: PodSet) -> bool:
-    # Each concerns only pods that ask for it, unless some node makes it apply unasked.
+    # Each applies only to pods that ask for it, unless some node makes it apply unasked.
     if not (pod_set.shape.asks or state.devices.extended or state.cards.under_koordlet or state.cpus.aligned):
         return False
     return any(concerns(state, pod_set) for concerns, _, _ in _ALLOCATING)
 
 
 def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
-    """For one pod, on a node that the filters allow."""
+    """Choose one pod's allocations on a node that the filters allow."""
     return tuple(
         one for concerns, _, choose in _ALLOCATING if concerns(state, pod_set) for one in choose(state, pod_set, row)
     )

@@ -1,4 +1,4 @@
-"""How many volumes a node can attach."""
+"""Limits on how many volumes a node can attach."""
 
 from collections.abc import Iterator
 

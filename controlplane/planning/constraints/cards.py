@@ -1,4 +1,4 @@
-"""GPUs card by card."""
+"""Chooses single GPU cards, whole or shared."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from cache.model.wiring import NO_WIRING
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
-from controlplane.planning.constraints.reserved import passed_over
+from controlplane.planning.constraints.reserved import reserved_allocations
 
 
 def concerns(state: ClusterState, pod_set: PodSet) -> bool:
@@ -26,42 +26,42 @@ def concerns(state: ClusterState, pod_set: PodSet) -> bool:
 def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     if want := want_of(pod_set.shape):
         slots = state.cards.book.slots(want, state.budget)
-        yield Filter(slots > 0, Cause(Reason.CARDS, _lack(want)), (state.cards.book.hint(want),), slots=slots)
+        yield Filter(slots > 0, Cause(Reason.CARDS, _shortage(want)), (state.cards.book.hint(want),), slots=slots)
 
 
 def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
     want, vacancy = want_of(pod_set.shape), state.cards.book.vacancy(row)
     assert want
-    if held := passed_over(state, pod_set, row, KIND):
-        vacancy = vacancy.sparing(want, held)
+    if reserved := reserved_allocations(state, pod_set, row, KIND):
+        vacancy = vacancy.sparing(want, reserved)
     deck, choices = vacancy.space, vacancy.choices(want)
     chosen = next(choices)
     if want.cards == 1 and want.share != deck.size and not deck.order and (others := list(choices)):
-        all_of_them = [chosen, *others]
+        candidates = [chosen, *others]
         state.cards.fragments.learn(state.pods.values())
-        chosen = all_of_them[state.cards.fragments.best(pod_set.shape, row, [deck.less(each) for each in all_of_them])]
+        chosen = candidates[state.cards.fragments.best(pod_set.shape, row, [deck.less(each) for each in candidates])]
     return (chosen,) if chosen.parts else ()
 
 
 def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
-    """Nodes whose best free set has the faster links."""
+    """Prefer the nodes whose best free set of cards has the faster links."""
     if state.cards.decks and (want := want_of(pod_set.shape)) and want.cards > 1:
         yield state.cards.book.measure(_link_class, want)
 
 
 def fragmentation(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp]) -> NDArray[np.float64] | None:
-    """By how many cards each of these nodes would be of less use to the cluster's usual pods."""
+    """Return by how many cards the pod would make each of these nodes less useful to the cluster's usual pods."""
     fragments = state.cards.fragments
     return fragments.losses(pod_set.shape, rows) if state.cards.decks and fragments.learn(state.pods.values()) else None
 
 
 def _link_class(deck: Deck, want: CardRequest) -> int:
-    """A power of two, since measured speeds differ a little between links of one kind."""
+    """Return the best free set's speed as a power of two, since links of one kind measure a little differently."""
     best = None if deck.wiring == NO_WIRING else next(deck.choices(want), None)
     return deck.wiring.strength(tuple(card for card, *_ in best.parts)).bit_length() if best else 0
 
 
-def _lack(want: CardRequest) -> str:
+def _shortage(want: CardRequest) -> str:
     memory, compute = want.share
     if want.share == WHOLE and want.agent is not Agent.ACK_SHARING:
         return "no healthy GPU is idle" if want.cards == 1 else f"no allowed set of {want.cards} healthy GPUs is idle"

@@ -9,7 +9,7 @@ from cache.model.numa import KIND, NOWHERE, ZoneAsk, Zones, ask_of
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
-from controlplane.planning.constraints.reserved import passed_over
+from controlplane.planning.constraints.reserved import reserved_allocations
 
 
 def concerns(state: ClusterState, pod_set: PodSet) -> bool:
@@ -22,20 +22,20 @@ def concerns(state: ClusterState, pod_set: PodSet) -> bool:
 def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     ask = ask_of(pod_set.shape)
     slots = state.cpus.book.slots(ask, state.budget)
-    yield Filter(slots > 0, Cause(Reason.NUMA, _lack(ask)), (state.cpus.book.hint(ask),), slots=slots)
+    yield Filter(slots > 0, Cause(Reason.NUMA, _shortage(ask)), (state.cpus.book.hint(ask),), slots=slots)
 
 
 def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
     ask, vacancy = ask_of(pod_set.shape), state.cpus.book.vacancy(row)
-    # A kubelet that aligns knows nothing of holds.
-    if not vacancy.space.scope and (held := passed_over(state, pod_set, row, KIND)):
-        vacancy = vacancy.sparing(ask, held)
+    # A kubelet that aligns knows nothing of reservations.
+    if not vacancy.space.scope and (reserved := reserved_allocations(state, pod_set, row, KIND)):
+        vacancy = vacancy.sparing(ask, reserved)
     chosen = next(vacancy.choices(ask))
     return () if chosen == NOWHERE else (chosen,)
 
 
 def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
-    """A pinned pod prefers a node that says which CPUs it has, since only there can it be given a cpuset."""
+    """Prefer, for a pinned pod, the nodes that list their CPUs, since only there can it be given a cpuset."""
     if (ask := pod_set.shape.ask(ZoneAsk)) and ask.pinned:
         yield state.cpus.book.measure(_is_numbered, ask)
 
@@ -44,7 +44,7 @@ def _is_numbered(zones: Zones, _: ZoneAsk) -> int:
     return zones.numbered
 
 
-def _lack(ask: ZoneAsk) -> str:
+def _shortage(ask: ZoneAsk) -> str:
     if ask.needs_kubelet:
         return "no NUMA node can take it under a kubelet whose policy is single-numa-node"
     if ask.pinned:

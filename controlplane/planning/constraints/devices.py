@@ -36,7 +36,7 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
         return
     hints = wakes_of(ask)
     try:
-        wanted, table = _work_out(state, ask)
+        wanted, table = _resolve_all(state, ask)
     except UnmetError as unmet:
         yield Filter(np.zeros(state.nodes.size, np.bool_), unmet.cause, (*hints, *unmet.hints), ends=unmet.ends)
         return
@@ -56,7 +56,7 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
 def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return ()
-    wanted, table = _work_out(state, ask)
+    wanted, table = _resolve_all(state, ask)
     choices, numbers = table.choices(row) if table else [], iter(range(len(wanted)))
     given = []
     for want, spec, allocation in wanted:
@@ -70,7 +70,7 @@ def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
 def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     if ask := pod_set.shape.ask(DeviceAsk):
         with suppress(UnmetError):
-            if table := _work_out(state, ask)[1]:
+            if table := _resolve_all(state, ask)[1]:
                 yield table.points
 
 
@@ -78,7 +78,8 @@ def _extended(state: ClusterState, pod_set: PodSet) -> list[str]:
     return [name for name, _ in pod_set.shape.requests if name in state.devices.extended]
 
 
-def _work_out(state: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], DeviceTable | None]:
+def _resolve_all(state: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], DeviceTable | None]:
+    """Resolve the pod's claims, and return them with the table for those that are yet to be allocated."""
     wanted = [resolve(state.devices, want) for want in ask.wants]
     if not (unallocated := [each for each in wanted if not each.allocation]):
         return wanted, None
@@ -94,6 +95,7 @@ def _work_out(state: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], Device
 
 
 def _definitions(wanted: list[Wanted]) -> list[Signal]:
+    """Return the hints for changes to the ResourceSlices and DeviceClasses that these claims depend on."""
     names = {option.device_class for each in wanted for options in each.spec.requests for option in options}
     return [PUBLISHED, *(about("class", name) for name in sorted(names))]
 

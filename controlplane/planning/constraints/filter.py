@@ -1,4 +1,4 @@
-"""What a constraint yields, and arithmetic on topology domains that several constraints share."""
+"""The result of a constraint, and sums over topology domains that several constraints share."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -27,13 +27,13 @@ class Filter(NamedTuple):
     rival_claims: frozenset[str] = frozenset()
     """Volume claims that compete for volumes. Placing another pod that mounts one of them may allow more nodes."""
     slots: Amounts | None = None
-    """At most how many pods of the set it lets each node take."""
+    """The most pods of the set that the filter lets each node take."""
     ends: float | None = None
-    """The Unix time at which it allows more nodes by itself."""
+    """The Unix time at which the filter allows more nodes by itself."""
     opens: bool = False
     """Whether placing the job's own pods may allow more nodes."""
     most: Callable[[Amounts], int] | None = None
-    """At most how many pods of the set it allows in all, given how many each node has room for."""
+    """Returns the most pods of the set that the filter allows in all, given each node's room."""
 
 
 Constraint = Callable[[ClusterState, PodSet], Iterator[Filter]]
@@ -46,11 +46,12 @@ def per_node(state: ClusterState, counts: PerRow) -> Amounts:
 
 
 def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
-    """For each node, the sum over its domain; 0 for a node that is in none."""
+    """Return for each node the sum over its domain, or 0 if it is in none."""
     sums = np.bincount(codes, amounts, minlength=1).astype(np.int64)
     sums[0] = 0
     return sums[codes]
 
 
 def around(state: ClusterState, topology_key: str, counts: PerRow) -> Amounts:
+    """Return for each node the sum of `counts` over the nodes that share its value of the label."""
     return per_domain(state.nodes.traits.label(topology_key).codes, per_node(state, counts))

@@ -1,20 +1,14 @@
-"""Cards and CPUs that are held for other jobs."""
+"""Cards and CPUs that are reserved for other jobs."""
 
 from cache.model.allocation import Allocation
 from cache.model.job import PodSet
 from cache.state.cluster import ClusterState
 
 
-def passed_over(state: ClusterState, pod_set: PodSet, row: int, kind: str) -> list[Allocation]:
-    """No hold binds a pod that has a seat, but it should not take what was cleared if something else will do."""
+def reserved_allocations(state: ClusterState, pod_set: PodSet, row: int, kind: str) -> list[Allocation]:
+    """Return the reserved allocations on the node. An admitted pod may take them, but only if nothing else will do."""
     node = state.nodes.names[row]
     if not (pod_set.admitted_as and node in state.reservations.on_node):
         return []
-    held = (
-        given
-        for reservation in state.reservations.by_job.values()
-        for on in reservation.nodes
-        if on.node == node
-        for given in on.allocations
-    )
-    return [each for given in held for each in given if each.kind == kind]
+    assignments = (on for each in state.reservations.by_job.values() for on in each.nodes if on.node == node)
+    return [each for on in assignments for of_pod in on.allocations for each in of_pod if each.kind == kind]

@@ -18,7 +18,7 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
         if not spread.required:
             continue
         codes = state.nodes.traits.label(spread.topology_key).codes
-        counted, counts = crowding(state, pod_set.shape, spread)
+        counted, counts = pods_by_domain(state, pod_set.shape, spread)
         domains = np.count_nonzero(np.bincount(codes[counted]))
         least = counts[counted].min() if domains >= max(1, spread.min_domains) else 0
         yield Filter(
@@ -29,8 +29,8 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
         )
 
 
-def crowding(state: ClusterState, shape: Shape, spread: Spread) -> tuple[Mask, Amounts]:
-    """The nodes that the constraint counts, and for each node the counted pods in its domain."""
+def pods_by_domain(state: ClusterState, shape: Shape, spread: Spread) -> tuple[Mask, Amounts]:
+    """Return the nodes that the constraint counts, and for each node the counted pods in its domain."""
     traits = state.nodes.traits
     counted = (traits.selected(shape.rule.selector) if spread.honours_selector else traits.present).copy()
     if spread.honours_taints:

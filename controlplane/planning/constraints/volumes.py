@@ -1,4 +1,4 @@
-"""Where a pod's volume claims can be served, and by which volumes."""
+"""Where a pod's PersistentVolumeClaims can be served, and by which volumes."""
 
 from collections.abc import Iterator
 
@@ -39,7 +39,7 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
 
 
 def backing(claim: VolumeClaim | None) -> tuple[Signal, ...]:
-    """Changes to what serves the claim."""
+    """Return the hints for changes to the volume or storage class that serves the claim."""
     if claim is None:
         return ()
     volume = Signal(Topic.VOLUME, claim.volume)

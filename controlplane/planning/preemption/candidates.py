@@ -15,7 +15,7 @@ from controlplane.planning.bounds import dominant_share
 from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
 from controlplane.planning.preemption.victim_groups import VictimGroup
-from controlplane.planning.topology.promising_domains import USELESS, promise
+from controlplane.planning.topology.promising_domains import USELESS, rank_by_domain
 
 _NARROW_BREADTHS = (32, 256)
 _QUEUES_IN_FULL = 4
@@ -38,7 +38,7 @@ def useful_rows(state: ClusterState, option: Option, below: float, *, queued: bo
     useful = np.logical_or.reduce([nodes.slots(s.requests, nodes.traits.usable(s.rule), free) > 0 for s in shapes])
     reserved = nodes.mask_of(state.reservations.on_node)
     if option.on_nodes.layout:
-        ranks = promise(state, option.on_nodes, free)
+        ranks = rank_by_domain(state, option.on_nodes, free)
         order = np.lexsort([reserved, ranks])
         return [int(row) for row in order[(useful & (ranks != USELESS))[order]]]
     # Where only resources stand in the way, and the newest work runs, the least is likely to be lost.
@@ -54,7 +54,7 @@ def domain_ranks(state: ClusterState, option: Option, groups: Iterable[VictimGro
     """Rank the groups for a job with a layout, so that those in the domain that lacks least come first."""
     if not (option.on_nodes and option.on_nodes.layout):
         return {}
-    ranks = promise(state, option.on_nodes, state.nodes.offered)
+    ranks = rank_by_domain(state, option.on_nodes, state.nodes.offered)
     rows = {group: [each.row for uid in group.parts for each, _ in state.footprints_of(uid)] for group in groups}
     return {group: int(ranks[own].min(initial=USELESS)) for group, own in rows.items()}
 

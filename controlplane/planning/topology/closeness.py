@@ -1,4 +1,4 @@
-"""Which domain is best, and which nodes within it keep the pods closest."""
+"""Orders domains, and picks the nodes within one that keep the pods closest."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from controlplane.planning.topology.domain_capacity import room_by_domain
 
 
 def tightest_first(codes: Codes, fits: Mask, slots: Amounts, pods: int, preferred: Mask | None, most: int) -> list[int]:
-    """The tight ones can all be too tight for a mix of sizes, so the roomiest get a turn as well."""
+    """Return up to `most` domains. The tight ones can all be too tight for mixed sizes, so half are the roomiest."""
     found = np.flatnonzero(fits)
     keys = [room_by_domain(codes, slots)[found]]
     if preferred is not None:
@@ -24,7 +24,7 @@ def tightest_first(codes: Codes, fits: Mask, slots: Amounts, pods: int, preferre
 
 
 def closest(rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> Mask:
-    """The fewest domains of each rung, the widest first: the roomiest ones, and for the rest the tightest that fits."""
+    """Return nodes in the fewest domains of each level: the roomiest, and for the rest the tightest that fits."""
     for codes in reversed(rungs):
         room = room_by_domain(codes, slots)
         room[0] = 0

@@ -1,4 +1,4 @@
-"""What the domains can take of a job's parts. All of it is an upper bound, exact for pods that are alike."""
+"""What topology domains can take of a job's parts. Every figure is an upper bound, exact for pods that are alike."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,13 +11,13 @@ from cache.model.hints import Mask
 from cache.model.job import Job, MinMembers
 from cache.model.resources import Resources
 from cache.model.shape import NodeRule
-from cache.model.topology import Part
+from cache.model.topology import Level, Part
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.topology import Ladder
 from cache.state.nodes.traits import Codes
-from controlplane.planning.bounds import Bound
-from controlplane.planning.topology.apart import Distance
+from controlplane.planning.bounds import Bound, dominant_share
+from controlplane.planning.topology.anti_affinity import GroupAntiAffinity
 
 Slots = dict[int, Amounts]
 """By kind, how many pods each node can take."""
@@ -32,14 +32,24 @@ class PartKind(NamedTuple):
     allowed: Mask
     takes: Amounts
     share: float
-    """Of the cluster, for one pod."""
+    """One pod's dominant share of the cluster."""
     limited: bool = False
     """Whether more than resources decides what a node takes."""
 
 
+class Subgroups(NamedTuple):
+    """Subgroups or slices of `fewest` to `most` pods, each of which needs one domain of the level."""
+
+    level: Level
+    fewest: int
+    most: int
+    requests: Resources = ()
+    """The least that each takes, where its pods differ."""
+
+
 class DomainCapacity:
     def __init__(self, state: ClusterState, job: Job, bounds: Sequence[Bound]) -> None:
-        """The job has needs and no slices, and there is a bound for each of its sets."""
+        """The job must have minimums and no slices, and `bounds` one entry for each of its pod sets."""
         self.state, self.job, self.bounds = state, job, bounds
         self.root = Part(tuple(range(len(job.sets))), parts=job.layout)
         self.sizes = [len(pod_set.pods) for pod_set in job.sets]
@@ -49,17 +59,19 @@ class DomainCapacity:
         self.kinds = [self._kind(list(each)) for each in alike.values()]
         numbers = {bound: number for number, each in enumerate(alike.values()) for bound in each}
         self.kind_of = [numbers[bound] for bound in bounds]
-        self.distances = {part.sets: Distance(state, job.key, part.shunned) for part in job.layout if part.shunned}
-        self._needs = [(need, frozenset(need.sets)) for need in job.minimums]
+        self.anti_affinities = {
+            part.sets: GroupAntiAffinity(state, job.key, part.shunned) for part in job.layout if part.shunned
+        }
+        self._minimums = [(need, frozenset(need.sets)) for need in job.minimums]
 
     def permitted(self, part: Part, allowed: Mask) -> Mask:
-        return allowed & self.distances[part.sets].allowed if part.shunned else allowed
+        return allowed & self.anti_affinities[part.sets].allowed if part.shunned else allowed
 
     def ladder(self, part: Part) -> Ladder:
         return self.state.topology.ladder(part.near.level) if part.near else Ladder()
 
     def pods(self, sets: Iterable[int]) -> Counter[int]:
-        """By kind."""
+        """Return the number of pods of each kind in these sets."""
         counts = Counter[int]()
         for index in sets:
             counts[self.kind_of[index]] += self.sizes[index]
@@ -72,7 +84,7 @@ class DomainCapacity:
         return bool(part.pools or self._within(part))
 
     def least(self, part: Part) -> list[MinMembers]:
-        """What it needs to start at all, roles first."""
+        """Return the minimums that the part needs to start at all, roles first."""
         needs = [*self._within(part), MinMembers(max(1, part.need), part.sets)]
         for least, members in part.pools:
             pods = sum(sorted(part.parts[each].need for each in members)[:least])
@@ -84,58 +96,39 @@ class DomainCapacity:
         sets = tuple(index for index in part.sets if index not in left_out)
         return [MinMembers(sum(self.sizes[index] for index in sets), sets)]
 
-    def musts(self, needs: Iterable[MinMembers]) -> Counter[int]:
-        """How many pods of each kind it takes, even if all of the other kinds are placed."""
-        musts = Counter[int]()
+    def required_pods(self, needs: Iterable[MinMembers]) -> Counter[int]:
+        """Return how many pods of each kind the minimums require, even if all other kinds are placed."""
+        required_pods = Counter[int]()
         for pods, sets in needs:
             counts = self.pods(sets)
             spare = counts.total() - pods
-            musts |= Counter({kind: count - spare for kind, count in counts.items()})
-        return musts
-
-    def anchors(self, part: Part) -> list[int]:
-        nodes = self.state.nodes
-        return [nodes.rows[name] for name in part.anchors if nodes.get(name)]
+            required_pods |= Counter({kind: count - spare for kind, count in counts.items()})
+        return required_pods
 
     def fitting(self, part: Part, needs: Sequence[MinMembers], codes: Codes, slots: Slots) -> Mask:
-        """For each code, whether that domain holds the part's anchors and may have room for its needs."""
+        """Return for each domain whether it has the part's running pods and may have room for its minimums."""
         rooms = {kind: self._usable_room(part, codes, each) for kind, each in slots.items()}
         fits = np.ones(codes.max(initial=0) + 1, np.bool_)
         for pods, sets in needs:
             fits &= sum(np.minimum(rooms[kind], count) for kind, count in self.pods(sets).items()) >= pods
         if len(slots) > 1:
-            fits &= self._have_resources(self.musts(needs), codes, slots)
-        if anchors := self.anchors(part):
+            fits &= self._have_resources(self.required_pods(needs), codes, slots)
+        if anchors := anchor_rows(self.state, part):
             fits &= np.arange(len(fits)) == shared_code(codes, anchors)
         fits[0] = False
         return fits
 
     def _usable_room(self, part: Part, codes: Codes, slots: Amounts) -> NDArray[np.float64]:
-        """Where the pods come in equal lots that each need one domain, what is left over in a domain is no room."""
-        lot = part.parts[0] if part.parts else None
-        if not (lot and lot.near and lot.near.hard and self._in_equal_lots(part, lot)):
-            return room_by_domain(codes, slots)
-        ladder = self.ladder(lot)
-        if len(ladder.widest) != 1:
-            return room_by_domain(codes, slots)
-        inner = self.state.topology.crossing(codes, ladder.rungs[ladder.widest[0]])
-        lots = room_by_domain(inner, slots) // lot.need
-        outer = np.zeros(len(lots), np.intp)
-        outer[inner] = codes
-        return room_by_domain(outer[1:], lots[1:] * lot.need, codes.max() + 1)
+        """Return each domain's room, less what is too scattered for subgroups of equal size."""
+        if (level := subgroup_level(part)) and len({self.kind_of[index] for index in part.sets}) == 1:
+            size = part.parts[0].need
+            if all(size == each.need == sum(self.sizes[index] for index in each.sets) for each in part.parts):
+                return room_for_subgroups(self.state, codes, slots, Subgroups(level, size, size))
+        return room_by_domain(codes, slots)
 
-    def _in_equal_lots(self, part: Part, lot: Part) -> bool:
-        if len({self.kind_of[index] for index in part.sets}) > 1:
-            return False
-        alike = all(
-            each.near == lot.near and lot.need == each.need == sum(self.sizes[index] for index in each.sets)
-            for each in part.parts
-        )
-        return alike and sum(len(each.sets) for each in part.parts) == len(part.sets)
-
-    def _have_resources(self, musts: Counter[int], codes: Codes, slots: Slots) -> Mask:
+    def _have_resources(self, required_pods: Counter[int], codes: Codes, slots: Slots) -> Mask:
         demand = Counter[str]()
-        for kind, pods in musts.items():
+        for kind, pods in required_pods.items():
             demand.update({name: amount * pods for name, amount in self.kinds[kind].requests})
         useful, free = np.any(list(slots.values()), axis=0), self.state.nodes.free
         enough = np.ones(codes.max(initial=0) + 1, np.bool_)
@@ -144,7 +137,7 @@ class DomainCapacity:
         return enough
 
     def _within(self, part: Part) -> list[MinMembers]:
-        return [need for need, sets in self._needs if len(sets) <= len(part.sets) and sets.issubset(part.sets)]
+        return [need for need, sets in self._minimums if len(sets) <= len(part.sets) and sets.issubset(part.sets)]
 
     def _incomplete(self, part: Part) -> Iterable[int]:
         if not self.is_complete(part):
@@ -152,8 +145,8 @@ class DomainCapacity:
         return (index for each in part.parts for index in self._incomplete(each))
 
     def _kind(self, bounds: list[Bound]) -> PartKind:
-        shape, offered = bounds[0].pod_set.shape, self.state.nodes.offered_in_total
-        share = max(amount / offered.get(name, 1) for name, amount in shape.requests)
+        shape = bounds[0].pod_set.shape
+        share = dominant_share(self.state, shape)
         allowed = np.logical_or.reduce([bound.allowed for bound in bounds])
         if len({(bound.pod_set.shape, bound.pod_set.matches) for bound in bounds}) == 1:
             takes = bounds[0].takes()
@@ -165,13 +158,55 @@ def room_by_domain(codes: Codes, amounts: Amounts | NDArray[np.float64], domains
     return np.bincount(codes, amounts, minlength=domains).astype(np.float64, copy=False)
 
 
+def room_for_subgroups(
+    state: ClusterState, codes: Codes | None, slots: Amounts, subgroups: Subgroups | None
+) -> NDArray[np.float64]:
+    """Return how many pods of such subgroups each domain can take. Without `codes`, the cluster is domain 1."""
+    divisions = widest_divisions(state, subgroups.level) if subgroups else []
+    if subgroups is None or len(divisions) != 1:
+        return np.array([0.0, slots.sum()]) if codes is None else room_by_domain(codes, slots)
+    inner = divisions[0] if codes is None else state.topology.crossing(codes, divisions[0])
+    room = room_by_domain(inner, slots)
+    counts = room // subgroups.fewest
+    for name, amount in subgroups.requests:
+        free = room_by_domain(inner, (slots > 0) * state.nodes.free.get(name, 0))
+        counts = np.minimum(counts, free * ROUNDING // float(amount))
+    outer = np.zeros(len(room), np.intp)
+    outer[inner] = 1 if codes is None else codes
+    domains = 2 if codes is None else codes.max(initial=0) + 1
+    return room_by_domain(outer[1:], np.minimum(room, counts * subgroups.most)[1:], domains)
+
+
+def required_level(part: Part) -> Level | None:
+    """Return the level of which one domain must take the whole part, if there is one."""
+    return part.near.level if part.near and part.near.hard else None
+
+
+def subgroup_level(part: Part) -> Level | None:
+    """Return the level that all of the part's subgroups require, if every one of its pods is in a subgroup."""
+    alike = len({each.near for each in part.parts}) == 1
+    covered = alike and sum(len(each.sets) for each in part.parts) == len(part.sets)
+    return required_level(part.parts[0]) if covered else None
+
+
+def widest_divisions(state: ClusterState, level: Level) -> list[Codes]:
+    """Return the divisions of the nodes into the widest domains that still satisfy the level."""
+    ladder = state.topology.ladder(level)
+    return [ladder.rungs[rung] for rung in ladder.widest]
+
+
+def anchor_rows(state: ClusterState, part: Part) -> list[int]:
+    """Return the nodes on which pods of the part run already."""
+    return [state.nodes.rows[name] for name in part.anchors if state.nodes.get(name)]
+
+
 def shared_code(codes: Codes, rows: Sequence[int]) -> int:
-    """0 unless they are all in one domain."""
+    """Return the code of the domain that has all these nodes, or 0 if none does."""
     found = codes[list(rows)]
     return int(found[0]) if (found == found[0]).all() else 0
 
 
 def loose_sets(part: Part) -> list[int]:
-    """Those that are in none of its parts."""
+    """Return the part's pod sets that are in none of its inner parts."""
     inner = {index for each in part.parts for index in each.sets}
     return [index for index in part.sets if index not in inner]

@@ -1,4 +1,4 @@
-"""When taking the parts one by one has failed: tries each choice of their domains, and places all pods together."""
+"""The fallback when the greedy search fails: tries each choice of domains, and places all pods together."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,13 @@ from cache.model.search import Search, SearchBudget
 from cache.model.topology import Part
 from controlplane.planning.bounds import Bound, may_suffice
 from controlplane.planning.search import minimums, rearrange
-from controlplane.planning.topology.domain_capacity import DomainCapacity, loose_sets, room_by_domain
+from controlplane.planning.topology.domain_capacity import (
+    DomainCapacity,
+    loose_sets,
+    required_level,
+    room_by_domain,
+    widest_divisions,
+)
 from controlplane.planning.trial import Trial
 
 _FEWEST_TRIES = 4
@@ -23,7 +29,7 @@ _Item = TypeVar("_Item")
 
 class _Choice(NamedTuple):
     confines: dict[int, Mask]
-    """By set. One that is left out places no pod."""
+    """The nodes that each pod set may use. A set that is left out places no pod."""
     needs: tuple[MinMembers, ...] = ()
 
 
@@ -66,10 +72,8 @@ def _choices(capacity: DomainCapacity, part: Part, around: Mask, most: int) -> I
     for domain in _domains(capacity, part, capacity.permitted(part, around)):
         options: list[list[_Choice | None]] = []
         for each in part.parts:
-            starts = (
-                _at_most(most, _choices(capacity, each, domain, most), budget) if capacity.is_complete(each) else ()
-            )
-            options.append([*starts, *(() if capacity.is_needed(each) else (None,))])
+            starts = _choices(capacity, each, domain, most) if capacity.is_complete(each) else iter(())
+            options.append([*_at_most(most, starts, budget), *(() if capacity.is_needed(each) else (None,))])
         for picks in _at_most(most * _FEWEST_TRIES, product(*options), budget):
             if all(sum(picks[each] is not None for each in members) >= least for least, members in part.pools):
                 confines = dict.fromkeys(loose_sets(part), domain)
@@ -78,17 +82,17 @@ def _choices(capacity: DomainCapacity, part: Part, around: Mask, most: int) -> I
 
 
 def _domains(capacity: DomainCapacity, part: Part, allowed: Mask) -> Iterator[Mask]:
-    """The roomiest first, since the tries are few."""
-    if not (part.near and part.near.hard):
+    """Yield the domains that may take the part, the roomiest first since the tries are few."""
+    if not (level := required_level(part)):
         yield allowed
         return
-    ladder, needs = capacity.ladder(part), capacity.least(part)
+    needs = capacity.least(part)
     slots = {kind: capacity.kinds[kind].takes * allowed for kind in capacity.pods(part.sets)}
-    for codes in (ladder.rungs[rung] for rung in ladder.widest[::-1]):
+    for codes in reversed(widest_divisions(capacity.state, level)):
         room = room_by_domain(codes, np.sum(list(slots.values()), axis=0))
         for code in sorted(np.flatnonzero(capacity.fitting(part, needs, codes, slots)), key=(-room).__getitem__):
             yield allowed & (codes == code)
 
 
 def _hard_parts(part: Part) -> int:
-    return bool(part.near and part.near.hard) + sum(map(_hard_parts, part.parts))
+    return bool(required_level(part)) + sum(map(_hard_parts, part.parts))

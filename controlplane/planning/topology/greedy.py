@@ -1,4 +1,4 @@
-"""Takes the parts one after another, each into the tightest domain in which it can be placed."""
+"""Places a job's parts one after another, each in the tightest domain that takes it."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,49 +14,52 @@ from controlplane.planning.topology.closeness import closest, tightest_first
 from controlplane.planning.topology.domain_capacity import (
     DomainCapacity,
     Slots,
+    anchor_rows,
     loose_sets,
+    required_level,
     room_by_domain,
     shared_code,
 )
 from controlplane.planning.trial import Trial
 
 
-class _Spot(NamedTuple):
+class _Region(NamedTuple):
     allowed: Mask
-    wishes: tuple[Mask, ...] = ()
+    preferred: tuple[Mask, ...] = ()
     """The nodes to fill first, in order."""
 
 
 class Greedy:
-    """Each method that fails leaves the trial as it was."""
+    """The greedy search for domains. Each method that fails leaves the trial as it was."""
 
     def __init__(self, capacity: DomainCapacity, trial: Trial, preferred: Mask | None) -> None:
         self._capacity, self._trial = capacity, trial
-        self._anywhere = _Spot(np.ones(trial.state.nodes.size, np.bool_), () if preferred is None else (preferred,))
+        self._anywhere = _Region(np.ones(trial.state.nodes.size, np.bool_), () if preferred is None else (preferred,))
         self._rows: dict[int, list[int]] = {}
-        """By the identity of a part, where it was started."""
+        """The nodes on which each part was started, by the part's identity."""
         self._may_grow = False
 
     def everything(self) -> bool:
-        return self._settle(self._capacity.root, self._anywhere, whole=True) and self._trial.succeeded
+        return self._start(self._capacity.root, self._anywhere, whole=True) and self._trial.succeeded
 
     def least(self, *, may_grow: bool) -> bool:
-        """A gang that `may_grow` takes the roomiest domain, since its further pods must follow it."""
+        """Place the minimums. A gang that `may_grow` takes the roomiest domain, since further pods must follow it."""
         self._trial.undo()
         self._may_grow = may_grow
-        return self._settle(self._capacity.root, self._anywhere, whole=False)
+        return self._start(self._capacity.root, self._anywhere, whole=False)
 
     def top_up(self) -> None:
         root = self._capacity.root
         self._rows.clear()
-        self._meet(root, MinMembers(sum(self._capacity.sizes), root.sets), self._anywhere, generous=True)
+        self._meet(root, MinMembers(sum(self._capacity.sizes), root.sets), self._anywhere, whole_parts=True)
 
-    def _settle(self, part: Part, around: _Spot, *, whole: bool) -> bool:
+    def _start(self, part: Part, around: _Region, *, whole: bool) -> bool:
+        """Place all of the part, or only its minimums, in the first region that takes it."""
         trial, mark = self._trial, len(self._trial.steps)
         needs = self._capacity.everything(part) if whole else self._capacity.least(part)
-        for conceded in self._concessions(part, around):
-            for spot in self._spots(part, needs, conceded, roomiest=not whole and self._is_growing(part)):
-                if self._fill(part, needs, spot, whole=whole):
+        for relaxed in self._relaxations(part, around):
+            for region in self._regions(part, needs, relaxed, roomiest=not whole and self._is_growing(part)):
+                if self._fill(part, needs, region, whole=whole):
                     self._rows[id(part)] = [step.row for step in trial.steps[mark:]]
                     return True
                 trial.undo(mark)
@@ -64,23 +67,23 @@ class Greedy:
                     return False
         return False
 
-    def _fill(self, part: Part, needs: Sequence[MinMembers], spot: _Spot, *, whole: bool) -> bool:
+    def _fill(self, part: Part, needs: Sequence[MinMembers], region: _Region, *, whole: bool) -> bool:
         capacity = self._capacity
         first = filter(capacity.is_complete if whole else capacity.is_needed, part.parts)
-        if not all(self._settle(each, spot, whole=whole) for each in sorted(first, key=self._hardest_first)):
+        if not all(self._start(each, region, whole=whole) for each in sorted(first, key=self._hardest_first)):
             return False
         for least, members in part.pools:
             parts = sorted((part.parts[each] for each in members), key=lambda each: (not each.anchors, each.need))
             missing = least - sum(map(self._has_started, parts))
             for each in parts:
                 if missing > 0 and not self._has_started(each):
-                    missing -= self._settle(each, spot, whole=False)
+                    missing -= self._start(each, region, whole=False)
             if missing > 0:
                 return False
-        return all(self._meet(part, need, spot) for need in needs)
+        return all(self._meet(part, need, region) for need in needs)
 
-    def _meet(self, part: Part, need: MinMembers, spot: _Spot, *, generous: bool = False) -> bool:
-        """Adds pods of the part for as long as the need is not met, and keeps them even if it cannot be."""
+    def _meet(self, part: Part, need: MinMembers, region: _Region, *, whole_parts: bool = False) -> bool:
+        """Add pods of the part until the minimum is met, and keep them even if it cannot be."""
         trial, capacity, counted = self._trial, self._capacity, set(need.sets)
 
         def missing() -> int:
@@ -92,31 +95,35 @@ class Greedy:
         if missing() <= 0:
             return True
         for index in sorted(counted.intersection(loose_sets(part)), key=lambda each: capacity.bounds[each].room):
-            for within in (*spot.wishes, spot.allowed):
-                trial.fill(index, missing(), within & spot.allowed)
+            for within in (*region.preferred, region.allowed):
+                trial.fill(index, missing(), within & region.allowed)
         for each in sorted(part.parts, key=lambda each: not self._has_started(each)):
             if not (left(each) and capacity.is_complete(each) and missing() > 0):
                 continue
-            if generous and not self._has_started(each) and self._settle(each, spot, whole=True):
+            if whole_parts and not self._has_started(each) and self._start(each, region, whole=True):
                 continue
-            if (self._has_started(each) or self._settle(each, spot, whole=False)) and left(each):
-                self._meet(each, need, self._reach(each, spot, min(left(each), missing())), generous=generous)
+            if (self._has_started(each) or self._start(each, region, whole=False)) and left(each):
+                self._meet(
+                    each, need, self._region_to_grow(each, region, min(left(each), missing())), whole_parts=whole_parts
+                )
         return missing() <= 0
 
-    def _concessions(self, part: Part, around: _Spot) -> list[_Spot]:
+    def _relaxations(self, part: Part, around: _Region) -> list[_Region]:
         if not part.shunned:
             return [around]
-        masks = self._capacity.distances[part.sets].concessions()
-        return [_Spot(around.allowed & mask, (*around.wishes, *masks[:index])) for index, mask in enumerate(masks)]
+        masks = self._capacity.anti_affinities[part.sets].relaxations()
+        return [_Region(around.allowed & mask, (*around.preferred, *masks[:index])) for index, mask in enumerate(masks)]
 
-    def _spots(self, part: Part, needs: Sequence[MinMembers], around: _Spot, *, roomiest: bool) -> Iterator[_Spot]:
+    def _regions(
+        self, part: Part, needs: Sequence[MinMembers], around: _Region, *, roomiest: bool
+    ) -> Iterator[_Region]:
         if part.near is None:
             yield around
             return
         capacity, ladder, hard = self._capacity, self._capacity.ladder(part), part.near.hard
-        slots, anchors = self._slots(part, around.allowed), capacity.anchors(part)
-        main, pods = self._main(needs, slots)
-        preferred = around.wishes[0] if around.wishes else None
+        slots, anchors = self._slots(part, around.allowed), anchor_rows(capacity.state, part)
+        main, pods = self._dominant_kind(needs, slots)
+        preferred = around.preferred[0] if around.preferred else None
         last = ladder.beyond if hard else len(ladder.rungs)
         tried, limits = False, self._trial.state.budget.limits
         for rung in (ladder.widest[::-1] if hard else ()) if roomiest else range(ladder.first, last):
@@ -126,29 +133,29 @@ class Greedy:
             if roomiest:
                 order.sort(key=(-room_by_domain(codes, main)).__getitem__)
             for code in order:
-                is_last_hope = hard and rung == last - 1 and code == order[-1]
-                if tried and self._trial.looks > limits.greedy_filterings and not is_last_hope:
+                is_last = hard and rung == last - 1 and code == order[-1]
+                if tried and self._trial.looks > limits.greedy_filterings and not is_last:
                     continue
-                tried, domain = True, _Spot(around.allowed & (codes == code), around.wishes)
+                tried, domain = True, _Region(around.allowed & (codes == code), around.preferred)
                 yield _narrowed(domain, ladder.rungs[:rung], main, pods, anchors)
         if not hard:
             yield _narrowed(around, ladder.rungs, main, pods, anchors)
 
-    def _reach(self, part: Part, around: _Spot, pods: int) -> _Spot:
-        """Where further pods of a part that has started may go."""
+    def _region_to_grow(self, part: Part, around: _Region, pods: int) -> _Region:
+        """Return where further pods of a part that has started may go."""
         capacity, ladder = self._capacity, self._capacity.ladder(part)
-        spot = self._concessions(part, around)[-1]
+        region = self._relaxations(part, around)[-1]
         if part.near is None:
-            return spot
+            return region
         if id(part) not in self._rows:
             sets = set(part.sets)
             self._rows[id(part)] = [step.row for step in self._trial.steps if step.set_index in sets]
-        rows = [*capacity.anchors(part), *self._rows[id(part)]]
+        rows = [*anchor_rows(capacity.state, part), *self._rows[id(part)]]
         if part.near.hard:
             codes = next(ladder.rungs[i] for i in ladder.widest[::-1] if shared_code(ladder.rungs[i], rows))
-            spot = spot._replace(allowed=spot.allowed & (codes == codes[rows[0]]))
-        main, _ = self._main([MinMembers(pods, part.sets)], self._slots(part, spot.allowed))
-        return _narrowed(spot, ladder.rungs, main, pods, rows)
+            region = region._replace(allowed=region.allowed & (codes == codes[rows[0]]))
+        main, _ = self._dominant_kind([MinMembers(pods, part.sets)], self._slots(part, region.allowed))
+        return _narrowed(region, ladder.rungs, main, pods, rows)
 
     def _slots(self, part: Part, allowed: Mask) -> Slots:
         capacity, trial, found = self._capacity, self._trial, Slots()
@@ -162,8 +169,8 @@ class Greedy:
                 found[number] = np.clip(left, 0, found[number])
         return found
 
-    def _main(self, needs: Sequence[MinMembers], slots: Slots) -> tuple[Amounts, int]:
-        """The room for the kind that weighs most, and all that is needed in pods of that kind."""
+    def _dominant_kind(self, needs: Sequence[MinMembers], slots: Slots) -> tuple[Amounts, int]:
+        """Return the room for the kind of pod that weighs most, and the whole need counted in pods of that kind."""
         kinds, (pods, sets) = self._capacity.kinds, max(needs)
         counts = self._capacity.pods(sets)
         weights = {number: kinds[number].share * count for number, count in counts.items()}
@@ -172,7 +179,7 @@ class Greedy:
 
     def _hardest_first(self, part: Part) -> tuple[bool, bool, float]:
         weight = sum(self._capacity.kinds[kind].share * pods for kind, pods in self._capacity.pods(part.sets).items())
-        return not (part.near and part.near.hard), not part.anchors, -weight
+        return not required_level(part), not part.anchors, -weight
 
     def _has_started(self, part: Part) -> bool:
         return any(self._trial.placed[index] for index in part.sets)
@@ -181,12 +188,13 @@ class Greedy:
         return self._may_grow and any(part is each for each in self._capacity.root.parts)
 
 
-def _narrowed(spot: _Spot, rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> _Spot:
+def _narrowed(region: _Region, rungs: Sequence[Codes], slots: Amounts, pods: int, anchors: Sequence[int]) -> _Region:
+    """Return the region with its closest nodes preferred."""
     if not rungs:
-        return spot
-    slots = slots * spot.allowed
-    for index, wish in enumerate(spot.wishes):
-        if slots[wish].sum() >= pods:
-            near = closest(rungs, slots * wish, pods, anchors)
-            return spot._replace(wishes=(*spot.wishes[:index], near, *spot.wishes[index:]))
-    return spot._replace(wishes=(*spot.wishes, closest(rungs, slots, pods, anchors)))
+        return region
+    slots = slots * region.allowed
+    for index, nodes in enumerate(region.preferred):
+        if slots[nodes].sum() >= pods:
+            near = closest(rungs, slots * nodes, pods, anchors)
+            return region._replace(preferred=(*region.preferred[:index], near, *region.preferred[index:]))
+    return region._replace(preferred=(*region.preferred, closest(rungs, slots, pods, anchors)))

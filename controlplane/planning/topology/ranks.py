@@ -1,4 +1,4 @@
-"""Gives the places that were found to the pods, so that neighbours in rank are neighbours in the network."""
+"""Assigns pods to the chosen nodes, so that neighbours in rank are neighbours in the network."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Why a job's layout cannot be met, and what would change that."""
+"""Explains why a job's layout cannot be met, and what would change that."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,14 +6,22 @@ from cache.model.decision import Cause, Reason, Rejection
 from cache.model.hints import Mask, QueueingHint, Room, Signal, Topic
 from cache.model.topology import Level, Part
 from controlplane.planning import explain
-from controlplane.planning.topology.domain_capacity import DomainCapacity, loose_sets, room_by_domain, shared_code
+from controlplane.planning.topology.domain_capacity import (
+    DomainCapacity,
+    anchor_rows,
+    loose_sets,
+    required_level,
+    room_by_domain,
+    shared_code,
+    widest_divisions,
+)
 from controlplane.planning.trial import Trial
 
 _MOST_FAULTS = 2
 _PODS, _SUBGROUP, _SLICE = "its pods", "each of its subgroups", "each of its slices"
 
 
-class Wait:
+class LayoutDiagnosis:
     def __init__(self, capacity: DomainCapacity) -> None:
         self._capacity, self._state = capacity, capacity.state
         self._rooms: dict[object, Room] = {}
@@ -27,35 +35,34 @@ class Wait:
         plain = explain.no_arrangement(trial, list(dict.fromkeys(capacity.bounds)), max(capacity.job.minimums).pods)
         hints: list[QueueingHint] = [hint for hint in plain.hints if not isinstance(hint, Room)]
         hints += [Signal(Topic.NETWORK), *self._rooms.values()]
-        hints += [signal for each in capacity.distances.values() for signal in each.hints]
+        hints += [signal for each in capacity.anti_affinities.values() for signal in each.hints]
         hints += [signal for bound in capacity.bounds if bound.exclusive for signal in bound.exclusive.hints]
-        apart = [self._apart(term.level) for each in capacity.distances.values() for term in each.binding]
+        apart = [self._apart(term.level) for each in capacity.anti_affinities.values() for term in each.blocking]
         causes = tuple(dict.fromkeys((*(self._certain or self._likely), *apart)))
         others = (*trial.obstacles, *self._faults()) if causes else ()
         return plain._replace(causes=causes or plain.causes, others=others, hints=()).with_hints(*hints)
 
     def _walk(self, part: Part, allowed: Mask, noun: str) -> None:
         capacity, allowed = self._capacity, self._capacity.permitted(part, allowed)
-        musts, hard = capacity.musts(capacity.least(part)), bool(part.near and part.near.hard)
-        rooms = {kind: list(self._rooms_of(part, kind, allowed, musts[kind])) for kind in capacity.pods(part.sets)}
+        required_pods, level = capacity.required_pods(capacity.least(part)), required_level(part)
+        rooms = {
+            kind: list(self._rooms_of(part, kind, allowed, required_pods[kind])) for kind in capacity.pods(part.sets)
+        }
         # Until what is lacking has come, nothing else can help the part.
-        short = next((kind for kind in musts if all(room.found < room.needed for room in rooms[kind])), None)
-        if hard:
+        short = next((kind for kind in required_pods if all(room.found < room.needed for room in rooms[kind])), None)
+        if level:
             causes = self._certain if short is not None and capacity.is_needed(part) else self._likely
-            causes.append(self._cause(part, noun))
+            causes.append(self._cause(part, level, noun))
         for kind in {capacity.kind_of[index] for index in loose_sets(part)} if short is None else (short,):
             for room in rooms[kind]:
                 key = kind, room.needed, id(room.domains), None if room.within is None else room.within.tobytes()
                 self._rooms.setdefault(key, room)
+        noun = _PODS if part is capacity.root else _SLICE if part.slices or noun == _SLICE else _SUBGROUP
         for each in self._distinct(part) if short is None else ():
-            self._walk(
-                each,
-                allowed,
-                _PODS if part is capacity.root else _SLICE if part.slices or noun == _SLICE else _SUBGROUP,
-            )
+            self._walk(each, allowed, noun)
 
     def _distinct(self, part: Part) -> Iterable[Part]:
-        """Of subgroups or slices that are alike, one stands for all."""
+        """Return the inner parts, with one standing for all subgroups or slices that are alike."""
         if part is self._capacity.root:
             return part.parts
         pods = self._capacity.pods
@@ -64,26 +71,24 @@ class Wait:
     def _rooms_of(self, part: Part, number: int, allowed: Mask, pods: int) -> Iterator[Room]:
         capacity, needed = self._capacity, max(1, pods)
         rule, requests, usable, *_ = capacity.kinds[number]
-        within, ladder, anchors = allowed & usable, capacity.ladder(part), capacity.anchors(part)
+        within, anchors = allowed & usable, anchor_rows(self._state, part)
         slots = self._state.nodes.slots(requests, within)
-        if not (part.near and part.near.hard):
+        if not (level := required_level(part)):
             yield Room(rule, requests, needed, int(slots.sum()), within)
             return
-        for codes in (ladder.rungs[rung] for rung in ladder.widest):
+        for codes in widest_divisions(self._state, level):
             domains = codes == (shared_code(codes, anchors) or -1) if anchors else codes > 0
             found = room_by_domain(codes, slots * domains).max()
             yield Room(rule, requests, needed, int(found), within & domains, codes)
 
-    def _cause(self, part: Part, noun: str) -> Cause:
-        assert part.near
-        level, ladder, anchors = part.near.level, self._capacity.ladder(part), self._capacity.anchors(part)
+    def _cause(self, part: Part, level: Level, noun: str) -> Cause:
         self._levels.append(level)
-        rungs = [ladder.rungs[rung] for rung in ladder.widest]
-        if not any(codes.any() for codes in rungs):
+        divisions, anchors = widest_divisions(self._state, level), anchor_rows(self._state, part)
+        if not any(codes.any() for codes in divisions):
             text = f"no node is in a domain of {level}"
         elif not anchors:
             text = f"no single domain of {level} has room for {noun}"
-        elif any(shared_code(codes, anchors) for codes in rungs):
+        elif any(shared_code(codes, anchors) for codes in divisions):
             text = f"the domain of {level} in which its other pods run has no room"
         else:
             text = f"its pods that run are not in one domain of {level}"

@@ -8,7 +8,7 @@ from cache.model.topology import Nearness, Part, Slice, TopologyPool
 
 
 def sliced(job: Job) -> tuple[Job, list[int]]:
-    """The job without slices left to make, and for each of its sets the index of the set that it came from."""
+    """Return the job with each slice as a pod set, and for each set the index of the set that it came from."""
     sets, origins = list(job.sets), list(range(len(job.sets)))
     if not any(each.slices for part in job.layout for each in (part, *part.parts)):
         return job, origins

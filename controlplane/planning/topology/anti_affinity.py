@@ -1,4 +1,4 @@
-"""Where the groups are that a gang keeps apart from."""
+"""Anti-affinity between PodGroups: which nodes a gang may use, given the groups that it keeps apart from."""
 
 from collections.abc import Iterator
 
@@ -13,35 +13,35 @@ from cache.state.jobs.gang import Gang
 from cache.state.jobs.gangs import GROUP_ARRIVED
 from cache.state.template_layouts import nodes_of
 
-_MOST_CONCESSIONS = 4
+_MOST_RELAXATIONS = 4
 
 
-class Distance:
-    """Only the rules of the gang that is being placed count."""
+class GroupAntiAffinity:
+    """Only the terms of the gang that is being placed count."""
 
     def __init__(self, state: ClusterState, job: JobKey, shunned: Shunned) -> None:
         self._state, self._job, self._shunned = state, job, shunned
         self.allowed: Mask = np.ones(state.nodes.size, np.bool_)
-        self.binding: list[Apart] = []
+        self.blocking: list[Apart] = []
         """The required terms that rule out a node."""
         self.hints: list[QueueingHint] = []
-        if not all(term.weight for term in shunned.terms):  # Room that is held for it may become useless.
+        if not all(term.weight for term in shunned.terms):  # A new group may make the job's reservation useless.
             self.hints.append(Paced(GROUP_ARRIVED, test=lambda: job in state.reservations.by_job))
         self._penalty = np.zeros(state.nodes.size, np.int64)
         for term in shunned.terms:
             codes = state.topology.division(term.level)
             occupied = np.zeros(codes.max(initial=0) + 1, np.bool_)
             occupied[codes[list(self._rows(term))]] = True
-            occupied[0] = not term.weight  # Of a node that is in no domain, nobody can tell.
+            occupied[0] = not term.weight  # A required term rules out nodes that are in no domain.
             self._penalty += occupied[codes] * term.weight
             if not term.weight and (occupied[codes] & state.nodes.traits.present).any():
                 self.allowed &= ~occupied[codes]
-                self.binding.append(term)
+                self.blocking.append(term)
 
-    def concessions(self) -> list[Mask]:
-        """Ever more nodes, from those that offend the preferences least to all that are allowed."""
+    def relaxations(self) -> list[Mask]:
+        """Return ever larger sets of nodes, from those that break the preferred terms least to all that are allowed."""
         penalties = np.unique(self._penalty[self.allowed & self._state.nodes.traits.present])
-        return [*(self.allowed & (self._penalty <= each) for each in penalties[:-1][:_MOST_CONCESSIONS]), self.allowed]
+        return [*(self.allowed & (self._penalty <= each) for each in penalties[:-1][:_MOST_RELAXATIONS]), self.allowed]
 
     def _rows(self, term: Apart) -> Iterator[int]:
         state, kept = self._state, self._state.reservations.admitted
@@ -50,7 +50,7 @@ class Distance:
             if (gang := state.gangs.by_key.get(name)) and self._selects(term, gang):
                 self._watch(term, gang, Signal(Topic.NETWORK, name))
                 yield from (state.nodes.rows[node] for node in nodes_of(state, name))
-        # Room that was cleared for a group is as good as taken. A reservation is not: better jobs may pass it.
+        # A nominated reservation counts as placed. A backfill reservation does not: better jobs may pass it.
         for key, reservation in state.reservations.by_job.items():
             if reservation.victims and key != self._job and not isinstance(key, str):
                 for gang in filter(lambda each: self._selects(term, each), state.gangs.of_job(key)):
