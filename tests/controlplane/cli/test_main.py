@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from controlplane.cli import crds
-from controlplane.cli.main import main
+from controlplane.cli.main import COMMANDS, main
 
 # Runs the real command line, with the scheduler itself replaced.
 WITH_FAILING_SERVICE = """
@@ -63,6 +63,12 @@ def test_a_mistake_is_one_line(arguments, message, capsys):
 def test_information(arguments, shown, capsys):
     assert main(arguments) == 0
     assert shown in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert f"rouse {command}" in capsys.readouterr().out
 
 
 def test_no_command_lists_them(capsys):
