@@ -150,5 +150,6 @@ def _caused_by_user(error: Exception) -> bool:
     if isinstance(error, UserError):
         return True
     from watchers.api.credentials import CredentialsError  # Slow to import, so only once something has failed.
+    from watchers.manifests import ManifestError
 
-    return isinstance(error, CredentialsError)
+    return isinstance(error, CredentialsError | ManifestError)

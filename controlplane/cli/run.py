@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import os
-from collections.abc import Callable
 from functools import partial
 
 from controlplane.runtime.settings import Settings
@@ -28,9 +27,11 @@ def run(options: argparse.Namespace) -> int:
     configure_logging(settings.log_level, settings.log_format, _secrets(settings))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Rouse does no linear algebra, and the threads spin at start.
     with uncollected():
+        import uvloop
+
         from controlplane.server.service import serve  # Slow to import, and a wrong setting should be reported at once.
 
-    with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         GarbageCollector().install(runner.get_loop())
         runner.run(serve(settings))
     return 0
@@ -42,11 +43,3 @@ def _secrets(settings: Settings) -> Secrets:
     from cache.redis.client import passwords
 
     return partial(passwords, settings.redis_url, settings.redis_password_file)
-
-
-def _fastest_loop() -> Callable[[], asyncio.AbstractEventLoop]:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop
-    return uvloop.new_event_loop

@@ -65,24 +65,21 @@ def _simulate(paths: list[str], namespace: str, settings: Settings, until: float
     gc.set_threshold(50_000, 20, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from controlplane.cli.simulation.progress import progress_bar
-    from watchers.manifests import ManifestError, read_paths
+    from watchers.manifests import read_paths
 
-    try:
-        documents = read_paths(paths)
-        # Slow to import, and a wrong file should be reported at once.
-        from controlplane.simulator.run import STAND_INS, simulate
-        from controlplane.simulator.scenario import scenario_of
+    documents = read_paths(paths)
+    # Slow to import, and a wrong file should be reported at once.
+    from controlplane.simulator.run import STAND_INS, simulate
+    from controlplane.simulator.scenario import scenario_of
 
-        scenario = scenario_of(documents, namespace)
-        if not (scenario.cluster or scenario.work):
-            raise UserError(f"there is no node, queue, pod or job in {', '.join(paths)}")
-        if settings.scheduler_names is Settings().scheduler_names:  # The very default, which nobody has chosen.
-            names = scenario.header.scheduler_names if scenario.header else (*settings.scheduler_names, *STAND_INS)
-            settings = replace(settings, scheduler_names=names)
-        with progress_bar() as progress:
-            return simulate(scenario, settings, until=until, progress=progress)
-    except ManifestError as error:
-        raise UserError(str(error)) from None
+    scenario = scenario_of(documents, namespace)
+    if not (scenario.cluster or scenario.work):
+        raise UserError(f"there is no node, queue, pod or job in {', '.join(paths)}")
+    if settings.scheduler_names is Settings().scheduler_names:  # The very default, which nobody has chosen.
+        names = scenario.header.scheduler_names if scenario.header else (*settings.scheduler_names, *STAND_INS)
+        settings = replace(settings, scheduler_names=names)
+    with progress_bar() as progress:
+        return simulate(scenario, settings, until=until, progress=progress)
 
 
 def _write_report(path: Path, outcome: dict[str, object]) -> None:

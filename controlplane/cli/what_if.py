@@ -53,16 +53,13 @@ def run(options: argparse.Namespace) -> int:
 def _read(options: argparse.Namespace) -> list[Document]:
     if not options.filename:
         raise UserError("give the manifests with -f, as in rouse what-if -f job.yaml")
-    try:
-        documents = read_paths(options.filename)
-        for document in documents:
-            metadata = document.object.get("metadata")
-            if not isinstance(metadata, dict):
-                raise document.error("must be a mapping, with a name", "metadata")
-            if options.namespace and (metadata.get("namespace") or options.namespace) != options.namespace:
-                raise document.error(f"it differs from -n {options.namespace}", "metadata", "namespace")
-    except ManifestError as error:
-        raise UserError(str(error)) from None
+    documents = read_paths(options.filename)
+    for document in documents:
+        metadata = document.object.get("metadata")
+        if not isinstance(metadata, dict):
+            raise document.error("must be a mapping, with a name", "metadata")
+        if options.namespace and (metadata.get("namespace") or options.namespace) != options.namespace:
+            raise document.error(f"it differs from -n {options.namespace}", "metadata", "namespace")
     if not documents:
         raise UserError(f"no objects in {', '.join(options.filename)}")
     return documents

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
-from cache.model.resources import CPU, MAX_AMOUNT, MEMORY
+from cache.model.queue import JOBS
+from cache.model.resources import CPU, MAX_AMOUNT, MEMORY, PODS
+from cache.state.quota.account import UNLIMITED, Account
 from controlplane.kube.writers.timestamps import stamp
 
 _LAST_TIME = datetime.max.replace(tzinfo=UTC).timestamp() - 1
@@ -21,6 +24,26 @@ def natural(resource: str, amount: int) -> float:
 
 def naturals(amounts: Iterable[tuple[str, int]]) -> dict[str, float]:
     return {resource: natural(resource, amount) for resource, amount in sorted(amounts) if amount}
+
+
+def quota_rows(account: Account, *, implicit_pods: bool = True) -> list[dict[str, Any]]:
+    """Return a queue's quota and use by flavor resource. Without `implicit_pods`, pods count only under a quota."""
+    used, rows = account.used(), []
+    in_use = {each for each in used if implicit_pods or each[1] != PODS}
+    for flavor, resource in sorted((account.nominal.keys() | account.ceiling.keys() | in_use) - {JOBS}):
+        key = flavor, resource
+        nominal, limit, amount = account.nominal.get(key), account.potential(key), used.get(key, 0)
+        rows.append(
+            {
+                "flavor": flavor,
+                "resource": resource,
+                "nominal": None if nominal is None else natural(resource, nominal),
+                "used": natural(resource, amount),
+                "borrowed": 0 if nominal is None else natural(resource, max(0, amount - nominal)),
+                "limit": natural(resource, limit) if limit < UNLIMITED else None,
+            }
+        )
+    return rows
 
 
 def in_bytes(resource: str) -> bool:

@@ -114,26 +114,11 @@ def _of_quota(state: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tupl
     queues = {each.queue.id for account in limiting for each in account.subtree()}
     for queue in sorted(queues):
         for uid, charge in state.queues.members.get(queue, {}).items():
-            yield (
-                uid,
-                [
-                    (flavor_resource[1], amount)
-                    for flavor_resource, amount in charge.demand
-                    if flavor_resource in flavor_resources
-                ],
-                False,
-            )
+            yield uid, [(key[1], amount) for key, amount in charge.demand if key in flavor_resources], False
     for key, reservation in state.reservations.by_job.items():
         held = (each for queue, demand in reservation.quota if queue in queues and key != job.key for each in demand)
-        yield (
-            _a_uid(state, key),
-            [
-                (flavor_resource[1], amount)
-                for flavor_resource, amount in held
-                if flavor_resource in flavor_resources - {JOBS}
-            ],
-            True,
-        )
+        amounts = [(each[1], amount) for each, amount in held if each in flavor_resources - {JOBS}]
+        yield _a_uid(state, key), amounts, True
 
 
 def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:

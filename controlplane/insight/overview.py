@@ -5,11 +5,10 @@ from collections import Counter
 from typing import Any
 
 from cache.model.decision import Reason
-from cache.model.queue import JOBS, QueueId, QueueRef, Stop, Via, queue_name
-from cache.model.resources import PODS
+from cache.model.queue import QueueId, QueueRef, Stop, Via, queue_name
 from cache.state.cluster import ClusterState
-from cache.state.quota.account import UNLIMITED, Account
-from controlplane.insight.amounts import natural, naturals
+from cache.state.quota.account import Account
+from controlplane.insight.amounts import naturals, quota_rows
 from controlplane.insight.roster import Roster
 from controlplane.insight.sight import Sight
 from controlplane.insight.wording import WORDING
@@ -81,29 +80,8 @@ def _queue_row(roster: Roster, account: Account, sight: Sight) -> Row:
         "share": share if math.isfinite(share) else None,
         "waiting": sum(roster.by_queue[each, True] for each in below),
         "running": sum(roster.by_queue[each, False] for each in below),
-        "resources": _resources(account),
+        "resources": quota_rows(account, implicit_pods=False),
     }
-
-
-def _resources(account: Account) -> list[Row]:
-    used, rows = account.used(), []
-    stated = account.nominal.keys() | account.ceiling.keys()
-    for flavor_resource in sorted(
-        (stated | {flavor_resource for flavor_resource in used if flavor_resource[1] != PODS}) - {JOBS}
-    ):
-        flavor, resource = flavor_resource
-        nominal, limit = account.nominal.get(flavor_resource), account.potential(flavor_resource)
-        rows.append(
-            {
-                "flavor": flavor,
-                "resource": resource,
-                "nominal": None if nominal is None else natural(resource, nominal),
-                "used": natural(resource, used.get(flavor_resource, 0)),
-                "borrowed": 0 if nominal is None else natural(resource, max(0, used.get(flavor_resource, 0) - nominal)),
-                "limit": natural(resource, limit) if limit < UNLIMITED else None,
-            }
-        )
-    return rows
 
 
 def _local_row(roster: Roster, ref: QueueRef) -> Row:

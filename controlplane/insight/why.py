@@ -10,8 +10,10 @@ from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.reasons import Reasons
 from cache.model.decision import Reserving, rejection_of
 from cache.model.gang import JobKey
+from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
 from cache.state.job_builder import job_of
+from cache.state.transaction import Transaction
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
@@ -52,31 +54,31 @@ def explain(
     if (told := backlog.reason(key)) and not told.limits_reached:  # A longer search has proved what this one cannot.
         rejection = rejection._replace(limits_reached=())
     reservation = state.reservations.by_job.get(key)
-    if reservation and not reservation.victims and scratch:  # Or it would keep to its reservation, whatever is changed.
-        state.reservations.put(reservation._replace(until=0))
-    case = Case(probe, job, rejection)
+    backfill = reservation if reservation and not reservation.victims else None
+    preempts = isinstance(decision, Reserving) and decision.reservation.victims
+    with Transaction(state) as transaction:
+        if backfill and scratch:  # Or the job would keep to its reservation, whatever is changed.
+            transaction.reserve(backfill._replace(until=0))
+        return _explain_rejection(Case(probe, job, rejection), None if preempts else backfill)
+
+
+def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
+    state, job, rejection = case.state, case.job, case.rejection
     rivals = holders(state, job, rejection, case.lacks)
     summary = _STILL_SEARCHING if rejection.limits_reached else WORDING[rejection.reason].summary
     words = [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
-    if first := probe.ahead_of(job):
+    if first := case.probe.ahead_of(job):
         words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
-    if (
-        reservation
-        and not reservation.victims
-        and not (isinstance(decision, Reserving) and decision.reservation.victims)
-    ):
-        until = (
-            f", and should be enough by {moment(reservation.start)}"
-            if reservation.start and reservation.start > state.now
-            else ""
-        )
+    if backfill:
+        start = backfill.start
+        until = f", and should be enough by {moment(start)}" if start and start > state.now else ""
         words.append(f"Room is held for it as it frees up{until}.")
     rest = Counter[str]()
     for holder in rivals[_MOST_KEPT:]:
         rest.update(holder.holds)
     stored = Reasons()
-    stored.put(key, rejection)
-    answer = {name: value for name, value in (stored.get(key) or {}).items() if name != "format"} | {
+    stored.put(job.key, rejection)
+    return {name: value for name, value in (stored.get(job.key) or {}).items() if name != "format"} | {
         "summary": " ".join(words),
         "shortfall": [lack.row() for lack in case.lacks],
         "missingPods": rejection.missing_pods,
@@ -85,9 +87,6 @@ def explain(
         "otherHolders": {"jobs": len(rivals[_MOST_KEPT:]), "holds": naturals(rest.items())},
         "changes": changes(case, rivals),
     }
-    if reservation and scratch:
-        state.reservations.put(reservation)
-    return answer
 
 
 def reasons_of(

@@ -32,14 +32,6 @@ def in_order(items: Iterable[T], key: Callable[[T], Any]) -> Steps[list[T]]:
     return merged
 
 
-def at_once(steps: Steps[T]) -> T:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-
-
 async def paced(steps: Steps[T]) -> T:
     """However many run, they take one slice in all from each round of the loop."""
     turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())

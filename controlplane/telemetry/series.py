@@ -4,13 +4,21 @@ import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.samples import Sample
+from prometheus_client.utils import floatToGoString
+
+from controlplane.runtime.steps import chunks
 
 OVERFLOW = "(other)"
 """The value of each label that is past its cap. No object can have this name."""
 
 Labels = tuple[str, ...]
+_SAMPLES_AT_ONCE = 100
 
 
 @dataclass(slots=True)
@@ -63,33 +71,26 @@ class Cap:
         self._admitted.intersection_update(names)
 
 
-def page_lines(readings: Readings) -> Iterator[str]:
-    """One string for each series."""
+def page_parts(readings: Readings) -> Iterator[bytes]:
+    """Yield Prometheus's page in small parts, so that the caller can let scheduling run between them."""
     for family, series in readings.items():
-        name = f"rouse_{family.name}"
-        yield f"# HELP {name} {family.description}\n# TYPE {name} {family.kind}\n"
-        for values, reading in series.items():
-            labels = ",".join(map(_label, family.labels, values))
-            braced = f"{{{labels}}}" if labels else ""
-            if isinstance(reading, Histogram):
-                yield _histogram(name, labels, braced, reading)
-            else:
-                yield f"{name}{braced} {_number(reading)}\n"
+        metric = Metric(f"rouse_{family.name.removesuffix('_total')}", family.description, family.kind)
+        collector: Any = SimpleNamespace(collect=[metric].copy)
+        yield (header := generate_latest(collector))
+        for metric.samples in chunks(_samples(family, series), _SAMPLES_AT_ONCE):
+            yield generate_latest(collector).removeprefix(header)
 
 
-def _histogram(name: str, labels: str, braced: str, histogram: Histogram) -> str:
-    lines, count = [], 0
-    for bound, more in zip((*histogram.bounds, math.inf), histogram.counts, strict=True):
-        count += more
-        lines.append(f'{name}_bucket{{{labels}{"," if labels else ""}le="{_number(bound)}"}} {count}\n')
-    return f"{''.join(lines)}{name}_sum{braced} {_number(histogram.total)}\n{name}_count{braced} {count}\n"
-
-
-@lru_cache(maxsize=8192)
-def _label(name: str, value: str) -> str:
-    escaped = value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
-    return f'{name}="{escaped}"'
-
-
-def _number(value: float) -> str:
-    return "+Inf" if value == math.inf else repr(float(value))
+def _samples(family: Family, series: dict[Labels, float | Histogram]) -> Iterator[Sample]:
+    name = f"rouse_{family.name}"
+    for values, reading in series.items():
+        labels = {
+            label: value.encode(errors="replace").decode() for label, value in zip(family.labels, values, strict=True)
+        }
+        if isinstance(reading, Histogram):
+            for bound, count in zip((*reading.bounds, math.inf), accumulate(reading.counts), strict=True):
+                yield Sample(f"{name}_bucket", labels | {"le": floatToGoString(bound)}, count)  # type: ignore[no-untyped-call]
+            yield Sample(f"{name}_sum", labels, reading.total)
+            yield Sample(f"{name}_count", labels, sum(reading.counts))
+        else:
+            yield Sample(name, labels, reading)

@@ -77,13 +77,9 @@ def placement(nodes: Collection[str]) -> str:
 
 def held(reservation: Reservation) -> Moment:
     where = f"on {counted(len(set(reservation.by_node)), 'node')}" if reservation.nodes else "in its queue"
-    if reservation.victims:
-        return Moment(
-            reservation.made,
-            Event.HELD,
-            f"room is kept {where}, and is being freed of {counted(len(reservation.victims), 'victim')}",
-        )
-    return Moment(reservation.made, Event.HELD, f"room is reserved {where}, until the work there ends")
+    freed = f"room is kept {where}, and is being freed of {counted(len(reservation.victims), 'victim')}"
+    reserved = f"room is reserved {where}, until the work there ends"
+    return Moment(reservation.made, Event.HELD, freed if reservation.victims else reserved)
 
 
 def binding(pods: Iterable[Pod]) -> Moment | None:

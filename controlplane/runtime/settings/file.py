@@ -3,7 +3,6 @@
 Values stay text, for the same parsers that read flags, so YAML's guesses (`off` is false, `010` is 8) never apply.
 """
 
-import codecs
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -24,12 +23,6 @@ MAX_NODES = 10_000
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class FileValue(NamedTuple):
@@ -137,17 +130,9 @@ def _read_text(path: Path) -> str:
         raise UserError(f"cannot read the configuration file {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UserError(f"{path}: larger than {MAX_BYTES // 1024} KiB")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data).removesuffix("-sig")
     try:
         return data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise UserError(f"{path}:{line}: not {encoding.upper()} text; save the file as UTF-8") from None
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, the zero byte of an ASCII first character gives UTF-16 away.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from controlplane.runtime.errors import UserError, suggest
 from controlplane.runtime.settings.file import FileValue, read_file
-from controlplane.runtime.settings.table import FILE, SWITCH, TABLE, Declaration, Setting, Settings
+from controlplane.runtime.settings.table import FILE, SWITCH, TABLE, Setting, Settings
 from controlplane.runtime.settings.values import parse_instance
 
 _T = TypeVar("_T")
 
-CONFIG = Setting("config", None, Declaration(FILE, "a YAML file of settings, whose keys are these flags' names"))
+CONFIG = Setting("config", None, FILE, "a YAML file of settings, whose keys are these flags' names")
 
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)")
 
@@ -22,7 +22,7 @@ _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TC
 def add_flags(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
     """Gives a command the flags of all settings, or of the fields named."""
     for setting in (CONFIG, *(each for each in TABLE if not only or each.field in only)):
-        form = setting.option.form
+        form = setting.form
         how: dict[str, Any] = {"nargs": "?", "const": "true"} if form is SWITCH else {}
         parser.add_argument(
             setting.flag, dest=setting.field, action="append", metavar=form.metavar, help=_help(setting), **how
@@ -56,10 +56,10 @@ def parse_flag(flag: str, text: str, parse: Callable[[str], _T]) -> _T:
 
 
 def _help(setting: Setting) -> str:
-    if setting.option.repeats_as:
+    if setting.repeats_as:
         assert isinstance(setting.default, tuple)
-        return f"{setting.option.help}; may be repeated (default: {', '.join(setting.default) or 'none'})"
-    return setting.option.help + (f" (default: {setting.show(setting.default)})" if setting.default else "")
+        return f"{setting.help}; may be repeated (default: {', '.join(setting.default) or 'none'})"
+    return setting.help + (f" (default: {setting.show(setting.default)})" if setting.default else "")
 
 
 def _check_variables(environment: Mapping[str, str]) -> None:
@@ -78,7 +78,7 @@ def _set_by_kubelet(name: str, value: str) -> bool:
 
 def _given(setting: Setting, options: argparse.Namespace, environment: Mapping[str, str]) -> FileValue | None:
     if texts := getattr(options, setting.field):
-        return FileValue(setting.flag, texts if setting.option.repeats_as else texts[-1:])
+        return FileValue(setting.flag, texts if setting.repeats_as else texts[-1:])
     # Templates render a value that is not set as an empty variable.
     if text := environment.get(setting.variable, "").strip():
         return FileValue(setting.variable, [text])
@@ -86,7 +86,7 @@ def _given(setting: Setting, options: argparse.Namespace, environment: Mapping[s
 
 
 def _parse(setting: Setting, given: FileValue) -> Any:
-    repeats = setting.option.repeats_as
+    repeats = setting.repeats_as
     texts = [part.strip() for text in given.texts for part in (text.split(",") if repeats else [text])]
     if not texts and setting.default == ():
         return ()
@@ -97,7 +97,7 @@ def _parse(setting: Setting, given: FileValue) -> Any:
     if not all(text.isprintable() for text in texts):
         raise UserError(f"{given.origin}: the value holds a line break or an invisible character")
     try:
-        parsed = [setting.option.form.parse(text) for text in texts]
+        parsed = [setting.form.parse(text) for text in texts]
     except ValueError as error:
         raise UserError(f"{given.origin}: {error}") from None
     if repeats:

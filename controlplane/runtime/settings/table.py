@@ -20,19 +20,12 @@ class Form(NamedTuple):
     show: Callable[[Any], object] = str
 
 
-class Declaration(NamedTuple):
-    form: Form
-    help: str
-    repeats_as: str = ""
-    """For a list, the singular name under which it is given."""
-
-
 def _choice(*choices: str) -> Form:
     return Form("|".join(choices), values.one_of(*choices))
 
 
-def _duration(parse: Callable[[str], float]) -> Form:
-    return Form("DURATION", parse, values.format_duration)
+def _count(lowest: int, highest: int) -> Form:
+    return Form("COUNT", values.integer_between(lowest, highest), int)
 
 
 def _show_redis_url(url: str) -> str:
@@ -43,191 +36,120 @@ def _show_redis_url(url: str) -> str:
 
 FILE = Form("FILE", values.parse_path)
 SWITCH = Form("true|false", values.parse_switch, bool)
+_DURATION = Form("DURATION", values.duration_from(1), values.format_duration)
+_DURATION_OR_OFF = _DURATION._replace(parse=values.duration_or_off)
+_ADDRESS = Form("HOST:PORT", values.parse_address)
+_INSTANCE, _NAMESPACE = Form("NAME", values.parse_instance), Form("NAME", values.parse_namespace)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
-    """Durations are in seconds."""
+    """Each field is annotated with the rest of its `Setting`. Durations are in seconds."""
 
-    kubeconfig: Annotated[Path | None, Declaration(FILE, "the kubeconfig of the cluster")] = None
-    context: Annotated[
-        str | None, Declaration(Form("NAME", str), "the kubeconfig's context, if not its current one")
-    ] = None
+    kubeconfig: Annotated[Path | None, FILE, "the kubeconfig of the cluster"] = None
+    context: Annotated[str | None, Form("NAME", str), "the kubeconfig's context, if not its current one"] = None
     scheduler_names: Annotated[
         tuple[str, ...],
-        Declaration(
-            Form("NAME", values.parse_scheduler_name), "schedule pods with this schedulerName", "scheduler_name"
-        ),
+        Form("NAME", values.parse_scheduler_name),
+        "schedule pods with this schedulerName",
+        "scheduler_name",
     ] = ("rouse",)
     instance: Annotated[
-        str,
-        Declaration(
-            Form("NAME", values.parse_instance),
-            "replicas of one instance share the work (default: the first scheduler name)",
-        ),
+        str, _INSTANCE, "replicas of one instance share the work (default: the first scheduler name)"
     ] = ""
     namespace: Annotated[
-        str,
-        Declaration(
-            Form("NAME", values.parse_namespace),
-            "where the replicas' Leases live (default: the pod's own namespace, or else kube-system)",
-        ),
+        str, _NAMESPACE, "where the replicas' Leases live (default: the pod's own namespace, or else kube-system)"
     ] = ""
     redis_url: Annotated[
-        str | None,
-        Declaration(Form("URL", str, _show_redis_url), "the Redis that lets several replicas schedule at once"),
+        str | None, Form("URL", str, _show_redis_url), "the Redis that lets several replicas schedule at once"
     ] = field(default=None, repr=False)
-    redis_password_file: Annotated[Path | None, Declaration(FILE, "holds Redis's password, and may change")] = None
-    listen: Annotated[
-        Address,
-        Declaration(
-            Form("HOST:PORT", values.parse_address), "where probes, metrics, the API and the dashboard are served"
-        ),
-    ] = field(default=Address("127.0.0.1", 8080))
+    redis_password_file: Annotated[Path | None, FILE, "holds Redis's password, and may change"] = None
+    listen: Annotated[Address, _ADDRESS, "where probes, metrics, the API and the dashboard are served"] = field(
+        default=Address("127.0.0.1", 8080)
+    )
     require_token: Annotated[
-        bool,
-        Declaration(SWITCH, "ask callers of the API on loopback for a token too, as is needed behind a sidecar proxy"),
+        bool, SWITCH, "ask callers of the API on loopback for a token too, as is needed behind a sidecar proxy"
     ] = False
-    watchdog: Annotated[
-        float,
-        Declaration(_duration(values.duration_or_off), "how often every parked job is tried again; 0 or off for never"),
-    ] = 300.0
+    watchdog: Annotated[float, _DURATION_OR_OFF, "how often every parked job is tried again; 0 or off for never"] = (
+        300.0
+    )
     placement: Annotated[
         Literal["binpack", "spread"],
-        Declaration(_choice("binpack", "spread"), "whether to prefer the fullest node that fits or the emptiest"),
+        _choice("binpack", "spread"),
+        "whether to prefer the fullest node that fits or the emptiest",
     ] = "binpack"
-    workers: Annotated[
-        int,
-        Declaration(Form("COUNT", values.integer_between(1, 1024), int), "how many admission workers a replica runs"),
-    ] = 96
-    gang_deadline: Annotated[
-        float,
-        Declaration(_duration(values.duration_from(1)), "how long a gang may stay bound in part before it is evicted"),
-    ] = 30.0
-    lease_duration: Annotated[
-        float,
-        Declaration(_duration(values.duration_from(1)), "how long a replica may be silent before others take its work"),
-    ] = 10.0
+    workers: Annotated[int, _count(1, 1024), "how many admission workers a replica runs"] = 96
+    gang_deadline: Annotated[float, _DURATION, "how long a gang may stay bound in part before it is evicted"] = 30.0
+    lease_duration: Annotated[float, _DURATION, "how long a replica may be silent before others take its work"] = 10.0
     fair_sharing: Annotated[
         Literal["auto", "on", "off"],
-        Declaration(
-            _choice("auto", "on", "off"), "Kueue's fair sharing; auto is on in a tree where a queue sets fairSharing"
-        ),
+        _choice("auto", "on", "off"),
+        "Kueue's fair sharing; auto is on in a tree where a queue sets fairSharing",
     ] = "auto"
     usage_half_life: Annotated[
-        float,
-        Declaration(
-            _duration(values.duration_or_off), "how fast a tenant's past use is forgotten; 0 or off to ignore it"
-        ),
+        float, _DURATION_OR_OFF, "how fast a tenant's past use is forgotten; 0 or off to ignore it"
     ] = 4 * 3600.0
     uncounted_resources: Annotated[
-        tuple[str, ...],
-        Declaration(Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"),
+        tuple[str, ...], Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"
     ] = ()
-    hold_timeout: Annotated[
-        float,
-        Declaration(_duration(values.duration_from(1)), "how long nodes are held for an admitted workload's pods"),
-    ] = 300.0
+    hold_timeout: Annotated[float, _DURATION, "how long nodes are held for an admitted workload's pods"] = 300.0
     pods_ready_timeout: Annotated[
-        float,
-        Declaration(
-            _duration(values.duration_or_off), "how long an admitted workload may stay unready; 0 or off for ever"
-        ),
+        float, _DURATION_OR_OFF, "how long an admitted workload may stay unready; 0 or off for ever"
     ] = 1800.0
-    requeue_backoff: Annotated[
-        float,
-        Declaration(
-            _duration(values.duration_from(1)), "the first wait of a workload that was unready; it doubles to 1h"
-        ),
-    ] = 60.0
+    requeue_backoff: Annotated[float, _DURATION, "the first wait of a workload that was unready; it doubles to 1h"] = (
+        60.0
+    )
     requeue_limit: Annotated[
-        int,
-        Declaration(
-            Form("COUNT", values.integer_between(0, 1000), int),
-            "how often an unready workload is requeued before it is deactivated; 0 for no limit",
-        ),
+        int, _count(0, 1000), "how often an unready workload is requeued before it is deactivated; 0 for no limit"
     ] = 0
-    min_run_time: Annotated[
-        float,
-        Declaration(_duration(values.duration_or_off), "how long work runs before it may be preempted"),
-    ] = 0.0
-    victim_timeout: Annotated[
-        float,
-        Declaration(_duration(values.duration_from(1)), "how long past its grace period a victim is waited for"),
-    ] = 30.0
+    min_run_time: Annotated[float, _DURATION_OR_OFF, "how long work runs before it may be preempted"] = 0.0
+    victim_timeout: Annotated[float, _DURATION, "how long past its grace period a victim is waited for"] = 30.0
     reserve_after: Annotated[
-        float,
-        Declaration(
-            _duration(values.duration_or_off), "how long a job waits before room is held for it; 0 or off for never"
-        ),
+        float, _DURATION_OR_OFF, "how long a job waits before room is held for it; 0 or off for never"
     ] = 600.0
-    reservations: Annotated[
-        int,
-        Declaration(
-            Form("COUNT", values.integer_between(1, 64), int), "how many waiting jobs may have room held at once"
-        ),
-    ] = 4
+    reservations: Annotated[int, _count(1, 64), "how many waiting jobs may have room held at once"] = 4
     autoscaling: Annotated[
         Literal["auto", "on", "off"],
-        Declaration(
-            _choice("auto", "on", "off"),
-            "admit on quota alone, since nodes will come; auto is on while the cluster autoscaler or Karpenter runs",
-        ),
+        _choice("auto", "on", "off"),
+        "admit on quota alone, since nodes will come; auto is on while the cluster autoscaler or Karpenter runs",
     ] = "auto"
     dispatch: Annotated[
         Literal["all", "incremental", "external"],
-        Declaration(_choice("all", "incremental", "external"), "which worker clusters are offered a workload"),
+        _choice("all", "incremental", "external"),
+        "which worker clusters are offered a workload",
     ] = "all"
     dispatch_interval: Annotated[
-        float,
-        Declaration(
-            _duration(values.duration_from(1)), "how long incremental dispatch waits before it adds three workers"
-        ),
+        float, _DURATION, "how long incremental dispatch waits before it adds three workers"
     ] = 300.0
-    dispatch_origin: Annotated[
-        str,
-        Declaration(
-            Form("NAME", values.parse_instance), "the multikueue-origin label of what is sent to worker clusters"
-        ),
-    ] = "multikueue"
+    dispatch_origin: Annotated[str, _INSTANCE, "the multikueue-origin label of what is sent to worker clusters"] = (
+        "multikueue"
+    )
     worker_lost_timeout: Annotated[
-        float,
-        Declaration(
-            _duration(values.duration_from(1)), "how long a worker cluster may be unreachable before its jobs move"
-        ),
+        float, _DURATION, "how long a worker cluster may be unreachable before its jobs move"
     ] = 900.0
     managed_resources: Annotated[
-        bool, Declaration(SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes")
+        bool, SWITCH, "keep flavors for the nodes' hardware, and low, medium and high priority classes"
     ] = False
     topology_levels: Annotated[
         tuple[str, ...],
-        Declaration(
-            Form("[TYPE=]LABEL", values.parse_topology_level),
-            "make HyperNodes from this node label, the widest level first",
-            "topology_level",
-        ),
+        Form("[TYPE=]LABEL", values.parse_topology_level),
+        "make HyperNodes from this node label, the widest level first",
+        "topology_level",
     ] = ()
     webhook_listen: Annotated[
-        Address | None,
-        Declaration(
-            Form("HOST:PORT", values.parse_address), "where the admission webhook is served; without it, nowhere"
-        ),
+        Address | None, _ADDRESS, "where the admission webhook is served; without it, nowhere"
     ] = None
     webhook_service: Annotated[
         str,
-        Declaration(
-            Form("NAME", values.parse_namespace),
-            "the Service in Rouse's namespace that leads to the webhook (default: none, the address itself)",
-        ),
+        _NAMESPACE,
+        "the Service in Rouse's namespace that leads to the webhook (default: none, the address itself)",
     ] = ""
-    dry_run: Annotated[bool, Declaration(SWITCH, "watch and plan, but write nothing to the cluster")] = False
+    dry_run: Annotated[bool, SWITCH, "watch and plan, but write nothing to the cluster"] = False
     log_level: Annotated[
-        str,
-        Declaration(_choice("debug", "info", "warning", "error"), "the least severe records that are logged"),
+        str, _choice("debug", "info", "warning", "error"), "the least severe records that are logged"
     ] = "info"
     log_format: Annotated[
-        Literal["json", "text"],
-        Declaration(_choice("json", "text"), "JSON for collectors, or text for people"),
+        Literal["json", "text"], _choice("json", "text"), "JSON for collectors, or text for people"
     ] = "json"
 
     def __post_init__(self) -> None:
@@ -252,11 +174,14 @@ class Settings:
 class Setting(NamedTuple):
     field: str
     default: object
-    option: Declaration
+    form: Form
+    help: str
+    repeats_as: str = ""
+    """For a list, the singular name under which it is given."""
 
     @property
     def key(self) -> str:
-        return (self.option.repeats_as or self.field).replace("_", "-")
+        return (self.repeats_as or self.field).replace("_", "-")
 
     @property
     def flag(self) -> str:
@@ -268,9 +193,9 @@ class Setting(NamedTuple):
 
     def show(self, value: Any) -> object:
         """The value as the file would hold it, with secrets masked."""
-        if self.option.repeats_as:
-            return [self.option.form.show(item) for item in value]
-        return None if value is None else self.option.form.show(value)
+        if self.repeats_as:
+            return [self.form.show(item) for item in value]
+        return None if value is None else self.form.show(value)
 
 
-TABLE = tuple(Setting(each.name, each.default, get_args(each.type)[1]) for each in fields(Settings))
+TABLE = tuple(Setting(each.name, each.default, *get_args(each.type)[1:]) for each in fields(Settings))

@@ -7,9 +7,10 @@ from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
 from cache.model.decision import Reason
 from cache.model.queue import JOBS, QueueRef, Stop, Via
-from cache.model.resources import CPU
 from cache.state.cluster import ClusterState
-from cache.state.quota.account import UNLIMITED, Account
+from cache.state.quota.account import Account
+from controlplane.insight.amounts import natural, quota_rows
+from controlplane.runtime.steps import Steps
 from controlplane.telemetry.series import OVERFLOW, Cap, Family, Labels, Readings
 
 MOST_QUEUES = MOST_LOCAL_QUEUES = 2000
@@ -43,7 +44,7 @@ class QueueMetrics:
         self._queues, self._locals = Cap(MOST_QUEUES), Cap(MOST_LOCAL_QUEUES)
         self._sums: dict[Family, dict[Labels, float]] = {}
 
-    def take(self, state: ClusterState, backlog: Backlog, readings: Readings) -> Iterator[None]:
+    def take(self, state: ClusterState, backlog: Backlog, readings: Readings) -> Steps[None]:
         """Fills `readings`. One pass must end before the next begins."""
         self._sums = {family: {} for family in FAMILIES}
         self._sums[BY_REASON] = {(reason.value,): 0 for reason in Reason}
@@ -52,8 +53,8 @@ class QueueMetrics:
         self._queues.keep(state.queues.accounts)
         self._locals.keep(refs)
         for resource, amount in sorted(state.nodes.offered_in_total.items())[:_MOST_RESOURCES]:
-            self._add(CAPACITY, (resource,), _natural(resource, amount))
-            self._add(FREE, (resource,), _natural(resource, state.nodes.free_in_total(resource)))
+            self._add(CAPACITY, (resource,), natural(resource, amount))
+            self._add(FREE, (resource,), natural(resource, state.nodes.free_in_total(resource)))
         for account in accounts:
             self._count_queue(state, account)
             yield
@@ -81,19 +82,14 @@ class QueueMetrics:
             self._add(QUEUE_SHARE, (name,), account.share())
         elif account.children:  # Their amounts are in its own.
             return
-        used = account.used()
-        for flavor_resource in (account.nominal.keys() | account.ceiling.keys() | used.keys()) - {JOBS}:
-            labels, resource, nominal = (
-                (name, *flavor_resource),
-                flavor_resource[1],
-                account.nominal.get(flavor_resource),
-            )
-            self._add(USED, labels, _natural(resource, used.get(flavor_resource, 0)))
-            if nominal is not None:
-                self._add(NOMINAL, labels, _natural(resource, nominal))
-                self._add(BORROWED, labels, _natural(resource, max(used.get(flavor_resource, 0) - nominal, 0)))
-            if (limit := account.potential(flavor_resource)) < UNLIMITED and shown:
-                self._add(LIMIT, labels, _natural(resource, limit))
+        for row in quota_rows(account):
+            labels = name, row["flavor"], row["resource"]
+            self._add(USED, labels, row["used"])
+            if row["nominal"] is not None:
+                self._add(NOMINAL, labels, row["nominal"])
+                self._add(BORROWED, labels, row["borrowed"])
+            if row["limit"] is not None and shown:
+                self._add(LIMIT, labels, row["limit"])
 
     def _count_line(self, eq_class: EquivalenceClass) -> None:
         if eq_class.own and eq_class.parked and eq_class.told:
@@ -115,12 +111,8 @@ class QueueMetrics:
                 running += 1
                 for (flavor, resource), amount in charge.demand:
                     if (flavor, resource) != JOBS:
-                        self._add(LOCAL_USED, (*labels, flavor, resource), _natural(resource, amount))
+                        self._add(LOCAL_USED, (*labels, flavor, resource), natural(resource, amount))
             yield
         self._add(LOCAL_WAITING, labels, waiting)
         self._add(LOCAL_RUNNING, labels, running)
         yield
-
-
-def _natural(resource: str, amount: int) -> float:
-    return amount / 1000 if resource == CPU else amount

@@ -2,20 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from cache.faults import Stage
 from cache.model.search import Search
 from controlplane.replica import Replica
+from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.executor import ClusterExecutor, DryRunExecutor
 from controlplane.server.metrics import queues, waits
 from controlplane.server.supervisor import Supervisor
-from controlplane.telemetry.series import Family, Readings, page_lines
+from controlplane.telemetry.series import Family, Readings, page_parts
 from watchers.api.client import Client
 from watchers.informers.informer import Informer
-
-_LONGEST_STEP = 0.003  # seconds
 
 Reading = float | dict[str, float]
 """A value, or values by the label `kind`."""
@@ -160,25 +159,23 @@ class Metrics:
         for metric in METRICS:
             reading = metric.read(self.replica) if self.replica else metric.at_start
             if isinstance(reading, dict):
-                by_kind = {(kind,): value for kind, value in reading.items()}
-                readings[Family(metric.name, metric.description, ("kind",))] = dict(by_kind.items())
+                family = Family(metric.name, metric.description, ("kind",))
+                readings[family] = {(kind,): value for kind, value in reading.items()}
             elif reading is not None:
                 readings[Family(metric.name, metric.description)] = {(): reading}
         if replica := self.replica:
             readings |= self._waits.read()
             async with self._turn:
-                await _in_steps(self._standings.take(replica.state, replica.engine.backlog, readings))
+                await paced(self._standings.take(replica.state, replica.engine.backlog, readings))
         return readings
 
     async def render(self) -> bytes:
-        classes = [_TARGET]
-        await _in_steps(map(classes.append, page_lines(await self.read())))
-        return "".join(classes).encode(errors="replace")
+        return await paced(_page(await self.read()))
 
 
-async def _in_steps(work: Iterable[None]) -> None:
-    began = time.perf_counter()
-    for _ in work:
-        if time.perf_counter() - began > _LONGEST_STEP:
-            await asyncio.sleep(0)
-            began = time.perf_counter()
+def _page(readings: Readings) -> Steps[bytes]:
+    parts = [_TARGET.encode()]
+    for part in page_parts(readings):
+        parts.append(part)
+        yield
+    return b"".join(parts)

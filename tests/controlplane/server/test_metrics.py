@@ -8,15 +8,23 @@ from prometheus_client.parser import text_string_to_metric_families
 from controlplane.server.metrics import queues as standings
 from controlplane.server.metrics import waits
 from controlplane.server.metrics.table import NAMES
-from controlplane.telemetry.series import OVERFLOW, Family, page_lines
+from controlplane.telemetry.series import OVERFLOW, Family, page_parts
 from tests.support.bench_objects import node, pod
 from tests.support.bench_queues import cohort, kueue, workload
 from tests.support.witnessed import Witnessed
 
 
 def parsed(readings):
-    families = text_string_to_metric_families("".join(page_lines(readings)))
-    return {(s.name.removeprefix("rouse_"), *s.labels.values()): s.value for each in families for s in each.samples}
+    families = text_string_to_metric_families(b"".join(page_parts(readings)).decode())
+    order = {f"rouse_{family.name.removesuffix('_total')}": (*family.labels, "le") for family in readings}
+    return {
+        (
+            s.name.removeprefix("rouse_"),
+            *(s.labels[label] for label in sorted(s.labels, key=order[each.name].index)),
+        ): s.value
+        for each in families
+        for s in each.samples
+    }
 
 
 def counted(bench, counter=None):

@@ -86,7 +86,7 @@ def test_the_wakes_of_lines_that_are_gone_are_forgotten():
         bench.apply(pod(f"p{number + 1}")).run()
         bench.delete(f"p{number}").run()
     assert "woken" in bench.events("p20")
-    assert len(bench.timelines._classes._wakes.by_class) <= 2
+    assert len(bench.timelines._classes._wakes) <= 2
 
 
 def test_a_preemption_shows_in_both_timelines_also_after_a_restart():

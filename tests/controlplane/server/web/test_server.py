@@ -8,7 +8,6 @@ import pytest
 
 from controlplane.insight.lookup import find
 from controlplane.insight.roster import roster
-from controlplane.runtime.steps import at_once
 from tests.support import bench_devices as dra
 from tests.support import bench_network as network
 from tests.support.bench import Bench
@@ -16,6 +15,7 @@ from tests.support.bench_objects import GPU, ZONE, gang, group, members, node, p
 from tests.support.bench_queues import kueue, seated, volcano, workload
 from tests.support.hardware import share, sharing
 from tests.support.served import owned, served
+from tests.support.steps import at_once
 
 HOUR = {"rouse.scheduler/run-time": "1h"}
 
