@@ -16,7 +16,7 @@ from cache.state.cluster import ClusterState
 from cache.state.devices.dra import PUBLISHED, UNSEATED, about
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
-from controlplane.planning.devices.demand import UnmetError, Wanted, misplaced, resolve, title, wakes_of
+from controlplane.planning.devices.demand import ResolvedClaim, UnmetError, hints_of, misplaced, resolve, title
 from controlplane.planning.devices.search import Choice
 from controlplane.planning.devices.selector import SelectorError, SelectorTimeoutError
 from controlplane.planning.devices.table import DeviceTable, table_of
@@ -34,17 +34,17 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
         yield Filter(offering, Cause(Reason.DEVICES, text), (Signal(Topic.CAPACITY), about("class", device_class)))
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return
-    hints = wakes_of(ask)
+    hints = hints_of(ask)
     try:
-        wanted, table = _resolve_all(state, ask)
+        claims, table = _resolve_all(state, ask)
     except UnmetError as unmet:
         yield Filter(np.zeros(state.nodes.size, np.bool_), unmet.cause, (*hints, *unmet.hints), ends=unmet.ends)
         return
-    for want, _, allocation in wanted:
+    for want, _, allocation in claims:
         if allocation:
             yield Filter(state.nodes.traits.selected(allocation.nodes), misplaced(want.key), tuple(hints))
     if table:
-        unallocated = [each for each in wanted if not each.allocation]
+        unallocated = [each for each in claims if not each.allocation]
         hints += [*_definitions(unallocated), *(about("freed", driver) for driver in sorted(table.drivers))]
         hints += [UNSEATED] if table.drivers else []
         # Pods that share a claim need its devices only once.
@@ -56,10 +56,10 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
 def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return ()
-    wanted, table = _resolve_all(state, ask)
-    choices, numbers = table.choices(row) if table else [], iter(range(len(wanted)))
+    claims, table = _resolve_all(state, ask)
+    choices, numbers = table.choices(row) if table else [], iter(range(len(claims)))
     given = []
-    for want, spec, allocation in wanted:
+    for want, spec, allocation in claims:
         if allocation is None:
             number = next(numbers)
             allocation = _allocation([each for each in choices if each.claim == number], state.nodes.names[row])
@@ -78,14 +78,14 @@ def _extended(state: ClusterState, pod_set: PodSet) -> list[str]:
     return [name for name, _ in pod_set.shape.requests if name in state.devices.extended]
 
 
-def _resolve_all(state: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], DeviceTable | None]:
+def _resolve_all(state: ClusterState, ask: DeviceAsk) -> tuple[list[ResolvedClaim], DeviceTable | None]:
     """Resolve the pod's claims, and return them with the table for those that are yet to be allocated."""
-    wanted = [resolve(state.devices, want) for want in ask.wants]
-    if not (unallocated := [each for each in wanted if not each.allocation]):
-        return wanted, None
+    claims = [resolve(state.devices, want) for want in ask.wants]
+    if not (unallocated := [each for each in claims if not each.allocation]):
+        return claims, None
     keys = tuple(each.want.key for each in unallocated if each.want.key)
     try:
-        return wanted, table_of(state, tuple(each.spec for each in unallocated), keys)
+        return claims, table_of(state, tuple(each.spec for each in unallocated), keys)
     except SelectorError as error:
         raise UnmetError(
             f"{_titles(unallocated)}: {error}", *_definitions(unallocated), reason=Reason.INVALID
@@ -94,18 +94,18 @@ def _resolve_all(state: ClusterState, ask: DeviceAsk) -> tuple[list[Wanted], Dev
         raise UnmetError("the devices that it could use are still being evaluated", ends=error.resumes) from None
 
 
-def _definitions(wanted: list[Wanted]) -> list[Signal]:
+def _definitions(claims: list[ResolvedClaim]) -> list[Signal]:
     """Return the hints for changes to the ResourceSlices and DeviceClasses that these claims depend on."""
-    names = {option.device_class for each in wanted for options in each.spec.requests for option in options}
+    names = {option.device_class for each in claims for options in each.spec.requests for option in options}
     return [PUBLISHED, *(about("class", name) for name in sorted(names))]
 
 
-def _titles(wanted: list[Wanted]) -> str:
-    return " and ".join(title(each.want) for each in wanted)
+def _titles(claims: list[ResolvedClaim]) -> str:
+    return " and ".join(title(each.want) for each in claims)
 
 
-def _shortage(table: DeviceTable, wanted: list[Wanted]) -> str:
-    for want, spec, _ in wanted:
+def _shortage(table: DeviceTable, claims: list[ResolvedClaim]) -> str:
+    for want, spec, _ in claims:
         for options in spec.requests:
             bars = {bar for option in options for bar in table.matchings[option].bars}
             if "" not in bars:
@@ -114,8 +114,8 @@ def _shortage(table: DeviceTable, wanted: list[Wanted]) -> str:
                     return f"the devices that match {request} {' or '.join(sorted(bars))}"
                 return f"no device of a complete pool matches {request}"
     if table.gave_up:
-        return f"the search for devices for {_titles(wanted)} reached its limit"
-    return f"too few free devices satisfy {_titles(wanted)}"
+        return f"the search for devices for {_titles(claims)} reached its limit"
+    return f"too few free devices satisfy {_titles(claims)}"
 
 
 def _allocation(choices: list[Choice], node: str) -> DeviceAllocation:

@@ -1,4 +1,4 @@
-"""Serves some claims on a node without taking what the pods that have seats there will need."""
+"""Allocates claims on a node without taking the devices that admitted workloads' pods will need there."""
 
 from collections.abc import Sequence
 
@@ -8,20 +8,22 @@ from controlplane.planning.devices.search import Choice, DeviceSearch
 _ANY_NUMBER = 1 << 20
 
 
-def beside_seats(
-    search: DeviceSearch, seated: Sequence[Sequence[ClaimSpec]], specs: Sequence[ClaimSpec]
+def allocate_beside_admitted(
+    search: DeviceSearch, admitted: Sequence[Sequence[ClaimSpec]], specs: Sequence[ClaimSpec]
 ) -> tuple[list[Choice] | None, int]:
-    """Devices that leave the seats theirs, and the bound. Serving one after the other is quick, and mostly enough."""
-    if not (most := _bound(search, specs)):
+    """Return devices that leave the admitted pods theirs, and at most how many such pods the node can take.
+
+    Allocating for one pod after the other is quick and mostly enough. Failing that, all are solved together."""
+    if not (most := _upper_bound(search, specs)):
         return None, 0
-    kept = [each for each in seated if search.add(each) is not None]
-    if len(kept) < len(seated):
+    kept = [each for each in admitted if search.add(each) is not None]
+    if len(kept) < len(admitted):
         search.reset()
-        if search.add([spec for each in seated for spec in each]) is not None:
-            kept = list(seated)
-        else:  # The node has lost devices, so some seats go without.
+        if search.add([spec for each in admitted for spec in each]) is not None:
+            kept = list(admitted)
+        else:  # The node has lost devices, so some admitted pods go without.
             kept = [each for each in kept if search.add(each) is not None]
-    bound = _bound(search, specs) if kept else most
+    bound = _upper_bound(search, specs) if kept else most
     if (choices := search.add(specs) if bound else None) is not None or not kept:
         return choices, bound
     search.reset()
@@ -29,8 +31,8 @@ def beside_seats(
     return together and [each for each in together if each.claim < len(specs)], most
 
 
-def _bound(search: DeviceSearch, specs: Sequence[ClaimSpec]) -> int:
-    """At most how many times over the node could serve them."""
+def _upper_bound(search: DeviceSearch, specs: Sequence[ClaimSpec]) -> int:
+    """Return at most how many times over the node could serve these claims."""
     most = _ANY_NUMBER
     for options in (options for spec in specs for options in spec.requests):
         times = 0

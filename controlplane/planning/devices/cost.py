@@ -1,8 +1,11 @@
-"""An upper bound on what a selector costs on any device. The CEL runtime cannot be interrupted, so it is asked first.
+"""Bounds what a selector can cost on any device. The CEL runtime cannot be interrupted, so this is checked first.
 
 The runtime shows its syntax tree only as a serialised `cel.expr.CheckedExpr`, whose field numbers are used here."""
 
 from typing import Any, NamedTuple
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 _Message = dict[int, list[Any]]
 _CONSTANT, _NAME, _SELECT, _CALL, _LIST, _MAP, _LOOP = range(3, 10)
@@ -46,11 +49,11 @@ def _collection(items: int, *parts: Size) -> Size:
 
 
 def cost_of(checked: bytes, own_functions: frozenset[str]) -> int:
-    """In steps of the runtime, roughly."""
-    return _Estimate(own_functions).of(_child(_child(_decode(checked), 2), 4), {"device": _DEVICE})[0]
+    """Return the most that the expression can cost, roughly in steps of the runtime."""
+    return _CostEstimator(own_functions).of(_child(_child(_decode(checked), 2), 4), {"device": _DEVICE})[0]
 
 
-class _Estimate:
+class _CostEstimator:
     def __init__(self, own_functions: frozenset[str]) -> None:
         self._own = own_functions
 
@@ -79,7 +82,7 @@ class _Estimate:
         return min(cost, _ENDLESS), Size(*(min(each, _ENDLESS) for each in size))
 
     def _loop(self, body: _Message, scope: dict[str, Size]) -> tuple[int, Size]:
-        """Macros and `cel.bind` become loops. A turn adds at most one element to the result."""
+        """Bound a loop, which macros and `cel.bind` become. An iteration adds at most one element to the result."""
         (before, over), (setup, result) = self.of(_child(body, 2), scope), self.of(_child(body, 4), scope)
         cost, name = before + setup, _text(body, 3)
         if over.items:
@@ -102,12 +105,12 @@ class _Estimate:
             return min(first.weight, last.weight), Size()
         if function == "@in":
             return first.weight * max(1, last.items), Size()
-        work, size = _built(function, parts, sizes or [Size()])
+        work, size = _work_and_size(function, parts, sizes or [Size()])
         return work + size.weight + sum(each.weight for each in sizes) + _PYTHON_CALL * (function in self._own), size
 
 
-def _built(function: str, parts: list[_Message], sizes: list[Size]) -> tuple[int, Size]:
-    """What a function does beyond reading its arguments and writing its result, and how large that result can be."""
+def _work_and_size(function: str, parts: list[_Message], sizes: list[Size]) -> tuple[int, Size]:
+    """Return a function's work beyond reading its arguments and writing its result, and that result's size."""
     first, last, widest = sizes[0], sizes[-1], _widest(*sizes)
     if function == "_+_":
         lists = any(_LIST in part for part in parts)
@@ -142,21 +145,8 @@ def _text(message: _Message, number: int) -> str:
 
 
 def _decode(data: bytes) -> _Message:
-    """One level of protobuf's wire format: integers and byte strings, by field number."""
+    """Return one level of a protobuf message by field number. Parsed as `Empty`, all its fields are unknown ones."""
     message: _Message = {}
-    at = 0
-    while at < len(data):
-        tag, at = _varint(data, at)
-        number, at = _varint(data, at) if tag & 7 in (0, 2) else (8 if tag & 7 == 1 else 4, at)
-        message.setdefault(tag >> 3, []).append(data[at : at + number] if tag & 7 else number)
-        at += number if tag & 7 else 0
+    for field in UnknownFieldSet(Empty.FromString(data)):
+        message.setdefault(field.field_number, []).append(field.data)
     return message
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        value |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if data[at - 1] < 0x80:
-            return value, at

@@ -1,4 +1,4 @@
-"""What a pod's wants come to as things stand: claims to allocate, allocations to join, or a reason to wait."""
+"""Resolves a pod's ResourceClaims into claims to allocate, allocations to share, or a reason to wait."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from cache.model.hints import Signal
 from cache.state.devices.dra import PUBLISHED, Devices, about
 
 
-class Wanted(NamedTuple):
+class ResolvedClaim(NamedTuple):
     want: ClaimRequest
     spec: ClaimSpec
     allocation: DeviceAllocation | None = None
 
 
 class UnmetError(Exception):
-    """No node will do."""
+    """A claim cannot be served on any node."""
 
     def __init__(self, text: str, *hints: Signal, reason: Reason = Reason.DEVICES, ends: float | None = None) -> None:
         super().__init__(text)
@@ -28,34 +28,34 @@ def title(want: ClaimRequest) -> str:
 
 
 def misplaced(key: str) -> Cause:
-    """The sweeper knows by it that an allocation is in a pod's way."""
+    """Return the cause by which the device sweeper recognises that an allocation is in a pod's way."""
     return Cause(
         Reason.DEVICES, f"{title(ClaimRequest('', key))} is allocated already, with devices that it cannot use there"
     )
 
 
-def wakes_of(ask: DeviceAsk) -> list[Signal]:
+def hints_of(ask: DeviceAsk) -> list[Signal]:
     named = [want for want in ask.wants if want.key or want.template]
     hints = [about("claim", want.key) if want.key else about("template", want.template) for want in named]
     return hints + [about("group", str(want.group[0])) for want in named if want.group]
 
 
-def resolve(devices: Devices, want: ClaimRequest) -> Wanted:
-    wanted = _look_up(devices, want)
-    if wanted.allocation is None:
-        if wanted.spec.problem:
-            raise UnmetError(f"{title(want)}: {wanted.spec.problem}", reason=Reason.INVALID)
-        for name in (option.device_class for options in wanted.spec.requests for option in options):
+def resolve(devices: Devices, want: ClaimRequest) -> ResolvedClaim:
+    resolved = _look_up(devices, want)
+    if resolved.allocation is None:
+        if resolved.spec.problem:
+            raise UnmetError(f"{title(want)}: {resolved.spec.problem}", reason=Reason.INVALID)
+        for name in (option.device_class for options in resolved.spec.requests for option in options):
             if name not in devices.classes:
                 raise UnmetError(f"DeviceClass {name} does not exist", about("class", name))
             if problem := devices.classes[name].problem:
                 raise UnmetError(f"DeviceClass {name}: {problem}", about("class", name), reason=Reason.INVALID)
-    return wanted
+    return resolved
 
 
-def _look_up(devices: Devices, want: ClaimRequest) -> Wanted:
+def _look_up(devices: Devices, want: ClaimRequest) -> ResolvedClaim:
     if spec := want.spec or devices.templates.get(want.template):
-        return Wanted(want, spec)
+        return ResolvedClaim(want, spec)
     if want.template:
         raise UnmetError(f"ResourceClaimTemplate {want.template} does not exist")
     if not want.key:
@@ -69,7 +69,7 @@ def _look_up(devices: Devices, want: ClaimRequest) -> Wanted:
         raise UnmetError(f"{title(want)} is not controlled by this pod{nor}")
     state = devices.claims[want.key]
     if not (allocations := state.allocations):
-        return Wanted(want, record.spec)
+        return ResolvedClaim(want, record.spec)
     # A group is one consumer, however many of its members are being placed.
     if (len(record.reserved - state.left - {holder.uid}) if holder else state.consumers) >= MOST_USERS:
         raise UnmetError(f"{title(want)} has the {MOST_USERS} consumers that a claim can have")
@@ -80,4 +80,4 @@ def _look_up(devices: Devices, want: ClaimRequest) -> Wanted:
     if not state.users and devices.usage.overdraws(picks, devices.pools.current()):
         hints = {about(change, pick.driver) for pick in picks for change in ("freed", "relieved")}
         raise UnmetError(misplaced(want.key).text, PUBLISHED, *sorted(hints))
-    return Wanted(want, record.spec, allocations[0])
+    return ResolvedClaim(want, record.spec, allocations[0])

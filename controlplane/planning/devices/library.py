@@ -19,7 +19,7 @@ def quantity(nanos: int) -> bytes:
 
 
 def semver(text: str) -> bytes:
-    """It is checked when it is used, so that a driver's bad version fails only the selectors that read it."""
+    """Tag a version. It is checked on use, so that a driver's bad version fails only the selectors that read it."""
     return _SEMVER + text.partition("+")[0].encode()
 
 
@@ -80,7 +80,7 @@ def _as_integer(value: bytes) -> int:
 
 
 def _among(items: list[Any], wanted: Any) -> bool:
-    """In Python true equals 1."""
+    """Test membership as CEL does, where true does not equal 1."""
     return any(each == wanted and (type(each) is bool) == (type(wanted) is bool) for each in items)
 
 
@@ -117,7 +117,7 @@ _FUNCTIONS: tuple[tuple[str, str, Callable[..., Any]], ...] = (
 OWN_FUNCTIONS = frozenset(name.removeprefix(".") for name, _, _ in _FUNCTIONS)
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_python_values(function: Callable[..., Any]) -> Callable[..., Any]:
     def convert(value: Any) -> Any:
         value = value.plain_value() if hasattr(value, "plain_value") else value
         if isinstance(value, list):
@@ -129,7 +129,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def environment() -> Any:
-    """The runtime is large, so it is loaded with the first selector."""
+    """Return the CEL environment. The runtime is large, so it is loaded with the first selector."""
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
 
@@ -139,7 +139,9 @@ def environment() -> Any:
     overloads: dict[str, list[Any]] = {}
     for name, signature, function in _FUNCTIONS:
         *parameters, result = map(kind, signature.split())
-        overload = cel.Overload(f"{name} {signature}", result, parameters, name.startswith("."), _plain(function))
+        overload = cel.Overload(
+            f"{name} {signature}", result, parameters, name.startswith("."), _with_python_values(function)
+        )
         overloads.setdefault(name.removeprefix("."), []).append(overload)
     return cel.NewEnv(
         variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},

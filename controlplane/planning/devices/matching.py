@@ -1,4 +1,4 @@
-"""The devices that suit one option of a request, whoever has them now."""
+"""Finds the devices that match one option of a request, whether they are free or not."""
 
 from typing import NamedTuple
 
@@ -14,20 +14,20 @@ CONDITIONAL = "have binding conditions, which Rouse does not support"
 class DeviceCandidate(NamedTuple):
     device: Device
     share: dict[str, int] | None
-    """What it would take of each capacity of a shareable device."""
+    """What the request would take of each capacity of a shareable device."""
     barred: str
-    """Why it cannot be had though it matches."""
+    """Why the device cannot be allocated although it matches."""
 
 
 class Matching:
     def __init__(self, option: DeviceRequestOption, selectors: list[tuple[str, Selector]]) -> None:
-        """Each selector comes with what to call it. As in Kubernetes, one sees only what those before it accept."""
+        """Each selector comes with its title. As in Kubernetes, one sees only the devices that earlier ones accept."""
         self._option, self._selectors = option, selectors
         self._version = -1
         self._by_pool: dict[PoolId, tuple[ResourcePool, list[DeviceCandidate]]] = {}
         self.by_place: dict[Place, list[DeviceCandidate]] = {}
         self.bars: set[str] = set()
-        """Of all candidates, so it holds the empty text if any can be had."""
+        """The `barred` of every candidate, which includes the empty text if any can be allocated."""
 
     def refresh(self, pools: Pools, allowance: TimeAllowance) -> None:
         if self._version == pools.version:

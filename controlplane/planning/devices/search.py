@@ -1,4 +1,4 @@
-"""Finds devices for some claims on one node, depth first. It is exact unless it meets too many dead ends."""
+"""Finds devices for some claims on one node, depth first. The search is exact unless it meets too many dead ends."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from cache.state.devices.usage import DeviceId, Usage
 from controlplane.planning.devices.matching import DeviceCandidate
 
 Offers = Mapping[DeviceRequestOption, Sequence[DeviceCandidate]]
-"""What the node can reach."""
+"""The matching devices that the node can reach."""
 
 
 class Choice(NamedTuple):
@@ -26,19 +26,19 @@ class DeviceSearch:
     def __init__(self, usage: Usage, pools: Mapping[PoolId, ResourcePool], offers: Offers, dead_ends: int) -> None:
         self._usage, self._pools, self._offers = usage, pools, offers
         self.dead_ends = dead_ends
-        """How many more it may meet. Below 0 it has given up."""
+        """How many more dead ends are allowed. Below 0 the search has given up."""
         self._chosen: list[Choice] = []
         self._on_device: dict[DeviceId, list[Choice]] = {}
         self._counters: dict[PoolId, dict[tuple[str, str], int]] = {}
         self._specs: list[ClaimSpec] = []
         self._values: dict[tuple[int, int], list[Attribute]] = {}
-        """By claim and constraint, those of the chosen devices."""
+        """The attribute values of the chosen devices, by claim and constraint."""
         self._requests: list[tuple[int, tuple[DeviceRequestOption, ...]]] = []
         self._sizes: dict[int, int] = {}
         self._suits: dict[DeviceId, list[DeviceRequestOption]] = {}
 
     def add(self, specs: Sequence[ClaimSpec]) -> list[Choice] | None:
-        """Solves them together, in what earlier calls have left. The choices number these claims from 0."""
+        """Allocate these claims together, from what earlier calls have left. The choices number them from 0."""
         first, start = len(self._specs), len(self._chosen)
         self._specs += specs
         self._requests = [(first + index, options) for index, spec in enumerate(specs) for options in spec.requests]
@@ -51,7 +51,7 @@ class DeviceSearch:
         return None
 
     def reset(self) -> None:
-        """Gives back all that it has chosen. The dead ends stay spent."""
+        """Undo all choices. The dead ends stay spent."""
         while self._chosen:
             self._drop()
         self._specs, self._values, self._sizes = [], {}, {}
@@ -59,11 +59,11 @@ class DeviceSearch:
     def open(
         self, claim: int, option: DeviceRequestOption, among: Sequence[DeviceCandidate] | None = None
     ) -> list[DeviceCandidate]:
-        """Those that could be taken next."""
+        """Return the candidates that could be chosen next."""
         return [each for each in (self._offers[option] if among is None else among) if self._fits(claim, option, each)]
 
     def _plausible(self) -> bool:
-        """Counting refutes at once what a search would refute last: more requests than devices."""
+        """Return False if there are more requests than devices, which a search would be slow to find out."""
         if len(self._requests) < 2:
             return True
         needs: dict[frozenset[DeviceId], int] = {}
@@ -79,7 +79,7 @@ class DeviceSearch:
         return all(sum(need for some, need in needs.items() if some <= group) <= len(group) for group in groups)
 
     def _solve(self) -> bool:
-        """With a stack of its own, since a pod's claims can hold more requests than Python allows calls."""
+        """Backtrack with an explicit stack, since a pod can have more requests than Python allows nested calls."""
         stack: list[Iterator[None]] = []
         while len(stack) < len(self._requests):
             stack.append(self._meet(*self._requests[len(stack)]))
@@ -90,7 +90,7 @@ class DeviceSearch:
         return True
 
     def _meet(self, claim: int, options: tuple[DeviceRequestOption, ...]) -> Iterator[None]:
-        """Yields with each way to meet a request in place, and leaves nothing behind when it ends."""
+        """Yield with each way to meet a request applied, and leave nothing behind at the end."""
         for option in options:
             offered = self._offers[option]
             count = option.number or len(offered)
@@ -116,7 +116,7 @@ class DeviceSearch:
                 raise _ExhaustedError
 
     def _kind(self, candidate: DeviceCandidate) -> Hashable:
-        """Devices of one kind can stand in for each other, so where one has failed the rest would."""
+        """Return a key that interchangeable devices share: where one of them has failed, the rest would."""
         device = candidate.device
         if device.shareable or device.counters or self._on_device.get(_id(device)):
             return _id(device)
@@ -172,7 +172,7 @@ class DeviceSearch:
         self._count(choice, -1)
 
     def _count(self, choice: Choice, sign: int) -> None:
-        """While the choice is not among the chosen."""
+        """Add or subtract a choice's counts. Call this while the choice is not among the chosen."""
         claim, option, (device, _, _) = choice
         self._sizes[claim] = self._sizes.get(claim, 0) + sign
         for index, constraint in enumerate(self._specs[claim].constraints):

@@ -27,18 +27,18 @@ _TOKEN = re.compile(
 
 
 class SelectorError(Exception):
-    """Its text continues a sentence that begins with the selector."""
+    """A selector is invalid or fails. The text continues a sentence that begins with the selector's title."""
 
 
 class SelectorTimeoutError(Exception):
-    """What was worked out so far is kept, so a later attempt gets further."""
+    """The time slice is used up. Results so far are kept, so a later attempt gets further."""
 
     resumes = 0.0
     """The Unix time of that attempt."""
 
 
 class TimeAllowance:
-    """Estimated microseconds, since planning has no clock."""
+    """What is left of a time slice, in estimated microseconds since planning has no clock."""
 
     def __init__(self, left: int) -> None:
         self._left = left
@@ -49,7 +49,7 @@ class TimeAllowance:
         self.charge(amount)
 
     def charge(self, amount: int) -> None:
-        """For work that is done already."""
+        """Count work that is done already, without raising."""
         self._left -= amount
 
 
@@ -59,7 +59,7 @@ class Selector:
         self._program: Any = None
         self._problem, self._effort = "", 0
         self._reads: list[tuple[bool, str]] | None = []
-        """Whether each is a capacity, and its name. None if the selector may read anything."""
+        """The values that the selector reads: whether each is a capacity, and its name. None if it may read any."""
         self._domains: set[str] = set()
         self._decisions: dict[Hashable, bool | str] = {}
 
@@ -71,12 +71,14 @@ class Selector:
             raise SelectorError(self._problem)
 
     def accepts(self, device: Device, allowance: TimeAllowance) -> bool:
-        """After `check`."""
+        """Return whether the device matches. Call `check` first."""
         key: Hashable
         if self._reads is None:
             key = device.pool[0], device.shareable, *device.attributes.items(), *device.capacities.items()
         else:
-            values = [(device.capacities if big else device.attributes).get(name) for big, name in self._reads]
+            values = [
+                (device.capacities if is_capacity else device.attributes).get(name) for is_capacity, name in self._reads
+            ]
             key = device.pool[0], device.shareable, *values
         if (decision := self._decisions.get(key)) is None:
             allowance.spend(self._effort)
@@ -104,8 +106,10 @@ class Selector:
         return ""
 
     def _rewrite(self, token: re.Match[str]) -> str:
-        """An unknown domain is an empty map, and yet not `in` its parent. The runtime's maps have no default, so
-        indexing goes to a second map, which is padded with every string that the selector holds."""
+        """Note what a token reads, and send indexing by domain to a second map.
+
+        In Kubernetes an unknown domain is an empty map, and yet not `in` its parent. The runtime's maps have no
+        default, so the second map is padded with every string in the selector."""
         if token["string"]:
             self._domains.add(token["string"].lstrip("rR").strip("\"'"))
         elif token["name"] and self._reads is not None:

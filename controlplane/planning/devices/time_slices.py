@@ -1,4 +1,4 @@
-"""Selectors are evaluated, and nodes first searched, in short turns, so that other work goes on between them."""
+"""Evaluates selectors, and first searches nodes, in short time slices, so that other work goes on between them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,18 +9,18 @@ from cache.state.cluster import ClusterState
 from controlplane.planning.devices.matching import Matching
 from controlplane.planning.devices.selector import Selector, SelectorTimeoutError, TimeAllowance
 
-_MICROSECONDS_IN_A_TURN = 50_000
-_SECONDS_BETWEEN_TURNS = 0.1
+_MICROSECONDS_IN_A_SLICE = 50_000
+_SECONDS_BETWEEN_SLICES = 0.1
 
 
 class DeviceMatcher:
-    """What all claims share, for as long as one of them uses it."""
+    """The selectors and matchings that all claims share, kept for as long as one of them is used."""
 
     def __init__(self) -> None:
         self._selectors = WeakValueDictionary[str, Selector]()
         self._matchings = WeakValueDictionary[object, Matching]()
-        self.last_turn = 0.0
-        """When the last of those that wait for a further turn has it."""
+        self.last_slice = 0.0
+        """When the last time slice that has been promised begins."""
 
     def matching(self, option: DeviceRequestOption, of_class: tuple[str, ...]) -> Matching:
         if (known := self._matchings.get((option, of_class))) is None:
@@ -35,7 +35,7 @@ class DeviceMatcher:
 
 
 class TimeSlices:
-    """Of one set of claims."""
+    """The time slices of one set of claims."""
 
     def __init__(self, state: ClusterState, matcher: DeviceMatcher) -> None:
         self._state, self._matcher = state, matcher
@@ -46,19 +46,19 @@ class TimeSlices:
         devices = self._state.devices
         matching = self._matcher.matching(option, devices.classes[option.device_class].selectors)
         self._used[option] = matching
-        with self.turn() as allowance:
+        with self.time_slice() as allowance:
             matching.refresh(devices.pools, allowance)
         return matching
 
     @contextmanager
-    def turn(self) -> Iterator[TimeAllowance]:
+    def time_slice(self) -> Iterator[TimeAllowance]:
         matcher, now = self._matcher, self._state.now
         if now != self._began and not self._began <= now < self._resumes:
-            self._began, self._resumes, self._allowance = now, -1.0, TimeAllowance(_MICROSECONDS_IN_A_TURN)
+            self._began, self._resumes, self._allowance = now, -1.0, TimeAllowance(_MICROSECONDS_IN_A_SLICE)
         try:
             yield self._allowance
         except SelectorTimeoutError as error:
             if self._resumes <= now:
-                self._resumes = matcher.last_turn = max(now, matcher.last_turn) + _SECONDS_BETWEEN_TURNS
+                self._resumes = matcher.last_slice = max(now, matcher.last_slice) + _SECONDS_BETWEEN_SLICES
             error.resumes = self._resumes
             raise

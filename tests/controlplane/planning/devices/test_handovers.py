@@ -118,7 +118,7 @@ def test_a_seat_keeps_its_device_while_its_selector_is_being_evaluated(monkeypat
     slow = claim_template("slow", request(where=f'{IS_BIG} && device.attributes["{DRIVER}"].n >= 0'))
     bench = DeviceBench(node("a"), cards, TEMPLATES, slow, kueue("q", 100))
     assert list(bench.apply(workload("w", 1, ours=True, **made_from("slow"))).run()) == ["w"]
-    monkeypatch.setattr(time_slices, "_MICROSECONDS_IN_A_TURN", 3000)
+    monkeypatch.setattr(time_slices, "_MICROSECONDS_IN_A_SLICE", 3000)
     bench.restart()
     assert in_turns(bench.apply(pod(**ONE)), 20) == {"p": "a"}
     assert bench.given("p-gpu") != ["d0"]
@@ -126,7 +126,7 @@ def test_a_seat_keeps_its_device_while_its_selector_is_being_evaluated(monkeypat
 
 def test_more_new_claims_than_are_remembered_all_come_to_an_end(monkeypatch):
     monkeypatch.setattr(table, "_MOST_TABLES", 2)
-    monkeypatch.setattr(time_slices, "_MICROSECONDS_IN_A_TURN", 1000)
+    monkeypatch.setattr(time_slices, "_MICROSECONDS_IN_A_SLICE", 1000)
     bench = DeviceBench(node("a", 9), published("a", *(device(f"d{i}", n=i) for i in range(20))))
     for i in range(5):
         claim = resource_claim(f"c{i}", request(where=f'device.attributes["{DRIVER}"].n == {i}'))
