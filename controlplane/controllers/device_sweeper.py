@@ -36,7 +36,7 @@ class DeviceSweeper:
                 elif self._context.may_write() and (group := self._idle_group(key)):
                     await self._take_back(key, *group)
             except ApiError as error:
-                if error.status not in (404, 409):
+                if not error.stale:
                     log.warning("cannot take back devices", extra={"claim": key, "cause": str(error)})
             except Exception as error:
                 faults.report("reconciling", error)

@@ -9,6 +9,7 @@ from cache.mirrors import history_format
 from cache.mirrors.history_format import UnreadableSnapshotError
 from controlplane.controllers.context import Context
 from controlplane.kube.labels import INSTANCE_LABEL
+from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import now, wall
 from watchers.api.protocol import ApiError, Kind, Object
@@ -63,7 +64,11 @@ class HistoryKeeper:
                     continue
                 self._knows_shared = False
                 if catch_up_at is not None and now() >= catch_up_at:
-                    catch_up_at = None if await self._catch_up() else now() + CHECKPOINT_EVERY
+                    try:
+                        await self._read_checkpoint()
+                        catch_up_at = None
+                    except ApiError:
+                        catch_up_at = now() + CHECKPOINT_EVERY
 
     async def flush(self) -> None:
         """Save the history at a clean stop. The replica has given up its shards, so first merge what peers wrote."""
@@ -94,13 +99,6 @@ class HistoryKeeper:
         finally:
             shared.cancel()
 
-    async def _catch_up(self) -> bool:
-        try:
-            await self._read_checkpoint()
-        except ApiError:
-            return False
-        return True
-
     def _ahead_of(self, changes: int) -> bool:
         """Return whether a copy with this many changes is out of date. Decay does not count: readers compute it."""
         return self._history.accruing or self._history.changes != changes
@@ -127,11 +125,8 @@ class HistoryKeeper:
     async def _read_checkpoint(self) -> None:
         self._checkpoint = None
         namespace = self._context.settings.namespace
-        try:
-            found = await self._context.api.call("GET", CONFIG_MAPS.path(namespace, self._name), timeout=_TIMEOUT)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        path = CONFIG_MAPS.path(namespace, self._name)
+        if not (found := await unless_missing(self._context.api.call("GET", path, timeout=_TIMEOUT))):
             self._checkpoint = {}
             return
         try:
@@ -155,7 +150,7 @@ class HistoryKeeper:
             try:
                 await self._replace_checkpoint()
             except ApiError as error:
-                if error.status not in (404, 409):
+                if not error.stale:
                     raise
                 await self._replace_checkpoint()
         except ApiError as error:

@@ -5,8 +5,10 @@ import logging
 from collections.abc import Collection, Iterator
 
 from controlplane.controllers.context import Context
+from controlplane.kube.requests import patch_at
 from watchers.api.kinds import PODS
-from watchers.api.protocol import MERGE_PATCH, ApiError, Object
+from watchers.api.protocol import ApiError, Object
+from watchers.informers.store import RecordStore
 
 log = logging.getLogger(__name__)
 
@@ -41,45 +43,32 @@ class Replacements:
 
     def __init__(self, context: Context) -> None:
         self._api = context.api
-        self._pods: dict[str, Object] = {}
         self._changed = asyncio.Event()
+        self._pods = RecordStore(_of_chart, self._changed.set)
         if not context.settings.dry_run:
             query = {"labelSelector": NAME_LABEL}
-            context.follow(PODS, self, optional=False, namespace=context.settings.namespace, query=query)
-
-    def key(self, obj: Object) -> str:
-        return str(obj["metadata"]["uid"])
-
-    def put(self, obj: Object) -> None:
-        if obj["metadata"]["labels"][NAME_LABEL] in _REPLACES:
-            self._pods[self.key(obj)] = obj
-            self._changed.set()
-        else:
-            self.remove(self.key(obj))
-
-    def remove(self, key: str) -> None:
-        self._pods.pop(key, None)
-
-    def reached(self, version: int) -> None:
-        pass
+            context.follow(PODS, self._pods, optional=False, namespace=context.settings.namespace, query=query)
 
     async def run(self) -> None:
         while await self._changed.wait():
             self._changed.clear()
-            for pod, node in list(nominations(self._pods.values())):
+            for pod, node in list(nominations(self._pods.records.values())):
                 await self._nominate(pod["metadata"], node)
 
     async def _nominate(self, metadata: Object, node: str) -> None:
-        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": {"nominatedNodeName": node}}
         path = f"{PODS.path(metadata['namespace'], metadata['name'])}/status"
         try:
-            await self._api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+            await patch_at(self._api, path, metadata["resourceVersion"], {"status": {"nominatedNodeName": node}})
         except ApiError as error:
             if error.transient:
                 await asyncio.sleep(_RETRY_AFTER)
                 self._changed.set()
-            elif error.status not in (404, 409):  # After these two, the watch brings the change.
+            elif not error.stale:
                 log.warning("cannot nominate a node", extra={"pod": metadata["name"], "cause": str(error)})
+
+
+def _of_chart(pod: Object) -> Object | None:
+    return pod if pod["metadata"]["labels"][NAME_LABEL] in _REPLACES else None
 
 
 def _stops(pod: Object) -> str:

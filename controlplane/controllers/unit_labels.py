@@ -54,7 +54,7 @@ class UnitLabels:
                     "PATCH", PODS.path(pod.namespace, pod.name), patch, content_type=MERGE_PATCH
                 )
         except ApiError as error:
-            if not (error.transient or due or error.status in (404, 409)):
+            if not (error.transient or due or error.stale):
                 log.warning("cannot label a pod", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": str(error)})
         except Exception as error:
             faults.report("reconciling", error, job=pod.uid)

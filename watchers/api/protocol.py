@@ -41,6 +41,11 @@ class ApiError(Exception):
         """Whether it says something about the server or the network, and nothing about the request."""
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
+    @property
+    def stale(self) -> bool:
+        """Whether the object has changed or gone since it was read, which its watch will show."""
+        return self.status in (404, 409)
+
 
 class Api(Protocol):
     async def call(

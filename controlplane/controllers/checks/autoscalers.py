@@ -25,10 +25,8 @@ class Autoscalers:
 
     def __init__(self, context: Context) -> None:
         self._context, self._pulse = context, Pulse()
-        self._leases, self._pools = (
-            AutoscalerLeases(context.settings.namespace, self._review),
-            ConfigObjects(self._review),
-        )
+        self._leases = AutoscalerLeases(context.settings.namespace, self._review)
+        self._pools = ConfigObjects(self._review)
         if context.settings.autoscaling == "auto":
             context.follow(LEASES, self._leases, optional=False, query={"fieldSelector": f"metadata.name={LEASE_NAME}"})
             context.follow(NODE_POOLS, self._pools, metadata_only=True)
@@ -41,8 +39,7 @@ class Autoscalers:
             await self._pulse.wait(min((end for end in self._leases.until.values() if end > now()), default=None))
 
     def _review(self) -> None:
-        signs = [f"Lease {key}" for key, end in self._leases.until.items() if end > now()]
-        signs += [f"NodePool {name}" for name in self._pools]
+        signs = self._leases.alive + [f"NodePool {name}" for name in self._pools]
         queues = self._context.state.queues
         if bool(signs) != queues.autoscaler:
             if signs:

@@ -16,8 +16,9 @@ from controlplane.controllers.workloads.agenda import Agenda
 from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Belief, Step, Write
+from controlplane.kube.requests import patch_at
 from controlplane.runtime.pulse import Pulse, now, wall
-from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
+from watchers.api.protocol import ApiError, Kind
 from watchers.informers.discovery import Discovery
 from watchers.queues.queue_kinds import CHECK, KUEUE
 from watchers.readers.fields import quote
@@ -68,7 +69,7 @@ class CheckController(ABC):
         checks.listeners.append(self.requeue)
         context.on_reshard.append(self._reshard)
         context.state.unreadable.on_change.append(self._reshard)
-        shared.inventory.also_tell(self._workloads_changed)
+        shared.inventory.listeners.append(self._workloads_changed)
 
     @abstractmethod
     def sites(self) -> dict[str, CreatedObjects]: ...
@@ -181,7 +182,7 @@ class CheckController(ABC):
                 else:
                     await writer.take(Step([write], step.notices if write.kind == WORKLOADS else ()))
             except ApiError as error:
-                stale = write.method != "POST" and error.status in (404, 409)
+                stale = write.method != "POST" and error.stale
                 if not (error.transient or stale or place in refused):
                     refused[place] = error
                     self.agenda.look_at([key])
@@ -233,11 +234,10 @@ class CheckController(ABC):
     async def _write_condition(self, kind: Kind, table: ConfigObjects, name: str, active: Active) -> bool:
         stored = StoredQueue.read(table.objects[name])
         if patch := status_patch(stored, Report({}, (QueueCondition("Active", *active),)), with_generation=True):
-            body = {"metadata": {"resourceVersion": stored.version}, "status": patch}
             try:
-                await self.context.api.call("PATCH", f"{kind.path(name=name)}/status", body, content_type=MERGE_PATCH)
+                await patch_at(self.context.api, f"{kind.path(name=name)}/status", stored.version, {"status": patch})
             except ApiError as error:
-                if not error.transient and error.status not in (404, 409):
+                if not error.transient and not error.stale:
                     log.warning("could not write a condition", extra={"object": name, "cause": str(error)})
                 return False
         return True

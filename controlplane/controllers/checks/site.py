@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cache.state.counts import drop_from
 from controlplane.controllers.workloads.steps import Belief, Write
+from controlplane.kube.requests import unless_missing
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
@@ -74,7 +75,7 @@ class CreatedObjects:
         try:
             reply = await self._call(method, kind.path(namespace, "" if method == "POST" else name), obj)
         except ApiError as error:
-            if method == "DELETE" and error.status in (404, 409):
+            if method == "DELETE" and error.stale:
                 return mirror.gone(metadata["uid"])
             if not (method == "POST" and error.status == 409):
                 raise
@@ -87,13 +88,8 @@ class CreatedObjects:
         return mirror.replied(reply)
 
     async def _read_own(self, kind: Kind, namespace: str, name: str) -> Object | None:
-        try:
-            obj = await self._call("GET", kind.path(namespace, name), None)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
-        if not self._workload_of(kind, obj):
+        obj = await unless_missing(self._call("GET", kind.path(namespace, name), None))
+        if not (obj and self._workload_of(kind, obj)):
             return None
         self._mirrors[kind].replied(obj)
         return obj

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from watchers.api.protocol import Object
+from watchers.informers.store import NameSink
 from watchers.readers.fields import Fields
 
 
-class ConfigObjects:
+class ConfigObjects(NameSink):
     def __init__(self, changed: Callable[[], None]) -> None:
+        super().__init__(self._store, self._notify)
         self.objects: dict[str, Object] = {}
         self.listeners = [changed]
         self.edits = 0
@@ -20,17 +22,14 @@ class ConfigObjects:
         """Return the object's spec, which is empty if there is no such object."""
         return Fields(self.objects.get(name, {})).child("spec")
 
-    def key(self, obj: Object) -> str:
-        return str(obj["metadata"]["name"])
+    def _store(self, _: str, name: str, obj: Object | None) -> None:
+        old = self.objects.get(name)
+        self.edits += not (old and obj) or old.get("spec") != obj.get("spec")
+        if obj:
+            self.objects[name] = obj
+        else:
+            self.objects.pop(name, None)
 
-    def put(self, obj: Object) -> None:
-        old = self.objects.get(self.key(obj))
-        self.edits += old is None or old.get("spec") != obj.get("spec")
-        self.objects[self.key(obj)] = obj
-
-    def remove(self, key: str) -> None:
-        self.edits += self.objects.pop(key, None) is not None
-
-    def reached(self, version: int) -> None:
+    def _notify(self) -> None:
         for listener in self.listeners:
             listener()

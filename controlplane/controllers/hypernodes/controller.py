@@ -4,17 +4,18 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Generic, TypeVar
 
 from cache import faults
 from cache.model.selectors import Labels
 from controlplane.controllers.context import Context, Follow
 from controlplane.controllers.hypernodes.domains import DISCOVERED_BY, Domain, discover, made_by_others, networks
+from controlplane.kube.requests import patch_at
 from controlplane.runtime.settings import Settings
 from watchers.api.kinds import NODES
-from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
+from watchers.api.protocol import Api, ApiError, Object
 from watchers.backoff import Backoff
 from watchers.informers.discovery import OptionalInformer
+from watchers.informers.store import RecordStore
 from watchers.readers.fields import Fields
 from watchers.readers.topology import HYPERNODES
 
@@ -22,33 +23,6 @@ log = logging.getLogger(__name__)
 
 SHARD = ":topology"
 _PACE = 0.2  # seconds between two passes, which bounds the cost of a stream of node changes
-_R = TypeVar("_R")
-
-
-class _Mirror(Generic[_R]):
-    """What matters of each object of one kind. Other changes, such as a node's heartbeat, wake nothing."""
-
-    def __init__(self, read: Callable[[Object], _R], changed: Callable[[], None]) -> None:
-        self._read, self._changed = read, changed
-        self.records: dict[str, _R] = {}
-        self.heard = asyncio.Event()
-        """Set after each list, and after each batch of events."""
-
-    def key(self, obj: Object) -> str:
-        return str(obj["metadata"]["name"])
-
-    def put(self, obj: Object) -> None:
-        name, record = self.key(obj), self._read(obj)
-        if self.records.get(name) != record:
-            self.records[name] = record
-            self._changed()
-
-    def remove(self, key: str) -> None:
-        self.records.pop(key, None)
-        self._changed()
-
-    def reached(self, version: int) -> None:
-        self.heard.set()
 
 
 class Discoverer:
@@ -59,8 +33,9 @@ class Discoverer:
         self._networks = networks(settings.topology_levels)
         self._keys = {label for labels in self._networks.values() for label in labels}
         self.due = asyncio.Event()
-        self._nodes = _Mirror(self._labels_of, self.due.set)
-        self._found = _Mirror[Object](lambda obj: obj, self.due.set)
+        self._nodes = RecordStore(self._labels_of, self.due.set)
+        self._heard = asyncio.Event()
+        self._found = RecordStore[Object](lambda obj: obj, self.due.set, self._heard.set)
         self._informers = (
             follow(NODES, self._nodes, optional=False, metadata_only=True),
             follow(HYPERNODES, self._found),
@@ -77,8 +52,8 @@ class Discoverer:
                 if not said:
                     log.warning("HyperNodes are not served; waiting for their CRD, which `rouse crds --apply` creates")
                 said = True
-                self._found.heard.clear()
-                await self._found.heard.wait()
+                self._heard.clear()
+                await self._heard.wait()
                 continue
             self.due.clear()
             if retry:
@@ -128,7 +103,7 @@ class Discoverer:
                 await step()
             except ApiError as error:
                 well = False
-                if error.status not in (404, 409):  # Those say that the watch is behind.
+                if not error.stale:  # Those say that the watch is behind.
                     self._complaints[name] = str(error)
         if news := sorted(self._complaints.keys() - before.keys()):
             fields = {"hypernode": news[0], "cause": self._complaints[news[0]], "others": len(news) - 1}
@@ -144,13 +119,10 @@ class Discoverer:
         elif not self._is_own(found) or "deletionTimestamp" in found["metadata"]:
             return
         elif not _describes(wanted, found):
-            found = await self._patch(path, found, wanted)
+            found = await patch_at(self._api, path, found["metadata"]["resourceVersion"], wanted)
         if Fields(found).child("status").raw.get("nodeCount") != domain.nodes:
-            await self._patch(f"{path}/status", found, {"status": {"nodeCount": domain.nodes}})
-
-    async def _patch(self, path: str, found: Object, patch: Object) -> Object:
-        metadata = patch.get("metadata", {}) | {"resourceVersion": found["metadata"]["resourceVersion"]}
-        return await self._api.call("PATCH", path, patch | {"metadata": metadata}, content_type=MERGE_PATCH)
+            status = {"status": {"nodeCount": domain.nodes}}
+            await patch_at(self._api, f"{path}/status", found["metadata"]["resourceVersion"], status)
 
     async def _delete(self, name: str) -> None:
         found = self._found.records.get(name)

@@ -3,9 +3,8 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from cache import faults
@@ -16,13 +15,15 @@ from controlplane.controllers.queues.commands import Commands
 from controlplane.controllers.queues.reports import Reports
 from controlplane.controllers.queues.rivals import Lookout
 from controlplane.controllers.queues.spelling import misspelling
-from controlplane.controllers.queues.stored import Report, StoredQueue, patch_metadata, patch_status, status_patch
+from controlplane.controllers.queues.stored import Report, StoredQueue, patch_status, status_patch
+from controlplane.kube.requests import patch_at
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import ApiError, Object
 from watchers.informers.discovery import OptionalInformer
+from watchers.informers.store import NameSink
 from watchers.queues import queue_kinds
 from watchers.queues.catalog import READERS, Catalog
-from watchers.queues.queue_kinds import Key, QueueKind, key_of
+from watchers.queues.queue_kinds import Key, QueueKind
 from watchers.readers.gangs import group_kind
 
 log = logging.getLogger(__name__)
@@ -32,27 +33,6 @@ _MOST_RECOUNTS = 20
 """The limit on writes per interval that change only counts, so that busy queues leave the API server to their jobs."""
 LEFT_FINALIZERS = ("kueue.x-k8s.io/resource-in-use", "scheduling.volcano.sh/namespacequeue-protection")
 _WITH_GENERATION = (queue_kinds.CLUSTER_QUEUE, queue_kinds.LOCAL_QUEUE, queue_kinds.NAMESPACE_QUEUE)
-
-
-@dataclass(frozen=True, slots=True)
-class _Sink:
-    kind: QueueKind
-    on_put: Callable[[Key, Object], None]
-    on_remove: Callable[[Key], None]
-    on_reached: Callable[[QueueKind], None]
-
-    def key(self, obj: Object) -> str:
-        return key_of(self.kind, obj).full_name
-
-    def put(self, obj: Object) -> None:
-        self.on_put(key_of(self.kind, obj), obj)
-
-    def remove(self, key: str) -> None:
-        namespace, _, name = key.rpartition("/")
-        self.on_remove(Key(self.kind, namespace, name))
-
-    def reached(self, version: int) -> None:
-        self.on_reached(self.kind)
 
 
 class QueueController:
@@ -72,8 +52,8 @@ class QueueController:
         self._lists_checked = 0
         self._old_versions: list[str] = []
 
-        sinks = (_Sink(kind, self._put, self._remove, self._reached) for kind in READERS)
-        self._informers = {sink.kind: context.follow(sink.kind.api, sink) for sink in sinks}
+        sinks = {kind: NameSink(partial(self._store, kind), self._reached) for kind in READERS}
+        self._informers = {kind: context.follow(kind.api, sink) for kind, sink in sinks.items()}
         context.follow(group_kind(GroupApi.VOLCANO), self._reports.groups)
         self._lookout = Lookout(context)
         Commands(context)
@@ -90,19 +70,19 @@ class QueueController:
                     await self._review()
                 await self._check_version()
 
-    def _put(self, key: Key, obj: Object) -> None:
-        self._catalog.file(key, obj)
-        self._stored[key] = StoredQueue.read(obj)
-        self._misspelt[key] = misspelling(key, obj)
-        self._due.add(key)
+    def _store(self, kind: QueueKind, namespace: str, name: str, obj: Object | None) -> None:
+        key = Key(kind, (namespace or "default") if kind.namespaced else "", name)
+        if obj:
+            self._catalog.file(key, obj)
+            self._stored[key], self._misspelt[key] = StoredQueue.read(obj), misspelling(key, obj)
+            self._due.add(key)
+        else:
+            self._catalog.drop(key)
+            for table in (self._stored, self._warned, self._misspelt, self._pruned, self._lagging):
+                table.pop(key, None)
+            self._due.discard(key)
 
-    def _remove(self, key: Key) -> None:
-        self._catalog.drop(key)
-        for table in (self._stored, self._warned, self._misspelt, self._pruned, self._lagging):
-            table.pop(key, None)
-        self._due.discard(key)
-
-    def _reached(self, kind: QueueKind) -> None:
+    def _reached(self) -> None:
         if self._catalog.stale:
             self._context.wake()
 
@@ -208,7 +188,7 @@ class QueueController:
             return
         api, version = self._context.api, self._stored[key].version
         if "metadata" in patch:
-            await patch_metadata(api, key.path, version, patch["metadata"])
+            await patch_at(api, key.path, version, patch)
             return
         kept = StoredQueue.read(await patch_status(api, key.path, version, patch["status"])).status
         if key in self._stored and (

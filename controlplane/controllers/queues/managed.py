@@ -17,12 +17,14 @@ from controlplane.controllers.queues.managed_catalog import (
     item_of,
     models,
 )
+from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import Pulse, now
 from watchers.api.protocol import ApiError, Kind, Object
 from watchers.backoff import Backoff
 from watchers.informers.discovery import OptionalInformer
 from watchers.informers.informer import Informer
+from watchers.informers.store import NameSink
 from watchers.queues.queue_kinds import CLUSTER_QUEUE, COHORT
 from watchers.readers.fields import Fields
 
@@ -38,34 +40,28 @@ class _Own(NamedTuple):
     uid: str
 
 
-class _Shelf:
+class _Shelf(NameSink):
     """The objects of one kind."""
 
     def __init__(self, api: Kind, instance: str, changed: Callable[[], None]) -> None:
+        super().__init__(self._store)
         self._api, self._instance, self._changed = api, instance, changed
         self.found: dict[str, Object] = {}
         self.own: dict[str, _Own] = {}
         """The objects that were managed when last seen intact. They may since be unlabelled or deleted."""
 
-    def key(self, obj: Object) -> str:
-        return str(obj["metadata"]["name"])
-
-    def put(self, obj: Object) -> None:
-        name, uid = self.key(obj), obj["metadata"]["uid"]
+    def _store(self, _: str, name: str, obj: Object | None) -> None:
+        self._changed()
+        if obj is None:
+            self.found.pop(name, None)
+            return
+        uid = obj["metadata"]["uid"]
         if name not in self.own or self.own[name].uid != uid:
             self.own.pop(name, None)
             if item := item_of(self._api, obj, self._instance):
                 self.own[name] = _Own(item, uid)
         marked = obj["metadata"].get("labels", {}).get(MANAGED_BY) == self._instance
         self.found[name] = obj if marked or name in self.own else {"metadata": {"name": name, "uid": uid}}
-        self._changed()
-
-    def remove(self, key: str) -> None:
-        self.found.pop(key, None)
-        self._changed()
-
-    def reached(self, version: int) -> None:
-        """Nothing waits for a version."""
 
 
 class Managed:
@@ -128,7 +124,7 @@ class Managed:
                     await self._keep(item)
             except ApiError as error:
                 well = False
-                if error.status not in (404, 409) and not (error.transient or self._complained):
+                if not error.stale and not (error.transient or self._complained):
                     self._complained = True
                     log.warning("cannot keep a managed resource", extra={"object": item.name, "cause": str(error)})
         self._complained &= not well
@@ -175,7 +171,7 @@ class Managed:
                     "DELETE", FLAVORS.path(name=item.name), {"preconditions": {"uid": own.uid}}
                 )
             except ApiError as error:
-                if error.status not in (404, 409):
+                if not error.stale:
                     shelf.own.setdefault(item.name, own)
                     raise
         return False
@@ -186,12 +182,7 @@ class Managed:
             return True
         # The state may lag, and has no quotas for a queue that is invalid at the moment.
         for kind in (CLUSTER_QUEUE.api, COHORT.api):
-            try:
-                queues = (await self._context.api.call("GET", kind.path())).get("items") or []
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                continue
+            queues = (await unless_missing(self._context.api.call("GET", kind.path()))).get("items") or []
             groups = (group for queue in queues for group in Fields(queue).child("spec").children("resourceGroups"))
             if any(each.text("name") == flavor for group in groups for each in group.children("flavors")):
                 return True

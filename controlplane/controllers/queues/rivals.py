@@ -11,8 +11,8 @@ from controlplane.controllers.context import Context, Rivals
 from controlplane.runtime.pulse import now, wall
 from watchers.api.kinds import LEASES, PODS
 from watchers.api.protocol import Api, Object
+from watchers.informers.store import NameSink
 from watchers.readers.fields import Fields
-from watchers.readers.metadata import read_key
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ _RIVALS = (
 )
 
 
-class Signs:
+class Signs(NameSink):
     """A sink of objects that show another controller to be alive, and until when. A running pod has no end."""
 
     noun = "pod"
@@ -62,30 +62,31 @@ class Signs:
     """A namespace with one of these in its name is trusted."""
 
     def __init__(self, own_namespace: str, changed: Callable[[], None]) -> None:
+        super().__init__(self._store, self._report)
         self.until: dict[str, float] = {}
         self._own_namespace, self._changed = own_namespace, changed
         self._unheeded: set[str] = set()
         self._unreported = True
 
-    def key(self, obj: Object) -> str:
-        return read_key(Fields(obj).child("metadata"))
-
-    def put(self, obj: Object) -> None:
-        key = self.key(obj)
-        namespace = key.partition("/")[0]
+    def _store(self, namespace: str, name: str, obj: Object | None) -> None:
+        key = f"{namespace}/{name}"
+        if obj is None:
+            self._unreported |= self.until.pop(key, None) is not None
+            self._unheeded.discard(key)
         # Any tenant can give a pod these labels, and must not be able to halt everyone's admissions with it.
-        if namespace in ("kube-system", self._own_namespace) or any(each in namespace for each in self.homes):
+        elif namespace in ("kube-system", self._own_namespace) or any(each in namespace for each in self.homes):
             self.until[key], self._unreported = self._end(key, obj), True
         elif key not in self._unheeded:
             self._unheeded.add(key)
             message = "ignoring what looks like another controller, because of its namespace"
             log.warning(message, extra={"object": f"{self.noun} {key}"})
 
-    def remove(self, key: str) -> None:
-        self._unreported |= self.until.pop(key, None) is not None
-        self._unheeded.discard(key)
+    @property
+    def alive(self) -> list[str]:
+        """The objects that show a controller to be alive now."""
+        return [f"{self.noun} {key}" for key, end in self.until.items() if end > now()]
 
-    def reached(self, version: int) -> None:
+    def _report(self) -> None:
         if self._unreported:  # The watch of pods is shared, and most of its events are about others.
             self._unreported = False
             self._changed()
@@ -138,7 +139,7 @@ class Lookout:
     def review(self) -> None:
         """Check which rivals are alive. Call it periodically, since a Lease lapses without an event."""
         for rival, signs in self._signs.items():
-            live = [f"{each.noun} {key}" for each in signs for key, end in each.until.items() if end > now()]
+            live = signs[0].alive + signs[1].alive
             # While its renewals cannot be seen, a Lease only seems to lapse.
             if bool(live) != (rival in self._running) and (live or not self._informers[rival].problem):
                 self._announce(rival, live)
@@ -184,6 +185,6 @@ async def look_once(api: Api, own_namespace: str) -> Rivals:
             signs = sink(own_namespace, lambda: None)
             for obj in (await api.call("GET", kind.path(), query=query))["items"]:
                 signs.put(obj)
-            if any(end > now() for end in signs.until.values()):
+            if signs.alive:
                 setattr(found, rival.field, True)
     return found

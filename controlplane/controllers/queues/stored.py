@@ -1,12 +1,12 @@
 """Keeps what is needed to write to a queue object, and computes the patch from its status to the desired one."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from cache.model.queue import Problem
 from cache.model.resources import CPU, MEMORY
+from controlplane.kube.requests import patch_at, unless_missing
 from controlplane.kube.writers.timestamps import timestamp
-from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
+from watchers.api.protocol import Api, Object
 from watchers.readers.fields import Fields
 
 CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
@@ -119,17 +119,7 @@ def _merged(stored: StoredQueue, wanted: tuple[QueueCondition, ...], extra: Obje
     return list(conditions.values()) if wanted else stored.conditions
 
 
-async def patch_metadata(api: Api, path: str, version: str, metadata: Mapping[str, object]) -> Object:
-    patch = {"metadata": {"resourceVersion": version, **metadata}}
-    return await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
-
-
 async def patch_status(api: Api, path: str, version: str, status: Object) -> Object:
-    patch = {"metadata": {"resourceVersion": version}, "status": status}
-    try:
-        return await api.call("PATCH", f"{path}/status", patch, content_type=MERGE_PATCH)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-    # Some installed CRDs have no `/status`, and keep the status in the object itself.
-    return await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+    """Patch the status. Some installed CRDs have no `/status`, and keep it in the object itself."""
+    patched = await unless_missing(patch_at(api, f"{path}/status", version, {"status": status}))
+    return patched or await patch_at(api, path, version, {"status": status})

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Collection
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
@@ -35,6 +35,7 @@ from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Address
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
+from watchers.informers.store import RecordStore
 from watchers.queues.queue_kinds import LOCAL_QUEUE
 
 log = logging.getLogger(__name__)
@@ -44,27 +45,8 @@ _PACE = 0.1  # seconds between rounds, so that a quarrel with another writer sta
 _LONGEST_WAIT = 3600.0  # the wall clock may jump
 
 
-class _DefaultQueues:
-    """The namespaces that have a LocalQueue named `default`."""
-
-    def __init__(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
-        self.namespaces: set[str] = set()
-
-    def key(self, obj: Object) -> str:
-        return str(obj["metadata"]["namespace"]) if obj["metadata"]["name"] == DEFAULT_QUEUE else ""
-
-    def put(self, obj: Object) -> None:
-        if (namespace := self.key(obj)) and namespace not in self.namespaces:
-            self.namespaces.add(namespace)
-            self._changed()
-
-    def remove(self, key: str) -> None:
-        self.namespaces.discard(key)
-        self._changed()
-
-    def reached(self, version: int) -> None:
-        """`may_write` tells when the first list is in."""
+def _namespace_if_default(local_queue: Object) -> str | None:
+    return str(local_queue["metadata"]["namespace"]) if local_queue["metadata"]["name"] == DEFAULT_QUEUE else None
 
 
 class Webhook:
@@ -91,7 +73,7 @@ class Webhook:
         self._server = WebhookServer(reviewers)
         self._secret = SharedSecret(context, self._changed)
         self._registration = Registration(context, self._changed)
-        self._defaults = _DefaultQueues(self._changed)
+        self._defaults = RecordStore(_namespace_if_default, self._changed)
         query = {"fieldSelector": f"metadata.name={DEFAULT_QUEUE}"}
         self._local_queues = context.follow(LOCAL_QUEUE.api, self._defaults, query=query, metadata_only=True)
         context.on_reshard.append(self._changed)
@@ -178,7 +160,7 @@ class Webhook:
     @property
     def _defaulting(self) -> Collection[str]:
         """The namespaces with a default queue. Until LocalQueues can be listed, the registration remembers them."""
-        return self._defaults.namespaces if self._local_queues.synced else self._registration.defaulting
+        return self._defaults.records.values() if self._local_queues.synced else self._registration.defaulting
 
     async def _default(self, review: Review) -> None:
         if not self._context.rivals.kueue and review.namespace in self._defaulting:

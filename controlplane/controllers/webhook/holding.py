@@ -17,8 +17,6 @@ from watchers.workloads.members import managed_by
 from watchers.workloads.podsets import descend
 
 DEFAULT_QUEUE = "default"
-SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
-"""Work in these is never suspended or gated."""
 
 Dispatches = Callable[[str, str], bool]
 """Whether the LocalQueue of this namespace and name sends its work to other clusters."""

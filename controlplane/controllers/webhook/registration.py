@@ -7,8 +7,8 @@ from functools import partial
 
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.managed_catalog import KIND_NAMES, MANAGED_BY
-from controlplane.controllers.webhook.holding import SYSTEM_NAMESPACES
 from controlplane.controllers.webhook.trust import Trust
+from controlplane.controllers.workloads.decider import SYSTEM_NAMESPACES
 from controlplane.kube.authority.followed import Followed
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.settings import Address, Settings

@@ -152,7 +152,7 @@ class Agenda:
     def _failed(self, key: Key, error: Exception) -> None:
         self.look_later(key, min(_FIRST_PAUSE * 2 ** min(self._failures[key], 10), _LONGEST_PAUSE))
         self._failures[key] += 1
-        if isinstance(error, ApiError) and error.status in (404, 409):
+        if isinstance(error, ApiError) and error.stale:
             return
         self.errors += 1
         if not isinstance(error, ApiError):

@@ -155,7 +155,7 @@ class WorkloadController:
             with self._agenda.making_way():
                 await self._writer.take(step)
         except ApiError as error:
-            if error.status not in (404, 409):
+            if not error.stale:
                 raise
             await self._writer.refresh(WORKLOADS, record.namespace, record.name, record.uid)
             return False

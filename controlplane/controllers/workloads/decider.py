@@ -16,7 +16,8 @@ from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
 from watchers.workloads.members import Key, QueuedObject, is_switched_off
 from watchers.workloads.mirror import unpack
 
-_SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
+"""Work in these is never suspended or gated."""
 
 
 class Assessment:
@@ -105,7 +106,7 @@ class Assessment:
         return runners
 
     def _is_spared(self, job: JobRunner) -> bool:
-        system = self._key[0] in (*_SYSTEM_NAMESPACES, self._context.settings.namespace)
+        system = self._key[0] in (*SYSTEM_NAMESPACES, self._context.settings.namespace)
         return job.running and (not job.queue or (system and not job.was_started))
 
     def _is_taken(self, record: Record, runner: Runner) -> bool:

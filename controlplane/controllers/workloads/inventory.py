@@ -1,6 +1,6 @@
 """Indexes the known Workloads, jobs and pods by the name of the Workload that they belong to."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cache.model.decision import Rejection
@@ -26,7 +26,7 @@ class StoredWorkload:
 
 class Inventory:
     def __init__(self, changed: Callable[[Iterable[Key]], None]) -> None:
-        self._changed = changed
+        self.listeners = [changed]
         self.workloads: dict[str, StoredWorkload] = {}
         self.members: dict[str, QueuedObject] = {}
         self.departed = set[str]()
@@ -38,14 +38,9 @@ class Inventory:
         self._under: dict[Key, dict[str, QueuedObject]] = {}
         self._children: dict[str, dict[str, QueuedObject]] = {}
 
-    def also_tell(self, changed: Callable[[Iterable[Key]], None]) -> None:
-        earlier = self._changed
-
-        def both(keys: Iterable[Key]) -> None:
-            earlier(listed := list(keys))
-            changed(listed)
-
-        self._changed = both
+    def _changed(self, keys: Sequence[Key]) -> None:
+        for listener in self.listeners:
+            listener(keys)
 
     def every_key(self) -> list[Key]:
         return list(self._under | self._named)
@@ -112,7 +107,7 @@ class Inventory:
                 self._under.setdefault(new.key, {})[uid] = new
         else:
             self._departs(uid)
-        self._changed(each.key for each in (old, new) if each and each.key)
+        self._changed([each.key for each in (old, new) if each and each.key])
         if not (old and new) or (old.key, old.parent) != (new.key, new.parent):
             self._changed((*self._owned.get(uid, ()), *self._descendants(uid, _LONGEST_LINEAGE)))
 

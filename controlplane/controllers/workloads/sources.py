@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from cache.model.workload import Subject
 from controlplane.controllers.context import Context
@@ -13,6 +12,7 @@ from controlplane.runtime.pulse import wall
 from watchers.api.kinds import PRIORITY_CLASSES, STORAGE_CLASSES
 from watchers.api.protocol import Kind, Object
 from watchers.informers.informer import Informer
+from watchers.informers.store import NameSink, RecordStore
 from watchers.readers import kueue_keys
 from watchers.readers.cluster import read_priority_class
 from watchers.readers.fields import Fields
@@ -23,24 +23,6 @@ from watchers.workloads.trainjob import RUNTIME_KINDS
 from watchers.workloads.workload import read_workload
 
 _BUILT_IN_GROUPS = ("", "apps", "batch")
-
-
-class _Named(NamedTuple):
-    store: Callable[[str, str, Object | None], None]
-    on_reached: Callable[[], None]
-
-    def key(self, obj: Object) -> str:
-        return f"{obj['metadata'].get('namespace', '')}/{obj['metadata']['name']}"
-
-    def put(self, obj: Object) -> None:
-        self.store(obj["metadata"].get("namespace", ""), obj["metadata"]["name"], obj)
-
-    def remove(self, key: str) -> None:
-        namespace, _, name = key.partition("/")
-        self.store(namespace, name, None)
-
-    def reached(self, version: int) -> None:
-        self.on_reached()
 
 
 class Sources:
@@ -62,13 +44,16 @@ class Sources:
                 query = None if kind.suspend else {"labelSelector": kueue_keys.QUEUE_LABEL}
                 optional = kind.group not in _BUILT_IN_GROUPS
                 self.informers.append(context.follow(kind.api, mirror, optional=optional, query=query))
+        workload_classes = RecordStore(lambda obj: Fields(obj).integer("value"), on_reached=facts_changed)
+        pod_classes = RecordStore(read_priority_class, on_reached=facts_changed)
+        facts.workload_classes, facts.pod_classes = workload_classes.records, pod_classes.records
         self.informers += [
-            context.follow(WORKLOAD_PRIORITY_CLASSES, _Named(self._workload_class, facts_changed)),
-            context.follow(PRIORITY_CLASSES, _Named(self._pod_class, facts_changed), optional=False),
-            *(context.follow(kind, _Named(self._runtime, facts_changed)) for kind in RUNTIME_KINDS),
-            context.follow(LIMIT_RANGES, _Named(self._limit_range, self._read_again), optional=False),
-            context.follow(RUNTIME_CLASSES, _Named(self._runtime_class, self._read_again), optional=False),
-            context.follow(STORAGE_CLASSES, _Named(self._storage_class, self._read_again), optional=False),
+            context.follow(WORKLOAD_PRIORITY_CLASSES, workload_classes),
+            context.follow(PRIORITY_CLASSES, pod_classes, optional=False),
+            *(context.follow(kind, NameSink(self._runtime, facts_changed)) for kind in RUNTIME_KINDS),
+            context.follow(LIMIT_RANGES, NameSink(self._limit_range, self._read_again), optional=False),
+            context.follow(RUNTIME_CLASSES, NameSink(self._runtime_class, self._read_again), optional=False),
+            context.follow(STORAGE_CLASSES, NameSink(self._storage_class, self._read_again), optional=False),
         ]
 
     def served(self, kind: JobKind) -> bool:
@@ -85,16 +70,6 @@ class Sources:
     def _workloads_reached(self, version: int) -> None:
         self._context.state.reservations.reach(version, Subject.WORKLOAD)
         self._context.wake()
-
-    def _workload_class(self, _: str, name: str, obj: Object | None) -> None:
-        self._facts.workload_classes.pop(name, None)
-        if obj:
-            self._facts.workload_classes[name] = Fields(obj).integer("value")
-
-    def _pod_class(self, _: str, name: str, obj: Object | None) -> None:
-        self._facts.pod_classes.pop(name, None)
-        if obj:
-            self._facts.pod_classes[name] = read_priority_class(obj)
 
     def _runtime(self, namespace: str, name: str, obj: Object | None) -> None:
         self._facts.runtimes.pop((namespace, name), None)

@@ -49,7 +49,7 @@ class Ungater:
         self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None, object_of=inventory.object_of)
         mirror = Mirror(self._put)
         self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": kueue_keys.POD_SET_LABEL})
-        self._writer = Writer(context, {PODS: mirror}, self._complain)
+        self._writer = Writer(context, {PODS: mirror})
         context.on_reshard.append(lambda: self._agenda.look_at(self._gated))
 
     async def run(self) -> None:
@@ -100,11 +100,8 @@ class Ungater:
     def _tell_lost(self, key: Key, record: Record, pod_set: str) -> None:
         if pod_set not in (told := self._told_lost.setdefault(key, set())):
             told.add(pod_set)
-            self._complain(Notice(regarding(record.obj), "TopologyLost", _LOST.format(pod_set), warns=True))
+            self._writer.post(Notice(regarding(record.obj), "TopologyLost", _LOST.format(pod_set), warns=True))
 
     async def _take(self, _: Key, step: Step) -> None:
         if self._may_write():
             await self._writer.take(step)
-
-    def _complain(self, notice: Notice) -> None:
-        self._writer.post(notice)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write, regarding
+from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import now
 from watchers.api.protocol import ApiError, Kind, Object
@@ -18,8 +19,11 @@ _ACTION = "Queueing"
 
 
 class Writer:
-    def __init__(self, context: Context, mirrors: Mapping[Kind, Mirror], complain: Callable[[Notice], None]) -> None:
-        self._context, self._api, self._mirrors, self._complain = context, context.api, mirrors, complain
+    def __init__(
+        self, context: Context, mirrors: Mapping[Kind, Mirror], complain: Callable[[Notice], None] | None = None
+    ) -> None:
+        self._context, self._api, self._mirrors = context, context.api, mirrors
+        self._complain = complain or self.post
         self._fresh = OrderedDict[Belief, float]()
 
     async def take(self, step: Step) -> None:
@@ -61,12 +65,8 @@ class Writer:
     async def _read(self, kind: Kind, namespace: str, name: str) -> Object | None:
         if name in ("", ".", "..") or "/" in name or "%" in name:  # A user's annotation can name anything.
             return None
-        try:
-            return await self._api.call("GET", kind.path(namespace, quote(name, safe="")), timeout=_TIMEOUT)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        path = kind.path(namespace, quote(name, safe=""))
+        return await unless_missing(self._api.call("GET", path, timeout=_TIMEOUT)) or None
 
     async def _write(self, write: Write) -> None:
         method, kind, obj, subresource, _ = write
@@ -78,7 +78,7 @@ class Writer:
                 method, f"{path}/{subresource}" if subresource else path, body, timeout=_TIMEOUT
             )
         except ApiError as error:
-            if not error.transient and error.status not in (404, 409):
+            if not error.transient and not error.stale:
                 note = f"The API server refused a write to {obj['kind']} {metadata['name']}: {error.message}"
                 self._complain(Notice(_concerned(obj), "WriteRefused", note, warns=True))
             raise

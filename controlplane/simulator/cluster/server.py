@@ -8,8 +8,9 @@ import orjson
 
 from cache.heap import KeyedHeap
 from cache.model.queue import QueueRef, Via
-from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, SYSTEM_NAMESPACES, hold
+from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, hold
 from controlplane.controllers.webhook.review import DeniedError, Review
+from controlplane.controllers.workloads.decider import SYSTEM_NAMESPACES
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
