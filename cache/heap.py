@@ -29,6 +29,9 @@ class KeyedHeap(Generic[K, R]):
         """In no order."""
         return iter(self._entries)
 
+    def rank_of(self, key: K, default: R) -> R:
+        return self._entries[key][0] if key in self._entries else default
+
     def put(self, key: K, rank: R) -> None:
         known = self._entries.get(key)
         if known is None or known[0] != rank:

@@ -128,10 +128,10 @@ class Transaction:
         """Add a node, or replace the one of that name."""
         nodes = self._state.nodes
         old = nodes.get(node.name)
-        self._undo.append(
-            partial(nodes.put, old) if old else partial(nodes.withdraw, node.name, node.name in nodes.rows)
-        )
+        undo = partial(nodes.put, old) if old else partial(nodes.withdraw, node.name, node.name in nodes.rows)
+        self._undo += self._state.queues.follow_nodes, undo
         nodes.put(node)
+        self._state.queues.follow_nodes()
 
     def override_queues(self, edited: Mapping[QueueId, Queue]) -> None:
         """Replace these queues in the tree."""

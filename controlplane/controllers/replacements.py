@@ -1,11 +1,12 @@
 """Reserves the room of a stopping pod of Rouse's own chart for the pod that replaces it."""
 
-import asyncio
 import logging
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from controlplane.controllers.context import Context
 from controlplane.kube.requests import patch_at
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.kinds import PODS
 from watchers.api.protocol import ApiError, Object
 from watchers.informers.store import RecordStore
@@ -16,8 +17,6 @@ NAME_LABEL, RELEASE_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/instanc
 
 _REPLACES = {"rouse": "rouse", "rouse-redis": "rouse-redis", "rouse-uninstall": "rouse"}
 """For the name of each part of the chart, that of the part whose room it takes."""
-
-_RETRY_AFTER = 0.2
 
 
 def nominations(pods: Collection[Object]) -> Iterator[tuple[Object, str]]:
@@ -43,28 +42,28 @@ class Replacements:
 
     def __init__(self, context: Context) -> None:
         self._api = context.api
-        self._changed = asyncio.Event()
-        self._pods = RecordStore(_of_chart, self._changed.set)
+        self._queue = WorkQueue[None](self._nominate_all)
+        self._pods = RecordStore(_of_chart, partial(self._queue.add, None))
         if not context.settings.dry_run:
             query = {"labelSelector": NAME_LABEL}
             context.follow(PODS, self._pods, optional=False, namespace=context.settings.namespace, query=query)
 
     async def run(self) -> None:
-        while await self._changed.wait():
-            self._changed.clear()
-            for pod, node in list(nominations(self._pods.records.values())):
-                await self._nominate(pod["metadata"], node)
+        await self._queue.run()
 
-    async def _nominate(self, metadata: Object, node: str) -> None:
+    async def _nominate_all(self, _: None) -> bool:
+        return all([await self._nominate(pod, node) for pod, node in list(nominations(self._pods.records.values()))])
+
+    async def _nominate(self, pod: Object, node: str) -> bool:
+        metadata = pod["metadata"]
         path = f"{PODS.path(metadata['namespace'], metadata['name'])}/status"
         try:
             await patch_at(self._api, path, metadata["resourceVersion"], {"status": {"nominatedNodeName": node}})
         except ApiError as error:
-            if error.transient:
-                await asyncio.sleep(_RETRY_AFTER)
-                self._changed.set()
-            elif not error.stale:
+            if not (error.transient or error.stale):
                 log.warning("cannot nominate a node", extra={"pod": metadata["name"], "cause": str(error)})
+            return not error.transient
+        return True
 
 
 def _of_chart(pod: Object) -> Object | None:

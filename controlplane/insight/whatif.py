@@ -12,8 +12,8 @@ from controlplane.insight.whatif_trial import WhatIfRun
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import wall
+from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.cluster.api import MemoryApi
-from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.roster import JobStatus, SimulatedJob
 from controlplane.simulator.scenario import Item, Scenario, scenario_of
 from controlplane.simulator.world import World

@@ -1,8 +1,9 @@
-"""Carries out the committed claims of workloads and of groups. Like a bind, each write is fenced by its version."""
+"""Writes the assumed admissions of Workloads and PodGroups. Like a bind, each write is fenced by its version."""
 
-import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from cache import faults
 from cache.model.gang import GroupApi
@@ -12,15 +13,24 @@ from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.kube.writers import groups
 from controlplane.runtime.pulse import now
+from controlplane.runtime.work_queue import WorkQueue
 from controlplane.scheduler.engine import Engine
 from controlplane.scheduler.replication.members import Members
 from watchers.api.protocol import ApiError
+from watchers.backoff import Backoff
 from watchers.readers.gangs import group_key
 
 log = logging.getLogger(__name__)
 
 _TRIES = 5
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+_BACKOFF = Backoff(0.1, 1)
+
+
+@dataclass(slots=True, eq=False)
+class _Task:
+    assumed: Reservation
+    abort_because: str = ""
+    failures: int = 0
 
 
 class Admitter:
@@ -35,14 +45,14 @@ class Admitter:
     ) -> None:
         self._context, self._state, self._engine, self._members = context, context.state, engine, members
         self._workloads, self._may_write = workloads, may_write
-        self._queue = asyncio.Queue[Reservation]()
+        self._queue = WorkQueue(self._try, workers=math.inf, backoff=_BACKOFF, stage="admitting")
         self._taken: dict[str, Reservation] = {}
         self._first_tries = 0
         self.admissions = self.errors = 0
 
     @property
     def free(self) -> bool:
-        """Further tries do not count, so that one tenant's refused writes hold up nobody."""
+        """Whether it can take more admissions. Retries do not count, so one tenant's refused writes delay nobody."""
         return self._first_tries < self._context.settings.workers
 
     @property
@@ -50,44 +60,37 @@ class Admitter:
         return not self._taken
 
     def offer(self, reservations: Iterable[Reservation]) -> None:
-        """Takes those that are this replica's own, or whose author is gone."""
+        """Take the reservations that this replica made, or whose author is gone."""
         for assumed in reservations:
             concerns = assumed.author == self._members.identity or assumed.author not in self._members.live
             if concerns and self._taken.get(assumed.uid) != assumed:
                 self._taken[assumed.uid] = assumed
                 self._first_tries += 1
-                self._queue.put_nowait(assumed)
+                self._queue.add(_Task(assumed, "it was decided before the ledger was lost" * assumed.doubtful))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                tasks.create_task(self._see_through(await self._queue.get()), name="grant")
+        await self._queue.run()
 
-    async def _see_through(self, assumed: Reservation) -> None:
-        """It is over when the state has a later version, whatever became of the reply."""
-        cause = "its claim was made before the ledger was lost" if assumed.doubtful else ""
-        turns = failures = 0
-        while True:
-            try:
-                over = not self._answers_for(assumed) or await self._write(assumed, cause)
-            except ApiError as error:
-                over, failures = False, failures + (error.status not in (404, 409))
-                self.errors += 1
-                if failures == _TRIES and not cause:
-                    cause = f"its admission could not be written: {error}"
-                    log.warning("aborting a claim", extra={assumed.subject.value: assumed.name, "cause": cause})
-            except Exception as error:
-                faults.report("admitting", error, job=assumed.uid)
-                over, cause = False, "Rouse failed in admitting it"
-            if not turns:
-                self._first_tries -= 1
-                self._context.wake()
-            if over:
-                break
-            await asyncio.sleep(min(_FIRST_PAUSE * 2 ** min(turns, 8), _LONGEST_PAUSE))
-            turns += 1
-        if self._taken.get(assumed.uid) == assumed:
+    async def _try(self, task: _Task) -> bool:
+        """Return whether the task is over. It is once the state has a later version, whatever became of the reply."""
+        assumed, over = task.assumed, False
+        try:
+            over = not self._answers_for(assumed) or await self._write(assumed, task.abort_because)
+        except ApiError as error:
+            task.failures += not error.stale
+            self.errors += 1
+            if task.failures == _TRIES and not task.abort_because:
+                task.abort_because = cause = f"its admission could not be written: {error}"
+                log.warning("aborting an admission", extra={assumed.subject.value: assumed.name, "cause": cause})
+        except Exception as error:
+            faults.report("admitting", error, job=assumed.uid)
+            task.abort_because = "Rouse failed in admitting it"
+        if not self._queue.failures(task):
+            self._first_tries -= 1
+            self._context.wake()
+        if over and self._taken.get(assumed.uid) == assumed:
             del self._taken[assumed.uid]
+        return over
 
     def _answers_for(self, assumed: Reservation) -> bool:
         if self._state.reservations.assumed.get(assumed.uid) != assumed:
@@ -97,7 +100,7 @@ class Admitter:
         return own or workload is None or self._members.owns(self._state.workload_shard(workload))
 
     async def _write(self, assumed: Reservation, cause: str) -> bool:
-        """Returns whether a write went through. With a `cause` it is one that aborts the claim."""
+        """Write the admission, or with a `cause` abort it. Return whether the write went through."""
         workload = self._state.workloads.by_uid.get(assumed.uid)
         if workload is None or workload.version != assumed.version or not self._may_write():
             return False

@@ -1,7 +1,7 @@
-"""The pool that carries out committed claims, in the order in which they were planned.
+"""The workers that bind assumed pods, in the order in which they were planned.
 
-A worker never releases a claim. It binds, or it aborts by changing the pod; the watch then shows which of the two
-happened, whatever became of the reply.
+A worker never releases a reservation. It binds the pod, or aborts by changing the pod; the watch then shows which of
+the two happened, whatever became of the reply.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from cache import faults
+from cache.heap import KeyedHeap, pop_due
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.model.reservation import Reservation
@@ -19,25 +20,26 @@ from controlplane.kube.writers import allocations, pods, units
 from controlplane.kube.writers.events import Events
 from controlplane.kube.writers.volumes import VolumeError, VolumeSetup
 from controlplane.runtime.pulse import now
+from controlplane.runtime.work_queue import WorkQueue
 from controlplane.scheduler.engine import Engine
 from controlplane.scheduler.eviction_fence import EvictionFence
 from controlplane.scheduler.gang_volumes import GangVolumes
-from controlplane.scheduler.lanes import Lanes
 from controlplane.scheduler.replication.members import Members
 from watchers.api.protocol import Api, ApiError
+from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
 _TRIES = 5
 _VOLUME_TURNS_BEFORE_AN_EVENT = 6  # about 2.5 s
 _SLOW_FAILURE = 2.0  # seconds; it counts for several tries
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+_TROUBLED_FOR = 120.0  # longer than the longest back-off, after which the same pods come again
+_BACKOFF = Backoff(0.1, 1)
 
 
 @dataclass(slots=True, eq=False)
 class _Task:
     assumed: Reservation
-    turns: int = 0
     failures: int = 0
     cause: str = ""
     """Of the latest failure."""
@@ -67,7 +69,11 @@ class Binder:
     ) -> None:
         self._api, self._state, self._engine, self._members, self._events = api, state, engine, members, events
         self._size, self._may_write, self._on_progress = size, may_write, on_progress
-        self._lanes = Lanes[_Task]()
+        self._first_tries = WorkQueue(self._try_first, workers=size, stage="binding")
+        """The scheduling cycle waits for this queue alone, so that binds which hang cannot stop it."""
+        self._retries = WorkQueue(self._try, workers=size, backoff=_BACKOFF, stage="binding")
+        self._troubled = KeyedHeap[str, float]()
+        """The namespaces in which a bind has hung and none has succeeded since. Their pods go straight to retries."""
         self._tasks: dict[str, _Task] = {}
         self._gang_volumes = GangVolumes(state)
         self._fence = EvictionFence(api, state)
@@ -75,7 +81,7 @@ class Binder:
 
     @property
     def queued(self) -> int:
-        return self._lanes.fast.qsize()
+        return self._first_tries.waiting
 
     @property
     def free(self) -> bool:
@@ -97,16 +103,15 @@ class Binder:
             known = self._tasks.get(assumed.uid)
             if not (known and known.assumed == assumed):
                 task = self._tasks[assumed.uid] = _Task(assumed)
-                self._lanes.fast.put_nowait(task)
+                self._first_tries.add(task)
                 new.append(assumed)
             self._gang_volumes.add(assumed)
         self._fence.add(new)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for number in range(self._size):
-                tasks.create_task(self._work(self._lanes.fast), name=f"worker {number}")
-                tasks.create_task(self._work(self._lanes.slow), name=f"slow worker {number}")
+            tasks.create_task(self._first_tries.run(), name="binds")
+            await self._retries.run()
 
     def _concerns(self, assumed: Reservation) -> bool:
         return assumed.author == self._members.identity or assumed.author not in self._members.live
@@ -116,23 +121,25 @@ class Binder:
             return True
         return self._state.gangs.job_key(pod) in self._engine.stranded.rolling_back
 
-    async def _work(self, queue: asyncio.Queue[_Task]) -> None:
-        lanes = self._lanes
-        while True:
-            task = await queue.get()
-            if queue is lanes.fast and self.queued in (0, self._size - 1):
-                self._on_progress()
-            if queue is lanes.fast and lanes.is_troubled(task.assumed.namespace):
-                lanes.slow.put_nowait(task)
-            elif not await self._advance(task):
-                pause = min(_FIRST_PAUSE * 2 ** min(task.turns, 8), _LONGEST_PAUSE)
-                task.turns += 1
-                asyncio.get_running_loop().call_later(pause, lanes.slow.put_nowait, task)
-            elif self._tasks.get(task.assumed.uid) is task:
-                del self._tasks[task.assumed.uid]
-                if not self._tasks:
-                    self._gang_volumes.clear()
-                    self._fence.exposed.clear()
+    async def _try_first(self, task: _Task) -> bool:
+        if self.queued in (0, self._size - 1):
+            self._on_progress()
+        if self._troubled:
+            pop_due(self._troubled, now())
+        if task.assumed.namespace in self._troubled:
+            self._retries.add(task)
+        elif not await self._try(task):
+            self._retries.add_after(task, _BACKOFF.after(0))
+        return True
+
+    async def _try(self, task: _Task) -> bool:
+        over = await self._advance(task)
+        if over and self._tasks.get(task.assumed.uid) is task:
+            del self._tasks[task.assumed.uid]
+            if not self._tasks:
+                self._gang_volumes.clear()
+                self._fence.exposed.clear()
+        return over
 
     async def _advance(self, task: _Task) -> bool:
         """Returns whether the task is over."""
@@ -155,7 +162,7 @@ class Binder:
             task.refused = _is_refusal(error)
             slow = now() - began >= _SLOW_FAILURE
             if slow:
-                self._lanes.note(assumed.namespace, failed=True)
+                self._troubled.put(assumed.namespace, now() + _TROUBLED_FOR)
             task.failures += (_TRIES + 1) // 2 if slow else 1
             task.cause = f"binding to {assumed.node} failed: {error}"
         except Exception as error:
@@ -205,7 +212,7 @@ class Binder:
         task.sent = True
         notes = allocations.annotations(self._state, assumed) if assumed.allocations else {}
         await pods.bind(self._api, assumed, notes, units.labels(self._state, assumed))
-        self._lanes.note(assumed.namespace, failed=False)
+        self._troubled.discard(assumed.namespace)
         self._bound(assumed)
         return True
 
@@ -258,4 +265,4 @@ class Binder:
 
 
 def _is_refusal(error: Exception) -> bool:
-    return isinstance(error, ApiError) and not error.transient and error.status not in (404, 409)
+    return isinstance(error, ApiError) and not error.transient and not error.stale

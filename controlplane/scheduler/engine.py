@@ -1,7 +1,7 @@
 """Decides, with no I/O: takes changes from the state, plans the jobs that are awake, and parks those that fail."""
 
 import logging
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -28,6 +28,7 @@ from controlplane.scheduler.recorder import Recorder
 from controlplane.scheduler.replication.ring import next_members
 from controlplane.scheduler.stale_reservations import StaleReservations
 from controlplane.scheduler.stranded import Stranded
+from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ REVIEWS_AT_ONCE = 500
 _TESTS_AT_ONCE = 100
 """Of parked lines whose turn has come, and that stay parked."""
 _CLOCK_MARGIN = 0.001
-_FIRST_BACKOFF, _LONGEST_BACKOFF, _FORGIVEN_AFTER = 1.0, 60.0, 600.0
+_BACKOFF, _FORGIVEN_AFTER = Backoff(1, 60), 600.0
 
 
 @dataclass(slots=True)
@@ -78,7 +79,7 @@ class Engine:
         self._in_order = True
         self._changed_gangs: dict[GangsKey, None] = {}
         self._resting = KeyedHeap[JobKey, float]()
-        self._backoffs: dict[JobKey, float] = {}
+        self._failures = Counter[JobKey]()
         self._forgiven = KeyedHeap[JobKey, float]()
         self._courtesies = KeyedHeap[JobKey, float]()
         self._peer_reservations: dict[JobKey, list[Reservation]] = {}
@@ -99,7 +100,7 @@ class Engine:
         for key in pop_due(self._resting, now):
             self._state.journal.job(key)
         for key in pop_due(self._forgiven, now):
-            del self._backoffs[key]
+            del self._failures[key]
         self.backlog.run_timers(now)
         self._catch_up(now, most)
 
@@ -144,7 +145,8 @@ class Engine:
             return
         self.tallies.errors += 1
         self.recorder.deferred(key, cause)
-        wait = self._backoffs[key] = min(2 * self._backoffs.get(key, _FIRST_BACKOFF / 2), _LONGEST_BACKOFF)
+        wait = _BACKOFF.after(self._failures[key])
+        self._failures[key] += 1
         self._forgiven.put(key, now + _FORGIVEN_AFTER)
         self.set_aside(key, now + wait * self._rng.uniform(0.75, 1))
 

@@ -1,7 +1,7 @@
 """Evicts the victims of committed holds."""
 
-import asyncio
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
@@ -13,12 +13,14 @@ from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.kube.writers import pods
 from controlplane.planning.preemption.victim_groups import is_present
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.protocol import ApiError
+from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_BACKOFF = Backoff(0.2, 5)
 _MOST_CONFLICTS = 3
 _TRIES = 10  # After these the preemptor's hold runs out, and it is planned afresh.
 
@@ -30,10 +32,10 @@ class Evictor:
 
     def __init__(self, context: Context, workloads: WorkloadController) -> None:
         self._context, self._state, self._workloads = context, context.state, workloads
-        self._queue = asyncio.Queue[Victim]()
+        self._queue = WorkQueue(self._try, workers=_AT_ONCE, backoff=_BACKOFF, stage="evicting")
         self._taken: dict[str, bool] = {}
         """By each victim's uid, whether it is still to be evicted."""
-        self._writing = asyncio.Semaphore(_AT_ONCE)
+        self._conflicts = Counter[str]()
         self.evictions = self.errors = 0
 
     @property
@@ -45,7 +47,7 @@ class Evictor:
             for victim in reservation.victims if self._context.owns(reservation.shard) else ():
                 if victim.reason:
                     if victim.uid not in self._taken:
-                        self._queue.put_nowait(victim)
+                        self._queue.add(victim)
                     self._taken[victim.uid] = True
 
     def spare(self, reservations: Iterable[Reservation]) -> None:
@@ -60,26 +62,22 @@ class Evictor:
                 )
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                tasks.create_task(self._see_off(await self._queue.get()), name="evict")
+        await self._queue.run()
 
-    async def _see_off(self, victim: Victim) -> None:
-        conflicts = 0
-        for tries in range(_TRIES):
-            try:
-                async with self._writing:
-                    if await self._evict(victim, conflicts):
-                        break
-            except ApiError as error:
-                conflicts += error.status == 409
-                self.errors += error.status not in (404, 409)
-                if tries == _TRIES - 1:
-                    log.warning("could not evict a victim", extra={"uid": victim.uid, "cause": str(error)})
-            except Exception as error:
-                faults.report("evicting", error, job=victim.uid)
-            await asyncio.sleep(min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE))
-        del self._taken[victim.uid]
+    async def _try(self, victim: Victim) -> bool:
+        is_last, over = self._queue.failures(victim) == _TRIES - 1, False
+        try:
+            over = await self._evict(victim, self._conflicts[victim.uid])
+        except ApiError as error:
+            self._conflicts[victim.uid] += error.status == 409
+            self.errors += not error.stale
+            if is_last:
+                log.warning("could not evict a victim", extra={"uid": victim.uid, "cause": str(error)})
+        except Exception as error:
+            faults.report("evicting", error, job=victim.uid)
+        if over or is_last:
+            del self._taken[victim.uid], self._conflicts[victim.uid]
+        return over or is_last
 
     async def _evict(self, victim: Victim, conflicts: int) -> bool:
         """Returns whether there is no more to do."""

@@ -58,7 +58,9 @@ class ClusterExecutor:
         self.workers = Binder(
             api, state, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
         )
-        self.rollback = Rollback(api, state, engine, events, self.workers, admitting=admitting, owns=members.owns)
+        self.rollback = Rollback(
+            api, state, engine, events, self.workers, admitting=admitting, owns=members.owns, wake=context.wake
+        )
         self.admitter = Admitter(context, engine, members, workloads, may_write=claims_valid)
         self.evictor = Evictor(context, workloads)
         self._reporter = Reporter(context, engine.backlog)
@@ -103,9 +105,9 @@ class ClusterExecutor:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.workers.run(), name="workers")
-            tasks.create_task(self.admitter.run(), name="granter")
+            tasks.create_task(self.admitter.run(), name="admitter")
             tasks.create_task(self.evictor.run(), name="evictor")
-            tasks.create_task(self.rollback.run(self._wake), name="rollback")
+            tasks.create_task(self.rollback.run(), name="rollback")
             tasks.create_task(self._reporter.run(), name="reporter")
             await self.outbox.run()
 

@@ -5,7 +5,6 @@ from functools import partial
 
 from cache import faults
 from cache.backlog.backlog import Backlog
-from cache.heap import KeyedHeap, pop_due
 from cache.model.decision import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
 from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
@@ -14,7 +13,7 @@ from cache.state.job_builder import UNQUEUED
 from cache.state.jobs.gang import Gang
 from controlplane.controllers.context import Context
 from controlplane.kube.writers import groups, pods
-from controlplane.runtime.pulse import Pulse, now
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.readers.gangs import group_key
 
 # Node autoscalers act on Unschedulable, so it is not said of a pod that more nodes would not help.
@@ -34,31 +33,25 @@ _ON_ANY_NODE = {
 }
 _LONE_POD_DELAY = 0.1
 _GANG_DELAY = 1.0  # Members come one by one, and most gangs have started by then.
-_JOBS_AT_ONCE = 500
 
 
 class Reporter:
     def __init__(self, context: Context, backlog: Backlog) -> None:
         self._api, self._state, self._outbox, self._events = context.api, context.state, context.outbox, context.events
         self._owns, self._backlog = context.owns, backlog
-        self._due = KeyedHeap[JobKey, float]()
-        self._pulse = Pulse()
+        self._queue = WorkQueue(self._report, stage="reporting")
 
     def note(self, keys: Iterable[JobKey]) -> None:
         for key in keys:
-            if key not in self._due:
-                self._due.put(key, now() + (_LONE_POD_DELAY if isinstance(key, str) else _GANG_DELAY))
-                self._pulse.notify()
+            self._queue.add_after(key, _LONE_POD_DELAY if isinstance(key, str) else _GANG_DELAY)
 
     async def run(self) -> None:
-        while True:
-            for key in pop_due(self._due, now(), _JOBS_AT_ONCE):
-                try:
-                    self._post(key)
-                except Exception as error:
-                    faults.report("reporting", error, job=key)
-            first = self._due.first()
-            await self._pulse.wait(first[0] if first else None)
+        await self._queue.run()
+
+    async def _report(self, key: JobKey) -> bool:
+        with faults.contained("reporting", job=key):
+            self._post(key)
+        return True
 
     def _post(self, key: JobKey) -> None:
         eq_class = self._backlog.class_of(key)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -15,6 +16,7 @@ from cache.state.jobs.quorum import Quorum
 from controlplane.kube.writers import pods
 from controlplane.kube.writers.events import Events
 from controlplane.runtime.pulse import now
+from controlplane.runtime.work_queue import WorkQueue
 from controlplane.scheduler.binder import Binder
 from controlplane.scheduler.engine import Engine
 from watchers.api.protocol import Api, ApiError
@@ -36,10 +38,11 @@ class Rollback:
         *,
         admitting: Callable[[], bool],
         owns: Callable[[str], bool],
+        wake: Callable[[], None],
     ) -> None:
         self._api, self._state, self._engine, self._events, self._workers = api, state, engine, events, workers
-        self._admitting, self._owns = admitting, owns
-        self._queue = asyncio.Queue[GangsKey]()
+        self._admitting, self._owns, self._wake = admitting, owns, wake
+        self._queue = WorkQueue(self._roll_back, workers=math.inf, stage="evicting")
         self._evicting = asyncio.Semaphore(_AT_ONCE)
         self.rollbacks = 0
 
@@ -49,13 +52,10 @@ class Rollback:
             if key not in stranded.rolling_back and self._may_evict(key):
                 stranded.rolling_back.add(key)
                 self._engine.backlog.drop(key)
-                self._queue.put_nowait(key)
+                self._queue.add(key)
 
-    async def run(self, on_end: Callable[[], None]) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                task = tasks.create_task(self._roll_back(await self._queue.get()), name="roll back a gang")
-                task.add_done_callback(lambda _: on_end())
+    async def run(self) -> None:
+        await self._queue.run()
 
     def _may_evict(self, key: GangsKey) -> bool:
         own = self._owns(self._state.gangs_shard(key))
@@ -66,11 +66,13 @@ class Rollback:
         quorum = Quorum(self._state.gangs, key)
         return self._may_evict(key) and quorum.stranded and not any(gang.count(State.CLAIMED) for gang in quorum.gangs)
 
-    async def _roll_back(self, key: GangsKey) -> None:
+    async def _roll_back(self, key: GangsKey) -> bool:
         with faults.contained("evicting", job=key):
             await self._evict_members(key)
         self._engine.stranded.rolling_back.discard(key)
         self._engine.back_off(key, now(), "too few of its pods could be bound in time")
+        self._wake()
+        return True
 
     async def _evict_members(self, key: GangsKey) -> None:
         evicted: set[str] = set()

@@ -42,8 +42,11 @@ class VirtualLoop(asyncio.BaseEventLoop):
                 self._reading = max(self._reading, when)
                 ready.append(timer)
         for _ in range(len(ready)):
-            if not (handle := ready.popleft()).cancelled():
-                handle._run()
+            self.run_handle(ready.popleft())
+
+    def run_handle(self, handle: asyncio.Handle) -> None:
+        if not handle.cancelled():
+            handle._run()
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         """It is dropped when its time comes."""

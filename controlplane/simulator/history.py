@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cache.model.resources import Resources
 from controlplane.runtime.pulse import wall
+from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.cluster.kubelets import FINISHED
-from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.roster import SimulatedJob
 from controlplane.simulator.world import World
 from watchers.api.kinds import PODS

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from cache.model.decision import Reason
 from cache.model.resources import CPU, PODS
 from controlplane.kube.writers.timestamps import stamp
-from controlplane.simulator.cluster.store import name_of
+from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.history import Timeline
 from controlplane.simulator.roster import JobStatus, SimulatedJob
 from controlplane.simulator.scenario import Scenario, Skipped

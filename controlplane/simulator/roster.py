@@ -10,8 +10,8 @@ from cache.model.pod import Pod
 from cache.model.workload import Workload
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
+from controlplane.simulator.apiserver.store import Name, Store, name_of
 from controlplane.simulator.cluster.operators import Operators, Run, is_suspended
-from controlplane.simulator.cluster.store import Name, Store, name_of
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
 from watchers.readers import kueue_keys

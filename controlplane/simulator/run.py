@@ -14,10 +14,10 @@ from controlplane.replica import Replica
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Settings
 from controlplane.scheduler.replication.members import Members
+from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.clock import VirtualLoop, idle
 from controlplane.simulator.cluster.api import MemoryApi
 from controlplane.simulator.cluster.budgets import DisruptionController
-from controlplane.simulator.cluster.store import name_of
 from controlplane.simulator.cluster.workloads import WorkloadTenders
 from controlplane.simulator.header import HISTORY_SUFFIX
 from controlplane.simulator.history import MOST_SETBACKS, Timeline

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from controlplane.controllers.queues.spelling import misspelling
-from controlplane.simulator.cluster.store import Name, name_of
+from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.header import Header, is_header, read_header
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object

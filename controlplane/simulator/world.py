@@ -3,12 +3,12 @@
 from collections.abc import Container, Iterable
 
 from controlplane.replica import Replica
-from controlplane.simulator.cluster.api import MemoryApi
+from controlplane.simulator.apiserver.store import Store
+from controlplane.simulator.cluster.api import MemoryApi, connect
 from controlplane.simulator.cluster.claims import PodClaims, Volumes
 from controlplane.simulator.cluster.kubelets import MemoryKubelets
 from controlplane.simulator.cluster.operators import Operators
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Store
 from controlplane.simulator.roster import SimulatedJobs
 from controlplane.simulator.scenario import Item
 from watchers.informers.informer import Informer
@@ -27,7 +27,8 @@ class World:
         webhook: bool,
         most_pods: int,
     ) -> None:
-        self.state, self.store = replica.state, Store(informers)
+        self.state, self.store = replica.state, Store()
+        connect(self.store, informers)
         self.server = api.server = MemoryServer(self.store, replica, api, webhook=webhook)
         self.kubelets = MemoryKubelets(self.server, scheduler_names)
         self.operators = Operators(self.server, self.kubelets, most_pods=most_pods)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from controlplane.kube.writers.timestamps import timestamp
 from controlplane.sandbox import manifests
+from controlplane.simulator.apiserver.rest import ApiServer
+from controlplane.simulator.apiserver.store import name_of
 from loadtests import queues
-from loadtests.large.store import Store, merged
 from loadtests.subjects import pooled_nodes
 from watchers.api.kinds import NAMESPACES, NODES, PODS
 from watchers.api.protocol import Kind, Object
@@ -51,8 +52,8 @@ class Size(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, store: Store, size: Size) -> None:
-        self._store, self._size, self._rng = store, size, Random(0)
+    def __init__(self, api: ApiServer, size: Size) -> None:
+        self._api, self._store, self._size, self._rng = api, api.store, size, Random(0)
         self._teams = [f"team-{index}" for index in range(size.queues)]
         self._pod_teams = max(1, round(size.queues * (1 - size.suspended_share)))
         self._numbers = itertools.count()
@@ -64,10 +65,10 @@ class Cluster:
 
     def fill(self) -> None:
         for name in ("kube-system", "default", *self._teams):
-            self._store.create(NAMESPACES, manifests.namespace(name))
+            self._api.create(NAMESPACES, manifests.namespace(name))
         owners, gpus = itertools.cycle(self._teams[: self._pod_teams]), dict.fromkeys(self._teams, 0)
         for node in pooled_nodes(self._size.nodes):
-            name = self._store.create(NODES, node)["metadata"]["name"]
+            name = self._api.create(NODES, node)["metadata"]["name"]
             for has_gpu, count in ((1, _GPUS_PER_NODE), (0, PODS_PER_NODE - _GPUS_PER_NODE)):
                 for team in itertools.islice(owners, count):
                     pod = self._pod(f"running-{self._store.version}", team, "2", has_gpu, 0)
@@ -75,11 +76,11 @@ class Cluster:
                         "spec": pod["spec"] | {"nodeName": name},
                         "status": _RUNNING | {"startTime": timestamp()},
                     }
-                    self._note_start(self._store.create(PODS, pod | running))
+                    self._note_start(self._api.create(PODS, pod | running))
                     gpus[team] += has_gpu
         self._rng.shuffle(self._gpu_pods)
         for queue in self._queues(gpus):
-            self._store.create(_QUEUE_KINDS[queue["kind"]], queue)
+            self._api.create(_QUEUE_KINDS[queue["kind"]], queue)
         for _ in range(self._size.waiting_jobs):
             self._submit()
 
@@ -95,13 +96,12 @@ class Cluster:
         """One job ends, another is submitted, and a node reports."""
         if self._started_jobs and self._rng.random() < self._size.suspended_share:
             job = self._started_jobs.popleft()
-            self._store.remove(queues.JOBS, job)
+            self._store.remove(queues.JOBS, name_of(job))
             if workload := self._workloads.pop(job["metadata"]["uid"], None):
-                self._store.remove(_WORKLOADS, workload)
+                self._store.remove(_WORKLOADS, name_of(workload))
         elif self._gpu_pods:
-            metadata = self._gpu_pods.popleft()["metadata"]
-            if pod := self._store.get(PODS, metadata["namespace"], metadata["name"]):
-                self._store.remove(PODS, self._store.put(PODS, merged(pod, {"status": {"phase": "Succeeded"}})))
+            self._store.patch(PODS, name := name_of(self._gpu_pods.popleft()), {"status": {"phase": "Succeeded"}})
+            self._store.remove(PODS, name)
         self._submit()
         ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}
         self._edit(NODES, f"node-{self._rng.randrange(self._size.nodes)}", {"status": {"conditions": [ready]}})
@@ -114,7 +114,7 @@ class Cluster:
             self._edit(_QUEUE_KINDS["ClusterQueue"], team, {"spec": larger["spec"]})
 
     def _edit(self, kind: Kind, name: str, patch: Object) -> None:
-        self._store.put(kind, merged(self._store.shelves[kind].objects["", name], patch))
+        self._store.patch(kind, ("", name), patch)
 
     def _note_start(self, pod: Object) -> None:
         if manifests.GPU in pod["spec"]["containers"][0]["resources"]["requests"]:
@@ -140,11 +140,11 @@ class Cluster:
         if index >= self._pod_teams:
             spec = self._pod(name, team, "1", 0, shape)["spec"] | {"schedulerName": "default-scheduler"}
             job = queues.queued_job(name, team, team, {"spec": spec}, parallelism=1, completions=1)
-            self._store.create(queues.JOBS, job | {"status": {}})
+            self._api.create(queues.JOBS, job | {"status": {}})
             return
         pod = self._pod(name, team, "1", 1, shape)
         for member in manifests.gang(pod, _GANG_SIZE) if turn % _GANG_EVERY == _GANG_EVERY - 1 else [pod]:
-            self._store.create(PODS, member)
+            self._api.create(PODS, member)
 
     def _pod(self, name: str, team: str, cpu: str, gpus: int, shape: int) -> Object:
         if (key := (cpu, gpus, shape)) not in self._specs:

@@ -14,11 +14,12 @@ from controlplane.sandbox.folders import scratch_folder
 from controlplane.sandbox.network import LOOPBACK, get, reserved_port
 from controlplane.sandbox.process import Process
 from controlplane.sandbox.redis_server import RedisServer
+from controlplane.simulator.apiserver.rest import ApiServer
+from controlplane.simulator.apiserver.store import Store
 from loadtests import meters
 from loadtests.large import probe
 from loadtests.large.cluster import CUSTOM_KINDS, PODS_PER_NODE, Cluster, Size
 from loadtests.large.server import Server
-from loadtests.large.store import Store
 from loadtests.options import add_scale, between
 from loadtests.report import Report, say
 from loadtests.serving import serving
@@ -48,9 +49,9 @@ async def run(options: argparse.Namespace) -> Report:
     size = Size._make((*counts, options.suspended_share, options.shapes_per_queue))
     report = Report("large", size._asdict() | {"running_pods": size.nodes * PODS_PER_NODE})
     say("Making the objects")
-    cluster = Cluster(store := Store(), size)
+    cluster = Cluster(api := ApiServer(store := Store(1)), size)
     cluster.fill()
-    server = Server(store, CUSTOM_KINDS, cluster.on_write)
+    server = Server(api, CUSTOM_KINDS, cluster.on_write)
     async with AsyncExitStack() as stack:
         folder, port = stack.enter_context(scratch_folder()), stack.enter_context(reserved_port())
         api_url = await stack.enter_async_context(serving(server.handle))
@@ -61,7 +62,6 @@ async def run(options: argparse.Namespace) -> Report:
         say(f"Rouse is process {rouse.pid}, and logs to {rouse.log_file}")
         phases = _Phases(options, report, rouse, server, folder / "stalls")
         await _play(options, size, phases, store, cluster, f"http://{LOOPBACK}:{port}")
-        report.violations += server.misunderstood
         report.violations += [line for line in rouse.log.splitlines() if "Traceback (most recent" in line][:3]
     if not report.figures["churn"]["binds"]:
         report.violations.append("no waiting pod took the room of one that ended")
@@ -70,12 +70,12 @@ async def run(options: argparse.Namespace) -> Report:
 
 class _Phases:
     def __init__(self, options: argparse.Namespace, report: Report, rouse: Process, server: Server, stalls: Path):
-        self._options, self._report, self._server, self._stalls = options, report, server, stalls
+        self._options, self._report, self.server, self._stalls = options, report, server, stalls
         self.rouse = rouse
 
     @asynccontextmanager
     async def measure(self, name: str, units: int, *, until_idle: bool = True) -> AsyncIterator[None]:
-        began, cpu, writes = time.monotonic(), meters.cpu_seconds(self.rouse), self._server.writes.copy()
+        began, cpu, writes = time.monotonic(), meters.cpu_seconds(self.rouse), self.server.writes.copy()
         yield
         if until_idle and not await meters.settle(
             self.rouse, window=self._options.idle_seconds, limit=self._options.patience
@@ -83,7 +83,7 @@ class _Phases:
             self._report.violations.append(f"{name}: Rouse did not go idle")
         stalls = [stall for stall in probe.read_stalls(self._stalls) if stall.ended > began]
         stalls.sort(key=lambda stall: -stall.seconds)
-        cpu, writes = meters.cpu_seconds(self.rouse) - cpu, self._server.writes - writes
+        cpu, writes = meters.cpu_seconds(self.rouse) - cpu, self.server.writes - writes
         self._report.figures[name] = figures = {
             "seconds": time.monotonic() - began,
             "longest_stall_ms": 1000 * max((stall.seconds for stall in stalls), default=probe.SHORTEST_STALL),
@@ -111,7 +111,7 @@ async def _play(
         return (await get(f"{url}/readyz"))[0] == 200
 
     def objects() -> int:
-        return sum(len(shelf.objects) for shelf in store.shelves.values())
+        return sum(map(len, store.objects.values()))
 
     async with phases.measure("start", objects(), until_idle=False):
         await phases.rouse.wait_until(ready, options.patience)
@@ -124,7 +124,7 @@ async def _play(
             await asyncio.sleep(began + turn / options.churn_rate - time.monotonic())
             cluster.turn_over()
     async with phases.measure("relist", objects()):
-        store.compact()
+        phases.server.expire_watches()
         await asyncio.sleep(options.idle_seconds)  # The informers back off first.
     async with phases.measure("queue_edit", 1):
         cluster.edit_queues()

@@ -1,132 +1,65 @@
-"""Serves a store as the Kubernetes API does, but with no validation, defaults or events for leaving a selector."""
+"""Serves the API server in memory over HTTP."""
 
 import asyncio
-import bisect
-import itertools
 from collections import Counter
 from collections.abc import Callable, Container
 from contextlib import suppress
+from itertools import chain
 
 import orjson
 from aiohttp import web
 
-from loadtests.large.store import Store, merged, selector
+from controlplane.simulator.apiserver.rest import ApiServer, Target
+from loadtests.watches import EXPIRED, Watches
 from watchers.api.protocol import JSON, ApiError, Kind, Object
-
-_EVENTS_AT_ONCE = 200
-_EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
+from watchers.informers.sharing import Selection
 
 
 class Server:
-    def __init__(self, store: Store, custom: Container[Kind], on_write: Callable[[Kind, Object], None]) -> None:
+    def __init__(self, api: ApiServer, custom: Container[Kind], on_write: Callable[[Kind, Object], None]) -> None:
         """Of the kinds that are not built in, it serves those in `custom`."""
-        self._store, self._custom, self._on_write = store, custom, on_write
-        self._pages: dict[str, tuple[list[Object], int, int]] = {}
-        self._tokens = itertools.count()
+        self._api, self._custom, self._on_write, self._watches = api, custom, on_write, Watches(api)
         self.writes = Counter[str]()
         """By resource, or by subresource for binds."""
-        self.misunderstood: set[str] = set()
+
+    def expire_watches(self) -> None:
+        self._api.store.version += 1
+        self._watches.compact()
+        for listener in chain(*self._watches.listeners.values()):
+            listener([EXPIRED])
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        kind, namespace, _, subresource = Target.of(request.path)
+        if kind not in self._custom and not _is_built_in(kind):
+            return _answer({"message": "not served"}, 404)
+        self._watches.record(kind)
+        if "watch" in request.query:
+            return await self._watch(request, kind, Selection.of(namespace, request.query))
+        body = orjson.loads(await request.read() or b"{}")
         try:
-            kind, namespace, name, part = _route(request.path)
-            if kind not in self._custom and not _is_built_in(kind):
-                raise ApiError(404, "not served")
-            if request.method != "GET":
-                self.writes[part if part == "binding" else kind.plural] += 1
-                body = orjson.loads(await request.read() or b"{}")
-                return _answer(self._write(request.method, kind, namespace, name, part, body))
-            if name:
-                return _answer(self._existing(kind, namespace, name))
-            serve = self._watch if "watch" in request.query else self._list
-            return await serve(request, kind, selector(namespace, request.query))
+            reply = self._api.serve(request.method, request.path, body, request.query, request.content_type)
         except ApiError as error:
-            if error.status == 400:
-                self.misunderstood.add(error.message)
             return _answer({"message": error.message}, error.status)
+        if request.method != "GET":
+            self.writes[subresource if subresource == "binding" else kind.plural] += 1
+            self._on_write(kind, reply)
+        items = {"items": [_as_asked(request, obj) for obj in reply["items"]]} if "items" in reply else {}
+        return _answer(reply | items)
 
-    def _existing(self, kind: Kind, namespace: str, name: str) -> Object:
-        if not (obj := self._store.get(kind, namespace, name)):
-            raise ApiError(404, "not found")
-        return obj
-
-    def _write(self, method: str, kind: Kind, namespace: str, name: str, part: str, body: Object) -> Object:
-        if kind.plural == "events":
-            return body
-        if not name:
-            written = self._store.create(kind, merged(body, {"metadata": {"namespace": namespace or None}}))
-        else:
-            old = self._existing(kind, namespace, name)
-            guard = body.get("preconditions") or body.get("metadata") or {}
-            if any(guard.get(field) not in (None, old["metadata"][field]) for field in ("uid", "resourceVersion")):
-                raise ApiError(409, "the object has been modified")
-            if method == "DELETE":
-                self._store.remove(kind, old)
-                return old
-            new = _changed(method, part, old, body)
-            written = old if new == old else self._store.put(kind, new)
-        self._on_write(kind, written)
-        return written
-
-    async def _list(self, request: web.Request, kind: Kind, selects: Callable[[Object], bool]) -> web.StreamResponse:
-        if token := request.query.get("continue"):
-            if token not in self._pages:
-                raise ApiError(410, "the continue token has expired")
-            items, first, version = self._pages.pop(token)
-        else:
-            items = list(filter(selects, self._store.shelves[kind].objects.values()))
-            first, version = 0, self._store.version
-        end, metadata = first + int(request.query.get("limit", len(items))), {"resourceVersion": str(version)}
-        if end < len(items):
-            metadata["continue"] = str(next(self._tokens))
-            self._pages[metadata["continue"]] = items, end, version
-        return _answer({"metadata": metadata, "items": [_as_asked(request, obj) for obj in items[first:end]]})
-
-    async def _watch(self, request: web.Request, kind: Kind, selects: Callable[[Object], bool]) -> web.StreamResponse:
-        shelf, version = self._store.shelves[kind], int(request.query["resourceVersion"])
-        response = web.StreamResponse(headers={"Content-Type": JSON})
-        ends = asyncio.get_running_loop().time() + int(request.query["timeoutSeconds"])
+    async def _watch(self, request: web.Request, kind: Kind, selection: Selection) -> web.StreamResponse:
+        response, news = web.StreamResponse(headers={"Content-Type": JSON}), asyncio.Queue[list[Object]]()
+        news.put_nowait(self._watches.since(kind, int(request.query["resourceVersion"])))
+        self._watches.listeners[kind].append(news.put_nowait)
         with suppress(TimeoutError, ConnectionError):
-            await response.prepare(request)
-            while version >= self._store.oldest:
-                first = bisect.bisect(shelf.history, version, key=lambda change: change.version)
-                if not (changes := shelf.history[first : first + _EVENTS_AT_ONCE]):
-                    async with asyncio.timeout_at(ends):
-                        await shelf.news.wait()
-                    continue
-                version = changes[-1].version
-                events = [{"type": how, "object": _as_asked(request, obj)} for _, how, obj in changes if selects(obj)]
-                if events:
-                    await response.write(b"".join(orjson.dumps(event) + b"\n" for event in events))
-            await response.write(orjson.dumps(_EXPIRED) + b"\n")
+            async with asyncio.timeout(int(request.query["timeoutSeconds"])):
+                await response.prepare(request)
+                while (events := await news.get()) != [EXPIRED]:
+                    for event in (each for each in events if selection.shows(each["object"])):
+                        shown = event | {"object": _as_asked(request, event["object"])}
+                        await response.write(orjson.dumps(shown) + b"\n")
+                await response.write(orjson.dumps(EXPIRED) + b"\n")
+        self._watches.listeners[kind].remove(news.put_nowait)
         return response
-
-
-def _changed(method: str, part: str, old: Object, body: Object) -> Object:
-    match method, part:
-        case "POST", "binding":
-            scheduled = {"conditions": [{"type": "PodScheduled", "status": "True"}]}
-            place = {"nodeName": body["target"]["name"]}
-            return merged(old, {"metadata": body["metadata"], "spec": place, "status": scheduled})
-        case "PATCH", "" | "status":
-            return merged(old, body)
-        case "PUT", "status":
-            return old | {"status": body["status"]}
-        case "PUT", "":
-            stamps = {
-                name: old["metadata"].get(name) for name in ("namespace", "uid", "generation", "creationTimestamp")
-            }
-            return merged(body, {"metadata": stamps}) | {"status": old.get("status", {})}
-    raise ApiError(400, f"the replay does not know a {method} of {part}")
-
-
-def _route(path: str) -> tuple[Kind, str, str, str]:
-    """The kind, the namespace, the name and the subresource."""
-    words, root = path.split("/"), 3 if path.startswith("/api/") else 4
-    parts = words[root:]
-    namespace, parts = (parts[1], parts[2:]) if len(parts) > 2 and parts[0] == "namespaces" else ("", parts)
-    plural, name, part = [*parts, "", "", ""][:3]
-    return Kind("/".join(words[2:root]), plural), namespace, name, part
 
 
 def _is_built_in(kind: Kind) -> bool:

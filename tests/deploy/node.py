@@ -6,6 +6,7 @@ import ssl
 import sys
 from contextlib import asynccontextmanager, suppress
 
+from controlplane.kube.requests import unless_missing
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.network import LOOPBACK, get
 from tests.e2e import chart
@@ -57,7 +58,8 @@ class Node:
         process, probe = await self._start(name, spec)
         await self._patch(name, {"status": {"phase": "Running"}})
         ready = False
-        while "deletionTimestamp" not in (await self._api.call("GET", PODS.path(chart.NAMESPACE, name)))["metadata"]:
+        path = PODS.path(chart.NAMESPACE, name)  # The pod can be deleted before it has its finalizer.
+        while (pod := await unless_missing(self._api.call("GET", path))) and "deletionTimestamp" not in pod["metadata"]:
             assert process.exit_code is None, process.log
             if not ready and (ready := await probe()):
                 await self._patch(name, {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})

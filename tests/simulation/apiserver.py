@@ -1,11 +1,16 @@
-"""An API server in memory, and a replica's link to it. Objects are never changed in place, so all can share them."""
+"""The API server in memory with an auditor and refusals, and a replica's faulty link to it."""
 
 import asyncio
-from collections import defaultdict, deque
+from collections import deque
 from functools import partial
 
+from controlplane.simulator.apiserver.rest import ApiServer, Target
+from controlplane.simulator.apiserver.store import Store, name_of
+from loadtests.watches import EXPIRED, Watches
 from tests.simulation.network import Link
-from watchers.api.protocol import ApiError
+from watchers.api.kinds import PODS
+from watchers.api.protocol import STRATEGIC_PATCH, ApiError
+from watchers.informers.sharing import Selection
 
 _CUSTOM_GROUPS = ("x-k8s.io", "sigs.k8s.io", "volcano.sh", "kubeflow.org", "ray.io")
 
@@ -14,112 +19,34 @@ def changed(obj, **parts):
     return obj | {part: obj.get(part, {}) | fields for part, fields in parts.items()}
 
 
-class ApiServer:
+class AuditedServer(ApiServer):
     def __init__(self, auditor):
-        self.objects = defaultdict(dict)
-        """By plural, then by (namespace, name)."""
-        self.pods = self.objects["pods"]
-        self.version = 0
-        self.watches = defaultdict(list)
+        super().__init__(Store(0))
+        self.pods, self.watches = self.store.objects[PODS], Watches(self)
         self.refusals = {}
         """How many more binds of the pod with this name are refused."""
-        self.on_evict = lambda pod: self.remove("pods", pod)
+        self.on_evict = lambda pod: self.store.remove(PODS, name_of(pod))
         self._auditor = auditor
-        self._events = defaultdict(list)
-        self._oldest = 0
-        self._pages = []
 
-    def put(self, plural, obj):
-        key = _key(obj)
-        change = "MODIFIED" if key in self.objects[plural] else "ADDED"
-        stored = self.objects[plural][key] = self._record(plural, change, obj)
-        return stored
-
-    def remove(self, plural, obj):
-        if last := self.objects[plural].pop(_key(obj), None):
-            self._record(plural, "DELETED", last)
-
-    def compact(self):
-        self._oldest = self.version
-
-    def events_since(self, plural, version):
-        if version < self._oldest and any(at > version for at, _ in self._events[plural]):
-            return [{"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}]
-        return [event for at, event in self._events[plural] if at > version]
-
-    def serve(self, method, path, body, query):
+    def serve(self, method, path, body, query=None, content_type=STRATEGIC_PATCH):
         if path.startswith("/apis/") and path.split("/")[2].endswith(_CUSTOM_GROUPS):
             raise ApiError(404, "not served")
-        namespace, plural, name, part = route(path)
-        if method == "GET" and not name:
-            return self._list(plural, query)
-        if plural == "events":
-            return body
-        creates_lease = (method, plural) == ("PUT", "leases") and "resourceVersion" not in body["metadata"]
-        if creates_lease or (method == "POST" and not name):
-            if (namespace, body["metadata"]["name"]) in self.objects[plural]:
-                raise ApiError(409, "already exists")
-            return self.put(plural, changed(body, metadata={"namespace": namespace}))
-        obj = self.objects[plural].get((namespace, name))
-        if obj is None:
-            raise ApiError(404, "not found")
-        if method == "GET":
-            return obj
-        guard = body.get("preconditions") or body.get("metadata") or {}
-        if any(field in guard and guard[field] != obj["metadata"][field] for field in ("uid", "resourceVersion")):
-            raise ApiError(409, "precondition failed")
-        return self._write(method, plural, part, obj, body)
+        self.watches.record(Target.of(path).kind)
+        return super().serve(method, path, body or {}, query, content_type)
 
-    def _write(self, method, plural, part, obj, body):
-        match method, plural, part:
-            case "POST", "pods", "binding":
-                return self._bind(obj, body)
-            case "PATCH", "pods", "status":
-                patched = _with_condition(obj, *body["status"]["conditions"])
-                return obj if patched == obj else self.put(plural, patched)
-            case "DELETE", "pods", "":
-                self._auditor.evicting(obj)
-                return self.on_evict(obj) or obj
-            case "DELETE", "leases", "":
-                return self.remove(plural, obj) or obj
-            case "PUT", "leases", "":
-                return self.put(plural, changed(body, metadata={"namespace": obj["metadata"]["namespace"]}))
-        raise AssertionError(f"{method} of {plural}/{part} is not simulated")
+    def delete(self, kind, name):
+        if kind != PODS:
+            return super().delete(kind, name)
+        self._auditor.evicting(self.pods[name])
+        return self.on_evict(self.pods[name])
 
-    def _bind(self, pod, binding):
-        metadata = pod["metadata"]
-        if pod["spec"].get("nodeName") or "deletionTimestamp" in metadata:
-            raise ApiError(409, "already assigned, or being deleted")
-        if self.refusals.get(metadata["name"]):
-            self.refusals[metadata["name"]] -= 1
+    def bind(self, kind, pod, binding):
+        name = pod["metadata"]["name"]
+        if self.refusals.get(name) and not (pod["spec"].get("nodeName") or "deletionTimestamp" in pod["metadata"]):
+            self.refusals[name] -= 1
             raise ApiError(403, "denied by a webhook")
-        notes = metadata["annotations"] | binding["metadata"].get("annotations", {})
-        pod = changed(pod, metadata={"annotations": notes}, spec={"nodeName": binding["target"]["name"]})
-        self._auditor.bound(self.put("pods", _with_condition(pod, {"type": "PodScheduled", "status": "True"})))
-        return {}
-
-    def _list(self, plural, query):
-        if "continue" in query:
-            items, version = self._pages[int(query["continue"])]
-            if version < self._oldest:
-                raise ApiError(410, "the continue token has expired")
-        else:
-            items = [obj for _, obj in sorted(self.objects[plural].items()) if _selected(obj, query)]
-            version = self.version
-        metadata, limit = {"resourceVersion": str(version)}, int(query["limit"])
-        if len(items) > limit:
-            metadata["continue"] = str(len(self._pages))
-            self._pages.append((items[limit:], version))
-        return {"metadata": metadata, "items": items[:limit]}
-
-    def _record(self, plural, change, obj):
-        self.version += 1
-        obj = changed(obj, metadata={"resourceVersion": str(self.version)})
-        event = {"type": change, "object": obj}
-        self._events[plural].append((self.version, event))
-        for watch in self.watches[plural]:
-            watch.send([event])
-        return obj
+        super().bind(kind, pod, binding)
+        self._auditor.bound(self.pods[name_of(pod)])
 
 
 class ApiLink(Link):
@@ -160,20 +87,21 @@ class ApiLink(Link):
 
     async def stream(self, path, query, **_):
         await self.request(tuple, 15)
-        watch = _Watch(self, route(path)[1])
-        if missed := self._server.events_since(watch.plural, int(query["resourceVersion"])):
+        kind, namespace, *_ = Target.of(path)
+        watch, selection = _Watch(self, kind.plural), Selection.of(namespace, query)
+        if missed := self._server.watches.since(kind, int(query["resourceVersion"])):
             watch.send(missed)
         ending = self.loop.after(int(query["timeoutSeconds"]), watch.end, StopAsyncIteration())
-        for watches in (self._watches, self._server.watches[watch.plural]):
-            watches.append(watch)
+        self._watches.append(watch)
+        self._server.watches.listeners[kind].append(watch.send)
         try:
             yield []
             async for events in watch:
-                yield [event for event in events if event["type"] == "ERROR" or _selected(event["object"], query)]
+                yield [event for event in events if event is EXPIRED or selection.shows(event["object"])]
         finally:
             ending.cancel()
-            for watches in (self._watches, self._server.watches[watch.plural]):
-                watches.remove(watch)
+            self._watches.remove(watch)
+            self._server.watches.listeners[kind].remove(watch.send)
 
 
 class _Watch:
@@ -212,28 +140,3 @@ class _Watch:
             await self._news.wait()
         events, self._arrived = self._arrived, []
         return events
-
-
-def route(path):
-    """The namespace, the plural, the name and the subresource."""
-    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
-    if parts[0] != "namespaces" or len(parts) < 3:
-        parts = ["", "", *parts]
-    return [*parts[1:], "", ""][:4]
-
-
-def _selected(obj, query):
-    """By equality only."""
-    fields = (obj["metadata"].get("labels") or {}) | {"metadata.name": obj["metadata"].get("name")}
-    terms = f"{query.get('labelSelector', '')},{query.get('fieldSelector', '')}".split(",")
-    return all(fields.get(term.split("=")[0]) == term.split("=")[-1] for term in terms if "=" in term)
-
-
-def _key(obj):
-    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
-
-
-def _with_condition(pod, condition):
-    conditions = {each["type"]: each for each in pod["status"].get("conditions", ())}
-    conditions[condition["type"]] = conditions.get(condition["type"], {}) | condition
-    return changed(pod, status={"conditions": list(conditions.values())})

@@ -62,7 +62,7 @@ class Schedule:
         await world.until(lambda: self._calm, step=0.5)
         await asyncio.sleep(max(0, self.limits.quiet_at - world.loop.now))
         await world.settle(self.limits.excuses)
-        return world.auditor.binds, world.auditor.evictions, world.server.version, world.loop.now
+        return world.auditor.binds, world.auditor.evictions, world.server.store.version, world.loop.now
 
     @property
     def _calm(self):
@@ -179,7 +179,7 @@ class Schedule:
 
     def break_watch(self, process, _):
         process.api.break_watches("pods")
-        self.world.loop.after(0.04, self.world.server.compact)
+        self.world.loop.after(0.04, self.world.server.watches.compact)
 
     def api_outage(self, process, _):
         until = self.world.loop.now + self._span()
@@ -213,7 +213,7 @@ class Schedule:
         self.world.touch(name)
         if self.rng.random() < 0.5:  # A rival for the room of a claim that has just died.
             ask = self.world.auditor.asks[name]
-            self.world.submit(f"rival{self.world.server.version}", ask.namespace, cpu=ask.cpu, priority=10)
+            self.world.submit(f"rival{self.world.server.store.version}", ask.namespace, cpu=ask.cpu, priority=10)
 
     def finish(self, _, name):
         self.tell("  finishing", name)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cache.ledger.memory import MemoryLedger
-from tests.simulation.apiserver import ApiServer
+from tests.simulation.apiserver import AuditedServer
 from tests.simulation.schedule import run
 
 _SCHEDULES, _AT_ONCE = 400, 50
@@ -44,14 +44,14 @@ def test_they_fail_without_the_head_check():
 
 @pytest.mark.slow
 def test_they_fail_without_the_fence(monkeypatch):
-    serve = ApiServer.serve
+    serve = AuditedServer.serve
 
     def serve_without_fence(server, method, path, body, query):
         if path.endswith("/binding"):
             body["metadata"].pop("resourceVersion", None)
         return serve(server, method, path, body, query)
 
-    monkeypatch.setattr(ApiServer, "serve", serve_without_fence)
+    monkeypatch.setattr(AuditedServer, "serve", serve_without_fence)
     assert any("over-commit" in failure for failure in failures(_SEARCHED))
 
 

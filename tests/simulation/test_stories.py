@@ -198,7 +198,7 @@ async def test_a_gang_that_starts_and_loses_a_member_while_the_watch_is_down_is_
     await until_bound(world, *gang)
     world.delete(gang[0])
     process.api.break_watches("pods")
-    world.server.compact()
+    world.server.watches.compact()
     await asyncio.sleep(100)
     assert world.node_of(gang[1])
 
@@ -251,7 +251,7 @@ async def test_a_delete_missed_during_a_relist_frees_its_room(world):
     await world.settle()
     process.api.break_watches("pods")
     world.delete(holder)
-    world.server.compact()
+    world.server.watches.compact()
     await until_bound(world, waiter)
     assert process.replica.feed.informers[0].lists == 2
 

@@ -18,10 +18,12 @@ from controlplane.replica import Replica
 from controlplane.runtime.settings import Settings
 from controlplane.scheduler.replication import sync
 from controlplane.scheduler.replication.shards import owner
-from tests.simulation.apiserver import ApiLink, ApiServer, changed
+from controlplane.simulator.apiserver.store import name_of
+from tests.simulation.apiserver import ApiLink, AuditedServer, changed
 from tests.simulation.auditor import Ask, Auditor
 from tests.simulation.loop import PROCESS, Loop
 from tests.simulation.store import Store, StoreLink
+from watchers.api import kinds
 from watchers.informers import informer
 
 _GANG = "pod-group.scheduling.sigs.k8s.io"
@@ -81,7 +83,7 @@ class World:
         self.loop, self.rng = loop, Random(seed)
         self.settings = Settings(watchdog=0, reserve_after=0, namespace="rouse")
         self.auditor = Auditor(loop)
-        self.server = ApiServer(self.auditor)
+        self.server = AuditedServer(self.auditor)
         self.auditor.pods = self.server.pods
         self.store = Store()
         """None for replicas without Redis."""
@@ -89,7 +91,7 @@ class World:
         self.on_bind = lambda process, binding: (None, None, bool)
         self._numbers = itertools.count()
         for name in NAMESPACES:
-            self.server.put("namespaces", {"metadata": {"name": name}})
+            self.server.store.put(kinds.NAMESPACES, {"metadata": {"name": name}})
 
     def start(self, store=None):
         self.processes.append(Process(self, f"replica-{next(self._numbers)}", store or self.store))
@@ -99,7 +101,7 @@ class World:
         name = f"node-{len(self.auditor.nodes)}"
         self.auditor.nodes[name] = cpu
         metadata, offered = {"name": name, "labels": {"host": name}}, {"cpu": str(cpu), "pods": "100"}
-        self.server.put("nodes", {"metadata": metadata, "status": {"allocatable": offered}})
+        self.server.store.put(kinds.NODES, {"metadata": metadata, "status": {"allocatable": offered}})
 
     def submit(self, job, namespace=NAMESPACES[0], *, pods=1, minimum=0, cpu=1, priority=0, port=False, shy=False):
         ask = Ask(job, namespace, cpu, priority, minimum, port, shy)
@@ -120,9 +122,9 @@ class World:
         if ask.shy:
             labels["shy"] = "yes"
             spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_SHY]}}
-        metadata = {"name": name, "namespace": ask.namespace, "uid": f"{name}@{self.server.version}"}
+        metadata = {"name": name, "namespace": ask.namespace, "uid": f"{name}@{self.server.store.version}"}
         metadata |= {"creationTimestamp": timestamps.timestamp(), "labels": labels, "annotations": {}}
-        self.server.put("pods", {"metadata": metadata, "spec": spec, "status": {}})
+        self.server.store.put(kinds.PODS, {"metadata": metadata, "spec": spec, "status": {}})
         return name
 
     def pod(self, name):
@@ -133,10 +135,10 @@ class World:
 
     def change(self, name, **parts):
         if pod := self.pod(name):
-            self.server.put("pods", changed(pod, **parts))
+            self.server.store.put(kinds.PODS, changed(pod, **parts))
 
     def touch(self, name):
-        self.change(name, metadata={"generation": self.server.version})
+        self.change(name, metadata={"generation": self.server.store.version})
 
     def finish(self, name):
         self.change(name, status={"phase": "Succeeded"})
@@ -145,14 +147,14 @@ class World:
         """As in Kubernetes, only a pod on a node gets its grace."""
         pod = self.pod(name)
         if pod and not (grace and self.node_of(name)):
-            self.server.remove("pods", pod)
+            self.server.store.remove(kinds.PODS, name_of(pod))
         elif pod and "deletionTimestamp" not in pod["metadata"]:
             self.change(name, metadata={"deletionTimestamp": timestamps.timestamp()})
             self.loop.after(grace, self._end_grace, name, pod["metadata"]["uid"])
 
     def _end_grace(self, name, uid):
         if (pod := self.pod(name)) and pod["metadata"]["uid"] == uid:
-            self.server.remove("pods", pod)
+            self.server.store.remove(kinds.PODS, name_of(pod))
 
     def namespace_of(self, name):
         """One that this replica owns, or will own once it has joined."""

@@ -76,7 +76,7 @@ class ResourcePolicies:
         """Namespaces whose pods are to be adopted again."""
         self.unlabelled: dict[str, None] = {}
         """Pods that were bound without their unit's labels. Some may be gone."""
-        self.on_unlabelled: Callable[[], None] = self.unlabelled.clear
+        self.on_unlabelled: Callable[[str], None] = self.unlabelled.pop
 
     def policy(self, key: str) -> ResourcePolicy | None:
         return self._policies.get(key.partition("/")[0], {}).get(key)
@@ -103,7 +103,7 @@ class ResourcePolicies:
         pod.shape = _reshaped(pod.shape, new)
         if self.labels_owed(pod):
             self.unlabelled[pod.uid] = None
-            self.on_unlabelled()
+            self.on_unlabelled(pod.uid)
 
     def is_outdated(self, pod: Pod) -> bool:
         ask = pod.shape.ask(Tiered)

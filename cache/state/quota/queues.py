@@ -87,6 +87,12 @@ class Queues:
             self.configure(setup)
         elif self._departed and not self._departed.keys() <= self.members.keys():
             self.configure(self.setup)
+        self.follow_nodes()
+        rerouted, self._rerouted = self._rerouted, set()
+        return rerouted
+
+    def follow_nodes(self) -> None:
+        """Update the limits that depend on what the nodes offer."""
         if self._capacity_version != self._nodes.capacity_version:
             self._capacity_version = self._nodes.capacity_version
             for account in self.accounts.values():
@@ -94,8 +100,6 @@ class Queues:
                 account.follow_nodes()
                 if was_sized or account.sized_by_nodes:
                     self._journal.signal(Topic.QUOTA_FREED, account.queue.id)
-        rerouted, self._rerouted = self._rerouted, set()
-        return rerouted
 
     def configure(self, setup: QueueSetup) -> None:
         old, old_flavors = self.accounts, self.flavors

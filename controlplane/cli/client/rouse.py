@@ -7,6 +7,7 @@ from controlplane.cli.client.errors import NotFound, Refused, Unanswered, Unreac
 from controlplane.cli.client.routes import Reply, Transport
 from watchers.api import wire
 from watchers.api.protocol import ApiError, Object
+from watchers.backoff import Backoff
 
 _PAGE = 1000
 _BUSY, _BUSY_TRIES = (429, 503), 5
@@ -56,7 +57,7 @@ class Rouse:
         reply = await self.send(method, target, data)
         for attempt in range(1, _BUSY_TRIES):
             asked = reply.headers.get("retry-after", "")
-            pause = float(asked) if asked.isdecimal() else 0.1 * 2**attempt
+            pause = float(asked) if asked.isdecimal() else Backoff(cap=self._timeout).after(attempt)
             if reply.status not in _BUSY or pause * _BUSY_TRIES > self._timeout:
                 break
             await asyncio.sleep(pause)

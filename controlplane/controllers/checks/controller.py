@@ -12,13 +12,15 @@ from controlplane.controllers.checks.site import CreatedObjects
 from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.stored import QueueCondition, Report, StoredQueue, status_patch
-from controlplane.controllers.workloads.agenda import Agenda
 from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.step_queue import StepQueue
 from controlplane.controllers.workloads.steps import Belief, Step, Write
 from controlplane.kube.requests import patch_at
-from controlplane.runtime.pulse import Pulse, now, wall
+from controlplane.runtime.pulse import Pulse, wall
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.protocol import ApiError, Kind
+from watchers.backoff import Backoff
 from watchers.informers.discovery import Discovery
 from watchers.queues.queue_kinds import CHECK, KUEUE
 from watchers.readers.fields import quote
@@ -57,11 +59,12 @@ class CheckController(ABC):
 
     def __init__(self, context: Context, shared: WorkloadServices, checks: ConfigObjects) -> None:
         self.context, self.shared, self._checks = context, shared, checks
-        self.agenda = Agenda(self.decide, self.take, after_pass=lambda: None, object_of=shared.inventory.object_of)
+        self.steps = StepQueue(self.decide, self.take, after_pass=lambda: None, object_of=shared.inventory.object_of)
         self.discovery = Discovery(context.api, context.rng)
         self.names: set[str] = set()
         """The names of its AdmissionChecks."""
-        self._pulse, self._due = Pulse(), True
+        self._pulse = Pulse()
+        self._conditions = WorkQueue[None](self._write_conditions, backoff=Backoff(_AGAIN, _AGAIN))
         self._tables = [checks]
         self._outlook: object = None
         self._refusals: dict[Key, tuple[str, dict[CheckCluster, ApiError]]] = {}
@@ -122,17 +125,18 @@ class CheckController(ABC):
         return refused
 
     def requeue(self) -> None:
-        self._due = True
+        self._conditions.add_after(None, 0.05)  # After the outlook, and not once for each of a burst of changes.
         self._pulse.notify()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.discovery.run(), name="discovery for checks")
-            tasks.create_task(self._keep_conditions(), name="conditions of checks")
+            self.requeue()
+            tasks.create_task(self._conditions.run(), name="conditions of checks")
             tasks.create_task(self._keep_looking(), name="outlook of checks")
             for informer in self.discovery.informers:
                 await informer.wait_synced()
-            await self.agenda.run()
+            await self.steps.run()
 
     def decide(self, key: Key) -> Step | None:
         context, stored = self.context, self.shared.inventory.workload(key)
@@ -152,14 +156,14 @@ class CheckController(ABC):
             self._refusals.pop(key, None)
         writes, beliefs = self.moves(key, case)
         if moments:
-            self.agenda.look_later(key, min(moments) - wall())
+            self.steps.enqueue_after(key, min(moments) - wall())
         if any(write.site for write in writes):  # A peer may have made these for a state that is not seen here yet.
             beliefs = [case.record.belief if case else Belief(WORKLOADS, *key), *beliefs]
         own = any(write.kind == WORKLOADS and not write.site for write in writes)
         # Any write would make an assumed admission fail, and that admission leads to another reconciliation.
         if case and bool(context.state.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
             writes = [write for write in writes if write.site or write.kind != WORKLOADS]
-            self.agenda.look_later(key, _AGAIN)
+            self.steps.enqueue_after(key, _AGAIN)
         elif case and case.edited and not own:
             return Step([*case.record.status_step().writes, *writes], case.notices, beliefs)
         return Step(writes, beliefs=beliefs) if writes else None
@@ -185,10 +189,10 @@ class CheckController(ABC):
                 stale = write.method != "POST" and error.stale
                 if not (error.transient or stale or place in refused):
                     refused[place] = error
-                    self.agenda.look_at([key])
+                    self.steps.enqueue([key])
                 raise
             if refused.pop(place, None):
-                self.agenda.look_at([key])
+                self.steps.enqueue([key])
 
         for failure in filter(None, await asyncio.gather(*map(make, step.writes), return_exceptions=True)):
             raise failure
@@ -198,7 +202,7 @@ class CheckController(ABC):
 
     def _workloads_changed(self, keys: Iterable[Key]) -> None:
         if concerned := [key for key in keys if self._concerns(key)]:
-            self.agenda.look_at(concerned)
+            self.steps.enqueue(concerned)
 
     def _concerns(self, key: Key) -> bool:
         stored = self.shared.inventory.workload(key)
@@ -217,19 +221,15 @@ class CheckController(ABC):
                 if (outlook := ([table.edits for table in self._tables], self.outlook())) != self._outlook:
                     self._outlook = outlook
                     self._workloads_changed(self.shared.inventory.every_key())
-                    self.agenda.look_at([key for site in self.sites().values() for key in site.held])
+                    self.steps.enqueue([key for site in self.sites().values() for key in site.held])
             await self._pulse.wait()
 
-    async def _keep_conditions(self) -> None:
-        while True:
-            await asyncio.sleep(0.05)  # After the outlook, and not once for each of a burst of changes.
-            self._due, settled = False, self.synced
-            with faults.contained("reconciling"):
-                for kind, table, name, active in list(self.conditions()):
-                    if active and name in table.objects and self._may_write() and self.context.owns(_SHARD):
-                        settled &= await self._write_condition(kind, table, name, active)
-            if not self._due:
-                await self._pulse.wait(None if settled else now() + _AGAIN)
+    async def _write_conditions(self, _: None) -> bool:
+        settled = self.synced
+        for kind, table, name, active in list(self.conditions()):
+            if active and name in table.objects and self._may_write() and self.context.owns(_SHARD):
+                settled &= await self._write_condition(kind, table, name, active)
+        return settled
 
     async def _write_condition(self, kind: Kind, table: ConfigObjects, name: str, active: Active) -> bool:
         stored = StoredQueue.read(table.objects[name])

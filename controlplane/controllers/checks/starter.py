@@ -1,7 +1,6 @@
 """Starts the controller of an admission check once such a check exists. Until then nothing is listed or imported."""
 
 import asyncio
-from importlib import import_module
 
 from cache.model.queue import QueueRef, Via
 from controlplane.controllers.checks.table import ConfigObjects
@@ -10,12 +9,6 @@ from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.runtime.pulse import Pulse, wall
 from watchers.queues.queue_kinds import CHECK
 from watchers.readers import kueue_keys
-
-_MODULES = {
-    kueue_keys.PROVISIONING: "controlplane.controllers.checks.provisioning.controller",
-    kueue_keys.MULTIKUEUE: "controlplane.controllers.checks.multicluster.controller",
-}
-"""By `controllerName`. Each has a class `Controller`."""
 
 
 class Checks:
@@ -38,13 +31,20 @@ class Checks:
 
     async def run(self, shared: WorkloadServices) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for controller in _MODULES:
+            for controller in (kueue_keys.PROVISIONING, kueue_keys.MULTIKUEUE):
                 tasks.create_task(self._when_needed(controller, shared), name=controller)
 
     async def _when_needed(self, name: str, shared: WorkloadServices) -> None:
         context = self._context
         await self._pulse.until(lambda: self._named(name) and context.may_write() and not context.rivals.kueue)
-        await import_module(_MODULES[name]).Controller(context, shared, self._checks).run()
+        if name == kueue_keys.PROVISIONING:
+            from controlplane.controllers.checks.provisioning.controller import ProvisioningController
+
+            await ProvisioningController(context, shared, self._checks).run()
+        else:
+            from controlplane.controllers.checks.multicluster.controller import MultiClusterController
+
+            await MultiClusterController(context, shared, self._checks).run()
 
     def _named(self, controller: str) -> list[str]:
         return [name for name in self._checks if self._checks.spec(name).text("controllerName") == controller]

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from cache import faults
 from cache.model.selectors import Labels
 from controlplane.controllers.context import Context, Follow
 from controlplane.controllers.hypernodes.domains import DISCOVERED_BY, Domain, discover, made_by_others, networks
 from controlplane.kube.requests import patch_at
 from controlplane.runtime.settings import Settings
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.kinds import NODES
 from watchers.api.protocol import Api, ApiError, Object
 from watchers.backoff import Backoff
@@ -32,10 +32,11 @@ class Discoverer:
         self._api, self._instance, self._acting = api, settings.instance, acting
         self._networks = networks(settings.topology_levels)
         self._keys = {label for labels in self._networks.values() for label in labels}
-        self.due = asyncio.Event()
-        self._nodes = RecordStore(self._labels_of, self.due.set)
+        self._queue = WorkQueue[None](self._work, backoff=Backoff(0.5, 60), pace=lambda: _PACE)
+        self.enqueue = partial(self._queue.add, None)
+        self._nodes = RecordStore(self._labels_of, self.enqueue)
         self._heard = asyncio.Event()
-        self._found = RecordStore[Object](lambda obj: obj, self.due.set, self._heard.set)
+        self._found = RecordStore[Object](lambda obj: obj, self.enqueue, self._heard.set)
         self._informers = (
             follow(NODES, self._nodes, optional=False, metadata_only=True),
             follow(HYPERNODES, self._found),
@@ -46,27 +47,16 @@ class Discoverer:
     async def run(self) -> None:
         for informer in self._informers:
             await informer.wait_synced()
-        backoff, retry, said = Backoff(0.5, 60), None, False
-        while True:
-            if not self._served:
-                if not said:
-                    log.warning("HyperNodes are not served; waiting for their CRD, which `rouse crds --apply` creates")
-                said = True
-                self._heard.clear()
-                await self._heard.wait()
-                continue
-            self.due.clear()
-            if retry:
-                retry.cancel()
-            well = False
-            with faults.contained("reconciling"):
-                well = not self._acting() or await self._reconcile()
-            if well:
-                backoff.reset()
-            else:
-                retry = asyncio.get_running_loop().call_later(backoff.next(), self.due.set)
-            await asyncio.sleep(_PACE)
-            await self.due.wait()
+        self.enqueue()
+        await self._queue.run()
+
+    async def _work(self, _: None) -> bool:
+        if not self._served:
+            log.warning("HyperNodes are not served; waiting for their CRD, which `rouse crds --apply` creates")
+        while not self._served:
+            self._heard.clear()
+            await self._heard.wait()
+        return not self._acting() or await self._reconcile()
 
     @property
     def _served(self) -> bool:
@@ -147,7 +137,7 @@ class HyperNodes:
             self._discoverer = Discoverer(
                 context.api, context.settings, context.follow, lambda: context.may_write() and context.owns(SHARD)
             )
-            context.on_reshard.append(self._discoverer.due.set)
+            context.on_reshard.append(self._discoverer.enqueue)
 
     async def run(self) -> None:
         if self._discoverer:

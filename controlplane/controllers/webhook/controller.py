@@ -1,6 +1,5 @@
 """Serves the webhook on every replica, and keeps its Secret, its certificate and its registration in step."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Collection
 from contextlib import nullcontext
@@ -33,6 +32,7 @@ from controlplane.kube.authority.signer import Signer, hosts, subject
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Address
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
 from watchers.informers.store import RecordStore
@@ -62,7 +62,7 @@ class Webhook:
                 f"webhook-listen: the API server cannot call {self._address}; name one address, or set webhook-service"
             )
         self._pulse = Pulse()
-        self._due = True
+        self._queue = WorkQueue[None](self._maintain, backoff=Backoff(0.2, 30), pace=lambda: _PACE)
         self._serving: Signer | None = None
         self._complaints: dict[str, str] = {}
         self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
@@ -91,26 +91,22 @@ class Webhook:
             await self._serve()
 
     async def _serve(self) -> None:
-        backoff = Backoff(0.2, 30, self._context.rng)
-        async with self._server.listening(self._address) as address:
+        async with self._server.listening(self._address) as self._address:
             await self._pulse.until(lambda: self._secret.synced and self._registration.synced)
-            while True:
-                self._due = False
-                self._reload(address)
-                well = await self._attempt("Secret", self._secret.maintain())
-                self._reload(address)  # The first authority may have come meanwhile, and calls follow the registration.
-                well &= await self._attempt("registration", self._register(address))
-                if well:
-                    backoff.reset()
-                renew_in = self._secret.renew_in
-                wait = min(renew_in if renew_in > 0 else _LONGEST_WAIT, _LONGEST_WAIT) if well else backoff.next()
-                deadline = min([now() + wait, *self._registration.trust.deadlines()])
-                await asyncio.sleep(_PACE)
-                if not self._due:
-                    await self._pulse.wait(deadline)
+            self._changed()
+            await self._queue.run()
+
+    async def _maintain(self, _: None) -> bool:
+        self._reload(self._address)
+        well = await self._attempt("Secret", self._secret.maintain())
+        self._reload(self._address)  # The first authority may have come meanwhile, and calls follow the registration.
+        well &= await self._attempt("registration", self._register(self._address))
+        waits = [self._secret.renew_in, *(deadline - now() for deadline in self._registration.trust.deadlines())]
+        self._queue.add_after(None, min([_LONGEST_WAIT, *(wait for wait in waits if wait > 0)]))
+        return well
 
     def _changed(self) -> None:
-        self._due = True
+        self._queue.add(None)
         self._pulse.notify()
 
     def _reload(self, address: Address) -> None:

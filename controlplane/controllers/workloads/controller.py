@@ -9,7 +9,6 @@ from typing import NamedTuple
 from cache.model.reservation import PreemptionReason, Reservation
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
-from controlplane.controllers.workloads.agenda import Agenda
 from controlplane.controllers.workloads.decider import Assessment
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.intake import Intake
@@ -18,6 +17,7 @@ from controlplane.controllers.workloads.places import places_of
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.runner import Desk
 from controlplane.controllers.workloads.sources import Sources
+from controlplane.controllers.workloads.step_queue import StepQueue
 from controlplane.controllers.workloads.steps import Lane, Notice, Step
 from controlplane.controllers.workloads.ungater import Ungater
 from controlplane.controllers.workloads.writer import Writer
@@ -45,10 +45,10 @@ class WorkloadServices(NamedTuple):
 class WorkloadController:
     def __init__(self, context: Context) -> None:
         self._context, self._state = context, context.state
-        self._agenda = Agenda(
+        self._steps = StepQueue(
             self._decide, self._take, after_pass=self._after_pass, object_of=lambda key: self._inventory.object_of(key)
         )
-        self._inventory: Inventory = Inventory(self._agenda.look_at)
+        self._inventory: Inventory = Inventory(self._steps.enqueue)
         self._ungater = Ungater(context, self._inventory, self._may_write)
         self._facts = Facts(self._state.queues)
         self._intake = Intake(self._state)
@@ -58,12 +58,12 @@ class WorkloadController:
         self._resharded = Pulse()
         context.on_reshard.append(self._reshard)
         context.state.unreadable.on_change.append(self._reshard)
-        self._state.queues.on_configure = lambda: self._agenda.look_at(())
+        self._state.queues.on_configure = lambda: self._steps.enqueue(())
 
     @property
     def busy(self) -> bool:
         """Whether jobs wait to be created, started or stopped, so that events should give way."""
-        return self._agenda.busy
+        return self._steps.busy
 
     @property
     def known(self) -> tuple[Inventory, Facts, Defaults]:
@@ -85,7 +85,7 @@ class WorkloadController:
         self._context.wake()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._ungater.run(), name="topology gates")
-            await self._agenda.run()
+            await self._steps.run()
 
     async def relist(self) -> None:
         await self._sources.workloads.resync()
@@ -131,10 +131,10 @@ class WorkloadController:
             if rejection.outdates(told) if rejection and told else rejection or self._never_came(stored.uid):
                 keys.append(stored.key)
         if keys:
-            self._agenda.look_at(keys)
+            self._steps.enqueue(keys)
 
     def _reshard(self) -> None:
-        self._agenda.look_at(self._inventory.every_key())
+        self._steps.enqueue(self._inventory.every_key())
         self._resharded.notify()
 
     def _never_came(self, uid: str) -> bool:
@@ -152,7 +152,7 @@ class WorkloadController:
 
     async def _try(self, record: Record, step: Step) -> bool:
         try:
-            with self._agenda.making_way():
+            with self._steps.making_way():
                 await self._writer.take(step)
         except ApiError as error:
             if not error.stale:
@@ -181,10 +181,10 @@ class WorkloadController:
             step = Assessment(key, self._inventory, desk, self._context).step() if self._may_write() else None
         finally:
             self._facts.begin(None)
-            expected = step and step.lane is Lane.CREATE and not self._agenda.is_failing(key)
+            expected = step and step.lane is Lane.CREATE and not self._steps.is_failing(key)
             self._intake.expect(key, step.rank if step and expected else None)
         if moments:
-            self._agenda.look_later(key, min(moments) - desk.now)
+            self._steps.enqueue_after(key, min(moments) - desk.now)
         return step
 
     async def _take(self, key: Key, step: Step) -> None:
@@ -203,7 +203,7 @@ class WorkloadController:
         return self._intake.deadline
 
     def _facts_changed(self) -> None:
-        self._agenda.look_at(self._facts.outdated())
+        self._steps.enqueue(self._facts.outdated())
 
     def _complain(self, notice: Notice) -> None:
         uid, inventory = notice.regarding.uid, self._inventory

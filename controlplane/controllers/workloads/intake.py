@@ -5,8 +5,8 @@ from dataclasses import replace
 from cache.heap import KeyedHeap
 from cache.model.workload import Workload
 from cache.state.cache import ClusterCache
-from controlplane.controllers.workloads.steps import Rank
 from controlplane.runtime.pulse import now
+from controlplane.runtime.work_queue import Rank
 from watchers.workloads.members import Key
 
 _PATIENCE = 3.0  # seconds without a new Workload, after which those still expected delay no others

@@ -5,10 +5,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from controlplane.kube.writers.events import Regarding
+from controlplane.runtime.work_queue import Rank
 from watchers.api.protocol import Kind, Object
-
-Rank = tuple[float, ...]
-"""The lowest goes first."""
 
 
 class Lane(IntEnum):

@@ -8,10 +8,10 @@ from cache.model.selectors import Labels
 from cache.state.counts import drop_from
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.additions import has_gate
-from controlplane.controllers.workloads.agenda import Agenda
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.places import pin, places_of, selector_of
 from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.step_queue import StepQueue
 from controlplane.controllers.workloads.steps import Notice, Step, Write, regarding
 from controlplane.controllers.workloads.writer import Writer
 from controlplane.runtime.pulse import wall
@@ -46,15 +46,15 @@ class Ungater:
         self._live: dict[Key, dict[str, _Pod]] = {}
         self._gated: dict[Key, dict[str, _Pod]] = {}
         self._told_lost: dict[Key, set[str]] = {}
-        self._agenda = Agenda(self._decide, self._take, after_pass=lambda: None, object_of=inventory.object_of)
+        self._steps = StepQueue(self._decide, self._take, after_pass=lambda: None, object_of=inventory.object_of)
         mirror = Mirror(self._put)
         self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": kueue_keys.POD_SET_LABEL})
         self._writer = Writer(context, {PODS: mirror})
-        context.on_reshard.append(lambda: self._agenda.look_at(self._gated))
+        context.on_reshard.append(lambda: self._steps.enqueue(self._gated))
 
     async def run(self) -> None:
         await self._informer.wait_synced()
-        await self._agenda.run()
+        await self._steps.run()
 
     def _put(self, uid: str, obj: Object | None) -> None:
         if old := self._keys.pop(uid, None):
@@ -70,14 +70,14 @@ class Ungater:
             self._keys[uid] = key
             (self._gated if packed else self._live).setdefault(key, {})[uid] = known
         if waiting := [each for each in (old, key) if each and each in self._gated]:
-            self._agenda.look_at(waiting)
+            self._steps.enqueue(waiting)
 
     def _decide(self, key: Key) -> Step | None:
         state, gated, stored = self._context.state, self._gated.get(key), self._inventory.workload(key)
         if not gated:
             self._told_lost.pop(key, None)
             return None
-        self._agenda.look_later(key, _LOOK_AGAIN)
+        self._steps.enqueue_after(key, _LOOK_AGAIN)
         workload = state.workloads.by_uid.get(stored.uid) if stored else None
         if not (stored and workload and self._may_write() and self._context.owns(state.workload_shard(workload))):
             return None

@@ -2,102 +2,97 @@
 
 import asyncio
 import logging
+import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from typing import NamedTuple
+from functools import partial
 
 from cache import faults
-from controlplane.runtime.pulse import Pulse, now
+from controlplane.runtime.pulse import now
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.protocol import ApiError
+from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_LANES = 8
-_TRICKLE = 1.0  # seconds between a lane's writes while binds are queued, so that status is late but never starved
+_WORKERS = 8
+_TRICKLE = 0.125  # seconds between two writes while binds are queued, so that status is late but never starved
 _MOST_EVENTS = 50_000
 _EVENT_TRIES = 4
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0
+_BACKOFF = Backoff(0.2, 60)
+_COMPLAIN_EVERY = 60.0
 
 Write = Callable[[], Awaitable[None]]
-
-
-class _Letter(NamedTuple):
-    write: Write
-    failures: int = 0
 
 
 class Outbox:
     def __init__(self, *, binds_queued: Callable[[], object]) -> None:
         self._binds_queued = binds_queued
-        self._statuses = OrderedDict[Hashable, _Letter]()
-        self._events = OrderedDict[Hashable, _Letter]()
-        self._resting: set[Hashable] = set()
-        """Keys whose write has failed and will be tried again."""
-        self._in_flight = 0
-        self._complained_at = -_LONGEST_PAUSE
-        self._pulse = Pulse()
+        self._statuses: dict[Hashable, Write] = {}
+        self._events = OrderedDict[Hashable, Write]()
+        queue = partial(WorkQueue[Hashable], workers=_WORKERS, backoff=_BACKOFF, stage="reporting")
+        self._status_queue = queue(self._send_status, pace=self._status_pace)
+        self._event_queue = queue(self._send_event, pace=self._event_pace)
+        self._complained_at = -_COMPLAIN_EVERY
         self.errors = self.dropped = 0
 
     def __len__(self) -> int:
-        return len(self._statuses) + len(self._events) + len(self._resting) + self._in_flight
+        return len(self._statuses) + len(self._events)
 
     def post_status(self, key: Hashable, write: Write) -> None:
-        """`write` looks at the state when its turn comes, so that changes meanwhile cost one write or none."""
-        self._post(self._statuses, key, _Letter(write))
+        """Queue a write that reads the state when its turn comes, so that changes meanwhile cost one write or none."""
+        self._statuses[key] = write
+        self._status_queue.add(key)
 
     def post_event(self, key: Hashable, write: Write) -> None:
-        self._post(self._events, key, _Letter(write))
+        self._events[key] = write
+        self._event_queue.add(key)
         if len(self._events) > _MOST_EVENTS:
-            self._events.popitem(last=False)
+            self._event_queue.discard(self._events.popitem(last=False)[0])
             self.dropped += 1
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for number in range(_LANES):
-                tasks.create_task(self._lane(), name=f"outbox {number}")
+            tasks.create_task(self._status_queue.run(), name="statuses")
+            await self._event_queue.run()
 
-    def _post(self, queue: OrderedDict[Hashable, _Letter], key: Hashable, letter: _Letter) -> None:
-        queue.setdefault(key, letter)
-        self._pulse.notify()
+    def _status_pace(self) -> float:
+        return _TRICKLE if self._binds_queued() else 0
 
-    async def _lane(self) -> None:
-        while True:
-            await self._pulse.until(lambda: self._statuses or self._events)
-            if self._binds_queued():
-                await asyncio.sleep(_TRICKLE)
-            # An event costs the API server as much as a bind, so events wait while there is room to keep them.
-            events_wait = self._binds_queued() and len(self._events) < _MOST_EVENTS // 2
-            if queue := self._statuses or (None if events_wait else self._events):
-                await self._send(queue, *queue.popitem(last=False))
+    def _event_pace(self) -> float:
+        # An event costs the API server as much as a bind, so events wait while there is room to keep them.
+        waits = self._status_queue.waiting or (self._binds_queued() and len(self._events) < _MOST_EVENTS // 2)
+        return math.inf if waits else self._status_pace()
 
-    async def _send(self, queue: OrderedDict[Hashable, _Letter], key: Hashable, letter: _Letter) -> None:
-        self._in_flight += 1
+    async def _send_status(self, key: Hashable) -> bool:
+        error = await self._send(key, self._statuses[key])
+        if (over := error is None or error.status == 404) and key not in self._status_queue:
+            del self._statuses[key]
+        if not self._status_queue.waiting:
+            self._event_queue.notify()
+        return over
+
+    async def _send_event(self, key: Hashable) -> bool:
+        error = await self._send(key, self._events[key]) if key in self._events else None
+        if error and error.transient and self._event_queue.failures(key) + 1 < _EVENT_TRIES:
+            return False
+        self.dropped += error is not None and error.status != 409
+        if key not in self._event_queue:
+            self._events.pop(key, None)
+        return True
+
+    async def _send(self, key: Hashable, write: Write) -> ApiError | None:
+        """Make the write, and return the error that it met, if any."""
         try:
-            await letter.write()
+            await write()
         except ApiError as error:
-            self._failed(queue, key, letter, error)
-            if error.transient:
-                await asyncio.sleep(_FIRST_PAUSE)
-        except Exception as error:
-            faults.report("reporting", error, job=key if isinstance(key, str) else None)
-        finally:
-            self._in_flight -= 1
-        await asyncio.sleep(0)  # A write that finds nothing to do never waits.
-
-    def _failed(self, queue: OrderedDict[Hashable, _Letter], key: Hashable, letter: _Letter, error: ApiError) -> None:
-        if error.status not in (404, 409):
-            self.errors += 1
-            if now() - self._complained_at >= _LONGEST_PAUSE:
+            self.errors += not error.stale
+            if not error.stale and now() - self._complained_at >= _COMPLAIN_EVERY:
                 self._complained_at = now()
                 log.warning("could not write a status or an event", extra={"cause": str(error)})
-        if queue is self._events and not (error.transient and letter.failures + 1 < _EVENT_TRIES):
-            self.dropped += error.status != 409
-        elif error.status != 404 and key not in self._resting:
-            self._resting.add(key)
-            pause = min(_FIRST_PAUSE * 2 ** min(letter.failures, 10), _LONGEST_PAUSE)
-            again = _Letter(letter.write, letter.failures + 1)
-            asyncio.get_running_loop().call_later(pause, self._retry, queue, key, again)
-
-    def _retry(self, queue: OrderedDict[Hashable, _Letter], key: Hashable, letter: _Letter) -> None:
-        self._resting.remove(key)
-        self._post(queue, key, letter)
+            if error.transient:
+                await asyncio.sleep(_BACKOFF.after(0))
+            return error
+        except Exception as error:
+            faults.report("reporting", error, job=key if isinstance(key, str) else None)
+        return None

@@ -1,24 +1,25 @@
-"""The requests that a replica sends, answered from the store."""
+"""Connects a replica to the API server in memory, with no network and no delay."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import orjson
 
-from controlplane.kube.writers.timestamps import stamp
-from controlplane.runtime.pulse import wall
-from controlplane.simulator.cluster.store import Name, merged, name_of, with_conditions
-from watchers.api.kinds import EVENTS
-from watchers.api.protocol import JSON, STRATEGIC_PATCH, ApiError, Kind, Object
+from controlplane.simulator.apiserver.rest import Target
+from controlplane.simulator.apiserver.store import Store
+from watchers.api.kinds import EVENTS, PODS
+from watchers.api.protocol import JSON, Kind, Object
+from watchers.informers.informer import Informer, Sink
+from watchers.informers.sharing import Selection, sinks_of
 
 if TYPE_CHECKING:
     from controlplane.simulator.cluster.server import MemoryServer
 
 
 class MemoryApi:
-    """Lists are empty and watches are silent, since the store hands its objects to the sinks itself."""
+    """Lists are empty and watches are silent, since `connect` hands the objects to the sinks."""
 
     server: "MemoryServer"
     """Set once the replica exists, and before it runs."""
@@ -37,29 +38,12 @@ class MemoryApi:
         timeout: float = 30,
         metadata_only: bool = False,
     ) -> Object:
-        kind, name, part = _route(path)
-        given, store = _copy(body or {}), self.server.store
-        if kind == EVENTS:
+        given = _copy(body or {})
+        if Target.of(path).kind == EVENTS:
             self.on_event(given)
             return given
-        if method == "GET" and not name[1]:
-            return {"metadata": {"resourceVersion": str(store.version)}, "items": []}
-        if method == "POST" and not name[1]:
-            if store.get(kind, name_of(given)):
-                raise ApiError(409, "it exists already")
-            return self.server.create(kind, given)
-        if (old := store.get(kind, name)) is None:
-            raise ApiError(404, "it does not exist")
-        guard = given.get("preconditions") or given.get("metadata") or {}
-        if any(guard.get(key) not in (None, old["metadata"][key]) for key in ("uid", "resourceVersion")):
-            raise ApiError(409, "it has changed")
-        if method == "GET":
-            return _copy(old)
-        if method == "DELETE":
-            self.server.delete(kind, name)
-            return store.get(kind, name) or old
-        new = given if method == "PUT" else merged(old, _patch(old, given, part, content_type))
-        return old if new == old else store.put(kind, new)
+        reply = self.server.serve(method, path, given, query, content_type)
+        return _copy(reply) if method == "GET" else reply
 
     async def stream(
         self, path: str, query: Mapping[str, str], *, idle_timeout: float, metadata_only: bool = False
@@ -68,27 +52,22 @@ class MemoryApi:
         await asyncio.Event().wait()
 
 
-def _patch(old: Object, given: Object, part: str, content_type: str) -> Object:
-    if part == "binding":
-        if old["spec"].get("nodeName"):
-            raise ApiError(409, "it is bound already")
-        bound = {"type": "PodScheduled", "status": "True", "reason": "", "message": ""}
-        conditions = with_conditions(old, bound | {"lastTransitionTime": stamp(wall())})
-        spec = {"nodeName": given["target"]["name"]}
-        return {"metadata": given["metadata"], "spec": spec, "status": {"conditions": conditions}}
-    if content_type == STRATEGIC_PATCH and "conditions" in given.get("status", ()):
-        given["status"]["conditions"] = with_conditions(old, *given["status"]["conditions"])
-    return given
+def connect(store: Store, informers: Iterable[Informer]) -> None:
+    """Hand each change in the store at once to the sinks that a watch would show it to."""
+    for informer in informers:
+        for sink, selection in sinks_of(informer):
+            # Those that select by other fields look for other processes, and there are none.
+            if all(path == "metadata.namespace" for path, _ in selection.fields):
+                store.listen(informer.kind, partial(_show, store, informer.kind, sink, selection))
 
 
-def _route(path: str) -> tuple[Kind, Name, str]:
-    _, root, *parts = path.split("/")
-    length = 1 if root == "api" else 2
-    api_version, parts = "/".join(parts[:length]), parts[length:]
-    if parts[:1] != ["namespaces"] or len(parts) < 3:
-        parts = ["", "", *parts]
-    _, namespace, plural, name, part = [*parts, "", "", ""][:5]
-    return Kind(api_version, plural), (namespace, unquote(name)), part
+def _show(store: Store, kind: Kind, sink: Sink, selection: Selection, old: Object | None, new: Object | None) -> None:
+    if new and selection.shows(new):
+        sink.put(new)
+    elif old and selection.shows(old):
+        sink.remove(sink.key(old))
+    if kind != PODS:  # That would only drop the reservations of pods that are yet to be seen.
+        sink.reached(store.version)
 
 
 def _copy(value: Any) -> Object:

@@ -4,9 +4,9 @@ import math
 from functools import partial
 
 from cache.model.selectors import Selector, matches
+from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.cluster.kubelets import FINISHED
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import BUDGETS, PODS
 from watchers.api.protocol import Object
 from watchers.readers.cluster import read_budget

@@ -7,9 +7,9 @@ from cache.model.devices import FINALIZER
 from cache.model.storage import VolumeClaim
 from cache.state.nodes.free_volumes import FreeVolumes
 from controlplane.controllers.workloads.draft import owner_reference
+from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.cluster.kubelets import FINISHED
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import PODS, STORAGE_CLASSES, STORAGE_NODES, VOLUME_CLAIMS, VOLUMES
 from watchers.api.protocol import Kind, Object
 from watchers.readers.allocation.devices import RESOURCE_CLAIMS

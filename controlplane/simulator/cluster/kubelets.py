@@ -4,8 +4,8 @@ from collections.abc import Container
 from functools import partial
 
 from controlplane.runtime.pulse import wall
+from controlplane.simulator.apiserver.store import Name, name_of, with_conditions
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Name, name_of, with_conditions
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys

@@ -8,11 +8,11 @@ from itertools import count
 from cache.model.gang import GroupApi
 from cache.state.job_builder import UNQUEUED
 from controlplane.runtime.pulse import wall
+from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.cluster.kubelets import FINISHED, MemoryKubelets
 from controlplane.simulator.cluster.progress import Count, status_of
 from controlplane.simulator.cluster.recipes import TEMPLATE_HASH, Recipe, recipe_of
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Name, name_of
 from watchers.api.kinds import PODS, VOLUME_CLAIMS
 from watchers.api.protocol import Kind, Object
 from watchers.manifests.defaulting import JOBS, NotStoredError

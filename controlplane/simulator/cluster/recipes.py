@@ -5,7 +5,7 @@ from typing import NamedTuple
 from cache.model.gang import GroupApi
 from cache.model.resources import PODS as POD_COUNT
 from controlplane.controllers.workloads.draft import owner_reference
-from controlplane.simulator.cluster.store import merged
+from controlplane.simulator.apiserver.store import merged
 from watchers.api.protocol import Object
 from watchers.readers.dialects.upstream import INDEX
 from watchers.readers.fields import Fields

@@ -1,7 +1,7 @@
 """Creates and deletes objects as an API server with Rouse's webhook does, and keeps the controllers' work list."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 import orjson
@@ -14,9 +14,11 @@ from controlplane.controllers.workloads.decider import SYSTEM_NAMESPACES
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
-from controlplane.simulator.cluster.store import Name, Store, name_of
+from controlplane.simulator.apiserver.rest import ApiServer
+from controlplane.simulator.apiserver.store import Name, Store, name_of
 from watchers.api.kinds import PODS, STORAGE_CLASSES
 from watchers.api.protocol import Api, Kind, Object
+from watchers.informers.sharing import Selection
 from watchers.manifests.defaulting import ClusterDefaults, NotStoredError, fill_in
 from watchers.readers.fields import Fields
 from watchers.readers.kueue_keys import QUEUE_LABEL
@@ -29,9 +31,10 @@ _GRACE = 30
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
 
-class MemoryServer:
+class MemoryServer(ApiServer):
     def __init__(self, store: Store, replica: Replica, api: Api, *, webhook: bool) -> None:
-        self.store, self.state, self._api, self._webhook = store, replica.state, api, webhook
+        super().__init__(store)
+        self.state, self._api, self._webhook = replica.state, api, webhook
         _, self.facts, defaults = replica.controllers.workloads.known
         self._around = ClusterDefaults(
             self.facts.pod_classes, self.facts.workload_classes, defaults, self._storage_class
@@ -71,6 +74,9 @@ class MemoryServer:
         while (first := self._times.first()) and first[0] <= until:
             self._times.discard(first[1])
             self._timed.pop(first[1])()
+
+    def list(self, kind: Kind, selection: Selection, query: Mapping[str, str]) -> Object:
+        return {"metadata": {"resourceVersion": str(self.store.version)}, "items": []}
 
     def create(self, kind: Kind, given: Object, *, stored: bool = False) -> Object:
         """Raises NotStoredError."""

@@ -4,8 +4,8 @@ from functools import partial
 
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.runtime.pulse import wall
+from controlplane.simulator.apiserver.store import Name, name_of, with_conditions
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Name, name_of, with_conditions
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import WORKLOADS

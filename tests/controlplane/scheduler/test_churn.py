@@ -12,12 +12,12 @@ from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
 from controlplane.scheduler.replication.members import Members
+from controlplane.simulator.apiserver.store import Store
 from controlplane.simulator.clock import VirtualLoop
-from controlplane.simulator.cluster.api import MemoryApi
+from controlplane.simulator.cluster.api import MemoryApi, connect
 from controlplane.simulator.cluster.kubelets import MemoryKubelets
 from controlplane.simulator.cluster.operators import Operators
 from controlplane.simulator.cluster.server import MemoryServer
-from controlplane.simulator.cluster.store import Store
 from controlplane.simulator.cluster.workloads import WorkloadTenders
 from controlplane.simulator.scenario import scenario_of
 from tests.support.bench_objects import HOST, far, gang, group, members, namespace, node, pod, spread, term
@@ -73,7 +73,8 @@ class Churn:
         self._rng, self._rounds, api = Random(seed), 0, MemoryApi()
         settings = Settings(watchdog=10, usage_half_life=1, workers=2)
         self.replica = Replica(settings, api, MemoryLedger(), "only", Random(seed), members=Members("only"))
-        self._server = api.server = MemoryServer(Store(self.replica.feed.informers), self.replica, api, webhook=True)
+        connect(store := Store(), self.replica.feed.informers)
+        self._server = api.server = MemoryServer(store, self.replica, api, webhook=True)
         Operators(self._server, MemoryKubelets(self._server, settings.scheduler_names), most_pods=10_000)
         WorkloadTenders(self._server)
 

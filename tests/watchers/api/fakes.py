@@ -1,11 +1,12 @@
-"""An Api that holds objects in memory and fails on demand, a sink that records, and a loop that skips waits."""
+"""Scripted answers for informers, including ones that no API server should give, and a sink that records."""
 
 import asyncio
 import functools
-import selectors
+import time
 from collections import defaultdict, deque
 from contextlib import asynccontextmanager
 
+from controlplane.simulator.clock import VirtualLoop
 from watchers.api.protocol import ApiError
 from watchers.readers.fields import UnreadableError
 
@@ -13,27 +14,10 @@ from watchers.readers.fields import UnreadableError
 def in_virtual_time(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
+        with asyncio.Runner(loop_factory=lambda: VirtualLoop(0, time.time())) as runner:
             runner.run(asyncio.wait_for(test(*args, **kwargs), 100_000))
 
     return run
-
-
-class _SkippingSelector(selectors.DefaultSelector):
-    now = 0.0
-
-    def select(self, timeout=None):
-        self.now += timeout or 0
-        return super().select(0)
-
-
-class _VirtualLoop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self._clock = _SkippingSelector()
-        super().__init__(self._clock)
-
-    def time(self):
-        return self._clock.now
 
 
 @asynccontextmanager

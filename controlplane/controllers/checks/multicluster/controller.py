@@ -42,7 +42,7 @@ class MultiClusterController(CheckController):
         super().__init__(context, shared, checks)
         self._clusters = self.follow(_CLUSTERS)
         self._origin = ManagerOrigin(context.settings.dispatch_origin)
-        self._fleet = Fleet(Link(context, self._origin, self._kinds, self.agenda.look_at, self.requeue), self._clusters)
+        self._fleet = Fleet(Link(context, self._origin, self._kinds, self.steps.enqueue, self.requeue), self._clusters)
         self._shunned: dict[Key, set[str]] = {}
 
     async def run(self) -> None:

@@ -46,7 +46,7 @@ class ProvisioningController(CheckController):
 
     def __init__(self, context: Context, shared: WorkloadServices, checks: ConfigObjects) -> None:
         super().__init__(context, shared, checks)
-        self._site = CreatedObjects(context.api, _owner, self.agenda.look_at)
+        self._site = CreatedObjects(context.api, _owner, self.steps.enqueue)
         own = {"labelSelector": f"{kueue_keys.MANAGED_LABEL}=true"}
         self._requests = self.discovery.follow(REQUESTS, self._site.sink(REQUESTS, lambda _: self.requeue()), query=own)
         self.discovery.follow(TEMPLATES, self._site.sink(TEMPLATES), query=own)

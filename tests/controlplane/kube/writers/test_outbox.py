@@ -6,6 +6,7 @@ from controlplane.kube.writers import outbox as module
 from controlplane.kube.writers.outbox import Outbox
 from tests.support.waiting import eventually
 from watchers.api.protocol import ApiError
+from watchers.backoff import Backoff
 
 
 class Desk:
@@ -36,7 +37,7 @@ class Desk:
 
 @pytest.fixture
 def desk(monkeypatch):
-    monkeypatch.setattr(module, "_FIRST_PAUSE", 0.02)
+    monkeypatch.setattr(module, "_BACKOFF", Backoff(0.02))
     return Desk()
 
 
@@ -66,8 +67,9 @@ async def test_it_is_empty_only_once_no_try_is_left(desk, post, statuses, tries,
     assert (len(desk.tries), desk.outbox.errors, desk.outbox.dropped) == (tries, errors, dropped)
 
 
-async def test_a_status_that_keeps_failing_has_one_retry_however_often_it_is_posted(desk, monkeypatch):
-    monkeypatch.setattr(module, "_FIRST_PAUSE", 60)
+async def test_a_status_that_keeps_failing_has_one_retry_however_often_it_is_posted(monkeypatch):
+    monkeypatch.setattr(module, "_BACKOFF", Backoff(60, 60))
+    desk = Desk()
     running = asyncio.create_task(desk.outbox.run())
     for tries in (1, 2, 3):
         desk.outbox.post_status("key", desk.write("key", 403))

@@ -1,16 +1,20 @@
-"""Which Workloads need a look, and which of their steps is taken next."""
+"""Decides the next step of each Workload that has changed, and takes the steps in order of urgency."""
 
 import asyncio
 import logging
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from cache import faults
 from cache.heap import KeyedHeap, pop_due
-from controlplane.controllers.workloads.steps import Lane, Rank, Step
+from controlplane.controllers.workloads.steps import Lane, Step
 from controlplane.runtime.pulse import Pulse, now
+from controlplane.runtime.work_queue import WorkQueue
 from watchers.api.protocol import ApiError, Object
+from watchers.backoff import Backoff
 from watchers.workloads.members import Key
 
 log = logging.getLogger(__name__)
@@ -19,12 +23,13 @@ _MOST_UNDER_WAY = {Lane.URGENT: 96, Lane.CREATE: 48, Lane.TELL: 4}
 """A lane begins a step only while fewer are under way in all, so that the later lanes yield to the earlier."""
 _TRICKLE = 0.5  # seconds between the steps of a lane that has to yield, so that it is late but never starved
 _TELL_AFTER = 1.0  # seconds; much that waits is admitted before, and is spared the write
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 60.0
+_BACKOFF = Backoff(0.2, 60)
+_COMPLAIN_EVERY = 60.0
 _LOOKS_AT_ONCE = 100
 _MOST_KEPT = 4096
 
 
-class Agenda:
+class StepQueue:
     """A step is decided afresh when its turn comes, unless nothing has changed. One key has one step under way."""
 
     def __init__(
@@ -41,38 +46,41 @@ class Agenda:
         self._object_of = object_of
         self._decide, self._take, self._after_pass = decide, take, after_pass
         self._changed = OrderedDict[Key, None]()
-        self._lanes = {lane: KeyedHeap[Key, Rank]() for lane in Lane}
+        self._lanes = {
+            lane: WorkQueue(self._carry_out, workers=math.inf, pace=partial(self._pace, lane)) for lane in Lane
+        }
         self._kept: dict[Key, Step] = {}
-        self._last_begun = dict.fromkeys(Lane, 0.0)
         self._under_way: dict[Key, bool] = {}
-        """With whether it has changed meanwhile."""
+        """With whether the Workload has changed meanwhile."""
         self._others_under_way = 0
         self._timers = KeyedHeap[Key, float]()
         self._failures = Counter[Key]()
-        self._complained_at = -_LONGEST_PAUSE
+        self._complained_at = -_COMPLAIN_EVERY
+        self._sorting = False
         self._pulse = Pulse()
         self.errors = 0
 
     @property
     def busy(self) -> bool:
         """Whether anything but messages waits."""
-        return bool(self._lanes[Lane.URGENT] or self._lanes[Lane.CREATE] or self._others_under_way)
+        return bool(self._lanes[Lane.URGENT].waiting or self._lanes[Lane.CREATE].waiting or self._others_under_way)
 
     def is_failing(self, key: Key) -> bool:
         return key in self._failures
 
-    def look_at(self, keys: Iterable[Key]) -> None:
+    def enqueue(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self._changed[key] = None
             self._kept.pop(key, None)
         self._pulse.notify()
 
-    def look_later(self, key: Key, seconds: float) -> None:
+    def enqueue_after(self, key: Key, seconds: float) -> None:
         self._timers.put(key, now() + seconds)
+        self._pulse.notify()
 
     @contextmanager
     def making_way(self) -> Iterator[None]:
-        """For an urgent write that somebody else makes."""
+        """Make the later lanes yield to an urgent write that the caller makes itself."""
         self._others_under_way += 1
         try:
             yield
@@ -82,21 +90,28 @@ class Agenda:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            for lane in self._lanes.values():
+                tasks.create_task(lane.run(), name="workload steps")
             while True:
-                self.look_at(pop_due(self._timers, now()))
-                # All are ranked before the first Workload is created.
-                for count in range(1, len(self._changed) + 1):
-                    self._sort(self._changed.popitem(last=False)[0])
-                    if not count % _LOOKS_AT_ONCE:
-                        self._begin(Lane.URGENT, tasks)
-                        await asyncio.sleep(0)
-                times = [*(self._begin(lane, tasks) for lane in Lane), self._after_pass()]
-                if first := self._timers.first():
-                    times.append(first[0])
+                await self._sort_changed()
+                times = [self._after_pass(), first[0] if (first := self._timers.first()) else None]
                 if self._changed:
                     await asyncio.sleep(0)
                 else:
                     await self._pulse.wait(min(filter(None, times), default=None))
+
+    async def _sort_changed(self) -> None:
+        """Put each changed Workload's step in its lane. All are ranked before the first Workload is created."""
+        self.enqueue(pop_due(self._timers, now()))
+        self._sorting = True
+        for count in range(1, len(self._changed) + 1):
+            self._sort(self._changed.popitem(last=False)[0])
+            if not count % _LOOKS_AT_ONCE:
+                await asyncio.sleep(0)
+        self._sorting = False
+        for lane in self._lanes.values():
+            if lane.waiting:
+                lane.notify()
 
     def _sort(self, key: Key) -> None:
         if key in self._under_way:
@@ -105,11 +120,13 @@ class Agenda:
         step = self._step(key)
         if step and step.lane is not Lane.TELL and len(self._kept) < _MOST_KEPT:
             self._kept[key] = step
-        for lane, waiting in self._lanes.items():
+        for lane, queue in self._lanes.items():
             if step is None or lane is not step.lane:
-                waiting.discard(key)
-            elif lane is Lane.CREATE or key not in waiting:
-                waiting.put(key, step.rank or (now() + _TELL_AFTER * (lane is Lane.TELL),))
+                queue.discard(key)
+            elif lane is Lane.TELL:
+                queue.add_after(key, _TELL_AFTER)
+            else:
+                queue.add(key, step.rank)
 
     def _step(self, key: Key) -> Step | None:
         self._timers.discard(key)
@@ -122,42 +139,36 @@ class Agenda:
             self._failures.pop(key, None)
         return step
 
-    def _begin(self, lane: Lane, tasks: asyncio.TaskGroup) -> float | None:
-        """Returns when to try again, if time alone can help."""
-        waiting, looks = self._lanes[lane], 0
-        while first := waiting.first():
-            rank, key = first
-            if lane is Lane.TELL and rank[0] > now():
-                return rank[0]
-            yields = any(self._lanes[earlier] for earlier in Lane if earlier < lane)
-            full = len(self._under_way) + self._others_under_way * (lane > Lane.URGENT) >= _MOST_UNDER_WAY[lane]
-            if (yields or full) and now() < self._last_begun[lane] + _TRICKLE:
-                return self._last_begun[lane] + _TRICKLE
-            if (looks := looks + 1) > _LOOKS_AT_ONCE:
-                return now()
-            waiting.discard(key)
-            if step := self._kept.pop(key, None) or self._step(key):
-                self._last_begun[lane], self._under_way[key] = now(), False
-                tasks.create_task(self._carry_out(key, step), name="workload step")
-        return None
+    def _pace(self, lane: Lane) -> float:
+        if self._sorting and lane is not Lane.URGENT:
+            return math.inf
+        under_way = sum(each.active for each in self._lanes.values()) + self._others_under_way * (lane > Lane.URGENT)
+        yields = any(self._lanes[earlier].waiting for earlier in Lane if earlier < lane)
+        return _TRICKLE if yields or under_way >= _MOST_UNDER_WAY[lane] else 0
 
-    async def _carry_out(self, key: Key, step: Step) -> None:
-        try:
-            await self._take(key, step)
-            self._failures.pop(key, None)
-        except Exception as error:
-            self._failed(key, error)
-        self.look_at([key] if self._under_way.pop(key) else ())
+    async def _carry_out(self, key: Key) -> bool:
+        """Take the key's step. After a failure the step is decided afresh, so the lane itself never retries."""
+        if key in self._under_way:
+            self._under_way[key] = True
+        elif step := self._kept.pop(key, None) or self._step(key):
+            self._under_way[key] = False
+            try:
+                await self._take(key, step)
+                self._failures.pop(key, None)
+            except Exception as error:
+                self._failed(key, error)
+            self.enqueue([key] if self._under_way.pop(key) else ())
+        self._pulse.notify()
+        return True
 
     def _failed(self, key: Key, error: Exception) -> None:
-        self.look_later(key, min(_FIRST_PAUSE * 2 ** min(self._failures[key], 10), _LONGEST_PAUSE))
+        self.enqueue_after(key, _BACKOFF.after(self._failures[key]))
         self._failures[key] += 1
         if isinstance(error, ApiError) and error.stale:
             return
         self.errors += 1
         if not isinstance(error, ApiError):
             faults.report("reconciling", error, obj=self._object_of(key))
-        elif now() - self._complained_at >= _LONGEST_PAUSE:
+        elif now() - self._complained_at >= _COMPLAIN_EVERY:
             self._complained_at = now()
-            fields = {"workload": "/".join(key), "cause": str(error)}
-            log.warning("could not tend a workload", extra=fields)
+            log.warning("could not reconcile a workload", extra={"workload": "/".join(key), "cause": str(error)})

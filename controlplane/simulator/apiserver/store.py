@@ -1,13 +1,10 @@
-"""The objects. Each change goes at once to the sinks that a watch would show it to."""
+"""The objects of an API server in memory, and the listeners to their changes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from uuid import NAMESPACE_URL, uuid5
 
-from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
-from watchers.informers.informer import Informer, Sink
-from watchers.informers.sharing import Selection, sinks_of
 
 Name = tuple[str, str]
 """The namespace, if any, and the name."""
@@ -20,17 +17,11 @@ _FIRST_VERSION = 10**15  # Above those of any real cluster, whose records these 
 class Store:
     """A stored object is never changed in place, so all may share it."""
 
-    def __init__(self, informers: Iterable[Informer]) -> None:
-        self.version = _FIRST_VERSION
+    def __init__(self, version: int = _FIRST_VERSION) -> None:
+        self.version = version
         self.objects: dict[Kind, dict[Name, Object]] = defaultdict(dict)
         self._listeners: dict[Kind, list[Listener]] = defaultdict(list)
-        self._watches: dict[Kind, list[tuple[Sink, Selection]]] = defaultdict(list)
         self._lives = Counter[str]()
-        for informer in informers:
-            for sink, selection in sinks_of(informer):
-                # Those that select by other fields look for other processes, and there are none.
-                if all(path == "metadata.namespace" for path, _ in selection.fields):
-                    self._watches[informer.kind].append((sink, selection))
 
     def listen(self, kind: Kind, listener: Listener) -> None:
         self._listeners[kind].append(listener)
@@ -39,12 +30,12 @@ class Store:
         return self.objects[kind].get(name)
 
     def new_uid(self, kind: str, name: Name) -> str:
-        """The same in every run."""
+        """Return a uid that is the same in every run."""
         self._lives[stem := "/".join((kind, *name))] += 1
         return str(uuid5(NAMESPACE_URL, f"{stem}/{self._lives[stem]}"))
 
     def put(self, kind: Kind, obj: Object) -> Object:
-        """Raises what a reader raises."""
+        """Store an object under a new resourceVersion. What a listener raises is passed on."""
         self.version += 1
         obj = obj | {"metadata": obj["metadata"] | {"resourceVersion": str(self.version)}}
         old, self.objects[kind][name_of(obj)] = self.get(kind, name_of(obj)), obj
@@ -61,13 +52,6 @@ class Store:
             self._tell(kind, old, None)
 
     def _tell(self, kind: Kind, old: Object | None, new: Object | None) -> None:
-        for sink, selection in self._watches[kind]:
-            if new and selection.shows(new):
-                sink.put(new)
-            elif old and selection.shows(old):
-                sink.remove(sink.key(old))
-            if kind != PODS:  # That would only drop the claims on pods that are yet to be seen.
-                sink.reached(self.version)
         for listener in self._listeners[kind]:
             listener(old, new)
 
@@ -77,7 +61,7 @@ def name_of(obj: Object) -> Name:
 
 
 def merged(old: Object, patch: Object) -> Object:
-    """A JSON merge patch."""
+    """Return the object with a JSON merge patch applied."""
     new = dict(old)
     for key, value in patch.items():
         if value is None:
@@ -90,7 +74,7 @@ def merged(old: Object, patch: Object) -> Object:
 
 
 def with_conditions(obj: Object, *conditions: Object) -> list[Object]:
-    """Its conditions, with these merged in by type."""
+    """Return the object's conditions, with these merged in by type."""
     listed = obj.get("status", {}).get("conditions")
     by_type = {each.get("type"): each for each in listed if isinstance(each, dict)} if isinstance(listed, list) else {}
     return list((by_type | {each["type"]: by_type.get(each["type"], {}) | each for each in conditions}).values())

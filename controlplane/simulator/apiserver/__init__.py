@@ -1,0 +1,1 @@
+"""An API server in memory, for the simulator, what-if, load tests and tests."""
