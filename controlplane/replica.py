@@ -54,7 +54,10 @@ class Replica:
         """Without a `shared` ledger it keeps one in memory, and only one replica is active."""
         self.settings, self._pulse = settings, Pulse()
         wake = self._pulse.notify
-        self.state = ClusterCache(hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall)
+        rules = settings.quota_rules._replace(excluded=(*settings.quota_rules.excluded, *settings.uncounted_resources))
+        self.state = ClusterCache(
+            hold_timeout=settings.hold_timeout, half_life=settings.usage_half_life, clock=wall, quota_rules=rules
+        )
         self.reasons = Reasons()
         self.on_reasons: Callable[[list[str]], None] = lambda _: None
         self.feed = Feed(api, self.state, frozenset(settings.scheduler_names), wake, rng)

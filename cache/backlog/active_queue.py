@@ -20,8 +20,8 @@ class ActiveQueue(Generic[T]):
     def contest(self) -> Tournament[T]:
         return self._with_called if self.index.rooms.on_offer else self._requeued
 
-    def __bool__(self) -> bool:
-        return bool(self._with_called)
+    def __len__(self) -> int:
+        return len(self._with_called)
 
     def catch_up(self, most: int | None) -> bool:
         """Returns whether all that take part have their places."""

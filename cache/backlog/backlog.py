@@ -58,6 +58,11 @@ class Backlog:
             len(eq_class.jobs) for eq_class in self._classes.values() if eq_class.own and eq_class.parked == parked
         )
 
+    @property
+    def awake(self) -> int:
+        """How many classes await their turn, or a test of their hints."""
+        return sum(map(len, self._turns.values()))
+
     def classes(self) -> list[Line]:
         return list(self._classes.values())
 

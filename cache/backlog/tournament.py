@@ -52,8 +52,9 @@ class Tournament(Generic[T]):
         self._capacity_version = state.nodes.capacity_version
         self._reset()
 
-    def __bool__(self) -> bool:
-        return bool(self._entered or self.due)
+    def __len__(self) -> int:
+        """Return how many entrants there are. One whose job has changed may count twice."""
+        return len(self._entered) + len(self.due)
 
     def __contains__(self, entrant: T) -> bool:
         return entrant in self._entered or entrant in self.due

@@ -8,7 +8,7 @@ from typing import NamedTuple, overload
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
-from cache.model.queue import QueueId
+from cache.model.queue import Limit, QueueId
 from cache.model.resources import Resources
 from cache.model.shape import PodQuery, Shape
 from cache.model.terms import USUAL_TERMS, Terms
@@ -44,7 +44,8 @@ class PodSet(NamedTuple):
     pods: Sequence[Pod]
     queue: QueueId = ""
     admitted_as: str = ""
-    """Names the seats that an admitted workload holds for them."""
+    """Names the node assignments that an admitted workload keeps for them."""
+    limits: tuple[Limit, ...] = ()
 
     @property
     def sample(self) -> Pod:
@@ -75,6 +76,12 @@ class Job:
     half_started: bool = False
     enqueued: bool = False
     """Whether its group was granted quota before these pods came."""
+    min_resources: Resources = ()
+    """The quota that must be free for its PodGroup to start, though its first pods may need less."""
+    kept_quota: str = ""
+    """The uid under which its PodGroup keeps the rest of its `minResources`, which its pods may use."""
+    share: float = 0
+    """In a queue with fair sharing: the largest part of any resource of the cluster that its gang has already."""
     running: bool = False
     """Whether these are only further pods of a gang that has started."""
     obstacle: Rejection | None = None
@@ -134,13 +141,13 @@ class Job:
         """Jobs with equal signatures get the same decision, except that the older may get a better one."""
         if self.obstacle:
             return self.obstacle
-        sets = tuple([(each.shape, each.matches, len(each.pods), each.queue, each.admitted_as) for each in self.sets])
+        sets = tuple([(each.shape, each.matches, len(each.pods), *each[3:]) for each in self.sets])
         rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
         kind = self.workload and (
             self.workload.subject,
             *((t.name, t.pod.ours, t.layout) for t in self.workload.templates),
         )
-        wants = sets, self.minimums, self.min_free, self.layout
+        wants = sets, self.minimums, self.min_free, self.layout, self.min_resources, self.kept_quota
         return wants, rights, self.tenant, kind, self.running, self.reserved and self.key
 
 

@@ -1,5 +1,6 @@
 """The one queue tree, onto which Kueue's, Volcano's and ACK's objects are all mapped."""
 
+from collections import Counter
 from collections.abc import Mapping
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
@@ -21,6 +22,13 @@ NO_FLAVOR = ""
 """The flavor under which a queue without flavors counts everything."""
 JOBS: FlavorResource = (NO_FLAVOR, "jobs")
 """Each workload in a queue without flavors takes one, so that `most_jobs` is a ceiling like any other."""
+
+
+Limit = str
+"""A ceiling that work is charged against besides its queue's quota: NON_PREEMPTIBLE, or the id of its namespace's own
+quota. Its part of a demand has the flavor `~LIMIT|FLAVOR`, which sorts after every real one."""
+NON_PREEMPTIBLE: Limit = "non-preemptible"
+LIMIT_MARK = "~"
 
 
 class Via(StrEnum):
@@ -158,6 +166,8 @@ class Queue(NamedTuple):
     fair_preemption: bool = False
     """Whether a job that borrows may evict from queues with a higher share."""
     weight: float = 1
+    by_weight: bool = False
+    """Whether its guarantee is a part of its parent's, by its weight among such siblings: Volcano's `proportion`."""
     priority: int = 0
     """Among its siblings: served first, and reclaimed from last."""
     strict: bool = False
@@ -217,3 +227,26 @@ def demand(amounts: Mapping[FlavorResource, int]) -> Demand:
 @lru_cache(maxsize=4096)
 def unflavored(requests: Resources) -> Demand:
     return tuple(((NO_FLAVOR, name), amount) for name, amount in requests)
+
+
+@lru_cache(maxsize=4096)
+def with_limits(wanted: Demand, limits: tuple[Limit, ...]) -> Demand:
+    """Return the demand together with what it takes of each limit. Only NON_PREEMPTIBLE tells flavors apart."""
+    total = Counter(dict(wanted))
+    for limit in limits:
+        for (flavor, resource), amount in (each for each in wanted if each[0] != JOBS):
+            total[f"{LIMIT_MARK}{limit}|{flavor if limit == NON_PREEMPTIBLE else NO_FLAVOR}", resource] += amount
+    return demand(total)
+
+
+def without_limits(wanted: Demand) -> Demand:
+    if not wanted or wanted[-1][0][0] < LIMIT_MARK:
+        return wanted
+    return tuple(each for each in wanted if each[0][0] < LIMIT_MARK)
+
+
+def limit_of(flavor_resource: FlavorResource) -> tuple[Limit, FlavorResource]:
+    """Return the limit that a part of a demand is charged against, if any, and the plain flavor resource."""
+    flavor, resource = flavor_resource
+    limit, _, flavor = flavor.removeprefix(LIMIT_MARK).rpartition("|")
+    return limit, (flavor, resource)

@@ -46,6 +46,9 @@ class Limits(NamedTuple):
     """Nodes, and members of each queue, among which victims are sought."""
     bans: int = 12
     """Sets of victims that are found and then turn out to break a rule."""
+    exact_victims: int = 12
+    """Candidates among which every set is tried, when taking them in order has failed."""
+    victim_sets: int = 128
     sparing_filterings: int = 4000
     """Spent in vain on sparing victims. After these, a victim may be needless."""
     dead_ends: int = 6000

@@ -1,5 +1,6 @@
 """Work that is admitted as a whole, before its pods exist or may be scheduled."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -7,7 +8,8 @@ from typing import NamedTuple
 
 from cache.model.gang import Membership
 from cache.model.pod import Owner, Pod
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, QueueId, QueueRef, demand
+from cache.model.queue import JOBS, NO_FLAVOR, Demand, FlavorResource, Queue, QueueId, QueueRef, demand
+from cache.model.resources import Resources
 from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.topology import SetLayout
 
@@ -66,6 +68,7 @@ class Workload:
     terms: Terms = USUAL_TERMS
     pending: bool = True
     """Whether it asks for quota now: it has none, is active and unfinished, and is not backing off."""
+    finished: bool = False
     admission: Admission | None = None
     """None once it has finished."""
     quota_reserved_at: int = 0
@@ -89,12 +92,21 @@ class Workload:
     """The job that it stands for."""
 
 
+def in_flavors(amounts: Resources, queue: Queue, sets: Iterable[PodSetAssignment]) -> Demand:
+    """Return amounts that belong to no one pod set, each in the flavor that some set has for it, or else the first."""
+    flavors = {name: group.flavors[0] for group in queue.groups or () for name in group.resources if group.flavors}
+    flavors |= {name: flavor for assignment in sets for (flavor, name), _ in assignment.each}
+    return tuple(((flavors.get(name, NO_FLAVOR), name), amount) for name, amount in amounts)
+
+
 def total_demand(sets: Iterable[PodSetAssignment], workload: Workload | None, extra: Demand = ()) -> Demand:
     """Return what these pod sets charge together. Outside a ClusterQueue a workload also counts as a job."""
-    total = dict(extra)
+    total = Counter[FlavorResource]()
+    for flavor_resource, amount in extra:
+        total[flavor_resource] += amount
     for assignment in sets:
         for flavor_resource, amount in assignment.each:
-            total[flavor_resource] = total.get(flavor_resource, 0) + amount * assignment.size
+            total[flavor_resource] += amount * assignment.size
     if not (workload and workload.quota_only) and any(flavor == NO_FLAVOR and n for (flavor, _), n in total.items()):
         total[JOBS] = 1
     return demand(total)

@@ -1,6 +1,6 @@
 """The cluster state with the methods that take objects in. Watchers, controllers, the scheduler and what-if get it."""
 
-from collections.abc import Callable
+from typing import Any
 
 from cache.model.cluster import PriorityClass
 from cache.state.cluster import ClusterState
@@ -8,13 +8,12 @@ from cache.state.ingestion import Ingestion
 
 
 class ClusterCache(ClusterState):
-    def __init__(
-        self, *, hold_timeout: float = 300, half_life: float = 0, clock: Callable[[], float] | None = None
-    ) -> None:
-        super().__init__(hold_timeout=hold_timeout, half_life=half_life, clock=clock)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         self._ingestion = ingestion = Ingestion(self)
         self.put_pod, self.remove_pod = ingestion.put_pod, ingestion.remove_pod
         self.put_workload, self.remove_workload = ingestion.put_workload, ingestion.remove_workload
+        self.put_claim, self.put_device_class = ingestion.put_claim, ingestion.put_device_class
         self.put_group, self.put_namespace, self.put_budget = (
             ingestion.put_group,
             ingestion.put_namespace,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from cache.model.pod import Pod
+from cache.model.queue import NON_PREEMPTIBLE, Demand, QueueId, limit_of
 from cache.model.reservation import Reservation
 from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
@@ -34,6 +35,8 @@ class Charges:
             footprint, charge = self._burden(pod, assumed)
         else:
             footprint, charge = self._burden_of_unseen(assumed) if assumed else (None, None)
+        if not charge:
+            state.demands.forget(uid)
         if charge or uid in state.queues.charges:
             state.queues.put_charge(uid, charge)
         if footprint or uid in state.footprints:
@@ -45,7 +48,8 @@ class Charges:
             state.workloads.put_pod(pod, pod.node or (assumed.node if assumed else ""))
         if pod.membership:
             covered = pod.pod_set is not None and state.workloads.covering(pod) is not None
-            state.gangs.put_member(pod, claimed=assumed is not None, covered=covered)
+            held = not pod.node and bool(state.workloads.holds_back(pod))
+            state.gangs.put_member(pod, claimed=assumed is not None, covered=covered, held=held)
         elif pod.wants_node:
             state.journal.job(pod.uid)
 
@@ -60,11 +64,23 @@ class Charges:
         route = state.route_of(pod)
         queue = (route.queue if route else "") or (assumed.queue if assumed else "")
         priority = state.gangs.priority_of(pod)
-        charge = Charge(queue, pod.namespace, priority, state.queues.demand_of(pod.shape)) if queue else None
+        charge = Charge(queue, pod.namespace, priority, self._demand(pod, queue)) if queue else None
         queued = queue or (pod.pod_set and state.workloads.covering(pod))
         stratum = FIXED if pod.terms.life is Lifetime.NODE else None if queued else priority
         row = state.nodes.row(node)
         return Footprint(row, requests, pod.shape, pod.matches, volumes or (), stratum, allocations), charge
+
+    def _demand(self, pod: Pod, queue: QueueId) -> Demand:
+        state = self._state
+        terms = pod.terms._replace(protected=True) if state.gangs.is_protected(pod) else pod.terms
+        wanted = state.demands.charge_pod(pod, state.queues.limits_for(queue, pod.namespace, terms))
+        old, account = state.queues.charges.get(pod.uid), state.queues.accounts.get(queue)
+        if terms.protected and account and old and old.queue == queue and not old.is_non_preemptible:
+            # Work that is marked while it runs must fit the guarantee too, or it stays open to reclaim.
+            marked = (each for each in wanted if limit_of(each[0])[0] == NON_PREEMPTIBLE)
+            if any(amount > account.available(each) for each, amount in marked):
+                return tuple(each for each in wanted if limit_of(each[0])[0] != NON_PREEMPTIBLE)
+        return wanted
 
     def _burden_of_unseen(self, assumed: Reservation) -> tuple[Footprint, Charge | None]:
         charge = Charge(assumed.queue, "", 0, assumed.quota[0][1]) if assumed.queue else None

@@ -6,6 +6,7 @@ from cache.model.cluster import PriorityClass
 from cache.model.gang import GangsKey
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Route
+from cache.model.quota_rules import QuotaRules
 from cache.model.reservation import Reservation
 from cache.model.search import SearchBudget
 from cache.model.workload import Workload
@@ -26,17 +27,23 @@ from cache.state.nodes.storage import Storage
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.topology import Topology
 from cache.state.nodes.volume_supply import VolumeSupply
+from cache.state.quota.demands import Demands
 from cache.state.quota.history import UsageHistory
 from cache.state.quota.queues import Queues
 from cache.state.reservations.store import Reservations
 from cache.state.unreadable import Unreadable
 
-_NO_CLASS = PriorityClass("", 0)
+_NO_CLASS, _NO_RULES = PriorityClass("", 0), QuotaRules()
 
 
 class ClusterState:
     def __init__(
-        self, *, hold_timeout: float = 300, half_life: float = 0, clock: Callable[[], float] | None = None
+        self,
+        *,
+        hold_timeout: float = 300,
+        half_life: float = 0,
+        clock: Callable[[], float] | None = None,
+        quota_rules: QuotaRules = _NO_RULES,
     ) -> None:
         self.now = 0.0
         """Unix seconds: the time as of which it stands."""
@@ -63,11 +70,13 @@ class ClusterState:
         self.gangs = Gangs(self.journal, self.pods.get, unsettled)
         self.history = UsageHistory(half_life)
         self.queues = Queues(self.journal, self.nodes, self.history, self.clock)
+        self.demands = Demands(self.devices, quota_rules, unsettled)
         self.reservations = Reservations(self.journal, self.nodes, self.queues, self.charge, self.record_of)
         self.workloads: Workloads = Workloads(
             self.journal,
             self.nodes,
             self.queues,
+            self.demands,
             self.reservations,
             self.volume_supply,
             self.charge,

@@ -1,6 +1,9 @@
 """Files the records of pods, workloads and groups, and settles whatever else each one concerns."""
 
+from copy import copy
+
 from cache.model.cluster import Budget, Namespace
+from cache.model.devices import DeviceClass, ResourceClaim
 from cache.model.gang import GangKey, GroupApi, PodGroup
 from cache.model.hints import Topic
 from cache.model.pod import Pod
@@ -84,6 +87,19 @@ class Ingestion:
         state.gangs.put_group(key, api, group)
         self.drain()
 
+    def put_claim(self, key: str, claim: ResourceClaim | None) -> None:
+        state = self._state
+        for uid in state.devices.put_claim(key, claim):
+            self.put_pod(copy(state.pods[uid]))
+        users = state.devices.claims[key].users if key in state.devices.claims else ()
+        self._unsettled |= {uid: None for uid in (*users, *state.demands.sharers(key)) if uid in state.queues.charges}
+
+    def put_device_class(self, name: str, device_class: DeviceClass | None) -> None:
+        state = self._state
+        state.devices.put_class(name, device_class)
+        users = (uid for claim in state.devices.claims.values() for uid in claim.users)
+        self._unsettled |= {uid: None for uid in users if uid in state.queues.charges}
+
     def put_namespace(self, name: str, namespace: Namespace | None) -> None:
         self._charges.settle_all(self._state.affinity.put_namespace(name, namespace))
 
@@ -118,7 +134,10 @@ class Ingestion:
                 for pod in state.pods.values()
                 if pod.namespace in namespaces or ((ref := state.queue_named_by(pod)) and ref.name in names)
             )
-            self._unsettled |= {pod.uid: None for pod in concerned if not pod.node or self._moved(pod)}
+            self._unsettled |= {
+                pod.uid: None for pod in concerned if not pod.node or pod.namespace in namespaces or self._moved(pod)
+            }
+            self._unsettled |= dict.fromkeys(state.workloads.admitted if namespaces else ())
             state.gangs.deposits_changed |= dict.fromkeys(self._deposits)
             refs = refs | {ref for ref in state.workloads.by_ref if ref.via is not Via.LOCAL_QUEUE}
         for uid in (*(uid for ref in refs for uid in state.workloads.by_ref.get(ref, ())), *self._deposits.values()):

@@ -1,5 +1,6 @@
 """Makes the job that stands under a key: a lone pod, gangs, or a workload."""
 
+from collections import Counter
 from dataclasses import replace
 
 from cache.model.decision import Cause, Reason, Rejection
@@ -8,11 +9,12 @@ from cache.model.job import Job, MinMembers, PodSet, Repeated, refusal
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Route, Stop, Via, tenant_of
 from cache.model.rank import in_rank_order
+from cache.model.resources import PODS, resources
 from cache.model.shape import shape
 from cache.model.terms import Terms
 from cache.model.workload import Admission, PodSetAssignment, Subject, Template, Workload
 from cache.state.cluster import ClusterState
-from cache.state.jobs.gang import Gang, State
+from cache.state.jobs.gang import PLACED, Gang, State
 from cache.state.jobs.layouts import laid_out
 from cache.state.jobs.quorum import Quorum
 from cache.state.template_layouts import layout_of
@@ -55,14 +57,15 @@ def _job_under(state: ClusterState, key: JobKey) -> Job | None:
 def _lone_job(state: ClusterState, pod: Pod) -> Job:
     route = state.route_of(pod)
     queue = route.queue if route else ""
+    limits = state.queues.limits_for(queue, pod.namespace, pod.terms) if queue else ()
     return Job(
         pod.uid,
         queue or pod.namespace,
         pod.priority,
         pod.created,
         pod.arrival,
-        (PodSet(pod.shape, pod.matches, (pod,), queue, state.pod_set_key(pod)),),
-        obstacle=refusal(pod.problem) if pod.problem else _blocked(route),
+        (PodSet(pod.shape, pod.matches, (pod,), queue, state.pod_set_key(pod), limits),),
+        obstacle=refusal(pod.problem) if pod.problem else _blocked(route) or _held_back(state, pod),
         queue=queue,
         tenant=pod.namespace if queue else "",
         pod_priority=pod.priority,
@@ -88,21 +91,39 @@ def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
         sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", assigned))
         terms.append(pod.terms)
         job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)
-    job.sets, job.terms = tuple(sets), together(terms)
+    job.terms = together(terms)._replace(protected=any(gang.protected for gang in gangs))
     if any(gang.rule and not gang.rule.preempts for gang in gangs):
         job.terms = job.terms._replace(preempts=False)
-    job.shard, job.tenant = state.gangs_shard(key), key[0].namespace if job.queue else ""
-    job.pod_priority, job.reserved, job.enqueued = (
-        job.priority,
-        key in state.reservations.by_job,
-        any(map(_has_paid, gangs)),
+    job.sets = tuple(
+        each._replace(limits=state.queues.limits_for(each.queue, job.namespace, job.terms)) for each in sets
     )
+    job.shard, job.tenant = state.gangs_shard(key), key[0].namespace if job.queue else ""
+    job.pod_priority, job.reserved = job.priority, key in state.reservations.by_job
+    if account := state.queues.accounts.get(job.queue):
+        _add_group_quota(state, job, gangs[0])
+        if account.queue.fair:
+            offered, used = state.nodes.offered_in_total, _started(gangs[0])
+            job.share = max((used[name] / offered[name] for name in used.keys() & offered.keys() - {PODS}), default=0)
     return job
 
 
-def _has_paid(gang: Gang) -> bool:
-    group = gang.groups.get(GroupApi.VOLCANO)
-    return group is not None and bool(group.rule.deposit) and group.status.get("phase") == QUEUED
+def _add_group_quota(state: ClusterState, job: Job, gang: Gang) -> None:
+    if (group := gang.groups.get(GroupApi.VOLCANO)) and group.rule.deposit:
+        job.enqueued = group.status.get("phase") == QUEUED
+        job.kept_quota = group.uid if group.uid in state.queues.charges else ""
+        job.min_resources = () if gang.started else group.rule.deposit
+
+
+def _started(gang: Gang) -> Counter[str]:
+    total = Counter[str]()
+    for form, pods in gang.started.items():
+        total.update({name: amount * pods for name, amount in form.requests})
+    return total
+
+
+def _held_back(state: ClusterState, pod: Pod) -> Rejection | None:
+    cause = pod.pod_set and state.workloads.holds_back(pod)
+    return Rejection("Waiting for its Workload", (Cause(Reason.QUOTA, cause),)) if cause else None
 
 
 def together(terms: list[Terms]) -> Terms:
@@ -123,6 +144,7 @@ def workload_job(state: ClusterState, workload: Workload) -> Job:
     if route is None and workload.subject is Subject.WORKLOAD:
         route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")
     queue, templates = route.queue if route else "", workload.templates
+    limits = state.queues.limits_for(queue, workload.namespace, workload.terms)
     classes = [state.priority_class(each.priority_class) for each in templates if each.pod.ours]
     return Job(
         workload.uid,
@@ -130,7 +152,7 @@ def workload_job(state: ClusterState, workload: Workload) -> Job:
         workload.priority,
         workload.created,
         workload.arrival,
-        tuple(PodSet(each.pod.shape, each.pod.matches, Repeated(each.pod, each.size), queue) for each in templates),
+        tuple(PodSet(t.pod.shape, t.pod.matches, Repeated(t.pod, t.size), queue, "", limits) for t in templates),
         minimums=tuple(MinMembers(min(each.minimum, each.size), (index,)) for index, each in enumerate(templates)),
         obstacle=refusal(workload.problem) if workload.problem else _blocked(route),
         queue=queue,
@@ -155,21 +177,28 @@ def _blocked(route: Route | None) -> Rejection | None:
 
 
 def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
-    """A Volcano group as a workload, for as long as its pods have not come. Then they are charged in its place,
-    or not at all while they cannot be placed."""
+    """Return a Volcano PodGroup as a workload that asks for or keeps what its pods leave of its `minResources`.
+
+    While enough of its pods exist and none can be placed it keeps nothing, so that a job which fits may pass."""
     group = gang.groups.get(GroupApi.VOLCANO)
-    if group is None or group.problem or group.status.get("phase") not in (QUEUED, *UNQUEUED):
+    if group is None or group.problem:
         return None
-    if gang.count(State.WAITING) >= group.rule.minimum or gang.counts.keys() - {State.WAITING, State.ASIDE}:
+    if runs := not PLACED.isdisjoint(gang.counts):
+        if not (kept := resources(Counter(dict(group.rule.deposit)) - _started(gang))):
+            return None
+    elif (
+        group.status.get("phase") not in (QUEUED, *UNQUEUED)
+        or gang.count(State.WAITING) >= group.rule.minimum
+        or gang.counts.keys() - {State.WAITING, State.ASIDE}
+    ):
         return None
     namespace, name, _ = gang.key
     ref = group.rule.queue or QueueRef(Via.NAMESPACE, namespace)
-    pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(group.rule.deposit), ours=False)
+    pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(kept if runs else group.rule.deposit), ours=False)
     admission = None
-    if group.status.get("phase") == QUEUED:
+    if runs or group.status.get("phase") == QUEUED:
         route = state.queues.direct(ref, namespace)
-        each = state.queues.demand_of(pod.shape)
-        admission = Admission(route.queue if route else "", (PodSetAssignment("main", 1, each),))
+        admission = Admission(route.queue if route else "", (PodSetAssignment("main", 1, state.demands.of(pod.shape)),))
     return Workload(
         group.uid,
         namespace,

@@ -18,6 +18,7 @@ _SETTINGS = (
     *("scheduler_names", "placement", "fair_sharing", "usage_half_life", "uncounted_resources", "gang_deadline"),
     *("hold_timeout", "pods_ready_timeout", "requeue_backoff", "requeue_limit", "min_run_time", "victim_timeout"),
     *("reserve_after", "reservations", "managed_resources", "topology_levels", "autoscaling"),
+    *("kueue_config", "manage_jobs_without_queue_name", "managed_namespaces", "recovery_timeout"),
 )
 
 
@@ -46,21 +47,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    settings, paths = load(options), [*options.paths, *options.filename]
+    load(options)  # A wrong setting is reported before any file is read.
+    paths = [*options.paths, *options.filename]
     if not paths:
         raise UserError("give a file or folder of manifests, or - for standard input")
     until = None if options.until is None else parse_flag("--until", options.until, values.duration_or_off)
     home = parse_flag("--namespace", options.home, values.parse_namespace)
     if options.report and not options.report.parent.is_dir():
         raise UserError(f"--report: there is no folder {options.report.parent}")
-    outcome = _simulate(paths, home, settings, until)
+    outcome = _simulate(paths, home, options, until)
     if options.report:
         _write_report(options.report, outcome)
     _print(outcome, options.output)
     return 0
 
 
-def _simulate(paths: list[str], namespace: str, settings: Settings, until: float | None) -> dict[str, object]:
+def _simulate(paths: list[str], namespace: str, options: argparse.Namespace, until: float | None) -> dict[str, object]:
     configure_logging("error", "text", tuple)
     gc.set_threshold(50_000, 20, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -73,6 +75,7 @@ def _simulate(paths: list[str], namespace: str, settings: Settings, until: float
     from controlplane.simulator.scenario import scenario_of
 
     scenario = scenario_of(documents, namespace)
+    settings = load(options, kueue=scenario.kueue)
     if not (scenario.cluster or scenario.work):
         raise UserError(f"there is no node, queue, pod or job in {', '.join(paths)}")
     if settings.scheduler_names is Settings().scheduler_names:  # The very default, which nobody has chosen.

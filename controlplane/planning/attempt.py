@@ -12,14 +12,15 @@ from cache.model.reservation import Reservation
 from cache.model.search import Search
 from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
-from controlplane.planning import reserved_capacity, reserving, unit_stages
+from controlplane.planning import quotas, reserved_capacity, reserving, unit_stages
 from controlplane.planning.backfill import search
 from controlplane.planning.backfill.failures import FailedSearch
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
-from controlplane.planning.preemption.preemptor import Eviction, Preemptor
+from controlplane.planning.preemption.preemptor import Preemptor
 from controlplane.planning.preemption.rights import FOREIGN, outranks_unqueued_work, prospects
+from controlplane.planning.preemption.victim_choice import Eviction
 from controlplane.planning.preemption.victim_groups import is_draining
 
 _HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
@@ -186,6 +187,10 @@ class Attempt:
         state, job, policy = self._state, self._job, self._policy
         if not policy.reserve_after or job.running or (job.workload and job.workload.quota_only):
             return None
+        account = state.queues.accounts.get(job.queue)
+        if account and all(quotas.is_capped(account, option.demand) for option in self._reachable):
+            self._hint(Topic.QUOTA)
+            return None
         if state.now < job.created + policy.reserve_after:
             self._wakes.append(At(job.created + policy.reserve_after))
             return None
@@ -199,7 +204,9 @@ class Attempt:
             usable = [
                 reservation
                 for reservation in reserved_capacity.usable_reservations(state, option)
-                if reservation.victims or reservation.rank >= job.seniority
+                if reservation.victims
+                or reservation.rank >= job.seniority
+                or reserved_capacity.has_better_title(state, option, reservation)
             ]
             with reserved_capacity.assignments_lifted(state, job, usable):
                 if not (job.reserved or state.yielders) and (

@@ -71,7 +71,10 @@ def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
     """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
     shape = bound.pod_set.shape
     if bound.pod_set.queue and bound.affordable < wanted:
-        demand = tuple((flavor_resource, amount * wanted) for flavor_resource, amount in state.queues.demand_of(shape))
+        demand = tuple(
+            (flavor_resource, amount * wanted)
+            for flavor_resource, amount in state.demands.of(shape, bound.pod_set.limits)
+        )
         if short := quotas.shortage(state.queues.accounts[bound.pod_set.queue], demand):
             return _Diagnosis(list(short.causes), [], list(short.hints))
     if ends := bound.dead_ends:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.hints import NODES_CHANGED, Signal, Topic
 from cache.model.job import Job, MinMembers, Repeated
-from cache.model.queue import NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, demand
+from cache.model.queue import NO_FLAVOR, Demand, Flavor, FlavorGroup, FlavorResource, Queue, demand, with_limits
 from cache.model.resources import PODS, Resources
 from cache.model.search import Search
 from cache.model.shape import NodeRule
-from cache.model.workload import PodSetAssignment, total_demand
+from cache.model.workload import PodSetAssignment, in_flavors, total_demand
 from cache.state.cluster import ClusterState
 from cache.state.nodes.traits import untolerated
+from cache.state.quota.demands import DEVICE_CLASS
 from controlplane.planning import quotas
 from controlplane.planning.options import Option, confined, narrowed
 from controlplane.planning.place import place
@@ -52,6 +53,8 @@ class Flavors:
         self._policy, self._account = policy, state.queues.accounts.get(job.queue)
         self._queue = self._account.queue if self._account else _NO_QUEUE
         self.rejections: list[Rejection] = []
+        self._flavored = self._queue.groups is not None
+        self._shared = state.demands.unpaid((each.shape for each in job.sets), flavored=self._flavored)
         self._slots = [slot for index in range(len(sizes)) for slot in self._slots_of(index)]
         self._steps = 0
         self._with_quota: dict[tuple[int, Flavor], None] = {}
@@ -122,14 +125,15 @@ class Flavors:
                 (flavor_resource, amount + before.get(flavor_resource, 0))
                 for flavor_resource, amount in flavor_resources
             )
-            rejection = quotas.shortage(account, wanted) if account else None
+            limited = with_limits(wanted, self._job.sets[0].limits)
+            rejection = quotas.shortage(account, limited) if account else None
             if not rejection:
                 self._with_quota[slot.set_index, flavor] = None
             if len(slot.flavors) > 1:
                 rejection = rejection or self._lacks_nodes(slot.set_index, flavor)
             if rejection:
                 self.rejections.append(rejection)
-            if account and not quotas.within_reach(account, wanted):
+            if account and not quotas.within_reach(account, limited):
                 continue
             height = max((account.borrow_height(*each) for each in wanted), default=0) if account else 0
             stops = (not rejection or rules.preempts_before_next) and (not height or rules.borrows_before_next)
@@ -168,7 +172,8 @@ class Flavors:
         for slot, pick in zip(self._slots, picks, strict=True):
             each[slot.set_index] |= {(pick.flavor.name, name): amount for name, amount in slot.each}
         sets = tuple(PodSetAssignment(t.name, self._sizes[i], demand(each[i])) for i, t in enumerate(self._templates))
-        total = total_demand(sets, self._job.workload)
+        total = total_demand(sets, self._job.workload, in_flavors(self._shared, self._queue, sets))
+        total = with_limits(total, self._job.sets[0].limits)
         fits, preference = all(pick.fits for pick in picks), tuple(pick.preference for pick in picks)
         return Option(self._job, self._on_nodes(chosen), total, sets, fits, preference)
 
@@ -183,7 +188,10 @@ class Flavors:
 
     def _slots_of(self, index: int) -> Iterator[_Slot]:
         template, groups = self._templates[index], self._queue.groups
-        requests = tuple((name, n) for (_, name), n in self._state.queues.demand_of(template.pod.shape))
+        requests = self._state.demands.requests(template.pod.shape, flavored=self._flavored)
+        for missing in self._state.demands.missing(template.pod.shape):
+            self.rejections.append(Rejection(quotas.LEAD, (Cause(Reason.DEVICES, f"{missing} does not exist"),)))
+            yield _Slot(index, (), [])
         if template.layout and template.layout.required and not self._has_topology(requests):
             self._refuse(
                 f"pod set {template.name} requires a topology, and no flavor of {self._queue.id} has one for it"
@@ -192,13 +200,13 @@ class Flavors:
         if groups is None:
             yield _Slot(index, requests, [self._flavor(_PLAIN)])
             return
-        counted = [(name, amount) for name, amount in requests if not name.startswith(self._policy.uncounted_resources)]
-        for name, _ in counted:
-            if name != PODS and not any(name in group.resources for group in groups):
-                self._refuse(f"{self._queue.id} has no quota for {name}, which pod set {template.name} asks for")
-                yield _Slot(index, (), [])
+        for name in self._uncovered((*requests, *self._shared), groups):
+            self._refuse(f"{self._queue.id} has no quota for {name}, which pod set {template.name} asks for")
+            if name.startswith(DEVICE_CLASS):
+                self._refuse("map its DeviceClass to a resource, by deviceClassMappings or extendedResourceName")
+            yield _Slot(index, (), [])
         for group in groups:
-            if each := tuple(request for request in counted if request[0] in group.resources):
+            if each := tuple(request for request in requests if request[0] in group.resources):
                 flavors = [self._flavor(self._state.queues.flavors[name]) for name in group.flavors]
                 objections = [
                     _objection(flavor, template.pod.shape.rule) or templates.objection(template.layout, flavor, flavors)
@@ -212,8 +220,15 @@ class Flavors:
                     allowed = [flavor for flavor in allowed if flavor.name in solution.sets[index][1]] or allowed
                 yield _Slot(index, each, allowed)
 
+    def _uncovered(self, requests: Resources, groups: Sequence[FlavorGroup]) -> Iterator[str]:
+        """Yield the resources for which no quota can be granted. Devices that map to no resource are never free."""
+        for name, _ in requests:
+            is_free = name == PODS or (self._state.demands.rules.ignores_undeclared and DEVICE_CLASS not in name)
+            if not (is_free or any(name in group.resources for group in groups)):
+                yield name
+
     def _has_topology(self, requests: Resources) -> bool:
-        names = {name for name, _ in requests if not name.startswith(self._policy.uncounted_resources)}
+        names = {name for name, _ in requests}
         groups = (group for group in self._queue.groups or () if not names.isdisjoint(group.resources))
         return any(self._state.queues.flavors[name].levels for group in groups for name in group.flavors)
 

@@ -44,7 +44,9 @@ class Option:
 
     def fit(self, state: ClusterState, placement: Placement, assigned_rows: AssignedRows = ()) -> Plan | Rejection:
         # Where any one pod may start, each set's own bound says more than their least demand.
-        if (self.job.minimums or len(self.job.sets) == 1) and (rejection := self.quota_shortage(state)):
+        if (self.job.minimums or len(self.job.sets) == 1 or self.job.min_resources) and (
+            rejection := self.quota_shortage(state)
+        ):
             return rejection
         decision = place(state, self.on_nodes, placement, assigned_rows) if self.on_nodes else Plan([])
         return self._granted(decision) if isinstance(decision, Plan) else self._with_blame(decision)
@@ -83,9 +85,9 @@ class Option:
     def charges(self, state: ClusterState, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
         if self.sets is not None:
             return ((self.job.queue, self.demand),) if self.job.queue else ()
-        totals: dict[QueueId, dict[FlavorResource, int]] = {}
+        totals, limits = dict[QueueId, dict[FlavorResource, int]](), self.job.sets[0].limits
         for assignment in plan.assignments:
-            for flavor_resource, amount in state.queues.demand_of(assignment.pod.shape) if assignment.queue else ():
+            for flavor_resource, amount in state.demands.of(assignment.pod.shape, limits) if assignment.queue else ():
                 bump(totals.setdefault(assignment.queue, {}), flavor_resource, amount)
         return tuple((queue, demand(total)) for queue, total in totals.items())
 

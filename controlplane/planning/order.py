@@ -1,6 +1,7 @@
 """Which job goes first."""
 
 import math
+from dataclasses import replace
 
 from cache.backlog.tournament import Rank
 from cache.model.job import Job
@@ -13,6 +14,9 @@ from cache.state.quota.account import Account
 _LOOKAHEAD = {Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
 
 
+_TURNS = 64  # A turn takes at most this part of a pod set.
+
+
 class FairOrder:
     """A gang that holds room for some of its members goes ahead of everything, at every level."""
 
@@ -20,7 +24,7 @@ class FairOrder:
         self._state = state
 
     def rank(self, job: Job) -> Rank:
-        return not job.half_started, -job.priority, not job.enqueued, job.created, job.arrival
+        return not job.half_started, -job.priority, job.share, not job.enqueued, job.created, job.arrival
 
     def among_tenants(self, account: Account, job: Job) -> Rank:
         rank, tenancy = self.rank(job), account.queue.tenancy
@@ -30,10 +34,10 @@ class FairOrder:
         return *rank[:place], self._past_use(account, job), *rank[place:]
 
     def among_siblings(self, account: Account, job: Job) -> Rank:
-        """By the queues' priority, then those within their entitlement, then by share, and then as jobs."""
+        """Queues within their guarantee go first, or they would evict the others. Then priority and share decide."""
         rank, wanted = self.rank(job), likely_demand(self._state.queues.accounts[job.queue], job)
         share = account.share(wanted) if account.queue.fair else 0
-        return rank[0], -account.queue.priority, not account.entitled_to(wanted), share, *rank[1:]
+        return rank[0], not account.entitled_to(wanted), -account.queue.priority, share, *rank[1:]
 
     def _past_use(self, account: Account, job: Job) -> float:
         """Its largest part of any resource, over its weight."""
@@ -56,3 +60,15 @@ def likely_demand(account: Account, job: Job) -> Demand:
                 next((s for s in flavor_resources if account.entitled_to(((s, totals[name]),))), flavor_resources[0])
             ] = totals[name]
     return demand(wanted)
+
+
+def one_turn(job: Job) -> Job:
+    """Return the job with few pods beyond its minimums, so that gangs which compete for the rest take turns."""
+    if job.workload or job.layout or len(job.sets[0].pods) + len(job.sets) <= 2:
+        return job
+    sizes = [max(1, len(pod_set.pods) // _TURNS) for pod_set in job.sets]
+    for pods, indexes in job.minimums:
+        for index in indexes:
+            sizes[index] = max(sizes[index], pods)
+    sets = (pod_set._replace(pods=pod_set.pods[:size]) for pod_set, size in zip(job.sets, sizes, strict=True))
+    return replace(job, sets=tuple(sets))

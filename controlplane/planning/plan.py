@@ -1,12 +1,18 @@
 """The planner's one entry point."""
 
+from collections.abc import Iterator
+
 from cache.model.decision import Decision, Plan, Rejection, Reserving
-from cache.model.hints import Signal, Topic
+from cache.model.device_asks import DeviceAsk
+from cache.model.hints import Paced, QueueingHint, QuotaRoom, Signal, Topic
 from cache.model.job import Job
 from cache.model.search import Solution
 from cache.state.cluster import ClusterState
+from cache.state.devices.dra import ANY_CLASS, PUBLISHED
+from cache.state.transaction import Transaction
 from controlplane.planning import quotas
 from controlplane.planning.attempt import Attempt
+from controlplane.planning.devices.demand import hints_of
 from controlplane.planning.plain import place_plain
 from controlplane.planning.policy import Policy
 
@@ -34,7 +40,10 @@ def plan(
         return placed
     state.budget.renew(scale, solution)
     try:
-        decision = quotas.barrier(state, job) or _decide(state, job, policy, may_reserve)
+        with Transaction(state) as transaction:
+            if job.kept_quota:
+                transaction.evict(job.kept_quota, nodes=False)
+            decision = quotas.barrier(state, job) or _decide(state, job, policy, may_reserve)
         limits_reached = tuple(sorted(state.budget.reached))
     finally:
         state.budget.renew()
@@ -42,10 +51,22 @@ def plan(
         return decision
     rejection = decision.rejection if isinstance(decision, Reserving) else decision
     if job.queue:
-        rejection = rejection.with_hints(*(Signal(Topic.QUEUE, queue) for queue in quotas.queues_of(job)))
+        rejection = rejection.with_hints(*_quota_hints(state, job, rejection))
     if limits_reached and not (isinstance(decision, Reserving) and decision.reservation.victims):
         rejection = rejection._replace(limits_reached=limits_reached).with_hints(Signal(Topic.SEARCH))
     return decision._replace(rejection=rejection) if isinstance(decision, Reserving) else rejection
+
+
+def _quota_hints(state: ClusterState, job: Job, rejection: Rejection) -> Iterator[QueueingHint]:
+    """Yield the changes, besides freed quota, after which the job may need less or be allowed more."""
+    yield from (Signal(Topic.QUEUE, queue) for queue in quotas.queues_of(job))
+    for ask in filter(None, (each.shape.ask(DeviceAsk) for each in job.sets)):
+        yield from (*hints_of(ask), ANY_CLASS, PUBLISHED)
+        if any(want.key for want in ask.wants) and (account := state.queues.accounts.get(job.queue)):
+            yield Paced(Signal(Topic.QUOTA, account.root.queue.id))  # Another job may start paying for the claim.
+    if kept := state.queues.charges.get(job.kept_quota):
+        for hint in (each for each in rejection.hints if isinstance(each, QuotaRoom)):
+            yield hint._replace(amount=max(1, hint.amount - dict(kept.demand).get(hint.flavor_resource, 0)))
 
 
 def _decide(state: ClusterState, job: Job, policy: Policy, may_reserve: bool) -> Decision:

@@ -7,7 +7,6 @@ from controlplane.planning.scores import Placement
 
 class Policy(NamedTuple):
     placement: Placement = "binpack"
-    uncounted_resources: tuple[str, ...] = ()
     min_run_time: float = 0
     victim_timeout: float = 30
     reserve_after: float = 600

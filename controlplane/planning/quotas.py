@@ -3,7 +3,21 @@
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.hints import QuotaRoom, Signal, Topic
 from cache.model.job import Job, MinMembers, PodSet
-from cache.model.queue import JOBS, NO_FLAVOR, Demand, FlavorResource, QueueId, Stop, demand
+from cache.model.queue import (
+    JOBS,
+    LIMIT_MARK,
+    NO_FLAVOR,
+    NON_PREEMPTIBLE,
+    Demand,
+    FlavorResource,
+    Limit,
+    QueueId,
+    Stop,
+    demand,
+    limit_of,
+    unflavored,
+    with_limits,
+)
 from cache.model.selectors import matches
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
@@ -51,7 +65,13 @@ def shortage(account: Account, wanted: Demand) -> Rejection | None:
     # What more nodes would not mend comes first, since the first cause decides what autoscalers are told.
     causes = tuple(sorted((_cause(account, *each) for each in short), key=lambda it: it.reason is Reason.RESOURCES))
     # Each must be met, so one is enough to wait for.
-    return Rejection(LEAD, causes, hints=(QuotaRoom(account.queue.id, *short[0]),))
+    waited_at = account.bottleneck(short[0][0])[1] if limit_of(short[0][0])[0] else account
+    return Rejection(LEAD, causes, hints=(QuotaRoom(waited_at.queue.id, *short[0]),))
+
+
+def is_capped(account: Account, wanted: Demand) -> bool:
+    """Return whether a limit or the queue's number of jobs is in the way. Nothing is evicted or reserved for that."""
+    return any(amount > account.available(each) for each, amount in wanted if each == JOBS or each[0] >= LIMIT_MARK)
 
 
 def within_reach(account: Account, wanted: Demand) -> bool:
@@ -60,12 +80,14 @@ def within_reach(account: Account, wanted: Demand) -> bool:
 
 def pods_within(state: ClusterState, pod_set: PodSet) -> int:
     account = state.queues.accounts[pod_set.queue]
-    return min(account.available(each) // amount for each, amount in state.queues.demand_of(pod_set.shape))
+    return min(account.available(each) // amount for each, amount in state.demands.of(pod_set.shape, pod_set.limits))
 
 
 def least_demand(state: ClusterState, job: Job, queue: QueueId) -> Demand:
     """Of each resource, the least that any start of these pods would charge to the queue."""
-    asks = [dict(state.queues.demand_of(pod_set.shape)) if pod_set.queue == queue else {} for pod_set in job.sets]
+    asks = [
+        dict(state.demands.of(pod_set.shape, pod_set.limits)) if pod_set.queue == queue else {} for pod_set in job.sets
+    ]
     needs = sorted(job.minimums, key=lambda need: len(need.sets)) or [MinMembers(1, tuple(range(len(asks))))]
     least: dict[FlavorResource, int] = {}
     for name in {name for ask in asks for name in ask}:
@@ -75,14 +97,21 @@ def least_demand(state: ClusterState, job: Job, queue: QueueId) -> Demand:
                 missing = max(0, pods - sum(taken[each] for each in sets))
                 taken[index] = min(taken[index] + missing, len(job.sets[index].pods))
         least[name] = sum(cost * pods for cost, pods in zip(costs, taken, strict=True))
+    limits = job.sets[0].limits
+    for name, amount in with_limits(unflavored(state.demands.unpaid(each.shape for each in job.sets)), limits):
+        least[name] = least.get(name, 0) + amount
+    for name, amount in with_limits(unflavored(job.min_resources), limits):
+        least[name] = max(least.get(name, 0), amount)
     return demand(least)
 
 
 def _cause(account: Account, flavor_resource: FlavorResource, amount: int) -> Cause:
-    flavor, resource = flavor_resource
+    limit, (flavor, resource) = limit_of(flavor_resource)
     never = amount > account.potential(flavor_resource)
     limiting = account.bottleneck(flavor_resource, idle=never)[1]
     what = resource if flavor == NO_FLAVOR else f"{resource} of flavor {flavor}"
+    if limit:
+        return Cause(Reason.OVER_LIMIT if never else Reason.QUOTA, _over_limit(limit, limiting, what, never=never))
     if flavor_resource in limiting.sized_by_nodes:  # More nodes would help, which autoscalers must be told.
         return Cause(Reason.RESOURCES, f"Insufficient {what} beyond what other queues are guaranteed")
     if flavor_resource == JOBS:
@@ -91,3 +120,10 @@ def _cause(account: Account, flavor_resource: FlavorResource, amount: int) -> Ca
         return Cause(Reason.OVER_LIMIT, f"it asks for more {what} than {account.queue.id} can ever have")
     above = "" if limiting is account else f", within the limits of {limiting.queue.id}"
     return Cause(Reason.QUOTA, f"{account.queue.id} has too little {what} left{above}")
+
+
+def _over_limit(limit: Limit, limiting: Account, what: str, *, never: bool) -> str:
+    left = f"has too little {what}" + ("" if never else " left")
+    if limit == NON_PREEMPTIBLE:
+        return f"non-preemptible work may use only the guarantee of {limiting.queue.id}, which {left}"
+    return f"its namespace's own quota, {limiting.queue.id}, {left}"

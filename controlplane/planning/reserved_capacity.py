@@ -28,6 +28,8 @@ def blocks(state: ClusterState, reservation: Reservation, option: Option) -> boo
         return False  # A job that is under way was given its capacity before anything else was reserved.
     if reservation.foreign:  # Other schedulers know only the priority of pods.
         return (-job.pod_priority, *job.seniority[1:]) >= reservation.rank
+    if has_better_title(state, option, reservation):
+        return False
     # Once a preemptor's victims have left, neither backfill nor a later preemptor keeps it from their capacity.
     cleared = own if own and own.victims and not any(is_present(state, each) for each in own.victims) else None
     if reservation.kind is ReservationKind.BACKFILL:
@@ -138,19 +140,23 @@ def _passes(state: ClusterState, option: Option, reservation: Reservation, own: 
         return True
     if reservation.start is not None and state.now + job.run_time <= reservation.start:
         return True
-    if own and own.victims and own.made <= reservation.made:  # It came later, and covers room that was cleared.
-        return True
-    return _has_better_title(state, option, reservation)
+    # A reservation that came later covers capacity that was cleared for this job.
+    return bool(own and own.victims and own.made <= reservation.made)
 
 
-def _has_better_title(state: ClusterState, option: Option, reservation: Reservation) -> bool:
-    """A queue's own quota is not kept from it for the sake of a job that would borrow."""
-    accounts = state.queues.accounts
-    account = accounts.get(option.job.queue)
-    for queue, demand in reservation.quota if account else ():
-        other = accounts.get(queue)
-        if account and other and other is not account and other.root is account.root:
-            return other.borrows([flavor_resource for flavor_resource, _ in demand]) and account.entitled_to(
-                option.demand
-            )
-    return False
+def has_better_title(state: ClusterState, option: Option, reservation: Reservation) -> bool:
+    """Return whether the option is within its queue's guarantee, while another queue's reservation would borrow."""
+    account = state.queues.accounts.get(option.job.queue)
+    if account is None or reservation.queue == option.job.queue or not would_borrow(state, reservation):
+        return False
+    return account.guarantees(option.demand)
+
+
+def would_borrow(state: ClusterState, reservation: Reservation) -> bool:
+    account = state.queues.accounts.get(reservation.queue)
+    if account is None or account.parent is None:
+        return False
+    net = Counter(dict(reservation.quota[0][1]))
+    for charge in filter(None, (state.queues.charges.get(victim.uid) for victim in reservation.victims)):
+        net.subtract(dict(charge.demand) if charge.queue == reservation.queue else {})
+    return not account.guarantees(tuple(net.items()))

@@ -13,7 +13,7 @@ from controlplane.planning.backfill import hints
 from controlplane.planning.backfill.search import Opening
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
-from controlplane.planning.preemption.preemptor import Eviction
+from controlplane.planning.preemption.victim_choice import Eviction
 from controlplane.planning.preemption.victim_groups import VictimGroup, is_leaving, is_present, shunned
 from controlplane.planning.preemption.victim_search import places_of
 

@@ -146,11 +146,11 @@ class Trial:
         """Let the state show every step so far."""
         transaction = self._transaction
         for index, row, chosen, given in self.steps[len(self._checkpoints) :]:
-            shape, matches, _, queue, *_ = self.job.sets[index]
+            shape, matches, _, queue, _, limits = self.job.sets[index]
             self._checkpoints.append(transaction.checkpoint())
             transaction.charge_node(Footprint(row, shape.requests, shape, matches, chosen, allocations=given))
             if queue:
-                transaction.charge_quota(queue, self.state.queues.demand_of(shape))
+                transaction.charge_quota(queue, self.state.demands.of(shape, limits))
 
 
 def _affects_itself(pod_set: PodSet) -> bool:

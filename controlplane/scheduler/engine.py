@@ -4,6 +4,7 @@ import logging
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from cache import faults
@@ -20,7 +21,8 @@ from cache.model.reservation import Reservation, ReservationKind, assume
 from cache.state.cache import ClusterCache
 from cache.state.job_builder import job_of
 from cache.state.transaction import Transaction
-from controlplane.planning.order import FairOrder
+from controlplane.planning.devices.amounts import measure
+from controlplane.planning.order import FairOrder, one_turn
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
 from controlplane.scheduler.long_searches import LongSearches
@@ -67,6 +69,7 @@ class Engine:
         """`unix_time` gives the time of day for a reading of the clock that its methods are given."""
         self._unix_time = unix_time
         self._state, self._identity, self._owns, self._rng = state, identity, owns, rng
+        state.demands.measure = partial(measure, state.devices)
         self.backlog = Backlog(state, FairOrder(state), watchdog, rng)
         self.searches = LongSearches(state, self.backlog, policy)
         self.transaction = Transaction(state)
@@ -209,7 +212,8 @@ class Engine:
         if account and account.queue.strict and not self.backlog.is_first_in_queue(eq_class):
             decision: Decision = behind_others(eq_class.queue)
         else:
-            decision = self.searches.plan(job, may_reserve=eq_class.own)
+            is_contested = account and account.queue.fair and (len(eq_class.jobs) > 1 or self.backlog.awake > 1)
+            decision = self.searches.plan(one_turn(job) if is_contested else job, may_reserve=eq_class.own)
         if eq_class.own:
             self.recorder.tried(eq_class, job, decision)
         if not isinstance(decision, Plan):
@@ -271,7 +275,7 @@ class Engine:
                 node,
                 pod.shape.requests,
                 self._identity,
-                bool(job.layout) or not _claim_says_all(pod),
+                bool(job.layout or job.sets[0].limits or job.min_resources) or not _claim_says_all(pod),
                 volumes,
                 following,
                 queue=queue,

@@ -10,6 +10,7 @@ from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.header import Header, is_header, read_header
 from watchers.api.kinds import PODS
 from watchers.api.protocol import Kind, Object
+from watchers.kueue_config import KueueConfig, find_configuration, is_configuration, read_configuration
 from watchers.manifests import Document
 from watchers.manifests.checks import check
 from watchers.manifests.kinds import KNOWN, ManifestKind, kind_of_document
@@ -53,6 +54,7 @@ class Scenario:
     cluster: list[Item] = field(default_factory=list)
     work: list[Item] = field(default_factory=list)
     header: Header | None = None
+    kueue: KueueConfig | None = None
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -70,7 +72,10 @@ def scenario_of(documents: Iterable[Document], namespace: str = "default") -> Sc
     scenario, unread = Scenario(), Counter[tuple[str, str]]()
     items: dict[tuple[Kind, Name], Item] = {}
     documents, generated = list(documents), Counter[str]()
-    for document in documents:
+    if configuration := find_configuration(documents):
+        scenario.kueue = read_configuration(configuration)
+        scenario.notes += (f"{configuration.file}: {note}" for note in scenario.kueue.notes)
+    for document in (each for each in documents if not is_configuration(each.object)):
         obj = document.object
         if is_header(obj):
             if scenario.header:

@@ -159,7 +159,11 @@ def outlast_a_stream(seed, **policy):
     dialect = rng.choice(["none", "volcano", "kueue"])
     pods = sum(int(each["status"]["allocatable"]["cpu"]) // 4 for each in bench.all("Node"))
     bench.apply(
-        [volcano("a"), volcano("b")] if dialect == "volcano" else kueue("a", 4 * pods) if dialect == "kueue" else []
+        [volcano("a", deserved=0), volcano("b")]
+        if dialect == "volcano"
+        else kueue("a", 4 * pods)
+        if dialect == "kueue"
+        else []
     )
 
     def small(name):

@@ -9,6 +9,7 @@ import orjson
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
 from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
+from cache.model.quota_rules import QuotaRules
 from cache.model.workload import Subject
 from cache.state.cache import ClusterCache
 from controlplane.kube.writers import allocations
@@ -102,8 +103,11 @@ def _merged(old, patch):
     return {key: value for key, value in merged.items() if value is not None}
 
 
+_NO_RULES = QuotaRules()
+
+
 class Bench:
-    def __init__(self, *objects, watchdog=0, peers=(), half_life=0, **policy):
+    def __init__(self, *objects, watchdog=0, peers=(), half_life=0, rules=_NO_RULES, **policy):
         """`peers` are the shards of another replica."""
         self.objects, self.now, self.peers = {}, 0.0, set(peers)
         self.evicted = []
@@ -114,14 +118,14 @@ class Bench:
         """Functions of a claim, for what a worker writes first."""
         self.lingering = set()
         """The names of victims that do not leave."""
-        self._version, self._half_life = 0, half_life
+        self._version, self._half_life, self._rules = 0, half_life, rules
         self._settings = {"policy": Policy(**policy), "watchdog": watchdog, "unix_time": lambda now: EPOCH + now}
         self.restart()
         self.apply(objects)
 
     def restart(self, order=list):
         """A new replica, without the ledger. Its engine looks at the view after each object that is listed."""
-        self.state = ClusterCache(half_life=self._half_life)
+        self.state = ClusterCache(half_life=self._half_life, quota_rules=self._rules)
         self.engine = Engine(
             self.state, identity="me", owns=self._owns, gang_deadline=GANG_DEADLINE, rng=Random(0), **self._settings
         )

@@ -6,6 +6,7 @@ from controlplane.controllers.device_sweeper import DeviceSweeper
 from controlplane.kube.writers import devices
 from tests.support.bench import Bench, key_of
 from tests.support.bench_objects import manifest
+from tests.support.bench_queues import kueue
 from watchers.api.protocol import ApiError
 
 API, DRIVER = "resource.k8s.io/v1", "gpu.example.com"
@@ -152,3 +153,6 @@ class DeviceBench(Bench):
         claim["metadata"]["ownerReferences"] = [{"uid": pod["metadata"]["uid"], "controller": True}]
         self.patch(key_of(pod), status={"resourceClaimStatuses": [{"name": entry, "resourceClaimName": name}]})
         self.apply(claim)
+
+
+WITH_DEVICES = kueue("q", {"any": {"cpu": 100, "deviceclass/gpu": 100}})

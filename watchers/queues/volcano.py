@@ -39,6 +39,8 @@ class QueueRecord(NamedTuple):
     standing: Standing = Standing.ACCEPTED
     told_to_close: bool = False
     """By a NamespaceQueue's spec."""
+    deserves: bool = False
+    """Whether a Queue states `deserved` amounts."""
 
 
 def read_queue(key: Key, obj: Raw) -> QueueRecord:
@@ -59,7 +61,7 @@ def read_queue(key: Key, obj: Raw) -> QueueRecord:
         ceilings = (Quota(NO_FLAVOR, each.resource, ceiling=each.ceiling) for each in queue.quotas)
         quotas = tuple(each for each in ceilings if each.ceiling is not None)
         queue = queue._replace(parent="", extent=Extent.CLUSTER, quotas=quotas, reclaimable=True)
-    return QueueRecord(queue._replace(problem=invalid(key, root)), allowed)
+    return QueueRecord(queue._replace(problem=invalid(key, root)), allowed, deserves=bool(spec.child("deserved").raw))
 
 
 def read_namespace_queue(key: Key, obj: Raw) -> QueueRecord:

@@ -64,6 +64,9 @@ def _place(parent: _Parent, entries: list[_Entry], made: Assembly) -> Iterator[_
         if not record.queue.problem:
             attached.setdefault(key.namespace, key)
     given = Counter[tuple[str, str]]()
+    # A guarantee alone is a floor under the weight's part, as it is in Volcano's `proportion` plugin.
+    sharing = [record for key, record in entries if key.kind == VOLCANO_QUEUE]
+    by_weight = len(sharing) > 1 and not any(record.deserves for record in sharing)
     for key, record in sorted(entries, key=lambda each: (each[1].standing, each[1].created, each[0])):
         queue, is_tenants = record.queue, key.kind == NAMESPACE_QUEUE
         if is_tenants and parent.queue.id != ROOT:
@@ -79,6 +82,8 @@ def _place(parent: _Parent, entries: list[_Entry], made: Assembly) -> Iterator[_
         sound = parent.sound and not queue.problem
         if sound:
             given.update(_entitlements(queue))
+            if by_weight and not is_tenants:
+                queue = queue._replace(by_weight=True, fair_preemption=True)
         made.add(queue if sound else _without_entitlements(queue))
         level = parent.level + 1 if is_tenants else 0
         yield _Parent(queue, record.allowed, {**parent.ceilings, **_ceilings(queue)}, level, sound)

@@ -17,7 +17,7 @@ from cache.model.pod import (
 from cache.model.selectors import Labels
 from cache.model.shape import VolumeRef, shape
 from cache.model.terms import Lifetime, Terms
-from watchers.readers.allocation import read_asks
+from watchers.readers.allocation import devices, read_asks
 from watchers.readers.allocation.common import PodParts
 from watchers.readers.dialects import ack, upstream, volcano
 from watchers.readers.fields import Fields, Raw
@@ -119,10 +119,12 @@ def read_template(
     requests = effective_requests(spec, containers, requests_of, overhead)
     rule = read_node_rule(spec, containers)
     ours = spec.text("schedulerName", "default-scheduler") in scheduler_names and not spec.text("nodeName")
-    form = shape(requests, rule)
-    if ours:
-        status = template.child("status")
-        asks, _ = read_asks(PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, "", ours))
+    parts = PodParts(namespace, metadata, label_fields, annotations, spec, template.child("status"), requests, "", True)
+    if not ours:
+        claimed = devices.read(parts) if spec.has("resourceClaims") else None  # They count in quota.
+        form = shape(requests, rule, asks=(claimed.ask,) if claimed else ())
+    else:
+        asks, _ = read_asks(parts)
         pod_rules = read_pod_rules(spec, namespace, read_spreads(spec, namespace, labels))
         asks += read_ephemeral_claims(spec)
         volumes = tuple(ref for ref in _volumes(spec, namespace, "", uid) if not ref.owner)

@@ -37,6 +37,9 @@ class JobKind(NamedTuple):
     managed_by: tuple[str, ...] = ("spec", "managedBy")
     """The field that keeps its own controller off it. Empty for a kind that cannot be sent to another cluster."""
 
+    reruns: bool = False
+    """Whether pods that have succeeded can be needed again."""
+
     @property
     def group(self) -> str:
         return self.api.api_version.rpartition("/")[0]
@@ -111,6 +114,7 @@ KINDS: tuple[JobKind, ...] = (
         _REPLICATED_JOBS.ready,
         _REPLICATED_JOBS.active,
         _REPLICATED_JOBS.reclaimable,
+        reruns=True,
     ),
     JobKind(
         "RayJob",
@@ -151,6 +155,7 @@ KINDS: tuple[JobKind, ...] = (
         _TRAINING_JOBS.ready,
         _TRAINING_JOBS.active,
         _TRAINING_JOBS.reclaimable,
+        reruns=True,
         deadline=_DEADLINE,
         patch=trainjob.with_patches,
     ),

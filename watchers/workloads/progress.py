@@ -125,6 +125,9 @@ class ChildJobs(NamedTuple):
         return any(each.integer("active") > 0 for each in self._entries(job))
 
     def reclaimable(self, job: Fields, sets: Sequence[WorkloadPodSet]) -> dict[str, int]:
+        """A JobSet that may still restart runs its finished replicas again, so it gives nothing back."""
+        if job.child("status").integer("restarts") < descend(job, ("spec", "failurePolicy")).integer("maxRestarts"):
+            return {}
         done = {each.text("name").lower(): each.integer("succeeded") for each in self._entries(job)}
         return {
             each.name: done[each.name] * each.size // each.replicas

@@ -58,6 +58,7 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         priority=spec.integer("priority"),
         terms=_terms(metadata, time_left(spec, status), origin, templates),
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
+        finished=finished,
         owner=read_controller(metadata),
         made_for=made_for,
         traceparent=_traceparent(metadata, spec),

@@ -22,7 +22,7 @@ def about(*subject: str) -> Signal:
     return Signal(Topic.DEVICES, subject)
 
 
-PUBLISHED, UNSEATED = about("published"), about("unseated")
+PUBLISHED, UNSEATED, ANY_CLASS = about("published"), about("unseated"), about("class")
 
 
 class Devices:
@@ -68,6 +68,7 @@ class Devices:
         if _swap(self.classes, name, record):
             self.extended = {each.extended_resource: n for n, each in self.classes.items() if each.extended_resource}
             self._redefine(about("class", name))
+            self._journal.signal(*ANY_CLASS)
 
     def put_template(self, key: str, spec: ClaimSpec | None) -> None:
         if _swap(self.templates, key, spec):

@@ -11,7 +11,7 @@ from cache.state.reservations.admitted import NodeAssignments
 
 
 class Growth:
-    """What covered pods have gained by being resized in place."""
+    """What a workload's pods use beyond its admission: resized pods, and surplus ones that another scheduler bound."""
 
     def __init__(self) -> None:
         self.total: dict[FlavorResource, int] = {}
@@ -30,6 +30,12 @@ class Growth:
             for flavor_resource, paid in assignment.each
         )
         return self._set(pod.uid, tuple(each for each in over if each[1] > 0))
+
+    def put_surplus(self, pod: Pod, assignment: PodSetAssignment) -> bool:
+        """Return whether the total has changed."""
+        asked = dict(pod.shape.requests)
+        whole = tuple((each, max(amount, asked.get(each[1], 0))) for each, amount in assignment.each)
+        return self._set(pod.uid, whole if pod.node else ())
 
     def remove(self, uid: str) -> bool:
         self._born_with.pop(uid, None)
@@ -52,7 +58,7 @@ class AdmittedWorkload:
     nodes: dict[str, NodeAssignments] = field(default_factory=dict)
     """By template, until it is evicted."""
     covered: dict[str, dict[str, None]] = field(default_factory=dict)
-    """By template, the live pods that run on the admission. Any beyond its size are ordinary pods."""
+    """By template, the live pods that run on the admission. Any beyond its size are `surplus`."""
     surplus: dict[str, dict[str, None]] = field(default_factory=dict)
     ended: set[str] = field(default_factory=set)
     """The finished pods that have reopened a seat already."""
@@ -66,7 +72,9 @@ class AdmittedWorkload:
         return any(assigned.held for assigned in self.nodes.values())
 
 
-def charged(admission: Admission, workload: Workload | None, admitted: AdmittedWorkload | None) -> Demand:
+def charged(
+    admission: Admission, workload: Workload | None, admitted: AdmittedWorkload | None, extra: Demand = ()
+) -> Demand:
     sizes = {template.name: template.size for template in workload.templates} if workload else {}
     sets = (each._replace(size=min(each.size, sizes.get(each.name, each.size))) for each in admission.sets)
-    return total_demand(sets, workload, tuple(admitted.growth.total.items()) if admitted else ())
+    return total_demand(sets, workload, (*extra, *(admitted.growth.total.items() if admitted else ())))

@@ -21,7 +21,7 @@ class State(IntEnum):
     SUCCEEDED = auto()
     FAILED = auto()
     ASIDE = auto()
-    """Gated, terminating, or finished without ever having had a node."""
+    """Gated, held back by its Workload, terminating, or finished without ever having had a node."""
 
 
 PLACED = {State.CLAIMED, State.BOUND}
@@ -66,6 +66,10 @@ class Gang:
         self.finished: dict[str, Member] = {}
         """Members that have run."""
         self._live_controllers: dict[str, int] = {}
+        self.started: dict[Shape, int] = {}
+        """How many members of each shape are assumed, bound or have succeeded."""
+        self.protected = 0
+        """How many live members are marked non-preemptible. One shields them all."""
         self.had_members = False
         self.declared: dict[GangRule, int] = {}
         self.rule: GangRule | None = None
@@ -97,7 +101,10 @@ class Gang:
     def _tally(self, member: Member, sign: int) -> None:
         pod, state, set_key = member
         bump_in(self.counts, state, set_key.role, sign)
+        if state in PLACED or state is State.SUCCEEDED:
+            bump(self.started, pod.shape, sign)
         if state in LIVE:
+            self.protected += sign * pod.terms.protected
             bump(self._live_controllers, pod.controller, sign)
         elif state in ON_NODE and sign > 0:
             self.finished[pod.uid] = member

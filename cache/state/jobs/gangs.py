@@ -31,14 +31,16 @@ class Gangs:
         self.watching: Callable[[], bool] = lambda: True
         """False for a change learnt from a list, which hides what happened in between."""
 
-    def put_member(self, pod: Pod, *, claimed: bool, covered: bool = False) -> None:
+    def put_member(self, pod: Pod, *, claimed: bool, covered: bool = False, held: bool = False) -> None:
         assert pod.membership
         gang = self._gang(pod.membership.gang)
         old = gang.members.get(pod.uid)
         account = (pod.queue, pod.pod_set if covered else None, pod.terms)
         set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
-        member = gang.members[pod.uid] = Member(pod, _state(pod, claimed), set_key)
-        redeclared = gang.replace(old, member)
+        member = gang.members[pod.uid] = Member(
+            pod, State.ASIDE if held and not claimed else _state(pod, claimed), set_key
+        )
+        redeclared = self._replace(gang, old, member)
         gang.had_members = True
         if old and old.state in PLACED and member.state not in PLACED:
             self._moved(gang)
@@ -53,7 +55,7 @@ class Gangs:
     def remove_member(self, pod: Pod) -> None:
         assert pod.membership
         gang = self.by_key[pod.membership.gang]
-        gang.replace(gang.members.pop(pod.uid), None)
+        self._replace(gang, gang.members.pop(pod.uid), None)
         self._moved(gang)
         if not pod.node:
             for waiter in self._awaited_by.get(pod.uid, {}).values():
@@ -96,6 +98,9 @@ class Gangs:
     def rule_of(self, pod: Pod) -> GangRule | None:
         return self.by_key[pod.membership.gang].rule if pod.membership else None
 
+    def is_protected(self, pod: Pod) -> bool:
+        return pod.membership is not None and self.by_key[pod.membership.gang].protected > 0
+
     def priority_of(self, pod: Pod) -> int:
         return self.priority_under(self.rule_of(pod), pod.priority)
 
@@ -128,6 +133,12 @@ class Gangs:
             declared = {each.key for each in self.of_job(gang.job_key) if each.rule}
             if gang.rule and all(key in declared or self.runs(key) for key in gang.job_key):
                 self._stop_awaiting(gang, self.broken_links(gang))
+
+    def _replace(self, gang: Gang, old: Member | None, new: Member | None) -> bool:
+        was_protected, redeclared = gang.protected > 0, gang.replace(old, new)
+        if was_protected != (gang.protected > 0):
+            self._unsettled |= {uid: None for uid, member in gang.members.items() if member.state in PLACED}
+        return redeclared
 
     def _stop_awaiting(self, gang: Gang, uids: list[str]) -> None:
         for uid in uids:

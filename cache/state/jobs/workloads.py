@@ -6,15 +6,17 @@ from functools import partial
 
 from cache.heap import KeyedHeap, pop_due
 from cache.model.pod import Pod
-from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, tenant_of
+from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, tenant_of, with_limits
+from cache.model.resources import is_accelerator
 from cache.model.shape import shape
-from cache.model.workload import Admission, Subject, Workload
+from cache.model.workload import Admission, Subject, Workload, in_flavors
 from cache.state.counts import drop_from
 from cache.state.footprint import Footprint
 from cache.state.jobs.admitted import AdmittedWorkload, charged
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.volume_supply import VolumeSupply
+from cache.state.quota.demands import Demands, wants_of
 from cache.state.quota.queues import Charge, Queues
 from cache.state.reservations.admitted import NodeAssignments
 from cache.state.reservations.store import Reservations
@@ -30,6 +32,7 @@ class Workloads:
         journal: Journal,
         nodes: NodeTable,
         queues: Queues,
+        demands: Demands,
         reservations: Reservations,
         volumes: VolumeSupply,
         charge: Callable[[Footprint, int], None],
@@ -38,6 +41,7 @@ class Workloads:
     ) -> None:
         self._journal, self._queues, self._unsettled, self._hold_timeout = journal, queues, unsettled, hold_timeout
         self._new_assignments, self._reserved = partial(NodeAssignments, nodes, volumes, charge), reservations.admitted
+        self._demands = demands
         self.by_uid: dict[str, Workload] = {}
         self.by_ref: dict[QueueRef, dict[str, Workload]] = {}
         self.admitted: dict[str, AdmittedWorkload] = {}
@@ -71,6 +75,8 @@ class Workloads:
                 self._by_name.setdefault((new.namespace, new.name), {})[uid] = new
         for each in filter(None, (old, new)):
             self._queues.touch(each.queue)
+            if not (old and new) or old.finished != new.finished:
+                self._unsettle_waiting(each)
         self._file_by_owner(uid, old, new)
 
     def settle(self, uid: str, claimed: Admission | None) -> None:
@@ -82,12 +88,33 @@ class Workloads:
         charge = None
         if admission and (queue := self._home(admission, workload)) and not (workload and self._is_prepaid(workload)):
             tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else ("", 0)
-            charge = Charge(queue, tenant, priority, charged(admission, workload, self.admitted.get(uid)))
+            charge = Charge(queue, tenant, priority, self._demand(uid, queue, admission))
+        else:
+            self._demands.forget(uid)
         self._queues.put_charge(uid, charge)
 
     def charged(self, workload: Workload) -> Demand:
         total = charged(workload.admission, workload, self.admitted.get(workload.uid)) if workload.admission else ()
         return tuple(each for each in total if each[0] != JOBS)
+
+    def _demand(self, uid: str, queue: QueueId, admission: Admission) -> Demand:
+        workload, account = self.by_uid.get(uid), self._queues.accounts.get(queue)
+        if not (workload and account):
+            return charged(admission, workload, self.admitted.get(uid))
+        wants = [want for template in workload.templates for want in wants_of(template.pod.shape)]
+        shared = self._demands.share(uid, wants, flavored=account.queue.groups is not None) if wants else ()
+        extra = in_flavors(shared, account.queue, admission.sets) if shared else ()
+        total = charged(admission, workload, self.admitted.get(uid), extra)
+        return with_limits(total, self._queues.limits_for(queue, workload.namespace, workload.terms))
+
+    def holds_back(self, pod: Pod) -> str:
+        """Return why a waiting pod that names a Workload may not be bound, or the empty string if it may."""
+        workload = self.named_by(pod)
+        if not (workload and pod.pod_set) or workload.finished or self.covering(pod):
+            return ""
+        if workload.uid not in self.admitted:
+            return f"Workload {workload.name} has no quota"
+        return f"the pod is beyond what Workload {workload.name} was granted for its pod set {pod.pod_set.template}"
 
     def as_asked(self, workload: Workload) -> Workload:
         """The PodGroup of a job that has a Workload asks for nothing: that Workload pays for the same pods."""
@@ -133,13 +160,15 @@ class Workloads:
         covered = admitted.covered.setdefault(template, {})
         if pod.finished or (pod.terminating and not pod.node):
             self._uncover(workload, admitted, pod)
-        elif pod.uid in covered or (of_this_run and len(covered) < assignment.size):
+        elif pod.uid in covered or (of_this_run and self._has_place(workload, admitted, pod)):
             covered[pod.uid] = None
             drop_from(admitted.surplus, template, pod.uid)
             if admitted.growth.put(pod, assignment):
                 self._recharge(workload)
         elif of_this_run:
             admitted.surplus.setdefault(template, {})[pod.uid] = None
+            if admitted.growth.put_surplus(pod, assignment):
+                self._recharge(workload)
         admitted.came |= of_this_run and not pod.gated
         if assigned := admitted.nodes.get(template):
             if node and pod.uid in covered:
@@ -257,10 +286,19 @@ class Workloads:
         drop_from(admitted.surplus, template, pod.uid)
         if pod.uid in admitted.covered.get(template, ()):
             del admitted.covered[template][pod.uid]
-            if template in admitted.surplus:
-                following = next(iter(admitted.surplus[template]))
-                drop_from(admitted.surplus, template, following)
-                admitted.covered[template][following] = self._unsettled[following] = None
+            self._unsettled |= dict.fromkeys(admitted.surplus.get(template, ()))
+
+    def _has_place(self, workload: Workload, admitted: AdmittedWorkload, pod: Pod) -> bool:
+        """Return whether the admission has room for one more pod, and for this one's accelerators.
+
+        Webhooks add sidecars to pods, so other requests may exceed the template's."""
+        for template, assignment in zip(workload.templates, admitted.admission.sets, strict=False):
+            if pod.pod_set and template.name == pod.pod_set.template:
+                granted = dict(template.pod.shape.requests)
+                greedy = any(n > granted.get(name, 0) for name, n in pod.shape.requests if is_accelerator(name))
+                free = min(assignment.size, template.size) - len(admitted.covered[template.name])
+                return free > 0 and not (greedy and not pod.node)
+        return False
 
     def _unsettle_waiting(self, workload: Workload) -> None:
         self._unsettled |= {uid: None for uid, pod in self.pods_of(workload).items() if not pod.node}

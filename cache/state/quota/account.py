@@ -2,13 +2,29 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 
-from cache.model.queue import JOBS, Demand, Extent, FlavorResource, Problem, Queue, Stop
-from cache.model.resources import PODS
+from cache.model.queue import (
+    JOBS,
+    LIMIT_MARK,
+    NO_FLAVOR,
+    NON_PREEMPTIBLE,
+    Demand,
+    Extent,
+    FlavorResource,
+    Limit,
+    Problem,
+    Queue,
+    QueueId,
+    Stop,
+    limit_of,
+    without_limits,
+)
+from cache.model.resources import CPU, MEMORY, PODS, is_accelerator
 from cache.state.counts import bump
 
 UNLIMITED = 1 << 100
-Stocks = dict[FlavorResource, int]
+FlavorAmounts = dict[FlavorResource, int]
 
 
 class Account:
@@ -17,28 +33,37 @@ class Account:
     __slots__ = (
         *("queue", "parent", "children", "root", "problem", "stop", "own", "held", "pooled"),
         *("nominal", "kept", "ceiling", "sized_by_nodes", "_kept_below", "_stated_ceiling", "_lendable", "_offered"),
+        *("limited", "beside", "_stated_nominal", "_accounts"),
     )
 
-    def __init__(self, queue: Queue, own: Stocks, offered: Mapping[str, int]) -> None:
+    def __init__(
+        self, queue: Queue, own: FlavorAmounts, offered: Mapping[str, int], accounts: Mapping[QueueId, "Account"]
+    ) -> None:
         self.queue, self.problem, self.stop = queue, queue.problem, queue.stop
         self.parent: Account | None = None
         self.children: list[Account] = []
         self.root = self
         self.own = own
         """What work in this very queue uses."""
-        self.held: Stocks = {}
+        self.held: FlavorAmounts = {}
         """Its use and holds, and for each child what that holds or keeps, whichever is more."""
         self.pooled: frozenset[FlavorResource] | None = None
         """The only stocks in which it counts in its parent, and is bound by it. None for all."""
-        self.nominal: Stocks = {}
+        self.nominal: FlavorAmounts = {}
         """Its entitlement. A stock that nothing in its subtree is entitled to is absent."""
-        self.kept: Stocks = {}
+        self.kept: FlavorAmounts = {}
         """What no other queue may borrow."""
-        self.ceiling: Stocks = {}
+        self.ceiling: FlavorAmounts = {}
         self.sized_by_nodes: set[FlavorResource] = set()
         """Stocks whose ceiling is what the nodes offer."""
-        self._kept_below: Stocks = {}
-        self._stated_ceiling: Stocks = {}
+        self.limited: FlavorAmounts = {}
+        """What work in its subtree takes of each limit that its own tree sets."""
+        self.beside: FlavorAmounts = {}
+        """What work from its namespaces uses in other trees. That counts against its stated ceilings alone."""
+        self._accounts = accounts
+        self._stated_nominal: FlavorAmounts = {}
+        self._kept_below: FlavorAmounts = {}
+        self._stated_ceiling: FlavorAmounts = {}
         self._lendable: dict[str, int] = {}
         self._offered = offered
 
@@ -78,6 +103,11 @@ class Account:
                     self.nominal[flavor_resource] = self.nominal.get(flavor_resource, 0) + amount
             for flavor_resource, amount in child.kept.items():
                 bump(self._kept_below, flavor_resource, amount)
+        # A guarantee that names other resources gives none of the accelerators that a sibling is guaranteed.
+        for child in (each for each in self.children if each.nominal and each.queue.groups is None):
+            for flavor_resource in self.nominal.keys() - child.nominal.keys():
+                if is_accelerator(flavor_resource[1]) and (child.pooled is None or flavor_resource in child.pooled):
+                    child.nominal[flavor_resource] = 0
 
     def sum_up(self) -> None:
         """Works out the limits, after those of the children."""
@@ -96,7 +126,7 @@ class Account:
                 self._stated_ceiling[flavor_resource] = min(stated)
         if self.queue.most_jobs is not None:
             self._stated_ceiling[JOBS] = self.queue.most_jobs
-        self.ceiling = dict(self._stated_ceiling)
+        self.ceiling, self._stated_nominal = dict(self._stated_ceiling), self.nominal
         if not self.parent and self.queue.extent is Extent.ENTITLEMENTS:
             for flavor_resource in {
                 (quota.flavor, quota.resource) for each in self.subtree() for quota in each.queue.quotas
@@ -106,7 +136,10 @@ class Account:
                 )
 
     def follow_nodes(self) -> None:
+        """Update what depends on the nodes' capacity. Call it for parents before their children."""
         self._lendable = {}
+        if sharing := [child for child in self.children if child.queue.by_weight]:
+            self._divide_among(sharing)
         if not self.parent and self.queue.extent is Extent.CLUSTER:
             self.sized_by_nodes = set()
             for flavor_resource in self._kept_below:
@@ -118,16 +151,37 @@ class Account:
                 if offered < stated:
                     self.sized_by_nodes.add(flavor_resource)
 
+    def _divide_among(self, children: list["Account"]) -> None:
+        """Give each child its weight's part of this queue's guarantee, which for a root is the cluster."""
+        offered = {(NO_FLAVOR, name): n for name, n in self._offered.items() if name in (CPU, MEMORY) or "/" in name}
+        whole, weights = self.nominal if self.parent else offered, sum(child.queue.weight for child in children)
+        for child in children:
+            child.nominal = dict(child._stated_nominal)
+            for each, amount in whole.items():
+                part = int(min(amount, self._stated_ceiling.get(each, amount)) * child.queue.weight // weights)
+                child.nominal[each] = max(child.nominal.get(each, 0), min(part, child._stated_ceiling.get(each, part)))
+
     def shift(self, demand: Demand, sign: int) -> None:
         for flavor_resource, amount in demand:
             account: Account | None = self
             change = sign * amount
+            if flavor_resource[0] >= LIMIT_MARK:
+                self._shift_limit(flavor_resource, change)
+                continue
             while account and change:
                 before = account.held.get(flavor_resource, 0)
                 bump(account.held, flavor_resource, change)
                 if kept := account.kept.get(flavor_resource):
                     change = max(before + change, kept) - max(before, kept)
                 account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
+
+    def _shift_limit(self, flavor_resource: FlavorResource, change: int) -> None:
+        limit, plain = limit_of(flavor_resource)
+        for account in self._accounts.get(limit, self).path():
+            if limit in self._accounts:
+                bump(account.beside, plain, change)
+            else:
+                bump(account.limited, flavor_resource, change)
 
     def available(self, flavor_resource: FlavorResource) -> int:
         return self.bottleneck(flavor_resource)[0]
@@ -138,6 +192,8 @@ class Account:
 
     def bottleneck(self, flavor_resource: FlavorResource, *, idle: bool = False) -> tuple[int, "Account"]:
         """How much more can be charged, and the queue whose ceiling says so."""
+        if flavor_resource[0] >= LIMIT_MARK:
+            return self._room_under_limit(flavor_resource, idle=idle)
         least, limiting, reserve = UNLIMITED, self, 0
         account: Account | None = self
         while account:
@@ -147,9 +203,44 @@ class Account:
                 and (room := reserve + max(0, account.ceiling[flavor_resource] - held)) < least
             ):
                 least, limiting = room, account
+            if account.beside and not idle and (room := reserve + account._room_beside(flavor_resource)) < least:
+                least, limiting = room, account
             reserve += max(0, account.kept.get(flavor_resource, 0) - held)
             account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
         return least, limiting
+
+    def _room_beside(self, flavor_resource: FlavorResource) -> int:
+        if flavor_resource not in self._stated_ceiling:
+            return UNLIMITED
+        used = self.held.get(flavor_resource, 0) + self.beside.get(flavor_resource, 0)
+        return max(0, self._stated_ceiling[flavor_resource] - used)
+
+    def _room_under_limit(self, flavor_resource: FlavorResource, *, idle: bool) -> tuple[int, "Account"]:
+        (limit, plain), rooms = limit_of(flavor_resource), [(UNLIMITED, self)]
+        for account in self._accounts.get(limit, self).path():
+            if limit in self._accounts:
+                room = account._stated_ceiling.get(plain, UNLIMITED) if idle else account._room_beside(plain)
+                rooms.append((room, account))
+            elif (most := account._most_under(limit, plain)) is not None:
+                rooms.append((max(0, most - (0 if idle else account.limited.get(flavor_resource, 0))), account))
+        return min(rooms, key=itemgetter(0))
+
+    def _most_under(self, limit: Limit, flavor_resource: FlavorResource) -> int | None:
+        """Return this queue's ceiling for the work under a limit, if it has one.
+
+        Non-preemptible work stays within the guarantee, or it could keep another queue's for good. Where the guarantee
+        names only other resources, as one for GPUs alone does, the work may have the CPU and memory that go with it."""
+        if limit != NON_PREEMPTIBLE or self.parent is None:
+            return None
+        if flavor_resource in self.nominal:
+            return self.nominal[flavor_resource]
+        is_others = not self.nominal and any(each.nominal.get(flavor_resource) for each in self.parent.children)
+        return 0 if is_others else None
+
+    def guarantees(self, wanted: Demand) -> bool:
+        """Return whether this much more stays within the queue's guarantee, counting running work alone."""
+        counted = [each for each in wanted if each[0] in self.nominal]
+        return bool(counted) and all(self.own.get(each, 0) + more <= self.nominal[each] for each, more in counted)
 
     def covering(self, flavor_resource: FlavorResource, amount: int) -> "Account | None":
         """The lowest queue of its path that would still be within its entitlement."""
@@ -166,7 +257,7 @@ class Account:
         return next(height for height, account in enumerate(self.path()) if account is covering)
 
     def entitled_to(self, demand: Demand) -> bool:
-        """Whether this much more stays within its entitlement. Stocks for which it has none are not its concern."""
+        """Return whether this much more stays within its guarantee, in the resources for which it has one."""
         counted = [(flavor_resource, amount) for flavor_resource, amount in demand if flavor_resource in self.nominal]
         return bool(counted) and all(
             self.held.get(flavor_resource, 0) + more <= self.nominal[flavor_resource]
@@ -185,7 +276,7 @@ class Account:
         if self.parent is None:
             return 0.0
         held = dict(self.held)
-        for flavor_resource, amount in more:
+        for flavor_resource, amount in without_limits(more):
             bump(held, flavor_resource, amount)
         borrowed: dict[str, int] = {}
         for flavor_resource, amount in held.items():
@@ -215,8 +306,8 @@ class Account:
             self._lendable[resource] = total if total < UNLIMITED else self._offered.get(resource, 0)
         return self._lendable[resource]
 
-    def used(self) -> Stocks:
-        total: Stocks = {}
+    def used(self) -> FlavorAmounts:
+        total = dict(self.beside)
         for account in self.subtree():
             for flavor_resource, amount in account.own.items():
                 bump(total, flavor_resource, amount)

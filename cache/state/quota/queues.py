@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from cache.model.hints import Topic
 from cache.model.queue import (
+    NON_PREEMPTIBLE,
     VOLCANO_DEFAULT,
     Demand,
     Flavor,
     FlavorResource,
+    Limit,
     Problem,
     Queue,
     QueueId,
@@ -17,13 +19,14 @@ from cache.model.queue import (
     Route,
     Stop,
     Via,
-    unflavored,
+    limit_of,
+    without_limits,
 )
-from cache.model.shape import Shape
+from cache.model.terms import Terms
 from cache.state.counts import bump, bump_in, drop_from
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
-from cache.state.quota.account import Account, Stocks
+from cache.state.quota.account import Account, FlavorAmounts
 from cache.state.quota.history import UsageHistory
 
 _DEEPEST = 32
@@ -35,6 +38,10 @@ class Charge(NamedTuple):
     """Empty for a claim whose object has not been seen. It may be long gone, so it takes quota but makes no history."""
     priority: int
     demand: Demand
+
+    @property
+    def is_non_preemptible(self) -> bool:
+        return any(limit_of(each)[0] == NON_PREEMPTIBLE for each, _ in self.demand)
 
 
 class Queues:
@@ -56,8 +63,10 @@ class Queues:
         self.setup = QueueSetup({}, {}, {})
         self._departed: dict[QueueId, Queue] = {}
         self._routes: Mapping[QueueRef, Route] = {}
-        self._own: dict[QueueId, Stocks] = {}
-        self._reserved: dict[QueueId, Stocks] = {}
+        self._namespace_quotas: dict[str, Account] = {}
+        self._own: dict[QueueId, FlavorAmounts] = {}
+        self._reserved: dict[QueueId, FlavorAmounts] = {}
+        """What reservations and transactions take of each queue, and what charges take of limits."""
         self._rerouted: set[QueueRef] = set()
         self._touched: set[QueueId | QueueRef] = set()
         self._capacity_version = -1
@@ -93,13 +102,15 @@ class Queues:
 
     def follow_nodes(self) -> None:
         """Update the limits that depend on what the nodes offer."""
-        if self._capacity_version != self._nodes.capacity_version:
-            self._capacity_version = self._nodes.capacity_version
-            for account in self.accounts.values():
-                was_sized = bool(account.sized_by_nodes)
-                account.follow_nodes()
-                if was_sized or account.sized_by_nodes:
-                    self._journal.signal(Topic.QUOTA_FREED, account.queue.id)
+        if self._capacity_version == self._nodes.capacity_version:
+            return
+        self._capacity_version = self._nodes.capacity_version
+        for account in _parents_first(self.accounts):
+            was_sized = bool(account.sized_by_nodes)
+            account.follow_nodes()
+            if was_sized or account.sized_by_nodes or account.queue.by_weight:
+                self._journal.queue(account.queue.id)
+                self._journal.signal(Topic.QUOTA_FREED, account.root.queue.id)
 
     def configure(self, setup: QueueSetup) -> None:
         old, old_flavors = self.accounts, self.flavors
@@ -107,12 +118,19 @@ class Queues:
         self._routes, self.flavors = setup.routes, setup.flavors
         self._own = {key: own for key, own in self._own.items() if own}
         self.setup, self._departed = setup, self._still_borrowing(setup)
-        self.accounts = {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
+        self.accounts = {}
+        self.accounts |= {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
         _link(self.accounts)
-        for account in self.accounts.values():
-            for flavor_resources in (account.own, self._reserved.get(account.queue.id, {})):
-                account.shift(tuple(flavor_resources.items()), 1)
+        for account in _parents_first(self.accounts):
+            for amounts in (account.own, self._reserved.get(account.queue.id, {})):
+                account.shift(tuple(amounts.items()), 1)
             account.follow_nodes()
+        self._namespace_quotas = {
+            ref.namespace: self.accounts[route.queue]
+            for ref, route in setup.routes.items()
+            if ref.via is Via.NAMESPACE and route.queue in self.accounts
+        }
+
         edited = {key for key in old.keys() | self.accounts.keys() if _record(old, key) != _record(self.accounts, key)}
         flavors = {name for name, _ in old_flavors.items() ^ self.flavors.items()}
         edited |= {key for key, each in self.accounts.items() if any(q.flavor in flavors for q in each.queue.quotas)}
@@ -141,11 +159,13 @@ class Queues:
             self.charges[uid] = self.members.setdefault(charge.queue, {})[uid] = charge
             self._count(charge, 1)
 
-    def demand_of(self, shape: Shape) -> Demand:
-        """Return what one pod of this shape asks of a queue, before flavors are chosen.
-
-        Every charge begins here: that of a pod, of a workload's template and of a PodGroup's minimum."""
-        return unflavored(shape.requests)
+    def limits_for(self, queue: QueueId, namespace: str, terms: Terms) -> tuple[Limit, ...]:
+        """Return the limits that work in this queue is charged against as well."""
+        limits: tuple[Limit, ...] = (NON_PREEMPTIBLE,) if terms.protected and queue else ()
+        own = self._namespace_quotas.get(namespace)
+        if own and (account := self.accounts.get(queue)) and account.root is not own.root:
+            limits += (own.queue.id,)
+        return limits
 
     def reserve(self, queue: QueueId, demand: Demand, sign: int) -> None:
         """Take quota for a reservation or a transaction. Unlike a charge, it counts as nobody's use."""
@@ -157,10 +177,17 @@ class Queues:
         if account := self.accounts.get(queue):
             account.shift(demand, sign)
             if not self._journal.muted:
-                self._journal.queue(queue)
-                self._journal.signal(Topic.QUOTA, account.root.queue.id)
-                if sign < 0:
-                    self._journal.signal(Topic.QUOTA_FREED, account.root.queue.id)
+                self._announce(account, sign)
+                for limit in {limit_of(each)[0] for each, _ in demand[len(without_limits(demand)) :]}:
+                    if limit in self.accounts:
+                        self._announce(self.accounts[limit], sign)
+                        self._touched.add(limit)
+
+    def _announce(self, account: Account, sign: int) -> None:
+        self._journal.queue(account.queue.id)
+        self._journal.signal(Topic.QUOTA, account.root.queue.id)
+        if sign < 0:
+            self._journal.signal(Topic.QUOTA_FREED, account.root.queue.id)
 
     def touch(self, subject: QueueId | QueueRef) -> None:
         self._touched.add(subject)
@@ -179,24 +206,30 @@ class Queues:
         }
 
     def _account(self, queue: Queue) -> Account:
-        return Account(queue, self._own.setdefault(queue.id, {}), self._nodes.offered_in_total)
+        return Account(queue, self._own.setdefault(queue.id, {}), self._nodes.offered_in_total, self.accounts)
 
     def _count(self, charge: Charge, sign: int) -> None:
-        own = self._own.setdefault(charge.queue, {})
-        for flavor_resource, amount in charge.demand:
+        own, used = self._own.setdefault(charge.queue, {}), without_limits(charge.demand)
+        for flavor_resource, amount in charge.demand[len(used) :]:
+            bump_in(self._reserved, charge.queue, flavor_resource, sign * amount)
+        for flavor_resource, amount in used:
             bump(own, flavor_resource, sign * amount)
             bump_in(self.sizes, flavor_resource, amount, sign)
         if charge.priority not in self.priorities.get(charge.queue, ()):
             self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
         bump_in(self.priorities, charge.queue, charge.priority, sign)
         if charge.tenant:
-            self._history.charge(charge.queue, charge.tenant, charge.demand, sign, self._clock())
+            self._history.charge(charge.queue, charge.tenant, used, sign, self._clock())
         self._shift(charge.queue, charge.demand, sign)
         self._touched.add(charge.queue)
 
 
 def _record(accounts: Mapping[QueueId, Account], key: QueueId) -> Queue | None:
     return accounts[key].queue if key in accounts else None
+
+
+def _parents_first(accounts: Mapping[QueueId, Account]) -> list[Account]:
+    return [account for root in accounts.values() if root.parent is None for account in root.subtree()]
 
 
 def _link(accounts: Mapping[QueueId, Account]) -> None:

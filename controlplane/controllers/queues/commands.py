@@ -23,7 +23,7 @@ _OPEN, _CLOSE = "OpenQueue", "CloseQueue"
 
 class _Command(NamedTuple):
     version: int
-    """The first field, so that commands kind in the order in which they were given."""
+    """The first field, so that commands sort in the order in which they were given."""
     regarding: Regarding
     action: str
     queue: str
@@ -44,6 +44,8 @@ class Commands:
     def __init__(self, context: Context) -> None:
         store = RecordStore(_read_command, on_reached=self._post)
         self._context, self._api, self._waiting = context, context.api, store.records
+        own = context.settings.namespace
+        self._trusted = sorted({"default", "volcano-system", own, *context.settings.command_namespaces})
         self._under_way: set[str] = set()
         context.follow(COMMANDS, store)
         context.on_reshard.append(self._post)
@@ -82,7 +84,10 @@ class Commands:
         if not current or current["metadata"]["uid"] != command.regarding.uid:
             return
         key = Key(VOLCANO_QUEUE, "", command.queue)
-        if queue is None or command.queue_uid not in ("", queue["metadata"]["uid"]):
+        if command.regarding.namespace not in self._trusted:
+            note = f"A Queue is opened or closed only from {', '.join(self._trusted)}; see command-namespace"
+            self._warn(command.regarding, command, note)
+        elif queue is None or command.queue_uid not in ("", queue["metadata"]["uid"]):
             self._warn(command.regarding, command, f"target: {key} does not exist")
         elif refusal := await self._apply(command, key, queue):
             self._warn(

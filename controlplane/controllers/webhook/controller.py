@@ -19,6 +19,7 @@ from controlplane.controllers.webhook.registration import (
     DEFAULT,
     GUARD,
     HOLD,
+    MANAGE,
     RELABEL,
     Registration,
     bind_entry,
@@ -67,7 +68,7 @@ class Webhook:
         self._complaints: dict[str, str] = {}
         self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
         reviewers: dict[str, Reviewer] = {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel}
-        reviewers |= {DEFAULT: self._default, GUARD: self._guard}
+        reviewers |= {DEFAULT: self._default, MANAGE: self._manage, GUARD: self._guard}
         if binds and self._relay:
             reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
         self._server = WebhookServer(reviewers)
@@ -148,6 +149,10 @@ class Webhook:
     async def _hold(self, review: Review) -> None:
         if not self._context.rivals.kueue:
             await hold(self._context.api, review, self._dispatches)
+
+    async def _manage(self, review: Review) -> None:
+        if not self._context.rivals.kueue:
+            await hold(self._context.api, review, self._dispatches, default_queue=True)
 
     async def _relabel(self, review: Review) -> None:
         if not self._context.rivals.kueue:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
-CHILDREN, RELABEL, BIND = "/children", "/relabel", "/bind"
+CHILDREN, RELABEL, BIND, MANAGE = "/children", "/relabel", "/bind", "/without-queue-name"
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
@@ -40,6 +40,12 @@ _OF_STARTED_JOB = (
 )
 _CHILD = {"name": "made-by-the-controller-of-a-started-job", "expression": _OF_STARTED_JOB}
 _NO_CHILD = {"name": "not-made-by-the-controller-of-a-started-job", "expression": f"!({_OF_STARTED_JOB})"}
+_NO_DAEMON = {
+    "name": "not-made-for-a-node",
+    "expression": "!request.userInfo.username.startsWith('system:node:') && !(has(object.metadata.ownerReferences)"
+    " && object.metadata.ownerReferences.exists(owner, owner.kind == 'DaemonSet')"
+    " && authorizer.group('apps').resource('daemonsets').subresource('status').check('update').allowed())",
+}
 # Rouse fences each of its own binds with the pod's version. kube-scheduler and its kin send none.
 _FOREIGN_BIND = {"name": "not-fenced", "expression": "!has(object.metadata.resourceVersion) && !request.dryRun"}
 _RELABELS = {
@@ -94,13 +100,22 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
         entry(CHILDREN, creations, labelled, elsewhere, vital=False) | {"matchConditions": [_CHILD]},
         entry(RELABEL, updates, labelled, elsewhere, vital=False) | {"matchConditions": [_RELABELS]},
     ]
+    unlabelled = _term(QUEUE_LABEL, "DoesNotExist")
+    if settings.manage_jobs_without_queue_name:
+        managed = [
+            elsewhere,
+            *(_term(key, operator.value, listed) for key, operator, listed in settings.managed_namespaces),
+        ]
+        every = entry(MANAGE, creations, unlabelled, None, vital=True)
+        made.append(
+            every | {"namespaceSelector": {"matchExpressions": managed}, "matchConditions": [_NO_CHILD, _NO_DAEMON]}
+        )
     if chosen := set(defaulting) - spared:
         rules = _rules("CREATE", (kind.api for kind in KINDS if kind.suspend))
-        unlabelled = _term(QUEUE_LABEL, "DoesNotExist")
         made.append(entry(DEFAULT, rules, unlabelled, _term(_NAMESPACE_NAME, "In", chosen), vital=False))
     if settings.managed_resources:
-        managed = _term(MANAGED_BY, "In", [settings.instance])
-        made.append(entry(GUARD, _rules("UPDATE", KIND_NAMES, "Cluster"), managed, None, vital=False))
+        own = _term(MANAGED_BY, "In", [settings.instance])
+        made.append(entry(GUARD, _rules("UPDATE", KIND_NAMES, "Cluster"), own, None, vital=False))
     return made
 
 

@@ -1,6 +1,7 @@
 """Starts and stops a job that has a suspend field."""
 
 import copy
+from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -106,6 +107,8 @@ class JobRunner:
         return self.regarding.uid not in record.owners
 
     def outgrown(self, record: Record) -> bool:
+        if self._kind.reruns and record.reserved and Counter(record.reclaimable) - Counter(self.reclaimable):
+            return True
         if self.running and self._kind.patch:  # An edit of its runtime does not reach a job that runs.
             return False
         if self.draft and record.origin.needs:

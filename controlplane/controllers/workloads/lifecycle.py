@@ -133,7 +133,7 @@ class Lifecycle:
         if runner.leaving:
             return None
         if runner.outgrown(record):
-            message = "The job was edited, and needs something else now"
+            message = "The job was edited or restarted, and needs something else now"
             return transitions.evict(record, types.OUT_OF_SYNC, message)._replace(beliefs=runner.beliefs)
         if runner.unlisted(record):
             return self._link(runner)

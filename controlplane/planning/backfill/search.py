@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from cache.model.decision import Plan
@@ -187,7 +188,7 @@ def _earliest(
 
         order = sorted((group for group, end in ends.items() if end != math.inf), key=key)
         if lacks_nodes and not option.quota_shortage(state):
-            order = candidates.node_by_node(state, option, (), order)
+            order = list(dict.fromkeys(chain(*candidates.node_by_node(state, option, (), order), order)))
         if not search.evict_until(map(search.evict, order), fit):
             failure.record(search.groups)
             return None

@@ -94,17 +94,18 @@ def _members_by_queue(
 
 def node_by_node(
     state: ClusterState, option: Option, gone: Sequence[VictimGroup], groups: Sequence[VictimGroup]
-) -> list[VictimGroup]:
-    """Defer each group until it and the earlier ones on its node make room for one more of the largest pods."""
+) -> list[list[VictimGroup]]:
+    """Bundle the groups, keeping their order: a bundle is complete once it makes room on some node for one more of the
+    largest pods. Groups that are in no bundle are left out."""
     if option.on_nodes is None:
-        return list(groups)
+        return []
     nodes = state.nodes
     shape = max(option.on_nodes.sets, key=lambda each: dominant_share(state, each.shape)).shape
     usable = nodes.traits.usable(shape.rule)
     spare: dict[int, dict[str, int]] = {}
     waiting: dict[int, list[VictimGroup]] = {}
     counted: set[str] = set()
-    ordered: dict[VictimGroup, None] = {}
+    bundles, bundled = list[list[VictimGroup]](), set(gone)
 
     def slots(row: int) -> int:
         return max(0, min(spare[row][name] // amount for name, amount in shape.requests))
@@ -121,8 +122,12 @@ def node_by_node(
                     if name in spare[row]:
                         spare[row][name] += amount * pods
                 waiting.setdefault(row, []).append(group)
-                if slots(row) > before:
-                    ordered |= dict.fromkeys(waiting.pop(row))
-    ordered |= dict.fromkeys(groups)
-    skipped = set(gone)
-    return [group for group in ordered if group not in skipped]
+                if slots(row) > before and (bundle := [each for each in waiting.pop(row) if each not in bundled]):
+                    bundles.append(list(dict.fromkeys(bundle)))
+                    bundled.update(bundle)
+    return bundles
+
+
+def in_bundles(bundles: list[list[VictimGroup]], groups: Sequence[VictimGroup]) -> list[list[VictimGroup]]:
+    """Return the bundles, and after them every group alone, since quota may need more than the nodes do."""
+    return [*bundles, *([group] for group in groups)]

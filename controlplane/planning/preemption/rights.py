@@ -8,15 +8,19 @@ from functools import cache, cached_property
 
 from cache.model.hints import Signal, Topic
 from cache.model.job import Job
-from cache.model.queue import JOBS, FlavorResource, Preemption, QueueId, Whom
+from cache.model.queue import FlavorResource, Preemption, QueueId, Whom
 from cache.model.reservation import PreemptionReason, Reservation
+from cache.model.resources import MAX_AMOUNT
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from cache.state.quota.queues import Charge
 from cache.state.transaction import Transaction, lifted
 from controlplane.planning.options import Option
+from controlplane.planning.preemption.costs import Costs
+from controlplane.planning.preemption.scarcity import Scarcity
 from controlplane.planning.preemption.victim_groups import VictimGroup
 from controlplane.planning.preemption.victim_search import VictimSearch
+from controlplane.planning.quotas import is_capped
 
 FOREIGN = (PreemptionReason.RECLAIM, PreemptionReason.FAIR_SHARE, PreemptionReason.BORROWING)
 """The preemption reasons that apply only while the victim's queue borrows."""
@@ -29,14 +33,16 @@ def prospects(state: ClusterState, option: Option) -> tuple[bool, list[Signal]]:
     job, account = option.job, state.queues.accounts.get(option.job.queue)
     if account is None or not job.terms.preempts:
         return False, []
-    if _is_capped(account, option):
-        return False, [Signal(Topic.QUOTA_FREED, account.root.queue.id)]
+    if is_capped(account, option.demand):
+        return False, [Signal(Topic.QUOTA_FREED, each.root.queue.id) for each in _limiting(account, option)]
     policy, signals = account.queue.preemption, []
     if policy.within is not Whom.NOBODY:
         if _outranks_in_own_queue(state, job, policy.within):
             return True, []
         signals.append(Signal(Topic.LOWEST_PRIORITY, job.queue))
-    if policy.reclaim is not Whom.NOBODY and account.parent:
+    rooms = ((*account.bottleneck(each), amount) for each, amount in option.demand)
+    at_own_ceiling = any(room < amount and limiting is account for room, limiting, amount in rooms)
+    if policy.reclaim is not Whom.NOBODY and account.parent and not at_own_ceiling:
         below_root = [each for each in account.path() if each.parent]
         may_borrow = account.queue.fair_preemption or policy.borrow_up_to is not None
         if may_borrow or any(each.entitled_to(option.demand) for each in below_root):
@@ -64,10 +70,11 @@ class PreemptionRules:
         ]
         self.account = account = state.queues.accounts.get(option.job.queue)
         self._policy = _NEVER_PREEMPTS
-        if account and option.job.terms.preempts and not _is_capped(account, option):
+        if account and option.job.terms.preempts and not is_capped(account, option.demand):
             self._policy = account.queue.preemption
         self._fair = account is not None and account.queue.fair_preemption
-        self._contested = [fr for fr, n in option.demand if lacks_nodes or (account and n > account.available(fr))]
+        self.lacks_nodes, self._on_nodes = lacks_nodes, option.on_nodes
+        self._scarcity = Scarcity(state, option, lacks_nodes=lacks_nodes)
         self._has_reservation = option.job.reserved and state.yielders > 0
         self._diverging_by_queue: dict[QueueId, tuple[Account, Account] | None] = {}
         self._use_from: dict[tuple[QueueId, int], Counter[FlavorResource]] = {}
@@ -148,15 +155,56 @@ class PreemptionRules:
             return None if self._could_retaliate(group) else PreemptionReason.BORROWING
         return PreemptionReason.RECLAIM if within and not self._could_retaliate(group) else None
 
+    def contests(self, group: VictimGroup) -> bool:
+        """Return whether another queue's group has anything that the job lacks. Call it before any eviction."""
+        lacking, charges = self._scarcity.beside(group), map(self._state.queues.charges.get, group.parts)
+        return any(each in lacking for charge in charges if charge for each, _ in charge.demand)
+
+    def worth_trying(self, groups: list[VictimGroup], costs: Costs) -> list[VictimGroup]:
+        """Return the groups that could be in a permitted set which lets the job start, by a quick bound.
+
+        A queue gives up less than its excess and one more group. That bounds what each node can gain."""
+        job, state = self._on_nodes, self._state
+        if not (self.lacks_nodes and job and len(job.sets) == 1 and self._scarcity.by_amounts) or self._fair:
+            return groups
+        shape, nodes = job.sets[0].shape, state.nodes
+        on_row: dict[int, dict[QueueId, list[VictimGroup]]] = {}
+        for group in groups:
+            for row in {footprint.row for uid in group.parts for footprint, _ in state.footprints_of(uid)}:
+                on_row.setdefault(row, {}).setdefault(group.queue, []).append(group)
+        slots, useful = nodes.slots(shape.requests, nodes.traits.usable(shape.rule)), set[VictimGroup]()
+        for row, by_queue in on_row.items():
+            freed = {
+                name: sum(self._most_freed(each, name, costs) for each in by_queue.values())
+                for name, _ in shape.requests
+            }
+            if (
+                most := min((nodes.spare(row, name) + freed[name]) // amount for name, amount in shape.requests)
+            ) > slots[row]:
+                slots[row] = most
+                useful.update(*by_queue.values())
+        if slots.sum() < max((need.pods for need in job.minimums), default=1):
+            return []
+        return sorted(groups, key=lambda group: group not in useful)
+
+    def _most_freed(self, groups: list[VictimGroup], name: str, costs: Costs) -> int:
+        """Return at most how much of a resource may be taken from these groups, which are of one queue."""
+        amounts = [costs.amounts(group)[name] for group in groups]
+        account = self._state.queues.accounts.get(groups[0].queue)
+        if not (all(amounts) and account) or account is self.account or self._has_reservation:
+            return sum(amounts) if all(amounts) else MAX_AMOUNT
+        lacking = {each for group in groups for each in self._scarcity.beside(group) if each in account.nominal}
+        over = [each for each in lacking if account.held.get(each, 0) > account.nominal[each]]
+        if len(over) != 1 or over[0][1] != name:
+            return sum(amounts)
+        return min(sum(amounts), account.held[over[0]] - account.nominal[over[0]] - 1 + max(amounts))
+
     def still_applies(self, group: VictimGroup, reason: PreemptionReason) -> bool:
         """Return whether the reason applies with the earlier victims gone."""
         if reason not in FOREIGN:
             return reason is not PreemptionReason.RESERVATION or not self._could_reclaim(group)
         pair, account = self._diverging(group.queue), self._state.queues.accounts[group.queue]
-        if pair is None or not self._borrows(account):
-            return False
-        charges = (self._state.queues.charges.get(uid) for uid in group.parts)
-        if not any(fr in self._contested for charge in charges if charge for fr, _ in charge.demand):
+        if pair is None or not self._borrows(account, self._scarcity.beside(group)):
             return False
         # Strictly less, or two queues with equal shares would evict each other in turn.
         return reason is not PreemptionReason.FAIR_SHARE or self._share_after(pair[0]) < pair[1].share()
@@ -224,10 +272,10 @@ class PreemptionRules:
             return self._job.seniority < group.seniority
         return whom is Whom.ANYBODY or (whom is Whom.LOWER and group.priority < self._job.priority)
 
-    def _borrows(self, other: Account) -> bool:
+    def _borrows(self, other: Account, lacking: list[FlavorResource]) -> bool:
         """Return whether the queue borrows, as does each queue between it and the common ancestor."""
         ours = set(self.account.path() if self.account else ())
-        return all(self._is_borrower(each) for each in other.path() if each not in ours)
+        return all(each.queue.reclaimable and each.borrows(lacking) for each in other.path() if each not in ours)
 
     def _borrowers(self) -> list[Account]:
         """Walk down the tree, skipping everything below a queue that does not borrow."""
@@ -240,7 +288,7 @@ class PreemptionRules:
         return found
 
     def _is_borrower(self, other: Account) -> bool:
-        return other.queue.reclaimable and other.borrows(self._contested)
+        return other.queue.reclaimable and other.borrows(self._scarcity.anywhere)
 
     def _diverging(self, queue: QueueId) -> tuple[Account, Account] | None:
         """Return the two children of the common ancestor: on the job's side, and on this queue's."""
@@ -280,6 +328,5 @@ def _total(charges: Iterable[Charge]) -> Counter[FlavorResource]:
     return total
 
 
-def _is_capped(account: Account, option: Option) -> bool:
-    """Return whether the queue runs as many jobs as it may. That makes jobs wait, and is no reason to evict."""
-    return account.available(JOBS) < dict(option.demand).get(JOBS, 0)
+def _limiting(account: Account, option: Option) -> dict[Account, None]:
+    return {account.bottleneck(each)[1].root: None for each, _ in option.demand}

@@ -35,11 +35,11 @@ class VictimGroup:
     """When the group should be gone, if it is leaving already."""
     starting: bool = False
     """Whether some of the group is only assumed, and so cannot be evicted yet."""
-    parts: list[str] = field(init=False)
+    parts: list[str] = field(default_factory=list)
     """The uids that the group is charged under."""
 
     def __post_init__(self) -> None:
-        self.parts = [*([self.workload.uid] if self.workload else ()), *(pod.uid for pod in self.pods)]
+        self.parts[:0] = [*([self.workload.uid] if self.workload else ()), *(pod.uid for pod in self.pods)]
 
     @property
     def priority(self) -> int:
@@ -180,6 +180,9 @@ class VictimGroups:
             terms._replace(run_time=terms.run_time and terms.run_time + last - first),
             gangs=gangs,
             starting=any(part.starting for part in parts),
+            parts=[
+                each.uid for gang in gangs for each in gang.groups.values() if each.uid in self._state.queues.charges
+            ],
         )
 
     def _workload(self, workload: Workload) -> VictimGroup:

@@ -1,6 +1,6 @@
 """Evicts victim groups tentatively, to find the fewest without which an option fits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 
@@ -99,6 +99,34 @@ class VictimSearch:
                 self.evict(group)
                 in_vain += budget.filterings - before
         self.groups = dict.fromkeys(reversed(self.groups))
+
+    def cheapest(
+        self,
+        losses: Mapping[VictimGroup, float],
+        permits: Callable[[VictimGroup], bool],
+        fit: Fit,
+        bound: float,
+        most: int,
+    ) -> tuple[list[VictimGroup] | None, bool]:
+        """Try sets of these groups, each taken in the order given. Return the one with the least loss below `bound`
+        without which the job fits, and whether every set was tried within `most` steps."""
+        pool, best, before = list(losses), None, len(self.groups)
+
+        def extend(first: int, loss: float) -> None:
+            nonlocal best, bound, most
+            for position, group in enumerate(pool[first:], first):
+                if loss + losses[group] < bound and permits(group):
+                    if (most := most - 1) < 0:
+                        return
+                    self.evict(group)
+                    if fit():
+                        best, bound = list(self.groups)[before:], loss + losses[group]
+                    else:
+                        extend(position + 1, loss + losses[group])
+                    self.reprieve(group)
+
+        extend(0, 0)
+        return best, most >= 0
 
     def rows_of(self, group: VictimGroup) -> Iterator[int]:
         return (footprint.row for uid in group.parts for footprint, _ in self._state.footprints_of(uid))

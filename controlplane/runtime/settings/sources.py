@@ -3,14 +3,18 @@
 import argparse
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from controlplane.runtime.errors import UserError, suggest
 from controlplane.runtime.settings.file import FileValue, read_file
 from controlplane.runtime.settings.table import FILE, SWITCH, TABLE, Setting, Settings
 from controlplane.runtime.settings.values import parse_instance
+
+if TYPE_CHECKING:
+    from watchers.kueue_config import KueueConfig
 
 _T = TypeVar("_T")
 
@@ -29,8 +33,10 @@ def add_flags(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> No
         )
 
 
-def load(options: argparse.Namespace, environment: Mapping[str, str] = os.environ) -> Settings:
-    """Reads the settings that `add_flags` gave this command. The rest keep their defaults."""
+def load(
+    options: argparse.Namespace, environment: Mapping[str, str] = os.environ, kueue: "KueueConfig | None" = None
+) -> Settings:
+    """Read the settings that `add_flags` gave this command, over those of Kueue's Configuration and the defaults."""
     _check_variables(environment)
     config = _given(CONFIG, options, environment)
     in_file = read_file(_parse(CONFIG, config)) if config else {}
@@ -40,7 +46,10 @@ def load(options: argparse.Namespace, environment: Mapping[str, str] = os.enviro
         if hasattr(options, setting.field)
         and (written := _given(setting, options, environment) or in_file.get(setting.key))
     }
-    settings = Settings(**{setting.field: _parse(setting, written) for setting, written in given.items()})
+    chosen = {setting.field: _parse(setting, written) for setting, written in given.items()}
+    if kueue := _read_kueue_config(chosen["kueue_config"]) if "kueue_config" in chosen else kueue:
+        chosen = dict(kueue.settings) | {"quota_rules": kueue.rules} | chosen
+    settings = Settings(**chosen)
     origins = {setting.field: written.origin for setting, written in given.items()}
     _check_instance(settings, origins)
     _check_redis(settings, origins)
@@ -55,10 +64,25 @@ def parse_flag(flag: str, text: str, parse: Callable[[str], _T]) -> _T:
         raise UserError(f"{flag}: {error}") from None
 
 
+def _read_kueue_config(path: Path) -> "KueueConfig":
+    from watchers.kueue_config import find_configuration, read_configuration  # Few commands need the readers.
+    from watchers.manifests import ManifestError, read_paths
+
+    try:
+        if (document := find_configuration(read_paths([path]))) is None:
+            raise UserError(f"{path}: holds neither Kueue's Configuration nor its ConfigMap")
+        config = read_configuration(document)
+    except ManifestError as error:
+        raise UserError(str(error)) from None
+    for note in config.notes:
+        print(f"{path}: {note}", file=sys.stderr)
+    return config
+
+
 def _help(setting: Setting) -> str:
     if setting.repeats_as:
         assert isinstance(setting.default, tuple)
-        return f"{setting.help}; may be repeated (default: {', '.join(setting.default) or 'none'})"
+        return f"{setting.help}; may be repeated (default: {', '.join(map(str, setting.default)) or 'none'})"
     return setting.help + (f" (default: {setting.show(setting.default)})" if setting.default else "")
 
 

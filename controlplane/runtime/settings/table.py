@@ -6,10 +6,15 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
+from cache.model.quota_rules import QuotaRules
+from cache.model.selectors import Selector
 from controlplane.runtime.settings import values
 from controlplane.runtime.settings.values import Address
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+_NO_RULES = QuotaRules()
 
 
 class Form(NamedTuple):
@@ -38,6 +43,7 @@ FILE = Form("FILE", values.parse_path)
 SWITCH = Form("true|false", values.parse_switch, bool)
 _DURATION = Form("DURATION", values.duration_from(1), values.format_duration)
 _DURATION_OR_OFF = _DURATION._replace(parse=values.duration_or_off)
+_KEPT_FOR = _DURATION._replace(parse=values.parse_duration)
 _ADDRESS = Form("HOST:PORT", values.parse_address)
 _INSTANCE, _NAMESPACE = Form("NAME", values.parse_instance), Form("NAME", values.parse_namespace)
 
@@ -92,10 +98,37 @@ class Settings:
     uncounted_resources: Annotated[
         tuple[str, ...], Form("PREFIX", str), "resources with this prefix need no Kueue quota", "uncounted_resource"
     ] = ()
+    kueue_config: Annotated[
+        Path | None, FILE, "Kueue's Configuration, or its ConfigMap; Rouse's own settings prevail over it"
+    ] = None
+    manage_jobs_without_queue_name: Annotated[
+        bool, SWITCH, "put work that names no queue into its namespace's LocalQueue `default`; needs the webhook"
+    ] = False
+    managed_namespaces: Annotated[
+        Selector,
+        Form("SELECTOR", values.parse_requirement, values.format_requirement),
+        "the namespaces in which that is done, by label",
+        "managed_namespace",
+    ] = ()
+    command_namespaces: Annotated[
+        tuple[str, ...],
+        _NAMESPACE,
+        "honour Volcano's Commands from here too, besides default, volcano-system and Rouse's own",
+        "command_namespace",
+    ] = ()
+    keep_finished: Annotated[
+        float | None, _KEPT_FOR, "how long a finished Workload is kept (default: as long as its job)"
+    ] = None
+    keep_deactivated: Annotated[
+        float | None, _KEPT_FOR, "how long a job that Rouse has deactivated is kept (default: for ever)"
+    ] = None
     hold_timeout: Annotated[float, _DURATION, "how long nodes are held for an admitted workload's pods"] = 300.0
     pods_ready_timeout: Annotated[
         float, _DURATION_OR_OFF, "how long an admitted workload may stay unready; 0 or off for ever"
     ] = 1800.0
+    recovery_timeout: Annotated[
+        float, _DURATION_OR_OFF, "how long a running job may lack a node before it is requeued; 0 or off for ever"
+    ] = 120.0
     requeue_backoff: Annotated[float, _DURATION, "the first wait of a workload that was unready; it doubles to 1h"] = (
         60.0
     )
@@ -152,6 +185,9 @@ class Settings:
         Literal["json", "text"], _choice("json", "text"), "JSON for collectors, or text for people"
     ] = "json"
 
+    quota_rules: QuotaRules = _NO_RULES
+    """No setting of its own: it comes from `kueue_config`."""
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "instance", self.instance or self.scheduler_names[0])
         object.__setattr__(self, "namespace", self.namespace or self._pod_namespace() or "kube-system")
@@ -198,4 +234,6 @@ class Setting(NamedTuple):
         return None if value is None else self.form.show(value)
 
 
-TABLE = tuple(Setting(each.name, each.default, *get_args(each.type)[1:]) for each in fields(Settings))
+TABLE = tuple(
+    Setting(each.name, each.default, *get_args(each.type)[1:]) for each in fields(Settings) if get_args(each.type)
+)

@@ -8,6 +8,7 @@ from ipaddress import IPv6Address
 from pathlib import Path
 from typing import NamedTuple
 
+from cache.model.selectors import Operator, Requirement
 from controlplane.runtime.errors import suggest
 from watchers.readers.labels import is_label_key
 
@@ -146,3 +147,24 @@ def parse_topology_level(text: str) -> str:
     if not is_label_key(label):
         raise ValueError(f"{label!r} is not the key of a label")
     return text
+
+
+def parse_requirement(text: str) -> Requirement:
+    """Parse one term of a label selector. Commas separate the terms, so a set's values are separated by spaces."""
+    match = re.fullmatch(r"(!?)([^\s!=]+)(?:\s*(!?)==?\s*([\w.-]*)|\s+(not)?in\s*\(([\w.\s-]+)\))?", text)
+    absent, key, unequal, value, outside, listed = match.groups() if match else ("",) * 6
+    if not is_label_key(key) or (absent and (value is not None or listed)):
+        raise ValueError(f"{text!r} is not KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (A B) or KEY notin (A B)")
+    if value is None and not listed:
+        return Requirement(key, Operator.DOES_NOT_EXIST if absent else Operator.EXISTS)
+    operator = Operator.NOT_IN if unequal or outside else Operator.IN
+    return Requirement(key, operator, tuple(listed.split()) if listed else (value,))
+
+
+def format_requirement(requirement: Requirement) -> str:
+    key, operator, listed = requirement
+    if operator in (Operator.EXISTS, Operator.DOES_NOT_EXIST):
+        return "!" * (operator is Operator.DOES_NOT_EXIST) + key
+    if len(listed) == 1:
+        return f"{key}{'!' * (operator is Operator.NOT_IN)}={listed[0]}"
+    return f"{key} {operator.lower()} ({' '.join(listed)})"

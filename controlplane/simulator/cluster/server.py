@@ -8,6 +8,7 @@ import orjson
 
 from cache.heap import KeyedHeap
 from cache.model.queue import QueueRef, Via
+from cache.model.selectors import matches
 from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, hold
 from controlplane.controllers.webhook.review import DeniedError, Review
 from controlplane.controllers.workloads.decider import SYSTEM_NAMESPACES
@@ -34,7 +35,7 @@ _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 class MemoryServer(ApiServer):
     def __init__(self, store: Store, replica: Replica, api: Api, *, webhook: bool) -> None:
         super().__init__(store)
-        self.state, self._api, self._webhook = replica.state, api, webhook
+        self.state, self._settings, self._api, self._webhook = replica.state, replica.settings, api, webhook
         _, self.facts, defaults = replica.controllers.workloads.known
         self._around = ClusterDefaults(
             self.facts.pod_classes, self.facts.workload_classes, defaults, self._storage_class
@@ -108,7 +109,9 @@ class MemoryServer(ApiServer):
         if not job_kind or namespace in SYSTEM_NAMESPACES or not (self._webhook or job_kind.suspend):
             return
         default = QueueRef(Via.LOCAL_QUEUE, namespace, DEFAULT_QUEUE)
-        defaults = bool(self._webhook and job_kind.suspend and self.state.queues.route(default))
+        labels, settings = self.state.affinity.namespaces.get(namespace, {}), self._settings
+        managed = settings.manage_jobs_without_queue_name and matches(settings.managed_namespaces, labels)
+        defaults = bool(self._webhook and (managed or (job_kind.suspend and self.state.queues.route(default))))
         if not (defaults or QUEUE_LABEL in obj["metadata"].get("labels", ())):
             return
         review = Review(obj["metadata"]["uid"], kind, obj["kind"], namespace, Fields(obj), None)

@@ -17,7 +17,11 @@ def test_freed_quota_is_not_tested_against_queues_that_are_at_their_own_ceiling(
 
 
 def test_a_wait_follows_its_limit_from_the_queue_to_the_parent():
-    tree = volcano("all", capability=3), volcano("a", parent="all", capability=2), volcano("b", parent="all")
+    tree = (
+        volcano("all", capability=3),
+        volcano("a", parent="all", capability=2),
+        volcano("b", parent="all", deserved=0),
+    )
     bench = Bench(node("n", 100), tree, queued("a1", 2, "a"), queued("b1", 1, "b"))
     bench.run()
     assert bench.apply(queued("waits", 2, "a")).run() == {}

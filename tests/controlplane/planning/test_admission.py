@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from cache.model.decision import Reason
+from cache.model.quota_rules import QuotaRules
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, VOLCANO, gang, group, members, node, pod, taint
 from tests.support.bench_queues import KUEUE, cohort, custom, flavor, kueue, pod_set, queued, seated, volcano, workload
@@ -85,7 +86,7 @@ class TestFlavors:
         assert (list(bench.run()), flavors_of(bench, "w")) == (["w"], [{"cpu": "fixed"}, {"cpu": "spot"}])
 
     def test_an_uncounted_resource_needs_no_quota(self):
-        assert Bench(kueue("q", 4), workload("w", 1, gpu=1), uncounted_resources=("nvidia.com/",)).run()
+        assert Bench(kueue("q", 4), workload("w", 1, gpu=1), rules=QuotaRules(excluded=("nvidia.com/",))).run()
 
     def test_pods_count_where_they_are_covered(self):
         bench = Bench(
@@ -155,7 +156,7 @@ class TestOrder:
 
     def test_a_queues_priority_comes_before_its_share(self):
         work = [queued(f"{name}{n}", 1, name) for name in "ab" for n in range(4)]
-        assert self.shares(Bench(node("n"), volcano("a"), volcano("b", priority=1), work)) == {"b": 4}
+        assert self.shares(Bench(node("n"), volcano("a", deserved=0), volcano("b", priority=1), work)) == {"b": 4}
 
     @pytest.mark.parametrize(("fair", "shares"), [({}, {"a": 6}), ({"fairSharing": {"weight": 2}}, {"a": 2, "b": 4})])
     def test_kueue_shares_fairly_when_asked(self, fair, shares):

@@ -152,14 +152,16 @@ class TestUnderFairOrder:
             return queued(f"s{number}", 1, f"s{number % 2}")
 
         bench = Bench(
-            [node(name) for name in "abc"], [volcano(name) for name in ("s0", "s1", "g")], list(map(small, range(16)))
+            [node(name) for name in "abc"],
+            [volcano(name, deserved=0) for name in ("s0", "s1", "g")],
+            list(map(small, range(16))),
         )
         bench.run()
         assert self.outlasts(bench.apply(group("big", 2, queue="g"), members("big", "w", 2, cpu=4)), small)
 
     def test_but_age_alone_wins_a_small_job_nothing(self):
         hog = [queued(f"hog{number}", 1, "hog") for number in range(9)]
-        bench = waited(node("a"), volcano("hog"), volcano("new"), hog, later=queued("new", 1, "new"))
+        bench = waited(node("a"), volcano("hog", deserved=0), volcano("new"), hog, later=queued("new", 1, "new"))
         assert (bench.state.reservations.by_job, list(bench.delete("hog0").run())) == ({}, ["new"])
 
     def test_nothing_is_held_for_a_gang_that_needs_what_another_queue_uses_by_right(self):

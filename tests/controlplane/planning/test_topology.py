@@ -253,9 +253,9 @@ def test_the_lighter_preference_is_given_up():
     assert placed(racks(a1=2, b1=3), rivals, job("g", 1, topologyAffinity=wish)) == ["b1"]
 
 
-def test_victims_are_taken_in_the_one_rack_that_needs_fewest():
+def test_victims_are_taken_in_the_one_rack_that_loses_least():
     bench = Bench(racks(a1=3, a2=3), fill("a2-0"))
-    bench.wait(600).apply(fill("a1-0", "a1-1", "a1-2"), node("spare", 16)).wait(1)
+    bench.wait(60).apply(fill("a1-0", "a1-1", "a1-2"), node("spare", 16)).wait(1)
     assert racks_of(bench.apply(job("g", 3, priority=9, **hard(1))).run()) == ["a2"] * 3
     assert bench.evicted == ["on-a2-0"]
 

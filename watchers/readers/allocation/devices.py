@@ -1,7 +1,6 @@
 """Dynamic resource allocation: a pod's resource claims, and the kinds that are followed for them."""
 
 from collections.abc import Callable
-from copy import copy
 
 import orjson
 
@@ -67,7 +66,7 @@ def _noted(annotations: Fields) -> dict[str, DeviceAllocation]:
 
 
 def _store_class(state: ClusterCache, name: str, obj: Object | None) -> None:
-    state.devices.put_class(name, read_class(obj) if obj else None)
+    state.put_device_class(name, read_class(obj) if obj else None)
 
 
 def _store_slice(state: ClusterCache, name: str, obj: Object | None) -> None:
@@ -79,8 +78,7 @@ def _store_template(state: ClusterCache, key: str, obj: Object | None) -> None:
 
 
 def _store_claim(state: ClusterCache, key: str, obj: Object | None) -> None:
-    for uid in state.devices.put_claim(key, read_claim(obj) if obj else None):
-        state.put_pod(copy(state.pods[uid]))
+    state.put_claim(key, read_claim(obj) if obj else None)
 
 
 def _rule_store(api: str) -> Callable[[ClusterCache, str, Object | None], None]:

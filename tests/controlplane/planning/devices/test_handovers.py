@@ -6,6 +6,7 @@ from controlplane.kube.writers.devices import FINALIZER
 from controlplane.planning.devices import table, time_slices
 from tests.support.bench_devices import (
     DRIVER,
+    WITH_DEVICES,
     DeviceBench,
     allocated,
     claim_template,
@@ -17,7 +18,7 @@ from tests.support.bench_devices import (
     resource_claim,
 )
 from tests.support.bench_objects import HOST, gang, node, pod
-from tests.support.bench_queues import kueue, workload
+from tests.support.bench_queues import workload
 from watchers.api.protocol import ApiError
 
 ONE, BIG = made_from("one"), made_from("big")
@@ -97,7 +98,7 @@ def test_the_devices_of_a_gang_that_lost_a_member_before_its_bind_go_to_others()
 @pytest.mark.parametrize("big", [0, 1])
 def test_a_seat_that_any_device_suits_leaves_the_rare_one_to_a_pod_that_needs_it(big):
     cards = published("a", *(device(f"d{i}", big=i == big) for i in range(2)))
-    bench = DeviceBench(node("a"), cards, TEMPLATES, kueue("q", 100), workload("w", 1, ours=True, **ONE))
+    bench = DeviceBench(node("a"), cards, TEMPLATES, WITH_DEVICES, workload("w", 1, ours=True, **ONE))
     assert list(bench.run()) == ["w"]
     assert bench.apply(pod(**BIG), pod("q", **ONE)).run() == {"p": "a"}
 
@@ -107,7 +108,7 @@ def test_a_seat_that_any_device_suits_leaves_the_rare_one_to_a_pod_that_needs_it
 def test_seats_that_differ_all_keep_their_devices(big, plain):
     cards = published("a", *(device(f"d{i}", big=i == big) for i in range(3)))
     seats = workload("v", 1, ours=True, **BIG), workload("w", 1, ours=True, **made_from(plain))
-    bench = DeviceBench(node("a", 9), cards, TEMPLATES, claim_template("any"), kueue("q", 100), seats)
+    bench = DeviceBench(node("a", 9), cards, TEMPLATES, claim_template("any"), WITH_DEVICES, seats)
     assert sorted(bench.run()) == ["v", "w"]
     assert bench.apply(pod("r", **BIG), pod("x", **ONE), pod("y", **ONE)).run() == {"x": "a"}
     assert bench.given("x-gpu") != [f"d{big}"]
@@ -116,7 +117,7 @@ def test_seats_that_differ_all_keep_their_devices(big, plain):
 def test_a_seat_keeps_its_device_while_its_selector_is_being_evaluated(monkeypatch):
     cards = published("a", device("d0", big=True, n=0), *(device(f"d{i}", big=False, n=i) for i in range(1, 40)))
     slow = claim_template("slow", request(where=f'{IS_BIG} && device.attributes["{DRIVER}"].n >= 0'))
-    bench = DeviceBench(node("a"), cards, TEMPLATES, slow, kueue("q", 100))
+    bench = DeviceBench(node("a"), cards, TEMPLATES, slow, WITH_DEVICES)
     assert list(bench.apply(workload("w", 1, ours=True, **made_from("slow"))).run()) == ["w"]
     monkeypatch.setattr(time_slices, "_MICROSECONDS_IN_A_SLICE", 3000)
     bench.restart()
@@ -158,14 +159,14 @@ def test_a_preemptor_wakes_when_the_pod_that_protected_a_shared_claim_ends():
 
 
 def test_a_seat_follows_the_claim_that_it_names():
-    bench = DeviceBench(node("a"), published("a", 1), TEMPLATES, resource_claim("c"), kueue("q", 100))
+    bench = DeviceBench(node("a"), published("a", 1), TEMPLATES, resource_claim("c"), WITH_DEVICES)
     assert list(bench.apply(workload("w", 1, ours=True, **naming("c"))).run()) == ["w"]
     assert bench.apply(pod(**ONE)).run() == {}
     assert bench.apply(allocated(resource_claim("c"), "b", "d0", users=["x"])).run() == {"p": "a"}
 
 
 def test_a_seat_whose_template_is_gone_keeps_no_device():
-    bench = DeviceBench(node("a"), published("a", device("d", big=True)), TEMPLATES, kueue("q", 100))
+    bench = DeviceBench(node("a"), published("a", device("d", big=True)), TEMPLATES, WITH_DEVICES)
     assert list(bench.apply(workload("w", 1, ours=True, **BIG)).run()) == ["w"]
     assert bench.apply(pod(**ONE)).run() == {}
     assert bench.delete("big", kind="ResourceClaimTemplate").run() == {"p": "a"}

@@ -9,6 +9,7 @@ from cache.state.job_builder import job_of
 from controlplane.planning.plan import plan
 from tests.support.bench import show
 from tests.support.bench_devices import (
+    WITH_DEVICES,
     DeviceBench,
     allocated,
     claim_template,
@@ -21,7 +22,7 @@ from tests.support.bench_devices import (
     resource_claim,
 )
 from tests.support.bench_objects import gang, node, pod
-from tests.support.bench_queues import kueue, seated, workload
+from tests.support.bench_queues import seated, workload
 from watchers.api.protocol import ApiError
 
 ONE = made_from("one")
@@ -147,7 +148,7 @@ def test_devices_that_were_cleared_are_kept_for_the_preemptor():
 
 
 def test_a_workload_is_admitted_only_with_devices_and_its_seats_keep_them():
-    bench = cluster(kueue("q", 100), workload("w", 1, pods=3, ours=True, **ONE), a=2)
+    bench = cluster(WITH_DEVICES, workload("w", 1, pods=3, ours=True, **ONE), a=2)
     assert (bench.run(), bench.why("w").reason) == ({}, Reason.DEVICES)
     assert list(bench.apply(node("b"), published("b", 2)).run()) == ["w"]
     bench.restart()
@@ -157,14 +158,14 @@ def test_a_workload_is_admitted_only_with_devices_and_its_seats_keep_them():
 
 
 def test_seats_that_are_given_up_free_their_devices():
-    bench = cluster(kueue("q", 100), workload("w", 1, ours=True, **ONE), a=1)
+    bench = cluster(WITH_DEVICES, workload("w", 1, ours=True, **ONE), a=1)
     assert list(bench.run()) == ["w"]
     assert bench.apply(pod(**ONE)).run() == {}
     assert bench.delete("w", kind="Workload").run() == {"p": "a"}
 
 
 def test_seats_do_not_keep_a_shared_claim_from_their_own_pods():
-    bench = cluster(kueue("q", 100), resource_claim("c"), workload("w", 1, pods=2, ours=True, **naming("c")), a=1)
+    bench = cluster(WITH_DEVICES, resource_claim("c"), workload("w", 1, pods=2, ours=True, **naming("c")), a=1)
     assert list(bench.run()) == ["w"]
     assert bench.apply(resource_claim("d"), pod("x", **naming("d"))).run() == {}
     for name in ("w0", "w1"):

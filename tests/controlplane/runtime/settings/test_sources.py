@@ -48,7 +48,10 @@ def test_flags_beat_variables_which_beat_the_file():
 
 def test_printed_settings_load_again_from_another_folder(tmp_path):
     (tmp_path / "password").write_text("secret")
+    (tmp_path / "kueue.yaml").write_text("{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration}")
     first = loaded(
+        *("--kueue-config=kueue.yaml", "--manage-jobs-without-queue-name", "--managed-namespace=a notin (b c),!d"),
+        *("--command-namespace=ops", "--keep-finished=0", "--keep-deactivated=1h", "--recovery-timeout=off"),
         *("--kubeconfig=k", "--context=no", "--scheduler-name=A_b", "--scheduler-name=1.0", "--instance=010"),
         *("--namespace=null", "--redis-url=redis://me@localhost", "--redis-password-file=password", "--dry-run"),
         *("--listen=[::1]:1", "--watchdog=off", "--placement=Spread", "--workers=7", "--gang-deadline=1m1500ms"),

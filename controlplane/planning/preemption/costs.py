@@ -1,0 +1,46 @@
+"""What evicting a victim group costs: the time that it loses, times what it has of the cluster."""
+
+from collections import Counter
+
+from cache.model.queue import without_limits
+from cache.model.resources import PODS, is_accelerator
+from cache.state.cluster import ClusterState
+from controlplane.planning.preemption.victim_groups import VictimGroup
+
+_RESTART = 60  # seconds that any eviction costs, however young the work is
+_WEIGHT_BESIDE_ACCELERATORS = 0.01
+
+
+class Costs:
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
+        self._amounts: dict[VictimGroup, Counter[str]] = {}
+        self._sizes: dict[VictimGroup, float] = {}
+
+    def amounts(self, group: VictimGroup) -> Counter[str]:
+        if (total := self._amounts.get(group)) is None:
+            total = self._amounts[group] = Counter()
+            charge = self._state.queues.charges.get(group.parts[0]) if group.workload else None
+            charged = [(name, amount) for (_, name), amount in without_limits(charge.demand)] if charge else []
+            for name, amount in charged or (request for pod in group.pods for request in pod.shape.requests):
+                total[name] += amount
+        return total
+
+    def size(self, group: VictimGroup) -> float:
+        if (size := self._sizes.get(group)) is None:
+            size = self._sizes[group] = self.size_of(self.amounts(group))
+        return size
+
+    def size_of(self, amounts: dict[str, int]) -> float:
+        """Return the part of the cluster's accelerators that these are. Other resources only break ties."""
+        offered, parts = self._state.nodes.offered_in_total, [0.0, 0.0]
+        for name, amount in amounts.items():
+            if name != PODS and (whole := offered.get(name) or (0 if offered else 1000)):
+                parts[is_accelerator(name)] = max(parts[is_accelerator(name)], amount / whole)
+        return parts[True] + _WEIGHT_BESIDE_ACCELERATORS * parts[False]
+
+    def seconds(self, group: VictimGroup) -> int:
+        return _RESTART + max(0, int(self._state.now) - group.started)
+
+    def loss(self, group: VictimGroup) -> float:
+        return self.size(group) * self.seconds(group)
