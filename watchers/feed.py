@@ -206,6 +206,10 @@ class Feed:
         def store(key: str, obj: Object | None) -> None:
             namespace, name, *uid = key.split("/")
             gang = group_key(namespace, name, api, *uid)
+            if api is GroupApi.JOB:
+                self._state.deadlines.pop(uid[0], None)
+                if obj and (seconds := Fields(obj).child("spec").integer("activeDeadlineSeconds", least=1)):
+                    self._state.deadlines[uid[0]] = seconds
             wanted = obj and (api is not GroupApi.JOB or upstream.is_awaited(Fields(obj)))
             group, known = read_pod_group(obj, api) if obj and wanted else None, self._state.gangs.by_key.get(gang)
             if api is not GroupApi.JOB or group != (known.groups.get(api) if known else None):

@@ -1,12 +1,12 @@
-"""Whose turn it is: each tenant's best job competes within its queue, the winner among its siblings, and so up."""
+"""Whose turn it is: each user's best job competes within its tenant, that within its queue, and so up the tree."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
 from cache.heap import KeyedHeap
 from cache.model.job import Job
-from cache.model.queue import QueueId
+from cache.model.queue import QueueId, Tenancy
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 
@@ -14,6 +14,8 @@ Rank = tuple[float, ...]
 """Lower goes first."""
 T = TypeVar("T", bound=Hashable)
 
+Standing = Callable[[Account, Job], Rank]
+"""Ranks the winner of a round in the round above."""
 _TENANTS_FRESH_FOR = 1.0  # seconds; past use grows and fades with no event
 
 
@@ -23,17 +25,19 @@ class Order(Protocol):
 
     def among_tenants(self, account: Account, job: Job) -> Rank: ...
 
+    def among_users(self, account: Account, job: Job) -> Rank: ...
+
     def among_siblings(self, account: Account, job: Job) -> Rank:
         """Of the job as the winner of this queue."""
 
 
 class _Round(Generic[T]):
-    """The contest within a tenant, a queue, or everything."""
+    """The contest within a user, a tenant, a queue, or everything."""
 
-    __slots__ = ("account", "entrants", "key", "parent", "rounds", "stale", "tenant", "winner")
+    __slots__ = ("account", "entrants", "key", "parent", "rounds", "stale", "standing", "winner")
 
-    def __init__(self, parent: "_Round[T] | None", key: Hashable, account: Account | None, *, tenant: bool) -> None:
-        self.parent, self.key, self.account, self.tenant = parent, key, account, tenant
+    def __init__(self, parent: "_Round[T] | None", key: Hashable, account: Account | None, standing: Standing) -> None:
+        self.parent, self.key, self.account, self.standing = parent, key, account, standing
         self.rounds: dict[Hashable, _Round[T]] = {}
         self.entrants = KeyedHeap[T | _Round[T], Rank]()
         self.stale: dict[_Round[T], None] = {}
@@ -93,10 +97,18 @@ class Tournament(Generic[T]):
             )
             if found:
                 self._unsettle(found)
-                fresh = len(found.rounds) > 16 and now < self._tenants_ranked.get(queue, 0) + _TENANTS_FRESH_FOR
-                if found.account is account and not fresh:
-                    self._tenants_ranked[queue] = now
-                    found.stale |= dict.fromkeys(found.rounds.values())
+                if found.account is account:
+                    self._rank_tenants(queue, found, now)
+
+    def _rank_tenants(self, queue: QueueId, contest: _Round[T], now: float) -> None:
+        tenants = contest.rounds.values()
+        if (
+            now >= self._tenants_ranked.get(queue, 0) + _TENANTS_FRESH_FOR
+            or sum(len(each.rounds) for each in tenants) <= 16
+        ):
+            self._tenants_ranked[queue] = now
+            for each in (contest, *tenants):
+                each.stale |= dict.fromkeys(each.rounds.values())
 
     def catch_up(self, most: int | None = None) -> None:
         """Gives up to so many their places."""
@@ -131,7 +143,7 @@ class Tournament(Generic[T]):
         return False
 
     def _reset(self) -> None:
-        self._top = _Round[T](None, None, None, tenant=False)
+        self._top = _Round[T](None, None, None, self._among_trees)
         self._queues: dict[Account, _Round[T]] = {}
         self._tenants_ranked: dict[QueueId, float] = {}
         self._tree_version = self._state.queues.version
@@ -142,11 +154,16 @@ class Tournament(Generic[T]):
             return found
         for each in reversed(list(account.path())):
             if each not in self._queues:
-                self._queues[each] = found.rounds[each.queue.id] = _Round(found, each.queue.id, each, tenant=False)
+                self._queues[each] = found.rounds[each.queue.id] = _Round(
+                    found, each.queue.id, each, self._order.among_siblings if each.parent else self._among_trees
+                )
             found = self._queues[each]
-        if (key := (job.tenant,)) not in found.rounds:
-            found.rounds[key] = _Round(found, key, account, tenant=True)
-        return found.rounds[key]
+        tenant = "" if account.queue.tenancy is Tenancy.IGNORED else job.tenant
+        for key, standing in (((tenant,), self._order.among_tenants), ((job.user,), self._order.among_users)):
+            if key not in found.rounds:
+                found.rounds[key] = _Round(found, key, account, standing)
+            found = found.rounds[key]
+        return found
 
     def _unsettle(self, changed: _Round[T]) -> None:
         while changed.parent:
@@ -157,18 +174,15 @@ class Tournament(Generic[T]):
         while contest.stale:
             below = contest.stale.popitem()[0]
             self._settle(below)
-            if below.winner is not None:
-                contest.entrants.put(below, self._standing(below, self._entered[below.winner][0]))
+            if below.winner is not None and below.account:
+                contest.entrants.put(below, below.standing(below.account, self._entered[below.winner][0]))
                 continue
             contest.entrants.discard(below)
             del contest.rounds[below.key]
-            if below.account and not below.tenant:
+            if below.account and self._queues.get(below.account) is below:
                 del self._queues[below.account]
         first = contest.entrants.first()
         contest.winner = None if first is None else first[1].winner if isinstance(first[1], _Round) else first[1]
 
-    def _standing(self, contest: _Round[T], job: Job) -> Rank:
-        assert contest.account
-        if contest.tenant:
-            return self._order.among_tenants(contest.account, job)
-        return self._order.among_siblings(contest.account, job) if contest.account.parent else self._order.rank(job)
+    def _among_trees(self, _: Account, job: Job) -> Rank:
+        return self._order.rank(job)

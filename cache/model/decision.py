@@ -55,6 +55,7 @@ class Reason(StrEnum):
     OVER_LIMIT = "OverLimit"
     QUOTA = "Quota"
     QUEUE_ORDER = "QueueOrder"
+    BUDGET = "Budget"
     UNREADABLE = "Unreadable"
     PREEMPTING = "Preempting"
     RESERVED = "Reserved"
@@ -67,6 +68,7 @@ QUEUE_REASONS = (
     Reason.QUEUE_INACTIVE,
     Reason.NOT_ALLOWED,
     Reason.QUEUE_ORDER,
+    Reason.BUDGET,
     Reason.UNREADABLE,
 )
 """Those that no further node would remove."""

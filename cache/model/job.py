@@ -10,12 +10,16 @@ from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.model.queue import Limit, QueueId
 from cache.model.resources import Resources
+from cache.model.run_time import UNKNOWN, RunTime
 from cache.model.shape import PodQuery, Shape
 from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.topology import Part
 from cache.model.workload import Workload
 
 _RUN_TIME_STEP = 1.1
+LONGEST_DELAY = 24 * 3600
+"""The most seconds by which a job's turn, and so its reservation, is put off."""
+_DELAY_FOR_A_SECOND, _NEVER_DELAYED = 30, 120
 
 
 class Repeated(Sequence[Pod]):
@@ -62,7 +66,7 @@ class MinMembers(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """Never changed once the state has given it out. It is not frozen, which would treble the cost of making one."""
+    """Only `reserve_from` changes once the state has given it out. Being frozen would treble the cost of making one."""
 
     key: JobKey
     shard: str
@@ -93,6 +97,11 @@ class Job:
     pod_priority: int = 0
     """What counts against pods that are in no queue."""
     terms: Terms = USUAL_TERMS
+    expected: RunTime = UNKNOWN
+    delay: int = 0
+    """Seconds by which its turn is put off, so that jobs which are expected to be short go first."""
+    reserve_from: float = 0
+    """When a reservation will be worth its idle capacity. The planner notes it here, once it has worked it out."""
     workload: Workload | None = None
     """Of a job that is admitted before its pods exist. Each set is then one of its templates."""
     reserved: bool = False
@@ -109,6 +118,11 @@ class Job:
         return self.workload.namespace if self.workload else self.sets[0].sample.namespace
 
     @property
+    def user(self) -> str:
+        """Whom its queue shares among. Work in no queue has none."""
+        return self.terms.user if self.queue else ""
+
+    @property
     def title(self) -> str:
         """What to call it in messages and logs."""
         if self.workload:
@@ -123,10 +137,20 @@ class Job:
         return -self.priority, self.created, self.arrival
 
     @property
+    def turn(self) -> tuple[int, int, int]:
+        """Its place in the order, and among reservations. Lower is better."""
+        return -self.priority, self.created + self.delay, self.arrival
+
+    @property
     def run_time(self) -> float:
-        """Rounded up by a tenth at most, so that jobs which differ a little still share a decision."""
-        seconds = self.terms.run_time
+        """What backfill goes by, rounded up by a tenth at most so that jobs which differ a little share a decision."""
+        seconds = self.expected.quantile(0.5)
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
+
+    def expect(self, run_time: RunTime, *, in_strict_order: bool) -> None:
+        self.expected = run_time
+        if run_time.samples and not (in_strict_order or self.half_started or self.running):
+            self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), LONGEST_DELAY))
 
     def total(self, sets: Sequence[PodSet]) -> dict[str, int]:
         """Roughly what a start needs: all pods of these sets, or one of each if any may start alone."""
@@ -148,7 +172,7 @@ class Job:
             *((t.name, t.pod.ours, t.layout) for t in self.workload.templates),
         )
         wants = sets, self.minimums, self.min_free, self.layout, self.min_resources, self.kept_quota
-        return wants, rights, self.tenant, kind, self.running, self.reserved and self.key
+        return wants, rights, self.tenant, self.user, kind, self.running, self.reserved and self.key
 
 
 def refusal(problem: str) -> Rejection:

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from cache.model.resources import CPU
+
 _MAX_LENGTH = 64
 _MAX_EXPONENT = 100
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
@@ -48,3 +50,8 @@ def _parse_nanos(text: str) -> int:
     power += 9 - len(fraction)
     scale: int = 10 ** abs(power)
     return digits * scale if power >= 0 else -(-digits // scale)
+
+
+def round_up(nanos: int, resource_name: str) -> int:
+    """Return billionths as an amount in the model's unit for this resource."""
+    return -(-nanos // (1_000_000 if resource_name == CPU else 1_000_000_000))

@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from cache.model.queue_policy import NO_POLICY, QueuePolicy
 from cache.model.resources import Resources
 from cache.model.selectors import ANY_NODE, NodeSelector, Selector, Taint, Toleration
 from cache.model.shape import NodePreference
@@ -25,9 +26,11 @@ JOBS: FlavorResource = (NO_FLAVOR, "jobs")
 
 
 Limit = str
-"""A ceiling that work is charged against besides its queue's quota: NON_PREEMPTIBLE, or the id of its namespace's own
-quota. Its part of a demand has the flavor `~LIMIT|FLAVOR`, which sorts after every real one."""
+"""A ceiling that work is charged against besides its queue's quota: NON_PREEMPTIBLE, its user's, or the id of its
+namespace's own quota. Its part of a demand has the flavor `~LIMIT|FLAVOR`, which sorts after every real one."""
 NON_PREEMPTIBLE: Limit = "non-preemptible"
+USER = "user "
+"""Followed by a name, this is a user's limit, and the user as a tenant in the history of use."""
 LIMIT_MARK = "~"
 
 
@@ -187,6 +190,7 @@ class Queue(NamedTuple):
     stop: Stop = Stop.NONE
     """It applies to the subtree, as does `problem`."""
     problem: Problem | None = None
+    policy: QueuePolicy = NO_POLICY
 
 
 class Flavor(NamedTuple):

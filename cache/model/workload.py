@@ -10,6 +10,7 @@ from cache.model.gang import Membership
 from cache.model.pod import Owner, Pod
 from cache.model.queue import JOBS, NO_FLAVOR, Demand, FlavorResource, Queue, QueueId, QueueRef, demand
 from cache.model.resources import Resources
+from cache.model.run_time import JobClass
 from cache.model.terms import USUAL_TERMS, Terms
 from cache.model.topology import SetLayout
 
@@ -76,6 +77,8 @@ class Workload:
     """When its checks had passed as well, or 0."""
     evicted_at: int = 0
     """When it was told to give up the admission that it still has, or 0."""
+    requeued_at: int = 0
+    """When it was last evicted, or admitted again after that."""
     problem: str = ""
     """Why it cannot be admitted as written: names the object, the field and the cause."""
     subject: Subject = Subject.WORKLOAD
@@ -87,6 +90,8 @@ class Workload:
     """Orders workloads created in the same second. Left at 0, it becomes the version that was first seen."""
     quota_reserved_version: int = field(default=0, compare=False)
     """Kept by the state: orders workloads granted in the same second."""
+    job_class: JobClass | None = field(default=None, compare=False)
+    """Kept by the state, as of its admission."""
     traceparent: str = field(default="", compare=False)
     made_for: Owner | None = field(default=None, compare=False)
     """The job that it stands for."""

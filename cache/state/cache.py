@@ -27,6 +27,9 @@ class ClusterCache(ClusterState):
             self._ingestion.readopt()
         if rerouted := self.queues.refresh():
             self._ingestion.reroute(rerouted)
+        while self.queues.policies_changed:
+            self.unsettled |= dict.fromkeys(self.queues.members.get(self.queues.policies_changed.pop(), ()))
+        self.queues.meter.advance(now)
         self.workloads.expire(now)
         self._ingestion.drain()
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cache.model.pod import Pod
-from cache.model.queue import NON_PREEMPTIBLE, Demand, QueueId, limit_of
+from cache.model.queue import NON_PREEMPTIBLE, Demand, QueueId, limit_of, unflavored
 from cache.model.reservation import Reservation
 from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
@@ -37,6 +37,13 @@ class Charges:
             footprint, charge = self._burden_of_unseen(assumed) if assumed else (None, None)
         if not charge:
             state.demands.forget(uid)
+        if pod and footprint and pod.node and (charge or (pod.ours and not pod.pod_set)):
+            used = charge.demand if charge else unflavored(footprint.requests)
+            state.queues.meter.put(
+                uid, (charge.queue if charge else "", pod.namespace, pod.terms.user), used, pod.started
+            )
+        else:
+            state.queues.meter.remove(uid)
         if charge or uid in state.queues.charges:
             state.queues.put_charge(uid, charge)
         if footprint or uid in state.footprints:
@@ -64,7 +71,7 @@ class Charges:
         route = state.route_of(pod)
         queue = (route.queue if route else "") or (assumed.queue if assumed else "")
         priority = state.gangs.priority_of(pod)
-        charge = Charge(queue, pod.namespace, priority, self._demand(pod, queue)) if queue else None
+        charge = Charge(queue, pod.namespace, priority, self._demand(pod, queue), pod.terms.user) if queue else None
         queued = queue or (pod.pod_set and state.workloads.covering(pod))
         stratum = FIXED if pod.terms.life is Lifetime.NODE else None if queued else priority
         row = state.nodes.row(node)

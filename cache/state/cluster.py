@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from cache.model.cluster import PriorityClass
 from cache.model.gang import GangsKey
 from cache.model.pod import Pod
-from cache.model.queue import QueueRef, Route
+from cache.model.queue import QueueId, QueueRef, Route
 from cache.model.quota_rules import QuotaRules
 from cache.model.reservation import Reservation
+from cache.model.run_time import UNKNOWN, RunTime
 from cache.model.search import SearchBudget
+from cache.model.terms import Lifetime, Terms
 from cache.model.workload import Workload
 from cache.state.devices.cards import Cards
 from cache.state.devices.cpus import Cpus
@@ -17,7 +19,7 @@ from cache.state.devices.resource_policies import ResourcePolicies
 from cache.state.footprint import Footprint
 from cache.state.jobs.disruption_budgets import DisruptionBudgets
 from cache.state.jobs.gangs import Gangs
-from cache.state.jobs.run_times import RunTimes
+from cache.state.jobs.run_times import RunTimes, class_of
 from cache.state.jobs.workloads import Workloads
 from cache.state.journal import Journal
 from cache.state.nodes.affinity import AffinityIndex
@@ -88,6 +90,10 @@ class ClusterState:
         self.yielders = 0
         """How many pods and workloads agree to be evicted from reserved room."""
         self.run_times = RunTimes()
+        self.deadlines: dict[str, int] = {}
+        """By the uid of a Job, its `activeDeadlineSeconds`."""
+        self.on_finished: Callable[[Pod | Workload, Pod | Workload | None], None] = lambda *_: None
+        """Gets the last record of a pod or a workload that has ended, and its final one unless it was deleted."""
         self.unreadable = Unreadable(self._review_jobs)
         self.priority_classes: dict[str, PriorityClass] = {}
 
@@ -111,6 +117,20 @@ class ClusterState:
 
     def record_of(self, uid: str) -> Pod | Workload | None:
         return self.pods.get(uid) or self.workloads.by_uid.get(uid)
+
+    def terms_of(self, work: Pod | Workload, queue: QueueId) -> Terms:
+        """Return the work's terms, with the run time that its Job or its queue's policy limits it to."""
+        terms = work.terms
+        if self.deadlines and isinstance(work, Pod) and work.owner and (limit := self.deadlines.get(work.owner.uid)):
+            terms = terms._replace(run_time=min(limit, terms.run_time or limit))
+        if terms.run_time is None and (limit := self.queues.policy(queue).default_run_time):
+            terms = terms._replace(run_time=limit)
+        return terms
+
+    def run_time_of(self, work: Pod | Workload, terms: Terms, queue: QueueId) -> RunTime:
+        if not (self.run_times.samples and terms.life is Lifetime.BATCH):
+            return UNKNOWN if terms.run_time is None else RunTime(terms.run_time)
+        return self.run_times.of((isinstance(work, Workload) and work.job_class) or class_of(work, terms, queue))
 
     def route_of(self, pod: Pod) -> Route | None:
         """None for a pod that is unlimited, or that runs on its workload's admission."""

@@ -4,17 +4,19 @@ from copy import copy
 
 from cache.model.cluster import Budget, Namespace
 from cache.model.devices import DeviceClass, ResourceClaim
-from cache.model.gang import GangKey, GroupApi, PodGroup
+from cache.model.gang import GangKey, GroupApi, JobKey, PodGroup
 from cache.model.hints import Topic
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Via
 from cache.model.reservation import Reservation
+from cache.model.terms import Lifetime
 from cache.model.workload import Workload
 from cache.state import adoption
 from cache.state.charges import Charges
 from cache.state.cluster import ClusterState
 from cache.state.job_builder import deposit_of
 from cache.state.jobs.preemption_loops import PreemptionLoops
+from cache.state.jobs.run_times import class_of
 
 
 class Ingestion:
@@ -31,19 +33,21 @@ class Ingestion:
             state.devices.restate(pod)
         adoption.adopt(state, pod)
         old = state.pods.get(pod.uid)
-        if pod.finished and old and old.node and not old.finished:
-            state.run_times.note(old.terms, old.started, state.clock())
+        if pod.finished and old and old.node and not old.finished and old.ours and not old.pod_set:
+            self._finish(old, pod, old.started, state.gangs.job_key(old))
         if old and old.node == pod.node and old == pod:
             old.version, old.told = pod.version, pod.told
             self._reservations.review(pod.uid, old)
         elif pod.finished and not (pod.membership or pod.pod_set):
-            self.remove_pod(pod.uid)
+            self.remove_pod(pod.uid, ended=True)
         else:
             pod.arrival = old.arrival if old else pod.version
             self._replace_pod(pod.uid, old, pod)
 
-    def remove_pod(self, uid: str) -> None:
+    def remove_pod(self, uid: str, *, ended: bool = False) -> None:
         state = self._state
+        if (old := state.pods.get(uid)) and old.node and old.ours and not (old.finished or old.pod_set or ended):
+            state.on_finished(old, None)
         state.devices.forget(uid)
         self._reservations.forget(uid)
         self._replace_pod(uid, state.pods.get(uid), None)
@@ -60,8 +64,13 @@ class Ingestion:
         state = self._state
         adoption.adopt_templates(state, workload)
         old = state.workloads.by_uid.get(workload.uid)
-        if old and old.admitted_at and not (old.evicted_at or workload.admission or workload.pending):
-            state.run_times.note(old.terms, old.admitted_at, state.clock())
+        if old and workload.finished and not old.finished:
+            self._finish(old, workload, 0 if old.evicted_at else old.admitted_at, old.uid)
+        elif old:  # Its size shrinks as pods finish.
+            workload.job_class = old.job_class if old.admission and workload.admission else None
+        if workload.admission and not workload.job_class:
+            queue = workload.admission.queue
+            workload.job_class = class_of(workload, state.terms_of(workload, queue), queue)
         self._loops.apply(old, workload, state.clock())
         if old and old == workload:
             old.version = workload.version
@@ -74,7 +83,19 @@ class Ingestion:
             workload.quota_reserved_version = old.quota_reserved_version if old and same_admission else workload.version
             self._replace_workload(workload.uid, old, workload)
 
+    def _finish(self, old: Pod | Workload, new: Pod | Workload, started: int, job: JobKey) -> None:
+        state = self._state
+        if started and old.terms.life is Lifetime.BATCH:
+            queue = charge.queue if (charge := state.queues.charges.get(old.uid)) else ""
+            job_class = old.job_class if isinstance(old, Workload) else None
+            state.run_times.learn(
+                job_class or class_of(old, state.terms_of(old, queue), queue), state.clock() - started, job
+            )
+        state.on_finished(old, new)
+
     def _remove_workload(self, uid: str) -> None:
+        if (old := self._state.workloads.by_uid.get(uid)) and not (old.finished or old.quota_only):
+            self._state.on_finished(old, None)
         self._reservations.forget(uid)
         self._loops.forget(uid)
         self._replace_workload(uid, self._state.workloads.by_uid.get(uid), None)

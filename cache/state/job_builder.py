@@ -11,7 +11,7 @@ from cache.model.queue import QueueRef, Route, Stop, Via, tenant_of
 from cache.model.rank import in_rank_order
 from cache.model.resources import PODS, resources
 from cache.model.shape import shape
-from cache.model.terms import Terms
+from cache.model.terms import together
 from cache.model.workload import Admission, PodSetAssignment, Subject, Template, Workload
 from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import PLACED, Gang, State
@@ -26,11 +26,23 @@ QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
 def job_of(state: ClusterState, key: JobKey) -> Job | None:
     """Return what is left to place or admit under this key."""
     job = _job_under(state, key)
+    if job:
+        _add_expectations(state, job)
     if job and state.unreadable.kinds:
         job = state.unreadable.restrict(job)
     if job and job.terms.yields and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
         return replace(job, terms=job.terms._replace(yields=False))
     return job
+
+
+def _add_expectations(state: ClusterState, job: Job) -> None:
+    """Give the job its run time, and its queue's objection to it, if there is one."""
+    work, account = job.workload or job.sets[0].sample, state.queues.accounts.get(job.queue)
+    if limit := state.terms_of(work, job.queue).run_time:
+        job.terms = job.terms._replace(run_time=limit if job.terms == work.terms else job.terms.run_time)
+    job.expect(state.run_time_of(work, job.terms, job.queue), in_strict_order=bool(account and account.queue.strict))
+    if account and not (job.obstacle or job.running) and (cause := state.queues.policy(job.queue).objection(job.terms)):
+        job.obstacle = Rejection("Refused by its queue's policy", (Cause(Reason.NOT_ALLOWED, cause),))
 
 
 def _is_guarded(state: ClusterState, job: Job) -> bool:
@@ -92,6 +104,8 @@ def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
         terms.append(pod.terms)
         job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)
     job.terms = together(terms)._replace(protected=any(gang.protected for gang in gangs))
+    if gangs[0].rule and gangs[0].rule.priority_class:
+        job.terms = job.terms._replace(priority_class=gangs[0].rule.priority_class)
     if any(gang.rule and not gang.rule.preempts for gang in gangs):
         job.terms = job.terms._replace(preempts=False)
     job.sets = tuple(
@@ -124,19 +138,6 @@ def _started(gang: Gang) -> Counter[str]:
 def _held_back(state: ClusterState, pod: Pod) -> Rejection | None:
     cause = pod.pod_set and state.workloads.holds_back(pod)
     return Rejection("Waiting for its Workload", (Cause(Reason.QUOTA, cause),)) if cause else None
-
-
-def together(terms: list[Terms]) -> Terms:
-    if len(terms) == 1:
-        return terms[0]
-    run_times = [each.run_time for each in terms if each.run_time is not None]
-    return Terms(
-        run_time=max(run_times) if len(run_times) == len(terms) else None,
-        yields=all(each.yields for each in terms),
-        protected=any(each.protected for each in terms),
-        preempts=all(each.preempts for each in terms),
-        life=max(each.life for each in terms),
-    )
 
 
 def workload_job(state: ClusterState, workload: Workload) -> Job:

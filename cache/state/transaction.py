@@ -106,10 +106,10 @@ class Transaction:
 
     def lift(self, reservations: Iterable[Reservation], *, nodes: bool = True) -> None:
         """Make what these reservations keep available. Without `nodes`, only their quota is."""
-        charge = self._state.reservations.charge
+        lift = self._state.reservations.lift
         for reservation in reservations:
-            charge(reservation, -1, nodes=nodes)
-            self._undo.append(partial(charge, reservation, 1, nodes=nodes))
+            lift(reservation, 1, nodes=nodes)
+            self._undo.append(partial(lift, reservation, -1, nodes=nodes))
 
     def evict(self, uid: str, *, nodes: bool = True) -> None:
         """Free what a pod or a workload uses, unless that is done already. Without `nodes`, free only its quota."""

@@ -92,6 +92,7 @@ WORDING = {
     Reason.QUEUE_ORDER: Wording(
         "Its queue starts jobs strictly in order, and another comes first.", "Start or remove the jobs ahead of it"
     ),
+    Reason.BUDGET: Wording("Its queue has spent its budget.", "Raise the budget in the queue's QueuePolicy"),
     Reason.PREEMPTING: Wording(
         "Other work is being evicted to make room for it.", "Nothing: it starts once that work has left"
     ),

@@ -2,3 +2,5 @@
 
 INSTANCE_LABEL = "rouse.scheduler/instance"
 ADDRESS_ANNOTATION = "rouse.scheduler/address"
+RUN_FOR = "sandbox.rouse.scheduler/run-for"
+"""How long a pod really runs in the sandbox and in the simulator. The scheduler never reads it."""

@@ -13,7 +13,7 @@ from cache.model.search import Search
 from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning import quotas, reserved_capacity, reserving, unit_stages
-from controlplane.planning.backfill import search
+from controlplane.planning.backfill import patience, search
 from controlplane.planning.backfill.failures import FailedSearch
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
@@ -113,7 +113,8 @@ class Attempt:
         flavors = Flavors(self._state, self._job, self._sizes, self._policy)
         if self._state.reservations.by_job:
             # Which holds bind it depends on the option, so none can be ruled out before it is tried.
-            with lifted(self._state, reserved_capacity.usable_reservations(self._state, Option(self._job, None))):
+            usable = reserved_capacity.usable_reservations(self._state, Option(self._job, None))
+            with lifted(self._state, usable, nodes=flavors.compares_nodes):
                 options = list(flavors.options(fitting=False))
             yield from options
         else:
@@ -123,9 +124,10 @@ class Attempt:
     def _fit(self, option: Option) -> Plan | None:
         state, placement = self._state, self._policy.placement
         if state.reservations.by_job or any(pod_set.admitted_as for pod_set in self._job.sets):
-            with reserved_capacity.assignments_lifted(
-                state, self._job, reserved_capacity.usable_reservations(state, option)
-            ) as assigned_rows:
+            usable = reserved_capacity.usable_reservations(state, option)
+            with lifted(state, usable, nodes=False):
+                lacks_quota = option.sets is not None and option.quota_shortage(state) is not None
+            with reserved_capacity.assignments_lifted(state, self._job, usable, nodes=not lacks_quota) as assigned_rows:
                 decision = option.fit(
                     state,
                     placement,
@@ -185,14 +187,7 @@ class Attempt:
 
     def _reserve(self, rejection: Rejection) -> Reserving | None:
         state, job, policy = self._state, self._job, self._policy
-        if not policy.reserve_after or job.running or (job.workload and job.workload.quota_only):
-            return None
-        account = state.queues.accounts.get(job.queue)
-        if account and all(quotas.is_capped(account, option.demand) for option in self._reachable):
-            self._hint(Topic.QUOTA)
-            return None
-        if state.now < job.created + policy.reserve_after:
-            self._wakes.append(At(job.created + policy.reserve_after))
+        if not self._may_reserve_now():
             return None
         if kept := reserving.at_rest(state, job, rejection):
             return kept
@@ -205,7 +200,7 @@ class Attempt:
                 reservation
                 for reservation in reserved_capacity.usable_reservations(state, option)
                 if reservation.victims
-                or reservation.rank >= job.seniority
+                or reservation.rank >= job.turn
                 or reserved_capacity.has_better_title(state, option, reservation)
             ]
             with reserved_capacity.assignments_lifted(state, job, usable):
@@ -233,7 +228,29 @@ class Attempt:
             signals = self._signals(Topic.ROOM, Topic.QUOTA)
             self._wakes += [Paced(signal, self._effort, each.may_end) for signal in signals for each in impasses]
             return None
+        if not (job.reserved or job.reserve_from):
+            job.reserve_from = patience.worth_reserving_from(job, best[2].start, state.now)
+            if state.now < job.reserve_from:
+                self._wakes.append(At(job.reserve_from))
+                return None
         return reserving.reserving(state, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
+
+    def _may_reserve_now(self) -> bool:
+        state, job, policy = self._state, self._job, self._policy
+        if not policy.reserve_after or job.running or (job.workload and job.workload.quota_only):
+            return False
+        account = state.queues.accounts.get(job.queue)
+        if account and all(quotas.is_capped(account, option.demand) for option in self._reachable):
+            self._hint(Topic.QUOTA)
+            return False
+        earliest = job.created + policy.reserve_after
+        if state.now >= earliest:
+            earliest = patience.earliest_reservation(state, job, self._reachable, policy)
+        if not job.reserved and job.delay:  # The first estimate of the drain stands, so that this search is made once.
+            earliest = max(earliest, min(job.reserve_from, job.created + job.delay))
+        if state.now < earliest:
+            self._wakes.append(At(earliest))
+        return state.now >= earliest
 
     def _hint(self, *topics: Topic) -> None:
         self._hints |= dict.fromkeys(self._signals(*topics))

@@ -60,6 +60,11 @@ class Flavors:
         self._with_quota: dict[tuple[int, Flavor], None] = {}
         """With the index of the pod set."""
 
+    @property
+    def compares_nodes(self) -> bool:
+        """Whether listing the options looks at the nodes' free capacity."""
+        return any(len(slot.flavors) > 1 for slot in self._slots)
+
     def options(self, *, fitting: bool) -> Iterator[Option]:
         """With `fitting`, only those that may fit as things stand."""
         self._steps = 0

@@ -14,6 +14,7 @@ from cache.backlog.tournament import Tournament
 from cache.model.decision import Plan
 from cache.model.gang import JobKey
 from cache.model.job import Job
+from cache.model.run_time import RunTime
 from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
 from cache.state.quota.account import Account
@@ -27,6 +28,8 @@ from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGr
 from controlplane.planning.preemption.victim_search import VictimSearch
 
 _MOST_OPTIONS, _MOST_ENDS = 4, 3000
+_EARLY, _LATE = 0.2, 0.9  # quantiles of run times
+_EARLY_PART_OF_STATED = 0.25
 _EXACT_STEPS = 8
 """While nothing starts, ever more ends are taken between two tries: one more for each so many that have passed."""
 
@@ -49,9 +52,9 @@ def forecast(
         order = _in_order(state, lines, most_attempts)
         running, horizon = _ending_soonest(state)
         play = partial(_Play, state, policy, lines, dict(islice(order.items(), most_attempts)), running, horizon)
-        # At best work ends early, and the job either passes others or is not passed. At worst all runs to its limit.
-        hopeful = [play(state.run_times.short, in_turn=each).starts(most_attempts) for each in (False, True)]
-        cautious = play(1, in_turn=True).starts(most_attempts)
+        # At best work ends early, and the job either passes others or is not passed. At worst all runs long.
+        hopeful = [play(_EARLY, in_turn=each).starts(most_attempts) for each in (False, True)]
+        cautious = play(_LATE, in_turn=True).starts(most_attempts)
     positions, estimates = Counter[str](), {}
     for job in order:
         positions[job.queue] += 1
@@ -68,18 +71,22 @@ class _Line(NamedTuple):
 
 
 def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
-    """With the end of the last of them, if there are later ones."""
-    pods = (pod for pod in state.pods.values() if pod.node and (pod.terms.run_time or pod.terminating))
-    ends = [(pod.due_gone or pod.started + (pod.terms.run_time or 0), pod.uid) for pod in pods if not pod.finished]
-    workloads = (state.workloads.by_uid[uid] for uid in state.workloads.admitted)
-    ends += [
-        (w.evicted_at or w.admitted_at + (w.terms.run_time or 0), w.uid)
-        for w in workloads
-        if w.terms.run_time or w.evicted_at
+    """Return the running work that ends first, and the end of the last of it if there is more."""
+    groups, learned = VictimGroups(state), bool(state.run_times.samples)
+    pods = (pod for pod in state.pods.values() if pod.node and not (pod.finished or pod.pod_set))
+    known = [
+        pod.uid
+        for pod in pods
+        if pod.terminating
+        or pod.terms.run_time
+        or (pod.ours and (learned or state.deadlines or pod.uid in state.queues.charges))
     ]
-    soonest, units = heapq.nsmallest(_MOST_ENDS, ends), VictimGroups(state)
-    units.add(uid for _, uid in soonest)
-    return [unit for unit in units.found if not unit.spare], soonest[-1][0] if len(ends) > _MOST_ENDS else math.inf
+    groups.add(
+        [*known, *state.workloads.admitted, *(pod.uid for pod in state.pods.values() if pod.terminating and pod.node)]
+    )
+    ends = {group: end for group in groups.found if not group.spare and (end := group.ends(state.now)) is not None}
+    soonest = heapq.nsmallest(_MOST_ENDS, ends, key=ends.__getitem__)
+    return soonest, ends[soonest[-1]] if len(ends) > _MOST_ENDS else math.inf
 
 
 def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
@@ -87,7 +94,7 @@ def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[
     for job in waiting:
         if not job.obstacle:
             sets = tuple((each.shape, each.matches, len(each.pods), each.queue) for each in job.sets)
-            alike.setdefault((sets, job.minimums, job.tenant, job.workload is None), []).append(job)
+            alike.setdefault((sets, job.minimums, job.tenant, job.user, job.workload is None), []).append(job)
     lines = []
     for jobs in alike.values():
         if not quotas.barrier(state, jobs[0]):
@@ -141,9 +148,9 @@ class _Play:
         *,
         in_turn: bool,
     ) -> None:
-        """`used` is the part of their stated run time that jobs take."""
+        """`used` is the quantile of their run times that jobs take."""
         self._state, self._policy, self._lines, self._running = state, policy, lines, running
-        self._horizon = state.now + used * (horizon - state.now) if horizon < math.inf else horizon
+        self._horizon = horizon
         self._used, self._in_turn, self._now = used, in_turn, state.now
         self._waiting: list[list[tuple[int, Job]]] = [[] for _ in lines]
         for place, (job, number) in reversed(list(enumerate(order.items()))):
@@ -158,10 +165,9 @@ class _Play:
         with self._transaction:
             removal = VictimSearch(self._state, self._transaction)
             for unit in self._running:
-                if (end := unit.ends(self._now)) is not None and end < math.inf:
-                    self._end_at(
-                        max(self._now, unit.started + self._used * (end - unit.started)), partial(removal.evict, unit)
-                    )
+                if (end := unit.ends(self._now, self._used)) is not None and end < math.inf:
+                    end = unit.started + self._part(unit.run_time) * (end - unit.started)
+                    self._end_at(max(self._now, end), partial(removal.evict, unit))
             passed = started = 0
             while self._start_what_fits(most_attempts) and self._may_go_on():
                 passed, started = passed * (started == len(self._starts)), len(self._starts)
@@ -206,10 +212,14 @@ class _Play:
             if plan := option.fit_least(self._state, self._policy.placement):
                 self._starts[job.key] = self._now
                 self._charge(option, plan, 1)
-                end = self._now + self._used * job.terms.run_time if job.terms.run_time else math.inf
+                end = self._now + self._part(job.expected) * (job.expected.quantile(self._used) or math.inf)
                 self._end_at(end, partial(self._charge, option, plan, -1))
                 return True
         return False
+
+    def _part(self, run_time: RunTime) -> float:
+        """Return the part of its run time that work takes. A stated one is only an upper bound."""
+        return _EARLY_PART_OF_STATED if self._used == _EARLY and not run_time.samples else 1
 
     def _end_at(self, end: float, end_it: Callable[[], None]) -> None:
         heapq.heappush(self._ends, (end, next(self._tickets), end_it))

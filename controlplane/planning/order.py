@@ -1,19 +1,19 @@
 """Which job goes first."""
 
-import math
 from dataclasses import replace
 
 from cache.backlog.tournament import Rank
 from cache.model.job import Job
-from cache.model.queue import NO_FLAVOR, Demand, FlavorResource, Tenancy, demand
+from cache.model.queue import NO_FLAVOR, USER, Demand, FlavorResource, Tenancy, demand
 from cache.model.resources import PODS
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 
 # What a tenant uses now counts as if it went on for so many seconds, so that tenants with no past take turns.
-_LOOKAHEAD = {Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
+_LOOKAHEAD = {Tenancy.IGNORED: 1.0, Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
 
 
+_NO_WEIGHT = 1e-30
 _TURNS = 64  # A turn takes at most this part of a pod set.
 
 
@@ -24,14 +24,23 @@ class FairOrder:
         self._state = state
 
     def rank(self, job: Job) -> Rank:
-        return not job.half_started, -job.priority, job.share, not job.enqueued, job.created, job.arrival
+        return not job.half_started, -job.priority, job.share, not job.enqueued, job.created + job.delay, job.arrival
 
     def among_tenants(self, account: Account, job: Job) -> Rank:
         rank, tenancy = self.rank(job), account.queue.tenancy
         if tenancy is Tenancy.IGNORED:
             return rank
         place = 1 if tenancy is Tenancy.BEFORE_PRIORITY else 2
-        return *rank[:place], self._past_use(account, job), *rank[place:]
+        return *rank[:place], self._past_use(account, job, job.tenant) / (job.weight or _NO_WEIGHT), *rank[place:]
+
+    def among_users(self, account: Account, job: Job) -> Rank:
+        """After priority, the user goes first who will have used least once this job has run."""
+        rank = self.rank(job)
+        if account.queue.strict:
+            return rank
+        seconds = job.expected.quantile(0.5) if job.expected.samples else 0
+        more = {name: amount * (seconds or 0) for name, amount in job.total(job.sets).items()} if seconds else {}
+        return *rank[:2], self._past_use(account, job, USER + job.user if job.user else job.tenant, more), *rank[2:]
 
     def among_siblings(self, account: Account, job: Job) -> Rank:
         """Queues within their guarantee go first, or they would evict the others. Then priority and share decide."""
@@ -39,12 +48,14 @@ class FairOrder:
         share = account.share(wanted) if account.queue.fair else 0
         return rank[0], not account.entitled_to(wanted), -account.queue.priority, share, *rank[1:]
 
-    def _past_use(self, account: Account, job: Job) -> float:
-        """Its largest part of any resource, over its weight."""
+    def _past_use(self, account: Account, job: Job, tenant: str, more: dict[str, float] | None = None) -> float:
+        """Return the tenant's largest part of any resource, over time."""
         state = self._state
-        consumed = state.history.consumed(job.queue, job.tenant, state.now, _LOOKAHEAD[account.queue.tenancy])
-        parts = [used / whole for name, used in consumed.items() if name != PODS and (whole := account.lendable(name))]
-        return (max(parts) / job.weight if job.weight else math.inf) if parts else 0
+        consumed = state.history.consumed(job.queue, tenant, state.now, _LOOKAHEAD[account.queue.tenancy])
+        for name, amount in (more or {}).items():
+            consumed[name] = consumed.get(name, 0) + amount
+        parts = (used / whole for name, used in consumed.items() if name != PODS and (whole := account.lendable(name)))
+        return max(parts, default=0)
 
 
 def likely_demand(account: Account, job: Job) -> Demand:

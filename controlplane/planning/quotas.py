@@ -1,13 +1,16 @@
 """Whether a job's queue lets it start, and if not, why and until when."""
 
+from datetime import UTC, datetime
+
 from cache.model.decision import Cause, Reason, Rejection
-from cache.model.hints import QuotaRoom, Signal, Topic
+from cache.model.hints import At, QuotaRoom, Signal, Topic
 from cache.model.job import Job, MinMembers, PodSet
 from cache.model.queue import (
     JOBS,
     LIMIT_MARK,
     NO_FLAVOR,
     NON_PREEMPTIBLE,
+    USER,
     Demand,
     FlavorResource,
     Limit,
@@ -18,6 +21,7 @@ from cache.model.queue import (
     unflavored,
     with_limits,
 )
+from cache.model.queue_policy import period_around
 from cache.model.selectors import matches
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
@@ -42,9 +46,26 @@ def barrier(state: ClusterState, job: Job) -> Rejection | None:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, account.problem.message),))
         if account.stop is not Stop.NONE:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, f"{queue} is stopped or closed"),))
+        if account.policy.name and not job.running and (spent := _spent_budget(state, account, job)):
+            return spent
         if not matches(account.queue.namespaces, state.affinity.namespaces.get(job.namespace, {})):
             cause = Cause(Reason.NOT_ALLOWED, f"the namespaceSelector of {queue} does not select {job.namespace}")
             return Rejection(_BARRED, (cause,), hints=(Signal(Topic.NAMESPACE, job.namespace),))
+    return None
+
+
+def _spent_budget(state: ClusterState, account: Account, job: Job) -> Rejection | None:
+    flavored = account.queue.groups is not None
+    wanted = {name for each in job.sets for name, _ in state.demands.requests(each.shape, flavored=flavored)}
+    for above in account.path():
+        policy = above.queue.policy
+        for name, hours in (each for each in policy.hours if each[0] in wanted):
+            start, end = period_around(state.now, policy.period)
+            spent, _ = state.queues.meter.spent([each.queue.id for each in above.subtree()], name, start, state.now)
+            if spent >= 3600 * hours:
+                renews = f"renews on {datetime.fromtimestamp(end, UTC):%Y-%m-%d} at 00:00 UTC"
+                text = f"{above.queue.id} has spent its budget of {name} for this {policy.period}, which {renews}"
+                return Rejection("Waiting for its budget", (Cause(Reason.BUDGET, text),), hints=(At(end),))
     return None
 
 
@@ -126,4 +147,8 @@ def _over_limit(limit: Limit, limiting: Account, what: str, *, never: bool) -> s
     left = f"has too little {what}" + ("" if never else " left")
     if limit == NON_PREEMPTIBLE:
         return f"non-preemptible work may use only the guarantee of {limiting.queue.id}, which {left}"
+    if limit.startswith(USER):
+        return (
+            f"its user {'may never have so much' if never else 'has the most allowed of'} {what} in {limiting.queue.id}"
+        )
     return f"its namespace's own quota, {limiting.queue.id}, {left}"

@@ -68,11 +68,12 @@ def may_gain(state: ClusterState, options: Sequence[Option], hints: Sequence[Que
     if any(each.allocations for reservation in reservations for each in reservation.nodes):
         return True
     nodes, accounts = state.nodes, state.queues.accounts
-    rows = {nodes.rows[node] for reservation in reservations for node in reservation.by_node}
-    with lifted(state, reservations):
+    wants_room = any(isinstance(hint, Room) for hint in hints)
+    reserved = nodes.mask_of(each.node for reservation in reservations for each in reservation.nodes if wants_room)
+    with lifted(state, reservations, nodes=wants_room):
         for hint in hints:
             match hint:
-                case Room() if any(nodes.slots_on(row, hint.requests) for row in rows):
+                case Room() if nodes.fitting(hint.requests, reserved).any():
                     return True
                 case QuotaRoom() if (
                     hint.queue in accounts and accounts[hint.queue].available(hint.flavor_resource) >= hint.amount
@@ -84,9 +85,11 @@ def may_gain(state: ClusterState, options: Sequence[Option], hints: Sequence[Que
 
 
 @contextmanager
-def assignments_lifted(state: ClusterState, job: Job, reservations: Sequence[Reservation]) -> Iterator[AssignedRows]:
+def assignments_lifted(
+    state: ClusterState, job: Job, reservations: Sequence[Reservation], *, nodes: bool = True
+) -> Iterator[AssignedRows]:
     """Free each pod's node assignment. `reservations` are lifted first, so that they make none look useless."""
-    with lifted(state, reservations) as transaction:
+    with lifted(state, reservations, nodes=nodes) as transaction:
         for footprint in _imposed(state, job, reservations):
             transaction.charge_node(footprint)
         footprints, assigned_rows, taken = [], [], dict[str, Counter[str]]()
@@ -95,9 +98,9 @@ def assignments_lifted(state: ClusterState, job: Job, reservations: Sequence[Res
             if pod_set.admitted_as and (assigned := state.workloads.assignments_of(pod)):
                 used = taken.setdefault(pod_set.admitted_as, Counter())  # Several sets may come from one template.
                 free = Counter(assigned.next_free(pod, used.total() + len(pod_set.pods))) - used
-                nodes = list(islice(free.elements(), len(pod_set.pods)))
-                used.update(nodes)
-                own = [assigned.footprint(node) for node in nodes]
+                names = list(islice(free.elements(), len(pod_set.pods)))
+                used.update(names)
+                own = [assigned.footprint(node) for node in names]
             footprints += own
             assigned_rows.append([footprint.row for footprint in own])
         for footprint in footprints:
@@ -136,7 +139,7 @@ def _outranks(option: Option, reservation: Reservation) -> bool:
 
 def _passes(state: ClusterState, option: Option, reservation: Reservation, own: Reservation | None) -> bool:
     job = option.job
-    if job.seniority < reservation.rank or job.terms.yields:
+    if job.turn < reservation.rank or job.terms.yields:
         return True
     if reservation.start is not None and state.now + job.run_time <= reservation.start:
         return True

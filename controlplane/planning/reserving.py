@@ -109,7 +109,7 @@ def _hold(state: ClusterState, option: Option, plan: Plan, until: float) -> Rese
         tuple(nodes),
         option.charges(state, plan),
         shard=job.shard,
-        rank=job.seniority,
+        rank=job.turn,
         made=old.made if old else state.now,
         until=until,
         shunned=shunned(state, old),

@@ -5,9 +5,10 @@ import logging
 import time
 from typing import NamedTuple
 
+from controlplane.kube.labels import RUN_FOR
 from controlplane.kube.writers.timestamps import timestamp
 from controlplane.runtime.settings.values import parse_duration
-from controlplane.sandbox.manifests import HANGS, RUN_FOR
+from controlplane.sandbox.manifests import HANGS
 from controlplane.sandbox.nodes import Demand, Nodes, Refusal, show_health
 from watchers.api.kinds import NODES, PODS
 from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Object

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
+from controlplane.kube.labels import RUN_FOR
 from watchers.api.protocol import MERGE_PATCH, Api, Kind, Object
 
 GPU = "nvidia.com/gpu"
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 RACK = "sandbox.rouse.scheduler/rack"
-RUN_FOR = "sandbox.rouse.scheduler/run-for"
 HANGS = "sandbox.rouse.scheduler/hangs"
 DOWN = "sandbox.rouse.scheduler/down"
 GANG_NAME = "pod-group.scheduling.sigs.k8s.io/name"

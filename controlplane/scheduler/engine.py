@@ -30,6 +30,7 @@ from controlplane.scheduler.recorder import Recorder
 from controlplane.scheduler.replication.ring import next_members
 from controlplane.scheduler.stale_reservations import StaleReservations
 from controlplane.scheduler.stranded import Stranded
+from controlplane.scheduler.waiting_limits import WaitingLimits
 from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ REVIEWS_AT_ONCE = 500
 _TESTS_AT_ONCE = 100
 """Of parked lines whose turn has come, and that stay parked."""
 _CLOCK_MARGIN = 0.001
+_SECONDS_FOR_A_PREDICTION = 0.1
 _BACKOFF, _FORGIVEN_AFTER = Backoff(1, 60), 600.0
 
 
@@ -75,6 +77,8 @@ class Engine:
         self.transaction = Transaction(state)
         """The reservations made and ended since the last commit."""
         self._stale = StaleReservations(state, owns)
+        self._waiting_limits = WaitingLimits(state)
+        self._next_predictions = 0.0
         self.stranded = Stranded(state.gangs, gang_deadline)
         self.tallies = Tallies()
         self.recorder = Recorder()
@@ -104,6 +108,8 @@ class Engine:
             self._state.journal.job(key)
         for key in pop_due(self._forgiven, now):
             del self._failures[key]
+        if self._state.run_times.news and self._state.reservations.backfill and now >= self._next_predictions:
+            self._predict_again(now)
         self.backlog.run_timers(now)
         self._catch_up(now, most)
 
@@ -170,6 +176,15 @@ class Engine:
         changed, self._changed_gangs = self._changed_gangs, {}
         return list(changed)
 
+    def _predict_again(self, now: float) -> None:
+        """Review the waiting jobs of which something may be known for the first time. Large backlogs do so rarely."""
+        queues, self._state.run_times.news = self._state.run_times.news, set()
+        heads = ((each, each.head()[1]) for each in self.backlog.classes())
+        jobs = [key for each, job in heads if job.queue in queues and not job.expected.samples for key in each.jobs]
+        for key in jobs:
+            self._state.journal.job(key)
+        self._next_predictions = now + _SECONDS_FOR_A_PREDICTION * len(jobs)
+
     def _catch_up(self, now: float, most: int | None) -> None:
         self._absorb_changes(now, most)
         self._in_order = self.backlog.catch_up(most)
@@ -197,7 +212,7 @@ class Engine:
             self.stranded.review(key, now)
             self._changed_gangs[key] = None
         job = None if key in self._resting or key in self.stranded.rolling_back else job_of(self._state, key)
-        if job:
+        if job := self._waiting_limits.review(key, job):
             self.backlog.put(job, own=self._owns(job.shard))
         else:
             self.backlog.drop(key)

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cache.model.quantity import round_up
 from cache.model.queue import Flavor, Preemption, Problem, Queue, QueueId, QueueRef, Route, Tenancy, Whom
 from cache.model.resources import MAX_AMOUNT
 from watchers.queues.queue_kinds import Key, QueueKind
 from watchers.readers.fields import Fields, Raw
-from watchers.readers.quantity import round_up
 
 INVALID = "InvalidSpec"
 

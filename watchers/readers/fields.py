@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from sys import intern
 from typing import Any, TypeVar
@@ -177,4 +177,5 @@ class Fields:
 
 @lru_cache(maxsize=256)
 def _unix_seconds(timestamp: str) -> int:
-    return int(datetime.fromisoformat(timestamp).timestamp())
+    moment = datetime.fromisoformat(timestamp)
+    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

@@ -146,7 +146,8 @@ def _terms(metadata: Fields, spec: Fields, labels: Fields, annotations: Fields) 
         life = max(life, _LIVES.get(str(owner.raw.get("kind")), life))
     deadline = spec.raw.get("activeDeadlineSeconds")
     limit = deadline if type(deadline) is int and deadline > 0 else None
-    return read_terms(labels, annotations, limit=limit, preempts=spec.raw.get("preemptionPolicy") != "Never", life=life)
+    preempts, class_name = spec.raw.get("preemptionPolicy") != "Never", spec.text("priorityClassName")
+    return read_terms(labels, annotations, limit=limit, preempts=preempts, life=life, priority_class=class_name)
 
 
 def _bound_at(conditions: Sequence[Fields]) -> int:

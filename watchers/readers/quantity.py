@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from cache.model.quantity import QuantityTooLargeError, parse_nanos
-from cache.model.resources import CPU, MAX_AMOUNT, Resources, resources
+from cache.model.quantity import QuantityTooLargeError, parse_nanos, round_up
+from cache.model.resources import MAX_AMOUNT, Resources, resources
 
 Nanos = dict[str, int]
 """Billionths by resource name. Kubernetes keeps no finer part, so these add up exactly."""
@@ -15,10 +15,6 @@ def parse_quantity(value: object, resource_name: str) -> int:
     if amount > MAX_AMOUNT:
         raise QuantityTooLargeError
     return amount
-
-
-def round_up(nanos: int, resource_name: str) -> int:
-    return -(-nanos // (1_000_000 if resource_name == CPU else 1_000_000_000))
 
 
 def clamped(nanos: Mapping[str, int]) -> Resources:

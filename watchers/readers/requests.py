@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from cache.model.quantity import round_up
 from cache.model.resources import CPU, MAX_AMOUNT, MEMORY, PODS, Resources, resources
 from watchers.readers.fields import Fields
-from watchers.readers.quantity import Nanos, round_up
+from watchers.readers.quantity import Nanos
 
 RequestsOf = Callable[[Fields], Nanos]
 """What a container, or a pod spec at pod level, asks for. Pods, bound pods and templates differ only in this."""

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cache.model.quantity import round_up
 from cache.model.resources import MAX_AMOUNT
 from cache.model.selectors import ANY_NODE, NOTHING, Labels, NodeSelector, Operator, Requirement, Selector
 from cache.model.storage import (
@@ -17,7 +18,6 @@ from cache.model.storage import (
 )
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.metadata import read_controller, read_key, read_version
-from watchers.readers.quantity import round_up
 from watchers.readers.selectors import all_of, any_of, both, read_label_selector, read_node_selector
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"

@@ -4,7 +4,17 @@ import math
 import re
 from functools import lru_cache
 
-from cache.model.terms import EVICTABLE_ANNOTATION, RUN_TIME_ANNOTATION, USUAL_TERMS, Lifetime, Terms
+from cache.model.terms import (
+    CHECKPOINTED_ANNOTATION,
+    EVICTABLE_ANNOTATION,
+    NOTICE_ANNOTATION,
+    RECOVERY_ANNOTATION,
+    RUN_TIME_ANNOTATION,
+    USER_ANNOTATION,
+    USUAL_TERMS,
+    Lifetime,
+    Terms,
+)
 from watchers.readers.fields import Fields
 
 _PREEMPTIBLE = (
@@ -12,8 +22,18 @@ _PREEMPTIBLE = (
     "quota.scheduling.alibabacloud.com/preemptible",
     "quota.scheduling.koordinator.sh/preemptible",
 )
-KEYS = frozenset((*_PREEMPTIBLE, RUN_TIME_ANNOTATION, EVICTABLE_ANNOTATION))
-
+KEYS = frozenset(
+    (
+        *_PREEMPTIBLE,
+        RUN_TIME_ANNOTATION,
+        EVICTABLE_ANNOTATION,
+        USER_ANNOTATION,
+        CHECKPOINTED_ANNOTATION,
+        NOTICE_ANNOTATION,
+        RECOVERY_ANNOTATION,
+    )
+)
+_LONGEST_USER = 253
 _TRUE = ("true", "t", "1")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
@@ -28,33 +48,40 @@ def read_terms(
     limit: int | None = None,
     preempts: bool = True,
     life: Lifetime = Lifetime.BATCH,
+    priority_class: str = "",
 ) -> Terms:
-    """`limit` is a run time that something enforces."""
+    """Read the marks. `limit` is a run time that something enforces."""
     if KEYS.isdisjoint(labels.raw) and KEYS.isdisjoint(annotations.raw):
-        return _unmarked(limit, preempts, life)
+        return _shared(Terms(limit, False, False, preempts, life, "", priority_class))
     marks = [holder.text(key) for holder in (annotations, labels) for key in _PREEMPTIBLE if holder.has(key)]
-    run_times = [each for each in (limit, _run_time(annotations)) if each is not None]
-    return Terms(
-        run_time=min(run_times, default=None),
-        yields=annotations.has(EVICTABLE_ANNOTATION) and bool(annotations.choice(EVICTABLE_ANNOTATION, _SWITCH)),
-        protected=any(mark.strip().lower() not in _TRUE for mark in marks),
-        preempts=preempts,
-        life=life,
+    run_times = [each for each in (limit, read_duration(annotations, RUN_TIME_ANNOTATION)) if each is not None]
+    terms = Terms(
+        min(run_times, default=None),
+        annotations.has(EVICTABLE_ANNOTATION) and bool(annotations.choice(EVICTABLE_ANNOTATION, _SWITCH)),
+        any(mark.strip().lower() not in _TRUE for mark in marks),
+        preempts,
+        life,
+        annotations.text(USER_ANNOTATION)[:_LONGEST_USER],
+        priority_class,
+        annotations.seconds(CHECKPOINTED_ANNOTATION),
+        read_duration(annotations, NOTICE_ANNOTATION) or 0,
+        read_duration(annotations, RECOVERY_ANNOTATION),
     )
+    return _shared(terms)
 
 
 @lru_cache(maxsize=1024)
-def _unmarked(limit: int | None, preempts: bool, life: Lifetime) -> Terms:
-    terms = Terms(limit, preempts=preempts, life=life)
+def _shared(terms: Terms) -> Terms:
     return USUAL_TERMS if terms == USUAL_TERMS else terms
 
 
-def _run_time(annotations: Fields) -> int | None:
-    text = annotations.text(RUN_TIME_ANNOTATION).strip()
+def read_duration(holder: Fields, key: str) -> int | None:
+    """Read a duration in whole seconds, or return None if there is none."""
+    text = holder.text(key).strip()
     if not text:
         return None
     parts = re.findall(f"{_PART}([dhms]?)", text) if _DURATION.fullmatch(text) else []
     if seconds := math.ceil(sum(float(number) * _UNITS[unit] for number, unit in parts)):
         return seconds
-    annotations.reject(RUN_TIME_ANNOTATION, "is not a duration above 0, such as 90s, 45m or 1d12h")
+    holder.reject(key, "is not a duration above 0, such as 90s, 45m or 1d12h")
     return None

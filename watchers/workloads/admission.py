@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from sys import intern
 from typing import TypeVar
 
+from cache.model.quantity import round_up
 from cache.model.queue import NO_FLAVOR, QueueId, queue_id
 from cache.model.resources import CPU, MAX_AMOUNT
 from cache.model.workload import Admission, PodSetAssignment, Template
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
-from watchers.readers.quantity import round_up
 
 HOSTNAME_LEVEL = "kubernetes.io/hostname"
 NODE_LEVEL = "rouse.scheduler/v1-node"

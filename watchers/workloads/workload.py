@@ -7,7 +7,7 @@ from cache.model.gang import Membership
 from cache.model.pod import Owner
 from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
-from cache.model.terms import Lifetime, Terms
+from cache.model.terms import USUAL_TERMS, Lifetime, Terms, together
 from cache.model.workload import Template, Workload
 from watchers.readers import kueue_keys
 from watchers.readers.dialects.volcano import is_per_controller
@@ -56,9 +56,10 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         templates=templates,
         created=evicted.since if to_the_back else origin.created or metadata.seconds("creationTimestamp"),
         priority=spec.integer("priority"),
-        terms=_terms(metadata, time_left(spec, status), origin, templates),
+        terms=_terms(metadata, spec, time_left(spec, status), origin, templates),
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
         finished=finished,
+        requeued_at=evicted.since,
         owner=read_controller(metadata),
         made_for=made_for,
         traceparent=_traceparent(metadata, spec),
@@ -93,11 +94,23 @@ def _kept_out(root: Fields, conditions: Conditions, now: float) -> bool:
     )
 
 
-def _terms(metadata: Fields, left: int | None, origin: Origin, templates: tuple[Template, ...]) -> Terms:
-    limit = min((each for each in (left, origin.deadline or None) if each is not None), default=None)
-    terms = read_terms(metadata.child("labels"), metadata.child("annotations"), limit=limit)
-    protected = terms.protected or any(template.pod.terms.protected for template in templates)
-    return terms._replace(protected=protected, life=Lifetime.SERVICE if origin.serves else terms.life)
+def _terms(metadata: Fields, spec: Fields, left: int | None, origin: Origin, templates: tuple[Template, ...]) -> Terms:
+    """Return the Workload's own terms, with what its templates say where it is silent."""
+    of_pods = together([template.pod.terms for template in templates] or [USUAL_TERMS])
+    # A job may run its pods in waves, so the bound that its templates give is worked out when the Workload is made.
+    limits = left, origin.deadline or None, None if origin.digest else of_pods.run_time
+    terms = read_terms(
+        metadata.child("labels"),
+        metadata.child("annotations"),
+        limit=min((each for each in limits if each is not None), default=None),
+        life=Lifetime.SERVICE if origin.serves else Lifetime.BATCH,
+        priority_class=spec.child("priorityClassRef").text("name") or spec.text("priorityClassName"),
+    )
+    return terms._replace(
+        protected=terms.protected or of_pods.protected,
+        notice=terms.notice or of_pods.notice,
+        recovery_timeout=terms.recovery_timeout or of_pods.recovery_timeout,
+    )
 
 
 def _templates(

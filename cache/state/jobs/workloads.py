@@ -88,9 +88,16 @@ class Workloads:
         charge = None
         if admission and (queue := self._home(admission, workload)) and not (workload and self._is_prepaid(workload)):
             tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else ("", 0)
-            charge = Charge(queue, tenant, priority, self._demand(uid, queue, admission))
+            charge = Charge(
+                queue, tenant, priority, self._demand(uid, queue, admission), workload.terms.user if workload else ""
+            )
         else:
             self._demands.forget(uid)
+        if charge and workload and workload.admitted_at:
+            payer = charge.queue, workload.namespace, charge.user
+            self._queues.meter.put(uid, payer, charge.demand, workload.admitted_at)
+        else:
+            self._queues.meter.remove(uid)
         self._queues.put_charge(uid, charge)
 
     def charged(self, workload: Workload) -> Demand:

@@ -19,6 +19,7 @@ Columns = dict[str, Amounts]
 
 _MOST_PODS = 1 << 20  # on one node, so that sums over nodes cannot overflow
 _GROWTH = 1.25
+_LEAST = -(1 << 62)
 
 
 class NodeTable:
@@ -38,6 +39,10 @@ class NodeTable:
         self.charged = RowLog()
         self.followers: tuple[Callable[[int], None], ...] = ()
         """Each is given the row of a node that has come, changed or gone."""
+        self._left: Columns = {}
+        """Like `free`, but below 0 where a node is overdrawn, and whatever is lifted."""
+        self._lifted: Columns = {}
+        self._lifts = 0
         self._spare_rows: list[int] = []
         self._totals: dict[str, int] = {}
         self._offering: dict[str, int] = {}
@@ -102,11 +107,28 @@ class NodeTable:
             total = used[name] = used.get(name, 0) + sign * amount
             if not total:
                 del used[name]
-            if name in offered:
-                self.free[name][row] = offered[name] - total if total < offered[name] else 0
+            if name in self.free:
+                left = offered.get(name, 0) - total
+                self._left[name][row] = left if left > _LEAST else _LEAST
+                if name in self._lifted:
+                    left += self._lifted[name].item(row)
+                self.free[name][row] = left if left > 0 else 0
         if sign < 0:
             self._journal.room(row)
             self._retire_if_unused(row)
+
+    def lift(self, rows: NDArray[np.intp], amounts: Columns, sign: int) -> None:
+        """Count charged amounts on many nodes as free, or with `sign` -1 stop doing so. Only a transaction may."""
+        self._totals.clear()
+        self.charged.restart()
+        for name in amounts.keys() & self.free.keys():
+            if name not in self._lifted:
+                self._lifted[name] = np.zeros(self.size, np.int64)
+            self._lifted[name][rows] = lifted = self._lifted[name][rows] + sign * amounts[name]
+            self.free[name][rows] = np.maximum(self._left[name][rows] + lifted, 0)
+        self._lifts += sign
+        if not self._lifts:
+            self._lifted = {}
 
     def fitting(self, requests: Resources, among: Mask) -> Mask:
         """The nodes that can take one such pod."""
@@ -124,6 +146,8 @@ class NodeTable:
         return slots
 
     def slots_on(self, row: int, requests: Resources) -> int:
+        if self._lifted:
+            return max(0, min((self.spare(row, name) // amount for name, amount in requests), default=MAX_AMOUNT))
         offered, used, least = self._offered[row], self._used[row], MAX_AMOUNT
         for name, amount in requests:
             if (slots := (offered.get(name, 0) - used.get(name, 0)) // amount) < least:
@@ -132,10 +156,11 @@ class NodeTable:
 
     def spare(self, row: int, resource: str) -> int:
         """Below 0 where the node is overdrawn, as it is while room is held that others still use."""
-        return self._offered[row].get(resource, 0) - self._used[row].get(resource, 0)
+        lifted: int = self._lifted[resource].item(row) if resource in self._lifted else 0
+        return self._offered[row].get(resource, 0) - self._used[row].get(resource, 0) + lifted
 
     def overdrawn(self, row: int, requests: Resources) -> bool:
-        return any(self._used[row].get(name, 0) > self._offered[row].get(name, 0) for name, _ in requests)
+        return any(self.spare(row, name) < 0 for name, _ in requests)
 
     def free_in_total(self, resource: str) -> int:
         if resource in self.free and resource not in self._totals:
@@ -158,13 +183,15 @@ class NodeTable:
             if name not in self.free:
                 self.free[name], self.offered[name] = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)
                 self.inverse_size[name] = np.zeros(self.size)
+                self._left[name] = np.array([max(-each.get(name, 0), _LEAST) for each in self._used], np.int64)
             self.offered[name][row] = amount = offered.get(name, 0)
             bump(self.offered_in_total, name, amount - before.get(name, 0))
-            self.free[name][row] = max(0, amount - used.get(name, 0))
+            self._left[name][row] = left = max(amount - used.get(name, 0), _LEAST)
+            self.free[name][row] = max(0, left + (self._lifted[name].item(row) if name in self._lifted else 0))
             self.inverse_size[name][row] = 1 / amount if amount else 0
             bump(self._offering, name, (name in offered) - (name in before))
             if name not in self._offering:
-                del self.free[name], self.offered[name], self.inverse_size[name]
+                del self.free[name], self.offered[name], self.inverse_size[name], self._left[name]
         self._offered[row] = offered
 
     def _retire_if_unused(self, row: int) -> None:
@@ -183,8 +210,10 @@ class NodeTable:
         self.names += [""] * more
         self._offered += [{} for _ in range(more)]
         self._used += [{} for _ in range(more)]
-        self.free = {name: np.pad(column, (0, more)) for name, column in self.free.items()}
-        self.offered = {name: np.pad(column, (0, more)) for name, column in self.offered.items()}
+        self.free, self.offered, self._left, self._lifted = (
+            {name: np.pad(column, (0, more)) for name, column in columns.items()}
+            for columns in (self.free, self.offered, self._left, self._lifted)
+        )
         self.inverse_size = {name: np.pad(column, (0, more)) for name, column in self.inverse_size.items()}
         self.traits.grow(more)
         self.charged.restart()

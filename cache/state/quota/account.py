@@ -20,6 +20,7 @@ from cache.model.queue import (
     limit_of,
     without_limits,
 )
+from cache.model.queue_policy import NO_POLICY
 from cache.model.resources import CPU, MEMORY, PODS, is_accelerator
 from cache.state.counts import bump
 
@@ -33,13 +34,15 @@ class Account:
     __slots__ = (
         *("queue", "parent", "children", "root", "problem", "stop", "own", "held", "pooled"),
         *("nominal", "kept", "ceiling", "sized_by_nodes", "_kept_below", "_stated_ceiling", "_lendable", "_offered"),
-        *("limited", "beside", "_stated_nominal", "_accounts"),
+        *("policy", "limited", "beside", "_stated_nominal", "_accounts"),
     )
 
     def __init__(
         self, queue: Queue, own: FlavorAmounts, offered: Mapping[str, int], accounts: Mapping[QueueId, "Account"]
     ) -> None:
         self.queue, self.problem, self.stop = queue, queue.problem, queue.stop
+        self.policy = queue.policy.under(NO_POLICY)
+        """With what it inherits."""
         self.parent: Account | None = None
         self.children: list[Account] = []
         self.root = self
@@ -82,7 +85,7 @@ class Account:
 
     def inherit(self) -> None:
         if parent := self.parent:
-            self.root = parent.root
+            self.root, self.policy = parent.root, self.policy.under(parent.policy)
             self.stop = parent.stop if self.stop is Stop.NONE else self.stop
             if parent.problem and not self.problem:
                 inherited = parent.problem.reason == "ParentNotReady"
@@ -230,7 +233,9 @@ class Account:
 
         Non-preemptible work stays within the guarantee, or it could keep another queue's for good. Where the guarantee
         names only other resources, as one for GPUs alone does, the work may have the CPU and memory that go with it."""
-        if limit != NON_PREEMPTIBLE or self.parent is None:
+        if limit != NON_PREEMPTIBLE:
+            return dict(self.queue.policy.per_user).get(flavor_resource[1])
+        if self.parent is None:
             return None
         if flavor_resource in self.nominal:
             return self.nominal[flavor_resource]

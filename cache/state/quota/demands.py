@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from cache.model.device_asks import ClaimRequest, DeviceAsk, uses_in
 from cache.model.devices import ClaimSpec, DeviceRequestOption
 from cache.model.pod import Pod
+from cache.model.quantity import round_up
 from cache.model.queue import Demand, Limit, unflavored, with_limits
 from cache.model.quota_rules import DeviceSource, QuotaRules
 from cache.model.resources import CPU, MAX_AMOUNT, Resources, resources
 from cache.model.shape import Shape
 from cache.state.counts import drop_from
 from cache.state.devices.dra import Devices
-from watchers.readers.quantity import round_up
 
 DEVICE_CLASS = "deviceclass/"
 """Followed by a class's name, this is Volcano's resource for the devices of that class."""

@@ -36,6 +36,11 @@ class UsageHistory:
         return len(self._entries)
 
     @property
+    def queues(self) -> set[QueueId]:
+        """The queues that have been used lately."""
+        return {queue for queue, _ in self._entries}
+
+    @property
     def accruing(self) -> bool:
         return self._in_use > 0
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cache.model.hints import Topic
 from cache.model.queue import (
     NON_PREEMPTIBLE,
+    USER,
     VOLCANO_DEFAULT,
     Demand,
     Flavor,
@@ -22,12 +23,14 @@ from cache.model.queue import (
     limit_of,
     without_limits,
 )
+from cache.model.queue_policy import NO_POLICY, QueuePolicy
 from cache.model.terms import Terms
 from cache.state.counts import bump, bump_in, drop_from
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.account import Account, FlavorAmounts
 from cache.state.quota.history import UsageHistory
+from cache.state.quota.meter import Meter
 
 _DEEPEST = 32
 
@@ -38,6 +41,7 @@ class Charge(NamedTuple):
     """Empty for a claim whose object has not been seen. It may be long gone, so it takes quota but makes no history."""
     priority: int
     demand: Demand
+    user: str = ""
 
     @property
     def is_non_preemptible(self) -> bool:
@@ -63,6 +67,7 @@ class Queues:
         self.setup = QueueSetup({}, {}, {})
         self._departed: dict[QueueId, Queue] = {}
         self._routes: Mapping[QueueRef, Route] = {}
+        self._limit_users: set[QueueId] = set()
         self._namespace_quotas: dict[str, Account] = {}
         self._own: dict[QueueId, FlavorAmounts] = {}
         self._reserved: dict[QueueId, FlavorAmounts] = {}
@@ -70,6 +75,9 @@ class Queues:
         self._rerouted: set[QueueRef] = set()
         self._touched: set[QueueId | QueueRef] = set()
         self._capacity_version = -1
+        self.policies_changed: set[QueueId] = set()
+        """The queues whose work is to be charged again."""
+        self.meter = Meter(clock)
         self.version = 0
         """Rises with each new tree."""
         self.autoscaler = False
@@ -125,6 +133,12 @@ class Queues:
             for amounts in (account.own, self._reserved.get(account.queue.id, {})):
                 account.shift(tuple(amounts.items()), 1)
             account.follow_nodes()
+        self._limit_users = {
+            key for key, each in self.accounts.items() if any(a.queue.policy.per_user for a in each.path())
+        }
+        changed = {key for key, each in self.accounts.items() if _policies(each) != _policies(old.get(key))}
+        self._rerouted |= {ref for ref, route in setup.routes.items() if route.queue in changed}
+        self.policies_changed |= changed
         self._namespace_quotas = {
             ref.namespace: self.accounts[route.queue]
             for ref, route in setup.routes.items()
@@ -159,9 +173,14 @@ class Queues:
             self.charges[uid] = self.members.setdefault(charge.queue, {})[uid] = charge
             self._count(charge, 1)
 
+    def policy(self, queue: QueueId) -> QueuePolicy:
+        return account.policy if (account := self.accounts.get(queue)) else NO_POLICY
+
     def limits_for(self, queue: QueueId, namespace: str, terms: Terms) -> tuple[Limit, ...]:
         """Return the limits that work in this queue is charged against as well."""
         limits: tuple[Limit, ...] = (NON_PREEMPTIBLE,) if terms.protected and queue else ()
+        if queue in self._limit_users:
+            limits += (USER + (terms.user or f"unknown in {namespace}"),)
         own = self._namespace_quotas.get(namespace)
         if own and (account := self.accounts.get(queue)) and account.root is not own.root:
             limits += (own.queue.id,)
@@ -220,12 +239,18 @@ class Queues:
         bump_in(self.priorities, charge.queue, charge.priority, sign)
         if charge.tenant:
             self._history.charge(charge.queue, charge.tenant, used, sign, self._clock())
+        if charge.user:
+            self._history.charge(charge.queue, USER + charge.user, used, sign, self._clock())
         self._shift(charge.queue, charge.demand, sign)
         self._touched.add(charge.queue)
 
 
 def _record(accounts: Mapping[QueueId, Account], key: QueueId) -> Queue | None:
     return accounts[key].queue if key in accounts else None
+
+
+def _policies(account: Account | None) -> list[QueuePolicy]:
+    return [each.queue.policy for each in (account.path() if account else ()) if each.queue.policy is not NO_POLICY]
 
 
 def _parents_first(accounts: Mapping[QueueId, Account]) -> list[Account]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cache.model.gang import JobKey
 from cache.model.hints import Topic
 from cache.model.pod import Pod
@@ -10,9 +13,11 @@ from cache.model.workload import Subject, Workload
 from cache.state.counts import bump, drop_from
 from cache.state.footprint import Footprint
 from cache.state.journal import Journal
-from cache.state.nodes.table import NodeTable
+from cache.state.nodes.table import Columns, NodeTable
 from cache.state.quota.queues import Queues
 from cache.state.reservations.admitted import NodeAssignments
+
+_FEW_NODES = 4  # Up to so many are quicker to lift one by one.
 
 
 class Reservations:
@@ -50,6 +55,8 @@ class Reservations:
         self.entangled: dict[JobKey, Reservation] = {}
         self.by_victim: dict[str, dict[JobKey, Victim]] = {}
         self.on_node: dict[str, int] = {}
+        self._columns: dict[JobKey, tuple[NDArray[np.intp], Columns]] = {}
+        """The rows and requests of the large ones that take nothing else."""
         self._made_after: dict[JobKey, int] = {}
         self._reached = dict.fromkeys(Subject, 0)
 
@@ -113,6 +120,13 @@ class Reservations:
         for queue, demand in reservation.quota:
             self._queues.reserve(queue, demand, sign)
 
+    def lift(self, reservation: Reservation, sign: int, *, nodes: bool) -> None:
+        """Make what a reservation keeps available for a trial, or with `sign` -1 take it back."""
+        if nodes and reservation.owner in self._columns and self.by_job[reservation.owner] is reservation:
+            self._nodes.lift(*self._columns[reservation.owner], sign)
+            nodes = False
+        self.charge(reservation, -sign, nodes=nodes)
+
     def review(self, uid: str, record: Pod | Workload | None) -> None:
         """Compare an assumed reservation with what the watch shows of its owner, and end it once that is settled."""
         if uid not in self.assumed and uid not in self.peer:
@@ -170,6 +184,7 @@ class Reservations:
     def _index(self, key: JobKey, old: Reservation | None, new: Reservation | None) -> None:
         if old:
             del self.by_job[key], self._made_after[key]
+            self._columns.pop(key, None)
             self.backfill.pop(key, None)
             self.entangled.pop(key, None)
             for victim in old.victims:
@@ -177,9 +192,18 @@ class Reservations:
         if new:
             self.by_job[key], self._made_after[key] = new, self._journal.events
             self.on_waiting(new)
+            if len(new.nodes) > _FEW_NODES and not any(each.allocations for each in new.nodes):
+                self._columns[key] = self._as_columns(new)
             if any(each.entangled for each in new.nodes):
                 self.entangled[key] = new
             if new.kind is ReservationKind.BACKFILL and not new.foreign:
                 self.backfill[key] = new
             for victim in new.victims:
                 self.by_victim.setdefault(victim.uid, {})[key] = victim
+
+    def _as_columns(self, reservation: Reservation) -> tuple[NDArray[np.intp], Columns]:
+        requests = [dict(each.requests) for each in reservation.nodes]
+        columns = {
+            name: np.array([each.get(name, 0) for each in requests], np.int64) for name in set().union(*requests)
+        }
+        return np.array([self._nodes.row(each.node) for each in reservation.nodes], np.intp), columns

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.model.queue import QueueRef, Via
+from cache.model.terms import RUN_TIME_ANNOTATION
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Lane, Step, Write
@@ -174,6 +175,18 @@ class Draft:
 
     @cached_property
     def _deadline(self) -> int:
+        """The most seconds that the job can run, by its own deadline or by what all its pod templates state, or 0."""
         path = self._kind.deadline
         value = descend(self._job, path[:-1]).raw.get(path[-1]) if path and not self.grouped else None
-        return value if type(value) is int and value > 0 else 0
+        bounds = [value] if type(value) is int and value > 0 else []
+        stated = [self._run_time_of(each) for each in self.sets]
+        if stated and all(stated) and not self.serves:
+            bounds.append(max(stated))
+        return min(bounds, default=0)
+
+    def _run_time_of(self, pod_set: WorkloadPodSet) -> int:
+        template = Fields(pod_set.template)
+        stated = terms.read_duration(descend(template, ("metadata", "annotations")), RUN_TIME_ANNOTATION)
+        limits = filter(None, (stated, template.child("spec").integer("activeDeadlineSeconds", least=1)))
+        waves = -(-self._job.child("spec").integer("completions", pod_set.size) // max(pod_set.size, 1))
+        return min(limits, default=0) * max(waves, 1)

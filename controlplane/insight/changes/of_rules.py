@@ -128,7 +128,7 @@ def backfill(case: Case) -> Iterator[Change]:
     def within(fewer: int) -> Change:
         minutes = longest + 1 - fewer
         text = f'annotate it with {RUN_TIME_ANNOTATION}: "{minutes}m", if it ends within that time'
-        return Change("RunTime", text, 1, replace(job, terms=job.terms._replace(run_time=60 * minutes)))
+        return Change("RunTime", text, 1, replace(job, expected=job.expected._replace(stated=60 * minutes)))
 
     yield from case.least(longest, within, easing=False)
     if not job.terms.protected:

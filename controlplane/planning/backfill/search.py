@@ -39,7 +39,7 @@ def displaced(state: ClusterState, job: Job, policy: Policy) -> JobKey | None:
     others = [(each.queue, each.rank, key) for key, each in state.reservations.backfill.items() if key != job.key]
     if len(others) < policy.reservations:
         return None
-    contenders = [*others, (job.queue, job.seniority, job.key)]
+    contenders = [*others, (job.queue, job.turn, job.key)]
     counts = Counter(queue for queue, _, _ in contenders)
     return max(contenders, key=lambda each: (counts[each[0]], each[1]))[2]
 
@@ -53,7 +53,7 @@ def conditions_before_reserving(state: ClusterState, option: Option) -> list[Que
 
     While a needed resource is exhausted, smaller jobs cannot overtake, so reserving would only upset the fair order."""
     hints, account = _exhausted_resources(state, option), state.queues.accounts.get(option.job.queue)
-    if hints and account and (account.parent or account.queue.tenancy is not Tenancy.IGNORED):
+    if hints and account and (account.parent or option.job.user or account.queue.tenancy is not Tenancy.IGNORED):
         # Here younger jobs can come first, and take whatever is freed before this job is tried.
         outsized = partial(_needs_several_to_leave, state, option, list(hints))
         return [] if outsized() else [*hints, Paced(Signal(Topic.EVICTABLE), test=outsized)]

@@ -40,7 +40,9 @@ class Costs:
         return parts[True] + _WEIGHT_BESIDE_ACCELERATORS * parts[False]
 
     def seconds(self, group: VictimGroup) -> int:
-        return _RESTART + max(0, int(self._state.now) - group.started)
+        now = int(self._state.now)
+        saved = group.terms.checkpointed_at if group.terms.checkpointed_at <= now + _RESTART else 0
+        return _RESTART + max(0, now - max(group.started, saved))
 
     def loss(self, group: VictimGroup) -> float:
         return self.size(group) * self.seconds(group)

@@ -73,8 +73,9 @@ class Preemptor:
         reason = self.rules.reason(group, within=True)
         if reason is None or group.starting or self._is_shielded(group, reason) or self._budgets.first_excess([group]):
             return False
-        evictable_at = group.started + self._policy.min_run_time
-        if self._policy.min_run_time and evictable_at > self._state.now and reason is not PreemptionReason.RESERVATION:
+        least = max(self._policy.min_run_time, self._state.queues.policy(group.queue).min_run_time or 0)
+        evictable_at = group.started + least
+        if least and evictable_at > self._state.now and reason is not PreemptionReason.RESERVATION:
             self._min_run_time_ends = min(self._min_run_time_ends, evictable_at)
             return False
         return True

@@ -10,11 +10,13 @@ from cache.model.gang import GangKey, GangsKey
 from cache.model.pod import Pod
 from cache.model.queue import QueueId
 from cache.model.reservation import Reservation, Victim
-from cache.model.terms import Lifetime, Terms
+from cache.model.run_time import RunTime
+from cache.model.terms import Lifetime, Terms, together
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
-from cache.state.job_builder import together
 from cache.state.jobs.gang import Gang, State
+
+_CAUTIOUS = 0.9
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +28,7 @@ class VictimGroup:
     version: int
     """Orders groups that started in the same second."""
     terms: Terms
+    run_time: RunTime
     workload: Workload | None = None
     spare: bool = False
     """Whether this is a pod that its gang can do without."""
@@ -49,14 +52,14 @@ class VictimGroup:
     def namespace(self) -> str:
         return self.workload.namespace if self.workload else self.pods[0].namespace
 
-    def ends(self, now: float) -> float | None:
-        """Return the group's stated end: None if it states none or has overrun, and infinity for a service."""
+    def ends(self, now: float, part: float = _CAUTIOUS) -> float | None:
+        """Return by when this part of such groups have ended: None if that is unknown, and infinity for a service."""
         if self.leaving is not None:
             return self.leaving if self.leaving >= now else None
-        if self.terms.run_time is None:
-            return None if self.terms.life is Lifetime.BATCH else math.inf
-        end = (now if self.starting else self.started) + self.terms.run_time
-        return end if end >= now else None
+        started = now if self.starting else self.started
+        if (seconds := self.run_time.quantile(part, now - started)) is None:
+            return None if self.terms.run_time or self.terms.life is Lifetime.BATCH else math.inf
+        return started + seconds
 
 
 def is_present(state: ClusterState, victim: Victim) -> bool:
@@ -145,7 +148,8 @@ class VictimGroups:
             seniority,
             started,
             pod.arrival,
-            pod.terms,
+            terms := state.terms_of(pod, queue),
+            state.run_time_of(pod, terms, queue),
             spare=spare,
             leaving=leaving,
             starting=not pod.node,
@@ -177,7 +181,8 @@ class VictimGroups:
             min(part.seniority for part in parts),
             first,
             max(part.version for part in parts),
-            terms._replace(run_time=terms.run_time and terms.run_time + last - first),
+            terms,
+            parts[0].run_time._replace(stated=terms.run_time and terms.run_time + last - first),
             gangs=gangs,
             starting=any(part.starting for part in parts),
             parts=[
@@ -192,14 +197,19 @@ class VictimGroups:
         if workload.evicted_at:
             leaving = max([workload.evicted_at, *(pod.due_gone for pod in pods if pod.terminating)])
         charge = state.queues.charges.get(workload.uid)
-        protected = workload.terms.protected or any(pod.terms.protected for pod in pods)
+        queue, marked = charge.queue if charge else "", {pod.terms for pod in pods}
+        terms = state.terms_of(workload, queue)._replace(
+            protected=workload.terms.protected or any(each.protected for each in marked),
+            checkpointed_at=max(each.checkpointed_at for each in (workload.terms, *marked)),
+        )
         return VictimGroup(
             pods,
-            charge.queue if charge else "",
+            queue,
             (-workload.priority, workload.created, workload.arrival),
             workload.admitted_at or workload.quota_reserved_at,
             workload.quota_reserved_version,
-            workload.terms._replace(protected=protected),
+            terms,
+            state.run_time_of(workload, terms, queue),
             workload,
             leaving=leaving,
             starting=workload.admission is None,

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from functools import partial
 
+from controlplane.kube.labels import RUN_FOR
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.apiserver.store import Name, name_of, with_conditions
 from controlplane.simulator.cluster.server import MemoryServer
@@ -10,8 +11,15 @@ from watchers.api.kinds import PODS
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
+from watchers.readers.terms import read_duration
 
 FINISHED = ("Succeeded", "Failed")
+
+
+def true_run_time(pod: Fields) -> int | None:
+    """Return how long a pod or a template really runs, which the scheduler never sees."""
+    annotations = pod.child("metadata").child("annotations")
+    return (read_duration(annotations, RUN_FOR) or 1) if annotations.has(RUN_FOR) else None
 
 
 class MemoryKubelets:
@@ -57,9 +65,9 @@ class MemoryKubelets:
             return
         conditions = with_conditions(pod, {"type": "Ready", "status": "True"})
         self._store.patch(PODS, name, {"status": {"phase": "Running", "conditions": conditions}})
-        if record.terms.run_time is None:
+        if (seconds := true_run_time(Fields(pod)) or record.terms.run_time) is None:
             return
-        if (end := (record.started or int(wall())) + record.terms.run_time) >= int(wall()):
+        if (end := (record.started or int(wall())) + seconds) >= int(wall()):
             self._server.at(("end", name), end, partial(self.finish, name))
         else:
             self.overrun += 1

@@ -9,7 +9,7 @@ from cache.model.gang import GroupApi
 from cache.state.job_builder import UNQUEUED
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.apiserver.store import Name, name_of
-from controlplane.simulator.cluster.kubelets import FINISHED, MemoryKubelets
+from controlplane.simulator.cluster.kubelets import FINISHED, MemoryKubelets, true_run_time
 from controlplane.simulator.cluster.progress import Count, status_of
 from controlplane.simulator.cluster.recipes import TEMPLATE_HASH, Recipe, recipe_of
 from controlplane.simulator.cluster.server import MemoryServer
@@ -219,7 +219,7 @@ class Operators:
         if run.finished or not (running or between_waves):
             run.ends = False
             self._server.cancel(run)
-        elif not run.ends and (seconds := run_time_of(run.kind, Fields(recipe.job))):
+        elif not run.ends and (seconds := run_time_of(run.kind, Fields(recipe.job), recipe.sets)):
             pods, run.ends = self._server.state.pods, True
             began = min(pods[self._store.objects[PODS][name]["metadata"]["uid"]].started or wall() for name in running)
             if int(began) + seconds >= int(wall()):
@@ -234,11 +234,14 @@ def is_suspended(kind: JobKind | None, job: Fields) -> bool:
     return is_switched_off(kind, job) or (kind.group == "kubeflow.org" and asks_kube_queue(job))
 
 
-def run_time_of(kind: JobKind | None, job: Fields) -> int | None:
-    """What the job says of itself as a whole. Its pods may say less."""
+def run_time_of(kind: JobKind | None, job: Fields, sets: list[WorkloadPodSet]) -> int | None:
+    """Return when the job as a whole ends. What it merely expects counts only if its pods have no true run time."""
     labels, annotations = (job.child("metadata").child(part) for part in ("labels", "annotations"))
     deadline = descend(job, kind.deadline[:-1]).integer(kind.deadline[-1]) if kind and kind.deadline else 0
-    limits = deadline, whole_number(labels, kueue_keys.MAX_EXECUTION_LABEL, 1), read_terms(labels, annotations).run_time
+    stated = (
+        None if any(true_run_time(Fields(each.template)) for each in sets) else read_terms(labels, annotations).run_time
+    )
+    limits = deadline, whole_number(labels, kueue_keys.MAX_EXECUTION_LABEL, 1), stated
     return min((each for each in limits if each and each > 0), default=None)
 
 

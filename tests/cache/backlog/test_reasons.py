@@ -327,6 +327,7 @@ def after(bench, event):
 
 def test_every_reason_has_a_case():
     tested_with_their_constraints = {
+        Reason.BUDGET,
         Reason.DEVICES,
         Reason.CARDS,
         Reason.NUMA,

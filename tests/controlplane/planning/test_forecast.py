@@ -62,12 +62,12 @@ def test_each_queue_counts_its_own_places():
     assert [position for position, *_ in outlook(bench, "a0", "a1", "b0", "b1")] == [1, 2, 1, 2]
 
 
-def test_the_early_end_follows_what_work_has_really_taken():
+def test_the_estimate_follows_what_work_has_really_taken():
     bench = Bench(node("a"))
     for number in range(400):
         bench.apply(lasting(f"done{number}", 4, 100, on="a")).wait(90).finish(f"done{number}")
     [(_, earliest, latest)] = outlook(bench.apply(lasting("x", 4, 100, on="a"), pod("p", 4)), "p")
-    assert (round(earliest - bench.now, -1), latest - bench.now) == (90, 100)
+    assert (round(earliest - bench.now, -1), latest - bench.now) == (90, 90)
 
 
 def test_beyond_its_budget_it_gives_places_only():

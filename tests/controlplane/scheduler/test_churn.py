@@ -8,6 +8,7 @@ from random import Random
 import pytest
 
 from cache.ledger.memory import MemoryLedger
+from cache.state.jobs.run_times import RunTimes
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
@@ -106,8 +107,8 @@ class Churn:
 
 
 def _is_outside(thing):
-    """The cluster, and the ledger, which is trimmed only after thousands of claims."""
-    return isinstance(thing, MemoryLedger) or type(thing).__module__.startswith("controlplane.simulator")
+    """The cluster, and what is trimmed only after thousands of entries: the ledger and the learned run times."""
+    return isinstance(thing, MemoryLedger | RunTimes) or type(thing).__module__.startswith("controlplane.simulator")
 
 
 @pytest.mark.parametrize("seed", [1])

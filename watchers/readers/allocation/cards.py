@@ -18,13 +18,13 @@ from cache.model.cards import (
     CardRequest,
     CardShare,
 )
+from cache.model.quantity import round_up
 from watchers.readers.allocation import cards_inventory
 from watchers.readers.allocation.cards_allocated import read_given
 from watchers.readers.allocation.common import Asked, PodParts
 from watchers.readers.dialects.declaration import read_minimum
 from watchers.readers.embedded import embedded
 from watchers.readers.fields import Fields
-from watchers.readers.quantity import round_up
 from watchers.readers.refusals import other_than, refuse
 from watchers.readers.requests import template_requests
 

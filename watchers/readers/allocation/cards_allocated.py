@@ -18,9 +18,9 @@ from cache.model.cards import (
     CardRequest,
     CardShare,
 )
+from cache.model.quantity import round_up
 from watchers.readers.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields, Raw
-from watchers.readers.quantity import round_up
 
 
 def read_given(raw_annotations: Raw, want: CardRequest | None) -> Allocations:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cache.model.cards import KOORDINATOR_MEMORY, MOST_CARDS, CardInventory
+from cache.model.quantity import round_up
 from cache.model.wiring import CardSet, Partition, Wiring
 from cache.state.cache import ClusterCache
 from cache.state.devices.cards import NVSWITCH_SPEED, PARTITION_POLICY
@@ -12,7 +13,6 @@ from watchers.api.protocol import Kind, Object
 from watchers.readers.allocation.common import WatchedSource
 from watchers.readers.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields
-from watchers.readers.quantity import round_up
 
 _NAMESPACE, _FAILED = "kube-system", "unhealthy-gpu-"
 _PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"

@@ -3,13 +3,13 @@
 from functools import partial
 
 from cache.model.numa import MOST_CPUS, NumaLayout, Zone, Zones
+from cache.model.quantity import round_up
 from cache.model.resources import MAX_AMOUNT, resources
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.allocation.common import WatchedSource
 from watchers.readers.embedded import embedded, numbers
 from watchers.readers.fields import Fields
-from watchers.readers.quantity import round_up
 
 _CPUS, _TAKEN = "node.koordinator.sh/cpu-topology", "node.koordinator.sh/pod-cpu-allocs"
 _CPU_MANAGER = "kubelet.koordinator.sh/cpu-manager-policy"

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import orjson
 
+from cache.model.quantity import round_up
 from cache.model.resource_policy import ORDINARY, VIRTUAL, Pairs, Patience, PolicyUnit, ResourcePolicy
 from cache.model.resources import MAX_AMOUNT, PODS
 from cache.model.selectors import Operator, Requirement, Selector
 from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.kueue_keys import ACK_QUOTA_LABELS
 from watchers.readers.labels import is_label_key, is_label_value
-from watchers.readers.quantity import round_up
 from watchers.readers.selectors import all_of, having
 
 _MOST_UNITS = 60

@@ -1,0 +1,51 @@
+"""What is known of how long a job runs."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cache.model.queue import QueueId
+
+_SHORTEST = 10  # seconds
+
+
+class JobClass(NamedTuple):
+    """What jobs with similar run times have in common."""
+
+    user: str
+    queue: QueueId
+    stem: str
+    size: tuple[int, int]
+    """Its pods, and its accelerators or else its CPU."""
+    stated: int | None
+
+
+class RunTime(NamedTuple):
+    stated: int | None = None
+    """An upper bound."""
+    samples: Sequence[int] = ()
+    """What jobs like it took, the shortest first."""
+
+    def quantile(self, part: float, elapsed: float = 0) -> float | None:
+        """Return the time within which this part of such jobs end, of those that last longer than `elapsed`.
+
+        A job that has outlived every sample is expected to last as long again. None if nothing is known."""
+        if self.stated is not None and elapsed > self.stated:
+            return None
+        if not self.samples:
+            return self.stated
+        longer = self.samples[bisect_right(self.samples, elapsed) :]
+        # Powers of two keep the answer the same for a while, so that reservations do not move with the clock.
+        seconds = (
+            longer[min(int(part * len(longer)), len(longer) - 1)] if longer else 2 << int(elapsed + 60).bit_length()
+        )
+        return min(seconds, self.stated or seconds)
+
+    @property
+    def typical(self) -> float:
+        """The harmonic mean, which short runs dominate as they do the slowdown. 0 if nothing has been learned."""
+        capped = (max(_SHORTEST, min(each, self.stated or each)) for each in self.samples)
+        return len(self.samples) / sum(1 / each for each in capped) if self.samples else 0
+
+
+UNKNOWN = RunTime()
