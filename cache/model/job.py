@@ -149,7 +149,7 @@ class Job:
 
     def expect(self, run_time: RunTime, *, in_strict_order: bool) -> None:
         self.expected = run_time
-        if run_time.samples and not (in_strict_order or self.half_started or self.running):
+        if run_time.is_close and not (in_strict_order or self.half_started or self.running):
             self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), LONGEST_DELAY))
 
     def total(self, sets: Sequence[PodSet]) -> dict[str, int]:

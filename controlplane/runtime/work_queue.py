@@ -41,7 +41,7 @@ class WorkQueue(Generic[K]):
         self._active: dict[K, Rank | None] = {}
         """With its rank, if the key has been added again."""
         self._failures: dict[K, int] = {}
-        self._last_start = -math.inf
+        self._last_start = -1e9  # Long ago, but finite: a pace may be infinite.
         self._pulse = Pulse()
         self.notify = self._pulse.notify
 

@@ -30,8 +30,10 @@ class RunTimes:
 
     def of(self, job_class: JobClass) -> RunTime:
         """Return the run time by the narrowest class that has any samples."""
-        found = next(filter(None, map(self.samples.get, _digests(job_class))), ())
-        return RunTime(job_class.stated, sorted(found))
+        for width, digest in enumerate(_digests(job_class)):
+            if found := self.samples.get(digest):
+                return RunTime(job_class.stated, sorted(found), is_close=width < 2)
+        return RunTime(job_class.stated)
 
     def learn(self, job_class: JobClass, seconds: float, job: object) -> None:
         """Note a run time. Of the pods of one `job`, the last to end counts."""

@@ -18,7 +18,6 @@ from cache.model.queue import (
     QueueId,
     Stop,
     limit_of,
-    without_limits,
 )
 from cache.model.queue_policy import NO_POLICY
 from cache.model.resources import CPU, MEMORY, PODS, is_accelerator
@@ -281,7 +280,7 @@ class Account:
         if self.parent is None:
             return 0.0
         held = dict(self.held)
-        for flavor_resource, amount in without_limits(more):
+        for flavor_resource, amount in (each for each in more if each[0][0] < LIMIT_MARK):
             bump(held, flavor_resource, amount)
         borrowed: dict[str, int] = {}
         for flavor_resource, amount in held.items():

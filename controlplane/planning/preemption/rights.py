@@ -206,8 +206,15 @@ class PreemptionRules:
         pair, account = self._diverging(group.queue), self._state.queues.accounts[group.queue]
         if pair is None or not self._borrows(account, self._scarcity.beside(group)):
             return False
+        if reason is not PreemptionReason.FAIR_SHARE:
+            return True
+        if account.queue.groups is None:  # Its next job could reclaim at once, and make way for this very victim again.
+            charges = (charge for uid in group.parts if (charge := self._state.queues.charges.get(uid)))
+            left = pair[1].share(tuple((each, -amount) for each, amount in _total(charges).items()))
+            if left < self._share_after(pair[0]):
+                return False
         # Strictly less, or two queues with equal shares would evict each other in turn.
-        return reason is not PreemptionReason.FAIR_SHARE or self._share_after(pair[0]) < pair[1].share()
+        return self._share_after(pair[0]) < pair[1].share()
 
     def overshoots(self, group: VictimGroup, reason: PreemptionReason) -> bool:
         """Return whether the group, once evicted, has left its queue a smaller share than the job's."""

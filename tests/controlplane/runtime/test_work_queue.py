@@ -76,3 +76,9 @@ async def test_the_pace_spaces_starts_and_can_stop_them():
         queue.notify()
         await asyncio.sleep(1)
     assert log == [("a", 0), ("b", 2), ("c", 10.5), ("d", 10.5)]
+
+
+async def test_a_queue_that_is_paused_from_the_start_looks_again_at_a_real_time():
+    queue = WorkQueue(lambda _: asyncio.sleep(0, True), pace=lambda: float("inf"))
+    queue.add("key")
+    assert 0 < queue._next_look() - asyncio.get_running_loop().time() < 2

@@ -9,6 +9,7 @@ import pytest
 
 from cache.ledger.memory import MemoryLedger
 from cache.state.jobs.run_times import RunTimes
+from cache.state.quota.meter import Meter
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
@@ -107,8 +108,10 @@ class Churn:
 
 
 def _is_outside(thing):
-    """The cluster, and what is trimmed only after thousands of entries: the ledger and the learned run times."""
-    return isinstance(thing, MemoryLedger | RunTimes) or type(thing).__module__.startswith("controlplane.simulator")
+    """The cluster, and what is trimmed only after thousands of entries or an hour: the ledger, run times, the meter."""
+    return isinstance(thing, MemoryLedger | RunTimes | Meter) or type(thing).__module__.startswith(
+        "controlplane.simulator"
+    )
 
 
 @pytest.mark.parametrize("seed", [1])
