@@ -107,7 +107,7 @@ class Replica:
             sync,
             members,
             pulse=self._pulse,
-            synced=lambda: self.feed.synced and self.controllers.history.loaded and not self._queues_problem,
+            synced=lambda: self.feed.synced and self.controllers.loaded and not self._queues_problem,
             workers_free=lambda: self.executor.free,
             after_round=self._report,
         )
@@ -180,7 +180,7 @@ class Replica:
             log.warning("stopping with claims open; a peer takes them over when the Lease expires")
             return
         await self.members.leave()
-        await self.controllers.history.flush()
+        await asyncio.gather(self.controllers.history.flush(), self.controllers.bookkeeper.flush())
         await _within(_DRAIN_OUTBOX, lambda: not len(live.outbox))
 
     @property
@@ -224,7 +224,7 @@ class Replica:
                 self.on_reasons(self.reasons.put(key, backlog.reason(key)))
             except Exception as error:
                 faults.report("reporting", error, job=key)
-        self.executor.reviewed([*news, *self.engine.take_changed_gangs(), *self.state.workloads.take_expired()])
+        self.executor.reviewed([*news, *self.engine.take_changed_gangs(), *self.state.workloads.take_news()])
 
 
 def _policy(settings: Settings) -> Policy:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
+from cache.model.terms import HOLD_ANNOTATION, USUAL_TERMS
 from cache.model.workload import Subject
 from cache.state.cache import ClusterCache
 from watchers.api import kinds
@@ -17,13 +18,15 @@ from watchers.informers.availability import Availability
 from watchers.informers.discovery import Discovery, OptionalInformer
 from watchers.informers.informer import DispensableInformer, Informer, Sink
 from watchers.informers.sharing import Selection, share
-from watchers.readers import allocation, storage, topology
+from watchers.readers import allocation, booking, storage, topology
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields
 from watchers.readers.gangs import group_key, group_kind, read_pod_group
+from watchers.readers.kueue_keys import QUEUE_LABEL
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
+from watchers.readers.terms import read_terms
 
 _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...] = (
     (kinds.VOLUME_CLAIMS, stored.VolumeClaim, storage.read_volume_claim),
@@ -34,7 +37,7 @@ _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...]
     (kinds.STORAGE_NODES, stored.AttachLimits, storage.read_attach_limits),
     (kinds.ATTACHMENTS, stored.Attachment, storage.read_attachment),
 )
-SOURCES = (*allocation.SOURCES, *topology.SOURCES)
+SOURCES = (*allocation.SOURCES, *topology.SOURCES, *booking.SOURCES)
 _LONGEST_WAIT_FOR_PODS = 3.0
 _SEEK_EVERY = 3.0
 
@@ -68,6 +71,7 @@ class Feed:
     ) -> None:
         self._api, self._state, self._scheduler_names, self._rng = api, state, scheduler_names, rng
         self._synced, self._changed = False, changed
+        self._held: dict[str, str] = {}
         self._pods_wanted, self._upstream_wanted = asyncio.Event(), asyncio.Event()
         self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, state.reservations.reach), rng=rng)
         state.gangs.watching = lambda: not self._pods.listing
@@ -206,10 +210,9 @@ class Feed:
         def store(key: str, obj: Object | None) -> None:
             namespace, name, *uid = key.split("/")
             gang = group_key(namespace, name, api, *uid)
+            self._note_hold(f"{api}/{key}", obj)
             if api is GroupApi.JOB:
-                self._state.deadlines.pop(uid[0], None)
-                if obj and (seconds := Fields(obj).child("spec").integer("activeDeadlineSeconds", least=1)):
-                    self._state.deadlines[uid[0]] = seconds
+                self._note_terms(uid[0], Fields(obj or {}))
             wanted = obj and (api is not GroupApi.JOB or upstream.is_awaited(Fields(obj)))
             group, known = read_pod_group(obj, api) if obj and wanted else None, self._state.gangs.by_key.get(gang)
             if api is not GroupApi.JOB or group != (known.groups.get(api) if known else None):
@@ -218,6 +221,22 @@ class Feed:
                 self._upstream_wanted.set()
 
         return store
+
+    def _note_terms(self, uid: str, job: Fields) -> None:
+        self._state.job_terms.pop(uid, None)
+        labels, annotations = (job.child("metadata").child(part) for part in ("labels", "annotations"))
+        if not labels.has(QUEUE_LABEL):  # Otherwise its Workload has them.
+            limit = job.child("spec").integer("activeDeadlineSeconds", least=1) or None
+            if (terms := read_terms(labels, annotations, limit=limit)) is not USUAL_TERMS:
+                self._state.job_terms[uid] = terms
+
+    def _note_hold(self, key: str, obj: Object | None) -> None:
+        was = self._held.pop(key, None)
+        if obj and (obj["metadata"].get("annotations") or {}).get(HOLD_ANNOTATION) == "true":
+            self._held[key] = _uid(obj)
+        if was != self._held.get(key):
+            self._state.held = set(self._held.values())
+            self._state.review_jobs()
 
     async def _seek_upstream_groups(self) -> None:
         """An upgrade of the cluster brings these kinds, or another version of them, and no CRD tells of it."""

@@ -133,6 +133,8 @@ def _notes(root: Fields) -> Iterator[str]:
             yield f"{section}.{key} has no effect: {instead}"
     if root.child("waitForPodsReady").child("requeuingStrategy").text("timestamp") == "Creation":
         yield "waitForPodsReady.requeuingStrategy.timestamp has no effect: an unready workload goes to the back"
+    if root.child("waitForPodsReady").has("recoveryTimeout"):
+        yield "waitForPodsReady.recoveryTimeout applies only to jobs that have lost a node"
     for gate, enabled in root.child("featureGates").raw.items():
         if not enabled:
             yield f"featureGates.{gate[:100]} has no effect: Rouse cannot switch the feature off"

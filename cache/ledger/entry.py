@@ -12,6 +12,7 @@ import orjson
 from cache.model.allocation import Allocation, Allocations
 from cache.model.gang import GangKey, JobKey
 from cache.model.reservation import (
+    MOVE,
     NodeAssignment,
     PreemptionReason,
     Reservation,
@@ -142,6 +143,7 @@ def _encode_waiting(reservation: Reservation) -> _Stored:
         "entangled": [(uid, each.node) for each in reservation.nodes for uid in each.entangled],
         "shunned": reservation.shunned,
         "foreign": reservation.foreign,
+        "moves": any(victim.reason is PreemptionReason.MOVE for victim in reservation.victims),
     }
 
 
@@ -155,13 +157,15 @@ def _decode_waiting(stored: _Stored) -> Reservation:
         NodeAssignment(node, _tuples(requests), tuple(given.get(node, ())), entangled=tuple(entangled.get(node, ())))
         for node, requests in stored["places"]
     )
+    moves = PreemptionReason.MOVE if stored.get("moves") else None
     victims = tuple(
-        Victim(Subject(subject), uid, version, reason and PreemptionReason(reason), message)
+        Victim(Subject(subject), uid, version, reason and (moves or PreemptionReason(reason)), message)
         for subject, uid, version, reason, message in stored["victims"]
     )
     is_nominated = victims or (stored.get("foreign") and not stored["until"])
+    kind = ReservationKind.NOMINATED if is_nominated else ReservationKind.BACKFILL
     return Reservation(
-        ReservationKind.NOMINATED if is_nominated else ReservationKind.BACKFILL,
+        ReservationKind.MOVED if str(stored["job"]).startswith(MOVE) else kind,
         _job_key(stored["job"]),
         tuple(nodes),
         _tuples(stored["charges"]),
@@ -188,7 +192,8 @@ def _values(record: object) -> tuple[object, ...]:
         case PodSetAssignment(name, size, each, nodes):
             return name, size, each, nodes
         case Victim(subject, uid, version, reason, message):
-            return subject, uid, version, reason, message
+            known = PreemptionReason.RESERVATION if reason is PreemptionReason.MOVE else reason  # To earlier releases.
+            return subject, uid, version, known, message
         case tuple():
             return tuple(record)
     raise TypeError(f"{type(record).__name__} cannot be stored")

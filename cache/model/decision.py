@@ -56,9 +56,11 @@ class Reason(StrEnum):
     QUOTA = "Quota"
     QUEUE_ORDER = "QueueOrder"
     BUDGET = "Budget"
+    HELD = "Held"
     UNREADABLE = "Unreadable"
     PREEMPTING = "Preempting"
     RESERVED = "Reserved"
+    BOOKED = "Booked"
 
 
 QUOTA_REASONS = Reason.QUOTA, Reason.OVER_LIMIT, Reason.NO_FLAVOR
@@ -69,6 +71,7 @@ QUEUE_REASONS = (
     Reason.NOT_ALLOWED,
     Reason.QUEUE_ORDER,
     Reason.BUDGET,
+    Reason.HELD,
     Reason.UNREADABLE,
 )
 """Those that no further node would remove."""
@@ -134,6 +137,8 @@ class Reserving(NamedTuple):
     """The job whose reservation ends to make way for this one."""
     plan: Plan | None = None
     """What the room is held for, if this decision has chosen it."""
+    moves: tuple[Reservation, ...] = ()
+    """The new places of the work that is moved out of the way."""
 
 
 Decision = Plan | Rejection | Reserving

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload
 
+from cache.model.amendment import Amendment
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
@@ -104,6 +105,14 @@ class Job:
     """When a reservation will be worth its idle capacity. The planner notes it here, once it has worked it out."""
     workload: Workload | None = None
     """Of a job that is admitted before its pods exist. Each set is then one of its templates."""
+    amendment: Amendment | None = None
+    """Of a workload that runs. Its templates then have only the pods that are missing."""
+    recovers: bool = False
+    """Whether it has lost a node. It then goes ahead of all waiting work of no higher priority."""
+    mover: str = ""
+    """If a new place is reserved for it: the uid of its workload, or of its pods' controller."""
+    limit: int | None = None
+    """Its stated run time, while a booking makes that matter."""
     reserved: bool = False
     """Whether room is held for it."""
     layout: tuple[Part, ...] = ()
@@ -123,6 +132,11 @@ class Job:
         return self.terms.user if self.queue else ""
 
     @property
+    def repairs(self) -> bool:
+        """Whether it needs only nodes, for pods whose quota it has."""
+        return self.amendment is not None and self.amendment.repairs
+
+    @property
     def title(self) -> str:
         """What to call it in messages and logs."""
         if self.workload:
@@ -139,7 +153,7 @@ class Job:
     @property
     def turn(self) -> tuple[int, int, int]:
         """Its place in the order, and among reservations. Lower is better."""
-        return -self.priority, self.created + self.delay, self.arrival
+        return -self.priority, 0 if self.recovers else self.created + self.delay, self.arrival
 
     @property
     def run_time(self) -> float:
@@ -149,7 +163,7 @@ class Job:
 
     def expect(self, run_time: RunTime, *, in_strict_order: bool) -> None:
         self.expected = run_time
-        if run_time.is_close and not (in_strict_order or self.half_started or self.running):
+        if run_time.is_close and not (in_strict_order or self.half_started or self.running or self.recovers):
             self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), LONGEST_DELAY))
 
     def total(self, sets: Sequence[PodSet]) -> dict[str, int]:
@@ -172,7 +186,8 @@ class Job:
             *((t.name, t.pod.ours, t.layout) for t in self.workload.templates),
         )
         wants = sets, self.minimums, self.min_free, self.layout, self.min_resources, self.kept_quota
-        return wants, rights, self.tenant, self.user, kind, self.running, self.reserved and self.key
+        is_unique = self.reserved or self.recovers or self.amendment is not None
+        return wants, rights, self.tenant, self.user, kind, self.running, self.limit, self.mover, is_unique and self.key
 
 
 def refusal(problem: str) -> Rejection:

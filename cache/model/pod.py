@@ -91,6 +91,11 @@ class Pod:
     """The gang that it is in if its Indexed Job turns out to be one."""
     disruption_target: bool = False
     """Of a bound gang member: whether its eviction has been announced, so that its deletion may be on the way."""
+    outlasts_outage: bool = False
+    """Of a bound member of a gang or a workload: whether it states a toleration of its own for a node that is down."""
+    has_faulty_device: bool = False
+    eviction_at: int = 0
+    """The time of the eviction of which it has been given notice, or 0."""
     nominated: str = ""
     """Of another scheduler's waiting pod: its `status.nominatedNodeName`."""
     told: Told | None = field(default=None, compare=False)
@@ -106,6 +111,11 @@ class Pod:
     @property
     def finished(self) -> bool:
         return self.phase in _FINISHED
+
+    @property
+    def is_replica(self) -> bool:
+        """Whether Rouse has bound it for a Deployment."""
+        return self.ours and bool(self.node) and self.owner is not None and self.owner.kind == "ReplicaSet"
 
     @property
     def wants_node(self) -> bool:

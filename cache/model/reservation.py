@@ -23,6 +23,13 @@ class ReservationKind(Enum):
     BACKFILL = auto()
     """The capacity that frees up for a job which has waited long. Work that ends in time may use it meanwhile."""
 
+    MOVED = auto()
+    """The new place of work that is moved to defragment, until that work has taken it."""
+
+
+MOVE = "move/"
+"""The owner of such a reservation is this, the uid of the workload or of the pods' controller, `/` and a victim."""
+
 
 class PreemptionReason(StrEnum):
     """The right by which a victim is evicted. The values are Kueue's reasons, where it has one."""
@@ -33,6 +40,8 @@ class PreemptionReason(StrEnum):
     BORROWING = "InCohortReclaimWhileBorrowing"
     POD_PRIORITY = "LowerPodPriority"
     RESERVATION = "RoomWasReserved"
+    MOVE = "Defragmentation"
+    BOOKING = "NodesWereBooked"
 
 
 class Victim(NamedTuple):
@@ -116,6 +125,11 @@ class Reservation(NamedTuple):
     @property
     def is_assumed(self) -> bool:
         return self.kind is ReservationKind.ASSUMED
+
+    @property
+    def mover(self) -> str:
+        """For a moved reservation, the uid of the workload or the controller whose pods may use it."""
+        return self.uid.split("/")[1] if self.kind is ReservationKind.MOVED else ""
 
     @property
     def uid(self) -> str:

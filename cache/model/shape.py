@@ -19,6 +19,8 @@ class NodeRule(NamedTuple):
     """`nodeSelector` and required node affinity, multiplied out."""
     tolerations: tuple[Toleration, ...] = ()
     features: tuple[str, ...] = ()
+    bookings: tuple[str, ...] = ()
+    """Those whose nodes it may not use. The planner adds them."""
 
 
 class NodePreference(NamedTuple):

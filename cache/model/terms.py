@@ -15,7 +15,9 @@ CHECKPOINTED_ANNOTATION = "rouse.scheduler/checkpointed-at"
 NOTICE_ANNOTATION = "rouse.scheduler/notice"
 """A duration for which the work wants to be warned before it is evicted."""
 EVICTION_ANNOTATION = "rouse.scheduler/eviction-at"
-"""That warning, on each of its pods: `v1:` and the time at which it will be evicted at the latest."""
+"""That warning, on each of its pods: the time at which it will be evicted at the latest."""
+HOLD_ANNOTATION = "rouse.scheduler/hold"
+"""With `true`, the work does not start."""
 RECOVERY_ANNOTATION = "rouse.scheduler/recovery-timeout"
 
 
@@ -41,6 +43,7 @@ class Terms(NamedTuple):
     """When the work last saved its state, in Unix seconds."""
     notice: int = 0
     recovery_timeout: int | None = None
+    held: bool = False
 
 
 USUAL_TERMS = Terms()
@@ -62,4 +65,5 @@ def together(terms: list[Terms]) -> Terms:
         checkpointed_at=max(each.checkpointed_at for each in terms),
         notice=max(each.notice for each in terms),
         recovery_timeout=max(each.recovery_timeout or 0 for each in terms) or None,
+        held=any(each.held for each in terms),
     )

@@ -24,6 +24,16 @@ class Subject(StrEnum):
     """A Volcano PodGroup that has no pods yet."""
 
 
+class Resizing(StrEnum):
+    """Who changes the size of a workload while it runs. The values are stored."""
+
+    NEVER = ""
+    BY_OWNER = "owner"
+    """An elastic job or a StatefulSet."""
+    BY_ROUSE = "rouse"
+    """A Job with a least parallelism, which gives up single pods and gets them back."""
+
+
 class Template(NamedTuple):
     name: str
     pod: Pod
@@ -51,6 +61,18 @@ class Admission(NamedTuple):
     queue: QueueId
     sets: tuple[PodSetAssignment, ...]
     """One for each template, in their order."""
+
+
+class Past(NamedTuple):
+    """What a workload's status says of its earlier runs, and of its end."""
+
+    seconds: int = 0
+    evictions: int = 0
+    outcome: str = ""
+    submitted: int = 0
+
+
+_NO_PAST = Past()
 
 
 @dataclass(slots=True)
@@ -84,6 +106,13 @@ class Workload:
     subject: Subject = Subject.WORKLOAD
     quota_only: bool = False
     """Whether its pods may never come. It then evicts nobody, reserves nothing and cannot be evicted."""
+    resizes: Resizing = Resizing.NEVER
+    amended_at: int = 0
+    """When its admission was last repaired or resized, or 0."""
+    says_it_lacks: bool = field(default=False, compare=False)
+    """Whether its conditions say that it is being repaired, or waits to grow."""
+    lost_nodes: bool = False
+    """Whether it waits because it could not be repaired."""
     owner: str = ""
     """The uid of the job that controls it."""
     arrival: int = field(default=0, compare=False)
@@ -92,6 +121,7 @@ class Workload:
     """Kept by the state: orders workloads granted in the same second."""
     job_class: JobClass | None = field(default=None, compare=False)
     """Kept by the state, as of its admission."""
+    past: Past = field(default=_NO_PAST, compare=False)
     traceparent: str = field(default="", compare=False)
     made_for: Owner | None = field(default=None, compare=False)
     """The job that it stands for."""

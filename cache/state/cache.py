@@ -30,6 +30,15 @@ class ClusterCache(ClusterState):
         while self.queues.policies_changed:
             self.unsettled |= dict.fromkeys(self.queues.members.get(self.queues.policies_changed.pop(), ()))
         self.queues.meter.advance(now)
+        had_bookings = bool(self.bookings.open)
+        if self.bookings.refresh(now):
+            self.repairs.review_nodes()
+            if not had_bookings:  # From now on, stated run times tell jobs apart.
+                self.review_jobs()
+        if changed := self.health.take_changed(now):
+            self._ingestion.follow_nodes(changed)
+        self._ingestion.drain()
+        self.repairs.review(now)
         self.workloads.expire(now)
         self._ingestion.drain()
 

@@ -37,7 +37,11 @@ class Charges:
             footprint, charge = self._burden_of_unseen(assumed) if assumed else (None, None)
         if not charge:
             state.demands.forget(uid)
-        if pod and footprint and pod.node and (charge or (pod.ours and not pod.pod_set)):
+        alone = state.workloads.charge_of(pod) if pod and pod.pod_set else None
+        if alone and footprint:
+            charge, footprint = alone, footprint._replace(stratum=None)
+            state.queues.meter.remove(uid)
+        elif pod and footprint and pod.node and (charge or (pod.ours and not pod.pod_set)):
             used = charge.demand if charge else unflavored(footprint.requests)
             state.queues.meter.put(
                 uid, (charge.queue if charge else "", pod.namespace, pod.terms.user), used, pod.started
@@ -51,8 +55,9 @@ class Charges:
 
     def _follow_job(self, pod: Pod, assumed: Reservation | None) -> None:
         state = self._state
+        lost = bool(pod.pod_set or pod.membership) and state.repairs.follow_pod(pod)
         if pod.pod_set:
-            state.workloads.put_pod(pod, pod.node or (assumed.node if assumed else ""))
+            state.workloads.put_pod(pod, pod.node or (assumed.node if assumed else ""), lost=lost)
         if pod.membership:
             covered = pod.pod_set is not None and state.workloads.covering(pod) is not None
             held = not pod.node and bool(state.workloads.holds_back(pod))

@@ -1,9 +1,10 @@
 """The cluster state: every index that planning reads. Planning changes it only through a `Transaction`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from cache.model.cluster import PriorityClass
-from cache.model.gang import GangsKey
+from cache.model.gang import GangsKey, JobKey
 from cache.model.pod import Pod
 from cache.model.queue import QueueId, QueueRef, Route
 from cache.model.quota_rules import QuotaRules
@@ -12,6 +13,7 @@ from cache.model.run_time import UNKNOWN, RunTime
 from cache.model.search import SearchBudget
 from cache.model.terms import Lifetime, Terms
 from cache.model.workload import Workload
+from cache.state.bookings import Bookings
 from cache.state.devices.cards import Cards
 from cache.state.devices.cpus import Cpus
 from cache.state.devices.dra import Devices
@@ -19,10 +21,12 @@ from cache.state.devices.resource_policies import ResourcePolicies
 from cache.state.footprint import Footprint
 from cache.state.jobs.disruption_budgets import DisruptionBudgets
 from cache.state.jobs.gangs import Gangs
+from cache.state.jobs.repairs import Repairs
 from cache.state.jobs.run_times import RunTimes, class_of
 from cache.state.jobs.workloads import Workloads
 from cache.state.journal import Journal
 from cache.state.nodes.affinity import AffinityIndex
+from cache.state.nodes.health import NodeHealth
 from cache.state.nodes.occupancy import Occupancy
 from cache.state.nodes.residents import Residents
 from cache.state.nodes.storage import Storage
@@ -85,16 +89,36 @@ class ClusterState:
             unsettled,
             hold_timeout,
         )
+        self.health = NodeHealth(self.journal, self.nodes, self.clock)
+        self.bookings = Bookings(self.journal, self.nodes, self.residents, self.queues)
+        self.repairs = Repairs(
+            self.journal,
+            self.nodes,
+            self.health,
+            self.queues,
+            self.bookings,
+            self.reservations,
+            self.gangs,
+            self.workloads,
+        )
         self.topology = Topology(self.journal, self.nodes)
         self.budgets = DisruptionBudgets(self.journal, self.pods)
         self.yielders = 0
         """How many pods and workloads agree to be evicted from reserved room."""
+        self.replicas = 0
+        """How many bound pods are of a Deployment, and may be moved."""
+        self.moves_made = Counter[JobKey]()
+        """By waiting job, how often work has been moved for it."""
+        self.on_problem: Callable[[Pod], None] = lambda _: None
+        """Gets a bound pod with a field that has become unreadable."""
         self.run_times = RunTimes()
-        self.deadlines: dict[str, int] = {}
-        """By the uid of a Job, its `activeDeadlineSeconds`."""
+        self.job_terms: dict[str, Terms] = {}
+        """By the uid of a Job, what it states for its pods, with its `activeDeadlineSeconds` as the run time."""
+        self.held: set[str] = set()
+        """The uids of the Jobs and PodGroups that are on hold."""
         self.on_finished: Callable[[Pod | Workload, Pod | Workload | None], None] = lambda *_: None
         """Gets the last record of a pod or a workload that has ended, and its final one unless it was deleted."""
-        self.unreadable = Unreadable(self._review_jobs)
+        self.unreadable = Unreadable(self.review_jobs)
         self.priority_classes: dict[str, PriorityClass] = {}
 
     @property
@@ -121,9 +145,18 @@ class ClusterState:
     def terms_of(self, work: Pod | Workload, queue: QueueId) -> Terms:
         """Return the work's terms, with the run time that its Job or its queue's policy limits it to."""
         terms = work.terms
-        if self.deadlines and isinstance(work, Pod) and work.owner and (limit := self.deadlines.get(work.owner.uid)):
-            terms = terms._replace(run_time=min(limit, terms.run_time or limit))
-        if terms.run_time is None and (limit := self.queues.policy(queue).default_run_time):
+        if self.job_terms and isinstance(work, Pod) and work.owner and (stated := self.job_terms.get(work.owner.uid)):
+            terms = terms._replace(
+                run_time=min(filter(None, (terms.run_time, stated.run_time)), default=None),
+                checkpointed_at=max(terms.checkpointed_at, stated.checkpointed_at),
+                notice=terms.notice or stated.notice,
+                recovery_timeout=terms.recovery_timeout or stated.recovery_timeout,
+            )
+        if (
+            terms.run_time is None
+            and terms.life is Lifetime.BATCH
+            and (limit := self.queues.policy(queue).default_run_time)
+        ):
             terms = terms._replace(run_time=limit)
         return terms
 
@@ -162,7 +195,7 @@ class ClusterState:
     def workload_shard(self, workload: Workload) -> str:
         return _shard(self.queues.direct(workload.queue, workload.namespace), workload.namespace)
 
-    def _review_jobs(self) -> None:
+    def review_jobs(self) -> None:
         waiting = (self.gangs.job_key(pod) for pod in self.pods.values() if pod.wants_node)
         for key in (*waiting, *self.workloads.by_uid):
             self.journal.job(key)

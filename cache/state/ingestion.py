@@ -14,7 +14,7 @@ from cache.model.workload import Workload
 from cache.state import adoption
 from cache.state.charges import Charges
 from cache.state.cluster import ClusterState
-from cache.state.job_builder import deposit_of
+from cache.state.group_quota import deposit_of
 from cache.state.jobs.preemption_loops import PreemptionLoops
 from cache.state.jobs.run_times import class_of
 
@@ -35,6 +35,8 @@ class Ingestion:
         old = state.pods.get(pod.uid)
         if pod.finished and old and old.node and not old.finished and old.ours and not old.pod_set:
             self._finish(old, pod, old.started, state.gangs.job_key(old))
+        if pod.problem and pod.node and pod.ours and old and old.problem != pod.problem:
+            state.on_problem(pod)
         if old and old.node == pod.node and old == pod:
             old.version, old.told = pod.version, pod.told
             self._reservations.review(pod.uid, old)
@@ -73,7 +75,9 @@ class Ingestion:
             workload.job_class = class_of(workload, state.terms_of(workload, queue), queue)
         self._loops.apply(old, workload, state.clock())
         if old and old == workload:
-            old.version = workload.version
+            old.version, old.says_it_lacks, old.past = workload.version, workload.says_it_lacks, workload.past
+            if old.uid in state.repairs.lacking or old.uid in state.repairs.short_since:
+                state.journal.job(old.uid)  # That job has a copy of the record.
             if state.reservations.assumed_for(old.uid):
                 self._reservations.review(old.uid, old)
                 self._charges.settle(old.uid)
@@ -164,6 +168,16 @@ class Ingestion:
         for uid in (*(uid for ref in refs for uid in state.workloads.by_ref.get(ref, ())), *self._deposits.values()):
             state.journal.job(uid)
 
+    def follow_nodes(self, names: set[str]) -> None:
+        """Look again at the members of gangs and workloads on nodes that have changed."""
+        state = self._state
+        state.repairs.review_nodes(names)
+        for row in (state.nodes.rows[name] for name in names if name in state.nodes.rows):
+            pods = filter(None, map(state.pods.get, state.residents.on_row.get(row, ())))
+            members = (pod for pod in pods if pod.node and (pod.membership or pod.pod_set))
+            lost = state.repairs.lost_pods
+            self._unsettled |= {pod.uid: None for pod in members if pod.uid in lost or state.health.has_lost(pod)}
+
     def drain(self) -> None:
         """Settles all that is unsettled. Nothing that it calls may drain, or each PodGroup would deepen the stack."""
         state = self._state
@@ -195,6 +209,11 @@ class Ingestion:
         state = self._state
         state.yielders += bool(new and new.terms.yields) - bool(old and old.terms.yields)
         lived, lives = old if old and not old.finished else None, new if new and not new.finished else None
+        state.replicas += bool(lives and lives.is_replica) - bool(lived and lived.is_replica)
+        if not lives:
+            state.repairs.lost_pods.pop(uid, None)
+        if lived and lived.node and not lives and (lived.membership or lived.pod_set):
+            state.repairs.note_end(lived, new)
         if lived:
             state.affinity.remove(lived)
         if old and old.membership and not (new and new.membership and new.membership.gang == old.membership.gang):

@@ -1,33 +1,42 @@
 """Makes the job that stands under a key: a lone pod, gangs, or a workload."""
 
-from collections import Counter
 from dataclasses import replace
 
+from cache.model.amendment import Amendment
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import GangsKey, GroupApi, JobKey
 from cache.model.job import Job, MinMembers, PodSet, Repeated, refusal
 from cache.model.pod import Pod
-from cache.model.queue import QueueRef, Route, Stop, Via, tenant_of
+from cache.model.queue import Route, Stop, tenant_of
 from cache.model.rank import in_rank_order
-from cache.model.resources import PODS, resources
-from cache.model.shape import shape
-from cache.model.terms import together
-from cache.model.workload import Admission, PodSetAssignment, Subject, Template, Workload
+from cache.model.resources import PODS
+from cache.model.terms import HOLD_ANNOTATION, together
+from cache.model.workload import Subject, Workload
+from cache.state.amendments import missing_part
 from cache.state.cluster import ClusterState
-from cache.state.jobs.gang import PLACED, Gang, State
+from cache.state.group_quota import QUEUED
+from cache.state.jobs.gang import Gang
 from cache.state.jobs.layouts import laid_out
 from cache.state.jobs.quorum import Quorum
 from cache.state.template_layouts import layout_of
 
-QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
-"""Phases of a Volcano PodGroup."""
+_HELD = Rejection("On hold", (Cause(Reason.HELD, f"it has the annotation {HOLD_ANNOTATION}"),))
 
 
 def job_of(state: ClusterState, key: JobKey) -> Job | None:
     """Return what is left to place or admit under this key."""
     job = _job_under(state, key)
+    if job and not job.workload and job.sets[0].sample.pod_set:
+        _of_workload(state, job)
     if job:
         _add_expectations(state, job)
+        job.obstacle = _HELD if _is_held(state, job) else job.obstacle
+        job.limit = job.terms.run_time if state.bookings.open else None
+        if moved := state.reservations.moved:
+            pod = state.pods.get(job.workload.owner) if job.workload else job.sets[0].sample
+            makers = job.workload, pod and pod.owner
+            job.mover = next((each.uid for each in makers if each and each.uid in moved), "")
+        job.share = -1 if job.recovers else job.share
     if job and state.unreadable.kinds:
         job = state.unreadable.restrict(job)
     if job and job.terms.yields and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
@@ -40,9 +49,25 @@ def _add_expectations(state: ClusterState, job: Job) -> None:
     work, account = job.workload or job.sets[0].sample, state.queues.accounts.get(job.queue)
     if limit := state.terms_of(work, job.queue).run_time:
         job.terms = job.terms._replace(run_time=limit if job.terms == work.terms else job.terms.run_time)
-    job.expect(state.run_time_of(work, job.terms, job.queue), in_strict_order=bool(account and account.queue.strict))
-    if account and not (job.obstacle or job.running) and (cause := state.queues.policy(job.queue).objection(job.terms)):
+    keeps_its_turn = bool((account and account.queue.strict) or job.sets[0].sample.pod_set)
+    job.expect(state.run_time_of(work, job.terms, job.queue), in_strict_order=keeps_its_turn)
+    if (
+        account
+        and not (job.obstacle or job.running or job.repairs)
+        and (cause := state.queues.policy(job.queue).objection(job.terms))
+    ):
         job.obstacle = Rejection("Refused by its queue's policy", (Cause(Reason.NOT_ALLOWED, cause),))
+
+
+def _is_held(state: ClusterState, job: Job) -> bool:
+    """Return whether the job is on hold. That keeps it from starting, and stops nothing that has started."""
+    if not (job.terms.held or state.held) or job.running or job.recovers or job.half_started:
+        return job.terms.held and bool(job.workload and job.workload.pending)
+    if job.workload:
+        return job.terms.held or job.workload.uid in state.held
+    pod, gangs = job.sets[0].sample, () if isinstance(job.key, str) else state.gangs.of_job(job.key)
+    makers = [*(group.uid for gang in gangs for group in gang.groups.values()), pod.owner and pod.owner.uid]
+    return not pod.pod_set and (job.terms.held or not state.held.isdisjoint(makers))
 
 
 def _is_guarded(state: ClusterState, job: Job) -> bool:
@@ -56,14 +81,34 @@ def _job_under(state: ClusterState, key: JobKey) -> Job | None:
     if pod := state.pods.get(key):
         return _lone_job(state, pod) if not pod.membership and state.waits(pod) else None
     workload = state.workloads.by_uid.get(key)
-    if (
-        workload
-        and workload.pending
-        and not state.reservations.assumed_for(key)
-        and workload.subject not in state.workloads.paused
-    ):
+    if workload is None or state.reservations.assumed_for(key) or workload.subject in state.workloads.paused:
+        return None
+    if workload.pending:
         return workload_job(state, state.workloads.as_asked(workload))
-    return None
+    return _amending_job(state, *missing) if (missing := missing_part(state, workload)) else None
+
+
+def _amending_job(state: ClusterState, part: Workload, amendment: Amendment) -> Job:
+    """Return the job that repairs or grows a running workload. Growth queues from when it was asked for."""
+    charge = state.queues.charges.get(part.uid)
+    job = workload_job(state, part, Route(charge.queue if charge else "") if amendment.repairs else None)
+    job.amendment, job.recovers, job.running = amendment, amendment.repairs, not amendment.repairs
+    job.layout = tuple(each._replace(parts=(), pools=()) for each in job.layout)
+    account = state.queues.accounts.get(job.queue)
+    if amendment.repairs:
+        job.obstacle = None
+    elif account and any(check.finds_nodes for check in account.queue.checks):
+        job.obstacle = refusal(f"it cannot grow while it runs, since an admission check of {job.queue} finds its nodes")
+    else:
+        job.created = int(state.repairs.short_since[part.uid])
+    return job
+
+
+def _of_workload(state: ClusterState, job: Job) -> None:
+    """Give the pods of an admitted workload its priority."""
+    if workload := state.workloads.covering(job.sets[0].sample):
+        job.priority = workload.priority
+        job.running |= workload.uid in state.repairs.lacking  # It is the workload that reserves.
 
 
 def _lone_job(state: ClusterState, pod: Pod) -> Job:
@@ -113,10 +158,11 @@ def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
     )
     job.shard, job.tenant = state.gangs_shard(key), key[0].namespace if job.queue else ""
     job.pod_priority, job.reserved = job.priority, key in state.reservations.by_job
+    job.recovers = key in state.repairs.broken_gangs and bool(quorum.gaps)
     if account := state.queues.accounts.get(job.queue):
         _add_group_quota(state, job, gangs[0])
         if account.queue.fair:
-            offered, used = state.nodes.offered_in_total, _started(gangs[0])
+            offered, used = state.nodes.offered_in_total, gangs[0].started_requests()
             job.share = max((used[name] / offered[name] for name in used.keys() & offered.keys() - {PODS}), default=0)
     return job
 
@@ -128,20 +174,13 @@ def _add_group_quota(state: ClusterState, job: Job, gang: Gang) -> None:
         job.min_resources = () if gang.started else group.rule.deposit
 
 
-def _started(gang: Gang) -> Counter[str]:
-    total = Counter[str]()
-    for form, pods in gang.started.items():
-        total.update({name: amount * pods for name, amount in form.requests})
-    return total
-
-
 def _held_back(state: ClusterState, pod: Pod) -> Rejection | None:
     cause = pod.pod_set and state.workloads.holds_back(pod)
     return Rejection("Waiting for its Workload", (Cause(Reason.QUOTA, cause),)) if cause else None
 
 
-def workload_job(state: ClusterState, workload: Workload) -> Job:
-    route = state.queues.direct(workload.queue, workload.namespace)
+def workload_job(state: ClusterState, workload: Workload, route: Route | None = None) -> Job:
+    route = route or state.queues.direct(workload.queue, workload.namespace)
     if route is None and workload.subject is Subject.WORKLOAD:
         route = Route("", problem=f"no quota applies to namespace {workload.namespace} any more")
     queue, templates = route.queue if route else "", workload.templates
@@ -163,6 +202,7 @@ def workload_job(state: ClusterState, workload: Workload) -> Job:
         pod_priority=min((each.value if each.preempts else -(2**31) for each in classes), default=-(2**31)),
         terms=workload.terms,
         workload=workload,
+        recovers=workload.lost_nodes,
         layout=layout_of(state, workload),
         reserved=workload.uid in state.reservations.by_job,
     )
@@ -175,43 +215,3 @@ def _blocked(route: Route | None) -> Rejection | None:
     if route and route.stop is not Stop.NONE:
         return Rejection("Waiting for its queue", (Cause(Reason.QUEUE_INACTIVE, "its LocalQueue is stopped"),))
     return None
-
-
-def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
-    """Return a Volcano PodGroup as a workload that asks for or keeps what its pods leave of its `minResources`.
-
-    While enough of its pods exist and none can be placed it keeps nothing, so that a job which fits may pass."""
-    group = gang.groups.get(GroupApi.VOLCANO)
-    if group is None or group.problem:
-        return None
-    if runs := not PLACED.isdisjoint(gang.counts):
-        if not (kept := resources(Counter(dict(group.rule.deposit)) - _started(gang))):
-            return None
-    elif (
-        group.status.get("phase") not in (QUEUED, *UNQUEUED)
-        or gang.count(State.WAITING) >= group.rule.minimum
-        or gang.counts.keys() - {State.WAITING, State.ASIDE}
-    ):
-        return None
-    namespace, name, _ = gang.key
-    ref = group.rule.queue or QueueRef(Via.NAMESPACE, namespace)
-    pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(kept if runs else group.rule.deposit), ours=False)
-    admission = None
-    if runs or group.status.get("phase") == QUEUED:
-        route = state.queues.direct(ref, namespace)
-        admission = Admission(route.queue if route else "", (PodSetAssignment("main", 1, state.demands.of(pod.shape)),))
-    return Workload(
-        group.uid,
-        namespace,
-        name,
-        group.version,
-        ref,
-        (Template("main", pod, 1, 1),),
-        group.created,
-        state.gangs.priorities.get(group.rule.priority_class, 0),
-        pending=admission is None,
-        admission=admission,
-        subject=Subject.GROUP,
-        quota_only=True,
-        owner=group.owner,
-    )

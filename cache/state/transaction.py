@@ -139,6 +139,11 @@ class Transaction:
         self._undo.append(partial(queues.configure, setup))
         queues.configure(setup._replace(queues={**setup.queues, **edited}))
 
+    def override_boosts(self, boosts: Mapping[QueueId, Demand]) -> None:
+        """Replace the quota that bookings add."""
+        self._undo.append(partial(self._state.queues.boost, self._state.queues.boosts))
+        self._state.queues.boost(boosts)
+
     def _log_evictions(self) -> None:
         """Log the set of victims once for each checkpoint. A search changes it often, and need not replay that."""
         if not self._evictions_logged:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from controlplane.cli.client.caller import USUAL_HOMES, WAYS, ClientOptions
+from controlplane.cli.client.errors import NotFound, Refused, Unanswered, Unreachable
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.settings import values
 from controlplane.telemetry.logs import mask_urls, printable
+from watchers.api.protocol import Api, ApiError
 
 if TYPE_CHECKING:
     from controlplane.cli.client.rouse import Rouse
@@ -68,6 +70,34 @@ def add_connection_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="whose pods a local dry run plans; may be repeated (default: rouse)",
     )
+
+
+def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of a command that asks only the API server, with the caller's own rights."""
+    for flag, metavar, meaning in (
+        ("kubeconfig", "FILE", "the kubeconfig, if not kubectl's"),
+        ("context", "NAME", "the kubeconfig's context, if not its current one"),
+    ):
+        default = os.environ.get(f"ROUSE_{flag.upper()}", "").strip() or None
+        parser.add_argument(
+            f"--{flag}", metavar=metavar, type=Path if metavar == "FILE" else str, default=default, help=meaning
+        )
+
+
+def with_cluster(options: argparse.Namespace, work: Callable[[Api], Awaitable[T]]) -> T:
+    import asyncio
+
+    from watchers.api.client import connect  # Slow to import.
+
+    async def connected() -> T:
+        async with connect(options.kubeconfig, options.context) as api:
+            return await work(api)
+
+    try:
+        return asyncio.run(connected())
+    except ApiError as error:
+        failure = {401: Refused, 403: Refused, 404: NotFound, 0: Unreachable}.get(error.status, Unanswered)
+        raise failure(error.message) from None
 
 
 def caller_of(options: argparse.Namespace) -> ClientOptions:

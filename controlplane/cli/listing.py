@@ -1,10 +1,13 @@
 """What the commands that print a table have in common."""
 
 import argparse
-from collections.abc import Callable, Sequence
+import csv
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from controlplane.cli import asking
 from controlplane.cli.display.screen import NONE, Cell, Screen
+from controlplane.telemetry.logs import printable
 from watchers.api.protocol import Object
 
 Row = dict[str, Cell]
@@ -35,3 +38,21 @@ def show_list(
 def or_none(value: object) -> str:
     """No cell is empty, so that awk can count them."""
     return NONE if value is None or value == "" else str(value)
+
+
+def add_report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", choices=("json", "yaml", "csv"), help="for programs and spreadsheets")
+    parser.add_argument("--no-headers", action="store_true", help="leave out the table's first line")
+
+
+def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, headed: bool) -> None:
+    """Write rows whose texts a spreadsheet cannot take for formulas."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows([map(cell, columns)] if headed else [])
+    writer.writerows([cell(row.get(name)) for name in columns] for row in rows)

@@ -19,6 +19,7 @@ _SETTINGS = (
     *("hold_timeout", "pods_ready_timeout", "requeue_backoff", "requeue_limit", "min_run_time", "victim_timeout"),
     *("reserve_after", "reservations", "managed_resources", "topology_levels", "autoscaling"),
     *("kueue_config", "manage_jobs_without_queue_name", "managed_namespaces", "recovery_timeout"),
+    "max_notice",
 )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from cache.mirrors.history import HistoryStore
+from controlplane.controllers.bookkeeper import Bookkeeper
 from controlplane.controllers.checks.autoscalers import Autoscalers
 from controlplane.controllers.checks.starter import Checks
 from controlplane.controllers.context import Context
@@ -23,6 +24,7 @@ class ControllerManager:
         self._checks = Checks(context)
         self.workloads = WorkloadController(context)
         self.history = HistoryKeeper(context, history_store)
+        self.bookkeeper = Bookkeeper(context)
         self.webhook = None
         if context.settings.webhook_listen and not context.settings.dry_run:
             from controlplane.controllers.webhook.controller import Webhook  # Its certificates are slow to import.
@@ -30,6 +32,7 @@ class ControllerManager:
             self.webhook = Webhook(context, self._checks.dispatches, binds)
         self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
         self._others = (
+            self.bookkeeper,
             self.managed,
             self.hypernodes,
             self.unit_labels,
@@ -37,6 +40,11 @@ class ControllerManager:
             Autoscalers(context),
             Replacements(context),
         )
+
+    @property
+    def loaded(self) -> bool:
+        """Whether past use is known, by which jobs are ordered and budgets are judged."""
+        return self.history.loaded and self.bookkeeper.loaded
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

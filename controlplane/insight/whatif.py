@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from cache.model.gang import GroupApi
 from cache.model.reservation import Reservation
 from cache.model.workload import Subject
-from cache.state.job_builder import QUEUED
+from cache.state.group_quota import QUEUED
 from controlplane.controllers.workloads.steps import Lane, Notice
 from controlplane.insight.sight import Sight
 from controlplane.insight.whatif_trial import WhatIfRun

@@ -8,19 +8,21 @@ from typing import Any
 from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.reasons import Reasons
-from cache.model.decision import Reserving, rejection_of
+from cache.model.decision import Reason, Reserving, rejection_of
 from cache.model.gang import JobKey
+from cache.model.hints import Room
 from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
 from cache.state.job_builder import job_of
 from cache.state.transaction import Transaction
-from controlplane.insight.amounts import moment, naturals
+from controlplane.insight.amounts import moment, naturals, spelt
 from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
 from controlplane.insight.holders import holders
 from controlplane.insight.sight import Sight
 from controlplane.insight.titles import title_of
 from controlplane.insight.wording import WORDING
+from controlplane.planning.explain import fragmented
 from controlplane.planning.policy import Policy
 
 Answer = dict[str, Any]
@@ -67,6 +69,8 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
     rivals = holders(state, job, rejection, case.lacks)
     summary = _STILL_SEARCHING if rejection.limits_reached else WORDING[rejection.reason].summary
     words = [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
+    if scattered := _scattered(case):
+        words.append(f"The cause is fragmentation: {scattered} is free in all, but too little of it on any one node.")
     if first := case.probe.ahead_of(job):
         words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
     if backfill:
@@ -87,6 +91,16 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
         "otherHolders": {"jobs": len(rivals[_MOST_KEPT:]), "holds": naturals(rest.items())},
         "changes": changes(case, rivals),
     }
+
+
+def _scattered(case: Case) -> str:
+    """Return the free amount of a resource that would be enough, if it were not spread over the nodes."""
+    nodes = case.state.nodes
+    for room in (each for each in case.rejection.hints if isinstance(each, Room) and case.meets(Reason.RESOURCES)):
+        among = nodes.traits.usable(room.rule) if room.within is None else room.within
+        for name in fragmented(case.state, room.requests, among, room.needed):
+            return spelt(name, sum(nodes.free[name][among].tolist()), exactly=False)
+    return ""
 
 
 def reasons_of(

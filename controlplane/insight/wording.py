@@ -92,9 +92,14 @@ WORDING = {
     Reason.QUEUE_ORDER: Wording(
         "Its queue starts jobs strictly in order, and another comes first.", "Start or remove the jobs ahead of it"
     ),
+    Reason.HELD: Wording("It has been put on hold.", "Release it with rouse release"),
     Reason.BUDGET: Wording("Its queue has spent its budget.", "Raise the budget in the queue's QueuePolicy"),
     Reason.PREEMPTING: Wording(
         "Other work is being evicted to make room for it.", "Nothing: it starts once that work has left"
+    ),
+    Reason.BOOKED: Wording(
+        "The nodes that it could use are booked.",
+        "State a run time that ends before the booking starts, or wait for its end",
     ),
     Reason.RESERVED: Wording(
         "The room that it could use is held for another job.",

@@ -12,7 +12,7 @@ from cache.model.reservation import Reservation
 from cache.model.search import Search
 from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
-from controlplane.planning import quotas, reserved_capacity, reserving, unit_stages
+from controlplane.planning import defragmentation, quotas, reserved_capacity, reserving, unit_stages
 from controlplane.planning.backfill import patience, search
 from controlplane.planning.backfill.failures import FailedSearch
 from controlplane.planning.flavors import Flavors
@@ -62,7 +62,7 @@ class Attempt:
         decision = None if eager else self._preempt(self._reachable)
         if passed_over and self._effort:
             state.budget.reached.add(Search.VICTIMS)
-        return decision or rejection
+        return decision or self._defragment(rejection) or rejection
 
     def wait(self, rejection: Rejection) -> Rejection | Reserving:
         """Adds the wakes of eviction and of held room. Work that can never fit has none."""
@@ -155,6 +155,26 @@ class Attempt:
             return best[1].plan  # Its pods may never come. When they do, they preempt for themselves.
         return best and reserving.preempting(self._state, *best, self._rejection_of(best[0]), self._policy)
 
+    def _defragment(self, rejection: Rejection) -> Reserving | None:
+        state, job = self._state, self._job
+        if not ((state.yielders or state.replicas) and self._may_hold and defragmentation.may_move_for(state, job)):
+            return None
+        for option in self._reachable:
+            usable = reserved_capacity.usable_reservations(state, option)
+            with reserved_capacity.assignments_lifted(state, job, usable):
+                if not defragmentation.is_fragmented(state, option):
+                    test = partial(defragmentation.is_fragmented, state, option)
+                    self._wakes.append(Paced(Signal(Topic.ROOM), test=test))
+                    continue
+                search = defragmentation.Moves(state, option, self._policy)
+                found = search.find()
+            self._hint(Topic.ROOM, Topic.EVICTABLE, Topic.BUDGET)
+            self._effort += search.effort
+            self._wakes += [At(search.improves)] if search.improves < math.inf else []
+            if found:
+                return reserving.preempting(state, option, found[0], rejection, self._policy)._replace(moves=found[1])
+        return None
+
     def _rejection_of(self, option: Option) -> Rejection:
         if not self._rejections:
             self._fit(option)
@@ -243,6 +263,8 @@ class Attempt:
         if account and all(quotas.is_capped(account, option.demand) for option in self._reachable):
             self._hint(Topic.QUOTA)
             return False
+        if job.recovers:
+            return True
         earliest = job.created + policy.reserve_after
         if state.now >= earliest:
             earliest = patience.earliest_reservation(state, job, self._reachable, policy)

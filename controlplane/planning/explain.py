@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cache.model.decision import QUOTA_REASONS, Cause, Reason, Rejection
-from cache.model.hints import NODES_CHANGED, At, FreeInTotal, QueueingHint, Room, Signal, Topic, Usable
+from cache.model.hints import NODES_CHANGED, At, FreeInTotal, Mask, QueueingHint, Room, Signal, Topic, Usable
 from cache.model.job import Job
-from cache.model.resources import PODS
+from cache.model.resources import PODS, Resources, is_accelerator
 from cache.model.selectors import CORDON, Taint
 from cache.model.shape import NodeRule
 from cache.state.cluster import ClusterState
@@ -99,7 +99,33 @@ def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
     if bound.exclusive and bound.room >= wanted:
         return _Diagnosis([bound.exclusive.cause], by_filter + by_rule, [*hints, NODES_CHANGED])
     everywhere, somewhere = _scarce(state, bound, wanted)
-    return _Diagnosis(everywhere or somewhere, somewhere + by_filter + by_rule, hints)
+    causes = everywhere or somewhere
+    if (booked := [each for each in by_rule if each.reason is Reason.BOOKED]) and _fits_if_unbooked(
+        state, bound, wanted
+    ):
+        causes = booked
+    elif scattered := [
+        name for name in fragmented(state, shape.requests, bound.allowed, wanted) if is_accelerator(name)
+    ]:
+        causes.append(Cause(Reason.RESOURCES, f"fragmentation: enough {scattered[0]} is free, but in too small pieces"))
+    return _Diagnosis(causes, somewhere + by_filter + by_rule, hints)
+
+
+def fragmented(state: ClusterState, requests: Resources, among: Mask, pods: int) -> list[str]:
+    """Return the resources of which too few nodes have enough, provided that all the nodes together lack none."""
+    nodes = state.nodes
+    short = [each for each in requests if nodes.slots((each,), among).sum() < pods]
+    in_total = all(
+        name in nodes.free and nodes.free[name].sum(where=among, dtype=float) >= n * pods for name, n in short
+    )
+    could_fit = in_total and nodes.slots(requests, among, nodes.offered).sum() >= pods
+    return [name for name, _ in short] if could_fit else []
+
+
+def _fits_if_unbooked(state: ClusterState, bound: Bound, wanted: int) -> bool:
+    shape = bound.pod_set.shape
+    usable = state.nodes.traits.usable(shape.rule._replace(bookings=()))
+    return bool(state.nodes.slots(shape.requests, usable).sum() >= wanted)
 
 
 def _scarce(state: ClusterState, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
@@ -122,6 +148,10 @@ def _ruled_out(traits: Traits, _version: int, rule: NodeRule) -> tuple[Cause, ..
     causes = [Cause(Reason.TAINT, _taint_text(taint)) for taint in sorted(taints)]
     if (selected & ~traits.having(rule.features)).any():
         causes.append(Cause(Reason.NODE_FEATURES, f"the node does not declare {', '.join(rule.features)}"))
+    booked = (name for name in rule.bookings if (selected & traits.booked_by(name)).any())
+    causes[:0] = (
+        Cause(Reason.BOOKED, f"Booking {name} has the node before this job is sure to end") for name in booked
+    )
     if (traits.present & ~selected).any():
         causes.append(Cause(Reason.NODE_SELECTOR, "no match for the pod's node affinity/selector"))
     return tuple(causes)

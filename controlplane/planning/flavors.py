@@ -131,14 +131,14 @@ class Flavors:
                 for flavor_resource, amount in flavor_resources
             )
             limited = with_limits(wanted, self._job.sets[0].limits)
-            rejection = quotas.shortage(account, limited) if account else None
+            rejection = quotas.shortage(account, limited) if account and not self._job.repairs else None
             if not rejection:
                 self._with_quota[slot.set_index, flavor] = None
             if len(slot.flavors) > 1:
                 rejection = rejection or self._lacks_nodes(slot.set_index, flavor)
             if rejection:
                 self.rejections.append(rejection)
-            if account and not quotas.within_reach(account, limited):
+            if account and not self._job.repairs and not quotas.within_reach(account, limited):
                 continue
             height = max((account.borrow_height(*each) for each in wanted), default=0) if account else 0
             stops = (not rejection or rules.preempts_before_next) and (not height or rules.borrows_before_next)
@@ -169,6 +169,8 @@ class Flavors:
 
     def _flavor(self, flavor: Flavor) -> Flavor:
         """A topology flavor promises nodes, as it does in Kueue, so only its own word makes it autoscaled."""
+        if self._job.amendment and any(each.nodes for each in self._job.amendment.admission.sets):
+            return flavor._replace(autoscaled=False)
         presumed = self._state.queues.autoscaler and flavor.autoscaled is None and not flavor.topology
         return flavor._replace(autoscaled=True) if presumed else flavor
 
@@ -187,7 +189,7 @@ class Flavors:
         return any(check.finds_nodes and (not check.flavors or check.flavors & names) for check in self._queue.checks)
 
     def _on_nodes(self, chosen: _Chosen) -> Job | None:
-        if self._check_finds_nodes(chosen):
+        if self._check_finds_nodes(chosen) and not self._job.repairs:
             return None
         return on_nodes(self._job, self._queue, self._sizes, chosen)
 
@@ -221,6 +223,8 @@ class Flavors:
                     for objection in objections:
                         self._refuse(f"pod set {template.name} {objection}")
                 allowed = [flavor for flavor, no in zip(flavors, objections, strict=True) if not no]
+                if self._job.amendment and (had := self._job.amendment.admission.sets[index].each):
+                    allowed = [flavor for flavor in flavors if any(flavor.name == name for (name, _), _ in had)]
                 if solution := self._state.budget.solution:
                     allowed = [flavor for flavor in allowed if flavor.name in solution.sets[index][1]] or allowed
                 yield _Slot(index, each, allowed)
@@ -259,9 +263,14 @@ def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> J
         # Nodes that are yet to come can promise no domain.
         later = any(flavor.autoscaled for flavor in flavors) and not (template.layout and template.layout.required)
         if (template.pod.ours or levels) and size and not later:
-            shape = confined(template.pod.shape, queue, flavors)
+            shape = confined(job.sets[index].shape, queue, flavors)
             shape = templates.within_topology(shape, levels) if levels else shape
-            layouts[index] = template.layout, levels, size
+            layouts[index] = (
+                template.layout,
+                levels,
+                size,
+                job.amendment.anchors[index] if job.amendment else frozenset(),
+            )
             sets.append(job.sets[index]._replace(shape=shape, pods=Repeated(template.pod, size), queue=""))
     needs = tuple(MinMembers(len(pod_set.pods), (index,)) for index, pod_set in enumerate(sets))
     return (

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from cache.state.footprint import Footprint
 from cache.state.quota.account import Account
 from cache.state.transaction import Transaction, lifted
 from controlplane.planning import quotas
+from controlplane.planning.bookings import left_on, outside_bookings
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.order import FairOrder, likely_demand
@@ -47,6 +49,7 @@ def forecast(
     state: ClusterState, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000
 ) -> dict[JobKey, Estimate]:
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
+    waiting = [job for job in waiting if not job.amendment]
     with lifted(state, state.reservations.by_job.values()):
         lines = _lines(state, waiting, policy)
         order = _in_order(state, lines, most_attempts)
@@ -60,6 +63,19 @@ def forecast(
         positions[job.queue] += 1
         times = [starts[job.key] for starts in (*hopeful, cautious) if job.key in starts]
         estimates[job.key] = Estimate(positions[job.queue], min(times, default=None), cautious.get(job.key))
+    return estimates | _by_bookings(state, [job for job in waiting if job not in order], policy)
+
+
+def _by_bookings(state: ClusterState, jobs: list[Job], policy: Policy) -> dict[JobKey, Estimate]:
+    """Estimate the jobs that only a booking will give enough quota."""
+    estimates: dict[JobKey, Estimate] = {}
+    for booked in sorted(state.bookings.open.values(), key=lambda each: each.booking.start):
+        if own := [job for job in jobs if job.queue == booked.booking.queue != "" and job.key not in estimates]:
+            with Transaction(state) as transaction:
+                transaction.override_boosts(state.bookings.quota([booked]))
+                firsts = (line.jobs[0] for line in _lines(state, own, policy))
+                start = max(booked.booking.start, state.now)
+                estimates |= {job.key: Estimate(1, start, start + policy.victim_timeout) for job in firsts}
     return estimates
 
 
@@ -79,7 +95,7 @@ def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
         for pod in pods
         if pod.terminating
         or pod.terms.run_time
-        or (pod.ours and (learned or state.deadlines or pod.uid in state.queues.charges))
+        or (pod.ours and (learned or state.job_terms or pod.uid in state.queues.charges))
     ]
     groups.add(
         [*known, *state.workloads.admitted, *(pod.uid for pod in state.pods.values() if pod.terminating and pod.node)]
@@ -168,6 +184,10 @@ class _Play:
                 if (end := unit.ends(self._now, self._used)) is not None and end < math.inf:
                     end = unit.started + self._part(unit.run_time) * (end - unit.started)
                     self._end_at(max(self._now, end), partial(removal.evict, unit))
+            for booking, nodes, _ in self._state.bookings.open.values():
+                self._end_at(booking.end, lambda: None)
+                for unit in left_on(self._state, booking, nodes) if booking.evicts else ():
+                    self._end_at(max(self._now, booking.start), partial(removal.evict, unit))
             passed = started = 0
             while self._start_what_fits(most_attempts) and self._may_go_on():
                 passed, started = passed * (started == len(self._starts)), len(self._starts)
@@ -209,6 +229,10 @@ class _Play:
         for option in options:
             self._attempts += 1
             self._state.budget.renew()
+            if option.on_nodes and self._state.bookings.open:
+                option = replace(
+                    option, on_nodes=outside_bookings(self._state, replace(option.on_nodes, terms=job.terms), self._now)
+                )
             if plan := option.fit_least(self._state, self._policy.placement):
                 self._starts[job.key] = self._now
                 self._charge(option, plan, 1)

@@ -13,6 +13,7 @@ from cache.state.footprint import Footprint
 
 class Obstacle(StrEnum):
     HELD = "the room is held for a job that Rouse is starting"
+    BOOKED = "the node is booked"
     TAKEN = "the room has just been given to another pod"
 
 
@@ -21,6 +22,10 @@ def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
     record = state.nodes.get(node)
     if record is None:
         return None
+    workload = state.workloads.covering(pod)
+    queue = workload.admission.queue if workload and workload.admission else ""
+    if any(node in state.bookings.open[name].nodes for name in state.bookings.active_against(queue, state.now)):
+        return Obstacle.BOOKED
     row, offered = state.nodes.rows[node], dict(record.allocatable)
     asked = [(name, amount) for name, amount in pod.shape.requests if name in offered]
     if state.nodes.slots_on(row, tuple(asked)) and not pod.shape.ports:

@@ -40,7 +40,11 @@ class Option:
         return self.job.total(self.job.sets)
 
     def quota_shortage(self, state: ClusterState) -> Rejection | None:
-        return quotas.shortage(state.queues.accounts[self.job.queue], self.demand) if self.job.queue else None
+        return (
+            quotas.shortage(state.queues.accounts[self.job.queue], self.demand)
+            if self.job.queue and not self.job.repairs
+            else None
+        )
 
     def fit(self, state: ClusterState, placement: Placement, assigned_rows: AssignedRows = ()) -> Plan | Rejection:
         # Where any one pod may start, each set's own bound says more than their least demand.
@@ -66,7 +70,11 @@ class Option:
     def out_of_reach(self, state: ClusterState, below: float = FIXED, *, queued: bool = True) -> list[QueueingHint]:
         """What would have to grow for it to start even without the pods `below` this priority and, if asked, all that
         is queued. Empty if nothing."""
-        if self.job.queue and not quotas.within_reach(state.queues.accounts[self.job.queue], self.demand):
+        if (
+            self.job.queue
+            and not self.job.repairs
+            and not quotas.within_reach(state.queues.accounts[self.job.queue], self.demand)
+        ):
             by_nodes = state.queues.accounts[self.job.queue].root.sized_by_nodes
             return [Signal(Topic.CAPACITY) if by_nodes else Signal(Topic.QUEUE, self.job.queue)]
         if self.on_nodes is None:
@@ -84,7 +92,9 @@ class Option:
 
     def charges(self, state: ClusterState, plan: Plan) -> tuple[tuple[QueueId, Demand], ...]:
         if self.sets is not None:
-            return ((self.job.queue, self.demand),) if self.job.queue else ()
+            paid = Counter(dict(self.job.amendment.paid)) if self.job.amendment else None
+            unpaid = demand(Counter(dict(self.demand)) - paid) if paid else self.demand
+            return ((self.job.queue, () if self.job.repairs else unpaid),) if self.job.queue else ()
         totals, limits = dict[QueueId, dict[FlavorResource, int]](), self.job.sets[0].limits
         for assignment in plan.assignments:
             for flavor_resource, amount in state.demands.of(assignment.pod.shape, limits) if assignment.queue else ():
@@ -107,7 +117,8 @@ class Option:
         for assignment in plan.assignments:
             seats[assignment.pod.uid][assignment.node] += 1
         sets = (each._replace(nodes=tuple(on.items())) for each, on in zip(self.sets, seats.values(), strict=True))
-        return plan._replace(admission=Admission(self.job.queue, tuple(sets)))
+        admission = Admission(self.job.queue, tuple(sets))
+        return plan._replace(admission=self.job.amendment.applied(admission) if self.job.amendment else admission)
 
 
 def pods_option(state: ClusterState, job: Job) -> Option:

@@ -45,11 +45,13 @@ class FairOrder:
     def among_siblings(self, account: Account, job: Job) -> Rank:
         """Queues within their guarantee go first, or they would evict the others. Then priority and share decide."""
         rank, wanted = self.rank(job), likely_demand(self._state.queues.accounts[job.queue], job)
-        share = account.share(wanted) if account.queue.fair else 0
-        return rank[0], not account.entitled_to(wanted), -account.queue.priority, share, *rank[1:]
+        share = account.share(wanted) if account.queue.fair and not job.recovers else 0
+        return rank[0], not (job.recovers or account.entitled_to(wanted)), -account.queue.priority, share, *rank[1:]
 
     def _past_use(self, account: Account, job: Job, tenant: str, more: dict[str, float] | None = None) -> float:
         """Return the tenant's largest part of any resource, over time."""
+        if job.recovers:
+            return -1
         state = self._state
         consumed = state.history.consumed(job.queue, tenant, state.now, _LOOKAHEAD[account.queue.tenancy])
         for name, amount in (more or {}).items():

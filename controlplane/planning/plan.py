@@ -12,6 +12,7 @@ from cache.state.devices.dra import ANY_CLASS, PUBLISHED
 from cache.state.transaction import Transaction
 from controlplane.planning import quotas
 from controlplane.planning.attempt import Attempt
+from controlplane.planning.bookings import outside_bookings
 from controlplane.planning.devices.demand import hints_of
 from controlplane.planning.plain import place_plain
 from controlplane.planning.policy import Policy
@@ -28,13 +29,14 @@ def plan(
     scale: int = 1,
     solution: Solution | None = None,
 ) -> Decision:
-    """Decide a job's quota, nodes and victims together, as of `view.now`, and leave the state as it was.
+    """Decide a job's quota, nodes and victims together, as of `state.now`, and leave the state as it was.
 
     Without `may_reserve` the job gets only what is free. The searches have `scale` times their usual limits, or try
     nothing but the `solution` that a longer search has found.
     """
     if job.obstacle:
         return job.obstacle
+    asked, job = job, outside_bookings(state, job, state.now) if state.bookings.open else job
     has_one_option = not (job.queue or job.workload or state.reservations.by_job)
     if has_one_option and (placed := place_plain(state, job, policy.placement)):
         return placed
@@ -43,13 +45,18 @@ def plan(
         with Transaction(state) as transaction:
             if job.kept_quota:
                 transaction.evict(job.kept_quota, nodes=False)
+            if job.amendment:
+                transaction.charge_quota(job.queue, job.amendment.paid, -1)
             decision = quotas.barrier(state, job) or _decide(state, job, policy, may_reserve)
         limits_reached = tuple(sorted(state.budget.reached))
     finally:
         state.budget.renew()
     if isinstance(decision, Plan):
         return decision
+    asked.reserve_from = job.reserve_from
     rejection = decision.rejection if isinstance(decision, Reserving) else decision
+    if job is not asked:  # A booking that ends or is edited says so in this way.
+        rejection = rejection.with_hints(Signal(Topic.NODES))
     if job.queue:
         rejection = rejection.with_hints(*_quota_hints(state, job, rejection))
     if limits_reached and not (isinstance(decision, Reserving) and decision.reservation.victims):

@@ -12,3 +12,4 @@ class Policy(NamedTuple):
     reserve_after: float = 600
     """With 0, nothing is ever reserved."""
     reservations: int = 4
+    max_notice: float = 600

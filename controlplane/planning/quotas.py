@@ -40,13 +40,13 @@ def barrier(state: ClusterState, job: Job) -> Rejection | None:
         account = state.queues.accounts.get(queue)
         if account is None:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_MISSING, f"{queue} does not exist"),))
-        if job.half_started:  # What it has bound is of no use without the rest.
+        if job.half_started or job.repairs:  # What it has bound is of no use without the rest.
             continue
         if account.problem:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, account.problem.message),))
         if account.stop is not Stop.NONE:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, f"{queue} is stopped or closed"),))
-        if account.policy.name and not job.running and (spent := _spent_budget(state, account, job)):
+        if account.policy.name and (job.workload or not job.running) and (spent := _spent_budget(state, account, job)):
             return spent
         if not matches(account.queue.namespaces, state.affinity.namespaces.get(job.namespace, {})):
             cause = Cause(Reason.NOT_ALLOWED, f"the namespaceSelector of {queue} does not select {job.namespace}")

@@ -7,7 +7,7 @@ from itertools import islice
 
 from cache.model.hints import FreeInTotal, QueueingHint, QuotaRoom, Room, Signal, Topic
 from cache.model.job import Job
-from cache.model.reservation import Reservation, ReservationKind
+from cache.model.reservation import PreemptionReason, Reservation, ReservationKind
 from cache.model.shape import shape
 from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
@@ -26,6 +26,10 @@ def blocks(state: ClusterState, reservation: Reservation, option: Option) -> boo
     own = state.reservations.by_job.get(job.key)
     if reservation is own or job.half_started or any(pod_set.admitted_as for pod_set in job.sets):
         return False  # A job that is under way was given its capacity before anything else was reserved.
+    if reservation.kind is ReservationKind.MOVED:
+        return reservation.mover != job.mover
+    if reservation.victims and any(victim.reason is PreemptionReason.MOVE for victim in reservation.victims):
+        return True  # Or the work that is moved might take its old place back.
     if reservation.foreign:  # Other schedulers know only the priority of pods.
         return (-job.pod_priority, *job.seniority[1:]) >= reservation.rank
     if has_better_title(state, option, reservation):
@@ -45,7 +49,9 @@ def usable_reservations(state: ClusterState, option: Option) -> list[Reservation
 def nominated_rows(state: ClusterState, option: Option) -> AssignedRows:
     """Its pods go first to the room that was cleared for them, and so leave other preemptors theirs."""
     own, nodes = state.reservations.by_job.get(option.job.key), state.nodes
-    if not (own and own.victims and option.on_nodes):
+    if not (own and own.victims) and (moved := state.reservations.moved.get(option.job.mover)):
+        own = next(iter(moved.values()))
+    if not (own and (own.victims or own.mover) and option.on_nodes):
         return ()
     left, assigned_rows = {nodes.rows[node]: dict(requests) for node, requests in own.by_node.items()}, []
     for pod_set in option.on_nodes.sets:
@@ -159,7 +165,8 @@ def would_borrow(state: ClusterState, reservation: Reservation) -> bool:
     account = state.queues.accounts.get(reservation.queue)
     if account is None or account.parent is None:
         return False
-    net = Counter(dict(reservation.quota[0][1]))
+    if not (net := Counter(dict(reservation.quota[0][1]))):  # It is for a repair.
+        return account.borrows(list(account.own))
     for charge in filter(None, (state.queues.charges.get(victim.uid) for victim in reservation.victims)):
         net.subtract(dict(charge.demand) if charge.queue == reservation.queue else {})
     return not account.guarantees(tuple(net.items()))

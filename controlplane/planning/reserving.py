@@ -27,6 +27,7 @@ _WHY = {
     PreemptionReason.RECLAIM: "whose queue takes back quota that it had lent",
     PreemptionReason.FAIR_SHARE: "whose queue has the smaller share",
     PreemptionReason.BORROWING: "which has a higher priority and may preempt work that borrows quota",
+    PreemptionReason.MOVE: "which needs the node in one piece; a new place is reserved",
     PreemptionReason.RESERVATION: "for which the room had been reserved",
 }
 
@@ -37,7 +38,8 @@ def preempting(
     named = (each for unit, reason in eviction.victims.items() for each in _victims(option.job, unit, reason))
     victims = tuple({victim.uid: victim for victim in named}.values())
     due = min(state.now if unit.leaving is None else unit.leaving for unit in eviction.victims)
-    reservation = _hold(state, option, eviction.plan, due + policy.victim_timeout)
+    notice = max(min(unit.terms.notice, policy.max_notice) for unit in eviction.victims)
+    reservation = _hold(state, option, eviction.plan, due + notice + policy.victim_timeout)
     reservation = reservation._replace(kind=ReservationKind.NOMINATED, victims=victims)
     return Reserving(reservation, _awaiting_victims(option.job, reservation, rejection), plan=eviction.plan)
 

@@ -22,6 +22,7 @@ Preference = Callable[[ClusterState, PodSet], Iterator[Amounts]]
 
 PACKING_SPAN = 1.0
 """Nodes whose scores lie further apart differ in more than how full they are."""
+_LARGE_GANG = 2  # pods
 _WEIGHT_OF_BEST_FIT = 0.01  # in cards, beside fragmentation
 
 
@@ -38,7 +39,11 @@ def score(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placemen
 
 def has_preferences(state: ClusterState, pod_set: PodSet) -> bool:
     """Whether anything but how full they are may rank the nodes."""
-    return not pod_set.shape.plain or bool(pod_set.matches or state.nodes.traits.soft_tainted or state.cards.decks)
+    return (
+        not pod_set.shape.plain
+        or _avoids_failures(state, pod_set)
+        or bool(pod_set.matches or state.nodes.traits.soft_tainted or state.cards.decks)
+    )
 
 
 def _packing(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
@@ -55,6 +60,16 @@ def _soft_taints(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     if state.nodes.traits.soft_tainted:
         tolerations = pod_set.shape.rule.tolerations
         yield state.nodes.traits.taints.map(lambda taints: -len(untolerated(taints, tolerations, soft=True)))
+
+
+def _avoids_failures(state: ClusterState, pod_set: PodSet) -> bool:
+    return bool(state.health.failed_at) and len(pod_set.pods) >= _LARGE_GANG
+
+
+def _failed_lately(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
+    """A node that has failed is likely to fail again, which costs a large gang more than it costs other work."""
+    if _avoids_failures(state, pod_set):
+        yield state.nodes.mask_of(state.health.failed_at) * np.int64(-1)
 
 
 def _preferred_nodes(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
@@ -79,6 +94,7 @@ def _soft_spread(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
 
 PREFERENCES: tuple[tuple[float, Preference], ...] = (
     (32, _soft_taints),
+    (4, _failed_lately),
     (8, _preferred_nodes),
     (8, _preferred_pods),
     (8, _soft_spread),

@@ -12,7 +12,7 @@ from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
 from cache.heap import KeyedHeap, pop_due
 from cache.model.cards import CardAsk
-from cache.model.decision import Decision, Plan, Rejection, Reserving
+from cache.model.decision import Decision, Plan, Reason, Rejection, Reserving
 from cache.model.gang import GangsKey, JobKey
 from cache.model.job import Job
 from cache.model.numa import ZoneAsk
@@ -116,8 +116,9 @@ class Engine:
     def next_timer(self) -> float | None:
         firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
         times = [*(first[0] for first in firsts if first), self.backlog.next_timer(), self.stranded.next_deadline()]
-        if (assignments_end := self._state.workloads.next_deadline()) is not None:
-            times.append(assignments_end - self._unix_time(0) + _CLOCK_MARGIN)
+        moves = (each.until for by_key in self._state.reservations.moved.values() for each in by_key.values())
+        due = self._state.workloads.next_deadline(), self._state.bookings.next_change, *moves
+        times += (each - self._unix_time(0) + _CLOCK_MARGIN for each in due if each and each > self._state.now)
         return min((time for time in times if time is not None), default=None)
 
     @property
@@ -194,6 +195,9 @@ class Engine:
             self._state.advance(self._unix_time(now))
         except Exception as error:
             faults.report("reading", error)
+        for moved in (each for by_key in self._state.reservations.moved.values() for each in by_key.values()):
+            if moved.until <= self._state.now:
+                self._unreviewed[moved.owner] = None
         changes, unreviewed = self._state.journal.take(), self._unreviewed
         for key in changes.jobs:
             unreviewed[key] = None
@@ -217,19 +221,20 @@ class Engine:
         else:
             self.backlog.drop(key)
             self.searches.forget(key)
+            self._state.moves_made.pop(key, None)
         self._stale.review(key, waits=job is not None)
-        self.recorder.reviewed(key, job)
+        self.recorder.reviewed(key, None if job and job.amendment else job)
 
     def _attempt(self, eq_class: EquivalenceClass, job: Job, now: float) -> list[Reservation]:
         self.tallies.evaluations += eq_class.own
         self.tallies.peer_evaluations += not eq_class.own
         account = self._state.queues.accounts.get(eq_class.queue)
-        if account and account.queue.strict and not self.backlog.is_first_in_queue(eq_class):
+        if account and account.queue.strict and not job.repairs and not self.backlog.is_first_in_queue(eq_class):
             decision: Decision = behind_others(eq_class.queue)
         else:
             is_contested = account and account.queue.fair and (len(eq_class.jobs) > 1 or self.backlog.awake > 1)
             decision = self.searches.plan(one_turn(job) if is_contested else job, may_reserve=eq_class.own)
-        if eq_class.own:
+        if eq_class.own and not job.amendment:
             self.recorder.tried(eq_class, job, decision)
         if not isinstance(decision, Plan):
             self._park(eq_class, job, decision, now)
@@ -249,6 +254,8 @@ class Engine:
         for assumed in reservations:
             self.transaction.reserve(assumed)
         self.transaction.reserve_for(job.key, None)
+        for key in list(self._state.reservations.moved.get(job.mover, ()))[:1]:
+            self.transaction.reserve_for(key, None)
         eq_class.search_rounds, eq_class.search_after = 0, 0
         return reservations
 
@@ -260,14 +267,24 @@ class Engine:
             if isinstance(decision, Reserving) and decision.displaces:
                 self.transaction.reserve_for(decision.displaces, None)
             self.transaction.reserve_for(job.key, reservation)
+            if isinstance(decision, Reserving) and decision.moves:
+                self._state.moves_made[job.key] += 1
+                for place in decision.moves:
+                    self.transaction.reserve(place)
             self.tallies.preemptions += bool(reservation and any(victim.reason for victim in reservation.victims))
             # A job with a reservation has a class of its own. One that has lost it takes its new class's decision.
             self._absorb_changes(now)
             if reservation and (own_class := self.backlog.class_of(job.key)):
                 self.backlog.park(own_class, rejection, now)
-                self.recorder.parked(own_class, job)
+                self._record_parking(own_class, job)
         else:
             self.backlog.park(eq_class, rejection, now)
+            self._record_parking(eq_class, job)
+        if job.sets[0].admitted_as and rejection.reason in (Reason.DEVICES, Reason.CARDS, Reason.RESOURCES):
+            self._state.repairs.note_rejection(job.sets[0].sample, for_devices=rejection.reason is not Reason.RESOURCES)
+
+    def _record_parking(self, eq_class: EquivalenceClass, job: Job) -> None:
+        if not job.amendment:
             self.recorder.parked(eq_class, job)
 
     def _claims(self, job: Job, decision: Plan) -> list[Reservation]:

@@ -2,18 +2,19 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from cache import faults
 from cache.model.pod import Pod
-from cache.model.reservation import Reservation, Victim
-from cache.model.workload import Subject
+from cache.model.reservation import PreemptionReason, Reservation, Victim
+from cache.model.workload import Resizing, Subject
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.kube.writers import pods
 from controlplane.planning.preemption.victim_groups import is_present
 from controlplane.runtime.work_queue import WorkQueue
+from controlplane.scheduler.notices import POLL, Notices
 from watchers.api.protocol import ApiError
 from watchers.backoff import Backoff
 
@@ -36,19 +37,27 @@ class Evictor:
         self._taken: dict[str, bool] = {}
         """By each victim's uid, whether it is still to be evicted."""
         self._conflicts = Counter[str]()
+        self._warned: set[str] = set()
+        """The victims whose notice is running. Another replica can take those over."""
+        self.notices = Notices(context)
+        self.is_wanted: Callable[[Victim], bool] = lambda _: False
+        """Whether something besides a reservation still asks for an eviction."""
         self.evictions = self.errors = 0
 
     @property
     def finished(self) -> bool:
-        return not self._taken
+        return not self._taken or self._taken.keys() <= self._warned
 
     def offer(self, reservations: Iterable[Reservation]) -> None:
         for reservation in reservations:
-            for victim in reservation.victims if self._context.owns(reservation.shard) else ():
-                if victim.reason:
-                    if victim.uid not in self._taken:
-                        self._queue.add(victim)
-                    self._taken[victim.uid] = True
+            if self._context.owns(reservation.shard):
+                self.take(victim for victim in reservation.victims if victim.reason)
+
+    def take(self, victims: Iterable[Victim]) -> None:
+        for victim in victims:
+            if victim.uid not in self._taken:
+                self._queue.add(victim)
+            self._taken[victim.uid] = True
 
     def spare(self, reservations: Iterable[Reservation]) -> None:
         """Calls off the evictions in these claims' gangs that no hold asks for any more."""
@@ -67,6 +76,10 @@ class Evictor:
     async def _try(self, victim: Victim) -> bool:
         is_last, over = self._queue.failures(victim) == _TRIES - 1, False
         try:
+            if await self._is_on_notice(victim):
+                self._warned.add(victim.uid)
+                self._queue.add_after(victim, POLL)
+                return True
             over = await self._evict(victim, self._conflicts[victim.uid])
         except ApiError as error:
             self._conflicts[victim.uid] += error.status == 409
@@ -77,7 +90,20 @@ class Evictor:
             faults.report("evicting", error, job=victim.uid)
         if over or is_last:
             del self._taken[victim.uid], self._conflicts[victim.uid]
+            self._warned.discard(victim.uid)
+            if not self._taken:
+                self.notices.forget_all()
         return over or is_last
+
+    async def _is_on_notice(self, victim: Victim) -> bool:
+        """Return whether the victim's notice is still running. It is called off once nobody needs the eviction."""
+        record = self._state.record_of(victim.uid)
+        if not (record and is_present(self._state, victim)) or (isinstance(record, Pod) and record.terminating):
+            return False
+        is_wanted = victim.uid in self._state.reservations.by_victim or self.is_wanted(victim)
+        if not (is_wanted and self._taken[victim.uid]) and await self.notices.call_off(record):
+            self._taken[victim.uid] = False
+        return self._taken[victim.uid] and not await self.notices.is_over(record)
 
     async def _evict(self, victim: Victim, conflicts: int) -> bool:
         """Returns whether there is no more to do."""
@@ -92,6 +118,12 @@ class Evictor:
             pod = self._state.pods.get(victim.uid)
             if pod is None or pod.terminating:
                 return True
+            workload = self._state.workloads.covering(pod)
+            if workload and workload.resizes is Resizing.BY_ROUSE and victim.reason is not PreemptionReason.BOOKING:
+                if victim.uid not in self._state.reservations.by_victim:
+                    return True
+                if not await self._workloads.shrink(workload.uid):
+                    return False
             # A pod that is rewritten without pause must not escape a preemptor that is waiting for it.
             evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._state.reservations.by_victim
             fenced, api = pod.membership is not None and not evades, self._context.api

@@ -14,11 +14,14 @@ from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.runtime.pulse import now, wall
 from controlplane.scheduler.admitter import Admitter
 from controlplane.scheduler.binder import Binder
+from controlplane.scheduler.booking_keeper import BookingKeeper
 from controlplane.scheduler.engine import Engine
 from controlplane.scheduler.evictor import Evictor
+from controlplane.scheduler.repairer import Repairer
 from controlplane.scheduler.replication.members import Members
 from controlplane.scheduler.reporter import Reporter
 from controlplane.scheduler.rollback import Rollback
+from controlplane.scheduler.time_limits import TimeLimits
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,8 @@ class ClusterExecutor:
         )
         self.admitter = Admitter(context, engine, members, workloads, may_write=claims_valid)
         self.evictor = Evictor(context, workloads)
+        self.repairer, self._bookings = Repairer(context), BookingKeeper(context, self.evictor)
+        self._time_limits = TimeLimits(context)
         self._reporter = Reporter(context, engine.backlog)
         self._state, self._workloads, self._identity = state, workloads, members.identity
 
@@ -107,6 +112,9 @@ class ClusterExecutor:
             tasks.create_task(self.workers.run(), name="workers")
             tasks.create_task(self.admitter.run(), name="admitter")
             tasks.create_task(self.evictor.run(), name="evictor")
+            tasks.create_task(self.repairer.run(), name="repairer")
+            tasks.create_task(self._bookings.run(), name="bookings")
+            tasks.create_task(self._time_limits.run(), name="time limits")
             tasks.create_task(self.rollback.run(), name="rollback")
             tasks.create_task(self._reporter.run(), name="reporter")
             await self.outbox.run()

@@ -112,11 +112,13 @@ class ForeignBinds:
         spec, nodes = Fields(stored["spec"]), self._state.nodes
         if spec.text("nodeName") or stored["metadata"]["uid"] != pod.uid:
             return
-        usable = nodes.traits.usable(read_node_rule(spec, spec.children("containers")))
+        booked = self._state.bookings.active_against("", wall())
+        usable = nodes.traits.usable(read_node_rule(spec, spec.children("containers"))._replace(bookings=booked))
         rows = np.flatnonzero(nodes.fitting(pod.shape.requests, usable)).tolist()
         if not (free := [nodes.names[row] for row in rows if nodes.names[row] != refused]):
-            await self._reserve(pod, refused)
-        elif found is Obstacle.HELD:
+            if found is not Obstacle.BOOKED:
+                await self._reserve(pod, refused)
+        elif found is not Obstacle.TAKEN:
             # At random, so that another is tried next if the pod's other rules exclude this one.
             guard = {"resourceVersion": stored["metadata"]["resourceVersion"]}
             change = {"metadata": guard, "status": {"nominatedNodeName": self._context.rng.choice(free)}}

@@ -9,7 +9,7 @@ from cache.model.decision import QUEUE_REASONS, QUOTA_REASONS, Reason, Rejection
 from cache.model.gang import GangKey, GroupApi, JobKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject
-from cache.state.job_builder import UNQUEUED
+from cache.state.group_quota import UNQUEUED
 from cache.state.jobs.gang import Gang
 from controlplane.controllers.context import Context
 from controlplane.kube.writers import groups, pods
@@ -23,6 +23,7 @@ _CONDITION_REASONS = {
     Reason.MEMBERS_MISSING: "WaitingForGang",
     Reason.PREEMPTING: "WaitingForPreemption",
     Reason.RESERVED: "WaitingForTurn",
+    Reason.BOOKED: "WaitingForBooking",
     **dict.fromkeys(QUEUE_REASONS, "WaitingForQueue"),
     **dict.fromkeys(QUOTA_REASONS, "WaitingForQuota"),
 }

@@ -21,7 +21,8 @@ class StaleReservations:
 
     def review(self, key: JobKey, *, waits: bool) -> None:
         current = self._state.reservations.by_job.get(key)
-        wanted = current if waits else self._for_foreign_pod(key, current)
+        is_kept = waits or (current and current.mover and self._state.now < current.until)
+        wanted = current if is_kept else self._for_foreign_pod(key, current)
         if wanted != current and (either := wanted or current):
             self._stale[key] = either.shard, wanted
         else:

@@ -7,7 +7,7 @@ import re
 import signal
 import socket
 import traceback
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from random import Random
 from typing import Any
@@ -33,6 +33,8 @@ from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
+_LAST_RECORDS = 3.0  # seconds
+
 
 async def serve(settings: Settings) -> None:
     stopping = asyncio.Event()
@@ -53,13 +55,17 @@ async def serve(settings: Settings) -> None:
             api = ReadOnly(client) if settings.dry_run else client
             running = tasks.create_task(supervisor.run(partial(_run, settings, api, web, address, supervisor)))
             renewing = tasks.create_task(web.certificate.run()) if web.certificate else None
+            archiving = tasks.create_task(web.archive.run()) if web.archive else None
             await stopping.wait()
             log.info("stopping")
             if web.replica:
                 await web.replica.stop()
             running.cancel()
-            if renewing:
-                renewing.cancel()
+            if web.archive:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(web.archive.flush(), _LAST_RECORDS)
+            for task in filter(None, (renewing, archiving)):
+                task.cancel()
     log.info("stopped")
 
 
@@ -71,6 +77,10 @@ def _web(settings: Settings, metrics: Metrics, client: Api) -> Web:
         from controlplane.kube.authority.serving import ServingCertificate  # Slow to import.
 
         web.certificate = ServingCertificate(client, settings)
+    if settings.history_database and not settings.dry_run:
+        from controlplane.accounting.archive import Archive  # Slow to import.
+
+        web.archive = Archive(settings.history_database)
     return web
 
 

@@ -10,6 +10,8 @@ from random import Random
 from typing import TypeVar
 
 from cache.ledger.memory import MemoryLedger
+from cache.model.decision import Reason
+from cache.model.hints import At
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Settings
@@ -18,6 +20,7 @@ from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.clock import VirtualLoop, idle
 from controlplane.simulator.cluster.api import MemoryApi
 from controlplane.simulator.cluster.budgets import DisruptionController
+from controlplane.simulator.cluster.outages import Outages
 from controlplane.simulator.cluster.workloads import WorkloadTenders
 from controlplane.simulator.header import HISTORY_SUFFIX
 from controlplane.simulator.history import MOST_SETBACKS, Timeline
@@ -103,11 +106,13 @@ class Simulation:
         self.replica = replica = Replica(
             settings, api, _QuietLedger(), _IDENTITY, Random(0), members=Members(_IDENTITY)
         )
-        self._world = world = World(
+        self.world = world = World(
             replica, api, replica.feed.informers, settings.scheduler_names, webhook=True, most_pods=MOST_PODS
         )
         self._budgets, self._tenders = DisruptionController(world.server), WorkloadTenders(world.server)
+        Outages(world.server, world.kubelets, start)
         self._history, self._pulse, self._to_come = Timeline(world), Pulse(), 0
+        self._has_budgets = any("budget" in item.obj.get("spec", ()) for item in scenario.cluster)
         self._tasks: list[asyncio.Task[None]] = []
         world.server.on_work, api.on_event = self._pulse.notify, self._heard
 
@@ -123,7 +128,7 @@ class Simulation:
 
     def outcome(self) -> Object:
         end = self._until if self._until < math.inf else max(self._history.last_change, self._start)
-        return outcome_of(self._world, self._history, self._scenario, (self._start, end), self._notes())
+        return outcome_of(self.world, self._history, self._scenario, (self._start, end), self._notes())
 
     def _begin(self, *parts: Coroutine[None, None, None]) -> list[asyncio.Task[None]]:
         tasks = [self._group.create_task(part) for part in parts]
@@ -132,7 +137,7 @@ class Simulation:
 
     async def _set_up(self) -> None:
         """The parts of a replica that only tell others, or look out for them, are left out."""
-        replica, controllers, server = self.replica, self.replica.controllers, self._world.server
+        replica, controllers, server = self.replica, self.replica.controllers, self.world.server
         self._begin(replica.sync.run(), replica.feed.run(), replica.executor.run(), replica.cycle.run())
         await asyncio.sleep(_SET_UP / 2)
         for name, value in SYSTEM_CLASSES.items():
@@ -141,7 +146,7 @@ class Simulation:
         items = (*self._scenario.cluster, *self._scenario.work)
         for name in dict.fromkeys(filter(None, (name_of(item.obj)[0] for item in items))):
             server.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-        self._world.load(self._scenario.cluster)
+        self.world.load(self._scenario.cluster)
         self._begin(controllers.workloads.run(), controllers.unit_labels.run())
         once = self._begin(
             controllers.history.run(), controllers.managed.run(), controllers.hypernodes.run()
@@ -161,19 +166,20 @@ class Simulation:
             if item.known.api == WORKLOADS and not item.stored:
                 _without_stand_in(item.obj)
         for time, items in groupby(work, time_of):
-            self._world.server.at(("arrival", time), time, partial(self._arrive, list(items)))
+            self.world.server.at(("arrival", time), time, partial(self._arrive, list(items)))
 
     def _arrive(self, items: list[Item]) -> None:
-        self._world.load(items)
+        self.world.load(items)
         self._budgets.trusts_status, self._to_come = False, self._to_come - len(items)
 
     async def _go_on(self, until: float) -> None:
-        server, quiet = self._world.server, _QUIET + self._settings.min_run_time
+        server, quiet = self.world.server, _QUIET + self._settings.min_run_time
         while not (self._history.looping and until == math.inf):
             await self._catch_up()
             self._tell_progress()
             end = until if until < math.inf else max(self._history.last_change, self._start) + quiet
             due = server.next_time
+            due = min(filter(None, (due, self._next_deadline())), default=None)
             if wall() >= end and (due is None or until < math.inf):
                 await idle()
                 if not server.has_work:
@@ -181,9 +187,26 @@ class Simulation:
             elif not server.has_work:
                 await self._pulse.wait(now() + max((end if due is None else min(due, until)) - wall(), _TICK))
 
+    def _next_deadline(self) -> float | None:
+        """Return when the replica will next act by the clock alone, which the simulation must not end before."""
+        state, settings = self.replica.state, self._settings
+        warned = (each.until for each in state.reservations.by_job.values() if each.victims)
+        broken = state.repairs.lacking or state.repairs.broken_gangs
+        recovery = self._history.last_change + settings.recovery_timeout + _QUIET if broken else None
+        told = (each.rejection for each in self.replica.engine.backlog.classes()) if self._has_budgets else ()
+        renewals = (
+            hint.time
+            for each in told
+            if each and each.reason is Reason.BUDGET
+            for hint in each.hints
+            if isinstance(hint, At)
+        )
+        times = state.bookings.next_change, recovery, *warned, *renewals
+        return min((time for time in times if time and time > wall() + _TICK), default=None)
+
     async def _catch_up(self) -> None:
         """Whatever happens at one instant is all there before anything is planned."""
-        server = self._world.server
+        server = self.world.server
         if (due := server.next_time) is not None and due <= wall():
             async with self.replica.sync.lock:
                 server.run_timers(wall())
@@ -196,10 +219,10 @@ class Simulation:
 
     def _tell_progress(self) -> None:
         if self._progress:
-            self._progress(self._history.started, len(self._world.roster.entries) + self._to_come, wall() - self._start)
+            self._progress(self._history.started, len(self.world.roster.entries) + self._to_come, wall() - self._start)
 
     def _heard(self, event: Object) -> None:
-        if event["reason"] in _COMPLAINTS and (entry := self._world.roster.by_uid.get(event["regarding"]["uid"])):
+        if event["reason"] in _COMPLAINTS and (entry := self.world.roster.by_uid.get(event["regarding"]["uid"])):
             entry.problem = entry.problem or event["note"]
 
     def _notes(self) -> list[str]:

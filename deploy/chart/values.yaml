@@ -20,6 +20,9 @@ replicas: 2
 settings:
   scheduler-name: [rouse]
 
+# Kueue's Configuration, with its apiVersion and kind.
+kueueConfig: {}
+
 redis:
   # With neither this nor a url, one replica schedules and the others stand by.
   bundled: true

@@ -293,9 +293,10 @@ async def test_a_stateful_set_is_one_serving_group(served):
     }
     assert wanted.items() <= held["metadata"]["annotations"].items()
 
-    for change in ({"spec": {"replicas": 5}}, {"metadata": {"labels": {kueue_keys.QUEUE_LABEL: "other"}}}):
-        with pytest.raises(ApiError, match=r"StatefulSet 'db': .*scale to 0 first"):
-            await manifests.patch(api, manifest, change)
+    with pytest.raises(ApiError, match=r"StatefulSet 'db': .*scale to 0 first"):
+        await manifests.patch(api, manifest, {"metadata": {"labels": {kueue_keys.QUEUE_LABEL: "other"}}})
+    before = (await manifests.read(api, manifest))["spec"]["template"]
+    assert (await manifests.patch(api, manifest, {"spec": {"replicas": 4}}))["spec"]["template"] == before
     await manifests.patch(api, manifest, {"spec": {"replicas": 0}})
     grown = await manifests.patch(api, manifest, {"spec": {"replicas": 5}})
     assert grown["spec"]["template"]["metadata"]["annotations"][kueue_keys.GROUP_TOTAL_ANNOTATION] == "5"
@@ -494,3 +495,48 @@ async def test_real_replicas_have_the_rights_they_need_and_a_standby_answers(bar
     assert await leader.stop() == 0
     await eventually(lambda: holds(bare), "the standby is called")
     assert await secret.bundle() == bundle
+
+
+USER = "rouse.scheduler/user"
+
+
+def users(obj):
+    return [each["metadata"].get("annotations", {}).get(USER) for each in (obj, obj["spec"]["template"])]
+
+
+async def test_work_bears_its_submitter_whom_no_tenant_can_forge_or_change(served):
+    me, forged = f"system:serviceaccount:{served.name}:editor", {USER: "boss"}
+    async with editor(served) as api:
+        stated = job(served, annotations=forged)
+        stated["spec"]["template"]["metadata"]["annotations"] = forged
+        assert users(await manifests.create(api, stated)) == [me, me]
+        for change in (forged, {USER: None}):
+            assert users(await manifests.patch(api, stated, {"metadata": {"annotations": change}})) == [me, me]
+        assert users(await tried(api, job(served, "stranger", labels={}))) == [None, None]
+        owned = pod(served, {}, annotations=forged, ownerReferences=owned_by(await served.read(stated)))
+        assert (await tried(api, owned))["metadata"]["annotations"][USER] == me
+        web = replicated(served, "Deployment", "web", 1, labels={})
+        web["spec"]["template"] = template(schedulerName="rouse")
+        await manifests.create(api, web)
+        edit = {"spec": {"template": {"metadata": {"annotations": forged}}}}
+        assert users(await manifests.patch(api, web, edit)) == [me, me]
+        hourly = {"schedule": "0 0 1 1 *", "jobTemplate": {"metadata": {"labels": QUEUED}, "spec": job(served)["spec"]}}
+        assert users(
+            (await tried(api, made(served, "batch/v1", "CronJob", "c", hourly, {})))["spec"]["jobTemplate"]
+        ) == [me, me]
+    [replica] = await pods_of(served, "web", 1)
+    assert replica["metadata"]["annotations"][USER] == me
+
+
+async def test_a_trusted_submitter_may_state_the_user(bare):
+    async with side(bare, trusted_submitters=(f"system:serviceaccount:{bare.name}:editor",)), editor(bare) as api:
+        await eventually(lambda: holds(bare), "the webhook is called")
+        assert users(await tried(api, job(bare, annotations={USER: "ann"}))) == ["ann", "ann"]
+
+
+async def test_a_leader_worker_sets_pod_joins_the_group_of_its_leader(served):
+    lws = "leaderworkerset.sigs.k8s.io/"
+    marks = {"labels": QUEUED | {lws + "name": "llm"}, "annotations": {lws + "size": "2"}}
+    named = [made(served, "v1", "Pod", name, CONTAINERS, **marks) for name in ("llm-0", "llm-0-1", "llm-1")]
+    groups = [(await tried(served.api, each))["metadata"]["labels"][kueue_keys.GROUP_NAME] for each in named]
+    assert groups[0] == groups[1] != groups[2]

@@ -55,7 +55,7 @@ def snapshot(state):
 _PARTS = ("cache.state", "cache.backlog", "controlplane.scheduler")
 # These are bounded by a multiple of what once existed at one time, and are compacted as they are used.
 _BOUNDED = ("code_of", "_heap", "_spare_rows", "_sizes", "reached", "history", "charged", "on_change")
-_BOUNDED += ("meter", "run_times")
+_BOUNDED += ("meter", "run_times", "health", "_news", "on_configure", "unreviewed")
 _OF_TABLES = ("_turns", "_tables", "_pods_by_label", "_labels")
 
 

@@ -90,7 +90,7 @@ def live_through(seed):
         bench.delete(key, kind=kind)
     bench.run()
     bench.engine.backlog.take_news(), bench.engine.take_changed_gangs()
-    bench.state.queues.take_touched(), bench.state.workloads.take_expired()
+    bench.state.queues.take_touched(), bench.state.workloads.take_news()
     assert leftovers(bench.engine) == []
 
 

@@ -104,6 +104,8 @@ def _check_part(document: Document, value: Object, steps: Steps) -> None:
         _check_items(document, value, steps, "ports")
         _check_absent(document, value, steps, ("requests", "limits"), "resources")
         _check_absent(document, value, steps, _OF_PODS_ONLY, "the pod's spec")
+    if document.object["kind"] == "Booking":  # Its resources are plain amounts.
+        return
     if steps[-1:] == ("resources",) and (
         "spec" in steps[-2:] or steps[-3:-2] in (("containers",), ("initContainers",))
     ):

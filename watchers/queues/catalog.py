@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from cache.model.queue import QueueId, QueueSetup
-from watchers.queues import ack, ack_tree, kueue, kueue_tree, queue_kinds, volcano, volcano_tree
+from watchers.queues import ack, ack_tree, kueue, kueue_tree, policies, queue_kinds, volcano, volcano_tree
 from watchers.queues.common import Assembly, Records
 from watchers.queues.queue_kinds import Key, QueueKind, key_of
 from watchers.readers.fields import Fields, Raw
@@ -30,7 +30,12 @@ _ACK: Readers = {
     queue_kinds.LEGACY_ELASTIC_QUOTA: ack.read_quota,
     queue_kinds.KUBE_QUEUE: ack.read_policy,
 }
-_DIALECTS = {"kueue": _KUEUE, "volcano": _VOLCANO, "ack": _ACK}
+_DIALECTS: dict[str, Readers] = {
+    "kueue": _KUEUE,
+    "volcano": _VOLCANO,
+    "ack": _ACK,
+    "rouse": {queue_kinds.QUEUE_POLICY: policies.read_policy},
+}
 _DIALECT_OF = {kind: dialect for dialect, readers in _DIALECTS.items() for kind in readers}
 READERS: Readers = {kind: read for readers in _DIALECTS.values() for kind, read in readers.items()}
 _QUEUE_KINDS = {(kind.group, kind.name): kind for kind in READERS}
@@ -43,6 +48,7 @@ class Catalog:
             "kueue": partial(kueue_tree.assemble, fair_sharing=fair_sharing),
             "volcano": volcano_tree.assemble,
             "ack": ack_tree.assemble,
+            "rouse": lambda _: Assembly(),
         }
         self._assemblies = {dialect: Assembly() for dialect in self._assemblers}
         self._stale: set[str] = set()
@@ -84,8 +90,10 @@ class Catalog:
             self._assemblies[dialect] = self._assemblers[dialect](self.records)
         parts = self._assemblies.values()
         # Sorted, so that replicas agree whatever the order in which their watches delivered.
+        queues = dict(sorted(item for part in parts for item in part.queues.items()))
+        self._assemblies["rouse"] = policies.apply(self.records[queue_kinds.QUEUE_POLICY], queues)
         setup = QueueSetup(
-            dict(sorted(item for part in parts for item in part.queues.items())),
+            queues,
             dict(sorted(item for part in parts for item in part.flavors.items())),
             dict(sorted(item for part in parts for item in part.routes.items())),
         )

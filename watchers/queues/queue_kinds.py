@@ -34,6 +34,8 @@ ELASTIC_QUOTA = QueueKind("scheduling.x-k8s.io", "v1alpha1", "ElasticQuota", "el
 LEGACY_ELASTIC_QUOTA = ELASTIC_QUOTA._replace(group="scheduling.sigs.k8s.io")
 KUBE_QUEUE = QueueKind("scheduling.x-k8s.io", "v1alpha1", "Queue", "queues", namespaced=True)
 
+QUEUE_POLICY = QueueKind("rouse.scheduler", "v1alpha1", "QueuePolicy", "queuepolicies")
+
 
 class Key(NamedTuple):
     """One object."""

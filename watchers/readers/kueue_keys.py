@@ -12,6 +12,7 @@ PREBUILT_WORKLOAD = KUEUE + "prebuilt-workload-name"
 """A label or an annotation."""
 MIN_PARALLELISM_ANNOTATION = KUEUE + "job-min-parallelism"
 EQUAL_COMPLETIONS_ANNOTATION = KUEUE + "job-completions-equal-parallelism"
+ELASTIC_ANNOTATION = KUEUE + "elastic-job"
 GATED_BY_ANNOTATION = KUEUE + "admission-gated-by"
 
 # Written by users, on pods.
@@ -36,6 +37,7 @@ SET_GROUP_ANNOTATION = KUEUE + "podset-group-name"
 # Written by Rouse, as Kueue does.
 ADMISSION_GATE = KUEUE + "admission"
 TOPOLOGY_GATE = KUEUE + "topology"
+ELASTIC_GATE = KUEUE + "elastic-job"
 MANAGED_LABEL = KUEUE + "managed"
 ROLE_ANNOTATION = KUEUE + "role-hash"
 JOB_UID_LABEL = KUEUE + "job-uid"

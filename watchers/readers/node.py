@@ -3,12 +3,13 @@
 from sys import intern
 
 from cache.model.cards import ACK_CORE, ACK_COUNT, ACK_MEMORY, ACK_WHOLE
-from cache.model.node import Node
+from cache.model.node import NOT_READY, UNREACHABLE, Node
 from cache.model.selectors import CORDON, Effect, Taint
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.quantity import clamped
 
 _EFFECTS = {effect.value: effect for effect in Effect}
+_STARTING = 1800  # seconds after its creation in which a node that turns ready is merely new
 
 
 def read_node(obj: Raw) -> Node:
@@ -18,6 +19,12 @@ def read_node(obj: Raw) -> Node:
     for taint in spec.children("taints"):
         if effect := taint.choice("effect", _EFFECTS):
             taints.add(Taint(taint.required_text("key"), taint.text("value"), effect))
+    ready = next((each for each in status.children("conditions") if each.raw.get("type") == "Ready"), Fields({}))
+    # The node controller adds this taint a little later. Without it, a new pod would tolerate the node for minutes.
+    if ready.text("status", "True") != "True" or any(each.key in (NOT_READY, UNREACHABLE) for each in taints):
+        key = UNREACHABLE if any(each.key == UNREACHABLE for each in taints) else NOT_READY
+        taints.add(Taint(key, "", Effect.NO_SCHEDULE))
+    changed, created = ready.seconds("lastTransitionTime"), metadata.seconds("creationTimestamp")
     capacity = status.child("capacity")
     node = Node(
         name=intern(metadata.required_text("name")),
@@ -26,5 +33,6 @@ def read_node(obj: Raw) -> Node:
         taints=tuple(sorted(taints)),
         features=frozenset(status.texts("declaredFeatures")),
         installed=clamped({name: capacity.nanos(name) for name in (ACK_MEMORY, ACK_CORE, ACK_COUNT, ACK_WHOLE)}),
+        recovered_at=changed if created and changed > created + _STARTING else 0,
     )
     return root.checked("Node", node.name, node)

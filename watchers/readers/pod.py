@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Sequence
 from sys import intern
 
+from cache.model.node import NOT_READY, UNREACHABLE
 from cache.model.pod import (
     NEXT_MEMBER_ANNOTATION,
     NEXT_MEMBER_FORMAT,
@@ -16,7 +17,7 @@ from cache.model.pod import (
 )
 from cache.model.selectors import Labels
 from cache.model.shape import VolumeRef, shape
-from cache.model.terms import Lifetime, Terms
+from cache.model.terms import EVICTION_ANNOTATION, Lifetime, Terms
 from watchers.readers.allocation import devices, read_asks
 from watchers.readers.allocation.common import PodParts
 from watchers.readers.dialects import ack, upstream, volcano
@@ -35,6 +36,7 @@ from watchers.readers.terms import read_terms
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 _NEXT_MEMBER = re.compile(re.escape(NEXT_MEMBER_FORMAT) + r"([!-~]{1,128})")
 
+_USUAL_TOLERATION = 300
 _LIVES = dict.fromkeys(("ReplicaSet", "ReplicationController", "StatefulSet"), Lifetime.SERVICE)
 _LIVES |= dict.fromkeys(("DaemonSet", "Node"), Lifetime.NODE)
 """By the kind of a pod's owner."""
@@ -98,6 +100,10 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         owner=owner,
         traceparent=read_traceparent(annotations),
     )
+    if node and (membership or implied or pod.pod_set):
+        pod.outlasts_outage, pod.has_faulty_device = _outlasts_outage(spec), _has_faulty_device(status)
+    if notice := annotations.raw.get(EVICTION_ANNOTATION):
+        pod.eviction_at = Fields({"at": str(notice)}).seconds("at")
     pod.problem = root.problem
     if node or not pod.problem:
         pod.membership, pod.implied = membership, implied
@@ -132,6 +138,21 @@ def read_template(
         form = shape(requests, rule, read_node_preferences(spec), ports, pod_rules, volumes, asks)
     terms = _terms(metadata, spec, label_fields, annotations)
     return Pod(uid, namespace, "", 0, 0, labels if ours else {}, form, spec.integer("priority"), ours=ours, terms=terms)
+
+
+def _outlasts_outage(spec: Fields) -> bool:
+    """Return whether it tolerates a node that is down in another way than the API server adds to every pod."""
+    return any(
+        each.raw.get("key") in (None, "", NOT_READY, UNREACHABLE)
+        and each.raw.get("effect") in (None, "", "NoExecute")
+        and each.raw.get("tolerationSeconds") != _USUAL_TOLERATION
+        for each in spec.children("tolerations")
+    )
+
+
+def _has_faulty_device(status: Fields) -> bool:
+    uses = (use for each in status.children("containerStatuses") for use in each.children("allocatedResourcesStatus"))
+    return any(device.text("health") == "Unhealthy" for use in uses for device in use.children("resources"))
 
 
 def _pod_set(labels: Labels, annotations: Fields) -> PodSetRef | None:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from cache.model.terms import (
     CHECKPOINTED_ANNOTATION,
     EVICTABLE_ANNOTATION,
+    HOLD_ANNOTATION,
     NOTICE_ANNOTATION,
     RECOVERY_ANNOTATION,
     RUN_TIME_ANNOTATION,
@@ -31,6 +32,7 @@ KEYS = frozenset(
         CHECKPOINTED_ANNOTATION,
         NOTICE_ANNOTATION,
         RECOVERY_ANNOTATION,
+        HOLD_ANNOTATION,
     )
 )
 _LONGEST_USER = 253
@@ -66,6 +68,7 @@ def read_terms(
         annotations.seconds(CHECKPOINTED_ANNOTATION),
         read_duration(annotations, NOTICE_ANNOTATION) or 0,
         read_duration(annotations, RECOVERY_ANNOTATION),
+        annotations.has(HOLD_ANNOTATION) and bool(annotations.choice(HOLD_ANNOTATION, _SWITCH)),
     )
     return _shared(terms)
 

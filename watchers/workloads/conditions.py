@@ -7,9 +7,13 @@ from watchers.readers.fields import Fields
 QUOTA_RESERVED, ADMITTED, PODS_READY, FINISHED = "QuotaReserved", "Admitted", "PodsReady", "Finished"
 EVICTED, PREEMPTED, REQUEUED, DEACTIVATION = "Evicted", "Preempted", "Requeued", "DeactivationTarget"
 
+REPAIRING, GROWING, AMENDED = "Repairing", "Growing", "Amended"
+"""Rouse's own: the workload lacks a node, it waits to grow, and its admission was last changed while it ran."""
+
 # Reasons for an eviction, besides PREEMPTED.
 PODS_READY_TIMEOUT, ADMISSION_CHECK, OUT_OF_SYNC = "PodsReadyTimeout", "AdmissionCheck", "OutOfSync"
 CLUSTER_QUEUE_STOPPED, LOCAL_QUEUE_STOPPED = "ClusterQueueStopped", "LocalQueueStopped"
+NODE_FAILURES = "NodeFailures"
 DEACTIVATED = "Deactivated"
 """It is also the start of the reasons that name a cause."""
 

@@ -88,6 +88,12 @@ DEPLOYMENT = _replicated("Deployment", "deployments")
 """Each of its pods is a job."""
 STATEFUL_SET = _replicated("StatefulSet", "statefulsets")
 """Its pods are one serving group."""
+LEADER_WORKER_SET = STATEFUL_SET._replace(
+    name="LeaderWorkerSet",
+    api=Kind("leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
+    pod_sets=podsets.of_leaders_and_workers,
+)
+"""Each leader and its workers are one serving group."""
 
 KINDS: tuple[JobKind, ...] = (
     JobKind(
@@ -105,6 +111,7 @@ KINDS: tuple[JobKind, ...] = (
     POD,
     DEPLOYMENT,
     STATEFUL_SET,
+    LEADER_WORKER_SET,
     JobKind(
         "JobSet",
         Kind("jobset.x-k8s.io/v1alpha2", "jobsets"),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import orjson
 
 from cache.model.queue import QueueRef, Via
+from cache.model.workload import Resizing
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.kueue_keys import ORIGIN_ANNOTATION
 
@@ -22,6 +23,7 @@ _STORED_KEYS = (
     "digest",
     "needs",
     "priority",
+    "resizes",
 )
 """The annotation's keys, in the order of `Origin`'s fields. They must stay when a field is renamed."""
 _WAYS = {via.value: via for via in (Via.QUOTA_NAME, Via.NAMESPACE)}
@@ -46,6 +48,7 @@ class Origin(NamedTuple):
     """A digest of the part that quota and nodes are granted for."""
     priority: int | None = None
     """The value last taken from a class, so that an edit of `spec.priority` stands until the class changes."""
+    resizes: Resizing = Resizing.NEVER
 
     def reference(self, namespace: str) -> QueueRef | None:
         return QueueRef(_WAYS[self.via], namespace, self.quota) if self.via in _WAYS else None
@@ -90,6 +93,7 @@ def read_origin(annotations: Fields) -> Origin:
         stored.text("digest"),
         stored.text("needs"),
         stored.integer("priority") if stored.has("priority") else None,
+        stored.choice("resizes", {each.value: each for each in Resizing}) or Resizing.NEVER,
     )
 
 

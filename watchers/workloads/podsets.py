@@ -1,5 +1,6 @@
 """Where each kind of job keeps its pod templates, and how many pods it makes of each."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ Path = tuple[str | int, ...]
 """From an object's root."""
 
 MAIN = "main"
+_AUTOSCALER_RESOURCES = {"requests": {"cpu": "500m", "memory": "512Mi"}}
 _SUBMITTER_RESOURCES = {"requests": {"cpu": "500m", "memory": "200Mi"}}
 
 
@@ -61,6 +63,21 @@ def _template(holder: Fields) -> Raw:
     return holder.child("template").raw
 
 
+def is_elastic(job: Fields) -> bool:
+    return job.child("metadata").child("annotations").text(kueue_keys.ELASTIC_ANNOTATION) == "true"
+
+
+def _with_container(pod_set: WorkloadPodSet, container: Raw) -> WorkloadPodSet:
+    pod = Fields(pod_set.template).child("spec")
+    containers = [*(each.raw for each in pod.children("containers")), container]
+    return pod_set._replace(template={**pod_set.template, "spec": {**pod.raw, "containers": containers}})
+
+
+def _pod_set_name(name: str) -> str:
+    """Return the name as a DNS label, which Kueue's CRD demands."""
+    return re.sub("[^a-z0-9]+", "-", name.lower())[:63].strip("-") or "workers"
+
+
 def job_size(spec: Fields) -> int:
     parallelism = spec.integer("parallelism", 1, least=0)
     return min(parallelism, spec.integer("completions", parallelism, least=0))
@@ -93,6 +110,20 @@ def of_pod(pod: Fields, _: Runtimes) -> list[WorkloadPodSet]:
 def of_replicas(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
     spec = job.child("spec")
     return [WorkloadPodSet(MAIN, _template(spec), spec.integer("replicas", 1, least=0), ("spec", "template"))]
+
+
+def of_leaders_and_workers(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
+    """Return the pods of all a LeaderWorkerSet's groups. Each group is admitted by itself."""
+    spec = job.child("spec")
+    group, replicas = spec.child("leaderWorkerTemplate"), spec.integer("replicas", 1, least=0)
+    if not group.has("workerTemplate"):
+        group.note("workerTemplate", "is missing")
+    leader = group.child("leaderTemplate" if group.has("leaderTemplate") else "workerTemplate").raw
+    workers = replicas * (group.integer("size", 1, least=1) - 1)
+    return [
+        WorkloadPodSet("leader", leader, replicas, replicas=replicas),
+        WorkloadPodSet("worker", group.child("workerTemplate").raw, workers, replicas=replicas),
+    ]
 
 
 def of_jobset(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
@@ -134,15 +165,24 @@ def of_roles(field: str, *roles: str) -> PodSets:
 def of_ray_cluster(*path: str) -> PodSets:
     def pod_sets(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
         cluster = descend(job, path)
+        head = WorkloadPodSet(
+            "head", _template(cluster.child("headGroupSpec")), 1, (*path, "headGroupSpec", "template")
+        )
         if cluster.flag("enableInTreeAutoscaling"):
-            cluster.note("enableInTreeAutoscaling", "Rouse does not support workloads that resize while they run")
-        sets = [
-            WorkloadPodSet("head", _template(cluster.child("headGroupSpec")), 1, (*path, "headGroupSpec", "template"))
-        ]
+            if not is_elastic(job):
+                cluster.note("enableInTreeAutoscaling", f"needs the annotation {kueue_keys.ELASTIC_ANNOTATION}: true")
+            stated = cluster.child("autoscalerOptions").child("resources").raw
+            head = _with_container(head, {"name": "autoscaler", "resources": stated or _AUTOSCALER_RESOURCES})
+        sets = [head]
         for index, group in enumerate(cluster.children("workerGroupSpecs")):
-            size = group.integer("replicas", 1, least=0) * max(1, group.integer("numOfHosts", 1))
+            least, most = group.integer("minReplicas", least=0), group.integer("maxReplicas", 2**31 - 1, least=0)
+            replicas = 0 if group.flag("suspend") else min(max(group.integer("replicas", least=0), least), most)
             place: Path = (*path, "workerGroupSpecs", index, "template")
-            sets.append(WorkloadPodSet(group.required_text("groupName").lower(), _template(group), size, place))
+            name, size = (
+                _pod_set_name(group.required_text("groupName")),
+                replicas * max(1, group.integer("numOfHosts", 1)),
+            )
+            sets.append(WorkloadPodSet(name, _template(group), min(size, 2**31 - 1), place))
         return sets
 
     return pod_sets
@@ -156,9 +196,7 @@ def of_ray_job(job: Fields, runtimes: Runtimes) -> list[WorkloadPodSet]:
     submitter = {"name": "ray-job-submitter", "resources": _SUBMITTER_RESOURCES}
     mode = spec.text("submissionMode", "K8sJobMode")
     if mode == "SidecarMode":
-        pod = Fields(head.template).child("spec")
-        containers = [*(container.raw for container in pod.children("containers")), submitter]
-        head = head._replace(template={**head.template, "spec": {**pod.raw, "containers": containers}})
+        head = _with_container(head, submitter)
     elif mode == "K8sJobMode" and spec.has("submitterPodTemplate"):
         workers.append(
             WorkloadPodSet("submitter", spec.child("submitterPodTemplate").raw, 1, ("spec", "submitterPodTemplate"))

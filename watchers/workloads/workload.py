@@ -8,7 +8,7 @@ from cache.model.pod import Owner
 from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
 from cache.model.terms import USUAL_TERMS, Lifetime, Terms, together
-from cache.model.workload import Template, Workload
+from cache.model.workload import Past, Template, Workload
 from watchers.readers import kueue_keys
 from watchers.readers.dialects.volcano import is_per_controller
 from watchers.readers.fields import Fields, Raw, quote
@@ -60,6 +60,8 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
         finished=finished,
         requeued_at=evicted.since,
+        resizes=origin.resizes,
+        lost_nodes=evicted.holds and evicted.reason == types.NODE_FAILURES,
         owner=read_controller(metadata),
         made_for=made_for,
         traceparent=_traceparent(metadata, spec),
@@ -69,7 +71,13 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         workload.admission = read_admission(status.child("admission"), templates)
         workload.quota_reserved_at = conditions[types.QUOTA_RESERVED].since or workload.created
         workload.admitted_at = conditions[types.ADMITTED].since if conditions[types.ADMITTED].holds else 0
+        workload.says_it_lacks = conditions[types.REPAIRING].holds or conditions[types.GROWING].holds
+        workload.amended_at = conditions[types.AMENDED].since
         workload.evicted_at = (evicted.since or workload.quota_reserved_at) if evicted.holds else 0
+    if finished or evicted.reason:
+        evictions = sum(each.integer("count") for each in status.child("schedulingStats").children("evictions"))
+        submitted = origin.created or metadata.seconds("creationTimestamp")
+        workload.past = Past(types.past_runs(status), evictions, conditions[types.FINISHED].reason, submitted)
     if workload.queue.via is Via.LOCAL_QUEUE:
         spec.required_text("queueName")
     workload.problem = root.problem and f"Workload {quote(name)}: {root.problem}"

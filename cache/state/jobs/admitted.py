@@ -62,6 +62,14 @@ class AdmittedWorkload:
     surplus: dict[str, dict[str, None]] = field(default_factory=dict)
     ended: set[str] = field(default_factory=set)
     """The finished pods that have reopened a seat already."""
+    lost: dict[str, Pod] = field(default_factory=dict)
+    """The pods that have lost their node. They run on the admission, but leave their place to another pod."""
+    has_lost_a_pod: bool = False
+    """Until each of its pods is bound again."""
+    unfit: dict[str, set[str]] = field(default_factory=dict)
+    """By template, the assigned nodes that lack the devices for a pod."""
+    charged_alone: dict[str, Demand] = field(default_factory=dict)
+    """The covered pods that are charged under their own uid, so that each can be a victim."""
     growth: Growth = field(default_factory=Growth)
     reopened_at: float = 0
     came: bool = False

@@ -1,5 +1,6 @@
 """One gang and its members, with the counts that minimums are tested against."""
 
+from collections import Counter
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -80,6 +81,12 @@ class Gang:
         if (by_role := self.counts.get(state)) is None:
             return 0
         return sum(by_role.values()) if role is None else by_role.get(role, 0)
+
+    def started_requests(self) -> Counter[str]:
+        total = Counter[str]()
+        for form, pods in self.started.items():
+            total.update({name: amount * pods for name, amount in form.requests})
+        return total
 
     def replace(self, old: Member | None, new: Member | None) -> bool:
         """Of one pod. Returns whether the pod now declares another rule."""

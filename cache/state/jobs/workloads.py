@@ -1,15 +1,16 @@
 """Workloads, what each is charged, and the pods that run on its admission."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from cache.heap import KeyedHeap, pop_due
 from cache.model.pod import Pod
-from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, tenant_of, with_limits
+from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, demand, tenant_of, with_limits
 from cache.model.resources import is_accelerator
 from cache.model.shape import shape
-from cache.model.workload import Admission, Subject, Workload, in_flavors
+from cache.model.workload import Admission, PodSetAssignment, Resizing, Subject, Workload, in_flavors
 from cache.state.counts import drop_from
 from cache.state.footprint import Footprint
 from cache.state.jobs.admitted import AdmittedWorkload, charged
@@ -53,7 +54,11 @@ class Workloads:
         self._reopened: dict[str, None] = {}
         self._tree_version = queues.version
         self._volumes, self._volumes_version = volumes, volumes.version
-        self._expired: list[str] = []
+        self._news: dict[str, None] = {}
+        self.unreviewed: dict[str, None] = {}
+        """The admitted workloads that may have come to lack nodes or pods, or have ceased to."""
+        self.lacks_nodes: Callable[[str], bool] = lambda _: False
+        self._is_victim = reservations.by_victim.__contains__
 
     def pause(self, subject: Subject, paused: bool) -> None:
         if paused != (subject in self.paused):
@@ -98,7 +103,29 @@ class Workloads:
             self._queues.meter.put(uid, payer, charge.demand, workload.admitted_at)
         else:
             self._queues.meter.remove(uid)
+        if charge and (admitted := self.admitted.get(uid)) and admitted.charged_alone:
+            rest = Counter(dict(charge.demand))
+            for each, pods in Counter(admitted.charged_alone.values()).items():
+                rest.subtract({flavor_resource: amount * pods for flavor_resource, amount in each})
+            charge = charge._replace(demand=demand(+rest))
         self._queues.put_charge(uid, charge)
+
+    def charge_of(self, pod: Pod) -> Charge | None:
+        """Return the charge of a bound pod whose workload can do without it, and so does not pay for it itself."""
+        workload = self.named_by(pod)
+        if not (workload and workload.resizes is Resizing.BY_ROUSE and (admitted := self.admitted.get(workload.uid))):
+            return None
+        assignment, charge = admitted.admission.sets[0], None
+        if pod.node and not pod.finished and pod.uid not in admitted.lost:
+            queue = self._home(admitted.admission, workload)
+            wanted = with_limits(assignment.each, self._queues.limits_for(queue, workload.namespace, workload.terms))
+            charge = Charge(queue, tenant_of(workload.queue), workload.priority, wanted, workload.terms.user)
+        share = charge.demand if charge and pod.uid in admitted.covered.get(assignment.name, ()) else None
+        if admitted.charged_alone.pop(pod.uid, None) != share:
+            self._recharge(workload)
+        if share:
+            admitted.charged_alone[pod.uid] = share
+        return charge
 
     def charged(self, workload: Workload) -> Demand:
         total = charged(workload.admission, workload, self.admitted.get(workload.uid)) if workload.admission else ()
@@ -140,9 +167,10 @@ class Workloads:
 
     def covering(self, pod: Pod) -> Workload | None:
         workload = self.named_by(pod)
-        admitted = workload and self.admitted.get(workload.uid)
+        if not (workload and pod.pod_set and (admitted := self.admitted.get(workload.uid))):
+            return None
         return (
-            workload if admitted and pod.pod_set and pod.uid in admitted.covered.get(pod.pod_set.template, ()) else None
+            workload if pod.uid in admitted.covered.get(pod.pod_set.template, ()) or pod.uid in admitted.lost else None
         )
 
     def assignments_of(self, pod: Pod) -> NodeAssignments | None:
@@ -150,8 +178,8 @@ class Workloads:
         assigned = self.admitted[workload.uid].nodes.get(pod.pod_set.template) if workload and pod.pod_set else None
         return assigned if assigned and assigned.held else None
 
-    def put_pod(self, pod: Pod, node: str) -> None:
-        """`node` is where it is bound or claimed."""
+    def put_pod(self, pod: Pod, node: str, *, lost: bool = False) -> None:
+        """File a pod that names a Workload. `node` is where it is bound or assumed."""
         assert pod.pod_set
         self._pods.setdefault((pod.namespace, pod.pod_set.workload), {})[pod.uid] = pod
         workload, template = self.named_by(pod), pod.pod_set.template
@@ -164,33 +192,60 @@ class Workloads:
         # An admission that is only claimed has no time, and no pod yet. It can fall in the second of an evicted pod.
         made_since = 0 < admitted.quota_reserved_at <= pod.created - pod.terminating
         of_this_run = made_since or not (pod.finished or pod.terminating)
-        covered = admitted.covered.setdefault(template, {})
-        if pod.finished or (pod.terminating and not pod.node):
+        admitted.lost.pop(pod.uid, None)
+        self._cover(workload, admitted, assignment, pod, of_this_run=of_this_run, lost=lost)
+        admitted.came |= of_this_run and not pod.gated
+        if lost or admitted.has_lost_a_pod or pod.finished or self.lacks_nodes(workload.uid):
+            self.unreviewed[workload.uid] = None
+        if assigned := admitted.nodes.get(template):
+            if node and pod.uid in admitted.covered[template]:
+                assigned.take(pod, node)
+            elif not pod.node:
+                assigned.give_back(pod.uid)
+            elif (lost and pod.uid in assigned.taken) or (
+                pod.finished and pod.uid not in admitted.ended and (of_this_run or pod.uid in assigned.taken)
+            ):
+                admitted.ended.add(pod.uid)
+                self._reopen(workload, assigned, pod)
+
+    def _cover(
+        self,
+        workload: Workload,
+        admitted: AdmittedWorkload,
+        assignment: PodSetAssignment,
+        pod: Pod,
+        *,
+        of_this_run: bool,
+        lost: bool,
+    ) -> None:
+        """Decide whether the pod has a place in the admission."""
+        template = assignment.name
+        covered, is_alone = admitted.covered.setdefault(template, {}), workload.resizes is Resizing.BY_ROUSE
+        if pod.finished or lost or (pod.terminating and not pod.node):
             self._uncover(workload, admitted, pod)
-        elif pod.uid in covered or (of_this_run and self._has_place(workload, admitted, pod)):
+            if lost and of_this_run:
+                admitted.lost[pod.uid], admitted.has_lost_a_pod = pod, True
+            return
+        # The admission has been reduced by a victim's place before that is evicted.
+        has_given_up = is_alone and (pod.terminating or self._is_victim(pod.uid))
+        if pod.uid in covered or (of_this_run and not has_given_up and self._has_place(workload, admitted, pod)):
             covered[pod.uid] = None
             drop_from(admitted.surplus, template, pod.uid)
+            admitted.ended.discard(pod.uid)
             if admitted.growth.put(pod, assignment):
                 self._recharge(workload)
         elif of_this_run:
             admitted.surplus.setdefault(template, {})[pod.uid] = None
-            if admitted.growth.put_surplus(pod, assignment):
+            if not is_alone and admitted.growth.put_surplus(pod, assignment):
                 self._recharge(workload)
-        admitted.came |= of_this_run and not pod.gated
-        if assigned := admitted.nodes.get(template):
-            if node and pod.uid in covered:
-                assigned.take(pod, node)
-            elif not pod.node:
-                assigned.give_back(pod.uid)
-            elif pod.finished and pod.uid not in admitted.ended and (of_this_run or pod.uid in assigned.taken):
-                admitted.ended.add(pod.uid)
-                self._reopen(workload, assigned, pod)
 
     def remove_pod(self, pod: Pod) -> None:
         assert pod.pod_set
         drop_from(self._pods, (pod.namespace, pod.pod_set.workload), pod.uid)
         if (workload := self.named_by(pod)) and (admitted := self.admitted.get(workload.uid)):
             admitted.ended.discard(pod.uid)
+            admitted.lost.pop(pod.uid, None)
+            self.unreviewed[workload.uid] = None
             if (assigned := admitted.nodes.get(pod.pod_set.template)) and pod.uid in assigned.taken:
                 if pod.node:
                     self._reopen(workload, assigned, pod)
@@ -212,18 +267,25 @@ class Workloads:
             self.admitted[uid].reopened_at = now
             self._deadlines.put(uid, now + self._hold_timeout)
         for uid in pop_due(self._deadlines, now) if self.admitted else ():
+            if self.lacks_nodes(uid) and self.admitted[uid].reopened_at:  # It is being repaired.
+                self._deadlines.put(uid, now + self._hold_timeout)
+                continue
             admitted = self.admitted[uid]
             admitted.expired = True
             self._lapse(admitted, self.by_uid[uid])
-            self._expired.append(uid)
+            self._news[uid] = None
 
     def next_deadline(self) -> float | None:
         first = self._deadlines.first()
         return first[0] if first else None
 
-    def take_expired(self) -> list[str]:
-        expired, self._expired = self._expired, []
-        return expired
+    def announce(self, uid: str) -> None:
+        self._news[uid] = None
+
+    def take_news(self) -> list[str]:
+        """Return the workloads whose node assignments have expired, or that have lost or regained nodes."""
+        news, self._news = list(self._news), {}
+        return news
 
     def pods_never_came(self, uid: str) -> bool:
         admitted = self.admitted.get(uid)
@@ -231,7 +293,10 @@ class Workloads:
 
     def _follow_admission(self, workload: Workload, admission: Admission | None, *, claimed: bool) -> None:
         admitted = self.admitted.get(workload.uid)
-        quota_reserved_at = 0 if claimed else workload.quota_reserved_at
+        is_amended = claimed and workload.admission is not None
+        quota_reserved_at = 0 if claimed and not is_amended else workload.quota_reserved_at
+        if admitted or workload.admission:
+            self.unreviewed[workload.uid] = None
         if admitted and (admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)):
             self._end(workload.uid, workload)
             admitted = None
@@ -244,14 +309,16 @@ class Workloads:
                 if each.nodes and each.name in templates:
                     admitted.nodes[each.name] = self._new_assignments(each, templates[each.name].pod)
                     self._reserved[workload.uid] = admitted.nodes
-            self._unsettled |= dict.fromkeys(self.pods_of(workload))
+            self._unsettle(self.pods_of(workload).values())
         admitted.quota_reserved_at = quota_reserved_at
         if (workload.evicted_at and not claimed) or not admitted.nodes.keys() <= templates.keys():
             self._release_nodes(admitted, workload)
         for name, assigned in admitted.nodes.items():
             assigned.restate(templates[name].pod, templates[name].size)
         if admitted.keeps_nodes and workload.admitted_at and not claimed:
-            self._deadlines.put(workload.uid, max(workload.admitted_at, admitted.reopened_at) + self._hold_timeout)
+            self._deadlines.put(
+                workload.uid, max(workload.admitted_at, workload.amended_at, admitted.reopened_at) + self._hold_timeout
+            )
 
     def _home(self, admission: Admission, workload: Workload | None) -> QueueId:
         """As with pods, the charge for an elastic quota follows the namespace when the tree is edited."""
@@ -287,13 +354,14 @@ class Workloads:
 
     def _uncover(self, workload: Workload, admitted: AdmittedWorkload, pod: Pod) -> None:
         assert pod.pod_set
-        if admitted.growth.remove(pod.uid):
+        if admitted.growth.remove(pod.uid) | bool(admitted.charged_alone.pop(pod.uid, None)):
             self._recharge(workload)
         template = pod.pod_set.template
         drop_from(admitted.surplus, template, pod.uid)
         if pod.uid in admitted.covered.get(template, ()):
             del admitted.covered[template][pod.uid]
-            self._unsettled |= dict.fromkeys(admitted.surplus.get(template, ()))
+            pods = self.pods_of(workload)
+            self._unsettle(pods[uid] for uid in admitted.surplus.get(template, ()) if uid in pods)
 
     def _has_place(self, workload: Workload, admitted: AdmittedWorkload, pod: Pod) -> bool:
         """Return whether the admission has room for one more pod, and for this one's accelerators.
@@ -306,6 +374,12 @@ class Workloads:
                 free = min(assignment.size, template.size) - len(admitted.covered[template.name])
                 return free > 0 and not (greedy and not pod.node)
         return False
+
+    def _unsettle(self, pods: Iterable[Pod]) -> None:
+        """Have the pods settled in the order in which they get places: those that run and stay come first."""
+        for pod in sorted(pods, key=lambda pod: (not pod.node, pod.terminating, pod.gated)):
+            self._unsettled.pop(pod.uid, None)
+            self._unsettled[pod.uid] = None
 
     def _unsettle_waiting(self, workload: Workload) -> None:
         self._unsettled |= {uid: None for uid, pod in self.pods_of(workload).items() if not pod.node}
@@ -326,4 +400,5 @@ class Workloads:
     def _end(self, uid: str, workload: Workload) -> None:
         if admitted := self.admitted.pop(uid, None):
             self._release_nodes(admitted, workload)
-            self._unsettled |= dict.fromkeys(self.pods_of(workload))
+            self.unreviewed[uid] = None
+            self._unsettle(self.pods_of(workload).values())

@@ -1,6 +1,6 @@
 """Node labels, taints and features as arrays, and cached masks of the nodes that a rule admits."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -71,6 +71,8 @@ class Traits:
         self.version = 0
         self.soft_tainted = 0
         """How many nodes have a PreferNoSchedule taint."""
+        self.booked: Mapping[str, tuple[str, ...]] = {}
+        """By booking, the names of its nodes."""
         self._label_keys: dict[str, int] = {}
         self.selected = lru_cache(_CACHED_MASKS)(self._selected)
         self.usable = lru_cache(_CACHED_MASKS)(self._usable)
@@ -116,6 +118,13 @@ class Traits:
                 self._labels[key] = LabelColumn(lambda node: node.labels.get(key), None, self.nodes)
         return self._labels.get(key, self._unlabelled)
 
+    def book(self, booked: Mapping[str, tuple[str, ...]]) -> None:
+        self.booked = booked
+        self._forget_masks()
+
+    def booked_by(self, booking: str) -> Mask:
+        return self.label(NODE_NAME).among(self.booked.get(booking, ()))
+
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         return self.taints.where(lambda taints: not untolerated(taints, tolerations))
 
@@ -132,7 +141,10 @@ class Traits:
         return selected
 
     def _usable(self, rule: NodeRule) -> Mask:
-        return self.selected(rule.selector) & self.tolerated(rule.tolerations) & self.having(rule.features)
+        usable = self.selected(rule.selector) & self.tolerated(rule.tolerations) & self.having(rule.features)
+        for booking in rule.bookings:
+            usable &= ~self.booked_by(booking)
+        return usable
 
     def _meeting(self, requirement: Requirement) -> Mask:
         column = self.label(requirement.key)

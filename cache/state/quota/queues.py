@@ -29,6 +29,7 @@ from cache.state.counts import bump, bump_in, drop_from
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.quota.account import Account, FlavorAmounts
+from cache.state.quota.boosts import boosted
 from cache.state.quota.history import UsageHistory
 from cache.state.quota.meter import Meter
 
@@ -53,8 +54,9 @@ class Queues:
 
     def __init__(self, journal: Journal, nodes: NodeTable, history: UsageHistory, clock: Callable[[], float]) -> None:
         self._journal, self._nodes, self._history, self._clock = journal, nodes, history, clock
+        self.now = clock
         self.source: Callable[[], QueueSetup | None] = lambda: None
-        self.on_configure: Callable[[], None] = lambda: None
+        self.on_configure: list[Callable[[], None]] = []
         self.accounts: dict[QueueId, Account] = {}
         self.flavors: Mapping[str, Flavor] = {}
         self.charges: dict[str, Charge] = {}
@@ -65,6 +67,8 @@ class Queues:
         self.sizes: dict[FlavorResource, dict[int, int]] = {}
         """How many members of any queue have each amount."""
         self.setup = QueueSetup({}, {}, {})
+        self.boosts: Mapping[QueueId, Demand] = {}
+        """What bookings add to the setup's quotas."""
         self._departed: dict[QueueId, Queue] = {}
         self._routes: Mapping[QueueRef, Route] = {}
         self._limit_users: set[QueueId] = set()
@@ -126,8 +130,8 @@ class Queues:
         self._routes, self.flavors = setup.routes, setup.flavors
         self._own = {key: own for key, own in self._own.items() if own}
         self.setup, self._departed = setup, self._still_borrowing(setup)
-        self.accounts = {}
-        self.accounts |= {key: self._account(queue) for key, queue in {**setup.queues, **self._departed}.items()}
+        self.accounts, queues = {}, boosted(setup.queues, self.boosts)
+        self.accounts |= {key: self._account(queue) for key, queue in {**queues, **self._departed}.items()}
         _link(self.accounts)
         for account in _parents_first(self.accounts):
             for amounts in (account.own, self._reserved.get(account.queue.id, {})):
@@ -154,7 +158,13 @@ class Queues:
             self._journal.signal(Topic.QUEUE, key)
             self._touched.add(key)
         self.version += 1
-        self.on_configure()
+        for callback in self.on_configure:
+            callback()
+
+    def boost(self, boosts: Mapping[QueueId, Demand]) -> None:
+        if boosts != self.boosts:
+            self.boosts = boosts
+            self.configure(self.setup)
 
     def put_autoscaler(self, present: bool) -> None:
         self.autoscaler = present

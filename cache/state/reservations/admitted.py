@@ -1,5 +1,6 @@
 """The room that an admitted workload keeps on nodes while it waits for a pod."""
 
+from collections import Counter
 from collections.abc import Callable
 from itertools import chain, islice
 
@@ -55,6 +56,10 @@ class NodeAssignments:
         """Seats that the pod can really take, a node's name for each."""
         assigned = (node for node, pods in self.free.items() if self._serves(node, pod) for _ in range(pods))
         return list(islice(assigned, most))
+
+    def kept(self) -> Counter[str]:
+        """Return the assignments that no pod has, with those that have lapsed."""
+        return Counter(self.free) + Counter(self._lapsed)
 
     def take(self, pod: Pod, node: str) -> None:
         if pod.uid in self.taken:

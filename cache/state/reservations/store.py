@@ -52,6 +52,8 @@ class Reservations:
         """The reservations of waiting jobs: nominated and backfill ones. The indexes below are over these."""
         self.backfill: dict[JobKey, Reservation] = {}
         """Without those of other schedulers' pods."""
+        self.moved: dict[str, dict[JobKey, Reservation]] = {}
+        """By the uid of the workload or the controller that they are for."""
         self.entangled: dict[JobKey, Reservation] = {}
         self.by_victim: dict[str, dict[JobKey, Victim]] = {}
         self.on_node: dict[str, int] = {}
@@ -187,6 +189,7 @@ class Reservations:
             self._columns.pop(key, None)
             self.backfill.pop(key, None)
             self.entangled.pop(key, None)
+            drop_from(self.moved, old.mover, key)
             for victim in old.victims:
                 drop_from(self.by_victim, victim.uid, key)
         if new:
@@ -198,6 +201,8 @@ class Reservations:
                 self.entangled[key] = new
             if new.kind is ReservationKind.BACKFILL and not new.foreign:
                 self.backfill[key] = new
+            if new.mover:
+                self.moved.setdefault(new.mover, {})[key] = new
             for victim in new.victims:
                 self.by_victim.setdefault(victim.uid, {})[key] = victim
 

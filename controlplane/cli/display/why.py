@@ -13,6 +13,7 @@ _STATES = {
     "QuotaReserved": "has its quota, and waits to be admitted",
     "Evicted": "is being evicted",
     "Inactive": "asks for no quota",
+    "Finished": "has finished",
     "Gated": "is held by a scheduling gate",
     "Terminating": "is terminating",
     "NotScheduledByRouse": "is left to another scheduler",
@@ -22,7 +23,7 @@ _STATES = {
 def has_started(answer: Object, *, stand_in: bool) -> bool:
     if answer.get("state") == "Claimed":
         return not stand_in and answer["job"].get("state") != "waiting"
-    return answer.get("state") in ("Bound", "Admitted") and answer["job"].get("state") != "waiting"
+    return answer.get("state") in ("Bound", "Admitted", "Finished") and answer["job"].get("state") != "waiting"
 
 
 def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> None:

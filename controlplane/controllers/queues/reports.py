@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cache.model.queue import QueueId, QueueRef, Via, queue_id
 from cache.state.cluster import ClusterState
 from controlplane.controllers.queues import elastic_status, kueue_status
-from controlplane.controllers.queues.stored import Report, StoredQueue
+from controlplane.controllers.queues.stored import QueueCondition, Report, StoredQueue
 from controlplane.controllers.queues.tallies import GroupTallies, WorkloadTallies
 from watchers.queues import queue_kinds
 from watchers.queues.catalog import Catalog
@@ -60,6 +60,9 @@ class Reports:
                 if key.kind == queue_kinds.QUOTA_TREE:
                     return elastic_status.quota_tree(record, accounts, stored, problem)
                 return elastic_status.elastic_quota(accounts[name], stored)
+            case queue_kinds.QUEUE_POLICY:
+                active = QueueCondition("Active", not problem, *(problem or ("Ready", f"It applies to {record.queue}")))
+                return Report({}, (active,), problem)
         return Report({}, problem=problem)
 
     def _load(self, name: QueueId) -> elastic_status.Load:

@@ -21,6 +21,8 @@ from controlplane.controllers.webhook.registration import (
     HOLD,
     MANAGE,
     RELABEL,
+    STATED_USER,
+    USER,
     Registration,
     bind_entry,
     entries,
@@ -28,6 +30,7 @@ from controlplane.controllers.webhook.registration import (
 from controlplane.controllers.webhook.relabelling import check_new_queue
 from controlplane.controllers.webhook.review import DeniedError, Review
 from controlplane.controllers.webhook.server import Reviewer, WebhookServer
+from controlplane.controllers.webhook.users import stamp_user
 from controlplane.kube.authority.secret import SharedSecret
 from controlplane.kube.authority.signer import Signer, hosts, subject
 from controlplane.runtime.errors import UserError
@@ -69,6 +72,7 @@ class Webhook:
         self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
         reviewers: dict[str, Reviewer] = {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel}
         reviewers |= {DEFAULT: self._default, MANAGE: self._manage, GUARD: self._guard}
+        reviewers |= {USER: self._stamp, STATED_USER: self._stamp}
         if binds and self._relay:
             reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
         self._server = WebhookServer(reviewers)
@@ -153,6 +157,9 @@ class Webhook:
     async def _manage(self, review: Review) -> None:
         if not self._context.rivals.kueue:
             await hold(self._context.api, review, self._dispatches, default_queue=True)
+
+    async def _stamp(self, review: Review) -> None:
+        stamp_user(self._context.settings, review)
 
     async def _relabel(self, review: Review) -> None:
         if not self._context.rivals.kueue:

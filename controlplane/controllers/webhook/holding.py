@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from controlplane.controllers.webhook import leader_worker_sets
 from controlplane.controllers.webhook.marks import check_marks
 from controlplane.controllers.webhook.review import Review
 from controlplane.controllers.workloads.record import Record
@@ -12,7 +13,7 @@ from controlplane.runtime.settings.values import is_object_name
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
-from watchers.workloads.kinds import DEPLOYMENT, POD, STATEFUL_SET, WORKLOADS, JobKind, kind_of
+from watchers.workloads.kinds import DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET, WORKLOADS, JobKind, kind_of
 from watchers.workloads.members import managed_by
 from watchers.workloads.podsets import descend
 
@@ -35,7 +36,8 @@ _OWNER_TIMEOUT = 4.0
 async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
     """Suspend or gate the object if it is queued. With `default_queue`, first put an unlabelled job in that queue."""
     kind = kind_of(review.api.api_version, review.kind)
-    if kind is None or _exempt(kind, review.new) or await _is_covered(api, kind, review):
+    is_part = kind is STATEFUL_SET and descend(review.new, _LABELS).has(leader_worker_sets.NAME_LABEL)
+    if kind is None or is_part or _exempt(kind, review.new) or await _is_covered(api, kind, review):
         return
     if default_queue and not queue_of(review.new):
         review.set((*_LABELS, kueue_keys.QUEUE_LABEL), DEFAULT_QUEUE)
@@ -44,11 +46,15 @@ async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queu
         review.check()
     if kind is DEPLOYMENT:
         _hand_down(review)
+    elif kind is LEADER_WORKER_SET:
+        for template in leader_worker_sets.templates(review) if queue_of(review.new) or queue_of(review.old) else ():
+            _hand_down(review, template)
     elif kind is STATEFUL_SET:
         _hand_down(review)
         _form_group(review)
     elif (queue := queue_of(review.new)) and not review.old:
         if kind is POD:
+            leader_worker_sets.join_group(review)
             await _gate(api, review)
         else:
             review.set(kind.suspend, True)
@@ -130,15 +136,15 @@ async def _gate(api: Api, review: Review) -> None:
             review.set((*_ANNOTATIONS, kueue_keys.GROUP_TOTAL_ANNOTATION), str(size))
 
 
-def _hand_down(review: Review) -> None:
+def _hand_down(review: Review, template: tuple[str, ...] = ("spec", "template")) -> None:
     """Copy the queue and priority labels to the template. One that only the template has is the user's, and stays."""
     for key in (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL):
         value = descend(review.new, _LABELS).text(key) if queue_of(review.new) else ""
         former = descend(review.old, _LABELS).text(key) if review.old and queue_of(review.old) else ""
         if value:
-            review.set((*_TEMPLATE_LABELS, key), value)
-        elif former and descend(review.new, _TEMPLATE_LABELS).text(key) == former:
-            review.set((*_TEMPLATE_LABELS, key), None)
+            review.set((*template, *_LABELS, key), value)
+        elif former and descend(review.new, (*template, *_LABELS)).text(key) == former:
+            review.set((*template, *_LABELS, key), None)
 
 
 def _form_group(review: Review) -> None:
@@ -151,24 +157,16 @@ def _form_group(review: Review) -> None:
         return
     name, total = "", str(max(1, replicas(new)))
     if old and queue_of(old) and (name := descend(old, _TEMPLATE_LABELS).text(kueue_keys.GROUP_NAME)):
-        _check_group_change(new, old)
+        if replicas(new) and replicas(old) and queue_of(new) != queue_of(old):
+            remedy = "the pods are admitted as one group, so scale to 0 first"
+            descend(new, _LABELS).note(kueue_keys.QUEUE_LABEL, f"cannot change: {remedy}")
         # Any change to the template replaces the pods.
-        if replicas(new) in (0, replicas(old)):
+        if replicas(old) or not replicas(new):
             total = descend(old, _TEMPLATE_ANNOTATIONS).text(kueue_keys.GROUP_TOTAL_ANNOTATION, total)
     review.set((*_TEMPLATE_LABELS, kueue_keys.GROUP_NAME), name or _group_name(review))
     review.set((*_TEMPLATE_ANNOTATIONS, kueue_keys.GROUP_NAME), None)  # It would win over the label.
     for key, value in zip(_GROUP_ANNOTATIONS, (total, "true", "true"), strict=True):
         review.set((*_TEMPLATE_ANNOTATIONS, key), value)
-
-
-def _check_group_change(new: Fields, old: Fields) -> None:
-    if not (replicas(new) and replicas(old)):
-        return
-    remedy = "the pods are admitted as one group, so scale to 0 first"
-    if replicas(new) != replicas(old):
-        new.child("spec").note("replicas", f"cannot go from {replicas(old)} to {replicas(new)}: {remedy}")
-    if queue_of(new) != queue_of(old):
-        descend(new, _LABELS).note(kueue_keys.QUEUE_LABEL, f"cannot change: {remedy}")
 
 
 def replicas(job: Fields) -> int:

@@ -9,6 +9,7 @@ from watchers.workloads.podsets import whole_number
 
 _SWITCH = {"true": True, "false": False}
 _SWITCHES = (
+    kueue_keys.ELASTIC_ANNOTATION,
     kueue_keys.EQUAL_COMPLETIONS_ANNOTATION,
     kueue_keys.GROUP_SERVING_ANNOTATION,
     kueue_keys.GROUP_FAST_ANNOTATION,

@@ -5,16 +5,18 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
+from cache.model.terms import USER_ANNOTATION
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.managed_catalog import KIND_NAMES, MANAGED_BY
 from controlplane.controllers.webhook.trust import Trust
+from controlplane.controllers.webhook.users import STAMPED
 from controlplane.controllers.workloads.decider import SYSTEM_NAMESPACES
 from controlplane.kube.authority.followed import Followed
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.settings import Address, Settings
 from watchers.api.protocol import Kind, Object
 from watchers.readers.kueue_keys import QUEUE_LABEL, WORKLOAD_ANNOTATION
-from watchers.workloads.kinds import DEPLOYMENT, KINDS, STATEFUL_SET
+from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, STATEFUL_SET
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigu
 HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
 CHILDREN, RELABEL, BIND, MANAGE = "/children", "/relabel", "/bind", "/without-queue-name"
 
+USER, STATED_USER = "/user", "/stated-user"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
 _MATTERS = {
@@ -52,6 +55,26 @@ _RELABELS = {
     "name": "changes-the-queue",
     "expression": f"object.metadata.?labels[?'{QUEUE_LABEL}'] != oldObject.metadata.?labels[?'{QUEUE_LABEL}']",
 }
+
+_NOT_PASSED_DOWN = {
+    "name": "not-made-by-a-controller-from-a-stamped-template",
+    "expression": "oldObject != null || !has(object.metadata.ownerReferences)"
+    " || !object.metadata.ownerReferences.exists("
+    f"owner, has(owner.controller) && owner.controller && owner.kind in {sorted(set(STAMPED.values()) - {'Pod'})}"
+    " && authorizer.group(owner.apiVersion.contains('/') ? owner.apiVersion.split('/')[0] : '')"
+    ".resource(owner.kind.lowerAscii() + 's').subresource('status')"
+    ".namespace(request.namespace).check('update').allowed())",
+}
+
+
+def _stamps(obj: str) -> str:
+    marks = (
+        f"{obj}{path}.?metadata.?annotations[?'{USER_ANNOTATION}'].orValue('')" for path in ("", ".?spec.?template")
+    )
+    return f"[{', '.join(marks)}]"
+
+
+_STATES_A_USER = f"{_stamps('object')} != (oldObject == null ? ['', ''] : {_stamps('oldObject')})"
 
 
 class Registration(Followed):
@@ -93,7 +116,7 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
     spared = {*SYSTEM_NAMESPACES, settings.namespace}
     labelled, elsewhere = _term(QUEUE_LABEL, "Exists"), _term(_NAMESPACE_NAME, "NotIn", spared)
     creations, updates = (_rules(operation, (kind.api for kind in KINDS)) for operation in ("CREATE", "UPDATE"))
-    rules = creations + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api))
+    rules = creations + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api, LEADER_WORKER_SET.api))
     made = [
         entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _NO_CHILD]},
         # The same review, but not vital, so that admitted work gets its pods during an outage.
@@ -113,10 +136,30 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
     if chosen := set(defaulting) - spared:
         rules = _rules("CREATE", (kind.api for kind in KINDS if kind.suspend))
         made.append(entry(DEFAULT, rules, unlabelled, _term(_NAMESPACE_NAME, "In", chosen), vital=False))
+    made += _user_entries(entry, elsewhere, settings)
     if settings.managed_resources:
         own = _term(MANAGED_BY, "In", [settings.instance])
         made.append(entry(GUARD, _rules("UPDATE", KIND_NAMES, "Cluster"), own, None, vital=False))
     return made
+
+
+def _user_entries(entry: Callable[..., Object], namespaces: Object, settings: Settings) -> list[Object]:
+    """Return the entries that stamp users. Only a request that states or changes one is refused in an outage."""
+    rules = _rules("CREATE", STAMPED) + _rules("UPDATE", STAMPED)
+    is_pod = "request.resource.resource == 'pods'"
+    for_rouse = f"object.spec.schedulerName in {list(settings.scheduler_names)}"
+    for_rouse += f" || object.metadata.?labels[?'{QUEUE_LABEL}'].hasValue()"
+    # The kinds with one template show in it whether an update touches the stamp.
+    edits = f"!({is_pod}) && !object.?spec.?template.hasValue() && object.?spec != oldObject.?spec"
+    may_need = f"!({_STATES_A_USER}) && (oldObject == null ? !({is_pod}) || {for_rouse} : {edits})"
+    return [
+        entry(path, rules, None, namespaces, vital=vital)
+        | {"matchConditions": [{"name": name, "expression": expression}, _NOT_PASSED_DOWN]}
+        for path, name, expression, vital in (
+            (STATED_USER, "states-or-changes-a-user", _STATES_A_USER, True),
+            (USER, "may-need-a-stamp", may_need, False),
+        )
+    ]
 
 
 def bind_entry(settings: Settings, address: Address, bundle: bytes) -> Object:

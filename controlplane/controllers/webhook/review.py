@@ -21,6 +21,8 @@ class Review:
     new: Fields
     old: Fields | None
     """The stored object, in an update."""
+    user: str = ""
+    """Who makes the request."""
     patch: list[Object] = field(default_factory=list)
 
     @classmethod
@@ -39,6 +41,7 @@ class Review:
             namespace=request.text("namespace"),
             new=Fields(request.child("object").raw),
             old=Fields(request.child("oldObject").raw) if request.has("oldObject") else None,
+            user=request.child("userInfo").text("username"),
         )
         if request.problem:
             raise ValueError(request.problem)
@@ -57,18 +60,18 @@ class Review:
         if self.new.problem:
             raise DeniedError(self.new.problem)
 
-    def set(self, path: Sequence[str], value: object) -> None:
+    def set(self, path: Sequence[str | int], value: object) -> None:
         """Set a field, creating its parents, and add that to the patch. None removes the field."""
         parent: Any = self.new.raw
         for depth, step in enumerate(path[:-1], 1):
-            if parent.get(step) is None:
+            if isinstance(step, str) and parent.get(step) is None:
                 if value is None:
                     return
                 parent[step] = {}
                 self.patch.append({"op": "add", "path": _pointer(path[:depth]), "value": {}})
             parent = parent[step]
-            if not isinstance(parent, dict):
-                raise DeniedError(f"{'.'.join(path[:depth])}: is not an object")
+            if not isinstance(parent, list if isinstance(path[depth], int) else dict):
+                raise DeniedError(f"{'.'.join(map(str, path[:depth]))}: is not an object")
         if parent.get(path[-1]) == value:
             return
         if value is None:
@@ -79,5 +82,5 @@ class Review:
             self.patch.append({"op": "add", "path": _pointer(path), "value": value})
 
 
-def _pointer(path: Sequence[str]) -> str:
-    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in path)
+def _pointer(path: Sequence[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

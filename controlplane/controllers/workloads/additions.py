@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from cache.model.queue import NO_FLAVOR
 from cache.model.selectors import Toleration
-from cache.model.workload import PodSetAssignment
+from cache.model.workload import PodSetAssignment, Resizing
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
 from watchers.api.protocol import Object
@@ -13,7 +13,8 @@ from watchers.readers.fields import Fields, Raw, quote
 
 _MAPS = {"labels": "metadata", "annotations": "metadata", "nodeSelector": "spec"}
 _TOLERATIONS, _GATES = "tolerations", "schedulingGates"
-_GATE = {"name": kueue_keys.TOPOLOGY_GATE}
+POD_GATES = (kueue_keys.TOPOLOGY_GATE, kueue_keys.ELASTIC_GATE)
+"""Those that are lifted from each pod after its job has started."""
 _OWN = (
     kueue_keys.WORKLOAD_ANNOTATION,
     kueue_keys.POD_SET_LABEL,
@@ -53,14 +54,15 @@ def add(template: Object, record: Record, assignment: PodSetAssignment, facts: F
     return added
 
 
-def add_gate(template: Object, assignment: PodSetAssignment, facts: Facts) -> Object:
-    """Gate pods on a topology flavor until each is given its domain. Return what was new, as `add` does."""
+def add_gates(template: Object, record: Record, assignment: PodSetAssignment, facts: Facts) -> Object:
+    """Gate pods until each is given its domain, or its place in an elastic job. Return what was new, as `add` does."""
     gates = [each.raw for each in Fields(template).child("spec").children(_GATES)]
     flavors = filter(None, map(facts.flavor, _flavors(assignment)))
-    if _GATE in gates or not (assignment.nodes and any(flavor.levels for flavor in flavors)):
-        return {}
-    made(template, "spec")[_GATES] = [*gates, _GATE]
-    return {_GATES: [kueue_keys.TOPOLOGY_GATE]}
+    wanted = [kueue_keys.TOPOLOGY_GATE] if assignment.nodes and any(flavor.levels for flavor in flavors) else []
+    wanted += [kueue_keys.ELASTIC_GATE] if record.origin.resizes is Resizing.BY_OWNER else []
+    if new := [name for name in wanted if {"name": name} not in gates]:
+        made(template, "spec")[_GATES] = [*gates, *({"name": name} for name in new)]
+    return {_GATES: new} if new else {}
 
 
 def drop_gates(pod: Object, *names: str) -> None:
@@ -90,12 +92,12 @@ def beyond(template: Fields, original: Fields) -> Object:
     known = [_meaning(each) for each in original.child("spec").children(_TOLERATIONS)]
     added[_TOLERATIONS] = [t.raw for t in template.child("spec").children(_TOLERATIONS) if _meaning(t) not in known]
     if has_gate(template) and not has_gate(original):
-        added[_GATES] = [kueue_keys.TOPOLOGY_GATE]
+        added[_GATES] = list(POD_GATES)
     return added
 
 
 def has_gate(pod: Fields) -> bool:
-    return any(each.text("name") == kueue_keys.TOPOLOGY_GATE for each in pod.child("spec").children(_GATES))
+    return any(each.text("name") in POD_GATES for each in pod.child("spec").children(_GATES))
 
 
 def made(holder: Object, *path: str) -> Object:

@@ -7,6 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from cache.model.reservation import PreemptionReason, Reservation
+from cache.model.workload import Admission
+from cache.state.amendments import as_it_runs
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.decider import Assessment
@@ -20,11 +22,11 @@ from controlplane.controllers.workloads.sources import Sources
 from controlplane.controllers.workloads.step_queue import StepQueue
 from controlplane.controllers.workloads.steps import Lane, Notice, Step
 from controlplane.controllers.workloads.ungater import Ungater
+from controlplane.controllers.workloads.upkeep import spelt
 from controlplane.controllers.workloads.writer import Writer
 from controlplane.runtime.pulse import Pulse, wall
 from watchers.api.protocol import ApiError
 from watchers.workloads import conditions as types
-from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
 from watchers.workloads.defaults import Defaults
 from watchers.workloads.kinds import WORKLOADS, JobKind
 from watchers.workloads.members import Key
@@ -49,16 +51,16 @@ class WorkloadController:
             self._decide, self._take, after_pass=self._after_pass, object_of=lambda key: self._inventory.object_of(key)
         )
         self._inventory: Inventory = Inventory(self._steps.enqueue)
-        self._ungater = Ungater(context, self._inventory, self._may_write)
         self._facts = Facts(self._state.queues)
+        self._ungater = Ungater(context, self._inventory, self._may_write)
         self._intake = Intake(self._state)
         self._sources = Sources(context, self._inventory, self._facts, self._intake, self._facts_changed)
         self._writer = Writer(context, self._sources.mirrors, self._complain)
         self._accounts = self._state.queues.accounts
-        self._resharded = Pulse()
+        self._resharded, self._shrinking = Pulse(), asyncio.Lock()
         context.on_reshard.append(self._reshard)
         context.state.unreadable.on_change.append(self._reshard)
-        self._state.queues.on_configure = lambda: self._steps.enqueue(())
+        self._state.queues.on_configure.append(lambda: self._steps.enqueue(()))
 
     @property
     def busy(self) -> bool:
@@ -96,11 +98,13 @@ class WorkloadController:
         assert admission
 
         def reserve(record: Record) -> Step:
+            if record.reserved:
+                return self._amended(record, admission)
             account = self._state.queues.accounts.get(admission.queue)
             if admission.queue and account is None:  # Its checks are unknown.
                 return transitions.fence(record, f"{admission.queue} does not exist")
             checks = transitions.applying(account.queue.checks, admission) if account else []
-            return transitions.reserve(record, admission_of(admission, self._hostname), checks)
+            return transitions.reserve(record, spelt(self._state, admission), checks)
 
         await self._write_claimed(assumed, reserve)
 
@@ -123,12 +127,26 @@ class WorkloadController:
                 return
         raise ApiError(0, "the Workload kept changing while it was being evicted")
 
+    async def shrink(self, uid: str) -> bool:
+        """Take the places of the pods that are victims out of the admission. Return whether none is left in it."""
+        async with self._shrinking:
+            state, record = self._state, self._record(uid)
+            workload, admitted = state.workloads.by_uid.get(uid), state.workloads.admitted.get(uid)
+            victims = (
+                frozenset(admitted.charged_alone.keys() & state.reservations.by_victim.keys()) if admitted else None
+            )
+            if not (workload and record and victims):
+                return True
+            admission, message = as_it_runs(state, workload, victims), f"It gives up {len(victims)} of its pods"
+            step = transitions.amend(record, spelt(state, admission), "Shrunk", message)
+            return self._may_write() and await self._try(record, step)
+
     def note(self, uids: Iterable[str]) -> None:
         """Reconcile those of these Workloads whose rejection has changed or whose node assignments have expired."""
         keys = []
         for stored in filter(None, map(self._inventory.workloads.get, uids)):
             told, rejection = stored.told, self._context.reason(stored.uid)
-            if rejection.outdates(told) if rejection and told else rejection or self._never_came(stored.uid):
+            if rejection.outdates(told) if rejection and told else rejection or self._has_news(stored.uid):
                 keys.append(stored.key)
         if keys:
             self._steps.enqueue(keys)
@@ -137,8 +155,10 @@ class WorkloadController:
         self._steps.enqueue(self._inventory.every_key())
         self._resharded.notify()
 
-    def _never_came(self, uid: str) -> bool:
-        return self._state.workloads.pods_never_came(uid)
+    def _has_news(self, uid: str) -> bool:
+        state, workload = self._state, self._state.workloads.by_uid.get(uid)
+        lacks = uid in state.repairs.lacking or uid in state.repairs.stuck or bool(workload and workload.says_it_lacks)
+        return lacks or state.workloads.pods_never_came(uid)
 
     async def _write_claimed(self, assumed: Reservation, edit: Callable[[Record], Step]) -> None:
         stored = self._inventory.workloads.get(assumed.uid)
@@ -165,9 +185,14 @@ class WorkloadController:
         stored = self._inventory.workloads.get(uid)
         return Record(unpack(stored.packed), wall()) if stored else None
 
-    def _hostname(self, name: str) -> str | None:
-        node = self._state.nodes.get(name)
-        return node.labels.get(HOSTNAME_LEVEL) if node else None
+    def _amended(self, record: Record, admission: Admission) -> Step:
+        workload, pods = self._state.workloads.by_uid[record.uid], sum(each.size for each in admission.sets)
+        before = {node for each in (workload.admission.sets if workload.admission else ()) for node, _ in each.nodes}
+        new = sorted({node for each in admission.sets for node, _ in each.nodes} - before)
+        if pods > sum(record.granted.values()):
+            return transitions.amend(record, spelt(self._state, admission), "Grown", f"It now has {pods} pods")
+        message = f"Its lost pods have new places{': ' if new else ''}{', '.join(new[:8])}"
+        return transitions.amend(record, spelt(self._state, admission), "Repaired", message)
 
     def _may_write(self) -> bool:
         return self._context.may_write() and not self._context.rivals.kueue

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.model.queue import QueueRef, Via
-from cache.model.terms import RUN_TIME_ANNOTATION
+from cache.model.terms import CHECKPOINTED_ANNOTATION, NOTICE_ANNOTATION, RECOVERY_ANNOTATION, RUN_TIME_ANNOTATION
+from cache.model.workload import Resizing
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Lane, Step, Write
@@ -13,15 +14,16 @@ from watchers.api.protocol import Object
 from watchers.readers import kueue_keys, terms
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.kinds import WORKLOADS, JobKind
-from watchers.workloads.members import Key
+from watchers.workloads.members import Key, managed_by
 from watchers.workloads.needs import digest, needs_of
 from watchers.workloads.operator_labels import labelled_template
 from watchers.workloads.origin import Origin
-from watchers.workloads.podsets import WorkloadPodSet, descend, whole_number
+from watchers.workloads.podsets import WorkloadPodSet, descend, is_elastic, whole_number
 from watchers.workloads.topology import topology_request
 from watchers.workloads.workload import MOST_POD_SETS
 
 _COPIED = (*sorted(terms.KEYS), kueue_keys.GATED_BY_ANNOTATION, "traceparent")
+_WHILE_RUNNING = (CHECKPOINTED_ANNOTATION, NOTICE_ANNOTATION, RECOVERY_ANNOTATION)
 _WORKLOAD_CLASS = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass"}
 _POD_CLASS = {"group": "scheduling.k8s.io", "kind": "PriorityClass"}
 _CLASS_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")
@@ -49,6 +51,24 @@ def link(workload: Object, owners: list[Object], others: Sequence[Object] = ()) 
         metadata.setdefault("annotations", {})[kueue_keys.GROUP_WORKLOAD_ANNOTATION] = "true"
 
 
+def _resizing(kind: JobKind, job: Fields) -> Resizing:
+    annotations = job.child("metadata").child("annotations")
+    has_minimum = kind.name == "Job" and annotations.has(kueue_keys.MIN_PARALLELISM_ANNOTATION)
+    if kind.suspend and is_elastic(job):
+        if has_minimum or kind.patch:
+            annotations.note(
+                kueue_keys.ELASTIC_ANNOTATION,
+                f"cannot be combined with {kueue_keys.MIN_PARALLELISM_ANNOTATION if has_minimum else 'a TrainJob'}",
+            )
+        return Resizing.BY_OWNER
+    # With equal completions, the size is that of the work itself.
+    is_fixed = (
+        annotations.text(kueue_keys.EQUAL_COMPLETIONS_ANNOTATION) == "true"
+        or managed_by(kind, job) == kueue_keys.MULTIKUEUE
+    )
+    return Resizing.BY_ROUSE if has_minimum and not is_fixed else Resizing.NEVER
+
+
 class Draft:
     def __init__(
         self, kind: JobKind, job: Fields, sets: Sequence[WorkloadPodSet], queue: QueueRef, arrival: int, facts: Facts
@@ -57,16 +77,20 @@ class Draft:
         self.sets, self._kind, self._job, self._queue = sets, kind, job, queue
         self._arrival, self._facts = arrival, facts
         self._metadata = job.child("metadata")
-        self.serves, self.grouped = kind.serves, False
+        self.serves, self.grouped, self.resizes = kind.serves, False, _resizing(kind, job)
 
-    @cached_property
-    def needs(self) -> str:
-        specs = [[s.name, s.size, s.minimum, needs_of(Fields(s.template).child("spec"))] for s in self.sets]
+    def needs(self, resizes: Resizing) -> str:
+        """Return a digest of what quota and nodes are granted for. Sizes are left out where they may change."""
+        specs = [
+            [s.name, 0 if resizes else s.size, s.minimum, needs_of(Fields(s.template).child("spec"))] for s in self.sets
+        ]
         return digest([list(self._queue), specs])
 
     @cached_property
     def digest(self) -> str:
-        return digest([self._spec, self._marks, self._deadline, self.serves, list(self._queue)])
+        return digest(
+            [self._spec, self._marks, self._deadline, self.serves, list(self._queue), *filter(None, [self.resizes])]
+        )
 
     @property
     def problem(self) -> str:
@@ -110,6 +134,22 @@ class Draft:
         self._fill(record.obj, record.origin._replace(created=created))
         return record.update_step()
 
+    def remark(self, record: Record) -> Step | None:
+        """Copy the annotations that a running job may change to its Workload, where the planner reads them."""
+        own, stored = self._metadata.child("annotations"), record.metadata.child("annotations")
+        if changed := {
+            key: own.text(key) for key in _WHILE_RUNNING if own.has(key) and own.text(key) != stored.text(key)
+        }:
+            record.obj["metadata"].setdefault("annotations", {}).update(changed)
+        return record.update_step() if changed else None
+
+    @property
+    def bad_mark(self) -> str:
+        """What is wrong with one of Rouse's annotations, or the empty string."""
+        metadata = Fields(self._job.raw).child("metadata")
+        terms.read_terms(metadata.child("labels"), metadata.child("annotations"))
+        return metadata.problem
+
     def reclassify(self, record: Record) -> Step | None:
         """Update the priority class. With quota reserved, only one WorkloadPriorityClass may replace another."""
         wanted, stated = self.priority, record.spec.child("priorityClassRef").raw or None
@@ -134,7 +174,8 @@ class Draft:
             deadline=self._deadline,
             serves=self.serves,
             digest=self.digest,
-            needs=self.needs,
+            needs=self.needs(self.resizes),
+            resizes=self.resizes,
         )
         if not self.grouped:
             name = self._metadata.text("name")

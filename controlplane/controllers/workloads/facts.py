@@ -22,6 +22,8 @@ class QueueFacts(NamedTuple):
     stop: Stop = Stop.NONE
     checks: tuple[Check, ...] = ()
     holds_suspended_jobs: bool = False
+    run_time: int | None = None
+    """The limit for work that states none, if run times are enforced."""
 
 
 class Facts:
@@ -91,7 +93,11 @@ class Facts:
     def _policy(self, queue: QueueId) -> QueueFacts:
         if account := self._queues.accounts.get(queue):
             return QueueFacts(
-                not account.problem, account.stop, account.queue.checks, account.queue.holds_suspended_jobs
+                not account.problem,
+                account.stop,
+                account.queue.checks,
+                account.queue.holds_suspended_jobs,
+                account.policy.default_run_time,
             )
         return QueueFacts()
 

@@ -38,7 +38,7 @@ class Inventory:
         self._under: dict[Key, dict[str, QueuedObject]] = {}
         self._children: dict[str, dict[str, QueuedObject]] = {}
 
-    def _changed(self, keys: Sequence[Key]) -> None:
+    def changed(self, keys: Sequence[Key]) -> None:
         for listener in self.listeners:
             listener(keys)
 
@@ -73,7 +73,7 @@ class Inventory:
         if old and self._named.get(old.key) is old:
             del self._named[old.key]
             self._disown(old)
-            self._changed([old.key])
+            self.changed([old.key])
         if obj is None:
             self.complaints.pop(uid, None)
             return
@@ -89,7 +89,7 @@ class Inventory:
             self._named[key] = new
             for owner in owners:
                 self._owned.setdefault(owner, {})[key] = None
-            self._changed([key])
+            self.changed([key])
 
     def put_member(self, kind: JobKind, uid: str, obj: Object | None) -> None:
         old, new = self.members.pop(uid, None), read_member(kind, obj) if obj else None
@@ -107,9 +107,9 @@ class Inventory:
                 self._under.setdefault(new.key, {})[uid] = new
         else:
             self._departs(uid)
-        self._changed([each.key for each in (old, new) if each and each.key])
+        self.changed([each.key for each in (old, new) if each and each.key])
         if not (old and new) or (old.key, old.parent) != (new.key, new.parent):
-            self._changed((*self._owned.get(uid, ()), *self._descendants(uid, _LONGEST_LINEAGE)))
+            self.changed((*self._owned.get(uid, ()), *self._descendants(uid, _LONGEST_LINEAGE)))
 
     def _disown(self, stored: StoredWorkload) -> None:
         for owner in stored.owners:

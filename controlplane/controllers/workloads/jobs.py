@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from cache.model.queue import QueueRef, Via
-from cache.model.workload import Admission, PodSetAssignment
+from cache.model.workload import Admission, PodSetAssignment, Resizing
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.facts import Facts
@@ -100,6 +100,13 @@ class JobRunner:
             self._kind, self._original, self._sets, self.queue, self._member.arrival, self._facts
         )
 
+    def sizes(self, record: Record, pods: Counter[str]) -> dict[str, int] | None:
+        if not (record.origin.resizes and self.draft) or self.draft.problem:
+            return None
+        # Ray's autoscaler edits the RayCluster that these kinds make, so only the pods show the size.
+        seen = pods if self._kind.name in ("RayJob", "RayService") else Counter()
+        return {each.name: max(each.size, seen[each.name]) for each in self._sets}
+
     def owners(self) -> list[Object]:
         return [owner_reference(self._obj, controls=True)]
 
@@ -112,13 +119,15 @@ class JobRunner:
         if self.running and self._kind.patch:  # An edit of its runtime does not reach a job that runs.
             return False
         if self.draft and record.origin.needs:
-            return self.draft.needs != record.origin.needs
+            return self.draft.needs(record.origin.resizes) != record.origin.needs
         return not self.draft or {each.name: each.size for each in self._sets} != record.sizes
 
     def start(self, record: Record, admission: Admission) -> Step | None:
         if self.running:
             ours = self._added.text("workload") == record.uid
-            return None if ours else self.stop("", "It was resumed by hand, and lacks what its admission adds")
+            if not ours:
+                return self.stop("", "It was resumed by hand, and lacks what its admission adds")
+            return self._follow_size(record, admission) if record.origin.resizes is Resizing.BY_ROUSE else None
         if not all(additions.flavors_known(each, self._facts) for each in admission.sets):
             return None
         if not record.status.has("clusterName") and self.runs_elsewhere:
@@ -168,6 +177,23 @@ class JobRunner:
                 _resize(obj, pod_set, size)
         return obj
 
+    def _follow_size(self, record: Record, admission: Admission) -> Step | None:
+        """Set a running Job's parallelism to what its admission allows."""
+        [pod_set], [assignment] = self._sets, admission.sets
+        is_short = assignment.size < pod_set.size - record.reclaimable.get(pod_set.name, 0)
+        own = self._original.child("spec").integer("parallelism", 1)
+        wanted = max(assignment.size, 1) if is_short else own
+        if wanted == self._job.child("spec").integer("parallelism", 1):
+            return None
+        obj, note = unpack(self._member.packed), copy.deepcopy(dict(self._added.raw))
+        added = additions.made(note, "sets", pod_set.name)
+        added.pop("size", None), added.pop("was", None)
+        added |= {"size": wanted, "was": {"parallelism": own}} if is_short else {}
+        obj["spec"]["parallelism"] = wanted
+        obj["metadata"]["annotations"][kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
+        notice = Notice(self.regarding, "Resized", f"It now runs {wanted} of its {own} pods at a time")
+        return Step([Write("PUT", self._kind.api, obj)], [notice], [record.belief])
+
     def _add(self, obj: Object, record: Record, admission: Admission) -> Object:
         """Apply the admission to the job, and return the additions to record in its annotation."""
         sets, done = {each.name: each for each in self._sets}, record.reclaimable
@@ -189,7 +215,7 @@ class JobRunner:
 
     def _add_to(self, template: Object, record: Record, assignment: PodSetAssignment) -> Object:
         added = additions.add(template, record, assignment, self._facts)
-        return added | additions.add_gate(template, assignment, self._facts)
+        return added | additions.add_gates(template, record, assignment, self._facts)
 
     def _thaw(self) -> Step | None:
         """Clear the status field that makes the job's templates immutable, if it is set."""

@@ -9,10 +9,11 @@ from controlplane.controllers.workloads.inventory import StoredWorkload
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.rules import Rules
 from controlplane.controllers.workloads.runner import Desk, Runner
-from controlplane.controllers.workloads.steps import Belief, Notice, Step
+from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write
+from controlplane.controllers.workloads.upkeep import Upkeep
 from watchers.readers.fields import quote
 from watchers.workloads import conditions as types
-from watchers.workloads.kinds import WORKLOADS
+from watchers.workloads.kinds import WORKLOADS, kind_of
 from watchers.workloads.members import Key
 
 _NOT_ADMITTED, _FAILED_TO_START = "NotAdmitted", "FailedToStart"
@@ -51,6 +52,7 @@ class Lifecycle:
         self._stored, self._record, self._workload, self._runner = stored, record, workload, runner
         self._desk, self._context = desk, context
         self._rules = Rules(record, workload, desk.facts, context.settings, desk.wake_at)
+        self._upkeep = Upkeep(record, workload, context, desk.wake_at)
 
     def step(self) -> Step | None:
         return self._next() or (self._runner.tidy() if self._runner else None)
@@ -62,7 +64,9 @@ class Lifecycle:
         if runner and (step := self._ending(runner)):
             return step
         if record.finished or record.leaving:
-            return None if runner and runner.active and not record.finished else record.unpin_step()
+            return (
+                None if runner and runner.active and not record.finished else record.unpin_step() or rules.retention()
+            )
         if step := rules.deactivation() or rules.failed_checks() or rules.class_value():
             return step
         if not record.reserved:
@@ -98,7 +102,26 @@ class Lifecycle:
             return step
         if self._context.state.reservations.assumed_for(record.uid):  # Any write would make its admission fail.
             return None
+        if runner and (step := self._delete_deactivated(runner)):
+            return step
         return rules.requeueing() or rules.explanation(self._context.reason(record.uid), self._stored)
+
+    def _delete_deactivated(self, runner: Runner) -> Step | None:
+        """Delete a job that Rouse has deactivated, once it has been kept for long enough."""
+        kept, evicted, job = (
+            self._context.settings.keep_deactivated,
+            self._record.conditions[types.EVICTED],
+            runner.regarding,
+        )
+        by_rouse = evicted.holds and evicted.reason.startswith(f"{types.DEACTIVATED}DueTo")
+        if kept is None or not by_rouse or self._record.spec.flag("active", True) or runner.leaving:
+            return None
+        kind = kind_of(job.api_version, job.kind)
+        if not (kind and self._rules.has_passed(evicted.since + kept)):
+            return None
+        metadata = {"namespace": job.namespace, "name": job.name, "uid": job.uid}
+        obj = {"apiVersion": job.api_version, "kind": job.kind, "metadata": metadata}
+        return Step([Write("DELETE", kind.api, obj)], beliefs=[self._record.belief])
 
     def _restate(self, runner: Runner) -> Step | None:
         record, draft = self._record, runner.draft
@@ -124,7 +147,8 @@ class Lifecycle:
         never_came = self._context.state.workloads.pods_never_came(record.uid)
         return (
             rules.ready_checks()
-            or (rules.readiness(runner.ready) if runner else None)
+            or (self._upkeep.recovery() if runner and record.admitted else None)
+            or (rules.readiness(runner.ready or self._upkeep.runs_as_granted) if runner else None)
             or rules.unready(has_pods=runner is not None, never_came=never_came)
         )
 
@@ -137,6 +161,11 @@ class Lifecycle:
             return transitions.evict(record, types.OUT_OF_SYNC, message)._replace(beliefs=runner.beliefs)
         if runner.unlisted(record):
             return self._link(runner)
+        if step := self._upkeep.resize(runner):
+            return step
+        if record.origin.resizes and self._upkeep.has_victims:
+            self._desk.wake_at(record.now + _POD_POLL)
+            return None
         try:
             if record.admitted and admission and (step := runner.start(record, admission)):
                 return step
@@ -145,7 +174,11 @@ class Lifecycle:
             return transitions.finish(record, _FAILED_TO_START, str(error), notice)
         if step := self._rules.reclaiming(runner.reclaimable):
             return step
-        return runner.draft.reclassify(record) if runner.draft and not runner.prebuilt else None
+        if not (draft := runner.draft) or runner.prebuilt:
+            return None
+        if problem := draft.bad_mark:
+            self._desk.complain(Notice(runner.regarding, "InvalidSpec", problem, warns=True))
+        return draft.reclassify(record) or (None if problem else draft.remark(record))
 
     def _link(self, runner: Runner) -> Step:
         record = self._record

@@ -9,7 +9,6 @@ from cache.state.cluster import ClusterState
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.record import Record
 from watchers.api.protocol import Object
-from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.workloads.admission import HOSTNAME_LEVEL, NODE_LEVEL, read_domains
 from watchers.workloads.podsets import MAIN
@@ -134,4 +133,4 @@ def selector_of(pod: Object) -> Labels:
 def pin(pod: Object, domain: Labels) -> None:
     if domain:
         additions.made(pod, "spec", "nodeSelector").update(domain)
-    additions.drop_gates(pod, kueue_keys.TOPOLOGY_GATE)
+    additions.drop_gates(pod, *additions.POD_GATES)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cache.model.queue import QueueRef, Via
 from cache.model.selectors import Labels
-from cache.model.workload import Admission
+from cache.model.workload import Admission, Resizing
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.fast_groups import QueuedPod, keeper_of, model, seated, template_of
@@ -89,9 +89,6 @@ class PodRunner:
 
     @property
     def reclaimable(self) -> dict[str, int]:
-        if self._keeper and self._record and self._record.reserved:
-            needed = max(self._total, sum(not (pod.state.gated or pod.state.outcome) for pod in self._pods))
-            return {name: size - needed for name, size in self._record.sizes.items() if size > needed}
         return Counter(pod.state.role for pod in self._done)
 
     @property
@@ -126,7 +123,14 @@ class PodRunner:
         sets = [self._pod_set(name, pods, copies if first.state.fast else len(pods)) for name, pods in roles.items()]
         draft = Draft(POD, root, sorted(sets, key=lambda s: s.name), queue, first.member.arrival, self._desk.facts)
         draft.serves, draft.grouped = first.state.serves, first.state.grouped
+        draft.resizes = Resizing.BY_OWNER if self._keeper else Resizing.NEVER
         return draft
+
+    def sizes(self, record: Record, pods: Counter[str]) -> dict[str, int] | None:
+        started = sum(not (pod.state.gated or pod.state.outcome) for pod in self._pods)
+        return (
+            dict.fromkeys(record.sizes, max(self._total, started)) if self._keeper and len(record.sizes) == 1 else None
+        )
 
     def owners(self) -> list[Object]:
         members = (*self._keepers.values(), *(() if self._keepers else (pod.member for pod in self._pods)))
@@ -137,14 +141,13 @@ class PodRunner:
 
     def outgrown(self, record: Record) -> bool:
         if not self.grouped:
-            return self.draft is not None and record.origin.needs not in ("", self.draft.needs)
+            return self.draft is not None and record.origin.needs not in ("", self.draft.needs(record.origin.resizes))
         if not (self._terms.fast and self._live):
             return False
         if keeper := self._keeper:
             odd = (Fields(pod.obj()) for pod in self._live if pod.state.gated and pod.state.role not in record.sizes)
             template = template_of(record)
-            grown = keeper.replicas > sum(record.sizes.values()) - sum(record.reclaimable.values())
-            return grown or any(keeper.is_newest(pod) and keeper.supersedes(pod, template) for pod in odd)
+            return any(keeper.is_newest(pod) and keeper.supersedes(pod, template) for pod in odd)
         # A pod that has started would be lost, so only a group that has none may start over.
         return all(pod.state.gated and record.sizes != {pod.state.role: pod.state.total} for pod in self._live)
 
@@ -205,7 +208,7 @@ class PodRunner:
                 self._desk.complain(Notice(self._regarding(pod), "CannotQueue", note, warns=True))
         if not (record and record.admitted and not record.evicted and not record.finished):
             return None
-        for pod in self._sorted_out[1]:
+        for pod in (each for each in self._sorted_out[1] if not (self._keeper and each.state.role in record.sizes)):
             if pod.state.controlled or pod.state.role not in record.sizes:
                 note = f"Its group's Workload {quote(record.name)} has no room for one more pod like this"
                 self._desk.complain(Notice(self._regarding(pod), "NoRoomInGroup", note, warns=True))
@@ -220,6 +223,7 @@ class PodRunner:
         """The live pods that the Workload has room for, and the gated ones that it has not."""
         assert self._record
         room = Counter(self._record.sizes) - (Counter(self._record.reclaimable) | Counter(self.reclaimable))
+        room &= Counter(self._record.granted) if self._keeper and self._record.reserved else room
         inside, outside = list[QueuedPod](), list[QueuedPod]()
         for pod in self._live:
             room[pod.state.role] -= 1

@@ -75,6 +75,14 @@ class Record:
         return {name: each.integer("count", 1) for name, each in self.pod_sets.items()}
 
     @property
+    def granted(self) -> dict[str, int]:
+        """How many pods of each pod set the admission is for."""
+        assignments = self.status.child("admission").children("podSetAssignments")
+        return {
+            (name := each.text("name", MAIN)): each.integer("count", self.sizes.get(name, 0)) for each in assignments
+        }
+
+    @property
     def leaving(self) -> bool:
         return self.metadata.has("deletionTimestamp")
 

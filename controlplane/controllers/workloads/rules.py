@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from cache.model.decision import Reason, Rejection
 from cache.model.queue import Stop
+from cache.model.terms import Lifetime
 from cache.model.workload import Workload
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.facts import Facts
@@ -112,10 +113,25 @@ class Rules:
     def execution_limit(self) -> Step | None:
         record = self._record
         left = time_left(record.spec, record.status)
-        if record.admitted and left is not None and self._passed(record.conditions[types.ADMITTED].since + left + 1):
+        if record.admitted and left is not None and self.has_passed(record.conditions[types.ADMITTED].since + left + 1):
             message = f"It has run for its limit of {record.spec.integer('maximumExecutionTimeSeconds')} s"
             return transitions.mark_for_deactivation(record, transitions.OUT_OF_TIME, message)
+        workload = self._workload
+        usual = self._facts.policy(workload.admission.queue).run_time if workload.admission else None
+        if usual and record.admitted and workload.terms.life is Lifetime.BATCH:
+            limit = workload.terms.run_time or usual
+            if self.has_passed(record.conditions[types.ADMITTED].since + limit + 1):
+                message = f"It has run for {limit} s, and its queue's QueuePolicy enforces run times"
+                return transitions.mark_for_deactivation(record, transitions.OUT_OF_TIME, message)
         return None
+
+    def retention(self) -> Step | None:
+        record, kept = self._record, self._settings.keep_finished
+        finished = record.conditions[types.FINISHED]
+        # A job that has not ended would only get a new Workload.
+        if kept is None or record.leaving or finished.reason not in ("Succeeded", "Failed"):
+            return None
+        return record.delete_step() if self.has_passed(finished.since + kept) else None
 
     def readiness(self, ready: bool) -> Step | None:
         record = self._record
@@ -140,7 +156,7 @@ class Rules:
         if not timeout or ready.holds or not (has_pods or ready.reason):
             return None
         recovering = ready.reason == "WaitForRecovery"
-        if self._passed((ready if recovering else record.conditions[types.ADMITTED]).since + timeout + 1):
+        if self.has_passed((ready if recovering else record.conditions[types.ADMITTED]).since + timeout + 1):
             cause = "WaitForRecovery" if recovering else "WaitForStart"
             return self._time_out(f"Its pods were not all ready within {timeout:g} s", cause)
         return None
@@ -152,7 +168,7 @@ class Rules:
             return None
         if stopped := self._stops().get(requeued.reason):  # It is queued already, so this only informs.
             return transitions.requeue(record)._replace(lane=Lane.TELL) if stopped[0] is Stop.NONE else None
-        return transitions.requeue(record) if self._passed(until) else None
+        return transitions.requeue(record) if self.has_passed(until) else None
 
     def explanation(self, rejection: Rejection | None, stored: StoredWorkload) -> Step | None:
         record = self._record
@@ -209,7 +225,7 @@ class Rules:
             ),
         }
 
-    def _passed(self, moment: float) -> bool:
+    def has_passed(self, moment: float) -> bool:
         """Return whether `moment` has come, or wake up then. Status times are whole seconds, so limits add one."""
         if self._record.now < moment:
             self._wake_at(moment)

@@ -1,5 +1,6 @@
 """The interface to what runs on a Workload's quota: a job with a suspend field, or gated pods."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -57,6 +58,9 @@ class Runner(Protocol):
     @property
     def draft(self) -> Draft | None:
         """The Workload that the job needs, or None while it has nothing to ask for."""
+
+    def sizes(self, record: Record, pods: Counter[str]) -> dict[str, int] | None:
+        """Return the size that each pod set is to have, if the job may be resized. `pods` are those that exist."""
 
     def owners(self) -> list[Object]:
         """Return the owner references that its Workload needs."""

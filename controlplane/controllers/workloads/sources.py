@@ -17,7 +17,7 @@ from watchers.readers import kueue_keys
 from watchers.readers.cluster import read_priority_class
 from watchers.readers.fields import Fields
 from watchers.workloads.defaults import LIMIT_RANGES, RUNTIME_CLASSES, Defaults
-from watchers.workloads.kinds import DEPLOYMENT, KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS, JobKind
+from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, WORKLOAD_PRIORITY_CLASSES, WORKLOADS, JobKind
 from watchers.workloads.mirror import Mirror, unpack
 from watchers.workloads.trainjob import RUNTIME_KINDS
 from watchers.workloads.workload import read_workload
@@ -38,7 +38,7 @@ class Sources:
         self.workloads = context.follow(WORKLOADS, self.mirrors[WORKLOADS])
         self.informers: list[Informer] = [self.workloads]
         for kind in KINDS:
-            if kind is not DEPLOYMENT:  # Its pods speak for themselves.
+            if kind not in (DEPLOYMENT, LEADER_WORKER_SET):  # Their pods speak for themselves.
                 self.mirrors[kind.api] = mirror = Mirror(partial(inventory.put_member, kind))
                 # Any suspended job may be kube-queue's.
                 query = None if kind.suspend else {"labelSelector": kueue_keys.QUEUE_LABEL}

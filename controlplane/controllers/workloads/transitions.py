@@ -13,7 +13,7 @@ from watchers.workloads import conditions as types
 from watchers.workloads.conditions import past_runs
 
 OUT_OF_TIME = "MaximumExecutionTimeExceeded"
-_STRAIGHT_BACK = (types.PREEMPTED, types.OUT_OF_SYNC, "NodeFailures")
+_STRAIGHT_BACK = (types.PREEMPTED, types.OUT_OF_SYNC, types.NODE_FAILURES)
 
 
 def reserve(record: Record, admission: Object, checks: Sequence[str]) -> Step:
@@ -31,6 +31,20 @@ def reserve(record: Record, admission: Object, checks: Sequence[str]) -> Step:
         return record.status_step(record.notice(types.QUOTA_RESERVED, f"{message}; waiting for {', '.join(checks)}"))
     # The job's own event tells of this. One more would cost as much as the admission.
     return admit(record)._replace(notices=())
+
+
+def amend(record: Record, admission: Object, reason: str, message: str) -> Step:
+    """Replace the admission of a Workload that runs."""
+    record.raw_status["admission"] = admission
+    record.set(types.AMENDED, True, reason, message, anew=True)
+    forget_lack(record)
+    return record.status_step(record.notice(reason, message))
+
+
+def forget_lack(record: Record) -> None:
+    record.raw_status.pop("unhealthyNodes", None)
+    record.unset(types.REPAIRING)
+    record.unset(types.GROWING)
 
 
 def fence(record: Record, cause: str) -> Step:
@@ -80,7 +94,9 @@ def evict(record: Record, reason: str, message: str, cause: str = "") -> Step:
 def release(record: Record) -> Step:
     evicted, admitted, status = record.conditions[types.EVICTED], record.conditions[types.ADMITTED], record.raw_status
     past = past_runs(record.status) + (max(int(record.now) - admitted.since, 0) if admitted.holds else 0)
-    for key in ("admission", "unhealthyNodes", types.PAST_RUNS, types.PAST_RUNS_V1BETA1):
+    forget_lack(record)
+    record.unset(types.AMENDED)
+    for key in ("admission", types.PAST_RUNS, types.PAST_RUNS_V1BETA1):
         status.pop(key, None)
     if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it grants the time afresh.
         status[types.PAST_RUNS] = past

@@ -1,13 +1,16 @@
-"""Removes the topology gate from each pod of a started job, and gives the pod its domain."""
+"""Lifts the gates of a started job's pods: each gets its domain, or its place in an elastic job."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from cache.model.selectors import Labels
+from cache.model.workload import Admission, Workload
 from cache.state.counts import drop_from
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.additions import has_gate
+from controlplane.controllers.workloads.additions import ConflictError, add, has_gate
+from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.places import pin, places_of, selector_of
 from controlplane.controllers.workloads.record import Record
@@ -50,11 +53,16 @@ class Ungater:
         mirror = Mirror(self._put)
         self._informer = context.follow(PODS, mirror, optional=False, query={"labelSelector": kueue_keys.POD_SET_LABEL})
         self._writer = Writer(context, {PODS: mirror})
+        self._facts = Facts(context.state.queues)
+        inventory.listeners.append(lambda keys: self._steps.enqueue(key for key in keys if self._concerns(key)))
         context.on_reshard.append(lambda: self._steps.enqueue(self._gated))
 
     async def run(self) -> None:
         await self._informer.wait_synced()
         await self._steps.run()
+
+    def _concerns(self, key: Key) -> bool:
+        return key in self._gated or key in self._live
 
     def _put(self, uid: str, obj: Object | None) -> None:
         if old := self._keys.pop(uid, None):
@@ -71,22 +79,35 @@ class Ungater:
             (self._gated if packed else self._live).setdefault(key, {})[uid] = known
         if waiting := [each for each in (old, key) if each and each in self._gated]:
             self._steps.enqueue(waiting)
+        stored = self._inventory.workload(old or key)
+        if stored and (workload := self._context.state.workloads.by_uid.get(stored.uid)) and workload.resizes:
+            self._inventory.changed([stored.key])
 
     def _decide(self, key: Key) -> Step | None:
         state, gated, stored = self._context.state, self._gated.get(key), self._inventory.workload(key)
+        workload = state.workloads.by_uid.get(stored.uid) if stored else None
+        if workload and workload.amended_at and workload.admission:
+            self._find_misplaced(key, workload, workload.admission)
         if not gated:
             self._told_lost.pop(key, None)
             return None
         self._steps.enqueue_after(key, _LOOK_AGAIN)
-        workload = state.workloads.by_uid.get(stored.uid) if stored else None
         if not (stored and workload and self._may_write() and self._context.owns(state.workload_shard(workload))):
             return None
+        if (
+            workload.uid in state.repairs.lacking
+            and state.repairs.enabled
+            and not all(t.pod.ours for t in workload.templates)
+        ):
+            return None  # Another scheduler's pod would be sent to the node that is lost.
         record = Record(unpack(stored.packed), wall())
         if not record.admitted or record.evicted or record.finished:
             return None
         writes = []
         for name in sorted({each.pod_set for each in gated.values()}):
             pods = {uid: unpack(each.packed) for uid, each in gated.items() if each.pod_set == name}
+            if workload.resizes:
+                pods = self._with_places(record, workload, name, pods)
             started = (each.selector for each in self._live.get(key, {}).values() if each.pod_set == name)
             places = places_of(state, record, name)
             domains = places.assign(list(pods.values()), started) if places else {uid: {} for uid in pods}
@@ -96,6 +117,30 @@ class Ungater:
                 pin(pods[uid], domain)
                 writes.append(Write("PUT", PODS, pods[uid]))
         return Step(writes, beliefs=[record.belief]) if writes else None
+
+    def _with_places(self, record: Record, workload: Workload, name: str, pods: dict[str, Object]) -> dict[str, Object]:
+        """Return the pods that the admission covers. Give them their flavors, which an empty pod set lacked."""
+        admitted = self._context.state.workloads.admitted.get(workload.uid)
+        assignment = next(
+            (each for each in (workload.admission.sets if workload.admission else ()) if each.name == name), None
+        )
+        if not (admitted and assignment) or self._context.state.reservations.assumed_for(workload.uid):
+            return {}
+        covered = {uid: pod for uid, pod in pods.items() if uid in admitted.covered.get(name, ())}
+        for pod in covered.values():
+            with suppress(ConflictError):  # Its template has the flavor as it was when the job started.
+                add(pod, record, assignment, self._facts)
+        return covered
+
+    def _find_misplaced(self, key: Key, workload: Workload, admission: Admission) -> None:
+        """Have the waiting pods replaced that were sent to nodes which a repair has given up."""
+        state, assigned = self._context.state, {each.name: each.nodes for each in admission.sets}
+        for uid, known in self._live.get(key, {}).items():
+            pod, nodes = state.pods.get(uid), assigned.get(known.pod_set)
+            if pod and nodes and known.selector and not pod.node and pod.created <= workload.amended_at:
+                labels = (node.labels for name, _ in nodes if (node := state.nodes.get(name)))
+                if not any(known.selector.items() <= each.items() for each in labels):
+                    state.repairs.note_misplaced(uid)
 
     def _tell_lost(self, key: Key, record: Record, pod_set: str) -> None:
         if pod_set not in (told := self._told_lost.setdefault(key, set())):

@@ -72,7 +72,11 @@ class Writer:
         method, kind, obj, subresource, _ = write
         metadata, mirror = obj["metadata"], self._mirrors[kind]
         path = kind.path(metadata["namespace"], "" if method == "POST" else metadata["name"])
-        body = {"preconditions": {"uid": metadata["uid"]}} if method == "DELETE" else obj
+        body = (
+            {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
+            if method == "DELETE"
+            else obj
+        )
         try:
             reply = await self._api.call(
                 method, f"{path}/{subresource}" if subresource else path, body, timeout=_TIMEOUT

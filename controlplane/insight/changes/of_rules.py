@@ -116,9 +116,9 @@ def network(case: Case) -> Iterator[Change]:
 def backfill(case: Case) -> Iterator[Change]:
     """The two ways into room that is reserved."""
     job, state = case.job, case.state
-    if not case.meets(Reason.RESERVED):
+    if not case.meets(Reason.RESERVED, Reason.BOOKED):
         return
-    starts = [
+    starts = [each.booking.start for each in state.bookings.open.values()] + [
         reservation.start
         for key, reservation in state.reservations.backfill.items()
         if reservation.start and key != job.key
@@ -128,7 +128,10 @@ def backfill(case: Case) -> Iterator[Change]:
     def within(fewer: int) -> Change:
         minutes = longest + 1 - fewer
         text = f'annotate it with {RUN_TIME_ANNOTATION}: "{minutes}m", if it ends within that time'
-        return Change("RunTime", text, 1, replace(job, expected=job.expected._replace(stated=60 * minutes)))
+        terms = job.terms._replace(run_time=60 * minutes)
+        return Change(
+            "RunTime", text, 1, replace(job, terms=terms, expected=job.expected._replace(stated=60 * minutes))
+        )
 
     yield from case.least(longest, within, easing=False)
     if not job.terms.protected:

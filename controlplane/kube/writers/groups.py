@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cache.model.decision import QUEUE_REASONS, Reason, Rejection
 from cache.model.gang import GroupApi, PodGroup
 from cache.model.pod import Phase
-from cache.state.job_builder import QUEUED, UNQUEUED
+from cache.state.group_quota import QUEUED, UNQUEUED
 from cache.state.jobs.gang import Gang, State
 from controlplane.kube.writers.timestamps import micro_timestamp, moment, timestamp
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object

@@ -1,4 +1,4 @@
-"""Keeps the eviction of an Indexed Job's gang from counting against the Job's `backoffLimit`.
+"""Keeps the eviction of a gang's or a workload's pod from counting against its Job's `backoffLimit`.
 
 The Job controller counts each deleted pod that bears its finalizer as a failure, so evicting a gang of seven would fail
 a Job with the default limit for good. A pod without the finalizer is replaced and not counted.
@@ -17,13 +17,13 @@ async def untrack(api: Api, pod: Pod, stored: Object, *, fenced: bool = True) ->
     """Take the finalizer off a pod that is about to be deleted, and return the pod as it is stored then.
 
     A Job that says itself what becomes of lost pods keeps it."""
-    gang, metadata = pod.membership.gang if pod.membership else None, stored["metadata"]
-    if not (gang and gang.family.startswith(JOB_FAMILY) and _FINALIZER in metadata.get("finalizers", ())):
+    metadata = stored["metadata"]
+    if not (pod.owner and _is_member(pod) and _FINALIZER in metadata.get("finalizers", ())):
         return stored
     if stored["status"].get("phase") in ("Succeeded", "Failed"):
         return stored
     try:
-        spec = (await api.call("GET", _JOBS.path(gang.namespace, gang.name)))["spec"]
+        spec = (await api.call("GET", _JOBS.path(pod.namespace, pod.owner.name)))["spec"]
     except ApiError as error:
         if error.transient:
             raise
@@ -38,5 +38,10 @@ async def untrack(api: Api, pod: Pod, stored: Object, *, fenced: bool = True) ->
 
 def tracked_again(pod: Pod) -> Object:
     """Return the metadata that undoes `untrack` for a pod whose eviction is called off, so that its end is counted."""
-    of_job = pod.membership and pod.membership.gang.family.startswith(JOB_FAMILY)
-    return {"finalizers": [_FINALIZER]} if of_job and not (pod.finished or pod.terminating) else {}
+    return {"finalizers": [_FINALIZER]} if _is_member(pod) and not (pod.finished or pod.terminating) else {}
+
+
+def _is_member(pod: Pod) -> bool:
+    if pod.membership and pod.membership.gang.family.startswith(JOB_FAMILY):
+        return True
+    return bool(pod.pod_set and pod.owner and pod.owner.kind == "Job")

@@ -40,10 +40,13 @@ async def tell(
     return int(written["metadata"]["resourceVersion"]) != version
 
 
-async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], bool], *, fenced: bool = True) -> bool:
+async def evict(
+    api: Api, pod: Pod, message: str, still_wanted: Callable[[], bool], *, fenced: bool = True, as_failure: bool = False
+) -> bool:
     """Sets the condition DisruptionTarget and deletes the pod, as kube-scheduler does. Returns whether it did.
 
-    A `fenced` deletion fails with 409 once the pod has changed again, so that `spare` can stop one that is late."""
+    A `fenced` deletion fails with 409 once the pod has changed again, so that `spare` can stop one that is late.
+    `as_failure` lets it count against the `backoffLimit` of the pod's Job."""
     condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "message": message}
     version, marked = str(pod.version), None
     try:
@@ -54,7 +57,7 @@ async def evict(api: Api, pod: Pod, message: str, still_wanted: Callable[[], boo
             raise
     if not still_wanted():
         return False
-    if marked:
+    if marked and not as_failure:
         version = (await job_tracking.untrack(api, pod, marked, fenced=fenced))["metadata"]["resourceVersion"]
     preconditions = {"uid": pod.uid} | ({"resourceVersion": version} if fenced else {})
     await api.call("DELETE", PODS.path(pod.namespace, pod.name), {"preconditions": preconditions})

@@ -38,7 +38,7 @@ class CandidateFilter:
             return True
         workload = state.workloads.covering(pod)
         charged = workload.uid if workload else uid
-        if self._may_help(pod, footprint, state.queues.charges.get(charged)):
+        if self._may_help(pod, footprint, state.queues.charges.get(uid) or state.queues.charges.get(charged)):
             return True
         # What is leaving frees room in any queue, and without it that queue may no longer borrow.
         return pod.terminating or (

@@ -20,8 +20,8 @@ class Costs:
     def amounts(self, group: VictimGroup) -> Counter[str]:
         if (total := self._amounts.get(group)) is None:
             total = self._amounts[group] = Counter()
-            charge = self._state.queues.charges.get(group.parts[0]) if group.workload else None
-            charged = [(name, amount) for (_, name), amount in without_limits(charge.demand)] if charge else []
+            charges = filter(None, map(self._state.queues.charges.get, group.parts)) if group.workload else ()
+            charged = [(name, amount) for each in charges for (_, name), amount in without_limits(each.demand)]
             for name, amount in charged or (request for pod in group.pods for request in pod.shape.requests):
                 total[name] += amount
         return total

@@ -94,7 +94,7 @@ class Preemptor:
         """Return whether the work under each exceeded quota limit could free enough, without searching the whole
         tree."""
         state, account = self._state, self.rules.account
-        if account is None:
+        if account is None or self._job.repairs:
             return True
         for flavor_resource, amount in self._option.demand:
             room, limiting = account.bottleneck(flavor_resource)

@@ -12,7 +12,7 @@ from cache.model.queue import QueueId
 from cache.model.reservation import Reservation, Victim
 from cache.model.run_time import RunTime
 from cache.model.terms import Lifetime, Terms, together
-from cache.model.workload import Subject, Workload
+from cache.model.workload import Resizing, Subject, Workload
 from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
 
@@ -120,6 +120,8 @@ class VictimGroups:
         self._is_victim = partial(is_victim, state)
         self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
+        self._wholes: dict[str, VictimGroup] = {}
+        self._sparable: dict[str, int] = {}
         self.found: list[VictimGroup] = []
 
     def add(self, uids: Iterable[str]) -> None:
@@ -131,7 +133,9 @@ class VictimGroups:
             workload = state.workloads.covering(pod) if pod else state.workloads.by_uid.get(uid)
             if workload and workload.uid not in self._known and not workload.quota_only:
                 self._known.add(workload.uid)
-                self.found.append(self._workload(workload))
+                self.found.append(self._wholes.setdefault(workload.uid, self._workload(workload)))
+            if workload and workload.resizes is Resizing.BY_ROUSE:
+                self._add_spare(workload, pod)
             elif pod and not workload and pod.terms.life is not Lifetime.NODE:
                 self._add_pod(pod)
             self._known.add(uid)
@@ -154,6 +158,22 @@ class VictimGroups:
             leaving=leaving,
             starting=not pod.node,
         )
+
+    def _add_spare(self, workload: Workload, pod: Pod | None) -> None:
+        """Add a pod of a Job that can run with fewer, while more than its least parallelism would be left."""
+        state, admitted = self._state, self._state.workloads.admitted.get(workload.uid)
+        if not (pod and admitted and pod.uid in admitted.charged_alone) or workload.evicted_at or pod.membership:
+            return
+        whole = self._wholes[workload.uid]
+        if workload.uid not in self._sparable:
+            leaving = admitted.charged_alone.keys() & state.reservations.by_victim.keys()
+            size = min(admitted.admission.sets[0].size, workload.templates[0].size)
+            self._sparable[workload.uid] = size - workload.templates[0].minimum - len(leaving)
+        group = self.lone(pod, spare=True)
+        group.seniority, group.terms = whole.seniority, whole.terms
+        if whole.leaving is None and (group.leaving is not None or self._sparable[workload.uid] > 0):
+            self._sparable[workload.uid] -= group.leaving is None
+            self.found.append(group)
 
     def _add_pod(self, pod: Pod) -> None:
         gangs, key = self._state.gangs, self._state.gangs.job_key(pod)
@@ -200,6 +220,7 @@ class VictimGroups:
         queue, marked = charge.queue if charge else "", {pod.terms for pod in pods}
         terms = state.terms_of(workload, queue)._replace(
             protected=workload.terms.protected or any(each.protected for each in marked),
+            notice=max(each.notice for each in (workload.terms, *marked)),
             checkpointed_at=max(each.checkpointed_at for each in (workload.terms, *marked)),
         )
         return VictimGroup(

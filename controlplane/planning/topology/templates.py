@@ -30,19 +30,19 @@ def within_topology(original: Shape, levels: tuple[str, ...]) -> Shape:
 
 
 def parts_of(
-    gangs: Sequence[Part], templates: Mapping[int, tuple[SetLayout | None, tuple[str, ...], int]]
+    gangs: Sequence[Part], templates: Mapping[int, tuple[SetLayout | None, tuple[str, ...], int, frozenset[str]]]
 ) -> tuple[Part, ...]:
     """Return the layout of the pod sets that get nodes, numbered anew: their own requests, inside those of their gangs.
 
-    `templates` has, by each set's index in its workload, its request, the levels of its flavor and its size."""
+    `templates` has, by each set's index in its workload, its request, its flavor's levels, its size and its anchors."""
     position = {index: new for new, index in enumerate(templates)}
-    sizes = [size for *_, size in templates.values()]
+    sizes = [size for _, _, size, _ in templates.values()]
     requested: dict[str | int, Part] = {}
-    for index, (layout, levels, _) in enumerate(templates.values()):
+    for index, (layout, levels, _, anchors) in enumerate(templates.values()):
         if layout and layout.labels and levels:
             near = layout.near and Nearness(Level(layout.near.level.label, among=levels), layout.near.hard)
             slices = tuple(Slice(Level(level.label, among=levels), size) for level, size in layout.slices)
-            known = requested.get(layout.group or index, Part((), near, slices=slices))
+            known = requested.get(layout.group or index, Part((), near, anchors, slices=slices))
             requested[layout.group or index] = known._replace(sets=(*known.sets, index))
 
     def renumbered(part: Part) -> Part:

@@ -53,6 +53,12 @@ def load(
     origins = {setting.field: written.origin for setting, written in given.items()}
     _check_instance(settings, origins)
     _check_redis(settings, origins)
+    if (
+        settings.manage_jobs_without_queue_name
+        and hasattr(options, "webhook_listen")
+        and not (settings.webhook_listen or settings.dry_run)
+    ):
+        raise UserError("manage-jobs-without-queue-name needs the webhook, which holds such work; set webhook-listen")
     return settings
 
 

@@ -1,6 +1,7 @@
 """Every setting, once. A field here is a flag, a variable and a key of the file."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -37,6 +38,10 @@ def _show_redis_url(url: str) -> str:
     from cache.redis.client import describe  # Slow to import, and most commands never need it.
 
     return describe(url)
+
+
+def _without_password(url: str) -> str:
+    return re.sub(r"(://[^/:@]*:).*@|(password=)[^&]*", lambda m: f"{m[1]}***@" if m[1] else f"{m[2]}***", url)
 
 
 FILE = Form("FILE", values.parse_path)
@@ -137,6 +142,7 @@ class Settings:
     ] = 0
     min_run_time: Annotated[float, _DURATION_OR_OFF, "how long work runs before it may be preempted"] = 0.0
     victim_timeout: Annotated[float, _DURATION, "how long past its grace period a victim is waited for"] = 30.0
+    max_notice: Annotated[float, _DURATION_OR_OFF, "the longest notice that work gets before it is evicted"] = 600.0
     reserve_after: Annotated[
         float, _DURATION_OR_OFF, "how long a job waits before room is held for it; 0 or off for never"
     ] = 600.0
@@ -177,6 +183,17 @@ class Settings:
         _NAMESPACE,
         "the Service in Rouse's namespace that leads to the webhook (default: none, the address itself)",
     ] = ""
+    trusted_submitters: Annotated[
+        tuple[str, ...],
+        Form("USER", str),
+        "this user, such as a portal's, may state whose work it submits",
+        "trusted_submitter",
+    ] = ()
+    history_database: Annotated[
+        str | None,
+        Form("PATH|URL", values.parse_database, _without_password),
+        "keep finished jobs in this SQLite file, or in PostgreSQL",
+    ] = field(default=None, repr=False)
     dry_run: Annotated[bool, SWITCH, "watch and plan, but write nothing to the cluster"] = False
     log_level: Annotated[
         str, _choice("debug", "info", "warning", "error"), "the least severe records that are logged"

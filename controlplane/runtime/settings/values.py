@@ -168,3 +168,10 @@ def format_requirement(requirement: Requirement) -> str:
     if len(listed) == 1:
         return f"{key}{'!' * (operator is Operator.NOT_IN)}={listed[0]}"
     return f"{key} {operator.lower()} ({' '.join(listed)})"
+
+
+def parse_database(text: str) -> str:
+    scheme, is_url, _ = text.partition("://")
+    if is_url and scheme not in ("postgres", "postgresql"):
+        raise ValueError("it is neither the path of an SQLite file nor a URL such as postgresql://USER@HOST/NAME")
+    return text

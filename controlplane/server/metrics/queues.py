@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
 from cache.model.decision import Reason
-from cache.model.queue import JOBS, QueueRef, Stop, Via
+from cache.model.queue import QueueRef, Stop, Via
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from controlplane.insight.amounts import natural, quota_rows
@@ -107,11 +107,10 @@ class QueueMetrics:
         waiting = running = 0
         for workload in list(state.workloads.by_ref.get(ref, {}).values()):
             waiting += workload.pending
-            if workload.admission and (charge := state.queues.charges.get(workload.uid)):
+            if workload.admission and workload.uid in state.queues.charges:
                 running += 1
-                for (flavor, resource), amount in charge.demand:
-                    if (flavor, resource) != JOBS:
-                        self._add(LOCAL_USED, (*labels, flavor, resource), natural(resource, amount))
+                for (flavor, resource), amount in state.workloads.charged(workload):
+                    self._add(LOCAL_USED, (*labels, flavor, resource), natural(resource, amount))
             yield
         self._add(LOCAL_WAITING, labels, waiting)
         self._add(LOCAL_RUNNING, labels, running)

@@ -91,6 +91,10 @@ METRICS = (
     Metric("admission_errors_total", "Failed tries to write an admission", _live(lambda live: live.admitter.errors)),
     Metric("preemptions_total", "Decisions to evict for a job", lambda r: r.engine.tallies.preemptions),
     Metric("evictions_total", "Pods and workloads evicted for a job", _live(lambda live: live.evictor.evictions)),
+    Metric("lost_pods_total", "Pods evicted since their job lost a node", _live(lambda live: live.repairer.evictions)),
+    Metric(
+        "repairs", "Jobs that lack a node", lambda r: len(r.state.repairs.lacking) + len(r.state.repairs.broken_gangs)
+    ),
     Metric("eviction_errors_total", "Failed tries to evict a victim", _live(lambda live: live.evictor.errors)),
     Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.state.reservations.by_job)),
     Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.state.reservations.backfill)),

@@ -24,6 +24,7 @@ from controlplane.runtime.settings.values import is_namespace
 from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.forecaster import Outlook
 from controlplane.server.web.access import Authorizer, Caller
+from controlplane.server.web.accounts import Accounts
 from controlplane.server.web.limits import RefusedError
 from controlplane.server.web.paging import checked_namespace, page_of, parameter
 from controlplane.server.web.standing import JobAnswers
@@ -35,7 +36,8 @@ _SECONDS_FOR_REASONS = 3
 
 
 class Answers:
-    def __init__(self, replica: Replica, mirror: ReasonMirror | None, access: Authorizer) -> None:
+    def __init__(self, replica: Replica, mirror: ReasonMirror | None, access: Authorizer, accounts: Accounts) -> None:
+        self._accounts = accounts
         self._replica, self._state, self._access = replica, replica.state, access
         self._ledger = "redis" if mirror else "memory"
         self._standings = JobAnswers(replica, mirror)
@@ -78,6 +80,10 @@ class Answers:
         await self._access.demand(caller, namespace)
         named, work = await paced(find(self._state, namespace, word, name))
         answer = work and await self._standings.of(named, work)
+        if not answer or answer["state"] == "Inactive":
+            is_over = not work or all(each.finished for each in work.records)
+            with contextlib.suppress(RefusedError):
+                answer = (await self._accounts.story(namespace, word, name) if is_over else None) or answer
         if not answer:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
         named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._state.affinity.namespaces.keys()

@@ -23,11 +23,13 @@ from controlplane.server.web.whatif import LARGEST_BODY, WhatIf
 from watchers.api.protocol import Api
 
 if TYPE_CHECKING:
+    from controlplane.accounting.archive import Archive
     from controlplane.kube.authority.serving import ServingCertificate
 
 Route = Callable[[web.Request, Caller], Awaitable[dict[str, Any]]]
 
 _LISTS = "summary", "queues", "jobs", "nodes", "racks", "shards"
+_ACCOUNTS = "usage", "history"
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -43,6 +45,7 @@ class Web:
         self.replica: Replica | None = None
         self.certificate: ServingCertificate | None = None
         """Without one it speaks plain HTTP."""
+        self.archive: Archive | None = None
         self._access = Authorizer(api, trusts_loopback=trusts_loopback, secret=secret)
         self._requests = Rate("requests from you", 200, 0.02)
         self._mirror: ReasonMirror | None = None
@@ -50,6 +53,8 @@ class Web:
 
     def serve(self, replica: Replica, mirror: ReasonMirror | None) -> None:
         self.replica, self._mirror, self._routes = replica, mirror, {}
+        if self.archive:
+            self.archive.follow(replica)
         if self._metrics:
             self._metrics.follow(replica)
 
@@ -65,7 +70,7 @@ class Web:
         app.router.add_get("/readyz", self._readiness)
         if self._metrics:
             app.router.add_get("/metrics", partial(self._metrics_page, self._metrics))
-        for name in _LISTS:
+        for name in (*_LISTS, *_ACCOUNTS):
             app.router.add_get(f"/api/v1/{name}", partial(self._api, name))
         app.router.add_get("/api/v1/namespaces/{namespace}/{kind}/{name}/why", partial(self._api, "why"))
         app.router.add_post("/api/v1/what-if", partial(self._api, "what-if"))
@@ -85,10 +90,13 @@ class Web:
 
     def _route(self, replica: Replica, name: str) -> Route:
         if not self._routes:
+            from controlplane.server.web.accounts import Accounts
             from controlplane.server.web.answers import Answers  # Not at the start, which it would slow down.
 
-            answers = Answers(replica, self._mirror, self._access)
+            accounts = Accounts(replica, self.archive, self._access)
+            answers = Answers(replica, self._mirror, self._access, accounts)
             self._routes = {each: getattr(answers, each) for each in (*_LISTS, "why")}
+            self._routes |= {each: getattr(accounts, each) for each in _ACCOUNTS}
             self._routes["what-if"] = WhatIf(replica, self._access).answer
         return self._routes[name]
 

@@ -86,13 +86,21 @@ class JobAnswers:
             if admission := record.admission or (assumed and assumed.admission):
                 admitted = record.admitted_at or record.subject is Subject.GROUP
                 state = "Evicted" if record.evicted_at else "Admitted" if admitted else "QuotaReserved"
-                return {"state": state, "queue": admission.queue}
+                return {"state": state, "queue": admission.queue} | self._lack(record)
             return {} if record.pending else {"state": "Inactive"}
         if record.node or assumed:
             return {"state": "Bound" if record.node else "Claimed", "node": record.node or (assumed and assumed.node)}
         if not record.ours:
             return {"state": "NotScheduledByRouse"}
         return {} if record.wants_node else {"state": "Terminating" if record.terminating else "Gated"}
+
+    def _lack(self, workload: Workload) -> Answer:
+        """Return why an admitted workload has not got back a node, or has not grown."""
+        if not (rejection := self._replica.engine.backlog.reason(workload.uid)):
+            return {}
+        lost = workload.uid in self._state.repairs.lacking
+        summary = "It has lost a node, and waits for another." if lost else "It runs with fewer pods than it asks for."
+        return {"summary": summary, "reason": rejection.reason.value, "message": rejection.message}
 
     async def _waiting(self, record: Record, key: JobKey) -> Answer:
         replica, members = self._replica, self._replica.members

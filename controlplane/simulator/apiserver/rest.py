@@ -98,7 +98,7 @@ class ApiServer:
         if end < len(items):
             metadata["continue"] = str(next(self._tokens))
             self._pages[metadata["continue"]] = items, end, version
-        return {"metadata": metadata, "items": items[first:end]}
+        return {"kind": "List", "metadata": metadata, "items": items[first:end]}
 
     def _update(self, kind: Kind, old: Object, new: Object) -> None:
         if "generation" in old["metadata"] and new.get("spec") != old.get("spec"):

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from functools import partial
 
+from cache.model.pod import Pod
 from controlplane.kube.labels import RUN_FOR
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.apiserver.store import Name, name_of, with_conditions
@@ -35,6 +36,10 @@ class MemoryKubelets:
             conditions = with_conditions(pod, {"type": "Ready", "status": "False"})
             self._store.patch(PODS, name, {"status": {"phase": "Succeeded", "conditions": conditions}})
 
+    def restart(self, name: Name) -> None:
+        """Run a pod from the beginning, after its node has come back."""
+        self._start(name, int(wall()))
+
     def _changed(self, old: Object | None, new: Object | None) -> None:
         if new is None or new["status"].get("phase") in FINISHED:
             if old:
@@ -55,7 +60,7 @@ class MemoryKubelets:
         )
         return admitted and (spec.get("schedulerName") or "default-scheduler") not in self._scheduler_names
 
-    def _start(self, name: Name) -> None:
+    def _start(self, name: Name, restarted: int = 0) -> None:
         pod = self._store.get(PODS, name)
         if not (pod and (record := self._server.state.pods.get(pod["metadata"]["uid"]))) or record.finished:
             return
@@ -65,9 +70,15 @@ class MemoryKubelets:
             return
         conditions = with_conditions(pod, {"type": "Ready", "status": "True"})
         self._store.patch(PODS, name, {"status": {"phase": "Running", "conditions": conditions}})
-        if (seconds := true_run_time(Fields(pod)) or record.terms.run_time) is None:
+        if (seconds := true_run_time(Fields(pod)) or self._stated(record)) is None:
             return
-        if (end := (record.started or int(wall())) + seconds) >= int(wall()):
+        if (end := (restarted or record.started or int(wall())) + seconds) >= int(wall()):
             self._server.at(("end", name), end, partial(self.finish, name))
         else:
             self.overrun += 1
+
+    def _stated(self, pod: Pod) -> int | None:
+        """Return the run time that the pod states, or else the limit that its queue would end it at."""
+        state = self._server.state
+        charge = state.queues.charges.get((state.workloads.covering(pod) or pod).uid)
+        return pod.terms.run_time or (state.queues.policy(charge.queue).default_run_time if charge else None)

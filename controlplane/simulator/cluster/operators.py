@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 
 from cache.model.gang import GroupApi
-from cache.state.job_builder import UNQUEUED
+from cache.state.group_quota import UNQUEUED
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.cluster.kubelets import FINISHED, MemoryKubelets, true_run_time
@@ -25,8 +25,10 @@ from watchers.readers.terms import read_terms
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, POD, JobKind
 from watchers.workloads.members import asks_kube_queue, is_switched_off
 from watchers.workloads.podsets import WorkloadPodSet, descend, whole_number
+from watchers.workloads.progress import has_condition
 
 _GROUPS = group_kind(GroupApi.VOLCANO)
+_is_ready = has_condition("Ready")
 _LEADERS = ("launcher", "chief", "master", "submitter")
 """In Kubeflow's and Ray's kinds, the end of such a pod is that of the job."""
 _VOLCANO_ENDS = ("Completed", "Aborted", "Terminated", "Failed")
@@ -175,11 +177,20 @@ class Operators:
         try:
             for pod_set in recipe.sets:
                 free, present = self._free(run, pod_set), sum(role == pod_set.name for role, _ in run.pods)
+                if present > pod_set.size:
+                    self._scale_down(run, pod_set)
                 for _ in range(min(pod_set.size, recipe.completions(pod_set) - len(run.done[pod_set.name])) - present):
                     self._make_pod(run, recipe, pod_set, next(free))
         except NotStoredError as error:
             return f"its pods cannot be created: {error}"
         return ""
+
+    def _scale_down(self, run: Run, pod_set: WorkloadPodSet) -> None:
+        """Delete the pods that are too many: first those that do not run, and then the last."""
+        pods, slots = self._store.objects[PODS], sorted(slot for slot in run.pods if slot[0] == pod_set.name)
+        names = [name for name in map(run.pods.__getitem__, slots) if "deletionTimestamp" not in pods[name]["metadata"]]
+        for name in sorted(names, key=lambda name: not self._runs(name))[pod_set.size :]:
+            self._server.delete(PODS, name)
 
     def _is_enqueued(self, recipe: Recipe) -> bool:
         name = recipe.job["metadata"]["namespace"], recipe.group_name
@@ -210,7 +221,8 @@ class Operators:
     def _count(self, run: Run, pod_set: WorkloadPodSet) -> Count:
         names = [name for (role, _), name in run.pods.items() if role == pod_set.name]
         active = sum("deletionTimestamp" not in self._store.objects[PODS][name]["metadata"] for name in names)
-        return Count(active, sum(map(self._runs, names)), len(run.done.get(pod_set.name, ())))
+        ready = sum(self._runs(name) and _is_ready(Fields(self._store.objects[PODS][name])) for name in names)
+        return Count(active, ready, len(run.done.get(pod_set.name, ())))
 
     def _time_end(self, run: Run, recipe: Recipe) -> None:
         """A job that loses all its pods starts over."""

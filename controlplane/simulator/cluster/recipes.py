@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cache.model.gang import GroupApi
 from cache.model.resources import PODS as POD_COUNT
+from controlplane.controllers.webhook import leader_worker_sets
 from controlplane.controllers.workloads.draft import owner_reference
 from controlplane.simulator.apiserver.store import merged
 from watchers.api.protocol import Object
@@ -11,7 +12,7 @@ from watchers.readers.dialects.upstream import INDEX
 from watchers.readers.fields import Fields
 from watchers.readers.pod import read_template
 from watchers.workloads.admission import spell_amount
-from watchers.workloads.kinds import DEPLOYMENT, STATEFUL_SET, JobKind
+from watchers.workloads.kinds import DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET, JobKind
 from watchers.workloads.operator_labels import labelled_template
 from watchers.workloads.podsets import MAIN, Runtimes, WorkloadPodSet
 
@@ -114,6 +115,15 @@ class Recipe(NamedTuple):
         if self.kind is DEPLOYMENT:
             owner = pod["metadata"]["ownerReferences"][0] | {"kind": "ReplicaSet", "name": f"{self.name}-{_HASH}"}
             return {"metadata": {"ownerReferences": [owner], "labels": {TEMPLATE_HASH: _HASH}}}
+        if self.kind is LEADER_WORKER_SET:
+            size = sum(each.size for each in self.sets) // pod_set.replicas
+            group, worker = divmod(index, size - 1) if pod_set.name == "worker" else (index, -1)
+            name = f"{self.name}-{group}" + (f"-{worker + 1}" if worker >= 0 else "")
+            marks = {
+                "labels": {leader_worker_sets.NAME_LABEL: self.name},
+                "annotations": {leader_worker_sets.SIZE_ANNOTATION: str(size)},
+            }
+            return {"metadata": marks | {"name": name}}
         if self.kind is STATEFUL_SET:
             name = pod["metadata"]["name"]
             labels = {"apps.kubernetes.io/pod-index": str(index), "statefulset.kubernetes.io/pod-name": name}

@@ -24,3 +24,5 @@
 - resourcepolicies.scheduling.alibabacloud.com
 - noderesourcetopologies.topology.node.k8s.io
 - devices.scheduling.koordinator.sh
+- bookings.rouse.scheduler
+- queuepolicies.rouse.scheduler

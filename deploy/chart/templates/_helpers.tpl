@@ -70,6 +70,9 @@ labels: {{- include "rouse.redisSelector" . | nindent 2 }}
 {{- if include "rouse.redisSecret" . }}
 {{- $_ := set $settings "redis-password-file" "/etc/rouse/redis/password" }}
 {{- end }}
+{{- if .Values.kueueConfig }}
+{{- $_ := set $settings "kueue-config" "/etc/rouse/kueue/config.json" }}
+{{- end }}
 {{- if include "rouse.hasWebhook" . }}
 {{- $_ := merge $settings (dict "webhook-listen" (print $host ":9443") "webhook-service" .Release.Name) }}
 {{- end }}

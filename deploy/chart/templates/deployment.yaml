@@ -11,7 +11,9 @@ spec:
   template:
     metadata:
       labels: {{- include "rouse.selector" . | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      {{- /* As an annotation, the Configuration changes together with the pods. */}}
+      {{- $kueue := .Values.kueueConfig | empty | ternary dict (dict "rouse.scheduler/kueue-config" (toJson .Values.kueueConfig)) }}
+      annotations: {{ merge dict $kueue .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       priorityClassName: {{ include "rouse.priorityClass" . }}
@@ -57,6 +59,9 @@ spec:
             {{- if include "rouse.redisSecret" . }}
             - {name: redis, mountPath: /etc/rouse/redis, readOnly: true}
             {{- end }}
+            {{- if .Values.kueueConfig }}
+            - {name: kueue, mountPath: /etc/rouse/kueue, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         {{- /* Python's ssl loads keys from files only. */}}
@@ -66,6 +71,11 @@ spec:
           secret:
             secretName: {{ quote . }}
             items: [{key: {{ quote $.Values.redis.passwordSecret.key }}, path: password}]
+        {{- end }}
+        {{- if .Values.kueueConfig }}
+        - name: kueue
+          downwardAPI:
+            items: [{path: config.json, fieldRef: {fieldPath: "metadata.annotations['rouse.scheduler/kueue-config']"}}]
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- if include "rouse.schedules" . }}

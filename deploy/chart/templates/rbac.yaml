@@ -71,6 +71,9 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests]
     verbs: [list, watch]
+  - apiGroups: [rouse.scheduler]
+    resources: [bookings, queuepolicies]
+    verbs: [list, watch]
   # Whether Kueue or Volcano is still running.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -134,7 +137,7 @@ rules:
   # Starting and suspending jobs, and keeping their Workloads.
   - apiGroups: [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
     resources: [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs]
-    verbs: [get, update, patch]
+    verbs: [get, update, patch{{ if or (hasKey .Values.settings "keep-deactivated") .Values.kueueConfig }}, delete{{ end }}]
   - apiGroups: [batch]
     resources: [jobs/status]
     verbs: [update, patch]
@@ -173,6 +176,9 @@ rules:
     verbs: [patch]
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups/status, elasticquotas/status, elasticquotatrees/status]
+    verbs: [patch]
+  - apiGroups: [rouse.scheduler]
+    resources: [bookings/status, queuepolicies/status]
     verbs: [patch]
   # Where a CRD has no status subresource, as that of Volcano's PodGroup, the status is written to the object.
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
@@ -233,10 +239,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, create, update, delete]
-  # The checkpoint of usage history, and the authority's certificates.
+  # Usage history, daily totals, learned run times, and the authority's certificates.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update, delete]
   # The kubeconfigs of worker clusters.
   - apiGroups: [""]
     resources: [secrets]

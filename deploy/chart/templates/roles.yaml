@@ -60,6 +60,23 @@ rules:
     resources: [podgroups, namespacequeues, resourcepolicies]
     verbs: [create, update, patch, delete]
 ---
+# For hold, release, move, priority and cancel, on every kind of job.
+apiVersion: {{ $rbac }}/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-act-on-work
+  labels:
+    rouse.scheduler/aggregate-to-tenant: {{ $name }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [apps, batch.volcano.sh, jobset.x-k8s.io, leaderworkerset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+    resources:
+      [deployments, statefulsets, jobs, jobsets, leaderworkersets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs,
+       pytorchjobs, trainjobs]
+    verbs: [get, patch, delete]
+---
 apiVersion: {{ $rbac }}/v1
 kind: ClusterRole
 metadata:
@@ -84,6 +101,9 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [elasticquotas, elasticquotatrees, queues]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [rouse.scheduler]
+    resources: [bookings, queuepolicies]
     verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: {{ $rbac }}/v1

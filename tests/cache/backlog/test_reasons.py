@@ -328,6 +328,8 @@ def after(bench, event):
 def test_every_reason_has_a_case():
     tested_with_their_constraints = {
         Reason.BUDGET,
+        Reason.BOOKED,
+        Reason.HELD,
         Reason.DEVICES,
         Reason.CARDS,
         Reason.NUMA,

@@ -74,7 +74,7 @@ def test_the_release_finds_every_key_that_it_wrote_itself():
     for each in written["claims"]:
         del each["expires"]
     for _, each in written["holds"][1:]:
-        del each["foreign"]
+        del each["foreign"], each["moves"]
     assert written == orjson.loads(EVERY_KEY)
 
 
@@ -91,3 +91,10 @@ def test_reservations_for_other_schedulers_come_back_as_they_were():
 def test_what_cannot_be_read_is_refused(payload):
     with pytest.raises(UnreadableEntryError):
         decode(payload)
+
+
+def test_a_move_comes_back_as_it_was_and_has_a_reason_that_the_release_knows():
+    victims = (Victim(Subject.POD, "v", 3, PreemptionReason.MOVE, "moved"),)
+    clearing = BACKFILL._replace(kind=ReservationKind.NOMINATED, victims=victims)
+    entry = Entry([clearing, BACKFILL._replace(kind=ReservationKind.MOVED, owner="move/set/v")], [], [])
+    assert decode(encode(entry)) == entry and b"Defragmentation" not in encode(entry)

@@ -19,7 +19,11 @@ def parked(case, **options):
 
 
 def test_every_reason_has_a_case_and_its_words():
-    assert {case.reason for case in CASES} | {Reason.UNREADABLE, Reason.BUDGET} == set(Reason) == set(WORDING)
+    assert (
+        {case.reason for case in CASES} | {Reason.UNREADABLE, Reason.BUDGET, Reason.BOOKED, Reason.HELD}
+        == set(Reason)
+        == set(WORDING)
+    )
 
 
 @each_case

@@ -44,6 +44,7 @@ class TestAdmittedMeansItFits:
 
     def test_a_pod_whose_node_has_gone_takes_another(self):
         bench = self.admitted().delete("a", kind="Node").apply(node("c"))
+        assert list(bench.run()) == ["w"] and bench.admission("w").sets[0].nodes == (("c", 1), ("b", 1))
         assert sorted(bench.apply(seated("w-0", "w", 4), seated("w-1", "w", 4)).run().values()) == ["b", "c"]
 
     def test_partial_admission_takes_what_the_nodes_can(self):

@@ -76,6 +76,8 @@ def test_a_gang_waits_whole_under_its_users_name(made):
 
 
 def _spec_of(kind):
+    if kind.name == "LeaderWorkerSet":
+        return {"leaderWorkerTemplate": {"size": 3, "workerTemplate": template()}}
     if kind.name in ("Deployment", "StatefulSet"):
         return {"replicas": 3, "template": template()}
     return {"parallelism": 3, "template": template()} if kind.name == "Job" else samples(template())[kind.name].spec

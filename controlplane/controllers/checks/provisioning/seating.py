@@ -8,11 +8,11 @@ from cache.model.job import Job, PodSet, Repeated
 from cache.model.queue import Flavor
 from cache.state.cluster import ClusterState
 from controlplane.controllers.checks.case import CheckedWorkload
+from controlplane.controllers.workloads.upkeep import spelt
 from controlplane.planning.flavors import on_nodes
 from controlplane.planning.place import place
 from controlplane.planning.scores import Placement
 from watchers.readers.fields import Fields
-from watchers.workloads.admission import HOSTNAME_LEVEL, admission_of
 
 
 def seat(state: ClusterState, case: CheckedWorkload, updates: list[Fields], placement: Placement) -> str:
@@ -43,11 +43,7 @@ def seat(state: ClusterState, case: CheckedWorkload, updates: list[Fields], plac
         seats[stored.pod.uid][stored.node] += 1
     placed = (each._replace(nodes=tuple(on.items())) for each, on in zip(admission.sets, seats.values(), strict=True))
 
-    def hostname(name: str) -> str | None:
-        node = state.nodes.get(name)
-        return node.labels.get(HOSTNAME_LEVEL) if node else None
-
-    case.record.raw_status["admission"] = admission_of(admission._replace(sets=tuple(placed)), hostname)
+    case.record.raw_status["admission"] = spelt(state, admission._replace(sets=tuple(placed)))
     return ""
 
 

@@ -1,0 +1,1 @@
+"""Alembic's migrations of the table of finished jobs."""

@@ -1,0 +1,11 @@
+"""`rouse hold`: keeps jobs from starting, and stops nothing."""
+
+import argparse
+
+from controlplane.cli import acting
+
+configure = acting.add_flags
+
+
+def run(options: argparse.Namespace) -> int:
+    return acting.act(options, acting.hold)

@@ -1,0 +1,11 @@
+"""`rouse release`: lets jobs that are on hold start."""
+
+import argparse
+
+from controlplane.cli import acting
+
+configure = acting.add_flags
+
+
+def run(options: argparse.Namespace) -> int:
+    return acting.act(options, acting.release)
