@@ -195,7 +195,7 @@ class Simulation:
         recovery = self._history.last_change + settings.recovery_timeout + _QUIET if broken else None
         told = (each.rejection for each in self.replica.engine.backlog.classes()) if self._has_budgets else ()
         renewals = (
-            hint.time
+            hint.time + _QUIET
             for each in told
             if each and each.reason is Reason.BUDGET
             for hint in each.hints

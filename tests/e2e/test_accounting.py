@@ -28,7 +28,7 @@ async def test_totals_and_history_outlast_every_replica_and_count_nothing_twice(
     replicas, team = await operator.replicas(2, *flags), await Team(operator).open(cpus=64)
     job = team.job("train", pod=template("36", "3s", schedulerName=operator.scheduler), annotations={USER: "=cmd()"})
     await team.create(operator.node("n"), job)
-    await team.shows(await team.workload_of(job), Finished="True Succeeded")
+    await team.shows(await team.workload_of(job), Finished=(True, "Succeeded"))
     assert await asyncio.gather(*(each.stop(PATIENCE) for each in replicas)) == [0, 0]
 
     [rouse] = await operator.replicas(1, *flags, redis_url="")
@@ -50,9 +50,9 @@ async def test_totals_and_history_outlast_every_replica_and_count_nothing_twice(
     await manifests.delete(team.api, job)
     why = await run(cluster, f"rouse why job/train {here} -n {team.name}")
     assert "has finished It succeeded, after waiting for" in why.words
-    stranger = (
-        f"--url {rouse.url} --token {(await cluster.kubectl('-n', 'rouse', 'create', 'token', 'default')).strip()}"
-    )
+    await cluster.kubectl("-n", team.name, "create", "serviceaccount", "stranger")
+    token = await cluster.kubectl("-n", team.name, "create", "token", "stranger")
+    stranger = f"--url {rouse.url} --token {token.strip()}"
     for command in ("history -A", "usage"):
         assert json.loads((await run(cluster, f"rouse {command} {stranger} -o json")).out)["items"] == []
 

@@ -39,7 +39,7 @@ async def test_a_member_on_a_node_that_goes_down_is_replaced_without_counting_as
     await team.patch(node, {"metadata": {"annotations": {"sandbox.rouse.scheduler/down": "true"}}})
     after = await team.pods(2, lambda pod: is_running(pod) and pod["spec"]["nodeName"] != lost["spec"]["nodeName"])
     assert survivor["metadata"]["uid"] in uids(after) and not (await team.read(job))["status"].get("failed")
-    assert condition(await team.workload_of(job), "Amended") == "True Repaired"
+    assert condition(await team.workload_of(job), "Amended") == (True, "Repaired")
 
 
 async def test_a_drained_job_that_finds_no_node_says_so_and_is_requeued(team):
@@ -51,9 +51,9 @@ async def test_a_drained_job_that_finds_no_node_says_so_and_is_requeued(team):
         {"spec": {"unschedulable": True}},
     )
     await team.delete(lost)
-    workload = await team.shows(await team.workload_of(job), Repairing="True NodeFailures")
+    workload = await team.shows(await team.workload_of(job), Repairing=(True, "NodeFailures"))
     assert workload["status"]["unhealthyNodes"] == [{"name": lost["spec"]["nodeName"]}]
-    await team.shows(workload, Evicted="True NodeFailures", Requeued="True NodeFailures")
+    await team.shows(workload, Evicted=(True, "NodeFailures"), Requeued=(True, "NodeFailures"))
 
 
 async def test_an_elastic_job_and_a_stateful_set_are_resized_in_place_and_within_quota(team):
@@ -61,7 +61,7 @@ async def test_an_elastic_job_and_a_stateful_set_are_resized_in_place_and_within
     await team.create(team.tenant.node("n"), job, db := team.replicated("StatefulSet", "db", 1, ours()))
     first = await team.pods(2, is_running)
     await team.patch(job, {"spec": {"parallelism": 5}})
-    await team.shows(await team.workload_of(job), Growing="True Pending", PodsReady="True Started")
+    await team.shows(await team.workload_of(job), Growing=(True, "Pending"), PodsReady=(True, "Started"))
     assert uids(first) < uids(await team.pods(3, is_running))
     await team.patch(db, {"spec": {"replicas": 2}}, "scale")
     await team.patch(job, {"spec": {"parallelism": 1}})
@@ -114,12 +114,12 @@ async def test_a_malformed_booking_or_policy_gets_a_condition_that_names_the_fie
         ROUSE + "v1alpha1", "Booking", "b", spec={"start": "soon", "duration": "1h", "nodeSelector": {}}
     )
     policy = tenant.global_object(
-        ROUSE + "v1alpha1", "QueuePolicy", "p", spec={"queue": "Queue/x", "runTime": {"maks": "1h"}}
+        ROUSE + "v1alpha1", "QueuePolicy", "p", spec={"queue": "Queue/x", "runTime": {"maxx": "1h"}}
     )
     await tenant.create(booking, policy, tenant.node("n"), pod := tenant.pod("p"))
     for obj, field in (
         (booking, "spec.start: 'soon'"),
-        (policy, "spec.runTime.maks: is not a field; did you mean max?"),
+        (policy, "spec.runTime.maxx: is not a field; did you mean max?"),
     ):
         await tenant.until(obj, lambda seen, field=field: field in json.dumps(seen.get("status")), f"names {field}")
     assert await eventually(lambda: tenant.bound(pod), "other work goes on")

@@ -302,7 +302,7 @@ async def test_a_stateful_set_is_one_serving_group(served):
     assert grown["spec"]["template"]["metadata"]["annotations"][kueue_keys.GROUP_TOTAL_ANNOTATION] == "5"
     freed = await manifests.patch(api, manifest, {"metadata": {"labels": None}})
     assert freed["spec"]["template"]["metadata"]["labels"] == {"app": "x"}
-    assert not freed["spec"]["template"]["metadata"].get("annotations")
+    assert list(freed["spec"]["template"]["metadata"]["annotations"]) == ["rouse.scheduler/user"]
 
 
 async def test_bad_marks_are_denied_with_the_field_and_the_cause(served):
