@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from controlplane.runtime.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
-from loadtests import admit, backlog, burst, packing, planner, plot, replay, replicas, soak
+from loadtests import admit, backlog, burst, faults, packing, planner, plot, replay, replicas, soak
 from loadtests.blocked import command as blocked
 from loadtests.chaos import command as chaos
 from loadtests.large import command as large
@@ -26,6 +26,7 @@ TESTS = {
     "planner": planner,
     "packing": packing,
     "replay": replay,
+    "faults": faults,
     "plot": plot,
 }
 _INTERRUPTED = 130

@@ -86,7 +86,7 @@ class Work:
         on_nodes, created = 0, self.first.created
         for chunk in chunks(self.records):
             for record in chunk:
-                on_nodes, created = on_nodes + (record.uid in state.footprints), min(created, record.created)
+                on_nodes, created = on_nodes + _stays(state, record), min(created, record.created)
                 if (waits if self.waiting else runs)(state, record):
                     sort = record.subject if isinstance(record, Workload) else Subject.POD
                     _count(by_sort.setdefault(sort, Counter()), record)
@@ -112,8 +112,7 @@ class Work:
         """Where its pods are, or else where room was given to them."""
         found: set[str] = set()
         for chunk in chunks(self.records, 1024):
-            placed = (state.footprints.get(record.uid) for record in chunk)
-            found.update(state.nodes.names[footprint.row] for footprint in placed if footprint)
+            found.update(state.nodes.names[state.footprints[each.uid].row] for each in chunk if _stays(state, each))
             yield
         admission = self.first.admission if isinstance(self.first, Workload) else None
         return found or {node for each in (admission.sets if admission else ()) for node, _ in each.nodes}
@@ -122,6 +121,12 @@ class Work:
         self.first = record
         """The part that speaks for it."""
         self.waiting, self.key, self.queue = waits(state, record), key_of(state, record), queue_of(state, record)
+
+
+def _stays(state: ClusterState, record: Record) -> bool:
+    """Return whether it is a pod on a node, other than one that is lost there and is being replaced."""
+    lost = state.repairs.lost_pods.get(record.uid)
+    return record.uid in state.footprints and not (lost and lost.terminating)
 
 
 def _precedence(state: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, int]:

@@ -69,12 +69,14 @@ def at_end_of(
     *,
     until: float | None = None,
     progress: Progress | None = None,
+    prepare: Callable[["Simulation"], None] = lambda _: None,
 ) -> _Result:
-    """What `look` returns, which is called while the replica still runs."""
+    """Simulate, and return what `look` sees while the replica still runs. `prepare` is called before it starts."""
     start = scenario.start
 
     async def run() -> _Result:
-        return await Simulation(scenario, _fitted(settings, scenario), start, until, progress).run(look)
+        prepare(simulation := Simulation(scenario, _fitted(settings, scenario), start, until, progress))
+        return await simulation.run(look)
 
     try:
         with asyncio.Runner(loop_factory=lambda: VirtualLoop(_FIRST_READING, start - _SET_UP)) as runner:

@@ -51,6 +51,7 @@ async def play(stage: Stage, scenes: Sequence[Scene]) -> None:
 async def _set_stage(sandbox: Sandbox, collector: TraceCollector) -> Stage:
     # With the watchdog off, nothing but a wake condition can start a parked job.
     flags = ["--watchdog=off", "--log-format=text", *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES)]
+    flags.append(f"--history-database={sandbox.folder / 'history.db'}")
     await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
     stage = Stage(
         sandbox, [RouseProcess(sandbox, *flags, env=collector.environment) for _ in range(_REPLICAS)], collector

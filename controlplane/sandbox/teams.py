@@ -1,11 +1,10 @@
-"""The manifests of three teams that share a pool of GPUs through Kueue's queues."""
+"""The manifests of teams that share a pool of GPUs through Kueue's queues."""
+
+from collections.abc import Mapping
 
 from controlplane.sandbox import manifests
 from watchers.api.protocol import Object
 from watchers.readers.kueue_keys import QUEUE_LABEL
-
-QUOTAS = {"vision": 24, "speech": 32, "search": 8}
-"""GPUs, by the name of a team's namespace and ClusterQueue."""
 
 _KUEUE = "kueue.x-k8s.io/v1beta2"
 _COHORT, _FLAVOR, _LOCAL_QUEUE = "research", "h100", "gpus"
@@ -13,17 +12,18 @@ _MODEL = {"nvidia.com/gpu.product": "NVIDIA-H100"}
 _CPUS_PER_GPU = 4
 
 
-def pool(after: int) -> list[Object]:
-    """As many GPUs as the quotas add up to, on the nodes that follow the first `after`."""
-    nodes = manifests.fleet(after + sum(QUOTAS.values()) // 8)[after:]
+def pool(count: int, after: int = 0) -> list[Object]:
+    """Return nodes of eight GPUs in the queues' flavor, numbered from `after`."""
+    nodes = manifests.fleet(after + count)[after:]
     for node in nodes:
         node["metadata"]["labels"] |= _MODEL
     return nodes
 
 
-def queues() -> list[Object]:
+def queues(gpus_by_team: Mapping[str, int]) -> list[Object]:
+    """Return one cohort, with a ClusterQueue and a LocalQueue for each team's namespace."""
     made = [_kueue("ResourceFlavor", _FLAVOR, nodeLabels=_MODEL), _kueue("Cohort", _COHORT)]
-    for team, gpus in QUOTAS.items():
+    for team, gpus in gpus_by_team.items():
         quotas = {manifests.GPU: gpus, "cpu": gpus * _CPUS_PER_GPU * 2}
         resources = [{"name": name, "nominalQuota": amount} for name, amount in quotas.items()]
         spec = {
@@ -38,12 +38,12 @@ def queues() -> list[Object]:
 
 
 def job(
-    team: str, name: str, pods: int, gpus: int, hours: int, queue: str = _LOCAL_QUEUE, **pod_spec: object
+    team: str, name: str, pods: int, gpus: int, hours: int = 0, queue: str = _LOCAL_QUEUE, **pod_spec: object
 ) -> Object:
     limits = {"cpu": str(gpus * _CPUS_PER_GPU), manifests.GPU: str(gpus)}
     container = {"name": "main", "image": "busybox", "resources": {"limits": limits}}
     template = {"spec": {"schedulerName": "rouse", "restartPolicy": "Never", "containers": [container], **pod_spec}}
-    sizes = {"parallelism": pods, "completions": pods, "activeDeadlineSeconds": hours * 3600}
+    sizes = {"parallelism": pods, "completions": pods} | ({"activeDeadlineSeconds": hours * 3600} if hours else {})
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
