@@ -55,6 +55,11 @@ async def zones(team, pods):
 
 
 @example
+async def notice(team):
+    await settled(team, 1)
+
+
+@example
 async def hello(team):
     await settled(team, 3)
 

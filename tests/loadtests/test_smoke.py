@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from controlplane.runtime.errors import UserError
-from loadtests import admit, planner, replay
+from loadtests import admit, faults, planner, replay
 from loadtests.__main__ import parse
 from loadtests.chaos import command as chaos
 
@@ -20,6 +20,20 @@ async def test_in_a_replay_only_reservations_get_a_gang_past_a_stream(tmp_path):
     report = await replay.run(parse(["replay", str(tmp_path), "--nodes", "8"]))
     waits = {name: figures["multi_node_wait_p100_h"] for name, figures in report.figures.items()}
     assert (report.violations, waits["strict_fifo"] <= waits["backfill"] < waits["best_effort"] / 2) == ([], True)
+
+
+async def test_repair_restarts_only_the_lost_pods_and_idles_least(tmp_path):
+    rows = [
+        f"{3600 * (1 + node) + 3000 * ends},{node},{'end' if ends else 'start'}"
+        for node in range(25)
+        for ends in (0, 1)
+    ]
+    (tmp_path / "events.csv").write_text("\n".join(["time,node,event", *rows]))
+    report = await faults.run(parse(["faults", str(tmp_path / "events.csv"), "--nodes", "25"]))
+    repair, requeue, wait = report.figures.values()
+    assert report.violations == []
+    assert 0 < repair["gang_pods_restarted"] <= 25 < requeue["gang_pods_restarted"]
+    assert repair["survivors_idle_gpu_hours"] < wait["survivors_idle_gpu_hours"] / 3
 
 
 @pytest.mark.parametrize(("manager", "cause"), [("nothing", "not a program"), (sys.executable, "not a folder of YAML")])
