@@ -35,7 +35,7 @@ async def run(options: argparse.Namespace) -> Report:
     seconds = 60 * options.minutes * options.scale
     report = Report("soak", {"minutes": seconds / 60} | {name: getattr(options, name) for name in _SETTINGS})
     soak = _Soak(options, seconds, report)
-    await hold(options, report, soak.run, watchdog=f"{options.watchdog}s", queued=True)
+    await hold(options, report, soak.run, watchdog=f"{options.watchdog}s")
     return report
 
 

@@ -43,6 +43,9 @@ class Holder:
         units.add(() if self.reserved else self.records)
         return [unit for unit in units.found if not unit.spare]
 
+    def is_queued(self, state: ClusterState) -> bool:
+        return bool(queue_of(state, next(iter(self.records.values()))))
+
     def row(self, state: ClusterState) -> dict[str, Any]:
         first = next(iter(self.records.values()))
         ends = [unit.ends(state.now) or math.inf for unit in self.units(state)]

@@ -18,11 +18,12 @@ from cache.state.transaction import Transaction
 from controlplane.insight.amounts import moment, naturals, spelt
 from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
-from controlplane.insight.holders import holders
+from controlplane.insight.holders import Holder, holders
 from controlplane.insight.sight import Sight
 from controlplane.insight.titles import title_of
 from controlplane.insight.wording import WORDING
 from controlplane.planning.explain import fragmented
+from controlplane.planning.order import likely_demand
 from controlplane.planning.policy import Policy
 
 Answer = dict[str, Any]
@@ -71,6 +72,9 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
     words = [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
     if scattered := _scattered(case):
         words.append(f"The cause is fragmentation: {scattered} is free in all, but too little of it on any one node.")
+    if outsiders := _outside_queues(case, rivals):
+        words.append("It is within its queue's guarantee, but work in no queue has the room, and is listed first.")
+        rivals = outsiders + [each for each in rivals if each.is_queued(state) or each.reserved]
     if first := case.probe.ahead_of(job):
         words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
     if backfill:
@@ -91,6 +95,14 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
         "otherHolders": {"jobs": len(rivals[_MOST_KEPT:]), "holds": naturals(rest.items())},
         "changes": changes(case, rivals),
     }
+
+
+def _outside_queues(case: Case, rivals: list[Holder]) -> list[Holder]:
+    """Return the holders that no reclaim can evict, if they keep a job from its guarantee."""
+    state, account = case.state, case.state.queues.accounts.get(case.job.queue)
+    if account and case.meets(Reason.RESOURCES) and account.guarantees(likely_demand(account, case.job)):
+        return [each for each in rivals if not (each.is_queued(state) or each.reserved)]
+    return []
 
 
 def _scattered(case: Case) -> str:

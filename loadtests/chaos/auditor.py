@@ -10,6 +10,7 @@ Manifest = Mapping[str, Any]
 
 _GANG_NAME = "pod-group.scheduling.sigs.k8s.io/name"
 _GANG_MINIMUM = "pod-group.scheduling.sigs.k8s.io/min-available"
+_WORKLOAD = "kueue.x-k8s.io/workload"
 _THOUSANDTHS = {"m": 1, "": 1000, "Mi": 1000 << 20, "Gi": 1000 << 30, "Ti": 1000 << 40}
 
 
@@ -29,8 +30,11 @@ class _Gang:
 
 
 class Auditor:
-    def __init__(self, nodes: Iterable[Manifest], partial_limit: float) -> None:
-        """A gang may hold nodes for `partial_limit` seconds without having reached its minimum."""
+    def __init__(self, nodes: Iterable[Manifest], partial_limit: float, quota: Mapping[str, str] | None = None) -> None:
+        """A gang may hold nodes for `partial_limit` seconds without having reached its minimum.
+
+        All pods of Workloads share `quota`, apart from those that are being deleted."""
+        self._quota, self._queued = _amounts(quota or {}), dict[str, Counter[str]]()
         self._capacity = {node["metadata"]["name"]: _amounts(node["status"]["allocatable"]) for node in nodes}
         self._partial_limit = partial_limit
         self._used = defaultdict[str, Counter[str]](Counter)
@@ -62,6 +66,8 @@ class Auditor:
             self._charge(pod)
         elif not holds and (holding := self._holdings.pop(uid, None)):
             self._used[holding.node] -= holding.amounts
+        if _WORKLOAD in pod["metadata"].get("annotations", {}):
+            self._follow_quota(pod["metadata"], holds)
         if _GANG_NAME in pod["metadata"].get("labels", {}):
             self._follow_gang(kind, pod, holds, now)
 
@@ -83,6 +89,15 @@ class Auditor:
                 node,
                 f"{node} is over-committed in {', '.join(excess)} at version {metadata['resourceVersion']} by {pods}",
             )
+
+    def _follow_quota(self, metadata: Manifest, holds: bool) -> None:
+        self._queued.pop(metadata["uid"], None)
+        if holds and "deletionTimestamp" not in metadata:
+            self._queued[metadata["uid"]] = self._holdings[metadata["uid"]].amounts
+        used = sum(self._queued.values(), Counter[str]())
+        for resource in (resource for resource, most in self._quota.items() if used[resource] > most):
+            text = f"the quota of {resource} is exceeded at version {metadata['resourceVersion']}"
+            self._findings.setdefault(resource, text)
 
     def _follow_gang(self, kind: str, pod: Manifest, holds: bool, now: float) -> None:
         metadata = pod["metadata"]

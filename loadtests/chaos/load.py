@@ -30,10 +30,10 @@ class _Job:
 class Load:
     """A gang's pods end only after the gang has started, so one that is bound in part cannot resolve by itself."""
 
-    def __init__(self, api: Api, nodes: int, rng: Random, *, preempts: bool = False) -> None:
+    def __init__(self, api: Api, nodes: int, rng: Random) -> None:
         self._api, self._rng = api, rng
         # Not all of them: so many changes wake a job that may preempt, that a lost wake would stay hidden.
-        self._policies = dict.fromkeys(PRIORITIES, "Never") | ({"high": "PreemptLowerPriority"} if preempts else {})
+        self._policies = dict.fromkeys(PRIORITIES, "Never") | {"high": "PreemptLowerPriority"}
         self.nodes = manifests.fleet(gpu_nodes=nodes)
         self._jobs: set[_Job] = set()
         self._by_pod: dict[str, _Job] = {}

@@ -21,13 +21,16 @@ class QueuedLoad:
 
     def __init__(self, api: Api, nodes: int, rng: Random) -> None:
         self._api, self._nodes, self._rng = api, nodes, rng
+        self._guarantee = max(2, nodes // 2)
+        self.quota = {manifests.GPU: str(self._guarantee * len(_TEAMS))}
+        """Of the whole cohort."""
         self.submitting = True
         self.unfinished: list[str] = []
         self.finished = 0
 
     async def prepare(self) -> None:
         await asyncio.gather(*(install(self._api, each) for each in DEFINITIONS if "kueue" in each.name))
-        quotas = {"cpu": 1000, "memory": "1Ti", manifests.GPU: max(2, self._nodes // 2)}
+        quotas = {"cpu": 1000, "memory": "1Ti", manifests.GPU: self._guarantee}
         made = (queues.kueue_queues(team, team, quotas, cohortName="all", preemption=_PREEMPTION) for team in _TEAMS)
         await manifests.create_all(self._api, [queues.FLAVOR, *itertools.chain(*made)])
 

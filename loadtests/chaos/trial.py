@@ -46,14 +46,13 @@ async def hold(
     executor: Callable[["Trial"], Awaitable[Figures]],
     *,
     watchdog: str = "off",
-    queued: bool = False,
 ) -> None:
-    """`executor` runs the trial, and gives figures of its own. With `queued`, there are queued Jobs and preemption."""
-    async with Sandbox(controllers=queued) as sandbox, FaultyRedis(sandbox) as redis:
+    """`executor` runs the trial, and gives figures of its own."""
+    async with Sandbox(controllers=True) as sandbox, FaultyRedis(sandbox) as redis:
         # The auditor and the load have an API server of their own, so they miss nothing when Rouse's is killed.
         witness = await sandbox.add_api_server()
         with (sandbox.folder / "timeline.log").open("w") as timeline:
-            trial = Trial(options, sandbox, witness, redis, timeline, watchdog=watchdog, queued=queued)
+            trial = Trial(options, sandbox, witness, redis, timeline, watchdog=watchdog)
             own = await executor(trial)
         report.violations += trial.violations()
         report.figures["total"] = own | trial.figures() | {"violations": len(report.violations)}
@@ -71,16 +70,20 @@ class Trial:
         timeline: TextIO,
         *,
         watchdog: str,
-        queued: bool,
     ) -> None:
         self._sandbox, self.redis, self._timeline = sandbox, redis, timeline
-        self._load = Load(witness, options.nodes, Random(f"load {options.seed}"), preempts=queued)
-        self._queued = QueuedLoad(witness, options.nodes, Random(f"queued {options.seed}")) if queued else None
-        self._loads: list[Load | QueuedLoad] = [load for load in (self._load, self._queued) if load]
-        self._auditor = Auditor(self._load.nodes, options.partial_limit)
+        self._load = Load(witness, options.nodes, Random(f"load {options.seed}"))
+        self._queued = QueuedLoad(witness, options.nodes, Random(f"queued {options.seed}"))
+        self._loads: list[Load | QueuedLoad] = [self._load, self._queued]
+        self._auditor = Auditor(self._load.nodes, options.partial_limit, self._queued.quota)
         self._watch = PodWatch(witness, self._observe)
         lease, deadline = options.lease_duration, options.gang_deadline
-        flags = (f"--watchdog={watchdog}", f"--lease-duration={lease}s", f"--gang-deadline={deadline}s")
+        flags = (
+            f"--watchdog={watchdog}",
+            f"--lease-duration={lease}s",
+            f"--gang-deadline={deadline}s",
+            "--reserve-after=5s",
+        )
         self._saboteur = Saboteur(sandbox, redis, flags, lease, self._note)
         self._tasks = asyncio.TaskGroup()
         self._guards: list[asyncio.Task[None]] = []
@@ -150,7 +153,7 @@ class Trial:
             "episodes_of_several_faults": self._overlaps,
             "ledger_entries_lost_in_failovers": self.redis.entries_lost,
             "pods_bound": auditor.pods_bound,
-            **({"queued_jobs_finished": self._queued.finished} if self._queued else {}),
+            "queued_jobs_finished": self._queued.finished,
             "gangs_started": auditor.gangs_started,
             "gangs_rolled_back": auditor.gangs_rolled_back,
             "started_gangs_evicted": len(auditor.started_gangs_evicted),

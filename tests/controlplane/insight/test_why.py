@@ -8,6 +8,7 @@ from tests.support.bench_objects import (
     node,
     pod,
 )
+from tests.support.bench_queues import queued, volcano
 from tests.support.served import owned
 from tests.support.why_cases import HOUR, PREEMPTS, N, texts, why
 
@@ -63,3 +64,12 @@ def test_without_time_there_is_still_advice():
     bench = Bench(N, pod(cpu=9))
     answer = explain(bench.state, bench.engine.backlog, Policy(), bench.job_key("p"), seconds=0)
     assert [change["verified"] for change in answer["changes"]] == [False]
+
+
+def test_work_in_no_queue_that_has_the_room_of_a_guarantee_is_named():
+    stranger = pod("stranger", 4, on="n", schedulerName="default-scheduler")
+    bench = Bench(N, volcano("q", deserved=4), stranger, queued("p", 4, "q"))
+    bench.run()
+    answer = why(bench)
+    assert "within its queue's guarantee, but work in no queue has the room" in answer["summary"]
+    assert [each["name"] for each in answer["holders"]] == ["stranger"]

@@ -81,3 +81,12 @@ def test_counts_a_rollback_and_the_start_that_follows():
 def test_notes_an_eviction_from_a_gang_that_had_started():
     auditor = audit([on(G0, "a"), on(G1, "a"), on(G0, "a", evicted=True)], end=0)
     assert auditor.started_gangs_evicted == {"default/g"}
+
+
+@pytest.mark.parametrize(("leaves", "violations"), [(False, 1), (True, 0)])
+def test_the_pods_of_workloads_share_a_quota_until_they_are_deleted(leaves, violations):
+    auditor = Auditor(NODES, LIMIT, {"nvidia.com/gpu": "8"})
+    x, y = (pod(name, gpus=5, annotations={"kueue.x-k8s.io/workload": name}) for name in "xy")
+    for event in (on(x, "a"), on(x, "a", evicted=leaves), on(y, "b")):
+        auditor.observe(*event)
+    assert len(auditor.violations) == violations
