@@ -12,7 +12,7 @@ from tests.e2e.chart import CHART, DEPLOY, helm_environment, helm_program, run
 pytestmark = pytest.mark.slow
 
 SET_BY_THE_CHART = {
-    *("kubeconfig", "context", "namespace", "listen", "dry-run"),
+    *("kubeconfig", "context", "namespace", "listen", "dry-run", "kueue-config"),
     *("redis-url", "redis-password-file", "webhook-listen", "webhook-service"),
 }
 

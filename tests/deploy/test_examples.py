@@ -5,12 +5,12 @@ import base64
 import json
 from collections import Counter
 
+import aiohttp
 import pytest
 import yaml
 
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
-from controlplane.sandbox.network import get
 from tests.deploy.node import open_site
 from tests.e2e.chart import DEPLOY
 from tests.e2e.cluster import Cluster, Tenant, condition, eventually
@@ -132,7 +132,14 @@ async def preemption(team):
 async def run_time(team):
     async def estimated():
         [url] = team.cluster.node.urls.values()
-        answer = json.loads((await get(f"{url}/api/v1/namespaces/{team.name}/pods/second/why"))[1])
+        token = await team.api.call("POST", "/api/v1/namespaces/rouse/serviceaccounts/rouse-viewer/token", {})
+        async with aiohttp.request(
+            "GET",
+            f"{url}/api/v1/namespaces/{team.name}/pods/second/why",
+            headers={"Authorization": f"Bearer {token['status']['token']}"},
+            ssl=False,
+        ) as response:
+            answer = await response.json()
         return isinstance(answer.get("estimatedStart"), dict) and answer["estimatedStart"]["latest"] != "unknown"
 
     await settled(team, 1, 1)

@@ -31,7 +31,8 @@ async def test_totals_and_history_outlast_every_replica_and_count_nothing_twice(
     await team.shows(await team.workload_of(job), Finished=(True, "Succeeded"))
     assert await asyncio.gather(*(each.stop(PATIENCE) for each in replicas)) == [0, 0]
 
-    [rouse] = await operator.replicas(1, *flags, redis_url="")
+    rouse = operator.start(*flags, "--require-token", redis_url="")
+    await rouse.wait_ready(PATIENCE)
     here = (
         f"--url {rouse.url} --token {(await cluster.kubectl('-n', 'rouse', 'create', 'token', 'rouse-viewer')).strip()}"
     )

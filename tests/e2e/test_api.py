@@ -82,7 +82,7 @@ async def test_the_lease_tells_where_a_replica_listens(cluster, rouse):
 async def test_a_token_shows_its_own_namespace_even_in_a_dry_run(cluster, operator):
     rouse = operator.start("--require-token", "--dry-run")
     async with Tenant(cluster) as other:
-        theirs = other.pod("hoard", {"nodeName": f"{operator.name}-a"}, gpus=8)
+        theirs = other.pod("hoard", {"nodeName": f"{operator.name}-a", "nodeSelector": {}}, gpus=8)
         await operator.create(operator.node("a", gpus=8), theirs, operator.pod("mine", gpus=1))
         token = await reader_of(operator)
         await rouse.wait_ready(PATIENCE)

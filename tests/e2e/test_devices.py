@@ -93,6 +93,11 @@ async def test_a_job_is_admitted_with_devices_and_is_preempted_for_them(tenant):
     made = template("100m", schedulerName=tenant.scheduler, **d.made_from("one"))
     job = team.job(pods=2, pod=made)
     await tenant.create(tenant.node("a"), driver.slice("a", 2), driver.template(), job)
+    await team.shows(await team.workload_of(job), QuotaReserved=(False, "Pending"))
+    [group] = team.cluster_queue["spec"]["resourceGroups"]
+    group["coveredResources"].append(devices := f"deviceclass/{driver.of}")
+    group["flavors"][0]["resources"].append({"name": devices, "nominalQuota": 8})
+    await team.patch(team.cluster_queue, {"spec": {"resourceGroups": [group]}})
     await team.pods(2, lambda pod: pod["spec"].get("nodeName"))
     urgent = team.workload("urgent", pod=made, priority=9)
     await tenant.create(urgent)

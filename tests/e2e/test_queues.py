@@ -56,7 +56,14 @@ def workload(tenant, name, cpu):
 
 def command(tenant, name, action, queue):
     target = {"apiVersion": o.VOLCANO, "kind": "Queue", "name": queue["metadata"]["name"], "uid": ""}
-    return tenant.object("bus.volcano.sh/v1alpha1", "Command", name, action=action, target=target)
+    metadata = {"namespace": "default", "name": f"{tenant.name}-{name}"}
+    return {
+        "apiVersion": "bus.volcano.sh/v1alpha1",
+        "kind": "Command",
+        "metadata": metadata,
+        "action": action,
+        "target": target,
+    }
 
 
 async def kueues_queues_count_their_work_and_outlast_it(tenant):
@@ -116,6 +123,10 @@ async def commands_close_and_open_a_queue_with_its_children(tenant):
 
 
 async def a_command_without_a_queue_is_refused(tenant):
+    foreign = command(tenant, "foreign", "CloseQueue", o.queue("default"))
+    foreign["metadata"]["namespace"] = tenant.name
+    await tenant.create(foreign)
+    assert "closed only from default" in (await warnings(tenant, foreign))[0]
     await tenant.create(stray := command(tenant, "stray", "CloseQueue", o.queue("../a,b=c")))
     assert "does not exist" in (await warnings(tenant, stray))[0]
     await gone(tenant, stray)

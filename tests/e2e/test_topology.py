@@ -76,8 +76,10 @@ async def a_job_whose_rack_is_lost(team):
     pods = await team.pods(2, lambda pod: pod["spec"].get("nodeName"))
     for each in (*(team.tenant.node(f"a-{index}") for index in range(2)), *pods):
         await team.delete(each)
-    [note] = await team.tenant.events(await team.workload_of(job), "TopologyLost")
-    assert "Deactivate and activate the Workload" in note
+    lost = rack_of(pods[0]["spec"]["nodeName"])
+    again = await team.pods(2, lambda pod: pod["spec"].get("nodeName") and rack_of(pod["spec"]["nodeName"]) != lost)
+    assert len({rack_of(pod["spec"]["nodeName"]) for pod in again}) == 1
+    await team.shows(await team.workload_of(job), Amended=(True, "Repaired"))
 
 
 async def a_group_of_pods(team):

@@ -19,7 +19,7 @@ from watchers.workloads.members import is_switched_off
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
 ADMITTED, WAITING, SUCCEEDED = (True, "Admitted"), (False, "Pending"), (True, "Succeeded")
-THIRD_PARTY = {kind.name: kind for kind in KINDS if "." in kind.group}
+THIRD_PARTY = {kind.name: kind for kind in KINDS if "." in kind.group and kind.suspend}
 
 
 def ours(**options):
