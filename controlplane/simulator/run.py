@@ -194,17 +194,17 @@ class Simulation:
         state, settings = self.replica.state, self._settings
         warned = (each.until for each in state.reservations.by_job.values() if each.victims)
         broken = state.repairs.lacking or state.repairs.broken_gangs
-        recovery = self._history.last_change + settings.recovery_timeout + _QUIET if broken else None
+        recovery = self._history.last_change + settings.recovery_timeout if broken else None
         told = (each.rejection for each in self.replica.engine.backlog.classes()) if self._has_budgets else ()
         renewals = (
-            hint.time + _QUIET
+            hint.time
             for each in told
             if each and each.reason is Reason.BUDGET
             for hint in each.hints
             if isinstance(hint, At)
         )
         times = state.bookings.next_change, recovery, *warned, *renewals
-        return min((time for time in times if time and time > wall() + _TICK), default=None)
+        return min((time + _QUIET for time in times if time and time + _QUIET > wall() + _TICK), default=None)
 
     async def _catch_up(self) -> None:
         """Whatever happens at one instant is all there before anything is planned."""

@@ -291,3 +291,8 @@ def test_the_victim_with_the_latest_checkpoint_goes_first():
         LABS, at(0, work[0]), at(600, work[1]), at(3600, job("owner", 4, queue="own", notes=LONG)), until=4000
     )
     assert evicted(outcome) == [(3600, "Job ns/saved")]
+
+
+def test_a_simulation_goes_on_until_a_booking_that_holds_up_work_has_ended():
+    window = booking(start=3600, duration="4h", nodeSelector={HOST: "n"})
+    assert courses(simulated(node("n"), window, job("long", lasts="3h"))) == {"long": (5 * 3600, 8 * 3600)}
