@@ -1,1 +1,1 @@
-"""What is known: the model, the in-memory view, the backlog of waiting jobs and the ledger."""
+"""What is known: the model, the in-memory state, the backlog of waiting jobs and the ledger."""

@@ -1,4 +1,4 @@
-"""The lines of one replica's shards, or of its peers', that await their turn, and what would stir the others."""
+"""The classes of one replica's shards, or of its peers', that await their turn, and what requeues the others."""
 
 from typing import Generic
 

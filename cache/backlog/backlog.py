@@ -135,7 +135,7 @@ class Backlog:
             self._hinted |= dict.fromkeys(turns.index.hinted_by(changes))
 
     def catch_up(self, most: int | None = None) -> bool:
-        """One change can stir every line. Follows up on so many of them, and returns whether that was all."""
+        """One change can requeue every class. Follows up on so many of them, and returns whether that was all."""
         for _ in range(min(len(self._hinted), most or len(self._hinted))) if self._hinted else ():
             self._hint(self._hinted.popitem(last=False)[0])
         own, peers = self._turns[True].catch_up(most), self._turns[False].catch_up(most)

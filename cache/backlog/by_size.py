@@ -1,4 +1,4 @@
-"""Sleepers by their requests, laid out so that one comparison per resource tests them all."""
+"""Parked classes by their requests, laid out so that one comparison per resource tests them all."""
 
 from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar

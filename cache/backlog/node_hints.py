@@ -1,4 +1,4 @@
-"""Sleepers that wait for room on nodes. A freed node costs only the tests of those to whom it is offered.
+"""Parked classes that wait for room on nodes. A freed node costs only the tests of those to whom it is offered.
 
 A sleeper whose size fits a node that gains room is **called**, and stays so until its turn comes. While the room is
 gone the called ones just keep their places, so the next freed node finds them in order already.

@@ -1,4 +1,5 @@
-"""Sleepers that wait for quota. Freed quota costs one test for each queue and stock that it might help."""
+"""Parked classes that wait for quota. Freed quota costs one test for each queue and flavor resource that it might
+help."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar

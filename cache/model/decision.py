@@ -24,7 +24,7 @@ class Assignment(NamedTuple):
 class Plan(NamedTuple):
     assignments: list[Assignment]
     admission: Admission | None = None
-    """Of a workload. Its assignments are then the seats of pods that are yet to come."""
+    """Of a workload. Its assignments are then for pods that are yet to come."""
 
 
 class Reason(StrEnum):

@@ -56,7 +56,7 @@ class GangRule(NamedTuple):
     priority_class: str = ""
     queue: QueueRef | None = None
     """It overrides what the pods say."""
-    deposit: Resources = ()
+    group_charge: Resources = ()
     """The quota that its group holds from being queued until its pods have come."""
     whole: bool = False
     """Whether its pods above the minimum, too, are evicted only with all the others."""

@@ -83,14 +83,15 @@ class Route(NamedTuple):
 
 
 class Quota(NamedTuple):
-    """A queue's terms for one stock. With neither `pool` nor `nominal`, it has only its children's entitlements."""
+    """A queue's terms for one flavor resource. With neither `pool` nor `nominal`, it has only its children's
+    guarantees."""
 
     flavor: str
     resource: str
     pool: int | None = None
-    """An entitlement on top of its children's: Kueue's nominal quota."""
+    """A guarantee on top of its children's: Kueue's nominal quota."""
     nominal: int | None = None
-    """An entitlement that includes its children's: Volcano's `deserved` and ACK's `min`."""
+    """A guarantee that includes its children's: Volcano's `deserved` and ACK's `min`."""
     guarantee: int = 0
     """Withheld from other queues even while idle."""
     lending_limit: int | None = None

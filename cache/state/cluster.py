@@ -176,7 +176,7 @@ class ClusterState:
         return (rule and rule.queue) or pod.queue
 
     def pod_set_key(self, pod: Pod) -> str:
-        """Alike for pods that share seats, and empty without any."""
+        """Alike for pods that share assignments, and empty without any."""
         return f"{pod.namespace}/{pod.pod_set}" if pod.pod_set and self.workloads.assignments_of(pod) else ""
 
     def priority_class(self, name: str) -> PriorityClass:

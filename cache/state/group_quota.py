@@ -15,7 +15,7 @@ QUEUED, UNQUEUED = "Inqueue", (None, "", "Pending")
 """Phases of a Volcano PodGroup."""
 
 
-def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
+def group_charge_of(state: ClusterState, gang: Gang) -> Workload | None:
     """Return a Volcano PodGroup as a workload that asks for or keeps what its pods leave of its `minResources`.
 
     While enough of its pods exist and none can be placed it keeps nothing, so that a job which fits may pass."""
@@ -23,7 +23,7 @@ def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
     if group is None or group.problem:
         return None
     if runs := not PLACED.isdisjoint(gang.counts):
-        if not (kept := resources(Counter(dict(group.rule.deposit)) - gang.started_requests())):
+        if not (kept := resources(Counter(dict(group.rule.group_charge)) - gang.started_requests())):
             return None
     elif (
         group.status.get("phase") not in (QUEUED, *UNQUEUED)
@@ -33,7 +33,9 @@ def deposit_of(state: ClusterState, gang: Gang) -> Workload | None:
         return None
     namespace, name, _ = gang.key
     ref = group.rule.queue or QueueRef(Via.NAMESPACE, namespace)
-    pod = Pod(f"{group.uid}/main", namespace, name, 0, 0, {}, shape(kept if runs else group.rule.deposit), ours=False)
+    pod = Pod(
+        f"{group.uid}/main", namespace, name, 0, 0, {}, shape(kept if runs else group.rule.group_charge), ours=False
+    )
     admission = None
     if runs or group.status.get("phase") == QUEUED:
         route = state.queues.direct(ref, namespace)

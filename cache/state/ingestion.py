@@ -14,7 +14,7 @@ from cache.model.workload import Workload
 from cache.state import adoption
 from cache.state.charges import Charges
 from cache.state.cluster import ClusterState
-from cache.state.group_quota import deposit_of
+from cache.state.group_quota import group_charge_of
 from cache.state.jobs.preemption_loops import PreemptionLoops
 from cache.state.jobs.run_times import class_of
 
@@ -25,7 +25,7 @@ class Ingestion:
         self._charges = Charges(state)
         state.reservations.on_assumed, state.reservations.on_waiting = self._charges.settle, self._note_hold
         self._loops = PreemptionLoops(state.workloads.by_uid)
-        self._deposits: dict[GangKey, str] = {}
+        self._group_charges: dict[GangKey, str] = {}
 
     def put_pod(self, pod: Pod) -> None:
         state = self._state
@@ -163,9 +163,12 @@ class Ingestion:
                 pod.uid: None for pod in concerned if not pod.node or pod.namespace in namespaces or self._moved(pod)
             }
             self._unsettled |= dict.fromkeys(state.workloads.admitted if namespaces else ())
-            state.gangs.deposits_changed |= dict.fromkeys(self._deposits)
+            state.gangs.group_charges_changed |= dict.fromkeys(self._group_charges)
             refs = refs | {ref for ref in state.workloads.by_ref if ref.via is not Via.LOCAL_QUEUE}
-        for uid in (*(uid for ref in refs for uid in state.workloads.by_ref.get(ref, ())), *self._deposits.values()):
+        for uid in (
+            *(uid for ref in refs for uid in state.workloads.by_ref.get(ref, ())),
+            *self._group_charges.values(),
+        ):
             state.journal.job(uid)
 
     def follow_nodes(self, names: set[str]) -> None:
@@ -181,29 +184,29 @@ class Ingestion:
     def drain(self) -> None:
         """Settles all that is unsettled. Nothing that it calls may drain, or each PodGroup would deepen the stack."""
         state = self._state
-        while self._unsettled or state.gangs.deposits_changed:
+        while self._unsettled or state.gangs.group_charges_changed:
             uids = list(self._unsettled)
             self._unsettled.clear()
             for uid in uids:
                 self._charges.settle(uid)
-            while state.gangs.deposits_changed and not self._unsettled:
-                self._follow_deposit(state.gangs.deposits_changed.popitem()[0])
+            while state.gangs.group_charges_changed and not self._unsettled:
+                self._follow_group_charge(state.gangs.group_charges_changed.popitem()[0])
 
     def _moved(self, pod: Pod) -> bool:
         state = self._state
         route, charge = state.route_of(pod), state.queues.charges.get(pod.uid)
         return (route.queue if route else "") != (charge.queue if charge else "")
 
-    def _follow_deposit(self, key: GangKey) -> None:
+    def _follow_group_charge(self, key: GangKey) -> None:
         state = self._state
-        gang, old = state.gangs.by_key.get(key), self._deposits.pop(key, "")
-        deposit = deposit_of(state, gang) if gang else None
-        if deposit:
-            self._deposits[key] = deposit.uid
-        if old and not (deposit and deposit.uid == old):
+        gang, old = state.gangs.by_key.get(key), self._group_charges.pop(key, "")
+        group_charge = group_charge_of(state, gang) if gang else None
+        if group_charge:
+            self._group_charges[key] = group_charge.uid
+        if old and not (group_charge and group_charge.uid == old):
             self._remove_workload(old)
-        if deposit:
-            self._put_workload(deposit)
+        if group_charge:
+            self._put_workload(group_charge)
 
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         state = self._state

@@ -168,10 +168,10 @@ def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
 
 
 def _add_group_quota(state: ClusterState, job: Job, gang: Gang) -> None:
-    if (group := gang.groups.get(GroupApi.VOLCANO)) and group.rule.deposit:
+    if (group := gang.groups.get(GroupApi.VOLCANO)) and group.rule.group_charge:
         job.enqueued = group.status.get("phase") == QUEUED
         job.kept_quota = group.uid if group.uid in state.queues.charges else ""
-        job.min_resources = () if gang.started else group.rule.deposit
+        job.min_resources = () if gang.started else group.rule.group_charge
 
 
 def _held_back(state: ClusterState, pod: Pod) -> Rejection | None:

@@ -63,7 +63,7 @@ def shortfall(state: ClusterState, job: Job, rejection: Rejection) -> list[Lack]
 
 
 def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:
-    """A rejection waits for one of the stocks that are short, and names them all."""
+    """A rejection waits for one of the flavor resources that are short, and names them all."""
     account, wanted = state.queues.accounts[hint.queue], {hint.flavor_resource: hint.amount}
     whole = likely_demand(account, job) if job.workload else quotas.least_demand(state, job, hint.queue)
     for (_, resource), amount in whole:

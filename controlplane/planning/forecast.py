@@ -79,7 +79,7 @@ def _by_bookings(state: ClusterState, jobs: list[Job], policy: Policy) -> dict[J
     return estimates
 
 
-class _Line(NamedTuple):
+class _AlikeJobs(NamedTuple):
     """Jobs that need the same."""
 
     jobs: list[Job]
@@ -105,7 +105,7 @@ def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
     return soonest, ends[soonest[-1]] if len(ends) > _MOST_ENDS else math.inf
 
 
-def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_Line]:
+def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_AlikeJobs]:
     alike: dict[Hashable, list[Job]] = {}
     for job in waiting:
         if not job.obstacle:
@@ -117,7 +117,7 @@ def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[
             options = islice(
                 (each for each in _options(state, jobs[0], policy) if not each.out_of_reach(state)), _MOST_OPTIONS
             )
-            lines.append(_Line(sorted(jobs, key=FairOrder(state).rank), list(options)))
+            lines.append(_AlikeJobs(sorted(jobs, key=FairOrder(state).rank), list(options)))
     return [line for line in lines if line.options]
 
 
@@ -127,7 +127,7 @@ def _options(state: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
     return Flavors(state, job, [need.pods for need in job.minimums], policy).options(fitting=False)
 
 
-def _in_order(state: ClusterState, lines: list[_Line], most: int) -> dict[Job, int]:
+def _in_order(state: ClusterState, lines: list[_AlikeJobs], most: int) -> dict[Job, int]:
     """The order in which they would start if there were room for all, each with the number of its line.
     Beyond the first `most`, shares are no longer considered."""
     turns, rests = Tournament[int](state, FairOrder(state)), [iter(line.jobs) for line in lines]
@@ -156,7 +156,7 @@ class _Play:
         self,
         state: ClusterState,
         policy: Policy,
-        lines: list[_Line],
+        lines: list[_AlikeJobs],
         order: dict[Job, int],
         running: list[VictimGroup],
         horizon: float,

@@ -1,4 +1,4 @@
-"""Whether a pod may have the node that another scheduler chose for it. That scheduler sees no claim, hold or seat."""
+"""Whether a pod may have the node that another scheduler chose for it. That scheduler sees no reservation."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -73,7 +73,8 @@ def _holds_on(state: ClusterState, node: str) -> list[Reservation]:
 
 
 def _own_footprint(state: ClusterState, pod: Pod, node: str) -> Footprint | None:
-    """Returns what an earlier try at the same bind is charged, or else the seat of the pod's admitted workload."""
+    """Returns what an earlier try at the same bind is charged, or else the assignment of the pod's admitted
+    workload."""
     if (claimed := state.footprints.get(pod.uid)) and claimed.row == state.nodes.rows[node]:
         return claimed
     assigned = state.workloads.assignments_of(pod)
@@ -81,7 +82,7 @@ def _own_footprint(state: ClusterState, pod: Pod, node: str) -> Footprint | None
 
 
 def _assignments_on(state: ClusterState, node: str) -> Iterator[tuple[Footprint, int]]:
-    """Yields each free seat, with the higher of its workload's and its pods' priority."""
+    """Yields each free assignment, with the higher of its workload's and its pods' priority."""
     for uid, by_set in state.reservations.admitted.items():
         for assigned in by_set.values():
             if node in assigned.free:

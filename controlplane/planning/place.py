@@ -17,7 +17,7 @@ from controlplane.planning.topology.arrange import arrange, arrange_least
 from controlplane.planning.trial import Trial
 
 AssignedRows = Sequence[Sequence[int]]
-"""For each set, the rows of the seats that are held for its pods."""
+"""For each set, the rows of the assignments that are held for its pods."""
 
 
 def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: AssignedRows = ()) -> Plan | Rejection:
@@ -37,7 +37,7 @@ def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: As
         if bounds and (rejection := explain.out_of_bounds(state, job, bounds)):
             return rejection
 
-        # 3. Place everything greedily: on its seats, and then the sets with the least choice first.
+        # 3. Place everything greedily: on its assignments, and then the sets with the least choice first.
         _take_seats(trial, assigned_rows)
         order = _least_choice_first(job, bounds)
         _fill_all(trial, order)

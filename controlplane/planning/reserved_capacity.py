@@ -1,4 +1,4 @@
-"""Which of the room that is held, or kept as seats, a job may use."""
+"""Which reserved capacity a job may use."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -101,7 +101,7 @@ class Engine:
     def absorb(self, now: float, most: int | None = None) -> None:
         """Brings the backlog in line with the state and the clock, but for jobs and lines beyond `most`."""
         for key in pop_due(self._courtesies, now):
-            if self._end_courtesy(key):
+            if self._end_peer_reservation(key):
                 self._resting.put(key, now + COURTESY)
                 self._impatient_until = now + COURTESY
         for key in pop_due(self._resting, now):
@@ -168,7 +168,7 @@ class Engine:
         """After a change of the shards."""
         for key in list(self._peer_reservations):
             self._courtesies.discard(key)
-            self._end_courtesy(key)
+            self._end_peer_reservation(key)
         for key in (*self.backlog.misfiled(self._owns), *self._state.reservations.by_job):
             self._state.journal.job(key)
         self._changed_gangs |= {gang.job_key: None for gang in self._state.gangs.by_key.values() if gang.groups}
@@ -290,7 +290,7 @@ class Engine:
     def _claims(self, job: Job, decision: Plan) -> list[Reservation]:
         if workload := job.workload:
             names = workload.uid, workload.namespace, workload.name, workload.version
-            entangled = bool(decision.assignments)  # Only its templates tell how much room its seats take.
+            entangled = bool(decision.assignments)  # Only its templates tell how much room its assignments take.
             return [
                 assume(
                     *names, "", (), self._identity, entangled, subject=workload.subject, admission=decision.admission
@@ -316,7 +316,7 @@ class Engine:
             for (pod, node, volumes, queue, allocations), following in zip(decision.assignments, ring, strict=True)
         ]
 
-    def _end_courtesy(self, key: JobKey) -> bool:
+    def _end_peer_reservation(self, key: JobKey) -> bool:
         """Returns whether the peer had left any of the room unclaimed."""
         unclaimed = [each for each in self._peer_reservations.pop(key) if each.uid in self._state.reservations.peer]
         for each in unclaimed:

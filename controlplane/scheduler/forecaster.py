@@ -38,7 +38,7 @@ class Forecaster:
         self._kept = Cached[Outlook]()
 
     def catch_up(self) -> None:
-        """An idle replica's view does not follow the clock."""
+        """An idle replica's state does not follow the clock."""
         self._engine.absorb(now())
         self._wake()
 

@@ -60,9 +60,9 @@ class Reporter:
             # The backlog lags behind the state while a batch is being committed.
             if (pod := self._state.pods.get(listed.uid)) and self._untold(pod):
                 self._outbox.post_status(pod.uid, partial(self._tell_pod, pod.uid))
-        deposit = self._state.workloads.by_uid.get(key) if isinstance(key, str) else None
-        if deposit and deposit.subject is Subject.GROUP:
-            self._post_group(group_key(deposit.namespace, deposit.name, GroupApi.VOLCANO), GroupApi.VOLCANO)
+        group_charge = self._state.workloads.by_uid.get(key) if isinstance(key, str) else None
+        if group_charge and group_charge.subject is Subject.GROUP:
+            self._post_group(group_key(group_charge.namespace, group_charge.name, GroupApi.VOLCANO), GroupApi.VOLCANO)
         for gang in () if isinstance(key, str) else self._state.gangs.of_job(key):
             for api in gang.groups:
                 self._post_group(gang.key, api)
@@ -89,8 +89,8 @@ class Reporter:
         gang = self._state.gangs.by_key.get(key)
         if gang and api in gang.groups and self._answers_for(gang, api):
             group = gang.groups[api]
-            deposit = self._state.workloads.by_uid.get(group.uid)
-            if not (deposit and deposit.pending):
+            group_charge = self._state.workloads.by_uid.get(group.uid)
+            if not (group_charge and group_charge.pending):
                 await groups.write_status(self._api, gang, group, self._backlog.reason(gang.job_key))
             elif (rejection := self._backlog.reason(group.uid)) and not self._state.reservations.assumed_for(group.uid):
                 await groups.keep_pending(self._api, group, rejection)

@@ -31,7 +31,7 @@ def uncollected() -> Iterator[None]:
 
 
 class GarbageCollector:
-    """A full collection searches the whole view, which has hardly any cycles. In a large process it therefore waits
+    """A full collection searches the whole state, which has hardly any cycles. In a large process it therefore waits
     until memory has grown by a quarter, and comes once an hour at most."""
 
     def __init__(self) -> None:

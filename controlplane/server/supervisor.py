@@ -112,7 +112,7 @@ class Supervisor(faults.Handler):
             running.cancel()
 
     def _blame(self, fault: faults.Fault) -> None:
-        """Keeps out of the next view what has damaged two. The first time, the damage may have been there before."""
+        """Keeps out of the next state what has damaged two. The first time, the damage may have been there before."""
         metadata = (fault.obj or {}).get("metadata") or {}
         suspect = fault.job or (metadata.get("uid") if fault.stage == "reading" else None)
         if suspect and self._suspects.setdefault(suspect, self.rebuilds) < self.rebuilds:

@@ -54,8 +54,8 @@ class Timelines(Recorder):
         elif workload := self._state.workloads.named_by(record):
             moments[:1] = self._own_moments(workload.uid, workload)
         for gang in () if isinstance(key, str) else self._state.gangs.of_job(key):
-            deposits = (self._stories.started.get(group.uid) for group in gang.groups.values())
-            moments[1:1] = [moment for story in deposits if story for moment in story.telling()]
+            group_charges = (self._stories.started.get(group.uid) for group in gang.groups.values())
+            moments[1:1] = [moment for story in group_charges if story for moment in story.telling()]
         return sorted(moments, key=lambda moment: moment.time)
 
     def trace_id(self, key: JobKey) -> str | None:
@@ -184,7 +184,7 @@ class Timelines(Recorder):
 
     def _remove(self, story: Story) -> None:
         record, pod = story.record, self._state.pods.get(story.record.uid)
-        # A pod may go on in another gang or alone, and a group's deposit makes way for its pods.
+        # A pod may go on in another gang or alone, and a group's group charge makes way for its pods.
         if not ((pod and pod.wants_node) or (isinstance(record, Workload) and record.subject is Subject.GROUP)):
             self._add(story, Moment(self._state.now, Event.REMOVED, "it no longer waits, and has not started"))
         del self._stories.waiting[story.key]

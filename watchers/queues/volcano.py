@@ -57,7 +57,7 @@ def read_queue(key: Key, obj: Raw) -> QueueRecord:
         preferences=preferences,
     )
     if queue.id == ROOT:
-        # Volcano's scheduler fills in the root's entitlements, so they go stale once it has gone.
+        # Volcano's scheduler fills in the root's guarantees, so they go stale once it has gone.
         ceilings = (Quota(NO_FLAVOR, each.resource, ceiling=each.ceiling) for each in queue.quotas)
         quotas = tuple(each for each in ceilings if each.ceiling is not None)
         queue = queue._replace(parent="", extent=Extent.CLUSTER, quotas=quotas, reclaimable=True)

@@ -29,7 +29,7 @@ class Devices:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._journal, self._nodes = journal, nodes
         self.recent = Recent()
-        """Pools whose devices or use have changed, and the names of nodes whose seats have."""
+        """Pools whose devices or use have changed, and the names of nodes whose assignments have."""
         self.pools, self.usage = Pools(self.recent), Usage()
         self._on_paper = Usage()
         self.leaving = Usage()
@@ -47,7 +47,7 @@ class Devices:
         """By node, the pods of admitted workloads that are yet to come."""
         self.seated: dict[DeviceAsk, int] = {}
         self._seated_for: dict[str, dict[str, int]] = {}
-        """By claim, the nodes of the seats that name it."""
+        """By claim, the nodes of the assignments that name it."""
         self.waiting: dict[str, dict[str, None]] = {}
         """By claim, the uids of the unbound pods that name it."""
         self.awaited: dict[str, None] = {}

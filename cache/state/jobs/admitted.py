@@ -61,7 +61,7 @@ class AdmittedWorkload:
     """By template, the live pods that run on the admission. Any beyond its size are `surplus`."""
     surplus: dict[str, dict[str, None]] = field(default_factory=dict)
     ended: set[str] = field(default_factory=set)
-    """The finished pods that have reopened a seat already."""
+    """The finished pods that have reopened an assignment already."""
     lost: dict[str, Pod] = field(default_factory=dict)
     """The pods that have lost their node. They run on the admission, but leave their place to another pod."""
     has_lost_a_pod: bool = False

@@ -18,7 +18,7 @@ class Gangs:
     def __init__(self, journal: Journal, find_pod: Callable[[str], Pod | None], unsettled: dict[str, None]) -> None:
         """Members whose queue or priority changes with their gang's rule are added to `unsettled`."""
         self._journal, self._unsettled = journal, unsettled
-        self.deposits_changed: dict[GangKey, None] = {}
+        self.group_charges_changed: dict[GangKey, None] = {}
         self.find_pod = find_pod
         self.by_key: dict[GangKey, Gang] = {}
         self.on_nodes: dict[GangKey, Gang] = {}
@@ -72,7 +72,7 @@ class Gangs:
             if gang.counts.keys() & PLACED and not (old and group.labels == old.labels):
                 self._journal.signal(*GROUP_ARRIVED)
         if api is GroupApi.VOLCANO:
-            self.deposits_changed[key] = None
+            self.group_charges_changed[key] = None
         self._changed(gang)
 
     def put_workload(self, old: Workload | None, new: Workload | None) -> None:
@@ -180,7 +180,7 @@ class Gangs:
         else:
             self.on_nodes.pop(gang.key, None)
         if gang.groups and GroupApi.VOLCANO in gang.groups:
-            self.deposits_changed[gang.key] = None
+            self.group_charges_changed[gang.key] = None
         before = gang.rule
         if rules and gang.follow_rules():
             self._rule_changed(gang, before)

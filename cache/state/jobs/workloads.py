@@ -85,7 +85,7 @@ class Workloads:
         self._file_by_owner(uid, old, new)
 
     def settle(self, uid: str, claimed: Admission | None) -> None:
-        """Brings the charge and the seats in line with the record, or with a claim that is newer."""
+        """Brings the charge and the assignments in line with the record, or with a claim that is newer."""
         workload = self.by_uid.get(uid)
         admission = claimed or (workload and workload.admission)
         if workload and workload.subject is Subject.WORKLOAD:

@@ -50,9 +50,9 @@ class Account:
         self.held: FlavorAmounts = {}
         """Its use and holds, and for each child what that holds or keeps, whichever is more."""
         self.pooled: frozenset[FlavorResource] | None = None
-        """The only stocks in which it counts in its parent, and is bound by it. None for all."""
+        """The only flavor resources in which it counts in its parent, and is bound by it. None for all."""
         self.nominal: FlavorAmounts = {}
-        """Its entitlement. A stock that nothing in its subtree is entitled to is absent."""
+        """Its guarantee. A flavor resource that nothing in its subtree is entitled to is absent."""
         self.kept: FlavorAmounts = {}
         """What no other queue may borrow."""
         self.ceiling: FlavorAmounts = {}
@@ -247,7 +247,7 @@ class Account:
         return bool(counted) and all(self.own.get(each, 0) + more <= self.nominal[each] for each, more in counted)
 
     def covering(self, flavor_resource: FlavorResource, amount: int) -> "Account | None":
-        """The lowest queue of its path that would still be within its entitlement."""
+        """The lowest queue of its path that would still be within its guarantee."""
         for account in self.path():
             held = account.held.get(flavor_resource, 0)
             if held + amount <= account.nominal.get(flavor_resource, 0):
@@ -269,7 +269,7 @@ class Account:
         )
 
     def borrows(self, flavor_resources: Iterator[FlavorResource] | list[FlavorResource]) -> bool:
-        """Whether it holds more than its entitlement of one of these, or is entitled to none of them."""
+        """Whether it holds more than its guarantee of one of these, or is entitled to none of them."""
         counted = [flavor_resource for flavor_resource in flavor_resources if flavor_resource in self.nominal]
         return not counted or any(
             self.held.get(flavor_resource, 0) > self.nominal[flavor_resource] for flavor_resource in counted

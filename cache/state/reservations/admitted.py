@@ -14,7 +14,7 @@ from cache.state.nodes.volume_supply import VolumeSupply
 
 
 class NodeAssignments:
-    """Of one template. A pod that ends leaves its seat to the next, as long as the workload needs that many."""
+    """Of one template. A pod that ends leaves its assignment to the next, as long as the workload needs that many."""
 
     def __init__(
         self,
@@ -27,11 +27,11 @@ class NodeAssignments:
         self._nodes, self._charge, self._shape, self._matches = nodes, charge, pod.shape, pod.matches
         self.admission, self._needed = admission, admission.size
         self.held = True
-        """False from a timeout until a seat is reopened."""
+        """False from a timeout until an assignment is reopened."""
         self.free: dict[str, int] = {}
         """By node."""
         self.taken: dict[str, str] = {}
-        """By the pod's uid, the node whose seat it took."""
+        """By the pod's uid, the node whose assignment it took."""
         self._lapsed: dict[str, int] = {}
         self._supply = supply
         self._volumes: dict[str, tuple[VolumeChoice, ...]] = {}
@@ -65,7 +65,7 @@ class NodeAssignments:
         if pod.uid in self.taken:
             return
         if node not in self.free and node not in self._lapsed:
-            # It went elsewhere, most likely because its seat had become useless.
+            # It went elsewhere, most likely because its assignment had become useless.
             useless = (each for each in self.free if not self._serves(each, pod))
             node = next(chain(useless, self.free, self._lapsed), node)
         self.taken[pod.uid] = node
@@ -84,10 +84,10 @@ class NodeAssignments:
                 bump(self._lapsed, node, 1)
 
     def reopen(self, pod: Pod) -> bool:
-        """After a bound pod has ended. Returns whether any seat is free now."""
+        """After a bound pod has ended. Returns whether any assignment is free now."""
         if self.taken.pop(pod.uid, ""):
             self._offer(pod.node, 1)
-        else:  # It ended unseen, as before a restart, so any of the seats may be the one that it left.
+        else:  # It ended unseen, as before a restart, so any of the assignments may be the one that it left.
             while self._lapsed:
                 self._offer(*self._lapsed.popitem())
         self._trim()

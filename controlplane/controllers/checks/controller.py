@@ -15,7 +15,7 @@ from controlplane.controllers.queues.stored import QueueCondition, Report, Store
 from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.step_queue import StepQueue
-from controlplane.controllers.workloads.steps import Belief, Step, Write
+from controlplane.controllers.workloads.steps import Precondition, Step, Write
 from controlplane.kube.requests import patch_at
 from controlplane.runtime.pulse import Pulse, wall
 from controlplane.runtime.work_queue import WorkQueue
@@ -44,7 +44,7 @@ class Moves(NamedTuple):
     """The writes that a reconciliation needs besides that of the Workload's status. All go out together."""
 
     writes: Sequence[Write] = ()
-    beliefs: Sequence[Belief] = ()
+    preconditions: Sequence[Precondition] = ()
 
 
 class CheckCluster(NamedTuple):
@@ -154,29 +154,31 @@ class CheckController(ABC):
             )
         if not (case and case.live):
             self._refusals.pop(key, None)
-        writes, beliefs = self.moves(key, case)
+        writes, preconditions = self.moves(key, case)
         if moments:
             self.steps.enqueue_after(key, min(moments) - wall())
         if any(write.site for write in writes):  # A peer may have made these for a state that is not seen here yet.
-            beliefs = [case.record.belief if case else Belief(WORKLOADS, *key), *beliefs]
+            preconditions = [case.record.precondition if case else Precondition(WORKLOADS, *key), *preconditions]
         own = any(write.kind == WORKLOADS and not write.site for write in writes)
         # Any write would make an assumed admission fail, and that admission leads to another reconciliation.
         if case and bool(context.state.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
             writes = [write for write in writes if write.site or write.kind != WORKLOADS]
             self.steps.enqueue_after(key, _AGAIN)
         elif case and case.edited and not own:
-            return Step([*case.record.status_step().writes, *writes], case.notices, beliefs)
-        return Step(writes, beliefs=beliefs) if writes else None
+            return Step([*case.record.status_step().writes, *writes], case.notices, preconditions)
+        return Step(writes, preconditions=preconditions) if writes else None
 
     async def take(self, key: Key, step: Step) -> None:
         sites, writer = self.sites(), self.shared.writer
-        named = {write.site for write in step.writes} | {belief.site for belief in step.beliefs}
+        named = {write.site for write in step.writes} | {precondition.site for precondition in step.preconditions}
         if not (self._may_write() and named <= {"", *sites}):
             return  # Whatever changed that has requeued the Workload.
-        await writer.take(Step((), beliefs=[belief for belief in step.beliefs if not belief.site]))
-        for belief in step.beliefs:
-            if belief.site:
-                await sites[belief.site].confirm(belief)
+        await writer.take(
+            Step((), preconditions=[precondition for precondition in step.preconditions if not precondition.site])
+        )
+        for precondition in step.preconditions:
+            if precondition.site:
+                await sites[precondition.site].confirm(precondition)
 
         async def make(write: Write) -> None:
             place, refused = CheckCluster(write.site, write.kind), self._refusals.get(key, ("", {}))[1]

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cache.state.counts import drop_from
-from controlplane.controllers.workloads.steps import Belief, Write
+from controlplane.controllers.workloads.steps import Precondition, Write
 from controlplane.kube.requests import unless_missing
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.readers import kueue_keys
@@ -59,10 +59,10 @@ class CreatedObjects:
     def of(self, key: Key) -> list[Made]:
         return [Made(kind, unpack(packed)) for kind, packed in self.held.get(key, {}).values()]
 
-    async def confirm(self, belief: Belief) -> None:
-        found = await self._read_own(belief.kind, belief.namespace, belief.name)
-        if (version_of(found) if found else None) != belief.version:
-            raise ApiError(409, f"the watch of {belief.kind} is behind")
+    async def confirm(self, precondition: Precondition) -> None:
+        found = await self._read_own(precondition.kind, precondition.namespace, precondition.name)
+        if (version_of(found) if found else None) != precondition.version:
+            raise ApiError(409, f"the watch of {precondition.kind} is behind")
 
     async def write(self, write: Write) -> None:
         """Make one write. A repeated creation succeeds, but one whose name an unrelated object has fails with 409."""

@@ -11,13 +11,13 @@ from cache.model.workload import Admission
 from cache.state.amendments import as_it_runs
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
-from controlplane.controllers.workloads.decider import Assessment
+from controlplane.controllers.workloads.decider import Reconciliation
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.intake import Intake
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.places import places_of
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.runner import Desk
+from controlplane.controllers.workloads.runner import StepInputs
 from controlplane.controllers.workloads.sources import Sources
 from controlplane.controllers.workloads.step_queue import StepQueue
 from controlplane.controllers.workloads.steps import Lane, Notice, Step
@@ -73,8 +73,8 @@ class WorkloadController:
 
     def foresee(self, key: Key, complain: Callable[[Notice], None]) -> Step | None:
         """Return the next step as the key's owning replica would decide it, without writing anything."""
-        desk = Desk(self._facts, wall(), lambda _: None, complain, partial(places_of, self._state))
-        return Assessment(key, self._inventory, desk, replace(self._context, owns=lambda _: True)).step()
+        inputs = StepInputs(self._facts, wall(), lambda _: None, complain, partial(places_of, self._state))
+        return Reconciliation(key, self._inventory, inputs, replace(self._context, owns=lambda _: True)).step()
 
     def share(self) -> WorkloadServices:
         return WorkloadServices(self._inventory, self._facts, self._writer, self._sources.served)
@@ -167,7 +167,7 @@ class WorkloadController:
         if (record := self._record(assumed.uid)) is None:
             self._state.remove_workload(assumed.uid)
             self._context.wake()
-        elif record.belief.version == assumed.version:
+        elif record.precondition.version == assumed.version:
             await self._try(record, edit(record))
 
     async def _try(self, record: Record, step: Step) -> bool:
@@ -199,17 +199,17 @@ class WorkloadController:
 
     def _decide(self, key: Key) -> Step | None:
         moments: list[float] = []
-        desk = Desk(self._facts, wall(), moments.append, self._complain, partial(places_of, self._state))
+        inputs = StepInputs(self._facts, wall(), moments.append, self._complain, partial(places_of, self._state))
         step = None
         self._facts.begin(key)
         try:
-            step = Assessment(key, self._inventory, desk, self._context).step() if self._may_write() else None
+            step = Reconciliation(key, self._inventory, inputs, self._context).step() if self._may_write() else None
         finally:
             self._facts.begin(None)
             expected = step and step.lane is Lane.CREATE and not self._steps.is_failing(key)
             self._intake.expect(key, step.rank if step and expected else None)
         if moments:
-            self._steps.enqueue_after(key, min(moments) - desk.now)
+            self._steps.enqueue_after(key, min(moments) - inputs.now)
         return step
 
     async def _take(self, key: Key, step: Step) -> None:

@@ -8,8 +8,8 @@ from controlplane.controllers.workloads.jobs import JobRunner
 from controlplane.controllers.workloads.lifecycle import Lifecycle, refuse, without_workload
 from controlplane.controllers.workloads.pods import PodRunner, ungated
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.runner import Desk, Runner
-from controlplane.controllers.workloads.steps import Belief, Notice, Step, regarding
+from controlplane.controllers.workloads.runner import Runner, StepInputs
+from controlplane.controllers.workloads.steps import Notice, Precondition, Step, regarding
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
@@ -20,11 +20,11 @@ SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 """Work in these is never suspended or gated."""
 
 
-class Assessment:
+class Reconciliation:
     """One reconciliation of one Workload name. It does no I/O, so it may be repeated any number of times."""
 
-    def __init__(self, key: Key, inventory: Inventory, desk: Desk, context: Context) -> None:
-        self._key, self._inventory, self._desk, self._context = key, inventory, desk, context
+    def __init__(self, key: Key, inventory: Inventory, inputs: StepInputs, context: Context) -> None:
+        self._key, self._inventory, self._inputs, self._context = key, inventory, inputs, context
 
     def step(self) -> Step | None:
         stored = self._inventory.workload(self._key)
@@ -43,15 +43,15 @@ class Assessment:
                 return None
             else:
                 members[uid] = member
-        record = Record(unpack(stored.packed), self._desk.now) if stored else None
+        record = Record(unpack(stored.packed), self._inputs.now) if stored else None
         runner, step = self._runner(members, record)
         if step:
             return step
         if stored and record and workload:
             if record.is_linked and not (runner or record.leaving or self._is_kept(record, members)):
                 return record.delete_step(self._gone(record))
-            return Lifecycle(stored, record, workload, runner, self._desk, self._context).step()
-        return without_workload(self._key, runner, self._desk) if runner else None
+            return Lifecycle(stored, record, workload, runner, self._inputs, self._context).step()
+        return without_workload(self._key, runner, self._inputs) if runner else None
 
     def _is_hidden(self, workload: Workload | None) -> bool:
         """Return whether the Workload or its job is of an unreadable kind, and warn a waiting job about that."""
@@ -67,11 +67,11 @@ class Assessment:
                 member.pod.gated if member.pod else member.kind.suspend and is_switched_off(member.kind, Fields(obj))
             )
             if waits and _queue_of(member).name:
-                self._desk.complain(Notice(regarding(obj), "CannotQueue", problem, warns=True))
+                self._inputs.complain(Notice(regarding(obj), "CannotQueue", problem, warns=True))
         return True
 
     def _owns(self, queue: QueueRef | None) -> bool:
-        route = self._desk.facts.direct(queue) if queue else None
+        route = self._inputs.facts.direct(queue) if queue else None
         return self._context.owns((route.queue if route else "") or self._key[0])
 
     def _runner(self, members: dict[str, QueuedObject], record: Record | None) -> tuple[Runner | None, Step | None]:
@@ -83,9 +83,11 @@ class Assessment:
             if chosen is None and not (record and self._is_taken(record, runner)):
                 chosen = runner
             elif not runner.outcome:
-                refuse(runner, f"the Workload {quote(self._key[1])} is another job's", self._desk)
+                refuse(runner, f"the Workload {quote(self._key[1])} is another job's", self._inputs)
                 if stop := runner.stop("NotAdmitted", "It has no admitted Workload"):
-                    return None, stop._replace(beliefs=[record.belief if record else Belief(WORKLOADS, *self._key)])
+                    return None, stop._replace(
+                        preconditions=[record.precondition if record else Precondition(WORKLOADS, *self._key)]
+                    )
         if isinstance(chosen, JobRunner) and not chosen.queue:
             return self._unqueued(chosen, record)
         return chosen, None
@@ -96,13 +98,13 @@ class Assessment:
         grouped = False
         for uid, member in members:
             if member.kind.suspend:
-                job = JobRunner(member, record, self._desk)
+                job = JobRunner(member, record, self._inputs)
                 if record or (self._owns(job.queue) and not self._is_spared(job)):
                     runners.append(job)
             elif member.pod and not (member.pod.grouped and grouped):
                 grouped |= member.pod.grouped
                 if record or self._owns(_queue_of(member)):
-                    runners.append(PodRunner(self._key, group if uid in group else {uid: member}, record, self._desk))
+                    runners.append(PodRunner(self._key, group if uid in group else {uid: member}, record, self._inputs))
         return runners
 
     def _is_spared(self, job: JobRunner) -> bool:
@@ -126,14 +128,14 @@ class Assessment:
         """Return whether a StatefulSet keeps the Workload between pods, and so its queue position and back-off."""
         return any(each.kind is STATEFUL_SET for each in members.values()) and not record.finished
 
-    def _gone(self, record: Record) -> list[Belief]:
-        beliefs = []
+    def _gone(self, record: Record) -> list[Precondition]:
+        preconditions = []
         for uid, owner in record.owners.items():
             if member := self._inventory.members.get(uid):
-                beliefs.append(Belief(owner.kind.api, record.namespace, owner.name, member.version))
+                preconditions.append(Precondition(owner.kind.api, record.namespace, owner.name, member.version))
             elif uid not in self._inventory.departed:
-                beliefs.append(Belief(owner.kind.api, record.namespace, owner.name, uid=uid))
-        return beliefs
+                preconditions.append(Precondition(owner.kind.api, record.namespace, owner.name, uid=uid))
+        return preconditions
 
     def _for_child(self, member: QueuedObject) -> Step | None:
         """Ungate a pod that is covered by the admission of the job that created it."""

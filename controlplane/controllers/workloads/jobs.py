@@ -12,8 +12,8 @@ from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.runner import Desk
-from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write, regarding
+from controlplane.controllers.workloads.runner import StepInputs
+from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write, regarding
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
@@ -29,9 +29,9 @@ _SEAT = ("metadata", "annotations")
 
 
 class JobRunner:
-    def __init__(self, member: QueuedObject, record: Record | None, desk: Desk) -> None:
-        self._member, self._kind, self._record, self._facts = member, member.kind, record, desk.facts
-        self._obj, self._complain = unpack(member.packed), desk.complain
+    def __init__(self, member: QueuedObject, record: Record | None, inputs: StepInputs) -> None:
+        self._member, self._kind, self._record, self._facts = member, member.kind, record, inputs.facts
+        self._obj, self._complain = unpack(member.packed), inputs.complain
         self._job = Fields(self._obj)
         self._metadata = self._job.child("metadata")
         self.regarding = regarding(self._obj)
@@ -91,8 +91,8 @@ class JobRunner:
         return managed_by(self._kind, self._job) == kueue_keys.MULTIKUEUE
 
     @property
-    def beliefs(self) -> list[Belief]:
-        return [Belief(self._kind.api, self.regarding.namespace, self.regarding.name, self._member.version)]
+    def preconditions(self) -> list[Precondition]:
+        return [Precondition(self._kind.api, self.regarding.namespace, self.regarding.name, self._member.version)]
 
     @cached_property
     def draft(self) -> Draft | None:
@@ -150,7 +150,7 @@ class JobRunner:
         annotations.pop(kueue_keys.ACK_SUSPEND_ANNOTATION, None)
         additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = False
         notice = Notice(self.regarding, "Started", f"Admitted by {admission.queue}")
-        return Step([Write("PUT", self._kind.api, obj)], [notice], [record.belief])
+        return Step([Write("PUT", self._kind.api, obj)], [notice], [record.precondition])
 
     def stop(self, reason: str, message: str) -> Step | None:
         if not self.running or self.leaving:
@@ -192,7 +192,7 @@ class JobRunner:
         obj["spec"]["parallelism"] = wanted
         obj["metadata"]["annotations"][kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
         notice = Notice(self.regarding, "Resized", f"It now runs {wanted} of its {own} pods at a time")
-        return Step([Write("PUT", self._kind.api, obj)], [notice], [record.belief])
+        return Step([Write("PUT", self._kind.api, obj)], [notice], [record.precondition])
 
     def _add(self, obj: Object, record: Record, admission: Admission) -> Object:
         """Apply the admission to the job, and return the additions to record in its annotation."""

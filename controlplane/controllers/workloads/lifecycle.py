@@ -8,8 +8,8 @@ from controlplane.controllers.workloads.draft import link
 from controlplane.controllers.workloads.inventory import StoredWorkload
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.rules import Rules
-from controlplane.controllers.workloads.runner import Desk, Runner
-from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write
+from controlplane.controllers.workloads.runner import Runner, StepInputs
+from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write
 from controlplane.controllers.workloads.upkeep import Upkeep
 from watchers.readers.fields import quote
 from watchers.workloads import conditions as types
@@ -20,23 +20,23 @@ _NOT_ADMITTED, _FAILED_TO_START = "NotAdmitted", "FailedToStart"
 _POD_POLL = 0.25  # seconds
 
 
-def without_workload(key: Key, runner: Runner, desk: Desk) -> Step | None:
+def without_workload(key: Key, runner: Runner, inputs: StepInputs) -> Step | None:
     """Return the next step for a job that has no Workload: stop the job, or create the Workload."""
     if runner.outcome or runner.leaving:
         return runner.tidy()
     if stop := runner.stop("WorkloadDeleted", "It has no admitted Workload"):
-        return stop._replace(beliefs=[Belief(WORKLOADS, *key)])
+        return stop._replace(preconditions=[Precondition(WORKLOADS, *key)])
     if draft := runner.draft:
         missing = f"there is no prebuilt Workload {quote(key[1])}" if runner.prebuilt else draft.priority.missing
         if not (problem := draft.problem or missing):
             return draft.create(key, runner.owners())
-        refuse(runner, problem, desk)
+        refuse(runner, problem, inputs)
     return runner.tidy()
 
 
-def refuse(runner: Runner, problem: str, desk: Desk) -> None:
+def refuse(runner: Runner, problem: str, inputs: StepInputs) -> None:
     job = runner.regarding
-    desk.complain(Notice(job, "CannotQueue", f"{job.kind} {quote(job.name)}: {problem}", warns=True))
+    inputs.complain(Notice(job, "CannotQueue", f"{job.kind} {quote(job.name)}: {problem}", warns=True))
 
 
 class Lifecycle:
@@ -46,13 +46,13 @@ class Lifecycle:
         record: Record,
         workload: Workload,
         runner: Runner | None,
-        desk: Desk,
+        inputs: StepInputs,
         context: Context,
     ) -> None:
         self._stored, self._record, self._workload, self._runner = stored, record, workload, runner
-        self._desk, self._context = desk, context
-        self._rules = Rules(record, workload, desk.facts, context.settings, desk.wake_at)
-        self._upkeep = Upkeep(record, workload, context, desk.wake_at)
+        self._inputs, self._context = inputs, context
+        self._rules = Rules(record, workload, inputs.facts, context.settings, inputs.wake_at)
+        self._upkeep = Upkeep(record, workload, context, inputs.wake_at)
 
     def step(self) -> Step | None:
         return self._next() or (self._runner.tidy() if self._runner else None)
@@ -90,7 +90,7 @@ class Lifecycle:
         else:
             return None
         if stop:
-            return stop._replace(beliefs=[record.belief])
+            return stop._replace(preconditions=[record.precondition])
         failed = record.conditions[types.FINISHED].reason == _FAILED_TO_START
         if failed and not (runner.prebuilt or record.leaving) and runner.outgrown(record):
             return record.delete_step()  # The edit deserves another try.
@@ -121,7 +121,7 @@ class Lifecycle:
             return None
         metadata = {"namespace": job.namespace, "name": job.name, "uid": job.uid}
         obj = {"apiVersion": job.api_version, "kind": job.kind, "metadata": metadata}
-        return Step([Write("DELETE", kind.api, obj)], beliefs=[self._record.belief])
+        return Step([Write("DELETE", kind.api, obj)], preconditions=[self._record.precondition])
 
     def _restate(self, runner: Runner) -> Step | None:
         record, draft = self._record, runner.draft
@@ -133,9 +133,11 @@ class Lifecycle:
             message = "The job's pod sets differ from those of its prebuilt Workload"
             return transitions.finish(record, types.OUT_OF_SYNC, message) if runner.outgrown(record) else None
         if problem := draft.problem or draft.priority.missing:
-            refuse(runner, problem, self._desk)
+            refuse(runner, problem, self._inputs)
         return (
-            record.delete_step(runner.beliefs) if draft.problem else draft.rewrite(record) or draft.reclassify(record)
+            record.delete_step(runner.preconditions)
+            if draft.problem
+            else draft.rewrite(record) or draft.reclassify(record)
         )
 
     def _holding(self) -> Step | None:
@@ -158,13 +160,13 @@ class Lifecycle:
             return None
         if runner.outgrown(record):
             message = "The job was edited or restarted, and needs something else now"
-            return transitions.evict(record, types.OUT_OF_SYNC, message)._replace(beliefs=runner.beliefs)
+            return transitions.evict(record, types.OUT_OF_SYNC, message)._replace(preconditions=runner.preconditions)
         if runner.unlisted(record):
             return self._link(runner)
         if step := self._upkeep.resize(runner):
             return step
         if record.origin.resizes and self._upkeep.has_victims:
-            self._desk.wake_at(record.now + _POD_POLL)
+            self._inputs.wake_at(record.now + _POD_POLL)
             return None
         try:
             if record.admitted and admission and (step := runner.start(record, admission)):
@@ -177,7 +179,7 @@ class Lifecycle:
         if not (draft := runner.draft) or runner.prebuilt:
             return None
         if problem := draft.bad_mark:
-            self._desk.complain(Notice(runner.regarding, "InvalidSpec", problem, warns=True))
+            self._inputs.complain(Notice(runner.regarding, "InvalidSpec", problem, warns=True))
         return draft.reclassify(record) or (None if problem else draft.remark(record))
 
     def _link(self, runner: Runner) -> Step:
@@ -195,8 +197,8 @@ class Lifecycle:
         patience = record.conditions[types.EVICTED].since + self._context.settings.victim_timeout
         pods = self._context.state.workloads.pods_of(self._workload).values()
         if record.now < patience and any(not (pod.finished or pod.terminating or pod.gated) for pod in pods):
-            self._desk.wake_at(record.now + _POD_POLL)
+            self._inputs.wake_at(record.now + _POD_POLL)
             return None
         if record.origin.serves:  # What it gave back by shrinking says nothing of its next size.
             record.raw_status.pop("reclaimablePods", None)
-        return transitions.release(record)._replace(beliefs=runner.beliefs if runner else ())
+        return transitions.release(record)._replace(preconditions=runner.preconditions if runner else ())

@@ -12,8 +12,8 @@ from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.fast_groups import QueuedPod, keeper_of, model, seated, template_of
 from controlplane.controllers.workloads.places import pin, selector_of
 from controlplane.controllers.workloads.record import Record, drop_finalizer
-from controlplane.controllers.workloads.runner import Desk
-from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write
+from controlplane.controllers.workloads.runner import StepInputs
+from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write
 from controlplane.kube.writers.events import Regarding
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.kinds import PODS
@@ -33,9 +33,9 @@ _ENDS = ("Succeeded", "Failed")
 
 
 class PodRunner:
-    def __init__(self, key: Key, members: dict[str, QueuedObject], record: Record | None, desk: Desk) -> None:
+    def __init__(self, key: Key, members: dict[str, QueuedObject], record: Record | None, inputs: StepInputs) -> None:
         """At least one of the members is a pod."""
-        self._namespace, self._record, self._desk = key[0], record, desk
+        self._namespace, self._record, self._inputs = key[0], record, inputs
         pods = (QueuedPod(uid, each.pod, each) for uid, each in members.items() if each.pod)
         self._pods = sorted(pods, key=lambda pod: (pod.state.gated, pod.state.created, pod.member.arrival))
         """Started pods first, then the oldest."""
@@ -74,9 +74,9 @@ class PodRunner:
     def active(self) -> bool:
         """Whether any pod uses the quota. One past its grace period does not, or a lost node would pin the quota."""
         ends = [pod.state.due_gone for pod in self._pods if not (pod.state.gated or pod.state.outcome)]
-        if ends and all(ends) and max(ends) + 1 > self._desk.now:
-            self._desk.wake_at(max(ends) + 1)
-        return any(not end or end + 1 > self._desk.now for end in ends)
+        if ends and all(ends) and max(ends) + 1 > self._inputs.now:
+            self._inputs.wake_at(max(ends) + 1)
+        return any(not end or end + 1 > self._inputs.now for end in ends)
 
     @property
     def ready(self) -> bool:
@@ -92,7 +92,7 @@ class PodRunner:
         return Counter(pod.state.role for pod in self._done)
 
     @property
-    def beliefs(self) -> list[Belief]:
+    def preconditions(self) -> list[Precondition]:
         return []  # A pod that starts all the same is stopped for having no admission.
 
     @cached_property
@@ -121,7 +121,7 @@ class PodRunner:
                 metadata.note("name", f"its group's pod {quote(pod.state.name)} has another queue or total count")
         copies = self._total if self._keeper else total
         sets = [self._pod_set(name, pods, copies if first.state.fast else len(pods)) for name, pods in roles.items()]
-        draft = Draft(POD, root, sorted(sets, key=lambda s: s.name), queue, first.member.arrival, self._desk.facts)
+        draft = Draft(POD, root, sorted(sets, key=lambda s: s.name), queue, first.member.arrival, self._inputs.facts)
         draft.serves, draft.grouped = first.state.serves, first.state.grouped
         draft.resizes = Resizing.BY_OWNER if self._keeper else Resizing.NEVER
         return draft
@@ -154,28 +154,28 @@ class PodRunner:
     def start(self, record: Record, admission: Admission) -> Step | None:
         sets = {each.name: each for each in admission.sets}
         starting = [pod for pod in self._sorted_out[0] if pod.state.gated and pod.state.role in sets]
-        if not (starting and all(additions.flavors_known(each, self._desk.facts) for each in admission.sets)):
+        if not (starting and all(additions.flavors_known(each, self._inputs.facts) for each in admission.sets)):
             return None
 
         domains = self._domains(record, starting)
 
         def ungate(pod: QueuedPod) -> Write:
             obj = pod.obj()
-            additions.add(obj, record, sets[pod.state.role], self._desk.facts)
+            additions.add(obj, record, sets[pod.state.role], self._inputs.facts)
             obj["metadata"]["labels"][kueue_keys.MANAGED_LABEL] = "true"
             pin(obj, domains[pod.uid])
             return ungated(obj)
 
         placed = (pod for pod in starting if pod.uid in domains)
         step = self._step(placed, ungate, "Started", f"Admitted by {admission.queue}")
-        return step and step._replace(beliefs=[record.belief])
+        return step and step._replace(preconditions=[record.precondition])
 
     def _domains(self, record: Record, starting: list[QueuedPod]) -> dict[str, Labels]:
         """Choose each pod's domain as it starts, since no topology gate can be added to an existing pod."""
         domains: dict[str, Labels] = {}
         for role in {pod.state.role for pod in starting}:
             own = [pod for pod in starting if pod.state.role == role]
-            if places := self._desk.places(record, role):
+            if places := self._inputs.places(record, role):
                 started = (pod.obj() for pod in self._live if pod.state.role == role and not pod.state.gated)
                 domains |= places.assign([pod.obj() for pod in own], map(selector_of, started))
             else:
@@ -187,7 +187,7 @@ class PodRunner:
             obj = pod.obj()
             told = {"type": STOP_CONDITION, "status": "True", "reason": reason, "message": message}
             listed = [each for each in obj["status"].get("conditions", ()) if each["type"] != STOP_CONDITION]
-            obj["status"]["conditions"] = [*listed, told | {"lastTransitionTime": stamp(self._desk.now)}]
+            obj["status"]["conditions"] = [*listed, told | {"lastTransitionTime": stamp(self._inputs.now)}]
             return Write("PUT", PODS, obj, "status")
 
         started = [pod for pod in self._live if not pod.state.gated]
@@ -205,18 +205,18 @@ class PodRunner:
         if record and record.finished and self.grouped and record.conditions[FINISHED].reason in _ENDS:
             note = f"Its group {quote(record.name)} has finished: use another name, or delete the group's earlier pods"
             for pod in self._live:
-                self._desk.complain(Notice(self._regarding(pod), "CannotQueue", note, warns=True))
+                self._inputs.complain(Notice(self._regarding(pod), "CannotQueue", note, warns=True))
         if not (record and record.admitted and not record.evicted and not record.finished):
             return None
         for pod in (each for each in self._sorted_out[1] if not (self._keeper and each.state.role in record.sizes)):
             if pod.state.controlled or pod.state.role not in record.sizes:
                 note = f"Its group's Workload {quote(record.name)} has no room for one more pod like this"
-                self._desk.complain(Notice(self._regarding(pod), "NoRoomInGroup", note, warns=True))
+                self._inputs.complain(Notice(self._regarding(pod), "NoRoomInGroup", note, warns=True))
             else:
                 surplus.append(pod)
         # Pods come in one ordered watch, so a replacement is never seen before the end of the pod that it replaces.
         step = self._step(surplus, _deletion, "ExcessPodDeleted", "Its group has all its pods without it")
-        return step and step._replace(beliefs=[record.belief])
+        return step and step._replace(preconditions=[record.precondition])
 
     @cached_property
     def _sorted_out(self) -> tuple[list[QueuedPod], list[QueuedPod]]:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.model.workload import Workload
-from controlplane.controllers.workloads.steps import Belief, Lane, Notice, Step, Write, regarding
+from controlplane.controllers.workloads.steps import Lane, Notice, Precondition, Step, Write, regarding
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
@@ -63,8 +63,8 @@ class Record:
         return {each.text("name"): each.integer("count") for each in self.status.children("reclaimablePods")}
 
     @property
-    def belief(self) -> Belief:
-        return Belief(WORKLOADS, self.namespace, self.name, version_of(self.obj))
+    def precondition(self) -> Precondition:
+        return Precondition(WORKLOADS, self.namespace, self.name, version_of(self.obj))
 
     @cached_property
     def pod_sets(self) -> dict[str, Fields]:
@@ -159,8 +159,8 @@ class Record:
     def update_step(self, *notices: Notice) -> Step:
         return Step([Write("PUT", WORKLOADS, self.obj)], notices)
 
-    def delete_step(self, beliefs: Sequence[Belief] = ()) -> Step:
-        return Step([Write("DELETE", WORKLOADS, self.obj)], beliefs=beliefs)
+    def delete_step(self, preconditions: Sequence[Precondition] = ()) -> Step:
+        return Step([Write("DELETE", WORKLOADS, self.obj)], preconditions=preconditions)
 
     def unpin_step(self) -> Step | None:
         """Remove the finalizer that Kueue left."""

@@ -9,13 +9,13 @@ from controlplane.controllers.workloads.draft import Draft
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.places import Places
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.steps import Belief, Notice, Step
+from controlplane.controllers.workloads.steps import Notice, Precondition, Step
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import Object
 from watchers.workloads.progress import Outcome
 
 
-class Desk(NamedTuple):
+class StepInputs(NamedTuple):
     """The inputs and callbacks of one reconciliation."""
 
     facts: Facts
@@ -52,7 +52,7 @@ class Runner(Protocol):
     def reclaimable(self) -> dict[str, int]: ...
 
     @property
-    def beliefs(self) -> list[Belief]:
+    def preconditions(self) -> list[Precondition]:
         """What the API server must confirm before the quota is released."""
 
     @property

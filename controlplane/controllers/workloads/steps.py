@@ -27,7 +27,7 @@ class Write(NamedTuple):
     """The cluster in which an admission check keeps the object. Empty for Workloads and jobs of this cluster."""
 
 
-class Belief(NamedTuple):
+class Precondition(NamedTuple):
     """A version seen in a watch that the API server must confirm, since watches of different kinds are not ordered."""
 
     kind: Kind
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     writes: Sequence[Write]
     notices: Sequence[Notice] = ()
     """Posted once the writes, which go out together, have succeeded."""
-    beliefs: Sequence[Belief] = ()
+    preconditions: Sequence[Precondition] = ()
     lane: Lane = Lane.URGENT
     rank: Rank = ()
 

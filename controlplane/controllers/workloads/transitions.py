@@ -49,7 +49,7 @@ def forget_lack(record: Record) -> None:
 
 def fence(record: Record, cause: str) -> Step:
     """Change the Workload's version. The version in the message makes sure that the write changes something."""
-    message = f"An admission was called off at version {record.belief.version}: {cause}"
+    message = f"An admission was called off at version {record.precondition.version}: {cause}"
     record.set(types.QUOTA_RESERVED, record.reserved, types.QUOTA_RESERVED if record.reserved else "Pending", message)
     return record.status_step()
 

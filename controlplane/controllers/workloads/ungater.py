@@ -116,7 +116,7 @@ class Ungater:
             for uid, domain in islice(domains.items(), _WRITES_AT_ONCE):
                 pin(pods[uid], domain)
                 writes.append(Write("PUT", PODS, pods[uid]))
-        return Step(writes, beliefs=[record.belief]) if writes else None
+        return Step(writes, preconditions=[record.precondition]) if writes else None
 
     def _with_places(self, record: Record, workload: Workload, name: str, pods: dict[str, Object]) -> dict[str, Object]:
         """Return the pods that the admission covers. Give them their flavors, which an empty pod set lacked."""

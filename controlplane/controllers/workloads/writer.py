@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.steps import Belief, Notice, Step, Write, regarding
+from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write, regarding
 from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import now
@@ -24,12 +24,12 @@ class Writer:
     ) -> None:
         self._context, self._api, self._mirrors = context, context.api, mirrors
         self._complain = complain or self.post
-        self._fresh = OrderedDict[Belief, float]()
+        self._fresh = OrderedDict[Precondition, float]()
 
     async def take(self, step: Step) -> None:
         """Confirm the step's preconditions and make its writes. Raise ApiError, with 409 if a precondition fails."""
-        for belief in step.beliefs:
-            await self._confirm(belief)
+        for precondition in step.preconditions:
+            await self._confirm(precondition)
         if len(step.writes) == 1:
             await self._write(step.writes[0])
             failures = {}
@@ -53,14 +53,14 @@ class Writer:
         else:
             self._mirrors[kind].replied(obj)
 
-    async def _confirm(self, belief: Belief) -> None:
-        if belief in self._fresh and now() < self._fresh[belief] + _FRESH_FOR:
+    async def _confirm(self, precondition: Precondition) -> None:
+        if precondition in self._fresh and now() < self._fresh[precondition] + _FRESH_FOR:
             return
-        obj = await self._read(belief.kind, belief.namespace, belief.name)
-        if obj and belief.uid and obj["metadata"]["uid"] != belief.uid:
+        obj = await self._read(precondition.kind, precondition.namespace, precondition.name)
+        if obj and precondition.uid and obj["metadata"]["uid"] != precondition.uid:
             obj = None
-        if (version_of(obj) if obj else None) != belief.version:
-            raise ApiError(409, f"the watch of {belief.kind} is behind")
+        if (version_of(obj) if obj else None) != precondition.version:
+            raise ApiError(409, f"the watch of {precondition.kind} is behind")
 
     async def _read(self, kind: Kind, namespace: str, name: str) -> Object | None:
         if name in ("", ".", "..") or "/" in name or "%" in name:  # A user's annotation can name anything.
@@ -90,7 +90,7 @@ class Writer:
             mirror.gone(metadata["uid"])
             return
         mirror.replied(reply)
-        self._fresh[Belief(kind, metadata["namespace"], metadata["name"], version_of(reply))] = moment = now()
+        self._fresh[Precondition(kind, metadata["namespace"], metadata["name"], version_of(reply))] = moment = now()
         while next(iter(self._fresh.values())) < moment - _FRESH_FOR:
             self._fresh.popitem(last=False)
 

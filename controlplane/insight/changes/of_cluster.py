@@ -87,7 +87,7 @@ def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack)
 
 
 def _raised(own: Account, limiting: Account, flavor_resource: FlavorResource, amount: int) -> Queue:
-    """A stated ceiling is raised where it stands. Any other follows from entitlements, so its own is raised."""
+    """A stated ceiling is raised where it stands. Any other follows from guarantees, so its own is raised."""
     if flavor_resource == JOBS:
         return limiting.queue._replace(most_jobs=(limiting.queue.most_jobs or 0) + amount)
     stated = _quota(limiting.queue, flavor_resource)

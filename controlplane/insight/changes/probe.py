@@ -1,4 +1,4 @@
-"""Asks the planner about a changed job or a changed view."""
+"""Asks the planner about a changed job or a changed state."""
 
 import time
 from bisect import bisect_left

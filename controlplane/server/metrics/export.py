@@ -50,7 +50,7 @@ async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[N
         senders.append(steps)
 
         def trace(replica: Replica) -> None:
-            for task in [each for each in tasks if each.get_name() == "trace"]:  # It would keep the old view alive.
+            for task in [each for each in tasks if each.get_name() == "trace"]:  # It would keep the old state alive.
                 task.cancel()
                 tasks.remove(task)
             start(Tracer(replica.state, replica.timelines, steps).run(), "trace")

@@ -118,10 +118,14 @@ METRICS = (
     Metric("watch_errors_total", "Failed lists and watches", _by_kind(lambda informer: informer.errors)),
     Metric("watch_malformed_total", "Objects that could not be read", _by_kind(lambda informer: informer.malformed)),
     Metric("watch_synced", "1 while all of a kind's watches are in step", _watches_in_step),
-    Metric("cached_pods", "Pods in the view", lambda r: len(r.state.pods)),
-    Metric("cached_workloads", "Workloads in the view", lambda r: len(r.state.workloads.by_uid)),
-    Metric("cached_gangs", "Gangs in the view", lambda r: len(r.state.gangs.by_key)),
-    Metric("cached_nodes", "Nodes in the view", lambda r: sum(map(bool, map(r.state.nodes.get, r.state.nodes.rows)))),
+    Metric("cached_pods", "Pods in the cluster state", lambda r: len(r.state.pods)),
+    Metric("cached_workloads", "Workloads in the cluster state", lambda r: len(r.state.workloads.by_uid)),
+    Metric("cached_gangs", "Gangs in the cluster state", lambda r: len(r.state.gangs.by_key)),
+    Metric(
+        "cached_nodes",
+        "Nodes in the cluster state",
+        lambda r: sum(map(bool, map(r.state.nodes.get, r.state.nodes.rows))),
+    ),
     Metric("cached_verdicts", "Lines of jobs that are alike, in all shards", lambda r: len(r.engine.backlog.classes())),
     Metric("cached_timelines", "Jobs whose moments are in memory", lambda r: len(r.timelines)),
     Metric("ledger_entry", "The number of the last entry that it has applied", lambda r: r.sync.head.number),
@@ -132,7 +136,7 @@ SPANS_SENT = Family("exported_spans_total", "Spans that the collector has taken"
 SPANS_DROPPED = Family("dropped_spans_total", "Spans given up, since the collector was away or too slow")
 EXPORT_ERRORS = Family("export_errors_total", "Failed OTLP exports of spans or metrics")
 CPU_TIME = Family("cpu_seconds_total", "CPU time of the process")
-REBUILDS = Family("rebuilds_total", "Times that the view was rebuilt after an internal error")
+REBUILDS = Family("rebuilds_total", "Times that the cluster state was rebuilt after an internal error")
 INTERNAL_ERRORS = Family("internal_errors_total", "Exceptions that were contained; above 0 is a bug", ("stage",))
 _OWN = API_SERVER_UP, SPANS_SENT, SPANS_DROPPED, EXPORT_ERRORS, CPU_TIME, REBUILDS
 NAMES = tuple(each.name for each in (*_OWN, INTERNAL_ERRORS, *METRICS, *waits.FAMILIES, *queues.FAMILIES))

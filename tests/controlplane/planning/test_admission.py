@@ -119,7 +119,7 @@ class TestPodsInQueues:
         assert (bench.run(), bench.why("x0").reason) == ({}, Reason.RESOURCES)
         assert list(bench.apply(node("b", 2)).run()) == ["x0"]
 
-    def test_a_group_holds_its_deposit_until_its_pods_come(self):
+    def test_a_group_is_charged_its_min_resources_until_its_pods_come(self):
         groups = [group(name, 2, queue="q", minResources={"cpu": "4"}) for name in "gh"]
         bench = Bench(node("a", 99), volcano("q", capability=6), groups)
         bench.run()

@@ -75,7 +75,7 @@ class TestAQueuedJobsOwnGroup:
         return Bench(node("a", 9), o.tree(o.leaf("team", "ns", max={"cpu": 3})))
 
     @pytest.mark.parametrize("step", [1, -1])
-    def test_pays_no_deposit(self, step):
+    def test_is_charged_no_min_resources(self, step):
         bench = self.bench()
         for each in [workload("w", 2, notes=OF_NAMESPACE), group("g", 2, minResources={"cpu": "2"})][::step]:
             bench.apply(owned(each)).run()

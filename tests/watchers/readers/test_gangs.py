@@ -113,7 +113,7 @@ def test_a_coscheduling_group(api):
     [
         ({}, GangRule(1)),
         ({"minMember": 2, "priorityClassName": "hi"}, GangRule(2, priority_class="hi")),
-        ({"minResources": {"cpu": "9"}}, GangRule(1, deposit=(("cpu", 9000),))),
+        ({"minResources": {"cpu": "9"}}, GangRule(1, group_charge=(("cpu", 9000),))),
         ({"minMember": 3, "minTaskMember": {"w": 2, "ps": 1, "idle": 0}}, GangRule(3, (("ps", 1), ("w", 2)))),
         ({"minMember": 2, "minTaskMember": {"w": 2, "ps": 1}}, GangRule(2)),
     ],

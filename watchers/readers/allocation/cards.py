@@ -49,7 +49,7 @@ def read(pod: PodParts) -> Asked | None:
         if pod.ours and is_template(pod) and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(
                 CardAsk(CardRequest(Agent.KOORDLET, cards, WHOLE, anywhere=True))
-            )  # So that its seats keep cards.
+            )  # So that its assignments keep cards.
         return None
     if not pod.ours:  # What Rouse would refuse is none of its business here.
         pod = pod._replace(spec=Fields(pod.spec.raw), labels=Fields(pod.labels.raw))

@@ -35,7 +35,7 @@ def read(pod: PodParts) -> Asked | None:
         elif _may_be_aligned(pod):
             ask = _aligned(pod)
         if ask is None and is_template(pod) and (devices := devices_in(pod.requests)):
-            ask = ZoneAsk(pod=devices, containers=(devices,))  # So that its seats keep them by zone.
+            ask = ZoneAsk(pod=devices, containers=(devices,))  # So that its assignments keep them by zone.
     if pod.node and not cpus_allocated.KEYS.isdisjoint(pod.annotations.raw):
         started = pod.status.has("startTime") or pod.status.raw.get("phase") == "Running"
         most = tuple(sorted((*pod.requests, *(ask.confined if ask else ()))))

@@ -65,7 +65,7 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
     minimum = spec.integer("minMember", least=0)
     tasks = spec.child("minTaskMember")
     roles = sorted((role, count) for role in tasks.raw if (count := tasks.integer(role, least=0)))
-    deposit = spec.child("minResources")
+    group_charge = spec.child("minResources")
     layout = read_group_layout(spec)
     subgroups = layout.subgroups if layout else ()
     return GangRule(
@@ -74,12 +74,12 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
         counting=Counting.RUNNING_AND_SUCCEEDED,
         priority_class=spec.text("priorityClassName"),
         queue=_reference(namespace, spec.text("queue")),
-        deposit=_deposit(demand(deposit, deposit.amounts())),
+        group_charge=_group_charge(demand(group_charge, group_charge.amounts())),
         whole=any(each.size > 1 or each.least for each in subgroups),
         layout=layout,
     )
 
 
-def _deposit(stated: Resources) -> Resources:
+def _group_charge(stated: Resources) -> Resources:
     """Volcano's controller also lists each amount in a ResourceQuota's spelling, which is no resource."""
     return tuple(each for each in stated if not each[0].startswith(("requests.", "limits.", "count/")))

@@ -16,7 +16,7 @@ from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads.controller import WorkloadServices
 from controlplane.controllers.workloads.jobs import JobRunner
-from controlplane.controllers.workloads.runner import Desk
+from controlplane.controllers.workloads.runner import StepInputs
 from controlplane.controllers.workloads.steps import Write
 from watchers.api.kinds import NAMESPACES
 from watchers.api.protocol import ApiError, Kind
@@ -99,7 +99,9 @@ class MultiClusterController(CheckController):
     def _job(self, case: CheckedWorkload) -> LocalJob | None:
         for member in case.owners[:1]:
             if member.kind.managed_by:
-                runner = JobRunner(member, case.record, Desk(self.shared.facts, case.record.now, case.wake_at, _ignore))
+                runner = JobRunner(
+                    member, case.record, StepInputs(self.shared.facts, case.record.now, case.wake_at, _ignore)
+                )
                 return LocalJob(member.kind, unpack(member.packed), runner) if runner.runs_elsewhere else None
         return None
 

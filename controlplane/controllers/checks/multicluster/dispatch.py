@@ -15,7 +15,7 @@ from controlplane.controllers.checks.multicluster.worker import ASK_AGAIN
 from controlplane.controllers.checks.site import Made
 from controlplane.controllers.workloads.jobs import JobRunner
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.steps import Belief, Write
+from controlplane.controllers.workloads.steps import Precondition, Write
 from controlplane.runtime.settings import Settings
 from watchers.api.protocol import ApiError, Object
 from watchers.readers.fields import Fields
@@ -63,7 +63,7 @@ class Dispatch:
         self._winner = case.record.status.text("clusterName") if route else ""
         self._trail = Trail.of(case.record.obj)
         self._writes: list[Write] = []
-        self._beliefs: list[Belief] = []
+        self._preconditions: list[Precondition] = []
         self._kept: dict[CheckCluster, Object] = {}
 
     def moves(self) -> Moves:
@@ -75,8 +75,8 @@ class Dispatch:
         self._watch_over([*former, *filter(None, [self._winner])], settled=not former)
         clusters = tuple(sorted({*former, self._winner} - {""}))
         if job:  # A silent watch shows nothing of a creation whose reply was lost, so the worker is asked.
-            absent = Belief(self._kind, self._record.namespace, job.obj["metadata"]["name"])
-            self._beliefs += [absent._replace(site=name) for name in noted if name not in clusters]
+            absent = Precondition(self._kind, self._record.namespace, job.obj["metadata"]["name"])
+            self._preconditions += [absent._replace(site=name) for name in noted if name not in clusters]
         if clusters != self._trail.clusters and not self._case.edited:
             check = route.check if route else self._trail.check
             self._writes.append(Trail(check, clusters).written(WORKLOADS, self._record.obj))
@@ -89,7 +89,7 @@ class Dispatch:
         busy = any(write.kind == self._kind and not write.site for write in self._writes)
         if job and clusters != on_job and not (busy or job.runner.leaving):
             self._writes.append(Trail(clusters=clusters).written(self._kind, job.obj))
-        return Moves(self._writes, self._beliefs)
+        return Moves(self._writes, self._preconditions)
 
     def _clear_away(self) -> None:
         wanted = [self._winner] if self._winner else self._record.status.texts("nominatedClusterNames")
@@ -184,11 +184,13 @@ class Dispatch:
             record.set(types.FINISHED, True, finished.reason, f"In {winner}: {finished.message}")
         elif not ended and copy is None:
             self._retry(
-                route, f"Its Workload has vanished from {winner}", Belief(WORKLOADS, record.namespace, record.name)
+                route,
+                f"Its Workload has vanished from {winner}",
+                Precondition(WORKLOADS, record.namespace, record.name),
             )
         elif not ended and copy and not (copy.finished or _runs(copy)):
             cause = copy.conditions[types.EVICTED].message or "it is no longer admitted"
-            self._retry(route, f"It was evicted in {winner}: {cause}", copy.belief)
+            self._retry(route, f"It was evicted in {winner}: {cause}", copy.precondition)
         elif remote:
             case.say(route.check, READY, f"It runs in {winner}")
             if record.admitted and job.runner.running:  # A start time would freeze the templates of a suspended Job.
@@ -196,7 +198,7 @@ class Dispatch:
             if copy and not copy.finished:
                 self._keep_copy(winner, copy)
         elif record.admitted or case.check(route.check).text("state") == READY:
-            gone = Belief(self._kind, record.namespace, job.obj["metadata"]["name"])
+            gone = Precondition(self._kind, record.namespace, job.obj["metadata"]["name"])
             self._retry(route, f"Its job has vanished from {winner}", gone)
         elif refusal := route.refusals.get(CheckCluster(winner, self._kind)):
             route.shunned.add(winner)
@@ -211,11 +213,11 @@ class Dispatch:
         refused = CheckCluster("", self._kind) in route.refusals
         return refused or not job_is_there or copy.conditions[types.FINISHED].reason not in _ENDS
 
-    def _retry(self, route: DispatchRoute, message: str, belief: Belief) -> None:
+    def _retry(self, route: DispatchRoute, message: str, precondition: Precondition) -> None:
         """Ask for a retry once the worker confirms the cause, since its Workload and job watches are not ordered."""
-        seen = [each for each in self._held.get(self._winner, ()) if each.kind == belief.kind]
+        seen = [each for each in self._held.get(self._winner, ()) if each.kind == precondition.kind]
         version = version_of(seen[0].obj) if seen else None
-        self._beliefs.append(belief._replace(site=self._winner, version=version))
+        self._preconditions.append(precondition._replace(site=self._winner, version=version))
         self._case.say(route.check, RETRY, message)
 
     def _set_status(self, job: LocalJob, status: Object) -> None:

@@ -11,11 +11,11 @@ from cache.model.workload import Admission, PodSetAssignment
 from cache.state.cache import ClusterCache
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.additions import made
-from controlplane.controllers.workloads.decider import Assessment
+from controlplane.controllers.workloads.decider import Reconciliation
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.runner import Desk
+from controlplane.controllers.workloads.runner import StepInputs
 from controlplane.runtime.settings import Settings
 from tests.support.queued import template
 from tests.watchers.readers.test_fuzz import JUNK
@@ -45,9 +45,9 @@ class World:
         self.state.put_workload(read_workload(workload, (), 0))
 
     def settle(self):
-        desk = Desk(self.facts, 100, lambda _: None, self.complaints.append)
+        inputs = StepInputs(self.facts, 100, lambda _: None, self.complaints.append)
         for _ in range(8):
-            if not (step := Assessment(self.inventory.every_key()[0], self.inventory, desk, self.context).step()):
+            if not (step := Reconciliation(self.inventory.every_key()[0], self.inventory, inputs, self.context).step()):
                 return
             [write] = step.writes
             assert write.method != "DELETE"

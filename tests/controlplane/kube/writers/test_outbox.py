@@ -9,7 +9,7 @@ from watchers.api.protocol import ApiError
 from watchers.backoff import Backoff
 
 
-class Desk:
+class StepInputs:
     """An outbox whose writes fail with the given statuses first."""
 
     def __init__(self):
@@ -36,19 +36,19 @@ class Desk:
 
 
 @pytest.fixture
-def desk(monkeypatch):
+def inputs(monkeypatch):
     monkeypatch.setattr(module, "_BACKOFF", Backoff(0.02))
-    return Desk()
+    return StepInputs()
 
 
-async def test_statuses_are_coalesced_and_go_before_events_of_which_the_oldest_are_dropped(desk, monkeypatch):
+async def test_statuses_are_coalesced_and_go_before_events_of_which_the_oldest_are_dropped(inputs, monkeypatch):
     monkeypatch.setattr(module, "_MOST_EVENTS", 2)
     for name in ("old", "newer", "newest"):
-        desk.outbox.post_event(name, desk.write(name))
+        inputs.outbox.post_event(name, inputs.write(name))
     for name in ("a", "b", "a"):
-        desk.outbox.post_status(name, desk.write(name))
-    await desk.drain()
-    assert (desk.tries, desk.outbox.dropped) == (["a", "b", "newer", "newest"], 1)
+        inputs.outbox.post_status(name, inputs.write(name))
+    await inputs.drain()
+    assert (inputs.tries, inputs.outbox.dropped) == (["a", "b", "newer", "newest"], 1)
 
 
 @pytest.mark.parametrize(
@@ -61,18 +61,18 @@ async def test_statuses_are_coalesced_and_go_before_events_of_which_the_oldest_a
         (Outbox.post_event, [500] * 9, 4, 4, 1),
     ],
 )
-async def test_it_is_empty_only_once_no_try_is_left(desk, post, statuses, tries, errors, dropped):
-    post(desk.outbox, "key", desk.write("key", *statuses))
-    await desk.drain()
-    assert (len(desk.tries), desk.outbox.errors, desk.outbox.dropped) == (tries, errors, dropped)
+async def test_it_is_empty_only_once_no_try_is_left(inputs, post, statuses, tries, errors, dropped):
+    post(inputs.outbox, "key", inputs.write("key", *statuses))
+    await inputs.drain()
+    assert (len(inputs.tries), inputs.outbox.errors, inputs.outbox.dropped) == (tries, errors, dropped)
 
 
 async def test_a_status_that_keeps_failing_has_one_retry_however_often_it_is_posted(monkeypatch):
     monkeypatch.setattr(module, "_BACKOFF", Backoff(60, 60))
-    desk = Desk()
-    running = asyncio.create_task(desk.outbox.run())
+    inputs = StepInputs()
+    running = asyncio.create_task(inputs.outbox.run())
     for tries in (1, 2, 3):
-        desk.outbox.post_status("key", desk.write("key", 403))
-        await eventually(lambda tries=tries: len(desk.tries) == tries, "it is tried")
+        inputs.outbox.post_status("key", inputs.write("key", 403))
+        await eventually(lambda tries=tries: len(inputs.tries) == tries, "it is tried")
     running.cancel()
-    assert len(desk.outbox) == 1
+    assert len(inputs.outbox) == 1
