@@ -214,8 +214,7 @@ class Flavors:
             yield _Slot(index, (), [])
         for group in groups:
             if each := tuple(request for request in requests if request[0] in group.resources):
-                known = self._state.queues.flavors  # A repair is planned even while its queue lacks a flavor.
-                flavors = [self._flavor(known[name]) for name in group.flavors if name in known]
+                flavors = [self._flavor(self._state.queues.flavors[name]) for name in group.flavors]
                 objections = [
                     _objection(flavor, template.pod.shape.rule) or templates.objection(template.layout, flavor, flavors)
                     for flavor in flavors

@@ -40,8 +40,8 @@ def barrier(state: ClusterState, job: Job) -> Rejection | None:
         account = state.queues.accounts.get(queue)
         if account is None:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_MISSING, f"{queue} does not exist"),))
-        if job.half_started or job.repairs:  # What it has bound is of no use without the rest.
-            continue
+        if job.half_started or (job.repairs and _has_its_flavors(state, account)):
+            continue  # What it has bound is of no use without the rest.
         if account.problem:
             return Rejection(_BARRED, (Cause(Reason.QUEUE_INACTIVE, account.problem.message),))
         if account.stop is not Stop.NONE:
@@ -52,6 +52,10 @@ def barrier(state: ClusterState, job: Job) -> Rejection | None:
             cause = Cause(Reason.NOT_ALLOWED, f"the namespaceSelector of {queue} does not select {job.namespace}")
             return Rejection(_BARRED, (cause,), hints=(Signal(Topic.NAMESPACE, job.namespace),))
     return None
+
+
+def _has_its_flavors(state: ClusterState, account: Account) -> bool:
+    return all(name in state.queues.flavors for group in account.queue.groups or () for name in group.flavors)
 
 
 def _spent_budget(state: ClusterState, account: Account, job: Job) -> Rejection | None:
