@@ -1,4 +1,5 @@
-# Two pods with 6 GiB each of a GPU's memory, packed on one card if it has room. It needs the gpushare device plugin.
+# Two pods with 6 GiB each of a GPU's memory. It needs the gpushare device plugin.
+# On a node with the label ack.node.gpu.placement=binpack, they share one card if it has room.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -171,7 +171,9 @@ async def devices(team):
 
 @example
 async def gpu_share(team):
-    await team.create(team.node("shared", resources={hardware.MEM: "32", hardware.COUNT: "2"}))
+    await team.create(
+        team.node("shared", {"ack.node.gpu.placement": "binpack"}, resources={hardware.MEM: "32", hardware.COUNT: "2"})
+    )
     running, _ = await settled(team, 2)
     assert len({pod["metadata"]["annotations"][hardware.INDEX] for pod in running}) == 1
 
