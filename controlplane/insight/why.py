@@ -20,7 +20,7 @@ from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
 from controlplane.insight.holders import Holder, holders
 from controlplane.insight.sight import Sight
-from controlplane.insight.titles import title_of
+from controlplane.insight.titles import Title, title_of
 from controlplane.insight.wording import WORDING
 from controlplane.planning.explain import fragmented
 from controlplane.planning.order import likely_demand
@@ -74,7 +74,7 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
         words.append(f"The cause is fragmentation: {scattered} is free in all, but too little of it on any one node.")
     if outsiders := _outside_queues(case, rivals):
         words.append("It is within its queue's guarantee, but work in no queue has the room, and is listed first.")
-        rivals = outsiders + [each for each in rivals if each.is_queued(state) or each.reserved]
+        rivals.sort(key=lambda each: each.title not in outsiders)
     if first := case.probe.ahead_of(job):
         words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
     if backfill:
@@ -97,12 +97,12 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
     }
 
 
-def _outside_queues(case: Case, rivals: list[Holder]) -> list[Holder]:
+def _outside_queues(case: Case, rivals: list[Holder]) -> set[Title]:
     """Return the holders that no reclaim can evict, if they keep a job from its guarantee."""
     state, account = case.state, case.state.queues.accounts.get(case.job.queue)
     if account and case.meets(Reason.RESOURCES) and account.guarantees(likely_demand(account, case.job)):
-        return [each for each in rivals if not (each.is_queued(state) or each.reserved)]
-    return []
+        return {each.title for each in rivals if not (each.is_queued(state) or each.reserved)}
+    return set()
 
 
 def _scattered(case: Case) -> str:

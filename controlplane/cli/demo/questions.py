@@ -16,6 +16,7 @@ REPORT = "report.html"
 WAITING = teams.job("vision", "segment", pods=2, gpus=8, hours=4)
 
 _QUOTAS = {"vision": 24, "speech": 32, "search": 8}  # GPUs
+_POOL_NODES = sum(_QUOTAS.values()) // 8
 _RUNNING = (
     teams.job("vision", "detect", pods=3, gpus=8, hours=6),
     teams.job("speech", "transcribe", pods=2, gpus=8, hours=2),
@@ -29,7 +30,7 @@ _METRICS = re.compile(r'rouse_(evaluations|wakes|binds)_total |rouse_queue_(nomi
 
 
 async def _borrow(stage: Stage) -> None:
-    await manifests.create_all(stage.api, [*teams.pool(sum(_QUOTAS.values()) // 8, GPU_NODES), *teams.queues(_QUOTAS)])
+    await manifests.create_all(stage.api, [*teams.pool(_POOL_NODES, GPU_NODES), *teams.queues(_QUOTAS)])
     stage.say(f"{sum(_QUOTAS.values())} more GPUs, under Kueue's queues. vision borrows what speech leaves idle.")
     # In turn, so that it is known who borrows and who waits.
     for jobs, reason in (
@@ -69,7 +70,7 @@ async def _repair(stage: Stage) -> None:
         return nodes if len(nodes) == len(before) and lost not in nodes else None
 
     lost, *_ = before = (await stage.answer(_FAILING))["nodes"]
-    await manifests.create_all(stage.api, teams.pool(1, GPU_NODES + sum(_QUOTAS.values()) // 8))
+    await manifests.create_all(stage.api, teams.pool(1, GPU_NODES + _POOL_NODES))
     stage.say(f"transcribe runs on {', '.join(before)}, and {lost} stops answering")
     await manifests.patch(stage.api, manifests.node(lost), {"metadata": {"annotations": {manifests.DOWN: "true"}}})
     after = await stage.until(on_other_nodes, "transcribe to be repaired")
