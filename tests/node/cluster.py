@@ -79,7 +79,14 @@ class Cluster:
         shutil.rmtree(chart := self.folder / "chart", ignore_errors=True)
         shutil.copytree(checkout / "deploy/chart", chart)
         fixed = "--create-namespace", "--set=image.repository=rouse"
-        return self.helm("upgrade", "--install", "rouse", chart, *fixed, *arguments)
+        self.helm("upgrade", "--install", "rouse", chart, *fixed, *arguments)
+        until(self._service_connects, "kube-proxy routes the Service")
+
+    def _service_connects(self):
+        """Helm returns when the pods are ready, which is before kube-proxy has written their rules."""
+        address = self.get("service", "rouse", "--namespace=rouse")["spec"]["clusterIP"]
+        connect = f"import socket; print(socket.create_connection(({address!r}, 8080), 5))"
+        return self.inside.run_on_network(sys.executable, "-c", connect)
 
     def load(self, archive):
         """Puts an image on the node, and returns its size in bytes."""
