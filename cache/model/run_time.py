@@ -25,8 +25,8 @@ class RunTime(NamedTuple):
     """An upper bound."""
     samples: Sequence[int] = ()
     """What jobs like it took, the shortest first."""
-    is_close: bool = False
-    """Whether those jobs also had its stated run time or its size."""
+    is_own: bool = False
+    """Whether those jobs were its user's."""
 
     def quantile(self, part: float, elapsed: float = 0) -> float | None:
         """Return the time within which this part of such jobs end, of those that last longer than `elapsed`.

@@ -15,33 +15,40 @@ from cache.model.terms import Terms
 from cache.model.workload import Workload
 
 MOST_KEYS = 8192
-_KEPT = 6  # Longer memories predict worse: people work in bursts of similar jobs.
+_KEPT = 2  # Longer memories predict worse: people work in bursts of similar jobs.
+_WHOLE = 1_000_000  # parts of a stated run time
 _VARYING = re.compile(r"(?<=[-.])[bcdfghj-np-tv-xz0-9]{5,10}$|[0-9a-f]{8,}|[0-9]+")
 
 
 class RunTimes:
     def __init__(self) -> None:
         self.samples = OrderedDict[str, tuple[int, ...]]()
-        """By the digest of a class or of a wider one, the latest run times. The least recently used come first."""
+        """By the digest of a class, its latest run times. The least recently used classes come first.
+
+        They are in seconds or, for jobs that stated a run time, in millionths of that."""
         self.changes = 0
         self.news: set[QueueId] = set()
         """The queues in which a kind of job has finished for the first time."""
         self._last: dict[str, object] = {}
 
     def of(self, job_class: JobClass) -> RunTime:
-        """Return the run time by the narrowest class that has any samples."""
-        for width, digest in enumerate(_digests(job_class)):
-            if found := self.samples.get(digest):
-                return RunTime(job_class.stated, sorted(found), is_close=width < 2)
-        return RunTime(job_class.stated)
+        """Return the run time by the last jobs of the class and of two wider ones, so the most similar count most.
+
+        A user's first job, if it states nothing, is expected to last as long as the longest of the queue's last."""
+        same, similar, named, of_user, of_queue = (self.samples.get(each, ()) for each in _digests(job_class))
+        own, stated = sorted((*same, *similar, *(named or of_user))), job_class.stated
+        if stated:
+            return RunTime(stated, [max(1, each * stated // _WHOLE) for each in own], is_own=bool(own))
+        return RunTime(None, own or sorted(of_queue)[-1:], is_own=bool(own))
 
     def learn(self, job_class: JobClass, seconds: float, job: object) -> None:
         """Note a run time. Of the pods of one `job`, the last to end counts."""
+        sample = min(seconds / job_class.stated, 1) * _WHOLE if job_class.stated else seconds
         for digest in _digests(job_class):
             if (known := self.samples.pop(digest, None)) is None:
                 self.news.add(job_class.queue)
             known = (known or ())[: -1 if self._last.get(digest) == job else None]
-            self.samples[digest], self._last[digest] = (*known, max(1, int(seconds)))[-_KEPT:], job
+            self.samples[digest], self._last[digest] = (*known, max(1, int(sample)))[-_KEPT:], job
         self.changes += 1
         self._trim()
 
@@ -76,5 +83,6 @@ def _digests(job_class: JobClass) -> tuple[str, ...]:
     """Return the keys of the class and of ever wider ones. They are stored, so they must stay as they are."""
     user, queue, stem, (pods, weight), stated = job_class
     similar = (stem, stated) if stated else (stem, weight.bit_length())
-    classes = [(user, queue, stem, pods, weight, stated), (user, queue, *similar), (user, queue, stem), (user, queue)]
-    return tuple(hashlib.blake2b(repr(each).encode(), digest_size=6).hexdigest() for each in classes)
+    classes = [(user, stem, pods, weight, stated), (user, *similar), (user, stem), (user,), ()]
+    keys = (repr((queue, bool(stated), *each)).encode() for each in classes)
+    return tuple(hashlib.blake2b(key, digest_size=6).hexdigest() for key in keys)
