@@ -26,7 +26,7 @@ class KeyedHeap(Generic[K, R]):
         return key in self._entries
 
     def __iter__(self) -> Iterator[K]:
-        """In no order."""
+        """Iterate over the keys, in no order."""
         return iter(self._entries)
 
     def rank_of(self, key: K, default: R) -> R:

@@ -119,7 +119,7 @@ class Replica:
                 self.engine,
                 members,
                 self.controllers.workloads,
-                claims_valid=lambda: sync.claims_valid,
+                epoch_is_current=lambda: sync.epoch_is_current,
                 admitting=lambda: self.cycle.open,
             )
         )
@@ -167,7 +167,7 @@ class Replica:
             await self.cycle.run()
 
     async def stop(self) -> None:
-        """Hands over the shards at once, then finishes what it has claimed. `run` must go on meanwhile."""
+        """Hands over the shards at once, then finishes what it has assumed. `run` must go on meanwhile."""
         self.members.become(Role.LEAVING)
         if not isinstance(live := self.executor, ClusterExecutor):
             return
@@ -177,7 +177,7 @@ class Replica:
 
         await _within(_DRAIN_CLAIMS, lambda: drained() or not self.members.held)
         if not drained():
-            log.warning("stopping with claims open; a peer takes them over when the Lease expires")
+            log.warning("stopping with binds open; a peer takes them over when the Lease expires")
             return
         await self.members.leave()
         await asyncio.gather(self.controllers.history.flush(), self.controllers.bookkeeper.flush())

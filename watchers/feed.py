@@ -147,7 +147,7 @@ class Feed:
         return [each for each in self.informers if str(each.kind) not in self._state.unreadable.kinds]
 
     async def relist(self) -> None:
-        """Of the kinds that it reads and claims are written to."""
+        """List pods and Volcano's PodGroups again, since binds and admissions are written to them."""
         await asyncio.gather(self._relist_pods(), self._groups[GroupApi.VOLCANO].resync())
 
     async def _relist_pods(self) -> None:
@@ -235,11 +235,13 @@ class Feed:
         if obj and (obj["metadata"].get("annotations") or {}).get(HOLD_ANNOTATION) == "true":
             self._held[key] = _uid(obj)
         if was != self._held.get(key):
-            self._state.held = set(self._held.values())
+            self._state.on_hold = set(self._held.values())
             self._state.review_jobs()
 
     async def _seek_upstream_groups(self) -> None:
-        """An upgrade of the cluster brings these kinds, or another version of them, and no CRD tells of it."""
+        """Look for Kubernetes' own PodGroups.
+
+        An upgrade of the cluster brings these kinds, or another version of them, and no CRD tells of it."""
         informers = [self._groups[api] for api in upstream.APIS]
         while await self._upstream_wanted.wait():
             await asyncio.sleep(_SEEK_EVERY)

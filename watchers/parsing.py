@@ -12,7 +12,9 @@ class TooManyError(ValueError):
 
 
 def count_marks(content: bytes, marks: Iterable[bytes] = (b",", b"[", b"{")) -> int:
-    """An upper bound on the values in JSON, each of which follows one of these marks. Those in strings count too."""
+    """Return an upper bound on the values in JSON, each of which follows one of these marks.
+
+    Those in strings count too."""
     return sum(map(content.count, marks))
 
 

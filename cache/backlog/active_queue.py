@@ -24,7 +24,7 @@ class ActiveQueue(Generic[T]):
         return len(self._with_called)
 
     def catch_up(self, most: int | None) -> bool:
-        """Returns whether all that take part have their places."""
+        """Return whether all that take part have their places."""
         if self._requeued.due:
             self._requeued.catch_up(most)
         if self.index.rooms.on_offer:

@@ -1,4 +1,4 @@
-"""Waiting jobs, in lines of jobs that are alike. A line is evaluated, parked and woken as one."""
+"""Waiting jobs, in classes of jobs that are alike. A class is evaluated, parked and woken as one."""
 
 import math
 from collections import OrderedDict
@@ -9,7 +9,7 @@ from random import Random
 
 from cache import faults
 from cache.backlog.active_queue import ActiveQueue
-from cache.backlog.equivalence_class import EquivalenceClass as Line
+from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.hint_index import HintIndex
 from cache.backlog.job_events import Event, Moment
 from cache.backlog.tournament import Order, Rank
@@ -33,22 +33,22 @@ class Backlog:
 
     def __init__(self, state: ClusterState, order: Order, watchdog: float, rng: Random) -> None:
         self._state, self._rank, self._watchdog, self._rng = state, order.rank, watchdog, rng
-        self._classes: dict[tuple[bool, Hashable], Line] = {}
-        self._class_of: dict[JobKey, Line] = {}
-        self._turns = {own: ActiveQueue[Line](state, order) for own in (True, False)}
-        self._in_queue: dict[QueueId, KeyedHeap[Line, Rank]] = {}
-        """The lines that a strict queue's other jobs may not pass."""
-        self._watchdogs = KeyedHeap[Line, float]()
-        self._alarms = KeyedHeap[Line, float]()
-        self._resting = KeyedHeap[Line, float]()
-        self.unfinished = KeyedHeap[Line, float]()
-        """Own parked lines whose search reached a limit, by when it may go on."""
-        self._hinted = OrderedDict[Line, None]()
+        self._classes: dict[tuple[bool, Hashable], EquivalenceClass] = {}
+        self._class_of: dict[JobKey, EquivalenceClass] = {}
+        self._turns = {own: ActiveQueue[EquivalenceClass](state, order) for own in (True, False)}
+        self._in_queue: dict[QueueId, KeyedHeap[EquivalenceClass, Rank]] = {}
+        """The classes that a strict queue's other jobs may not pass."""
+        self._watchdogs = KeyedHeap[EquivalenceClass, float]()
+        self._alarms = KeyedHeap[EquivalenceClass, float]()
+        self._resting = KeyedHeap[EquivalenceClass, float]()
+        self.unfinished = KeyedHeap[EquivalenceClass, float]()
+        """Own parked classes whose search reached a limit, by when it may go on."""
+        self._hinted = OrderedDict[EquivalenceClass, None]()
         """Those whose hints are yet to be tested."""
         self.undecided = False
         """Whether `next` last stopped before it knew."""
         self._setback = 0
-        """Lines that were requeued meanwhile. So many are tested beyond `most`, or it might never get past them."""
+        """Classes that were requeued meanwhile. So many are tested beyond `most`, or it might never get past them."""
         self._news: dict[JobKey, None] = {}
         self._now = 0.0
         self.wakes = 0
@@ -63,14 +63,14 @@ class Backlog:
         """How many classes await their turn, or a test of their hints."""
         return sum(map(len, self._turns.values()))
 
-    def classes(self) -> list[Line]:
+    def classes(self) -> list[EquivalenceClass]:
         return list(self._classes.values())
 
-    def class_of(self, key: JobKey) -> Line | None:
+    def class_of(self, key: JobKey) -> EquivalenceClass | None:
         return self._class_of.get(key)
 
     def reason(self, key: JobKey) -> Rejection | None:
-        """What users are told of a job in this replica's shards."""
+        """Return what users are told of a job in this replica's shards."""
         eq_class = self._class_of.get(key)
         return eq_class.told if eq_class else None
 
@@ -78,7 +78,7 @@ class Backlog:
         identity = (own, job.signature)
         eq_class = self._classes.get(identity)
         if eq_class is None:
-            eq_class = self._classes[identity] = Line(
+            eq_class = self._classes[identity] = EquivalenceClass(
                 identity[1], own, queue="" if job.obstacle or job.running else job.queue
             )
         if self._class_of.get(job.key, eq_class) is not eq_class:
@@ -109,7 +109,7 @@ class Backlog:
             self._rerank(eq_class)
 
     def misfiled(self, owns: Callable[[str], bool]) -> list[JobKey]:
-        """The jobs whose shards have changed hands."""
+        """Return the jobs whose shards have changed hands."""
         owns = cache(owns)
         return [
             key
@@ -135,29 +135,32 @@ class Backlog:
             self._hinted |= dict.fromkeys(turns.index.hinted_by(changes))
 
     def catch_up(self, most: int | None = None) -> bool:
-        """One change can requeue every class. Follows up on so many of them, and returns whether that was all."""
+        """Follow up on up to `most` requeued classes, and return whether that was all.
+
+        One change can requeue every class."""
         for _ in range(min(len(self._hinted), most or len(self._hinted))) if self._hinted else ():
             self._hint(self._hinted.popitem(last=False)[0])
         own, peers = self._turns[True].catch_up(most), self._turns[False].catch_up(most)
         return own and peers and not self._hinted
 
-    def next(self, *, peers: bool = True, most: float = math.inf) -> Line | None:
-        """The awake line whose turn it is. It stays first until its first job is dropped or the line is parked.
+    def next(self, *, peers: bool = True, most: float = math.inf) -> EquivalenceClass | None:
+        """Return the awake class whose turn it is. It stays first until its first job is dropped or the class is
+        parked.
 
-        After sending `most` lines back to sleep it gives None, and is `undecided`."""
+        After sending `most` classes back to parking it gives None, and is `undecided`."""
         self.undecided = False
         own = self._first_awake(most)
         eq_class = (self._first_awake(most, rival=own) or own) if own and peers and self._turns[False] else own
         return None if self.undecided else eq_class
 
-    def is_first_in_queue(self, eq_class: Line) -> bool:
+    def is_first_in_queue(self, eq_class: EquivalenceClass) -> bool:
         first = self._in_queue[eq_class.queue].first() if eq_class.queue in self._in_queue else None
         return first is None or eq_class.head()[0] <= first[0]
 
     def waiting(self) -> Iterator[Job]:
         return (job for eq_class in self._classes.values() for job in eq_class.jobs.values())
 
-    def park(self, eq_class: Line, rejection: Rejection, now: float) -> None:
+    def park(self, eq_class: EquivalenceClass, rejection: Rejection, now: float) -> None:
         if eq_class.overdue and eq_class.rejection and not eq_class.rejection.limits_reached:
             rejection = rejection._replace(limits_reached=())  # Nothing has changed since a longer search ended.
         self._unpark(eq_class)
@@ -169,14 +172,14 @@ class Backlog:
         self._file_in_queue(eq_class)
         if times := [hint.time for hint in rejection.hints if isinstance(hint, At)]:
             self._alarms.put(eq_class, now + min(times) - self._state.now + _ALARM_MARGIN)
-        # The more lines there are, the longer each rests, so that hints cost a bounded part of the time.
+        # The more classes there are, the longer each rests, so that hints cost a bounded part of the time.
         cost = len(self._classes) + max((hint.effort for hint in rejection.hints if isinstance(hint, Paced)), default=0)
         eq_class.rest = min(cost * _REST_FOR_AN_ATTEMPT, _LONGEST_REST) if cost > _ATTEMPTS_WITHOUT_REST else 0
         eq_class.rests_until = now + eq_class.rest
         self._turns[eq_class.own].discard(eq_class)
         self._index(eq_class).add(eq_class, rejection.hints)
         if self._watchdog and not eq_class.head()[1].obstacle:  # That is part of the job, so no retry could lift it.
-            # Lines share ticks: one that is tried alone, by a process that has slept, costs several times as much.
+            # Classes share ticks: one that is tried alone, by a process that has slept, costs several times as much.
             tick = self._watchdog / _WATCHDOG_TICKS
             self._watchdogs.put(
                 eq_class, (now // tick + _WATCHDOG_TICKS - self._rng.randrange(_WATCHDOG_JITTER)) * tick
@@ -184,7 +187,7 @@ class Backlog:
         if eq_class.own:
             self._tell(eq_class, rejection)
 
-    def _tell(self, eq_class: Line, rejection: Rejection) -> None:
+    def _tell(self, eq_class: EquivalenceClass, rejection: Rejection) -> None:
         if eq_class.told is None or rejection.outdates(eq_class.told):
             eq_class.told, eq_class.untold = rejection, dict.fromkeys(eq_class.jobs)
             moment = Moment(self._state.now, Event.REJECTED, rejection.message, rejection.reason)
@@ -192,16 +195,16 @@ class Backlog:
         self._news |= eq_class.untold
         eq_class.newly_told, eq_class.untold = eq_class.untold, {}
 
-    def end_search(self, eq_class: Line, *, infeasible: bool) -> None:
-        """Take the line out of `unfinished`. If it is proved `infeasible`, its jobs are told so."""
+    def end_search(self, eq_class: EquivalenceClass, *, infeasible: bool) -> None:
+        """Take the class out of `unfinished`. If it is proved `infeasible`, its jobs are told so."""
         self.unfinished.discard(eq_class)
         if infeasible and eq_class.parked and eq_class.rejection:
             eq_class.rejection = eq_class.rejection._replace(limits_reached=())
             self._tell(eq_class, eq_class.rejection)
 
-    def wake(self, eq_class: Line, hint: QueueingHint) -> None:
+    def wake(self, eq_class: EquivalenceClass, hint: QueueingHint) -> None:
         if eq_class.parked:
-            self._rouse(eq_class, hint)
+            self._signal(eq_class, hint)
 
     @property
     def has_news(self) -> bool:
@@ -221,7 +224,7 @@ class Backlog:
             eq_class.overdue = not self._index(eq_class).has_hints(eq_class)
             self._requeue(eq_class)
         for eq_class in pop_due(self._alarms, now):
-            self._rouse(eq_class, At(now))
+            self._signal(eq_class, At(now))
         self._now = now
         self._hinted |= dict.fromkeys(pop_due(self._resting, now))
 
@@ -231,8 +234,8 @@ class Backlog:
             default=None,
         )
 
-    def _first_awake(self, most: float, rival: Line | None = None) -> Line | None:
-        """Of own lines, or else of the peers' that outrank `rival`."""
+    def _first_awake(self, most: float, rival: EquivalenceClass | None = None) -> EquivalenceClass | None:
+        """Return the first awake class of this replica, or with `rival` the first of a peer that outranks it."""
         own = rival is None
         turns, offer_stands = self._turns[own], False
         while eq_class := turns.contest.first():
@@ -260,24 +263,24 @@ class Backlog:
             return eq_class
         return None
 
-    def _helped_by(self, eq_class: Line) -> str:
+    def _helped_by(self, eq_class: EquivalenceClass) -> str:
         try:
             return self._index(eq_class).helped_by(eq_class)
         except Exception as error:
             faults.report("planning", error, job=eq_class.head()[1].key)
             return "Rouse failed in testing what it waits for"
 
-    def _index(self, eq_class: Line) -> HintIndex[Line]:
+    def _index(self, eq_class: EquivalenceClass) -> HintIndex[EquivalenceClass]:
         return self._turns[eq_class.own].index
 
-    def _requeue(self, eq_class: Line) -> None:
+    def _requeue(self, eq_class: EquivalenceClass) -> None:
         self._turns[eq_class.own].requeue(eq_class, eq_class.head()[1])
 
-    def _rouse(self, eq_class: Line, hint: QueueingHint) -> None:
-        self._index(eq_class).rouse(eq_class, hint)
+    def _signal(self, eq_class: EquivalenceClass, hint: QueueingHint) -> None:
+        self._index(eq_class).signal(eq_class, hint)
         self._requeue(eq_class)
 
-    def _hint(self, eq_class: Line) -> None:
+    def _hint(self, eq_class: EquivalenceClass) -> None:
         if eq_class.rests_until > self._now:
             self._resting.put(eq_class, eq_class.rests_until)
             return
@@ -288,7 +291,7 @@ class Backlog:
         except Exception as error:
             faults.report("planning", error, job=eq_class.head()[1].key)
 
-    def _file_in_queue(self, eq_class: Line) -> None:
+    def _file_in_queue(self, eq_class: EquivalenceClass) -> None:
         if not eq_class.queue:
             return
         classes = self._in_queue.setdefault(eq_class.queue, KeyedHeap())
@@ -299,9 +302,9 @@ class Backlog:
         if (first := classes.first()) is None:
             del self._in_queue[eq_class.queue]
         elif first[1].parked and self._index(first[1]).awaits(first[1], Signal(Topic.FIRST_IN_QUEUE)):
-            self._rouse(first[1], Signal(Topic.FIRST_IN_QUEUE))
+            self._signal(first[1], Signal(Topic.FIRST_IN_QUEUE))
 
-    def _unpark(self, eq_class: Line) -> None:
+    def _unpark(self, eq_class: EquivalenceClass) -> None:
         if eq_class.parked:
             eq_class.parked = False
             self._index(eq_class).remove(eq_class)
@@ -311,7 +314,7 @@ class Backlog:
             self.unfinished.discard(eq_class)
             self._hinted.pop(eq_class, None)
 
-    def _rerank(self, eq_class: Line) -> None:
+    def _rerank(self, eq_class: EquivalenceClass) -> None:
         if eq_class.parked:
             self._turns[eq_class.own].rerank(eq_class, eq_class.head()[1])
         else:

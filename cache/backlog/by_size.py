@@ -31,7 +31,7 @@ class Sizes:
         return number
 
     def within(self, nodes: NodeTable, rows: list[int]) -> Mask:
-        """Every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
+        """Return every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
         fits = np.ones(len(self.listed), np.bool_)
         for name, entries in self._entries.items():
             if name not in self._arrays:
@@ -44,37 +44,37 @@ class Sizes:
 
 class BySize(Generic[S]):
     def __init__(self, sizes: Sizes, earlier: "BySize[S] | None" = None) -> None:
-        """`earlier` has the sleepers to begin with."""
+        """`earlier` has the parked classes to begin with."""
         self._sizes = sizes
-        self._sleepers: dict[Resources, dict[S, None]] = {}
+        self._parked: dict[Resources, dict[S, None]] = {}
         self._present = bytearray()
         """By the number of a size."""
-        for size, sleepers in earlier._sleepers.items() if earlier else ():
-            self.add(size, sleepers)
+        for size, all_parked in earlier._parked.items() if earlier else ():
+            self.add(size, all_parked)
 
     def __len__(self) -> int:
-        """Of the sizes."""
-        return len(self._sleepers)
+        """Return the number of different sizes."""
+        return len(self._parked)
 
-    def has(self, size: Resources, sleeper: S) -> bool:
-        return sleeper in self._sleepers.get(size, ())
+    def has(self, size: Resources, parked: S) -> bool:
+        return parked in self._parked.get(size, ())
 
-    def add(self, size: Resources, sleepers: Iterable[S]) -> None:
-        if size not in self._sleepers:
+    def add(self, size: Resources, all_parked: Iterable[S]) -> None:
+        if size not in self._parked:
             number = self._sizes.number(size)
             self._present.extend(bytes(max(0, number + 1 - len(self._present))))
-            self._present[number], self._sleepers[size] = True, {}
-        self._sleepers[size].update(dict.fromkeys(sleepers))
+            self._present[number], self._parked[size] = True, {}
+        self._parked[size].update(dict.fromkeys(all_parked))
 
-    def discard(self, size: Resources, sleeper: S) -> None:
-        if sleeper in (sleepers := self._sleepers.get(size, {})):
-            del sleepers[sleeper]
-            if not sleepers:
+    def discard(self, size: Resources, parked: S) -> None:
+        if parked in (all_parked := self._parked.get(size, {})):
+            del all_parked[parked]
+            if not all_parked:
                 self.pop(size)
 
     def pop(self, size: Resources) -> Iterable[S]:
         self._present[self._sizes.number(size)] = False
-        return self._sleepers.pop(size)
+        return self._parked.pop(size)
 
     def sizes_among(self, chosen: Mask) -> list[Resources]:
         return [self._sizes.listed[number] for number in np.flatnonzero(self._among(chosen)).tolist()]

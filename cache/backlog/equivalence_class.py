@@ -50,7 +50,7 @@ class EquivalenceClass:
     _head: tuple[Rank, Job] | None = None
 
     def put(self, job: Job, rank: Rank) -> bool:
-        """Returns whether its head has changed."""
+        """Return whether its head has changed."""
         if former := self.jobs.get(job.key):
             bump(self.queues, former.queue, -1)
         bump(self.queues, job.queue, 1)
@@ -61,7 +61,7 @@ class EquivalenceClass:
         return changes
 
     def drop(self, key: JobKey) -> bool:
-        """Returns whether its head has changed."""
+        """Return whether its head has changed."""
         job = self.jobs.pop(key)
         bump(self.queues, job.queue, -1)
         self._order.discard(key)
@@ -71,7 +71,7 @@ class EquivalenceClass:
         return changes
 
     def rejections_since(self, parks: int) -> list[Moment]:
-        """What a job has been told that was last looked at after so many parks."""
+        """Return what a job has been told that was last looked at after so many parks."""
         in_force = [moment for number, moment in self.rejections if number <= parks + 1]
         return in_force[-1:] + [moment for number, moment in self.rejections if number > parks + 1]
 

@@ -8,7 +8,7 @@ class Event(StrEnum):
     CREATED = "created"
     REJECTED = "rejected"
     PASSED = "passed"
-    """Its line was woken, and its turn did not come."""
+    """Its class was woken, and its turn did not come."""
     WOKEN = "woken"
     HELD = "held"
     PLANNED = "planned"

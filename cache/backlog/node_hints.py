@@ -1,6 +1,6 @@
 """Parked classes that wait for room on nodes. A freed node costs only the tests of those to whom it is offered.
 
-A sleeper whose size fits a node that gains room is **called**, and stays so until its turn comes. While the room is
+A parked whose size fits a node that gains room is **called**, and stays so until its turn comes. While the room is
 gone the called ones just keep their places, so the next freed node finds them in order already.
 """
 
@@ -37,23 +37,23 @@ class NodeHints(Generic[S]):
         self._sizes = Sizes()
         self._asleep, self._called = BySize[S](self._sizes), BySize[S](self._sizes)
         self.on_offer: set[int] = set()
-        """The rows that have gained room, for as long as a called sleeper might fit one of them."""
+        """The rows that have gained room, for as long as a called parked might fit one of them."""
 
-    def add(self, sleeper: S, rooms: Sequence[Room]) -> None:
+    def add(self, parked: S, rooms: Sequence[Room]) -> None:
         if rooms:
-            self._watches[sleeper] = [_RoomWatch(room, room.found) for room in rooms]
+            self._watches[parked] = [_RoomWatch(room, room.found) for room in rooms]
         for room in rooms:
-            self._asleep.add(room.requests, [sleeper])
+            self._asleep.add(room.requests, [parked])
 
-    def remove(self, sleeper: S) -> None:
-        for watch in self._watches.pop(sleeper, ()):
-            self._asleep.discard(watch.room.requests, sleeper)
-            self._called.discard(watch.room.requests, sleeper)
+    def remove(self, parked: S) -> None:
+        for watch in self._watches.pop(parked, ()):
+            self._asleep.discard(watch.room.requests, parked)
+            self._called.discard(watch.room.requests, parked)
         if not self._called:
             self.on_offer.clear()
 
     def offer(self, rows: set[int]) -> list[S]:
-        """Returns the sleepers that are newly called."""
+        """Return the parked classes that are newly called."""
         if len(self._sizes.listed) > 2 * (len(self._asleep) + len(self._called)) + 64:
             self._sizes = Sizes()
             self._asleep, self._called = BySize(self._sizes, self._asleep), BySize(self._sizes, self._called)
@@ -61,8 +61,8 @@ class NodeHints(Generic[S]):
             return []
         fitting, called = self._sizes.within(self._nodes, list(rows)), list[S]()
         for size in self._asleep.sizes_among(fitting):
-            called += (sleepers := self._asleep.pop(size))
-            self._called.add(size, sleepers)
+            called += (all_parked := self._asleep.pop(size))
+            self._called.add(size, all_parked)
         if self._called.any_among(fitting):
             self.on_offer |= rows
         return called
@@ -73,15 +73,15 @@ class NodeHints(Generic[S]):
             self.on_offer.clear()
         return spent
 
-    def answer(self, sleeper: S) -> str:
-        """Its turn has come. Returns a condition that holds, in words, and sends it back to sleep."""
-        watches = self._watches.get(sleeper, [])
-        called = [watch for watch in watches if self._called.has(watch.room.requests, sleeper)]
+    def answer(self, parked: S) -> str:
+        """Return a hint of the class that holds, in words, and stop offering it the freed nodes."""
+        watches = self._watches.get(parked, [])
+        called = [watch for watch in watches if self._called.has(watch.room.requests, parked)]
         for watch in called:
             if watch.rows is not None:
                 watch.rows = watch.rows | self.on_offer if len(watch.rows) + len(self.on_offer) <= _MOST_ROWS else None
-            self._called.discard(watch.room.requests, sleeper)
-            self._asleep.add(watch.room.requests, [sleeper])
+            self._called.discard(watch.room.requests, parked)
+            self._asleep.add(watch.room.requests, [parked])
         if not self._called:
             self.on_offer.clear()
         if met := next(filter(self._has_room, watches), None):

@@ -26,14 +26,14 @@ class QuotaHints(Generic[S]):
         self._limit_of: dict[_Want, QueueId] = {}
         self._by_limit: dict[QueueId, dict[_Want, None]] = {}
 
-    def add(self, sleeper: S, hint: QuotaRoom) -> None:
+    def add(self, parked: S, hint: QuotaRoom) -> None:
         want = hint.queue, hint.flavor_resource
-        self._waits.setdefault(want, KeyedHeap()).put((sleeper, hint.amount), hint.amount)
+        self._waits.setdefault(want, KeyedHeap()).put((parked, hint.amount), hint.amount)
         self._file(want, _UNKNOWN)
 
-    def remove(self, sleeper: S, hint: QuotaRoom) -> None:
+    def remove(self, parked: S, hint: QuotaRoom) -> None:
         if (waits := self._waits.get(want := (hint.queue, hint.flavor_resource))) is not None:
-            waits.discard((sleeper, hint.amount))
+            waits.discard((parked, hint.amount))
             if not waits:
                 del self._waits[want]
                 drop_from(self._by_limit, self._limit_of.pop(want), want)
@@ -55,7 +55,7 @@ class QuotaHints(Generic[S]):
             if account and account.root.queue.id in roots and (least := waits.first()):
                 room, limit = account.bottleneck(want[1])
                 if least[0] <= room:
-                    requeued += [sleeper for sleeper, amount in waits if amount <= room]
+                    requeued += [parked for parked, amount in waits if amount <= room]
                 self._file(want, limit.queue.id if room < least[0] else _UNKNOWN)
         return requeued
 

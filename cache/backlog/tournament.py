@@ -28,7 +28,7 @@ class Order(Protocol):
     def among_users(self, account: Account, job: Job) -> Rank: ...
 
     def among_siblings(self, account: Account, job: Job) -> Rank:
-        """Of the job as the winner of this queue."""
+        """Rank the job as the winner of this queue."""
 
 
 class _Round(Generic[T]):
@@ -132,7 +132,7 @@ class Tournament(Generic[T]):
         return self._top.winner
 
     def outranks(self, other: "Tournament[T]") -> bool:
-        """Whether its winner would beat the other's, where their ways part."""
+        """Return whether its winner would beat the other's, where their ways part."""
         ours, theirs = self._top, other._top
         self.first()
         other.first()

@@ -1,1 +1,1 @@
-"""The ordered log of claims that keeps replicas from giving the same room away twice."""
+"""The ordered log of reservations that keeps replicas from giving the same room away twice."""

@@ -38,7 +38,8 @@ class Entry(NamedTuple):
     checkpoint: bool = False
     """Whether `reserved` and `members` are complete, so that nothing earlier need be kept."""
     turn: float = 0
-    """Its author keeps losing the head check, and asks its peers to wait for its next entry, or this many seconds."""
+    """The most seconds that peers should wait for the author's next entry. One that keeps losing the head check sets
+    it."""
 
     @property
     def assumed(self) -> list[Reservation]:
@@ -79,7 +80,7 @@ def decode(payload: bytes) -> Entry:
         released = [Reservation(ReservationKind.ASSUMED, uid, version=version) for uid, version in stored["releases"]]
         released += [Reservation(ReservationKind.BACKFILL, _job_key(key)) for key, each in holds if not each]
         return Entry(reserved, released, stored["members"], stored["checkpoint"], float(stored.get("turn", 0)))
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UnreadableEntryError(f"{type(error).__name__}: {error}") from error
 
 

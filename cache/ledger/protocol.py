@@ -33,7 +33,7 @@ class Ledger(Protocol):
         """Replaces everything by entry 1 of a new epoch, unless somebody has already ended `old_epoch`."""
 
     async def wait(self, after: int, timeout: float) -> int | None:
-        """The number of a later entry, as soon as there is one."""
+        """Return the number of a later entry, as soon as there is one."""
 
     async def probe(self) -> None:
-        """Raises LedgerError unless an append could be made now. It changes no entry."""
+        """Raise LedgerError unless an append could be made now. It changes no entry."""

@@ -45,7 +45,8 @@ class RedisLedger:
         await self._exchange(1, "", "", "", "1-0", b"", "0-0", key=self._probe_key)
 
     async def _exchange(self, after: int, *append: str | bytes, key: str = "") -> LedgerPage:
-        """One transaction, so that the server's identity, the head and the entries belong together."""
+        """Append if asked, and read the entries after `after`. One MULTI keeps the server's id, the head and the
+        entries consistent."""
         key = key or self._key
         with _as_ledger_error():
             async with self._redis.pipeline() as transaction:

@@ -27,7 +27,7 @@ class HistoryStore:
         self._complained = False
 
     async def read(self) -> bytes | None:
-        """Empty if there is no document, and None while Redis is away."""
+        """Return the document: empty if there is none, and None while Redis is away."""
         async with self._attempt():
             stored: Any = await self._redis.hget(self._key, _FIELD)
             return stored or b""

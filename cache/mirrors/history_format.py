@@ -19,7 +19,9 @@ class UnreadableSnapshotError(ValueError):
 
 
 def dump(history: UsageHistory, now: float, most_bytes: int | None = None) -> bytes:
-    """To fit in `most_bytes`, it leaves out the tenants that have the smallest part in their queue's past."""
+    """Return the history as a document.
+
+    To fit in `most_bytes`, it leaves out the tenants that have the smallest part in their queue's past."""
     rows = [
         (queue, tenant, whole)
         for queue, tenant, past in history.everything(now)
@@ -40,7 +42,7 @@ def dump(history: UsageHistory, now: float, most_bytes: int | None = None) -> by
 
 
 def merge(history: UsageHistory, document: bytes | str, now: float) -> None:
-    """Raises UnreadableSnapshotError, and then has changed nothing."""
+    """Merge the document into the history. If it cannot be read, change nothing and raise UnreadableSnapshotError."""
     try:
         snapshot = orjson.loads(document)
     except orjson.JSONDecodeError as error:

@@ -37,7 +37,9 @@ class ReasonMirror:
             self._work.set()
 
     async def get(self, replica: str, key: JobKey) -> dict[str, Any] | None:
-        """None also while Redis is away, and for a record of another format."""
+        """Return the stored reason.
+
+        Return None if there is none, while Redis is away, and for a record of another format."""
         try:
             digest: Any = await self._redis.hget(self._key_of(replica), job_field(key))
             stored: Any = digest and await self._redis.hget(self._key_of(replica), reason_field(digest))
@@ -69,7 +71,7 @@ class ReasonMirror:
                 intact, self._dirty = False, {}
 
     async def _flush(self) -> bool:
-        """Returns whether Redis has counted every write, which it has not after a wipe or a stale failover."""
+        """Return whether Redis has counted every write, which it has not after a wipe or a stale failover."""
         fields = self._reasons.fields
         while True:
             names = list(islice(self._dirty, _BATCH))

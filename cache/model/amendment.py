@@ -8,10 +8,10 @@ from cache.model.workload import Admission, PodSetAssignment
 
 
 class Amendment(NamedTuple):
-    """The job that carries it asks only for the pods that are missing."""
+    """A repair or growth of an admission. The job planned for it asks only for the missing pods."""
 
     admission: Admission
-    """Without the pods that are no longer needed."""
+    """The current admission, less the pods that are no longer needed."""
     nodes: tuple[tuple[str, ...], ...]
     """For each pod set, the node of each rank. A repair fills those that are empty."""
     anchors: tuple[frozenset[str], ...]

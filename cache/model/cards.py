@@ -71,8 +71,10 @@ class CardAsk:
     """Under ACK's sharing: by a container's index, its part of the share."""
 
 
-def want_of(shape: Shape) -> CardRequest | None:
-    """A pod's plain GPUs are no ask, so that they cost nothing in a cluster that publishes no cards."""
+def card_request_of(shape: Shape) -> CardRequest | None:
+    """Return the cards that a pod of this shape needs.
+
+    A pod's plain GPUs are no ask, so that they cost nothing in a cluster that publishes no cards."""
     if ask := shape.ask(CardAsk):
         return ask.want
     return next(
@@ -94,7 +96,7 @@ class CardInventory(NamedTuple):
     by_koordlet: bool = False
 
 
-class Deck(NamedTuple):
+class NodeCards(NamedTuple):
     """The cards of one node. One that has failed has nothing free."""
 
     agent: Agent = Agent.NONE
@@ -121,15 +123,15 @@ class Deck(NamedTuple):
             return (Allocation(KIND, tuple((card, *want.share) for card in cards)) for cards in self._sets(want))
         return iter([Allocation(KIND, ())] * want.anywhere)
 
-    def less(self, given: Allocation) -> "Deck":
+    def less(self, given: Allocation) -> "NodeCards":
         free = list(self.free)
         for card, memory, compute in given.parts:
             if card < len(free):
                 free[card] = CardShare(max(0, free[card].memory - memory), max(0, free[card].compute - compute))
         return self._replace(free=tuple(free))
 
-    def plain(self) -> "Deck":
-        return self if self.wiring.mandatory else Deck(self.agent, self.size, tuple(sorted(self.free)))
+    def plain(self) -> "NodeCards":
+        return self if self.wiring.mandatory else NodeCards(self.agent, self.size, tuple(sorted(self.free)))
 
     def _sets(self, want: CardRequest) -> tuple[CardSet, ...]:
         fitting = [card for card, room in enumerate(self.free) if want.share.times_in(room)]

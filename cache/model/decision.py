@@ -1,4 +1,4 @@
-"""What planning a job yields: a plan, a rejection, or a rejection with room held."""
+"""What planning a job yields: a plan, a rejection, or a rejection with a reservation."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -122,7 +122,9 @@ class Rejection(NamedTuple):
         return f"{self.headline} On some nodes also: {_listed(self.others)}." if self.others else self.headline
 
     def outdates(self, earlier: "Rejection") -> bool:
-        """Whether what a user was told has become untrue. A shift of emphasis is not worth a write to each pod."""
+        """Return whether what a user was told has become untrue.
+
+        A shift of emphasis is not worth a write to each pod."""
         told = set(earlier.causes)
         is_other_kind = (self.lead, self.limits_reached) != (earlier.lead, earlier.limits_reached)
         return is_other_kind or told.isdisjoint(self.causes) or not told <= set(self.every_cause)

@@ -73,7 +73,9 @@ def uses_in(allocations: Allocations) -> list[ClaimUse]:
 
 
 def parse_given(parts: Any) -> ClaimAllocation:
-    """From the plain sequences of the ledger or the annotation. Raises ValueError or TypeError."""
+    """Read a claim's allocation from the plain sequences of the ledger or the annotation.
+
+    Raise ValueError or TypeError."""
     if isinstance(parts, ClaimAllocation):
         return parts
     name, key, digest, (picks, nodes) = parts

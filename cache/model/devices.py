@@ -36,7 +36,7 @@ class Capacity(NamedTuple):
     step: int = 0
 
     def share(self, asked: int | None) -> int | None:
-        """What a request takes of it once rounded up. None if no such share is allowed."""
+        """Return what a request takes of it once rounded up. None if no such share is allowed."""
         if asked is None:
             return self.value if self.default is None else self.default
         if self.choices:

@@ -20,7 +20,7 @@ from cache.model.workload import Workload
 _RUN_TIME_STEP = 1.1
 LONGEST_DELAY = 24 * 3600
 """The most seconds by which a job's turn, and so its reservation, is put off."""
-_DELAY_FOR_A_SECOND, _NEVER_DELAYED = 30, 120
+_DELAY_FOR_A_SECOND, _NEVER_DELAYED = 30, 30
 
 
 class Repeated(Sequence[Pod]):
@@ -161,9 +161,9 @@ class Job:
         seconds = self.expected.quantile(0.5)
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
-    def expect(self, run_time: RunTime, *, in_strict_order: bool) -> None:
+    def expect(self, run_time: RunTime, *, keeps_its_turn: bool) -> None:
         self.expected = run_time
-        if run_time.is_close and not (in_strict_order or self.half_started or self.running or self.recovers):
+        if run_time.is_own and not (keeps_its_turn or self.half_started or self.running or self.recovers):
             self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), LONGEST_DELAY))
 
     def total(self, sets: Sequence[PodSet]) -> dict[str, int]:
@@ -180,7 +180,7 @@ class Job:
         if self.obstacle:
             return self.obstacle
         sets = tuple([(each.shape, each.matches, len(each.pods), *each[3:]) for each in self.sets])
-        rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.yields, self.run_time
+        rights = self.priority, self.pod_priority, self.terms.preempts, self.terms.evictable, self.run_time
         kind = self.workload and (
             self.workload.subject,
             *((t.name, t.pod.ours, t.layout) for t in self.workload.templates),

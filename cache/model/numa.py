@@ -67,7 +67,9 @@ def devices_in(requests: Resources) -> Resources:
 
 
 def ask_of(shape: Shape) -> ZoneAsk:
-    """A pod's devices alone are no ask, so that they cost nothing where no kubelet aligns."""
+    """Return what a pod of this shape needs of NUMA zones.
+
+    A pod's devices alone are no ask, so that they cost nothing where no kubelet aligns."""
     devices = devices_in(shape.requests)
     return shape.ask(ZoneAsk) or ZoneAsk(pod=devices, containers=(devices,))
 
@@ -137,12 +139,16 @@ class Zones(NamedTuple):
         return () if not self.scope else (ask.pod,) if self.scope == "pod" else ask.containers
 
     def _listed(self, demand: Resources) -> Resources:
-        """A resource that no zone lists belongs to the node as a whole."""
+        """Return the part of the demand that the zones list.
+
+        A resource that no zone lists belongs to the node as a whole."""
         listed = {name for zone in self.zones for name, _ in zone.free}
         return tuple(each for each in demand if each[0] in listed)
 
     def _predict(self, ask: ZoneAsk) -> ByZone | None:
-        """The kubelet takes the lowest zone that fits, for one container after another."""
+        """Predict the zones that the kubelet would choose.
+
+        The kubelet takes the lowest zone that fits, for one container after another."""
         for demand in filter(None, map(self._listed, ask.starters if self.scope == "container" else ())):
             if not any(_times(demand, zone) for zone in self.zones):
                 return None

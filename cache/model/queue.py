@@ -111,7 +111,7 @@ class Extent(Enum):
     """What bounds a tree, besides the ceilings of its root."""
 
     OPEN = auto()
-    ENTITLEMENTS = auto()
+    GUARANTEES = auto()
     """Their sum: only what some queue leaves idle can be borrowed."""
     CLUSTER = auto()
     """What the nodes offer, so that guarantees can be withheld from it."""

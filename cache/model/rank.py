@@ -16,7 +16,7 @@ _JOB_OF_A_SET = "jobset.sigs.k8s.io/job-index"
 
 
 def in_rank_order(pods: Iterable[Pod]) -> list[Pod]:
-    """Without an index, by name. The shorter text goes first, which puts 9 before 10."""
+    """Sort pods by their index, or else by name. The shorter text goes first, which puts 9 before 10."""
 
     def key(pod: Pod) -> tuple[int | str, ...]:
         job, index = pod.labels.get(_JOB_OF_A_SET, ""), next(filter(None, map(pod.labels.get, _LABELS)), pod.name)

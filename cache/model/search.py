@@ -85,7 +85,7 @@ class SearchBudget:
         return self.filterings > self.limits.filterings
 
     def concerns(self, node: str) -> bool:
-        """Whether the searches may use this node."""
+        """Return whether the searches may use this node."""
         return self.solution is None or any(node == each for _, each in self.solution.nodes)
 
     def renew(self, scale: int = 1, solution: Solution | None = None) -> None:

@@ -34,7 +34,7 @@ class Requirement(NamedTuple):
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
-        """Whether a label with this value, or a missing one, meets the requirement."""
+        """Return whether a label with this value, or a missing one, meets the requirement."""
         match self.operator:
             case Operator.IN:
                 return value in self.values

@@ -110,7 +110,8 @@ class Shape:
     """Whether it has nothing but requests and a rule."""
 
     def entangles(self, matches: frozenset[PodQuery]) -> bool:
-        """Whether a pod that these queries select limits others, or is limited, by ports or by affinity rules."""
+        """Return whether a pod that these queries select limits others, or is limited, by ports or by affinity
+        rules."""
         return bool(matches or self.queries or self.ports)
 
     def ask(self, kind: type[_Ask]) -> _Ask | None:
@@ -142,5 +143,5 @@ def shape(
 
 
 def altered(old: Shape, **parts: Any) -> Shape:
-    """With other values for some of the arguments of `shape`."""
+    """Return the shape with other values for some of the arguments of `shape`."""
     return shape(**{name: getattr(old, name) for name in _PARTS} | parts)

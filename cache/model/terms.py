@@ -32,7 +32,7 @@ class Lifetime(IntEnum):
 class Terms(NamedTuple):
     run_time: int | None = None
     """Seconds from its start."""
-    yields: bool = False
+    evictable: bool = False
     protected: bool = False
     """It is never preempted."""
     preempts: bool = True
@@ -56,7 +56,7 @@ def together(terms: list[Terms]) -> Terms:
     run_times = [each.run_time for each in terms if each.run_time is not None]
     return Terms(
         run_time=max(run_times) if len(run_times) == len(terms) else None,
-        yields=all(each.yields for each in terms),
+        evictable=all(each.evictable for each in terms),
         protected=any(each.protected for each in terms),
         preempts=all(each.preempts for each in terms),
         life=max(each.life for each in terms),

@@ -34,7 +34,7 @@ class Wiring(NamedTuple):
         return [self.speed(*pair) for pair in combinations(cards, 2)]
 
     def strength(self, cards: CardSet) -> int:
-        """The speed of the set's slowest link."""
+        """Return the speed of the set's slowest link."""
         as_partition = (each.speed for each in self.partitions if each.cards == cards)
         return max([min(self.links(cards), default=0), *as_partition])
 
@@ -62,7 +62,7 @@ def best_sets(wiring: Wiring, free: CardSet, size: int) -> tuple[CardSet, ...]:
 
 
 def _candidates(wiring: Wiring, free: CardSet, size: int) -> Iterator[CardSet]:
-    """Every set, or where they are too many, the set that grows from each card along the fastest links."""
+    """Yield every set, or where they are too many, the set that grows from each card along the fastest links."""
     if math.comb(len(free), size) <= _MOST_SETS:
         yield from combinations(free, size)
         return

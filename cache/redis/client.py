@@ -25,10 +25,9 @@ _LONGEST_PASSWORD = 16_384
 
 
 def open_redis(url: str, password_file: Path | None = None) -> Redis:
-    """A client that connects when first used, replies in bytes and never repeats a command.
+    """Return a client that connects when first used, replies in bytes and never repeats a command.
 
-    Raises ValueError if the URL, or a file that is named, cannot be used.
-    """
+    Raises ValueError if the URL, or a file that is named, cannot be used."""
     target = parse(url)
     shared = _connection_settings(target)
     login = _Login.of(target.options, "", password_file)
@@ -61,7 +60,7 @@ def cancellable() -> Iterator[None]:
 
 
 def describe(url: str) -> str:
-    """The URL with its passwords masked."""
+    """Return the URL with its passwords masked."""
     try:
         parse(url)
     except ValueError:
@@ -70,7 +69,7 @@ def describe(url: str) -> str:
 
 
 def passwords(url: str, password_file: Path | None = None) -> Iterator[str]:
-    """The passwords that a valid URL and its files hold now, for logs to mask."""
+    """Yield the passwords that a valid URL and its files hold now, for logs to mask."""
     target = parse(url)
     yield from (value for name, value in target.options.items() if name.endswith("password"))
     for file in filter(None, (password_file, target.sentinel_password_file)):
@@ -95,7 +94,9 @@ def _connection_settings(target: RedisAddress) -> dict[str, Any]:
 
 
 def _check_certificates(files: dict[str, str]) -> None:
-    """A wrong file would otherwise look like a server that is away, for ever."""
+    """Check that the certificate files can be loaded.
+
+    A wrong file would otherwise look like a server that is away, for ever."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if "ssl_keyfile" in files and "ssl_certfile" not in files:
         raise ValueError("the URL gives ssl_keyfile without ssl_certfile")

@@ -12,7 +12,7 @@ from cache.state.cluster import ClusterState
 
 def adopt(state: ClusterState, pod: Pod) -> None:
     """Completes a record that the state does not hold yet. A pod waits as a member until its Job is known."""
-    state.units.adopt(pod)
+    state.resource_policies.adopt(pod)
     if pod.implied:
         pod.membership = None if _is_plain(_job(state, pod.implied)) else Membership(pod.implied)
 
@@ -21,7 +21,7 @@ def adopt_templates(state: ClusterState, workload: Workload) -> None:
     for template in workload.templates:
         if template.pod.ours:
             template.pod.created = workload.created  # A policy's timeout runs from here.
-            state.units.adopt(template.pod)
+            state.resource_policies.adopt(template.pod)
 
 
 def note_group(state: ClusterState, key: GangKey, api: GroupApi, group: PodGroup | None) -> list[Pod]:
@@ -32,18 +32,20 @@ def note_group(state: ClusterState, key: GangKey, api: GroupApi, group: PodGroup
     if _is_plain(group):
         state.gangs.put_group(key, api, group)
         return [copy(member.pod) for member in gang.members.values()]
-    state.units.stale.add(key.namespace)
+    state.resource_policies.stale.add(key.namespace)
     return []
 
 
 def outdated(state: ClusterState) -> Iterator[Pod | Workload]:
     """Yield a copy of each record to adopt again. This scans all pods, since an index would slow every pod event."""
-    namespaces, state.units.stale = state.units.stale, set()
+    namespaces, state.resource_policies.stale = state.resource_policies.stale, set()
     for pod in [pod for pod in state.pods.values() if pod.namespace in namespaces]:
-        if state.units.is_outdated(pod) or (pod.implied and not pod.membership):
+        if state.resource_policies.is_outdated(pod) or (pod.implied and not pod.membership):
             yield copy(pod)
     for workload in [each for each in state.workloads.by_uid.values() if each.namespace in namespaces]:
-        is_outdated = any(each.pod.ours and state.units.is_outdated(each.pod) for each in workload.templates)
+        is_outdated = any(
+            each.pod.ours and state.resource_policies.is_outdated(each.pod) for each in workload.templates
+        )
         if is_outdated and (workload.pending or workload.admission):
             templates = tuple(each._replace(pod=copy(each.pod)) for each in workload.templates)
             yield replace(workload, templates=templates)

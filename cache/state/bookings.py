@@ -46,7 +46,7 @@ class Bookings:
         return tuple(
             name
             for name, (booking, *_) in self.open.items()
-            if not booking.allows(queue, now, terms.run_time, evictable=terms.yields)
+            if not booking.allows(queue, now, terms.run_time, evictable=terms.evictable)
         )
 
     def active_against(self, queue: QueueId, now: float) -> tuple[str, ...]:

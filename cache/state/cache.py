@@ -23,7 +23,7 @@ class ClusterCache(ClusterState):
     def advance(self, now: float) -> None:
         """Catches up with the clock and the queue objects. It comes before any planning."""
         self.now = now
-        if self.units.stale:
+        if self.resource_policies.stale:
             self._ingestion.readopt()
         if rerouted := self.queues.refresh():
             self._ingestion.reroute(rerouted)

@@ -1,4 +1,4 @@
-"""Brings what each pod and workload is charged, and its job, in line with its record and its claim."""
+"""Recomputes what a pod or a workload is charged, from its record and its assumed reservation."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,7 @@ class Charges:
         self._state = state
 
     def settle_all(self, pods: Iterable[Pod]) -> None:
-        """A template stands for its workload."""
+        """Recompute the charges of these pods, or for a template those of its workload."""
         for pod in pods:
             self.settle(pod.uid if pod.uid in self._state.pods else pod.uid.partition("/")[0])
 
@@ -32,9 +32,9 @@ class Charges:
             state.journal.job(uid)
         if pod:
             self._follow_job(pod, assumed)
-            footprint, charge = self._burden(pod, assumed)
+            footprint, charge = self._footprint_and_charge(pod, assumed)
         else:
-            footprint, charge = self._burden_of_unseen(assumed) if assumed else (None, None)
+            footprint, charge = self._footprint_and_charge_of_unseen(assumed) if assumed else (None, None)
         if not charge:
             state.demands.forget(uid)
         alone = state.workloads.charge_of(pod) if pod and pod.pod_set else None
@@ -61,11 +61,11 @@ class Charges:
         if pod.membership:
             covered = pod.pod_set is not None and state.workloads.covering(pod) is not None
             held = not pod.node and bool(state.workloads.holds_back(pod))
-            state.gangs.put_member(pod, claimed=assumed is not None, covered=covered, held=held)
+            state.gangs.put_member(pod, assumed=assumed is not None, covered=covered, held=held)
         elif pod.wants_node:
             state.journal.job(pod.uid)
 
-    def _burden(self, pod: Pod, assumed: Reservation | None) -> tuple[Footprint | None, Charge | None]:
+    def _footprint_and_charge(self, pod: Pod, assumed: Reservation | None) -> tuple[Footprint | None, Charge | None]:
         if pod.node and not pod.finished:
             node, requests, volumes, allocations = pod.node, pod.shape.requests, None, pod.allocations
         elif assumed:
@@ -94,6 +94,6 @@ class Charges:
                 return tuple(each for each in wanted if limit_of(each[0])[0] != NON_PREEMPTIBLE)
         return wanted
 
-    def _burden_of_unseen(self, assumed: Reservation) -> tuple[Footprint, Charge | None]:
+    def _footprint_and_charge_of_unseen(self, assumed: Reservation) -> tuple[Footprint, Charge | None]:
         charge = Charge(assumed.queue, "", 0, assumed.quota[0][1]) if assumed.queue else None
         return Footprint(self._state.nodes.row(assumed.node), assumed.requests, allocations=assumed.allocations), charge

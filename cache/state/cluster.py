@@ -52,11 +52,11 @@ class ClusterState:
         quota_rules: QuotaRules = _NO_RULES,
     ) -> None:
         self.now = 0.0
-        """Unix seconds: the time as of which it stands."""
+        """The time of the last `advance`, in Unix seconds."""
         self.clock = clock or (lambda: self.now)
         """Times the events that come between two calls of `advance`."""
         self.journal = Journal()
-        self.budget = SearchBudget()
+        self.search_budget = SearchBudget()
         self.pods: dict[str, Pod] = {}
         """By uid. Finished pods are kept only for their gangs and workloads."""
         self.nodes = NodeTable(self.journal)
@@ -65,8 +65,8 @@ class ClusterState:
         self.storage = Storage(self.journal)
         self.volume_supply = VolumeSupply(self.storage, self.nodes)
         self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
-        self.cpus, self.units = Cpus(self.journal, self.nodes), ResourcePolicies(self.journal, self.nodes)
-        keepers = self.devices, self.cards, self.cpus, self.units
+        self.cpus, self.resource_policies = Cpus(self.journal, self.nodes), ResourcePolicies(self.journal, self.nodes)
+        keepers = self.devices, self.cards, self.cpus, self.resource_policies
         self.occupancy = occupancy = Occupancy(
             self.journal, self.nodes, self.residents, self.affinity, self.storage, keepers
         )
@@ -102,10 +102,10 @@ class ClusterState:
             self.workloads,
         )
         self.topology = Topology(self.journal, self.nodes)
-        self.budgets = DisruptionBudgets(self.journal, self.pods)
-        self.yielders = 0
+        self.disruption_budgets = DisruptionBudgets(self.journal, self.pods)
+        self.evictable_count = 0
         """How many pods and workloads agree to be evicted from reserved room."""
-        self.replicas = 0
+        self.movable_pods = 0
         """How many bound pods are of a Deployment, and may be moved."""
         self.moves_made = Counter[JobKey]()
         """By waiting job, how often work has been moved for it."""
@@ -114,7 +114,7 @@ class ClusterState:
         self.run_times = RunTimes()
         self.job_terms: dict[str, Terms] = {}
         """By the uid of a Job, what it states for its pods, with its `activeDeadlineSeconds` as the run time."""
-        self.held: set[str] = set()
+        self.on_hold: set[str] = set()
         """The uids of the Jobs and PodGroups that are on hold."""
         self.on_finished: Callable[[Pod | Workload, Pod | Workload | None], None] = lambda *_: None
         """Gets the last record of a pod or a workload that has ended, and its final one unless it was deleted."""
@@ -124,11 +124,11 @@ class ClusterState:
     @property
     def behind_peers(self) -> bool:
         """Whether a peer has placed something whose effect on others this replica cannot know yet."""
-        return any(claim.entangled for claim in self.unseen_claims())
+        return any(assumed.entangled for assumed in self.unseen_assumed())
 
-    def unseen_claims(self) -> Iterator[Reservation]:
-        """Claims on versions of objects that the watches are yet to show. An unreadable kind will show none."""
-        return (claim for claim in self.reservations.unseen.values() if not self.unreadable.hides(claim.subject))
+    def unseen_assumed(self) -> Iterator[Reservation]:
+        """Yield the assumed reservations whose object version the watch is yet to show, if their kind is readable."""
+        return (assumed for assumed in self.reservations.unseen.values() if not self.unreadable.hides(assumed.subject))
 
     def waits(self, pod: Pod) -> bool:
         return pod.uid not in self.footprints and pod.wants_node
@@ -166,7 +166,7 @@ class ClusterState:
         return self.run_times.of((isinstance(work, Workload) and work.job_class) or class_of(work, terms, queue))
 
     def route_of(self, pod: Pod) -> Route | None:
-        """None for a pod that is unlimited, or that runs on its workload's admission."""
+        """Return the pod's route to its queue, or None if no quota applies or its workload is charged instead."""
         if pod.pod_set and self.workloads.covering(pod):
             return None
         return self.queues.direct(self.queue_named_by(pod), pod.namespace)
@@ -176,7 +176,7 @@ class ClusterState:
         return (rule and rule.queue) or pod.queue
 
     def pod_set_key(self, pod: Pod) -> str:
-        """Alike for pods that share assignments, and empty without any."""
+        """Return the key of the node assignments kept for the pod's pod set, or the empty string."""
         return f"{pod.namespace}/{pod.pod_set}" if pod.pod_set and self.workloads.assignments_of(pod) else ""
 
     def priority_class(self, name: str) -> PriorityClass:

@@ -1,4 +1,4 @@
-"""What a bound or claimed pod takes up."""
+"""What a bound or assumed pod takes up."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Footprint(NamedTuple):
     row: int
     requests: Resources
     shape: Shape | None = None
-    """None for a pod that a peer has claimed and this replica has yet to see."""
+    """None for a pod that a peer has assumed and this replica has yet to see."""
     matches: frozenset[PodQuery] = frozenset()
     volumes: tuple[VolumeChoice, ...] = ()
     stratum: float | None = None

@@ -1,4 +1,4 @@
-"""Files the records of pods, workloads and groups, and settles whatever else each one concerns."""
+"""Stores the records of pods, workloads and PodGroups, and updates the indexes and charges that they affect."""
 
 from copy import copy
 
@@ -23,7 +23,10 @@ class Ingestion:
     def __init__(self, state: ClusterState) -> None:
         self._state, self._reservations, self._unsettled = state, state.reservations, state.unsettled
         self._charges = Charges(state)
-        state.reservations.on_assumed, state.reservations.on_waiting = self._charges.settle, self._note_hold
+        state.reservations.on_assumed, state.reservations.on_waiting = (
+            self._charges.settle,
+            self._note_waiting_reservation,
+        )
         self._loops = PreemptionLoops(state.workloads.by_uid)
         self._group_charges: dict[GangKey, str] = {}
 
@@ -130,18 +133,20 @@ class Ingestion:
 
     def put_budget(self, namespace: str, name: str, budget: Budget | None) -> None:
         state = self._state
-        if state.budgets.put(namespace, name, budget) and state.yielders:
-            self._unsettled |= {uid: None for uid, pod in state.pods.items() if pod.terms.yields and not pod.node}
-            self._unsettled |= {uid: None for uid, each in state.workloads.by_uid.items() if each.terms.yields}
+        if state.disruption_budgets.put(namespace, name, budget) and state.evictable_count:
+            self._unsettled |= {uid: None for uid, pod in state.pods.items() if pod.terms.evictable and not pod.node}
+            self._unsettled |= {uid: None for uid, each in state.workloads.by_uid.items() if each.terms.evictable}
 
-    def _note_hold(self, reservation: Reservation) -> None:
+    def _note_waiting_reservation(self, reservation: Reservation) -> None:
         state = self._state
         self._loops.note(reservation)
-        for victim in reservation.victims if state.budgets.by_namespace else ():
+        for victim in reservation.victims if state.disruption_budgets.by_namespace else ():
             pod, workload = state.pods.get(victim.uid), state.workloads.by_uid.get(victim.uid)
             pods = state.workloads.pods_of(workload).values() if workload else [pod] if pod else []
             if victim.reason:
-                state.budgets.spend((each for each in pods if each.node and not each.terminating), state.clock())
+                state.disruption_budgets.spend(
+                    (each for each in pods if each.node and not each.terminating), state.clock()
+                )
 
     def readopt(self) -> None:
         """Take in again the pods and workloads whose resource policy or Job has changed."""
@@ -149,7 +154,8 @@ class Ingestion:
             self.put_pod(record) if isinstance(record, Pod) else self.put_workload(record)
 
     def reroute(self, refs: set[QueueRef]) -> None:
-        """Finding the pods takes a pass over all of them, which an index would cost at every pod event."""
+        """Recharge and review the work whose queue has changed. This scans all pods, since an index would slow every
+        pod event."""
         state = self._state
         if any(ref.via is not Via.LOCAL_QUEUE for ref in refs):
             names = {ref.name for ref in refs if ref.via is not Via.NAMESPACE}
@@ -182,7 +188,7 @@ class Ingestion:
             self._unsettled |= {pod.uid: None for pod in members if pod.uid in lost or state.health.has_lost(pod)}
 
     def drain(self) -> None:
-        """Settles all that is unsettled. Nothing that it calls may drain, or each PodGroup would deepen the stack."""
+        """Recompute the charges of everything in `unsettled`."""
         state = self._state
         while self._unsettled or state.gangs.group_charges_changed:
             uids = list(self._unsettled)
@@ -210,9 +216,9 @@ class Ingestion:
 
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         state = self._state
-        state.yielders += bool(new and new.terms.yields) - bool(old and old.terms.yields)
+        state.evictable_count += bool(new and new.terms.evictable) - bool(old and old.terms.evictable)
         lived, lives = old if old and not old.finished else None, new if new and not new.finished else None
-        state.replicas += bool(lives and lives.is_replica) - bool(lived and lived.is_replica)
+        state.movable_pods += bool(lives and lives.is_replica) - bool(lived and lived.is_replica)
         if not lives:
             state.repairs.lost_pods.pop(uid, None)
         if lived and lived.node and not lives and (lived.membership or lived.pod_set):
@@ -251,7 +257,7 @@ class Ingestion:
 
     def _replace_workload(self, uid: str, old: Workload | None, new: Workload | None) -> None:
         state = self._state
-        state.yielders += bool(new and new.terms.yields) - bool(old and old.terms.yields)
+        state.evictable_count += bool(new and new.terms.evictable) - bool(old and old.terms.evictable)
         gone, come = ([each.pod for each in w.templates if each.pod.ours] if w else [] for w in (old, new))
         for pod in gone:
             state.affinity.remove(pod)

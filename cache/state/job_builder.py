@@ -39,8 +39,8 @@ def job_of(state: ClusterState, key: JobKey) -> Job | None:
         job.share = -1 if job.recovers else job.share
     if job and state.unreadable.kinds:
         job = state.unreadable.restrict(job)
-    if job and job.terms.yields and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
-        return replace(job, terms=job.terms._replace(yields=False))
+    if job and job.terms.evictable and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
+        return replace(job, terms=job.terms._replace(evictable=False))
     return job
 
 
@@ -49,8 +49,8 @@ def _add_expectations(state: ClusterState, job: Job) -> None:
     work, account = job.workload or job.sets[0].sample, state.queues.accounts.get(job.queue)
     if limit := state.terms_of(work, job.queue).run_time:
         job.terms = job.terms._replace(run_time=limit if job.terms == work.terms else job.terms.run_time)
-    keeps_its_turn = bool((account and account.queue.strict) or job.sets[0].sample.pod_set)
-    job.expect(state.run_time_of(work, job.terms, job.queue), in_strict_order=keeps_its_turn)
+    keeps_its_turn = account is None or account.queue.strict or bool(job.sets[0].sample.pod_set)
+    job.expect(state.run_time_of(work, job.terms, job.queue), keeps_its_turn=keeps_its_turn)
     if (
         account
         and not (job.obstacle or job.running or job.repairs)
@@ -61,18 +61,20 @@ def _add_expectations(state: ClusterState, job: Job) -> None:
 
 def _is_held(state: ClusterState, job: Job) -> bool:
     """Return whether the job is on hold. That keeps it from starting, and stops nothing that has started."""
-    if not (job.terms.held or state.held) or job.running or job.recovers or job.half_started:
+    if not (job.terms.held or state.on_hold) or job.running or job.recovers or job.half_started:
         return job.terms.held and bool(job.workload and job.workload.pending)
     if job.workload:
-        return job.terms.held or job.workload.uid in state.held
+        return job.terms.held or job.workload.uid in state.on_hold
     pod, gangs = job.sets[0].sample, () if isinstance(job.key, str) else state.gangs.of_job(job.key)
     makers = [*(group.uid for gang in gangs for group in gang.groups.values()), pod.owner and pod.owner.uid]
-    return not pod.pod_set and (job.terms.held or not state.held.isdisjoint(makers))
+    return not pod.pod_set and (job.terms.held or not state.on_hold.isdisjoint(makers))
 
 
 def _is_guarded(state: ClusterState, job: Job) -> bool:
     pods = job.pods or [pod_set.sample for pod_set in job.sets]
-    return job.terms.protected or any(pod.terms.protected or any(state.budgets.covering(pod)) for pod in pods)
+    return job.terms.protected or any(
+        pod.terms.protected or any(state.disruption_budgets.covering(pod)) for pod in pods
+    )
 
 
 def _job_under(state: ClusterState, key: JobKey) -> Job | None:
@@ -144,7 +146,9 @@ def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
     for pod_set in job.sets:
         pod = pod_set.sample
         route, assigned = state.route_of(pod), state.pod_set_key(pod)
-        pods = in_rank_order(pod_set.pods) if assigned else pod_set.pods  # Seats are in the order of the network.
+        pods = (
+            in_rank_order(pod_set.pods) if assigned else pod_set.pods
+        )  # Node assignments are in the order of the network.
         sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", assigned))
         terms.append(pod.terms)
         job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)

@@ -116,7 +116,7 @@ def caller_of(options: argparse.Namespace) -> ClientOptions:
 
 
 def namespace_of(options: argparse.Namespace) -> str:
-    """Empty for all of them."""
+    """Return the namespace that the flags choose, or the empty string for all of them."""
     if getattr(options, "all_namespaces", False):
         return ""
     return str(options.namespace or caller_of(options).usual_namespace)

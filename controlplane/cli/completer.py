@@ -41,7 +41,7 @@ def _has_value(word: str) -> bool:
 
 
 def _offers(before: list[str], word: str) -> Offers | None:
-    """None for the names of files."""
+    """Return the completions of the word, or None for the names of files."""
     command, *before = command_first(before) or [""]
     if command not in COMMANDS:
         command, before = "", [command, *before] if command else []

@@ -72,5 +72,5 @@ def run(options: argparse.Namespace) -> int:
 
 
 def for_kubectl() -> int:
-    """The program `kubectl_complete-rouse`."""
+    """Run the program `kubectl_complete-rouse`."""
     return main(["__complete", *sys.argv[1:]])

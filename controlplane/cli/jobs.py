@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check_reason(reason: str) -> None:
-    """Only after asking, since a newer Rouse may know more reasons."""
+    """Refuse an unknown reason. Call this only after asking, since a newer Rouse may know more reasons."""
     from cache.model.decision import Reason  # Slow to import.
 
     if reason.lower() not in (known.lower() for known in Reason):

@@ -36,7 +36,7 @@ def show_list(
 
 
 def or_none(value: object) -> str:
-    """No cell is empty, so that awk can count them."""
+    """Return the value as a table's cell. No cell is empty, so that awk can count them."""
     return NONE if value is None or value == "" else str(value)
 
 

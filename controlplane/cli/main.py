@@ -95,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def command_first(arguments: Sequence[str]) -> list[str]:
-    """As for kubectl, a command's flags may stand before it."""
+    """Move the command ahead of its flags. As for kubectl, a command's flags may stand before it."""
     index = 0
     while index < len(arguments) and (flag := arguments[index]).startswith("-"):
         joined = "=" in flag or (len(flag) > 2 and not flag.startswith("--"))

@@ -66,7 +66,9 @@ def _read(options: argparse.Namespace) -> list[Document]:
 
 
 def _located(refusal: str, documents: list[Document]) -> str:
-    """The server knows an object by its number, and its author by file and line."""
+    """Return the refusal with its file and line.
+
+    The server knows an object by its number, and its author by file and line."""
     found = _REFUSED_OBJECT.match(refusal)
     if not found or not 0 < int(found["number"]) <= len(documents):
         return refusal

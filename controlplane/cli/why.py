@@ -86,7 +86,9 @@ async def _exactly(rouse: "Rouse", namespace: str, kind: str, name: str) -> Obje
 
 
 async def _by_name(rouse: "Rouse", namespace: str, target: Target) -> Object:
-    """The server knows the spellings of kinds, so it is asked about each place where a job has this name."""
+    """Ask about a job by its name alone.
+
+    The server knows the spellings of kinds, so it is asked about each place where a job has this name."""
     jobs = await _named(rouse, namespace, target.name)
     places = dict.fromkeys((job["namespace"], target.kind or job["kind"].lower()) for job in jobs)
     if not places and namespace:

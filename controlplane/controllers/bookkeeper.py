@@ -116,7 +116,9 @@ class Bookkeeper:
                 self._context.events.post(regarding, "UnreadableCheckpoint", "Reading", note, warns=True)
 
     async def _write(self) -> None:
-        """Each write rests on the version that was read, so two replicas can never both add the same time."""
+        """Write the days' totals.
+
+        Each write rests on the version that was read, so two replicas can never both add the same time."""
         for start, day in list(self._meter.up_to(wall())):
             name = self._name_of(start)
             if day.totals and day.totals != getattr(self._meter.days.get(start), "totals", None):

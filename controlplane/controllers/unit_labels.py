@@ -18,21 +18,21 @@ class UnitLabels:
     def __init__(self, context: Context) -> None:
         self._context, self._state = context, context.state
         self._queue = WorkQueue(self._label, workers=_AT_ONCE, backoff=_BACKOFF)
-        self._state.units.on_unlabelled = self._queue.add
+        self._state.resource_policies.on_unlabelled = self._queue.add
         context.on_reshard.append(self._reshard)
 
     async def run(self) -> None:
         await self._queue.run()
 
     def _reshard(self) -> None:
-        for uid in self._state.units.unlabelled:
+        for uid in self._state.resource_policies.unlabelled:
             self._queue.add(uid)
 
     async def _label(self, uid: str) -> bool:
         """Return whether nothing is left to do. A labelled pod is looked at again, until the watch shows its labels."""
         state, context = self._state, self._context
-        if not ((pod := state.pods.get(uid)) and (labels := state.units.labels_owed(pod))):
-            state.units.unlabelled.pop(uid, None)
+        if not ((pod := state.pods.get(uid)) and (labels := state.resource_policies.labels_owed(pod))):
+            state.resource_policies.unlabelled.pop(uid, None)
             return True
         if context.may_write() and context.owns(state.shard(pod)):
             patch = {"metadata": {"uid": uid, "labels": labels}}

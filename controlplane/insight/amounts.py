@@ -14,7 +14,7 @@ _BINARY = ("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)
 
 
 def natural(resource: str, amount: int) -> float:
-    """In cores, bytes or pieces."""
+    """Return the amount in cores, bytes or pieces."""
     if resource == CPU:
         if amount % 1000:
             return amount / 1000
@@ -51,7 +51,7 @@ def in_bytes(resource: str) -> bool:
 
 
 def spelt(resource: str, amount: int, *, exactly: bool = True) -> str:
-    """As in a manifest, with the resource: `1.5 cpu`, `512Mi memory`."""
+    """Return the amount as in a manifest, with the resource: `1.5 cpu`, `512Mi memory`."""
     for suffix, unit in _BINARY if in_bytes(resource) else ():
         if amount >= unit and not (exactly and amount % unit):
             return f"{round(amount / unit, 1):g}{suffix} {resource}"

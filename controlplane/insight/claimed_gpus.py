@@ -10,7 +10,7 @@ from controlplane.runtime.steps import Steps, chunks
 
 
 def by_node(state: ClusterState) -> Steps[tuple[Counter[str], Counter[str]]]:
-    """How many each node has, and how many of those are allocated in whole or in shares."""
+    """Return how many each node has, and how many of those are allocated in whole or in shares."""
     total, used = Counter[str](), Counter[str]()
     for pools in chunks(list(state.devices.pools.current().values()), 64):
         for device in (device for pool in pools for device in pool.devices.values()):
@@ -22,7 +22,7 @@ def by_node(state: ClusterState) -> Steps[tuple[Counter[str], Counter[str]]]:
 
 
 def of_pod(state: ClusterState, pod: Pod) -> set[Pick]:
-    """A set, since pods may share a claim."""
+    """Return the GPUs that the pod claims. It is a set, since pods may share a claim."""
     states = (state.devices.claims.get(use.want.key) for use in uses_in(pod.allocations))
     picks = {pick for status in states if status for each in status.charged for pick in each}
     picks.update(pick for given in given_in(pod.allocations) for pick in given.allocation.picks)

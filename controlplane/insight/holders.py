@@ -60,7 +60,7 @@ class Holder:
 
 
 def holders(state: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
-    """Those that have most come first."""
+    """Return the work that has what the job lacks, that with most first."""
     found: dict[Title, Holder] = {}
     own = title_of(state, job.workload or job.sets[0].sample)
     for uid, amounts, reserved in _holdings(state, job, rejection, lacks):
@@ -125,7 +125,7 @@ def _of_quota(state: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tupl
 
 
 def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
-    """In a large cluster, of the nodes that are nearest to having room."""
+    """Yield the work on the job's nodes. In a large cluster, only the nodes count that are nearest to having room."""
     table, rows = state.nodes, state.nodes.rows
     free = sum(
         (table.free[name] * table.inverse_size[name] for name in names & table.free.keys()), np.zeros(table.size)
@@ -143,7 +143,7 @@ def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Ite
 
 
 def _pods_on(state: ClusterState, rows: list[int]) -> Iterator[Pod]:
-    """Without daemons, which nobody can wait for."""
+    """Yield the pods on these nodes, without daemons, which nobody can wait for."""
     uids = (uid for row in rows for uid in state.residents.on_row.get(row, ()))
     return (pod for pod in map(state.pods.get, uids) if pod and pod.terms.life is not Lifetime.NODE)
 
@@ -153,7 +153,7 @@ def _a_uid(state: ClusterState, key: JobKey) -> str:
 
 
 def _telling(shape: Shape, reason: Reason) -> Amounts:
-    """The amounts that say most about a rival, or else that it is one pod."""
+    """Return the amounts that say most about a rival, or else that it is one pod."""
     if reason is Reason.CARDS:
         return [each for each in shape.requests if is_accelerator(each[0])]
     return [each for each in shape.requests if (each[0] != PODS) == (reason is Reason.NUMA)]

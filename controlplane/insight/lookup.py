@@ -12,7 +12,9 @@ _SCANNED_AT_ONCE = 4096
 
 
 def find(state: ClusterState, namespace: str, word: str, name: str) -> Steps[tuple[Record | None, Work | None]]:
-    """The pod or Workload of that name, if one is asked for, and the work. `word` is a kind as kubectl takes it."""
+    """Yield the pod or Workload of that name, if one is asked for, and the work.
+
+    `word` is a kind as kubectl takes it."""
     pods = yield from _pods_called(state, namespace, word, name)
     workloads = yield from _workloads_called(state, namespace, word, name, pods)
     named: Record | None = None
@@ -37,7 +39,9 @@ def find(state: ClusterState, namespace: str, word: str, name: str) -> Steps[tup
 
 
 def _as_asked(state: ClusterState, record: Record, word: str, name: str) -> Title:
-    """One of a Deployment's many Workloads must not lend its name to them all."""
+    """Return the title by which the work was asked for.
+
+    One of a Deployment's many Workloads must not lend its name to them all."""
     title = title_of(state, record)
     if isinstance(record, Workload) and title.kind in (POD, WORKLOAD) and not spells(word, WORKLOAD):
         kinds = (kind for kind in ("Deployment", "StatefulSet", "ReplicaSet") if spells(word, kind))
@@ -46,7 +50,9 @@ def _as_asked(state: ClusterState, record: Record, word: str, name: str) -> Titl
 
 
 def _pods_called(state: ClusterState, namespace: str, word: str, name: str) -> Steps[list[Pod]]:
-    """An index would cost at every pod event, and questions are rare: so this is a scan, in short steps."""
+    """Find the pods of this name or owner.
+
+    An index would cost at every pod event, and questions are rare: so this is a scan, in short steps."""
     if spells(word, WORKLOAD):
         return []
     is_pod, is_gang, found = spells(word, POD), spells(word, POD_GROUP) or spells(word, GANG), []

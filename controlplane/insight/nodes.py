@@ -147,7 +147,7 @@ def _residents(state: ClusterState, node: Node) -> Mapping[str, None]:
 
 
 def _card_sizes(state: ClusterState, node: Node) -> dict[str, int]:
-    """For each resource that counts its GPUs, how much of it makes one."""
+    """Return, for each resource that counts its GPUs, how much of it makes one."""
     counting = (name for name, _ in node.allocatable if is_accelerator(name) and name not in _NO_COUNTS)
     sizes = {name: 100 if name in _PERCENTS else 1 for name in counting}
     deck = state.cards.decks.get(state.nodes.rows.get(node.name, -1))
@@ -171,7 +171,8 @@ def _held(state: ClusterState) -> Steps[dict[str, Counter[str]]]:
 
 
 def _rack_label(state: ClusterState) -> Steps[str]:
-    """One that says so, or else the finest division above single nodes that the cluster declares."""
+    """Return the label of racks: one that says so, or else the finest division above single nodes that the cluster
+    declares."""
     labels: set[str] = set()
     for nodes in chunks(list(state.nodes.traits.nodes)):
         labels.update(*(node.labels for node in nodes if node))
@@ -183,6 +184,6 @@ def _rack_label(state: ClusterState) -> Steps[str]:
 
 
 def _hypernodes(state: ClusterState) -> dict[str, str]:
-    """By node, the one of the lowest tier."""
+    """Return each node's HyperNode of the lowest tier."""
     by_tier = reversed(state.topology.tiers.rows.items())
     return {state.nodes.names[row]: name for name, rows in by_tier for row in rows.tolist()}

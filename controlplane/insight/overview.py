@@ -95,7 +95,7 @@ def _local_row(roster: Roster, ref: QueueRef) -> Row:
 
 
 def shards(roster: Roster, members: Members, sight: Sight) -> Steps[tuple[list[Row], list[Row]]]:
-    """The replicas, and the shards in which work waits. A shard is a queue or a namespace."""
+    """Yield the replicas, and the shards in which work waits. A shard is a queue or a namespace."""
     found: dict[str, Row] = {}
     for chunk in chunks(roster.by_shard.items()):
         for (name, line), jobs in chunk:

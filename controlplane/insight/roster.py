@@ -68,7 +68,7 @@ class Roster:
         }
 
     def select(self, wanted: JobFilter, sight: Sight, turns: Mapping[str, int]) -> Steps[tuple[list[Work], int]]:
-        """What it may see, and how much else there is. `turns` orders the waiting jobs."""
+        """Return the work that the caller may see, and how much else there is. `turns` orders the waiting jobs."""
         waiting, hidden = yield from self._among(self.waiting if wanted.state != "running" else [], wanted, sight)
         wants_running = wanted.state != "waiting" and not wanted.reason
         running, more = yield from self._among(self.running if wants_running else [], wanted, sight)

@@ -47,7 +47,7 @@ class Lack(NamedTuple):
 
 
 def shortfall(state: ClusterState, job: Job, rejection: Rejection) -> list[Lack]:
-    """What is held for the job itself counts as available."""
+    """Return what the job lacks. What is reserved for the job itself counts as available."""
     own, lacks = state.reservations.by_job.get(job.key), list[Lack]()
     with lifted(state, [own] if own else ()):
         for hint in rejection.hints:
@@ -63,7 +63,9 @@ def shortfall(state: ClusterState, job: Job, rejection: Rejection) -> list[Lack]
 
 
 def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:
-    """A rejection waits for one of the flavor resources that are short, and names them all."""
+    """Yield the quota that the job lacks.
+
+    A rejection waits for one of the flavor resources that are short, and names them all."""
     account, wanted = state.queues.accounts[hint.queue], {hint.flavor_resource: hint.amount}
     whole = likely_demand(account, job) if job.workload else quotas.least_demand(state, job, hint.queue)
     for (_, resource), amount in whole:

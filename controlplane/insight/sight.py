@@ -24,11 +24,13 @@ class Sight(NamedTuple):
         return self.visible is None or namespace in self.visible
 
     def sees_queue(self, queue: str) -> bool:
-        """Most queues are the cluster's, and anybody may see those."""
+        """Return whether the caller may see the queue.
+
+        Most queues are the cluster's, and anybody may see those."""
         return self.censored(queue) == queue
 
     def censored(self, text: str) -> str:
-        """Without the names of objects in namespaces that it may not see."""
+        """Return the text without the names of objects in namespaces that it may not see."""
         if self.visible is None:
             return text
         return _QUALIFIED.sub(lambda m: _WITHHELD if m[1] in self.existing and not self.sees(m[1]) else m[0], text)
@@ -38,5 +40,5 @@ EVERYTHING = Sight()
 
 
 def mentioned(text: str) -> set[str]:
-    """The words in it that may be namespaces."""
+    """Return the words in it that may be namespaces."""
     return set(_QUALIFIED.findall(text))

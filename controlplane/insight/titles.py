@@ -56,7 +56,7 @@ class Title(NamedTuple):
 
 
 def spells(word: str, kind: str) -> bool:
-    """Whether kubectl would take the word for this kind."""
+    """Return whether kubectl would take the word for this kind."""
     word, kind = word.partition(".")[0].lower(), kind.lower()
     return _SHORT_NAMES.get(word, word) in (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
 
@@ -69,7 +69,7 @@ def goes_by(title: Title, word: str, name: str) -> bool:
 
 
 def makers(pod: Pod) -> list[Title]:
-    """Its owner, after that one's owner where the pod's labels tell it."""
+    """Return the pod's owner, after that one's owner where the pod's labels tell it."""
     owner, labels = pod.owner, pod.labels
     if owner is None:
         return []

@@ -6,7 +6,7 @@ from cache.model.gang import GroupApi
 from cache.model.reservation import Reservation
 from cache.model.workload import Subject
 from cache.state.group_quota import QUEUED
-from controlplane.controllers.workloads.steps import Lane, Notice
+from controlplane.controllers.workloads.steps import Event, Lane
 from controlplane.insight.sight import Sight
 from controlplane.insight.whatif_trial import WhatIfRun
 from controlplane.replica import Replica
@@ -29,7 +29,9 @@ _OF_A_LIFE = ("uid", "creationTimestamp", "deletionTimestamp", "ownerReferences"
 
 
 def what_if(replica: Replica, objects: Iterable[object], namespace: str, sight: Sight) -> Object:
-    """Raises UserError for an object that is wrong, or in a namespace that is out of sight."""
+    """Return what applying these objects would do.
+
+    Raises UserError for an object that is wrong, or in a namespace that is out of sight."""
     try:
         scenario = _scenario(objects, namespace, sight)
         return _Question(replica, sight).answer(scenario)
@@ -51,7 +53,7 @@ def _scenario(objects: Iterable[object], namespace: str, sight: Sight) -> Scenar
 
 
 def _as_new(item: Item) -> Item:
-    """A dump of a job stands for another one like it."""
+    """Return the object as if it were submitted now. A dump of a job stands for another one like it."""
     item.obj.pop("status", None)
     for key in _OF_A_LIFE:
         item.obj["metadata"].pop(key, None)
@@ -106,7 +108,7 @@ class _Question:
             if self._inventory.workload(key):
                 entry.problem = entry.problem or f"a Workload named {key[1]} exists already"
                 continue
-            complaints: list[Notice] = []
+            complaints: list[Event] = []
             step = self._workloads.foresee(key, complaints.append)
             if step and step.lane is Lane.CREATE:
                 self._world.server.create(WORKLOADS, step.writes[0].obj)

@@ -25,7 +25,7 @@ class WhatIfRun:
         self.started, self._evicted = {}, {}
 
     def evicted_for(self, keys: Iterable[JobKey]) -> dict[Title, str]:
-        """With what each victim would be told."""
+        """Return the work that is evicted for these jobs, with what each victim would be told."""
         return {title: why for key in keys for title, why in self._evicted.get(key, {}).items()}
 
     def settle(self, on_claim: Callable[[Reservation], None] = lambda _: None) -> None:

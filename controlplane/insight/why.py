@@ -34,7 +34,7 @@ _STILL_SEARCHING = "It may fit: the search reached its limit before it could tel
 
 
 def nothing(summary: str) -> Answer:
-    """The answer about work that does not wait for the planner."""
+    """Return an answer with only a summary, for work that does not wait for the planner."""
     lists: Answer = {"shortfall": [], "limitsReached": [], "holders": [], "changes": []}
     return {"summary": summary, "missingPods": 0, "otherHolders": {"jobs": 0, "holds": {}}} | lists
 
@@ -42,8 +42,8 @@ def nothing(summary: str) -> Answer:
 def explain(
     state: ClusterState, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
 ) -> Answer:
-    """With `scratch` it also tries other nodes and queues, which the state takes for real changes until undone.
-    Otherwise it leaves no trace. `seconds` bound the search for changes."""
+    """Return why the job waits. With `scratch`, also try edits of nodes and queues, which the state treats as real
+    until they are undone."""
     job = job_of(state, key)
     if job is None:
         workload = state.workloads.by_uid.get(key) if isinstance(key, str) else None
@@ -118,7 +118,7 @@ def _scattered(case: Case) -> str:
 def reasons_of(
     state: ClusterState, backlog: Backlog, policy: Policy, classes: Sequence[EquivalenceClass], seconds: float
 ) -> list[Any]:
-    """A reason and a message for as many of the lines as time allows, or None for one that would start."""
+    """Return a reason and a message for as many equivalence classes as time allows, or None where one would start."""
     probe, deadline, found = Probe(state, backlog, policy, seconds, scratch=False), time.monotonic() + seconds, []
     for eq_class in classes:
         if time.monotonic() > deadline:
@@ -129,7 +129,7 @@ def reasons_of(
 
 
 def as_seen(answer: Answer, sight: Sight) -> Answer:
-    """With the work of other tenants as totals, and their names taken out of every text."""
+    """Return the answer with other tenants' work reduced to totals, and their names removed."""
     shown, jobs, holds = list[Answer](), answer["otherHolders"]["jobs"], Counter(answer["otherHolders"]["holds"])
     for holder in answer["holders"]:
         if len(shown) < _MOST_SHOWN and sight.sees(holder["namespace"]):

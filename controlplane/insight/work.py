@@ -17,7 +17,9 @@ Record = Pod | Workload
 
 
 def current(state: ClusterState, record: Record) -> Record | None:
-    """A record that was found some steps ago may have been replaced, or have gone."""
+    """Return the state's present record of the same object.
+
+    A record that was found some steps ago may have been replaced, or have gone."""
     return state.pods.get(record.uid) or state.workloads.by_uid.get(record.uid)
 
 
@@ -81,7 +83,9 @@ class Work:
         return [self.first, *(self._others or ())]
 
     def row(self, state: ClusterState) -> Steps[dict[str, Any]]:
-        """Without what only the backlog knows. Pods count only where no Workload stands for them."""
+        """Return the job's row, without what only the backlog knows.
+
+        Pods count only where no Workload stands for them."""
         by_sort: dict[Subject, Counter[Shape]] = {}
         on_nodes, created = 0, self.first.created
         for chunk in chunks(self.records):
@@ -109,7 +113,7 @@ class Work:
         }
 
     def nodes(self, state: ClusterState) -> Steps[set[str]]:
-        """Where its pods are, or else where room was given to them."""
+        """Yield where its pods are, or else where room was given to them."""
         found: set[str] = set()
         for chunk in chunks(self.records, 1024):
             found.update(state.nodes.names[state.footprints[each.uid].row] for each in chunk if _stays(state, each))

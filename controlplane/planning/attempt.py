@@ -23,14 +23,14 @@ from controlplane.planning.preemption.rights import FOREIGN, outranks_unqueued_w
 from controlplane.planning.preemption.victim_choice import Eviction
 from controlplane.planning.preemption.victim_groups import is_draining
 
-_HELD_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
+_RESERVED_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
 
 
 class Attempt:
     def __init__(
         self, state: ClusterState, job: Job, policy: Policy, sizes: Sequence[int], *, may_reserve: bool
     ) -> None:
-        self._state, self._job, self._policy, self._sizes, self._may_hold = state, job, policy, sizes, may_reserve
+        self._state, self._job, self._policy, self._sizes, self._may_reserve = state, job, policy, sizes, may_reserve
         self._rejections: list[Rejection] = []
         self._reachable: list[Option] = []
         """Those that would fit if enough other work left."""
@@ -58,10 +58,13 @@ class Attempt:
         for option in self._options(fitting=False):
             self._wakes += (growth := option.out_of_reach(state))
             self._reachable += [] if growth else [option]
-        passed_over, self._reachable = self._reachable[(most := state.budget.limits.options) :], self._reachable[:most]
+        passed_over, self._reachable = (
+            self._reachable[(most := state.search_budget.limits.options) :],
+            self._reachable[:most],
+        )
         decision = None if eager else self._preempt(self._reachable)
         if passed_over and self._effort:
-            state.budget.reached.add(Search.VICTIMS)
+            state.search_budget.reached.add(Search.VICTIMS)
         return decision or self._defragment(rejection) or rejection
 
     def wait(self, rejection: Rejection) -> Rejection | Reserving:
@@ -70,28 +73,33 @@ class Attempt:
         if not self._reachable:
             return rejection.with_hints(*self._wakes)
         reserved = self._reserve(rejection)
-        if not reserved and state.reservations.by_job and self._fits_but_for_holds():
-            rejection = rejection._replace(lead="Waiting for its turn", causes=(_HELD_FOR_OTHERS,), others=())
+        if not reserved and state.reservations.by_job and self._fits_but_for_reservations():
+            rejection = rejection._replace(lead="Waiting for its turn", causes=(_RESERVED_FOR_OTHERS,), others=())
         if any(pod_set.admitted_as for pod_set in job.sets):
             self._hint(Topic.ROOM)
         if state.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
-            self._hint(Topic.HELD)
+            self._hint(Topic.ANY_RESERVATION)
         told = reserved.rejection if reserved else rejection
         told = told.with_hints(*self._wakes, *(Paced(signal, self._effort) for signal in self._hints))
         if reserved:
             return reserved._replace(rejection=told)
         return told.with_hints(
-            Paced(Signal(Topic.HELD), test=partial(reserved_capacity.may_gain, state, self._reachable, told.hints))
+            Paced(
+                Signal(Topic.ANY_RESERVATION),
+                test=partial(reserved_capacity.may_gain, state, self._reachable, told.hints),
+            )
         )
 
     def _in_first_units(self) -> Decision | None:
-        """Where a resource policy preempts in each unit before it tries the next. A failure here explains nothing."""
+        """Try a resource policy that preempts in each unit before it tries the next.
+
+        A failure here explains nothing."""
         state, job = self._state, self._job
         if not (count := unit_stages.count(job.sets)):
             return None
         reservation = state.reservations.by_job.get(job.key)
         for option in unit_stages.stages(
-            list(islice(self._options(fitting=False), state.budget.limits.options)), count
+            list(islice(self._options(fitting=False), state.search_budget.limits.options)), count
         ):
             if plan := self._fit(option):
                 return plan
@@ -112,7 +120,7 @@ class Attempt:
             return
         flavors = Flavors(self._state, self._job, self._sizes, self._policy)
         if self._state.reservations.by_job:
-            # Which holds bind it depends on the option, so none can be ruled out before it is tried.
+            # Which reservations block it depends on the option, so none can be ruled out before it is tried.
             usable = reserved_capacity.usable_reservations(self._state, Option(self._job, None))
             with lifted(self._state, usable, nodes=flavors.compares_nodes):
                 options = list(flavors.options(fitting=False))
@@ -141,7 +149,9 @@ class Attempt:
         return None
 
     def _preempt(self, options: Sequence[Option]) -> Plan | Reserving | None:
-        """Of options that the queue likes equally, one that evicts only borrowers is best."""
+        """Find victims for one of these options.
+
+        Of options that the queue likes equally, one that evicts only borrowers is best."""
         best: tuple[Option, Eviction] | None = None
         for option in options:
             if best and option.preference != best[0].preference:
@@ -157,7 +167,11 @@ class Attempt:
 
     def _defragment(self, rejection: Rejection) -> Reserving | None:
         state, job = self._state, self._job
-        if not ((state.yielders or state.replicas) and self._may_hold and defragmentation.may_move_for(state, job)):
+        if not (
+            (state.evictable_count or state.movable_pods)
+            and self._may_reserve
+            and defragmentation.may_move_for(state, job)
+        ):
             return None
         for option in self._reachable:
             usable = reserved_capacity.usable_reservations(state, option)
@@ -189,14 +203,14 @@ class Attempt:
         if job.terms.preempts:
             self._hint(Topic.LOWEST_PRIORITY)
         draining = is_draining(state, state.reservations.by_job.get(job.key))
-        by_its_hold = job.reserved and (state.yielders > 0 or draining)
-        if not (in_queue or by_its_hold or outranks_unqueued_work(state, job)):
+        by_its_reservation = job.reserved and (state.evictable_count > 0 or draining)
+        if not (in_queue or by_its_reservation or outranks_unqueued_work(state, job)):
             return None
         self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
-        if not self._may_hold:
+        if not self._may_reserve:
             return None
         with reserved_capacity.assignments_lifted(state, job, usable):
-            if not by_its_hold and option.out_of_reach(state, job.pod_priority, queued=in_queue):
+            if not by_its_reservation and option.out_of_reach(state, job.pod_priority, queued=in_queue):
                 return None
             preemptor = Preemptor(state, option, self._policy, self._binding(usable))
             eviction = preemptor.search(draining=draining)
@@ -213,9 +227,9 @@ class Attempt:
             return kept
         displaced = search.displaced(state, job, policy)
         best: tuple[float, Option, search.Opening] | None = None
-        impasses: list[FailedSearch] = []
+        failures: list[FailedSearch] = []
         for option in self._reachable:
-            # Every better-ranked reservation binds it: it cannot tell when it would start, nor so when it would end.
+            # Every better-ranked reservation blocks it: it cannot tell when it would start, nor so when it would end.
             usable = [
                 reservation
                 for reservation in reserved_capacity.usable_reservations(state, option)
@@ -224,29 +238,29 @@ class Attempt:
                 or reserved_capacity.has_better_title(state, option, reservation)
             ]
             with reserved_capacity.assignments_lifted(state, job, usable):
-                if not (job.reserved or state.yielders) and (
+                if not (job.reserved or state.evictable_count) and (
                     hints := search.conditions_before_reserving(state, option)
                 ):
                     self._wakes += hints
                     continue
-                if displaced == job.key or not self._may_hold:
+                if displaced == job.key or not self._may_reserve:
                     test = partial(search.has_place, state, job, policy)
-                    self._wakes += [Paced(Signal(Topic.HELD), test=test)] if self._may_hold else []
+                    self._wakes += [Paced(Signal(Topic.ANY_RESERVATION), test=test)] if self._may_reserve else []
                     return None
                 binding = self._binding(usable)
-                impasses.append(FailedSearch(state, option, binding))
+                failures.append(FailedSearch(state, option, binding))
                 may_evict = Preemptor(state, option, policy, binding).may_evict
-                opening = search.earliest(state, option, policy, may_evict, impasses[-1])
+                opening = search.earliest(state, option, policy, may_evict, failures[-1])
             start = math.inf if opening is None or opening.start is None else opening.start
             if opening and (best is None or start < best[0]):
                 best = start, option, opening
-        if not impasses:
+        if not failures:
             return None
         self._effort += min(len(state.footprints), 2048) // 4
         if best is None:
             self._hint(Topic.NODES, Topic.CAPACITY)
             signals = self._signals(Topic.ROOM, Topic.QUOTA)
-            self._wakes += [Paced(signal, self._effort, each.may_end) for signal in signals for each in impasses]
+            self._wakes += [Paced(signal, self._effort, each.may_end) for signal in signals for each in failures]
             return None
         if not (job.reserved or job.reserve_from):
             job.reserve_from = patience.worth_reserving_from(job, best[2].start, state.now)
@@ -286,7 +300,7 @@ class Attempt:
         lifted = {reservation.owner for reservation in usable}
         return [reservation for key, reservation in self._state.reservations.by_job.items() if key not in lifted]
 
-    def _fits_but_for_holds(self) -> bool:
+    def _fits_but_for_reservations(self) -> bool:
         state = self._state
         with lifted(state, state.reservations.by_job.values()):
             return any(option.fit_least(state, self._policy.placement) for option in self._reachable)

@@ -53,7 +53,7 @@ class Bound:
         self.most = min(self.most, self.affordable, len(pod_set.pods))
 
     def takes(self) -> Amounts:
-        """At most how many of its pods each node can take."""
+        """Return an upper bound on how many of the set's pods each node can take."""
         takes = self.slots
         for each in self._found:
             if each.one_per is not None:

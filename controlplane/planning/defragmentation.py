@@ -105,7 +105,7 @@ class Moves:
 
         def movable(row: int) -> int:
             pods = filter(None, map(state.pods.get, on_row.get(row, ())))
-            return sum(pod.is_replica or (state.workloads.covering(pod) or pod).terms.yields for pod in pods)
+            return sum(pod.is_replica or (state.workloads.covering(pod) or pod).terms.evictable for pod in pods)
 
         counts = {row: count for row in rows if (count := movable(row))}
         most = max(_NODES, 2 * sum(need.pods for need in self._job.minimums))
@@ -122,7 +122,7 @@ class Moves:
             and pods[0].is_replica
             and pods[0].priority <= max(self._job.pod_priority, self._job.priority)
         )
-        if not (group.terms.yields or is_replica) or self._budgets.first_excess([group]):
+        if not (group.terms.evictable or is_replica) or self._budgets.first_excess([group]):
             return False
         least = max(self._policy.min_run_time, state.queues.policy(group.queue).min_run_time or 0)
         if least and group.started + least > state.now:

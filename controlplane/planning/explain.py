@@ -37,7 +37,7 @@ def too_little_free(state: ClusterState, job: Job) -> Rejection | None:
 
 
 def out_of_bounds(state: ClusterState, job: Job, bounds: list[Bound]) -> Rejection | None:
-    """A rejection if some minimum could not be met even with each set having the cluster to itself."""
+    """Return a rejection if some minimum could not be met even with each set having the cluster to itself."""
     for pods, sets in job.minimums or [(1, tuple(range(len(bounds))))]:
         missing = pods - sum(bounds[index].most for index in sets)
         short = [bounds[index] for index in sets if bounds[index].most < len(job.sets[index].pods)]
@@ -129,7 +129,7 @@ def _fits_if_unbooked(state: ClusterState, bound: Bound, wanted: int) -> bool:
 
 
 def _scarce(state: ClusterState, bound: Bound, wanted: int) -> tuple[list[Cause], list[Cause]]:
-    """The resources that would be short on their own, and those that are the limit on some node."""
+    """Return the resources that would be short on their own, and those that are the limit on some node."""
     everywhere, somewhere = [], []
     for name, amount in bound.pod_set.shape.requests:
         cause = Cause(Reason.RESOURCES, "Too many pods" if name == PODS else f"Insufficient {name}")

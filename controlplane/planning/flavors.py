@@ -66,7 +66,7 @@ class Flavors:
         return any(len(slot.flavors) > 1 for slot in self._slots)
 
     def options(self, *, fitting: bool) -> Iterator[Option]:
-        """With `fitting`, only those that may fit as things stand."""
+        """Yield the job's options. With `fitting`, yield only those that may fit as things stand."""
         self._steps = 0
         if all(slot.flavors for slot in self._slots):
             yield from self._combine(fitting)
@@ -92,7 +92,7 @@ class Flavors:
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
             if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
                 self._steps += 1
-                if self._steps > self._state.budget.limits.flavors + len(self._slots):
+                if self._steps > self._state.search_budget.limits.flavors + len(self._slots):
                     self._give_up()
                     return
                 yield [*picks, pick]
@@ -148,7 +148,9 @@ class Flavors:
         return sorted(picks, key=lambda pick: pick.preference)
 
     def _lacks_nodes(self, index: int, flavor: Flavor) -> Rejection | None:
-        """Whether the set has no room even alone. It keeps the search from trying every combination behind it."""
+        """Return whether the set has no room even alone.
+
+        It keeps the search from trying every combination behind it."""
         alone = self._on_nodes({index: (flavor,)})
         decision = alone and place(self._state, alone, self._policy.placement)
         return (
@@ -156,7 +158,9 @@ class Flavors:
         )
 
     def _name_remedies(self) -> None:
-        """Where only more nodes would help, no autoscaler learns of it: the job has no pods yet."""
+        """Add to the rejections how to get more nodes.
+
+        Where only more nodes would help, no autoscaler learns of it: the job has no pods yet."""
         for index, flavor in self._with_quota:
             template = self._templates[index]
             if flavor.autoscaled is not None or (template.layout and template.layout.required):
@@ -168,7 +172,9 @@ class Flavors:
                     self._refuse(f"if an autoscaler can add nodes to flavor {flavor.name}, annotate it {_AUTOSCALED}")
 
     def _flavor(self, flavor: Flavor) -> Flavor:
-        """A topology flavor promises nodes, as it does in Kueue, so only its own word makes it autoscaled."""
+        """Return the flavor with its autoscaling decided.
+
+        A topology flavor promises nodes, as it does in Kueue, so only its own word makes it autoscaled."""
         if self._job.amendment and any(each.nodes for each in self._job.amendment.admission.sets):
             return flavor._replace(autoscaled=False)
         presumed = self._state.queues.autoscaler and flavor.autoscaled is None and not flavor.topology
@@ -225,7 +231,7 @@ class Flavors:
                 allowed = [flavor for flavor, no in zip(flavors, objections, strict=True) if not no]
                 if self._job.amendment and (had := self._job.amendment.admission.sets[index].each):
                     allowed = [flavor for flavor in flavors if any(flavor.name == name for (name, _), _ in had)]
-                if solution := self._state.budget.solution:
+                if solution := self._state.search_budget.solution:
                     allowed = [flavor for flavor in allowed if flavor.name in solution.sets[index][1]] or allowed
                 yield _Slot(index, each, allowed)
 
@@ -246,14 +252,14 @@ class Flavors:
 
     def _give_up(self) -> None:
         assert self._account
-        self._state.budget.reached.add(Search.FLAVORS)
+        self._state.search_budget.reached.add(Search.FLAVORS)
         cause = Cause(Reason.NO_FLAVOR, "no combination of flavors that was tried has room")
         hints = (NODES_CHANGED, Signal(Topic.ROOM), Signal(Topic.QUOTA_FREED, self._account.root.queue.id))
         self.rejections.append(Rejection(quotas.LEAD, (cause,), hints=hints))
 
 
 def on_nodes(job: Job, queue: Queue, sizes: Sequence[int], chosen: _Chosen) -> Job | None:
-    """The pods of a workload for which nodes are held."""
+    """Return the pods of a workload for which nodes are reserved."""
     assert job.workload
     sets, layouts = [], {}
     for index, flavors in chosen.items():

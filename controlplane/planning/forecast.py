@@ -1,4 +1,4 @@
-"""Each waiting job's place in line and its likely start, by playing the backlog forward on the planner itself."""
+"""Each waiting job's position and its likely start, by playing the backlog forward on the planner itself."""
 
 import heapq
 import math
@@ -51,10 +51,10 @@ def forecast(
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
     waiting = [job for job in waiting if not job.amendment]
     with lifted(state, state.reservations.by_job.values()):
-        lines = _lines(state, waiting, policy)
-        order = _in_order(state, lines, most_attempts)
+        classes = _classes(state, waiting, policy)
+        order = _in_order(state, classes, most_attempts)
         running, horizon = _ending_soonest(state)
-        play = partial(_Play, state, policy, lines, dict(islice(order.items(), most_attempts)), running, horizon)
+        play = partial(_Play, state, policy, classes, dict(islice(order.items(), most_attempts)), running, horizon)
         # At best work ends early, and the job either passes others or is not passed. At worst all runs long.
         hopeful = [play(_EARLY, in_turn=each).starts(most_attempts) for each in (False, True)]
         cautious = play(_LATE, in_turn=True).starts(most_attempts)
@@ -73,7 +73,7 @@ def _by_bookings(state: ClusterState, jobs: list[Job], policy: Policy) -> dict[J
         if own := [job for job in jobs if job.queue == booked.booking.queue != "" and job.key not in estimates]:
             with Transaction(state) as transaction:
                 transaction.override_boosts(state.bookings.quota([booked]))
-                firsts = (line.jobs[0] for line in _lines(state, own, policy))
+                firsts = (alike.jobs[0] for alike in _classes(state, own, policy))
                 start = max(booked.booking.start, state.now)
                 estimates |= {job.key: Estimate(1, start, start + policy.victim_timeout) for job in firsts}
     return estimates
@@ -105,20 +105,20 @@ def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
     return soonest, ends[soonest[-1]] if len(ends) > _MOST_ENDS else math.inf
 
 
-def _lines(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_AlikeJobs]:
+def _classes(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_AlikeJobs]:
     alike: dict[Hashable, list[Job]] = {}
     for job in waiting:
         if not job.obstacle:
             sets = tuple((each.shape, each.matches, len(each.pods), each.queue) for each in job.sets)
             alike.setdefault((sets, job.minimums, job.tenant, job.user, job.workload is None), []).append(job)
-    lines = []
+    classes = []
     for jobs in alike.values():
         if not quotas.barrier(state, jobs[0]):
             options = islice(
                 (each for each in _options(state, jobs[0], policy) if not each.out_of_reach(state)), _MOST_OPTIONS
             )
-            lines.append(_AlikeJobs(sorted(jobs, key=FairOrder(state).rank), list(options)))
-    return [line for line in lines if line.options]
+            classes.append(_AlikeJobs(sorted(jobs, key=FairOrder(state).rank), list(options)))
+    return [alike for alike in classes if alike.options]
 
 
 def _options(state: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
@@ -127,10 +127,10 @@ def _options(state: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
     return Flavors(state, job, [need.pods for need in job.minimums], policy).options(fitting=False)
 
 
-def _in_order(state: ClusterState, lines: list[_AlikeJobs], most: int) -> dict[Job, int]:
-    """The order in which they would start if there were room for all, each with the number of its line.
+def _in_order(state: ClusterState, classes: list[_AlikeJobs], most: int) -> dict[Job, int]:
+    """Return the order in which they would start if there were room for all, each with the number of its class.
     Beyond the first `most`, shares are no longer considered."""
-    turns, rests = Tournament[int](state, FairOrder(state)), [iter(line.jobs) for line in lines]
+    turns, rests = Tournament[int](state, FairOrder(state)), [iter(alike.jobs) for alike in classes]
     heads = [next(rest) for rest in rests]
     order: dict[Job, int] = {}
     for number, job in enumerate(heads):
@@ -147,7 +147,7 @@ def _in_order(state: ClusterState, lines: list[_AlikeJobs], most: int) -> dict[J
             else:
                 turns.discard(first)
     rank = FairOrder(state).rank
-    others = [(job, number) for number, line in enumerate(lines) for job in line.jobs if job not in order]
+    others = [(job, number) for number, alike in enumerate(classes) for job in alike.jobs if job not in order]
     return order | dict(sorted(others, key=lambda each: rank(each[0])))
 
 
@@ -156,7 +156,7 @@ class _Play:
         self,
         state: ClusterState,
         policy: Policy,
-        lines: list[_AlikeJobs],
+        classes: list[_AlikeJobs],
         order: dict[Job, int],
         running: list[VictimGroup],
         horizon: float,
@@ -165,10 +165,10 @@ class _Play:
         in_turn: bool,
     ) -> None:
         """`used` is the quantile of their run times that jobs take."""
-        self._state, self._policy, self._lines, self._running = state, policy, lines, running
+        self._state, self._policy, self._classes, self._running = state, policy, classes, running
         self._horizon = horizon
         self._used, self._in_turn, self._now = used, in_turn, state.now
-        self._waiting: list[list[tuple[int, Job]]] = [[] for _ in lines]
+        self._waiting: list[list[tuple[int, Job]]] = [[] for _ in classes]
         for place, (job, number) in reversed(list(enumerate(order.items()))):
             self._waiting[number].append((place, job))
         self._ends: list[tuple[float, int, Callable[[], None]]] = []
@@ -202,33 +202,33 @@ class _Play:
         return bool(self._ends) and self._ends[0][0] < self._horizon
 
     def _start_what_fits(self, most_attempts: int) -> bool:
-        """Returns whether any still waits that is worth going on for."""
+        """Return whether any still waits that is worth going on for."""
         state = self._state
         heads = [(jobs[-1][0], number) for number, jobs in enumerate(self._waiting) if jobs]
         heapq.heapify(heads)
-        claimed_nodes, claimed_queues = np.zeros(state.nodes.size, np.bool_), set[Account]()
+        blocked_nodes, blocked_queues = np.zeros(state.nodes.size, np.bool_), set[Account]()
         while heads and self._attempts < most_attempts:
             number = heapq.heappop(heads)[1]
-            jobs, options = self._waiting[number], self._lines[number].options
+            jobs, options = self._waiting[number], self._classes[number].options
             account = state.queues.accounts.get(jobs[-1][1].queue)
             shapes = [each.shape for option in options if option.on_nodes for each in option.on_nodes.sets]
             masks = [state.nodes.traits.usable(shape.rule) for shape in shapes]
-            if account in claimed_queues or any((mask & claimed_nodes).any() for mask in masks):
+            if account in blocked_queues or any((mask & blocked_nodes).any() for mask in masks):
                 continue
             if self._start(jobs[-1][1], options):
                 jobs.pop()
                 heads += [(jobs[-1][0], number)] if jobs else []
                 heapq.heapify(heads)
             elif account and (account.queue.strict or (self._in_turn and options[0].quota_shortage(state))):
-                claimed_queues.add(account)
+                blocked_queues.add(account)
             elif self._in_turn:
-                claimed_nodes = np.logical_or.reduce([claimed_nodes, *masks])
+                blocked_nodes = np.logical_or.reduce([blocked_nodes, *masks])
         return self._attempts < most_attempts and any(self._waiting)
 
     def _start(self, job: Job, options: list[Option]) -> bool:
         for option in options:
             self._attempts += 1
-            self._state.budget.renew()
+            self._state.search_budget.renew()
             if option.on_nodes and self._state.bookings.open:
                 option = replace(
                     option, on_nodes=outside_bookings(self._state, replace(option.on_nodes, terms=job.terms), self._now)

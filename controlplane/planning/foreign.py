@@ -12,13 +12,13 @@ from cache.state.footprint import Footprint
 
 
 class Obstacle(StrEnum):
-    HELD = "the room is held for a job that Rouse is starting"
+    RESERVED = "the room is held for a job that Rouse is starting"
     BOOKED = "the node is booked"
     TAKEN = "the room has just been given to another pod"
 
 
 def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
-    """Returns why the pod cannot be bound to the node. A node that is full without Rouse's doing passes."""
+    """Return why the pod cannot be bound to the node. A node that is full without Rouse's doing passes."""
     record = state.nodes.get(node)
     if record is None:
         return None
@@ -34,8 +34,8 @@ def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
     # 1. Count as free what is charged for the pod itself, and what is kept for work that it outranks.
     own = _own_footprint(state, pod, node)
     assigned = list(_assignments_on(state, node))
-    lifted = [*filter(None, [own]), *(seat for seat, priority in assigned if priority < pod.priority)]
-    reservations, binding = _holds_on(state, node), binding_holds(state, pod, node)
+    lifted = [*filter(None, [own]), *(assignment for assignment, priority in assigned if priority < pod.priority)]
+    reservations, binding = _holds_on(state, node), blocking_reservations(state, pod, node)
     usable = Counter[str]()
     for requests in [each.requests for each in lifted] + [
         each.by_node[node] for each in reservations if each not in binding
@@ -49,13 +49,13 @@ def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
 
     # 3. Name the cause.
     if binding or any(priority >= pod.priority for _, priority in assigned):
-        return Obstacle.HELD
+        return Obstacle.RESERVED
     others = (state.pods.get(uid) for uid in state.residents.on_row.get(row, ()) if uid != pod.uid)
     return Obstacle.TAKEN if any(each is None or each.ours or not each.node for each in others) else None
 
 
-def binding_holds(state: ClusterState, pod: Pod, node: str) -> list[Reservation]:
-    """Returns the holds on the node that the pod may not pass. Its scheduler keeps order among its own pods."""
+def blocking_reservations(state: ClusterState, pod: Pod, node: str) -> list[Reservation]:
+    """Return the reservations on the node that the pod may not pass. Its scheduler keeps order among its own pods."""
     if state.workloads.assignments_of(pod):  # Its room was given before anything was held.
         return []
     own = state.reservations.by_job.get(pod.uid)
@@ -73,7 +73,7 @@ def _holds_on(state: ClusterState, node: str) -> list[Reservation]:
 
 
 def _own_footprint(state: ClusterState, pod: Pod, node: str) -> Footprint | None:
-    """Returns what an earlier try at the same bind is charged, or else the assignment of the pod's admitted
+    """Return what an earlier try at the same bind is charged, or else the assignment of the pod's admitted
     workload."""
     if (claimed := state.footprints.get(pod.uid)) and claimed.row == state.nodes.rows[node]:
         return claimed

@@ -30,14 +30,16 @@ class Fullness:
         return (left if spreads else -left) - self.accelerators_wasted(nodes, rows)
 
     def left_over(self, nodes: NodeTable, rows: Rows) -> Figures:
-        """The share of each node that would stay free, over the resources that the pod asks for."""
+        """Return the share of each node that would stay free, over the resources that the pod asks for."""
         left: Figures = 0.0
         for name, amount, weight in self._terms:
             left += nodes.inverse_size[name][rows] * (nodes.free[name][rows] - amount) * weight
         return left
 
     def accelerators_wasted(self, nodes: NodeTable, rows: Rows) -> Figures:
-        """A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
+        """Score nodes by the accelerators that the pod would waste.
+
+        A pod that wants no accelerator avoids nodes with any, and among those the ones with most still free."""
         wasted: Figures = 0.0
         for name in () if self._accelerated else filter(is_accelerator, nodes.free):
             if name not in NEVER_REQUESTED:

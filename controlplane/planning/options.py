@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -11,7 +12,7 @@ from cache.model.job import Job, PodSet
 from cache.model.queue import NO_FLAVOR, Demand, Flavor, FlavorResource, Queue, QueueId, demand
 from cache.model.selectors import ANY_NODE, Operator, Requirement
 from cache.model.shape import Shape, altered
-from cache.model.workload import Admission, PodSetAssignment
+from cache.model.workload import Admission, PodSetAssignment, Workload
 from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.nodes.residents import FIXED
@@ -68,8 +69,8 @@ class Option:
         return place_least(state, replace(self.on_nodes, sets=sets), placement) is None
 
     def out_of_reach(self, state: ClusterState, below: float = FIXED, *, queued: bool = True) -> list[QueueingHint]:
-        """What would have to grow for it to start even without the pods `below` this priority and, if asked, all that
-        is queued. Empty if nothing."""
+        """Return what would have to grow for it to start even without the pods `below` this priority and, if asked, all
+        that is queued. Empty if nothing."""
         if (
             self.job.queue
             and not self.job.repairs
@@ -102,7 +103,7 @@ class Option:
         return tuple((queue, demand(total)) for queue, total in totals.items())
 
     def _with_blame(self, rejection: Rejection) -> Rejection:
-        """The selector that matched no node may be partly its queue's."""
+        """Name the queue's part in the rejection. The selector that matched no node may be partly its queue's."""
         own = {pod_set.shape.rule.selector for pod_set in self.job.sets}
         if self.on_nodes is None or all(pod_set.shape.rule.selector in own for pod_set in self.on_nodes.sets):
             return rejection
@@ -113,16 +114,20 @@ class Option:
     def _granted(self, plan: Plan) -> Plan:
         if self.sets is None or self.job.workload is None:
             return plan
-        seats: dict[str, Counter[str]] = {template.pod.uid: Counter() for template in self.job.workload.templates}
-        for assignment in plan.assignments:
-            seats[assignment.pod.uid][assignment.node] += 1
-        sets = (each._replace(nodes=tuple(on.items())) for each, on in zip(self.sets, seats.values(), strict=True))
-        admission = Admission(self.job.queue, tuple(sets))
+        admission = Admission(self.job.queue, with_nodes(self.sets, self.job.workload, plan))
         return plan._replace(admission=self.job.amendment.applied(admission) if self.job.amendment else admission)
 
 
+def with_nodes(sets: Sequence[PodSetAssignment], workload: Workload, plan: Plan) -> tuple[PodSetAssignment, ...]:
+    """Return the workload's pod set assignments with the nodes that the plan gives their pods."""
+    nodes = {template.pod.uid: Counter[str]() for template in workload.templates}
+    for assignment in plan.assignments:
+        nodes[assignment.pod.uid][assignment.node] += 1
+    return tuple(each._replace(nodes=tuple(on.items())) for each, on in zip(sets, nodes.values(), strict=True))
+
+
 def pods_option(state: ClusterState, job: Job) -> Option:
-    """The one option of a job whose pods exist."""
+    """Return the one option of a job whose pods exist."""
     if not job.queue:
         return Option(job, job)
     sets = tuple(_in_queue(state, pod_set) for pod_set in job.sets)
@@ -137,7 +142,7 @@ def narrowed(rejection: Rejection, by: str) -> Rejection:
 
 
 def confined(original: Shape, queue: Queue, flavors: tuple[Flavor, ...] = ()) -> Shape:
-    """The shape as it is once the queue's and the flavors' node rules apply."""
+    """Return the shape as it is once the queue's and the flavors' node rules apply."""
     if queue.nodes == ANY_NODE and not queue.preferences and not any(f.labels or f.tolerations for f in flavors):
         return original
     return _confined(original, queue, flavors)

@@ -34,7 +34,9 @@ class FairOrder:
         return *rank[:place], self._past_use(account, job, job.tenant) / (job.weight or _NO_WEIGHT), *rank[place:]
 
     def among_users(self, account: Account, job: Job) -> Rank:
-        """After priority, the user goes first who will have used least once this job has run."""
+        """Rank the job among its tenant's users.
+
+        After priority, the user goes first who will have used least once this job has run."""
         rank = self.rank(job)
         if account.queue.strict:
             return rank
@@ -46,7 +48,13 @@ class FairOrder:
         """Queues within their guarantee go first, or they would evict the others. Then priority and share decide."""
         rank, wanted = self.rank(job), likely_demand(self._state.queues.accounts[job.queue], job)
         share = account.share(wanted) if account.queue.fair and not job.recovers else 0
-        return rank[0], not (job.recovers or account.entitled_to(wanted)), -account.queue.priority, share, *rank[1:]
+        return (
+            rank[0],
+            not (job.recovers or account.within_guarantee(wanted)),
+            -account.queue.priority,
+            share,
+            *rank[1:],
+        )
 
     def _past_use(self, account: Account, job: Job, tenant: str, more: dict[str, float] | None = None) -> float:
         """Return the tenant's largest part of any resource, over time."""
@@ -61,7 +69,9 @@ class FairOrder:
 
 
 def likely_demand(account: Account, job: Job) -> Demand:
-    """Its flavors are yet to be chosen, so each resource counts under the first that it would not have to borrow."""
+    """Return the job's likely demand.
+
+    Its flavors are yet to be chosen, so each resource counts under the first that it would not have to borrow."""
     totals = job.total(job.sets if job.minimums else job.sets[:1])
     if account.queue.groups is None:
         return demand({(NO_FLAVOR, name): amount for name, amount in totals.items()})
@@ -70,7 +80,9 @@ def likely_demand(account: Account, job: Job) -> Demand:
         for name in group.resources & totals.keys():
             flavor_resources = [(flavor, name) for flavor in group.flavors]
             wanted[
-                next((s for s in flavor_resources if account.entitled_to(((s, totals[name]),))), flavor_resources[0])
+                next(
+                    (s for s in flavor_resources if account.within_guarantee(((s, totals[name]),))), flavor_resources[0]
+                )
             ] = totals[name]
     return demand(wanted)
 

@@ -57,13 +57,13 @@ def _volumes_interact(state: ClusterState, job: Job) -> bool:
 
 
 def pack(trial: Trial, bounds: list[Bound]) -> bool | None:
-    """True with the minimums placed, False when they cannot be, None when finding out would take too long."""
+    """Place the minimums. Return False if they cannot be placed, and None if finding out would take too long."""
     job = trial.job
     caps = tuple(
         min(bound.most, max((need.pods for need in job.minimums if index in need.sets), default=0))
         for index, bound in enumerate(bounds)
     )
-    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > trial.state.budget.limits.packing_states:
+    if len(caps) > _MOST_SETS or math.prod(cap + 1 for cap in caps) > trial.state.search_budget.limits.packing_states:
         return None
     try:
         return _Packing(trial, bounds, caps).solve()
@@ -77,7 +77,7 @@ class _Packing:
         self._requests = [dict(bound.pod_set.shape.requests) for bound in bounds]
         per_node = [min(cap, 1) if bound.pod_set.shape.ports else cap for bound, cap in zip(bounds, caps, strict=True)]
         self._slots = np.minimum([bound.slots for bound in bounds], np.array(per_node)[:, None])
-        self._budget = trial.state.budget.limits.packing_work
+        self._budget = trial.state.search_budget.limits.packing_work
         self._patterns: dict[object, list[Counts]] = {}
 
     def solve(self) -> bool | None:
@@ -109,7 +109,9 @@ class _Packing:
         return False
 
     def _affordable(self, axes: Sequence[NDArray[np.int_]]) -> NDArray[np.bool_]:
-        """Each queue on its own. Whether they can be charged together shows when the pods are put."""
+        """Return which counts of pods the queues can pay for, each queue on its own.
+
+        Each queue on its own. Whether they can be charged together shows when the pods are put."""
         trial, affordable = self._trial, np.ones((), np.bool_)
         for queue in {pod_set.queue for pod_set in trial.job.sets} - {""}:
             sets = [index for index, pod_set in enumerate(trial.job.sets) if pod_set.queue == queue]
@@ -146,7 +148,8 @@ class _Packing:
         return self._patterns[kind]
 
     def _fillings(self, index: int, free: dict[str, int], limits: list[int]) -> Iterator[Counts]:
-        """Each mix of the sets from `index` on that fits, with as many of the last set as the others leave room for."""
+        """Yield each mix of the sets from `index` on that fits, with as many of the last set as the others leave room
+        for."""
         self._spend(_COST_OF_A_PATTERN // 4)
         wants = self._requests[index]
         most = min(limits[index], *(free.get(name, 0) // amount for name, amount in wants.items()))

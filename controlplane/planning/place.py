@@ -27,7 +27,7 @@ def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: As
         return plan
     if rejection := explain.too_little_free(state, job):
         return rejection
-    if state.budget.solution and (plan := place_solution(state, job, state.budget.solution)):
+    if state.search_budget.solution and (plan := place_solution(state, job, state.search_budget.solution)):
         return plan
     if job.layout:
         return arrange(state, job, placement, assigned_rows)
@@ -38,7 +38,7 @@ def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: As
             return rejection
 
         # 3. Place everything greedily: on its assignments, and then the sets with the least choice first.
-        _take_seats(trial, assigned_rows)
+        _take_assigned_nodes(trial, assigned_rows)
         order = _least_choice_first(job, bounds)
         _fill_all(trial, order)
         if trial.succeeded:
@@ -61,8 +61,8 @@ def place_least(state: ClusterState, job: Job, placement: Placement, preferred: 
     """Places the minimums alone, or else one pod. It explains no failure, and so is quick to repeat."""
     if explain.too_little_free(state, job):
         return None
-    if state.budget.solution:
-        return place_solution(state, job, state.budget.solution)
+    if state.search_budget.solution:
+        return place_solution(state, job, state.search_budget.solution)
     job = job if job.minimums else replace(job, minimums=(MinMembers(1, tuple(range(len(job.sets)))),))
     if job.layout:
         return arrange_least(state, job, placement, preferred)
@@ -83,7 +83,7 @@ def _least_choice_first(job: Job, bounds: list[Bound]) -> list[int]:
     return sorted(range(len(job.sets)), key=lambda index: bounds[index].room if bounds else 0)
 
 
-def _take_seats(trial: Trial, assigned_rows: AssignedRows) -> None:
+def _take_assigned_nodes(trial: Trial, assigned_rows: AssignedRows) -> None:
     for index, rows in enumerate(assigned_rows):
         for row in rows:
             if trial.fits(index, row):

@@ -22,7 +22,9 @@ _NO_FIT = -math.inf
 
 
 def place_plain(state: ClusterState, job: Job, placement: Placement) -> Plan | None:
-    """None if the job is not that simple, or does not fit."""
+    """Place a job that only selectors and free capacity concern.
+
+    Return None if it is not that simple, or does not fit."""
     if len(job.sets) != 1 or job.layout or job.min_free:
         return None
     pod_set = job.sets[0]
@@ -39,7 +41,7 @@ def place_plain(state: ClusterState, job: Job, placement: Placement) -> Plan | N
     rows = _filled(nodes, shape, _board(nodes.charged, shape, placement).scores(nodes), most)
     if len(rows) < least:
         return None
-    state.budget.filterings += 1
+    state.search_budget.filterings += 1
     return Plan([Assignment(pod, nodes.names[row], (), queue) for pod, row in zip(pods, rows, strict=False)])
 
 
@@ -74,7 +76,7 @@ _board = lru_cache(_CACHED_SHAPES)(_Board)
 
 
 def _filled(nodes: NodeTable, shape: Shape, scores: Scores, most: int) -> list[int]:
-    """A row for each of up to `most` pods."""
+    """Return a row for each of up to `most` pods."""
     if most == 1:
         best = int(scores.argmax())
         return [] if scores.item(best) == _NO_FIT else [best]
@@ -87,7 +89,7 @@ def _filled(nodes: NodeTable, shape: Shape, scores: Scores, most: int) -> list[i
 
 
 def _best_first(scores: Scores) -> Iterator[int]:
-    """The rows that fit, the lower first among equals. Mostly a few are enough, and nothing is sorted.
+    """Yield the rows that fit, the lower first among equals. Mostly a few are enough, and nothing is sorted.
 
     It uses up `scores`."""
     for _ in range(_FEW_ROWS):

@@ -40,7 +40,7 @@ def plan(
     has_one_option = not (job.queue or job.workload or state.reservations.by_job)
     if has_one_option and (placed := place_plain(state, job, policy.placement)):
         return placed
-    state.budget.renew(scale, solution)
+    state.search_budget.renew(scale, solution)
     try:
         with Transaction(state) as transaction:
             if job.kept_quota:
@@ -48,9 +48,9 @@ def plan(
             if job.amendment:
                 transaction.charge_quota(job.queue, job.amendment.paid, -1)
             decision = quotas.barrier(state, job) or _decide(state, job, policy, may_reserve)
-        limits_reached = tuple(sorted(state.budget.reached))
+        limits_reached = tuple(sorted(state.search_budget.reached))
     finally:
-        state.budget.renew()
+        state.search_budget.renew()
     if isinstance(decision, Plan):
         return decision
     asked.reserve_from = job.reserve_from
@@ -80,12 +80,12 @@ def _decide(state: ClusterState, job: Job, policy: Policy, may_reserve: bool) ->
     templates = job.workload.templates if job.workload else ()
 
     def attempt(spared: int) -> Attempt:
-        """With up to so many pods fewer in each set that can do without them."""
+        """Return an attempt with up to so many pods fewer in each set that can do without them."""
         sizes = [max(each.size - spared, min(each.minimum, each.size)) for each in templates]
         return Attempt(state, job, policy, sizes, may_reserve=may_reserve)
 
     # 1. Start all of it, or as much as a longer search has found room for, in free room or by preempting.
-    solution = state.budget.solution
+    solution = state.search_budget.solution
     found = zip(templates, solution.sets, strict=True) if solution else ()
     least = attempt(max((template.size - size for template, (size, _) in found), default=0))
     decision = least.start()

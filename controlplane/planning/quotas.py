@@ -35,7 +35,7 @@ def queues_of(job: Job) -> list[QueueId]:
 
 
 def barrier(state: ClusterState, job: Job) -> Rejection | None:
-    """A reason to wait that no freed quota would remove."""
+    """Return a reason to wait that no freed quota would remove."""
     for queue in queues_of(job):
         account = state.queues.accounts.get(queue)
         if account is None:
@@ -109,7 +109,7 @@ def pods_within(state: ClusterState, pod_set: PodSet) -> int:
 
 
 def least_demand(state: ClusterState, job: Job, queue: QueueId) -> Demand:
-    """Of each resource, the least that any start of these pods would charge to the queue."""
+    """Return, of each resource, the least that any start of these pods would charge to the queue."""
     asks = [
         dict(state.demands.of(pod_set.shape, pod_set.limits)) if pod_set.queue == queue else {} for pod_set in job.sets
     ]

@@ -47,7 +47,9 @@ def usable_reservations(state: ClusterState, option: Option) -> list[Reservation
 
 
 def nominated_rows(state: ClusterState, option: Option) -> AssignedRows:
-    """Its pods go first to the room that was cleared for them, and so leave other preemptors theirs."""
+    """Return the nodes that were cleared for the job.
+
+    Its pods go first to the room that was cleared for them, and so leave other preemptors theirs."""
     own, nodes = state.reservations.by_job.get(option.job.key), state.nodes
     if not (own and own.victims) and (moved := state.reservations.moved.get(option.job.mover)):
         own = next(iter(moved.values()))
@@ -65,7 +67,7 @@ def nominated_rows(state: ClusterState, option: Option) -> AssignedRows:
 
 
 def may_gain(state: ClusterState, options: Sequence[Option], hints: Sequence[QueueingHint]) -> bool:
-    """Whether holds that do not bind it cover any of what it waits for."""
+    """Return whether reservations that do not block it cover any of what it waits for."""
     reservations = {
         reservation.owner: reservation for option in options for reservation in usable_reservations(state, option)
     }.values()
@@ -115,7 +117,7 @@ def assignments_lifted(
 
 
 def _imposed(state: ClusterState, job: Job, passed: Sequence[Reservation]) -> list[Footprint]:
-    """The pods of the holds that bind it keep it away by their ports and anti-affinity, as if they ran already."""
+    """Return the footprints of the reservations that block the job, so that their ports and anti-affinity count."""
     footprints = []
     if state.reservations.entangled:
         rules = [pod_set.shape.pod_rules for pod_set in job.sets]
@@ -145,7 +147,7 @@ def _outranks(option: Option, reservation: Reservation) -> bool:
 
 def _passes(state: ClusterState, option: Option, reservation: Reservation, own: Reservation | None) -> bool:
     job = option.job
-    if job.turn < reservation.rank or job.terms.yields:
+    if job.turn < reservation.rank or job.terms.evictable:
         return True
     if reservation.start is not None and state.now + job.run_time <= reservation.start:
         return True

@@ -1,4 +1,4 @@
-"""Turns victims and openings into holds, with what their jobs and their victims are told."""
+"""Turns victims and openings into reservations, with what their jobs and their victims are told."""
 
 from collections.abc import Iterator
 
@@ -39,24 +39,24 @@ def preempting(
     victims = tuple({victim.uid: victim for victim in named}.values())
     due = min(state.now if unit.leaving is None else unit.leaving for unit in eviction.victims)
     notice = max(min(unit.terms.notice, policy.max_notice) for unit in eviction.victims)
-    reservation = _hold(state, option, eviction.plan, due + notice + policy.victim_timeout)
+    reservation = _reservation(state, option, eviction.plan, due + notice + policy.victim_timeout)
     reservation = reservation._replace(kind=ReservationKind.NOMINATED, victims=victims)
     return Reserving(reservation, _awaiting_victims(option.job, reservation, rejection), plan=eviction.plan)
 
 
 def reserving(state: ClusterState, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Reserving:
     until = state.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
-    reservation = _hold(state, option, opening.plan, until)
+    reservation = _reservation(state, option, opening.plan, until)
     # A start that moved with the clock would make each search a change, and reservations would wake each other.
     reservation = reservation._replace(start=reservation.made if opening.start == state.now else opening.start)
     rejection = _awaiting_room(state, option.job, reservation, rejection)
-    if state.yielders and not option.job.reserved:  # From now on it may evict them.
+    if state.evictable_count and not option.job.reserved:  # From now on it may evict them.
         rejection = rejection.with_hints(At(until))
     return Reserving(reservation, rejection.with_hints(*_when_overdue(state, reservation)), plan=opening.plan)
 
 
 def continued(state: ClusterState, job: Job, rejection: Rejection) -> Reserving | None:
-    """The job's hold as it is, unless it is time to look for room afresh."""
+    """Return the job's reservation as it is, unless it is time to look for room afresh."""
     reservation = state.reservations.by_job.get(job.key)
     if (
         reservation is None
@@ -76,7 +76,9 @@ def continued(state: ClusterState, job: Job, rejection: Rejection) -> Reserving 
 
 
 def at_rest(state: ClusterState, job: Job, rejection: Rejection) -> Reserving | None:
-    """Its reservation as it is, if only holds have changed: otherwise they could chase each other for ever."""
+    """Return the job's reservation as it is, if only reservations have changed.
+
+    Otherwise they could chase each other for ever."""
     reservation = state.reservations.backfill.get(job.key)
     if (
         reservation is None
@@ -93,7 +95,7 @@ def _when_overdue(state: ClusterState, reservation: Reservation) -> list[At]:
     return [At(reservation.start + 1)] if reservation.start and reservation.start > state.now else []
 
 
-def _hold(state: ClusterState, option: Option, plan: Plan, until: float) -> Reservation:
+def _reservation(state: ClusterState, option: Option, plan: Plan, until: float) -> Reservation:
     job, old = option.job, state.reservations.by_job.get(option.job.key)
     given, entangled = dict[str, list[Allocations]](), dict[str, list[str]]()
     for pod, node, _, _, allocations in plan.assignments:
@@ -127,16 +129,22 @@ def _victims(job: Job, unit: VictimGroup, reason: PreemptionReason | None) -> It
 
 
 def _awaiting_victims(job: Job, reservation: Reservation, rejection: Rejection) -> Rejection:
-    """It still takes free room that turns up elsewhere."""
-    hints: list[QueueingHint] = [Signal(Topic.VICTIM, job.key), Signal(Topic.HOLD, job.key), At(reservation.until)]
+    """Return the rejection of a preemptor whose victims have not left.
+
+    It still takes free room that turns up elsewhere."""
+    hints: list[QueueingHint] = [
+        Signal(Topic.VICTIM, job.key),
+        Signal(Topic.RESERVATION, job.key),
+        At(reservation.until),
+    ]
     hints.append(
-        Paced(Signal(Topic.HELD))
-    )  # What other work frees, its own hold hides from the rejection's conditions.
+        Paced(Signal(Topic.ANY_RESERVATION))
+    )  # What other work frees, its own reservation hides from the rejection's conditions.
     return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), hints=rejection.hints).with_hints(
         *hints
     )
 
 
 def _awaiting_room(state: ClusterState, job: Job, reservation: Reservation, rejection: Rejection) -> Rejection:
-    rejection = rejection.with_hints(Signal(Topic.HOLD, job.key), Signal(Topic.NODES))
+    rejection = rejection.with_hints(Signal(Topic.RESERVATION, job.key), Signal(Topic.NODES))
     return rejection._replace(lead=_RESERVED_LEAD).with_hints(*hints.hints(state, job, reservation, rejection))

@@ -38,7 +38,7 @@ def score(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placemen
 
 
 def has_preferences(state: ClusterState, pod_set: PodSet) -> bool:
-    """Whether anything but how full they are may rank the nodes."""
+    """Return whether anything but how full they are may rank the nodes."""
     return (
         not pod_set.shape.plain
         or _avoids_failures(state, pod_set)
@@ -67,7 +67,9 @@ def _avoids_failures(state: ClusterState, pod_set: PodSet) -> bool:
 
 
 def _failed_lately(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
-    """A node that has failed is likely to fail again, which costs a large gang more than it costs other work."""
+    """Score down the nodes that have failed lately.
+
+    A node that has failed is likely to fail again, which costs a large gang more than it costs other work."""
     if _avoids_failures(state, pod_set):
         yield state.nodes.mask_of(state.health.failed_at) * np.int64(-1)
 

@@ -20,7 +20,7 @@ def rearrange(trial: Trial, order: list[int], bounds: list[Bound]) -> bool:
 
     A failure proves that there is no way, unless the budget then says that the search reached a limit.
     """
-    budget = trial.state.budget
+    budget = trial.state.search_budget
     if only_resources_interact(trial.state, trial.job) and (packed := pack(trial, bounds)) is not None:
         return packed
     if budget.spent or budget.solution:
@@ -57,7 +57,7 @@ def _fill_minimums(trial: Trial, order: list[int], within: Mask | None = None) -
 
 def _reorder(trial: Trial, order: list[int]) -> bool:
     """Lets the sets that were left short go first, with the nodes packed and with them spread."""
-    asked, limits = trial.placement, trial.state.budget.limits
+    asked, limits = trial.placement, trial.state.search_budget.limits
     for placement in (asked, _OPPOSITE[asked]):
         trial.placement = placement
         tried: list[list[int]] = []
@@ -73,9 +73,9 @@ def _reorder(trial: Trial, order: list[int]) -> bool:
 
 
 def _domains(trial: Trial, bounds: list[Bound]) -> Iterator[Mask]:
-    """For pods that want each other near: the domains that may hold them all, tightest first."""
+    """Yield the domains that may hold all pods which want each other near, tightest first."""
     job, traits = trial.job, trial.state.nodes.traits
-    half = trial.state.budget.limits.domains // 2
+    half = trial.state.search_budget.limits.domains // 2
     wanted = max(need.pods for need in job.minimums)
     keys = {
         term.topology_key
@@ -96,7 +96,7 @@ def _domains(trial: Trial, bounds: list[Bound]) -> Iterator[Mask]:
 
 def _backtrack(trial: Trial, order: list[int]) -> bool:
     """Try every pod on every node in every order. Within the limit this is exact, as for small gangs on few nodes."""
-    budget, seen = trial.state.budget, set[int]()
+    budget, seen = trial.state.search_budget, set[int]()
     most, steps, cut_short = budget.limits.backtracking_steps, 0, False
 
     def moves() -> Iterator[tuple[int, int]]:

@@ -68,7 +68,7 @@ class Trial:
         )
 
     def affordable(self, index: int, most: int) -> int:
-        """How many more pods of the set its queue has quota for, up to `most`."""
+        """Return how many more pods of the set its queue has quota for, up to `most`."""
         pod_set = self.job.sets[index]
         if not pod_set.queue:
             return most
@@ -79,10 +79,10 @@ class Trial:
         return most
 
     def allowed(self, index: int) -> Mask:
-        """The nodes that the set's rules allow now, with room or without."""
+        """Return the nodes that the set's rules allow now, with room or without."""
         self.charge()
         self.looks += 1
-        self.state.budget.filterings += 1
+        self.state.search_budget.filterings += 1
         pod_set = self.job.sets[index]
         allowed = usable = self.state.nodes.traits.usable(pod_set.shape.rule)
         if self.confines:
@@ -94,11 +94,12 @@ class Trial:
         return allowed
 
     def fits(self, index: int, row: int) -> bool:
-        """Whether one more pod of the set can go on this node."""
+        """Return whether one more pod of the set can go on this node."""
         return bool(self.allowed(index)[row] and self.state.nodes.slots_on(row, self.job.sets[index].shape.requests))
 
     def best_rows(self, index: int, most: int, within: Mask | None = None, span: float = math.inf) -> list[int]:
-        """The best nodes that can take one more pod of the set, best first, down to `span` below the best score."""
+        """Return the best nodes that can take one more pod of the set, best first, down to `span` below the best
+        score."""
         pod_set, allowed = self.job.sets[index], self.allowed(index)
         fits = self.state.nodes.fitting(pod_set.shape.requests, allowed if within is None else allowed & within)
         rows = fits.nonzero()[0]
@@ -125,7 +126,7 @@ class Trial:
                     return
 
     def put(self, index: int, row: int, count: int = 1) -> None:
-        """One at a time where the pods get volumes or allocations."""
+        """Place pods of the set on a node, one at a time where the pods get volumes or allocations."""
         pod_set = self.job.sets[index]
         if pod_set.shape.volumes or self._allocates[index]:
             self.charge()

@@ -10,7 +10,7 @@ from controlplane.planning.options import Option
 
 
 def count(sets: tuple[PodSet, ...]) -> int:
-    """How many stages come before the one with all units."""
+    """Return how many stages come before the one with all units."""
     asks = (pod_set.shape.ask(Tiered) for pod_set in sets if not pod_set.admitted_as)
     return max((len(ask.policy.pools) - 1 for ask in asks if ask and ask.policy.preempts_early), default=0)
 

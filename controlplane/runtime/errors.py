@@ -9,7 +9,7 @@ class UserError(Exception):
 
 
 def suggest(wrong: str, names: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest right one, or all of them when none is near."""
+    """Return the end of a message about an unknown name: the nearest right one, or all of them when none is near."""
     by_letters = {_letters(name): name for name in names}
     letters = _letters(wrong)
     near = (

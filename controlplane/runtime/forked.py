@@ -46,10 +46,10 @@ def can_fork() -> bool:
 
 
 async def aside(function: Callable[[], Any], seconds: float, *, harmless: bool = False) -> Any:
-    """What the function returns, through JSON. A UserError is raised again here. `seconds` include the wait for a turn.
+    """Run the function in a child process, and return what the function returns, through JSON. A UserError is raised
+    again here. `seconds` include the wait for a turn.
 
-    Where there is no fork, a function that is `harmless`, and so changes nothing, runs in place. Others are refused.
-    """
+    Where there is no fork, a function that is `harmless`, and so changes nothing, runs in place. Others are refused."""
     if not can_fork():
         if not harmless:
             raise AsideError("this answer needs a platform that can fork")

@@ -27,7 +27,7 @@ _BY_CONTROLLER = {
 
 
 def headroom() -> int:
-    """In bytes: the least that the machine, the process's cgroup (v1 or v2) and those above it have to spare."""
+    """Return the least bytes that the machine, the process's cgroup (v1 or v2) and those above it have to spare."""
     spare = [sys.maxsize]
     with suppress(OSError, KeyError):
         spare.append(1024 * _figures(_PROC / "meminfo")["MemAvailable:"] - _KEPT_BYTES)
@@ -41,7 +41,7 @@ def headroom() -> int:
 
 
 def data_size() -> int:
-    """The bytes of this process that count against RLIMIT_DATA. Raises OSError without Linux's /proc."""
+    """Return the bytes of this process that count against RLIMIT_DATA. Raises OSError without Linux's /proc."""
     return 1024 * _figures(Path("/proc/self/status"))["VmData:"]
 
 

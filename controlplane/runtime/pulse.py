@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def now() -> float:
-    """The clock for waits. It is the event loop's, which a simulation can replace."""
+    """Read the clock for waits. It is the event loop's, which a simulation can replace."""
     return asyncio.get_running_loop().time()
 
 
@@ -17,7 +17,7 @@ def wall() -> float:
 
 
 def is_virtual() -> bool:
-    """Whether the event loop is a simulation's, which can do no I/O."""
+    """Return whether the event loop is a simulation's, which can do no I/O."""
     return hasattr(asyncio.get_running_loop(), "wall")
 
 

@@ -1,4 +1,6 @@
-"""Long work as a generator that yields wherever it may be interrupted. The state may change at each of those points."""
+"""Long work as a generator that yields wherever it may be interrupted.
+
+The state may change at each of those points."""
 
 import asyncio
 import heapq

@@ -46,7 +46,7 @@ class Authority:
 
 
 def write_signing_key(file: Path) -> Path:
-    """A key for the API server to sign ServiceAccount tokens with."""
+    """Write a key for the API server to sign ServiceAccount tokens with."""
     return _write_key(key_pem(new_key()), file)
 
 

@@ -70,7 +70,7 @@ class Sandbox:
         return self.redis.url
 
     def spawn(self, name: str, *command: object, env: Mapping[str, str] | None = None) -> Process:
-        """A child that logs to `folder/name.log` and ends with the sandbox."""
+        """Start a child that logs to `folder/name.log` and ends with the sandbox."""
         child = Process(name, command, self.folder, env)
         self._children.append(child)
         return child
@@ -92,7 +92,7 @@ class Sandbox:
         return self._cleanup.enter_context(reserved_port())
 
     async def supervise(self) -> NoReturn:
-        """Raises as soon as a server ends or a spawned child fails, other than through its `kill` or `stop`."""
+        """Raise as soon as a server ends or a spawned child fails, other than through its `kill` or `stop`."""
         while True:
             failed = [child for child in self._children if child.exit_code]
             for child in (self.redis.process, *self._servers, *failed):
@@ -103,7 +103,7 @@ class Sandbox:
             await asyncio.sleep(0.25)
 
     def write_kubeconfig(self, user: Mapping[str, object], file: Path | None = None, *, url: str = "") -> Path:
-        """A kubeconfig for this cluster with the given `user` entry, such as {"token": ...}."""
+        """Write a kubeconfig for this cluster with the given `user` entry, such as {"token": ...}."""
         file = file or self.folder / f"kubeconfig-{next(self._kubeconfig_numbers)}"
         cluster = {"server": url or self.server_url, "certificate-authority": self.authority.certificate}
         config = {
@@ -127,7 +127,7 @@ class Sandbox:
         await self._start_api_server()
 
     async def add_api_server(self) -> Api:
-        """A client of a second API server on the same etcd, whose watches go on while the first is down."""
+        """Return a client of a second API server on the same etcd, whose watches go on while the first is down."""
         port = self.reserve_port()
         url = f"https://{LOOPBACK}:{port}"
         api = await self._cleanup.enter_async_context(connect(kubeconfig=self.write_kubeconfig(self._admin, url=url)))

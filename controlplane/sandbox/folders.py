@@ -15,7 +15,7 @@ _MEMORY_NEEDED = 2 << 30
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Raises BlockingIOError when someone else holds the folder."""
+    """Lock the folder. Raises BlockingIOError when someone else holds the folder."""
     import fcntl  # Missing on Windows, which must get as far as being told that it has no sandbox.
 
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -28,7 +28,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(*, in_memory: bool = False) -> Iterator[Path]:
-    """A private folder that goes on exit or, after a kill -9, when the next one is made beside it."""
+    """Make a private folder that goes on exit or, after a kill -9, when the next one is made beside it."""
     parent = _MEMORY if in_memory and _memory_has_room() else Path(tempfile.gettempdir())
     _remove_abandoned(parent)
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))

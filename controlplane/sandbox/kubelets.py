@@ -99,7 +99,7 @@ class Kubelets:
         self._cancel_timer(key)
 
     def reached(self, version: int) -> None:
-        """Nothing here waits for a version."""
+        """Do nothing, since nothing here waits for a version."""
 
     def _account_for(self, pod: _Pod) -> None:
         """Admits pods in the order of the watch. One that seems not to fit is left for `_admit` to decide."""

@@ -102,7 +102,9 @@ async def create(api: Api, manifest: Object) -> Object:
 
 
 async def create_all(api: Api, manifests: Iterable[Object], concurrency: int = 32) -> list[Object]:
-    """The created objects, in the order given. The first failure is raised, and no further request is started."""
+    """Create the objects, and return them in the order given.
+
+    The first failure is raised, and no further request is started."""
     created: dict[int, Object] = {}
     remaining = enumerate(manifests)
 
@@ -129,13 +131,15 @@ async def patch(api: Api, manifest: Object, changes: Object, subresource: str = 
 
 
 async def delete(api: Api, manifest: Object, grace_seconds: int | None = 0) -> Object:
-    """At once by default. With None, a pod gets its own grace period and a kubelet has to finish the deletion."""
+    """Delete an object, at once by default.
+
+    With None, a pod gets its own grace period and a kubelet has to finish the deletion."""
     options = {"gracePeriodSeconds": grace_seconds, "propagationPolicy": "Background"}
     return await api.call("DELETE", path(manifest), options)
 
 
 def path(manifest: Object) -> str:
-    """Where the object lives. A namespaced manifest must name its namespace."""
+    """Return where the object lives. A namespaced manifest must name its namespace."""
     return f"{_collection(manifest)}/{quote(manifest['metadata']['name'], safe=':')}"
 
 

@@ -12,7 +12,7 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
-    """A loopback port that the kernel gives to nobody else, even while its server is down for a restart."""
+    """Reserve a loopback port that the kernel gives to nobody else, even while its server is down for a restart."""
     with socket.socket() as holder:
         # A socket that never listens shares its port with a server that sets this option too, as all of ours do.
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -21,7 +21,7 @@ def reserved_port() -> Iterator[int]:
 
 
 async def get(url: str, trust: ssl.SSLContext | None = None) -> tuple[int, str]:
-    """The status and the text of the answer, or 0 and the reason why none came."""
+    """Return the status and the text of the answer, or 0 and the reason why none came."""
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session,

@@ -68,7 +68,7 @@ class Nodes:
             self._on_outage(key)
 
     def reached(self, version: int) -> None:
-        """Nothing here waits for a version."""
+        """Do nothing, since nothing here waits for a version."""
 
     def admit(self, uid: str, demand: Demand) -> None:
         self.free(uid)
@@ -83,7 +83,7 @@ class Nodes:
             self._with_ports.pop(uid, None)
 
     def refusal(self, demand: Demand, node: Node) -> Refusal | None:
-        """Returns the first cause for which a kubelet would reject the pod, in the kubelet's order and words."""
+        """Return the first cause for which a kubelet would reject the pod, in the kubelet's order and words."""
         needs, labels = demand.needs, {**node.labels, NODE_NAME: node.name}
         assert needs.rule
         if not demand.critical and (shortage := self._shortage(needs, node)):

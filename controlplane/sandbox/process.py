@@ -66,7 +66,7 @@ class Process:
         self._child.send_signal(number)
 
     def kill(self) -> None:
-        """Returns once it is gone. Not a coroutine, so that no cancellation can cut a clean-up short."""
+        """Return once it is gone. Not a coroutine, so that no cancellation can cut a clean-up short."""
         self._told_to_end = True
         if self.exit_code is None:
             os.killpg(self.pid, signal.SIGKILL)

@@ -59,7 +59,7 @@ class RouseProcess:
         await self.process.wait_until(self.ready, seconds)
 
     async def metric(self, name: str, **labels: str) -> float:
-        """The sum over all label sets that include `labels`. A series that has not appeared yet counts as 0."""
+        """Return the sum over all label sets that include `labels`. A series that has not appeared yet counts as 0."""
         status, text = await get(f"{self.url}/metrics")
         if status != 200:
             raise self.process.failure(f"did not serve /metrics: {status or text}")

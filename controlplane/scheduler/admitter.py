@@ -100,17 +100,19 @@ class Admitter:
         return own or workload is None or self._members.owns(self._state.workload_shard(workload))
 
     async def _write(self, assumed: Reservation, cause: str) -> bool:
-        """Write the admission, or with a `cause` abort it. Return whether the write went through."""
+        """Write the admission, or with a `cause` abort it. Return False if nothing may be written yet."""
         workload = self._state.workloads.by_uid.get(assumed.uid)
         if workload is None or workload.version != assumed.version or not self._may_write():
             return False
         if cause and not assumed.doubtful:
             self._engine.back_off(assumed.uid, now(), cause)
-        if assumed.subject is Subject.WORKLOAD:
-            await (self._workloads.abort(assumed, cause) if cause else self._workloads.admit(assumed))
-        else:
+        if assumed.subject is not Subject.WORKLOAD:
             gang = self._state.gangs.by_key[group_key(assumed.namespace, assumed.name, GroupApi.VOLCANO)]
             api, group = self._context.api, gang.groups[GroupApi.VOLCANO]
             await (groups.fence(api, group, cause) if cause else groups.enqueue(api, group))
-        self.admissions += not cause
+            self.admissions += not cause
+        elif cause:
+            await self._workloads.abort(assumed, cause)
+        elif await self._workloads.admit(assumed):
+            self.admissions += 1
         return True

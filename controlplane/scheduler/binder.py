@@ -93,11 +93,11 @@ class Binder:
         return all(task.refused or (task.volume_turns and not task.sent) for task in self._tasks.values())
 
     def offer(self, reservations: Iterable[Reservation]) -> None:
-        """Takes those committed claims that are this replica's own, or whose author is gone."""
+        """Queue the assumed reservations that this replica made, or whose author is gone."""
         self.take(filter(self._concerns, reservations))
 
     def take(self, reservations: Iterable[Reservation]) -> None:
-        """Whoever made them. Two replicas may work on one claim, since only one write to its pod can succeed."""
+        """Queue these binds, whichever replica decided them. Two may work on one, since only one write can succeed."""
         new = []
         for assumed in reservations:
             known = self._tasks.get(assumed.uid)
@@ -142,7 +142,7 @@ class Binder:
         return over
 
     async def _advance(self, task: _Task) -> bool:
-        """Returns whether the task is over."""
+        """Return whether the task is over."""
         assumed, pod = task.assumed, self._state.pods.get(task.assumed.uid)
         if not self._stands(assumed):
             if task.sent and pod and pod.node == assumed.node:  # bound, though the reply said otherwise
@@ -181,7 +181,7 @@ class Binder:
         assumed = task.assumed
         quorum = None if isinstance(key, str) else Quorum(self._state.gangs, key)
         if assumed.doubtful:
-            return await self._abort(task, pod, "its claim was made before the ledger was lost")
+            return await self._abort(task, pod, "its node was chosen before the ledger was lost")
         if key in self._engine.stranded.rolling_back:
             return await self._abort(task, pod, task.cause or "its gang could not be completed in time")
         hindrance = self._hindrance(task, pod)
@@ -244,7 +244,8 @@ class Binder:
         self._events.scheduled(assumed)
 
     async def _abort(self, task: _Task, pod: Pod, cause: str) -> bool:
-        """The write changes the pod's version, after which no bind of this claim can succeed, however late."""
+        """Abort the bind by writing the pod's status, and return whether the pod changed. A late bind then fails its
+        fence."""
         message = f"Will be scheduled again: {cause}"
         try:
             changed = await pods.tell(self._api, pod, task.assumed.version, pods.SCHEDULER_ERROR, message, fence=True)
@@ -254,12 +255,12 @@ class Binder:
                 task.stuck = True
                 node = task.assumed.node
                 note = f"Keeps its room on {node}, since its status cannot be written ({error}) after: {cause}"
-                log.error("cannot abort a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": note})
+                log.error("cannot abort a bind", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": note})
                 self._events.failed(pod, note)
             return False
         if changed:
             self.aborts += 1
-            log.warning("aborted a claim", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": cause})
+            log.warning("aborted a bind", extra={"pod": f"{pod.namespace}/{pod.name}", "cause": cause})
             self._events.failed(pod, message)
         return changed
 

@@ -93,7 +93,9 @@ class BookingKeeper:
                 allowed.append(group)
         reason, message = PreemptionReason.BOOKING, f"Evicted since Booking {booking.name} has its node"
         for group in allowed:
-            self._state.budgets.spend((pod for pod in group.pods if pod.node and not pod.terminating), wall())
+            self._state.disruption_budgets.spend(
+                (pod for pod in group.pods if pod.node and not pod.terminating), wall()
+            )
             subject, records = (Subject.WORKLOAD, [group.workload]) if group.workload else (Subject.POD, group.pods)
             self._evictor.take(Victim(subject, each.uid, each.version, reason, message) for each in records)
         return sum(not each.starting for each in left) - len(allowed)

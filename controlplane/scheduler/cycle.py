@@ -78,11 +78,11 @@ class SchedulingCycle:
                 self._members.become(Role.ACTIVE)
 
     def _has_work(self) -> bool:
-        # Planning no further ahead than the workers keeps claims fresh, and lets an urgent job overtake a flood.
+        # Planning no further ahead than the workers keeps reservations fresh, and lets an urgent job overtake a flood.
         may_plan = not self._behind and self._workers_free()
-        return may_plan and bool(self._dead_claims() or self._engine.has_work)
+        return may_plan and bool(self._outdated_reservations() or self._engine.has_work)
 
-    def _dead_claims(self) -> list[Reservation]:
+    def _outdated_reservations(self) -> list[Reservation]:
         state = self._state
         return [
             assumed
@@ -102,7 +102,7 @@ class SchedulingCycle:
         transaction, began = self._engine.transaction, now()
         if self.open and not self._behind:
             # 1. Release what can no longer bind. Those jobs may take the same capacity again in this very entry.
-            for assumed in self._dead_claims():
+            for assumed in self._outdated_reservations():
                 transaction.release(assumed)
 
             # 2. Plan. Each job's reservations are charged at once, so that the next job sees them.

@@ -35,15 +35,15 @@ from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-COURTESY = 2.0
+PEER_RESERVATION_SECONDS = 2.0
 """Seconds for which room is kept for a peer's better job, and then for which that job is passed over."""
 REVIEWS_AT_ONCE = 500
 """One edit can change every waiting job, and leases and probes must have their turn meanwhile."""
 _TESTS_AT_ONCE = 100
-"""Of parked lines whose turn has come, and that stay parked."""
+"""How many parked classes may have their hints tested in vain in one step."""
 _CLOCK_MARGIN = 0.001
 _SECONDS_FOR_A_PREDICTION = 0.1
-_BACKOFF, _FORGIVEN_AFTER = Backoff(1, 60), 600.0
+_BACKOFF, _FAILURES_EXPIRE_AFTER = Backoff(1, 60), 600.0
 
 
 @dataclass(slots=True)
@@ -85,28 +85,28 @@ class Engine:
         self._unreviewed = OrderedDict[JobKey, None]()
         self._in_order = True
         self._changed_gangs: dict[GangsKey, None] = {}
-        self._resting = KeyedHeap[JobKey, float]()
+        self._backing_off = KeyedHeap[JobKey, float]()
         self._failures = Counter[JobKey]()
-        self._forgiven = KeyedHeap[JobKey, float]()
-        self._courtesies = KeyedHeap[JobKey, float]()
+        self._failures_expire = KeyedHeap[JobKey, float]()
+        self._peer_deadlines = KeyedHeap[JobKey, float]()
         self._peer_reservations: dict[JobKey, list[Reservation]] = {}
-        self._impatient_until = 0.0
-        """Room that a peer left unclaimed is offered to own jobs first, or the peer's next job would hold it anew."""
+        self._own_jobs_first_until = 0.0
+        """Room that a peer left unused is offered to own jobs first, or the peer's next job would hold it anew."""
 
     @property
     def lags(self) -> bool:
-        """Whether changed jobs are yet to be filed, or requeued lines to be ordered. Until then none is planned."""
+        """Whether changed jobs are yet to be filed, or requeued classes to be ordered. Until then none is planned."""
         return bool(self._unreviewed) or not self._in_order
 
     def absorb(self, now: float, most: int | None = None) -> None:
-        """Brings the backlog in line with the state and the clock, but for jobs and lines beyond `most`."""
-        for key in pop_due(self._courtesies, now):
+        """Brings the backlog in line with the state and the clock, but for jobs and classes beyond `most`."""
+        for key in pop_due(self._peer_deadlines, now):
             if self._end_peer_reservation(key):
-                self._resting.put(key, now + COURTESY)
-                self._impatient_until = now + COURTESY
-        for key in pop_due(self._resting, now):
+                self._backing_off.put(key, now + PEER_RESERVATION_SECONDS)
+                self._own_jobs_first_until = now + PEER_RESERVATION_SECONDS
+        for key in pop_due(self._backing_off, now):
             self._state.journal.job(key)
-        for key in pop_due(self._forgiven, now):
+        for key in pop_due(self._failures_expire, now):
             del self._failures[key]
         if self._state.run_times.news and self._state.reservations.backfill and now >= self._next_predictions:
             self._predict_again(now)
@@ -114,7 +114,7 @@ class Engine:
         self._catch_up(now, most)
 
     def next_timer(self) -> float | None:
-        firsts = [timers.first() for timers in (self._courtesies, self._resting, self._forgiven)]
+        firsts = [timers.first() for timers in (self._peer_deadlines, self._backing_off, self._failures_expire)]
         times = [*(first[0] for first in firsts if first), self.backlog.next_timer(), self.stranded.next_deadline()]
         moves = (each.until for by_key in self._state.reservations.moved.values() for each in by_key.values())
         due = self._state.workloads.next_deadline(), self._state.bookings.next_change, *moves
@@ -135,11 +135,11 @@ class Engine:
             self._catch_up(now, REVIEWS_AT_ONCE)
         if self.lags:
             return []
-        eq_class = self.backlog.next(peers=now >= self._impatient_until, most=_TESTS_AT_ONCE)
+        eq_class = self.backlog.next(peers=now >= self._own_jobs_first_until, most=_TESTS_AT_ONCE)
         if eq_class is None:
             if self.backlog.undecided:
                 return []
-            self._impatient_until = 0.0
+            self._own_jobs_first_until = 0.0
             return None
         job = eq_class.head()[1]
         try:
@@ -150,24 +150,24 @@ class Engine:
             return []
 
     def back_off(self, key: JobKey, now: float, cause: str = "") -> None:
-        """After an error, which says nothing about when another attempt might succeed."""
-        if key in self._resting:  # The members of a gang fail together.
+        """Keep the job out of the backlog for a growing delay. An error gives no queueing hint."""
+        if key in self._backing_off:  # The members of a gang fail together.
             return
         self.tallies.errors += 1
         self.recorder.deferred(key, cause)
         wait = _BACKOFF.after(self._failures[key])
         self._failures[key] += 1
-        self._forgiven.put(key, now + _FORGIVEN_AFTER)
+        self._failures_expire.put(key, now + _FAILURES_EXPIRE_AFTER)
         self.set_aside(key, now + wait * self._rng.uniform(0.75, 1))
 
     def set_aside(self, key: JobKey, until: float) -> None:
-        self._resting.put(key, until)
+        self._backing_off.put(key, until)
         self._state.journal.job(key)
 
     def reassign(self) -> None:
-        """After a change of the shards."""
+        """End the peer reservations, and review the jobs whose shard has a new owner."""
         for key in list(self._peer_reservations):
-            self._courtesies.discard(key)
+            self._peer_deadlines.discard(key)
             self._end_peer_reservation(key)
         for key in (*self.backlog.misfiled(self._owns), *self._state.reservations.by_job):
             self._state.journal.job(key)
@@ -178,10 +178,10 @@ class Engine:
         return list(changed)
 
     def _predict_again(self, now: float) -> None:
-        """Review the waiting jobs of which something may be known for the first time. Large backlogs do so rarely."""
+        """Review the waiting jobs whose run time may now be predictable. Large backlogs do so rarely."""
         queues, self._state.run_times.news = self._state.run_times.news, set()
         heads = ((each, each.head()[1]) for each in self.backlog.classes())
-        jobs = [key for each, job in heads if job.queue in queues and not job.expected.samples for key in each.jobs]
+        jobs = [key for each, job in heads if job.queue in queues and not job.expected.is_own for key in each.jobs]
         for key in jobs:
             self._state.journal.job(key)
         self._next_predictions = now + _SECONDS_FOR_A_PREDICTION * len(jobs)
@@ -215,7 +215,7 @@ class Engine:
         if not isinstance(key, str):
             self.stranded.review(key, now)
             self._changed_gangs[key] = None
-        job = None if key in self._resting or key in self.stranded.rolling_back else job_of(self._state, key)
+        job = None if key in self._backing_off or key in self.stranded.rolling_back else job_of(self._state, key)
         if job := self._waiting_limits.review(key, job):
             self.backlog.put(job, own=self._owns(job.shard))
         else:
@@ -239,11 +239,11 @@ class Engine:
         if not isinstance(decision, Plan):
             self._park(eq_class, job, decision, now)
             return []
-        reservations = self._claims(job, decision)
+        reservations = self._assumed_reservations(job, decision)
         if not eq_class.own:
             expected = [assumed._replace(kind=ReservationKind.PEER) for assumed in reservations]
             self._peer_reservations.setdefault(job.key, []).extend(expected)
-            self._courtesies.put(job.key, now + COURTESY)
+            self._peer_deadlines.put(job.key, now + PEER_RESERVATION_SECONDS)
             for assumed in expected:
                 self._state.reservations.put(assumed)
             return []
@@ -287,7 +287,7 @@ class Engine:
         if not job.amendment:
             self.recorder.parked(eq_class, job)
 
-    def _claims(self, job: Job, decision: Plan) -> list[Reservation]:
+    def _assumed_reservations(self, job: Job, decision: Plan) -> list[Reservation]:
         if workload := job.workload:
             names = workload.uid, workload.namespace, workload.name, workload.version
             entangled = bool(decision.assignments)  # Only its templates tell how much room its assignments take.
@@ -307,7 +307,7 @@ class Engine:
                 node,
                 pod.shape.requests,
                 self._identity,
-                bool(job.layout or job.sets[0].limits or job.min_resources) or not _claim_says_all(pod),
+                bool(job.layout or job.sets[0].limits or job.min_resources) or not _reservation_describes(pod),
                 volumes,
                 following,
                 queue=queue,
@@ -317,15 +317,15 @@ class Engine:
         ]
 
     def _end_peer_reservation(self, key: JobKey) -> bool:
-        """Returns whether the peer had left any of the room unclaimed."""
-        unclaimed = [each for each in self._peer_reservations.pop(key) if each.uid in self._state.reservations.peer]
-        for each in unclaimed:
+        """Return whether the peer had left any of the room unused."""
+        unused = [each for each in self._peer_reservations.pop(key) if each.uid in self._state.reservations.peer]
+        for each in unused:
             self._state.reservations.remove(each)
-        return bool(unclaimed)
+        return bool(unused)
 
 
-def _claim_says_all(pod: Pod) -> bool:
-    """Whether its requests and allocations are all that a peer must know of it."""
+def _reservation_describes(pod: Pod) -> bool:
+    """Return whether its requests and allocations are all that a peer must know of it."""
     shape = pod.shape
     if shape.entangles(pod.matches) or shape.volumes:
         return False

@@ -28,12 +28,12 @@ class EvictionFence:
         self._writing: set[JobKey] = set()
 
     def add(self, reservations: Sequence[Reservation]) -> None:
-        """Takes the claims of one ledger entry, or all that are taken over at once."""
+        """Takes the reservations of one ledger entry, or all that are taken over at once."""
         state = self._state
         members = (pod for assumed in reservations if (pod := state.pods.get(assumed.uid)) and pod.membership)
-        for key, claimed in Counter(map(state.gangs.job_key, members)).items():
+        for key, unbound in Counter(map(state.gangs.job_key, members)).items():
             assert not isinstance(key, str)
-            if exposed := self._exposed_members(key, claimed):
+            if exposed := self._exposed_members(key, unbound):
                 self.exposed[key] = exposed
 
     async def advance(self, key: JobKey, assumed: Reservation) -> None:
@@ -51,14 +51,14 @@ class EvictionFence:
         if not self.exposed.get(key):
             self.exposed.pop(key, None)
 
-    def _exposed_members(self, key: GangsKey, claimed: int) -> dict[str, None]:
+    def _exposed_members(self, key: GangsKey, unbound: int) -> dict[str, None]:
         gangs = self._state.gangs.of_job(key)
         if not any(gang.count(State.BOUND) for gang in gangs):
             return {}
-        # A rollback evicts only once a broken start has no claim left. The watch may not show its conditions yet.
+        # A rollback evicts only once a broken start has no reservation left. The watch may not show its conditions yet.
         resumes = (
             any(gang.awaited for gang in gangs)
-            and sum(gang.count(State.CLAIMED) for gang in gangs) <= claimed
+            and sum(gang.count(State.ASSUMED) for gang in gangs) <= unbound
             and Quorum(self._state.gangs, key).gaps
         )
         bound = (member.pod for gang in gangs for member in gang.members.values() if member.state is State.BOUND)

@@ -27,7 +27,7 @@ _TRIES = 10  # After these the preemptor's hold runs out, and it is planned afre
 
 
 class Evictor:
-    """It goes on when the hold has ended meanwhile, or a gang might be left with too few pods.
+    """It goes on when the reservation has ended meanwhile, or a gang might be left with too few pods.
 
     It stops only if that gang is given new members."""
 
@@ -60,10 +60,10 @@ class Evictor:
             self._taken[victim.uid] = True
 
     def spare(self, reservations: Iterable[Reservation]) -> None:
-        """Calls off the evictions in these claims' gangs that no hold asks for any more."""
+        """Calls off the evictions in these reservations' gangs that no reservation asks for any more."""
         state = self._state
-        claimed = (state.pods.get(assumed.uid) for assumed in (reservations if self._taken else ()))
-        for key in {state.gangs.job_key(pod) for pod in claimed if pod and pod.membership}:
+        unbound = (state.pods.get(assumed.uid) for assumed in (reservations if self._taken else ()))
+        for key in {state.gangs.job_key(pod) for pod in unbound if pod and pod.membership}:
             assert not isinstance(key, str)
             for gang in state.gangs.of_job(key):
                 self._taken |= dict.fromkeys(
@@ -106,7 +106,7 @@ class Evictor:
         return self._taken[victim.uid] and not await self.notices.is_over(record)
 
     async def _evict(self, victim: Victim, conflicts: int) -> bool:
-        """Returns whether there is no more to do."""
+        """Return whether there is no more to do."""
         assert victim.reason
         if not (self._taken[victim.uid] and is_present(self._state, victim)):
             return True
@@ -134,5 +134,7 @@ class Evictor:
         return True
 
     def _may_delete(self, pod: Pod) -> bool:
-        """Whether the eviction stands. A replica whose Lease has lapsed may not know that the gang was completed."""
+        """Return whether the eviction stands.
+
+        A replica whose Lease has lapsed may not know that the gang was completed."""
         return self._taken[pod.uid] and (pod.membership is None or self._context.may_write())

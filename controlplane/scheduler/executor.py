@@ -29,11 +29,11 @@ log = logging.getLogger(__name__)
 class Executor(Protocol):
     @property
     def free(self) -> bool:
-        """Whether it can take more claims."""
+        """Whether the workers can take more binds and admissions."""
 
     @property
     def queued(self) -> int:
-        """How many claims await a worker."""
+        """How many binds await a worker."""
 
     def committed(self, entry: Entry) -> None: ...
 
@@ -53,18 +53,18 @@ class ClusterExecutor:
         members: Members,
         workloads: WorkloadController,
         *,
-        claims_valid: Callable[[], bool],
+        epoch_is_current: Callable[[], bool],
         admitting: Callable[[], bool],
     ) -> None:
         api, state, events, size = context.api, context.state, context.events, context.settings.workers
         self._wake, self.outbox, self.events = context.wake, context.outbox, events
         self.workers = Binder(
-            api, state, engine, members, events, size=size, may_write=claims_valid, on_progress=context.wake
+            api, state, engine, members, events, size=size, may_write=epoch_is_current, on_progress=context.wake
         )
         self.rollback = Rollback(
             api, state, engine, events, self.workers, admitting=admitting, owns=members.owns, wake=context.wake
         )
-        self.admitter = Admitter(context, engine, members, workloads, may_write=claims_valid)
+        self.admitter = Admitter(context, engine, members, workloads, may_write=epoch_is_current)
         self.evictor = Evictor(context, workloads)
         self.repairer, self._bookings = Repairer(context), BookingKeeper(context, self.evictor)
         self._time_limits = TimeLimits(context)
@@ -85,13 +85,13 @@ class ClusterExecutor:
 
     def committed(self, entry: Entry) -> None:
         assumed = entry.assumed
-        self.workers.offer(claim for claim in assumed if not (claim.admission or claim.expires))
-        self.admitter.offer(claim for claim in assumed if claim.admission)
+        self.workers.offer(each for each in assumed if not (each.admission or each.expires))
+        self.admitter.offer(each for each in assumed if each.admission)
         self.evictor.spare(entry.assumed)
         self.evictor.offer(entry.waiting)
-        for claim in assumed:
-            if claim.expires:
-                asyncio.get_running_loop().call_later(claim.expires - wall(), self._expire, claim)
+        for each in assumed:
+            if each.expires:
+                asyncio.get_running_loop().call_later(each.expires - wall(), self._expire, each)
 
     def _expire(self, assumed: Reservation) -> None:
         if self._state.reservations.assumed.get(assumed.uid) == assumed:
@@ -121,7 +121,7 @@ class ClusterExecutor:
 
 
 class DryRunExecutor:
-    """Its claims are never bound. They keep their room until another scheduler binds the pod, or the pod goes."""
+    """Its reservations are never bound. They keep their room until another scheduler binds the pod, or the pod goes."""
 
     free, queued = True, 0
 
@@ -159,7 +159,7 @@ class DryRunExecutor:
                 log.info("would evict a gang that is bound in part", extra={"gang": str(gangs[0])})
 
     def reshard(self) -> None:
-        """A dry run has no peers."""
+        """Do nothing, since a dry run has no peers."""
 
     async def run(self) -> None:
         while True:

@@ -38,12 +38,12 @@ class Forecaster:
         self._kept = Cached[Outlook]()
 
     def catch_up(self) -> None:
-        """An idle replica's state does not follow the clock."""
+        """Bring the state up to the present. An idle replica's state does not follow the clock."""
         self._engine.absorb(now())
         self._wake()
 
     async def outlook(self, *of: JobKey) -> Outlook:
-        """Empty if it cannot be made in time."""
+        """Return the forecast, which is empty if it cannot be made in time."""
         outlook = await self._kept.get(self._make)
         is_new = (self._engine.backlog.class_of(key) and job_field(key) not in outlook.turns for key in of)
         if outlook.took < _QUICK and any(is_new):

@@ -11,7 +11,7 @@ from cache.model.pod import CRITICAL_PRIORITY, Pod
 from cache.model.reservation import NodeAssignment, Reservation, ReservationKind, assume
 from cache.model.terms import Lifetime
 from controlplane.controllers.context import Context
-from controlplane.planning.foreign import Obstacle, binding_holds, obstacle
+from controlplane.planning.foreign import Obstacle, blocking_reservations, obstacle
 from controlplane.runtime.pulse import now, wall
 from controlplane.scheduler.replication.members import Members
 from controlplane.scheduler.replication.sync import LedgerSync
@@ -22,7 +22,7 @@ from watchers.readers.node_rules import read_node_rule
 from watchers.readers.pod import read_pod
 
 # All in seconds.
-CLAIM_LIFETIME = 40.0
+RESERVATION_LIFETIME = 40.0
 """The API server gives up a request after 34 s, so a bind that has not landed by then never will."""
 _LONGEST_REVIEW = 1.5
 _WATCH_LAG, _POLL = 0.25, 0.05
@@ -46,7 +46,7 @@ class ForeignBinds:
         return None if self._admitting() else next(others, None)
 
     async def review(self, namespace: str, name: str, uid: str, node: str) -> Obstacle | None:
-        """Returns why the bind must be refused, or else claims the pod's room on the node. In doubt it allows."""
+        """Return why the bind must be refused, or else reserves the pod's room on the node. In doubt it allows."""
         if not self._admitting():
             return None
         pod = self._state.pods.get(uid) or read_pod(
@@ -100,8 +100,14 @@ class ForeignBinds:
         return found
 
     def _commit(self, pod: Pod, node: str) -> Awaitable[bool]:
-        """The state takes the claim from the entry, before the lock lets anything be planned."""
-        names, shape, expires = (pod.uid, pod.namespace, pod.name, pod.version), pod.shape, wall() + CLAIM_LIFETIME
+        """Append the pod's reservation to the ledger.
+
+        The state takes the reservation from the entry, before the lock lets anything be planned."""
+        names, shape, expires = (
+            (pod.uid, pod.namespace, pod.name, pod.version),
+            pod.shape,
+            wall() + RESERVATION_LIFETIME,
+        )
         assumed = assume(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
         return self._sync.commit(Entry([assumed]))
 
@@ -126,7 +132,9 @@ class ForeignBinds:
             await self._context.api.call("PATCH", path, change, content_type=MERGE_PATCH)
 
     async def _reserve(self, pod: Pod, node: str) -> None:
-        """Puts a pod that has waited long in line for the node, behind its holds. Rouse would win every race for it."""
+        """Puts a pod that has waited long in line for the node, behind its reservations.
+
+        Rouse would win every race for it."""
         state, wait = self._state, self._context.settings.reserve_after
         reserved = (
             reservation
@@ -139,7 +147,7 @@ class ForeignBinds:
             or any(pod.uid == each.owner or each.node == node for each in reserved)
         ):
             return
-        ahead = (reservation.rank for reservation in binding_holds(state, pod, node))
+        ahead = (reservation.rank for reservation in blocking_reservations(state, pod, node))
         priority, created, arrival = max([(-pod.priority, pod.created, pod.arrival), *ahead])
         reservation = Reservation(
             ReservationKind.BACKFILL, pod.uid, (NodeAssignment(node, pod.shape.requests),), foreign=True

@@ -21,7 +21,7 @@ class GangVolumes:
         self._waiting.clear()
 
     def lacking(self, key: JobKey, quorum: Quorum) -> bool:
-        """Whether some minimum needs a member whose volumes are not bound. It looks at no more than it must."""
+        """Return whether some minimum needs a member whose volumes are not bound. It looks at no more than it must."""
         spare = [-gap.unclaimed for gap in quorum.gaps]
         settled = []
         for assumed in reversed(self._waiting.get(key, {}).values()):

@@ -65,7 +65,7 @@ class LongSearches:
         self._found.pop(key, None)
 
     def begin(self, eq_class: EquivalenceClass) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
-        """Return the line's next round, whose result is plain JSON, and what takes that result and the time."""
+        """Return the class's next round, whose result is plain JSON, and what takes that result and the time."""
         job, scale = eq_class.head()[1], SCALES[eq_class.search_rounds % len(SCALES)]
         self.rounds += 1
         return partial(self._search, job, scale), partial(
@@ -105,7 +105,7 @@ class LongSearches:
         goes_on = limits_reached and not solution and step + 1 < len(SCALES)
         eq_class.search_rounds = eq_class.search_rounds + 1 if goes_on else (ladders + 1) * len(SCALES)
         eq_class.search_after = now if goes_on else now + _FIRST_PAUSE * _PAUSE_GROWTH**ladders
-        # A line that was tried again meanwhile has a newer decision, of which this round says nothing.
+        # A class that was tried again meanwhile has a newer decision, of which this round says nothing.
         if eq_class.parks == parks and not goes_on:
             self._backlog.end_search(eq_class, infeasible=not (solution or limits_reached))
         elif eq_class in self._backlog.unfinished:

@@ -11,10 +11,10 @@ class Recorder:
         """Something under this key has changed, and the backlog has followed."""
 
     def tried(self, eq_class: EquivalenceClass, job: Job, decision: Decision) -> None:
-        """Before anything is done about the decision."""
+        """Record a decision, before anything is done about it."""
 
     def parked(self, eq_class: EquivalenceClass, job: Job) -> None:
         """`job` is the one that was tried."""
 
     def deferred(self, key: JobKey, cause: str) -> None:
-        """It is set aside for a while."""
+        """Record that the job is set aside for a while."""

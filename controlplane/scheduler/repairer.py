@@ -64,7 +64,7 @@ class Repairer:
         due = since + timeout - now
         self._queue.add_after(key, due if 0 < due < _LOOK_AGAIN else _LOOK_AGAIN)
         reservation = state.reservations.by_job.get(key)
-        is_mending = (reservation and reservation.victims) or any(gang.count(State.CLAIMED) for gang in quorum.gangs)
+        is_mending = (reservation and reservation.victims) or any(gang.count(State.ASSUMED) for gang in quorum.gangs)
         if (
             not (timeout and due <= 0 and waiting and quorum.gaps)
             or is_mending

@@ -96,7 +96,9 @@ class Reporter:
                 await groups.keep_pending(self._api, group, rejection)
 
     def _answers_for(self, gang: Gang, api: GroupApi) -> bool:
-        """A group without a pod of ours may be another scheduler's, but Volcano makes no pods before it is queued."""
+        """Return whether this replica writes the group's status.
+
+        A group without a pod of ours may be another scheduler's, but Volcano makes no pods before it is queued."""
         unqueued = api is GroupApi.VOLCANO and gang.groups[api].status.get("phase") in UNQUEUED
         ours = gang.had_members or (unqueued and Subject.GROUP not in self._state.workloads.paused)
         return ours and self._owns(self._state.gangs_shard(gang.job_key))
@@ -109,7 +111,9 @@ def condition_reason(rejection: Rejection) -> str:
 
 
 def _still_true(message: str, rejection: Rejection) -> bool:
-    """The message may be an earlier owner's, whose rejection put the emphasis elsewhere."""
+    """Return whether the message still fits the rejection.
+
+    The message may be an earlier owner's, whose rejection put the emphasis elsewhere."""
     if message.startswith(rejection.headline):
         return True
     named = [cause for cause in rejection.every_cause if cause.text in message]

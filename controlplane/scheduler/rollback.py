@@ -62,9 +62,9 @@ class Rollback:
         return self._admitting() and (own or self._engine.stranded.neglected(key, now()))
 
     def _is_abandoned(self, key: GangsKey) -> bool:
-        """Whether the gang is still to be evicted by this replica, and nobody is completing it."""
+        """Return whether the gang is still to be evicted by this replica, and nobody is completing it."""
         quorum = Quorum(self._state.gangs, key)
-        return self._may_evict(key) and quorum.stranded and not any(gang.count(State.CLAIMED) for gang in quorum.gangs)
+        return self._may_evict(key) and quorum.stranded and not any(gang.count(State.ASSUMED) for gang in quorum.gangs)
 
     async def _roll_back(self, key: GangsKey) -> bool:
         with faults.contained("evicting", job=key):
@@ -77,15 +77,15 @@ class Rollback:
     async def _evict_members(self, key: GangsKey) -> None:
         evicted: set[str] = set()
         while self._may_evict(key) and (quorum := Quorum(self._state.gangs, key)).stranded:
-            # While a claim is open, a late bind could still complete the gang. The workers abort them first.
-            claimed = [
+            # While a reservation is open, a late bind could still complete the gang. The workers abort them first.
+            unbound = [
                 assumed
                 for gang in quorum.gangs
                 for uid in gang.members
                 if (assumed := self._state.reservations.assumed.get(uid))
             ]
-            self._workers.take(claimed)
-            victims = [] if claimed else _next_victims(quorum, evicted)
+            self._workers.take(unbound)
+            victims = [] if unbound else _next_victims(quorum, evicted)
             before = len(evicted)
             await asyncio.gather(*(self._evict(key, pod, evicted) for pod in victims[:_AT_ONCE]))
             if len(evicted) == before:
@@ -106,6 +106,8 @@ class Rollback:
 
 
 def _next_victims(quorum: Quorum, evicted: set[str]) -> list[Pod]:
-    """Those at a break in the ring go last, so that a replica which takes over still finds the break."""
+    """Return the gang's next pods to evict.
+
+    Those at a break in the ring go last, so that a replica which takes over still finds the break."""
     left = [pod for pod in quorum.half_started_pods() if pod.uid not in evicted]
     return [pod for pod in left if not any(pod.next_member in gang.awaited for gang in quorum.gangs)] or left

@@ -35,7 +35,7 @@ class Stranded:
             self._allow(key, now)
 
     def extend(self, now: float) -> None:
-        """After a time in which this replica could not have completed anything."""
+        """Extend the deadlines, after a time in which this replica could not have completed anything."""
         for key in self._most_bound:
             self._allow(key, now)
 
@@ -44,7 +44,9 @@ class Stranded:
         return first[0] if first else None
 
     def overdue(self, now: float) -> list[GangsKey]:
-        """Each is named again every second, for as long as it stays stranded."""
+        """Return the gangs whose deadline has passed.
+
+        Each is named again every second, for as long as it stays stranded."""
         keys = pop_due(self._deadlines, now)
         for key in keys:
             self._deadlines.put(key, now + 1)
@@ -52,7 +54,7 @@ class Stranded:
         return keys
 
     def neglected(self, key: GangsKey, now: float) -> bool:
-        """Whether its owner has let a second deadline pass. It may not have seen a member go before its bind."""
+        """Return whether its owner has let a second deadline pass. It may not have seen a member go before its bind."""
         return now - self._overdue_since.get(key, now) >= self._patience
 
     def _allow(self, key: GangsKey, now: float) -> None:

@@ -22,7 +22,7 @@ _GROWTH, _PAUSE = 1.25, 3600.0
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For imports, which make many objects and no garbage."""
+    """Pause garbage collection. Imports make many objects and no garbage."""
     gc.disable()
     try:
         yield

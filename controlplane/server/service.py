@@ -70,7 +70,7 @@ async def serve(settings: Settings) -> None:
 
 
 def _web(settings: Settings, metrics: Metrics, client: Api) -> Web:
-    """The client may write even in a dry run, since reviews change nothing."""
+    """Make the web server. The client may write even in a dry run, since reviews change nothing."""
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ  # There a mesh's sidecar makes every caller one on loopback.
     web = Web(metrics, client, trusts_loopback=not (settings.require_token or in_pod))
     if not is_loopback(settings.listen.host):
@@ -128,7 +128,7 @@ def _reachable(address: Address) -> Address:
 
 
 async def _cluster_id(api: Api, web: Web) -> str:
-    """The uid of kube-system, which keeps apart the keys of clusters that share a Redis."""
+    """Return the uid of kube-system, which keeps apart the keys of clusters that share a Redis."""
     backoff, complained = Backoff(), False
     while True:
         try:

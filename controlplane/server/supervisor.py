@@ -143,7 +143,7 @@ def _trim(table: dict[Any, Any]) -> None:
 
 
 def _regarding(state: ClusterState, fault: faults.Fault) -> Regarding | None:
-    """The object that the event is posted on. For a gang it is one member, by preference one that waits."""
+    """Return the object that the event is posted on. For a gang it is one member, by preference one that waits."""
     if (obj := fault.obj) is not None:
         metadata = obj.get("metadata") or {}
         names = (metadata.get(field, "") for field in ("namespace", "name", "uid"))

@@ -49,12 +49,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
             handle._run()
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
-        """It is dropped when its time comes."""
+        """Do nothing, since a cancelled timer is dropped when its time comes."""
 
     def _write_to_self(self) -> None:
-        """No other thread needs to wake it."""
+        """Do nothing, since no other thread needs to wake the loop."""
 
 
 async def idle() -> None:
-    """Returns once everything that can run at this instant has."""
+    """Return once everything that can run at this instant has."""
     await Pulse().wait(now())

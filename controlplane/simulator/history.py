@@ -116,7 +116,7 @@ class Timeline:
 
 
 def _turned(old: Object | None, new: Object, kind: str) -> Fields | None:
-    """The condition, if it has just become true."""
+    """Return the condition, if it has just become true."""
 
     def holding(obj: Object) -> Fields | None:
         conditions = Fields(obj).child("status").children("conditions")

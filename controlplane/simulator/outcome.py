@@ -84,7 +84,7 @@ class _Outcome:
         }
 
     def _state(self, entry: SimulatedJob) -> str:
-        """Empty for what was over before the start, or has no pods to run."""
+        """Return the job's state, which is empty if it was over before the start or has no pods to run."""
         course, standing = self._history.courses[entry], self._standings[entry]
         if standing:
             return "waiting" if standing.reason else "skipped"
@@ -118,7 +118,7 @@ class _Outcome:
         return figures, shares
 
     def _faults(self, scenario: Scenario) -> Iterator[str]:
-        """Where in the files the invalid work is."""
+        """Yield where in the files the invalid work is."""
         invalid = {entry: each for entry, each in self._standings.items() if each and each.reason == Reason.INVALID}
         named = {(entry.namespace, entry.name, entry.kind): entry for entry in invalid}
         named |= {(*name, "Pod"): entry for entry in invalid for name in entry.pods.values()}
@@ -147,7 +147,9 @@ class _Outcome:
 
 
 def _keys_of(standings: dict[SimulatedJob, JobStatus | None]) -> dict[SimulatedJob, str]:
-    """Of several kinds' objects with one name, one that waits gets the plain key."""
+    """Return each job's key in the result.
+
+    Of several kinds' objects with one name, one that waits gets the plain key."""
     taken: dict[str, SimulatedJob] = {}
     for entry in sorted(standings, key=lambda entry: not standings[entry]):
         plain = f"{entry.namespace}/{entry.name}"
@@ -163,7 +165,7 @@ def _by_queue(jobs: list[Object]) -> dict[str, list[Object]]:
 
 
 def _waits(jobs: list[Object]) -> Object:
-    """Of the jobs that started in the simulation."""
+    """Return the figures of the waits of the jobs that started in the simulation."""
     waits = sorted(job["wait"] for job in jobs if job["started"] is not None and job["started"] >= 0)
     counts = {"started": len(waits), "waiting": sum(job["state"] == "waiting" for job in jobs)}
     shares = {"p50": 50, "p95": 95, "max": 100}

@@ -80,7 +80,7 @@ class SimulatedJobs:
         return route.queue if route else ""
 
     def standing(self, entry: SimulatedJob) -> JobStatus | None:
-        """None if no part of it waits."""
+        """Return the job's status, or None if no part of it waits."""
         if entry.run and entry.run.finished:
             return None
         if problem := entry.problem or (entry.run and entry.run.problem):

@@ -51,7 +51,7 @@ Progress = Callable[[int, int, float], None]
 
 class _QuietLedger(MemoryLedger):
     async def wait(self, after: int, timeout: float) -> int | None:
-        """It cannot be lost, so nobody needs to ask whether it is still there."""
+        """Wait for an entry with no timeout, since this ledger cannot be lost."""
         return await super().wait(after, math.inf)
 
 
@@ -90,7 +90,9 @@ def _first(error: BaseException) -> BaseException:
 
 
 def _fitted(settings: Settings, scenario: Scenario) -> Settings:
-    """A snapshot's record of past use is found by the names of the Rouse that wrote it."""
+    """Return the settings for this scenario.
+
+    A snapshot's record of past use is found by the names of the Rouse that wrote it."""
     for namespace, name in (name_of(item.obj) for item in scenario.cluster if item.known.api == CONFIG_MAPS):
         if name.endswith(HISTORY_SUFFIX):
             settings = replace(settings, namespace=namespace, instance=name.removesuffix(HISTORY_SUFFIX))
@@ -138,7 +140,7 @@ class Simulation:
         return tasks
 
     async def _set_up(self) -> None:
-        """The parts of a replica that only tell others, or look out for them, are left out."""
+        """Start the replica, without the parts that only tell others or look out for them."""
         replica, controllers, server = self.replica, self.replica.controllers, self.world.server
         self._begin(replica.sync.run(), replica.feed.run(), replica.executor.run(), replica.cycle.run())
         await asyncio.sleep(_SET_UP / 2)
@@ -255,7 +257,9 @@ def _turn(item: Item) -> tuple[int, ...]:
 
 
 def _without_stand_in(workload: Object) -> None:
-    """No pod ever comes for a Workload without a job, so nodes are held for it only if it asks for Rouse by name."""
+    """Keep Rouse from standing in for a bare Workload's scheduler.
+
+    No pod ever comes for a Workload without a job, so nodes are held for it only if it asks for Rouse by name."""
     for pod_set in Fields(workload).child("spec").children("podSets"):
         spec = pod_set.child("template").child("spec").raw
         if spec and isinstance(spec, dict):

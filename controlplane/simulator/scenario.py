@@ -68,7 +68,7 @@ class Scenario:
 
 
 def scenario_of(documents: Iterable[Document], namespace: str = "default") -> Scenario:
-    """Raises ManifestError."""
+    """Sort the documents into a scenario, or raise ManifestError."""
     scenario, unread = Scenario(), Counter[tuple[str, str]]()
     items: dict[tuple[Kind, Name], Item] = {}
     documents, generated = list(documents), Counter[str]()
@@ -113,7 +113,9 @@ def _name(obj: Object, known: ManifestKind, namespace: str, generated: Counter[s
 
 
 def _add(items: dict[tuple[Kind, Name], Item], document: Document, known: ManifestKind, notes: list[str]) -> None:
-    """As with kubectl apply, the later of two objects of one name stands, and stays the same object."""
+    """Add an object to the scenario.
+
+    As with kubectl apply, the later of two objects of one name stands, and stays the same object."""
     obj, metadata = document.object, document.object["metadata"]
     stored = bool(metadata.get("uid") or (known.api == PODS and obj["spec"].get("nodeName")))
     if earlier := items.get(key := (known.api, name_of(obj))):

@@ -21,7 +21,7 @@ _AT_ONCE = 8
 
 
 async def take_snapshot(api: Api, settings: Settings) -> tuple[Header, list[bytes]]:
-    """Raises UserError. The lines follow the header."""
+    """Return a snapshot's header and the lines that follow it, or raise UserError."""
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def lines_of(known: ManifestKind) -> list[bytes] | ApiError:
@@ -52,7 +52,8 @@ async def take_snapshot(api: Api, settings: Settings) -> tuple[Header, list[byte
 
 
 async def _look_for_autoscaler(api: Api, own_namespace: str) -> tuple[bool, list[Kind]]:
-    """By the signs that a live Rouse heeds. Also gives the kinds that could not be listed."""
+    """Return whether a node autoscaler runs, by the signs that a live Rouse heeds, and the kinds that could not be
+    listed."""
     found, unread = dict[Kind, list[Object]](), []
     for kind, query in ((LEASES, {"fieldSelector": f"metadata.name={LEASE_NAME}"}), (NODE_POOLS, {})):
         try:

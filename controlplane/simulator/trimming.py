@@ -55,7 +55,9 @@ def trimmed(obj: Object) -> Object:
 
 
 def _shallow(value: Any, levels: int) -> Any:
-    """A custom resource can hold more levels than a file may, and one such object must not cost the snapshot."""
+    """Return the value without its deepest levels.
+
+    A custom resource can hold more levels than a file may, and one such object must not cost the snapshot."""
     if type(value) is list:
         return [_shallow(item, levels - 1) for item in value] if levels else None
     if type(value) is dict:

@@ -38,13 +38,13 @@ class Identity(NamedTuple):
         return Parent(int(match[1], 16), int(match[2], 16), bool(int(match[3], 16) & 1)) if match else None
 
     def ids(self) -> tuple[int, int]:
-        """Of the trace and of its job's root span."""
+        """Return the ids of the trace and of its job's root span."""
         digest, parent = hashlib.sha256(self.seed.encode()).digest(), self.parent
         return parent.trace_id if parent else int.from_bytes(digest[:16]), int.from_bytes(digest[16:24])
 
 
 def record_of(state: ClusterState, key: JobKey) -> Pod | Workload | None:
-    """For gangs, one of their pods: if it can be had at once, one that waits."""
+    """Return the job's record. For gangs it is one of their pods: if it can be had at once, one that waits."""
     if isinstance(key, str):
         return state.pods.get(key) or state.workloads.by_uid.get(key)
     gangs = state.gangs.of_job(key)

@@ -61,7 +61,7 @@ class LineFollower:
         story.latest, story.changed = max(story.latest, self._state.now), False
 
     def passed_lately(self, story: Story) -> Moment | None:
-        """For the wakes that its story does not have yet, since more may follow."""
+        """Return one moment for the wakes that the story does not have yet, since more may follow."""
         if not (story.told and story.eq_class and story.eq_class.wakes > story.wakes):
             return None
         passed = self._passed(story, story.eq_class, story.eq_class.wakes)

@@ -36,7 +36,7 @@ def _mask_word(word: re.Match[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """The text with line breaks, terminal escapes and invisible characters spelt out."""
+    """Return the text with line breaks, terminal escapes and invisible characters spelt out."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -77,7 +77,7 @@ class JsonFormatter(logging.Formatter):
         return mask_urls(text)
 
     def _plain(self, value: object, depth: int = 0) -> object:
-        """The value in JSON's types, masked."""
+        """Return the value in JSON's types, masked."""
         if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return value
         if depth < _DEEPEST and isinstance(value, Mapping):

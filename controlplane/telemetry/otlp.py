@@ -32,7 +32,7 @@ _POINTS_AT_ONCE = 5000
 
 class _Resource(Resource):
     def __hash__(self) -> int:
-        """The encoder asks for each span, and the SDK's answer is a JSON dump."""
+        """Hash by identity. The encoder asks for each span, and the SDK's answer is a JSON dump."""
         return 0
 
 
@@ -107,7 +107,7 @@ class Spans:
         return len(spans)
 
     def _root(self, identity: Identity) -> _Root | None:
-        """None if the trace is not sampled. The root itself may have been sent long ago, or by a peer."""
+        """Return the root span, or None if the trace is not sampled. It may have been sent long ago, or by a peer."""
         (trace_id, span_id), parent = identity.ids(), identity.parent
         above = _under(trace_id, parent.span_id, remote=True, sampled=parent.sampled) if parent else Context()
         if self._sampler.should_sample(above, trace_id, "job").decision is not Decision.RECORD_AND_SAMPLE:
@@ -143,7 +143,7 @@ class Points:
         self._exporter, self._resource, self._began = destination.exporter(), source, time.time_ns()
 
     def send(self, batch: list[tuple[int, Readings]]) -> int:
-        """In parts, since a collector limits the size of a request."""
+        """Send the spans in parts, since a collector limits the size of a request."""
         now, readings = batch[-1]
         metrics, size = [], 0
         for family, series in readings.items():

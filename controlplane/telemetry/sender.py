@@ -53,7 +53,7 @@ class Sender(Generic[T]):
             self._enough.set()
 
     def close(self) -> None:
-        """What it holds is still sent, if the process lasts."""
+        """Close the sender. What it holds is still sent, if the process lasts."""
         self._closing = True
         self._some.set()
         self._enough.set()

@@ -51,7 +51,7 @@ class Stories:
                 del self.started[earlier.key]
 
     def recall(self, key: JobKey, record: Pod | Workload) -> Story:
-        """Of work that runs, and may have started before this replica did."""
+        """Make the story of work that runs, and may have started before this replica did."""
         if story := self.get(key):
             return story
         shard = self._state.shard(record) if isinstance(record, Pod) else self._state.workload_shard(record)

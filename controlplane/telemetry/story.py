@@ -29,15 +29,15 @@ class Story:
     """Of all its moments, kept or not."""
     eq_class: EquivalenceClass | None = None
     heard: int = 0
-    """How many of its line's rejections it has been brought up to."""
+    """How many of its class's rejections it has been brought up to."""
     wakes: int = 0
-    """How many of its line's wakes are accounted for."""
+    """How many of its class's wakes are accounted for."""
     told: str = ""
     """The rejection that it is parked with."""
     changed: bool = False
-    """It has left the line in which it was parked."""
+    """It has left the class in which it was parked."""
     author: str = ""
-    """Of its open claims."""
+    """Of its assumed reservations."""
     stage: Moment | None = None
     """The latest of the moments that its records show."""
     identity: Identity | None = None
@@ -54,7 +54,7 @@ class Story:
         self.latest = moment.time
 
     def has(self, moment: Moment) -> bool:
-        """A hold is written again when it is extended."""
+        """Return whether the story has this moment. A reservation is written again when it is extended."""
         return any(each[1:] == moment[1:] and each.time >= moment.time for each in self.moments)
 
     def telling(self) -> list[Moment]:
@@ -90,7 +90,7 @@ def binding(pods: Iterable[Pod]) -> Moment | None:
 
 
 def stages(workload: Workload) -> list[Moment]:
-    """How far its present admission has come."""
+    """Return how far its present admission has come."""
     if not (admission := workload.admission):
         return []
     if workload.admitted_at or workload.subject is Subject.GROUP:

@@ -28,7 +28,7 @@ class Timelines(Recorder):
     def __init__(
         self, state: ClusterState, backlog: Backlog, clock: Callable[[], float], answers_for: Callable[[str, str], bool]
     ) -> None:
-        """`answers_for` takes a shard and the author of a claim, if there is one."""
+        """`answers_for` takes a shard and the author of a reservation, if there is one."""
         self._state, self._clock, self._answers_for = state, clock, answers_for
         self.listeners: list[Listener] = []
         self.on_untold: Callable[[Collection[JobKey]], None] = lambda _: None
@@ -155,7 +155,7 @@ class Timelines(Recorder):
         if story is None:
             if not gangs:
                 self._stories.started.pop(key, None)
-        elif State.CLAIMED not in states:
+        elif State.ASSUMED not in states:
             waits = State.WAITING in states
             pods = pods_of(self._state, key) if story.author or not waits else ()
             bound = binding(pod for pod in pods if not pod.terminating)

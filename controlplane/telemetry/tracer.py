@@ -38,7 +38,7 @@ class Tracer:
         timelines.on_untold = self._note
 
     async def run(self) -> None:
-        """Takes a line's rejection to the traces of the jobs that were not tried, at a pace that spares scheduling."""
+        """Takes a class's rejection to the traces of the jobs that were not tried, at a pace that spares scheduling."""
         while await self._work.wait():
             await asyncio.sleep(_PAUSE)
             self._work.clear()
@@ -52,7 +52,7 @@ class Tracer:
                         await asyncio.sleep(20 * _PAUSE)
 
     def _note(self, keys: Collection[JobKey]) -> None:
-        if self._behind < _MOST_BEHIND:  # Any others catch up when they leave their line.
+        if self._behind < _MOST_BEHIND:  # Any others catch up when they leave their class.
             self._untold.append(keys)
             self._behind += len(keys)
             self._work.set()
@@ -69,7 +69,9 @@ class Tracer:
         self._sender.put(SpanRecord(identity, story.queue, min(began, moment.time), moment, waited))
 
     def _introduce(self, story: Story) -> Identity:
-        """Each replica that answers for a job sends the same root span, since none can know that another has."""
+        """Send the job's root span.
+
+        Each replica that answers for a job sends the same root span, since none can know that another has."""
         known, identity = story.identity, identify(self._state, story.key, story.record)
         if known and known.seed == identity.seed:
             return known

@@ -224,10 +224,10 @@ async def test_the_workload_annotation_counts_only_for_a_pod_of_that_admitted_wo
     assert not await gated(naming("prebuilt", ownerReferences=owned_by(owner)))
     assert await gated(naming("absent", ownerReferences=owned_by(owner)))
 
-    seat = {kueue_keys.WORKLOAD_ANNOTATION: "written-by-hand"}
-    assert await holds(served, job(served, annotations=seat))
+    assignment = {kueue_keys.WORKLOAD_ANNOTATION: "written-by-hand"}
+    assert await holds(served, job(served, annotations=assignment))
     deployment = replicated(served, "Deployment", "web", 1)
-    deployment["metadata"]["annotations"] = seat
+    deployment["metadata"]["annotations"] = assignment
     deployment["spec"]["template"]["metadata"]["annotations"] = {kueue_keys.WORKLOAD_ANNOTATION: "absent"}
     await served.create(deployment)
     [held] = await pods_of(served, "web", 1)
@@ -365,13 +365,13 @@ async def test_an_outage_stops_labelled_work_and_nothing_else(served):
     ):
         assert "schedulingGates" not in (await tried(served.api, manifest))["spec"]
     started = job(served, "started", labels={"app": "x"}, pod_labels=QUEUED)
-    started["spec"]["template"]["metadata"]["annotations"] = seat = {kueue_keys.WORKLOAD_ANNOTATION: "admitted"}
+    started["spec"]["template"]["metadata"]["annotations"] = assignment = {kueue_keys.WORKLOAD_ANNOTATION: "admitted"}
     owner = await manifests.create(served.api, started)
     await pods_of(served, "started", 1)
     async with editor(served) as api:
         for metadata in ({}, {"ownerReferences": owned_by(owner)}):
             with pytest.raises(ApiError, match="failed calling webhook"):
-                await tried(api, pod(served, annotations=seat, **metadata))
+                await tried(api, pod(served, annotations=assignment, **metadata))
     await manifests.patch(served.api, deployment, {"metadata": {"annotations": {"note": "kept"}}})
     await manifests.delete(served.api, deployment)
 

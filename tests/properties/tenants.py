@@ -4,7 +4,7 @@ from random import Random
 
 from tests.support.bench import Bench, key_of
 from tests.support.bench_objects import GPU, HOST, gang, group, members, node, pod
-from tests.support.bench_queues import budget, cohort, flavor, kueue, queued, seated, volcano, workload
+from tests.support.bench_queues import assigned, budget, cohort, flavor, kueue, queued, volcano, workload
 
 LEAVES = "abc"
 
@@ -85,7 +85,7 @@ class Tenants:
                 asked = dict(record.templates[0].pod.shape.requests)
                 names = [f"{record.name}-{number}" for number in range(record.admission.sets[0].size)]
                 missing += [
-                    seated(name, record.name, asked["cpu"] // 1000, gpu=asked.get(GPU, 0))
+                    assigned(name, record.name, asked["cpu"] // 1000, gpu=asked.get(GPU, 0))
                     for name in names
                     if not bench.get(name)
                 ]

@@ -143,7 +143,7 @@ def evict_minimally(seed, seen):
                     decision = decision if assignment == wanted else None
                 if isinstance(decision, Plan):  # It would borrow, and so have no right to reclaim.
                     assert any(victim.reason is PreemptionReason.RECLAIM for victim in hold.victims)
-                    assert not state.queues.accounts[hold.queue].entitled_to(hold.quota[0][1])
+                    assert not state.queues.accounts[hold.queue].within_guarantee(hold.quota[0][1])
             seen[len(victims)] += 1
         bench.bind(*claims)
         tenants.settle()

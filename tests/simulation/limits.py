@@ -6,7 +6,7 @@ from cache.model.pod import NEXT_MEMBER_ANNOTATION, NEXT_MEMBER_FORMAT
 class Limits:
     def __init__(self, world):
         self._world = world
-        self._losses_when_claimed = {}
+        self._losses_when_assumed = {}
         self._witnesses = {}
         self._links = []
 
@@ -17,7 +17,7 @@ class Limits:
 
     def claimed(self, claims):
         for claim in claims:
-            self._losses_when_claimed.setdefault((claim.uid, claim.version), self._world.store.losses)
+            self._losses_when_assumed.setdefault((claim.uid, claim.version), self._world.store.losses)
 
     def watch_bind(self, sender, binding):
         """Rule 1: a bind on its way is dropped if, when it arrives, all of these hold.
@@ -32,7 +32,7 @@ class Limits:
         terms = {process: process.replica.members.term for process in world.processes}
 
         def dropped():
-            lost = not world.store or self._losses_when_claimed.get((uid, version)) != world.store.losses
+            lost = not world.store or self._losses_when_assumed.get((uid, version)) != world.store.losses
             steady = [
                 process
                 for process in world.processes

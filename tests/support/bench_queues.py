@@ -54,7 +54,7 @@ def workload(name, cpu, queue="q", priority=0, *, sets=None, notes=None, run_tim
     return custom(KUEUE, "Workload", name, namespaced=True, notes=notes, **spec)
 
 
-def seated(name, of, cpu, template="main", *, notes=None, **parts):
+def assigned(name, of, cpu, template="main", *, notes=None, **parts):
     """A pod that an admitted workload's job has made."""
     marks = {"labels": {"kueue.x-k8s.io/podset": template}, "notes": {"kueue.x-k8s.io/workload": of} | (notes or {})}
     return pod(name, cpu, **marks, **parts)

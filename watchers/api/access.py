@@ -64,7 +64,7 @@ class Keyring:
         return self.access
 
     async def replace(self, spent: Access) -> bool:
-        """For credentials that have expired or met a 401. Tells whether there now are others to try."""
+        """Renew credentials that have expired or met a 401. Return whether there now are others to try."""
         if self.access is spent:
             self._start_renewal()
             if self._renewal:
@@ -136,7 +136,9 @@ def _proxy(server: URL, credentials: Credentials) -> URL | None:
 
 
 def _goes_direct(server: URL) -> bool:
-    """As for kubectl: loopback is never proxied, and $NO_PROXY may name networks as well as hosts."""
+    """Return whether the server is reached without a proxy.
+
+    As for kubectl: loopback is never proxied, and $NO_PROXY may name networks as well as hosts."""
     if server.host == "localhost" or urllib.request.proxy_bypass(f"{server.host}:{server.port}"):
         return True
     if (address := _network(server.host or "")) is None:

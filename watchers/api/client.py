@@ -26,10 +26,9 @@ _T = TypeVar("_T")
 
 @asynccontextmanager
 async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator["Client"]:
-    """Without a kubeconfig: $KUBECONFIG, else the pod's service account, else ~/.kube/config.
+    """Open a client. Without a kubeconfig: $KUBECONFIG, else the pod's service account, else ~/.kube/config.
 
-    Raises CredentialsError. It sends nothing, so it succeeds while the server is away.
-    """
+    Raises CredentialsError. It sends nothing, so it succeeds while the server is away."""
     async with connect_with(find_source(kubeconfig, context)) as client:
         yield client
 
@@ -46,7 +45,9 @@ async def connect_with(source: CredentialSource) -> AsyncIterator["Client"]:
 
 
 def _pool() -> aiohttp.ClientSession:
-    """For watches, and for calls through a proxy. With a limit, a Lease's renewal could wait behind hanging binds."""
+    """Return the connection pool for watches and for calls through a proxy.
+
+    With a limit, a Lease's renewal could wait behind hanging binds."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEPT_FOR),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
@@ -141,7 +142,7 @@ class Client:
     async def _exchange(
         self, method: str, target: str, headers: dict[str, str], data: bytes | None, access: Access
     ) -> bytes:
-        """The body of a successful answer."""
+        """Return the body of a successful answer."""
         if access.proxy or not self._direct:
             return await (await self._open(method, target, headers, data, access)).read()
         self.requests += 1
@@ -156,7 +157,7 @@ class Client:
     async def _open(
         self, method: str, target: str, headers: dict[str, str], data: bytes | None, access: Access
     ) -> aiohttp.ClientResponse:
-        """A successful response, with its body still to be read."""
+        """Return a successful response, with its body still to be read."""
         self.requests += 1
         response = await self._pool.request(
             method,
@@ -200,7 +201,9 @@ def _signed(headers: dict[str, str], access: Access) -> dict[str, str]:
 
 
 async def _wait_as_asked(error: ApiError, method: str, deadline: float) -> None:
-    """Raises the error unless it is worth another try. After a 5xx, a write may have been carried out."""
+    """Wait as long as the server asks, or raise the error if it is not worth another try.
+
+    After a 5xx, a write may have been carried out."""
     if error.retry_after is None or not (error.status == 429 or (error.status >= 500 and method == "GET")):
         raise error
     wait = max(error.retry_after, 0.05) * random.uniform(1.0, 1.25)

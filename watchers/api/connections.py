@@ -115,7 +115,9 @@ class Connections:
     async def request(
         self, method: str, target: str, headers: dict[str, str], body: bytes, tls: ssl.SSLContext, server_name: str
     ) -> Answer:
-        """Raises OSError if no answer comes. The target and the headers must hold no line breaks."""
+        """Send a request and return its answer.
+
+        Raises OSError if no answer comes. The target and the headers must hold no line breaks."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         length = "" if method == "GET" else f"Content-Length: {len(body)}\r\n"
         request = (
@@ -183,7 +185,9 @@ class Connections:
         return connection
 
     def _close_stale(self) -> None:
-        """A firewall may forget an idle connection without telling either end."""
+        """Close the connections that have long been idle.
+
+        A firewall may forget an idle connection without telling either end."""
         loop = asyncio.get_running_loop()
         while self._idle and self._idle[0].idle_since + KEPT_FOR <= loop.time() + 1:
             self._idle.popleft().close()

@@ -97,10 +97,10 @@ class CredentialSource(Protocol):
     name: str
 
     async def load(self, files: Files) -> Credentials:
-        """Raises OSError or ValueError with the cause."""
+        """Read credentials from kubeconfig files, or raise OSError or ValueError with the cause."""
 
     def namespace(self) -> str:
-        """The one that kubectl would use without -n, if any is named. Raises as `load` does."""
+        """Return the one that kubectl would use without -n, if any is named. Raises as `load` does."""
 
 
 def find_source(kubeconfig: Path | None, context: str | None) -> CredentialSource:
@@ -248,7 +248,7 @@ def _is_name(value: object) -> bool:
 
 
 def _named(configs: dict[Path, Object], kind: str) -> list[tuple[object, object, Path]]:
-    """The name, fields and folder of each entry. As for kubectl, the first of a name counts."""
+    """Return the name, fields and folder of each entry. As for kubectl, the first of a name counts."""
     return [
         (entry.get("name"), entry.get(kind) or {}, path.parent)
         for path, config in configs.items()

@@ -59,12 +59,11 @@ class Api(Protocol):
         timeout: float = 30,
         metadata_only: bool = False,
     ) -> Object:
-        """One request. Raises nothing but ApiError. With `metadata_only`, a list's items may hold nothing else."""
+        """Send one request. Raise nothing but ApiError. With `metadata_only`, a list's items may hold nothing else."""
 
     def stream(
         self, path: str, query: Mapping[str, str], *, idle_timeout: float, metadata_only: bool = False
     ) -> AsyncGenerator[list[Object], None]:
-        """The events of one watch request, as many at a time as have arrived. Raises nothing but ApiError.
+        """Return the events of one watch request, as many at a time as have arrived. Raises nothing but ApiError.
 
-        The first batch is empty: it tells that the server has accepted the watch.
-        """
+        The first batch is empty: it tells that the server has accepted the watch."""

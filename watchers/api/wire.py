@@ -24,7 +24,7 @@ class TooDeep:
 
 
 def encode_target(path: str, query: Mapping[str, str] | None) -> str:
-    """The path and query of a URL, in which no name can be taken for syntax."""
+    """Return the path and query of a URL, in which no name can be taken for syntax."""
     try:
         if not _PLAIN_PATH.fullmatch(path):
             if not path.startswith("/") or {"", ".", ".."}.intersection(path[1:].split("/")):
@@ -43,7 +43,7 @@ def encode_body(body: object) -> bytes:
 
 
 def decode(data: bytes) -> Object:
-    """Raises ValueError for anything but a JSON object."""
+    """Parse a JSON object, or raise ValueError."""
     try:
         found = orjson.loads(data)
     except orjson.JSONDecodeError:
@@ -74,7 +74,7 @@ def _mark_deep_values(data: bytes) -> bytes:
 
 
 def refusal(status: int, body: bytes, retry_after: str | None) -> ApiError:
-    """The error for an answer that is not a success. A proxy's answer may be any text."""
+    """Return the error for an answer that is not a success. A proxy's answer may be any text."""
     try:
         message = str(decode(body)["message"])
     except (ValueError, KeyError):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from cache.model.cards import want_of
+from cache.model.cards import card_request_of
 from cache.model.device_asks import DeviceAsk
 from cache.model.gang import GroupApi
 from cache.model.job import Job
@@ -78,7 +78,7 @@ def _test_for(kind: Kind) -> _Test:
 
 _OF_PODS: dict[str, Callable[[Pod], object]] = {
     "resource.k8s.io": lambda pod: pod.shape.ask(DeviceAsk),
-    "scheduling.koordinator.sh": lambda pod: want_of(pod.shape),
+    "scheduling.koordinator.sh": lambda pod: card_request_of(pod.shape),
     "topology.node.k8s.io": lambda pod: pod.shape.ask(ZoneAsk) or devices_in(pod.shape.requests),
     "scheduling.alibabacloud.com": lambda _: True,  # A ResourcePolicy may select any pod.
 }
@@ -90,7 +90,7 @@ def _group(kind: Kind) -> str:
 
 
 def _queues_named(state: ClusterState, job: Job) -> list[QueueRef]:
-    """The queues that the job would be charged to. Pods that run on a Workload's quota have none."""
+    """Return the queues that the job would be charged to. Pods that run on a Workload's quota have none."""
     if job.workload:
         return [job.workload.queue]
     pods = (each.sample for each in job.sets if not state.workloads.covering(each.sample))
@@ -116,7 +116,9 @@ def _is_volcanos(state: ClusterState, job: Job) -> bool:
 
 
 def _may_have_elastic_quota(state: ClusterState, job: Job) -> bool:
-    """Any namespace may have one, and it applies to all work there that names no other queue."""
+    """Return whether an elastic quota may apply to the job.
+
+    Any namespace may have one, and it applies to all work there that names no other queue."""
     return any(
         ref.via in (Via.NAMESPACE, Via.QUOTA_NAME) or (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT)
         for ref in _queues_named(state, job)

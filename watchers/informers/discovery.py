@@ -29,7 +29,7 @@ class OptionalInformer(Informer):
         self._patience = Backoff(0.1, 0.8, rng)
 
     def expect(self) -> None:
-        """For a short while, a 404 is worth another try."""
+        """Note that the kind is about to be served. For a short while, a 404 is then worth another try."""
         self._expected_until = asyncio.get_running_loop().time() + SERVING_DELAY
         self._patience.reset()
 

@@ -32,7 +32,7 @@ class RestoredError(Exception):
 
 class Sink(Protocol):
     def key(self, obj: Object) -> str:
-        """The identity under which the sink files the object."""
+        """Return the identity under which the sink files the object."""
 
     def put(self, obj: Object) -> None: ...
 
@@ -102,7 +102,9 @@ class Informer:
         return not self.problem and self._list_applied >= self._list_wanted
 
     def excuse(self, excused: bool) -> None:
-        """While a kind is excused, `resync` and `wait_synced` return without a list."""
+        """Excuse the kind, or end that.
+
+        While a kind is excused, `resync` and `wait_synced` return without a list."""
         self._excused = excused
         self._listed.set()
         self._listed.clear()
@@ -125,7 +127,7 @@ class Informer:
             self._unsteady()
 
     async def resync(self) -> None:
-        """Returns once a list that began after this call has been applied whole."""
+        """Return once a list that began after this call has been applied whole."""
         self.relist()
         await self._wait_for_list(self._list_wanted)
 
@@ -148,7 +150,7 @@ class Informer:
 
     @asynccontextmanager
     async def _interruptible(self) -> AsyncIterator[None]:
-        """A block that `relist` ends early."""
+        """Open a block that `relist` ends early."""
         scope = asyncio.timeout(None)
         try:
             async with scope:
@@ -272,10 +274,10 @@ class Informer:
         return key
 
     def _check_order(self, what: str, known: str, listed: str) -> None:
-        """A list is a consistent read, so it is older than what was seen before only after a restore of etcd.
+        """Detect a restore of etcd. A list is a consistent read, so it is older than what was seen before only after a
+        restore of etcd.
 
-        A restore may bump etcd's revision, and then only the objects' own versions show it.
-        """
+        A restore may bump etcd's revision, and then only the objects' own versions show it."""
         if self.ends_on_restore and known.isdigit() and listed.isdigit() and int(listed) < int(known):
             raise RestoredError(f"{self.kind}: {what} went back from version {known} to {listed}")
 
@@ -373,7 +375,7 @@ def _name_of(obj: Any) -> str:
 
 
 def _error_of(status: Any) -> ApiError:
-    """The Status that an ERROR event carries."""
+    """Return the Status that an ERROR event carries."""
     match status:
         case {"code": int(code), "details": {"retryAfterSeconds": int(seconds)}}:
             return ApiError(code, str(status.get("message", "")), seconds)

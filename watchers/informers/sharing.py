@@ -20,7 +20,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(cls, namespace: str, query: Mapping[str, str]) -> "Selection":
-        """Raises ValueError for a selector with other operators than `=`."""
+        """Parse a watch's selectors. Raise ValueError for other operators than `=`."""
         home = (("metadata.namespace", namespace),) if namespace else ()
         return cls(_terms(query.get("labelSelector", "")), home + _terms(query.get("fieldSelector", "")))
 

@@ -40,7 +40,7 @@ _OF_PODS_ONLY = (*_CONSTRAINTS, "schedulerName", "priorityClassName", "container
 
 
 def check(document: Document, known: ManifestKind) -> None:
-    """Raises ManifestError. It also gives each time a zone."""
+    """Check an object against its kind, or raise ManifestError. Also give each time a zone."""
     obj = document.object
     _check_types(document, obj, (), _OF_OBJECT)
     metadata = obj.get("metadata", {})
@@ -124,13 +124,17 @@ def _check_types(document: Document, holder: Object, steps: Steps, types: dict[s
 
 @lru_cache(maxsize=4096)
 def _meant(key: str, absent: frozenset[str]) -> str:
-    """A misspelt constraint would otherwise be dropped in silence."""
+    """Return the absent key of which this one may be a misspelling.
+
+    A misspelt constraint would otherwise be dropped in silence."""
     by_letters = {each.lower(): each for each in sorted(absent)}
     return next((by_letters[each] for each in get_close_matches(key.lower(), by_letters, 1, _LIKENESS)), "")
 
 
 def _check_absent(document: Document, holder: Object, steps: Steps, keys: tuple[str, ...], home: str) -> None:
-    """A slip of indentation would otherwise drop a constraint in silence."""
+    """Refuse these keys where they do not belong.
+
+    A slip of indentation would otherwise drop a constraint in silence."""
     for key in keys:
         if key in holder:
             raise document.error(f"is not a field here; it goes under {home}", *steps, key)

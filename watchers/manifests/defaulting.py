@@ -30,7 +30,9 @@ class ClusterDefaults(NamedTuple):
 
 
 def fill_in(kind: Kind, obj: Object, around: ClusterDefaults, *, stored: bool) -> None:
-    """An object that was `stored` has been admitted by a real server, and is not held to today's rules."""
+    """Fill in the API server's defaults.
+
+    An object that was `stored` has been admitted by a real server, and is not held to today's rules."""
     if kind == kinds.PODS:
         _pod(obj, around, admitted=stored and "priority" in obj["spec"])
     elif kind == kinds.NODES:

@@ -55,7 +55,7 @@ class Document:
         return f"{kind} {quote(name)}" if name else kind
 
     def unreadable(self, said: str) -> ManifestError:
-        """From a reader's message, which names the object, the field and the cause."""
+        """Return an error from a reader's message, which names the object, the field and the cause."""
         path, _, cause = said.partition(": ")[2].partition(": ")
         return self.error(cause, *(int(index) if index else word or key for word, index, key in _STEP.findall(path)))
 

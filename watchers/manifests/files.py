@@ -38,7 +38,9 @@ Locate = Callable[[Steps], int]
 
 
 def read_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
-    """In the order given. `-` is standard input, and a folder is its YAML and JSON files. Raises ManifestError."""
+    """Read the files in the order given, or raise ManifestError.
+
+    `-` is standard input, and a folder is its YAML and JSON files."""
     files: dict[str, str] = {}
     for path in (os.fspath(each) for each in paths):
         for file in _files_in(path) if path != "-" and os.path.isdir(path) else [path]:  # noqa: PTH112
@@ -68,7 +70,7 @@ def read_bytes(content: bytes, file: str) -> list[Document]:
 
 
 def documents_of(values: Iterable[object], origin: str) -> list[Document]:
-    """Of objects that were parsed already, as in the body of a request."""
+    """Return the documents of objects that were parsed already, as in the body of a request."""
     return [
         document
         for number, value in enumerate(values, 1)
@@ -157,7 +159,9 @@ def _documents(value: Any, file: str, locate: Locate) -> Iterator[Document]:
 
 
 def _unlisted(value: Any, file: str, locate: Locate, implied: dict[str, str]) -> Iterator[Document]:
-    """The items of a typed list, such as a PodList, have no kind of their own."""
+    """Yield a list's items as documents.
+
+    The items of a typed list, such as a PodList, have no kind of their own."""
     if type(value) is list:
         for index, item in enumerate(value):
             yield from _unlisted(item, file, partial(_below, locate, index), implied)

@@ -37,7 +37,7 @@ def skip_space(text: str, at: int = 0) -> int:
 
 
 def read_json(text: str, file: str) -> Iterator[tuple[Any, slice, int]]:
-    """Each value, its part of the text and its first line."""
+    """Yield each value, its part of the text and its first line."""
     end, counted, line = 0, 0, 1
     while (start := skip_space(text, end)) < len(text):
         line, counted = line + text.count("\n", counted, start), start

@@ -71,7 +71,9 @@ def known_as(api_version: str, name: str) -> ManifestKind | None:
 
 
 def kind_of_document(document: Document) -> ManifestKind | None:
-    """None for a kind that Rouse does not read. Raises ManifestError for what is meant to be one that it does."""
+    """Return the document's kind, or None if Rouse does not read it.
+
+    Raise ManifestError for what is meant to be one that it does."""
     api_version, name = document.object["apiVersion"], document.object["kind"]
     if known := known_as(api_version, name):
         return known

@@ -44,7 +44,7 @@ def plain(text: str) -> str:
 
 
 def settled(value: Any, key: str = "", above: str = "", depth: int = 0) -> Any:
-    """A copy that shares nothing, with each value of the type that Kubernetes wants there, and without nulls."""
+    """Return a copy that shares nothing, with each value of the type that Kubernetes wants there, and without nulls."""
     kind = type(value)
     if kind is str:
         return value
@@ -76,7 +76,9 @@ def _scalar(value: Bare | float | None, key: str, above: str) -> object:
 
 
 def _meaning(text: str) -> object:
-    """As kubectl reads YAML. A fraction stays text, since only quantities have any, and text keeps them exact."""
+    """Return a scalar's value as kubectl reads YAML.
+
+    A fraction stays text, since only quantities have any, and text keeps them exact."""
     if text in _WORDS:
         return _WORDS[text]
     if not (match := _INTEGER.fullmatch(text)):

@@ -105,7 +105,7 @@ def _sources(value: Any) -> list[dict[str, Any]]:
 
 
 def read_yaml(text: str, file: str) -> Iterator[tuple[Any, int, int]]:
-    """Each document's value, its number and its first line."""
+    """Yield each document's value, its number and its first line."""
     builder, number, line = _Builder(), 0, 0
     try:
         for event in yaml.parse(text, _LOADER):

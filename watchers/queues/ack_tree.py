@@ -38,7 +38,7 @@ def assemble(records: Records) -> Assembly:
             message = f"{key} has no effect: its namespace falls under {made.objects[taken.queue]}"
             made.problems[key] = Problem(_NO_EFFECT, message)
             continue
-        made.add(ELASTIC._replace(id=ALL_QUOTAS, extent=Extent.ENTITLEMENTS))
+        made.add(ELASTIC._replace(id=ALL_QUOTAS, extent=Extent.GUARANTEES))
         made.add(queue, key)
         made.routes[own] = made.routes[QueueRef(Via.QUOTA_NAME, key.namespace, key.name)] = Route(queue.id)
     return made

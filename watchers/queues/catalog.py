@@ -82,7 +82,7 @@ class Catalog:
             self._stale.add(_DIALECT_OF[key.kind])
 
     def take(self) -> QueueSetup | None:
-        """The setup, if it differs from the one that was taken last."""
+        """Return the setup, if it differs from the one that was taken last."""
         if not self._stale:
             return None
         while self._stale:
@@ -103,11 +103,11 @@ class Catalog:
         return setup
 
     def assembly(self, kind: QueueKind) -> Assembly:
-        """Of the kind's dialect, as of the last `take`."""
+        """Return the queue tree of the kind's dialect, as of the last `take`."""
         return self._assemblies[_DIALECT_OF[kind]]
 
     def declaring(self, queue: QueueId) -> Key | None:
-        """The object behind a queue, as of the last `take`."""
+        """Return the object behind a queue, as of the last `take`."""
         return next((part.objects[queue] for part in self._assemblies.values() if queue in part.objects), None)
 
 

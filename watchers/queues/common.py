@@ -62,6 +62,6 @@ def check_at_most(listed: Fields, amounts: Mapping[str, int], bounds: Mapping[st
 
 
 def read_condition(obj: Raw, kind: str) -> Fields:
-    """A fault in the status is none of the spec's, so it is not noted."""
+    """Return a condition of the object. A fault in the status is none of the spec's, so it is not noted."""
     conditions = Fields(obj).child("status").children("conditions")
     return next((each for each in conditions if each.text("type") == kind), Fields({}))

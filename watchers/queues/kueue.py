@@ -145,7 +145,7 @@ def _read_member(key: Key, spec: Fields, parent: str) -> Queue:
         parent=parent and queue_id(COHORT.name, parent),
         quotas=tuple(quotas),
         groups=tuple(groups),
-        extent=Extent.ENTITLEMENTS,
+        extent=Extent.GUARANTEES,
         weight=_weight(spec),
     )
 

@@ -31,7 +31,7 @@ def assemble(records: Records, fair_sharing: FairSharing) -> Assembly:
         made.needed.update(Key(FLAVOR, "", quota.flavor) for quota in queue.quotas)
         made.needed.update(Key(CHECK, "", check.name) for check in queue.checks)
         if queue.parent and queue.parent not in made.queues:
-            made.add(Queue(queue.parent, groups=(), extent=Extent.ENTITLEMENTS))
+            made.add(Queue(queue.parent, groups=(), extent=Extent.GUARANTEES))
 
     if fair_sharing != "off":
         asking = [queue.id for queue, states in members.values() if states or fair_sharing == "on"]

@@ -52,7 +52,7 @@ def assemble(records: Records) -> Assembly:
         parents += _place(parent, children.pop(parent.queue.id, []), made)
     for strays in children.values():  # They are in a cycle or lack a parent, which the state finds and reports.
         for _, record in strays:
-            made.add(_without_entitlements(record.queue))
+            made.add(_without_guarantees(record.queue))
     made.objects = keys
     _add_routes(made)
     return made
@@ -81,10 +81,10 @@ def _place(parent: _Parent, entries: list[_Entry], made: Assembly) -> Iterator[_
             queue = queue._replace(nodes=parent.queue.nodes, preferences=parent.queue.preferences)
         sound = parent.sound and not queue.problem
         if sound:
-            given.update(_entitlements(queue))
+            given.update(_guarantees(queue))
             if by_weight and not is_tenants:
                 queue = queue._replace(by_weight=True, fair_preemption=True)
-        made.add(queue if sound else _without_entitlements(queue))
+        made.add(queue if sound else _without_guarantees(queue))
         level = parent.level + 1 if is_tenants else 0
         yield _Parent(queue, record.allowed, {**parent.ceilings, **_ceilings(queue)}, level, sound)
 
@@ -108,8 +108,8 @@ def _excess(key: Key, queue: Queue, parent: _Parent, given: Counter[tuple[str, s
         if ceiling > parent.ceilings.get(resource, ceiling):
             message = f"{key}: spec.capability: {quote(resource)} is above what {above} may use"
             return Problem("ParentConstraintViolation", message)
-    bounds = _entitlements(parent.queue)
-    for (field, resource), amount in _entitlements(queue).items():
+    bounds = _guarantees(parent.queue)
+    for (field, resource), amount in _guarantees(queue).items():
         # What the parent may not use, it cannot give either.
         bound = bounds.get((field, resource), parent.ceilings.get(resource))
         if field == "guarantee" and (bound := _guaranteeable(parent, resource)) is None:
@@ -122,7 +122,9 @@ def _excess(key: Key, queue: Queue, parent: _Parent, given: Counter[tuple[str, s
 
 
 def _guaranteeable(parent: _Parent, resource: str) -> int | None:
-    """A guarantee is withheld from the whole cluster, so it must come out of an amount that an administrator stated."""
+    """Return how much of the resource the parent's children may guarantee.
+
+    A guarantee is withheld from the whole cluster, so it must come out of an amount that an administrator stated."""
     quota = next((each for each in parent.queue.quotas if each.resource == resource), None)
     if quota is None or parent.level or quota.guarantee:
         return (quota and quota.guarantee) or None
@@ -133,13 +135,13 @@ def _ceilings(queue: Queue) -> dict[str, int]:
     return {quota.resource: quota.ceiling for quota in queue.quotas if quota.ceiling is not None}
 
 
-def _entitlements(queue: Queue) -> dict[tuple[str, str], int]:
+def _guarantees(queue: Queue) -> dict[tuple[str, str], int]:
     guaranteed = {("guarantee", quota.resource): quota.guarantee for quota in queue.quotas if quota.guarantee}
     return guaranteed | {("deserved", each.resource): each.nominal for each in queue.quotas if each.nominal is not None}
 
 
-def _without_entitlements(queue: Queue) -> Queue:
-    """A queue that is at fault must withhold nothing from others."""
+def _without_guarantees(queue: Queue) -> Queue:
+    """Return the queue without its guarantees. A queue that is at fault must withhold nothing from others."""
     quotas = tuple(quota._replace(nominal=None, guarantee=0) for quota in queue.quotas if quota.ceiling is not None)
     return queue._replace(quotas=quotas, reclaimable=False)
 

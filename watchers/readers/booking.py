@@ -16,7 +16,7 @@ _LONGEST = 10 * 366 * 86400
 
 
 def read_booking(obj: Raw) -> Booking:
-    """Never raises: what cannot be read becomes `problem`."""
+    """Return the object's record, and never raise. What cannot be read becomes `problem`."""
     root, status = Fields(obj), Fields(obj).child("status")
     metadata, spec = root.child("metadata"), root.child("spec")
     check_known(spec, _FIELDS)

@@ -23,7 +23,9 @@ def read_priority_class(obj: Raw) -> PriorityClass:
 
 
 def read_budget(obj: Raw) -> Budget:
-    """One whose status lags behind its spec allows nothing, as with the Eviction API."""
+    """Read a PodDisruptionBudget.
+
+    One whose status lags behind its spec allows nothing, as with the Eviction API."""
     root = Fields(obj)
     metadata, status = root.child("metadata"), root.child("status")
     current = status.integer("observedGeneration") >= metadata.integer("generation")

@@ -11,7 +11,7 @@ _RANGE = re.compile(r"([0-9]{1,6})(?:-([0-9]{1,6}))?")
 
 
 def embedded(holder: Fields, key: str) -> Fields:
-    """The holder, with the text under `key` replaced by the JSON value that it spells."""
+    """Return the holder, with the text under `key` replaced by the JSON value that it spells."""
     text = holder.text(key).strip()
     try:
         value = orjson.loads(text) if text else None
@@ -24,7 +24,7 @@ def embedded(holder: Fields, key: str) -> Fields:
 
 
 def numbers(holder: Fields, key: str, below: int) -> tuple[int, ...]:
-    """A list such as `0-3,8`: sorted, and each number only once."""
+    """Read a list such as `0-3,8`: sorted, and each number only once."""
     found: list[int] = []
     for part in holder.text(key).replace(",", " ").split():
         match = _RANGE.fullmatch(part)
@@ -37,7 +37,7 @@ def numbers(holder: Fields, key: str, below: int) -> tuple[int, ...]:
 
 
 def index(holder: Fields, key: str, below: int) -> int:
-    """The number that a key spells."""
+    """Return the number that a key spells."""
     if key.isascii() and key.isdigit() and len(key) < 7 and int(key) < below:
         return int(key)
     holder.note(key, f"the key is not a number below {below}")

@@ -25,7 +25,7 @@ class UnreadableError(ValueError):
 
 
 def quote(value: object) -> str:
-    """A user's value, escaped and cut short for a message."""
+    """Return a user's value, escaped and cut short for a message."""
     text = repr(value[:_QUOTE_LENGTH]) if isinstance(value, str) else reprlib.repr(value)
     return text if len(text) <= _QUOTE_LENGTH else text[:_QUOTE_LENGTH] + "..."
 
@@ -57,7 +57,7 @@ class Fields:
             self._problems.append(f"{self.path(key)}: {cause}")
 
     def adopt(self, problem: str) -> None:
-        """One that was found in another reading of the same object."""
+        """Take on a problem that was found in another reading of the same object."""
         self._problems.append(problem)
 
     def reject(self, key: str, cause: str) -> None:
@@ -70,7 +70,7 @@ class Fields:
         return Fields(raw, path, self._problems)
 
     def checked(self, kind: str, name: str, record: _T) -> _T:
-        """For records that have no place for a problem."""
+        """Return the record, or raise an error if reading it noted a problem. Some records have no place for one."""
         if self._problems:
             raise UnreadableError(f"{kind} {quote(name)}: {self.problem}")
         return record
@@ -93,7 +93,7 @@ class Fields:
         return [Fields(item, (*path, key, i), problems) for i, item in enumerate(self._list(key, dict, "objects"))]
 
     def texts(self, key: str) -> tuple[str, ...]:
-        """A list of strings whose order means nothing: sorted, and each only once."""
+        """Read a list of strings whose order means nothing: sorted, and each only once."""
         return tuple(sorted(set(self._list(key, str, "strings"))))
 
     def _list(self, key: str, kind: type[_T], plural: str) -> Sequence[_T]:
@@ -118,7 +118,7 @@ class Fields:
         return value
 
     def integer(self, key: str, default: int = 0, least: int = -(2**31)) -> int:
-        """An int32, as all the integers that are read here are."""
+        """Read an int32, as all the integers that are read here are."""
         value = self.raw.get(key)
         if type(value) is int and least <= value < 2**31:
             return value
@@ -141,7 +141,7 @@ class Fields:
         return meaning
 
     def labels(self) -> dict[str, str]:
-        """This object as a map of strings."""
+        """Read this object as a map of strings."""
         labels = {}
         for key, value in self.raw.items():
             if type(value) is str:
@@ -151,7 +151,9 @@ class Fields:
         return labels
 
     def nanos(self, key: str) -> int:
-        """A quantity. One with an absurd exponent is read as an amount above MAX_AMOUNT, for the caller to clamp."""
+        """Read a quantity.
+
+        One with an absurd exponent is read as an amount above MAX_AMOUNT, for the caller to clamp."""
         value = self.raw.get(key)
         try:
             return 0 if value is None else parse_nanos(value)
@@ -162,11 +164,11 @@ class Fields:
             return 0
 
     def amounts(self) -> Nanos:
-        """This object as a resource list."""
+        """Read this object as a resource list."""
         return {intern(name): self.nanos(name) for name in self.raw}
 
     def seconds(self, key: str) -> int:
-        """A timestamp, in Unix seconds."""
+        """Read a timestamp, in Unix seconds."""
         text = self.text(key)
         try:
             return _unix_seconds(text) if text else 0

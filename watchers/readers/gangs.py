@@ -18,20 +18,20 @@ def group_kind(api: GroupApi) -> Kind:
 
 
 def gang_key(obj: Raw, api: GroupApi) -> GangKey:
-    """The gang that a PodGroup or a Job declares."""
+    """Return the gang that a PodGroup or a Job declares."""
     metadata = Fields(obj).child("metadata")
     return group_key(metadata.text("namespace"), metadata.text("name"), api, metadata.text("uid"))
 
 
 def group_key(namespace: str, name: str, api: GroupApi, uid: str = "") -> GangKey:
-    """Only a Job's uid matters."""
+    """Return the key of a group's gang. Only a Job's uid matters."""
     if api is GroupApi.JOB:
         return upstream.job_key(namespace, name, uid)
     return GangKey(namespace, name, _FAMILIES.get(api, coscheduling.FAMILY))
 
 
 def read_pod_group(obj: Raw, api: GroupApi) -> PodGroup:
-    """Never raises: what cannot be read or honoured becomes `problem`."""
+    """Return the object's record, and never raise. What cannot be read or honoured becomes `problem`."""
     root = Fields(obj)
     metadata, key = root.child("metadata"), gang_key(obj, api)
     group = PodGroup(

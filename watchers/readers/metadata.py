@@ -30,7 +30,7 @@ def read_owner(metadata: Fields) -> Owner | None:
 
 
 def read_controller(metadata: Fields) -> str:
-    """The uid of the owner that controls the object, if any does."""
+    """Return the uid of the owner that controls the object, if any does."""
     owner = read_owner(metadata)
     return owner.uid if owner else ""
 

@@ -43,7 +43,9 @@ _LIVES |= dict.fromkeys(("DaemonSet", "Node"), Lifetime.NODE)
 
 
 def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
-    """Never raises: what cannot be read or honoured becomes `problem`, and the rest is read all the same."""
+    """Return the object's record, and never raise.
+
+    What cannot be read or honoured becomes `problem`, and the rest is read all the same."""
     root = Fields(obj)
     metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
     uid, name, namespace = metadata.text("uid"), metadata.text("name"), intern(metadata.text("namespace"))
@@ -118,7 +120,9 @@ def read_template(
     requests_of: RequestsOf = template_requests,
     overhead: Nanos | None = None,
 ) -> Pod:
-    """The pod that a template stands for. Its node rules are read for any scheduler, since flavors go by them."""
+    """Return the pod that a template stands for.
+
+    Its node rules are read for any scheduler, since flavors go by them."""
     metadata, spec = template.child("metadata"), template.child("spec")
     label_fields, annotations = metadata.child("labels"), metadata.child("annotations")
     labels, containers = label_fields.labels(), spec.children("containers")

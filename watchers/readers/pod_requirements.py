@@ -69,7 +69,7 @@ def _read(root: Fields, *, ours: bool) -> Needs:
 
 
 def _excerpt(holder: Raw, keys: Sequence[str], lists: Sequence[str]) -> dict[str, Any]:
-    """What is malformed is kept as it is, for the readers to name."""
+    """Return what is malformed is kept as it is, for the readers to name."""
     excerpt = {key: holder[key] for key in keys if key in holder}
     for key in lists:
         if type(items := holder.get(key)) is list:

@@ -10,7 +10,7 @@ Nanos = dict[str, int]
 
 
 def parse_quantity(value: object, resource_name: str) -> int:
-    """The amount in the model's unit for this resource, rounded up. It lies between 0 and MAX_AMOUNT."""
+    """Return the amount in the model's unit for this resource, rounded up. It lies between 0 and MAX_AMOUNT."""
     amount = round_up(parse_nanos(value), resource_name)
     if amount > MAX_AMOUNT:
         raise QuantityTooLargeError

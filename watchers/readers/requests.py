@@ -20,7 +20,9 @@ def stated_requests(holder: Fields) -> Nanos:
 
 
 def template_requests(holder: Fields) -> Nanos:
-    """The API server fills in missing requests from the limits only once a template becomes a pod."""
+    """Read a template's requests.
+
+    The API server fills in missing requests from the limits only once a template becomes a pod."""
     if not holder.has("resources"):
         return {}
     limits = holder.child("resources").child("limits").amounts()
@@ -32,7 +34,9 @@ def template_requests(holder: Fields) -> Nanos:
 
 
 def resized_requests(spec: Fields, status: Fields, conditions: Sequence[Fields]) -> RequestsOf:
-    """A bound pod that is being resized holds the larger of what it had and what it will have."""
+    """Return how a pod's requests count.
+
+    A bound pod that is being resized holds the larger of what it had and what it will have."""
     infeasible = any(c.raw.get("type") == "PodResizePending" and c.text("reason") == "Infeasible" for c in conditions)
     reports = {report.text("name"): report for report in status.children("containerStatuses")}
     sidecars = {container.text("name") for container in spec.children("initContainers") if is_sidecar(container)}

@@ -37,7 +37,7 @@ def _expressions(holder: Fields, operators: Mapping[str, Operator]) -> Selector:
 
 
 def read_label_selector(holder: Fields, key: str) -> Selector:
-    """An absent selector matches nothing, and an empty one everything."""
+    """Read a label selector. An absent selector matches nothing, and an empty one everything."""
     if not holder.has(key):
         return NOTHING
     selector = holder.child(key)
@@ -45,7 +45,7 @@ def read_label_selector(holder: Fields, key: str) -> Selector:
 
 
 def read_node_term(term: Fields) -> Selector:
-    """An empty term matches nothing."""
+    """Read a node selector term. An empty term matches nothing."""
     fields = tuple(
         _requirement(e, e.choice("key", _NODE_FIELDS), _NODE_OPERATORS) for e in term.children("matchFields")
     )

@@ -187,7 +187,7 @@ def _topology(term: Fields) -> Selector:
 
 
 def _zones(labels: Labels) -> NodeSelector:
-    """The nodes that a volume's zone and region labels admit."""
+    """Return the nodes that a volume's zone and region labels admit."""
     nodes = ANY_NODE
     for key in _ZONE_LABELS:
         values = tuple(sorted(set(labels.get(key, "").split("__"))))

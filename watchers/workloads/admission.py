@@ -112,7 +112,7 @@ def _read_nodes(topology: Fields) -> tuple[tuple[str, int], ...]:
 
 
 def read_domains(topology: Fields) -> list[tuple[dict[str, str], int]]:
-    """Of a `topologyAssignment`, in the order of the ranks: each domain's value at each level, and its pods."""
+    """Read a `topologyAssignment`, in the order of the ranks: each domain's value at each level, and its pods."""
     levels = _items(topology, "levels", str)
     found = [(_items(each, "values", str), each.integer("count", least=0)) for each in topology.children("domains")]
     for part in topology.children("slices"):
@@ -134,7 +134,7 @@ def _names(values: Fields) -> list[str]:
 
 
 def _items(holder: Fields, key: str, kind: type[_Item]) -> list[_Item]:
-    """A list whose order matters."""
+    """Read a list whose order matters."""
     value = holder.raw.get(key)
     if type(value) is list and all(type(item) is kind for item in value):
         return value

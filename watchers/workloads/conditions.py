@@ -18,7 +18,7 @@ DEACTIVATED = "Deactivated"
 """It is also the start of the reasons that name a cause."""
 
 BACKING_OFF = (PODS_READY_TIMEOUT, ADMISSION_CHECK)
-"""After these a Workload waits until `requeueAt`, and goes to the back of its line."""
+"""After these a Workload waits until `requeueAt`, and goes to the back of its queue."""
 
 
 class Condition(NamedTuple):
@@ -49,11 +49,11 @@ PAST_RUNS, PAST_RUNS_V1BETA1 = "accumulatedPastExecutionTimeSeconds", "accumulat
 
 
 def past_runs(status: Fields) -> int:
-    """For how many seconds it was admitted before."""
+    """Return for how many seconds the Workload was admitted before."""
     return status.integer(PAST_RUNS, status.integer(PAST_RUNS_V1BETA1, least=0), least=0)
 
 
 def time_left(spec: Fields, status: Fields) -> int | None:
-    """What the execution limit allows to one admission."""
+    """Return what the execution limit allows to one admission."""
     limit = spec.integer("maximumExecutionTimeSeconds", least=1)
     return max(limit - past_runs(status), 0) if limit else None

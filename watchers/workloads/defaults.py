@@ -18,12 +18,12 @@ class Defaults:
         self._ranges: dict[str, dict[str, Nanos]] = {}
 
     def requests(self, namespace: str) -> Nanos:
-        """Of a container that states neither a request nor a limit."""
+        """Return the namespace's default requests for a container that states neither a request nor a limit."""
         ranges = sorted(self._ranges.get(namespace, {}).items(), reverse=True)
         return {resource: amount for _, amounts in ranges for resource, amount in amounts.items()}
 
     def put_limit_range(self, namespace: str, name: str, obj: Raw | None) -> bool:
-        """Returns whether the namespace's defaults have changed."""
+        """Return whether the namespace's defaults have changed."""
         before, ranges = self.requests(namespace), self._ranges.setdefault(namespace, {})
         ranges.pop(name, None)
         for limits in Fields(obj or {}).child("spec").children("limits"):
@@ -35,7 +35,7 @@ class Defaults:
         return self.requests(namespace) != before
 
     def put_runtime_class(self, name: str, obj: Raw | None) -> bool:
-        """Returns whether anything has changed."""
+        """Return whether anything has changed."""
         before = self.overheads.pop(name, None), self.scheduling.pop(name, None)
         if obj is not None:
             self.overheads[name] = Fields(obj).child("overhead").child("podFixed").amounts()
@@ -43,7 +43,7 @@ class Defaults:
         return (self.overheads.get(name), self.scheduling.get(name)) != before
 
     def put_storage_class(self, name: str, obj: Raw | None) -> bool:
-        """Returns whether it has come or gone."""
+        """Return whether it has come or gone."""
         changed = (obj is not None) != (name in self.storage_classes)
         if changed:
             self.storage_classes ^= {name}

@@ -174,5 +174,5 @@ _BY_NAME = {(kind.api.api_version, kind.name): kind for kind in KINDS}
 
 
 def kind_of(api_version: str, name: str) -> JobKind | None:
-    """The row for an object or an owner reference."""
+    """Return the row for an object or an owner reference."""
     return _BY_NAME.get((api_version, name))

@@ -54,7 +54,7 @@ def _workload_of(kind: JobKind, root: Fields) -> str:
 
 
 def workload_name(kind: JobKind, metadata: Fields) -> str:
-    """As Kueue names it, so that its Workloads are taken over."""
+    """Return the name that Kueue gives the job's Workload, so that its Workloads are taken over."""
     name = metadata.text("name")
     digest = hashlib.sha1(
         "\n".join((kind.name, kind.group, name, metadata.text("uid"))).encode(), usedforsecurity=False
@@ -75,7 +75,9 @@ def asks_kube_queue(job: Fields) -> bool:
 
 
 def _is_managed_pod(pod: Fields) -> bool:
-    """To stop a pod is to delete it, so the queue label alone is not enough."""
+    """Return whether the pod is queued.
+
+    To stop a pod is to delete it, so the queue label alone is not enough."""
     return is_gated(pod) or pod.child("metadata").child("labels").text(kueue_keys.MANAGED_LABEL) == "true"
 
 

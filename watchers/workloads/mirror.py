@@ -36,7 +36,9 @@ class Mirror:
             self._take(obj)
 
     def gone(self, uid: str) -> None:
-        """A reply says so. What the watch still has to show of the object must not bring it back."""
+        """Forget an object that a reply shows to be gone.
+
+        What the watch still has to show of it must not bring it back."""
         if self._versions.get(uid, _GONE) != _GONE:
             self._versions[uid] = _GONE
             self._store(uid, None)
@@ -64,7 +66,9 @@ def version_of(obj: Object) -> int:
 
 
 def pack(obj: Object) -> bytes:
-    """As JSON, an object takes a sixth of the memory. An update without managedFields leaves them as they are."""
+    """Return the object as JSON, without managedFields.
+
+    As JSON, an object takes a sixth of the memory. An update without managedFields leaves them as they are."""
     metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
     try:
         return bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))  # orjson's own buffer has room to spare.

@@ -23,7 +23,9 @@ _OF_CONTAINER = ("resources", "ports", "restartPolicy")
 
 
 def needs_of(spec: Fields) -> Object:
-    """A list of fields, so that a default which a newer API server adds does not count as an edit."""
+    """Return the fields of a pod's spec that decide its needs.
+
+    They are listed, so that a default which a newer API server adds is no edit."""
     needs = _stated(spec, _OF_POD)
     for key in ("initContainers", "containers"):
         needs[key] = [_stated(each, _OF_CONTAINER) for each in spec.children(key)]

@@ -63,7 +63,7 @@ def versioned(content: Raw) -> str:
 
 
 def read_versioned(annotations: Fields, key: str) -> Fields:
-    """An annotation that Rouse wrote as `v1:` and a JSON object."""
+    """Read an annotation that Rouse wrote as `v1:` and a JSON object."""
     text, content = annotations.text(key), None
     try:
         content = orjson.loads(text.removeprefix(_FORMAT)) if text.startswith(_FORMAT) else None

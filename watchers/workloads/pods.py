@@ -44,8 +44,8 @@ def read_pod_state(pod: Fields) -> PodState:
     metadata = pod.child("metadata")
     annotations, gated = metadata.child("annotations"), is_gated(pod)
     grouped = bool(marked(metadata, kueue_keys.GROUP_NAME))
-    seat = "" if gated else metadata.child("labels").text(kueue_keys.POD_SET_LABEL)
-    role = seat or annotations.text(kueue_keys.ROLE_ANNOTATION) if grouped else MAIN
+    pod_set = "" if gated else metadata.child("labels").text(kueue_keys.POD_SET_LABEL)
+    role = pod_set or annotations.text(kueue_keys.ROLE_ANNOTATION) if grouped else MAIN
     return PodState(
         name=metadata.text("name"),
         created=metadata.seconds("creationTimestamp"),

@@ -17,7 +17,7 @@ _SUBMITTER_RESOURCES = {"requests": {"cpu": "500m", "memory": "200Mi"}}
 
 class Runtimes(Protocol):
     def get(self, key: tuple[str, str], /) -> Raw | None:
-        """A training runtime, by namespace and name. A ClusterTrainingRuntime has the empty namespace."""
+        """Return a training runtime, by namespace and name. A ClusterTrainingRuntime has the empty namespace."""
 
 
 class WorkloadPodSet(NamedTuple):
@@ -46,7 +46,7 @@ def descend(holder: Fields, path: tuple[str, ...]) -> Fields:
 
 
 def whole_number(holder: Fields, key: str, least: int) -> int | None:
-    """An int32 that is written as text, as in a label."""
+    """Read an int32 that is written as text, as in a label."""
     if not holder.has(key):
         return None
     text = holder.text(key).strip()

@@ -90,7 +90,7 @@ def job_ready(job: Fields, _: Sequence[WorkloadPodSet]) -> bool:
 
 
 def _failed_indexes(status: Fields) -> int:
-    """They are never tried again."""
+    """Count the indexes that have failed and are never tried again."""
     return sum(
         int(last or first) - int(first) + 1 for first, last in _INDEX_RANGE.findall(status.text("failedIndexes"))
     )
@@ -125,7 +125,9 @@ class ChildJobs(NamedTuple):
         return any(each.integer("active") > 0 for each in self._entries(job))
 
     def reclaimable(self, job: Fields, sets: Sequence[WorkloadPodSet]) -> dict[str, int]:
-        """A JobSet that may still restart runs its finished replicas again, so it gives nothing back."""
+        """Return the pods of the child Jobs that have succeeded.
+
+        A JobSet that may still restart runs its finished replicas again, so it gives nothing back."""
         if job.child("status").integer("restarts") < descend(job, ("spec", "failurePolicy")).integer("maxRestarts"):
             return {}
         done = {each.text("name").lower(): each.integer("succeeded") for each in self._entries(job)}

@@ -29,7 +29,7 @@ _JOB_INDEX_LABEL = "jobset.sigs.k8s.io/job-index"
 
 
 def topology_request(pod_set: WorkloadPodSet, annotations: Fields) -> Object:
-    """Empty when the template asks for nothing."""
+    """Return a pod set's `topologyRequest`, which is empty when the template asks for nothing."""
     request: Object = {field: annotations.text(key) for field, key in _TEXTS.items() if annotations.text(key)}
     if annotations.has(kueue_keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION):
         request["unconstrained"] = annotations.choice(_MODES[2], {"true": True, "false": False})
@@ -62,7 +62,9 @@ def _constraints(annotations: Fields) -> list[Object]:
 
 
 def read_layout(pod_set: Fields, count: int, earlier: Sequence[SetLayout]) -> SetLayout | None:
-    """None for a pod set that asks for nothing. `earlier` are the layouts of the sets before it."""
+    """Read a pod set's layout, or return None if it asks for nothing.
+
+    `earlier` are the layouts of the sets before it."""
     request = pod_set.child("topologyRequest")
     required, preferred = request.text("required"), request.text("preferred")
     if required and preferred:
@@ -100,7 +102,7 @@ def _slices(request: Fields, count: int) -> tuple[Slice, ...]:
 
 
 def read_rank(request: Fields, count: int, labels: Fields) -> int | None:
-    """Of a pod of a set of `count` pods. None unless its labels give one."""
+    """Return a pod's rank in a set of `count` pods, or None unless its labels give one."""
     index, job = (labels.text(request.text(key)) for key in ("podIndexLabel", "subGroupIndexLabel"))
     jobs = request.integer("subGroupCount", least=0) or 1
     numbers = [int(text) for text in (index, job if jobs > 1 else "0") if _NUMBER.fullmatch(text)]

@@ -74,7 +74,7 @@ def _patches(spec: Fields, name: str) -> list[Fields]:
 
 
 def _apply(template: Object, patch: Fields) -> None:
-    """The parts of a patch that bear on placement."""
+    """Apply the parts of a patch that bear on placement."""
     for part, key in (("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector")):
         if more := patch.child(part).child(key).raw:
             holder = template[part] = dict(Fields(template).child(part).raw)

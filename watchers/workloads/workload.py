@@ -34,10 +34,10 @@ _WITH_CHILD_JOBS = ("JobSet", "TrainJob")
 
 
 def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
-    """Never raises: what cannot be read or honoured becomes `problem`, and the rest is read all the same.
+    """Return the object's record, and never raise. What cannot be read or honoured becomes `problem`, and the rest is
+    read all the same.
 
-    `now` is in Unix seconds. Without `defaults`, no LimitRange and no RuntimeClass adds to the requests.
-    """
+    `now` is in Unix seconds. Without `defaults`, no LimitRange and no RuntimeClass adds to the requests."""
     root = Fields(obj)
     metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
     uid, name, namespace = metadata.text("uid"), metadata.text("name"), intern(metadata.text("namespace"))

@@ -14,7 +14,7 @@ from cache.model.cards import (
     CardInventory,
     CardRequest,
     CardShare,
-    Deck,
+    NodeCards,
 )
 from cache.model.hints import Topic
 from cache.model.node import Node
@@ -40,9 +40,9 @@ _HOPPER_PARTITIONS = tuple(
 class Cards:
     def __init__(self, journal: Journal, nodes: NodeTable) -> None:
         self._nodes = nodes
-        self.book = NodeAllocations[Deck, CardRequest](journal, nodes, Topic.CARDS, self._survey)
+        self.book = NodeAllocations[NodeCards, CardRequest](journal, nodes, Topic.CARDS, self._survey)
         self.fragments = Fragmentation(nodes, self.book)
-        self.decks: dict[int, Deck] = {}
+        self.decks: dict[int, NodeCards] = {}
         """By row, the cards as they are when idle."""
         self.under_koordlet: set[int] = set()
         self._inventories: dict[str, dict[str, CardInventory]] = {}
@@ -81,14 +81,14 @@ class Cards:
         if deck != old or node is None:
             self.book.review(row)
 
-    def _survey(self, row: int) -> Deck:
-        deck = self.decks.get(row, Deck())
+    def _survey(self, row: int) -> NodeCards:
+        deck = self.decks.get(row, NodeCards())
         for given, pods in self.book.given.get(row, {}).items():
             deck = deck.less(given._replace(parts=tuple((card, m * pods, c * pods) for card, m, c in given.parts)))
         return deck
 
 
-def _deck(node: Node, inventories: list[CardInventory]) -> Deck | None:
+def _deck(node: Node, inventories: list[CardInventory]) -> NodeCards | None:
     offered = dict(node.allocatable)
     offered |= {name: max(amount, offered.get(name, 0)) for name, amount in node.installed}
     wiring = next((each.wiring for each in inventories if each.wiring != NO_WIRING), NO_WIRING)
@@ -112,7 +112,7 @@ def _deck(node: Node, inventories: list[CardInventory]) -> Deck | None:
         usable = set() if each.unreadable else usable.difference(each.failed)
     free = tuple(size if card in usable else NOTHING for card in range(min(count, MOST_CARDS)))
     order = node.labels.get(_ORDER, "")
-    return Deck(agent, size, free, order if order in ("binpack", "spread") else "", wiring)
+    return NodeCards(agent, size, free, order if order in ("binpack", "spread") else "", wiring)
 
 
 def _partitioned(node: Node, wiring: Wiring) -> Wiring:

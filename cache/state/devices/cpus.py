@@ -45,7 +45,9 @@ class Cpus:
                 self._note_start(row, Placing(*given.parts))
 
     def put(self, node: str, version: str, layout: NumaLayout | None) -> None:
-        """Of one object that is served in several versions of its API, the latest counts."""
+        """Store a node's CPU layout.
+
+        Of one object that is served in several versions of its API, the latest counts."""
         drop_from(self._versions, node, version)
         if layout:
             self._versions.setdefault(node, {})[version] = layout

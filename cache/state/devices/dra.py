@@ -18,11 +18,12 @@ from cache.state.nodes.table import NodeTable
 
 
 def about(*subject: str) -> Signal:
-    """A `claim`, `template`, `class` or `group` and its name, or `freed` or `relieved` and a driver."""
+    """Return the signal about a `claim`, `template`, `class` or `group` and its name, or `freed` or `relieved` and a
+    driver."""
     return Signal(Topic.DEVICES, subject)
 
 
-PUBLISHED, UNSEATED, ANY_CLASS = about("published"), about("unseated"), about("class")
+PUBLISHED, ASSIGNMENT_ENDED, ANY_CLASS = about("published"), about("assignment ended"), about("class")
 
 
 class Devices:
@@ -43,10 +44,10 @@ class Devices:
         self.claims: dict[str, ClaimState] = {}
         self.groups: dict[GangKey, dict[GroupApi, tuple[str, frozenset[ClaimEntry]]]] = {}
         """The uids and entries of the PodGroups that have claims."""
-        self.seats: dict[str, dict[DeviceAsk, int]] = {}
+        self.assigned: dict[str, dict[DeviceAsk, int]] = {}
         """By node, the pods of admitted workloads that are yet to come."""
-        self.seated: dict[DeviceAsk, int] = {}
-        self._seated_for: dict[str, dict[str, int]] = {}
+        self.assigned_asks: dict[DeviceAsk, int] = {}
+        self._assigned_nodes_of: dict[str, dict[str, int]] = {}
         """By claim, the nodes of the assignments that name it."""
         self.waiting: dict[str, dict[str, None]] = {}
         """By claim, the uids of the unbound pods that name it."""
@@ -89,7 +90,7 @@ class Devices:
         return next((ClaimOwner(key.name, uid) for uid, entries in versions if entry in entries), None)
 
     def put_claim(self, key: str, record: ResourceClaim | None) -> list[str]:
-        """Returns the pods that may have to be restated."""
+        """Return the pods that may have to be restated."""
         state = self.claims.setdefault(key, ClaimState())
         old, state.record = state.record, record
         for each, sign in ((old, -1), (record, 1)):
@@ -108,7 +109,8 @@ class Devices:
         return self.claims[key].record if key in self.claims else None
 
     def clashes_on_paper(self, key: str, picks: Picks) -> bool:
-        """Whether allocating these to the claim would give twice what other claims' objects say that they have."""
+        """Return whether allocating these to the claim would give twice what other claims' objects say that they
+        have."""
         state = self.claims.get(key)
         own = state.record.allocation.picks if state and state.record and state.record.allocation else ()
         if state and state.users and own == picks:
@@ -155,14 +157,14 @@ class Devices:
             self._charge_use(use, sign)
         if ask and not givens:
             node = self._nodes.names[footprint.row]
-            bump_in(self.seats, node, ask, sign)
-            bump(self.seated, ask, sign)
+            bump_in(self.assigned, node, ask, sign)
+            bump(self.assigned_asks, ask, sign)
             for want in ask.wants:
                 if want.key:
-                    bump_in(self._seated_for, want.key, node, sign)
+                    bump_in(self._assigned_nodes_of, want.key, node, sign)
             self.recent.note(node)
             if sign < 0:
-                self._journal.signal(*UNSEATED)
+                self._journal.signal(*ASSIGNMENT_ENDED)
 
     def _nameless(self, want: ClaimRequest) -> ClaimRequest:
         record = self.record(want.key) if want.owner else None
@@ -201,9 +203,9 @@ class Devices:
 
     def _announce(self, key: str) -> None:
         self._journal.signal(*about("claim", key))
-        for node in self._seated_for.get(key, ()):
+        for node in self._assigned_nodes_of.get(key, ()):
             self.recent.note(node)
-            self._journal.signal(*UNSEATED)
+            self._journal.signal(*ASSIGNMENT_ENDED)
 
     def _charge_picks(self, picks: Picks, sign: int) -> None:
         for pick in picks:
@@ -227,12 +229,12 @@ class Devices:
     def _redefine(self, signal: Signal) -> None:
         self.definitions += 1
         self._journal.signal(*signal)
-        if self.seats:
-            self._journal.signal(*UNSEATED)
+        if self.assigned:
+            self._journal.signal(*ASSIGNMENT_ENDED)
 
 
 def _swap(records: dict[Any, Any], key: str, new: object) -> bool:
-    """Returns whether it differs from what was there."""
+    """Return whether it differs from what was there."""
     old = records.pop(key, None)
     if new:
         records[key] = new

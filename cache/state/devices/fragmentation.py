@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cache.model.cards import NOTHING, UNLIMITED, Agent, CardRequest, CardShare, Deck, want_of
+from cache.model.cards import NOTHING, UNLIMITED, Agent, CardRequest, CardShare, NodeCards, card_request_of
 from cache.model.pod import Pod
 from cache.model.resources import CPU, MEMORY
 from cache.model.shape import NodeRule, Shape
@@ -66,7 +66,7 @@ class _Mix:
         self._shares = _inverse(shares.T)
 
     def worth(self, states: _States) -> Worths:
-        """In cards."""
+        """Return the worth of each state, in cards."""
         on_card = _times(states.cards, self._shares)
         fits = on_card > 0
         on_cards = np.floor(on_card.sum(axis=1)[:, self._share_of] / self._cards)
@@ -87,7 +87,7 @@ class _Losses:
 
 
 class Fragmentation:
-    def __init__(self, nodes: NodeTable, book: NodeAllocations[Deck, CardRequest]) -> None:
+    def __init__(self, nodes: NodeTable, book: NodeAllocations[NodeCards, CardRequest]) -> None:
         self._nodes, self._book = nodes, book
         self.least_pods: float = LEAST_PODS
         self._mix: _Mix | None = None
@@ -112,7 +112,8 @@ class Fragmentation:
         return self._mix is not None
 
     def losses(self, shape: Shape, rows: NDArray[np.intp]) -> Worths:
-        """The worth that each of these nodes, which can take the pod, loses if it goes on the best card there."""
+        """Return the worth that each of these nodes, which can take the pod, loses if it goes on the best card
+        there."""
         self._follow_nodes()
         size = _size_of(shape)
         known = self._losses(size)
@@ -124,8 +125,8 @@ class Fragmentation:
         losses: Worths = known.losses[rows]
         return losses
 
-    def best(self, shape: Shape, row: int, outcomes: Sequence[Deck]) -> int:
-        """Which of the ways to put the pod on this node leaves it worth most. The first among equals."""
+    def best(self, shape: Shape, row: int, outcomes: Sequence[NodeCards]) -> int:
+        """Return which of the ways to put the pod on this node leaves it worth most, the first among equals."""
         if self._mix is None:
             return 0
         self._follow_nodes()
@@ -147,7 +148,7 @@ class Fragmentation:
         losses: Worths = (self._mix.worth(before) - best).round(9)[like]
         return losses
 
-    def _states(self, rows: NDArray[np.intp], decks: Sequence[Deck]) -> _States:
+    def _states(self, rows: NDArray[np.intp], decks: Sequence[NodeCards]) -> _States:
         width = max(1, *(len(deck.free) for deck in decks))
         padded = [each for deck in decks for card in deck.free + (NOTHING,) * (width - len(deck.free)) for each in card]
         sizes = np.array([max(1, deck.size.memory) for deck in decks])
@@ -175,11 +176,11 @@ class Fragmentation:
 
 def _size_of(shape: Shape) -> _Size:
     requests = dict(shape.requests)
-    return _Size(requests.get(CPU, 0), requests.get(MEMORY, 0), want_of(shape))
+    return _Size(requests.get(CPU, 0), requests.get(MEMORY, 0), card_request_of(shape))
 
 
-def _outcomes(before: _States, decks: Sequence[Deck], size: _Size) -> tuple[NDArray[np.intp], _States]:
-    """Each way to put the pod on each node, with the index of that node."""
+def _outcomes(before: _States, decks: Sequence[NodeCards], size: _Size) -> tuple[NDArray[np.intp], _States]:
+    """Return each way to put the pod on each node, with the index of that node."""
     want, nodes = size.want, np.arange(len(decks))
     share = np.array(want.share if want else CardShare(0, 0))
     spreads = np.array([deck.order == "spread" for deck in decks])
@@ -200,13 +201,15 @@ def _outcomes(before: _States, decks: Sequence[Deck], size: _Size) -> tuple[NDAr
 
 
 def _inverse(amounts: Worths) -> Worths:
-    """A hair more than 1 / amount, so that an exact fit is not rounded away. It is 0 for what is not asked for."""
+    """Return a hair more than 1 / amount, so that an exact fit is not rounded away.
+
+    It is 0 for what is not asked for."""
     inverse: Worths = np.divide(1 + 1e-12, amounts, out=np.zeros_like(amounts), where=amounts > 0)
     return inverse
 
 
 def _times(free: Amounts, inverses: Worths) -> Worths:
-    """How often each size fits in each pair of free amounts. The sizes make the last axis."""
+    """Return how often each size fits in each pair of free amounts. The sizes make the last axis."""
     first, second = (free[..., at, None] * inverses[at] + UNLIMITED * (inverses[at] == 0) for at in (0, 1))
     times: Worths = np.floor(np.minimum(first, second))
     return times

@@ -27,15 +27,16 @@ class Space(Protocol[_W_contra]):
     def __hash__(self) -> int: ...
 
     def most(self, want: _W_contra) -> int:
-        """At most how many such pods fit. It is 0 only if none does."""
+        """Return an upper bound on how many such pods fit. It is 0 only if none does."""
 
     def choices(self, want: _W_contra) -> Iterator[Allocation]:
-        """The ways to fit one pod, best first. One without parts takes nothing."""
+        """Return the ways to fit one pod, best first. One without parts takes nothing."""
 
     def less(self, given: Allocation) -> Self: ...
 
     def plain(self) -> Self:
-        """Without all that only ranks the choices, so that spaces in which the same pods fit are mostly equal."""
+        """Return this space without all that only ranks the choices, so that spaces in which the same pods fit are
+        mostly equal."""
 
 
 S = TypeVar("S", bound=Space)  # type: ignore[type-arg]
@@ -51,7 +52,7 @@ class Vacancy(Generic[S, W]):
         self._cut_short: set[W] = set()
 
     def gave_up(self, want: W) -> bool:
-        """Whether it has no slot for such a pod only because the search reached its limit."""
+        """Return whether it has no slot for such a pod only because the search reached its limit."""
         return not self.slots(want) and want in self._cut_short
 
     def raise_limit(self, states: int) -> bool:
@@ -72,7 +73,7 @@ class Vacancy(Generic[S, W]):
         return slots
 
     def choices(self, want: W) -> Iterator[Allocation]:
-        """Those after which all that is owed still fits."""
+        """Yield the allocations after which all that is owed still fits."""
         hopeless: set[tuple[int, S]] = set()
         for choice in self.space.choices(want):
             if not (self._owed and choice.parts) or self._can_pay(self.space.less(choice).plain(), hopeless):
@@ -176,14 +177,16 @@ class NodeAllocations(Generic[S, W]):
         self._after(row, before)
 
     def review(self, row: int, *, hints: bool = True) -> None:
-        """After a change of the node, or of what is published about it."""
+        """Recompute the node's allocations after a change of the node, or of what is published about it."""
         before = self._by_row.get(row)
         self._after(row, None)
         if hints and self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
             self._signal(after.slots)
 
     def _column(self, key: Hashable, figure: Callable[[Vacancy[S, W]], int]) -> Amounts:
-        """Only rows that have changed are looked at again, and of those that are alike only one."""
+        """Return this figure for every node.
+
+        Only rows that have changed are looked at again, and of those that are alike only one."""
         table, stamps = self._table(key, self._nodes.size), self.stamps
         stale = np.flatnonzero(table.stamps != stamps)
         vacancies = [self.vacancy(row) for row in stale.tolist()]

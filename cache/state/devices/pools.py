@@ -54,7 +54,7 @@ class Pools:
         self._stale: dict[PoolId, None] = {}
 
     def put_slice(self, name: str, new: ResourceSlice | None) -> bool:
-        """Returns whether anything has changed."""
+        """Return whether anything has changed."""
         before = self._pool_of.get(name)
         if (self._slices[before][name] if before else None) == new:
             return False

@@ -56,7 +56,7 @@ class UnitUse:
     leaving: int = 0
 
     def takes(self, requests: Resources, most: int = 1) -> int:
-        """How many more such pods its caps allow, up to `most`."""
+        """Return how many more such pods its caps allow, up to `most`."""
         wanted = dict(requests)
         left = ((cap - self.amounts.get(name, 0)) // wanted[name] for name, cap in self.caps if name in wanted)
         return max(0, min([most, *left]))
@@ -117,7 +117,7 @@ class ResourcePolicies:
         return {}
 
     def use(self, policy: ResourcePolicy, group: tuple[str, ...], *more: tuple[int, Resources]) -> list[UnitUse]:
-        """Of each unit, with `more` pods in given ones.
+        """Return the use of each unit, with `more` pods in given ones.
 
         A pod without a mark counts in the first unit of its node that has room for it."""
         uses, tally = [UnitUse(pool.caps) for pool in policy.pools], self._tallies.get((policy.key, group))
@@ -150,7 +150,9 @@ class ResourcePolicies:
             self._count((ask.policy.key, ask.group), entry, sign)
 
     def _selecting(self, pod: Pod) -> ResourcePolicy | None:
-        """The labels that its unit gave a pod do not hand it to another policy, or no cap would ever fill."""
+        """Return the policy that selects the pod.
+
+        The labels that its unit gave a pod do not hand it to another policy, or no cap would ever fill."""
         policies = self._policies.get(pod.namespace, {}).values()
         selecting = (each for each in policies if matches(each.selector, pod.labels))
         first = next(selecting, None)
@@ -177,7 +179,9 @@ class ResourcePolicies:
     def _announce(
         self, policy: ResourcePolicy, group: tuple[str, ...], entry: _Entry, sign: int, *, exact: bool
     ) -> None:
-        """Unless `exact`, the use is not worked out, which would take a pass over the pods after each node event."""
+        """Signal a change in a policy's use.
+
+        Unless `exact`, the use is not worked out, which would take a pass over the pods after each node event."""
         uses = self.use(policy, group) if exact else None
         for index, pool in enumerate(policy.pools):
             full = uses is not None and not uses[index].takes(((PODS, 1),))

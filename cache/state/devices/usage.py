@@ -31,7 +31,7 @@ class Usage:
         return self.holders.get(pool, _NOTHING).get(name, 0)
 
     def is_taken(self, device: Device) -> bool:
-        """Whether not even a share of it is to be had."""
+        """Return whether not even a share of it is to be had."""
         if device.shareable:
             return (device.pool, device.name) in self.whole
         return device.name in self.holders.get(device.pool, _NOTHING)
@@ -48,7 +48,7 @@ class Usage:
         return spare
 
     def overdraws(self, picks: Picks, pools: Mapping[PoolId, ResourcePool]) -> bool:
-        """Whether these picks, which are charged, include something that is given twice."""
+        """Return whether these picks, which are charged, include something that is given twice."""
         for pick in picks:
             key = pick.driver, pick.pool
             if pick.admin:

@@ -1,4 +1,4 @@
-"""One admission, from its claim until it is given up: the pods that run on it, and what it is charged."""
+"""One admission, from its reservation until it is given up: the pods that run on it, and what it is charged."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ class Growth:
         self._born_with: dict[str, Resources] = {}
 
     def put(self, pod: Pod, assignment: PodSetAssignment) -> bool:
-        """Returns whether the total has changed."""
+        """Return whether the total has changed."""
         if not pod.node:
             # What was injected at its creation would come back with each admission, and have it reclaimed each time.
             self._born_with[pod.uid] = pod.shape.requests

@@ -20,7 +20,7 @@ class DisruptionBudgets:
         self._victims: dict[tuple[str, str], dict[str, float]] = {}
 
     def put(self, namespace: str, name: str, budget: Budget | None) -> bool:
-        """Returns whether it now covers other pods."""
+        """Return whether it now covers other pods."""
         old = self.by_namespace.get(namespace, {}).get(name)
         if old == budget:
             return False
@@ -42,7 +42,7 @@ class DisruptionBudgets:
                 self._victims[budget.namespace, budget.name][pod.uid] = now
 
     def unshown(self, budget: Budget, now: float) -> dict[str, float]:
-        """Its victims, with when each was chosen."""
+        """Return the victims that the budget's status does not show yet, with when each was chosen."""
         key = budget.namespace, budget.name
         self._victims[key] = {uid: at for uid, at in self._victims[key].items() if now < at + LAG}
         return self._victims[key]

@@ -17,7 +17,7 @@ class State(IntEnum):
     """Integers, since a plain Enum is hashed in Python, and these are keys at every event of a member."""
 
     WAITING = auto()
-    CLAIMED = auto()
+    ASSUMED = auto()
     BOUND = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -25,9 +25,9 @@ class State(IntEnum):
     """Gated, held back by its Workload, terminating, or finished without ever having had a node."""
 
 
-PLACED = {State.CLAIMED, State.BOUND}
+PLACED = {State.ASSUMED, State.BOUND}
 ON_NODE = {State.BOUND, State.SUCCEEDED, State.FAILED}
-LIVE = {State.WAITING, State.CLAIMED, State.BOUND}
+LIVE = {State.WAITING, State.ASSUMED, State.BOUND}
 
 
 class Subgroup(NamedTuple):
@@ -89,7 +89,7 @@ class Gang:
         return total
 
     def replace(self, old: Member | None, new: Member | None) -> bool:
-        """Of one pod. Returns whether the pod now declares another rule."""
+        """Replace one pod's member record. Return whether the pod now declares another rule."""
         if old:
             self._tally(old, -1)
         if new:
@@ -144,7 +144,7 @@ class Gang:
         return None
 
     def follow_rules(self) -> bool:
-        """Returns whether anything that `rule` is made from has changed."""
+        """Return whether anything that `rule` is made from has changed."""
         sources: tuple[PodGroup | GangRule, ...] = (*self.groups.values(), *self.declared)
         if sources == self._rule_sources:
             return False
@@ -152,7 +152,9 @@ class Gang:
         return True
 
     def _combined_rule(self) -> GangRule | None:
-        """A group object speaks first; among pods that disagree, the one with the highest minimum."""
+        """Return the gang's rule.
+
+        A group object speaks first; among pods that disagree, the one with the highest minimum."""
         rules = [self.groups[api].rule for api in GroupApi if api in self.groups]
         has_object = bool(rules)
         rules += sorted(

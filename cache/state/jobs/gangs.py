@@ -22,7 +22,7 @@ class Gangs:
         self.find_pod = find_pod
         self.by_key: dict[GangKey, Gang] = {}
         self.on_nodes: dict[GangKey, Gang] = {}
-        """Those that have a group object and bound or claimed members, which others may have to keep apart from."""
+        """Those that have a group object and bound or assumed members, which others may have to keep apart from."""
         self.workloads: dict[GangKey, dict[str, Workload]] = {}
         """The workloads whose pods will join each gang."""
         self.priorities: dict[str, int] = {}
@@ -31,14 +31,14 @@ class Gangs:
         self.watching: Callable[[], bool] = lambda: True
         """False for a change learnt from a list, which hides what happened in between."""
 
-    def put_member(self, pod: Pod, *, claimed: bool, covered: bool = False, held: bool = False) -> None:
+    def put_member(self, pod: Pod, *, assumed: bool, covered: bool = False, held: bool = False) -> None:
         assert pod.membership
         gang = self._gang(pod.membership.gang)
         old = gang.members.get(pod.uid)
         account = (pod.queue, pod.pod_set if covered else None, pod.terms)
         set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
         member = gang.members[pod.uid] = Member(
-            pod, State.ASIDE if held and not claimed else _state(pod, claimed), set_key
+            pod, State.ASIDE if held and not assumed else _state(pod, assumed), set_key
         )
         redeclared = self._replace(gang, old, member)
         gang.had_members = True
@@ -113,7 +113,9 @@ class Gangs:
         return self.by_key[pod.membership.gang].job_key if pod.membership else pod.uid
 
     def of_job(self, key: GangsKey) -> list[Gang]:
-        """Only gangs that list the same partners form a job, so nobody can tie a stranger's gang to their own."""
+        """Return the gangs of this job.
+
+        Only gangs that list the same partners form a job, so nobody can tie a stranger's gang to their own."""
         return [gang for gang_key in key if (gang := self.by_key.get(gang_key)) and gang.job_key == key]
 
     def runs(self, key: GangKey) -> bool:
@@ -128,7 +130,9 @@ class Gangs:
         return [uid for uid, watched in gang.awaited.items() if watched or self.find_pod(uid)]
 
     def forget_start(self, gang: Gang) -> None:
-        """Once no minimum is unmet. That proves nothing of a group object, partner or pod that is yet to be listed."""
+        """Forget that the gang was starting, once no minimum is unmet.
+
+        That proves nothing of a group object, partner or pod that is yet to be listed."""
         if gang.awaited:
             declared = {each.key for each in self.of_job(gang.job_key) if each.rule}
             if gang.rule and all(key in declared or self.runs(key) for key in gang.job_key):
@@ -168,7 +172,7 @@ class Gangs:
             self._journal.signal(Topic.NETWORK, gang.key)
 
     def _changed(self, gang: Gang, *, rules: bool = True) -> None:
-        """Without `rules`, nothing that its rule is made from has."""
+        """Note a change of the gang. Without `rules`, nothing has changed that its rule is made from."""
         for job_key in self._listed_in[gang.key]:
             self._journal.job(job_key)
         if gang.awaited and ON_NODE.isdisjoint(gang.counts):
@@ -214,7 +218,7 @@ def _standing(rule: GangRule | None) -> tuple[object, ...]:
     )
 
 
-def _state(pod: Pod, claimed: bool) -> State:
+def _state(pod: Pod, assumed: bool) -> State:
     if pod.terminating or pod.gated:
         return State.ASIDE
     if pod.finished:
@@ -223,4 +227,4 @@ def _state(pod: Pod, claimed: bool) -> State:
         return State.SUCCEEDED if pod.phase is Phase.SUCCEEDED else State.FAILED
     if pod.node:
         return State.BOUND
-    return State.CLAIMED if claimed else State.WAITING
+    return State.ASSUMED if assumed else State.WAITING

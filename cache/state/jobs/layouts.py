@@ -10,13 +10,13 @@ from cache.model.topology import Layout, Part, Shunned, TopologyPool
 from cache.state.jobs.gang import PLACED, Gang, SetKey, State, Subgroup
 
 
-def laid_out(job: Job, waiting: Sequence[tuple[Gang, SetKey]], claimed_node: Callable[[str], str]) -> Job:
+def laid_out(job: Job, waiting: Sequence[tuple[Gang, SetKey]], assumed_node: Callable[[str], str]) -> Job:
     """`waiting` says what each of the job's sets is."""
     parts, obstacle = [], job.obstacle
     for gang in dict.fromkeys(gang for gang, _ in waiting):
         if gang.rule and gang.rule.layout:
             sets = [(index, key) for index, (each, key) in enumerate(waiting) if each is gang]
-            remainder = _Remainder(gang, gang.rule.layout, sets, claimed_node)
+            remainder = _Remainder(gang, gang.rule.layout, sets, assumed_node)
             parts.append(remainder.part())
             if not obstacle and (lack := remainder.lack() or _too_few(job, remainder.incomplete())):
                 obstacle = Rejection(
@@ -34,7 +34,7 @@ def _too_few(job: Job, incomplete: set[int]) -> str:
 
 class _Remainder:
     def __init__(
-        self, gang: Gang, layout: Layout, sets: Sequence[tuple[int, SetKey]], claimed_node: Callable[[str], str]
+        self, gang: Gang, layout: Layout, sets: Sequence[tuple[int, SetKey]], assumed_node: Callable[[str], str]
     ) -> None:
         """`sets` are the gang's waiting ones, each with its index in the job."""
         self._gang, self._layout, self._sets = gang, layout, sets
@@ -43,7 +43,7 @@ class _Remainder:
         self._started = Counter[Subgroup | None]()
         for pod, state, key in gang.members.values():
             if state in PLACED:
-                self._nodes.setdefault(key.subgroup, set()).add(pod.node or claimed_node(pod.uid))
+                self._nodes.setdefault(key.subgroup, set()).add(pod.node or assumed_node(pod.uid))
                 self._started[key.subgroup] += 1
             elif state is State.SUCCEEDED and gang.is_of_this_run(pod):
                 self._started[key.subgroup] += 1
@@ -73,11 +73,11 @@ class _Remainder:
         return Part(indexes, layout.near, anchors, parts, tuple(pools), shunned=shunned)
 
     def incomplete(self) -> set[int]:
-        """The sets that cannot start, since their subgroups have too few pods."""
+        """Return the sets that cannot start, since their subgroups have too few pods."""
         return {index for each in self._subgroups if not self._complete(each) for index, _ in self._waiting[each]}
 
     def lack(self) -> str:
-        """Which policy has too few complete subgroups, if any."""
+        """Return which policy has too few complete subgroups, if any."""
         for index, rule in enumerate(self._layout.subgroups):
             startable = (each for each in self._subgroups if each.rule == index and self._need(each))
             if sum(map(self._complete, startable)) < self._missing(index):

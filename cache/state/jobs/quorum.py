@@ -25,7 +25,7 @@ class Gap(NamedTuple):
 
     @property
     def unclaimed(self) -> int:
-        return self.unbound - self.gang.count(State.CLAIMED, self.role)
+        return self.unbound - self.gang.count(State.ASSUMED, self.role)
 
 
 class Quorum:
@@ -51,7 +51,9 @@ class Quorum:
         return bool(self._broken_links and self.gaps) and any(True for _ in self.half_started_pods())
 
     def half_started_pods(self) -> Iterator[Pod]:
-        """The bound members that are of no use without the rest. An earlier wave that counts for nothing stays."""
+        """Yield the bound members that are of no use without the rest.
+
+        An earlier wave that counts for nothing stays."""
         for gang in self.gangs:
             if gang.count(State.BOUND):
                 members = self._started(gang) if _in_waves(gang) else gang.members.values()
@@ -59,7 +61,7 @@ class Quorum:
 
     @property
     def covered(self) -> bool:
-        """Whether binding every claimed member would meet every minimum."""
+        """Whether binding every assumed member would meet every minimum."""
         return all(gang.rule for gang in self._concerned) and all(gap.unclaimed <= 0 for gap in self.gaps)
 
     @cached_property
@@ -77,7 +79,7 @@ class Quorum:
             if gap.unclaimed > 0
         ]
         starting = bool(needs)
-        half_started = starting and (self.stranded or any(gang.count(State.CLAIMED) for gang in self.gangs))
+        half_started = starting and (self.stranded or any(gang.count(State.ASSUMED) for gang in self.gangs))
         if needs == [MinMembers(1, tuple(range(len(waiting))))]:
             needs = []
         created, arrival = min(gang.oldest for gang in self.gangs if gang.oldest)
@@ -119,7 +121,7 @@ class Quorum:
         return [Gap(gang, role, minimums[role], pods) for role, pods in unbound.items() if pods > 0]
 
     def _only_spares_left(self) -> bool:
-        """Whether the start did bind every minimum, though some of those members have failed since."""
+        """Return whether the start did bind every minimum, though some of those members have failed since."""
         for gang in self.gangs:
             roles = [member.set_key.role for member in self._started(gang)]
             if not gang.rule or len(roles) < gang.rule.minimum:
@@ -129,7 +131,8 @@ class Quorum:
         return len(self.gangs) == len(self._key)
 
     def _started(self, gang: Gang) -> list[Member]:
-        """The members that the unfinished start has bound: the ring, walked backwards from where it is broken."""
+        """Return the members that the unfinished start has bound: the ring, walked backwards from where it is
+        broken."""
         if not self._broken_links:
             return []
         naming: dict[str, list[Member]] = {}
@@ -149,7 +152,7 @@ class Quorum:
     def _min_free(self) -> Counter[str]:
         total: Counter[str] = Counter()
         for gang in self.gangs:
-            if gang.rule and not (gang.count(State.BOUND) or gang.count(State.CLAIMED)):
+            if gang.rule and not (gang.count(State.BOUND) or gang.count(State.ASSUMED)):
                 total.update(dict(gang.rule.min_free))
         return total
 
@@ -186,7 +189,7 @@ def _in_waves(gang: Gang) -> bool:
 
 
 def _wants_more(gang: Gang) -> bool:
-    return bool(gang.waiting or gang.count(State.CLAIMED))
+    return bool(gang.waiting or gang.count(State.ASSUMED))
 
 
 def _waiting(reason: Reason, text: str, missing: int = 0) -> Rejection:

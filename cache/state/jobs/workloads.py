@@ -17,7 +17,7 @@ from cache.state.jobs.admitted import AdmittedWorkload, charged
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.volume_supply import VolumeSupply
-from cache.state.quota.demands import Demands, wants_of
+from cache.state.quota.demands import Demands, claim_requests_of
 from cache.state.quota.queues import Charge, Queues
 from cache.state.reservations.admitted import NodeAssignments
 from cache.state.reservations.store import Reservations
@@ -84,12 +84,12 @@ class Workloads:
                 self._unsettle_waiting(each)
         self._file_by_owner(uid, old, new)
 
-    def settle(self, uid: str, claimed: Admission | None) -> None:
-        """Brings the charge and the assignments in line with the record, or with a claim that is newer."""
+    def settle(self, uid: str, assumed: Admission | None) -> None:
+        """Recompute the workload's charge and node assignments from its record, or from a newer assumed admission."""
         workload = self.by_uid.get(uid)
-        admission = claimed or (workload and workload.admission)
+        admission = assumed or (workload and workload.admission)
         if workload and workload.subject is Subject.WORKLOAD:
-            self._follow_admission(workload, admission or None, claimed=claimed is not None)
+            self._follow_admission(workload, admission or None, assumed=assumed is not None)
         charge = None
         if admission and (queue := self._home(admission, workload)) and not (workload and self._is_prepaid(workload)):
             tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else ("", 0)
@@ -135,7 +135,7 @@ class Workloads:
         workload, account = self.by_uid.get(uid), self._queues.accounts.get(queue)
         if not (workload and account):
             return charged(admission, workload, self.admitted.get(uid))
-        wants = [want for template in workload.templates for want in wants_of(template.pod.shape)]
+        wants = [want for template in workload.templates for want in claim_requests_of(template.pod.shape)]
         shared = self._demands.share(uid, wants, flavored=account.queue.groups is not None) if wants else ()
         extra = in_flavors(shared, account.queue, admission.sets) if shared else ()
         total = charged(admission, workload, self.admitted.get(uid), extra)
@@ -151,14 +151,16 @@ class Workloads:
         return f"the pod is beyond what Workload {workload.name} was granted for its pod set {pod.pod_set.template}"
 
     def as_asked(self, workload: Workload) -> Workload:
-        """The PodGroup of a job that has a Workload asks for nothing: that Workload pays for the same pods."""
+        """Return the workload with what it asks of its queue.
+
+        The PodGroup of a job that has a Workload asks for nothing: that Workload pays for the same pods."""
         if not self._is_prepaid(workload):
             return workload
         free = tuple(each._replace(pod=replace(each.pod, shape=shape(()))) for each in workload.templates)
         return replace(workload, templates=free)
 
     def pods_of(self, workload: Workload) -> dict[str, Pod]:
-        """All that name it, whether or not it covers them."""
+        """Return all pods that name the workload, whether or not it covers them."""
         return self._pods.get((workload.namespace, workload.name), {})
 
     def named_by(self, pod: Pod) -> Workload | None:
@@ -189,7 +191,7 @@ class Workloads:
         )
         if not (workload and admitted and assignment and assignment.size):
             return
-        # An admission that is only claimed has no time, and no pod yet. It can fall in the second of an evicted pod.
+        # An admission that is only assumed has no time, and no pod yet. It can fall in the second of an evicted pod.
         made_since = 0 < admitted.quota_reserved_at <= pod.created - pod.terminating
         of_this_run = made_since or not (pod.finished or pod.terminating)
         admitted.lost.pop(pod.uid, None)
@@ -291,10 +293,10 @@ class Workloads:
         admitted = self.admitted.get(uid)
         return admitted is not None and admitted.expired and not admitted.came
 
-    def _follow_admission(self, workload: Workload, admission: Admission | None, *, claimed: bool) -> None:
+    def _follow_admission(self, workload: Workload, admission: Admission | None, *, assumed: bool) -> None:
         admitted = self.admitted.get(workload.uid)
-        is_amended = claimed and workload.admission is not None
-        quota_reserved_at = 0 if claimed and not is_amended else workload.quota_reserved_at
+        is_amended = assumed and workload.admission is not None
+        quota_reserved_at = 0 if assumed and not is_amended else workload.quota_reserved_at
         if admitted or workload.admission:
             self.unreviewed[workload.uid] = None
         if admitted and (admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)):
@@ -311,17 +313,19 @@ class Workloads:
                     self._reserved[workload.uid] = admitted.nodes
             self._unsettle(self.pods_of(workload).values())
         admitted.quota_reserved_at = quota_reserved_at
-        if (workload.evicted_at and not claimed) or not admitted.nodes.keys() <= templates.keys():
+        if (workload.evicted_at and not assumed) or not admitted.nodes.keys() <= templates.keys():
             self._release_nodes(admitted, workload)
         for name, assigned in admitted.nodes.items():
             assigned.restate(templates[name].pod, templates[name].size)
-        if admitted.keeps_nodes and workload.admitted_at and not claimed:
+        if admitted.keeps_nodes and workload.admitted_at and not assumed:
             self._deadlines.put(
                 workload.uid, max(workload.admitted_at, workload.amended_at, admitted.reopened_at) + self._hold_timeout
             )
 
     def _home(self, admission: Admission, workload: Workload | None) -> QueueId:
-        """As with pods, the charge for an elastic quota follows the namespace when the tree is edited."""
+        """Return the queue that is charged for the admission.
+
+        As with pods, the charge for an elastic quota follows the namespace when the tree is edited."""
         if workload is None or workload.subject is Subject.GROUP or workload.queue.via is Via.LOCAL_QUEUE:
             return admission.queue
         for ref in (workload.queue, None):

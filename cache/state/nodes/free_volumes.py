@@ -40,7 +40,7 @@ class FreeVolumes:
         return suitable
 
     def smallest(self, among: NDArray[np.bool_], taken: list[Choices]) -> Choices:
-        """On each node, the smallest of these volumes that the pod's other claims have not taken there."""
+        """Choose, on each node, the smallest of these volumes that the pod's other claims have not taken there."""
         none = len(self.volumes)
         chosen = np.full(self._nodes, none, np.intp)
         left = np.flatnonzero(among)

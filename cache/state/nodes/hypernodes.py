@@ -40,7 +40,7 @@ class MemberMatcher:
         return self._matched
 
     def _test(self, patterns: list[str], names: set[str]) -> None:
-        """One pass over a name tests many patterns."""
+        """Match these node names against the patterns. One pass over a name tests many patterns."""
         if not (patterns and names):
             return
         together = re2.Set.SearchSet(_QUIET)
@@ -84,7 +84,7 @@ class Tiers:
             self.rows[name] = np.flatnonzero(codes == code)
 
     def number(self, level: Level) -> int:
-        """Of several tiers with one name, the lowest."""
+        """Return the number of a level. Of several tiers with one name, the lowest counts."""
         return self._by_name.get(level.tier_name, _NO_TIER) if level.tier_name else level.tier
 
     def _own_rows(self, members: HyperNodeMembers) -> _Rows:

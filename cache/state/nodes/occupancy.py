@@ -33,7 +33,7 @@ class Occupancy:
         self._affinity, self._storage, self._keepers = affinity, storage, keepers
         self.footprints: dict[str, Footprint] = {}
         self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
-        """For each (port, protocol), the (row, address) pairs that hold it."""
+        """For each (port, protocol), the (row, address) pairs that reservation it."""
 
     def charge(self, footprint: Footprint, sign: int) -> None:
         self._charge_beyond_requests(footprint, sign)

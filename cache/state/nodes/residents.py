@@ -35,7 +35,7 @@ class Residents:
         """Only eviction reads the sums, and they cost far less when pods of one size are added together."""
 
     def sizes(self, resource: str) -> dict[int, int]:
-        """How many pods have each amount."""
+        """Return how many pods have each amount."""
         self._sum_up()
         return self._sizes.get(resource, {})
 
@@ -63,7 +63,8 @@ class Residents:
             self._journal.signal(Topic.LOWEST_PRIORITY)
 
     def free_without(self, names: list[str], below: float, *, queued: bool) -> Columns:
-        """At most this much would be free without the strata `below` and, if asked, without all that is queued."""
+        """Return an upper bound on each node's free capacity without the pods in no queue under the priority `below`,
+        and with `queued` without all queued pods too."""
         self._sum_up()
         nodes, free = self._nodes, {}
         strata = [columns for stratum, columns in self._strata.items() if (stratum < below) != queued]

@@ -16,11 +16,11 @@ class RowLog:
             del self._rows[: _LONGEST // 2]
 
     def restart(self) -> None:
-        """After a change that may concern every row."""
+        """Start the log anew, after a change that may concern every row."""
         self._rows.clear()
         self.end += 1
 
     def since(self, mark: int) -> set[int] | None:
-        """None if any row may have changed."""
+        """Return the rows that have changed since `mark`, or None if any may have."""
         first = len(self._rows) - (self.end - mark)
         return set(self._rows[first:]) if first >= 0 else None

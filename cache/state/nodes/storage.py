@@ -100,7 +100,7 @@ class Storage:
         return shelf
 
     def disk(self, claim_key: str) -> Disk | None:
-        """What a node attaches for this claim, if it attaches anything."""
+        """Return what a node attaches for this claim, if it attaches anything."""
         claim = self.claims.get(claim_key)
         if claim is None:
             return None
@@ -117,7 +117,7 @@ class Storage:
         return {disk for disk in disks if disk}
 
     def short_of(self, driver: str, count: int) -> Iterator[tuple[str, int]]:
-        """The nodes that cannot attach `count` more volumes of the driver, each with how many it can."""
+        """Yield the nodes that cannot attach `count` more volumes of the driver, each with how many it can."""
         while self._stale_nodes:
             self._recount(self._stale_nodes.pop())
         for headroom in range(count):

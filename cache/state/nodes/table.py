@@ -131,14 +131,14 @@ class NodeTable:
             self._lifted = {}
 
     def fitting(self, requests: Resources, among: Mask) -> Mask:
-        """The nodes that can take one such pod."""
+        """Return the nodes that can take one such pod."""
         fits = among.copy()
         for name, amount in requests:
             fits &= self.free[name] >= amount if name in self.free else False
         return fits
 
     def slots(self, requests: Resources, among: Mask, free: Columns | None = None) -> Amounts:
-        """How many such pods each node can take, now or if `free` were free."""
+        """Return how many such pods each node can take, now or if `free` were free."""
         free = self.free if free is None else free
         slots = among * np.int64(_MOST_PODS)
         for name, amount in requests:

@@ -62,7 +62,7 @@ class Topology:
         return self._ladders[level]
 
     def division(self, level: Level) -> Codes:
-        """The domains of this very level, and of no finer one."""
+        """Return the domains of this very level, and of no finer one."""
         if level.label:
             ladder = self.ladder(level)
             return ladder.rungs[ladder.first]
@@ -70,7 +70,9 @@ class Topology:
         return tiers.codes.get(tiers.number(level), np.zeros(self._nodes.size, np.intp))
 
     def crossing(self, one: Codes, other: Codes) -> Codes:
-        """Of two rungs. They are kept with it, so that no other array gets their identity."""
+        """Return a code for each node's pair of domains in two levels.
+
+        The codes are kept, so that no other array gets their identity."""
         if (key := (id(one), id(other))) not in self._crossings:
             self._crossings[key] = _crossed(one, other), one, other
         return self._crossings[key][0]

@@ -90,7 +90,7 @@ class Traits:
         self._forget_masks()
 
     def put(self, row: int, node: Node | None) -> bool:
-        """Returns whether any trait differs."""
+        """Return whether any trait differs."""
         old, self.nodes[row] = self.nodes[row], node
         if old and node and (old.labels, old.taints, old.features) == (node.labels, node.taints, node.features):
             return False

@@ -48,11 +48,11 @@ class Account:
         self.own = own
         """What work in this very queue uses."""
         self.held: FlavorAmounts = {}
-        """Its use and holds, and for each child what that holds or keeps, whichever is more."""
+        """Its use and reservations, and for each child what that holds or keeps, whichever is more."""
         self.pooled: frozenset[FlavorResource] | None = None
         """The only flavor resources in which it counts in its parent, and is bound by it. None for all."""
         self.nominal: FlavorAmounts = {}
-        """Its guarantee. A flavor resource that nothing in its subtree is entitled to is absent."""
+        """Its guarantee. A flavor resource that nothing in its subtree is guaranteed is absent."""
         self.kept: FlavorAmounts = {}
         """What no other queue may borrow."""
         self.ceiling: FlavorAmounts = {}
@@ -90,7 +90,7 @@ class Account:
                 inherited = parent.problem.reason == "ParentNotReady"
                 text = parent.problem.message if inherited else f"{parent.queue.id} above it: {parent.problem.message}"
                 self.problem = Problem("ParentNotReady", text)
-            if parent.queue.extent is Extent.ENTITLEMENTS and self.queue.groups is None:
+            if parent.queue.extent is Extent.GUARANTEES and self.queue.groups is None:
                 # Tenants write these quotas, so what one names or gets wrong must not bind another.
                 named = ((quota.flavor, quota.resource) for quota in self.queue.quotas)
                 self.pooled = frozenset(() if self.problem else named)
@@ -129,7 +129,7 @@ class Account:
         if self.queue.most_jobs is not None:
             self._stated_ceiling[JOBS] = self.queue.most_jobs
         self.ceiling, self._stated_nominal = dict(self._stated_ceiling), self.nominal
-        if not self.parent and self.queue.extent is Extent.ENTITLEMENTS:
+        if not self.parent and self.queue.extent is Extent.GUARANTEES:
             for flavor_resource in {
                 (quota.flavor, quota.resource) for each in self.subtree() for quota in each.queue.quotas
             }:
@@ -189,11 +189,11 @@ class Account:
         return self.bottleneck(flavor_resource)[0]
 
     def potential(self, flavor_resource: FlavorResource) -> int:
-        """What would be available if nothing ran."""
+        """Return what would be available if nothing ran."""
         return self.bottleneck(flavor_resource, idle=True)[0]
 
     def bottleneck(self, flavor_resource: FlavorResource, *, idle: bool = False) -> tuple[int, "Account"]:
-        """How much more can be charged, and the queue whose ceiling says so."""
+        """Return how much more can be charged, and the queue whose ceiling says so."""
         if flavor_resource[0] >= LIMIT_MARK:
             return self._room_under_limit(flavor_resource, idle=idle)
         least, limiting, reserve = UNLIMITED, self, 0
@@ -247,7 +247,7 @@ class Account:
         return bool(counted) and all(self.own.get(each, 0) + more <= self.nominal[each] for each, more in counted)
 
     def covering(self, flavor_resource: FlavorResource, amount: int) -> "Account | None":
-        """The lowest queue of its path that would still be within its guarantee."""
+        """Return the lowest queue of its path that would still be within its guarantee."""
         for account in self.path():
             held = account.held.get(flavor_resource, 0)
             if held + amount <= account.nominal.get(flavor_resource, 0):
@@ -256,11 +256,11 @@ class Account:
         return None
 
     def borrow_height(self, flavor_resource: FlavorResource, amount: int) -> int:
-        """How far up the tree it must go for this much more. 0 is no borrowing."""
+        """Return how far up the tree it must go for this much more. 0 is no borrowing."""
         covering = self.covering(flavor_resource, amount) or self.root
         return next(height for height, account in enumerate(self.path()) if account is covering)
 
-    def entitled_to(self, demand: Demand) -> bool:
+    def within_guarantee(self, demand: Demand) -> bool:
         """Return whether this much more stays within its guarantee, in the resources for which it has one."""
         counted = [(flavor_resource, amount) for flavor_resource, amount in demand if flavor_resource in self.nominal]
         return bool(counted) and all(
@@ -269,14 +269,14 @@ class Account:
         )
 
     def borrows(self, flavor_resources: Iterator[FlavorResource] | list[FlavorResource]) -> bool:
-        """Whether it holds more than its guarantee of one of these, or is entitled to none of them."""
+        """Return whether it holds more than its guarantee of one of these, or is guaranteed none of them."""
         counted = [flavor_resource for flavor_resource in flavor_resources if flavor_resource in self.nominal]
         return not counted or any(
             self.held.get(flavor_resource, 0) > self.nominal[flavor_resource] for flavor_resource in counted
         )
 
     def share(self, more: Demand = ()) -> float:
-        """The largest part of any resource of its parent that it borrows, over its weight."""
+        """Return the largest part of any resource of its parent that it borrows, over its weight."""
         if self.parent is None:
             return 0.0
         held = dict(self.held)
@@ -299,7 +299,7 @@ class Account:
 
     def lendable(self, resource: str) -> int:
         if resource not in self._lendable:
-            if self.root.queue.extent is Extent.ENTITLEMENTS:
+            if self.root.queue.extent is Extent.GUARANTEES:
                 total = sum(
                     self.potential(flavor_resource)
                     for flavor_resource in self.root.nominal

@@ -23,7 +23,7 @@ _BILLION = 10**9
 
 
 class Demands:
-    """A ClusterQueue counts by Kueue's rules, which `flavored` selects. Other queues count the requests as they are."""
+    """Computes quota demands. With `flavored`, they follow Kueue's rules for a ClusterQueue."""
 
     def __init__(self, devices: Devices, rules: QuotaRules, unsettled: dict[str, None]) -> None:
         self._devices, self.rules, self._unsettled = devices, rules, unsettled
@@ -42,13 +42,13 @@ class Demands:
 
     def requests(self, shape: Shape, *, flavored: bool = False) -> Resources:
         """Return what counts of one pod's requests and private claims."""
-        claimed = self._claimed((want for want in wants_of(shape) if not self._is_shared(want)), flavored)
+        claimed = self._claimed((want for want in claim_requests_of(shape) if not self._is_shared(want)), flavored)
         amounts = self._transformed(shape.requests) if flavored else shape.requests
         return resources(claimed + Counter(dict(amounts))) if claimed else amounts
 
     def unpaid(self, shapes: Iterable[Shape], *, flavored: bool = False) -> Resources:
         """Return what these pods' shared claims add, as far as nobody pays for them yet."""
-        shared = {want.key: want for shape in shapes for want in wants_of(shape) if self._is_shared(want)}
+        shared = {want.key: want for shape in shapes for want in claim_requests_of(shape) if self._is_shared(want)}
         return resources(self._claimed((want for key, want in shared.items() if key not in self._users), flavored))
 
     def charge_pod(self, pod: Pod, limits: tuple[Limit, ...]) -> Demand:
@@ -82,7 +82,7 @@ class Demands:
 
     def missing(self, shape: Shape) -> Iterator[str]:
         """Yield the objects without which the pod's devices cannot be counted."""
-        for want in wants_of(shape):
+        for want in claim_requests_of(shape):
             if not self._spec(want):
                 yield f"ResourceClaim {want.key}" if want.key else f"ResourceClaimTemplate {want.template}"
 
@@ -136,7 +136,7 @@ class Demands:
         return resources(total)
 
 
-def wants_of(shape: Shape) -> Sequence[ClaimRequest]:
+def claim_requests_of(shape: Shape) -> Sequence[ClaimRequest]:
     return ask.wants if (ask := shape.ask(DeviceAsk)) else ()
 
 

@@ -64,7 +64,9 @@ class UsageHistory:
             del self._entries[queue, tenant]
 
     def consumed(self, queue: QueueId, tenant: str, now: float, lookahead: float = 0) -> dict[str, float]:
-        """By resource, with flavors summed. `lookahead` adds that many seconds of the present use."""
+        """Return the tenant's past use by resource, with flavors summed.
+
+        `lookahead` adds that many seconds of the present use."""
         entry = self._entries.get((queue, tenant))
         if entry is None:
             return {}

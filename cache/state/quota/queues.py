@@ -39,7 +39,9 @@ _DEEPEST = 32
 class Charge(NamedTuple):
     queue: QueueId
     tenant: str
-    """Empty for a claim whose object has not been seen. It may be long gone, so it takes quota but makes no history."""
+    """Empty for a reservation whose object has not been seen.
+
+    It may be long gone, so it takes quota but makes no history."""
     priority: int
     demand: Demand
     user: str = ""
@@ -91,7 +93,7 @@ class Queues:
         return self._routes.get(ref) or self._routes.get(QueueRef(ref.via, "", ref.name))
 
     def direct(self, ref: QueueRef | None, namespace: str) -> Route | None:
-        """Where work goes that names `ref`, or nothing. With None it is unlimited."""
+        """Return the route for work that names `ref`, or else its namespace's. Return None if no quota applies."""
         if ref and (ref.via, ref.name) == (Via.VOLCANO_QUEUE, VOLCANO_DEFAULT):
             # Volcano fills this name in, so it is no way around the namespace's own quota.
             return self.route(QueueRef(Via.NAMESPACE, namespace)) or self.route(ref)
@@ -226,7 +228,7 @@ class Queues:
         return touched
 
     def _still_borrowing(self, setup: QueueSetup) -> dict[QueueId, Queue]:
-        """A deleted ClusterQueue stays in its cohort, stopped, until its last workload has gone."""
+        """Return the deleted ClusterQueues that still have workloads. They stay in their cohorts, stopped."""
         gone = (each.queue for key, each in self.accounts.items() if key in self.members and key not in setup.queues)
         return {
             queue.id: queue._replace(stop=Stop.HOLD)
@@ -268,7 +270,8 @@ def _parents_first(accounts: Mapping[QueueId, Account]) -> list[Account]:
 
 
 def _link(accounts: Mapping[QueueId, Account]) -> None:
-    """A queue whose place cannot be found becomes a root with a problem."""
+    """Link each account to its parent. One with a missing parent, a cycle or too great a depth becomes a root with a
+    problem."""
     for key, account in accounts.items():
         parent = account.queue.parent
         if problem := _misplaced(accounts, key):

@@ -53,7 +53,7 @@ class NodeAssignments:
         ]
 
     def next_free(self, pod: Pod, most: int) -> list[str]:
-        """Seats that the pod can really take, a node's name for each."""
+        """Node assignments that the pod can really take, a node's name for each."""
         assigned = (node for node, pods in self.free.items() if self._serves(node, pod) for _ in range(pods))
         return list(islice(assigned, most))
 
@@ -75,7 +75,7 @@ class NodeAssignments:
             bump(self._lapsed, node, -1)
 
     def give_back(self, uid: str) -> None:
-        """Of a pod that was never bound."""
+        """Free the node assignment of a pod that was never bound."""
         if node := self.taken.pop(uid, ""):
             if self.held:
                 self._offer(node, 1)
@@ -84,7 +84,7 @@ class NodeAssignments:
                 bump(self._lapsed, node, 1)
 
     def reopen(self, pod: Pod) -> bool:
-        """After a bound pod has ended. Returns whether any assignment is free now."""
+        """Free the node assignment of a bound pod that has ended. Return whether any assignment is free now."""
         if self.taken.pop(pod.uid, ""):
             self._offer(pod.node, 1)
         else:  # It ended unseen, as before a restart, so any of the assignments may be the one that it left.

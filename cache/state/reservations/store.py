@@ -179,8 +179,8 @@ class Reservations:
                         self.charge(each, sign)
                         for assignment in each.nodes:
                             bump(self.on_node, assignment.node, sign)
-                self._journal.signal(Topic.HELD)
-            self._journal.signal(Topic.HOLD, key)
+                self._journal.signal(Topic.ANY_RESERVATION)
+            self._journal.signal(Topic.RESERVATION, key)
             self._journal.job(key)
 
     def _index(self, key: JobKey, old: Reservation | None, new: Reservation | None) -> None:

@@ -31,7 +31,8 @@ class Installation:
             raise Unreachable(f"ConfigMap {self.namespace}/{name} has no certificate under {BUNDLE_KEY}") from None
 
     async def token(self) -> str:
-        """The caller's own, or for one who has only a client certificate, a short-lived one of the stateer account."""
+        """Return the caller's own token or, for one who has only a client certificate, a short-lived one of the
+        stand-in account."""
         if token := await self.cluster.token():
             return token
         if time.time() >= self._renew_at:
@@ -47,7 +48,9 @@ class Installation:
 
 @cache
 def _trusting(bundle: str) -> ssl.SSLContext:
-    """The authority signs for Rouse's replicas alone, so the name by which one was reached does not matter."""
+    """Return a TLS context that trusts this bundle.
+
+    The authority signs for Rouse's replicas alone, so the name by which one was reached does not matter."""
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname = False
     tls.load_verify_locations(cadata=bundle)

@@ -28,7 +28,9 @@ class Rouse:
         return await self._ask("POST", path, query, body)
 
     async def list(self, path: str, *identity: str, **query: str) -> Object:
-        """All pages as one. A row that has moved to a later page meanwhile is known by the fields in `identity`."""
+        """Return all pages as one.
+
+        A row that has moved to a later page meanwhile is known by the fields in `identity`."""
         items: dict[object, Object] = {}
         tokens = {""}
         page = await self.get(path, limit=str(_PAGE), **query)

@@ -28,7 +28,7 @@ class Transport(Protocol):
     name: str
 
     async def send(self, method: str, target: str, body: bytes | None) -> Reply:
-        """The target is an encoded path and query. Raises Unreachable, or Refused if it may not send the token."""
+        """Send a request to an encoded path and query. Raise Unreachable, or Refused if the token may not be sent."""
 
 
 class ServerIdentity(Protocol):
@@ -52,12 +52,12 @@ class Cluster:
         self._keyring, self._token = keyring, token
 
     async def token(self) -> str:
-        """Empty for a caller who is known by a certificate or a password."""
+        """Return the caller's token, which is empty for one who is known by a certificate or a password."""
         scheme, _, token = (await self._keyring.current()).credentials.authorization.partition(" ")
         return self._token or (token if scheme == "Bearer" else "")
 
     async def addressed(self, target: str, headers: Mapping[str, str]) -> dict[str, Any]:
-        """The arguments with which aiohttp reaches the target."""
+        """Return the arguments with which aiohttp reaches the target."""
         access = await self._keyring.current()
         authorization = access.credentials.authorization
         return {

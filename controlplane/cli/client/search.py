@@ -88,7 +88,7 @@ class ReplicaSearch:
         return found[:_PODS_TRIED]
 
     async def installation(self) -> Installation:
-        """The first Rouse whose authority the caller can read. One that runs on a host has no Service."""
+        """Return the first Rouse whose authority the caller can read. One that runs on a host has no Service."""
         listing, usual = await self._listed_services(), self._caller.instance or USUAL_NAME
         homes = (Installation(self._cluster, home, usual) for home in self._caller.homes)
         causes = []
@@ -116,7 +116,9 @@ class ReplicaSearch:
         return _Listing([item for items in lists for item in items or ()], forbidden)
 
     async def _list(self, kind: Kind, namespace: str, selector: str) -> list[Object] | None:
-        """None if the caller may not. Any other ApiError ends the whole search, since every way needs the server."""
+        """List these objects, or return None if the caller may not.
+
+        Any other ApiError ends the whole search, since every way needs the server."""
         query = {"labelSelector": selector}
         try:
             listed = await self._cluster.api.call(
@@ -150,7 +152,9 @@ def _instance(obj: Object) -> str:
 
 
 def _is_live(lease: Object) -> bool:
-    """Only a holder on this machine is of use, and that shares this clock."""
+    """Return whether the Lease is live.
+
+    Only a holder on this machine is of use, and that shares this clock."""
     spec = lease.get("spec") or {}
     if not spec.get("renewTime"):
         return False

@@ -36,11 +36,11 @@ class _Tunnel(ABC):
 
     @abstractmethod
     def _incoming(self, messages: Messages) -> AsyncIterator[bytes]:
-        """What the replica sends."""
+        """Return what the replica sends."""
 
     @abstractmethod
     async def _failure(self, status: int) -> Unanswered:
-        """Why the API server opened no WebSocket."""
+        """Return why the API server opened no WebSocket."""
 
     async def send(self, method: str, target: str, body: bytes | None) -> Reply:
         address = await self._cluster.addressed(self._target, {})

@@ -50,7 +50,7 @@ class TraceCollector:
 
 
 def tree(spans: list[Span]) -> Iterator[str]:
-    """A line for each span: when it began, how long it lasted, and what it says."""
+    """Yield a line for each span: when it began, how long it lasted, and what it says."""
     began, known = spans[0].start_time_unix_nano, {span.span_id for span in spans}
 
     def draw(span: Span, twig: str, stem: str) -> Iterator[str]:

@@ -52,7 +52,7 @@ class Stage:
             raise SceneError(otherwise)
 
     async def until(self, observe: Callable[[], Awaitable[T | None]], what: str) -> T:
-        """The first observation that is not empty."""
+        """Return the first observation that is not empty."""
         try:
             async with asyncio.timeout(self._patience):
                 while not (seen := await observe()):
@@ -69,7 +69,7 @@ class Stage:
         return [await manifests.read(self.api, pod) for pod in self.gangs[gang]]
 
     async def nodes_of(self, gang: str) -> list[str]:
-        """One for each of its pods that is bound."""
+        """Return the node of each of the gang's pods that is bound."""
         return [node for pod in await self.pods(gang) if (node := pod["spec"].get("nodeName"))]
 
     async def bound(self, gang: str) -> str:

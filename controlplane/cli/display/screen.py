@@ -45,7 +45,7 @@ class Screen:
         self._encoding = sys.stdout.encoding or "utf-8"
 
     def data(self, answer: object, form: str) -> None:
-        """In ASCII, in which both formats escape all that a terminal would act on."""
+        """Print the answer as JSON or YAML, in ASCII, in which both formats escape all that a terminal would act on."""
         if form == "json":
             print(json.dumps(answer, indent=2))
             return
@@ -62,7 +62,7 @@ class Screen:
         print(text)
 
     def paragraph(self, cell: Cell, lead: Cell = "") -> None:
-        """Its further lines start below the end of `lead`."""
+        """Print a wrapped paragraph. Its further lines start below the end of `lead`."""
         text, style = _clean(cell)
         indent = len(_clean(lead).text)
         lines = [text]

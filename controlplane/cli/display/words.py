@@ -48,7 +48,7 @@ def some(names: Sequence[str], most: int | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    """One unit, or two while the first is below ten: 45s, 3m20s, 25m, 2h5m, 12d."""
+    """Return one unit, or two while the first is below ten: 45s, 3m20s, 25m, 2h5m, 12d."""
     whole = max(0, round(seconds))
     for (unit, size), (smaller, its_size) in pairwise(_TIMES):
         if whole >= size:
@@ -58,7 +58,7 @@ def duration(seconds: float) -> str:
 
 
 def seconds_until(stamp: object) -> float | None:
-    """None for a time that is not known."""
+    """Return the seconds until a timestamp, or None for a time that is not known."""
     try:
         return (datetime.fromisoformat(str(stamp)) - datetime.now(UTC)).total_seconds()
     except (ValueError, TypeError):
@@ -70,13 +70,13 @@ def age(stamp: object) -> str:
 
 
 def reference(job: Mapping[str, Any], seen_from: str | None = None) -> str:
-    """What `rouse why` takes. The namespace is added if it is not the one that the job is `seen_from`."""
+    """Return what `rouse why` takes. The namespace is added if it is not the one that the job is `seen_from`."""
     elsewhere = seen_from is not None and job.get("namespace") not in (None, "", seen_from)
     return f"{job['kind'].lower()}/{job['name']}" + (f" in {job['namespace']}" if elsewhere else "")
 
 
 def sentence(text: str) -> str:
-    """A first word that may be a name is left as it is."""
+    """Return the text as a sentence. A first word that may be a name is left as it is."""
     first = text.partition(" ")[0]
     text = text[0].upper() + text[1:] if first.isalpha() and first.islower() else text
     return text if not text or text.endswith((".", "?", "!")) else f"{text}."

@@ -18,7 +18,7 @@ class Table(NamedTuple):
 
 
 def duration(seconds: float | None) -> str:
-    """In its two largest units."""
+    """Return the duration in its two largest units."""
     if seconds is None:
         return "-"
     left, parts = abs(round(seconds)), list[str]()
@@ -38,7 +38,7 @@ def headline(outcome: Outcome) -> str:
 
 
 def tables_of(outcome: Outcome) -> list[Table]:
-    """Those that have rows."""
+    """Return the outcome's tables that have rows."""
     waiting = [(job, each["reason"], each["message"]) for job, each in outcome["waiting"].items()]
     evictions = [(duration(each["time"]), each["what"], each["message"]) for each in outcome["evictions"]]
     skipped = [(each["what"], str(each["count"]), each["reason"]) for each in outcome["skipped"]]

@@ -75,7 +75,9 @@ class Leftovers:
         return [*(f"{what}: {count}" for what, count in self._done.items()), *sorted(self._waiting)]
 
     async def _each(self, kind: Kind, act: Callable[[Object], Awaitable[None]]) -> None:
-        """One object or kind that fails does not keep the others from being freed."""
+        """Act on every object of a kind.
+
+        One object or kind that fails does not keep the others from being freed."""
         turns = asyncio.Semaphore(_AT_ONCE)
 
         async def attempt(obj: Object) -> None:

@@ -20,7 +20,7 @@ async def unless_missing(request: Awaitable[Object]) -> Object:
 async def listed(
     api: Api, kind: Kind, namespace: str = "", query: Mapping[str, str] | None = None
 ) -> AsyncIterator[Object]:
-    """A kind that the cluster does not serve is empty."""
+    """Yield the objects of a kind. A kind that the cluster does not serve is empty."""
     try:
         async for obj in objects_of(api, kind, namespace, query):
             yield obj

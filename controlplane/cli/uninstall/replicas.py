@@ -19,7 +19,9 @@ _POLL_INTERVAL = 0.25
 
 
 async def scale_down(api: Api, namespace: str, name: str, patience: float) -> list[str]:
-    """A standby holds no Lease, so its pod is waited for. A pod on a lost node never goes, and is left to its Lease."""
+    """Stop the replicas, and wait until they have gone.
+
+    A standby holds no Lease, so its pod is waited for. A pod on a lost node never goes, and is left to its Lease."""
     path = f"{DEPLOYMENT.api.path(namespace, name)}/scale"
     scale = await unless_missing(api.call("PATCH", path, {"spec": {"replicas": 0}}, content_type=MERGE_PATCH))
     if not scale:
@@ -33,7 +35,7 @@ async def scale_down(api: Api, namespace: str, name: str, patience: float) -> li
 
 
 async def outlast(api: Api, settings: Settings, patience: float) -> list[str]:
-    """Returns once every Lease is gone or has lapsed, since a replica that runs would put things back."""
+    """Return once every Lease is gone or has lapsed, since a replica that runs would put things back."""
     deadline, own = now() + patience, {"labelSelector": f"{INSTANCE_LABEL}={settings.instance}"}
     ends: dict[str, float] = {}
     while True:

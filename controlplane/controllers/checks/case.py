@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cache.model.workload import Workload
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.steps import Notice
+from controlplane.controllers.workloads.steps import Event
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.readers.fields import Fields
@@ -24,7 +24,7 @@ class CheckedWorkload:
         """`members` are the job or the pods that name the Workload."""
         self.record, self.workload, self.wake_at = record, workload, wake_at
         self.owners = sorted((members[uid] for uid in record.owners.keys() & members), key=lambda each: each.arrival)
-        self.notices: list[Notice] = []
+        self.notices: list[Event] = []
         self._as_read = pack(record.obj)
 
     @property

@@ -19,7 +19,7 @@ class Checks:
         context.follow(CHECK.api, self._checks)
 
     def dispatches(self, namespace: str, local_queue: str) -> bool:
-        """Whether the queue sends its work to other clusters."""
+        """Return whether the queue sends its work to other clusters."""
         if not (names := self._named(kueue_keys.MULTIKUEUE)):
             return False
         state = self._context.state

@@ -76,7 +76,7 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dic
             above: dict[_Chain, dict[str, int]] = {}
             for chain, members in sorted(domains.items()):
                 theirs = taken.get((label, chain[0]), {})
-                name = next((name for name, each in theirs.items() if _may_hold(each, members)), None)
+                name = next((name for name, each in theirs.items() if _may_reserve(each, members)), None)
                 if name is None:
                     digest = hashlib.sha256("\n".join((label, *chain)).encode()).hexdigest()[:10]
                     name = f"hypernode-{network}-tier{tier}-{digest}"
@@ -88,7 +88,7 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dic
     return found
 
 
-def _may_hold(hypernode: HyperNode, members: Iterable[str]) -> bool:
+def _may_reserve(hypernode: HyperNode, members: Iterable[str]) -> bool:
     """Return whether the HyperNode may be this domain. One that names only other members is under another parent."""
     both = hypernode.nodes, hypernode.domains
     return any(each.patterns or each.selectors or not each.names.isdisjoint(members) for each in both)

@@ -45,7 +45,7 @@ class WorkloadTallies:
         return list(self._by_ref)
 
     def recount(self, ref: QueueRef) -> set[QueueId]:
-        """Returns the queues at which it counted before, or does now."""
+        """Return the queues at which it counted before, or does now."""
         before = self._by_ref.pop(ref, {})
         for queue in before:
             self._refs[queue].remove(ref)
@@ -123,7 +123,7 @@ class GroupTallies:
             self._count(*entry, -1)
 
     def reached(self, version: int) -> None:
-        """The counts are collected on a timer."""
+        """Do nothing, since the counts are collected on a timer."""
 
     def _count(self, queue: QueueId, phase: str, uid: str, change: int) -> None:
         bump_in(self._counts, queue, phase, change)

@@ -20,7 +20,7 @@ from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.runner import StepInputs
 from controlplane.controllers.workloads.sources import Sources
 from controlplane.controllers.workloads.step_queue import StepQueue
-from controlplane.controllers.workloads.steps import Lane, Notice, Step
+from controlplane.controllers.workloads.steps import Event, Lane, Step
 from controlplane.controllers.workloads.ungater import Ungater
 from controlplane.controllers.workloads.upkeep import spelt
 from controlplane.controllers.workloads.writer import Writer
@@ -71,7 +71,7 @@ class WorkloadController:
     def known(self) -> tuple[Inventory, Facts, Defaults]:
         return self._inventory, self._facts, self._sources.defaults
 
-    def foresee(self, key: Key, complain: Callable[[Notice], None]) -> Step | None:
+    def foresee(self, key: Key, complain: Callable[[Event], None]) -> Step | None:
         """Return the next step as the key's owning replica would decide it, without writing anything."""
         inputs = StepInputs(self._facts, wall(), lambda _: None, complain, partial(places_of, self._state))
         return Reconciliation(key, self._inventory, inputs, replace(self._context, owns=lambda _: True)).step()
@@ -92,8 +92,10 @@ class WorkloadController:
     async def relist(self) -> None:
         await self._sources.workloads.resync()
 
-    async def admit(self, assumed: Reservation) -> None:
-        """Write the admission and update the cluster state. Raise ApiError if the write may yet succeed."""
+    async def admit(self, assumed: Reservation) -> bool:
+        """Write the admission, update the cluster state, and return whether it was written.
+
+        Raise ApiError if the write may yet succeed."""
         admission = assumed.admission
         assert admission
 
@@ -106,11 +108,12 @@ class WorkloadController:
             checks = transitions.applying(account.queue.checks, admission) if account else []
             return transitions.reserve(record, spelt(self._state, admission), checks)
 
-        await self._write_claimed(assumed, reserve)
+        is_written = await self._write_fenced(assumed, reserve)
+        return is_written and bool((record := self._record(assumed.uid)) and record.reserved)
 
     async def abort(self, assumed: Reservation, cause: str) -> None:
         """Change the Workload's version, so that the assumed admission can never be written."""
-        await self._write_claimed(assumed, lambda record: transitions.fence(record, cause))
+        await self._write_fenced(assumed, lambda record: transitions.fence(record, cause))
 
     async def evict(self, uid: str, reason: PreemptionReason, message: str) -> None:
         """Mark the Workload as preempted, unless it has no quota or is already giving it up."""
@@ -160,15 +163,15 @@ class WorkloadController:
         lacks = uid in state.repairs.lacking or uid in state.repairs.stuck or bool(workload and workload.says_it_lacks)
         return lacks or state.workloads.pods_never_came(uid)
 
-    async def _write_claimed(self, assumed: Reservation, edit: Callable[[Record], Step]) -> None:
+    async def _write_fenced(self, assumed: Reservation, edit: Callable[[Record], Step]) -> bool:
         stored = self._inventory.workloads.get(assumed.uid)
         if stored is None or stored.version < assumed.version:
             await self._writer.refresh(WORKLOADS, assumed.namespace, assumed.name, assumed.uid)
         if (record := self._record(assumed.uid)) is None:
             self._state.remove_workload(assumed.uid)
             self._context.wake()
-        elif record.precondition.version == assumed.version:
-            await self._try(record, edit(record))
+            return False
+        return record.precondition.version == assumed.version and await self._try(record, edit(record))
 
     async def _try(self, record: Record, step: Step) -> bool:
         try:
@@ -230,7 +233,7 @@ class WorkloadController:
     def _facts_changed(self) -> None:
         self._steps.enqueue(self._facts.outdated())
 
-    def _complain(self, notice: Notice) -> None:
+    def _complain(self, notice: Event) -> None:
         uid, inventory = notice.regarding.uid, self._inventory
         if (uid in inventory.members or uid in inventory.workloads) and inventory.complaints.get(uid) != notice.note:
             inventory.complaints[uid] = notice.note

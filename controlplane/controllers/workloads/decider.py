@@ -9,7 +9,7 @@ from controlplane.controllers.workloads.lifecycle import Lifecycle, refuse, with
 from controlplane.controllers.workloads.pods import PodRunner, ungated
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.runner import Runner, StepInputs
-from controlplane.controllers.workloads.steps import Notice, Precondition, Step, regarding
+from controlplane.controllers.workloads.steps import Event, Precondition, Step, regarding
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields, quote
 from watchers.workloads.kinds import STATEFUL_SET, WORKLOADS
@@ -67,7 +67,7 @@ class Reconciliation:
                 member.pod.gated if member.pod else member.kind.suspend and is_switched_off(member.kind, Fields(obj))
             )
             if waits and _queue_of(member).name:
-                self._inputs.complain(Notice(regarding(obj), "CannotQueue", problem, warns=True))
+                self._inputs.complain(Event(regarding(obj), "CannotQueue", problem, warns=True))
         return True
 
     def _owns(self, queue: QueueRef | None) -> bool:

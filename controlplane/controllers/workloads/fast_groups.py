@@ -71,7 +71,7 @@ def template_of(record: Record) -> Fields:
     return next(iter(record.pod_sets.values()), Fields({})).child("template")
 
 
-def seated(pod: QueuedPod, record: Record, keeper: FastGroups | None) -> QueuedPod:
+def in_its_pod_set(pod: QueuedPod, record: Record, keeper: FastGroups | None) -> QueuedPod:
     """Put a pod that differs from the admitted one into the admitted pod set, if that covers its needs."""
     if not pod.state.gated or pod.state.role in record.sizes or len(record.sizes) != 1:
         return pod

@@ -19,8 +19,8 @@ class Intake:
         self._expected_since = 0.0
         self._surveyed = False
         """Whether the jobs that existed at start-up have been reconciled."""
-        self._held: dict[str, Workload] = {}
-        self._line = KeyedHeap[str, Rank]()
+        self._delayed: dict[str, Workload] = {}
+        self._delayed_by_rank = KeyedHeap[str, Rank]()
 
     def expect(self, key: Key, rank: Rank | None) -> None:
         """Note that a Workload of this rank is about to be created, or with None that none is."""
@@ -39,8 +39,8 @@ class Intake:
         is_new = self._drop(uid) or uid not in self._state.workloads.by_uid
         rank = (-workload.priority, workload.created, workload.arrival or workload.version)
         if is_new and workload.pending and self._must_wait(rank):
-            self._held[uid] = workload
-            self._line.put(uid, rank)
+            self._delayed[uid] = workload
+            self._delayed_by_rank.put(uid, rank)
             workload = replace(workload, pending=False)
         self._state.put_workload(workload)
 
@@ -54,20 +54,20 @@ class Intake:
             self._surveyed, self._expected_since = True, now()
         if self._expected and now() >= self._expected_since + _PATIENCE:
             self._expected = KeyedHeap()
-        held = len(self._held)
-        while (first := self._line.first()) and not self._must_wait(first[0]):
-            self._line.discard(first[1])
-            self._state.put_workload(self._held.pop(first[1]))
-        return len(self._held) < held
+        held = len(self._delayed)
+        while (first := self._delayed_by_rank.first()) and not self._must_wait(first[0]):
+            self._delayed_by_rank.discard(first[1])
+            self._state.put_workload(self._delayed.pop(first[1]))
+        return len(self._delayed) < held
 
     @property
     def deadline(self) -> float | None:
-        return self._expected_since + _PATIENCE if self._held else None
+        return self._expected_since + _PATIENCE if self._delayed else None
 
     def _must_wait(self, rank: Rank) -> bool:
         first = self._expected.first()
         return not self._surveyed or (first is not None and first[0] < rank)
 
     def _drop(self, uid: str) -> bool:
-        self._line.discard(uid)
-        return self._held.pop(uid, None) is not None
+        self._delayed_by_rank.discard(uid)
+        return self._delayed.pop(uid, None) is not None

@@ -13,7 +13,7 @@ from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.runner import StepInputs
-from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write, regarding
+from controlplane.controllers.workloads.steps import Event, Precondition, Step, Write, regarding
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
@@ -25,7 +25,7 @@ from watchers.workloads.pods import marked
 from watchers.workloads.podsets import Path, WorkloadPodSet, descend
 from watchers.workloads.progress import Outcome
 
-_SEAT = ("metadata", "annotations")
+_ANNOTATIONS = ("metadata", "annotations")
 
 
 class JobRunner:
@@ -52,7 +52,7 @@ class JobRunner:
         own = record.origin.reference(record.namespace) or local
         if named != own and (route := self._facts.direct(named)) and route.problem:
             note = f"It keeps running in its former queue: {route.problem}"
-            self._complain(Notice(self.regarding, "CannotMove", note, warns=True))
+            self._complain(Event(self.regarding, "CannotMove", note, warns=True))
             return own
         return named
 
@@ -149,7 +149,7 @@ class JobRunner:
             return Step([Write("PUT", self._kind.api, obj)])
         annotations.pop(kueue_keys.ACK_SUSPEND_ANNOTATION, None)
         additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = False
-        notice = Notice(self.regarding, "Started", f"Admitted by {admission.queue}")
+        notice = Event(self.regarding, "Started", f"Admitted by {admission.queue}")
         return Step([Write("PUT", self._kind.api, obj)], [notice], [record.precondition])
 
     def stop(self, reason: str, message: str) -> Step | None:
@@ -162,7 +162,7 @@ class JobRunner:
             annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(self._added.raw)
         if self._added.flag("annotated"):
             annotations[kueue_keys.ACK_SUSPEND_ANNOTATION] = "true"
-        return Step([Write("PUT", self._kind.api, obj)], [Notice(self.regarding, "Stopped", message)])
+        return Step([Write("PUT", self._kind.api, obj)], [Event(self.regarding, "Stopped", message)])
 
     def tidy(self) -> Step | None:
         if not self.was_started or self.active or self.leaving or self.outcome:
@@ -191,7 +191,7 @@ class JobRunner:
         added |= {"size": wanted, "was": {"parallelism": own}} if is_short else {}
         obj["spec"]["parallelism"] = wanted
         obj["metadata"]["annotations"][kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
-        notice = Notice(self.regarding, "Resized", f"It now runs {wanted} of its {own} pods at a time")
+        notice = Event(self.regarding, "Resized", f"It now runs {wanted} of its {own} pods at a time")
         return Step([Write("PUT", self._kind.api, obj)], [notice], [record.precondition])
 
     def _add(self, obj: Object, record: Record, admission: Admission) -> Object:
@@ -234,8 +234,10 @@ class JobRunner:
         if not (self.running and record and record.reserved) or self.unlisted(record):
             return Fields({})
         sets = [each for each in self._kind.pod_sets(Fields(self._obj), self._facts) if each.name in record.pod_sets]
-        seated = any(descend(Fields(each.template), _SEAT).has(kueue_keys.WORKLOAD_ANNOTATION) for each in sets)
-        if record.origin.digest and not seated:
+        names_workload = any(
+            descend(Fields(each.template), _ANNOTATIONS).has(kueue_keys.WORKLOAD_ANNOTATION) for each in sets
+        )
+        if record.origin.digest and not names_workload:
             return Fields({})
         added = {}
         for each in sets:

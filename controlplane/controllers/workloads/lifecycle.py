@@ -9,7 +9,7 @@ from controlplane.controllers.workloads.inventory import StoredWorkload
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.rules import Rules
 from controlplane.controllers.workloads.runner import Runner, StepInputs
-from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write
+from controlplane.controllers.workloads.steps import Event, Precondition, Step, Write
 from controlplane.controllers.workloads.upkeep import Upkeep
 from watchers.readers.fields import quote
 from watchers.workloads import conditions as types
@@ -36,7 +36,7 @@ def without_workload(key: Key, runner: Runner, inputs: StepInputs) -> Step | Non
 
 def refuse(runner: Runner, problem: str, inputs: StepInputs) -> None:
     job = runner.regarding
-    inputs.complain(Notice(job, "CannotQueue", f"{job.kind} {quote(job.name)}: {problem}", warns=True))
+    inputs.complain(Event(job, "CannotQueue", f"{job.kind} {quote(job.name)}: {problem}", warns=True))
 
 
 class Lifecycle:
@@ -71,14 +71,14 @@ class Lifecycle:
             return step
         if not record.reserved:
             return self._waiting()
-        return self._release() if record.evicted else self._holding()
+        return self._release() if record.evicted else self._with_quota()
 
     def _ending(self, runner: Runner) -> Step | None:
         record, evicted = self._record, self._record.conditions[types.EVICTED]
         if outcome := runner.outcome:
             if record.finished:
                 return None
-            notice = Notice(runner.regarding, "FinishedWorkload", f"Workload {quote(record.name)} has finished")
+            notice = Event(runner.regarding, "FinishedWorkload", f"Workload {quote(record.name)} has finished")
             reason = "Succeeded" if outcome.succeeded else "Failed"
             return transitions.finish(record, reason, outcome.message or f"The job has {reason.lower()}", notice)
         if runner.leaving and record.is_linked and not (runner.active or record.leaving):
@@ -140,7 +140,7 @@ class Lifecycle:
             else draft.rewrite(record) or draft.reclassify(record)
         )
 
-    def _holding(self) -> Step | None:
+    def _with_quota(self) -> Step | None:
         record, runner, rules = self._record, self._runner, self._rules
         if step := rules.stopped_queue() or rules.execution_limit():
             return step
@@ -172,14 +172,14 @@ class Lifecycle:
             if record.admitted and admission and (step := runner.start(record, admission)):
                 return step
         except ConflictError as error:
-            notice = Notice(runner.regarding, _FAILED_TO_START, str(error), warns=True)
+            notice = Event(runner.regarding, _FAILED_TO_START, str(error), warns=True)
             return transitions.finish(record, _FAILED_TO_START, str(error), notice)
         if step := self._rules.reclaiming(runner.reclaimable):
             return step
         if not (draft := runner.draft) or runner.prebuilt:
             return None
         if problem := draft.bad_mark:
-            self._inputs.complain(Notice(runner.regarding, "InvalidSpec", problem, warns=True))
+            self._inputs.complain(Event(runner.regarding, "InvalidSpec", problem, warns=True))
         return draft.reclassify(record) or (None if problem else draft.remark(record))
 
     def _link(self, runner: Runner) -> Step:

@@ -9,11 +9,11 @@ from cache.model.selectors import Labels
 from cache.model.workload import Admission, Resizing
 from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
-from controlplane.controllers.workloads.fast_groups import QueuedPod, keeper_of, model, seated, template_of
+from controlplane.controllers.workloads.fast_groups import QueuedPod, in_its_pod_set, keeper_of, model, template_of
 from controlplane.controllers.workloads.places import pin, selector_of
 from controlplane.controllers.workloads.record import Record, drop_finalizer
 from controlplane.controllers.workloads.runner import StepInputs
-from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write
+from controlplane.controllers.workloads.steps import Event, Precondition, Step, Write
 from controlplane.kube.writers.events import Regarding
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.kinds import PODS
@@ -47,7 +47,7 @@ class PodRunner:
         self._total = self._keeper.replicas if self._keeper else self._terms.total
         """The group's size. `kubectl scale` changes a StatefulSet and none of its pods."""
         if self._terms.fast and record and record.reserved:
-            self._pods = [seated(pod, record, self._keeper) for pod in self._pods]
+            self._pods = [in_its_pod_set(pod, record, self._keeper) for pod in self._pods]
             self._live = [pod for pod in self._pods if pod.state.live]
         self._done = [] if self._terms.serves else [pod for pod in self._pods if _succeeded(pod.state)]
         self.grouped, self.regarding = self._terms.grouped, self._regarding(self._first)
@@ -205,13 +205,13 @@ class PodRunner:
         if record and record.finished and self.grouped and record.conditions[FINISHED].reason in _ENDS:
             note = f"Its group {quote(record.name)} has finished: use another name, or delete the group's earlier pods"
             for pod in self._live:
-                self._inputs.complain(Notice(self._regarding(pod), "CannotQueue", note, warns=True))
+                self._inputs.complain(Event(self._regarding(pod), "CannotQueue", note, warns=True))
         if not (record and record.admitted and not record.evicted and not record.finished):
             return None
         for pod in (each for each in self._sorted_out[1] if not (self._keeper and each.state.role in record.sizes)):
             if pod.state.controlled or pod.state.role not in record.sizes:
                 note = f"Its group's Workload {quote(record.name)} has no room for one more pod like this"
-                self._inputs.complain(Notice(self._regarding(pod), "NoRoomInGroup", note, warns=True))
+                self._inputs.complain(Event(self._regarding(pod), "NoRoomInGroup", note, warns=True))
             else:
                 surplus.append(pod)
         # Pods come in one ordered watch, so a replacement is never seen before the end of the pod that it replaces.
@@ -245,7 +245,7 @@ class PodRunner:
         self, pods: Iterable[QueuedPod], write: Callable[[QueuedPod], Write], event: str = "", note: str = ""
     ) -> Step | None:
         batch = list(pods)[:_WRITES_AT_ONCE]
-        notices = [Notice(self._regarding(pod), event, note) for pod in batch if event]
+        notices = [Event(self._regarding(pod), event, note) for pod in batch if event]
         return Step([write(pod) for pod in batch], notices) if batch else None
 
     def _regarding(self, pod: QueuedPod) -> Regarding:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cache.model.workload import Workload
-from controlplane.controllers.workloads.steps import Lane, Notice, Precondition, Step, Write, regarding
+from controlplane.controllers.workloads.steps import Event, Lane, Precondition, Step, Write, regarding
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
@@ -150,13 +150,13 @@ class Record:
     def annotate(self, key: str, value: str) -> None:
         self.obj["metadata"].setdefault("annotations", {})[key] = value
 
-    def notice(self, reason: str, note: str, *, warns: bool = False) -> Notice:
-        return Notice(regarding(self.obj), reason, note, warns)
+    def notice(self, reason: str, note: str, *, warns: bool = False) -> Event:
+        return Event(regarding(self.obj), reason, note, warns)
 
-    def status_step(self, *notices: Notice, lane: Lane = Lane.URGENT) -> Step:
+    def status_step(self, *notices: Event, lane: Lane = Lane.URGENT) -> Step:
         return Step([Write("PUT", WORKLOADS, self.obj, "status")], notices, lane=lane)
 
-    def update_step(self, *notices: Notice) -> Step:
+    def update_step(self, *notices: Event) -> Step:
         return Step([Write("PUT", WORKLOADS, self.obj)], notices)
 
     def delete_step(self, preconditions: Sequence[Precondition] = ()) -> Step:

@@ -143,7 +143,7 @@ class Rules:
             record.set(types.PODS_READY, True, reason, "All its pods are ready or have succeeded")
         else:
             record.set(types.PODS_READY, False, "WaitForRecovery", "Some of its pods are no longer ready")
-        return record.status_step(lane=Lane.TELL)
+        return record.status_step(lane=Lane.STATUS)
 
     def unready(self, *, has_pods: bool, never_came: bool) -> Step | None:
         """Evict a Workload whose pods are not ready in time. Without `has_pods`, another controller reports on them."""
@@ -167,7 +167,7 @@ class Rules:
         if not record.spec.flag("active", True) or not (until or (requeued.reason and not requeued.holds)):
             return None
         if stopped := self._stops().get(requeued.reason):  # It is queued already, so this only informs.
-            return transitions.requeue(record)._replace(lane=Lane.TELL) if stopped[0] is Stop.NONE else None
+            return transitions.requeue(record)._replace(lane=Lane.STATUS) if stopped[0] is Stop.NONE else None
         return transitions.requeue(record) if self.has_passed(until) else None
 
     def explanation(self, rejection: Rejection | None, stored: StoredWorkload) -> Step | None:
@@ -195,7 +195,7 @@ class Rules:
             }
             for each in self._workload.templates
         ]
-        return record.status_step(record.notice(reason, message, warns=True), lane=Lane.TELL)
+        return record.status_step(record.notice(reason, message, warns=True), lane=Lane.STATUS)
 
     @property
     def _requeues(self) -> int:

@@ -9,7 +9,7 @@ from controlplane.controllers.workloads.draft import Draft
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.places import Places
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.steps import Notice, Precondition, Step
+from controlplane.controllers.workloads.steps import Event, Precondition, Step
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import Object
 from watchers.workloads.progress import Outcome
@@ -21,7 +21,7 @@ class StepInputs(NamedTuple):
     facts: Facts
     now: float
     wake_at: Callable[[float], None]
-    complain: Callable[[Notice], None]
+    complain: Callable[[Event], None]
     """Posts a warning, unless it repeats the last one on that object."""
     places: Callable[[Record, str], Places | None] = lambda *_: None
     """Returns the domains of a pod set on a topology flavor."""

@@ -19,7 +19,7 @@ from watchers.workloads.members import Key
 
 log = logging.getLogger(__name__)
 
-_MOST_UNDER_WAY = {Lane.URGENT: 96, Lane.CREATE: 48, Lane.TELL: 4}
+_MOST_UNDER_WAY = {Lane.URGENT: 96, Lane.CREATE: 48, Lane.STATUS: 4}
 """A lane begins a step only while fewer are under way in all, so that the later lanes yield to the earlier."""
 _TRICKLE = 0.5  # seconds between the steps of a lane that has to yield, so that it is late but never starved
 _TELL_AFTER = 1.0  # seconds; much that waits is admitted before, and is spared the write
@@ -118,12 +118,12 @@ class StepQueue:
             self._under_way[key] = True
             return
         step = self._step(key)
-        if step and step.lane is not Lane.TELL and len(self._kept) < _MOST_KEPT:
+        if step and step.lane is not Lane.STATUS and len(self._kept) < _MOST_KEPT:
             self._kept[key] = step
         for lane, queue in self._lanes.items():
             if step is None or lane is not step.lane:
                 queue.discard(key)
-            elif lane is Lane.TELL:
+            elif lane is Lane.STATUS:
                 queue.add_after(key, _TELL_AFTER)
             else:
                 queue.add(key, step.rank)

@@ -13,7 +13,7 @@ class Lane(IntEnum):
     URGENT = 0
     """Whatever starts or stops a job, or frees quota."""
     CREATE = 1
-    TELL = 2
+    STATUS = 2
 
 
 class Write(NamedTuple):
@@ -40,7 +40,7 @@ class Precondition(NamedTuple):
     site: str = ""
 
 
-class Notice(NamedTuple):
+class Event(NamedTuple):
     """An event to post."""
 
     regarding: Regarding
@@ -51,7 +51,7 @@ class Notice(NamedTuple):
 
 class Step(NamedTuple):
     writes: Sequence[Write]
-    notices: Sequence[Notice] = ()
+    notices: Sequence[Event] = ()
     """Posted once the writes, which go out together, have succeeded."""
     preconditions: Sequence[Precondition] = ()
     lane: Lane = Lane.URGENT

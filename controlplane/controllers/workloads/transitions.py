@@ -6,7 +6,7 @@ from cache.model.queue import Check
 from cache.model.reservation import PreemptionReason
 from cache.model.workload import Admission
 from controlplane.controllers.workloads.record import Record
-from controlplane.controllers.workloads.steps import Notice, Step
+from controlplane.controllers.workloads.steps import Event, Step
 from controlplane.kube.writers.timestamps import stamp
 from watchers.api.protocol import Object
 from watchers.workloads import conditions as types
@@ -134,7 +134,7 @@ def mark_for_deactivation(record: Record, cause: str, message: str, event: str =
     return record.status_step(record.notice(event or cause, message, warns=True))
 
 
-def finish(record: Record, reason: str, message: str, *notices: Notice) -> Step:
+def finish(record: Record, reason: str, message: str, *notices: Event) -> Step:
     record.set(types.FINISHED, True, reason, message)
     return record.status_step(*notices)
 

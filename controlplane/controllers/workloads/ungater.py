@@ -15,7 +15,7 @@ from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.controllers.workloads.places import pin, places_of, selector_of
 from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.step_queue import StepQueue
-from controlplane.controllers.workloads.steps import Notice, Step, Write, regarding
+from controlplane.controllers.workloads.steps import Event, Step, Write, regarding
 from controlplane.controllers.workloads.writer import Writer
 from controlplane.runtime.pulse import wall
 from watchers.api.kinds import PODS
@@ -145,7 +145,7 @@ class Ungater:
     def _tell_lost(self, key: Key, record: Record, pod_set: str) -> None:
         if pod_set not in (told := self._told_lost.setdefault(key, set())):
             told.add(pod_set)
-            self._writer.post(Notice(regarding(record.obj), "TopologyLost", _LOST.format(pod_set), warns=True))
+            self._writer.post(Event(regarding(record.obj), "TopologyLost", _LOST.format(pod_set), warns=True))
 
     async def _take(self, _: Key, step: Step) -> None:
         if self._may_write():

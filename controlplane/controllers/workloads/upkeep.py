@@ -108,7 +108,7 @@ class Upkeep:
                 return record.status_step()
             if rejection and growing.message != rejection.headline:
                 record.set(types.GROWING, True, "Pending", rejection.headline)
-                return record.status_step(lane=Lane.TELL)
+                return record.status_step(lane=Lane.STATUS)
             return None
         names = sorted({node for each in (lost or {}).values() for node in each})[:_MOST_UNHEALTHY]
         if not known.holds:

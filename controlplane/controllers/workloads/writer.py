@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from controlplane.controllers.context import Context
-from controlplane.controllers.workloads.steps import Notice, Precondition, Step, Write, regarding
+from controlplane.controllers.workloads.steps import Event, Precondition, Step, Write, regarding
 from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import now
@@ -20,7 +20,7 @@ _ACTION = "Queueing"
 
 class Writer:
     def __init__(
-        self, context: Context, mirrors: Mapping[Kind, Mirror], complain: Callable[[Notice], None] | None = None
+        self, context: Context, mirrors: Mapping[Kind, Mirror], complain: Callable[[Event], None] | None = None
     ) -> None:
         self._context, self._api, self._mirrors = context, context.api, mirrors
         self._complain = complain or self.post
@@ -42,7 +42,7 @@ class Writer:
         for failure in failures.values():
             raise failure
 
-    def post(self, notice: Notice) -> None:
+    def post(self, notice: Event) -> None:
         self._context.events.post(notice.regarding, notice.reason, _ACTION, notice.note, warns=notice.warns)
 
     async def refresh(self, kind: Kind, namespace: str, name: str, uid: str) -> None:
@@ -84,7 +84,7 @@ class Writer:
         except ApiError as error:
             if not error.transient and not error.stale:
                 note = f"The API server refused a write to {obj['kind']} {metadata['name']}: {error.message}"
-                self._complain(Notice(_concerned(obj), "WriteRefused", note, warns=True))
+                self._complain(Event(_concerned(obj), "WriteRefused", note, warns=True))
             raise
         if _has_gone(method, reply):
             mirror.gone(metadata["uid"])

@@ -69,7 +69,7 @@ def more_quota(case: Case) -> Iterator[Change]:
 
 
 def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
-    """Raises one bottleneck after another, in `edited`. Returns which queues, and by how much."""
+    """Raise one bottleneck after another in `edited`. Return which queues were raised, and by how much."""
     raised, own = Counter[QueueId](), state.queues.accounts[lack.queue]
     for _ in range(2 * len(list(own.path()))):
         with Transaction(state) as transaction:
@@ -87,14 +87,16 @@ def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack)
 
 
 def _raised(own: Account, limiting: Account, flavor_resource: FlavorResource, amount: int) -> Queue:
-    """A stated ceiling is raised where it stands. Any other follows from guarantees, so its own is raised."""
+    """Return the queue with more quota.
+
+    A stated ceiling is raised where it stands. Any other follows from guarantees, so its own is raised."""
     if flavor_resource == JOBS:
         return limiting.queue._replace(most_jobs=(limiting.queue.most_jobs or 0) + amount)
     stated = _quota(limiting.queue, flavor_resource)
     if stated.ceiling == limiting.ceiling[flavor_resource]:
         return _with_quota(limiting.queue, stated._replace(ceiling=limiting.ceiling[flavor_resource] + amount))
     quota = _quota(own.queue, flavor_resource)
-    if own.queue.groups is not None or own.root.queue.extent is not Extent.ENTITLEMENTS:
+    if own.queue.groups is not None or own.root.queue.extent is not Extent.GUARANTEES:
         return _with_quota(own.queue, quota._replace(pool=(quota.pool or 0) + amount))
     return _with_quota(own.queue, quota._replace(nominal=(quota.nominal or 0) + amount))
 
@@ -142,7 +144,9 @@ def _like(case: Case, model: Node, empty: Node, count: int) -> Change:
 
 
 def _models(case: Case) -> list[Node]:
-    """A node of each of the sizes that would take most of its pods. Its wakes have the rules of its flavors, too."""
+    """Return a node of each of the sizes that would take most of its pods.
+
+    Its wakes have the rules of its flavors, too."""
     nodes, models = case.state.nodes, dict[object, tuple[int, str, Node]]()
     asks = [(hint.rule, hint.requests) for hint in case.rejection.hints if isinstance(hint, Room | Usable)]
     for rule, requests in dict.fromkeys(asks or [(each.shape.rule, each.shape.requests) for each in case.job.sets]):

@@ -114,7 +114,7 @@ def network(case: Case) -> Iterator[Change]:
 
 
 def backfill(case: Case) -> Iterator[Change]:
-    """The two ways into room that is reserved."""
+    """Yield the two ways into room that is reserved."""
     job, state = case.job, case.state
     if not case.meets(Reason.RESERVED, Reason.BOOKED):
         return
@@ -136,4 +136,4 @@ def backfill(case: Case) -> Iterator[Change]:
     yield from case.least(longest, within, easing=False)
     if not job.terms.protected:
         text = f'annotate it with {EVICTABLE_ANNOTATION}: "true", to run until the other job can start'
-        yield Change("Evictable", text, 1.3, replace(job, terms=job.terms._replace(yields=True)))
+        yield Change("Evictable", text, 1.3, replace(job, terms=job.terms._replace(evictable=True)))

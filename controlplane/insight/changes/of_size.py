@@ -57,7 +57,9 @@ def _shrunk(job: Job, index: int, fewer: int) -> Job:
 
 
 def smaller_requests(case: Case) -> Iterator[Change]:
-    """All that is short is cut to nearly nothing, and then each is given back as far as it goes."""
+    """Yield the smaller requests that would start the job.
+
+    All that is short is cut to nearly nothing, and then each is given back as far as it goes."""
     job, asked = case.job, dict[str, int]()
     for name, amount in (request for each in job.sets for request in each.shape.requests):
         asked[name] = max(asked.get(name, 0), amount)

@@ -47,7 +47,7 @@ class Probe:
         return plan(self.state, job, self._policy)
 
     def ahead_of(self, job: Job) -> Job | None:
-        """The job that a strict queue puts first, unless that is this one."""
+        """Return the job that a strict queue puts first, unless that is this one."""
         account = self.state.queues.accounts.get(job.queue)
         if job.running or not (account and account.queue.strict):
             return None
@@ -75,7 +75,7 @@ class Probe:
 
 
 def starts(decision: Decision) -> bool:
-    """At once, or as soon as its victims have left."""
+    """Return whether the decision starts the job, at once, or as soon as its victims have left."""
     return isinstance(decision, Plan) or (isinstance(decision, Reserving) and bool(decision.reservation.victims))
 
 
@@ -100,12 +100,13 @@ class Case:
         return [cause for cause in causes if cause.reason in reasons]
 
     def is_eased_by(self, decision: Decision) -> bool:
-        """Whether a kind of obstacle has gone, though another may remain."""
+        """Return whether a kind of obstacle has gone, though another may remain."""
         rejection = rejection_of(decision)
         return rejection is None or not _kinds(self.rejection) <= _kinds(rejection)
 
     def least(self, most: int, change: Callable[[int], Change], *, easing: bool = True) -> Iterator[Change]:
-        """Of changes that grow from 1 to `most`, the first that starts it. Failing that, the first that eases it."""
+        """Of changes that grow from 1 to `most`, yield the first that starts the job, or failing that the first that
+        eases it."""
         if most < 1:
             return
         utmost = self.probe.after(change(most))

@@ -93,7 +93,7 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
 
 
 def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
-    """The holders whose end would be enough, those that end first by preference, with none that is needless."""
+    """Yield the holders whose end would be enough, those that end first by preference, with none that is needless."""
     state = case.state
     units = {each.title: each.units(state) for each in holders[: 4 * _MOST_AWAITED] if not each.reserved}
 

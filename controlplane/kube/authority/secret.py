@@ -51,7 +51,9 @@ class SharedSecret(Followed):
         return self.newest.expires - RENEW_BEFORE.total_seconds() - wall() if self.newest else 0
 
     async def maintain(self) -> None:
-        """Of replicas that try at once, one succeeds, and the others take what it wrote."""
+        """Create or renew the authority's Secret.
+
+        Of replicas that try at once, one succeeds, and the others take what it wrote."""
         if self.problem or self.renew_in > 0:
             return
         # A name of its own, so that no verifier mistakes one authority of a bundle for another.

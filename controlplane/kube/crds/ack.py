@@ -39,7 +39,7 @@ _ELASTIC_QUOTA = Definition(
     kind="ElasticQuota",
     plural="elasticquotas",
     short_names=("eq", "eqs"),
-    description="What the pods of a namespace are entitled to, and how far they may borrow.",
+    description="What the pods of a namespace are guaranteed, and how far they may borrow.",
     spec=record(min=_AMOUNTS, max=_AMOUNTS),
     status=record(used=_AMOUNTS, conditions=CONDITIONS),
     columns=(Column("Used", ".status.used"), Column("Max", ".spec.max")),

@@ -11,7 +11,7 @@ _POLL_INTERVAL = 0.05
 
 
 async def install(api: Api, definition: Definition, timeout: float = 60) -> str:
-    """Returns what was done, in words, once the API server serves the kind."""
+    """Return what was done, in words, once the API server serves the kind."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + timeout
     outcome = "already exists"

@@ -36,7 +36,7 @@ def keyed_list(key: str, **fields: Object) -> Object:
 
 
 def record(**fields: Object) -> Object:
-    """An object with these fields checked, and any others kept as they are written."""
+    """Return the schema of an object with these fields checked, and any others kept as they are written."""
     return {"type": "object", "x-kubernetes-preserve-unknown-fields": True, "properties": fields}
 
 

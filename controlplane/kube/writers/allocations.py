@@ -11,12 +11,12 @@ _PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare)
 
 
 def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
-    """They are written by the bind itself."""
+    """Return the annotations that the bind itself writes."""
     return {key: value for each in _ANNOTATIONS for key, value in each(state, assumed).items()}
 
 
 async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
-    """Whether the pod may be bound now. It is asked again until it may, and never changes the pod.
+    """Return whether the pod may be bound now. It is asked again until it may, and never changes the pod.
 
     An ApiError counts as a failed try, and after several the claim is aborted."""
     for step in _PREPARATIONS:

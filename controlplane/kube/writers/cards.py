@@ -19,7 +19,7 @@ from cache.model.cards import (
     KOORDINATOR_RATIO,
     Agent,
     CardAsk,
-    Deck,
+    NodeCards,
 )
 from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
@@ -49,7 +49,9 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
         notes |= {
             ACK_INDEX: cards[0],
             "ALIYUN_COM_GPU_MEM_POD": str(ask.want.share.memory),
-            "ALIYUN_COM_GPU_MEM_DEV": str(state.cards.decks.get(state.nodes.row(assumed.node), Deck()).size.memory),
+            "ALIYUN_COM_GPU_MEM_DEV": str(
+                state.cards.decks.get(state.nodes.row(assumed.node), NodeCards()).size.memory
+            ),
             "ALIYUN_COM_GPU_MEM_ASSIGNED": "false",
             "ALIYUN_COM_GPU_MEM_ASSUME_TIME": str(time.time_ns()),
         }
@@ -57,7 +59,9 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
 
 
 async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
-    """The plugin tells pods of one size apart only by their order, so each waits until those before it are bound."""
+    """Prepare a pod for its cards' device plugin.
+
+    The plugin tells pods of one size apart only by their order, so each waits until those before it are bound."""
     rivals = _rivals(state, assumed)
     if not rivals:
         return True
@@ -73,7 +77,7 @@ async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
 
 
 def _rivals(state: ClusterState, assumed: Reservation) -> list[Reservation]:
-    """The claims before it in the ledger, for as much memory on other cards of its node."""
+    """Return the reservations before this one in the ledger, for as much memory on other cards of its node."""
     memory, cards, rivals = dict(assumed.requests).get(ACK_MEMORY), _cards(assumed), []
     for other in state.reservations.assumed.values() if memory else ():
         if other.uid == assumed.uid:

@@ -13,7 +13,7 @@ _ONE = 10**9
 
 
 def spell(allocation: DeviceAllocation, spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> Object:
-    """Raises KeyError for a class that is gone."""
+    """Return the allocation as a claim's status has it. Raises KeyError for a class that is gone."""
     picked = {pick.request for pick in allocation.picks}
     met = {option.name: option for options in spec.requests for option in options if option.name in picked}
     devices = {

@@ -60,7 +60,7 @@ def path_of(key: str) -> str:
 
 
 def holder_of(state: ClusterState, uid: str, key: str) -> ClaimOwner | None:
-    """The group that stands for this pod among the claim's consumers."""
+    """Return the group that stands for this pod among the claim's consumers."""
     uses = uses_in(state.pods[uid].allocations) if uid in state.pods else []
     return next((state.devices.holder(use.want) for use in uses if use.want.key == key), None)
 
@@ -73,7 +73,9 @@ def _named(state: ClusterState, assumed: Reservation) -> list[ClaimAllocation]:
 
 
 def _gang_awaits_clearing(state: ClusterState, assumed: Reservation) -> bool:
-    """A gang's deadline runs from its first bind, and the controller manager may take longer over many claims."""
+    """Return whether a member of the pod's gang waits for a claim to be cleared.
+
+    A gang's deadline runs from its first bind, and the controller manager may take longer over many claims."""
     key = state.gangs.job_key(state.pods[assumed.uid])
     gangs = [] if isinstance(key, str) else state.gangs.of_job(key)
     if any(gang.count(State.BOUND) for gang in gangs):
@@ -88,7 +90,7 @@ def _gang_awaits_clearing(state: ClusterState, assumed: Reservation) -> bool:
 
 
 def _awaits_clearing(state: ClusterState, given: ClaimAllocation) -> bool:
-    """Whether a claim whose pods have left still has one of the devices on paper."""
+    """Return whether a claim whose pods have left still has one of the devices on paper."""
     devices, picks = state.devices, given.allocation.picks
     near = any((pick.driver, pick.pool) in devices.leaving.holders for pick in picks)
     return near and devices.clashes_on_paper(given.key, picks)
@@ -137,7 +139,9 @@ async def _try_to_reserve(api: Api, state: ClusterState, assumed: Reservation, g
 
 
 def _serves(state: ClusterState, written: DeviceAllocation, assumed: Reservation, given: ClaimAllocation) -> bool:
-    """The same devices may have been attached to another node."""
+    """Return whether the written allocation serves this pod.
+
+    The same devices may have been attached to another node."""
     nodes = state.nodes
     if written.picks != given.allocation.picks:
         return False

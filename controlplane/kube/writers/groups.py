@@ -33,7 +33,9 @@ async def write_status(api: Api, gang: Gang, group: PodGroup, rejection: Rejecti
 
 
 async def _write_upstream(api: Api, gang: Gang, group: PodGroup, rejection: Rejection | None) -> None:
-    """The condition tells of the first start, and so never goes back from True."""
+    """Write the status of Kubernetes' own PodGroup.
+
+    The condition tells of the first start, and so never goes back from True."""
     kind = _UPSTREAM_CONDITIONS[group.api]
     own, others = _conditions(group, (kind,))
     old = own[0] if own else {}
@@ -98,7 +100,7 @@ async def _patch(api: Api, group: PodGroup, status: Object) -> None:
 
 
 async def _patch_subresource(api: Api, path: str, patch: Object) -> bool:
-    """Returns False where the installed CRD has no `/status`, and so keeps the status in the object itself."""
+    """Return False where the installed CRD has no `/status`, and so keeps the status in the object itself."""
     try:
         await api.call("PATCH", f"{path}/status", patch, content_type=MERGE_PATCH)
     except ApiError as error:
@@ -152,7 +154,7 @@ def _condition(group: PodGroup, kind: str, reason: str, message: str) -> Object:
 
 
 def _conditions(group: PodGroup, kinds: tuple[str, ...] = _VOLCANO_CONDITIONS) -> tuple[list[Object], list[Object]]:
-    """The scheduler's, and everyone else's."""
+    """Return the scheduler's conditions, and everyone else's."""
     listed = group.status.get("conditions")
     existing = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     own = [each for each in existing if each.get("type") in kinds]

@@ -65,7 +65,9 @@ async def evict(
 
 
 async def spare(api: Api, pod: Pod, assumed: Reservation) -> None:
-    """Calls off any eviction of this version of the pod. The message names the claim, so the write is never a no-op."""
+    """Calls off any eviction of this version of the pod.
+
+    The message names the reservation, so the write is never a no-op."""
     message = f"Its gang is being completed with pod {assumed.name}, version {assumed.version}"
     condition = {"type": "DisruptionTarget", "status": "False", "reason": "GangCompleted", "message": message}
     guard = {"resourceVersion": str(pod.version), **job_tracking.tracked_again(pod)}

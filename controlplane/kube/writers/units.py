@@ -17,7 +17,7 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
 
 
 def labels(state: ClusterState, assumed: Reservation) -> dict[str, str]:
-    """For the Binding. Where the API server drops them, `UnitLabels` adds them afterwards."""
+    """Return the labels for the Binding. Where the API server drops them, `UnitLabels` adds them afterwards."""
     place = _place(assumed)
     return _pool(state, place).labels_owed(state.pods[assumed.uid].labels) if place else {}
 
@@ -31,6 +31,6 @@ def _place(assumed: Reservation) -> UnitPlacement | None:
 
 
 def _pool(state: ClusterState, place: UnitPlacement) -> PolicyUnit:
-    """The unit may have been edited away since the plan."""
-    policy = state.units.policy(place.policy)
+    """Return the unit of this place. The unit may have been edited away since the plan."""
+    policy = state.resource_policies.policy(place.policy)
     return next((pool for pool in (policy.pools if policy else ()) if pool.mark == place.mark), PolicyUnit(()))

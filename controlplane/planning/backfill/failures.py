@@ -21,7 +21,7 @@ class FailedSearch:
     def __init__(self, state: ClusterState, option: Option, blocking: Sequence[Reservation]) -> None:
         self._state, self._option, self._blocking = state, option, blocking
         self._account = state.queues.accounts.get(option.job.queue)
-        self._borrows = self._account is not None and not self._account.entitled_to(option.demand)
+        self._borrows = self._account is not None and not self._account.within_guarantee(option.demand)
         self._lacks: dict[FlavorResource, int] = {}
         self._staying: dict[str, Demand] = {}
         self._valid_until = state.now
@@ -41,7 +41,7 @@ class FailedSearch:
     def may_end(self) -> bool:
         """Return whether enough of what blocked the job has gone for a new search to succeed."""
         state, reservations = self._state, self._state.reservations.by_job
-        if state.now >= self._valid_until or (self._borrows and self._is_entitled()):
+        if state.now >= self._valid_until or (self._borrows and self._is_within_guarantee()):
             return True
         freed = [demand for uid, demand in self._staying.items() if self._has_gone(uid)]
         for old in self._blocking:
@@ -52,11 +52,11 @@ class FailedSearch:
             lacks -= Counter(dict(demand))
         return bool(freed) and not lacks
 
-    def _is_entitled(self) -> bool:
+    def _is_within_guarantee(self) -> bool:
         blocking = {reservation.owner for reservation in self._blocking}
         usable = [each for key, each in self._state.reservations.by_job.items() if key not in blocking]
         with lifted(self._state, usable, nodes=False):
-            return self._account is not None and self._account.entitled_to(self._option.demand)
+            return self._account is not None and self._account.within_guarantee(self._option.demand)
 
     def _has_gone(self, uid: str) -> bool:
         state = self._state

@@ -26,8 +26,8 @@ def hints(state: ClusterState, job: Job, reservation: Reservation, rejection: Re
     only_quota = bool(short) and not any(isinstance(hint, Room) for hint in rejection.hints)
     found: list[QueueingHint] = [
         Filtered(Signal(Topic.ROOM), partial(_room_matters, state, job, reservation, only_quota)),
-        Filtered(Signal(Topic.HELD), partial(_has_lost, state, reservation, _secured(state, reservation))),
-        Filtered(Signal(Topic.HELD), partial(_service_arrived, state, _arrivals(state, reservation))),
+        Filtered(Signal(Topic.ANY_RESERVATION), partial(_has_lost, state, reservation, _secured(state, reservation))),
+        Filtered(Signal(Topic.ANY_RESERVATION), partial(_service_arrived, state, _arrivals(state, reservation))),
     ]
     if account := state.queues.accounts.get(job.queue):
         enough = [

@@ -94,7 +94,7 @@ def _guaranteed_elsewhere(state: ClusterState, option: Option, groups: Iterable[
     always replace them."""
     accounts, found = state.queues.accounts, set[VictimGroup]()
     account, taken = accounts.get(option.job.queue), Counter[tuple[str, FlavorResource]]()
-    if account is None or account.entitled_to(option.demand):
+    if account is None or account.within_guarantee(option.demand):
         return found
     wanted = dict(option.demand)
     staying = (group for group in groups if group.leaving is None and not group.spare)
@@ -117,7 +117,7 @@ def earliest(
     """Return the earliest start. If the job would not fit after all expected ends, record why in `failure`."""
     own = state.reservations.by_job.get(option.job.key)
     reserved = [state.nodes.rows[node] for node in own.by_node] if own else []
-    if solution := state.budget.solution:
+    if solution := state.search_budget.solution:
         reserved += [state.nodes.rows[node] for _, node in solution.nodes if node in state.nodes.rows]
     lacks_nodes = option.lacks_nodes(state, policy.placement)
     account = state.queues.accounts.get(option.job.queue)
@@ -144,7 +144,7 @@ def earliest(
             if opening and (breadth or not suspect):
                 break
     if opening is None and (len(rows) > breadth or candidates.misses_members(state, tree, breadth)):
-        state.budget.reached.add(Search.RESERVATION)
+        state.search_budget.reached.add(Search.RESERVATION)
     return opening
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cache.model.allocation import Allocations
-from cache.model.cards import KIND, WHOLE, Agent, CardAsk, CardRequest, Deck, want_of
+from cache.model.cards import KIND, WHOLE, Agent, CardAsk, CardRequest, NodeCards, card_request_of
 from cache.model.decision import Cause, Reason
 from cache.model.job import PodSet
 from cache.model.wiring import NO_WIRING
@@ -20,17 +20,17 @@ def concerns(state: ClusterState, pod_set: PodSet) -> bool:
     shape = pod_set.shape
     if (ask := shape.ask(CardAsk)) and not ask.want.anywhere:
         return True
-    return bool(state.cards.under_koordlet and want_of(shape))
+    return bool(state.cards.under_koordlet and card_request_of(shape))
 
 
 def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
-    if want := want_of(pod_set.shape):
-        slots = state.cards.book.slots(want, state.budget)
+    if want := card_request_of(pod_set.shape):
+        slots = state.cards.book.slots(want, state.search_budget)
         yield Filter(slots > 0, Cause(Reason.CARDS, _shortage(want)), (state.cards.book.hint(want),), slots=slots)
 
 
 def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
-    want, vacancy = want_of(pod_set.shape), state.cards.book.vacancy(row)
+    want, vacancy = card_request_of(pod_set.shape), state.cards.book.vacancy(row)
     assert want
     if reserved := reserved_allocations(state, pod_set, row, KIND):
         vacancy = vacancy.sparing(want, reserved)
@@ -45,7 +45,7 @@ def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
 
 def preference(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
     """Prefer the nodes whose best free set of cards has the faster links."""
-    if state.cards.decks and (want := want_of(pod_set.shape)) and want.cards > 1:
+    if state.cards.decks and (want := card_request_of(pod_set.shape)) and want.cards > 1:
         yield state.cards.book.measure(_link_class, want)
 
 
@@ -55,7 +55,7 @@ def fragmentation(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp]) 
     return fragments.losses(pod_set.shape, rows) if state.cards.decks and fragments.learn(state.pods.values()) else None
 
 
-def _link_class(deck: Deck, want: CardRequest) -> int:
+def _link_class(deck: NodeCards, want: CardRequest) -> int:
     """Return the best free set's speed as a power of two, since links of one kind measure a little differently."""
     best = None if deck.wiring == NO_WIRING else next(deck.choices(want), None)
     return deck.wiring.strength(tuple(card for card, *_ in best.parts)).bit_length() if best else 0

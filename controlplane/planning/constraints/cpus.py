@@ -1,4 +1,4 @@
-"""CPU pinning and NUMA nodes."""
+"""Filters nodes by CPU pinning and NUMA alignment, and chooses each pod's CPUs."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def concerns(state: ClusterState, pod_set: PodSet) -> bool:
 
 def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     ask = ask_of(pod_set.shape)
-    slots = state.cpus.book.slots(ask, state.budget)
+    slots = state.cpus.book.slots(ask, state.search_budget)
     yield Filter(slots > 0, Cause(Reason.NUMA, _shortage(ask)), (state.cpus.book.hint(ask),), slots=slots)
 
 

@@ -13,7 +13,7 @@ from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
 from cache.model.selectors import NODE_NAME, Operator, Requirement
 from cache.state.cluster import ClusterState
-from cache.state.devices.dra import PUBLISHED, UNSEATED, about
+from cache.state.devices.dra import ASSIGNMENT_ENDED, PUBLISHED, about
 from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.devices.demand import ResolvedClaim, UnmetError, hints_of, misplaced, resolve, title
@@ -46,7 +46,7 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     if table:
         unallocated = [each for each in claims if not each.allocation]
         hints += [*_definitions(unallocated), *(about("freed", driver) for driver in sorted(table.drivers))]
-        hints += [UNSEATED] if table.drivers else []
+        hints += [ASSIGNMENT_ENDED] if table.drivers else []
         # Pods that share a claim need its devices only once.
         shared = any(each.want.key for each in unallocated)
         cause = Cause(Reason.DEVICES, _shortage(table, unallocated))

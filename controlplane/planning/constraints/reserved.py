@@ -6,7 +6,7 @@ from cache.state.cluster import ClusterState
 
 
 def reserved_allocations(state: ClusterState, pod_set: PodSet, row: int, kind: str) -> list[Allocation]:
-    """Return the reserved allocations on the node. An admitted pod may take them, but only if nothing else will do."""
+    """Return the allocations on the node that an admitted pod should avoid, because waiting jobs have reserved them."""
     node = state.nodes.names[row]
     if not (pod_set.admitted_as and node in state.reservations.on_node):
         return []

@@ -43,7 +43,7 @@ class _OpenUnits:
     def __init__(self, state: ClusterState, pod_set: PodSet, ask: Tiered) -> None:
         self._state, self._pod_set, self._ask = state, pod_set, ask
         self.masks = [state.nodes.traits.selected((pool.nodes,)) for pool in ask.policy.pools]
-        self._uses = uses = state.units.use(ask.policy, ask.group)
+        self._uses = uses = state.resource_policies.use(ask.policy, ask.group)
         self.below_cap = [
             i for i, use in enumerate(uses) if use.takes(pod_set.shape.requests) or self._fits_if_recounted(i)
         ]
@@ -71,7 +71,9 @@ class _OpenUnits:
         Those name no unit, so one that two units could count may seem to fill the wrong one."""
         if not self._pod_set.admitted_as:
             return False
-        after = self._state.units.use(self._ask.policy, self._ask.group, (index, self._pod_set.shape.requests))
+        after = self._state.resource_policies.use(
+            self._ask.policy, self._ask.group, (index, self._pod_set.shape.requests)
+        )
         return all(
             new.amounts.get(name, 0) <= max(cap, old.amounts.get(name, 0) if position != index else 0)
             for position, (old, new) in enumerate(zip(self._uses, after, strict=True))

@@ -41,7 +41,7 @@ def table_of(state: ClusterState, specs: tuple[ClaimSpec, ...], keys: tuple[str,
 
     `keys` name the claims that admitted workloads may be waiting for too."""
     devices = state.devices
-    shared = tuple(key for key in keys if any(want.key == key for ask in devices.seated for want in ask.wants))
+    shared = tuple(key for key in keys if any(want.key == key for ask in devices.assigned_asks for want in ask.wants))
     devices.memo = devices.memo or (DeviceMatcher(), {}, {})
     matcher, tables, unfinished = devices.memo
     key, (resumed, _) = (specs, shared), unfinished.pop((specs, shared), (None, 0))
@@ -86,7 +86,7 @@ class DeviceTable:
 
     def refresh(self) -> None:
         devices, recent = self._devices, self._devices.recent
-        self._dead_ends = self._state.budget.limits.dead_ends
+        self._dead_ends = self._state.search_budget.limits.dead_ends
         versions = devices.pools.version, self._state.nodes.traits.version
         stale: dict[_NodeGroup, None] = {}
         if (versions, devices.definitions) != (self._versions, self._definitions) or not recent.reaches(self._tick):
@@ -96,7 +96,7 @@ class DeviceTable:
             if versions != self._versions:
                 self._group_nodes()
             self._versions, self._definitions = versions, devices.definitions
-            stale = {group: None for node in devices.seats for group in self._dependents.get(node, ())}
+            stale = {group: None for node in devices.assigned for group in self._dependents.get(node, ())}
         for key in recent.since(self._tick):
             stale |= self._dependents.get(key, {})
         self._tick = recent.tick
@@ -113,7 +113,7 @@ class DeviceTable:
 
     def _search_again(self) -> None:
         """Give the nodes on which the search reached its limit another try, if the limits are now larger."""
-        budget, names = self._state.budget, self._state.nodes.names
+        budget, names = self._state.search_budget, self._state.nodes.names
         for group, scale in list(self.gave_up.items()):
             if scale < budget.scale and any(budget.concerns(names[row]) for row in group.rows):
                 self._solve(group)
@@ -172,14 +172,14 @@ class DeviceTable:
         """Search for devices on these nodes, and return how many steps that took."""
         devices = self._devices
         offers = {option: self._offers(option, matching, group) for option, matching in self.matchings.items()}
-        admitted = self._admitted_claims(group, offers) if group.node in devices.seats else ()
-        allowed = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE * self._state.budget.scale, self._dead_ends))
+        admitted = self._admitted_claims(group, offers) if group.node in devices.assigned else ()
+        allowed = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE * self._state.search_budget.scale, self._dead_ends))
         search = DeviceSearch(devices.usage, devices.pools.current(), offers, allowed)
         group.choices, bound = allocate_beside_admitted(search, admitted, self._specs)
         self._dead_ends -= allowed - search.dead_ends
         self.gave_up.pop(group, None)
         if group.choices is None and search.dead_ends < 0:
-            self.gave_up[group] = self._state.budget.scale
+            self.gave_up[group] = self._state.search_budget.scale
         group.slots = 0 if group.choices is None else bound
         group.points = -_fallbacks_used(self._specs, group.choices or ())
         rows = group.rows[0] if len(group.rows) == 1 else group.rows
@@ -191,7 +191,7 @@ class DeviceTable:
     ) -> list[list[ClaimSpec]]:
         """Return the claims of the admitted pods assigned to the node, which are served first. Add to `offers`."""
         found, served = [], set(self._shared)
-        for ask, pods in sorted(self._devices.seats[group.node].items(), key=lambda each: each[0].wants):
+        for ask, pods in sorted(self._devices.assigned[group.node].items(), key=lambda each: each[0].wants):
             try:
                 claims = [each for want in ask.wants if not (each := resolve(self._devices, want)).allocation]
                 for option in _options([each.spec for each in claims]):

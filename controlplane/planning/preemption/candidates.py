@@ -24,7 +24,7 @@ _QUEUES_IN_FULL = 4
 def breadths(state: ClusterState, option: Option) -> list[int]:
     """Return how many nodes, and members of each queue, each round of a search considers: few, then many."""
     pods = sum(need.pods for need in option.job.minimums)
-    widest = () if state.budget.solution else (state.budget.limits.breadth,)
+    widest = () if state.search_budget.solution else (state.search_budget.limits.breadth,)
     return [max(breadth, 2 * pods) for breadth in (*_NARROW_BREADTHS, *widest)]
 
 

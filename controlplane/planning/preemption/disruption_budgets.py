@@ -13,8 +13,8 @@ from controlplane.planning.preemption.victim_groups import VictimGroup
 
 class DisruptionAllowance:
     def __init__(self, state: ClusterState) -> None:
-        self._budgets = state.budgets
-        self._victims_of = cache(lambda budget: state.budgets.unshown(budget, state.now))
+        self._budgets = state.disruption_budgets
+        self._victims_of = cache(lambda budget: state.disruption_budgets.unshown(budget, state.now))
         self.recovers = math.inf
         """When a budget that was exceeded next counts one victim less."""
 

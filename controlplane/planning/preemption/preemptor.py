@@ -53,7 +53,7 @@ class Preemptor:
         be enough."""
         looked_at = -1
         for breadth in self._breadths():
-            if not (self._state.budget.solution or self._may_meet_quota_limits(breadth)):
+            if not (self._state.search_budget.solution or self._may_meet_quota_limits(breadth)):
                 continue
             self._add_candidates(breadth)
             if len(self._groups.found) == looked_at:
@@ -88,7 +88,7 @@ class Preemptor:
         if self._job.key in self._state.reservations.by_job or self.rules.may_find_victims(self._filter.is_in_the_way):
             yield from wider
             if self._misses_nodes or candidates.misses_members(self._state, self._queues, wider[-1]):
-                self._state.budget.reached.add(Search.VICTIMS)
+                self._state.search_budget.reached.add(Search.VICTIMS)
 
     def _may_meet_quota_limits(self, breadth: int) -> bool:
         """Return whether the work under each exceeded quota limit could free enough, without searching the whole
@@ -112,8 +112,8 @@ class Preemptor:
 
     def _add_candidates(self, breadth: int) -> None:
         state, option = self._state, self._option
-        if state.budget.solution:
-            self._groups.add(state.budget.solution.victims)
+        if state.search_budget.solution:
+            self._groups.add(state.search_budget.solution.victims)
             return
         members = candidates.lowest_members(state, self._queues, breadth)
         if self._lacks_nodes:

@@ -45,7 +45,7 @@ def prospects(state: ClusterState, option: Option) -> tuple[bool, list[Signal]]:
     if policy.reclaim is not Whom.NOBODY and account.parent and not at_own_ceiling:
         below_root = [each for each in account.path() if each.parent]
         may_borrow = account.queue.fair_preemption or policy.borrow_up_to is not None
-        if may_borrow or any(each.entitled_to(option.demand) for each in below_root):
+        if may_borrow or any(each.within_guarantee(option.demand) for each in below_root):
             return True, []
         if any(fr in each.nominal for each in below_root for fr, _ in option.demand):
             signals.append(Signal(Topic.QUOTA_FREED, account.root.queue.id))
@@ -75,11 +75,13 @@ class PreemptionRules:
         self._fair = account is not None and account.queue.fair_preemption
         self.lacks_nodes, self._on_nodes = lacks_nodes, option.on_nodes
         self._scarcity = Scarcity(state, option, lacks_nodes=lacks_nodes)
-        self._has_reservation = option.job.reserved and state.yielders > 0
+        self._has_reservation = option.job.reserved and state.evictable_count > 0
         self._diverging_by_queue: dict[QueueId, tuple[Account, Account] | None] = {}
         self._use_from: dict[tuple[QueueId, int], Counter[FlavorResource]] = {}
         with self.reserved_quota_lifted():
-            self._entitled = [each for each in (account.path() if account else ()) if each.entitled_to(option.demand)]
+            self._within_guarantee = [
+                each for each in (account.path() if account else ()) if each.within_guarantee(option.demand)
+            ]
 
     def reserved_quota_lifted(self) -> AbstractContextManager[object]:
         """Lift reserved quota, so that no queue counts as a borrower for quota that it does not use yet."""
@@ -127,14 +129,14 @@ class PreemptionRules:
         return [True, False] if within_first else [False, True]
 
     def fits_guarantee(self, *, within: bool) -> bool:
-        return not (within and self.account) or self.account.entitled_to(self._demand)
+        return not (within and self.account) or self.account.within_guarantee(self._demand)
 
     def reason(self, group: VictimGroup, *, within: bool) -> PreemptionReason | None:
         """Return why the policies let the job evict this group. `still_applies` tests whether its queue borrows."""
         job = self._job
         if (
             self._has_reservation
-            and group.terms.yields
+            and group.terms.evictable
             and job.seniority < group.seniority
             and not self._could_reclaim(group)
         ):
@@ -147,8 +149,8 @@ class PreemptionRules:
         if pair is None or not self._allows(self._policy.reclaim, group):
             return None
         if self._fair:
-            return PreemptionReason.RECLAIM if self.account in self._entitled else PreemptionReason.FAIR_SHARE
-        if any(pair[0] in each.path() for each in self._entitled):
+            return PreemptionReason.RECLAIM if self.account in self._within_guarantee else PreemptionReason.FAIR_SHARE
+        if any(pair[0] in each.path() for each in self._within_guarantee):
             return PreemptionReason.RECLAIM
         most = self._policy.borrow_up_to
         if most is not None and group.priority < job.priority and group.priority <= most:
@@ -249,7 +251,7 @@ class PreemptionRules:
 
     def _could_reclaim(self, group: VictimGroup) -> bool:
         """Return whether the group is within its queue's guarantee, while the job would borrow."""
-        if self.account in self._entitled or self._diverging(group.queue) is None:
+        if self.account in self._within_guarantee or self._diverging(group.queue) is None:
             return False
         return not self._state.queues.accounts[group.queue].borrows([fr for fr, _ in self._demand])
 

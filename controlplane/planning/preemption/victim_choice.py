@@ -103,7 +103,7 @@ class VictimChoice:
         )
         if loss <= _WORTH_A_SEARCH * least or not (pool := [g for g in pool if costs.loss(g) < _WORTH_A_CHANGE * loss]):
             return None
-        bundles, limits = self._bundled(pool, costs.loss), self._state.budget.limits
+        bundles, limits = self._bundled(pool, costs.loss), self._state.search_budget.limits
         better = self._in_turn(bundles)
         if better and (less := sum(costs.loss(g) for g, why in better.victims.items() if why)) < _WORTH_A_CHANGE * loss:
             loss = less
@@ -131,7 +131,7 @@ class VictimChoice:
         return [group for group in order if group.priority <= highest[group.queue] and standing(group) <= worst]
 
     def _among_all_sets(self, pool: list[VictimGroup]) -> Eviction | None:
-        budget = self._state.budget
+        budget = self._state.search_budget
         with Transaction(self._state) as transaction:
             VictimSearch(self._state, transaction).set_victims([*self._leaving, *pool])
             if not self._fit(within=self._within):
@@ -162,7 +162,7 @@ class VictimChoice:
     def _in_turn(self, bundles: _Bundles) -> Eviction | None:
         """Evict bundle after bundle until the job fits, then reprieve what it can do without."""
         rules, reasons, within = self._rules, self._reasons, self._within
-        for bans in range(self._state.budget.limits.bans):
+        for bans in range(self._state.search_budget.limits.bans):
             fit = partial(self._fit, within=within)
             with Transaction(self._state) as transaction:
                 search = VictimSearch(self._state, transaction)
@@ -185,7 +185,7 @@ class VictimChoice:
             if excess and bans >= _BANS_ONE_BY_ONE:  # The budget is spent on those before it.
                 out |= set(self._budgets.shared_with(excess, order)).difference(victims[: victims.index(excess)])
             bundles = [bundle for bundle in bundles if out.isdisjoint(bundle)]
-        self._state.budget.reached.add(Search.VICTIMS)
+        self._state.search_budget.reached.add(Search.VICTIMS)
         return None
 
     def _fit(self, *, within: bool) -> Plan | None:

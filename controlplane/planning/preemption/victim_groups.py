@@ -191,7 +191,7 @@ class VictimGroups:
             self.found.append(self.lone(pod, spare=True))
 
     def _gangs(self, gangs: list[Gang]) -> VictimGroup:
-        members = [m for gang in gangs for m in gang.members.values() if m.state in (State.BOUND, State.CLAIMED)]
+        members = [m for gang in gangs for m in gang.members.values() if m.state in (State.BOUND, State.ASSUMED)]
         parts = [self.lone(member.pod) for member in members]
         first, last = min(part.started for part in parts), max(part.started for part in parts)
         terms = together([part.terms for part in parts])

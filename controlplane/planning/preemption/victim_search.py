@@ -91,7 +91,7 @@ class VictimSearch:
 
     def reprieve_needless(self, fit: Fit) -> None:
         """Reprieve, last first, each group beside which the job still fits in any way."""
-        budget, in_vain = self._state.budget, 0
+        budget, in_vain = self._state.search_budget, 0
         for group in reversed(list(self.groups)):
             self.reprieve(group)
             before = budget.filterings

@@ -54,7 +54,7 @@ class GroupAntiAffinity:
         for key, reservation in state.reservations.by_job.items():
             if reservation.victims and key != self._job and not isinstance(key, str):
                 for gang in filter(lambda each: self._selects(term, each), state.gangs.of_job(key)):
-                    self._watch(term, gang, Signal(Topic.HOLD, key))
+                    self._watch(term, gang, Signal(Topic.RESERVATION, key))
                     yield from (state.nodes.rows[node] for node in reservation.by_node)
 
     def _watch(self, term: Apart, gang: Gang, signal: Signal) -> None:

@@ -36,7 +36,7 @@ class _Choice(NamedTuple):
 def search(capacity: DomainCapacity, trial: Trial) -> bool:
     """Search for a way to place the minimums. The trial starts empty, and is left empty on failure."""
     state, job, looks = capacity.state, capacity.job, 0
-    budget, limits = state.budget, state.budget.limits
+    budget, limits = state.search_budget, state.search_budget.limits
     if _hard_parts(capacity.root) > limits.hard_parts or budget.solution:
         budget.reached.add(Search.DOMAINS)
         return False
@@ -68,7 +68,7 @@ def _at_most(most: int, items: Iterator[_Item], budget: SearchBudget) -> Iterato
 
 def _choices(capacity: DomainCapacity, part: Part, around: Mask, most: int) -> Iterator[_Choice]:
     """Yield the choices of domains in which the part starts."""
-    own, budget = (MinMembers(part.need, part.sets),) if part.need else (), capacity.state.budget
+    own, budget = (MinMembers(part.need, part.sets),) if part.need else (), capacity.state.search_budget
     for domain in _domains(capacity, part, capacity.permitted(part, around)):
         options: list[list[_Choice | None]] = []
         for each in part.parts:

@@ -125,7 +125,7 @@ class Greedy:
         main, pods = self._dominant_kind(needs, slots)
         preferred = around.preferred[0] if around.preferred else None
         last = ladder.beyond if hard else len(ladder.rungs)
-        tried, limits = False, self._trial.state.budget.limits
+        tried, limits = False, self._trial.state.search_budget.limits
         for rung in (ladder.widest[::-1] if hard else ()) if roomiest else range(ladder.first, last):
             codes = ladder.rungs[rung]
             fits = capacity.fitting(part, needs, codes, slots)

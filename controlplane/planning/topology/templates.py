@@ -10,7 +10,7 @@ from cache.model.topology import Level, Nearness, Part, SetLayout, Slice, Topolo
 
 
 def objection(layout: SetLayout | None, flavor: Flavor, others: Sequence[Flavor]) -> str:
-    """Why a pod set cannot have this flavor. `others` are the flavors that it would compete with."""
+    """Return why the pod set's topology request rules out this flavor, or the empty string."""
     if layout is None:
         only_on_request = flavor.levels and not all(each.levels for each in others)
         return f"asks for no topology, which flavor {flavor.name} is kept for" if only_on_request else ""
@@ -23,7 +23,7 @@ def objection(layout: SetLayout | None, flavor: Flavor, others: Sequence[Flavor]
 
 @lru_cache(maxsize=1024)
 def within_topology(original: Shape, levels: tuple[str, ...]) -> Shape:
-    """A node that lacks one of the labels is outside the topology."""
+    """Return the shape, restricted to nodes that have every level's label."""
     labelled = tuple(Requirement(label, Operator.EXISTS) for label in levels)
     rule = original.rule._replace(selector=tuple(each + labelled for each in original.rule.selector))
     return altered(original, rule=rule)

@@ -35,7 +35,7 @@ class FileValue(NamedTuple):
 
 
 def read_file(path: Path) -> dict[str, FileValue]:
-    """What the file gives, by key. Keys that it leaves empty are left out."""
+    """Return what the file gives, by key. Keys that it leaves empty are left out."""
     entries = _entries(path, _document(path))
     if "version" in entries:
         _check_version(path, entries.pop("version"))
@@ -56,7 +56,7 @@ def read_file(path: Path) -> dict[str, FileValue]:
 
 
 def render(settings: Settings) -> str:
-    """A file that gives the same settings from any folder, but for masked passwords."""
+    """Return a file that gives the same settings from any folder, but for masked passwords."""
     document: dict[str, object] = {"version": VERSION}
     for setting in TABLE:
         value = getattr(settings, setting.field)

@@ -63,7 +63,7 @@ def load(
 
 
 def parse_flag(flag: str, text: str, parse: Callable[[str], _T]) -> _T:
-    """Of a command's own flag, which is no setting."""
+    """Parse a command's own flag, which is no setting."""
     try:
         return parse(text)
     except ValueError as error:
@@ -101,7 +101,9 @@ def _check_variables(environment: Mapping[str, str]) -> None:
 
 
 def _set_by_kubelet(name: str, value: str) -> bool:
-    """Each Service in a pod's namespace adds variables that start with its name, such as rouse or rouse-redis."""
+    """Return whether the kubelet has set this variable.
+
+    Each Service in a pod's namespace adds variables that start with its name, such as rouse or rouse-redis."""
     is_link = name.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://"))
     return is_link or bool(_SERVICE_LINK.fullmatch(name))
 

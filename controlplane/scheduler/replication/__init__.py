@@ -1,1 +1,1 @@
-"""How replicas know of each other, share the jobs, and agree on the claims."""
+"""How replicas know of each other, share the jobs, and agree on the reservations."""

@@ -76,10 +76,12 @@ class Fallback:
         return not self._cut_off if members.held else not (self._sync.unreachable or members.has_other_leader)
 
     def _may_leave(self) -> bool:
-        """A replica that knows of open claims goes on binding them for as long as its Lease lasts."""
+        """Return whether this replica may leave the ledger.
+
+        A replica that knows of assumed reservations goes on binding them for as long as its Lease lasts."""
         members = self._members
         if members.held:
-            return self._cut_off and not self._sync.has_claims
+            return self._cut_off and not self._sync.has_assumed
         return self._cut_off or members.has_other_leader
 
     async def _leave_redis(self) -> None:
@@ -90,11 +92,14 @@ class Fallback:
                     if self._may_leave():
                         cause = self._sync.unreachable or "another replica leads without Redis"
                         log.warning("falling back to one leader with the ledger in memory", extra={"cause": cause})
-                        await self._members.fall_back(cleanly=not self._sync.has_claims)
+                        await self._members.fall_back(cleanly=not self._sync.has_assumed)
                         self._sync.use(MemoryLedger(server=lambda: f"term {self._members.term}"))
 
     def _may_return(self) -> bool:
-        """The leader returns first, so that its open claims go with it. It hurries if a peer is already there."""
+        """Return whether this replica may return to Redis. The leader returns first, so that its assumed reservations
+        go with it.
+
+        It hurries if a peer is already there."""
         members = self._members
         if members.held and len(members.live) > 1:
             return self._works_since is not None

@@ -96,7 +96,9 @@ class LeaseMembers(Members):
             self._turn_to(self._leader_name)
 
     async def rejoin(self) -> None:
-        """Turns to its own Lease. A leader takes that before it gives up the other, so that its claims stay valid."""
+        """Turns to its own Lease.
+
+        A leader takes that before it gives up the other, so that its reservations stay valid."""
         async with self._writing:
             self._turn_to(self._own_name)
             if self.held and not await self._take():

@@ -11,7 +11,7 @@ class Role(StrEnum):
     """Alive, and owns no shard until it has caught up."""
     ACTIVE = "active"
     LEAVING = "leaving"
-    """Has given up its shards and is finishing its claims."""
+    """Has given up its shards and is finishing its reservations."""
 
 
 class Members:
@@ -62,7 +62,7 @@ class Members:
         """Keeps the membership."""
 
     async def refresh(self) -> None:
-        """Returns once `live` rests on a reading that began after this call."""
+        """Return once `live` rests on a reading that began after this call."""
 
     async def delete_leader_lease(self, version: int) -> None:
         """Deletes the leader's Lease, unless it has changed since that version."""

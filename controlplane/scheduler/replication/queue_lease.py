@@ -79,7 +79,9 @@ class QueueLease(Followed):
         return not self._holder or now() >= self._seen_at + (self.found["spec"].get("leaseDurationSeconds") or 0)
 
     async def _take(self) -> None:
-        """The watch shows the outcome. A PUT also creates a Lease, and unlike a POST it can be allowed for one name."""
+        """Try to take the Lease.
+
+        The watch shows the outcome. A PUT also creates a Lease, and unlike a POST it can be allowed for one name."""
         names = _NAMES_FORMAT + ",".join(self._context.settings.scheduler_names)
         metadata = {"name": NAME, "annotations": {_NAMES_ANNOTATION: names}}
         known = self.found.get("metadata", {})

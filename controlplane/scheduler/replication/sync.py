@@ -1,4 +1,4 @@
-"""Keeps the state's claims equal to the ledger's, and starts a new epoch when the ledger has lost some."""
+"""Keeps the cluster state's reservations equal to the ledger's, and starts a new epoch when entries may be lost."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from watchers.backoff import Backoff
 log = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY = 2000
-"""Entries and claims. Two such stretches are kept, so a replica that falls further behind must relist."""
+"""Entries and reservations. Two such stretches are kept, so a replica that falls further behind must relist."""
 _POLL = 1.0
 
 
@@ -47,11 +47,11 @@ class LedgerSync:
         self.appends = self.conflicts = self.epochs = self.gaps = self.errors = 0
         self._joined: set[str] = set()
         self._carried: list[Reservation] = []
-        """Claims of a lost epoch, out of the state until they are published in the new one."""
+        """Reservations of a lost epoch, out of the state until they are published in the new one."""
         self._outdated: dict[str, int] = {}
         """Pods that a release has shown to be past this version, ahead of the watch."""
         self._undone: set[tuple[str, int]] = set()
-        """The uids and versions of claims on objects that a restore of etcd has taken back."""
+        """The uids and versions of reservations on objects that a restore of etcd has taken back."""
         self._verified_term = 0
         """The last term of membership in which this replica was found to be part of the current epoch."""
         self._listed_term = 0
@@ -65,13 +65,13 @@ class LedgerSync:
         self._checkpoint = self._since_checkpoint = 0
 
     @property
-    def claims_valid(self) -> bool:
-        """Whether no epoch can have opened without this replica. It needs no ledger, so claimed work goes on."""
+    def epoch_is_current(self) -> bool:
+        """Whether no epoch can have begun without this replica. This reads no ledger, so binds go on in an outage."""
         return self._members.held and self._verified_term == self._members.term
 
     @property
     def ahead_of_watch(self) -> bool:
-        """Whether a plan could claim a pod at a version that is known to be over."""
+        """Whether the ledger shows that a pod has changed, and the watch does not yet."""
         pods = self._state.pods
         self._outdated = {
             uid: past for uid, past in self._outdated.items() if uid in pods and pods[uid].version <= past
@@ -80,28 +80,28 @@ class LedgerSync:
 
     @property
     def idle(self) -> bool:
-        """Whether every claim that it knows of is in the ledger."""
+        """Whether every reservation that it knows of is in the ledger."""
         return not (self.lock.locked() or self._carried)
 
     @property
-    def has_claims(self) -> bool:
+    def has_assumed(self) -> bool:
         return bool(self._state.reservations.assumed or self._carried)
 
     @property
     def problem(self) -> str:
-        """Why nothing new may be admitted."""
+        """Why no job may be planned now, or the empty string."""
         return self.obstacle or ("listing the pods for a new epoch of the ledger" if self._recovering else "")
 
     @property
     def obstacle(self) -> str:
-        """The problem, unless all that is left to do is to list the pods."""
+        """Why this replica cannot use the ledger, or the empty string. A pending relist does not count."""
         if self.unreachable:
             return f"the ledger is away: {self.unreachable}"
         if not self._members.held:
             return self._members.problem or "its Lease has lapsed"
         if self._members.leader_version:
             return "waiting for the leader that has scheduled without Redis to hand over"
-        if self._broken or not self.claims_valid or self._members.identity not in self._joined:
+        if self._broken or not self.epoch_is_current or self._members.identity not in self._joined:
             return "joining the ledger"
         needs_all = self._recovering or self._members.fallen_back
         # A peer that owns shards without having joined may be giving the same room away on another ledger.
@@ -114,13 +114,15 @@ class LedgerSync:
         return self._recoveries_done < self._recoveries_due
 
     def use(self, ledger: Ledger) -> None:
-        """Goes over to another ledger. Call it under `lock`. The claims are carried over as into any new epoch."""
+        """Goes over to another ledger.
+
+        Call it under `lock`. The reservations are carried over as into any new epoch."""
         self._ledger, self.unreachable, self.turn_ends = ledger, "", 0.0
         self._broken, self._writes_fail = True, False
         self.notify()
 
     def notify(self) -> None:
-        """Also to be called when the members change."""
+        """Wake whatever waits on the ledger. Call it also when the live replicas change."""
         self._pulse.notify()
         self._on_change()
 
@@ -185,7 +187,7 @@ class LedgerSync:
 
     @property
     def _settled(self) -> bool:
-        return not self._broken and self.claims_valid and self._members.identity in self._joined
+        return not self._broken and self.epoch_is_current and self._members.identity in self._joined
 
     async def _catch_up(self) -> None:
         members, term = self._members, self._members.term
@@ -212,7 +214,7 @@ class LedgerSync:
             self._verified_term = term
 
     async def _succeed_leader(self, page: LedgerPage, leader: int) -> None:
-        """Ends the epoch in Redis, whose claims may be for room that a leader has given away since."""
+        """Ends the epoch in Redis, whose reservations may be for room that a leader has given away since."""
         if self._epoch_is_void or leader != self._outlived_leader:
             await self._restart(page)
             self._broken, self._epoch_is_void, self._outlived_leader = True, False, leader
@@ -228,8 +230,8 @@ class LedgerSync:
         if self._broken or not self._members.held:
             return
         if self._members.identity not in self._joined:
-            # After a lapse the peers may have gone on without these claims, and given their room away.
-            doubtful = not self.claims_valid
+            # After a lapse the peers may have gone on without these reservations, and given their room away.
+            doubtful = not self.epoch_is_current
             reservations = [assumed._replace(doubtful=assumed.doubtful or doubtful) for assumed in self._carried]
             await self._append(Entry(reservations, members=[self._members.identity]))
         elif self._since_checkpoint >= CHECKPOINT_EVERY + 4 * (
@@ -240,26 +242,26 @@ class LedgerSync:
             await self._append(checkpoint, keep_from=self._checkpoint)
 
     async def _recover(self) -> None:
-        """After a new epoch or a gap, claims may be missing that have been bound. A fresh list shows those."""
+        """List the pods again after a new epoch or a gap, to find binds whose reservations were lost."""
         while True:
             await self._pulse.until(lambda: self._recovering and self._all_joined())
             due = self._recoveries_due
             await self._members.refresh()
             if self._all_joined():
-                reservations, outdated = list(self._state.unseen_claims()), dict(self._outdated)
+                reservations, outdated = list(self._state.unseen_assumed()), dict(self._outdated)
                 await self._relist()
                 await self._forget_undone(reservations, outdated)
                 self._recoveries_done = due
                 self.notify()
 
     async def _forget_undone(self, reservations: list[Reservation], outdated: dict[str, int]) -> None:
-        """Drops the claims and releases that were known before a fresh list and are still ahead of it.
+        """Drops the reservations and releases that were known before a fresh list and are still ahead of it.
 
         Their versions were lost in a restore of etcd. A new epoch keeps them from replicas that join later.
         """
         async with self.lock:
             self._outdated = {uid: past for uid, past in self._outdated.items() if outdated.get(uid) != past}
-            unseen = {(assumed.uid, assumed.version) for assumed in self._state.unseen_claims()}
+            unseen = {(assumed.uid, assumed.version) for assumed in self._state.unseen_assumed()}
             if undone := unseen.intersection((assumed.uid, assumed.version) for assumed in reservations):
                 log.warning("the ledger is ahead of etcd, so a new epoch begins", extra={"claims": len(undone)})
                 self._undone |= undone
@@ -278,10 +280,11 @@ class LedgerSync:
         self._epoch_is_void = self._members.fallen_back
         self._recoveries_due += 1
         self.head, self._joined = Head(epoch), set()
-        self._carried += self._take_claims()
+        self._carried += self._take_assumed()
 
-    def _take_claims(self) -> list[Reservation]:
-        """The holds go too. They promise nothing, and their jobs make them anew."""
+    def _take_assumed(self) -> list[Reservation]:
+        """Remove the ledger's reservations from the state, and return the assumed ones. Waiting jobs make theirs
+        anew."""
         taken = self._state.reservations.in_ledger()
         for each in taken:
             self._state.reservations.remove(each)
@@ -291,7 +294,7 @@ class LedgerSync:
         return _begun_here(page) and page.head.epoch == self.head.epoch and page.head.number >= self.head.number
 
     def _apply(self, page: LedgerPage, known: tuple[bytes, Entry] | None = None) -> bool:
-        """Returns whether the page carries on from what has been applied, with nothing lost."""
+        """Return whether the page carries on from what has been applied, with nothing lost."""
         if not self._continues(page):
             return False
         for number, payload in page.entries:
@@ -306,7 +309,7 @@ class LedgerSync:
             if skipped and self.head.number:
                 self.gaps += 1
                 self._recoveries_due += 1
-                self._take_claims()
+                self._take_assumed()
             self.head = Head(self.head.epoch, number)
             self._apply_entry(entry, fresh=skipped or not entry.checkpoint)
         return self.head == page.head
@@ -343,5 +346,7 @@ class LedgerSync:
 
 
 def _begun_here(page: LedgerPage) -> bool:
-    """An epoch that another server began has come through a restart or a failover, and may lack its last entries."""
+    """Return whether this Redis server began the epoch.
+
+    An epoch that another server began has come through a restart or a failover, and may lack its last entries."""
     return page.head.epoch.startswith(f"{page.server}/")

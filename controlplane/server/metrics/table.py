@@ -35,7 +35,7 @@ def _live(read: Callable[[ClusterExecutor], float]) -> Callable[[Replica], float
 
 def _by_kind(read: Callable[[Informer], float]) -> Callable[[Replica], Reading]:
     def summed(replica: Replica) -> Reading:
-        """A kind may be followed under several selectors."""
+        """Add up the figure for each kind. A kind may be followed under several selectors."""
         totals: dict[str, float] = {}
         for informer in replica.feed.informers:
             totals[str(informer.kind)] = totals.get(str(informer.kind), 0) + read(informer)

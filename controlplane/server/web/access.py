@@ -66,7 +66,9 @@ class Authorizer:
         raise RefusedError(401, "the API server does not accept this token")
 
     async def sight(self, caller: Caller, namespaces: Iterable[str], existing: Container[str]) -> Sight:
-        """It covers these namespaces. Any other counts as hidden, unless the caller sees all."""
+        """Return what the caller may see of these namespaces.
+
+        Any other counts as hidden, unless the caller sees all."""
         if caller is _LOCAL or await self._may_read(caller, ""):
             return EVERYTHING
         visible: set[str] = set()
@@ -125,7 +127,9 @@ def _token(request: web.Request) -> str | None:
 
 
 def _is_local(request: web.Request) -> bool:
-    """A browser on this machine also calls from loopback, for any site that it has open, and so does a proxy."""
+    """Return whether the user of this machine makes the request.
+
+    A browser on this machine also calls from loopback, for any site that it has open, and so does a proxy."""
     headers = request.headers
     host = headers.get("Host", "localhost").lower()
     origin = f"{request.scheme}://{host}"

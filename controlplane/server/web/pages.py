@@ -47,7 +47,8 @@ async def _page(request: web.Request) -> web.Response:
 
 @cache
 def _files() -> dict[str, tuple[bytes, str]]:
-    """Each with a tag of its content, since the files of an image can have one date in every release."""
+    """Return the dashboard's files, each with a tag of its content, since an image's files can have one date in every
+    release."""
     paths = (path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
     bodies = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in paths}
     return {name: (body, hashlib.sha256(body).hexdigest()[:16]) for name, body in bodies.items()}

@@ -79,7 +79,9 @@ class Web:
         return app
 
     async def _health(self, _: web.Request) -> web.Response:
-        """A restart cures no outage of Redis or the API server. The supervisor replaces a replica that has failed."""
+        """Answer the liveness probe.
+
+        A restart cures no outage of Redis or the API server. The supervisor replaces a replica that has failed."""
         return web.Response(text="ok\n")
 
     async def _readiness(self, _: web.Request) -> web.Response:

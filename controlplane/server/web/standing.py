@@ -48,7 +48,9 @@ class JobAnswers:
         """One at a time, so that many open job pages do not keep the lists and what-if from their process."""
 
     async def of(self, named: Record | None, work: Work) -> Answer | None:
-        """With every tenant's details. `state` is of the record that was `named`, and the rest of all its work."""
+        """Return where the work stands, with every tenant's details.
+
+        `state` is of the record that was `named`, and the rest of all its work."""
         state = self._state
         row, nodes = await paced(work.row(state)), await paced(work.nodes(state))
         first = next(filter(None, (current(state, each) for each in work.records)), None)
@@ -80,7 +82,7 @@ class JobAnswers:
         return [{"time": moment(time), "event": event, "detail": detail} for time, event, detail in moments]
 
     def _phase(self, record: Record) -> Answer:
-        """Empty for one that waits for the planner."""
+        """Return the record's phase, which is empty for one that waits for the planner."""
         assumed = self._state.reservations.assumed.get(record.uid)
         if isinstance(record, Workload):
             if admission := record.admission or (assumed and assumed.admission):

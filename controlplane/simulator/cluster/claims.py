@@ -145,7 +145,9 @@ class Volumes:
         return name
 
     def _reach(self, claim: VolumeClaim, driver: str) -> list[Object]:
-        """The chosen node's domain, by the driver's keys or else the class's. With no node, the class's first."""
+        """Return the chosen node's domain, by the driver's keys or else the class's.
+
+        With no node, the class's first."""
         terms = Fields(self._store.get(STORAGE_CLASSES, ("", claim.storage_class)) or {}).children("allowedTopologies")
         allowed = {
             each.text("key"): each.texts("values")[:1]

@@ -51,7 +51,9 @@ class MemoryKubelets:
             self._server.soon(("start", name_of(new)), partial(self._start, name_of(new)))
 
     def _may_start(self, pod: Object) -> bool:
-        """A pod of another scheduler's that runs on an admitted workload's quota starts on no node."""
+        """Return whether the pod may start.
+
+        A pod of another scheduler's that runs on an admitted workload's quota starts on no node."""
         spec = pod["spec"]
         if spec.get("nodeName"):
             return True

@@ -69,7 +69,7 @@ class Operators:
         self._store.listen(_GROUPS, lambda old, new: self._look_at(self.run_of(new or old or {})))
 
     def run_of(self, obj: Object) -> Run | None:
-        """The job that made it, through any others."""
+        """Return the job that made it, through any others."""
         metadata = Fields(obj).child("metadata")
         if not (owner := read_owner(metadata)):
             return None
@@ -169,7 +169,7 @@ class Operators:
         return len(over) == len(recipe.sets) or (led and any(run.done.get(name) for name in over if name in _LEADERS))
 
     def _make_pods(self, run: Run, recipe: Recipe) -> str:
-        """Returns why it cannot."""
+        """Return why it cannot."""
         if len(self._store.objects[PODS]) + sum(each.size for each in recipe.sets) - len(run.pods) > self._most_pods:
             return f"with its pods there would be more than {self._most_pods:,}, which is the limit here"
         if run.kind is None and not self._is_enqueued(recipe):
@@ -225,7 +225,7 @@ class Operators:
         return Count(active, ready, len(run.done.get(pod_set.name, ())))
 
     def _time_end(self, run: Run, recipe: Recipe) -> None:
-        """A job that loses all its pods starts over."""
+        """Set the time at which the job ends. A job that loses all its pods starts over."""
         running = [name for name in run.pods.values() if self._runs(name)]
         between_waves = run.ends and any(run.done.values()) and not is_suspended(run.kind, Fields(recipe.job))
         if run.finished or not (running or between_waves):

@@ -40,12 +40,12 @@ class Recipe(NamedTuple):
         return f"{self.name}-{self.job['metadata']['uid']}"
 
     def completions(self, pod_set: WorkloadPodSet) -> int:
-        """How many of the set's pods must run to their end, `size` at a time."""
+        """Return how many of the set's pods must run to their end, `size` at a time."""
         is_job = self.kind is not None and self.kind.name == "Job"
         return Fields(self.job).child("spec").integer("completions", pod_set.size) if is_job else pod_set.size
 
     def child_job(self, pod_set: WorkloadPodSet, index: int) -> Object | None:
-        """It only stands between the job and its pods, and makes them a gang."""
+        """Return a child Job. It only stands between the job and its pods, and makes them a gang."""
         if not (self.kind and self.kind.name in _WITH_CHILD_JOBS):
             return None
         size = pod_set.size // pod_set.replicas
@@ -69,7 +69,7 @@ class Recipe(NamedTuple):
         return merged(pod, self._particulars(pod, pod_set, index))
 
     def volume_claims(self, pod_name: str) -> dict[str, Object]:
-        """Of a StatefulSet's pod, by the name of the volume."""
+        """Return the claims of a StatefulSet's pod, by the name of the volume."""
         templates = Fields(self.job).child("spec").children("volumeClaimTemplates") if self.kind is STATEFUL_SET else ()
         return {
             (name := each.child("metadata").text("name")): {
@@ -82,7 +82,7 @@ class Recipe(NamedTuple):
         }
 
     def pod_group(self) -> Object:
-        """Of a Volcano Job."""
+        """Return the PodGroup of a Volcano Job."""
         spec = Fields(self.job).child("spec")
         tasks = dict(zip((each.name for each in self.sets), spec.children("tasks"), strict=True))
         least = {each.name: tasks[each.name].integer("minAvailable", each.size) for each in self.sets}
@@ -95,7 +95,7 @@ class Recipe(NamedTuple):
         return {"apiVersion": GroupApi.VOLCANO.value, "kind": "PodGroup", "metadata": metadata, "spec": group}
 
     def _least_resources(self, least: dict[str, int], minimum: int) -> dict[str, str]:
-        """Of each task's own minimum first, and then of further pods in the order of the tasks."""
+        """Add up the requests of each task's own minimum, and then of further pods in the order of the tasks."""
         total: dict[str, int] = {}
         for pod_set, most in (
             *((s, least[s.name]) for s in self.sets),
@@ -167,7 +167,9 @@ def recipe_of(job: Object, kind: JobKind | None, runtimes: Runtimes) -> Recipe:
 
 
 def _as_admitted(job: Object) -> Object:
-    """A TrainJob's row leaves out the patch that admission has added, and its operator does not."""
+    """Return the job as its operator sees it.
+
+    A TrainJob's row leaves out the patch that admission has added, and its operator does not."""
     patches = [{**each.raw, "manager": ""} for each in Fields(job).child("spec").children("runtimePatches")]
     return merged(job, {"spec": {"runtimePatches": patches}})
 

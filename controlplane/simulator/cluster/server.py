@@ -80,7 +80,8 @@ class MemoryServer(ApiServer):
         return {"metadata": {"resourceVersion": str(self.store.version)}, "items": []}
 
     def create(self, kind: Kind, given: Object, *, stored: bool = False) -> Object:
-        """Raises NotStoredError."""
+        """Store a copy of the object with its defaults, after the webhook unless `stored`. Raise NotStoredError if it
+        is refused."""
         obj = orjson.loads(orjson.dumps(given))
         metadata = obj["metadata"]
         metadata["uid"] = metadata.get("uid") or self.store.new_uid(obj["kind"], name_of(obj))
@@ -91,7 +92,7 @@ class MemoryServer(ApiServer):
         return self.store.put(kind, obj)
 
     def delete(self, kind: Kind, name: Name) -> None:
-        """A pod on a node takes its whole grace period."""
+        """Delete the object. A running pod goes only after its whole grace period."""
         obj = self.store.get(kind, name)
         if obj is None or (kind == PODS and "deletionTimestamp" in obj["metadata"]):
             return

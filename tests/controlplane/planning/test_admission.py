@@ -8,7 +8,18 @@ from cache.model.decision import Reason
 from cache.model.quota_rules import QuotaRules
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, VOLCANO, gang, group, members, node, pod, taint
-from tests.support.bench_queues import KUEUE, cohort, custom, flavor, kueue, pod_set, queued, seated, volcano, workload
+from tests.support.bench_queues import (
+    KUEUE,
+    assigned,
+    cohort,
+    custom,
+    flavor,
+    kueue,
+    pod_set,
+    queued,
+    volcano,
+    workload,
+)
 
 POOLS = [flavor(name, nodeLabels={"pool": name}) for name in ("spot", "fixed")]
 
@@ -35,7 +46,7 @@ class TestAdmittedMeansItFits:
         bench = self.admitted().apply(node("roomy", 3), pod("thief", 4))
         bench.restart()
         assert bench.run() == {}
-        assert sorted(bench.apply(seated("w-0", "w", 4), seated("w-1", "w", 4)).run().values()) == ["a", "b"]
+        assert sorted(bench.apply(assigned("w-0", "w", 4), assigned("w-1", "w", 4)).run().values()) == ["a", "b"]
         assert bench.state.queues.accounts["ClusterQueue/q"].used() == {("any", "cpu"): 8000}
 
     def test_the_hold_ends_if_the_pods_never_come(self):
@@ -45,7 +56,7 @@ class TestAdmittedMeansItFits:
     def test_a_pod_whose_node_has_gone_takes_another(self):
         bench = self.admitted().delete("a", kind="Node").apply(node("c"))
         assert list(bench.run()) == ["w"] and bench.admission("w").sets[0].nodes == (("c", 1), ("b", 1))
-        assert sorted(bench.apply(seated("w-0", "w", 4), seated("w-1", "w", 4)).run().values()) == ["b", "c"]
+        assert sorted(bench.apply(assigned("w-0", "w", 4), assigned("w-1", "w", 4)).run().values()) == ["b", "c"]
 
     def test_partial_admission_takes_what_the_nodes_can(self):
         bench = Bench(node("a", 5), kueue("q", 99), workload("w", 1, pods=9, least=2, ours=True))

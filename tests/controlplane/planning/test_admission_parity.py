@@ -5,7 +5,7 @@ import pytest
 from tests.support.bench import Bench
 from tests.support.bench_network import BLOCK, RACK, apart, hard, racks, racks_of, subgroups
 from tests.support.bench_objects import HOST, capacity, claim, group, node, pod, storage_class, storage_driver, volume
-from tests.support.bench_queues import KUEUE, custom, flavor, kueue, pod_set, seated, workload
+from tests.support.bench_queues import KUEUE, assigned, custom, flavor, kueue, pod_set, workload
 
 GROUP, TIER = "scheduling.k8s.io/group-name", "volcano.sh/network-topology-highest-tier"
 
@@ -40,7 +40,7 @@ def test_the_pods_of_an_admitted_job_are_bound_on_its_nodes():
     bench = cluster(group("g", 3, **hard(1)), a1=2, a2=3, b1=4)
     assert racks_given(bench, joining("g", 1, "launcher"), joining("g", 2)) == ["a2"] * 3
     assert racks_given(bench, pod_set(4, 6, ours=True), name="rest")
-    pods = [seated(f"g-{i}", "w", 4, name, notes={GROUP: "g"}) for i, name in enumerate(["launcher", "main", "main"])]
+    pods = [assigned(f"g-{i}", "w", 4, name, notes={GROUP: "g"}) for i, name in enumerate(["launcher", "main", "main"])]
     assert set(racks_of(bench.apply(pods).run())) == {"a2"}
 
 
@@ -71,7 +71,7 @@ def test_a_group_keeps_apart_from_one_that_is_only_admitted():
     bench = cluster(groups, a1=3)
     assert racks_given(bench, joining("g", 1)) == ["a1"]
     assert racks_given(bench, joining("h", 1), name="second") is None
-    assert bench.apply(seated("g-0", "w", 4, notes={GROUP: "g"})).run() == {"g-0": "a1-0"}
+    assert bench.apply(assigned("g-0", "w", 4, notes={GROUP: "g"})).run() == {"g-0": "a1-0"}
     assert bench.delete("g-0").delete("w", kind="Workload").run() == {"second": "ClusterQueue/q"}
 
 
@@ -98,7 +98,7 @@ def test_the_only_volume_is_kept_for_the_admitted_job(restart):
         bench.restart(restart)
     assert bench.apply(mounting("second", "two"), pod("stranger", claims=["two"])).run() == {}
     assert "has no volume to bind" in bench.why("second").message
-    [assumed] = bench.apply(seated("first-0", "first", 1, claims=["one"])).decide()
+    [assumed] = bench.apply(assigned("first-0", "first", 1, claims=["one"])).decide()
     assert assumed.volumes == (("ns/one", "pv"),)
 
 

@@ -5,7 +5,7 @@ import pytest
 from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import node, pod
-from tests.support.bench_queues import KUEUE, custom, flavor, kueue, seated, workload
+from tests.support.bench_queues import KUEUE, assigned, custom, flavor, kueue, workload
 
 REMEDY = "annotate it rouse.scheduler/autoscaled=true"
 POOL = {"pool": "x"}
@@ -43,10 +43,10 @@ def test_a_fixed_pool_and_a_topology_flavor_need_their_nodes_beside_an_autoscale
     assert REMEDY not in fixed.why("w").message
 
 
-class TestSeatsThatWereAssignedOutsideTheLedger:
+class TestNodesThatWereAssignedOutsideTheLedger:
     """As a provisioning check writes them, on a node that was given away at the same moment."""
 
-    def twice_seated(self):
+    def twice_assigned(self):
         bench = Bench(node("a", 4), kueue("q", 99), workload("w", 4, ours=True))
         assert list(bench.run()) == ["w"]
         return bench.apply(workload("v", 4, ours=True) | {"status": bench.get("w", "Workload")["status"]})
@@ -54,10 +54,10 @@ class TestSeatsThatWereAssignedOutsideTheLedger:
     def test_a_pod_that_got_there_first_only_delays_the_job(self):
         bench = Bench(node("a", 4), kueue("q", 99), workload("w", 4, ours=True))
         bench.run()
-        assert bench.apply(pod("quick", 4, nodeName="a"), seated("w-0", "w", 4)).run() == {}
+        assert bench.apply(pod("quick", 4, nodeName="a"), assigned("w-0", "w", 4)).run() == {}
         assert bench.finish("quick").run() == {"w-0": "a"}
 
     def test_of_two_jobs_on_one_node_one_starts_and_the_other_takes_any_room(self):
-        bench = self.twice_seated().apply(seated("w-0", "w", 4), seated("v-0", "v", 4))
+        bench = self.twice_assigned().apply(assigned("w-0", "w", 4), assigned("v-0", "v", 4))
         assert list((bench.run() | bench.wait(301).run()).values()) == ["a"]
         assert list(bench.apply(node("b", 4)).run().values()) == ["b"]

@@ -10,7 +10,7 @@ from cache.model.decision import Reason
 from tests.properties.snapshot import leftovers
 from tests.support.bench import Bench
 from tests.support.bench_objects import gang, node, pod
-from tests.support.bench_queues import kueue, seated, workload
+from tests.support.bench_queues import assigned, kueue, workload
 from tests.support.hardware import COUNT, INDEX, MEM, config_map, container, costs_nothing, notes_of, share, sharing
 
 ALLOCATION = "scheduler.framework.gpushare.allocation"
@@ -133,7 +133,7 @@ def test_an_admitted_workload_keeps_room_on_cards_across_a_restart():
     assert list(bench.run()) == ["w"]
     bench.restart()
     assert list(bench.apply(share("big", 7), share("p", 4), share("q", 4), share("r", 4)).run()) == ["p", "q"]
-    assert len(bench.apply([seated(f"w-{n}", "w", 1, more={MEM: 10}) for n in range(2)]).run()) == 2
+    assert len(bench.apply([assigned(f"w-{n}", "w", 1, more={MEM: 10}) for n in range(2)]).run()) == 2
     assert sorted(cards(bench, "w-0", "w-1")) == sorted(cards(bench, "p", "q")) == [0, 1]
 
 

@@ -19,7 +19,7 @@ from tests.support.bench_devices import (
     resource_claim,
 )
 from tests.support.bench_objects import group, members, node
-from tests.support.bench_queues import VOLCANO, custom, kueue, queued, seated, volcano, workload
+from tests.support.bench_queues import VOLCANO, assigned, custom, kueue, queued, volcano, workload
 
 GPU = "nvidia.com/gpu"
 
@@ -129,22 +129,22 @@ class TestPodsBeyondTheAdmission:
     def admitted(self, *more):
         bench = Bench(node("n", 32, 8), kueue("q", 3), workload("w", 1, pods=2, ours=True))
         bench.run()
-        bench.apply([seated(f"p{n}", "w", 1) for n in range(2)], more).run()
+        bench.apply([assigned(f"p{n}", "w", 1) for n in range(2)], more).run()
         return bench
 
     def test_they_wait_for_a_place_in_it(self):
-        bench = self.admitted(seated("extra", "w", 1), seated("unknown", "w", 1, "other"))
+        bench = self.admitted(assigned("extra", "w", 1), assigned("unknown", "w", 1, "other"))
         assert "beyond what Workload w was granted" in bench.why("extra").message
         assert list(bench.finish("p0").run()) == ["extra"]
 
     def test_a_pod_that_asks_for_more_accelerators_waits(self):
-        assert self.admitted(seated("greedy", "w", 1, gpu=8)).finish("p0").run() == {}
+        assert self.admitted(assigned("greedy", "w", 1, gpu=8)).finish("p0").run() == {}
 
     def test_they_are_charged_if_another_scheduler_binds_them(self):
-        bench = self.admitted(seated("extra", "w", 1, on="n", schedulerName="other"))
+        bench = self.admitted(assigned("extra", "w", 1, on="n", schedulerName="other"))
         assert (bench.apply(workload("next", 1)).run(), list(bench.delete("extra").run())) == ({}, ["next"])
 
     def test_a_pod_of_a_workload_without_quota_waits(self):
-        bench = Bench(node("n"), kueue("q", 1), workload("w", 2, ours=True), seated("p", "w", 2))
+        bench = Bench(node("n"), kueue("q", 1), workload("w", 2, ours=True), assigned("p", "w", 2))
         assert bench.run() == {}
         assert sorted(bench.apply(kueue("q", 2)).run()) == ["p", "w"]

@@ -9,7 +9,7 @@ from cache.model.decision import Reason
 from tests.properties.snapshot import leftovers
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, gang, node, pod
-from tests.support.bench_queues import kueue, pod_set, seated, workload
+from tests.support.bench_queues import assigned, kueue, pod_set, workload
 from tests.support.hardware import PIN, STATUS, container, costs_nothing, cpuset, guaranteed, notes_of, pinned, zones
 from watchers.readers.allocation.cpus import SOURCES
 from watchers.readers.fields import UnreadableError
@@ -114,7 +114,7 @@ class TestPinning:
         assert list(bench.run()) == ["w"]
         bench.restart()
         assert list(bench.apply(pinned("big", 4), pinned("p", 3)).run()) == ["p"]
-        members = [seated(f"w-{n}", "w", 0, containers=[container(cpu=5)]) for n in range(2)]
+        members = [assigned(f"w-{n}", "w", 0, containers=[container(cpu=5)]) for n in range(2)]
         for member in members:
             member["metadata"]["annotations"] |= PIN
         assert len(bench.apply(members).run()) == 2

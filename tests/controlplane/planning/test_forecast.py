@@ -44,7 +44,7 @@ def test_a_job_that_is_stuck_on_other_nodes_hides_nothing():
     assert outlook(bench, "p", "q") == [(1, None, None), (2, 100, 400)]
 
 
-def test_what_can_never_start_has_no_place_in_line():
+def test_what_can_never_start_has_no_position():
     bench = Bench(node("a"), pod("x", 4, on="a"), pod("huge", 9), gang("few", 2, 1), pod("p"))
     assert outlook(bench, "huge", "few-0", "p") == [None, None, (1, None, None)]
 

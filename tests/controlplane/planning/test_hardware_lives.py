@@ -7,7 +7,7 @@ import pytest
 from cache.model.decision import Reason
 from tests.support.bench import Bench, stamp
 from tests.support.bench_objects import GPU, far, gang, node, pod, term
-from tests.support.bench_queues import kueue, seated, workload
+from tests.support.bench_queues import assigned, kueue, workload
 from tests.support.hardware import (
     MEM,
     PIN,
@@ -60,16 +60,16 @@ class TestAWorkloadOfPlainGpus:
     def test_keeps_its_cards(self):
         bench = self.admitted(machine(8), device(failed=[0, 1]), gpu=4, pods=1)
         assert bench.apply(workload("v", 1, ours=True, gpu=4), pod("p", gpu=3)).run() == {}
-        assert bench.apply(seated("w-0", "w", 1, gpu=4)).run() == {"w-0": "a"}
+        assert bench.apply(assigned("w-0", "w", 1, gpu=4)).run() == {"w-0": "a"}
 
     def test_keeps_its_zones(self):
         bench = self.admitted(machine(8), zones("a", 8, 8, gpus=4, scope="pod"), gpu=3, pods=2)
         assert bench.apply(pod("p", gpu=2)).run() == {}
-        assert len(bench.apply([seated(f"w-{n}", "w", 1, gpu=3) for n in range(2)]).run()) == 2
+        assert len(bench.apply([assigned(f"w-{n}", "w", 1, gpu=3) for n in range(2)]).run()) == 2
 
     def test_is_only_counted_where_nothing_is_published(self):
         bench = self.admitted(machine(8), gpu=3, pods=2)
-        claims = bench.apply(pod("p", gpu=2), [seated(f"w-{n}", "w", 1, gpu=3) for n in range(2)]).decide()
+        claims = bench.apply(pod("p", gpu=2), [assigned(f"w-{n}", "w", 1, gpu=3) for n in range(2)]).decide()
         assert [claim.allocations for claim in claims] == [()] * 3
 
 

@@ -9,7 +9,7 @@ from controlplane.planning.preemption.candidate_filter import CandidateFilter
 from controlplane.planning.preemption.victim_groups import VictimGroups
 from tests.support.bench import Bench
 from tests.support.bench_objects import HOST, VOLCANO, ZONE, far, gang, group, members, node, pod, term
-from tests.support.bench_queues import budget, custom, flavor, kueue, pod_set, queued, seated, volcano, workload
+from tests.support.bench_queues import assigned, budget, custom, flavor, kueue, pod_set, queued, volcano, workload
 
 HIGH = {"priority": 10}
 
@@ -290,7 +290,7 @@ class TestWorkloads:
 
     def test_with_quota_to_spare_it_preempts_for_nodes(self):
         bench = started(node("a"), kueue("q", 99, within="LowerPriority"), workload("low", 4, ours=True))
-        assert bench.apply(seated("low-0", "low", 4)).run() == {"low-0": "a"}
+        assert bench.apply(assigned("low-0", "low", 4)).run() == {"low-0": "a"}
         assert (victims(bench, workload("high", 4, priority=9, ours=True)), bench.running) == ({"low"}, {"high"})
 
     def test_an_older_workload_of_equal_priority(self):
@@ -353,7 +353,7 @@ def test_room_stays_held_while_the_pods_of_a_requeued_victim_terminate(queues, l
     """A Job counts no terminating pod as active, so its Workload gives up its quota before the nodes are free."""
     bench = Bench(node("a"), node("b"), queues, [workload(name, 4, lender, ours=True) for name in ("old", "new")])
     bench.run()
-    bench.apply(seated("old-0", "old", 4), seated("new-0", "new", 4)).run()
+    bench.apply(assigned("old-0", "old", 4), assigned("new-0", "new", 4)).run()
     bench.lingering = {"new"}
     assert bench.apply(workload("urgent", 4, "q", 10, ours=True)).run() == {}
     bench.terminate("new-0").patch("new", "Workload", status=None)

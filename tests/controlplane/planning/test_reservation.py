@@ -182,7 +182,7 @@ def test_guests_that_fill_the_cluster_go_when_a_job_has_waited_long():
     assert bench.wait(5).run() == {"big": "a"}
 
 
-def test_a_guest_within_its_entitlement_is_not_evicted_for_a_borrower():
+def test_a_guest_within_its_guarantee_is_not_evicted_for_a_borrower():
     queues = volcano("x", deserved=1), volcano("y", deserved=3)
     bench = waited(node("a"), queues, queued("guest", 2, "y", notes=YIELDS), later=queued("big", 4, "x", priority=1))
     assert (bench.wait(60).run(), bench.evicted) == ({}, [])

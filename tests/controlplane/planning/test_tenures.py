@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.bench_objects import VOLCANO, group, node, pod
-from tests.support.bench_queues import kueue, queued, seated, volcano, workload
+from tests.support.bench_queues import assigned, kueue, queued, volcano, workload
 from tests.watchers.queues import objects as o
 from watchers.readers.kueue_keys import ORIGIN_ANNOTATION
 from watchers.workloads.origin import Origin
@@ -27,7 +27,7 @@ class TestBetweenPods:
         """Its pods have run for longer than the hold's timeout, and another workload waits for their nodes."""
         bench = Bench(node("a"), node("b"), kueue("q", 99), workload("w", 4, pods=2, ours=True))
         bench.run()
-        bench.apply(seated("w-0", "w", 4), seated("w-1", "w", 4), workload("later", 4, ours=True)).run()
+        bench.apply(assigned("w-0", "w", 4), assigned("w-1", "w", 4), workload("later", 4, ours=True)).run()
         assert (bench.wait(1000).run(), bench.running) == ({}, {"w", "w-0", "w-1"})
         return bench
 
@@ -35,7 +35,7 @@ class TestBetweenPods:
     def test_the_next_pod_gets_the_node(self, bench, end):
         left = bench.get("w-0")["spec"]["nodeName"]
         assert end(bench, "w-0").run() == bench.wait(299).run() == {}
-        assert bench.apply(seated("w-2", "w", 4)).run() == {"w-2": left}
+        assert bench.apply(assigned("w-2", "w", 4)).run() == {"w-2": left}
 
     def test_the_node_is_given_up_if_no_pod_follows(self, bench):
         bench.finish("w-0").run()
@@ -46,7 +46,7 @@ class TestBetweenPods:
     def test_the_node_is_kept_across_a_restart(self, bench, order):
         bench.finish("w-0").restart(order)
         assert bench.run() == {}
-        assert list(bench.apply(seated("w-2", "w", 4)).run()) == ["w-2"]
+        assert list(bench.apply(assigned("w-2", "w", 4)).run()) == ["w-2"]
 
     @pytest.mark.parametrize("told_first", [True, False])
     def test_a_reclaimable_pod_leaves_its_node_to_others(self, bench, told_first):
@@ -64,10 +64,10 @@ class TestBetweenPods:
 def test_a_resize_is_charged_and_what_a_pod_was_born_with_is_not():
     bench = Bench(node("a", 64), kueue("q", 3), workload("w", 1, ours=True))
     bench.run()
-    assert cpus(bench.apply(seated("p", "w", 2)), "ClusterQueue/q") == 1
-    assert bench.apply(seated("p", "w", 30, on="a"), workload("later", 1)).run() == {}
+    assert cpus(bench.apply(assigned("p", "w", 2)), "ClusterQueue/q") == 1
+    assert bench.apply(assigned("p", "w", 30, on="a"), workload("later", 1)).run() == {}
     assert cpus(bench, "ClusterQueue/q") == 29
-    assert list(bench.apply(seated("p", "w", 2, on="a")).run()) == ["later"]
+    assert list(bench.apply(assigned("p", "w", 2, on="a")).run()) == ["later"]
 
 
 class TestAQueuedJobsOwnGroup:
@@ -130,11 +130,11 @@ class TestElasticQuotas:
         assert list(bench.apply(queued("p", 5, "default"), queued("free/p", 5, "default")).run()) == ["free/p"]
 
 
-def test_an_evicted_pod_takes_no_seat_of_the_next_grant():
+def test_an_evicted_pod_takes_no_assignment_of_the_next_grant():
     bench = Bench(node("a"), node("b"), kueue("q", 99), workload("w", 4, ours=True))
     bench.run()
-    bench.apply(seated("old", "w", 4)).run()
+    bench.apply(assigned("old", "w", 4)).run()
     bench.terminate("old").patch("w", "Workload", status=None).run()
     assert bench.admission("w").sets[0].nodes == (("b", 1),)
     bench.delete("old").apply(pod("other", 4))
-    assert (bench.run(), bench.apply(seated("new", "w", 4)).run()) == ({"other": "a"}, {"new": "b"})
+    assert (bench.run(), bench.apply(assigned("new", "w", 4)).run()) == ({"other": "a"}, {"new": "b"})

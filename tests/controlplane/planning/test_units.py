@@ -9,7 +9,7 @@ from cache.ledger.entry import Entry, decode, encode
 from cache.model.decision import Reason
 from tests.support.bench import Bench
 from tests.support.bench_objects import PREFERRED, ZONE, expression, gang, manifest, node, pod, taint
-from tests.support.bench_queues import kueue, seated, workload
+from tests.support.bench_queues import assigned, kueue, workload
 
 BURST, COST = "alibabacloud.com/burst-resource", "controller.kubernetes.io/pod-deletion-cost"
 ECI = {"resource": "eci"}
@@ -156,7 +156,10 @@ class TestOrder:
         bench.run()
         [bound] = bench.state.pods.values()
         assert notes(bench, "w0")["note"] == "x"
-        assert bench.state.units.labels_owed(bound) == {"paid": "hourly", "alibabacloud.com/compute-qos": "default"}
+        assert bench.state.resource_policies.labels_owed(bound) == {
+            "paid": "hourly",
+            "alibabacloud.com/compute-qos": "default",
+        }
 
 
 class TestCaps:
@@ -297,7 +300,7 @@ class TestWaiting:
     def test_each_pod_waits_its_own_timeout(self, wait, first):
         bench = self.short(first, wait=wait, timeout="1m30s")
         assert bench.run() == {"w0": "a"}
-        assert not any(map(bench.state.units.labels_owed, bench.state.pods.values()))
+        assert not any(map(bench.state.resource_policies.labels_owed, bench.state.pods.values()))
         assert bench.wait(89).apply(web(first=3)).run() == {}
         assert bench.wait(2).run() == {"w1": "b", "w2": "b"}
         assert bench.wait(90).run() == {"w3": "b"}
@@ -363,27 +366,27 @@ class TestPreemption:
 
 
 class TestWorkloads:
-    def test_seats_count_against_the_caps_and_their_pods_take_them(self):
+    def test_assignments_count_against_the_caps_and_their_pods_take_them(self):
         rules = policy(unit("a", max=2), ECI | {"max": 1})
         bench = Bench(pool("a", 16), virtual(), kueue("q", 99), rules, workload("job", 1, pods=3, ours=True, app="web"))
         assert list(bench.run()) == ["job"]
         assert dict(bench.admission("job").sets[0].nodes) == {"a": 2, "eci": 1}
         bench.restart()
         assert bench.apply(web()).run() == {}
-        pods = [seated(f"job-{index}", "job", 1) for index in range(3)]
+        pods = [assigned(f"job-{index}", "job", 1) for index in range(3)]
         for each in pods:
             each["metadata"]["labels"]["app"] = "web"
         assert spread_of(bench.apply(pods)) == {"a": 2, "eci": 1}
 
     @pytest.mark.parametrize("together", [0, 2, 3])
     @pytest.mark.parametrize("restart", [False, True])
-    def test_seats_in_units_that_share_nodes_keep_out_none_of_their_pods(self, together, restart):
+    def test_assignments_in_units_that_share_nodes_keep_out_none_of_their_pods(self, together, restart):
         work = workload("job", 1, pods=3, ours=True, app="web")
         bench = Bench(pool("a", 1), pool("b", 2), kueue("q", 99), policy({"max": 2}, unit("a", max=1)), work)
         assert list(bench.run()) == ["job"]
         if restart:
             bench.restart()
-        pods = [seated(f"job-{index}", "job", 1) for index in range(3)]
+        pods = [assigned(f"job-{index}", "job", 1) for index in range(3)]
         for each in pods:
             each["metadata"]["labels"] |= {"app": "web"} | (
                 gang("g", together)[0]["metadata"]["labels"] if together else {}

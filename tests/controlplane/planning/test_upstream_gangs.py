@@ -196,6 +196,6 @@ class TestIndexedJobs:
             job(), map(node, "ab"), kueue("q", 99), workload("w", 4, sets=[pod_set(4, 3, least=1, ours=True)])
         )
         assert (list(bench.run()), bench.admission("w").sets[0].size) == (["w"], 2)
-        seat = {"labels": {"kueue.x-k8s.io/podset": "main"}, "notes": {"kueue.x-k8s.io/workload": "w"}}
-        assert bench.apply(indexed("uid-1", 0, 1, **seat)).run() == {}
+        assignment = {"labels": {"kueue.x-k8s.io/podset": "main"}, "notes": {"kueue.x-k8s.io/workload": "w"}}
+        assert bench.apply(indexed("uid-1", 0, 1, **assignment)).run() == {}
         assert len(bench.apply(job(2, completions)).run()) == 2

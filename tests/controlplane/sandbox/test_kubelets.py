@@ -100,7 +100,7 @@ async def test_a_pod_made_again_does_not_inherit_the_old_timer(api):
 @pytest.fixture
 async def small(api):
     """A node that lasts for one test. Gives a function that makes pods bound to it."""
-    made = [node("small", cpu="4", memory="4Gi", gpus=2, resources={"pods": "3", "example.com/seat": "1"})]
+    made = [node("small", cpu="4", memory="4Gi", gpus=2, resources={"pods": "3", "example.com/assignment": "1"})]
     await create(api, made[0])
 
     async def bound(name, spec=None, port=0, **options):
@@ -121,7 +121,7 @@ async def small(api):
     [
         ({"cpu": "3001m"}, "OutOfcpu"),
         ({"memory": "4Gi"}, "OutOfmemory"),
-        ({"resources": {"example.com/seat": "2"}}, "OutOfexample.com/seat"),
+        ({"resources": {"example.com/assignment": "2"}}, "OutOfexample.com/assignment"),
         ({"gpus": 2, "cpu": "9"}, "UnexpectedAdmissionError"),
         ({"port": 8080}, "NodePorts"),
         ({"spec": {"nodeSelector": {"disk": "fast"}}}, "NodeAffinity"),

@@ -2,7 +2,7 @@ import pytest
 
 from cache.model.reservation import ReservationKind
 from controlplane.scheduler import long_searches
-from controlplane.scheduler.engine import COURTESY, REVIEWS_AT_ONCE
+from controlplane.scheduler.engine import PEER_RESERVATION_SECONDS, REVIEWS_AT_ONCE
 from tests.support.bench import Bench
 from tests.support.bench_objects import gang, node, pod
 
@@ -82,15 +82,15 @@ def test_a_peers_better_job_costs_no_wait_when_there_is_room_for_both_or_it_cann
 def test_room_is_kept_for_a_peers_better_job_and_given_up_in_time(theirs):
     bench = Bench(node("n", 2), theirs, pod(cpu=2), peers=["peer"])
     assert bench.run() == {}
-    assert bench.engine.next_timer() == COURTESY
-    assert bench.wait(COURTESY / 2).run() == {}
-    assert bench.wait(COURTESY / 2).run() == {"p": "n"}
+    assert bench.engine.next_timer() == PEER_RESERVATION_SECONDS
+    assert bench.wait(PEER_RESERVATION_SECONDS / 2).run() == {}
+    assert bench.wait(PEER_RESERVATION_SECONDS / 2).run() == {"p": "n"}
 
 
 def test_room_is_kept_again_after_a_pause():
     bench = Bench(node("n", 1), pod("peer/p"), pod(), pod("next"), peers=["peer"])
-    assert (bench.run(), bench.wait(COURTESY).run()) == ({}, {"p": "n"})
-    assert bench.wait(COURTESY).delete("p").run() == {}
+    assert (bench.run(), bench.wait(PEER_RESERVATION_SECONDS).run()) == ({}, {"p": "n"})
+    assert bench.wait(PEER_RESERVATION_SECONDS).delete("p").run() == {}
 
 
 @pytest.mark.parametrize(("theirs_goes_to", "started"), [("a", {}), ("b", {"p": "a"})])
@@ -103,7 +103,7 @@ def test_kept_room_follows_what_the_peer_claims(theirs_goes_to, started):
             kind=ReservationKind.ASSUMED, nodes=(expected.nodes[0]._replace(node=theirs_goes_to),), author="peer"
         )
     )
-    assert (bench.run(), bench.wait(COURTESY).run()) == (started, {})
+    assert (bench.run(), bench.wait(PEER_RESERVATION_SECONDS).run()) == (started, {})
 
 
 def test_jobs_follow_their_shards():

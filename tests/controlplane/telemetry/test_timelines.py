@@ -7,7 +7,7 @@ from controlplane.telemetry import stories
 from controlplane.telemetry.story import FIRST_KEPT, LAST_KEPT
 from tests.support.bench import EPOCH
 from tests.support.bench_objects import gang, group, members, node, pod, taint
-from tests.support.bench_queues import kueue, seated, volcano, workload
+from tests.support.bench_queues import assigned, kueue, volcano, workload
 from tests.support.witnessed import Witnessed
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -114,7 +114,7 @@ def test_a_gang_has_one_timeline_however_many_members_come():
 def test_a_workload_and_its_pods_are_one_story_and_one_trace():
     bench = started(node("a"), kueue("q", 2), workload("old", 2), workload("w", 2))
     bench.wait(5).delete("old", kind="Workload").run()
-    bench.wait(5).apply(seated("p", "w", 2)).run()
+    bench.wait(5).apply(assigned("p", "w", 2)).run()
     assert bench.events("w") == "created rejected woken planned admitted bound"
     assert bench.events("p") == "created rejected woken planned admitted planned bound"
     assert bench.details("w", "woken") == ["ClusterQueue/q has enough cpu left"]
@@ -208,7 +208,7 @@ def test_a_group_and_a_workload_pass_their_traceparent_to_their_pods():
     notes = {"traceparent": f"00-{TRACE}-{SPAN}-01"}
     traced = group("g", 2)
     traced["metadata"]["annotations"] = notes
-    bench = started(traced, members("g", "w", 2), kueue("q", 2), workload("w", 1, notes=notes), seated("p", "w", 1))
+    bench = started(traced, members("g", "w", 2), kueue("q", 2), workload("w", 1, notes=notes), assigned("p", "w", 1))
     assert bench.trace_id("g-w-1") == bench.trace_id("p") == TRACE
 
 

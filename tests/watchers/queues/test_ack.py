@@ -94,7 +94,7 @@ def test_elastic_quotas_of_both_groups_share_one_root():
     x, y = (setup.queues[setup.routes[of(name)].queue] for name in "xy")
     assert (x.id, x.quotas) == ("ElasticQuota/x", (Quota("", "cpu", nominal=1000, ceiling=2000),))
     assert x.parent == y.parent
-    assert setup.queues[x.parent].extent is Extent.ENTITLEMENTS
+    assert setup.queues[x.parent].extent is Extent.GUARANTEES
     assert not x.holds_suspended_jobs
 
 

@@ -32,7 +32,7 @@ def test_defaults_are_kueues():
         "ClusterQueue/q",
         quotas=(Quota("any", "cpu", pool=4000),),
         groups=(FlavorGroup(frozenset({"cpu"}), ("any",)),),
-        extent=Extent.ENTITLEMENTS,
+        extent=Extent.GUARANTEES,
         namespaces=NOTHING,
     )
 
@@ -64,7 +64,7 @@ def test_every_field_is_read():
         "Cohort/c",
         tuple(Quota(name, "cpu", pool=4000, lending_limit=0, borrowing_limit=500) for name in ("spot", "any")),
         (FlavorGroup(frozenset({"cpu"}), ("spot", "any")),),
-        Extent.ENTITLEMENTS,
+        Extent.GUARANTEES,
         fair=True,
         fair_preemption=True,
         weight=0.5,
@@ -166,7 +166,7 @@ def test_fair_sharing_holds_for_a_whole_tree(setting, fair):
 def test_a_cohort_may_lend_more_than_its_own_pool():
     setup = o.setup_of(o.cohort("c", parentName="top", resourceGroups=o.groups("any", lendingLimit=9)))
     assert setup.queues["Cohort/c"].quotas == (Quota("any", "cpu", pool=4000, lending_limit=9000),)
-    assert setup.queues["Cohort/top"].extent is Extent.ENTITLEMENTS
+    assert setup.queues["Cohort/top"].extent is Extent.GUARANTEES
     assert o.reasons(setup) == {}
 
 

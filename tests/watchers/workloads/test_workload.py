@@ -52,7 +52,7 @@ def test_a_node_that_is_not_its_hostname_is_not_called_one():
         {"status": {"admissionChecks": [{"name": "c", "state": "Retry"}]}},
     ],
 )
-def test_what_keeps_a_workload_out_of_line(written):
+def test_what_keeps_a_workload_out_of_the_backlog(written):
     assert read().pending and not read(**written).pending
 
 

@@ -26,7 +26,7 @@ def read(pod: PodParts) -> Asked | None:
 
 
 def _store_policy(state: ClusterCache, key: str, obj: Object | None) -> None:
-    state.units.put_policy(key, read_policy(key, obj) if obj else None)
+    state.resource_policies.put_policy(key, read_policy(key, obj) if obj else None)
 
 
 SOURCES = (

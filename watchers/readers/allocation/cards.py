@@ -20,7 +20,7 @@ from cache.model.cards import (
 )
 from cache.model.quantity import round_up
 from watchers.readers.allocation import cards_inventory
-from watchers.readers.allocation.cards_allocated import read_given
+from watchers.readers.allocation.cards_allocated import read_allocated
 from watchers.readers.allocation.common import Asked, PodParts
 from watchers.readers.dialects.declaration import read_minimum
 from watchers.readers.embedded import embedded
@@ -45,7 +45,7 @@ def read(pod: PodParts) -> Asked | None:
         _refuse_hard_wishes(pod.annotations)
     if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
-            return Asked(None, read_given(pod.annotations.raw, CardRequest(Agent.KOORDLET, cards, WHOLE)))
+            return Asked(None, read_allocated(pod.annotations.raw, CardRequest(Agent.KOORDLET, cards, WHOLE)))
         if pod.ours and is_template(pod) and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(
                 CardAsk(CardRequest(Agent.KOORDLET, cards, WHOLE, anywhere=True))
@@ -54,7 +54,7 @@ def read(pod: PodParts) -> Asked | None:
     if not pod.ours:  # What Rouse would refuse is none of its business here.
         pod = pod._replace(spec=Fields(pod.spec.raw), labels=Fields(pod.labels.raw))
     ask = _ask(pod, pod.spec.derived(dict(pod.requests), "resources", "requests"))
-    return Asked(ask, read_given(pod.annotations.raw, ask.want if ask else None) if pod.node else ())
+    return Asked(ask, read_allocated(pod.annotations.raw, ask.want if ask else None) if pod.node else ())
 
 
 def is_template(pod: PodParts) -> bool:

@@ -23,7 +23,7 @@ from watchers.readers.embedded import embedded, index, numbers
 from watchers.readers.fields import Fields, Raw
 
 
-def read_given(raw_annotations: Raw, want: CardRequest | None) -> Allocations:
+def read_allocated(raw_annotations: Raw, want: CardRequest | None) -> Allocations:
     """Nothing, if the annotations are unreadable or do not add up to the request: anyone may have edited them."""
     annotations = Fields(raw_annotations)
     if want is None or want.agent is Agent.KOORDLET:

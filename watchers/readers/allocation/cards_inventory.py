@@ -39,7 +39,9 @@ def _store_device(state: ClusterCache, name: str, obj: Object | None) -> None:
 
 
 def _publish(state: ClusterCache, kind: str, key: str, root: Fields, inventory: CardInventory | None) -> None:
-    """No card of a node is given out while it is unknown which of them have failed."""
+    """Store what one object says of a node's cards.
+
+    No card of a node is given out while it is unknown which of them have failed."""
     state.cards.publish(f"{kind} {key}", inventory and inventory._replace(unreadable=bool(root.problem)))
     root.checked(kind, key, None)
 
@@ -54,7 +56,7 @@ def _links(node: str, data: Fields) -> CardInventory:
 
 
 def _matrix(data: Fields, key: str, speed_of: Callable[[Any], int | None]) -> tuple[CardSet, ...]:
-    """A link is as fast as its slower direction."""
+    """Read the speeds of the links between cards. A link is as fast as its slower direction."""
     rows = embedded(data, key).raw[key]
     if rows is None:
         return ()
@@ -99,7 +101,9 @@ def _device(name: str, root: Fields) -> CardInventory:
 
 
 def _speed_between(one: Any, other: Any) -> int:
-    """By the narrowest scope that they share. Switches are numbered within their NUMA node."""
+    """Return the speed between two cards, by the narrowest scope that they share.
+
+    Switches are numbered within their NUMA node."""
     for at, (key, link) in enumerate(_SCOPES):
         if one.get(key) not in (None, "") and all(one.get(wider) == other.get(wider) for wider, _ in _SCOPES[at:]):
             return _PCIE_SPEEDS[link]

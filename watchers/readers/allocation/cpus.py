@@ -39,7 +39,9 @@ def read(pod: PodParts) -> Asked | None:
     if pod.node and not cpus_allocated.KEYS.isdisjoint(pod.annotations.raw):
         started = pod.status.has("startTime") or pod.status.raw.get("phase") == "Running"
         most = tuple(sorted((*pod.requests, *(ask.confined if ask else ()))))
-        given = cpus_allocated.read_given(pod.annotations.raw, dict(most), pod.metadata.text("uid"), started=started)
+        given = cpus_allocated.read_allocated(
+            pod.annotations.raw, dict(most), pod.metadata.text("uid"), started=started
+        )
         return Asked(ask, (given,))
     # A bound pod is owed nothing: what it holds is in the node's own figures.
     return Asked(ask, (NOWHERE,) if pod.node else ()) if ask else None
@@ -57,7 +59,9 @@ def _may_be_aligned(pod: PodParts) -> bool:
 
 
 def _aligned(pod: PodParts) -> ZoneAsk | None:
-    """Every Guaranteed pod comes here at each of its events, but few differ in their resources."""
+    """Return what a kubelet would align for the pod.
+
+    Every Guaranteed pod comes here at each of its events, but few differ in their resources."""
     stated = [[{"resources": each.raw.get("resources")} for each in group] for group in _containers(pod.spec)]
     try:
         return _aligned_of(orjson.dumps(stated), pod.spec.has("resources"))
@@ -68,7 +72,7 @@ def _aligned(pod: PodParts) -> ZoneAsk | None:
 
 @lru_cache(maxsize=1024)
 def _aligned_of(stated: bytes, at_pod_level: bool) -> ZoneAsk | None:
-    """What a kubelet under single-numa-node aligns: devices, and of a Guaranteed pod memory and whole CPUs."""
+    """Return what a kubelet under single-numa-node aligns: devices, and of a Guaranteed pod memory and whole CPUs."""
     lasting, starters = ([Fields(each) for each in group] for group in orjson.loads(stated))
     guaranteed = not at_pod_level and all(map(_is_guaranteed, (*lasting, *starters)))
 
@@ -140,7 +144,7 @@ def _pinned(pod: PodParts, ask: ZoneAsk) -> ZoneAsk:
 
 
 def _containers(spec: Fields) -> tuple[Sequence[Fields], Sequence[Fields]]:
-    """Those that last, and the init containers that end."""
+    """Return the containers that last, and the init containers that end."""
     early = spec.children("initContainers")
     return (*filter(is_sidecar, early), *spec.children("containers")), [each for each in early if not is_sidecar(each)]
 

@@ -21,8 +21,8 @@ from watchers.readers.quantity import clamped
 KEYS = frozenset((PREDICTION, KOORDINATOR_STATUS, ACK_CPUSET))
 
 
-def read_given(raw_annotations: Raw, most: Mapping[str, int], uid: str, *, started: bool) -> Allocation:
-    """What is unreadable counts for nothing, since no agent could apply it either."""
+def read_allocated(raw_annotations: Raw, most: Mapping[str, int], uid: str, *, started: bool) -> Allocation:
+    """Read a bound pod's CPUs. What is unreadable counts for nothing, since no agent could apply it either."""
     status = embedded(Fields(raw_annotations), KOORDINATOR_STATUS).child(KOORDINATOR_STATUS)
     reserved = {each.integer("node"): each.child("resources") for each in status.children("numaNodeResources")}
     cpus = numbers(status, "cpuset", MOST_CPUS) or _ack_cpus(Fields(raw_annotations))
@@ -40,7 +40,7 @@ def _predicted(annotations: Fields) -> dict[int, Fields]:
 
 
 def _by_zone(zones: dict[int, Fields], most: Mapping[str, int]) -> ByZone:
-    """No more than the pod asks for: anyone may have edited the annotation."""
+    """Return the pod's use by zone, but no more than it asks for, since anyone may have edited the annotation."""
     left, found = dict(most), []
     for zone, stated in sorted(zones.items())[:MOST_ZONES]:
         amounts = {name: min(amount, left.get(name, 0)) for name, amount in clamped(stated.amounts())}

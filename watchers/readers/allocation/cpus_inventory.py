@@ -55,7 +55,7 @@ def _number(zone: Fields) -> int:
 
 
 def _figures(resource: Fields) -> tuple[int, int]:
-    """What is allocatable and what is available. One that is left out equals the one before."""
+    """Return what is allocatable and what is available. One that is left out equals the one before."""
     figures: list[int] = []
     for key in ("capacity", "allocatable", "available"):
         amount = min(round_up(resource.nanos(key), resource.text("name")), MAX_AMOUNT)
@@ -64,7 +64,7 @@ def _figures(resource: Fields) -> tuple[int, int]:
 
 
 def _cores(annotations: Fields, taken: set[int]) -> dict[int, list[tuple[int, ...]]]:
-    """By zone. Cores are numbered within their socket."""
+    """Return the node's cores by zone. Cores are numbered within their socket."""
     by_core: dict[tuple[int, int, int], list[int]] = {}
     for each in embedded(annotations, _CPUS).child(_CPUS).children("detail"):
         cpu, zone, socket, core = (each.integer(key, least=0) for key in ("id", "node", "socket", "core"))

@@ -54,7 +54,9 @@ def _want(entry: Fields, pod: PodParts, uid: str, made: dict[str, str]) -> Claim
 
 
 def _noted(annotations: Fields) -> dict[str, DeviceAllocation]:
-    """It only bridges the lag of a watch, so one that cannot be read is passed over."""
+    """Read the devices that a bind has noted.
+
+    The note only bridges the lag of a watch, so one that cannot be read is passed over."""
     text = annotations.raw.get(GIVEN_ANNOTATION)
     if type(text) is not str or not text.startswith(GIVEN_FORMAT):
         return {}

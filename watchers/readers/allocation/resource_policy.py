@@ -54,7 +54,9 @@ _DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ms|u
 
 
 def read_policy(key: str, obj: Raw) -> ResourcePolicy:
-    """Never raises: what cannot be read becomes `problem`, which refuses the pods that it selects."""
+    """Return the object's record, and never raise.
+
+    What cannot be read becomes `problem`, which refuses the pods that it selects."""
     root = Fields(obj)
     spec = root.child("spec")
     selector, group_by, waiting = _selector(spec), spec.texts("matchLabelKeys"), spec.child("whenTryNextUnits")
@@ -79,7 +81,9 @@ def read_policy(key: str, obj: Raw) -> ResourcePolicy:
 
 
 def _selector(spec: Fields) -> Selector:
-    """A condition that cannot be read is left out, so that the pods which were meant are refused and not let off."""
+    """Read the policy's selector.
+
+    A condition that cannot be read is left out, so that the pods which were meant are refused and not let off."""
     conditions = having(spec.child("selector").labels())
     for expression in spec.children("matchExpressions"):
         key, values = expression.required_text("key"), expression.texts("values")
@@ -92,7 +96,7 @@ def _selector(spec: Fields) -> Selector:
 
 
 def _upsetting(pool: PolicyUnit, group_by: Container[str], selector: Selector) -> Iterator[str]:
-    """The labels that would take a pod out of the policy, or into another count, once it is bound."""
+    """Yield the labels that would take a pod out of the policy, or into another count, once it is bound."""
     for key, value in pool.labels:
         regroups = key in group_by and Requirement(key, Operator.IN, (value,)) not in selector
         if regroups or not all(each.accepts(value) for each in selector if each.key == key):
@@ -142,7 +146,7 @@ def _pool(unit: Fields) -> PolicyUnit:
 
 
 def _pairs(unit: Fields, field: str) -> Pairs:
-    """A key that the API server refuses would fail every bind."""
+    """Read a unit's labels or annotations. A key that the API server refuses would fail every bind."""
     pairs = unit.child(field).labels()
     for key in pairs:
         if not is_label_key(key):
@@ -155,7 +159,7 @@ def _pairs(unit: Fields, field: str) -> Pairs:
 
 
 def _duration(holder: Fields, key: str, default: str) -> float:
-    """In Go's spelling."""
+    """Read a duration in Go's spelling."""
     text = holder.text(key, default).strip()
     if text != "0" and (not text or _DURATION_PART.sub("", text)):
         holder.reject(key, "is not a duration such as 90s or 1h30m")

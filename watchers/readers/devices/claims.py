@@ -111,7 +111,9 @@ def _config(holder: Fields) -> tuple[bytes, ...]:
 
 
 def _json(holder: Fields, key: str, value: Raw, option: int | None = None) -> bytes:
-    """The API server stores any parameters for a driver, and what such a claim has must still count as taken."""
+    """Return a driver's parameters as JSON.
+
+    The API server stores any parameters for a driver, and what such a claim has must still count as taken."""
     try:
         return orjson.dumps(value, option=option)
     except orjson.JSONEncodeError:

@@ -17,7 +17,7 @@ _TAKING_FROM_NODE = ("nodeAllocatableResources", "nodeAllocatableResourceMapping
 
 
 def read_slice(obj: Raw) -> ResourceSlice:
-    """One that cannot be read makes its whole pool unusable."""
+    """Read a ResourceSlice. One that cannot be read makes its whole pool unusable."""
     root = Fields(obj)
     name, spec = root.child("metadata").text("name"), root.child("spec")
     pool = spec.child("pool")
@@ -35,7 +35,9 @@ def read_slice(obj: Raw) -> ResourceSlice:
 
 
 def read_taint_rule(obj: Raw) -> TaintRule | None:
-    """None for one that bars no device. Selection by class or expression is not followed, so more is tainted."""
+    """Read a rule, or return None if it bars no device.
+
+    Selection by class or expression is not followed, so more is tainted."""
     root = Fields(obj)
     name, spec = root.child("metadata").text("name"), root.child("spec")
     selector, taint = spec.child("deviceSelector"), _taint(spec.child("taint"))
@@ -81,7 +83,9 @@ def _device(device: Fields, pool: PoolId, common: Place | None) -> Device:
 
 
 def _attribute(attribute: Fields) -> Attribute | None:
-    """One of a type that is unknown here counts as missing, which satisfies no selector and no constraint."""
+    """Read a device's attribute.
+
+    One of a type that is unknown here counts as missing, which satisfies no selector and no constraint."""
     for name, kind in _TYPES.items():
         value: Any = attribute.raw.get(name)
         if (

@@ -50,7 +50,7 @@ def read_pod_rule(gang: GangKey, labels: Fields, annotations: Fields) -> GangRul
 
 
 def read_options(gang: GangKey, labels: Fields, annotations: Fields, minimum: int) -> GangRule:
-    """The match policy and the gang group, which stand on a pod or on a PodGroup."""
+    """Return the match policy and the gang group, which stand on a pod or on a PodGroup."""
     places = ((labels, _POLICY), (annotations, _KOORDINATOR_POLICY))
     counting = next((holder.choice(key, _POLICIES) for holder, key in places if holder.has(key)), None)
     groups = _groups(labels, annotations)
@@ -59,7 +59,9 @@ def read_options(gang: GangKey, labels: Fields, annotations: Fields, minimum: in
 
 
 def read_gpu_job(labels: Fields) -> tuple[Stated[str], int] | None:
-    """The name and the size of a topology-aware GPU job. Arena writes `true` for both, which declares no gang."""
+    """Return the name and the size of a topology-aware GPU job.
+
+    Arena writes `true` for both, which declares no gang."""
     if labels.text(_GPU_REPLICAS).strip() in ("", "true"):
         return None
     name, size = stated(read_name, (labels, _GPU_JOB)), read_minimum(labels, _GPU_REPLICAS)

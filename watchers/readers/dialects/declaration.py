@@ -21,13 +21,13 @@ class Stated(NamedTuple, Generic[_T]):
 
 
 def stated(read: Callable[[Fields, str], _T | None], *places: tuple[Fields, str]) -> Stated[_T] | None:
-    """One setting that can be written in several places."""
+    """Read one setting that can be written in several places."""
     found = [Stated(value, *at) for at in places if at[1] in at[0].raw and (value := read(*at)) is not None]
     return agreed(found) if found else None
 
 
 def agreed(statements: Iterable[Stated[_T]]) -> Stated[_T]:
-    """The first statement. Any other that differs from it is a problem."""
+    """Return the first statement. Any other that differs from it is a problem."""
     first, *others = statements
     for other in others:
         if other.value != first.value:
@@ -36,7 +36,7 @@ def agreed(statements: Iterable[Stated[_T]]) -> Stated[_T]:
 
 
 def read_name(holder: Fields, key: str) -> str | None:
-    """A blank name, as a template leaves when it has no gang to fill in, names nothing."""
+    """Read a gang's name. A blank name, as a template leaves when it has no gang to fill in, names nothing."""
     name = holder.text(key).strip()
     if GANG_NAME.fullmatch(name):
         return name

@@ -29,7 +29,7 @@ def read_claim_entry(entry: Fields) -> ClaimEntry:
 
 
 def read_group_rule(spec: Fields) -> GangRule:
-    """A `basic` group has a minimum of 0."""
+    """Read a PodGroup's rule. A `basic` group has a minimum of 0."""
     policy = spec.child("schedulingPolicy")
     if policy.has("gang") == policy.has("basic"):
         spec.note("schedulingPolicy", "must have exactly one of basic and gang")
@@ -70,7 +70,7 @@ def _layout(constraints: Fields) -> Layout | None:
 
 
 def job_key(namespace: str, name: str, uid: str) -> GangKey:
-    """A Job that is made again under its old name is another gang."""
+    """Return the key of a Job's gang. A Job that is made again under its old name is another gang."""
     return GangKey(namespace, name, JOB_FAMILY + uid)
 
 
@@ -85,14 +85,16 @@ def read_implied(namespace: str, metadata: Fields, labels: Fields, annotations: 
 
 
 def is_awaited(job: Fields) -> bool:
-    """Whether its pods bear an index, and so wait to hear of it."""
+    """Return whether its pods bear an index, and so wait to hear of it."""
     spec = job.child("spec")
     stated = spec.child("template").child("metadata").child("annotations")
     return spec.raw.get("completionMode") == "Indexed" or INDEX in stated.raw
 
 
 def read_job_rule(spec: Fields, status: Fields) -> GangRule:
-    """With a minimum of 0 for a Job that is no gang. Indexes that are done get no pod again, nor need theirs linger."""
+    """Read a Job's rule, with a minimum of 0 if it is no gang.
+
+    Indexes that are done get no pod again, nor need theirs linger."""
     size = spec.integer("completions")
     declared = spec.has("scheduling")
     if spec.text("completionMode") != "Indexed" or spec.integer("parallelism", 1) != size or size < 2 or declared:

@@ -47,7 +47,7 @@ def is_per_controller(gang: GangKey) -> bool:
 
 
 def read_queue(namespace: str, spec: Fields, annotations: Fields) -> QueueRef | None:
-    """What a pod says itself. Its group, if it has one, speaks first."""
+    """Return what a pod says itself. Its group, if it has one, speaks first."""
     if annotations.has(_QUEUE) or annotations.has(_NAME) or spec.raw.get("schedulerName") == "volcano":
         return _reference(namespace, annotations.text(_QUEUE))
     return None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from controlplane.controllers.checks.case import PENDING, READY, REJECTED, RETRY, CheckedWorkload
 from controlplane.controllers.checks.controller import Active, CheckController, Moves
+from controlplane.controllers.checks.provisioning.assignment import assign_nodes
 from controlplane.controllers.checks.provisioning.config import Config, read_config
 from controlplane.controllers.checks.provisioning.order import (
     REQUESTS,
@@ -13,7 +14,6 @@ from controlplane.controllers.checks.provisioning.order import (
     attempt_of,
     request_name,
 )
-from controlplane.controllers.checks.provisioning.seating import seat
 from controlplane.controllers.checks.site import CreatedObjects, Made
 from controlplane.controllers.checks.table import ConfigObjects
 from controlplane.controllers.context import Context
@@ -169,7 +169,7 @@ class ProvisioningController(CheckController):
         if last:
             updates = [each for check in case.record.checks for each in check.children("podSetUpdates")]
             updates += [Fields(update) for each in fresh for update in each.updates]
-            problem = seat(self.context.state, case, updates, settings.placement)
+            problem = assign_nodes(self.context.state, case, updates, settings.placement)
         for check, config, message, since, updates_of_check in fresh:
             if not (problem and case.record.lacking_domains(case.workload)):
                 case.say(check, READY, message, podSetUpdates=updates_of_check)

@@ -96,7 +96,7 @@ def test_the_devices_of_a_gang_that_lost_a_member_before_its_bind_go_to_others()
 
 
 @pytest.mark.parametrize("big", [0, 1])
-def test_a_seat_that_any_device_suits_leaves_the_rare_one_to_a_pod_that_needs_it(big):
+def test_a_assignment_that_any_device_suits_leaves_the_rare_one_to_a_pod_that_needs_it(big):
     cards = published("a", *(device(f"d{i}", big=i == big) for i in range(2)))
     bench = DeviceBench(node("a"), cards, TEMPLATES, WITH_DEVICES, workload("w", 1, ours=True, **ONE))
     assert list(bench.run()) == ["w"]
@@ -105,16 +105,16 @@ def test_a_seat_that_any_device_suits_leaves_the_rare_one_to_a_pod_that_needs_it
 
 @pytest.mark.parametrize("big", [0, 1, 2])
 @pytest.mark.parametrize("plain", ["any", "one"])
-def test_seats_that_differ_all_keep_their_devices(big, plain):
+def test_assignments_that_differ_all_keep_their_devices(big, plain):
     cards = published("a", *(device(f"d{i}", big=i == big) for i in range(3)))
-    seats = workload("v", 1, ours=True, **BIG), workload("w", 1, ours=True, **made_from(plain))
-    bench = DeviceBench(node("a", 9), cards, TEMPLATES, claim_template("any"), WITH_DEVICES, seats)
+    assignments = workload("v", 1, ours=True, **BIG), workload("w", 1, ours=True, **made_from(plain))
+    bench = DeviceBench(node("a", 9), cards, TEMPLATES, claim_template("any"), WITH_DEVICES, assignments)
     assert sorted(bench.run()) == ["v", "w"]
     assert bench.apply(pod("r", **BIG), pod("x", **ONE), pod("y", **ONE)).run() == {"x": "a"}
     assert bench.given("x-gpu") != [f"d{big}"]
 
 
-def test_a_seat_keeps_its_device_while_its_selector_is_being_evaluated(monkeypatch):
+def test_a_assignment_keeps_its_device_while_its_selector_is_being_evaluated(monkeypatch):
     cards = published("a", device("d0", big=True, n=0), *(device(f"d{i}", big=False, n=i) for i in range(1, 40)))
     slow = claim_template("slow", request(where=f'{IS_BIG} && device.attributes["{DRIVER}"].n >= 0'))
     bench = DeviceBench(node("a"), cards, TEMPLATES, slow, WITH_DEVICES)
@@ -158,14 +158,14 @@ def test_a_preemptor_wakes_when_the_pod_that_protected_a_shared_claim_ends():
     assert (bench.delete("y").wait(60).run(), bench.evicted) == ({"p": "a"}, ["x"])
 
 
-def test_a_seat_follows_the_claim_that_it_names():
+def test_a_assignment_follows_the_claim_that_it_names():
     bench = DeviceBench(node("a"), published("a", 1), TEMPLATES, resource_claim("c"), WITH_DEVICES)
     assert list(bench.apply(workload("w", 1, ours=True, **naming("c"))).run()) == ["w"]
     assert bench.apply(pod(**ONE)).run() == {}
     assert bench.apply(allocated(resource_claim("c"), "b", "d0", users=["x"])).run() == {"p": "a"}
 
 
-def test_a_seat_whose_template_is_gone_keeps_no_device():
+def test_a_assignment_whose_template_is_gone_keeps_no_device():
     bench = DeviceBench(node("a"), published("a", device("d", big=True)), TEMPLATES, WITH_DEVICES)
     assert list(bench.apply(workload("w", 1, ours=True, **BIG)).run()) == ["w"]
     assert bench.apply(pod(**ONE)).run() == {}

@@ -1,4 +1,4 @@
-"""Claims over time: waiting, waking, sharing, preemption, seats, aborts and lagging watches."""
+"""Claims over time: waiting, waking, sharing, preemption, assignments, aborts and lagging watches."""
 
 import pytest
 
@@ -22,7 +22,7 @@ from tests.support.bench_devices import (
     resource_claim,
 )
 from tests.support.bench_objects import gang, node, pod
-from tests.support.bench_queues import seated, workload
+from tests.support.bench_queues import assigned, workload
 from watchers.api.protocol import ApiError
 
 ONE = made_from("one")
@@ -78,7 +78,7 @@ def test_pods_of_one_template_share_a_verdict_that_only_helpful_events_disturb()
     for claim in bench.all("ResourceClaim"):
         bench.delete(claim["metadata"]["name"], kind="ResourceClaim")
     devices = bench.state.devices
-    assert not (devices.claims or devices.waiting or devices.awaited or devices.usage.holders or devices.seats)
+    assert not (devices.claims or devices.waiting or devices.awaited or devices.usage.holders or devices.assigned)
 
 
 def test_a_gang_gets_all_its_devices_or_none():
@@ -147,29 +147,29 @@ def test_devices_that_were_cleared_are_kept_for_the_preemptor():
     assert bench.delete("y").run() == {"p": "a"}
 
 
-def test_a_workload_is_admitted_only_with_devices_and_its_seats_keep_them():
+def test_a_workload_is_admitted_only_with_devices_and_its_assignments_keep_them():
     bench = cluster(WITH_DEVICES, workload("w", 1, pods=3, ours=True, **ONE), a=2)
     assert (bench.run(), bench.why("w").reason) == ({}, Reason.DEVICES)
     assert list(bench.apply(node("b"), published("b", 2)).run()) == ["w"]
     bench.restart()
     assert list(bench.apply(pod("x", **ONE), pod("y", **ONE)).run()) == ["x"]
     for i in range(3):
-        assert list(bench.apply(seated(f"w{i}", "w", 1, **ONE)).run()) == [f"w{i}"]
+        assert list(bench.apply(assigned(f"w{i}", "w", 1, **ONE)).run()) == [f"w{i}"]
 
 
-def test_seats_that_are_given_up_free_their_devices():
+def test_assignments_that_are_given_up_free_their_devices():
     bench = cluster(WITH_DEVICES, workload("w", 1, ours=True, **ONE), a=1)
     assert list(bench.run()) == ["w"]
     assert bench.apply(pod(**ONE)).run() == {}
     assert bench.delete("w", kind="Workload").run() == {"p": "a"}
 
 
-def test_seats_do_not_keep_a_shared_claim_from_their_own_pods():
+def test_assignments_do_not_keep_a_shared_claim_from_their_own_pods():
     bench = cluster(WITH_DEVICES, resource_claim("c"), workload("w", 1, pods=2, ours=True, **naming("c")), a=1)
     assert list(bench.run()) == ["w"]
     assert bench.apply(resource_claim("d"), pod("x", **naming("d"))).run() == {}
     for name in ("w0", "w1"):
-        assert bench.apply(seated(name, "w", 1, **naming("c"))).run() == {name: "a"}
+        assert bench.apply(assigned(name, "w", 1, **naming("c"))).run() == {name: "a"}
 
 
 def aborted(bench, name="p"):

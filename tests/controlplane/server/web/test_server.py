@@ -12,7 +12,7 @@ from tests.support import bench_devices as dra
 from tests.support import bench_network as network
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, ZONE, gang, group, members, node, pod, taint
-from tests.support.bench_queues import kueue, seated, volcano, workload
+from tests.support.bench_queues import assigned, kueue, volcano, workload
 from tests.support.hardware import share, sharing
 from tests.support.served import owned, served
 from tests.support.steps import at_once
@@ -237,7 +237,7 @@ async def test_why_has_the_place_in_line_and_the_start():
 async def test_why_of_an_admitted_job_goes_on_to_its_pods():
     bench = Bench(node("n"), kueue("q", 9), owned(workload("w", 3, pods=2), "Job", "train"))
     bench.run()
-    async with served(bench.apply(owned([seated(f"train-{i}", "w", 3) for i in range(2)], "Job", "train"))) as server:
+    async with served(bench.apply(owned([assigned(f"train-{i}", "w", 3) for i in range(2)], "Job", "train"))) as server:
         job, whole, bound = [await server.why(each) for each in ("job/train", "workload/w", "pod/train-0")]
     assert (job["state"], job["reason"], job["nodes"], job["job"]["pods"]) == ("Parked", "Resources", ["n"], 1)
     assert (whole["state"], whole["queue"], whole["reason"]) == ("Admitted", "ClusterQueue/q", "Resources")

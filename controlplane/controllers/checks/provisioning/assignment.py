@@ -1,6 +1,5 @@
 """Assigns nodes to a Workload whose quota was reserved before they existed."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from cache.model.decision import Rejection
@@ -10,13 +9,14 @@ from cache.state.cluster import ClusterState
 from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.controllers.workloads.upkeep import spelt
 from controlplane.planning.flavors import on_nodes
+from controlplane.planning.options import with_nodes
 from controlplane.planning.place import place
 from controlplane.planning.scores import Placement
 from watchers.readers.fields import Fields
 
 
-def seat(state: ClusterState, case: CheckedWorkload, updates: list[Fields], placement: Placement) -> str:
-    """Edits the admission, if all its pods fit under the checks' `updates`. Otherwise it returns why not."""
+def assign_nodes(state: ClusterState, case: CheckedWorkload, updates: list[Fields], placement: Placement) -> str:
+    """Add nodes to the admission, if all its pods fit under the checks' `updates`. Otherwise return why not."""
     workload, admission = case.workload, case.workload.admission
     assert admission
     account = state.queues.accounts.get(admission.queue)
@@ -38,12 +38,9 @@ def seat(state: ClusterState, case: CheckedWorkload, updates: list[Fields], plac
     plan = place(state, job, placement)
     if isinstance(plan, Rejection):
         return plan.message
-    seats = {template.pod.uid: Counter[str]() for template in workload.templates}
-    for stored in plan.assignments:
-        seats[stored.pod.uid][stored.node] += 1
-    placed = (each._replace(nodes=tuple(on.items())) for each, on in zip(admission.sets, seats.values(), strict=True))
-
-    case.record.raw_status["admission"] = spelt(state, admission._replace(sets=tuple(placed)))
+    case.record.raw_status["admission"] = spelt(
+        state, admission._replace(sets=with_nodes(admission.sets, workload, plan))
+    )
     return ""
 
 
