@@ -8,8 +8,9 @@ from typing import NamedTuple
 import pytest
 
 from tests.properties.seeds import batches
-from tests.support.bench_objects import GPU, VOLCANO, ZONE, node
-from tests.support.bench_queues import custom, kueue
+from tests.support.bench_devices import claim_template, device_class, made_from, published, request
+from tests.support.bench_objects import GPU, HOST, VOLCANO, ZONE, near, node, term
+from tests.support.bench_queues import KUEUE, custom, flavor, kueue
 from tests.support.simulated import at, job, simulated
 
 TEAMS = OWNER, *OTHERS = "owner", "one", "two"
@@ -23,17 +24,27 @@ class Ask(NamedTuple):
     gpus: int
     is_protected: bool = False
     zone: str = ""
+    in_one_zone: bool = False
 
     @property
     def size(self):
         return self.pods * self.gpus
 
 
-def queue(dialect, team, guarantee, ceiling):
+def cluster(zones, claims):
+    """Nodes of eight GPUs, which pods either request or claim."""
+    levels = custom(KUEUE, "Topology", "zones", levels=[{"nodeLabel": ZONE}, {"nodeLabel": HOST}])
+    nodes = [node(name, 64, 0 if claims else 8, zone=zone, labels={"pool": "p"}) for name, zone in zones.items()]
+    templates = [claim_template(f"{team}/gpus-{count}", request(count)) for team in TEAMS for count in (1, 2, 4, 8)]
+    return [levels, nodes, [device_class(), templates, [published(name, 8) for name in zones]] if claims else []]
+
+
+def queue(dialect, team, guarantee, ceiling, resource):
     if dialect == "kueue":
-        quotas = {"any": {GPU: guarantee}}
-        return kueue(team, quotas, cohort="all", borrow=ceiling - guarantee, reclaim="Any", spaces=(team,))
-    least, most = {GPU: str(guarantee)}, {GPU: str(ceiling)}
+        quotas = {"any": {resource: guarantee}}
+        made = kueue(team, quotas, cohort="all", borrow=ceiling - guarantee, reclaim="Any", spaces=(team,))
+        return [*made, flavor("any", topologyName="zones", nodeLabels={"pool": "p"})]
+    least, most = {resource: str(guarantee)}, {resource: str(ceiling)}
     if dialect == "volcano":
         return custom(VOLCANO, "Queue", team, deserved=least, capability=most)
     return custom(
@@ -41,10 +52,15 @@ def queue(dialect, team, guarantee, ceiling):
     )
 
 
-def manifest(dialect, ask):
+def manifest(dialect, ask, claims):
     notes = {"scheduling.volcano.sh/queue-name": ask.team} if dialect == "volcano" else {}
     notes |= {"volcano.sh/preemptable": "false"} if ask.is_protected else {}
-    parts = {"gpu": ask.gpus, "notes": notes, "nodeSelector": {ZONE: ask.zone} if ask.zone else {}}
+    parts = made_from(f"gpus-{ask.gpus}") if claims else {"gpu": ask.gpus}
+    if ask.in_one_zone and dialect == "kueue":
+        notes["kueue.x-k8s.io/podset-required-topology"] = ZONE
+    elif ask.in_one_zone:
+        parts |= {"app": ask.name, **near(term(ask.name))}
+    parts |= {"notes": notes, "nodeSelector": {ZONE: ask.zone} if ask.zone else {}}
     whole = {"completionMode": "Indexed", "completions": ask.pods}
     return job(
         f"{ask.team}/{ask.name}", 0, ask.pods, queue=ask.team if dialect == "kueue" else None, spec=whole, **parts
@@ -63,7 +79,8 @@ def draw(rng):
         for number in range(rng.randint(4, 9))
     ]
     pods, gpus = rng.choice([(pods, gpus) for pods in (1, 2, 3) for gpus in (2, 4, 8) if pods * gpus <= own])
-    return zones, guarantees, ceilings, asks, Ask("owner", OWNER, pods, gpus, zone=rng.choice(["", "", zones["n0"]]))
+    owner = Ask("owner", OWNER, pods, gpus, zone=rng.choice(["", "", zones["n0"]]), in_one_zone=rng.random() < 0.4)
+    return zones, guarantees, ceilings, asks, owner, rng.random() < 0.3
 
 
 def used(asks):
@@ -80,13 +97,16 @@ def is_permitted(victims, running, guarantees):
 
 def fits(owner, staying, zones):
     taken = Counter(on for ask, nodes in staying.items() for on in nodes for _ in range(ask.gpus))
-    room = sum((8 - taken[on]) // owner.gpus for on, zone in zones.items() if owner.zone in ("", zone))
-    return room >= owner.pods
+    room = Counter()
+    for on, zone in zones.items():
+        room[zone] += (8 - taken[on]) // owner.gpus * (owner.zone in ("", zone))
+    return (max(room.values()) if owner.in_one_zone else room.total()) >= owner.pods
 
 
 def play(dialect, seed):
     """Return whether the owner needed victims."""
-    zones, guarantees, ceilings, asks, owner = draw(Random(seed))
+    zones, guarantees, ceilings, asks, owner, claims = draw(Random(seed))
+    resource = "deviceclass/gpu" if claims else GPU
 
     def look(simulation):
         def running_at(time):
@@ -100,10 +120,10 @@ def play(dialect, seed):
         return running_at(ARRIVAL - 1), running_at(ARRIVAL + 300)
 
     before, after = simulated(
-        [node(name, 64, 8, zone=zone) for name, zone in zones.items()],
-        [queue(dialect, team, guarantees[team], ceilings[team]) for team in TEAMS],
-        [at(100 * number, manifest(dialect, ask)) for number, ask in enumerate(asks)],
-        at(ARRIVAL, manifest(dialect, owner)),
+        cluster(zones, claims),
+        [queue(dialect, team, guarantees[team], ceilings[team], resource) for team in TEAMS],
+        [at(100 * number, manifest(dialect, ask, claims)) for number, ask in enumerate(asks)],
+        at(ARRIVAL, manifest(dialect, owner, claims)),
         until=ARRIVAL + 400,
         look=look,
     )
@@ -121,6 +141,7 @@ def play(dialect, seed):
         and fits(owner, {ask: nodes for ask, nodes in before.items() if ask not in victims}, zones)
     ]
     assert owner in after or not enough, f"seed {seed}: evicting {enough[0]} would start it"
+    assert not owner.in_one_zone or len({zones[on] for on in after.get(owner, ())}) <= 1, seed
     assert all(after.get(ask) == nodes for ask, nodes in before.items() if ask.is_protected or () in enough), seed
     return bool(enough) and () not in enough
 

@@ -29,7 +29,8 @@ class AuditedServer(ApiServer):
         self._auditor = auditor
 
     def serve(self, method, path, body, query=None, content_type=STRATEGIC_PATCH):
-        if path.startswith("/apis/") and path.split("/")[2].endswith(_CUSTOM_GROUPS):
+        is_custom = path.startswith("/apis/") and path.split("/")[2].endswith(_CUSTOM_GROUPS)
+        if is_custom and not self.store.objects.get(Target.of(path).kind):
             raise ApiError(404, "not served")
         self.watches.record(Target.of(path).kind)
         return super().serve(method, path, body or {}, query, content_type)

@@ -1,5 +1,6 @@
 """Judges by the API server's objects and by what the test asked for. It shares no code with the scheduler."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Auditor:
         self.pods = {}
         """The API server's own table."""
         self.nodes = {}
+        self.quotas = {}
+        """By namespace, its guarantee and its ceiling. With any, jobs preempt."""
         self.asks = {}
         """By the pod's name."""
         self.violations = []
@@ -51,6 +54,12 @@ class Auditor:
     def free(self, node):
         return self.nodes[node] - sum(self.ask(pod).cpu for pod in self.running(node=node))
 
+    def used(self, namespace):
+        return sum(ask.cpu for ask in map(self.ask, self.running()) if ask.namespace == namespace)
+
+    def _quota_left(self, namespace):
+        return self.quotas[namespace][1] - self.used(namespace) if self.quotas else math.inf
+
     def bound(self, pod):
         name, node, ask = pod["metadata"]["name"], pod["spec"]["nodeName"], self.ask(pod)
         self.binds.append((self._loop.now, name, node))
@@ -62,6 +71,8 @@ class Auditor:
         there = [self.ask(other) for other in self.running(node=node)]
         if self.free(node) < 0:
             self.violations.append(f"over-commit: {name} on {node}")
+        if self._quota_left(ask.namespace) < 0:
+            self.violations.append(f"quota exceeded: {name} in {ask.namespace}")
         if ask.port and sum(other.port for other in there) > 1:
             self.violations.append(f"host port taken: {name} on {node}")
         if ask.shy and sum(other.shy for other in there) > 1:
@@ -72,8 +83,28 @@ class Auditor:
         self.evictions.append(name)
         self._started[ask.job].discard(name)
         fair = ask.job in self.broken and len(self.running(job=ask.job)) < ask.minimum
+        if self.quotas:
+            self.broken.add(ask.job)
+            fair = fair or self._may_be_preempted(ask)
         if ask.job in self.whole and "deletionTimestamp" not in pod["metadata"] and not fair:
             self.violations.append(f"evicted from a job that had started: {name}")
+
+    def _may_be_preempted(self, ask):
+        """A victim is chosen some time before it goes, so this judges by all that was ever asked for."""
+        own = [other for other in self.asks.values() if other.namespace == ask.namespace]
+        could_borrow = sum(other.cpu for other in own) > self.quotas[ask.namespace][0]
+        return could_borrow or any(other.priority > ask.priority for other in own)
+
+    def denied_guarantees(self, refused):
+        """Return the plain pods of one CPU that wait within their guarantee, while another namespace borrows."""
+        lacking = {namespace: least - self.used(namespace) for namespace, (least, _) in self.quotas.items()}
+        return [
+            name
+            for (namespace, name), pod in self.pods.items()
+            if lacking.get(namespace, 0) > 0 > min(lacking.values()) and not refused(name)
+            if not pod["spec"].get("nodeName") and pod["status"].get("phase") != "Succeeded"
+            if (ask := self.ask(pod)).cpu == 1 and not (ask.minimum or ask.port or ask.shy)
+        ]
 
     def partial_gangs(self):
         """Those whose start broke off. One that lost members after a whole start is not among them."""
@@ -99,4 +130,4 @@ class Auditor:
             if not any((ask.port and other.port) or (ask.shy and other.shy) for other in there):
                 fit = self.free(node) // ask.cpu
                 slots += min(fit, 1) if ask.port or ask.shy else fit
-        return slots
+        return min(slots, self._quota_left(ask.namespace) / ask.cpu)

@@ -1,6 +1,6 @@
 """One seeded schedule: work and faults for a while, then calm, in which everything must come right.
 
-To replay one with its story told: `python -m tests.simulation.schedule SEED`.
+To replay one with its story told: `python -m tests.simulation.schedule SEED [queued]`.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import dataclasses
 import math
 import sys
 from collections import Counter
+from itertools import pairwise
 from random import Random
 
 from cache.ledger.entry import decode
@@ -22,7 +23,8 @@ _MOST_RELEASES = 8  # of one claim, which each new epoch can bring back
 
 
 class Schedule:
-    def __init__(self, world, ledger_class, tell):
+    def __init__(self, world, ledger_class, tell, queued):
+        self.queued = queued
         self.world, self.rng, self.tell = world, world.rng, tell
         world.settings = dataclasses.replace(world.settings, lease_duration=_LEASE, gang_deadline=1.5, workers=3)
         world.store = Store(ledger_class=ledger_class) if self.rng.random() < 0.88 else None
@@ -47,6 +49,8 @@ class Schedule:
         world, rng = self.world, self.rng
         for _ in range(rng.randint(2, 3)):
             world.add_node(rng.randint(2, 4))
+        if self.queued:
+            self._share_out()
         for _ in range(rng.choice([2, 2, 3]) if world.store else 2):
             world.start()
         await asyncio.sleep(self._storm_begins)
@@ -74,6 +78,14 @@ class Schedule:
             self.world.start()
         return all(not (p.stopping or p.api.cut or p.ledger.cut) and p.held is None for p in self.world.processes)
 
+    def _share_out(self):
+        """Three namespaces are guaranteed all CPUs between them. They borrow, reclaim, preempt and reserve."""
+        world, total = self.world, sum(self.world.auditor.nodes.values())
+        world.settings = dataclasses.replace(world.settings, reserve_after=1, victim_timeout=2)
+        cuts = [0, *sorted(self.rng.choices(range(total + 1), k=2)), total]
+        for namespace, (low, high) in zip(NAMESPACES, pairwise(cuts), strict=False):
+            world.add_quota(namespace, high - low, self.rng.choice([total, high - low + 2]))
+
     def _fall_back_first(self):
         """Redis fails before the storm, so that its faults strike a leader and the moves from and to Redis."""
         world, rng = self.world, self.rng
@@ -95,7 +107,7 @@ class Schedule:
             "port": rng.random() < 0.12,
             "shy": rng.random() < 0.12,
         }
-        namespace = rng.choice(NAMESPACES)
+        namespace = rng.choice(list(self.world.auditor.quotas) or NAMESPACES)
         self.tell("submit", job, namespace, fields)
         self.world.submit(job, namespace, **fields)
 
@@ -236,7 +248,7 @@ class Schedule:
             self.world.create(name, self.world.auditor.asks[name])
 
 
-def run(seed, ledger_class=MemoryLedger, *, told=False):
+def run(seed, ledger_class=MemoryLedger, *, told=False, queued=False):
     """Returns a summary of what happened, and raises if anything went wrong."""
     rng = Random(f"sizes {seed}")
 
@@ -245,10 +257,10 @@ def run(seed, ledger_class=MemoryLedger, *, told=False):
             if told:
                 print(f"{world.loop.now:8.3f}", *words)
 
-        return await Schedule(world, ledger_class, tell).run()
+        return await Schedule(world, ledger_class, tell, queued).run()
 
     return simulate(story, seed, checkpoint_every=rng.choice([2, 5, 50]), page_size=rng.choice([5, 500, 500]))
 
 
 if __name__ == "__main__":
-    print(run(int(sys.argv[1]), told=True))
+    print(run(int(sys.argv[1]), told=True, queued="queued" in sys.argv))

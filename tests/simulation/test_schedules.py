@@ -21,7 +21,7 @@ def failures(seeds, **options):
         try:
             run(seed, **options)
         except Exception as error:
-            yield f"{error!r} in: python -m tests.simulation.schedule {seed}"
+            yield f"{error!r} in: python -m tests.simulation.schedule {seed}{' queued' * options.get('queued', False)}"
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,11 @@ def failures(seeds, **options):
 )
 def test_schedules(first):
     assert not list(failures(range(first, first + _AT_ONCE)))
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(25, 200, 25))])
+def test_schedules_with_queues_preemption_and_reservations(first):
+    assert not list(failures(range(first, first + 25), queued=True))
 
 
 class LedgerWithoutHeadCheck(MemoryLedger):

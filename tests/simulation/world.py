@@ -1,5 +1,6 @@
 """A cluster with real replicas in it, and the means to act on both."""
 
+from cache.state.transaction import lifted
 import asyncio
 import contextlib
 import contextvars
@@ -24,10 +25,12 @@ from tests.simulation.auditor import Ask, Auditor
 from tests.simulation.loop import PROCESS, Loop
 from tests.simulation.store import Store, StoreLink
 from watchers.api import kinds
+from watchers.api.protocol import Kind
 from watchers.informers import informer
 
 _GANG = "pod-group.scheduling.sigs.k8s.io"
 _SHY = {"topologyKey": "host", "labelSelector": {"matchLabels": {"shy": "yes"}}, "namespaceSelector": {}}
+_QUOTAS = Kind("scheduling.x-k8s.io/v1alpha1", "elasticquotas")
 NAMESPACES = [f"team-{number}" for number in range(6)]
 
 
@@ -103,6 +106,17 @@ class World:
         metadata, offered = {"name": name, "labels": {"host": name}}, {"cpu": str(cpu), "pods": "100"}
         self.server.store.put(kinds.NODES, {"metadata": metadata, "status": {"allocatable": offered}})
 
+    def add_quota(self, namespace, least, most):
+        self.auditor.quotas[namespace] = least, most
+        metadata = {
+            "name": "quota",
+            "namespace": namespace,
+            "uid": namespace,
+            "creationTimestamp": timestamps.timestamp(),
+        }
+        spec = {"min": {"cpu": str(least)}, "max": {"cpu": str(most)}}
+        self.server.store.put(_QUOTAS, {"kind": "ElasticQuota", "metadata": metadata, "spec": spec})
+
     def submit(self, job, namespace=NAMESPACES[0], *, pods=1, minimum=0, cpu=1, priority=0, port=False, shy=False):
         ask = Ask(job, namespace, cpu, priority, minimum, port, shy)
         return [self.create(f"{job}-{number}", ask) for number in range(pods)]
@@ -114,7 +128,7 @@ class World:
         spec = {
             "schedulerName": "rouse",
             "priority": ask.priority,
-            "preemptionPolicy": "Never",
+            "preemptionPolicy": "PreemptLowerPriority" if self.auditor.quotas else "Never",
             "containers": [container],
         }
         if ask.port:
@@ -196,12 +210,17 @@ class World:
             if not replica.members.standing_by:
                 if replica.sync.problem:
                     yield f"admits nothing: {process.name}: {replica.sync.problem}"
-                yield from self._amiss_in_state(process.name, replica.state)
+                with lifted(replica.state, replica.state.reservations.backfill.values()):
+                    amiss = list(self._amiss_in_state(process.name, replica.state))
+                yield from amiss
         yield from (f"partial gang: {gang}" for gang in self.auditor.partial_gangs() if not excused(gang))
-        yield from (f"lost wake-up: {job}" for job in self.auditor.jobs_that_fit(self.server.refusals.get))
+        if not any(each.replica.state.reservations.backfill for each in self.processes):
+            yield from (f"lost wake-up: {job}" for job in self.auditor.jobs_that_fit(self.server.refusals.get))
+        yield from (f"guarantee broken: {pod}" for pod in self.auditor.denied_guarantees(self.server.refusals.get))
         entries = [decode(payload) for _, payload in self.store.do("read", 0).entries] if self.store else []
         checkpoints = [at for at, entry in enumerate(entries) if entry.checkpoint]
-        if entries and (len(checkpoints) > 2 or len(entries) - checkpoints[-1] > sync.CHECKPOINT_EVERY):
+        most = sync.CHECKPOINT_EVERY + 4 * self.settings.reservations * bool(self.auditor.quotas)
+        if entries and (len(checkpoints) > 2 or len(entries) - checkpoints[-1] > most):
             yield f"the ledger grows: {len(entries)} entries"
 
     def _amiss_in_state(self, name, state):
@@ -210,6 +229,13 @@ class World:
         for node in self.auditor.nodes:
             if not state.nodes.get(node) or state.nodes.free["cpu"][state.nodes.rows[node]] != self._free(node):
                 yield f"wrong charge: {name} on {node}"
+
+        for namespace in self.auditor.quotas:
+            queue = state.queues.direct(None, namespace).queue
+            if state.queues.accounts[queue].own.get(("", "cpu"), 0) != 1000 * self.auditor.used(namespace):
+                yield f"wrong charge: {name} in {queue}"
+        if nominated := [each for each in state.reservations.by_job.values() if each.victims]:
+            yield f"still preempting: {name}: {nominated}"
 
     def _free(self, node):
         return self.auditor.free(node) * 1000
