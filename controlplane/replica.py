@@ -74,6 +74,7 @@ class Replica:
         )
         self.timelines = self.engine.recorder = Timelines(self.state, self.engine.backlog, wall, self._answers_for)
         self.forecaster = Forecaster(self.state, self.engine, _policy(settings), wake)
+        self.timelines.listeners.append(lambda story, moment: self.forecaster.hear(story.key, moment))
         outbox = Outbox(binds_queued=lambda: self.executor.queued or self.controllers.workloads.busy)
         self._context = context = Context(
             api=api,

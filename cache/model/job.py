@@ -101,6 +101,8 @@ class Job:
     expected: RunTime = UNKNOWN
     delay: int = 0
     """Seconds by which its turn is put off, so that jobs which are expected to be short go first."""
+    may_overtake: bool = False
+    """Whether its learned run time may put it ahead of older jobs."""
     reserve_from: float = 0
     """When a reservation will be worth its idle capacity. The planner notes it here, once it has worked it out."""
     workload: Workload | None = None
@@ -158,11 +160,11 @@ class Job:
     @property
     def run_time(self) -> float:
         """What backfill goes by, rounded up by a tenth at most so that jobs which differ a little share a decision."""
-        seconds = self.expected.quantile(0.5)
+        seconds = self.expected.quantile(0.5 if self.may_overtake else 0.9)
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
     def expect(self, run_time: RunTime, *, keeps_its_turn: bool) -> None:
-        self.expected = run_time
+        self.expected, self.may_overtake = run_time, not keeps_its_turn
         if run_time.is_own and not (keeps_its_turn or self.half_started or self.running or self.recovers):
             self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), LONGEST_DELAY))
 

@@ -43,6 +43,8 @@ class Estimate(NamedTuple):
     """From 1, among the waiting jobs of its queue, or among those that have none."""
     earliest: float | None = None
     latest: float | None = None
+    expected: float | None = None
+    """`Calibration` adds it."""
 
 
 def forecast(

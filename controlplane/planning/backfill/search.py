@@ -32,6 +32,8 @@ class Opening(NamedTuple):
     plan: Plan
     start: float | None
     """When the work in the way says that it will have ended."""
+    last: VictimGroup | None = None
+    """That of it which ends last."""
 
 
 def displaced(state: ClusterState, job: Job, policy: Policy) -> JobKey | None:
@@ -200,5 +202,8 @@ def _earliest(
         if plan is None:
             return None
         search.reprieve_unaffected(option, plan)
-        times = [end for group in search.groups if (end := ends[group]) is not None]
-        return Opening(plan, max(times, default=None) if len(times) == len(search.groups) else None)
+        times = {group: end for group in search.groups if (end := ends[group]) is not None}
+        if not times or len(times) < len(search.groups):
+            return Opening(plan, None)
+        last = max(times, key=times.__getitem__)
+        return Opening(plan, times[last], last)

@@ -146,11 +146,12 @@ class JobAnswers:
         estimate = (await self._replica.forecaster.outlook(key)).estimate(key)
         if estimate is None or estimate.earliest is None:
             return {"position": estimate and estimate.position, "estimatedStart": "unknown"}
-        latest = moment(estimate.latest) if estimate.latest else "unknown"
-        return {
-            "position": estimate.position,
-            "estimatedStart": {"earliest": moment(estimate.earliest), "latest": latest},
+        start = {
+            "earliest": moment(estimate.earliest),
+            "latest": moment(estimate.latest) if estimate.latest else "unknown",
         }
+        expected = {"expected": moment(estimate.expected)} if estimate.expected else {}
+        return {"position": estimate.position, "estimatedStart": start | expected}
 
 
 def _summary(state: str, record: Record, work: Work) -> str:

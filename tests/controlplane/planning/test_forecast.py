@@ -19,7 +19,7 @@ def outlook(bench, *names, **options):
     found = forecast(bench.state, bench.engine.backlog.waiting(), Policy(), **options)
     assert before == (snapshot(bench.state), {key: each.held for key, each in bench.state.queues.accounts.items()})
     estimates = [found.get(bench.job_key(name)) for name in names]
-    return [each and (each.position, *(time and time - EPOCH for time in each[1:])) for each in estimates]
+    return [each and (each.position, *(time and time - EPOCH for time in each[1:3])) for each in estimates]
 
 
 def test_each_job_starts_when_those_before_it_have_ended():
