@@ -19,6 +19,7 @@ from watchers.informers.discovery import Discovery, OptionalInformer
 from watchers.informers.informer import DispensableInformer, Informer, Sink
 from watchers.informers.sharing import Selection, share
 from watchers.readers import allocation, booking, storage, topology
+from watchers.readers.allocation import vgpu
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields
@@ -188,8 +189,10 @@ class Feed:
         try:
             node = read_node(obj) if obj else None
         finally:  # A node that cannot be read takes no pods: its last good record may be untrue.
+            inventory = vgpu.read_cards(obj) if obj and node else None
+            self._state.cards.publish(f"Node {name}", inventory)
             if node:
-                self._state.nodes.put(node)
+                self._state.nodes.put(vgpu.with_shares(node, inventory) if inventory else node)
             else:
                 self._state.nodes.remove(name)
 

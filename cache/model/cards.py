@@ -38,10 +38,14 @@ class Agent(StrEnum):
     ACK_SHARING = "ack-sharing"
     ACK_TOPOLOGY = "ack-topology"
     KOORDLET = "koordlet"
+    VOLCANO = "volcano-vgpu"
+    HAMI = "hami"
 
 
 class CardShare(NamedTuple):
-    """Of one card. Compute is in percent, and so is memory except under ACK's sharing."""
+    """Of one card.
+
+    Compute is in percent, and so is memory, except that ACK's sharing, Volcano and HAMi count it in amounts."""
 
     memory: int
     compute: int
@@ -62,6 +66,8 @@ class CardRequest(NamedTuple):
     share: CardShare
     anywhere: bool = False
     """Whether it may also run on a node whose cards are only counted."""
+    in_percent: bool = False
+    """Whether the share's memory is a percentage, under an agent that counts it in amounts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +100,9 @@ class CardInventory(NamedTuple):
     """Of one card, in bytes."""
     unreadable: bool = False
     by_koordlet: bool = False
+    agent: Agent = Agent.NONE
+    """Volcano or HAMi, which know cards by their `ids`, and count their `memory` in MiB."""
+    ids: tuple[str, ...] = ()
 
 
 class NodeCards(NamedTuple):
@@ -106,7 +115,17 @@ class NodeCards(NamedTuple):
     """`binpack` or `spread`, if the node says which."""
     wiring: Wiring = NO_WIRING
 
+    def resolved(self, want: CardRequest) -> CardRequest:
+        """Return the request in this node's units. Under HAMi a plain GPU is a whole card."""
+        is_plain = want.anywhere and self.agent is Agent.HAMI
+        if not (is_plain or (want.in_percent and want.agent is self.agent)):
+            return want
+        return CardRequest(
+            self.agent, want.cards, want.share._replace(memory=self.size.memory * want.share.memory // 100)
+        )
+
     def most(self, want: CardRequest) -> int:
+        want = self.resolved(want)
         if want.agent is not self.agent:
             return UNLIMITED * want.anywhere
         times = [want.share.times_in(room) for room in self.free]
@@ -119,6 +138,7 @@ class NodeCards(NamedTuple):
         return pods
 
     def choices(self, want: CardRequest) -> Iterator[Allocation]:
+        want = self.resolved(want)
         if want.agent is self.agent:
             return (Allocation(KIND, tuple((card, *want.share) for card in cards)) for cards in self._sets(want))
         return iter([Allocation(KIND, ())] * want.anywhere)

@@ -64,6 +64,8 @@ class GangRule(NamedTuple):
     priority: int | None = None
     """It overrides the class, and what the pods say."""
     preempts: bool = True
+    overrides_group: bool = False
+    """Whether this minimum of the pods counts even where a group object states a lower one."""
 
 
 class Membership(NamedTuple):

@@ -71,6 +71,8 @@ class Pod:
     ours: bool = True
     """Whether its schedulerName is one of Rouse's."""
     gated: bool = False
+    has_allocation_gate: bool = False
+    """Whether one of its gates is Volcano's, which is the scheduler's to lift."""
     terminating: bool = False
     membership: Membership | None = None
     controller: str = ""

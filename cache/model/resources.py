@@ -13,7 +13,10 @@ PODS = "pods"
 MAX_AMOUNT = 2**63 - 1
 
 # Not every extended resource is an accelerator: network interfaces and /dev/kvm are offered by ordinary nodes.
-_ACCELERATOR = re.compile(r"/.*(gpu|fpga|tpu|npu|neuron|gaudi|ascend|mig-)", re.IGNORECASE)
+# HAMi's and Volcano's amounts of a shared card come beside a number of cards, which is what counts.
+_ACCELERATOR = re.compile(
+    r"/(?!gpumem|gpucores|vgpu-mem|vgpu-cores).*(gpu|fpga|tpu|npu|neuron|gaudi|ascend|mig-)", re.I
+)
 
 
 def resources(amounts: Mapping[str, int]) -> Resources:

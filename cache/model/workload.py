@@ -86,7 +86,7 @@ class Workload:
     queue: QueueRef
     templates: tuple[Template, ...]
     created: int
-    """Its place in line, in Unix seconds: its creation, or a later eviction that sent it to the back."""
+    """Its age in the order, in Unix seconds: its creation, or a later eviction that sent it to the back."""
     priority: int = 0
     terms: Terms = USUAL_TERMS
     pending: bool = True
@@ -101,6 +101,8 @@ class Workload:
     """When it was told to give up the admission that it still has, or 0."""
     requeued_at: int = 0
     """When it was last evicted, or admitted again after that."""
+    evicted_for: str = ""
+    """The reason of its last eviction, until it has quota again."""
     problem: str = ""
     """Why it cannot be admitted as written: names the object, the field and the cause."""
     subject: Subject = Subject.WORKLOAD

@@ -30,6 +30,8 @@ class ClusterCache(ClusterState):
         while self.queues.policies_changed:
             self.unsettled |= dict.fromkeys(self.queues.members.get(self.queues.policies_changed.pop(), ()))
         self.queues.meter.advance(now)
+        if self.devices.extended or self.devices.backed:
+            self.devices.follow_nodes()
         had_bookings = bool(self.bookings.open)
         if self.bookings.refresh(now):
             self.repairs.review_nodes()

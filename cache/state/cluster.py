@@ -111,13 +111,15 @@ class ClusterState:
         """By waiting job, how often work has been moved for it."""
         self.on_problem: Callable[[Pod], None] = lambda _: None
         """Gets a bound pod with a field that has become unreadable."""
+        self.on_unbound: Callable[[Pod], None] = lambda _: None
+        """Gets each new record of an unbound pod that names Rouse."""
         self.run_times = RunTimes()
         self.job_terms: dict[str, Terms] = {}
         """By the uid of a Job, what it states for its pods, with its `activeDeadlineSeconds` as the run time."""
         self.on_hold: set[str] = set()
         """The uids of the Jobs and PodGroups that are on hold."""
-        self.on_finished: Callable[[Pod | Workload, Pod | Workload | None], None] = lambda *_: None
-        """Gets the last record of a pod or a workload that has ended, and its final one unless it was deleted."""
+        self.on_finished: list[Callable[[Pod | Workload, Pod | Workload | None], None]] = []
+        """Each gets the last record of a pod or a workload that has ended, and its final one unless it was deleted."""
         self.unreadable = Unreadable(self.review_jobs)
         self.priority_classes: dict[str, PriorityClass] = {}
 

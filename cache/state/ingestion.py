@@ -48,11 +48,13 @@ class Ingestion:
         else:
             pod.arrival = old.arrival if old else pod.version
             self._replace_pod(pod.uid, old, pod)
+            if pod.ours and not pod.node:
+                state.on_unbound(pod)
 
     def remove_pod(self, uid: str, *, ended: bool = False) -> None:
         state = self._state
         if (old := state.pods.get(uid)) and old.node and old.ours and not (old.finished or old.pod_set or ended):
-            state.on_finished(old, None)
+            self._tell_end(old, None)
         state.devices.forget(uid)
         self._reservations.forget(uid)
         self._replace_pod(uid, state.pods.get(uid), None)
@@ -98,11 +100,15 @@ class Ingestion:
             state.run_times.learn(
                 job_class or class_of(old, state.terms_of(old, queue), queue), state.clock() - started, job
             )
-        state.on_finished(old, new)
+        self._tell_end(old, new)
+
+    def _tell_end(self, old: Pod | Workload, new: Pod | Workload | None) -> None:
+        for listener in self._state.on_finished:
+            listener(old, new)
 
     def _remove_workload(self, uid: str) -> None:
         if (old := self._state.workloads.by_uid.get(uid)) and not (old.finished or old.quota_only):
-            self._state.on_finished(old, None)
+            self._tell_end(old, None)
         self._reservations.forget(uid)
         self._loops.forget(uid)
         self._replace_workload(uid, self._state.workloads.by_uid.get(uid), None)

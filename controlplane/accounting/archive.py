@@ -53,7 +53,7 @@ class Archive:
                 self.dropped += 1
             self._queue.add_after(None, _GATHER_FOR)
 
-        state.on_finished = note
+        state.on_finished.append(note)
 
     async def run(self) -> None:
         self._queue.add(None)

@@ -34,6 +34,7 @@ COMMANDS = {
     "topology": "make HyperNodes from node labels, without scheduling anything",
     "simulate": "run manifests or a snapshot through the scheduler on a virtual clock, with no cluster",
     "snapshot": "save what the scheduler reads from a cluster, for simulate",
+    "doctor": "say what it takes to move over from Kueue or Volcano, and check an installed Rouse",
     "uninstall": "remove what stopped replicas leave in a cluster, and name the work that is left waiting",
     "sandbox": "run a local control plane with simulated GPU nodes",
     "demo": "take a tour in a sandbox: gangs, queues, why, what-if, the simulator, traces and the dashboard",

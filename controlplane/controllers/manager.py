@@ -10,6 +10,7 @@ from controlplane.controllers.context import Context
 from controlplane.controllers.device_sweeper import DeviceSweeper
 from controlplane.controllers.history import HistoryKeeper
 from controlplane.controllers.hypernodes.controller import HyperNodes
+from controlplane.controllers.pod_preparer import PodPreparer
 from controlplane.controllers.queues.controller import QueueController
 from controlplane.controllers.queues.managed import Managed
 from controlplane.controllers.replacements import Replacements
@@ -31,7 +32,9 @@ class ControllerManager:
 
             self.webhook = Webhook(context, self._checks.dispatches, binds)
         self.managed, self.hypernodes, self.unit_labels = Managed(context), HyperNodes(context), UnitLabels(context)
+        self.pod_preparer = PodPreparer(context)
         self._others = (
+            self.pod_preparer,
             self.bookkeeper,
             self.managed,
             self.hypernodes,

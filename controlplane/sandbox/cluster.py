@@ -36,7 +36,7 @@ CONTROLLERS = (
     "statefulset",
 )
 # Alpha in the sandbox's Kubernetes, and on by default from 1.36.
-_FEATURE_GATES = "DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices"
+_FEATURE_GATES = "DRAConsumableCapacity", "DRADeviceTaints", "DRAExtendedResource", "DRAPartitionableDevices"
 # Each waits for a controller that is not run: for a default ServiceAccount, to lift a taint, to lift a finalizer.
 _UNWANTED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
 

@@ -151,7 +151,7 @@ class Simulation:
         for name in dict.fromkeys(filter(None, (name_of(item.obj)[0] for item in items))):
             server.create(NAMESPACES, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         self.world.load(self._scenario.cluster)
-        self._begin(controllers.workloads.run(), controllers.unit_labels.run())
+        self._begin(controllers.workloads.run(), controllers.unit_labels.run(), controllers.pod_preparer.run())
         once = self._begin(
             controllers.history.run(), controllers.managed.run(), controllers.hypernodes.run()
         )  # The nodes never change.

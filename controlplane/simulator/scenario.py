@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
-from controlplane.controllers.queues.spelling import misspelling
+from controlplane.controllers.queues.spelling import ignored_field
 from controlplane.simulator.apiserver.store import Name, name_of
 from controlplane.simulator.header import Header, is_header, read_header
 from watchers.api.kinds import PODS
@@ -13,18 +14,21 @@ from watchers.api.protocol import Kind, Object
 from watchers.kueue_config import KueueConfig, find_configuration, is_configuration, read_configuration
 from watchers.manifests import Document
 from watchers.manifests.checks import check
-from watchers.manifests.kinds import KNOWN, ManifestKind, kind_of_document
+from watchers.manifests.kinds import KNOWN, ManifestKind, kind_of_document, known_as
 from watchers.queues.catalog import READERS
 from watchers.queues.queue_kinds import key_of
 from watchers.readers.fields import Fields
+from watchers.readers.ignored import ignored_annotations
+from watchers.readers.kueue_keys import QUEUE_LABEL
 from watchers.workloads.kinds import WORKLOADS
 
 _ORDER = {each: index for index, each in enumerate(KNOWN)}
 _QUEUE_KINDS = {queue_kind.api: queue_kind for queue_kind in READERS}
 _UNDATED = 1_893_456_000  # 2030-01-01
+_MOST_IGNORED = 50
 _NOT_READ = "Rouse does not read this kind"
 _WHY_NOT_READ = {
-    **dict.fromkeys(("DaemonSet", "ReplicaSet", "CronJob"), "its controller is not simulated; give its pods or Jobs"),
+    **dict.fromkeys(("DaemonSet", "ReplicaSet"), "its controller is not simulated; give its pods or Jobs"),
     "ResourceQuota": "the API server's own quotas are not simulated",
     "Kustomization": "it is not built; pipe in the output of kubectl kustomize",
 }
@@ -76,6 +80,12 @@ def scenario_of(documents: Iterable[Document], namespace: str = "default") -> Sc
         scenario.kueue = read_configuration(configuration)
         scenario.notes += (f"{configuration.file}: {note}" for note in scenario.kueue.notes)
     for document in (each for each in documents if not is_configuration(each.object)):
+        if document.object["kind"] == "CronJob" and (first := _first_run(document)):
+            scenario.notes.append(f"{document.title} is simulated as one run, which starts at once")
+            document = first
+        elif _is_bare_replica_set(document.object):
+            scenario.notes.append(f"{document.title} is simulated as a Deployment")
+            document = replace(document, object=document.object | {"kind": "Deployment"})
         obj = document.object
         if is_header(obj):
             if scenario.header:
@@ -86,6 +96,10 @@ def scenario_of(documents: Iterable[Document], namespace: str = "default") -> Sc
             _name(obj, known, namespace, generated)
             _add(items, document, known, scenario.notes)
         else:
+            if QUEUE_LABEL in Fields(obj).child("metadata").child("labels").raw:
+                scenario.notes.append(
+                    f"{document.title}: Rouse cannot queue this kind, so its queue label has no effect"
+                )
             unread[obj["kind"][:63], obj["apiVersion"][:100]] += 1
     scenario.skipped = [
         Skipped(f"{kind} ({version})", _WHY_NOT_READ.get(kind, _NOT_READ), number)
@@ -97,7 +111,30 @@ def scenario_of(documents: Iterable[Document], namespace: str = "default") -> Sc
     )
     scenario.work = [each for each in items.values() if each.known.is_work]
     scenario.notes += filter(None, map(_slip, scenario.cluster))
+    ignored = ((each.document.title, note) for each in scenario.work for note in ignored_annotations(Fields(each.obj)))
+    scenario.notes += (f"{title}: {note}" for title, note in islice(ignored, _MOST_IGNORED))
     return scenario
+
+
+def _first_run(cron_job: Document) -> Document | None:
+    """Return the Job that a CronJob of Kubernetes or of Volcano makes."""
+    root = Fields(cron_job.object)
+    template, own = root.child("spec").child("jobTemplate"), root.child("metadata")
+    if not (template.raw and known_as(root.text("apiVersion"), "Job")) or own.has("uid"):  # A dump has its Jobs.
+        return None
+    metadata = {
+        **template.child("metadata").raw,
+        **{key: own.raw[key] for key in ("name", "namespace") if own.has(key)},
+    }
+    job = {"apiVersion": root.text("apiVersion"), "kind": "Job", "metadata": metadata, "spec": template.raw.get("spec")}
+    return replace(cron_job, object=job)
+
+
+def _is_bare_replica_set(obj: Object) -> bool:
+    """One from a dump has a uid, and its pods are there too."""
+    return (obj["apiVersion"], obj["kind"]) == ("apps/v1", "ReplicaSet") and not Fields(obj).child("metadata").has(
+        "uid"
+    )
 
 
 def _name(obj: Object, known: ManifestKind, namespace: str, generated: Counter[str]) -> None:
@@ -144,7 +181,7 @@ def _link(items: list[Item]) -> None:
 
 def _slip(item: Item) -> str:
     queue_kind = _QUEUE_KINDS.get(item.known.api)
-    problem = queue_kind and misspelling(key_of(queue_kind, item.obj), item.obj)
+    problem = queue_kind and ignored_field(key_of(queue_kind, item.obj), item.obj)
     return f"{item.document.file}: {problem.message}" if problem else ""
 
 

@@ -14,7 +14,7 @@ _OF_POD = (
     *("containers", "initContainers", "nodeName", "nodeSelector", "affinity", "tolerations", "schedulerName"),
     *("topologySpreadConstraints", "runtimeClassName", "priorityClassName", "priority", "preemptionPolicy", "overhead"),
     *("resources", "resourceClaims", "volumes", "schedulingGates", "schedulingGroup", "hostNetwork", "hostUsers"),
-    *("activeDeadlineSeconds", "terminationGracePeriodSeconds", "restartPolicy"),
+    *("activeDeadlineSeconds", "terminationGracePeriodSeconds", "restartPolicy", "workloadRef"),
 )
 _OF_CONTAINER = ("name", "resources", "ports", "restartPolicy", "restartPolicyRules")
 _OF_CONTAINER_STATUS = ("name", "resources", "allocatedResources")
@@ -44,7 +44,7 @@ _VERBATIM = frozenset(
 _READ_ANNOTATIONS = re.compile(
     r"(?!kubectl\.)([\w.-]+\.)?"
     r"(kubernetes\.io|k8s\.io|x-k8s\.io|volcano\.sh|koordinator\.sh|alibabacloud\.com|aliyun\.com|rouse\.scheduler)/.*"
-    r"|ALIYUN_COM_GPU.*|cpuset.*|cpu-policy"
+    r"|(hami\.io|nvidia\.com)/.*|ALIYUN_COM_GPU.*|cpuset.*|cpu-policy|sla-waiting-time"
 )
 
 

@@ -164,7 +164,7 @@ class Points:
                 histograms.append(points.HistogramDataPoint(labels, self._began, now, *shape, None, None))
             else:
                 numbers.append(points.NumberDataPoint(labels, self._began, now, float(reading)))
-        name = f"rouse_{family.name.removesuffix('_total')}"
+        name = f"{family.prefix}{family.name.removesuffix('_total')}"
         if histograms:
             return points.Metric(name, family.description, "", points.Histogram(histograms, _CUMULATIVE))
         data = points.Sum(numbers, _CUMULATIVE, True) if family.kind == "counter" else points.Gauge(numbers)

@@ -42,13 +42,13 @@ class Histogram:
 
 class Family(NamedTuple):
     name: str
-    """Without the prefix `rouse_`."""
     description: str
     labels: Labels = ()
+    prefix: str = "rouse_"
 
     @property
     def kind(self) -> str:
-        return "counter" if self.name.endswith("_total") else "histogram" if self.name.endswith("_seconds") else "gauge"
+        return "counter" if self.name.endswith("_total") else "histogram" if self.name.endswith("seconds") else "gauge"
 
 
 Readings = dict[Family, dict[Labels, float | Histogram]]
@@ -74,7 +74,7 @@ class Cap:
 def page_parts(readings: Readings) -> Iterator[bytes]:
     """Yield Prometheus's page in small parts, so that the caller can let scheduling run between them."""
     for family, series in readings.items():
-        metric = Metric(f"rouse_{family.name.removesuffix('_total')}", family.description, family.kind)
+        metric = Metric(f"{family.prefix}{family.name.removesuffix('_total')}", family.description, family.kind)
         collector: Any = SimpleNamespace(collect=[metric].copy)
         yield (header := generate_latest(collector))
         for metric.samples in chunks(_samples(family, series), _SAMPLES_AT_ONCE):
@@ -82,7 +82,7 @@ def page_parts(readings: Readings) -> Iterator[bytes]:
 
 
 def _samples(family: Family, series: dict[Labels, float | Histogram]) -> Iterator[Sample]:
-    name = f"rouse_{family.name}"
+    name = f"{family.prefix}{family.name}"
     for values, reading in series.items():
         labels = {
             label: value.encode(errors="replace").decode() for label, value in zip(family.labels, values, strict=True)

@@ -63,6 +63,8 @@ rbac:
     - {kind: Group, name: system:authenticated}
   # Let Rouse create a webhook registration of any name, instead of only filling in the chart's.
   anyInstance: false
+  # Let Rouse annotate nodes, which it must to give out HAMi's GPUs.
+  hami: false
 
 # OTEL_* variables, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 otel: {}

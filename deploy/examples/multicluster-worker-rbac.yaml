@@ -10,8 +10,12 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
-    resources: [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs]
+  - apiGroups:
+      [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org,
+       workload.codeflare.dev, sparkoperator.k8s.io]
+    resources:
+      [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs,
+       jaxjobs, xgboostjobs, paddlejobs, appwrappers, sparkapplications]
     verbs: [get, list, watch, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

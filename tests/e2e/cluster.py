@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 from contextlib import suppress
 
 from controlplane.kube.crds.install import install
@@ -17,7 +18,7 @@ from watchers.api.kinds import EVENTS, LEASES, PODS
 from watchers.api.protocol import ApiError
 
 DEPLOY = chart.DEPLOY
-PATIENCE = 90
+PATIENCE = float(os.environ.get("ROUSE_TEST_PATIENCE", "90"))
 
 _numbers = itertools.count()
 

@@ -125,3 +125,14 @@ async def test_three_replicas_give_each_device_once(operator):
             assert len(given) == len(set(given)) == 12
             for pod in bound[:6]:
                 await manifests.delete(operator.api, pod | {"apiVersion": "v1", "kind": "Pod"})
+
+
+async def test_an_extended_resource_gets_a_claim_that_the_server_accepts(tenant):
+    resource = f"{tenant.name}.example.com/card"
+    driver = await Driver(tenant).install(extendedResourceName=resource)
+    container = {"name": "main", "image": "busybox", "resources": {"limits": {resource: "2"}}}
+    pod = tenant.pod("p", {"containers": [container]})
+    await tenant.create(tenant.node("a"), driver.slice("a", 3), pod)
+    await tenant.bound(pod)
+    [mapping] = (await tenant.read(pod))["status"]["extendedResourceClaimStatus"]["requestMappings"]
+    assert (mapping["resourceName"], len(await results(tenant))) == (resource, 2)

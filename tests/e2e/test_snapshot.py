@@ -13,12 +13,12 @@ from tests.support.bench_queues import KUEUE
 SECRET = "s3cr3t-value"
 
 
-async def rouse_says(*arguments):
+async def rouse_says(*arguments, may_fail=False):
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "controlplane.cli", *map(str, arguments), stdout=-1
     )
     output, _ = await process.communicate()
-    assert process.returncode == 0
+    assert may_fail or process.returncode == 0
     return output.decode()
 
 

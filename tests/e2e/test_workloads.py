@@ -53,10 +53,14 @@ def third_party(kind):
         async def switched(off):
             return await team.until(job, lambda job: is_switched_off(kind, Fields(job)) == off, f"is off: {off}")
 
+        if kind.name == "SparkApplication":  # Its pods always ask for memory.
+            quotas = [{"name": "cpu", "nominalQuota": 3}, {"name": "memory", "nominalQuota": "9Gi"}]
+            group = {"coveredResources": ["cpu", "memory"], "flavors": [{"name": team.name, "resources": quotas}]}
+            await team.patch(team.cluster_queue, {"spec": {"resourceGroups": [group]}})
         spec = copy.deepcopy(sample.spec)
         made({"spec": spec}, *kind.suspend[:-1])["suspend"] = True
         await team.create(job := team.queued(kind.api.api_version, kind.name, "job", spec))
-        if kind.patch:
+        if kind.name == "TrainJob":
             assert "names no TrainingRuntime" in (await team.events(job, "CannotQueue"))[0]
             await team.create(jobs.runtime(team.name, template()))
         workload = await team.workload_of(job)

@@ -1,6 +1,5 @@
 """A cluster with real replicas in it, and the means to act on both."""
 
-from cache.state.transaction import lifted
 import asyncio
 import contextlib
 import contextvars
@@ -14,6 +13,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from cache.ledger.entry import decode
+from cache.state.transaction import lifted
 from controlplane.kube.writers import timestamps
 from controlplane.replica import Replica
 from controlplane.runtime.settings import Settings

@@ -20,6 +20,7 @@ from tests.support.bench_objects import BIND_COMPLETED, SELECTED_NODE, VOLCANO, 
 from watchers.feed import SOURCES
 from watchers.queues.catalog import Catalog
 from watchers.readers import storage
+from watchers.readers.allocation import vgpu
 from watchers.readers.cluster import read_budget, read_namespace, read_priority_class
 from watchers.readers.gangs import gang_key, read_pod_group
 from watchers.readers.node import read_node
@@ -53,7 +54,9 @@ def show(state, obj, present=True):
     if kind == "Pod":
         state.put_pod(read_pod(obj, {"rouse"})) if present else state.remove_pod(obj["metadata"]["uid"])
     elif kind == "Node":
-        state.nodes.put(read_node(obj)) if present else state.nodes.remove(key)
+        state.cards.publish(f"Node {key}", cards := vgpu.read_cards(obj) if present else None)
+        node = read_node(obj)
+        state.nodes.put(vgpu.with_shares(node, cards) if cards else node) if present else state.nodes.remove(key)
     elif kind == "Namespace":
         state.put_namespace(key, read_namespace(obj) if present else None)
     elif kind == "PriorityClass":

@@ -37,7 +37,7 @@ def describe(state: ClusterState, kind: Kind, error: ApiError) -> UnreadableKind
 
 
 def _job_kinds(kind: Kind) -> tuple[str, ...]:
-    return tuple(each.name for each in KINDS if kind == each.api or (each.patch and kind in RUNTIME_KINDS))
+    return tuple(each.name for each in KINDS if kind == each.api or (each.patches and kind in RUNTIME_KINDS))
 
 
 def _message(kind: Kind, error: ApiError) -> str:

@@ -22,7 +22,11 @@ CONFIG_MAPS = Kind("v1", "configmaps")
 
 _LIKENESS = 0.85
 _NAMESPACED_SOURCES = ("ResourceClaim", "ResourceClaimTemplate", "ConfigMap", "ResourcePolicy")
-_ALIKE = {"resource.k8s.io/v1beta2": "resource.k8s.io/v1", "policy/v1beta1": "policy/v1"}
+_ALIKE = {
+    "resource.k8s.io/v1beta2": "resource.k8s.io/v1",
+    "policy/v1beta1": "policy/v1",
+    "scheduling.k8s.io/v1beta1": "scheduling.k8s.io/v1",
+}
 """Older versions whose fields are those of the one that is watched, as are all of Kueue's."""
 _NAMESAKES = (("kubeflow.org/v1", "MPIJob"),)
 """Kinds of their own, and no slips."""

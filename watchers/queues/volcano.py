@@ -1,6 +1,8 @@
 """Volcano's Queues and NamespaceQueues, one at a time."""
 
+import re
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 from cache.model.queue import NO_FLAVOR, VOLCANO_DEFAULT, Extent, Problem, Queue, QueueId, Quota, Stop, queue_id
@@ -19,6 +21,7 @@ EVERY_NAMESPACE = "*"
 OPEN, CLOSING, CLOSED = "Open", "Closing", "Closed"
 
 _NODE_GROUP = "volcano.sh/nodegroup-name"
+_HIERARCHY, _HIERARCHY_WEIGHTS = "volcano.sh/hierarchy", "volcano.sh/hierarchy-weights"
 _PREFERENCE_WEIGHT = 100
 _STRICT = {"traverse": False, "fifo": True}
 
@@ -41,6 +44,8 @@ class QueueRecord(NamedTuple):
     """By a NamespaceQueue's spec."""
     deserves: bool = False
     """Whether a Queue states `deserved` amounts."""
+    implied: tuple[Queue, ...] = ()
+    """The queues above it that only its hierarchy annotations declare."""
 
 
 def read_queue(key: Key, obj: Raw) -> QueueRecord:
@@ -56,12 +61,33 @@ def read_queue(key: Key, obj: Raw) -> QueueRecord:
         nodes=nodes,
         preferences=preferences,
     )
+    *implied, own = _read_hierarchy(root.child("metadata").child("annotations")) or [queue]
+    if implied and queue.parent == ROOT:
+        queue = queue._replace(parent=own.parent, weight=own.weight)
     if queue.id == ROOT:
         # Volcano's scheduler fills in the root's guarantees, so they go stale once it has gone.
         ceilings = (Quota(NO_FLAVOR, each.resource, ceiling=each.ceiling) for each in queue.quotas)
         quotas = tuple(each for each in ceilings if each.ceiling is not None)
         queue = queue._replace(parent="", extent=Extent.CLUSTER, quotas=quotas, reclaimable=True)
-    return QueueRecord(queue._replace(problem=invalid(key, root)), allowed, deserves=bool(spec.child("deserved").raw))
+    record = QueueRecord(queue._replace(problem=invalid(key, root)), allowed, deserves=bool(spec.child("deserved").raw))
+    return record._replace(implied=tuple(implied)) if queue.parent == own.parent else record
+
+
+def _read_hierarchy(annotations: Fields) -> list[Queue]:
+    """Return the queues on the path that the annotations of Volcano's hierarchical DRF give, without the root."""
+    names, weights = (annotations.text(key).removeprefix("/").split("/") for key in (_HIERARCHY, _HIERARCHY_WEIGHTS))
+    if names[0] != "root":
+        names, weights = ["root", *names], ["1", *weights]
+    if len(names) < 3:
+        return []
+    if len(weights) != len(names) or not all(re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", each) for each in weights):
+        annotations.reject(_HIERARCHY_WEIGHTS, f"is not one number for each part of {_HIERARCHY}")
+        return []
+    ids = [queue_id(VOLCANO_QUEUE.name, ".".join(names[: depth + 1])) for depth in range(min(len(names), 16))]
+    return [
+        ELASTIC._replace(id=own, parent=parent, weight=float(weight) or 1)
+        for (parent, own), weight in zip(pairwise(ids), weights[1:], strict=False)
+    ]
 
 
 def read_namespace_queue(key: Key, obj: Raw) -> QueueRecord:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from cache.model.queue import Extent, Problem, Queue, QueueId, QueueRef, Route, Via
+from cache.model.queue import Extent, Problem, Queue, QueueId, QueueRef, Route, Via, queue_name
 from cache.model.selectors import ANY_NODE
 from watchers.queues.common import ELASTIC, Assembly, Records
 from watchers.queues.queue_kinds import NAMESPACE_QUEUE, VOLCANO_QUEUE, Key
@@ -38,6 +38,8 @@ def assemble(records: Records) -> Assembly:
     keys = {record.queue.id: key for key, record in entries.items()}
     root_key, default_key = Key(VOLCANO_QUEUE, "", "root"), Key(VOLCANO_QUEUE, "", "default")
     root = entries.pop(root_key, _IMPLICIT_ROOT)
+    for queue in [each for record in entries.values() for each in record.implied]:
+        entries.setdefault(Key(VOLCANO_QUEUE, "", queue_name(queue.id)), QueueRecord(queue))
     if any(record.queue.parent == DEFAULT for record in entries.values()):
         entries.setdefault(default_key, _IMPLICIT_DEFAULT)
     children: dict[QueueId, list[_Entry]] = defaultdict(list)

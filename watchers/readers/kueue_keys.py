@@ -57,6 +57,9 @@ DISPATCH_ORIGIN_LABEL = KUEUE + "multikueue-origin"
 WORKLOAD_FINALIZER = KUEUE + "resource-in-use"
 POD_FINALIZER = KUEUE + "managed"
 
+# Left by Kueue on the pod templates of a StatefulSet or a LeaderWorkerSet.
+SUSPENDING_PARENT_ANNOTATION = KUEUE + "pod-suspending-parent"
+
 # kube-queue's, on jobs.
 ACK_SUSPEND_ANNOTATION = "scheduling.x-k8s.io/suspend"
 ACK_PRIORITY_ANNOTATION = "scheduling.x-k8s.io/priority"
@@ -67,6 +70,8 @@ ORIGIN_ANNOTATION = "rouse.scheduler/origin"
 """On a Workload: what its spec has no place for."""
 ADDITIONS_ANNOTATION = "rouse.scheduler/additions"
 """On a job: what its start added, so that this can be undone even when the Workload is gone."""
+NOT_QUEUED_ANNOTATION = "rouse.scheduler/not-queued"
+"""On an object with a queue label that has no effect: why."""
 MADE_FOR_ANNOTATION = "rouse.scheduler/made-for"
 """On what an admission check makes: the reservation that it is for."""
 WORKERS_ANNOTATION = "rouse.scheduler/workers"

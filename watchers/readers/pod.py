@@ -1,8 +1,9 @@
 """Pods. This runs for every pod event in the cluster."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from sys import intern
+from types import MappingProxyType
 
 from cache.model.node import NOT_READY, UNREACHABLE
 from cache.model.pod import (
@@ -20,6 +21,7 @@ from cache.model.shape import VolumeRef, shape
 from cache.model.terms import EVICTION_ANNOTATION, Lifetime, Terms
 from watchers.readers.allocation import devices, read_asks
 from watchers.readers.allocation.common import PodParts
+from watchers.readers.devices import extended
 from watchers.readers.dialects import ack, upstream, volcano
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.gangs import read_membership
@@ -56,9 +58,13 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
     conditions = status.children("conditions")
 
     requests, ports, rule, preferences, _ = read_needs(spec, status, conditions, bound=bool(node), ours=ours)
+    claim = None
+    if extended.STATUS in status.raw:
+        claim, claimed = extended.of_pod(status, namespace, uid)
+        requests = extended.without(requests, claimed)
     volumes = _volumes(spec, namespace, name, uid) if "volumes" in spec.raw else ()
     asks, allocations = read_asks(
-        PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, node, ours)
+        PodParts(namespace, metadata, label_fields, annotations, spec, status, requests, node, ours, claim)
     )
     if rule is not None:
         # Kept in full once bound, so that binding a pod does not change its shape.
@@ -104,6 +110,8 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
     )
     if node and (membership or implied or pod.pod_set):
         pod.outlasts_outage, pod.has_faulty_device = _outlasts_outage(spec), _has_faulty_device(status)
+    if pod.gated:
+        pod.has_allocation_gate = {"name": volcano.ALLOCATION_GATE} in spec.raw["schedulingGates"]
     if notice := annotations.raw.get(EVICTION_ANNOTATION):
         pod.eviction_at = Fields({"at": str(notice)}).seconds("at")
     pod.problem = root.problem
@@ -119,6 +127,7 @@ def read_template(
     scheduler_names: Container[str],
     requests_of: RequestsOf = template_requests,
     overhead: Nanos | None = None,
+    backed_by_dra: Mapping[str, str] = MappingProxyType({}),
 ) -> Pod:
     """Return the pod that a template stands for.
 
@@ -129,7 +138,11 @@ def read_template(
     requests = effective_requests(spec, containers, requests_of, overhead)
     rule = read_node_rule(spec, containers)
     ours = spec.text("schedulerName", "default-scheduler") in scheduler_names and not spec.text("nodeName")
-    parts = PodParts(namespace, metadata, label_fields, annotations, spec, template.child("status"), requests, "", True)
+    claim = None
+    if ours and any(extended.class_behind(name, backed_by_dra) for name, _ in requests):
+        claim, resources = extended.of_template(spec, backed_by_dra)
+        requests = extended.without(requests, resources)
+    parts = PodParts(namespace, metadata, label_fields, annotations, spec, Fields({}), requests, "", True, claim)
     if not ours:
         claimed = devices.read(parts) if spec.has("resourceClaims") else None  # They count in quota.
         form = shape(requests, rule, asks=(claimed.ask,) if claimed else ())

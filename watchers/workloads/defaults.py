@@ -15,6 +15,8 @@ class Defaults:
         self.scheduling: dict[str, Raw] = {}
         """By RuntimeClass, the nodeSelector and the tolerations that it adds."""
         self.storage_classes: set[str] = set()
+        self.backed_by_dra: dict[str, str] = {}
+        """By extended resource, its DeviceClass."""
         self._ranges: dict[str, dict[str, Nanos]] = {}
 
     def requests(self, namespace: str) -> Nanos:

@@ -1,11 +1,12 @@
 """The kinds of job that can wait in a queue. A new kind is a new row."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from watchers.api.kinds import PODS
-from watchers.api.protocol import Kind, Object
-from watchers.workloads import podsets, progress, trainjob
+from watchers.api.protocol import Kind
+from watchers.workloads import appwrapper, podsets, progress, spark, trainjob
+from watchers.workloads.patches import Patches
 
 WORKLOADS = Kind("kueue.x-k8s.io/v1beta2", "workloads")
 WORKLOAD_PRIORITY_CLASSES = Kind("kueue.x-k8s.io/v1beta2", "workloadpriorityclasses")
@@ -32,8 +33,10 @@ class JobKind(NamedTuple):
     """A job that sets this field runs on another's pods, and is left alone."""
     freezes_templates: str = ""
     """A field of the status that must be cleared before the templates may change."""
-    patch: Callable[[Object, dict[str, Object]], None] | None = None
-    """For a kind without templates: stores parts of templates, by pod set. It works only on a suspended job."""
+    patches: Patches | None = None
+    """For a kind whose templates cannot be edited."""
+    also_suspend: tuple[str, ...] = ()
+    """A second switch, which only newer versions of its operator have."""
     managed_by: tuple[str, ...] = ("spec", "managedBy")
     """The field that keeps its own controller off it. Empty for a kind that cannot be sent to another cluster."""
 
@@ -47,6 +50,12 @@ class JobKind(NamedTuple):
     @property
     def serves(self) -> bool:
         return self.finished is progress.never
+
+
+def _reader_for(api_version: str, name: str) -> podsets.PodSets | None:
+    """Return the reader of a kind that an AppWrapper may hold without declaring its pod sets."""
+    kind = kind_of(api_version, name)
+    return kind.pod_sets if kind and not kind.patches else None
 
 
 def _replicated(name: str, plural: str) -> JobKind:
@@ -150,7 +159,8 @@ KINDS: tuple[JobKind, ...] = (
         podsets.of_ray_cluster("spec", "rayClusterConfig"),
         progress.never,
         progress.has_condition("Ready"),
-        progress.has_condition("Ready"),
+        progress.has_condition("Ready", "Suspending"),
+        also_suspend=_SUSPEND,  # From KubeRay 1.7 on, the first does not reach a cluster that exists.
     ),
     _kubeflow("MPIJob", "v2beta1", "mpiReplicaSpecs", "Launcher", "Worker"),
     JobKind(
@@ -164,10 +174,33 @@ KINDS: tuple[JobKind, ...] = (
         _TRAINING_JOBS.reclaimable,
         reruns=True,
         deadline=_DEADLINE,
-        patch=trainjob.with_patches,
+        patches=trainjob.PATCHES,
     ),
     _kubeflow("TFJob", "v1", "tfReplicaSpecs", "Chief", "Master", "PS", "Worker", "Evaluator"),
     _kubeflow("PyTorchJob", "v1", "pytorchReplicaSpecs", "Master", "Worker"),
+    _kubeflow("JAXJob", "v1", "jaxReplicaSpecs", "Worker"),
+    _kubeflow("XGBoostJob", "v1", "xgbReplicaSpecs", "Master", "Worker"),
+    _kubeflow("PaddleJob", "v1", "paddleReplicaSpecs", "Master", "Worker"),
+    JobKind(
+        "AppWrapper",
+        Kind("workload.codeflare.dev/v1beta2", "appwrappers"),
+        _SUSPEND,
+        partial(appwrapper.pod_sets, _reader_for),
+        appwrapper.finished,
+        progress.has_condition("PodsReady"),
+        progress.has_condition("QuotaReserved"),
+        patches=appwrapper.patches(_reader_for),
+    ),
+    JobKind(
+        "SparkApplication",
+        Kind("sparkoperator.k8s.io/v1beta2", "sparkapplications"),
+        _SUSPEND,
+        spark.pod_sets,
+        spark.finished,
+        spark.ready,
+        spark.active,
+        managed_by=(),
+    ),
 )
 
 _BY_NAME = {(kind.api.api_version, kind.name): kind for kind in KINDS}

@@ -46,7 +46,8 @@ def _workload_of(kind: JobKind, root: Fields) -> str:
     metadata, spec = root.child("metadata"), root.child("spec")
     if kind is STATEFUL_SET:
         wants_pods = spec.integer("replicas", 1) and not metadata.has("deletionTimestamp")
-        return marked(descend(spec, ("template", "metadata")), kueue_keys.GROUP_NAME) if wants_pods else ""
+        group = marked(descend(spec, ("template", "metadata")), kueue_keys.GROUP_NAME)
+        return (group or workload_name(kind, metadata) * is_from_kueue(root)) if wants_pods else ""
     if not (_is_managed_pod(root) if kind is POD else _may_be_queued(kind, root)):
         return ""
     group = marked(metadata, kueue_keys.GROUP_NAME) if kind is POD else ""
@@ -60,6 +61,13 @@ def workload_name(kind: JobKind, metadata: Fields) -> str:
         "\n".join((kind.name, kind.group, name, metadata.text("uid"))).encode(), usedforsecurity=False
     )
     return f"{kind.name.lower()}-{name}"[:_LONGEST_STEM].rstrip(".") + f"-{digest.hexdigest()[:5]}"
+
+
+def is_from_kueue(stateful_set: Fields) -> bool:
+    """Return whether Kueue has left its mark on the template, and nothing else. Its pods then bear no queue."""
+    metadata = descend(stateful_set, ("spec", "template", "metadata"))
+    is_marked = metadata.child("annotations").text(kueue_keys.SUSPENDING_PARENT_ANNOTATION) == "statefulset"
+    return is_marked and not marked(metadata, kueue_keys.GROUP_NAME)
 
 
 def is_switched_off(kind: JobKind, job: Fields) -> bool:

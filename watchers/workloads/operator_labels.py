@@ -37,8 +37,7 @@ def _ray_cluster(job: str, pod_set: WorkloadPodSet) -> dict[str, str]:
 
 # A Job needs no row: the API server writes its name and uid into its template.
 _BY_KIND: dict[str, _Labels] = {
-    "TFJob": _training,
-    "PyTorchJob": _training,
+    **dict.fromkeys(("TFJob", "PyTorchJob", "JAXJob", "XGBoostJob", "PaddleJob"), _training),
     "MPIJob": _mpi,
     "JobSet": _jobset,
     "TrainJob": _jobset,

@@ -13,6 +13,7 @@ Path = tuple[str | int, ...]
 MAIN = "main"
 _AUTOSCALER_RESOURCES = {"requests": {"cpu": "500m", "memory": "512Mi"}}
 _SUBMITTER_RESOURCES = {"requests": {"cpu": "500m", "memory": "200Mi"}}
+_SUBMITTER_LIMITS = {"limits": {"cpu": "1", "memory": "1Gi"}}
 
 
 class Runtimes(Protocol):
@@ -33,6 +34,8 @@ class WorkloadPodSet(NamedTuple):
     """Among how many Jobs its pods are divided."""
     index_label: str = ""
     """The label in which its pods bear their rank."""
+    implied: Raw | None = None
+    """The template that its operator assumes where `path` has none. Admission writes it out, to add to it."""
 
 
 PodSets = Callable[[Fields, Runtimes], list[WorkloadPodSet]]
@@ -73,7 +76,7 @@ def _with_container(pod_set: WorkloadPodSet, container: Raw) -> WorkloadPodSet:
     return pod_set._replace(template={**pod_set.template, "spec": {**pod.raw, "containers": containers}})
 
 
-def _pod_set_name(name: str) -> str:
+def pod_set_name(name: str) -> str:
     """Return the name as a DNS label, which Kueue's CRD demands."""
     return re.sub("[^a-z0-9]+", "-", name.lower())[:63].strip("-") or "workers"
 
@@ -179,7 +182,7 @@ def of_ray_cluster(*path: str) -> PodSets:
             replicas = 0 if group.flag("suspend") else min(max(group.integer("replicas", least=0), least), most)
             place: Path = (*path, "workerGroupSpecs", index, "template")
             name, size = (
-                _pod_set_name(group.required_text("groupName")),
+                pod_set_name(group.required_text("groupName")),
                 replicas * max(1, group.integer("numOfHosts", 1)),
             )
             sets.append(WorkloadPodSet(name, _template(group), min(size, 2**31 - 1), place))
@@ -202,5 +205,8 @@ def of_ray_job(job: Fields, runtimes: Runtimes) -> list[WorkloadPodSet]:
             WorkloadPodSet("submitter", spec.child("submitterPodTemplate").raw, 1, ("spec", "submitterPodTemplate"))
         )
     elif mode == "K8sJobMode":
-        workers.append(WorkloadPodSet("submitter", {"spec": {"restartPolicy": "Never", "containers": [submitter]}}, 1))
+        first = next(iter(Fields(head.template).child("spec").children("containers")), Fields({}))
+        stated = submitter | {"image": first.text("image"), "resources": _SUBMITTER_RESOURCES | _SUBMITTER_LIMITS}
+        template, implied = ({"spec": {"restartPolicy": "Never", "containers": [each]}} for each in (submitter, stated))
+        workers.append(WorkloadPodSet("submitter", template, 1, ("spec", "submitterPodTemplate"), implied=implied))
     return [head, *workers]

@@ -45,8 +45,8 @@ def ends_with(success: str) -> Finished:
     return finished
 
 
-def has_condition(kind: str) -> Callable[..., bool]:
-    return lambda job, *_: _holding(job, kind) is not None
+def has_condition(*kinds: str) -> Callable[..., bool]:
+    return lambda job, *_: any(_holding(job, kind) for kind in kinds)
 
 
 def ray_ready(*path: str) -> Callable[..., bool]:
@@ -55,7 +55,7 @@ def ray_ready(*path: str) -> Callable[..., bool]:
 
 def ray_job_finished(job: Fields) -> Outcome | None:
     status = job.child("status")
-    if status.text("jobDeploymentStatus") in ("Complete", "Failed"):
+    if status.text("jobDeploymentStatus") in ("Complete", "Failed", "ValidationFailed"):
         return Outcome(status.text("jobStatus") == "SUCCEEDED", status.text("message"))
     return None
 

@@ -30,7 +30,7 @@ from watchers.workloads.topology import read_layout
 __all__ = ["MOST_POD_SETS", "admission_of", "read_workload"]
 
 MOST_POD_SETS = 18
-_WITH_CHILD_JOBS = ("JobSet", "TrainJob")
+_WITH_CHILD_JOBS = ("JobSet", "TrainJob", "AppWrapper", "SparkApplication")
 
 
 def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
@@ -60,6 +60,7 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
         finished=finished,
         requeued_at=evicted.since,
+        evicted_for=intern(evicted.reason) if evicted.holds else "",
         resizes=origin.resizes,
         lost_nodes=evicted.holds and evicted.reason == types.NODE_FAILURES,
         owner=read_controller(metadata),
@@ -158,7 +159,8 @@ def _templates(
         if not pod_spec.children("containers"):
             pod_spec.note("containers", "is missing")
         overhead = _overhead(pod_spec, defaults)
-        pod = read_template(template, f"{uid}/{name}", namespace, scheduler_names, requests_of, overhead)
+        backed = defaults.backed_by_dra if defaults else {}
+        pod = read_template(template, f"{uid}/{name}", namespace, scheduler_names, requests_of, overhead, backed)
         size = max(count - done.get(name, 0), 0)
         if size and layout and layout.slices and not status.has("admission"):
             size = count  # The pods that are left may be of any slice.

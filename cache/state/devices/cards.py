@@ -1,5 +1,6 @@
 """GPUs card by card."""
 
+from cache.model.allocation import Allocation
 from cache.model.cards import (
     ACK_CORE,
     ACK_COUNT,
@@ -18,6 +19,7 @@ from cache.model.cards import (
 )
 from cache.model.hints import Topic
 from cache.model.node import Node
+from cache.model.vgpu import BY_ID
 from cache.model.wiring import NO_WIRING, Partition, Wiring
 from cache.state.counts import drop_from
 from cache.state.devices.fragmentation import Fragmentation
@@ -44,7 +46,8 @@ class Cards:
         self.fragments = Fragmentation(nodes, self.book)
         self.decks: dict[int, NodeCards] = {}
         """By row, the cards as they are when idle."""
-        self.under_koordlet: set[int] = set()
+        self.choosing: set[int] = set()
+        """The rows of the nodes on which the cards of plain GPUs are chosen too."""
         self._inventories: dict[str, dict[str, CardInventory]] = {}
         """By node and source."""
         self._node_of: dict[str, str] = {}
@@ -52,12 +55,14 @@ class Cards:
 
     def charge(self, footprint: Footprint, sign: int) -> None:
         """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
-        if given := next((each for each in footprint.allocations if each.kind == KIND), None):
+        if given := next((each for each in footprint.allocations if each.kind in (KIND, BY_ID)), None):
             self.book.give(footprint.row, given, sign)
         elif footprint.shape and (ask := footprint.shape.ask(CardAsk)):
             self.book.owe(footprint.row, ask.want, sign)
 
     def publish(self, source: str, inventory: CardInventory | None) -> None:
+        if self._inventories.get(self._node_of.get(source, ""), {}).get(source) == inventory:
+            return
         old = self._node_of.pop(source, "")
         drop_from(self._inventories, old, source)
         if inventory:
@@ -70,21 +75,29 @@ class Cards:
     def inventories(self, node: str) -> list[CardInventory]:
         return [each for _, each in sorted(self._inventories.get(node, {}).items())]
 
+    def ids(self, node: str) -> tuple[str, ...]:
+        """Return the ids by which Volcano's or HAMi's device plugin knows the node's cards."""
+        return next((each.ids for each in self._inventories.get(node, {}).values() if each.ids), ())
+
     def _follow(self, row: int) -> None:
         node, old = self._nodes.traits.nodes[row], self.decks.pop(row, None)
         deck = _deck(node, self.inventories(node.name)) if node else None
-        self.under_koordlet.discard(row)
+        self.choosing.discard(row)
         if deck:
             self.decks[row] = deck
-            if deck.agent is Agent.KOORDLET:
-                self.under_koordlet.add(row)
+            if deck.agent in (Agent.KOORDLET, Agent.HAMI):
+                self.choosing.add(row)
         if deck != old or node is None:
             self.book.review(row)
 
     def _survey(self, row: int) -> NodeCards:
         deck = self.decks.get(row, NodeCards())
+        indexes = {each: index for index, each in enumerate(self.ids(self._nodes.names[row]))}
         for given, pods in self.book.given.get(row, {}).items():
-            deck = deck.less(given._replace(parts=tuple((card, m * pods, c * pods) for card, m, c in given.parts)))
+            parts = (
+                given.parts if given.kind == KIND else ((indexes.get(i, MOST_CARDS), *rest) for i, *rest in given.parts)
+            )
+            deck = deck.less(Allocation(KIND, tuple((card, m * pods, c * pods) for card, m, c in parts)))
         return deck
 
 
@@ -95,7 +108,9 @@ def _deck(node: Node, inventories: list[CardInventory]) -> NodeCards | None:
     listed = [card for each in inventories for card in each.cards]
     wiring = wiring._replace(mandatory=False) if ACK_WHOLE in offered and not wiring.partitions else wiring
     usable, size = set(range(MOST_CARDS)), WHOLE
-    if ACK_MEMORY in offered and ACK_WHOLE not in dict(node.allocatable):
+    if shared := next((each for each in inventories if each.agent), None):
+        agent, count, size = shared.agent, len(shared.ids), CardShare(shared.memory, 100)
+    elif ACK_MEMORY in offered and ACK_WHOLE not in dict(node.allocatable):
         label = node.labels.get(_COUNT, "")
         agent, count = Agent.ACK_SHARING, offered.get(ACK_COUNT) or (int(label) if label.isdecimal() else 0)
         size = CardShare(

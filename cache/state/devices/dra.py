@@ -1,5 +1,6 @@
 """Dynamic resource allocation: classes, pools and claims, and which devices are taken."""
 
+from collections.abc import Callable
 from typing import Any
 
 from cache.model.device_asks import ONLY_GROUP, ClaimOwner, ClaimRequest, ClaimUse, DeviceAsk, given_in, uses_in
@@ -38,6 +39,9 @@ class Devices:
         self.classes: dict[str, DeviceClass] = {}
         self.extended: dict[str, str] = {}
         """The class behind each extended resource."""
+        self.backed: dict[str, str] = {}
+        """Those of them that no node offers through a device plugin, so that pods get them by a claim."""
+        self.on_backed_change: list[Callable[[], None]] = []
         self.templates: dict[str, ClaimSpec] = {}
         self.definitions = 0
         """Counts the changes of classes and templates."""
@@ -70,6 +74,13 @@ class Devices:
             self.extended = {each.extended_resource: n for n, each in self.classes.items() if each.extended_resource}
             self._redefine(about("class", name))
             self._journal.signal(*ANY_CLASS)
+
+    def follow_nodes(self) -> None:
+        offered = self._nodes.offered_in_total
+        if (backed := {name: each for name, each in self.extended.items() if not offered.get(name)}) != self.backed:
+            self.backed = backed
+            for listener in self.on_backed_change:
+                listener()
 
     def put_template(self, key: str, spec: ClaimSpec | None) -> None:
         if _swap(self.templates, key, spec):

@@ -106,7 +106,7 @@ class Fragmentation:
             counts = Counter[tuple[int, int, CardRequest, NodeRule]]()
             for shape, count in Counter(pod.shape for pod in pods if not pod.finished).items():
                 cpu, memory, want = _size_of(shape)
-                if want:
+                if want and not want.in_percent:
                     counts[cpu, memory, want, shape.rule] += count
             self._mix = _Mix(counts) if counts.total() >= self.least_pods else None
         return self._mix is not None

@@ -170,7 +170,8 @@ class Gang:
         layouts = [rule.layout for rule in rules if rule.layout]
         near = next((each.near for each in layouts if each.near), None)
         layout = layouts[0]._replace(near=near) if layouts else None
-        return rules[0]._replace(counting=counting, together=together, queue=queue, layout=layout)
+        minimum = max(rule.minimum for rule in rules if rule is rules[0] or rule.overrides_group)
+        return rules[0]._replace(minimum=minimum, counting=counting, together=together, queue=queue, layout=layout)
 
 
 def _declared_by(pod: Pod) -> GangRule | None:

@@ -48,7 +48,7 @@ class ReplicaSearch:
         if not is_loopback(URL(self._cluster.api.server).host or ""):
             raise Unreachable("the API server is on another machine")
         listing = await self._in_homes(LEASES, INSTANCE_LABEL)
-        live = self._of_one_instance([lease for lease in listing.items if _is_live(lease)])
+        live = self._of_one_instance([lease for lease in listing.items if is_live(lease)])
         if not live:
             raise self._none("live Lease", listing)
         found = [
@@ -151,7 +151,7 @@ def _instance(obj: Object) -> str:
     return str((obj["metadata"].get("labels") or {}).get(INSTANCE_LABEL) or obj["metadata"]["name"])
 
 
-def _is_live(lease: Object) -> bool:
+def is_live(lease: Object) -> bool:
     """Return whether the Lease is live.
 
     Only a holder on this machine is of use, and that shares this clock."""

@@ -14,7 +14,7 @@ from controlplane.controllers.context import Context
 from controlplane.controllers.queues.commands import Commands
 from controlplane.controllers.queues.reports import Reports
 from controlplane.controllers.queues.rivals import Lookout
-from controlplane.controllers.queues.spelling import misspelling
+from controlplane.controllers.queues.spelling import ignored_field
 from controlplane.controllers.queues.stored import Report, StoredQueue, patch_status, status_patch
 from controlplane.kube.requests import patch_at
 from controlplane.kube.writers.events import Regarding
@@ -74,7 +74,7 @@ class QueueController:
         key = Key(kind, (namespace or "default") if kind.namespaced else "", name)
         if obj:
             self._catalog.file(key, obj)
-            self._stored[key], self._misspelt[key] = StoredQueue.read(obj), misspelling(key, obj)
+            self._stored[key], self._misspelt[key] = StoredQueue.read(obj), ignored_field(key, obj)
             self._due.add(key)
         else:
             self._catalog.drop(key)

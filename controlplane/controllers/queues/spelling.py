@@ -1,4 +1,6 @@
-"""Finds misspelt fields. Rouse's CRDs keep unknown fields, so a typo would silently lift a limit."""
+"""Finds the fields of a queue that have no effect: those that are misspelt, and those that Rouse does not honour.
+
+Rouse's CRDs keep unknown fields, so a typo would silently lift a limit."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -11,11 +13,29 @@ from watchers.readers.fields import Fields
 
 _SPECS = {(each.group, each.kind): each.spec or {} for each in DEFINITIONS}
 _LIKENESS = 0.75
+_NOT_HONOURED = {
+    ("kueue.x-k8s.io", "ClusterQueue"): {
+        "concurrentAdmissionPolicy": "a job is admitted on one flavor, and stays there"
+    },
+    ("scheduling.volcano.sh", "Queue"): {"extendClusters": "its work runs in this cluster only"},
+    ("scheduling.x-k8s.io", "Queue"): {"priorityClassName": "state spec.priority instead"},
+}
+_KOORDINATOR_PARENT = "quota.scheduling.koordinator.sh/parent"
 
 
-def misspelling(key: Key, obj: Object) -> Problem | None:
-    slip = next(_slips(Fields(obj).child("spec"), _SPECS[key.kind.group, key.kind.name]), None)
-    return Problem("UnknownField", f"{key}: {slip}") if slip else None
+def ignored_field(key: Key, obj: Object) -> Problem | None:
+    spec, labels, kind = (
+        Fields(obj).child("spec"),
+        Fields(obj).child("metadata").child("labels"),
+        (key.kind.group, key.kind.name),
+    )
+    slips = [*_slips(spec, _SPECS[kind])][:1]
+    slips += (
+        f"spec.{name} is ignored: {why}" for name, why in _NOT_HONOURED.get(kind, {}).items() if spec.raw.get(name)
+    )
+    if key.kind.name == "ElasticQuota" and labels.text(_KOORDINATOR_PARENT) not in ("", "koordinator-root-quota"):
+        slips.append(f"{labels.path(_KOORDINATOR_PARENT)} is ignored: ElasticQuotas form no tree")
+    return Problem("UnknownField", f"{key}: {slips[0]}") if slips else None
 
 
 def _slips(fields: Fields, schema: Object) -> Iterator[str]:

@@ -12,7 +12,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
 from controlplane.controllers.webhook.binding import RELAYED, BindReviewer, Relay, review_bind
-from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, Dispatches, hold
+from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, Dispatches, hold, take_over, warn_of_unknown_kind
 from controlplane.controllers.webhook.registration import (
     BIND,
     CHILDREN,
@@ -22,6 +22,8 @@ from controlplane.controllers.webhook.registration import (
     MANAGE,
     RELABEL,
     STATED_USER,
+    TAKE_OVER,
+    UNKNOWN_KIND,
     USER,
     Registration,
     bind_entry,
@@ -72,7 +74,7 @@ class Webhook:
         self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
         reviewers: dict[str, Reviewer] = {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel}
         reviewers |= {DEFAULT: self._default, MANAGE: self._manage, GUARD: self._guard}
-        reviewers |= {USER: self._stamp, STATED_USER: self._stamp}
+        reviewers |= {USER: self._stamp, STATED_USER: self._stamp, TAKE_OVER: self._take_over, UNKNOWN_KIND: self._warn}
         if binds and self._relay:
             reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
         self._server = WebhookServer(reviewers)
@@ -157,6 +159,13 @@ class Webhook:
     async def _manage(self, review: Review) -> None:
         if not self._context.rivals.kueue:
             await hold(self._context.api, review, self._dispatches, default_queue=True)
+
+    async def _take_over(self, review: Review) -> None:
+        if not self._context.rivals.kueue:
+            await take_over(self._context.api, review, self._dispatches)
+
+    async def _warn(self, review: Review) -> None:
+        warn_of_unknown_kind(review)
 
     async def _stamp(self, review: Review) -> None:
         stamp_user(self._context.settings, review)

@@ -14,8 +14,8 @@ from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET, WORKLOADS, JobKind, kind_of
-from watchers.workloads.members import managed_by
-from watchers.workloads.podsets import descend
+from watchers.workloads.members import is_from_kueue, managed_by, workload_name
+from watchers.workloads.podsets import MAIN, descend
 
 DEFAULT_QUEUE = "default"
 
@@ -36,8 +36,12 @@ _OWNER_TIMEOUT = 4.0
 async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
     """Suspend or gate the object if it is queued. With `default_queue`, first put an unlabelled job in that queue."""
     kind = kind_of(review.api.api_version, review.kind)
-    is_part = kind is STATEFUL_SET and descend(review.new, _LABELS).has(leader_worker_sets.NAME_LABEL)
-    if kind is None or is_part or _exempt(kind, review.new) or await _is_covered(api, kind, review):
+    is_left_alone = kind is STATEFUL_SET and descend(review.new, _LABELS).has(leader_worker_sets.NAME_LABEL)
+    # Any change to such a template would restart its pods, so `take_over` marks each of them instead.
+    is_left_alone |= (
+        kind is STATEFUL_SET and review.old is not None and is_from_kueue(review.old) and is_from_kueue(review.new)
+    )
+    if kind is None or is_left_alone or _exempt(kind, review.new) or await _is_covered(api, kind, review):
         return
     if default_queue and not queue_of(review.new):
         review.set((*_LABELS, kueue_keys.QUEUE_LABEL), DEFAULT_QUEUE)
@@ -57,11 +61,41 @@ async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queu
             leader_worker_sets.join_group(review)
             await _gate(api, review)
         else:
-            review.set(kind.suspend, True)
+            for path in filter(None, (kind.suspend, kind.also_suspend)):
+                review.set(path, True)
             # The field cannot change later, and one that is set already is the user's word.
             if kind.managed_by and not managed_by(kind, review.new) and dispatches(review.namespace, queue):
                 review.set(kind.managed_by, kueue_keys.MULTIKUEUE)
     review.check()
+
+
+async def take_over(api: Api, review: Review, dispatches: Dispatches) -> None:
+    """Queue a pod whose template only has Kueue's mark. Its StatefulSet or its LeaderWorkerSet names the queue."""
+    kind, reference = _controller(review.new)
+    owner = await _read_owner(api, kind, review.namespace, reference) if kind is STATEFUL_SET else None
+    if set_name := descend(review.new, _LABELS).text(leader_worker_sets.NAME_LABEL):
+        owner = Fields(await _read(api, LEADER_WORKER_SET.api, review.namespace, set_name) or {})
+    if not (owner and queue_of(owner)):
+        return
+    for key in filter(
+        (labels := descend(owner, _LABELS)).has, (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL)
+    ):
+        review.set((*_LABELS, key), labels.text(key))
+    if not set_name:
+        review.set((*_LABELS, kueue_keys.GROUP_NAME), None)
+        review.set((*_ANNOTATIONS, kueue_keys.GROUP_NAME), workload_name(STATEFUL_SET, owner.child("metadata")))
+        review.set((*_ANNOTATIONS, kueue_keys.ROLE_ANNOTATION), MAIN)
+        for key, value in zip(_GROUP_ANNOTATIONS, (str(max(1, replicas(owner))), "true", "true"), strict=True):
+            review.set((*_ANNOTATIONS, key), value)
+    await hold(api, review, dispatches)
+
+
+def warn_of_unknown_kind(review: Review) -> None:
+    """Tell the author of an object that its queue label has no effect, in the reply and on the object."""
+    text = f"Rouse cannot queue a {review.kind}, so the label {kueue_keys.QUEUE_LABEL} has no effect on it"
+    text += "; put the label on the template of the jobs or pods that it makes"
+    review.warnings.append(text)
+    review.set((*_ANNOTATIONS, kueue_keys.NOT_QUEUED_ANNOTATION), text)
 
 
 def queue_of(job: Fields | None) -> str | None:

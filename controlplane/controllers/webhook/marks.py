@@ -31,7 +31,7 @@ def check_marks(kind: JobKind, job: Fields) -> None:
     read_terms(labels, annotations)
     if kind is POD:
         _check_group(labels, annotations)
-    elif not kind.patch:  # Its templates are in another object, which may be made later.
+    elif kind.name != "TrainJob":  # Its templates are in another object, which may be made later.
         kind.pod_sets(job, {})
 
 

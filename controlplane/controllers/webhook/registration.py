@@ -15,8 +15,8 @@ from controlplane.kube.authority.followed import Followed
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.settings import Address, Settings
 from watchers.api.protocol import Kind, Object
-from watchers.readers.kueue_keys import QUEUE_LABEL, WORKLOAD_ANNOTATION
-from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, STATEFUL_SET
+from watchers.readers.kueue_keys import QUEUE_LABEL, SUSPENDING_PARENT_ANNOTATION, WORKLOAD_ANNOTATION
+from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, POD, STATEFUL_SET
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigu
 HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
 CHILDREN, RELABEL, BIND, MANAGE = "/children", "/relabel", "/bind", "/without-queue-name"
 
-USER, STATED_USER = "/user", "/stated-user"
+USER, STATED_USER, TAKE_OVER, UNKNOWN_KIND = "/user", "/stated-user", "/from-kueue", "/unknown-kind"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 # So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
 _MATTERS = {
@@ -56,6 +56,18 @@ _RELABELS = {
     "expression": f"object.metadata.?labels[?'{QUEUE_LABEL}'] != oldObject.metadata.?labels[?'{QUEUE_LABEL}']",
 }
 
+_MARKED_BY_KUEUE = {
+    "name": "made-from-a-template-that-kueue-has-marked",
+    "expression": f"object.metadata.?annotations[?'{SUSPENDING_PARENT_ANNOTATION}'].hasValue()",
+}
+# Controllers copy labels to all that they make.
+_OF_UNKNOWN_KIND = {
+    "name": "written-by-hand-and-of-a-kind-that-rouse-does-not-queue",
+    "expression": "object.?spec.hasValue() && !has(object.metadata.ownerReferences)"
+    " && !(request.resource.group in ['', 'kueue.x-k8s.io', 'networking.k8s.io'])"
+    " && !(request.resource.group + '/' + request.resource.version + '/' + request.resource.resource"
+    f" in {[f'{kind.api.api_version}/{kind.api.plural}' for kind in KINDS]})",
+}
 _NOT_PASSED_DOWN = {
     "name": "not-made-by-a-controller-from-a-stamped-template",
     "expression": "oldObject != null || !has(object.metadata.ownerReferences)"
@@ -124,6 +136,11 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
         entry(RELABEL, updates, labelled, elsewhere, vital=False) | {"matchConditions": [_RELABELS]},
     ]
     unlabelled = _term(QUEUE_LABEL, "DoesNotExist")
+    pods, anything = _rules("CREATE", [POD.api]), _rules("CREATE", [Kind("*/*", "*")])
+    made += [
+        entry(TAKE_OVER, pods, unlabelled, elsewhere, vital=True) | {"matchConditions": [_MARKED_BY_KUEUE]},
+        entry(UNKNOWN_KIND, anything, labelled, elsewhere, vital=False) | {"matchConditions": [_OF_UNKNOWN_KIND]},
+    ]
     if settings.manage_jobs_without_queue_name:
         managed = [
             elsewhere,

@@ -24,6 +24,7 @@ class Review:
     user: str = ""
     """Who makes the request."""
     patch: list[Object] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, body: object) -> Self:

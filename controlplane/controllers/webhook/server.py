@@ -60,6 +60,7 @@ async def _answer(reviewer: Reviewer, request: web.Request) -> web.Response:
     response: Object = {"uid": review.uid, "allowed": True}
     try:
         await reviewer(review)
+        response |= {"warnings": review.warnings} if review.warnings else {}
         if review.patch:
             response |= {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(review.patch)).decode()}
     except DeniedError as error:

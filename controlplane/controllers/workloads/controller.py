@@ -202,7 +202,14 @@ class WorkloadController:
 
     def _decide(self, key: Key) -> Step | None:
         moments: list[float] = []
-        inputs = StepInputs(self._facts, wall(), moments.append, self._complain, partial(places_of, self._state))
+        inputs = StepInputs(
+            self._facts,
+            wall(),
+            moments.append,
+            self._complain,
+            partial(places_of, self._state),
+            self._inventory.made_by,
+        )
         step = None
         self._facts.begin(key)
         try:

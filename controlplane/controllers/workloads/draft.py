@@ -19,6 +19,7 @@ from watchers.workloads.needs import digest, needs_of
 from watchers.workloads.operator_labels import labelled_template
 from watchers.workloads.origin import Origin
 from watchers.workloads.podsets import WorkloadPodSet, descend, is_elastic, whole_number
+from watchers.workloads.repeats import without_repeats
 from watchers.workloads.topology import topology_request
 from watchers.workloads.workload import MOST_POD_SETS
 
@@ -55,10 +56,10 @@ def _resizing(kind: JobKind, job: Fields) -> Resizing:
     annotations = job.child("metadata").child("annotations")
     has_minimum = kind.name == "Job" and annotations.has(kueue_keys.MIN_PARALLELISM_ANNOTATION)
     if kind.suspend and is_elastic(job):
-        if has_minimum or kind.patch:
+        if has_minimum or kind.patches:
             annotations.note(
                 kueue_keys.ELASTIC_ANNOTATION,
-                f"cannot be combined with {kueue_keys.MIN_PARALLELISM_ANNOTATION if has_minimum else 'a TrainJob'}",
+                f"cannot be combined with {kueue_keys.MIN_PARALLELISM_ANNOTATION if has_minimum else f'a {kind.name}'}",
             )
         return Resizing.BY_OWNER
     # With equal completions, the size is that of the work itself.
@@ -201,7 +202,7 @@ class Draft:
 
     def _pod_set(self, pod_set: WorkloadPodSet) -> Object:
         labelled = labelled_template(self._kind.name, self._metadata.text("name"), pod_set)
-        entry: Object = {"name": pod_set.name, "count": pod_set.size, "template": labelled}
+        entry: Object = {"name": pod_set.name, "count": pod_set.size, "template": without_repeats(labelled)}
         if pod_set.minimum is not None and pod_set.minimum < pod_set.size:
             entry["minCount"] = pod_set.minimum
         template = self._job.derived(pod_set.template, *map(str, pod_set.path))

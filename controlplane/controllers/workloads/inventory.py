@@ -109,7 +109,7 @@ class Inventory:
             self._departs(uid)
         self.changed([each.key for each in (old, new) if each and each.key])
         if not (old and new) or (old.key, old.parent) != (new.key, new.parent):
-            self.changed((*self._owned.get(uid, ()), *self._descendants(uid, _LONGEST_LINEAGE)))
+            self.changed((*self._owned.get(uid, ()), *(each.key for each in self.made_by(uid) if each.key)))
 
     def _disown(self, stored: StoredWorkload) -> None:
         for owner in stored.owners:
@@ -120,8 +120,7 @@ class Inventory:
         if uid in self._owned:
             self.departed.add(uid)
 
-    def _descendants(self, uid: str, depth: int) -> Iterator[Key]:
+    def made_by(self, uid: str, depth: int = _LONGEST_LINEAGE) -> Iterator[QueuedObject]:
         for child_uid, child in self._children.get(uid, {}).items() if depth else ():
-            if child.key:
-                yield child.key
-            yield from self._descendants(child_uid, depth - 1)
+            yield child
+            yield from self.made_by(child_uid, depth - 1)

@@ -12,6 +12,7 @@ from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.restoring import restore_child_jobs, thaw
 from controlplane.controllers.workloads.runner import StepInputs
 from controlplane.controllers.workloads.steps import Event, Precondition, Step, Write, regarding
 from watchers.api.protocol import Object
@@ -31,7 +32,7 @@ _ANNOTATIONS = ("metadata", "annotations")
 class JobRunner:
     def __init__(self, member: QueuedObject, record: Record | None, inputs: StepInputs) -> None:
         self._member, self._kind, self._record, self._facts = member, member.kind, record, inputs.facts
-        self._obj, self._complain = unpack(member.packed), inputs.complain
+        self._obj, self._complain, self._made_by = unpack(member.packed), inputs.complain, inputs.made_by
         self._job = Fields(self._obj)
         self._metadata = self._job.child("metadata")
         self.regarding = regarding(self._obj)
@@ -116,7 +117,7 @@ class JobRunner:
     def outgrown(self, record: Record) -> bool:
         if self._kind.reruns and record.reserved and Counter(record.reclaimable) - Counter(self.reclaimable):
             return True
-        if self.running and self._kind.patch:  # An edit of its runtime does not reach a job that runs.
+        if self.running and self._kind.patches:  # An edit of its runtime does not reach a job that runs.
             return False
         if self.draft and record.origin.needs:
             return self.draft.needs(record.origin.resizes) != record.origin.needs
@@ -135,8 +136,8 @@ class JobRunner:
             raise additions.ConflictError(
                 f"{field} is {kueue_keys.MULTIKUEUE}, but {admission.queue} has no MultiKueue check"
             )
-        if thaw := self._thaw():
-            return thaw
+        if step := thaw(self._kind, self._member) or self._restore_children():
+            return step
         obj = self._restored()
         note = (
             {"workload": record.uid}
@@ -145,10 +146,12 @@ class JobRunner:
         )
         annotations = additions.made(obj, "metadata", "annotations")
         annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
-        if self._kind.patch and self._added.raw != note:  # Its operator accepts patches only while it stays suspended.
+        if self._kind.patches and self._added.raw != note:  # Its operator takes them only while it stays suspended.
             return Step([Write("PUT", self._kind.api, obj)])
+        if self._kind.patches and not self._kind.patches.read(self._job):
+            raise additions.ConflictError(f"Its CustomResourceDefinition lacks {self._kind.patches.field}")
         annotations.pop(kueue_keys.ACK_SUSPEND_ANNOTATION, None)
-        additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = False
+        self._switch(obj, suspended=False)
         notice = Event(self.regarding, "Started", f"Admitted by {admission.queue}")
         return Step([Write("PUT", self._kind.api, obj)], [notice], [record.precondition])
 
@@ -156,7 +159,7 @@ class JobRunner:
         if not self.running or self.leaving:
             return None
         obj = unpack(self._member.packed)
-        additions.made(obj, *self._kind.suspend[:-1])[self._kind.suspend[-1]] = True
+        self._switch(obj, suspended=True)
         annotations = additions.made(obj, "metadata", "annotations")
         if self._added.raw:
             annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(self._added.raw)
@@ -167,7 +170,7 @@ class JobRunner:
     def tidy(self) -> Step | None:
         if not self.was_started or self.active or self.leaving or self.outcome:
             return None
-        return self._thaw() or Step([Write("PUT", self._kind.api, self._restored())])
+        return thaw(self._kind, self._member) or Step([Write("PUT", self._kind.api, self._restored())])
 
     def as_admitted(self, admission: Admission) -> Object:
         """Return a copy of the job as its user wrote it, at the admitted size."""
@@ -201,15 +204,19 @@ class JobRunner:
         for assignment in admission.sets:
             if not (pod_set := sets.get(assignment.name)):
                 raise additions.ConflictError(f"The job has no pod set {assignment.name}")
-            if self._kind.patch:
+            if self._kind.patches:
                 template = copy.deepcopy(dict(pod_set.template))
                 added[assignment.name] = _only(template, self._add_to(template, record, assignment))
+            elif pod_set.implied and _template_at(obj, pod_set) is None:
+                template = copy.deepcopy(dict(pod_set.implied))
+                additions.made(obj, *map(str, pod_set.path[:-1]))[str(pod_set.path[-1])] = template
+                added[assignment.name] = self._add_to(template, record, assignment) | {"implied": True}
             elif (template := _template_at(obj, pod_set)) is not None:
                 added[assignment.name] = self._add_to(template, record, assignment)
                 if pod_set.minimum and assignment.size < pod_set.size - done.get(assignment.name, 0):
                     added[assignment.name] |= _resize(obj, pod_set, assignment.size)
-        if self._kind.patch:
-            self._kind.patch(obj, added)
+        if self._kind.patches:
+            self._kind.patches.write(obj, added)
             return {"patches": digest(added)}
         return {"sets": added}
 
@@ -217,13 +224,12 @@ class JobRunner:
         added = additions.add(template, record, assignment, self._facts)
         return added | additions.add_gates(template, record, assignment, self._facts)
 
-    def _thaw(self) -> Step | None:
-        """Clear the status field that makes the job's templates immutable, if it is set."""
-        if not self._job.child("status").has(self._kind.freezes_templates):
-            return None
-        obj = unpack(self._member.packed)
-        del obj["status"][self._kind.freezes_templates]
-        return Step([Write("PUT", self._kind.api, obj, "status")])
+    def _switch(self, obj: Object, *, suspended: bool) -> None:
+        for path in filter(None, (self._kind.suspend, self._kind.also_suspend)):
+            additions.made(obj, *path[:-1])[path[-1]] = suspended
+
+    def _restore_children(self) -> Step | None:
+        return restore_child_jobs(self._made_by(self.regarding.uid), self._sets) if self._kind.reruns else None
 
     @cached_property
     def _added(self) -> Fields:
@@ -259,13 +265,15 @@ class JobRunner:
         """Return a copy of the job as its user wrote it."""
         obj = unpack(self._member.packed)
         obj["metadata"].get("annotations", {}).pop(kueue_keys.ADDITIONS_ANNOTATION, None)
-        if self._kind.patch:
-            self._kind.patch(obj, {})
+        if self._kind.patches:
+            self._kind.patches.write(obj, {})
         elif self._added.raw:
             for pod_set in self._kind.pod_sets(Fields(obj), self._facts):
                 added = self._added.child("sets").child(pod_set.name)
                 if added.raw and (template := _template_at(obj, pod_set)) is not None:
                     additions.remove(template, added)
+                    if added.flag("implied"):
+                        del _at(obj, pod_set.path[:-1])[pod_set.path[-1]]
                 for path in pod_set.size_paths if added.has("size") else ():
                     holder, key = _at(obj, path[:-1]), str(path[-1])
                     if holder.get(key) == added.integer("size"):  # Otherwise the user has edited it since.

@@ -1,7 +1,7 @@
 """The interface to what runs on a Workload's quota: a job with a suspend field, or gated pods."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from cache.model.workload import Admission
@@ -12,6 +12,7 @@ from controlplane.controllers.workloads.record import Record
 from controlplane.controllers.workloads.steps import Event, Precondition, Step
 from controlplane.kube.writers.events import Regarding
 from watchers.api.protocol import Object
+from watchers.workloads.members import QueuedObject
 from watchers.workloads.progress import Outcome
 
 
@@ -25,6 +26,8 @@ class StepInputs(NamedTuple):
     """Posts a warning, unless it repeats the last one on that object."""
     places: Callable[[Record, str], Places | None] = lambda *_: None
     """Returns the domains of a pod set on a topology flavor."""
+    made_by: Callable[[str], Iterable[QueuedObject]] = lambda _: ()
+    """Yields the jobs and pods that the job of this uid has made, directly or not."""
 
 
 class Runner(Protocol):

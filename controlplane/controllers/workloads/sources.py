@@ -19,7 +19,7 @@ from watchers.readers.fields import Fields
 from watchers.workloads.defaults import LIMIT_RANGES, RUNTIME_CLASSES, Defaults
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, WORKLOAD_PRIORITY_CLASSES, WORKLOADS, JobKind
 from watchers.workloads.mirror import Mirror, unpack
-from watchers.workloads.trainjob import RUNTIME_KINDS
+from watchers.workloads.trainjob import RUNTIME_KINDS, child_key
 from watchers.workloads.workload import read_workload
 
 _BUILT_IN_GROUPS = ("", "apps", "batch")
@@ -31,7 +31,10 @@ class Sources:
     ) -> None:
         self._context, self._inventory, self._facts, self._intake = context, inventory, facts, intake
         self._scheduler_names = frozenset(context.settings.scheduler_names)
+        self._facts_changed = facts_changed
+        self._trained_by: dict[str, tuple[str, str]] = {}
         self.defaults = Defaults()
+        context.state.devices.on_backed_change.append(self._backed_changed)
         self._redefaulted: set[str] = set()
         """Namespaces whose Workloads must be read again. The empty one stands for all."""
         self.mirrors: dict[Kind, Mirror] = {WORKLOADS: Mirror(self._workload, self._workloads_reached)}
@@ -39,7 +42,7 @@ class Sources:
         self.informers: list[Informer] = [self.workloads]
         for kind in KINDS:
             if kind not in (DEPLOYMENT, LEADER_WORKER_SET):  # Their pods speak for themselves.
-                self.mirrors[kind.api] = mirror = Mirror(partial(inventory.put_member, kind))
+                self.mirrors[kind.api] = mirror = Mirror(partial(self._member, kind))
                 # Any suspended job may be kube-queue's.
                 query = None if kind.suspend else {"labelSelector": kueue_keys.QUEUE_LABEL}
                 optional = kind.group not in _BUILT_IN_GROUPS
@@ -58,6 +61,20 @@ class Sources:
 
     def served(self, kind: JobKind) -> bool:
         return any(each.kind == kind.api and getattr(each, "served", True) for each in self.informers)
+
+    def _member(self, kind: JobKind, uid: str, obj: Object | None) -> None:
+        self._inventory.put_member(kind, uid, obj)
+        if kind.name == "JobSet" and (key := self._trained_by.pop(uid, None) or (obj and child_key(obj))):
+            old = self._facts.runtimes.pop(key, None)
+            if obj:
+                self._trained_by[uid], self._facts.runtimes[key] = key, {"spec": obj.get("spec")}
+            if self._facts.runtimes.get(key) != old:
+                self._facts_changed()
+
+    def _backed_changed(self) -> None:
+        self.defaults.backed_by_dra = self._context.state.devices.backed
+        self._redefaulted.add("")
+        self._read_again()
 
     def _workload(self, uid: str, obj: Object | None) -> None:
         self._inventory.put_workload(uid, obj)

@@ -3,11 +3,36 @@
 import asyncio
 
 from controlplane.kube.crds.schema import Definition
+from controlplane.kube.lists import objects_of
 from controlplane.runtime.errors import UserError
 from watchers.api import kinds
 from watchers.api.protocol import Api, ApiError, Object
 
 _POLL_INTERVAL = 0.05
+
+
+async def foreign_definitions(api: Api) -> list[Object]:
+    """Return the definitions in the cluster that Rouse has not made."""
+    query = {"labelSelector": "app.kubernetes.io/managed-by!=rouse"}
+    return [each async for each in objects_of(api, kinds.DEFINITIONS, query=query)]
+
+
+def shadowed_by(definition: Definition, foreign: list[Object]) -> str:
+    """Return, in words, what kubectl would show in place of another kind once this one exists, or the empty string.
+
+    kubectl takes a kind's own names before any short name, and among equals the group that sorts first."""
+    own = {definition.plural, definition.kind.lower()}
+    if any(each["metadata"]["name"] == definition.name for each in foreign):
+        return ""
+    for other in foreign:
+        names, is_later = other["spec"]["names"], other["spec"]["group"] > definition.group
+        short = set(names.get("shortNames") or ())
+        taken = own & short
+        if is_later:
+            taken |= own & {names["plural"], names["kind"].lower()} | short & set(definition.short_names)
+        if taken:
+            return f"kubectl get {max(taken, key=len)} would no longer show {other['metadata']['name']}"
+    return ""
 
 
 async def install(api: Api, definition: Definition, timeout: float = 60) -> str:

@@ -91,6 +91,7 @@ DEFINITIONS = (
         plural="workloads",
         short_names=("kwl", "kueueworkload", "kueueworkloads"),
         namespaced=True,
+        selectable=(".status.admission.clusterQueue",),
         description="A job's request for quota, and the record of its admission.",
         spec=record(
             queueName=TEXT,

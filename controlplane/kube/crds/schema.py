@@ -77,6 +77,8 @@ class Definition:
     top_level: Object = field(default_factory=dict)
     """Fields that stand beside `metadata`."""
     columns: tuple[Column, ...] = ()
+    selectable: tuple[str, ...] = ()
+    """The fields that a field selector may name."""
     namespaced: bool = True
     status_subresource: bool = True
 
@@ -113,5 +115,6 @@ class Definition:
             "storage": version == self.versions[0],
             **({"subresources": {"status": {}}} if self.status and self.status_subresource else {}),
             "additionalPrinterColumns": [column.manifest() for column in (*self.columns, _AGE)],
+            **({"selectableFields": [{"jsonPath": path} for path in self.selectable]} if self.selectable else {}),
             "schema": {"openAPIV3Schema": schema},
         }

@@ -2,12 +2,12 @@
 
 from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
-from controlplane.kube.writers import cards, cpus, devices, units
+from controlplane.kube.writers import cards, cpus, devices, units, vgpu
 from watchers.api.protocol import Api
 
-_ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, cpus.annotations)
+_ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, vgpu.annotations, cpus.annotations)
 """The later win, so that a policy's own annotations override no card and no CPU."""
-_PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare)
+_PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare, vgpu.prepare)
 
 
 def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
@@ -18,7 +18,7 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
 async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
     """Return whether the pod may be bound now. It is asked again until it may, and never changes the pod.
 
-    An ApiError counts as a failed try, and after several the claim is aborted."""
+    An ApiError counts as a failed try, and after several the bind is aborted."""
     for step in _PREPARATIONS:
         if not await step(api, state, assumed):
             return False

@@ -23,19 +23,20 @@ from cache.model.cards import (
 )
 from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
+from controlplane.kube.writers import vgpu
 from controlplane.runtime.pulse import now
 from watchers.api.protocol import Api
 
 PATIENCE = 5.0
-"""Seconds for which one claim may hold up the others of its node."""
+"""Seconds for which one bind may hold up the others of its node."""
 _LONGEST_TURN, _POLL = 0.5, 0.005
-_FIRST_IN_LINE_SINCE: WeakKeyDictionary[ClusterState, dict[Reservation, float]] = WeakKeyDictionary()
+_FIRST_SINCE: WeakKeyDictionary[ClusterState, dict[Reservation, float]] = WeakKeyDictionary()
 
 _Parts = tuple[tuple[int, int, int], ...]
 
 
 def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
-    if not (parts := _parts(assumed)):
+    if not (parts := _parts(assumed)) or vgpu.agent_of(state, assumed):
         return {}
     ask, cards = state.pods[assumed.uid].shape.ask(CardAsk), [str(card) for card, _, _ in parts]
     if ask is None or ask.want.agent is Agent.KOORDLET:
@@ -65,7 +66,7 @@ async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
     rivals = _rivals(state, assumed)
     if not rivals:
         return True
-    since, until = _FIRST_IN_LINE_SINCE.setdefault(state, {}), now() + _LONGEST_TURN
+    since, until = _FIRST_SINCE.setdefault(state, {}), now() + _LONGEST_TURN
     for settled in [each for each in since if state.reservations.assumed.get(each.uid) != each]:
         del since[settled]
     for rival in rivals:
@@ -77,12 +78,16 @@ async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
 
 
 def _rivals(state: ClusterState, assumed: Reservation) -> list[Reservation]:
-    """Return the reservations before this one in the ledger, for as much memory on other cards of its node."""
+    """Return the reservations before this one in the ledger that its node's plugin could mistake it for.
+
+    Under ACK those are for as much memory on other cards. Under Volcano they are all that have cards."""
     memory, cards, rivals = dict(assumed.requests).get(ACK_MEMORY), _cards(assumed), []
-    for other in state.reservations.assumed.values() if memory else ():
+    in_order = vgpu.agent_of(state, assumed) is Agent.VOLCANO
+    for other in state.reservations.assumed.values() if memory or in_order else ():
         if other.uid == assumed.uid:
             break
-        if other.node == assumed.node and (ACK_MEMORY, memory) in other.requests and _cards(other) != cards:
+        is_alike = _cards(other) if in_order else (ACK_MEMORY, memory) in other.requests and _cards(other) != cards
+        if other.node == assumed.node and is_alike:
             rivals.append(other)
     return rivals
 

@@ -36,7 +36,7 @@ def concern(state: ClusterState, pod_set: PodSet) -> bool:
 
 def allocates(state: ClusterState, pod_set: PodSet) -> bool:
     # Each applies only to pods that ask for it, unless some node makes it apply unasked.
-    if not (pod_set.shape.asks or state.devices.extended or state.cards.under_koordlet or state.cpus.aligned):
+    if not (pod_set.shape.asks or state.devices.extended or state.cards.choosing or state.cpus.aligned):
         return False
     return any(concerns(state, pod_set) for concerns, _, _ in _ALLOCATING)
 

@@ -15,12 +15,14 @@ from cache.state.nodes.table import Amounts
 from controlplane.planning.constraints.filter import Filter
 from controlplane.planning.constraints.reserved import reserved_allocations
 
+_UNITS = {Agent.ACK_SHARING: " gpu-mem", Agent.VOLCANO: " MiB", Agent.HAMI: " MiB"}
+
 
 def concerns(state: ClusterState, pod_set: PodSet) -> bool:
     shape = pod_set.shape
     if (ask := shape.ask(CardAsk)) and not ask.want.anywhere:
         return True
-    return bool(state.cards.under_koordlet and card_request_of(shape))
+    return bool(state.cards.choosing and card_request_of(shape))
 
 
 def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
@@ -36,7 +38,7 @@ def allocate(state: ClusterState, pod_set: PodSet, row: int) -> Allocations:
         vacancy = vacancy.sparing(want, reserved)
     deck, choices = vacancy.space, vacancy.choices(want)
     chosen = next(choices)
-    if want.cards == 1 and want.share != deck.size and not deck.order and (others := list(choices)):
+    if want.cards == 1 and deck.resolved(want).share != deck.size and not deck.order and (others := list(choices)):
         candidates = [chosen, *others]
         state.cards.fragments.learn(state.pods.values())
         chosen = candidates[state.cards.fragments.best(pod_set.shape, row, [deck.less(each) for each in candidates])]
@@ -63,8 +65,9 @@ def _link_class(deck: NodeCards, want: CardRequest) -> int:
 
 def _shortage(want: CardRequest) -> str:
     memory, compute = want.share
-    if want.share == WHOLE and want.agent is not Agent.ACK_SHARING:
+    if want.share == WHOLE and (want.in_percent or want.agent not in _UNITS):
         return "no healthy GPU is idle" if want.cards == 1 else f"no allowed set of {want.cards} healthy GPUs is idle"
-    parts = [f"{memory} gpu-mem" if want.agent is Agent.ACK_SHARING else f"{memory}% of its memory"] * bool(memory)
+    unit = "% of its memory" if want.in_percent else _UNITS.get(want.agent, "% of its memory")
+    parts = [f"{memory}{unit}"] * bool(memory)
     share = " and ".join(parts + [f"{compute}% of its compute"] * bool(compute))
     return f"no single GPU has {share} free" if want.cards == 1 else f"fewer than {want.cards} GPUs have {share} free"

@@ -30,7 +30,9 @@ def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for name in _extended(state, pod_set):
         offering = state.nodes.offered.get(name, np.zeros(state.nodes.size, np.int64)) > 0
         device_class = state.devices.extended[name]
-        text = f"{name} would come from DeviceClass {device_class}: Rouse does not support extended resources by DRA"
+        text = f"its claim for {name} of DeviceClass {device_class} is yet to be made"
+        if name not in state.devices.backed:
+            text = f"while any node offers {name} through a device plugin, DeviceClass {device_class} gives none"
         yield Filter(offering, Cause(Reason.DEVICES, text), (Signal(Topic.CAPACITY), about("class", device_class)))
     if (ask := pod_set.shape.ask(DeviceAsk)) is None:
         return

@@ -194,6 +194,7 @@ class Settings:
         Form("PATH|URL", values.parse_database, _without_password),
         "keep finished jobs in this SQLite file, or in PostgreSQL",
     ] = field(default=None, repr=False)
+    upstream_metrics: Annotated[bool, SWITCH, "also give metrics under Kueue's and Volcano's names"] = False
     dry_run: Annotated[bool, SWITCH, "watch and plan, but write nothing to the cluster"] = False
     log_level: Annotated[
         str, _choice("debug", "info", "warning", "error"), "the least severe records that are logged"

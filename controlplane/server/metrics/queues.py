@@ -21,6 +21,7 @@ _FLAVOR_RESOURCE, _LOCAL = ("queue", "flavor", "resource"), ("namespace", "name"
 BY_REASON = Family("parked_jobs_by_reason", "Parked jobs in its own shards", ("reason",))
 QUEUE_ACTIVE = Family("queue_active", "1 if work may start in the queue", ("queue", "parent"))
 QUEUE_WAITING = Family("queue_waiting_jobs", "Jobs that wait in the queue itself", ("queue",))
+QUEUE_PARKED = Family("queue_parked_jobs", "Those of them that this replica has parked", ("queue",))
 QUEUE_CHARGED = Family("queue_running", "Workloads and pods that are charged to the queue itself", ("queue",))
 QUEUE_SHARE = Family("queue_share", "The queue's weighted share of what its parent lends", ("queue",))
 NOMINAL = Family("queue_nominal", "The queue's guarantee, with that of the queues below it", _FLAVOR_RESOURCE)
@@ -33,7 +34,7 @@ LOCAL_USED = Family("local_queue_used", "The quota that they hold", (*_LOCAL, *_
 CAPACITY = Family("node_capacity", "What the nodes offer", ("resource",))
 FREE = Family("node_free", "The part of that which is neither used nor held", ("resource",))
 FAMILIES = (
-    *(BY_REASON, QUEUE_ACTIVE, QUEUE_WAITING, QUEUE_CHARGED, QUEUE_SHARE, NOMINAL, LIMIT, USED, BORROWED),
+    *(BY_REASON, QUEUE_ACTIVE, QUEUE_WAITING, QUEUE_PARKED, QUEUE_CHARGED, QUEUE_SHARE, NOMINAL, LIMIT, USED, BORROWED),
     *(LOCAL_WAITING, LOCAL_RUNNING, LOCAL_USED, CAPACITY, FREE),
 )
 _MOST_RESOURCES = 100
@@ -59,7 +60,7 @@ class QueueMetrics:
             self._count_queue(state, account)
             yield
         for eq_class in backlog.classes():
-            self._count_line(eq_class)
+            self._count_class(eq_class)
             yield
         for ref in refs:
             yield from self._count_local_queue(state, ref)
@@ -75,6 +76,7 @@ class QueueMetrics:
         queue, shown = account.queue.id, self._queues.admits(account.queue.id)
         name = queue if shown else OVERFLOW
         self._add(QUEUE_WAITING, (name,), 0)
+        self._add(QUEUE_PARKED, (name,), 0)
         self._add(QUEUE_CHARGED, (name,), len(state.queues.members.get(queue, ())))
         if shown:
             active = not account.problem and account.stop is Stop.NONE
@@ -91,14 +93,14 @@ class QueueMetrics:
             if row["limit"] is not None and shown:
                 self._add(LIMIT, labels, row["limit"])
 
-    def _count_line(self, eq_class: EquivalenceClass) -> None:
+    def _count_class(self, eq_class: EquivalenceClass) -> None:
         if eq_class.own and eq_class.parked and eq_class.told:
             self._add(BY_REASON, (eq_class.told.reason.value,), len(eq_class.jobs))
         for queue, jobs in eq_class.queues.items():
-            if (queue,) in self._sums[QUEUE_WAITING]:
-                self._add(QUEUE_WAITING, (queue,), jobs)
-            elif queue:
-                self._add(QUEUE_WAITING, (OVERFLOW,), jobs)
+            if queue:
+                labels = (queue,) if (queue,) in self._sums[QUEUE_WAITING] else (OVERFLOW,)
+                self._add(QUEUE_WAITING, labels, jobs)
+                self._add(QUEUE_PARKED, labels, jobs * (eq_class.own and eq_class.parked))
 
     def _count_local_queue(self, state: ClusterState, ref: QueueRef) -> Iterator[None]:
         route = state.queues.route(ref)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, get_args
 
 from cache.faults import Stage
@@ -11,6 +12,7 @@ from controlplane.replica import Replica
 from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.executor import ClusterExecutor, DryRunExecutor
 from controlplane.server.metrics import queues, waits
+from controlplane.server.metrics.upstream import upstream_readings
 from controlplane.server.supervisor import Supervisor
 from controlplane.telemetry.series import Family, Readings, page_parts
 from watchers.api.client import Client
@@ -158,6 +160,7 @@ class Metrics:
     def follow(self, replica: Replica) -> None:
         self.replica = replica
         replica.timelines.listeners.append(self._waits.hear)
+        replica.state.on_finished.append(partial(self._waits.note_end, replica.members.owns))
         self.on_replica(replica)
 
     async def read(self) -> Readings:
@@ -175,6 +178,8 @@ class Metrics:
             readings |= self._waits.read()
             async with self._turn:
                 await paced(self._standings.take(replica.state, replica.engine.backlog, readings))
+            if replica.settings.upstream_metrics:
+                readings |= upstream_readings(readings, replica.members.owns)
         return readings
 
     async def render(self) -> bytes:

@@ -1,9 +1,12 @@
 """Metrics that are counted from the stream of the jobs' moments."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from cache.backlog.job_events import Event, Moment
+from cache.model.pod import Pod
 from cache.model.reservation import PreemptionReason
+from cache.model.workload import Workload
 from controlplane.telemetry.identity import kind_of
 from controlplane.telemetry.series import OVERFLOW, Cap, Family, Histogram, Labels, Readings
 from controlplane.telemetry.story import Story
@@ -18,10 +21,12 @@ _WAIT_BOUNDS = (
 _WRITE_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 
 WAITS = Family("job_wait_seconds", "From a job's creation or requeueing to its admission or bind", ("kind", "queue"))
-WRITES = Family("claim_seconds", "From a job's claim until the watch shows it carried out")
+WRITES = Family("claim_seconds", "From a job's plan until the watch shows it carried out")
 PREEMPTED = Family("preempted_jobs_total", "Jobs chosen as victims", ("ground",))
 ABANDONED = Family("abandoned_jobs_total", "Jobs that went away without having started")
-FAMILIES = WAITS, WRITES, PREEMPTED, ABANDONED
+EVICTED = Family("evicted_workloads_total", "Workloads that had to give up their quota", ("queue", "reason"))
+FINISHED = Family("finished_workloads_total", "Workloads that have run to their end", ("queue",))
+FAMILIES = WAITS, WRITES, PREEMPTED, ABANDONED, EVICTED, FINISHED
 
 
 class Waits:
@@ -31,6 +36,7 @@ class Waits:
         self._writes = Histogram.empty(_WRITE_BOUNDS)
         self._preempted = Counter[str]()
         self._abandoned = 0
+        self._evicted, self._finished = Counter[Labels](), Counter[Labels]()
 
     def hear(self, story: Story, moment: Moment) -> None:
         if moment.event in (Event.BOUND, Event.ADMITTED):
@@ -43,8 +49,14 @@ class Waits:
                 self._writes.observe(moment.time - story.moments[-1].time)
         elif moment.event is Event.PREEMPTED:
             self._preempted[moment.reason] += 1
+        elif moment.event is Event.EVICTED and isinstance(story.record, Workload):
+            self._evicted[story.queue if self._queues.admits(story.queue) else OVERFLOW, story.record.evicted_for] += 1
         elif moment.event is Event.REMOVED:
             self._abandoned += 1
+
+    def note_end(self, owns: Callable[[str], bool], old: Pod | Workload, new: Pod | Workload | None) -> None:
+        if new and isinstance(old, Workload) and old.admission and owns(queue := old.admission.queue):
+            self._finished[(queue if self._queues.admits(queue) else OVERFLOW,)] += 1
 
     def read(self) -> Readings:
         return {
@@ -52,4 +64,6 @@ class Waits:
             WRITES: {(): self._writes.copy()},
             PREEMPTED: {(reason.value,): self._preempted[reason] for reason in PreemptionReason},
             ABANDONED: {(): self._abandoned},
+            EVICTED: dict(self._evicted),
+            FINISHED: dict(self._finished),
         }

@@ -13,6 +13,7 @@ from controlplane.simulator.cluster.server import MemoryServer
 from watchers.api.kinds import PODS, STORAGE_CLASSES, STORAGE_NODES, VOLUME_CLAIMS, VOLUMES
 from watchers.api.protocol import Kind, Object
 from watchers.readers.allocation.devices import RESOURCE_CLAIMS
+from watchers.readers.devices import extended
 from watchers.readers.fields import Fields
 from watchers.workloads.podsets import descend
 
@@ -28,7 +29,8 @@ class PodClaims:
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         pod = new or old or {}
-        if not (pod["spec"].get("resourceClaims") or any("ephemeral" in v for v in pod["spec"].get("volumes", ()))):
+        has_claims = pod["spec"].get("resourceClaims") or extended.STATUS in pod["status"]
+        if not (has_claims or any("ephemeral" in v for v in pod["spec"].get("volumes", ()))):
             return
         if new is None or new["status"].get("phase") in FINISHED:
             self._server.soon(("release", pod["metadata"]["uid"]), partial(self._release, pod))
@@ -66,7 +68,8 @@ class PodClaims:
 
     def _release(self, pod: Object) -> None:
         (namespace, name), uid, spec = name_of(pod), pod["metadata"]["uid"], Fields(pod["spec"])
-        made = Fields(pod["status"]).children("resourceClaimStatuses")
+        status = Fields(pod["status"])
+        made = *status.children("resourceClaimStatuses"), status.child(extended.STATUS)
         named = [
             (RESOURCE_CLAIMS, each.text("resourceClaimName")) for each in (*spec.children("resourceClaims"), *made)
         ]

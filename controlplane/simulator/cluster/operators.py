@@ -29,8 +29,8 @@ from watchers.workloads.progress import has_condition
 
 _GROUPS = group_kind(GroupApi.VOLCANO)
 _is_ready = has_condition("Ready")
-_LEADERS = ("launcher", "chief", "master", "submitter")
-"""In Kubeflow's and Ray's kinds, the end of such a pod is that of the job."""
+_LEADERS = ("launcher", "chief", "master", "submitter", "driver")
+"""In Kubeflow's, Ray's and Spark's kinds, the end of such a pod is that of the job."""
 _VOLCANO_ENDS = ("Completed", "Aborted", "Terminated", "Failed")
 
 Slot = tuple[str, int]
@@ -165,7 +165,7 @@ class Operators:
 
     def _is_complete(self, run: Run, recipe: Recipe) -> bool:
         over = [each.name for each in recipe.sets if len(run.done.get(each.name, ())) >= recipe.completions(each)]
-        led = run.kind is not None and run.kind.group in ("kubeflow.org", "ray.io")
+        led = run.kind is not None and run.kind.group in ("kubeflow.org", "ray.io", "sparkoperator.k8s.io")
         return len(over) == len(recipe.sets) or (led and any(run.done.get(name) for name in over if name in _LEADERS))
 
     def _make_pods(self, run: Run, recipe: Recipe) -> str:
@@ -175,7 +175,7 @@ class Operators:
         if run.kind is None and not self._is_enqueued(recipe):
             return ""
         try:
-            for pod_set in recipe.sets:
+            for pod_set in (each for each in recipe.sets if self._is_due(run, recipe, each)):
                 free, present = self._free(run, pod_set), sum(role == pod_set.name for role, _ in run.pods)
                 if present > pod_set.size:
                     self._scale_down(run, pod_set)
@@ -184,6 +184,10 @@ class Operators:
         except NotStoredError as error:
             return f"its pods cannot be created: {error}"
         return ""
+
+    def _is_due(self, run: Run, recipe: Recipe, pod_set: WorkloadPodSet) -> bool:
+        awaited = (each for each in recipe.sets if each.name in recipe.awaited_by(pod_set))
+        return all(sum(self._count(run, each)[1:]) >= each.size for each in awaited)
 
     def _scale_down(self, run: Run, pod_set: WorkloadPodSet) -> None:
         """Delete the pods that are too many: first those that do not run, and then the last."""

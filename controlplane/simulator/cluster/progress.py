@@ -18,7 +18,10 @@ class Count(NamedTuple):
 def status_of(sets: Sequence[WorkloadPodSet], counts: Mapping[str, Count], *, finished: bool) -> Object:
     active, ready, succeeded = (sum(each[part] for each in counts.values()) for part in range(3))
     up = bool(active) and ready == active
-    held = ("Complete", "Completed", "Succeeded") if finished else ("Running", "Ready") if up else ()
+    held: tuple[str, ...] = (
+        ("Complete", "Completed", "Succeeded") if finished else ("Running", "Ready", "PodsReady") if up else ()
+    )
+    held += ("QuotaReserved",) if active else ()
     ray = {"state": "ready" if up else "suspended"}
     children = [_child_jobs(each, counts[each.name]) for each in sets]
     return ray | {
@@ -34,6 +37,11 @@ def status_of(sets: Sequence[WorkloadPodSet], counts: Mapping[str, Count], *, fi
         "rayClusterStatus": ray,
         "jobDeploymentStatus": "Complete" if finished else "Running" if active else "Suspended",
         "jobStatus": "SUCCEEDED" if finished else "",
+        "phase": "Succeeded" if finished else "",
+        "applicationState": {"state": "COMPLETED" if finished else "RUNNING" if active else "SUSPENDED"},
+        "executorState": {
+            str(each): "RUNNING" for each in range(counts["executor"].ready if "executor" in counts else 0)
+        },
     }
 
 

@@ -14,6 +14,7 @@ from watchers.readers.pod import read_template
 from watchers.workloads.admission import spell_amount
 from watchers.workloads.kinds import DEPLOYMENT, LEADER_WORKER_SET, STATEFUL_SET, JobKind
 from watchers.workloads.operator_labels import labelled_template
+from watchers.workloads.patches import patched
 from watchers.workloads.podsets import MAIN, Runtimes, WorkloadPodSet
 
 TEMPLATE_HASH = "pod-template-hash"
@@ -43,6 +44,11 @@ class Recipe(NamedTuple):
         """Return how many of the set's pods must run to their end, `size` at a time."""
         is_job = self.kind is not None and self.kind.name == "Job"
         return Fields(self.job).child("spec").integer("completions", pod_set.size) if is_job else pod_set.size
+
+    def awaited_by(self, pod_set: WorkloadPodSet) -> tuple[str, ...]:
+        """Return the tasks of a Volcano Job that must run before this one gets its pods."""
+        tasks = () if self.kind else Fields(self.job).child("spec").children("tasks")
+        return tasks[self.sets.index(pod_set)].child("dependsOn").texts("name") if tasks else ()
 
     def child_job(self, pod_set: WorkloadPodSet, index: int) -> Object | None:
         """Return a child Job. It only stands between the job and its pods, and makes them a gang."""
@@ -85,8 +91,9 @@ class Recipe(NamedTuple):
         """Return the PodGroup of a Volcano Job."""
         spec = Fields(self.job).child("spec")
         tasks = dict(zip((each.name for each in self.sets), spec.children("tasks"), strict=True))
-        least = {each.name: tasks[each.name].integer("minAvailable", each.size) for each in self.sets}
-        minimum = spec.integer("minAvailable") or sum(least.values())
+        first = [each for each in self.sets if not self.awaited_by(each)]
+        least = {each.name: tasks[each.name].integer("minAvailable", each.size) * (each in first) for each in self.sets}
+        minimum = min(spec.integer("minAvailable") or sum(least.values()), sum(each.size for each in first))
         group = {key: spec.raw[key] for key in ("queue", "priorityClassName", "networkTopology") if spec.has(key)}
         group |= {"minMember": minimum, "minTaskMember": least, "minResources": self._least_resources(least, minimum)}
         if subgroups := [_subgroup(name, task) for name, task in tasks.items() if task.has("partitionPolicy")]:
@@ -153,8 +160,10 @@ class Recipe(NamedTuple):
 
 
 def recipe_of(job: Object, kind: JobKind | None, runtimes: Runtimes) -> Recipe:
-    root = Fields(_as_admitted(job) if kind and kind.patch else job)
+    root = Fields(job)
     sets = kind.pod_sets(root, runtimes) if kind else _tasks(root)
+    if kind and kind.patches and (patches := kind.patches.read(root)):
+        sets = [each._replace(template=patched(each.template, patches.get(each.name, Fields({})))) for each in sets]
     if len({each.name for each in sets}) < len(sets):
         root.note("spec", "has two sets of pods with one name")
     for each in sets:
@@ -166,18 +175,17 @@ def recipe_of(job: Object, kind: JobKind | None, runtimes: Runtimes) -> Recipe:
     return Recipe(job, kind, sets, "" if harmless else root.problem)
 
 
-def _as_admitted(job: Object) -> Object:
-    """Return the job as its operator sees it.
-
-    A TrainJob's row leaves out the patch that admission has added, and its operator does not."""
-    patches = [{**each.raw, "manager": ""} for each in Fields(job).child("spec").children("runtimePatches")]
-    return merged(job, {"spec": {"runtimePatches": patches}})
-
-
 def _tasks(job: Fields) -> list[WorkloadPodSet]:
     tasks = job.child("spec").children("tasks")
     if not tasks:
         job.child("spec").note("tasks", "is missing")
+    if job.child("spec").integer("minAvailable", least=0) > sum(task.integer("replicas") for task in tasks):
+        job.child("spec").reject("minAvailable", "is more than all its tasks' replicas")
+    for holder in (job.child("spec"), *tasks):
+        policies = holder.children("policies")
+        events = [event for each in policies for event in (each.text("event"), *each.texts("events")) if event]
+        if len(set(events)) < len(events):
+            holder.note("policies", "name one event twice")
     return [
         WorkloadPodSet(
             task.text("name", f"default{number}"), task.child("template").raw, task.integer("replicas", least=0)

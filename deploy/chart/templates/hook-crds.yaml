@@ -1,7 +1,7 @@
 {{- define "rouse.crdRules" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  verbs: [get, create]
+  verbs: [get, list, create]
 {{- end }}
 
 {{- if and .Values.crds.install (ne .Values.mode "shadow") }}

@@ -24,8 +24,12 @@
   resources: [queues, namespacequeues]
   verbs: [list, patch]
 # Telling the work that is left waiting.
-- apiGroups: [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
-  resources: [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs]
+- apiGroups:
+    [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org,
+     workload.codeflare.dev, sparkoperator.k8s.io]
+  resources:
+    [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs,
+     jaxjobs, xgboostjobs, paddlejobs, appwrappers, sparkapplications]
   verbs: [list]
 - apiGroups: [events.k8s.io]
   resources: [events]

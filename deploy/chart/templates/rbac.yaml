@@ -60,10 +60,13 @@ rules:
   - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [elasticquotas, elasticquotatrees, queues]
     verbs: [list, watch]
-  - apiGroups: [batch, apps, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+  - apiGroups:
+      [batch, apps, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org,
+       workload.codeflare.dev, sparkoperator.k8s.io]
     resources:
       [jobs, deployments, statefulsets, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs,
-       trainjobs, trainingruntimes, clustertrainingruntimes]
+       trainjobs, trainingruntimes, clustertrainingruntimes,
+       jaxjobs, xgboostjobs, paddlejobs, appwrappers, sparkapplications]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [provisioningrequestconfigs, multikueueconfigs, multikueueclusters]
@@ -135,14 +138,18 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   # Starting and suspending jobs, and keeping their Workloads.
-  - apiGroups: [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
-    resources: [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs]
+  - apiGroups:
+      [batch, jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org,
+       workload.codeflare.dev, sparkoperator.k8s.io]
+    resources:
+      [jobs, jobsets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs, pytorchjobs, trainjobs,
+       jaxjobs, xgboostjobs, paddlejobs, appwrappers, sparkapplications]
     verbs: [get, update, patch{{ if or (hasKey .Values.settings "keep-deactivated") .Values.kueueConfig }}, delete{{ end }}]
   - apiGroups: [batch]
     resources: [jobs/status]
     verbs: [update, patch]
-  - apiGroups: [apps]
-    resources: [deployments, statefulsets]
+  - apiGroups: [apps, leaderworkerset.x-k8s.io]
+    resources: [deployments, statefulsets, leaderworkersets]
     verbs: [get]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
@@ -191,6 +198,16 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
     verbs: [get, update, patch]
+  # The claims of extended resources that DRA backs.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create]
+{{- if .Values.rbac.hami }}
+  # The lock by which HAMi's device plugin learns which pod it serves.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+{{- end }}
   # Discovering HyperNodes.
   - apiGroups: [topology.volcano.sh]
     resources: [hypernodes, hypernodes/status]
@@ -205,10 +222,12 @@ rules:
   - apiGroups: [""]
     resources: [podtemplates]
     verbs: [get, list, watch, create, delete]
-  - apiGroups: [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+  - apiGroups:
+      [jobset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org,
+       workload.codeflare.dev, sparkoperator.k8s.io]
     resources:
       [jobsets/status, rayjobs/status, rayclusters/status, rayservices/status, mpijobs/status, tfjobs/status,
-       pytorchjobs/status, trainjobs/status]
+       pytorchjobs/status, trainjobs/status, jaxjobs/status, xgboostjobs/status, paddlejobs/status, appwrappers/status]
     verbs: [update]
 {{- end }}
 ---

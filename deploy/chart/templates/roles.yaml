@@ -71,10 +71,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch, delete]
-  - apiGroups: [apps, batch.volcano.sh, jobset.x-k8s.io, leaderworkerset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org]
+  - apiGroups:
+      [apps, batch.volcano.sh, jobset.x-k8s.io, leaderworkerset.x-k8s.io, ray.io, kubeflow.org, trainer.kubeflow.org,
+       workload.codeflare.dev, sparkoperator.k8s.io]
     resources:
       [deployments, statefulsets, jobs, jobsets, leaderworkersets, rayjobs, rayclusters, rayservices, mpijobs, tfjobs,
-       pytorchjobs, trainjobs]
+       pytorchjobs, trainjobs,
+       jaxjobs, xgboostjobs, paddlejobs, appwrappers, sparkapplications]
     verbs: [get, patch, delete]
 ---
 apiVersion: {{ $rbac }}/v1

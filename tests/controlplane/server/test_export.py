@@ -46,6 +46,7 @@ def traced(monkeypatch):
             monkeypatch.setenv(name, value)
         metrics, bench = Metrics(SimpleNamespace(answering=True), Supervisor()), Witnessed(**options)
         bench.counts = lambda: metrics.export_counts()
+        bench.members = SimpleNamespace(owns=lambda _: True)
         async with exporting(metrics):
             metrics.follow(bench)
             yield bench

@@ -8,9 +8,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from controlplane.server.metrics import queues as standings
 from controlplane.server.metrics import waits
 from controlplane.server.metrics.table import NAMES
+from controlplane.server.metrics.upstream import upstream_readings
 from controlplane.telemetry.series import OVERFLOW, Family, page_parts
 from tests.support.bench_objects import node, pod
-from tests.support.bench_queues import cohort, kueue, workload
+from tests.support.bench_queues import cohort, kueue, queued, volcano, workload
 from tests.support.witnessed import Witnessed
 
 
@@ -91,3 +92,23 @@ def test_any_text_stays_a_label_value():
 def test_the_manual_lists_every_metric():
     manual = (Path(__file__).parents[3] / "docs/observability.md").read_text()
     assert set(re.findall(r"`rouse_(\w+)`", manual)) == set(NAMES)
+
+
+def test_upstream_names_come_from_the_same_readings_and_only_from_a_queues_owner():
+    bench = Witnessed(kueue("q", 2), volcano("v", capability=4), node("a", 8), queued("p", 3, "v"))
+    counter, readings = waits.Waits(), {}
+    bench.timelines.listeners.append(counter.hear)
+    bench.apply(workload("runs", 2), workload("waits", 1)).run()
+    list(standings.QueueMetrics().take(bench.state, bench.engine.backlog, readings))
+
+    def page(owns):
+        return b"".join(page_parts(upstream_readings(readings | counter.read(), owns))).decode().splitlines()
+
+    assert {
+        'kueue_pending_workloads{cluster_queue="q",status="inadmissible"} 1.0',
+        'kueue_pending_workloads{cluster_queue="q",status="active"} 0.0',
+        'kueue_cluster_queue_resource_usage{cluster_queue="q",cohort="",flavor="any",resource="cpu"} 2.0',
+        'kueue_admitted_workloads_total{cluster_queue="q"} 1.0',
+        'volcano_queue_allocated_milli_cpu{queue_name="v"} 3000.0',
+    } <= set(page(lambda _: True))
+    assert not any(line.startswith("kueue_pending_workloads") for line in page(lambda _: False))

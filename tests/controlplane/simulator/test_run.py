@@ -1,9 +1,11 @@
+from collections import Counter
 from random import Random
 
 import pytest
 
 from controlplane.simulator import history
 from controlplane.simulator.clock import VirtualLoop
+from tests.support import bench_devices as d
 from tests.support import bench_devices as dra
 from tests.support.bench_objects import (
     ACK,
@@ -88,7 +90,8 @@ def _spec_of(kind):
 def test_every_kind_makes_its_pods_and_gives_its_room_back(kind, queue):
     first = of_kind(kind.name, "first", _spec_of(kind), queue=queue, lasts="2h")
     second = of_kind(kind.name, "second", _spec_of(kind), queue=queue)
-    outcome = simulated(node("n", 9 if queue else 3), kueue("q", 3), runtime("ns", template()), first, second)
+    cluster = node("n", 9 if queue else 3, more={"memory": "9Gi"}), kueue("q", {"any": {"cpu": 3, "memory": "9Gi"}})
+    outcome = simulated(*cluster, runtime("ns", template()), first, second)
     assert courses(outcome) == {"first": (0, 7200), "second": (7200, None)}
     assert (len(outcome["placed"]), outcome["waiting"], outcome["evictions"]) == (6, {}, [])
 
@@ -269,3 +272,31 @@ def test_no_job_is_evicted_over_and_over_while_victims_take_30_seconds_to_leave(
     outcome = simulated(cluster, work, until=20_000)
     assert {each["state"] for each in outcome["jobs"]} == {"finished"}
     assert 0 < max(each["evictions"] for each in outcome["jobs"]) <= 4
+
+
+def test_an_extended_resource_comes_from_its_device_class_and_counts_in_quota():
+    devices = d.device_class(extendedResourceName="nvidia.com/gpu"), node("a", 9), d.published("a", 3)
+    outcome = simulated(devices, [pod(name, gpu=2) for name in "pq"])
+    assert (list(outcome["placed"]), reasons(outcome)) == (["ns/p"], {"q": "Devices"})
+    quota = kueue("q", {"any": {"cpu": 9, "nvidia.com/gpu": 2}})
+    outcome = simulated(devices, quota, [job(name, gpu=1, queue="q") for name in "abc"])
+    assert (len(outcome["placed"]), reasons(outcome)) == (2, {"c": "Quota"})
+
+
+def test_volcanos_hierarchy_annotations_share_by_branch():
+    def queue(name, path, weights):
+        return volcano(name, notes={"volcano.sh/hierarchy": path, "volcano.sh/hierarchy-weights": weights})
+
+    queues = queue("a", "root/a", "1/1"), queue("b", "root/eng/b", "1/1/1"), queue("c", "root/eng/c", "1/1/1")
+    outcome = simulated(node("n", 8), queues, [queued(f"{name}{i}", 1, name) for name in "abc" for i in range(8)])
+    assert Counter(name[3] for name in outcome["placed"]) == {"a": 4, "b": 2, "c": 2}
+
+
+def test_a_cron_job_and_a_bare_replica_set_run_and_an_ignored_annotation_is_named():
+    metadata = {"name": "nightly", "namespace": "ns"}
+    cron = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata}
+    cron["spec"] = {"jobTemplate": {"spec": {"template": template()}}}
+    replicas = of_kind("ReplicaSet", "web", {"replicas": 2, "template": template()}) | {"apiVersion": "apps/v1"}
+    outcome = simulated(node("n", 9), cron, replicas, pod(notes={"sla-waiting-time": "1h"}))
+    assert len(outcome["placed"]) == 4
+    assert any("sla-waiting-time" in note and "is ignored" in note for note in outcome["notes"])

@@ -42,7 +42,10 @@ FINISHED_TOO = Counting.RUNNING_AND_SUCCEEDED
         (
             {},
             {MIN_MEMBER: "4"},
-            Membership(V._replace(name="podgroup-boss"), rule=GangRule(4, counting=FINISHED_TOO, queue=DEFAULT)),
+            Membership(
+                V._replace(name="podgroup-boss"),
+                rule=GangRule(4, counting=FINISHED_TOO, queue=DEFAULT, overrides_group=True),
+            ),
         ),
     ],
 )

@@ -14,8 +14,8 @@ class Sample(NamedTuple):
     done: dict | None
 
 
-def holds(kind):
-    return {"conditions": [{"type": kind, "status": "True"}]}
+def holds(*kinds):
+    return {"conditions": [{"type": kind, "status": "True"} for kind in kinds]}
 
 
 def replicated_jobs(pod):
@@ -34,9 +34,12 @@ def runtime(namespace, pod):
 
 def samples(pod):
     def kubeflow(field, first):
-        spec = {field: {first: {"template": pod}, "Worker": {"replicas": 2, "template": pod}}}
+        roles = {first: 1, "Worker": 2} if first else {"Worker": 3}
+        spec = {field: {role: {"replicas": size, "template": pod} for role, size in roles.items()}}
         ready, stopped = ({"replicaStatuses": {"Worker": {"active": count}}} for count in (2, 0))
-        return Sample(spec, {first.lower(): 1, "worker": 2}, ready | holds("Running"), stopped, holds("Succeeded"))
+        return Sample(
+            spec, {role.lower(): n for role, n in roles.items()}, ready | holds("Running"), stopped, holds("Succeeded")
+        )
 
     def children(field, up):
         return {field: [{"name": "node", "active": up, "ready": up}]}
@@ -45,6 +48,11 @@ def samples(pod):
         group = {"groupName": "Small", "replicas": workers, "template": pod}
         return {"headGroupSpec": {"template": pod}, "workerGroupSpecs": [group]}
 
+    def spark(state):
+        return {"applicationState": {"state": state}}
+
+    wrapped = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"parallelism": 2, "template": pod}}
+    declared = {"template": {"kind": "Odd", "parts": [{"pod": pod}]}, "podSets": [{"path": "template.parts[0].pod"}]}
     jobs = replicated_jobs(pod)
     jobs[1]["replicas"] = 2
     return {
@@ -76,4 +84,21 @@ def samples(pod):
         "MPIJob": kubeflow("mpiReplicaSpecs", "Launcher"),
         "TFJob": kubeflow("tfReplicaSpecs", "Chief"),
         "PyTorchJob": kubeflow("pytorchReplicaSpecs", "Master"),
+        "JAXJob": kubeflow("jaxReplicaSpecs", None),
+        "XGBoostJob": kubeflow("xgbReplicaSpecs", "Master"),
+        "PaddleJob": kubeflow("paddleReplicaSpecs", "Master"),
+        "AppWrapper": Sample(
+            {"components": [{"template": wrapped}, {"template": {"kind": "Service"}}, declared]},
+            {"job-0": 2, "job-1": 1},
+            holds("PodsReady", "QuotaReserved"),
+            {"conditions": []},
+            {"phase": "Succeeded"},
+        ),
+        "SparkApplication": Sample(
+            {"driver": {"template": pod}, "executor": {"instances": 2, "template": pod}},
+            {"driver": 1, "executor": 2},
+            spark("RUNNING") | {"executorState": {"a": "RUNNING", "b": "RUNNING"}},
+            spark("SUSPENDED"),
+            spark("COMPLETED"),
+        ),
     }

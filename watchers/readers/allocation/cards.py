@@ -19,7 +19,7 @@ from cache.model.cards import (
     CardShare,
 )
 from cache.model.quantity import round_up
-from watchers.readers.allocation import cards_inventory
+from watchers.readers.allocation import cards_inventory, vgpu
 from watchers.readers.allocation.cards_allocated import read_allocated
 from watchers.readers.allocation.common import Asked, PodParts
 from watchers.readers.dialects.declaration import read_minimum
@@ -44,6 +44,8 @@ def read(pod: PodParts) -> Asked | None:
     if pod.ours and not pod.annotations.raw.keys().isdisjoint(_WISHES):
         _refuse_hard_wishes(pod.annotations)
     if BY_CARD.isdisjoint([name for name, _ in pod.requests]):
+        if shared := vgpu.read(pod):
+            return shared
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(None, read_allocated(pod.annotations.raw, CardRequest(Agent.KOORDLET, cards, WHOLE)))
         if pod.ours and is_template(pod) and (cards := dict(pod.requests).get(NVIDIA)):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
 from cache.model.allocation import Allocations
+from cache.model.device_asks import ClaimRequest
 from cache.model.resources import Resources
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
@@ -22,6 +23,8 @@ class PodParts(NamedTuple):
     requests: Resources
     node: str
     ours: bool
+    extended: ClaimRequest | None = None
+    """Its claim for extended resources, which `requests` then lacks."""
 
 
 class Asked(NamedTuple):

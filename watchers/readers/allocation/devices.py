@@ -13,24 +13,21 @@ from watchers.readers.allocation.common import Asked, PodParts, WatchedSource
 from watchers.readers.devices.claims import read_claim, read_claim_template, read_class
 from watchers.readers.devices.slices import read_slice, read_taint_rule
 from watchers.readers.dialects import upstream
-from watchers.readers.fields import Fields, quote
+from watchers.readers.fields import Fields
 
 _API = "resource.k8s.io/v1"
 RESOURCE_CLAIMS = Kind(_API, "resourceclaims")
 _RULE_APIS = _API, "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"
-_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 
 def read(pod: PodParts) -> Asked | None:
     waits = pod.ours and not pod.node
-    for name, _ in pod.requests if waits else ():
-        if name.startswith(_CLASS_RESOURCE):
-            pod.spec.note("containers", f"Rouse does not support extended resources backed by DRA, as {quote(name)} is")
-    if "resourceClaims" not in pod.spec.raw or not (waits or pod.node):
+    if not ("resourceClaims" in pod.spec.raw or pod.extended) or not (waits or pod.node):
         return None
     uid = pod.metadata.text("uid")
     made = {each.text("name"): each.text("resourceClaimName") for each in pod.status.children("resourceClaimStatuses")}
     wants = [want for entry in pod.spec.children("resourceClaims") if (want := _want(entry, pod, uid, made))]
+    wants += [pod.extended] if pod.extended else []
     # A pod may name one claim twice.
     wants = list({want.key or want.name: want for want in wants}.values())
     if not wants:

@@ -10,10 +10,13 @@ FAMILY = "kubernetes"
 APIS = (GroupApi.UPSTREAM_ALPHA, GroupApi.UPSTREAM)
 INDEX = "batch.kubernetes.io/job-completion-index"
 _ADMITTED_ALONE = "kueue.x-k8s.io/managed"
+_EXCLUSIVE, _BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/exclusive-topology", "alpha.jobset.sigs.k8s.io/node-selector"
 _INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
 def read_membership(namespace: str, spec: Fields) -> Membership | None:
+    if spec.has("workloadRef"):
+        spec.note("workloadRef", "Rouse does not support Kubernetes 1.35's alpha Workloads; name a PodGroup instead")
     if not spec.has("schedulingGroup"):
         return None
     name = spec.child("schedulingGroup").required_text("podGroupName")
@@ -75,8 +78,13 @@ def job_key(namespace: str, name: str, uid: str) -> GangKey:
 
 
 def read_implied(namespace: str, metadata: Fields, labels: Fields, annotations: Fields) -> GangKey | None:
-    """Pods that are admitted one by one would hold their quota while they waited for each other."""
+    """Return the gang that a pod is in if its Indexed Job turns out to be one.
+
+    Pods that are admitted one by one would hold their quota while they waited for each other. Under JobSet's exclusive
+    placement, the other pods cannot be created until the first is bound."""
     if INDEX not in annotations.raw or _ADMITTED_ALONE in labels.raw:
+        return None
+    if _EXCLUSIVE in annotations.raw and _BY_NODE_SELECTOR not in annotations.raw:
         return None
     for owner in metadata.children("ownerReferences"):
         if (owner.raw.get("apiVersion"), owner.raw.get("kind")) == ("batch/v1", "Job") and owner.flag("controller"):

@@ -18,6 +18,7 @@ _MINIMUM = "scheduling.volcano.sh/group-min-member"
 _ROLE = "volcano.sh/task-spec"
 _QUEUE = "scheduling.volcano.sh/queue-name"
 _PER_CONTROLLER = "podgroup-"
+ALLOCATION_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 _OF_NAMESPACE = "namespace/"
 KEYS = frozenset((_NAME, _MINIMUM, MODE, TIER))
 
@@ -26,12 +27,17 @@ def read_membership(namespace: str, metadata: Fields, labels: Fields, annotation
     role = annotations.text(_ROLE).strip() or labels.text(_ROLE)
     layout = read_pod_layout(annotations)
     if name := read_name(annotations, _NAME):
-        rule = layout and GangRule(0, layout=layout)
+        # Volcano's controller reads the minimum only from the owner, and makes a group of 1 if the template has it.
+        is_stated = name.startswith(_PER_CONTROLLER) and annotations.has(_MINIMUM)
+        minimum = (read_minimum(annotations, _MINIMUM) or 0) if is_stated else 0
+        rule = GangRule(minimum, layout=layout, overrides_group=is_stated) if layout or is_stated else None
         return Stated(Membership(GangKey(namespace, name, FAMILY), role, rule), annotations, _NAME)
     if annotations.has(_MINIMUM) and (owner := read_controller(metadata)):
         key, minimum = _MINIMUM, read_minimum(annotations, _MINIMUM) or 0
         queue = _reference(namespace, annotations.text(_QUEUE))
-        rule = GangRule(minimum, counting=Counting.RUNNING_AND_SUCCEEDED, queue=queue, layout=layout)
+        rule = GangRule(
+            minimum, counting=Counting.RUNNING_AND_SUCCEEDED, queue=queue, layout=layout, overrides_group=True
+        )
     elif layout and layout.near and (layout.near.hard or coscheduling.KEYS.isdisjoint({*labels.raw, *annotations.raw})):
         # A mere wish does not contest the gang that another dialect gives the pod.
         key, owner = TIER, read_controller(metadata) or metadata.text("uid")

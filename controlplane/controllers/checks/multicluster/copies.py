@@ -110,7 +110,7 @@ def at_rest(status: Any) -> Any:
         return status
     rested = {key: at_rest(value) for key, value in status.items() if key != "uncountedTerminatedPods"}
     rested |= {key: 0 for key in ("active", "ready", "terminating") if type(status.get(key)) is int}
-    if status.get("type") in ("Ready", "Running"):
+    if status.get("type") in ("Ready", "Running", "PodsReady", "QuotaReserved"):
         rested["status"] = "False"
     if status.get("state") == "ready":
         rested["state"] = "suspended"

@@ -1,14 +1,19 @@
 """A Job and its Workload."""
 
 import asyncio
+from types import SimpleNamespace
 
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.reservation import PreemptionReason
+from controlplane.controllers.workloads.restoring import restore_child_jobs
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
 from tests.support.queued import condition, reference, template
 from tests.watchers.queues import objects as o
 from watchers.readers import kueue_keys
+from watchers.workloads.kinds import kind_of
+from watchers.workloads.mirror import pack
+from watchers.workloads.podsets import WorkloadPodSet
 
 RELEASED = {"QuotaReserved": (False, "Pending"), "Admitted": (False, "NoReservation")}
 SPOT = {"key": "spot", "operator": "Exists"}
@@ -324,3 +329,12 @@ async def test_a_running_job_moves_only_to_a_queue_that_exists(team):
     await team.create(team.tenant.object(workload["apiVersion"], "LocalQueue", "later", spec=spec))
     await team.shows(workload, Evicted=(True, "OutOfSync"))
     await team.until(workload, lambda w: w["spec"]["queueName"] == "later", "follows the job")
+
+
+def test_the_child_jobs_of_an_evicted_jobset_lose_the_selector_of_its_former_flavor():
+    admitted = template(nodeSelector={"pool": "old", "own": "x", "alpha.jobset.sigs.k8s.io/namespaced-job": "j"})
+    admitted["metadata"]["labels"] = {kueue_keys.POD_SET_LABEL: "node"}
+    child = {"metadata": {"name": "j"}, "spec": {"suspend": True, "template": admitted}}
+    member = SimpleNamespace(kind=kind_of("batch/v1", "Job"), packed=pack(child))
+    [write] = restore_child_jobs([member], [WorkloadPodSet("node", template(nodeSelector={"own": "x"}), 1)]).writes
+    assert set(pod_spec(write.obj)["nodeSelector"]) == {"own", "alpha.jobset.sigs.k8s.io/namespaced-job"}

@@ -61,6 +61,7 @@ def test_printed_settings_load_again_from_another_folder(tmp_path):
         *("--reserve-after=1s", "--reservations=1", "--managed-resources", "--webhook-listen=[::1]:2"),
         *("--webhook-service=hook", "--topology-level=rack", "--require-token", "--dispatch=external"),
         *("--autoscaling=on", "--dispatch-interval=1s", "--dispatch-origin=hub", "--worker-lost-timeout=1s"),
+        "--upstream-metrics",
         *("--max-notice=off", "--trusted-submitter=portal", "--history-database=postgresql://me@db/jobs"),
     )
     assert loaded(file=render(Settings())) == Settings()
