@@ -158,7 +158,7 @@ class _Replay:
     def _figures_of_estimates(self) -> Figures:
         known = [
             (job.started - now, job.started - expected, earliest <= job.started <= latest, latest - earliest)
-            for now, job, (_, earliest, latest, expected) in self._estimates
+            for now, job, (_, earliest, latest, expected, *_) in self._estimates
             if earliest is not None and latest is not None and expected is not None
         ]
         waits, errors, within, widths = zip(*known or [(0.0, 0.0, False, 0.0)], strict=True)

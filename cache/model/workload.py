@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cache.model.gang import Membership
 from cache.model.pod import Owner, Pod
@@ -72,7 +72,19 @@ class Past(NamedTuple):
     submitted: int = 0
 
 
-_NO_PAST = Past()
+class Remarks(NamedTuple):
+    """What a workload's object says that changes no decision, but explains how it stands."""
+
+    kept_out: Literal["", "deleted", "deactivated", "gated", "suspended", "backing off"] = ""
+    """Why it asks for no quota."""
+    requeue_at: int = 0
+    message: str = ""
+    """Of its end, or else of its last eviction."""
+    awaited_checks: tuple[str, ...] = ()
+    pods_ready: bool = False
+
+
+_NO_PAST, NO_REMARKS = Past(), Remarks()
 
 
 @dataclass(slots=True)
@@ -124,6 +136,7 @@ class Workload:
     job_class: JobClass | None = field(default=None, compare=False)
     """Kept by the state, as of its admission."""
     past: Past = field(default=_NO_PAST, compare=False)
+    remarks: Remarks = field(default=NO_REMARKS, compare=False)
     traceparent: str = field(default="", compare=False)
     made_for: Owner | None = field(default=None, compare=False)
     """The job that it stands for."""

@@ -80,7 +80,8 @@ class Ingestion:
             workload.job_class = class_of(workload, state.terms_of(workload, queue), queue)
         self._loops.apply(old, workload, state.clock())
         if old and old == workload:
-            old.version, old.says_it_lacks, old.past = workload.version, workload.says_it_lacks, workload.past
+            old.version, old.says_it_lacks = workload.version, workload.says_it_lacks
+            old.past, old.remarks = workload.past, workload.remarks
             if old.uid in state.repairs.lacking or old.uid in state.repairs.short_since:
                 state.journal.job(old.uid)  # That job has a copy of the record.
             if state.reservations.assumed_for(old.uid):

@@ -1,16 +1,17 @@
-"""`rouse jobs`: the waiting jobs in their order, then the running ones."""
+"""`rouse jobs`: the waiting jobs in their order, then the running ones, and then the others."""
 
 import argparse
 
 from controlplane.cli import asking
 from controlplane.cli.client.errors import Exit
 from controlplane.cli.display import words
-from controlplane.cli.display.screen import Style, Styled
+from controlplane.cli.display.why import styled_status
 from controlplane.cli.listing import Row, or_none, show_list
 from controlplane.runtime.errors import UserError, suggest
 from watchers.api.protocol import Object
 
-_FILTERS = ("queue", "reason", "state", "search")
+_SHORT = "running in part", "repairing"
+_FILTERS = ("queue", "reason", "state", "status", "search")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     asking.add_namespace_flag(parser, or_all=True)
     parser.add_argument("--queue", metavar="NAME", help="only jobs in this queue")
     parser.add_argument("--reason", metavar="REASON", help="only jobs that wait for this reason, such as Quota")
-    parser.add_argument("--state", choices=("waiting", "running"), help="only jobs in this state")
+    parser.add_argument("--state", choices=("waiting", "running"), help="only jobs that wait for room, or that have it")
+    parser.add_argument("--status", help="only jobs with this status, such as held, running-in-part or failed")
     asking.add_table_flags(parser)
     asking.add_connection_flags(parser)
 
@@ -26,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     namespace = asking.namespace_of(options)
     filters = {name: getattr(options, name) for name in _FILTERS if getattr(options, name)}
+    filters |= {"status": options.status.lower().replace("-", " ")} if options.status else {}
     answer = asking.ask(
         asking.caller_of(options),
         lambda rouse: rouse.list("jobs", "namespace", "kind", "name", namespace=namespace, **filters),
@@ -54,16 +57,16 @@ def _check_reason(reason: str) -> None:
 
 
 def _row(job: Object, *, everywhere: bool, wide: bool) -> Row:
-    waits, requests = job["state"] == "waiting", job.get("requests") or {}
+    status, requests = job.get("status") or job["state"], job.get("requests") or {}
     row: Row = {"NAMESPACE": job["namespace"]} if everywhere else {}
     row |= {
         "NAME": words.reference(job),
-        "STATE": Styled(job["state"].capitalize(), Style.WARNING if waits else Style.GOOD),
+        "STATE": styled_status(status, status.title().replace(" ", "")),
         "REASON": or_none(job.get("reason")),
         "POSITION": or_none(job.get("position")),
         "QUEUE": or_none(job.get("queue")),
         "PRIORITY": or_none(job.get("priority")),
-        "PODS": or_none(job.get("pods")),
+        "PODS": or_none(f"{job['runningPods']}/{job['askedPods']}" if status in _SHORT else job.get("pods")),
         "AGE": or_none(words.age(job.get("created"))),
         "REQUESTS": or_none(words.amounts(requests)),
     }

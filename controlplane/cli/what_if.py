@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from controlplane.cli import asking
 from controlplane.cli.client.errors import Exit, Unanswered
@@ -22,8 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--filename",
         action="append",
         metavar="PATH",
-        help="jobs, edited queues or added nodes: a file, a folder, or - for standard input; may be repeated",
+        help="jobs, queues, nodes or bookings: a file, a folder, or - for standard input; may be repeated",
     )
+    parser.add_argument("--remove-node", action="append", metavar="NAME", help="take this node away; may be repeated")
     asking.add_namespace_flag(parser, meaning="the namespace of objects that name none (default: the context's)")
     asking.add_output_flag(parser)
     asking.add_connection_flags(parser)
@@ -32,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     documents, namespace = _read(options), asking.namespace_of(options)
-    body = {"objects": [document.object for document in documents]}
+    body = {"objects": [document.object for document in documents], "removeNodes": options.remove_node or []}
     try:
         answer = asking.ask(asking.caller_of(options), lambda rouse: rouse.post("what-if", body, namespace=namespace))
     except Unanswered as error:
@@ -52,6 +54,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _read(options: argparse.Namespace) -> list[Document]:
     if not options.filename:
+        if options.remove_node:
+            return []
         raise UserError("give the manifests with -f, as in rouse what-if -f job.yaml")
     documents = read_paths(options.filename)
     for document in documents:
@@ -83,6 +87,8 @@ def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
         decision = Styled("would wait", Style.WARNING)
     elif evictions:
         decision = Styled(f"would start, by evicting {words.count(evictions, 'job')}", Style.WARNING)
+    elif job.get("edits"):
+        decision = Styled("would get its new pods now" if job.get("placed") else "would run on", Style.GOOD)
     else:
         decision = Styled("would start now", Style.GOOD)
     reason = Styled(f" ({job['reason']})" if job.get("reason") and not job["starts"] else "", Style.DIM)
@@ -90,9 +96,17 @@ def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
     screen.section("Because", [job["message"]] if job.get("message") and not job["starts"] else [])
     screen.section("Queue", [job["queue"]] if job.get("queue") else [])
     screen.section("Nodes", _placement(job.get("placed") or {}, wide))
-    victims = [(words.reference(each, job["namespace"]), each.get("why") or "") for each in job.get("evicts") or ()]
-    screen.section("Evicts", [*aligned(victims), *_unseen(job.get("otherEvictions"))])
+    screen.section("Evicts", [*_victims(job, job["namespace"])])
     screen.line()
+
+
+def _victims(holder: Object, namespace: str) -> Iterator[str]:
+    def row(victim: Object) -> tuple[str, str]:
+        again = "; it would start again at once" if victim.get("restarts") else ""
+        return words.reference(victim, namespace), words.in_local_time(victim.get("why") or "") + again
+
+    yield from map(str, aligned([*map(row, holder.get("evicts") or ())]))
+    yield from _unseen(holder.get("otherEvictions"))
 
 
 def _placement(placed: dict[str, str], wide: bool) -> list[Cell]:
@@ -111,6 +125,13 @@ def _show_effects(screen: Screen, answer: Object, namespace: str) -> None:
         screen.line()
     elif not answer.get("jobs"):
         screen.line("No waiting job would start.")
+    if evicted := len(answer.get("evicts") or ()) + (answer.get("otherEvictions") or 0):
+        screen.line(Styled(f"{words.count(evicted, 'job')} would be evicted, or lose pods", Style.WARNING))
+        for entry in _victims(answer, namespace):
+            screen.paragraph(entry, "  ")
+        screen.line()
+    elif not answer.get("jobs"):
+        screen.line("No job would be evicted.")
     for note in answer.get("notes") or ():
         screen.paragraph(note, Styled("Note: ", Style.BOLD))
     screen.line(Styled("Nothing was changed.", Style.DIM))

@@ -104,7 +104,7 @@ async def _by_name(rouse: "Rouse", namespace: str, target: Target) -> Object:
     if not answers:
         where = f"namespace {namespace}" if namespace else "any namespace that you may see"
         hint = await _did_you_mean(rouse, target.name)
-        raise NotFound(f"no {target.kind or 'job'} named {target.name} waits or runs in {where}{hint}")
+        raise NotFound(f"no {target.kind or 'job'} named {target.name} is known in {where}{hint}")
     return answers[0]
 
 

@@ -104,7 +104,7 @@ def _holdings(
             everywhere = reason in (Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME)
             nodes = state.nodes.traits.present if everywhere else state.nodes.traits.usable(pod_set.shape.rule)
             rivals = (
-                pod for pod in _pods_on(state, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.sample, pod)
+                pod for pod in pods_on(state, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.sample, pod)
             )
             yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
 
@@ -133,7 +133,7 @@ def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Ite
     most = max(_NEAREST_NODES, 2 * sum(len(each.pods) for each in job.sets))
     nearest = sorted(np.flatnonzero(nodes).tolist(), key=lambda row: -free[row])[:most]
     nodes = table.mask_of(table.names[row] for row in nearest)
-    for pod in _pods_on(state, nearest):
+    for pod in pods_on(state, nearest):
         yield pod.uid, [each for each in pod.shape.requests if each[0] in names], False
     for reservation in state.reservations.unused():
         if reservation.owner != job.key:
@@ -142,7 +142,7 @@ def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Ite
             yield _a_uid(state, reservation.owner), amounts, reservation.kind is not ReservationKind.ADMITTED
 
 
-def _pods_on(state: ClusterState, rows: list[int]) -> Iterator[Pod]:
+def pods_on(state: ClusterState, rows: list[int]) -> Iterator[Pod]:
     """Yield the pods on these nodes, without daemons, which nobody can wait for."""
     uids = (uid for row in rows for uid in state.residents.on_row.get(row, ()))
     return (pod for pod in map(state.pods.get, uids) if pod and pod.terms.life is not Lifetime.NODE)

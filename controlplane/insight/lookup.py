@@ -3,7 +3,7 @@
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
-from controlplane.insight.titles import GANG, POD, POD_GROUP, WORKLOAD, Title, goes_by, makers, spells, title_of
+from controlplane.insight.titles import GANG, POD, POD_GROUP, WORKLOAD, goes_by, makers, spells, title_of
 from controlplane.insight.work import Record, Work, current
 from controlplane.runtime.steps import Steps, chunks
 from watchers.readers.kueue_keys import GROUP_NAME
@@ -27,26 +27,15 @@ def find(state: ClusterState, namespace: str, word: str, name: str) -> Steps[tup
     work, seen = None, set[str]()
     for chunk in chunks(records):
         for record in filter(None, (current(state, each) for each in chunk)):
-            if record.uid in seen or (isinstance(record, Pod) and record.finished):
+            if record.uid in seen:
                 continue
             seen.add(record.uid)
             if work:
                 work.add(state, record)
             else:
-                work = Work(state, _as_asked(state, record, word, name), record)
+                work = Work(state, title_of(state, record), record)
         yield
     return named, work
-
-
-def _as_asked(state: ClusterState, record: Record, word: str, name: str) -> Title:
-    """Return the title by which the work was asked for.
-
-    One of a Deployment's many Workloads must not lend its name to them all."""
-    title = title_of(state, record)
-    if isinstance(record, Workload) and title.kind in (POD, WORKLOAD) and not spells(word, WORKLOAD):
-        kinds = (kind for kind in ("Deployment", "StatefulSet", "ReplicaSet") if spells(word, kind))
-        return next((Title(title.namespace, kind, name) for kind in kinds), title)
-    return title
 
 
 def _pods_called(state: ClusterState, namespace: str, word: str, name: str) -> Steps[list[Pod]]:

@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cache.model import cards
 from cache.model.devices import Pick
+from cache.model.gang import JobKey
 from cache.model.node import Node
 from cache.model.resources import Resources, is_accelerator
 from cache.model.selectors import CORDON
@@ -14,14 +15,13 @@ from cache.state.cluster import ClusterState
 from controlplane.insight import claimed_gpus
 from controlplane.insight.amounts import naturals
 from controlplane.insight.sight import Sight
-from controlplane.insight.titles import Title, title_of
+from controlplane.insight.titles import Title, title_of, title_of_job
 from controlplane.runtime.steps import Steps, chunks, in_order
 
 Row = dict[str, Any]
 
 HOSTNAME, _ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 _BY_HYPERNODE = "HyperNode"
-_NOT_READY = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 _MODELS = (
     "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
@@ -40,6 +40,7 @@ class NodeRow(NamedTuple):
     held: Resources
     """For jobs that have preempted or reserved, and for the pods of admitted workloads."""
     gpus: Row
+    held_for: Sequence[JobKey]
 
 
 class Survey(NamedTuple):
@@ -50,7 +51,7 @@ class Survey(NamedTuple):
 
 
 def survey(state: ClusterState, rack_label: str = "") -> Steps[Survey]:
-    held = yield from _held(state)
+    held, owners = yield from _held(state)
     published, claimed = yield from claimed_gpus.by_node(state)
     rack_label = rack_label or (yield from _rack_label(state))
     racks = _hypernodes(state) if rack_label == _BY_HYPERNODE else {}
@@ -62,21 +63,21 @@ def survey(state: ClusterState, rack_label: str = "") -> Steps[Survey]:
             total.update(used)
             sizes = _card_sizes(state, node)
             gpus = {
-                "total": max((_gpus(sizes, [each]) for each in node.allocatable), default=0),
+                "total": _total_gpus(sizes, node),
                 "used": _gpus(sizes, used.items()),
                 "held": _gpus(sizes, kept.items()),
             }
             if not gpus["total"]:
                 gpus |= {"total": published[node.name], "used": claimed[node.name]}
             rack = racks.get(node.name) or node.labels.get(rack_label, "")
-            sites.append(NodeRow(node, rack, tuple(used.items()), tuple(kept.items()), gpus))
+            sites.append(NodeRow(node, rack, tuple(used.items()), tuple(kept.items()), gpus, owners.get(node.name, ())))
         yield
     capacity = naturals(state.nodes.offered_in_total.items())
     return Survey(sites, rack_label, {"count": len(sites), "capacity": capacity, "used": naturals(total.items())})
 
 
-def matching(sites: list[NodeRow], search: str) -> list[NodeRow]:
-    search = search.lower()
+def matching(sites: list[NodeRow], search: str, name: str = "") -> list[NodeRow]:
+    search, sites = search.lower(), [each for each in sites if each.node.name == name] if name else sites
     return [each for each in sites if search in each.node.name or search in each.rack.lower()] if search else sites
 
 
@@ -84,6 +85,7 @@ def tenants(state: ClusterState, sites: list[NodeRow]) -> Steps[set[str]]:
     found: set[str] = set()
     for site in sites:
         found.update(pod.namespace for pod in map(state.pods.get, _residents(state, site.node)) if pod)
+        found.update(title.namespace for title in _held_for(state, site))
         yield
     return found
 
@@ -100,8 +102,9 @@ def racks(found: Survey) -> Steps[list[Row]]:
     """Nodes that are in no rack come last, under the empty name."""
     by_name: dict[str, list[Row]] = {}
     for sites in chunks(found.sites):
-        for node, rack, _, _, gpus in sites:
-            by_name.setdefault(rack, []).append({"name": node.name, "cordoned": CORDON in node.taints, "gpus": gpus})
+        for node, rack, _, _, gpus, _ in sites:
+            marks = {"ready": not node.is_down, "cordoned": CORDON in node.taints}
+            by_name.setdefault(rack, []).append({"name": node.name, **marks, "gpus": gpus})
         yield
     return [
         {"name": name, "nodes": by_name[name]}
@@ -129,7 +132,7 @@ def _node_row(state: ClusterState, site: NodeRow, sight: Sight) -> Row:
     return {
         "name": node.name,
         "rack": site.rack,
-        "ready": not any(taint.key in _NOT_READY for taint in node.taints),
+        "ready": not node.is_down,
         "cordoned": CORDON in node.taints,
         "gpuModel": next((node.labels[label] for label in _MODELS if label in node.labels), None),
         "capacity": naturals(node.allocatable),
@@ -139,7 +142,12 @@ def _node_row(state: ClusterState, site: NodeRow, sight: Sight) -> Row:
         "pods": len(uids),
         "jobs": [title._asdict() | {"gpus": jobs[title]} for title in seen],
         "otherJobs": len(jobs) - len(seen),
+        "heldFor": [title._asdict() for title in _held_for(state, site) if sight.sees(title.namespace)],
     }
+
+
+def _held_for(state: ClusterState, site: NodeRow) -> list[Title]:
+    return list(dict.fromkeys(filter(None, (title_of_job(state, key) for key in site.held_for))))
 
 
 def _residents(state: ClusterState, node: Node) -> Mapping[str, None]:
@@ -156,18 +164,27 @@ def _card_sizes(state: ClusterState, node: Node) -> dict[str, int]:
     return sizes
 
 
+def _total_gpus(sizes: Mapping[str, int], node: Node) -> float:
+    """Count the GPUs. MIG instances of different sizes add up, while other resources name the same cards."""
+    instances = [each for each in node.allocatable if "/mig-" in each[0]]
+    whole = (_gpus(sizes, [each]) for each in node.allocatable if each not in instances)
+    return max(whole, default=0) + _gpus(sizes, instances)
+
+
 def _gpus(sizes: Mapping[str, int], amounts: Iterable[tuple[str, int]]) -> float:
     count = round(sum(amount / sizes[name] for name, amount in amounts if name in sizes), 2)
     return int(count) if count == int(count) < 1 << 53 else count
 
 
-def _held(state: ClusterState) -> Steps[dict[str, Counter[str]]]:
-    held: dict[str, Counter[str]] = {}
+def _held(state: ClusterState) -> Steps[tuple[dict[str, Counter[str]], dict[str, list[JobKey]]]]:
+    """Return, by node, what is held there and for which jobs."""
+    held, owners = dict[str, Counter[str]](), dict[str, list[JobKey]]()
     for reservation in state.reservations.unused():
         for each in reservation.nodes:
             held.setdefault(each.node, Counter()).update({name: n * each.times for name, n in each.requests})
+            owners.setdefault(each.node, []).append(reservation.owner)
         yield
-    return held
+    return held, owners
 
 
 def _rack_label(state: ClusterState) -> Steps[str]:

@@ -9,10 +9,12 @@ from cache.model.queue import QueueId, QueueRef, Stop, Via, queue_name
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from controlplane.insight.amounts import naturals, quota_rows
+from controlplane.insight.lending import Lending
 from controlplane.insight.roster import Roster
 from controlplane.insight.sight import Sight
 from controlplane.insight.wording import WORDING
 from controlplane.runtime.steps import Steps, chunks
+from controlplane.scheduler.life_cycle import Status
 from controlplane.scheduler.replication.members import Members
 
 Row = dict[str, Any]
@@ -20,10 +22,11 @@ Row = dict[str, Any]
 
 def summary(roster: Roster, sight: Sight) -> Row:
     reasons = Counter[str]()
-    for line, (reason, _) in roster.told.items():
-        reasons[reason] += roster.by_class[line]
+    for eq_class, (reason, _) in roster.told.items():
+        reasons[reason] += roster.by_class[eq_class]
     return {
         "jobs": {"waiting": len(roster.waiting), "running": len(roster.running)},
+        "statuses": {each.value: roster.by_status[each] for each in Status},
         "reasons": [
             {"reason": reason, "jobs": jobs, "summary": WORDING[Reason(reason)].summary}
             for reason, jobs in reasons.most_common()
@@ -51,10 +54,10 @@ def queue_rows(state: ClusterState, roster: Roster, accounts: list[Account], sig
             if ref.via is Via.LOCAL_QUEUE and sight.sees(ref.namespace):
                 local.setdefault(route.queue, []).append(ref)
         yield
-    rows = []
+    rows, lending = [], Lending(state)
     for account in accounts:
         locals_ = [_local_row(roster, ref) for ref in sorted(local.get(account.queue.id, ()))]
-        rows.append(_queue_row(roster, account, sight) | {"localQueues": locals_})
+        rows.append(_queue_row(roster, account, sight, lending) | {"localQueues": locals_})
         yield
     return rows
 
@@ -63,7 +66,7 @@ def _backwards(accounts: list[Account]) -> list[Account]:
     return sorted(accounts, key=lambda account: account.queue.id, reverse=True)
 
 
-def _queue_row(roster: Roster, account: Account, sight: Sight) -> Row:
+def _queue_row(roster: Roster, account: Account, sight: Sight, lending: Lending) -> Row:
     queue, below, share = account.queue, [each.queue.id for each in account.subtree()], account.share()
     above = [each.queue.id for each in account.path() if each is not account and sight.sees_queue(each.queue.id)]
     stopped = "" if account.stop is Stop.NONE else "it is stopped or closed"
@@ -80,7 +83,10 @@ def _queue_row(roster: Roster, account: Account, sight: Sight) -> Row:
         "share": share if math.isfinite(share) else None,
         "waiting": sum(roster.by_queue[each, True] for each in below),
         "running": sum(roster.by_queue[each, False] for each in below),
-        "resources": quota_rows(account, implicit_pods=False),
+        "resources": [
+            row | lending.row(account, (row["flavor"], row["resource"]))
+            for row in quota_rows(account, implicit_pods=False)
+        ],
     }
 
 
@@ -98,10 +104,10 @@ def shards(roster: Roster, members: Members, sight: Sight) -> Steps[tuple[list[R
     """Yield the replicas, and the shards in which work waits. A shard is a queue or a namespace."""
     found: dict[str, Row] = {}
     for chunk in chunks(roster.by_shard.items()):
-        for (name, line), jobs in chunk:
+        for (name, eq_class), jobs in chunk:
             row = found.setdefault(name, {"name": name, "owner": members.owner(name), "waiting": 0, "parked": 0})
             row["waiting"] += jobs
-            row["parked"] += jobs * (line in roster.told and (line.parked or not line.own))
+            row["parked"] += jobs * (eq_class in roster.told and (eq_class.parked or not eq_class.own))
         yield
     replicas = []
     for name in sorted({members.identity, *members.live}):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cache.model.decision import Rejection
+from cache.model.decision import Reason, Rejection
 from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room
 from cache.model.job import Job
 from cache.model.queue import JOBS, NO_FLAVOR, FlavorResource, QueueId
@@ -17,6 +17,8 @@ from controlplane.insight.amounts import counted, natural, spelt
 from controlplane.planning import quotas
 from controlplane.planning.order import likely_demand
 from controlplane.planning.topology.domain_capacity import room_by_domain
+
+_OF_ROOM = Reason.RESOURCES, Reason.NETWORK_TOPOLOGY, Reason.NO_ARRANGEMENT
 
 
 class Lack(NamedTuple):
@@ -60,6 +62,22 @@ def shortfall(state: ClusterState, job: Job, rejection: Rejection) -> list[Lack]
                     free, everywhere = state.nodes.free_in_total(name), state.nodes.traits.present
                     lacks.append(Lack(name, hint.amount, free, "in the whole cluster", nodes=everywhere))
     return list({lack[:4]: lack for lack in lacks if lack.needed > lack.available}.values())
+
+
+def never_fits(state: ClusterState, rejection: Rejection) -> str:
+    """Return, in words, why the job would not fit even if nothing ran, or the empty string."""
+    nodes, found = state.nodes, list[tuple[int, Room]]()
+    if any(cause.reason not in _OF_ROOM for cause in rejection.causes):
+        return ""
+    for room in (hint for hint in rejection.hints if isinstance(hint, Room)):
+        slots = nodes.slots(room.requests, nodes.traits.usable(room.rule._replace(bookings=())), nodes.offered)
+        found.append((int(slots.sum() if room.domains is None else room_by_domain(room.domains, slots).max()), room))
+    if not found or any(pods >= room.needed for pods, room in found):
+        return ""
+    pods, room = max(found, key=lambda each: each[0])
+    where = "the nodes that it may use have" if room.domains is None else "the largest network domain has"
+    fitting = f"{where} room for only {pods} of its {room.needed} pods" if pods else "no node is large enough"
+    return f"It can never fit on the present nodes: even with nothing running, {fitting}."
 
 
 def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-from cache.model.gang import GangKey
+from cache.model.gang import GangKey, JobKey
 from cache.model.pod import Pod
+from cache.model.terms import Lifetime
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
 from watchers.readers.dialects.volcano import FAMILY as VOLCANO
@@ -16,6 +17,7 @@ _LABELLED = {
     "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet",
 }
 _MPI_ROLE, _TRAINING_JOB = "training.kubeflow.org/job-role", "training.kubeflow.org/job-name"
+_OF_A_STATEFUL_SET = re.compile("statefulset-(.+)-[0-9a-f]{5,8}")
 _RAY_SUFFIX = "(-raycluster)?-[a-z0-9]{5}"
 _MAKES = {
     "CronJob": ("Job", "-[0-9]+"),
@@ -99,6 +101,12 @@ def title_of(state: ClusterState, record: Pod | Workload) -> Title:
     return Title(key.namespace, GANG if is_declared and not groups else POD_GROUP, key.name)
 
 
+def title_of_job(state: ClusterState, key: JobKey) -> Title | None:
+    uid = key if isinstance(key, str) else next((uid for gang in state.gangs.of_job(key) for uid in gang.members), "")
+    record = state.pods.get(uid) or state.workloads.by_uid.get(uid)
+    return title_of(state, record) if record else None
+
+
 def _of_workload(state: ClusterState, workload: Workload) -> Title:
     namespace, job = workload.namespace, workload.made_for
     if workload.subject is Subject.GROUP:
@@ -109,6 +117,10 @@ def _of_workload(state: ClusterState, workload: Workload) -> Title:
         name = workload.name.removesuffix(f"-{workload.owner}") if workload.owner else workload.name
         is_jobs = name not in (workload.name, "podgroup")
         return Title(namespace, "Job", name) if is_jobs else Title(namespace, POD_GROUP, workload.name)
+    if job and job.kind == POD and (pod := state.pods.get(workload.owner)) and pod.owner:
+        return makers(pod)[0]
+    if workload.terms.life is Lifetime.SERVICE and (of_a_set := _OF_A_STATEFUL_SET.fullmatch(workload.name)):
+        return Title(namespace, "StatefulSet", of_a_set[1])
     # No pod controls the Workload of a group of pods.
     if job and (job.kind != POD or workload.owner):
         return Title(namespace, job.kind, job.name)

@@ -1,25 +1,32 @@
 """Would these jobs start now, where, and whom would they evict? It changes the replica, so it runs in a copy of it."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from cache.model.gang import GroupApi
 from cache.model.reservation import Reservation
 from cache.model.workload import Subject
 from cache.state.group_quota import QUEUED
 from controlplane.controllers.workloads.steps import Event, Lane
+from controlplane.insight.amounts import moment
 from controlplane.insight.sight import Sight
+from controlplane.insight.titles import Title
+from controlplane.insight.whatif_edits import Edit
+from controlplane.insight.whatif_evictions import Loss, by_booking, by_queues, by_removal, by_taints
 from controlplane.insight.whatif_trial import WhatIfRun
+from controlplane.insight.work import current
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import wall
 from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.cluster.api import MemoryApi
-from controlplane.simulator.roster import JobStatus, SimulatedJob
+from controlplane.simulator.roster import SimulatedJob, WaitReason
 from controlplane.simulator.scenario import Item, Scenario, scenario_of
 from controlplane.simulator.world import World
 from watchers.api.kinds import NAMESPACES, PODS
 from watchers.api.protocol import Object
 from watchers.manifests import ManifestError, documents_of
+from watchers.readers.fields import quote
 from watchers.readers.gangs import group_kind
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.workload import read_workload
@@ -28,13 +35,15 @@ MOST_PODS = 10_000
 _OF_A_LIFE = ("uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
 
 
-def what_if(replica: Replica, objects: Iterable[object], namespace: str, sight: Sight) -> Object:
-    """Return what applying these objects would do.
+def what_if(
+    replica: Replica, objects: Iterable[object], namespace: str, sight: Sight, removed: Sequence[str] = ()
+) -> Object:
+    """Return what applying these objects, and removing these nodes, would do.
 
     Raises UserError for an object that is wrong, or in a namespace that is out of sight."""
     try:
         scenario = _scenario(objects, namespace, sight)
-        return _Question(replica, sight).answer(scenario)
+        return _Question(replica, sight).answer(scenario, removed)
     except ManifestError as error:
         raise UserError(sight.censored(str(error))) from None
 
@@ -53,7 +62,7 @@ def _scenario(objects: Iterable[object], namespace: str, sight: Sight) -> Scenar
 
 
 def _as_new(item: Item) -> Item:
-    """Return the object as if it were submitted now. A dump of a job stands for another one like it."""
+    """Return the object as if it were submitted now."""
     item.obj.pop("status", None)
     for key in _OF_A_LIFE:
         item.obj["metadata"].pop(key, None)
@@ -72,21 +81,23 @@ class _Question:
         informers = [each for each in replica.feed.informers if each.kind != WORKLOADS]
         webhook = settings.webhook_listen is not None
         self._world = World(replica, MemoryApi(), informers, self._names, webhook=webhook, most_pods=MOST_PODS)
-        self._roster = self._world.roster
+        self._roster, self._world.store.salt = self._world.roster, "what-if"
         self._world.store.listen(WORKLOADS, self._workload_made)
         self._notes: list[str] = []
+        self._edits: dict[Title, Edit] = {}
 
-    def answer(self, scenario: Scenario) -> Object:
+    def answer(self, scenario: Scenario, removed: Sequence[str]) -> Object:
         self._trial.settle()  # What would start anyway is no effect of the question.
         self._trial.forget()
-        self._world.load(scenario.cluster)
-        self._state.advance(wall())
-        self._world.load(scenario.work)
-        self._draft_workloads()
+        self._change_cluster(scenario.cluster, removed)
+        self._submit(scenario.work)
         self._trial.settle(self._granted)
-        jobs = list(map(self._job, self._roster.entries.values()))
-        others = dict.fromkeys(title for uid, title in self._trial.started.items() if uid not in self._roster.by_uid)
+        entries, evicted = self._roster.entries.values(), self._trial.evicted
+        jobs, own = list(map(self._job, entries)), {key for each in entries for key in self._roster.job_keys(each)}
+        started = (title for uid, title in self._trial.started.items() if uid not in self._roster.by_uid)
+        others = dict.fromkeys(title for title in started if title not in evicted and title not in self._edits)
         seen = [each._asdict() for each in others if self._sight.sees(each.namespace)]
+        evictions = self._evictions([title for title, each in evicted.items() if each.by not in own])
         notes = [
             *scenario.notes,
             *(f"{each.what} is left out: {each.reason}" for each in scenario.skipped),
@@ -95,14 +106,66 @@ class _Question:
         if Subject.WORKLOAD in self._state.workloads.paused:
             notes.append("Kueue is running, so Rouse admits no Workload")
         notes = list(dict.fromkeys(map(self._sight.censored, notes)))
-        return {"jobs": jobs, "alsoStart": seen, "otherStarts": len(others) - len(seen), "notes": notes}
+        return {"jobs": jobs, "alsoStart": seen, "otherStarts": len(others) - len(seen), **evictions, "notes": notes}
+
+    def _change_cluster(self, items: list[Item], removed: Sequence[str]) -> None:
+        state, names = self._state, [(item.obj["kind"], name_of(item.obj)[1]) for item in items]
+        edited = [node for kind, name in names if kind == "Node" and (node := state.nodes.get(name))]
+        self._world.load(items)
+        losses: list[Loss] = []
+        for name in removed:
+            if not state.nodes.get(name):
+                raise UserError(f"there is no node {quote(name)} to remove")
+            losses += by_removal(state, name)
+            state.nodes.remove(name)
+        state.advance(wall())
+        losses += (each for old in edited for each in by_taints(state, old, state.nodes.get(old.name) or old))
+        if any(kind in ("ClusterQueue", "LocalQueue", "QueuePolicy") for kind, _ in names):
+            losses += by_queues(state, self._workloads)
+        for name in (name for kind, name in names if kind == "Booking" and name in state.bookings.open):
+            if (start := state.bookings.by_name[name].start) <= state.now:
+                losses += by_booking(state, name)
+                continue
+            for record, why in by_booking(state, name):
+                self._trial.note_eviction(record, f"{why} from {moment(start)}, unless it has ended by then")
+        for record, why in losses:
+            self._trial.evict(filter(None, [current(state, record)]), why)
+
+    def _submit(self, items: list[Item]) -> None:
+        for item in items:
+            title = Title(name_of(item.obj)[0], item.obj["kind"], name_of(item.obj)[1])
+            if (edit := Edit(self._state, self._trial, *title)).old:
+                self._edits[title] = edit
+                item.obj["metadata"]["creationTimestamp"] = moment(min(each.created for each in edit.old))
+                for workload in edit.workloads:  # The new one may have its name.
+                    self._inventory.put_workload(workload.uid, None)
+        self._world.load(items)
+        edited = [(edit, entry) for title, edit in self._edits.items() if (entry := self._roster.entries.get(title))]
+        for edit, entry in edited:
+            edit.keep_pods(self._roster.pods_of(entry))
+        self._draft_workloads()
+        for edit, entry in edited:
+            if kept := edit.keep_workload(list(self._roster.workloads_of(entry))):
+                for uid in entry.pods:
+                    self._state.remove_pod(uid)
+                entry.workloads = dict.fromkeys(kept, (entry.namespace, edit.workloads[0].name))
+
+    def _evictions(self, titles: list[Title]) -> Object:
+        again = set(self._trial.started.values())
+        rows = [
+            title._asdict() | {"why": self._sight.censored(self._trial.evicted[title].why), "restarts": title in again}
+            for title in titles
+            if self._sight.sees(title.namespace)
+        ]
+        return {"evicts": rows, "otherEvictions": len(titles) - len(rows)}
 
     def _workload_made(self, old: Object | None, new: Object | None) -> None:
         if new:
             self._state.put_workload(read_workload(new, self._names, wall(), self._defaults))
 
     def _draft_workloads(self) -> None:
-        members = {uid: self._inventory.members.get(uid) for uid in self._roster.by_uid}
+        kept = (uid for uid, entry in self._roster.by_uid.items() if uid in self._state.pods or uid not in entry.pods)
+        members = {uid: self._inventory.members.get(uid) for uid in kept}
         for key, uid in {each.key: uid for uid, each in members.items() if each and each.key}.items():
             entry = self._roster.by_uid[uid]
             if self._inventory.workload(key):
@@ -127,15 +190,12 @@ class _Question:
         admitted = any(map(self._state.reservations.assumed_for, entry.workloads)) or any(
             w.admission for w in self._roster.workloads_of(entry)
         )
-        if not (standing or placed or admitted):
-            standing = JobStatus("", "it has no pods to run")
+        is_edit = (entry.namespace, entry.kind, entry.name) in self._edits
+        standing = standing or self._short_growth(entry)
+        if not (standing or placed or admitted or is_edit):
+            standing = WaitReason("", "it has no pods to run")
         reason, message = standing or ("", "")
-        evicted = self._trial.evicted_for(self._roster.job_keys(entry))
-        evicts = [
-            title._asdict() | {"why": self._sight.censored(why)}
-            for title, why in evicted.items()
-            if self._sight.sees(title.namespace)
-        ]
+        keys = set(self._roster.job_keys(entry))
         return {
             "namespace": entry.namespace,
             "kind": entry.kind,
@@ -147,9 +207,20 @@ class _Question:
             else None,
             "queue": self._sight.censored(self._roster.queue_of(entry)) or None,
             "placed": placed,
-            "evicts": evicts,
-            "otherEvictions": len(evicted) - len(evicts),
+            "edits": is_edit,
+            **self._evictions([title for title, each in self._trial.evicted.items() if each.by in keys]),
         }
+
+    def _short_growth(self, entry: SimulatedJob) -> WaitReason | None:
+        for workload in self._roster.workloads_of(entry):
+            assumed = self._state.reservations.assumed.get(workload.uid)
+            if workload.admission and assumed and assumed.admission:
+                given, asked = (
+                    sum(each.size for each in sets) for sets in (assumed.admission.sets, workload.templates)
+                )
+                if given < asked:
+                    return WaitReason("GrowsInPart", f"Only {given} of its {asked} pods would get room now.")
+        return None
 
     def _placed(self, entry: SimulatedJob) -> dict[str, str]:
         reservations = self._state.reservations.assumed
@@ -163,8 +234,11 @@ class _Question:
             if not admission or workload.subject is not Subject.WORKLOAD:
                 continue
             stem = entry.name if len(entry.workloads) == 1 else f"{entry.name}-{len(placed)}"
+            had = (
+                {each.name: Counter(dict(each.nodes)) for each in workload.admission.sets} if workload.admission else {}
+            )
             for each in admission.sets:
-                nodes = (node for node, pods in each.nodes for _ in range(pods))
+                nodes = (Counter(dict(each.nodes)) - had.get(each.name, Counter())).elements()
                 placed |= {f"{stem}-{each.name}-{index}": node for index, node in enumerate(nodes)}
             if not all(each.nodes or not each.size for each in admission.sets):
                 self._notes.append(f"{entry.kind} {entry.name} gets quota only: another scheduler places its pods")

@@ -1,14 +1,26 @@
 """Runs a copy of a replica's engine until it rests, as if it owned every shard and every victim left at once."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 from cache.model.gang import JobKey
-from cache.model.reservation import Reservation, Victim
-from cache.model.workload import Subject
+from cache.model.pod import Phase, Pod
+from cache.model.reservation import Reservation
+from cache.model.workload import Subject, Workload
 from controlplane.insight.titles import Title, title_of
 from controlplane.planning.preemption.victim_groups import is_present
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import now
+
+_MOST_REQUEUES = 3
+"""Of one job, so that a run ends whatever the queues' policies are."""
+
+
+class Eviction(NamedTuple):
+    why: str
+    by: JobKey | None
+    """The job that preempts, if one does."""
 
 
 class WhatIfRun:
@@ -16,45 +28,60 @@ class WhatIfRun:
         self._state, self._engine = replica.state, replica.engine
         self.started: dict[str, Title] = {}
         """By the uid of each pod or workload that has been given room."""
-        self._evicted: dict[JobKey, dict[Title, str]] = {}
+        self.evicted: dict[Title, Eviction] = {}
+        self._requeues: dict[str, int] = {}
         self._time = now()
         replica.members.owners = (replica.members.identity,)
         self._engine.reassign()
 
     def forget(self) -> None:
-        self.started, self._evicted = {}, {}
+        self.started, self.evicted = {}, {}
 
-    def evicted_for(self, keys: Iterable[JobKey]) -> dict[Title, str]:
-        """Return the work that is evicted for these jobs, with what each victim would be told."""
-        return {title: why for key in keys for title, why in self._evicted.get(key, {}).items()}
-
-    def settle(self, on_claim: Callable[[Reservation], None] = lambda _: None) -> None:
+    def settle(self, on_start: Callable[[Reservation], None] = lambda _: None) -> None:
         state, engine = self._state, self._engine
         while True:
             engine.absorb(self._time)
             while (reservations := engine.step(self._time)) is not None:
                 for assumed in reservations:
-                    self.started[assumed.uid] = title_of(
-                        state, state.pods.get(assumed.uid) or state.workloads.by_uid[assumed.uid]
-                    )
-                    on_claim(assumed)
-            doomed = [
-                (key, each) for key, reservation in state.reservations.by_job.items() for each in reservation.victims
-            ]
-            if not sum(self._evict(key, victim) for key, victim in doomed):
+                    record = state.pods.get(assumed.uid) or state.workloads.by_uid[assumed.uid]
+                    self.started[assumed.uid] = title_of(state, record)
+                    on_start(assumed)
+            victims = ((key, each) for key, held in state.reservations.by_job.items() for each in held.victims)
+            if not (present := [(key, victim) for key, victim in victims if is_present(state, victim)]):
                 return
+            for key, victim in present:
+                if is_present(state, victim):
+                    record = state.pods.get(victim.uid) or state.workloads.by_uid[victim.uid]
+                    self.evict([record], victim.message, key)
 
-    def _evict(self, key: JobKey, victim: Victim) -> bool:
+    def evict(self, records: Iterable[Pod | Workload], why: str, by: JobKey | None = None) -> None:
+        """Take the work off its nodes, and have it wait again if it would. Without `why` it was leaving anyway."""
+        for record in records:
+            if why:
+                self.note_eviction(record, why, by)
+            self.remove(record)
+            if why and (times := self._requeues.get(record.uid, 0)) < _MOST_REQUEUES:
+                self._requeues[self._requeue(record)] = times + 1
+
+    def note_eviction(self, record: Pod | Workload, why: str, by: JobKey | None = None) -> None:
+        self.evicted.setdefault(title_of(self._state, record), Eviction(why, by))
+
+    def remove(self, record: Pod | Workload) -> None:
         state = self._state
-        record = state.pods.get(victim.uid) or state.workloads.by_uid.get(victim.uid)
-        if not (record and is_present(state, victim)):
-            return False
-        if victim.reason:
-            self._evicted.setdefault(key, {})[title_of(state, record)] = victim.message
-        if victim.subject is Subject.POD:
-            state.remove_pod(victim.uid)
-        else:
-            for uid in list(state.workloads.pods_of(state.workloads.by_uid[victim.uid])):
-                state.remove_pod(uid)
-            state.remove_workload(victim.uid)
-        return True
+        if isinstance(record, Pod):
+            state.remove_pod(record.uid)
+            return
+        for uid in list(state.workloads.pods_of(record)):
+            state.remove_pod(uid)
+        state.remove_workload(record.uid)
+
+    def _requeue(self, record: Pod | Workload) -> str:
+        """Put back what follows the work, and return its uid. A pod that nobody owns is gone for good."""
+        uid = f"{record.uid}+"
+        if isinstance(record, Pod):
+            if record.owner and record.ours and not (record.pod_set or record.terminating):
+                self._state.put_pod(replace(record, uid=uid, node="", phase=Phase.PENDING, started=0, allocations=()))
+        elif record.subject is Subject.WORKLOAD:
+            waiting = replace(record, uid=uid, admission=None, pending=True, quota_reserved_at=0, admitted_at=0)
+            self._state.put_workload(replace(waiting, evicted_at=0, requeued_at=int(self._state.now)))
+        return uid

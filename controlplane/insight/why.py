@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cache.backlog.backlog import Backlog
@@ -15,16 +15,18 @@ from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
 from cache.state.job_builder import job_of
 from cache.state.transaction import Transaction
-from controlplane.insight.amounts import moment, naturals, spelt
+from controlplane.insight.amounts import naturals, spelt
 from controlplane.insight.changes.probe import Case, Probe
 from controlplane.insight.changes.search import changes
 from controlplane.insight.holders import Holder, holders
+from controlplane.insight.shortfall import never_fits
 from controlplane.insight.sight import Sight
 from controlplane.insight.titles import Title, title_of
 from controlplane.insight.wording import WORDING
 from controlplane.planning.explain import fragmented
 from controlplane.planning.order import likely_demand
 from controlplane.planning.policy import Policy
+from controlplane.planning.turns import JobsAhead
 
 Answer = dict[str, Any]
 
@@ -40,7 +42,14 @@ def nothing(summary: str) -> Answer:
 
 
 def explain(
-    state: ClusterState, backlog: Backlog, policy: Policy, key: JobKey, *, scratch: bool = False, seconds: float = 3
+    state: ClusterState,
+    backlog: Backlog,
+    policy: Policy,
+    key: JobKey,
+    *,
+    scratch: bool = False,
+    seconds: float = 3,
+    workload_classes: Mapping[str, int] | None = None,
 ) -> Answer:
     """Return why the job waits. With `scratch`, also try edits of nodes and queues, which the state treats as real
     until they are undone."""
@@ -56,6 +65,8 @@ def explain(
         return nothing("It fits as things stand, and starts when its turn comes.")
     if (told := backlog.reason(key)) and not told.limits_reached:  # A longer search has proved what this one cannot.
         rejection = rejection._replace(limits_reached=())
+    probe.workload_classes = workload_classes or {}
+    probe.jobs_ahead = None if job.obstacle else JobsAhead(state, backlog.waiting(), job, policy)
     reservation = state.reservations.by_job.get(key)
     backfill = reservation if reservation and not reservation.victims else None
     preempts = isinstance(decision, Reserving) and decision.reservation.victims
@@ -67,10 +78,11 @@ def explain(
 
 def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
     state, job, rejection = case.state, case.job, case.rejection
-    rivals = holders(state, job, rejection, case.lacks)
+    never = never_fits(state, rejection)
+    rivals = [] if never else holders(state, job, rejection, case.lacks)
     summary = _STILL_SEARCHING if rejection.limits_reached else WORDING[rejection.reason].summary
-    words = [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
-    if scattered := _scattered(case):
+    words = [never] if never else [summary, *map(str, case.lacks[:_MOST_LACKS_IN_WORDS])]
+    if not never and (scattered := _scattered(case)):
         words.append(f"The cause is fragmentation: {scattered} is free in all, but too little of it on any one node.")
     if outsiders := _outside_queues(case, rivals):
         words.append("It is within its queue's guarantee, but work in no queue has the room, and is listed first.")
@@ -78,9 +90,7 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
     if first := case.probe.ahead_of(job):
         words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
     if backfill:
-        start = backfill.start
-        until = f", and should be enough by {moment(start)}" if start and start > state.now else ""
-        words.append(f"Room is held for it as it frees up{until}.")
+        words.append("Room is held for it as it frees up.")
     rest = Counter[str]()
     for holder in rivals[_MOST_KEPT:]:
         rest.update(holder.holds)

@@ -3,15 +3,18 @@
 from collections import Counter
 from typing import Any
 
+from cache.backlog.backlog import Backlog
 from cache.model.gang import JobKey
-from cache.model.pod import Pod
+from cache.model.pod import Phase, Pod
 from cache.model.queue import QueueId, QueueRef, Via
 from cache.model.shape import Shape
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment, naturals
+from controlplane.insight.stand_ins import is_stand_in
 from controlplane.insight.titles import Title
 from controlplane.runtime.steps import Steps, chunks
+from controlplane.scheduler.life_cycle import STARTED, Status, status_of
 
 Record = Pod | Workload
 
@@ -20,7 +23,7 @@ def current(state: ClusterState, record: Record) -> Record | None:
     """Return the state's present record of the same object.
 
     A record that was found some steps ago may have been replaced, or have gone."""
-    return state.pods.get(record.uid) or state.workloads.by_uid.get(record.uid)
+    return record if is_stand_in(record) else state.pods.get(record.uid) or state.workloads.by_uid.get(record.uid)
 
 
 def waits(state: ClusterState, record: Record) -> bool:
@@ -61,12 +64,12 @@ def priority_of(state: ClusterState, record: Record) -> int:
 class Work:
     """It waits if any part of it does. There may be hundreds of thousands, so one with a single part has no list."""
 
-    __slots__ = ("_others", "first", "key", "kind", "local_queue", "name", "namespace", "queue", "waiting")
+    __slots__ = ("_others", "first", "key", "kind", "local_queue", "name", "namespace", "queue", "status", "waiting")
 
     def __init__(self, state: ClusterState, title: Title, record: Record) -> None:
         self.namespace, self.kind, self.name = title
         self._others: list[Record] | None = None
-        self.local_queue = _local_queue(record)
+        self.local_queue, self.status = _local_queue(record), Status.WAITING
         self._lead(state, record)
 
     def add(self, state: ClusterState, record: Record) -> None:
@@ -82,15 +85,30 @@ class Work:
     def records(self) -> list[Record]:
         return [self.first, *(self._others or ())]
 
+    def settle(self, state: ClusterState, backlog: Backlog) -> None:
+        """Work out its status, once it has all its parts."""
+        if records := [found for each in self.records if (found := current(state, each))]:
+            self.status = status_of(state, backlog, records)
+
+    @property
+    def state(self) -> str:
+        """Whether the planner has yet to place some of it, has placed it, or has nothing to do with it now."""
+        has_room = self.status in STARTED or self.status is Status.WAITING_FOR_CHECKS
+        return "waiting" if self.waiting else "running" if has_room else "inactive"
+
     def row(self, state: ClusterState) -> Steps[dict[str, Any]]:
         """Return the job's row, without what only the backlog knows.
 
         Pods count only where no Workload stands for them."""
         by_sort: dict[Subject, Counter[Shape]] = {}
-        on_nodes, created = 0, self.first.created
+        on_nodes, failed, asked, created = 0, 0, 0, self.first.created
         for chunk in chunks(self.records):
             for record in chunk:
                 on_nodes, created = on_nodes + _stays(state, record), min(created, record.created)
+                if isinstance(record, Pod):
+                    failed += record.phase is Phase.FAILED
+                elif record.subject is Subject.WORKLOAD:
+                    asked += sum(each.size for each in record.templates)
                 if (waits if self.waiting else runs)(state, record):
                     sort = record.subject if isinstance(record, Workload) else Subject.POD
                     _count(by_sort.setdefault(sort, Counter()), record)
@@ -103,11 +121,15 @@ class Work:
             "namespace": self.namespace,
             "kind": self.kind,
             "name": self.name,
-            "state": "waiting" if self.waiting else "running" if by_sort else "inactive",
+            "status": self.status.value,
+            "state": self.state,
             "queue": self.queue or None,
             "priority": priority_of(state, self.first),
             "pods": shapes.total(),
+            "askedPods": asked
+            or sum(isinstance(each, Pod) and each.phase is not Phase.SUCCEEDED for each in self.records),
             "runningPods": on_nodes,
+            "failedPods": failed,
             "requests": naturals(requests.items()),
             "created": moment(created),
         }
@@ -133,19 +155,24 @@ def _stays(state: ClusterState, record: Record) -> bool:
     return record.uid in state.footprints and not (lost and lost.terminating)
 
 
-def _precedence(state: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, int]:
+def _precedence(state: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, bool, int]:
     waiting = waits(state, record)
     # A PodGroup that waits for quota has no pods yet, and one that has its quota says less than its pods do.
     whole = isinstance(record, Workload) and (record.subject is Subject.WORKLOAD or waiting)
     leaving = isinstance(record, Pod) and record.terminating
-    return not waiting, not (waiting or runs(state, record)), not whole, leaving, record.arrival
+    return not waiting, not (waiting or runs(state, record)), not whole, record.finished, leaving, record.arrival
 
 
 def _local_queue(record: Record) -> QueueRef | None:
-    return record.queue if isinstance(record, Workload) and record.queue.via is Via.LOCAL_QUEUE else None
+    names_one = isinstance(record, Workload) and record.queue.via is Via.LOCAL_QUEUE and record.queue.name
+    return record.queue if names_one else None
 
 
 def _count(shapes: Counter[Shape], record: Record) -> Counter[Shape]:
-    for pod, size in [(record, 1)] if isinstance(record, Pod) else [(t.pod, t.size) for t in record.templates]:
-        shapes[pod.shape] += size
+    if isinstance(record, Pod):
+        shapes[record.shape] += 1
+        return shapes
+    admitted = {each.name: each.size for each in record.admission.sets} if record.admission else {}
+    for template in record.templates:
+        shapes[template.pod.shape] += min(template.size, admitted.get(template.name, template.size))
     return shapes

@@ -37,14 +37,16 @@ class Calibration:
         """Return the estimates with an expected start, and with the measured range once there is one."""
         errors = np.quantile(self._errors, _QUANTILES).tolist() if len(self._errors) >= _LEAST_ERRORS else []
         fitted = dict(estimates)
-        for key, (position, earliest, latest, _) in estimates.items():
+        for key, estimate in estimates.items():
+            earliest, latest = estimate.earliest, estimate.latest
             if earliest is not None and latest is not None:
                 expected = (_scaled(earliest - now) + _scaled(latest - now)) / 2
                 self._note(key, now, expected)
                 if errors:
                     earliest = now + _wait(expected + min(errors[0], 0))
                     latest = now + _wait(expected + max(errors[1], 0))
-                fitted[key] = Estimate(position, earliest, latest, min(max(now + _wait(expected), earliest), latest))
+                start = min(max(now + _wait(expected), earliest), latest)
+                fitted[key] = estimate._replace(earliest=earliest, latest=latest, expected=start)
         return fitted
 
     def note_start(self, key: JobKey, now: float) -> None:

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
@@ -11,25 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cache.backlog.tournament import Tournament
-from cache.model.decision import Plan
 from cache.model.gang import JobKey
 from cache.model.job import Job
 from cache.model.run_time import RunTime
 from cache.state.cluster import ClusterState
-from cache.state.footprint import Footprint
 from cache.state.quota.account import Account
 from cache.state.transaction import Transaction, lifted
-from controlplane.planning import quotas
 from controlplane.planning.bookings import left_on, outside_bookings
-from controlplane.planning.flavors import Flavors
-from controlplane.planning.options import Option, pods_option
-from controlplane.planning.order import FairOrder, likely_demand
+from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups
 from controlplane.planning.preemption.victim_search import VictimSearch
+from controlplane.planning.turns import AlikeJobs, alike_jobs, charge_start, in_turns
 
-_MOST_OPTIONS, _MOST_ENDS = 4, 3000
+_MOST_ENDS = 3000
 _EARLY, _LATE = 0.2, 0.9  # quantiles of run times
 _EARLY_PART_OF_STATED = 0.25
 _EXACT_STEPS = 8
@@ -45,6 +40,9 @@ class Estimate(NamedTuple):
     latest: float | None = None
     expected: float | None = None
     """`Calibration` adds it."""
+    nodes: Sequence[str] = ()
+    """Where it would start at the latest."""
+    run_time: float | None = None
 
 
 def forecast(
@@ -53,18 +51,21 @@ def forecast(
     """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
     waiting = [job for job in waiting if not job.amendment]
     with lifted(state, state.reservations.by_job.values()):
-        classes = _classes(state, waiting, policy)
-        order = _in_order(state, classes, most_attempts)
+        classes = alike_jobs(state, waiting, policy)
+        order = in_turns(state, classes, most_attempts)
         running, horizon = _ending_soonest(state)
         play = partial(_Play, state, policy, classes, dict(islice(order.items(), most_attempts)), running, horizon)
         # At best work ends early, and the job either passes others or is not passed. At worst all runs long.
         hopeful = [play(_EARLY, in_turn=each).starts(most_attempts) for each in (False, True)]
-        cautious = play(_LATE, in_turn=True).starts(most_attempts)
+        cautious = (late := play(_LATE, in_turn=True)).starts(most_attempts)
     positions, estimates = Counter[str](), {}
     for job in order:
         positions[job.queue] += 1
         times = [starts[job.key] for starts in (*hopeful, cautious) if job.key in starts]
-        estimates[job.key] = Estimate(positions[job.queue], min(times, default=None), cautious.get(job.key))
+        span = min(times, default=None), cautious.get(job.key), None
+        estimates[job.key] = Estimate(
+            positions[job.queue], *span, late.nodes.get(job.key, ()), job.expected.quantile(0.5)
+        )
     return estimates | _by_bookings(state, [job for job in waiting if job not in order], policy)
 
 
@@ -75,17 +76,10 @@ def _by_bookings(state: ClusterState, jobs: list[Job], policy: Policy) -> dict[J
         if own := [job for job in jobs if job.queue == booked.booking.queue != "" and job.key not in estimates]:
             with Transaction(state) as transaction:
                 transaction.override_boosts(state.bookings.quota([booked]))
-                firsts = (alike.jobs[0] for alike in _classes(state, own, policy))
+                firsts = (alike.jobs[0] for alike in alike_jobs(state, own, policy))
                 start = max(booked.booking.start, state.now)
                 estimates |= {job.key: Estimate(1, start, start + policy.victim_timeout) for job in firsts}
     return estimates
-
-
-class _AlikeJobs(NamedTuple):
-    """Jobs that need the same."""
-
-    jobs: list[Job]
-    options: list[Option]
 
 
 def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
@@ -107,58 +101,12 @@ def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
     return soonest, ends[soonest[-1]] if len(ends) > _MOST_ENDS else math.inf
 
 
-def _classes(state: ClusterState, waiting: Iterable[Job], policy: Policy) -> list[_AlikeJobs]:
-    alike: dict[Hashable, list[Job]] = {}
-    for job in waiting:
-        if not job.obstacle:
-            sets = tuple((each.shape, each.matches, len(each.pods), each.queue) for each in job.sets)
-            alike.setdefault((sets, job.minimums, job.tenant, job.user, job.workload is None), []).append(job)
-    classes = []
-    for jobs in alike.values():
-        if not quotas.barrier(state, jobs[0]):
-            options = islice(
-                (each for each in _options(state, jobs[0], policy) if not each.out_of_reach(state)), _MOST_OPTIONS
-            )
-            classes.append(_AlikeJobs(sorted(jobs, key=FairOrder(state).rank), list(options)))
-    return [alike for alike in classes if alike.options]
-
-
-def _options(state: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
-    if job.workload is None:
-        return iter([pods_option(state, job)])
-    return Flavors(state, job, [need.pods for need in job.minimums], policy).options(fitting=False)
-
-
-def _in_order(state: ClusterState, classes: list[_AlikeJobs], most: int) -> dict[Job, int]:
-    """Return the order in which they would start if there were room for all, each with the number of its class.
-    Beyond the first `most`, shares are no longer considered."""
-    turns, rests = Tournament[int](state, FairOrder(state)), [iter(alike.jobs) for alike in classes]
-    heads = [next(rest) for rest in rests]
-    order: dict[Job, int] = {}
-    for number, job in enumerate(heads):
-        turns.put(number, job)
-    with Transaction(state) as transaction:
-        while len(order) < most and (first := turns.first()) is not None:
-            order[job := heads[first]] = first
-            if account := state.queues.accounts.get(job.queue):
-                transaction.charge_quota(job.queue, likely_demand(account, job))
-                turns.follow([job.queue])
-            if following := next(rests[first], None):
-                heads[first] = following
-                turns.put(first, following)
-            else:
-                turns.discard(first)
-    rank = FairOrder(state).rank
-    others = [(job, number) for number, alike in enumerate(classes) for job in alike.jobs if job not in order]
-    return order | dict(sorted(others, key=lambda each: rank(each[0])))
-
-
 class _Play:
     def __init__(
         self,
         state: ClusterState,
         policy: Policy,
-        classes: list[_AlikeJobs],
+        classes: list[AlikeJobs],
         order: dict[Job, int],
         running: list[VictimGroup],
         horizon: float,
@@ -176,6 +124,7 @@ class _Play:
         self._ends: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
         self._starts: dict[JobKey, float] = {}
+        self.nodes: dict[JobKey, list[str]] = {}
         self._attempts = 0
         self._transaction = Transaction(state)
 
@@ -237,9 +186,11 @@ class _Play:
                 )
             if plan := option.fit_least(self._state, self._policy.placement):
                 self._starts[job.key] = self._now
-                self._charge(option, plan, 1)
+                self.nodes[job.key] = list({each.node for each in plan.assignments})
+                charge = partial(charge_start, self._state, self._transaction, option, plan)
+                charge(1)
                 end = self._now + self._part(job.expected) * (job.expected.quantile(self._used) or math.inf)
-                self._end_at(end, partial(self._charge, option, plan, -1))
+                self._end_at(end, partial(charge, -1))
                 return True
         return False
 
@@ -249,12 +200,3 @@ class _Play:
 
     def _end_at(self, end: float, end_it: Callable[[], None]) -> None:
         heapq.heappush(self._ends, (end, next(self._tickets), end_it))
-
-    def _charge(self, option: Option, plan: Plan, sign: int) -> None:
-        state = self._state
-        for each in plan.assignments:
-            row, shape = state.nodes.rows[each.node], each.pod.shape
-            footprint = Footprint(row, shape.requests, shape, each.pod.matches, allocations=each.allocations)
-            self._transaction.charge_node(footprint, sign)
-        for queue, demand in option.charges(self._state, plan):
-            self._transaction.charge_quota(queue, demand, sign)

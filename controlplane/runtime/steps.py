@@ -34,6 +34,16 @@ def in_order(items: Iterable[T], key: Callable[[T], Any]) -> Steps[list[T]]:
     return merged
 
 
+def at_once(steps: Steps[T]) -> T:
+    """Run all the steps with no pause, as a process may that does nothing else."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
 async def paced(steps: Steps[T]) -> T:
     """However many run, they take one slice in all from each round of the loop."""
     turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())

@@ -7,9 +7,10 @@ from itertools import islice, pairwise
 from cache.model.decision import Reason
 from cache.model.resources import CPU, PODS
 from controlplane.kube.writers.timestamps import stamp
+from controlplane.scheduler.life_cycle import Status
 from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.history import Timeline
-from controlplane.simulator.roster import JobStatus, SimulatedJob
+from controlplane.simulator.roster import SimulatedJob, WaitReason
 from controlplane.simulator.scenario import Scenario, Skipped
 from controlplane.simulator.world import World
 from watchers.api.protocol import Object
@@ -62,7 +63,7 @@ class _Outcome:
     def _at(self, time: float) -> int:
         return round(time - self._start)
 
-    def _waiting(self, entry: SimulatedJob, standing: JobStatus) -> Object:
+    def _waiting(self, entry: SimulatedJob, standing: WaitReason) -> Object:
         said = {"reason": str(standing.reason), "message": standing.message}
         return said | {"kind": entry.kind, "queue": self._roster.queue_of(entry)}
 
@@ -75,6 +76,7 @@ class _Outcome:
             "job": self._keys[entry],
             "kind": entry.kind,
             "queue": self._roster.queue_of(entry) or course.queue,
+            "status": Status.FAILED.value if state == "evicted" else self._roster.status(entry).value,
             "state": state,
             "created": self._at(entry.created),
             "started": started and self._at(started),
@@ -146,7 +148,7 @@ class _Outcome:
         return notes + [f"Passed over, as by the live Rouse: {each}" for each in world.unreadable]
 
 
-def _keys_of(standings: dict[SimulatedJob, JobStatus | None]) -> dict[SimulatedJob, str]:
+def _keys_of(standings: dict[SimulatedJob, WaitReason | None]) -> dict[SimulatedJob, str]:
     """Return each job's key in the result.
 
     Of several kinds' objects with one name, one that waits gets the plain key."""

@@ -10,6 +10,7 @@ from cache.model.pod import Pod
 from cache.model.workload import Workload
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
+from controlplane.scheduler.life_cycle import Status, status_of
 from controlplane.simulator.apiserver.store import Name, Store, name_of
 from controlplane.simulator.cluster.operators import Operators, Run, is_suspended
 from watchers.api.kinds import PODS
@@ -25,7 +26,7 @@ _GANG = "Gang"
 _VOLCANO_GROUPS = group_kind(GroupApi.VOLCANO)
 
 
-class JobStatus(NamedTuple):
+class WaitReason(NamedTuple):
     """Without a reason, Rouse leaves the work alone, and the message says why."""
 
     reason: str
@@ -79,15 +80,15 @@ class SimulatedJobs:
         route = next(routes, None) or next(map(self._state.route_of, self.pods_of(entry)), None)
         return route.queue if route else ""
 
-    def standing(self, entry: SimulatedJob) -> JobStatus | None:
-        """Return the job's status, or None if no part of it waits."""
+    def standing(self, entry: SimulatedJob) -> WaitReason | None:
+        """Return why the job waits, or None if no part of it does."""
         if entry.run and entry.run.finished:
             return None
         if problem := entry.problem or (entry.run and entry.run.problem):
-            return JobStatus(Reason.INVALID, f"Cannot be scheduled as written: {problem}")
+            return WaitReason(Reason.INVALID, f"Cannot be scheduled as written: {problem}")
         for key in self.job_keys(entry):
             if rejection := self._backlog.reason(key):
-                return JobStatus(rejection.reason, rejection.message)
+                return WaitReason(rejection.reason, rejection.message)
         for workload in self.workloads_of(entry):
             if not (workload.admission or bool(self._state.reservations.assumed_for(workload.uid))) and (
                 kept := self._kept_out(workload)
@@ -96,30 +97,40 @@ class SimulatedJobs:
         pods = (pod for pod in self.pods_of(entry) if not (pod.node or pod.finished or pod.terminating))
         return next(filter(None, (self._passed_over(entry, pod) for pod in pods)), None) or self._unqueued(entry)
 
-    def _kept_out(self, workload: Workload) -> JobStatus | None:
+    def status(self, entry: SimulatedJob) -> Status:
+        if entry.problem or (entry.run and entry.run.problem):
+            return Status.INVALID
+        if entry.run and entry.run.finished:
+            return Status.SUCCEEDED
+        records: list[Pod | Workload] = [*self.workloads_of(entry), *self.pods_of(entry)]
+        if records:
+            return status_of(self._state, self._backlog, records)
+        return Status.HELD if self._unqueued(entry) else Status.SUCCEEDED
+
+    def _kept_out(self, workload: Workload) -> WaitReason | None:
         obj = Fields(self._store.get(WORKLOADS, (workload.namespace, workload.name)) or {})
         conditions = types.read_conditions(obj.child("status"))
         if conditions[types.FINISHED].holds or not obj.raw:
             return None
         said = conditions[types.EVICTED] if conditions[types.EVICTED].holds else conditions[types.QUOTA_RESERVED]
-        return JobStatus(said.reason or "Inactive", said.message or "Its Workload does not ask for quota now")
+        return WaitReason(said.reason or "Inactive", said.message or "Its Workload does not ask for quota now")
 
-    def _passed_over(self, entry: SimulatedJob, pod: Pod) -> JobStatus | None:
+    def _passed_over(self, entry: SimulatedJob, pod: Pod) -> WaitReason | None:
         obj = Fields(self._store.objects[PODS][pod.namespace, pod.name])
         if is_gated(obj):
-            lacking = JobStatus(Reason.MEMBERS_MISSING, "Waiting for the other pods of its group.")
+            lacking = WaitReason(Reason.MEMBERS_MISSING, "Waiting for the other pods of its group.")
             return None if entry.workloads else lacking
         if gates := [each.text("name") for each in obj.child("spec").children("schedulingGates")]:
-            return JobStatus("SchedulingGated", f"Nothing here removes its scheduling gate {quote(gates[0])}.")
+            return WaitReason("SchedulingGated", f"Nothing here removes its scheduling gate {quote(gates[0])}.")
         if pod.ours or pod.pod_set:
             return None
         name = obj.child("spec").text("schedulerName", "default-scheduler")
-        return JobStatus("", f"its schedulerName is {quote(name)}, which is not among Rouse's; see --scheduler-name")
+        return WaitReason("", f"its schedulerName is {quote(name)}, which is not among Rouse's; see --scheduler-name")
 
-    def _unqueued(self, entry: SimulatedJob) -> JobStatus | None:
+    def _unqueued(self, entry: SimulatedJob) -> WaitReason | None:
         run = entry.run
         if run and not entry.workloads and is_suspended(run.kind, Fields(self._store.objects[run.api][run.name])):
-            return JobStatus(
+            return WaitReason(
                 "", f"it is suspended, and has no label {kueue_keys.QUEUE_LABEL} by which a queue would resume it"
             )
         return None

@@ -18,7 +18,7 @@ from watchers.api.kinds import EVENTS, LEASES, PODS
 from watchers.api.protocol import ApiError
 
 DEPLOY = chart.DEPLOY
-PATIENCE = float(os.environ.get("ROUSE_TEST_PATIENCE", "90"))
+PATIENCE = float(os.environ.get("TEST_PATIENCE", "90"))
 
 _numbers = itertools.count()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -10,6 +11,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import expect
 
+from cache.model.node import UNREACHABLE
+from controlplane.insight.nodes import HOSTNAME
+from controlplane.kube.writers.timestamps import stamp
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import PATIENCE, Tenant
 from tests.support.bench import Bench
@@ -17,10 +21,12 @@ from tests.support.browser import launched
 from tests.support.queued import Team
 from tests.support.served import served
 from tests.watchers.queues import objects as o
+from watchers.readers.kueue_keys import QUEUE_LABEL
 
 MARKUP = "<img src=x onerror=alert(1)>"
 BACKLOG = 60
 PAGES = {"": "Overview", "queues": "Queues", "jobs": "Jobs", "gpus": "GPU map", "nodes": "Nodes", "shards": "Shards"}
+PAGES |= {"calendar": "Calendar", "usage": "Usage", "history": "History"}
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -83,14 +89,16 @@ async def test_it_leads_to_why_a_job_waits_and_follows_it_until_it_runs(page, ro
     await expect(card(page, "Who holds what it needs")).to_contain_text(re.compile("holder.*6 GPU"))
     await expect(card(page, "What would start it").get_by_text("Verified", exact=True).first).to_be_visible()
     await expect(card(page, "Wakes when").get_by_role("listitem").first).to_be_visible()
-    await expect(card(page, "Details")).to_contain_text(re.compile(r"Estimated start.*at best.*in (1 h \d+ min|2 h)"))
+    await expect(card(page, "Details")).to_contain_text(
+        re.compile(r"Estimated start.*at best, in (1 h \d+ min|2 h) at")
+    )
     await expect(card(page, "Timeline")).to_contain_text("Insufficient nvidia.com/gpu")
 
     await scene.create(scene.node("c", gpus=4))
     await expect(card(page, "Runs on")).to_contain_text(f"{scene.name}-c")
     await expect(card(page, "Timeline")).to_contain_text("Bound")
     await manifests.delete(scene.api, scene.pod("train"))
-    await expect(page.get_by_text("No such job, or it has ended")).to_be_visible()
+    await expect(page.get_by_text("No such job", exact=True)).to_be_visible()
 
 
 async def test_the_owners_timeline_stays_while_a_peer_answers(page, rouse, scene):
@@ -116,6 +124,7 @@ async def test_the_tree_shows_who_borrows(page, rouse, scene):
     await expect(page.locator(".branch:not(.child)").filter(has_text=f"{scene.name}-all")).to_contain_text("Cohort")
     await link(page, scene.name).click()
     await expect(card(page, f"ClusterQueue {scene.name}")).to_contain_text(f"{scene.name}/lq")
+    await expect(card(page, f"ClusterQueue {scene.name}")).to_contain_text(f"Borrows from{scene.name}-idle lent 3 CPU")
     await borrower.get_by_role("link", name="1", exact=True).click()
     await expect(page.locator("tbody .name")).to_have_text(["borrower"])
 
@@ -127,6 +136,9 @@ async def test_the_map_is_worked_by_keys(page, rouse, scene):
     await expect(rack).to_contain_text("6 / 9")
     await rack.get_by_role("link", name=f"{scene.name}-a: 6 of 8 GPUs allocated").press("Enter")
     await expect(card(page, f"{scene.name}-a")).to_contain_text("holder")
+    await expect(link(page, "Close")).to_be_focused()
+    await page.keyboard.press("Escape")
+    await expect(link(page, "Close")).to_have_count(0)
     await page.keyboard.press("ArrowDown")
     await page.keyboard.press("Enter")
     await expect(card(page, f"{scene.name}-b")).to_contain_text("0 / 1")
@@ -157,6 +169,59 @@ async def test_pages_and_filters_are_in_the_url(page, rouse, scene):
     await page.get_by_label("Namespace").fill("half-")
     await expect(page.get_by_text("is not a namespace's name")).to_be_visible()
     await expect(page.get_by_label("Namespace")).to_be_focused()
+
+
+async def test_two_fields_typed_at_once_both_count_and_back_restores_filters_and_position(page, rouse, scene):
+    await page.goto(f"{rouse.url}/#/jobs")
+    await page.get_by_label("Search jobs").fill("lost")
+    await page.get_by_label("Namespace").fill(scene.name)
+    await expect(page.get_by_role("link", name=re.compile("^All found"))).to_contain_text(str(BACKLOG))
+    assert "search=lost" in page.url and f"namespace={scene.name}" in page.url
+    await link(page, "lost-40").scroll_into_view_if_needed()
+    position = await page.evaluate("() => scrollY")
+    await link(page, "lost-40").click()
+    await expect(page.locator(".verdict")).to_be_visible()
+    await page.go_back()
+    await expect(link(page, "lost-40")).to_be_in_viewport()
+    assert await page.evaluate("() => scrollY") == position
+    await page.get_by_role("link", name=re.compile("^Node selector")).click()
+    await page.get_by_label("Search jobs").fill("lost-01")
+    await expect(page.locator("tbody .name")).to_have_text(["lost-01"])
+    await page.go_back()
+    await expect(page.get_by_label("Search jobs")).to_have_value("lost")
+
+
+async def test_a_job_that_cannot_be_queued_or_has_failed_says_so(page, rouse, operator):
+    team = await Team(operator).open()
+    misspelt = team.job("misspelt", labels={"kueue.x-k8s.io/priority-class": "hihg"})
+    await team.create(
+        misspelt, team.job("late", spec={"suspend": False, "activeDeadlineSeconds": 1}, labels={QUEUE_LABEL: ""})
+    )
+    await page.goto(f"{rouse.url}/#/jobs?namespace={team.name}&status=invalid")
+    await link(page, "misspelt").click()
+    await expect(page.locator(".verdict.bad")).to_contain_text("hihg")
+    await page.goto(f"{rouse.url}/#/jobs/{team.name}/Job/late")
+    await expect(page.locator(".verdict.bad")).to_contain_text("It failed")
+
+
+async def test_a_node_that_fails_is_drawn_as_down_and_mig_instances_add_up(page, rouse, operator):
+    rack = {manifests.RACK: f"{operator.name}-rack"}
+    failing, sliced = operator.node("failing", rack, gpus=8), operator.node("sliced", rack)
+    await operator.create(failing, sliced)
+    instances = {"nvidia.com/mig-1g.10gb": "14", "nvidia.com/mig-3g.40gb": "2"}
+    await manifests.patch(operator.api, sliced, {"status": {"allocatable": instances}}, "status")
+    await manifests.patch(operator.api, failing, {"spec": {"taints": [{"key": UNREACHABLE, "effect": "NoSchedule"}]}})
+    await page.goto(f"{rouse.url}/#/gpus")
+    await expect(page.locator(".node.down")).to_have_attribute("title", re.compile("failing: .*not ready"))
+    await expect(link(page, f"{operator.name}-sliced: 0 of 16 GPUs allocated")).to_be_attached()
+
+
+async def test_the_calendar_has_what_runs_and_what_is_booked(page, rouse, scene):
+    spec = {"start": stamp(time.time() + 3 * 3600), "duration": "1h", "nodeSelector": {HOSTNAME: f"{scene.name}-a"}}
+    await scene.create(booking := scene.global_object("rouse.scheduler/v1alpha1", "Booking", "repair", spec=spec))
+    await page.goto(f"{rouse.url}/#/calendar?search={scene.name}-a")
+    await expect(page.locator(".bar")).to_have_text(["holder", f"{scene.name}-repair"])
+    await manifests.delete(scene.api, booking)
 
 
 async def test_a_refresh_keeps_scroll_focus_and_selection(page, rouse, scene):
@@ -204,7 +269,8 @@ async def test_every_page_fits_a_narrow_window(page, rouse, scene):
 
 
 async def test_an_empty_cluster_is_said_to_be_so(page):
-    said = "Nothing waits", "No queues", "Nothing waits", "No GPUs", "No nodes", "No shard has work"
+    said = "Nothing waits", "No queues", "No jobs", "No GPUs", "No nodes", "No shard has work"
+    said += "No nodes", "Nothing has been used", "No finished jobs"
     async with served(Bench()) as server, server.session.get("/") as home:
         for (place, title), text in zip(PAGES.items(), said, strict=True):
             await page.goto(f"{home.url}#/{place}")
@@ -275,6 +341,9 @@ async def test_it_says_when_it_is_not_fresh_and_rests_when_nobody_looks(page, ro
         proxy.open.set()
         await expect(pulse).to_have_text("Disconnected")
         await expect(page.locator("#trouble")).to_contain_text("This page is from")
+        await page.get_by_role("button", name="Pause").click()
+        await expect(pulse).to_have_text("Disconnected")
+        await page.get_by_role("button", name="Resume").click()
         await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
         proxy.broken = False
         await page.clock.fast_forward("15")

@@ -7,6 +7,8 @@ from unittest.mock import Mock
 import aiohttp
 
 from cache.backlog.reasons import Reasons
+from controlplane.controllers.workloads.facts import Facts
+from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.planning.policy import Policy
 from controlplane.runtime.settings import Address
 from controlplane.scheduler.forecaster import Forecaster
@@ -57,6 +59,7 @@ def replica_of(bench):
         timelines=Timelines(bench.state, backlog, lambda: bench.state.now, lambda *_: True),
         feed=SimpleNamespace(synced=True),
         sync=SimpleNamespace(head=SimpleNamespace(epoch="first"), unreachable=""),
+        controllers=SimpleNamespace(workloads=SimpleNamespace(known=(Inventory(list), Facts(bench.state.queues)))),
         problem="",
         ledger_up=True,
     )

@@ -188,7 +188,9 @@ CASES = [
         [pod(cpu=3, more={"memory": "4Gi"})],
         {
             "Request 1 cpu instead of 3 and 2Gi memory instead of 4Gi.": [pod(cpu=1, more={"memory": "2Gi"})],
-            f"Raise its priority from 0 to 1 or more.{PREEMPTS}": [pod(cpu=3, more={"memory": "4Gi"}, priority=1)],
+            f"Create a priority class of 1 or more, and give it that.{PREEMPTS}": [
+                pod(cpu=3, more={"memory": "4Gi"}, priority=1)
+            ],
             "Wait for Pod ns/x to end.": ["x"],
             "Add 1 node like n.": [node("m", 4, more={"memory": "8Gi"})],
         },
@@ -268,7 +270,7 @@ CASES = [
         [kueue("q", {"any": {"cpu": 4, GPU: 4}}, within="LowerPriority"), workload("x", 3, priority=5, gpu=3)],
         [workload("w", 2, gpu=3)],
         {
-            f"Raise its priority from 0 to 6 or more.{PREEMPTS}": [workload("w", 2, priority=6, gpu=3)],
+            f"Create a priority class of 6 or more, and give it that.{PREEMPTS}": [workload("w", 2, priority=6, gpu=3)],
             f"Raise the quota of ClusterQueue/q by 1 cpu and 2 {GPU} in flavor any.": kueue(
                 "q", {"any": {"cpu": 5, GPU: 6}}
             ),
@@ -297,7 +299,7 @@ CASES = [
         [kueue("q", 4, queueingStrategy="StrictFIFO"), workload("x", 2), workload("big", 4)],
         [workload("w", 1)],
         {
-            "Raise its priority from 0 to 1 or more.": [workload("w", 1, priority=1)],
+            "Create a priority class of 1 or more, and give it that.": [workload("w", 1, priority=1)],
             "Let jobs pass each other in ClusterQueue/q.": kueue("q", 4),
         },
     ),

@@ -1,6 +1,7 @@
 """The Api over HTTP."""
 
 import asyncio
+import os
 import random
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, closing
@@ -185,6 +186,8 @@ class Client:
         if isinstance(error, aiohttp.ClientResponseError):
             # Its own text has the URL, which for a proxy may hold a password.
             cause = f"{type(error).__name__} {error.status} {error.message}"
+        elif isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionError):
+            cause = os.strerror(error.errno or 0)  # Its own text shows the TLS context's address in memory.
         else:
             cause = str(error) or (f"waited {timeout:g} s" if isinstance(error, TimeoutError) else type(error).__name__)
         return ApiError(0, f"no answer from {self.server}: {cause}")

@@ -2,6 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass
+from sys import intern
+from typing import NamedTuple
 
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
@@ -10,11 +12,21 @@ from watchers.workloads.kinds import POD, STATEFUL_SET, JobKind, kind_of
 from watchers.workloads.mirror import pack, version_of
 from watchers.workloads.pods import PodState, is_gated, marked, read_pod_state
 from watchers.workloads.podsets import descend
+from watchers.workloads.progress import Outcome
 
 Key = tuple[str, str]
 """The namespace and the name of a Workload, which need not exist."""
 
 _LONGEST_STEM = 247
+
+
+class JobFacts(NamedTuple):
+    """Enough to answer for a job that has neither a Workload nor pods."""
+
+    namespace: str
+    name: str
+    created: int
+    outcome: Outcome | None
 
 
 @dataclass(slots=True)
@@ -29,12 +41,17 @@ class QueuedObject:
     packed: bytes = b""
     """The whole object, if it has a key."""
     pod: PodState | None = None
+    job: JobFacts | None = None
+    """Of a kind that can be suspended."""
 
 
 def read_member(kind: JobKind, obj: Object) -> QueuedObject:
     root = Fields(obj)
     metadata, version = root.child("metadata"), version_of(obj)
     member = QueuedObject(kind, None, _parent(metadata), version, version)
+    if kind.suspend:
+        namespace, created = intern(metadata.text("namespace")), metadata.seconds("creationTimestamp")
+        member.job = JobFacts(namespace, metadata.text("name"), created, kind.finished(root))
     if name := _workload_of(kind, root):
         member.key = metadata.text("namespace"), name
         member.packed = pack({"apiVersion": kind.api.api_version, "kind": kind.name} | obj)

@@ -8,7 +8,7 @@ from cache.model.pod import Owner
 from cache.model.queue import QueueRef, Via
 from cache.model.resources import PODS
 from cache.model.terms import USUAL_TERMS, Lifetime, Terms, together
-from cache.model.workload import Past, Template, Workload
+from cache.model.workload import NO_REMARKS, Past, Remarks, Template, Workload
 from watchers.readers import kueue_keys
 from watchers.readers.dialects.volcano import is_per_controller
 from watchers.readers.fields import Fields, Raw, quote
@@ -47,6 +47,7 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
     templates = _templates(spec, status, uid, namespace, controller, scheduler_names, defaults)
     evicted, finished = conditions[types.EVICTED], conditions[types.FINISHED].holds
     to_the_back = evicted.holds and evicted.reason in types.BACKING_OFF
+    remarks = _remarks(root, conditions, now)
     workload = Workload(
         uid=uid,
         namespace=namespace,
@@ -57,7 +58,8 @@ def read_workload(obj: Raw, scheduler_names: Container[str], now: float, default
         created=evicted.since if to_the_back else origin.created or metadata.seconds("creationTimestamp"),
         priority=spec.integer("priority"),
         terms=_terms(metadata, spec, time_left(spec, status), origin, templates),
-        pending=not (finished or status.has("admission") or _kept_out(root, conditions, now)),
+        pending=not (finished or status.has("admission") or remarks.kept_out),
+        remarks=NO_REMARKS if remarks == NO_REMARKS else remarks,
         finished=finished,
         requeued_at=evicted.since,
         evicted_for=intern(evicted.reason) if evicted.holds else "",
@@ -90,16 +92,33 @@ def _traceparent(metadata: Fields, spec: Fields) -> str:
     return next(filter(None, (read_traceparent(each.child("annotations")) for each in holders)), "")
 
 
-def _kept_out(root: Fields, conditions: Conditions, now: float) -> bool:
+def _remarks(root: Fields, conditions: Conditions, now: float) -> Remarks:
     metadata, status, requeued = root.child("metadata"), root.child("status"), conditions[types.REQUEUED]
-    return (
+    checks = {each.text("name"): each.text("state") for each in status.children("admissionChecks")}
+    requeue_at, evicted = status.child("requeueState").seconds("requeueAt"), conditions[types.EVICTED]
+    remarks = Remarks(
+        "",
+        requeue_at,
+        conditions[types.FINISHED].message or evicted.message * evicted.holds,
+        tuple(name for name, state in checks.items() if state != "Ready") if status.has("admission") else (),
+        conditions[types.PODS_READY].holds,
+    )
+    if metadata.has("deletionTimestamp"):
+        return remarks._replace(kept_out="deleted")
+    if (
         not root.child("spec").flag("active", True)
-        or metadata.has("deletionTimestamp")
-        or bool(metadata.child("annotations").text(kueue_keys.GATED_BY_ANNOTATION))
         or conditions[types.DEACTIVATION].holds
-        or (not requeued.holds and requeued.reason.startswith((*types.BACKING_OFF, types.DEACTIVATED)))
-        or status.child("requeueState").seconds("requeueAt") > now
-        or any(check.text("state") in ("Retry", "Rejected") for check in status.children("admissionChecks"))
+        or (not requeued.holds and requeued.reason.startswith(types.DEACTIVATED))
+        or "Rejected" in checks.values()
+    ):
+        return remarks._replace(kept_out="deactivated")
+    if metadata.child("annotations").text(kueue_keys.GATED_BY_ANNOTATION):
+        return remarks._replace(kept_out="gated")
+    backs_off = not requeued.holds and requeued.reason.startswith(types.BACKING_OFF)
+    return (
+        remarks._replace(kept_out="backing off")
+        if backs_off or requeue_at > now or "Retry" in checks.values()
+        else remarks
     )
 
 

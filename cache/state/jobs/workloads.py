@@ -163,6 +163,10 @@ class Workloads:
         """Return all pods that name the workload, whether or not it covers them."""
         return self._pods.get((workload.namespace, workload.name), {})
 
+    def is_for(self, pod: Pod, group: str) -> bool:
+        """Return whether a workload is owned by the pod, or has the name of its group."""
+        return pod.uid in self._by_owner or (pod.namespace, group) in self._by_name
+
     def named_by(self, pod: Pod) -> Workload | None:
         named = self._by_name.get((pod.namespace, pod.pod_set.workload)) if pod.pod_set else None
         return next(reversed(named.values())) if named else None

@@ -7,33 +7,32 @@ from controlplane.cli.display import words
 from controlplane.cli.display.screen import Cell, Screen, Style, Styled, aligned
 from watchers.api.protocol import Object
 
-_MOST_HOLDERS, _MOST_NODES, _MOST_MOMENTS = 8, 12, 5
-_STATES = {
-    "Claimed": "is starting",
-    "QuotaReserved": "has its quota, and waits to be admitted",
-    "Evicted": "is being evicted",
-    "Inactive": "asks for no quota",
-    "Finished": "has finished",
-    "Gated": "is held by a scheduling gate",
-    "Terminating": "is terminating",
-    "NotScheduledByRouse": "is left to another scheduler",
-}
+_MOST_HOLDERS, _MOST_CHANGES, _MOST_NODES = 3, 3, 12
+_VERBS = {"succeeded": "has", "failed": "has"}
+_STYLES = {"running": Style.GOOD, "succeeded": Style.GOOD, "invalid": Style.BAD, "failed": Style.BAD}
+
+
+def styled_status(status: str, text: str) -> Styled:
+    return Styled(text, _STYLES.get(status, Style.WARNING))
 
 
 def has_started(answer: Object, *, stand_in: bool) -> bool:
     if answer.get("state") == "Claimed":
         return not stand_in and answer["job"].get("state") != "waiting"
-    return answer.get("state") in ("Bound", "Admitted", "Finished") and answer["job"].get("state") != "waiting"
+    has_run = answer.get("status") in ("succeeded", "failed")
+    return (has_run or answer.get("state") in ("Bound", "Admitted", "Finished")) and answer["job"].get(
+        "state"
+    ) != "waiting"
 
 
 def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> None:
     job, started = answer["job"], has_started(answer, stand_in=stand_in)
     only_here = stand_in and answer.get("state") == "Claimed"
-    decision = _STATES.get(answer.get("state", ""), "is running" if started else "is waiting")
+    status = answer.get("status") or ("running" if started else "waiting")
     screen.line(
         Styled(words.reference(job), Style.BOLD),
         f" in {job['namespace']} ",
-        Styled("could start now" if only_here else decision, Style.GOOD if started else Style.WARNING),
+        styled_status(status, "could start now" if only_here else f"{_VERBS.get(status, 'is')} {status}"),
         Styled(f" ({answer['reason']})" if answer.get("reason") else "", Style.DIM),
     )
     screen.line()
@@ -41,13 +40,14 @@ def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> N
     message = answer.get("message") or answer.get("lastTold") or ""
     for text in (summary, "" if message.rstrip(".").lower() in summary.lower() else message):
         if text:
-            screen.paragraph(words.sentence(text), "  ")
+            screen.paragraph(words.sentence(words.in_local_time(text)), "  ")
     groups: list[dict[str, list[Cell]]] = [
         {"Short of": [*_shortfall(answer)], "Held by": [*_holders(answer, wide)]},
-        {"To start it": [*_changes(answer)], "Wakes when": _wakes(answer.get("wakesWhen") or [])},
-        {"In line": _place(answer), "Starts": _start(answer), **_facts(answer, wide, started)},
-        {"History": [*_history(answer, wide)]},
+        {"To start it": [*_changes(answer)][: None if wide else _MOST_CHANGES]},
+        {"Starts": _start(answer), "Position": _place(answer), **_facts(answer, wide, started)},
     ]
+    if wide:
+        groups += [{"Wakes when": _wakes(answer.get("wakesWhen") or [])}, {"History": [*_history(answer)]}]
     for group in groups:
         if any(group.values()):
             screen.line()
@@ -134,9 +134,11 @@ def _start(answer: Object) -> list[Cell]:
         ]
     if latest < 1:
         return ["at any moment"]
-    if earliest < 1:
-        return [f"within {words.duration(latest)}"]
-    return [f"in about {soonest}" if soonest == words.duration(latest) else f"in {soonest} to {words.duration(latest)}"]
+    expected = estimate.get("expected") or estimate["latest"]
+    about = f"in about {words.duration(words.seconds_until(expected) or 0)}, at {words.clock(expected)}"
+    if soonest == words.duration(latest):
+        return [about]
+    return [f"{about} ({f'{soonest} to' if earliest >= 1 else 'within'} {words.duration(latest)})"]
 
 
 def _facts(answer: Object, wide: bool, started: bool) -> dict[str, list[Cell]]:
@@ -146,9 +148,12 @@ def _facts(answer: Object, wide: bool, started: bool) -> dict[str, list[Cell]]:
     )
     if job.get("state") == "waiting" and job.get("runningPods"):
         size += f" (besides {job['runningPods']:,} running)"
+    elif job.get("status") in ("running in part", "repairing"):
+        size += f" ({job['runningPods']:,} of the {job['askedPods']:,} that it asks for have a node)"
     facts = {
         "Uses" if started else "Asks for": size,
         "Nodes": words.some(answer.get("nodes") or [], None if wide else _MOST_NODES),
+        "Held for it": words.some(answer.get("heldNodes") or [], None if wide else _MOST_NODES),
         "Queue": job.get("queue"),
         "Priority": job.get("priority"),
         "Age": words.age(job.get("created")),
@@ -158,13 +163,9 @@ def _facts(answer: Object, wide: bool, started: bool) -> dict[str, list[Cell]]:
     return {label: [str(fact)] for label, fact in facts.items() if fact}
 
 
-def _history(answer: Object, wide: bool) -> Iterator[Cell]:
-    moments = answer.get("timeline") or []
-    shown = moments if wide else moments[-_MOST_MOMENTS:]
-    if len(moments) > len(shown):
-        yield Styled(f"{len(moments) - len(shown)} earlier, which -o wide lists", Style.DIM)
+def _history(answer: Object) -> Iterator[Cell]:
     rows = []
-    for each in shown:
+    for each in answer.get("timeline") or ():
         detail = each.get("detail") or ""
         repeated = detail == answer.get("message")
         rows.append((f"{words.age(each['time'])} ago", each["event"], "for the reason above" if repeated else detail))

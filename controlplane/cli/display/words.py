@@ -1,6 +1,8 @@
 """Amounts, times and names as kubectl's users read them."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
@@ -67,6 +69,23 @@ def seconds_until(stamp: object) -> float | None:
 
 def age(stamp: object) -> str:
     return "" if (until := seconds_until(stamp)) is None else duration(-until)
+
+
+def clock(stamp: str) -> str:
+    """Return the reader's time, with the date unless that is today."""
+    time = datetime.fromisoformat(stamp).astimezone()
+    return f"{time:%H:%M %Z}" if time.date() == datetime.now().astimezone().date() else f"{time:%Y-%m-%d %H:%M %Z}"
+
+
+def in_local_time(text: str) -> str:
+    """Return the text with its timestamps in the reader's time. Those in quotes are a user's own words."""
+
+    def local(found: re.Match[str]) -> str:
+        with suppress(ValueError, OverflowError):
+            return clock(found[0])
+        return found[0]
+
+    return re.sub(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", local, text)
 
 
 def reference(job: Mapping[str, Any], seen_from: str | None = None) -> str:

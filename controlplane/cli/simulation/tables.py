@@ -73,7 +73,7 @@ def jobs_table(outcome: Outcome) -> Table:
             job["job"],
             job["kind"],
             job["queue"] or "-",
-            job["state"],
+            job["status"],
             *(duration(job[key]) for key in times),
             str(job["evictions"]),
         )

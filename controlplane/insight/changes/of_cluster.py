@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -15,11 +16,12 @@ from cache.model.selectors import CORDON
 from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
-from cache.state.transaction import Transaction
+from cache.state.transaction import Transaction, lifted
 from controlplane.insight.amounts import counted, listed, spelt
 from controlplane.insight.changes.probe import Case, Change
 from controlplane.insight.nodes import HOSTNAME
 from controlplane.insight.shortfall import Lack
+from controlplane.planning.order import likely_demand
 
 _MOST_NODES, _MOST_MODELS = 1024, 3
 
@@ -59,13 +61,24 @@ def more_quota(case: Case) -> Iterator[Change]:
     for (queue, flavor), lacks in by_flavor.items():
         edited: dict[QueueId, Queue] = {}
         raised: dict[QueueId, list[str]] = {}
-        for lack in lacks if queue else ():
-            for changed, amount in _enough_quota(case.state, edited, lack):
-                raised.setdefault(changed, []).append(spelt(lack.resource, amount))
+        own = case.state.reservations.by_job.get(case.job.key)
+        with lifted(case.state, [own] if own else ()):
+            for lack in lacks if queue else ():
+                with_others = lack._replace(needed=lack.needed + _asked_ahead(case, lack))
+                for changed, amount in _enough_quota(case.state, edited, with_others):
+                    raised.setdefault(changed, []).append(spelt(lack.resource, amount))
         if raised:
             text = " and ".join(f"the quota of {name} by {listed(more)}" for name, more in raised.items())
             text = f"raise {text}" + f" in flavor {flavor}" * (flavor != NO_FLAVOR)
             yield Change("Quota", text, 3.5, case.job, partial(_with_queues, edited))
+
+
+def _asked_ahead(case: Case, lack: Lack) -> int:
+    """Return what the jobs ahead in the queue would take of new quota. What is reserved for them is counted already."""
+    account, ahead = case.state.queues.accounts[lack.queue], case.probe.jobs_ahead
+    jobs = (job for job in (ahead.jobs if ahead else ()) if job.queue == lack.queue)
+    demands = (likely_demand(account, job) for job in jobs if job.key not in case.state.reservations.by_job)
+    return sum(amount for demand in demands for (_, resource), amount in demand if resource == lack.resource)
 
 
 def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack) -> list[tuple[QueueId, int]]:
@@ -130,7 +143,8 @@ def uncordon(case: Case) -> Iterator[Change]:
 def more_nodes(case: Case) -> Iterator[Change]:
     if case.job.obstacle or len(case.meets(*QUEUE_REASONS)) == len(case.rejection.causes):
         return
-    most = min(sum(len(each.pods) for each in case.job.sets), _MOST_NODES)
+    jobs = [case.job, *islice(case.probe.jobs_ahead.jobs if case.probe.jobs_ahead else (), _MOST_NODES)]
+    most = min(sum(len(each.pods) for job in jobs for each in job.sets), _MOST_NODES)
     most = _MOST_NODES // 16 if case.job.min_free and most < _MOST_NODES // 16 else most
     for model in _models(case):
         yield from case.least(most, partial(_like, case, model, _without_daemons(case.state, model)))

@@ -1,6 +1,6 @@
 """Changes to how much a job asks for, and by what right."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -129,15 +129,35 @@ def priority(case: Case) -> Iterator[Change]:
     rivals |= {first.priority} if (first := case.probe.ahead_of(job)) else set()
     values = sorted(each + 1 for each in rivals if job.priority <= each < _SYSTEM_PRIORITY)
 
-    def raised(place: int) -> Change:
-        value = values[place - 1]
-        classes = sorted((v, name) for name, v in state.gangs.priorities.items() if value <= v <= _SYSTEM_PRIORITY)
-        text = f"raise its priority from {job.priority} to {value} or more"
-        text += f", as PriorityClass {classes[0][1]} would" if classes else ""
-        pods = job.pod_priority if job.workload else value
-        return Change("Priority", text, 2.5, replace(job, priority=value, pod_priority=pods))
+    account = state.queues.accounts.get(job.queue)
+    allowed = account.policy.priority_classes if account else ()
+    known: list[tuple[str, Mapping[str, int]]] = [("PriorityClass", state.gangs.priorities)]
+    known += [("WorkloadPriorityClass", case.probe.workload_classes)] if job.workload else []
+    classes = sorted(
+        (value, f"{kind} {name}")
+        for kind, values_of in known
+        for name, value in values_of.items()
+        if job.priority < value <= _SYSTEM_PRIORITY and (name in allowed or not allowed)
+    )
 
-    yield from () if job.obstacle else case.least(len(values), raised, easing=False)
+    def raised(value: int, text: str, size: float) -> Change:
+        return Change(
+            "Priority",
+            text,
+            size,
+            replace(job, priority=value, pod_priority=job.pod_priority if job.workload else value),
+        )
+
+    def to_class(place: int) -> Change:
+        value, name = classes[place - 1]
+        return raised(value, f"give it {name}, of priority {value}", 2.5)
+
+    def to_new_class(place: int) -> Change:
+        return raised(values[place - 1], f"create a priority class of {values[place - 1]} or more, and give it that", 5)
+
+    if not job.obstacle:
+        existing = list(case.least(len(classes), to_class, easing=False))
+        yield from existing or case.least(len(values), to_new_class, easing=False)
 
 
 def other_queue(case: Case) -> Iterator[Change]:

@@ -2,7 +2,8 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
+from controlplane.planning.turns import JobsAhead
 
 
 class OutOfTimeError(Exception):
@@ -29,7 +31,7 @@ class Change(NamedTuple):
     size: float
     """Roughly how much it asks of anybody: about 1 for a line of the job's manifest."""
     job: Job
-    edit: Callable[[Transaction], None] = lambda _: None
+    edit: Callable[[Transaction], None] | None = None
     """Makes the change to the cluster, if there is one."""
 
 
@@ -40,6 +42,22 @@ class Probe:
         self._policy = policy._replace(reserve_after=0)  # A reservation is no start, and costs much to find.
         self._seconds_left = seconds
         self._ahead: dict[str, Job | None] = {}
+        self._edits = 0
+        self.jobs_ahead: JobsAhead | None = None
+        self.workload_classes: Mapping[str, int] = {}
+        """The value of each WorkloadPriorityClass."""
+
+    @contextmanager
+    def edited(self, change: Change) -> Iterator[None]:
+        """Keep the change to the cluster in place, under any that are tried meanwhile."""
+        with Transaction(self.state) as transaction:
+            if change.edit:
+                change.edit(transaction)
+            self._edits += bool(change.edit)
+            try:
+                yield
+            finally:
+                self._edits -= bool(change.edit)
 
     def decision(self, job: Job) -> Decision:
         if not job.obstacle and self.ahead_of(job):
@@ -67,8 +85,9 @@ class Probe:
         if self._seconds_left <= 0:
             raise OutOfTimeError
         began = time.thread_time()
-        with Transaction(self.state) as transaction:
-            change.edit(transaction)
+        with self.edited(change), Transaction(self.state) as transaction:
+            if self._edits and self.jobs_ahead:  # What the edits free goes to those first.
+                self.jobs_ahead.start(transaction)
             decision = self.decision(change.job)
         self._seconds_left -= time.thread_time() - began
         return decision

@@ -9,11 +9,11 @@ from typing import Any
 
 from cache.model.decision import Plan, Reason, rejection_of
 from cache.state.transaction import Transaction
-from controlplane.insight.amounts import listed
+from controlplane.insight.amounts import counted, listed
 from controlplane.insight.changes import of_cluster, of_rules, of_size
 from controlplane.insight.changes.probe import Case, Change, OutOfTimeError, Remedy, starts
 from controlplane.insight.holders import Holder
-from controlplane.insight.titles import Title
+from controlplane.insight.titles import Title, title_of
 from controlplane.insight.wording import WORDING
 from controlplane.planning.preemption.victim_groups import VictimGroup
 
@@ -57,6 +57,10 @@ def changes(case: Case, holders: Sequence[Holder]) -> list[dict[str, Any]]:
         if not any(known <= kinds for known in best):
             best[kinds] = way
     rows = [_row(*way) for way in best.values()][:_MOST_CHANGES]
+    ahead = sum(job.queue == case.job.queue for job in case.probe.jobs_ahead.jobs) if case.probe.jobs_ahead else 0
+    if ahead and holders and not any("Wait" in kinds for kinds in best):
+        text = f"Wait for its turn, after {counted(ahead, 'waiting job')}."
+        rows.insert(0, {"kind": "Advice", "text": text, "verified": False})
     if not rows or case.rejection.reason in _ADVISED_ANYWAY:
         rows.insert(0, {"kind": "Advice", "text": f"{WORDING[case.rejection.reason].advice}.", "verified": False})
     return rows
@@ -83,9 +87,8 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
                 eased.append((remedy, change))
     for remedy, change in sorted(eased, key=lambda each: each[1].size):
         others = [each for each in later if each is not remedy]
-        with Transaction(case.state) as transaction:
-            change.edit(transaction)
-            rejection = rejection_of(case.probe.decision(change.job))
+        rejection = rejection_of(case.probe.after(change))
+        with case.probe.edited(change):
             rest = Case(case.probe, change.job, rejection) if rejection else None
             found = min(_ways(rest, others, others, steps - 1), key=_size, default=None) if rest else None
         if found:
@@ -95,7 +98,9 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
 def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
     """Yield the holders whose end would be enough, those that end first by preference, with none that is needless."""
     state = case.state
-    units = {each.title: each.units(state) for each in holders[: 4 * _MOST_AWAITED] if not each.reserved}
+    own = title_of(state, case.job.workload or case.job.sets[0].sample)
+    others = (each for each in holders[: 4 * _MOST_AWAITED] if not each.reserved and each.title != own)
+    units = {each.title: each.units(state) for each in others}
 
     def end(title: Title) -> float:
         return max((unit.ends(state.now) or math.inf for unit in units[title]), default=math.inf)

@@ -11,7 +11,7 @@ from cache.model.search import Search
 from controlplane.replica import Replica
 from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.executor import ClusterExecutor, DryRunExecutor
-from controlplane.server.metrics import queues, waits
+from controlplane.server.metrics import queues, statuses, waits
 from controlplane.server.metrics.upstream import upstream_readings
 from controlplane.server.supervisor import Supervisor
 from controlplane.telemetry.series import Family, Readings, page_parts
@@ -141,7 +141,9 @@ CPU_TIME = Family("cpu_seconds_total", "CPU time of the process")
 REBUILDS = Family("rebuilds_total", "Times that the cluster state was rebuilt after an internal error")
 INTERNAL_ERRORS = Family("internal_errors_total", "Exceptions that were contained; above 0 is a bug", ("stage",))
 _OWN = API_SERVER_UP, SPANS_SENT, SPANS_DROPPED, EXPORT_ERRORS, CPU_TIME, REBUILDS
-NAMES = tuple(each.name for each in (*_OWN, INTERNAL_ERRORS, *METRICS, *waits.FAMILIES, *queues.FAMILIES))
+NAMES = tuple(
+    each.name for each in (*_OWN, INTERNAL_ERRORS, *METRICS, *waits.FAMILIES, statuses.JOBS, *queues.FAMILIES)
+)
 _TARGET = '# HELP target_info Target metadata\n# TYPE target_info gauge\ntarget_info{service_name="rouse"} 1.0\n'
 
 
@@ -155,7 +157,7 @@ class Metrics:
         self.export_counts: Callable[[], tuple[int, int, int]] = lambda: (0, 0, 0)
         """Spans sent, spans dropped, and errors."""
         self._waits, self._standings = waits.Waits(), queues.QueueMetrics()
-        self._turn = asyncio.Lock()
+        self._statuses, self._turn = statuses.StatusCounts(), asyncio.Lock()
 
     def follow(self, replica: Replica) -> None:
         self.replica = replica
@@ -178,6 +180,7 @@ class Metrics:
             readings |= self._waits.read()
             async with self._turn:
                 await paced(self._standings.take(replica.state, replica.engine.backlog, readings))
+                readings |= await self._statuses.read(replica)
             if replica.settings.upstream_metrics:
                 readings |= upstream_readings(readings, replica.members.owns)
         return readings

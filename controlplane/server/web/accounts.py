@@ -14,6 +14,7 @@ from controlplane.insight.why import nothing
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.steps import paced
+from controlplane.scheduler.life_cycle import Status
 from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.limits import RefusedError
 from controlplane.server.web.paging import checked_namespace, page_of, parameter
@@ -67,9 +68,16 @@ class Accounts:
         evictions = f" It was evicted {counted(record.evictions, 'time')}." if record.evictions else ""
         moments = ((record.submitted, "created"), (record.started, "started"), (record.ended, record.outcome))
         timeline = [{"time": moment(time), "event": event, "detail": ""} for time, event in moments if time]
-        job = _row(record) | {"state": "finished", "created": moment(record.submitted)}
+        status = Status.SUCCEEDED if record.outcome == "succeeded" else Status.FAILED
+        job = _row(record) | {"status": status.value, "state": "finished", "created": moment(record.submitted)}
         summary = f"{_ENDS[record.outcome]}{run}.{evictions}"
-        return nothing(summary) | {"state": "Finished", "job": job, "nodes": [], "timeline": timeline}
+        return nothing(summary) | {
+            "status": status.value,
+            "state": "Finished",
+            "job": job,
+            "nodes": [],
+            "timeline": timeline,
+        }
 
     async def _find(self, **search: Any) -> list[JobRecord]:
         if self._archive is None:

@@ -9,12 +9,15 @@ import orjson
 from aiohttp import web
 
 from cache.mirrors.reasons import ReasonMirror
-from controlplane.insight import overview
+from cache.model.pod import Pod
+from controlplane.insight import calendar, overview
+from controlplane.insight.amounts import moment
 from controlplane.insight.lookup import find
 from controlplane.insight.nodes import Survey, matching, node_rows, racks, survey, tenants
-from controlplane.insight.roster import JobFilter, Roster, roster
+from controlplane.insight.roster import JobFilter, Roster, Selection, roster
 from controlplane.insight.sight import Sight, mentioned
-from controlplane.insight.titles import POD, WORKLOAD, spells
+from controlplane.insight.stand_ins import StandIns
+from controlplane.insight.titles import POD, WORKLOAD, spells, title_of
 from controlplane.insight.why import as_seen, reasons_of
 from controlplane.insight.work import Work
 from controlplane.replica import Replica
@@ -23,6 +26,7 @@ from controlplane.runtime.forked import AsideError, aside
 from controlplane.runtime.settings.values import is_namespace
 from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.forecaster import Outlook
+from controlplane.scheduler.life_cycle import FINISHED, Status
 from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.accounts import Accounts
 from controlplane.server.web.limits import RefusedError
@@ -42,7 +46,8 @@ class Answers:
         self._ledger = "redis" if mirror else "memory"
         self._standings = JobAnswers(replica, mirror)
         self._roster, self._surveys = Cached[Roster](), Cached[Survey](4)
-        self._lists = Cached[tuple[list[Work], int]](_MOST_LISTS)
+        self._lists = Cached[Selection](_MOST_LISTS)
+        self._stand_ins = StandIns(replica.controllers.workloads)
 
     async def summary(self, request: web.Request, caller: Caller) -> Body:
         everything, totals = await self._everything(), (await self._survey()).totals
@@ -59,19 +64,22 @@ class Answers:
         return page.answer(rows, len(accounts)) | {"hidden": len(self._state.queues.accounts) - len(accounts)}
 
     async def jobs(self, request: web.Request, caller: Caller) -> Body:
-        page, choices = page_of(request), {"state": ("waiting", "running")}
+        page, choices = page_of(request), {"state": ("waiting", "running"), "status": tuple(Status)}
         wanted = JobFilter._make(parameter(request, name, *choices.get(name, ())) for name in JobFilter._fields)
         if wanted.namespace:
             await self._access.demand(caller, checked_namespace(wanted.namespace))
         everything = await self._everything()
         sight = await self._sight(caller, [wanted.namespace] if wanted.namespace else everything.by_namespace)
         outlook = Outlook({}, [], {})
-        if everything.waiting and wanted.state != "running":
+        if everything.waiting and wanted.state != "running" and wanted.status not in FINISHED:
             outlook = await self._replica.forecaster.outlook(everything.waiting[-1].key)
-        select = partial(paced, everything.select(wanted, sight, outlook.turns))
-        works, hidden = await self._lists.get(select, (everything, wanted, sight.visible))
+        select = partial(paced, everything.select(self._state, wanted, sight, outlook.turns))
+        works, hidden, counts = await self._lists.get(select, (everything, wanted, sight.visible))
         rows = await paced(self._job_rows(everything, page.of(works), outlook, sight))
-        return page.answer(rows, len(works)) | {"hidden": hidden}
+        return page.answer(rows, len(works)) | {
+            "hidden": hidden,
+            "counts": {by: {str(k): n for k, n in each.items()} for by, each in counts.items()},
+        }
 
     async def why(self, request: web.Request, caller: Caller) -> Body:
         namespace, word, name = (request.match_info[part] for part in ("namespace", "kind", "name"))
@@ -79,11 +87,15 @@ class Answers:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
         await self._access.demand(caller, namespace)
         named, work = await paced(find(self._state, namespace, word, name))
+        # Only the job itself knows whether more pods will follow those that have finished.
+        if not work or all(isinstance(each, Pod) and each.finished for each in work.records):
+            job = await paced(self._stand_ins.named(namespace, word, name))
+            work = Work(self._state, title_of(self._state, job), job) if job else work
         answer = work and await self._standings.of(named, work)
-        if not answer or answer["state"] == "Inactive":
-            is_over = not work or all(each.finished for each in work.records)
+        if not answer or answer["status"] in FINISHED:
             with contextlib.suppress(RefusedError):
-                answer = (await self._accounts.story(namespace, word, name) if is_over else None) or answer
+                story = await self._accounts.story(namespace, word, name)
+                answer = story if story and (not answer or story["status"] == answer["status"]) else answer
         if not answer:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
         named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._state.affinity.namespaces.keys()
@@ -92,9 +104,17 @@ class Answers:
 
     async def nodes(self, request: web.Request, caller: Caller) -> Body:
         page = page_of(request)
-        sites = matching((await self._survey()).sites, parameter(request, "search"))
+        sites = matching((await self._survey()).sites, parameter(request, "search"), parameter(request, "name"))
         sight = await self._sight(caller, await paced(tenants(self._state, page.of(sites))))
         return page.answer(await paced(node_rows(self._state, page.of(sites), sight)), len(sites))
+
+    async def calendar(self, request: web.Request, caller: Caller) -> Body:
+        page, outlook = page_of(request), await self._replica.forecaster.outlook()
+        sites = matching((await self._survey()).sites, parameter(request, "search"))
+        bars = await paced(calendar.bars(self._state, [site.node.name for site in page.of(sites)], outlook.starts))
+        sight = await self._sight(caller, {bar.title.namespace for each in bars.values() for bar in each if bar.title})
+        rows = [calendar.row(site, bars[site.node.name], sight) for site in page.of(sites)]
+        return page.answer(rows, len(sites)) | {"now": moment(self._state.now)}
 
     async def racks(self, request: web.Request, caller: Caller) -> Body:
         page, found = page_of(request), await self._survey(parameter(request, "label"))
@@ -121,13 +141,15 @@ class Answers:
 
     async def _take_roll(self) -> Roster:
         backlog, policy = self._replica.engine.backlog, self._replica.forecaster.policy
-        made = await paced(roster(self._state, backlog))
-        if lines := made.untold:
+        made = await paced(roster(self._state, backlog, self._stand_ins))
+        if classes := made.untold:
             self._replica.forecaster.catch_up()
-            work = partial(reasons_of, self._state, backlog, policy, lines, _SECONDS_FOR_REASONS)
+            work = partial(reasons_of, self._state, backlog, policy, classes, _SECONDS_FOR_REASONS)
             with contextlib.suppress(AsideError):
                 reasons = await aside(work, 5 * _SECONDS_FOR_REASONS, harmless=True)
-                made.told |= {line: (told[0], told[1]) for line, told in zip(lines, reasons, strict=False) if told}
+                made.told |= {
+                    eq_class: (told[0], told[1]) for eq_class, told in zip(classes, reasons, strict=False) if told
+                }
         return made
 
     def _job_rows(self, everything: Roster, works: list[Work], outlook: Outlook, sight: Sight) -> Steps[list[Body]]:
@@ -141,5 +163,4 @@ class Answers:
 def _unknown(word: str, name: str) -> str:
     if spells(word, POD) or spells(word, WORKLOAD):
         return f"no {'unfinished pod' if spells(word, POD) else 'workload'} {name}"
-    causes = "it has finished, is suspended and names no queue, has made none, or does not exist"
-    return f"no unfinished pod or workload belongs to {word} {name}: {causes}"
+    return f"no {word} {name} exists, or none that has a pod"

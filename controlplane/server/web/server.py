@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 Route = Callable[[web.Request, Caller], Awaitable[dict[str, Any]]]
 
-_LISTS = "summary", "queues", "jobs", "nodes", "racks", "shards"
+_LISTS = "summary", "queues", "jobs", "nodes", "calendar", "racks", "shards"
 _ACCOUNTS = "usage", "history"
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

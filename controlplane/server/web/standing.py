@@ -9,7 +9,8 @@ from cache.model.decision import Reason
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
-from controlplane.insight.amounts import counted, moment
+from controlplane.insight.amounts import moment
+from controlplane.insight.remarks import advice_for, message_of, summary_of
 from controlplane.insight.why import Answer, explain, nothing
 from controlplane.insight.wording import WORDING
 from controlplane.insight.work import Record, Work, current, key_of, waits
@@ -20,18 +21,6 @@ from controlplane.runtime.steps import paced
 
 _SECONDS, _SEARCH, _SEARCH_IN_PLACE = 20, 3, 0.2
 _MOST_KEPT, _MOST_NODES = 256, 1000
-_SUMMARIES = {
-    "Bound": "It has its place, and waits for nothing.",
-    "Claimed": "It has been given its place, and is about to be bound.",
-    "Admitted": "It is admitted, and has its quota.",
-    "QuotaReserved": "It has its quota, and waits for its admission checks to pass.",
-    "Evicted": "It has been evicted, and gives up its quota once its pods have gone.",
-    "Inactive": "It asks for no quota: it has finished, is deactivated or gated, or is backing off after an eviction.",
-    "Gated": "It has a scheduling gate, and is not considered until that is removed.",
-    "Terminating": "It is being deleted.",
-    "NotScheduledByRouse": "Its schedulerName is not one of Rouse's, so another scheduler decides where it runs.",
-}
-_LEAVING = "It is being deleted or evicted, and keeps its place until it has gone."
 _OF_ITS_QUEUE = Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED
 _ALSO_WAKES = dict.fromkeys(_OF_ITS_QUEUE, "a queue is created or edited, or its namespace is") | {
     Reason.GROUP_MISSING: "its group is created",
@@ -52,6 +41,7 @@ class JobAnswers:
 
         `state` is of the record that was `named`, and the rest of all its work."""
         state = self._state
+        work.settle(state, self._replica.engine.backlog)
         row, nodes = await paced(work.row(state)), await paced(work.nodes(state))
         first = next(filter(None, (current(state, each) for each in work.records)), None)
         record = current(state, named) if named else first
@@ -65,8 +55,13 @@ class JobAnswers:
         if waits(state, record):
             answer = await self._waiting(record, key) | answer
         else:
-            answer = nothing(_summary(answer["state"], record, work)) | answer
+            said = {"message": message} if (message := message_of(work)) else {}
+            advice = [{"kind": "Advice", "text": f"{text}.", "verified": False} for text in [advice_for(work)] if text]
+            answer = nothing(summary_of(state, work)) | said | {"changes": advice} | answer
+        reservation = state.reservations.by_job.get(key)
         return answer | {
+            "status": work.status.value,
+            "heldNodes": sorted(reservation.by_node)[:_MOST_NODES] if reservation else [],
             "job": row | {name: answer.get(name) for name in ("reason", "message", "position")},
             "nodes": sorted(nodes)[:_MOST_NODES],
             "replica": self._replica.members.identity,
@@ -76,7 +71,7 @@ class JobAnswers:
 
     def _timeline(self, key: JobKey, answer: Answer) -> list[Answer]:
         moments = [(each.time, str(each.event), each.detail) for each in self._replica.timelines.of(key)]
-        is_anothers = answer.get("message") and answer["owner"] != self._replica.members.identity
+        is_anothers = answer.get("message") and answer.get("owner") not in (None, self._replica.members.identity)
         if is_anothers and moments and moments[-1][2] != answer["message"]:
             moments.append((moments[-1][0], "waiting", answer["message"]))  # Only its owner knows since when.
         return [{"time": moment(time), "event": event, "detail": detail} for time, event, detail in moments]
@@ -100,9 +95,7 @@ class JobAnswers:
         """Return why an admitted workload has not got back a node, or has not grown."""
         if not (rejection := self._replica.engine.backlog.reason(workload.uid)):
             return {}
-        lost = workload.uid in self._state.repairs.lacking
-        summary = "It has lost a node, and waits for another." if lost else "It runs with fewer pods than it asks for."
-        return {"summary": summary, "reason": rejection.reason.value, "message": rejection.message}
+        return {"reason": rejection.reason.value, "message": rejection.message}
 
     async def _waiting(self, record: Record, key: JobKey) -> Answer:
         replica, members = self._replica, self._replica.members
@@ -133,7 +126,11 @@ class JobAnswers:
     async def _explain(self, key: JobKey) -> Answer:
         replica, forks = self._replica, can_fork()
         planner = self._state, replica.engine.backlog, replica.forecaster.policy
-        work = partial(explain, *planner, key, scratch=forks, seconds=_SEARCH if forks else _SEARCH_IN_PLACE)
+        seconds, classes = (
+            _SEARCH if forks else _SEARCH_IN_PLACE,
+            replica.controllers.workloads.known[1].workload_classes,
+        )
+        work = partial(explain, *planner, key, scratch=forks, seconds=seconds, workload_classes=classes)
         try:
             async with asyncio.timeout(_SECONDS), self._turn:
                 replica.forecaster.catch_up()
@@ -152,11 +149,3 @@ class JobAnswers:
         }
         expected = {"expected": moment(estimate.expected)} if estimate.expected else {}
         return {"position": estimate.position, "estimatedStart": start | expected}
-
-
-def _summary(state: str, record: Record, work: Work) -> str:
-    if state == "Bound" and isinstance(record, Pod) and record.terminating:
-        return _LEAVING
-    if state == "Admitted" and (unbound := sum(isinstance(r, Pod) and not (r.node or r.ours) for r in work.records)):
-        return f"{_SUMMARIES[state]} Another scheduler has yet to place {counted(unbound, 'pod')} of it."
-    return _SUMMARIES[state]

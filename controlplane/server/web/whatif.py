@@ -34,7 +34,7 @@ class WhatIf:
             raise RefusedError(400, "Content-Type: must be application/json")
         namespace = checked_namespace(parameter(request, "namespace") or "default")
         self._each.spend(caller.name)
-        objects, existing = await _objects(request), self._replica.state.affinity.namespaces
+        (objects, removed), existing = await _question(request), self._replica.state.affinity.namespaces
         named = {checked_namespace(each) for obj in objects if (each := obj["metadata"].get("namespace"))}
         sight = await self._access.sight(caller, [*existing, namespace, *named], existing)
         if hidden := sorted(each for each in {namespace, *named} if not sight.sees(each)):
@@ -46,18 +46,19 @@ class WhatIf:
         try:
             async with self._turn:
                 self._replica.forecaster.catch_up()
-                answer: dict[str, Any] = await aside(partial(self._try, objects, namespace, sight), _SECONDS)
+                answer: dict[str, Any] = await aside(partial(self._try, objects, namespace, sight, removed), _SECONDS)
         finally:
             self._in_line -= 1
         return answer
 
-    def _try(self, objects: list[Any], namespace: str, sight: Sight) -> dict[str, Any]:
+    def _try(self, objects: list[Any], namespace: str, sight: Sight, removed: list[str]) -> dict[str, Any]:
         from controlplane.insight.whatif import what_if  # Slow to import, so only the child does.
 
-        return what_if(self._replica, objects, namespace, sight)
+        return what_if(self._replica, objects, namespace, sight, removed)
 
 
-async def _objects(request: web.Request) -> list[Any]:
+async def _question(request: web.Request) -> tuple[list[Any], list[str]]:
+    """Return the objects to apply, and the names of the nodes to remove."""
     try:
         async with asyncio.timeout(_SECONDS_TO_SEND):
             content = await request.read()
@@ -70,12 +71,15 @@ async def _objects(request: web.Request) -> list[Any]:
         raise RefusedError(400, f"the body did not arrive whole within {_SECONDS_TO_SEND} s") from None
     except ValueError as error:
         raise RefusedError(400, f"the body is not JSON: {error}") from None
-    objects = body.get("objects") if isinstance(body, dict) else None
-    if not (isinstance(objects, list) and objects):
+    body = body if isinstance(body, dict) else {}
+    objects, removed = body.get("objects", []), body.get("removeNodes", [])
+    if not (isinstance(removed, list) and all(isinstance(each, str) for each in removed)):
+        raise RefusedError(400, "removeNodes: must be a list of names")
+    if not (isinstance(objects, list) and (objects or removed)):
         raise RefusedError(400, "objects: must be a list of at least one manifest")
     if len(objects) > MOST_OBJECTS:
         raise RefusedError(413, f"objects: has {len(objects)} entries, and {MOST_OBJECTS} are the most")
     for index, obj in enumerate(objects):
         if not (isinstance(obj, dict) and isinstance(obj.get("metadata"), dict)):
             raise RefusedError(400, f"objects[{index}]: is not an object with metadata")
-    return objects
+    return objects, list(dict.fromkeys(removed))

@@ -22,6 +22,8 @@ class Store:
         self.objects: dict[Kind, dict[Name, Object]] = defaultdict(dict)
         self._listeners: dict[Kind, list[Listener]] = defaultdict(list)
         self._lives = Counter[str]()
+        self.salt = ""
+        """Keeps its uids apart from those of another store."""
 
     def listen(self, kind: Kind, listener: Listener) -> None:
         self._listeners[kind].append(listener)
@@ -32,7 +34,7 @@ class Store:
     def new_uid(self, kind: str, name: Name) -> str:
         """Return a uid that is the same in every run."""
         self._lives[stem := "/".join((kind, *name))] += 1
-        return str(uuid5(NAMESPACE_URL, f"{stem}/{self._lives[stem]}"))
+        return str(uuid5(NAMESPACE_URL, f"{self.salt}{stem}/{self._lives[stem]}"))
 
     def put(self, kind: Kind, obj: Object) -> Object:
         """Store an object under a new resourceVersion. What a listener raises is passed on."""

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -42,8 +43,9 @@ def queue(name, parent=None, used=0, **fields):
     return head | {"waiting": 1, "running": 2, "weight": 1, "share": 0.25, "resources": [quota]} | fields
 
 
-async def test_why_tells_the_whole_story(ask, rouse):
-    rouse.answers[WHY] = waiting()
+async def test_why_tells_the_cause_what_to_do_and_when(ask, rouse):
+    rouse.answers[WHY] = answer = waiting()
+    answer["estimatedStart"]["expected"] = expected = from_now(3630)
     ran = await ask("why", "job/train")
     assert (ran.status, ran.err) == (3, "")
     assert ran.out.splitlines() == [
@@ -58,17 +60,28 @@ async def test_why_tells_the_whole_story(ask, rouse):
         "",
         "  To start it  raise the quota to 24",
         "               or wait (untested)",
-        "  Wakes when   quota is freed",
-        "               or the job itself changes",
         "",
-        "  In line      3rd",
-        "  Starts       in 20m to 2h",
+        f"  Starts       in about 1h, at {words.clock(expected)} (20m to 2h)",
+        "  Position     3rd",
         "  Asks for     2 pods: 16 nvidia.com/gpu, 0.5 cpu, 1.5Gi memory",
         "  Queue        q",
         "  Age          3h",
+    ]
+    assert (await ask("why", "job/train", "-o", "wide")).out.splitlines()[-4:] == [
+        "  Wakes when   quota is freed",
+        "               or the job itself changes",
         "",
         "  History      3h ago   created",
     ]
+
+
+def test_times_in_a_sentence_are_the_readers(monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setenv("TZ", "JST-9")
+        time.tzset()
+        said = words.in_local_time("It renews at 2030-01-01T20:00:00Z, unlike '2030-01-01T20:00:00Z'")
+    time.tzset()
+    assert said == "It renews at 2030-01-02 05:00 JST, unlike '2030-01-01T20:00:00Z'"
 
 
 @pytest.mark.parametrize(
@@ -275,4 +288,4 @@ def test_help_imports_nothing_heavy(command):
 @pytest.mark.parametrize("replica", ["owner", "peer"])
 async def test_why_says_when_another_replica_has_more_history(ask, rouse, replica):
     rouse.answers[WHY] = waiting(owner="owner", replica=replica)
-    assert ("replica owner schedules it" in (await ask("why", "job/train")).out) == (replica == "peer")
+    assert ("replica owner schedules it" in (await ask("why", "job/train", "-o", "wide")).out) == (replica == "peer")

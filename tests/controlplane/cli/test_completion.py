@@ -20,7 +20,7 @@ def jobs(rouse):
     [
         ("wh", "why what-if"),
         ("-n team wh", "why what-if"),
-        ("jobs --sta", "--state"),
+        ("jobs --state", "--state"),
         ("jobs -o y", "yaml"),
         ("jobs --output=j", "json"),
         ("run --log-l", "--log-level"),

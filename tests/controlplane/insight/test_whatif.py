@@ -1,18 +1,27 @@
+from dataclasses import replace
+
 import pytest
 
 from controlplane.insight.sight import EVERYTHING, Sight
 from controlplane.insight.whatif import what_if
 from controlplane.runtime.errors import UserError
+from controlplane.runtime.settings import Address
+from controlplane.sandbox.manifests import RUN_FOR
 from tests.support import bench_devices as dra
-from tests.support.bench_objects import gang, node, pod
-from tests.support.bench_queues import kueue, volcano
-from tests.support.simulated import job, of_kind, priority, simulated, template, whole
+from tests.support.bench import stamp
+from tests.support.bench_objects import HOST, gang, node, pod
+from tests.support.bench_queues import custom, kueue, volcano
+from tests.support.simulated import at, job, of_kind, priority, simulated, template, whole
 
 HIGH = priority("high", 100)
 
 
-def asked(cluster, *objects, sight=EVERYTHING):
-    return simulated(cluster, look=lambda ended: what_if(ended.replica, whole(objects), "ns", sight))
+def asked(cluster, *objects, sight=EVERYTHING, removed=()):
+    def look(ended):
+        ended.replica.settings = replace(ended.replica.settings, webhook_listen=Address("127.0.0.1", 1))
+        return what_if(ended.replica, whole(objects), "ns", sight, removed)
+
+    return simulated(cluster, look=look)
 
 
 def test_jobs_start_or_wait_and_compete_with_each_other():
@@ -69,7 +78,70 @@ def test_what_rouse_would_not_touch_does_not_start():
 def test_wrong_and_foreign_objects_are_refused():
     with pytest.raises(UserError, match=r"object 1: Pod 'p': spec.containers\[0\].resources.requests.cpu: 'lots'"):
         asked([node("n")], pod("p", "lots"))
-    with pytest.raises(UserError, match="nothing to try: CronJob"):
-        asked([node("n")], job("j") | {"apiVersion": "batch/v1", "kind": "CronJob"})
+    with pytest.raises(UserError, match="nothing to try: DaemonSet"):
+        asked([node("n")], job("j") | {"apiVersion": "apps/v1", "kind": "DaemonSet"})
     with pytest.raises(UserError, match="namespace secret"):
         asked([node("n")], pod("secret/p"), sight=Sight(frozenset(["ns"])))
+
+
+def evicted(answer):
+    return {each["name"]: each["why"] for each in answer["evicts"]}
+
+
+def test_the_victims_of_a_job_that_a_queues_edit_lets_reclaim_are_named():
+    cluster = [node("n"), kueue("own", 4, cohort="c"), kueue("guest", 0, cohort="c")]
+    cluster += [at(0, job("x", 2, queue="guest"), job("y", 2, queue="guest")), at(9, job("owner", 4, queue="own"))]
+    answer = asked(cluster, kueue("own", 4, cohort="c", reclaim="Any"))
+    assert (sorted(evicted(answer)), [each["name"] for each in answer["alsoStart"]]) == (["x", "y"], ["owner"])
+
+
+def test_a_queue_that_is_drained_names_its_jobs():
+    cluster = [node("n"), kueue("q", 4), job("x", queue="q")]
+    assert list(evicted(asked(cluster, kueue("q", 4, stopPolicy="HoldAndDrain")))) == ["x"]
+    assert evicted(asked(cluster, kueue("q", 4, stopPolicy="Hold"))) == {}
+
+
+def test_a_taint_evicts_what_does_not_tolerate_it_and_a_removal_evicts_all():
+    tolerant = pod("tolerant", on="n", tolerations=[{"key": "k", "operator": "Exists"}])
+    cluster = [node("n"), node("spare", 1), job("x", 2), tolerant]
+    answer = asked(cluster, node("n", taints=[{"key": "k", "effect": "NoExecute"}]))
+    assert evicted(answer) == {"x": "Its node n gets the taint k:NoExecute"}
+    assert evicted(asked(cluster, node("n", taints=[{"key": "k", "effect": "NoSchedule"}]))) == {}
+    assert sorted(evicted(asked(cluster, removed=["n"]))) == ["tolerant", "x"]
+    [moved] = asked(cluster, node("new"), removed=["n"])["evicts"][-1:]
+    assert (moved["name"], moved["restarts"]) == ("x", True)
+    with pytest.raises(UserError, match="no node 'nowhere'"):
+        asked(cluster, removed=["nowhere"])
+
+
+@pytest.mark.parametrize(("start", "victims"), [(-1, ["long", "short"]), (7200, ["long"])])
+def test_a_booking_names_the_work_that_it_would_evict(start, victims):
+    cluster = [node("n"), job("long"), job("short", activeDeadlineSeconds=3600, notes={RUN_FOR: "50m"})]
+    booking = custom(
+        "rouse.scheduler/v1alpha1", "Booking", "b", start=stamp(start), duration="9h", nodeSelector={HOST: "n"}
+    )
+    answer = simulated(cluster, until=60, look=lambda ended: what_if(ended.replica, whole([booking]), "ns", EVERYTHING))
+    assert sorted(evicted(answer)) == victims
+
+
+@pytest.mark.parametrize("queue", [None, "q"])
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_an_object_that_exists_is_an_edit(kind, queue):
+    def replicas(number, cpu=1):
+        return of_kind(kind, "web", {"replicas": number, "template": template(cpu)}, queue=queue)
+
+    cluster = [node("n", 9), kueue("q", 9), at(0, replicas(8)), at(60, pod("waits", 2))]
+    [grown] = asked(cluster, replicas(9))["jobs"]
+    assert (grown["edits"], grown["starts"], len(grown["placed"])) == (True, True, 1)
+    [same] = asked(cluster, replicas(8))["jobs"]
+    assert (same["starts"], same["placed"]) == (True, {})
+    assert not asked(cluster, replicas(10))["jobs"][0]["starts"]
+    assert [each["name"] for each in asked(cluster, replicas(7))["alsoStart"]] == ["waits"]
+    assert len(asked(cluster, replicas(3, cpu=2))["jobs"][0]["placed"]) == 3
+
+
+def test_an_edit_of_a_waiting_job_keeps_its_place():
+    cluster = [node("n", 9), kueue("q", 2, queueingStrategy="StrictFIFO"), at(0, job("x", 1, queue="q"))]
+    cluster += [at(30, job("first", 2, queue="q")), at(60, job("second", 1, queue="q"))]
+    answer = asked(cluster, job("first", 1, queue="q"))
+    assert (answer["jobs"][0]["starts"], answer["alsoStart"]) == (True, [])

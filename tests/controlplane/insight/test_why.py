@@ -1,5 +1,6 @@
 """What `why` says of holders, reservations and its own limits."""
 
+from cache.model.decision import Reason
 from controlplane.insight.why import explain
 from controlplane.planning.policy import Policy
 from tests.support.bench import Bench
@@ -8,9 +9,9 @@ from tests.support.bench_objects import (
     node,
     pod,
 )
-from tests.support.bench_queues import queued, volcano
+from tests.support.bench_queues import kueue, queued, volcano, workload
 from tests.support.served import owned
-from tests.support.why_cases import HOUR, PREEMPTS, N, texts, why
+from tests.support.why_cases import CASES, HOUR, PREEMPTS, N, texts, why
 
 
 def test_a_view_that_is_in_use_is_not_tried_with_other_nodes():
@@ -29,7 +30,7 @@ def test_a_holder_is_what_its_user_made_and_tells_when_it_ends():
         {"namespace": "ns", "kind": "Job", "name": "train", "queue": None, "priority": 7}
         | {"holds": {"cpu": 4}, "endsBy": "2030-01-01T01:00:00Z", "reserved": False, "terminating": False}
     ]
-    assert f"Raise its priority from 0 to 8 or more, as PriorityClass high would.{PREEMPTS}" in texts(answer)
+    assert f"Give it PriorityClass high, of priority 10.{PREEMPTS}" in texts(answer)
 
 
 def test_it_waits_for_the_work_that_ends_first_and_for_no_more_than_it_must():
@@ -48,11 +49,9 @@ def test_one_with_a_reservation_is_told_so_and_what_would_start_it_sooner():
     bench.run()
     bench.wait(601).run()
     answer = why(bench)
-    assert answer["summary"].endswith(
-        "Room is held for it as it frees up, and should be enough by 2030-01-01T01:00:00Z."
-    )
+    assert answer["summary"].endswith("Room is held for it as it frees up.")
     assert [(each["needed"], each["available"]) for each in answer["shortfall"]] == [(4, 3)]
-    assert f"Raise its priority from 0 to 1 or more.{PREEMPTS}" in texts(answer)
+    assert f"Create a priority class of 1 or more, and give it that.{PREEMPTS}" in texts(answer)
 
 
 def test_one_that_fits_is_said_to():
@@ -73,3 +72,39 @@ def test_work_in_no_queue_that_has_the_room_of_a_guarantee_is_named():
     answer = why(bench)
     assert "within its queue's guarantee, but work in no queue has the room" in answer["summary"]
     assert [each["name"] for each in answer["holders"]] == ["stranger"]
+
+
+def test_a_job_is_not_told_to_wait_for_itself():
+    replicas = owned([pod("a", 4, on="n"), pod("p", 4)], "StatefulSet", "db")
+    bench = Bench(N, replicas)
+    bench.run()
+    assert not any("Wait" in text for text in texts(why(bench)))
+
+
+def test_quota_that_is_held_for_the_job_itself_is_not_asked_for_again():
+    bench = Bench(kueue("q", 4), workload("x", 2, run_time=7200), workload("w", 3))
+    bench.run()
+    bench.wait(601).run()
+    assert bench.state.reservations.by_job
+    assert "Raise the quota of ClusterQueue/q by 1 cpu in flavor any." in texts(why(bench, "w"))
+
+
+def test_the_advice_allows_for_the_jobs_that_are_ahead():
+    bench = Bench(kueue("q", 1), [workload(f"w{number}", 1) for number in range(290)])
+    bench.run()
+    said = texts(why(bench, "w289"))
+    assert said[0] == "Wait for its turn, after 288 waiting jobs."
+    assert "Raise the quota of ClusterQueue/q by 289 cpu in flavor any." in said
+
+
+def test_only_a_job_that_would_not_fit_on_idle_nodes_is_told_that_it_never_can():
+    case = next(each for each in CASES if each.reason is Reason.NETWORK_TOPOLOGY)
+    bench = case.bench(case.before, case.job)
+    bench.run()
+    assert why(bench, case.job[-1]["metadata"]["name"])["summary"] == (
+        "It can never fit on the present nodes: even with nothing running, "
+        "the largest network domain has room for only 2 of its 3 pods."
+    )
+    bench = Bench(N, pod("x", on="n"), pod("p", 4), pod("huge", 5))
+    bench.run()
+    assert ["never" in why(bench, name)["summary"] for name in ("p", "huge")] == [False, True]

@@ -31,15 +31,13 @@ def test_what_it_says(case):
     bench, name = parked(case)
     answer = why(bench, name)
     assert (answer["reason"], answer["message"]) == (case.reason, bench.why(name).message)
-    assert answer["summary"].startswith(WORDING[case.reason].summary)
+    assert answer["summary"].startswith((WORDING[case.reason].summary, "It can never fit"))
     assert (
         tuple((each["resource"], each["needed"], each["available"]) for each in answer["shortfall"]) == case.shortfall
     )
     assert tuple(holder["name"] for holder in answer["holders"]) == case.holders
-    expected = [(text, meaning is not None) for text, meaning in case.changes.items()]
-    assert [(c["text"], c["verified"]) for c in answer["changes"] if c["text"] in case.changes] == expected, texts(
-        answer
-    )
+    found = {each["text"]: each["verified"] for each in answer["changes"] if each["text"] in case.changes}
+    assert found == {text: meaning is not None for text, meaning in case.changes.items()}, texts(answer)
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if any(c.changes.values())], ids=lambda case: case.reason)

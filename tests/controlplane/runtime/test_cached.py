@@ -5,9 +5,8 @@ import asyncio
 import pytest
 
 from controlplane.runtime.cached import Cached
-from controlplane.runtime.steps import paced
+from controlplane.runtime.steps import at_once, paced
 from tests.simulation.loop import Loop
-from tests.support.steps import at_once
 
 
 def on_a_virtual_clock(story):

@@ -13,6 +13,9 @@ export function patch(parent, ...content) {
   patchChildren(parent, flatten(content));
 }
 
+/** The fields that have been typed in since the user last went anywhere. What they hold is newer than the URL. */
+export const edited = new Set();
+
 const absent = (value) => value === null || value === undefined || value === false;
 const described = new WeakMap();
 
@@ -61,5 +64,5 @@ function patchAttributes(element, before, { attributes, vars }) {
     else element.setAttribute(name, value === true ? "" : value);
   }
   for (const name in vars) if (vars[name] !== before.vars?.[name]) element.style.setProperty(`--${name}`, vars[name]);
-  if ("value" in attributes && element !== document.activeElement) element.value = attributes.value;
+  if ("value" in attributes && !edited.has(element)) element.value = attributes.value;
 }

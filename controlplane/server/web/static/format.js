@@ -64,5 +64,17 @@ export function clock(time) {
   return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleString();
 }
 
+/** Timestamps in a sentence become the reader's time. Those in quotes are a user's own words. */
+export const inLocalTime = (text) => text?.replace(/(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, clock);
+
+/** Cloud providers' node names differ only at their ends. This gives what each has beyond the part that all share. */
+export function shortener(names) {
+  const longest = Math.max(0, ...names.map(({ length }) => length));
+  let shared = names[0] ?? "";
+  while (shared && !names.every((name) => name.startsWith(shared) && name !== shared)) shared = shared.slice(0, -1);
+  const cut = shared.search(/[^-.]*$/);
+  return (name) => (longest > 14 && cut > 3 ? `…${name.slice(cut)}` : name);
+}
+
 /** "ClusterQueue/vision" becomes "vision". */
 export const queueName = (id) => id.slice(id.indexOf("/") + 1);

@@ -1,6 +1,6 @@
 // Connects the URL to a view. A view is {tab, title(route), load(api, route), draw(data, route)}.
 
-import { listen } from "./controls.js";
+import { isFromTyping, listen } from "./controls.js";
 import { h, patch } from "./dom.js";
 import { Live } from "./live.js";
 import { empty } from "./parts.js";
@@ -8,15 +8,20 @@ import { showPulse } from "./pulse.js";
 import { currentRoute, href } from "./route.js";
 import { offerThemes } from "./theme.js";
 import { askForToken, onTokenChange, stopAsking } from "./token.js";
+import calendar from "./views/calendar.js";
 import gpus from "./views/gpus.js";
+import finished from "./views/history.js";
 import job from "./views/job.js";
 import jobs from "./views/jobs.js";
 import nodes from "./views/nodes.js";
 import overview from "./views/overview.js";
 import queues from "./views/queues.js";
 import shards from "./views/shards.js";
+import usage from "./views/usage.js";
 
-const PAGES = new Map(Object.entries({ "": overview, queues, jobs, gpus, nodes, shards }));
+const PAGES = new Map(
+  Object.entries({ "": overview, queues, jobs, calendar, gpus, nodes, usage, history: finished, shards }),
+);
 const LOST = {
   title: () => "No such page",
   load: () => null,
@@ -25,7 +30,7 @@ const LOST = {
 
 const main = document.querySelector("main");
 const pause = document.getElementById("pause");
-let route, view, shownAt, revealed;
+let route, view, shownAt, revealed, opener, scrollBackTo;
 
 const live = new Live({
   load: (api) => Promise.all([api.get("summary"), view.load(api, route)]),
@@ -34,7 +39,10 @@ const live = new Live({
     patch(main, h("div.page", { key: place(route) }, view.draw({ summary, ...data }, route)));
     reveal();
     shownAt = new Date();
-    showPulse(live.paused ? "Paused" : "Live", summary.problem && `This replica is not ready: ${summary.problem}`);
+    if (scrollBackTo !== undefined) scrollTo(0, scrollBackTo);
+    scrollBackTo = undefined;
+    if (summary.problem) showPulse("Stale", `What is shown may be out of date: ${summary.problem}`);
+    else showPulse(live.paused ? "Paused" : "Live");
   },
   late: () => showPulse(shownAt ? "Stale" : "Loading", `Rouse is slow to answer. ${age()}`),
   fail(error) {
@@ -59,11 +67,18 @@ const live = new Live({
 const age = () => (shownAt ? `This page is from ${shownAt.toLocaleTimeString()}.` : "");
 const place = ({ page, parts }) => href([page, ...parts]);
 
-/** A panel that has just opened may be out of sight. */
+/** A panel takes the focus as it opens, and gives it back to the link that opened it. */
 function reveal() {
-  const panel = main.querySelector("[data-reveal]");
-  if (panel?.dataset.reveal !== revealed) panel?.closest("section").scrollIntoView({ block: "nearest" });
-  revealed = panel?.dataset.reveal;
+  const close = main.querySelector("[data-reveal]");
+  if (close?.dataset.reveal === revealed) return;
+  revealed = close?.dataset.reveal;
+  if (!close) return opener?.focus();
+  const panel = close.closest("section");
+  if (document.activeElement.matches("main a") && !panel.contains(document.activeElement)) {
+    opener = document.activeElement;
+  }
+  close.focus({ preventScroll: true });
+  panel.scrollIntoView({ block: "nearest" });
 }
 
 function clear() {
@@ -83,6 +98,7 @@ function navigate() {
     showPulse("Loading");
     if (before) main.focus({ preventScroll: true });
   }
+  if (!isFromTyping()) scrollBackTo = history.state?.scrolled;
   if (before?.query.continue !== route.query.continue) scrollTo(0, 0);
   live.refresh();
 }
@@ -90,12 +106,15 @@ function navigate() {
 pause.addEventListener("click", () => {
   live.togglePause();
   pause.textContent = live.paused ? "Resume" : "Pause";
-  if (live.paused) showPulse("Paused");
+  if (live.paused && document.body.dataset.pulse === "Live") showPulse("Paused");
 });
 onTokenChange(() => {
   clear();
   live.refresh();
 });
+// The browser would restore the position before the page has its content.
+history.scrollRestoration = "manual";
+addEventListener("click", ({ target }) => target.closest("a") && history.replaceState({ scrolled: scrollY }, ""), true);
 offerThemes(document.getElementById("theme"));
 listen(main);
 addEventListener("hashchange", navigate);

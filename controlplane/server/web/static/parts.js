@@ -11,9 +11,26 @@ const TONES = new Map([
   ...["Resources", "Cards", "Devices", "NoNodes"].map((reason) => [reason, "room"]),
 ]);
 
+/** Every status, in the order of a job's life, with its shade. */
+export const STATUSES = new Map([
+  ["invalid", "bad"],
+  ["held", "plain"],
+  ["waiting", "room"],
+  ["waiting for checks", "soon"],
+  ["starting", "soon"],
+  ["running", "good"],
+  ["running in part", "room"],
+  ["repairing", "bad"],
+  ["backing off", "room"],
+  ["succeeded", "good"],
+  ["failed", "bad"],
+]);
+
 export const tone = (reason) => TONES.get(reason) ?? "plain";
 export const badge = (text, shade = "plain") => h("span.badge", { class: shade }, text);
 export const reasonBadge = (reason) => badge(words(reason || "Waiting"), tone(reason));
+export const statusBadge = ({ status, reason }) =>
+  status === "waiting" ? reasonBadge(reason) : badge(words(status), STATUSES.get(status));
 export const quiet = (...content) => h("span.quiet", {}, content);
 export const note = (...content) => h("p.note", {}, content);
 export const empty = (title, ...hint) => h("div.empty", {}, h("strong", {}, title), h("p", {}, hint));
@@ -82,6 +99,16 @@ export function field(name, label, query, type = "search") {
   });
 }
 
+/** `options` maps each value to its label. The first is the default. */
+export function choice(name, label, query, options) {
+  const option = ([value, text]) => h("option", { key: value, value }, text);
+  return h(
+    "select",
+    { key: name, name, value: query[name] ?? options[0][0], "aria-label": label },
+    options.map(option),
+  );
+}
+
 export const hiddenJobs = (jobs) =>
   jobs > 0 && note(`Not listed: ${count(jobs, "job")} in namespaces whose pods you may not read.`);
 
@@ -99,7 +126,7 @@ export function pager(list, query) {
   return h(
     "nav.pager",
     { "aria-label": "Pages of the list" },
-    quiet(`${range} of ${number(list.total)}`),
+    quiet(list.total === undefined ? range : `${range} of ${number(list.total)}`),
     step("First", query.continue && hrefWith({})),
     step("Previous", earlier.get(here)),
     step("Next", next),

@@ -203,5 +203,5 @@ def test_extended_resources_come_only_from_nodes_that_offer_them():
     implicit = pod("q", more={"deviceclass.resource.kubernetes.io/gpu": 1})
     bench = DeviceBench(device_class(extendedResourceName="nvidia.com/gpu"), node("a"), published("a", 1))
     assert bench.apply(pod(gpu=1), implicit).run() == {}
-    assert all("of DeviceClass gpu is yet to be made" in bench.why(name).message for name in "pq")
+    assert all(bench.why(name).reason is Reason.DEVICES for name in "pq"), "each waits for its claim"
     assert bench.apply(node("a", gpu=1)).run() == {"p": "a"}

@@ -124,7 +124,9 @@ async def test_without_the_api_server_nobody_new_is_let_in(status, cause):
 def still(monkeypatch):
     """No time passes for the rates, and a what-if only tells what it was given."""
     monkeypatch.setattr("controlplane.server.web.limits.now", lambda: 0)
-    monkeypatch.setattr(WhatIf, "_try", lambda _, objects, space, sight: {"given": [space, sight.sees("secret")]})
+    monkeypatch.setattr(
+        WhatIf, "_try", lambda _, objects, space, sight, removed: {"given": [space, sight.sees("secret")]}
+    )
 
 
 async def what_if(server, token=None, query="namespace=ns", **options):

@@ -8,14 +8,15 @@ import pytest
 
 from controlplane.insight.lookup import find
 from controlplane.insight.roster import roster
+from controlplane.insight.stand_ins import StandIns
+from controlplane.runtime.steps import at_once
 from tests.support import bench_devices as dra
 from tests.support import bench_network as network
 from tests.support.bench import Bench
 from tests.support.bench_objects import GPU, ZONE, gang, group, members, node, pod, taint
 from tests.support.bench_queues import assigned, kueue, volcano, workload
 from tests.support.hardware import share, sharing
-from tests.support.served import owned, served
-from tests.support.steps import at_once
+from tests.support.served import owned, replica_of, served
 
 HOUR = {"rouse.scheduler/run-time": "1h"}
 
@@ -79,7 +80,9 @@ def test_work_may_go_between_any_two_steps(steps):
 
     def rows():
         _, work = yield from find(bench.state, "ns", "job", "g")
-        everything = yield from roster(bench.state, bench.engine.backlog)
+        everything = yield from roster(
+            bench.state, bench.engine.backlog, StandIns(replica_of(bench).controllers.workloads)
+        )
         return [at_once(each.row(bench.state))["name"] for each in (work, *everything.waiting) if each]
 
     making = rows()
@@ -145,6 +148,7 @@ async def test_queues():
     assert (own["parent"], own["depth"], own["waiting"], own["running"], own["share"]) == ("Cohort/c", 1, 1, 2, 0.5)
     assert own["resources"] == [
         {"flavor": "any", "resource": "cpu", "nominal": 2, "used": 4, "borrowed": 2, "limit": 4}
+        | {"held": 0, "lendable": 0, "lent": 0}
     ]
     assert own["localQueues"] == [{"namespace": "ns", "name": "q", "waiting": 1, "running": 2, "used": {"cpu": 4}}]
     assert (rows["Cohort/c"]["running"], rows["ClusterQueue/stopped"]["active"]) == (2, False)

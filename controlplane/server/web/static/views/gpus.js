@@ -1,7 +1,7 @@
 // The GPUs of every node, rack by rack.
 
 import { h } from "../dom.js";
-import { count, number, percent, sum } from "../format.js";
+import { count, number, percent, shortener, sum } from "../format.js";
 import { empty, heading, legend, note, pager } from "../parts.js";
 import { href } from "../route.js";
 import { findNode, nodeDetails } from "./node.js";
@@ -30,7 +30,13 @@ export default {
     const all = racks.flatMap(({ nodes }) => nodes);
     const detailed = all.length <= MOST_DETAILED.nodes && all.every(({ gpus }) => gpus.total <= MOST_DETAILED.gpus);
     const about = list.label ? ["Racks by the node label ", h("code", {}, list.label)] : "No node has a rack label";
-    const key = legend({ used: "Allocated", held: "Held for a job", free: "Free", cordoned: "Cordoned" });
+    const key = legend({
+      used: "Allocated",
+      held: "Held for a job",
+      free: "Free",
+      cordoned: "Cordoned",
+      down: "Not ready",
+    });
     const map = h(
       "div.racks",
       { class: detailed ? "detailed" : "dense" },
@@ -56,6 +62,7 @@ function nothing(list, query) {
 
 function rack({ name, nodes }, detailed, query) {
   const [used, total] = ["used", "total"].map((part) => sum(nodes.map(({ gpus }) => gpus[part])));
+  const short = shortener(nodes.map((node) => node.name));
   const use = h("span.quiet.small", { title: percent(used, total) }, `${number(used)} / ${number(total)}`);
   return h(
     "section.card.rack",
@@ -64,31 +71,33 @@ function rack({ name, nodes }, detailed, query) {
     h(
       "div.cells",
       { "data-arrows": true },
-      nodes.map((node, index) => cell(node, index, detailed, query)),
+      nodes.map((node, index) => cell(node, index, detailed && short, query)),
     ),
   );
 }
 
-function cell({ name, cordoned, gpus: { total, used, held } }, index, detailed, query) {
+/** With `short`, which gives its name, a node is a row of its GPUs. */
+function cell({ name, ready, cordoned, gpus: { total, used, held } }, index, short, query) {
   const states = [
     `${number(used)} of ${count(total, "GPU")} allocated`,
     held && `${number(held)} held`,
     cordoned && "cordoned",
+    !ready && "not ready",
   ];
   const label = `${name}: ${states.filter(Boolean).join(", ")}`;
   const fill = (first, size) => ({ taken: filled(used - first, size), kept: filled(used + held - first, size) });
   const attributes = {
     key: name,
     href: href("gpus", { ...query, node: name }),
-    class: cordoned && "cordoned",
+    class: ready ? cordoned && "cordoned" : "down",
     title: label,
     "aria-label": label,
     "aria-current": name === query.node && "true",
     tabindex: index > 0 && "-1",
   };
-  if (!detailed) return h("a.cell", { ...attributes, vars: fill(0, total) });
+  if (!short) return h("a.cell", { ...attributes, vars: fill(0, total) });
   const cards = Array.from({ length: total }, (_, card) => h("i.cell", { vars: fill(card, 1) }));
-  return h("a.node", attributes, h("span", {}, name), cards);
+  return h("a.node", attributes, h("span", {}, short(name)), cards);
 }
 
 const filled = (part, size) => percent(Math.min(Math.max(part, 0), size), size);

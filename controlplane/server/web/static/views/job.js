@@ -8,6 +8,7 @@ import {
   clock,
   count,
   fromNow,
+  inLocalTime,
   number,
   resourceName,
   sentence,
@@ -25,7 +26,8 @@ import {
   note,
   queueLink,
   quiet,
-  reasonBadge,
+  statusBadge,
+  STATUSES,
   table,
   tone,
 } from "../parts.js";
@@ -51,9 +53,7 @@ export default {
   },
   draw({ why, refusal }, { parts: [namespace, kind, name] }) {
     const waiting = why?.job?.state === "waiting";
-    const state =
-      why &&
-      (waiting ? reasonBadge(why.reason ?? why.job.reason) : badge(words(why.state), why.job ? "good" : "plain"));
+    const state = why && statusBadge({ status: why.status, reason: why.reason ?? why.job.reason });
     const place = [
       h("a", { href: href("jobs") }, "Jobs"),
       " / ",
@@ -61,15 +61,16 @@ export default {
     ];
     const top = h("div.heading", {}, h("div", {}, h("p", {}, place, ` / ${kind}`), h("h1", {}, name, state)));
     if (refusal) {
-      const title = refusal.status === 403 ? "You may not see this job" : "No such job, or it has ended";
+      const title = refusal.status === 403 ? "You may not see this job" : "No such job";
       return [top, empty(title, sentence(refusal.message))];
     }
     const story = [
-      verdict(why, waiting),
+      verdict(why),
       changes(why),
       shortfall(why),
       holders(why),
-      nodes(why),
+      nodes("Runs on", why.nodes),
+      nodes("Held for it", why.heldNodes),
       !waiting && timeline(why),
     ];
     const margin = [card("Details", details(why, waiting)), wakes(why), waiting && timeline(why)];
@@ -77,13 +78,13 @@ export default {
   },
 };
 
-function verdict(why, waiting) {
+function verdict(why) {
   const message = why.message ?? why.lastTold;
   return h(
     "section.card.verdict",
-    { class: waiting ? tone(why.reason) : "good" },
-    h("h2", {}, why.summary || words(why.state)),
-    message && h("p", {}, message),
+    { class: why.status === "waiting" ? tone(why.reason) : STATUSES.get(why.status) },
+    h("h2", {}, inLocalTime(why.summary)),
+    message && h("p", {}, inLocalTime(message)),
   );
 }
 
@@ -132,31 +133,36 @@ function holders({ holders = [], otherHolders }) {
   return content.some(Boolean) && card("Who holds what it needs", content);
 }
 
-function nodes({ nodes = [] }) {
+function nodes(title, nodes = []) {
   const link = (name) => h("a.button", { key: name, href: href("gpus", { node: name }) }, name);
   const rest = nodes.length > MOST_NODES && quiet(`and ${number(nodes.length - MOST_NODES)} more`);
-  return nodes.length > 0 && card("Runs on", h("div.chips", {}, nodes.slice(0, MOST_NODES).map(link), rest));
+  return nodes.length > 0 && card(title, h("div.chips", {}, nodes.slice(0, MOST_NODES).map(link), rest));
 }
 
 function details({ job, position, estimatedStart, owner, traceId }, waiting) {
   return facts([
     ["Estimated start", waiting && estimate(estimatedStart)],
-    ["Place in queue", position && number(position)],
+    ["Position", position && number(position)],
     ["Queue", job?.queue && queueLink(job.queue)],
-    ["Priority", job && number(job.priority)],
-    ["Pods", job && [number(job.pods), waiting && job.runningPods > 0 && ` wait, ${number(job.runningPods)} run`]],
-    ["Asks for", job && amounts(job.requests)],
+    ["Priority", "priority" in job && number(job.priority)],
+    ["Pods", job.askedPods > 0 && pods(job)],
+    ["Asks for", job.pods > 0 && job.requests && amounts(job.requests)],
     ["Age", job?.created && time(job.created, span(since(job.created)))],
     ["Replica", owner && h("a", { href: href("shards") }, owner)],
     ["Trace", traceId && h("code", {}, traceId)],
   ]);
 }
 
+function pods({ askedPods, runningPods, failedPods }) {
+  const placed = runningPods > 0 && runningPods !== askedPods && `${number(runningPods)} of `;
+  return [placed, number(askedPods), placed && " on nodes", failedPods > 0 && `, ${number(failedPods)} failed`];
+}
+
 function estimate(start) {
-  if (!start?.earliest) return ["Unknown", h("div.quiet.small", {}, "It cannot be told from the stated run times")];
-  const { earliest, latest } = start;
-  const bound = latest === "unknown" ? "at best" : ["at best; at the latest ", time(latest, fromNow(latest))];
-  return [h("strong", {}, time(earliest, fromNow(earliest))), latest !== earliest && h("div.quiet.small", {}, bound)];
+  if (!start?.earliest) return ["Unknown", h("div.quiet.small", {}, "No stated or learned run time tells")];
+  const { earliest, latest, expected = earliest } = start;
+  const range = latest === "unknown" ? "at the earliest" : `${fromNow(earliest)} at best, ${fromNow(latest)} at worst`;
+  return [h("strong", {}, time(expected, fromNow(expected))), latest !== earliest && h("div.quiet.small", {}, range)];
 }
 
 function wakes({ wakesWhen = [] }) {

@@ -2,9 +2,10 @@
 
 import { refused } from "../api.js";
 import { h } from "../dom.js";
-import { amounts, count, number, queueName, sentence, since, span, words } from "../format.js";
+import { amounts, count, inLocalTime, number, queueName, sentence, since, span, sum, words } from "../format.js";
 import {
   card,
+  choice,
   empty,
   field,
   heading,
@@ -13,7 +14,8 @@ import {
   pager,
   queueLink,
   quiet,
-  reasonBadge,
+  statusBadge,
+  STATUSES,
   table,
   tone,
 } from "../parts.js";
@@ -21,91 +23,103 @@ import { href, hrefWith, jobHref } from "../route.js";
 
 const PAGE = 50;
 
-const stateOf = (query) => (query.state === "running" ? "running" : "waiting");
-
 export default {
   tab: "Jobs",
   title: () => "Jobs",
   async load(api, { query }) {
-    const { namespace, queue, reason, search } = query;
-    const wanted = { namespace, queue, reason, search, state: stateOf(query), limit: PAGE, continue: query.continue };
+    const { namespace, queue, reason, search, state, status } = query;
+    const wanted = { namespace, queue, reason, search, state, status, limit: PAGE, continue: query.continue };
     const [list, queues] = await Promise.all([api.get("jobs", wanted).catch(refused), api.all("queues")]);
     return { list, queues: queues.items };
   },
   draw({ summary, list, queues }, { query }) {
-    const state = stateOf(query);
-    const title = query.reason ? words(query.reason) : state === "running" ? "Running" : "Waiting";
     const meaning = summary.reasons.find(({ reason }) => reason === query.reason)?.summary;
     const content = [
       meaning && h("p.meaning", {}, meaning),
-      list.items?.length ? jobTable(list.items, state) : nothing(query, state, list.refusal),
+      list.items?.length ? jobTable(list.items) : nothing(query, list.refusal),
       list.items && pager(list, query),
     ];
+    const title = words(query.reason || query.status || query.state || (query.search ? "found" : "unfinished"));
+    const about = "Waiting jobs come first, in the order of their turns. A position counts within one queue.";
     return [
-      heading(
-        "Jobs",
-        "Waiting jobs are in the order of their turns. A place counts within one queue.",
-        filters(query, queues),
-      ),
+      heading("Jobs", about, filters(query, queues)),
       h(
         "div.faceted",
         {},
-        groups(summary, query, state),
+        groups(list.counts ?? { statuses: {}, reasons: {} }, query),
         h("div.page", {}, card(title, content, list.items && quiet(count(list.total, "job"))), hiddenJobs(list.hidden)),
       ),
     ];
   },
 };
 
-export function jobTable(jobs, state) {
-  const waiting = state === "waiting";
-  const why = ({ reason, message }) => [reasonBadge(reason), h("div.quiet.small.clamp", { title: message }, message)];
+export function jobTable(jobs) {
+  const stands = (job) => [
+    statusBadge(job),
+    h("div.quiet.small.clamp", { title: job.message }, inLocalTime(job.message)),
+  ];
+  const pods = ({ status, pods, runningPods, askedPods }) =>
+    ["running in part", "repairing"].includes(status)
+      ? `${runningPods} of ${count(askedPods, "pod")}`
+      : count(pods, "pod");
   const columns = [
-    waiting && ["Place", ({ position }) => (position ? number(position) : "–"), "number extra"],
+    jobs.some(({ position }) => position) && [
+      "Position",
+      ({ position }) => (position ? number(position) : "–"),
+      "number extra",
+    ],
     ["Job", jobLink],
-    waiting && ["Why it waits", why, "wide"],
+    ["Status", stands, "wide"],
     ["Queue", ({ queue }) => queueLink(queue), "extra"],
-    ["Asks for", (job) => [amounts(job.requests), h("div.quiet.small", {}, count(job.pods, "pod"))], "asks extra"],
+    ["Asks for", (job) => [amounts(job.requests), h("div.quiet.small", {}, job.pods > 0 && pods(job))], "asks extra"],
     ["Priority", ({ priority }) => number(priority), "number extra"],
     ["Age", ({ created }) => (created ? span(since(created)) : "–"), "number"],
   ];
   return table(columns.filter(Boolean), jobs, jobHref);
 }
 
-function groups({ jobs, reasons }, query, state) {
-  const group = (label, total, to, shade) => {
-    const current = (to.state || "waiting") === state && to.reason === (query.reason ?? "");
+/** The counts follow the other filters. */
+function groups({ statuses, reasons }, query) {
+  const group = (label, total, { status = "", reason = "" }, shade) => {
+    const current = !query.state && status === (query.status ?? "") && reason === (query.reason ?? "");
     const content = [shade && h("i", { class: shade }), h("span", {}, label), h("span.figures", {}, number(total))];
-    return h("a", { key: label, href: hrefWith(to), "aria-current": current && "true" }, content);
+    const to = hrefWith({ state: "", status, reason });
+    return h("a", { key: `${status}/${reason}`, href: to, "aria-current": current && "true" }, content);
   };
+  const byReason = Object.entries(reasons)
+    .filter(([reason]) => !["Invalid", "Held"].includes(reason))
+    .sort(([, one], [, other]) => other - one)
+    .map(([reason, jobs]) => group(words(reason), jobs, { reason }, tone(reason)));
+  const present = [...STATUSES.keys()].filter((status) => statuses[status] || status === query.status);
+  const listed = present.filter((status) => query.search || !["succeeded", "failed"].includes(status));
   return h(
     "nav.facets",
     { "aria-label": "Groups of jobs" },
-    group("All waiting", jobs.waiting, { state: "", reason: "" }),
-    reasons.map(({ reason, jobs }) => group(words(reason), jobs, { state: "", reason }, tone(reason))),
-    group("Running", jobs.running, { state: "running", reason: "" }),
+    group(query.search ? "All found" : "All unfinished", sum(listed.map((status) => statuses[status] ?? 0)), {}),
+    present.map((status) => [
+      group(words(status), statuses[status] ?? 0, { status }),
+      status === "waiting" && byReason,
+    ]),
   );
 }
 
 function filters(query, queues) {
-  const parents = new Set(queues.map(({ parent }) => parent));
-  const leaves = queues.map(({ id }) => id).filter((id) => !parents.has(id));
-  const ids = new Set([...leaves, query.queue].filter(Boolean));
-  const option = (id) => h("option", { key: id, value: id }, id ? queueName(id) : "All queues");
+  const ids = new Set([...queues.map(({ id }) => id), query.queue].filter(Boolean));
   return h(
     "div.filters",
     {},
     field("search", "Search jobs", query),
     field("namespace", "Namespace", query, "text"),
-    h("select", { name: "queue", value: query.queue ?? "", "aria-label": "Queue" }, ["", ...ids].map(option)),
+    choice("queue", "Queue", query, [["", "All queues"], ...[...ids].map((id) => [id, queueName(id)])]),
   );
 }
 
-function nothing(query, state, refusal) {
-  const clear = h("a", { href: href("jobs", { state: query.state }) }, "Clear the filters");
-  if (refusal || ["search", "namespace", "queue", "reason", "continue"].some((name) => query[name])) {
-    return empty(refusal ? sentence(refusal.message) : "No job matches", clear);
+function nothing(query, refusal) {
+  if (refusal || Object.values(query).some(Boolean)) {
+    return empty(
+      refusal ? sentence(refusal.message) : "No job matches",
+      h("a", { href: href("jobs") }, "Clear the filters"),
+    );
   }
-  if (state === "running") return empty("Nothing runs", "Jobs that Rouse has placed or admitted will appear here.");
-  return empty("Nothing waits", "A job that cannot start will appear here with its reason.");
+  return empty("No jobs", "Jobs that Rouse schedules or admits will appear here.");
 }

@@ -6,8 +6,7 @@ import { badge, card, empty, facts, jobLink, meter, note, quiet, table } from ".
 import { jobHref } from "../route.js";
 
 export async function findNode(api, name) {
-  const { items } = await api.get("nodes", { search: name });
-  return items.find((node) => node.name === name);
+  return (await api.get("nodes", { name })).items[0];
 }
 
 export function nodeState({ ready, cordoned }) {
@@ -42,6 +41,7 @@ export function nodeDetails(node, name, back) {
       ["State", nodeState(node)],
       ["Rack", node.rack],
       ["GPU model", node.gpuModel],
+      ["Held for", node.heldFor.length > 0 && node.heldFor.map((job) => h("div", { key: jobHref(job) }, jobLink(job)))],
       ...resources.map((each) => [resourceName(each), resourceUsage(node, each)]),
     ]),
     node.jobs.length > 0 && table(columns, node.jobs, jobHref),

@@ -5,7 +5,7 @@ import { amount, byInterest, count, isGpu, number, percent, resourceName, words 
 import { card, empty, heading, hiddenJobs, meter, queueLink, quiet, stat, tone } from "../parts.js";
 import { href } from "../route.js";
 import { jobTable } from "./jobs.js";
-import { quota, quotaLegend, sorted } from "./quota.js";
+import { fullest, quotaLegend } from "./quota.js";
 
 const ROWS = 5;
 
@@ -22,17 +22,22 @@ export default {
     h(
       "div.columns",
       {},
-      card("Why jobs wait", reasons(summary), more("All waiting jobs", "jobs")),
+      card("Why jobs wait", reasons(summary), more("All jobs", "jobs")),
       card("Busiest queues", busiest(queues), more("Queue tree", "queues")),
     ),
-    next.length > 0 && card("First in line", jobTable(next, "waiting")),
+    next.length > 0 && card("Next to start", jobTable(next)),
     hiddenJobs(summary.hiddenJobs),
   ],
 };
 
 const more = (label, page) => h("a", { href: href(page) }, `${label} →`);
 
-function totals({ jobs, reasons, nodes: { capacity, used } }) {
+function others(statuses) {
+  const notable = ["waiting for checks", "starting", "running in part", "repairing"].filter((each) => statuses[each]);
+  return notable.map((status) => `${number(statuses[status])} ${status}`).join(", ");
+}
+
+function totals({ jobs, statuses, reasons, nodes: { capacity, used } }) {
   const resources = Object.keys(capacity).filter((name) => isGpu(name) || name === "cpu" || name === "memory");
   const use = (name) => {
     const taken = used[name] ?? 0;
@@ -45,10 +50,10 @@ function totals({ jobs, reasons, nodes: { capacity, used } }) {
     stat(
       "Waiting",
       number(jobs.waiting),
-      jobs.waiting ? `jobs, for ${count(reasons.length, "reason")}` : "jobs",
-      href("jobs"),
+      reasons.length > 0 && `for ${count(reasons.length, "reason")}`,
+      href("jobs", { state: "waiting" }),
     ),
-    stat("Running", number(jobs.running), "jobs", href("jobs", { state: "running" })),
+    stat("Running", number(jobs.running), others(statuses), href("jobs", { state: "running" })),
     resources
       .filter((name) => capacity[name])
       .sort(byInterest)
@@ -81,7 +86,7 @@ function busiest(queues) {
       "div.busy",
       { key: id },
       h("div", {}, queueLink(id), h("div.quiet.small", {}, `${number(running)} running · ${number(waiting)} waiting`)),
-      resources.length ? quota(sorted(resources)[0]) : quiet("No limits"),
+      resources.length ? fullest(resources) : quiet("No limits"),
     );
   return [h("div.rows", {}, leaves.slice(0, ROWS).map(row)), quotaLegend()];
 }

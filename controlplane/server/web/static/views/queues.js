@@ -1,7 +1,7 @@
 // The queue tree, and one queue in full.
 
 import { h } from "../dom.js";
-import { amount, amounts, number, queueName, resourceName } from "../format.js";
+import { amount, amounts, number, queueName, resourceName, sum } from "../format.js";
 import { badge, card, empty, facts, field, heading, note, queueLink, quiet, table } from "../parts.js";
 import { href, hrefWith } from "../route.js";
 import { quota, quotaLegend, sorted } from "./quota.js";
@@ -16,14 +16,14 @@ export default {
     const about =
       "What each queue uses of its quota, and what it borrows. A share is the part borrowed, over the weight.";
     const shown = matching(items, query.search ?? "");
-    const parents = new Set(items.map(({ parent }) => parent));
-    const tree = table(columns(parents, query), shown.slice(0, MOST_ROWS), ({ id }) => id);
+    const tree = table(columns(query), shown.slice(0, MOST_ROWS), ({ id }) => id);
     return [
       heading("Queues", about, field("search", "Search queues", query)),
       query.queue &&
         details(
           items.find(({ id }) => id === query.queue),
           query.queue,
+          items,
         ),
       shown.length ? card("Tree", h("div.tree", {}, tree), quotaLegend()) : nothing(items),
       shown.length > MOST_ROWS &&
@@ -46,7 +46,7 @@ function matching(queues, search) {
   return queues.filter(({ id }) => kept.has(id));
 }
 
-function columns(parents, query) {
+function columns(query) {
   const name = (queue) =>
     h(
       "div.branch",
@@ -58,6 +58,7 @@ function columns(parents, query) {
       ),
       !queue.active && badge("Inactive", "bad"),
       queue.resources.some(({ borrowed }) => borrowed > 0) && badge("Borrowing", "room"),
+      queue.resources.some(({ lent }) => lent > 0) && badge("Lending", "soon"),
       h("div.quiet.small", {}, queue.kind),
       queue.problem && h("div.problem.small", {}, queue.problem),
     );
@@ -67,9 +68,7 @@ function columns(parents, query) {
   };
   const jobs = (state) => (queue) => {
     const link = href("jobs", { queue: queue.id, state });
-    return queue[state] && !parents.has(queue.id)
-      ? h("a", { href: link }, number(queue[state]))
-      : quiet(number(queue[state]));
+    return queue[state] ? h("a", { href: link }, number(queue[state])) : quiet("0");
   };
   return [
     ["Queue", name],
@@ -83,7 +82,25 @@ function columns(parents, query) {
 
 const figure = (value) => (typeof value === "number" ? number(value) : quiet("–"));
 
-function details(queue, id) {
+/** The other queues without children in its tree that have some `part` of a resource of which it has some `own`. */
+function partners(queue, queues, own, part) {
+  const byId = new Map(queues.map((each) => [each.id, each]));
+  const parents = new Set(queues.map(({ parent }) => parent));
+  const path = (each) => (each ? [each.id, ...path(byId.get(each.parent))] : []);
+  const key = ({ flavor, resource }) => `${flavor} ${resource}`;
+  const keys = new Set(queue.resources.filter((row) => row[own] > 0).map(key));
+  const isOther = (each) => path(each).at(-1) === path(queue).at(-1) && !path(each).includes(queue.id);
+  const said = (each) => {
+    const rows = each.resources.filter((row) => row[part] > 0 && keys.has(key(row)));
+    const totals = Object.entries(Object.groupBy(rows, ({ resource }) => resource));
+    const much = amounts(Object.fromEntries(totals.map(([name, alike]) => [name, sum(alike.map((row) => row[part]))])));
+    return rows.length > 0 && h("div", { key: each.id }, queueLink(each.id), quiet(` ${part} ${much}`));
+  };
+  const found = keys.size ? queues.filter((each) => !parents.has(each.id) && isOther(each)).map(said) : [];
+  return found.some(Boolean) && found;
+}
+
+function details(queue, id, queues) {
   const close = h("a", { href: hrefWith({ queue: "" }), "data-reveal": id }, "Close");
   if (!queue) return card(id, empty("No such queue", "It has been deleted, or was never made."), close);
   const said = (name, otherwise) => (row) => (row[name] === null ? quiet(otherwise) : amount(row.resource, row[name]));
@@ -93,6 +110,8 @@ function details(queue, id) {
     ["Used", said("used"), "number"],
     ["Quota", said("nominal", "none"), "number"],
     ["Borrowed", said("borrowed"), "number"],
+    ["Held", said("held"), "number"],
+    ["Lent", (row) => `${said("lent")(row)} of ${said("lendable")(row)}`, "number"],
     ["Limit", said("limit", "none"), "number"],
   ];
   const localQueues = [
@@ -105,6 +124,8 @@ function details(queue, id) {
     facts([
       ["Problem", queue.problem],
       ["Parent", queue.parent && queueLink(queue.parent)],
+      ["Borrows from", partners(queue, queues, "borrowed", "lent")],
+      ["Lends to", partners(queue, queues, "lent", "borrowed")],
     ]),
     queue.resources.length > 0 && table(resources, sorted(queue.resources), (row) => `${row.flavor} ${row.resource}`),
     queue.localQueues.length > 0 && table(localQueues, queue.localQueues, (row) => `${row.namespace}/${row.name}`),
