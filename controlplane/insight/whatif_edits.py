@@ -62,6 +62,9 @@ class Edit:
                     for each, n in zip(old.templates, sizes, strict=True)
                 )
                 self._state.put_workload(replace(old, templates=tuple(templates), priority=made.priority))
+                pods = sorted(self._state.workloads.pods_of(old).values(), key=lambda each: each.arrival)
+                for pod in pods[sum(sizes) :]:
+                    self._trial.remove(pod)
                 return [old.uid]
         if runs(self._state, old):
             self._trial.note_eviction(old, _REPLACED)

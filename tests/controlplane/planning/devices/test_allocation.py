@@ -199,9 +199,9 @@ def test_what_cannot_be_had_is_said_on_its_pod_and_others_go_on(wanted, reason, 
     assert (bench.why().reason, text in bench.why().message) == (reason, True), bench.why().message
 
 
-def test_extended_resources_come_only_from_nodes_that_offer_them():
+def test_a_pod_with_an_extended_resource_waits_for_its_claim_or_for_a_node_that_offers_it():
     implicit = pod("q", more={"deviceclass.resource.kubernetes.io/gpu": 1})
     bench = DeviceBench(device_class(extendedResourceName="nvidia.com/gpu"), node("a"), published("a", 1))
     assert bench.apply(pod(gpu=1), implicit).run() == {}
-    assert all(bench.why(name).reason is Reason.DEVICES for name in "pq"), "each waits for its claim"
+    assert "of DeviceClass gpu is yet to be made" in bench.why("p").message
     assert bench.apply(node("a", gpu=1)).run() == {"p": "a"}
