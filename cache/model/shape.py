@@ -60,6 +60,16 @@ class PodTerm(NamedTuple):
     topology_key: str
     weight: int = 0
     """Of a preference: above 0 attracts, below 0 repels."""
+    unless: PodQuery | None = None
+    """Those of the query's pods that the term leaves out. Terms that differ only in whom they leave out, as in "every
+    job but mine", so share the one query that selects many pods."""
+
+    def selects(self, matches: frozenset[PodQuery]) -> bool:
+        return self.query in matches and self.unless not in matches
+
+    @property
+    def signed_queries(self) -> tuple[tuple[PodQuery, int], ...]:
+        return ((self.query, 1), (self.unless, -1)) if self.unless else ((self.query, 1),)
 
 
 class Spread(NamedTuple):
@@ -114,6 +124,14 @@ class Shape:
         rules."""
         return bool(matches or self.queries or self.ports)
 
+    def selects(self, matches: frozenset[PodQuery]) -> bool:
+        """Return whether any of its rules is about a pod that these queries select."""
+        if matches.isdisjoint(self.queries):
+            return False
+        rules = self.pod_rules
+        terms = (*rules.affinity, *rules.anti_affinity, *rules.preferences)
+        return any(term.selects(matches) for term in terms) or any(each.query in matches for each in rules.spreads)
+
     def ask(self, kind: type[_Ask]) -> _Ask | None:
         return next((each for each in self.asks if isinstance(each, kind)), None) if self.asks else None
 
@@ -137,7 +155,10 @@ def shape(
     known = _SHAPES.get(key)
     if known is None:
         terms = (*pod_rules.affinity, *pod_rules.anti_affinity, *pod_rules.preferences)
-        queries = frozenset([term.query for term in terms] + [spread.query for spread in pod_rules.spreads])
+        queries = frozenset(
+            [query for term in terms for query, _ in term.signed_queries]
+            + [spread.query for spread in pod_rules.spreads]
+        )
         known = _SHAPES[key] = Shape(*key, queries, plain=key[2:] == _NOTHING_MORE)
     return known
 

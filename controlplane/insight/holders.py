@@ -165,7 +165,7 @@ def _shares_port(own: Pod, other: Pod) -> bool:
 
 def _repels(own: Pod, other: Pod) -> bool:
     pairs = (own, other), (other, own)
-    return any(term.query in b.matches for a, b in pairs for term in a.shape.pod_rules.anti_affinity)
+    return any(term.selects(b.matches) for a, b in pairs for term in a.shape.pod_rules.anti_affinity)
 
 
 def _asks_alike(own: Pod, other: Pod) -> bool:

@@ -18,6 +18,7 @@ from controlplane.planning.backfill.failures import FailedSearch
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
+from controlplane.planning.preemption.pending import quota_of_victims_freed
 from controlplane.planning.preemption.preemptor import Preemptor
 from controlplane.planning.preemption.rights import FOREIGN, outranks_unqueued_work, prospects
 from controlplane.planning.preemption.victim_choice import Eviction
@@ -37,11 +38,12 @@ class Attempt:
         self._wakes: list[QueueingHint] = []
         self._hints: dict[Signal, None] = {}
         self._effort = 0
+        self._only_usable: list[Reservation] | None = None
 
     def start(self) -> Decision:
         state, job = self._state, self._job
-        if staged := self._in_first_units():
-            return staged
+        if early := self._in_first_units() or self._in_own_reservation():
+            return early
         account = state.queues.accounts.get(job.queue)
         rules = account.queue.fungibility if account and job.workload else None
         eager = (
@@ -90,6 +92,23 @@ class Attempt:
             )
         )
 
+    def _in_own_reservation(self) -> Decision | None:
+        """Let one of many preemptors start or wait on without a look at the others' reservations."""
+        state, job = self._state, self._job
+        own = state.reservations.by_job.get(job.key)
+        if not (own and own.victims and len(state.reservations.by_job) > reserved_capacity.FEW_RESERVATIONS):
+            return None
+        self._only_usable = [own]
+        plan = next(filter(None, map(self._fit, self._options(fitting=False))), None)
+        decision = plan or reserving.continued(state, job, rejection := _merged(self._rejections))
+        if not decision and state.now < own.until and is_draining(state, own):
+            decision = reserving.draining(job, own, rejection)
+        self._only_usable, self._rejections = None, []
+        return decision
+
+    def _usable(self, option: Option) -> list[Reservation]:
+        return self._only_usable or reserved_capacity.usable_reservations(self._state, option)
+
     def _in_first_units(self) -> Decision | None:
         """Try a resource policy that preempts in each unit before it tries the next.
 
@@ -121,7 +140,7 @@ class Attempt:
         flavors = Flavors(self._state, self._job, self._sizes, self._policy)
         if self._state.reservations.by_job:
             # Which reservations block it depends on the option, so none can be ruled out before it is tried.
-            usable = reserved_capacity.usable_reservations(self._state, Option(self._job, None))
+            usable = self._usable(Option(self._job, None))
             with lifted(self._state, usable, nodes=flavors.compares_nodes):
                 options = list(flavors.options(fitting=False))
             yield from options
@@ -132,7 +151,7 @@ class Attempt:
     def _fit(self, option: Option) -> Plan | None:
         state, placement = self._state, self._policy.placement
         if state.reservations.by_job or any(pod_set.admitted_as for pod_set in self._job.sets):
-            usable = reserved_capacity.usable_reservations(state, option)
+            usable = self._usable(option)
             with lifted(state, usable, nodes=False):
                 lacks_quota = option.sets is not None and option.quota_shortage(state) is not None
             with reserved_capacity.assignments_lifted(state, self._job, usable, nodes=not lacks_quota) as assigned_rows:
@@ -212,8 +231,16 @@ class Attempt:
         with reserved_capacity.assignments_lifted(state, job, usable):
             if not by_its_reservation and option.out_of_reach(state, job.pod_priority, queued=in_queue):
                 return None
-            preemptor = Preemptor(state, option, self._policy, self._binding(usable))
-            eviction = preemptor.search(draining=draining)
+            binding = self._binding(usable)
+            with quota_of_victims_freed(state, option, binding) as gone:
+                # If that is enough, the job has to name those victims as work that it waits for.
+                is_enough = bool(gone and option.fit_least(state, self._policy.placement))
+                if not is_enough:
+                    preemptor = Preemptor(state, option, self._policy, binding, gone)
+                    eviction = preemptor.search(draining=draining)
+            if is_enough:
+                preemptor = Preemptor(state, option, self._policy, binding)
+                eviction = preemptor.search(draining=draining)
         self._effort += preemptor.effort
         if preemptor.improves < math.inf:
             self._wakes.append(At(preemptor.improves))

@@ -6,9 +6,10 @@ import numpy as np
 
 from cache.model.hints import Mask
 from cache.model.job import Job, MinMembers, PodSet
-from cache.model.shape import Shape
+from cache.model.shape import PodTerm, Shape
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
+from cache.state.nodes.traits import Codes
 from controlplane.planning import constraints, quotas
 from controlplane.planning.constraints.filter import Filter
 
@@ -52,6 +53,11 @@ class Bound:
         self.affordable = quotas.pods_within(state, pod_set) if pod_set.queue else len(pod_set.pods)
         self.most = min(self.most, self.affordable, len(pod_set.pods))
 
+    @property
+    def exclusions(self) -> list[Filter]:
+        """The filters by which the set's pods keep apart from each other."""
+        return [each for each in self._found if each.term and each.one_per is not None]
+
     def takes(self) -> Amounts:
         """Return an upper bound on how many of the set's pods each node can take."""
         takes = self.slots
@@ -75,7 +81,22 @@ def with_minimums(job: Job) -> Job:
 
 
 def may_suffice(job: Job, bounds: list[Bound]) -> bool:
-    return all(need.pods <= sum(bounds[index].most for index in need.sets) for need in job.minimums)
+    return all(need.pods <= _most_together([bounds[index] for index in need.sets]) for need in job.minimums)
+
+
+def _most_together(bounds: list[Bound]) -> int:
+    """Return at most how many pods these sets can place. Those with one anti-affinity term compete for its domains."""
+    most = total = sum(each.most for each in bounds)
+    rivals: dict[PodTerm | None, tuple[Codes | None, list[Bound]]] = {}
+    for bound in bounds if len(bounds) > 1 else ():
+        for found in bound.exclusions:
+            rivals.setdefault(found.term, (found.one_per, []))[1].append(bound)
+    for codes, alike in rivals.values():
+        if len(alike) > 1 and codes is not None:
+            by_domain = np.bincount(codes, np.sum([each.slots for each in alike], axis=0), minlength=1)
+            others = total - sum(each.most for each in alike)
+            most = min(most, others + int(by_domain[0]) + int(np.count_nonzero(by_domain[1:])))
+    return most
 
 
 def _can_open(job: Job, own: PodSet, found: Filter) -> bool:

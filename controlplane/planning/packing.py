@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR
+from cache.model.shape import PodTerm
 from cache.model.storage import READ_WRITE_ONCE_POD
 from cache.state.cluster import ClusterState
 from controlplane.planning import constraints
@@ -37,9 +38,9 @@ def only_resources_interact(state: ClusterState, job: Job) -> bool:
     for shape, *_ in job.sets:
         ports += {(port.port, port.protocol) for port in shape.ports}
         rules = shape.pod_rules
-        required |= {term.query for term in (*rules.affinity, *rules.anti_affinity)}
-        required |= {spread.query for spread in rules.spreads if spread.required}
-    apart = all(required.isdisjoint(pod_set.matches) for pod_set in job.sets)
+        required |= {*rules.affinity, *rules.anti_affinity}
+        required |= {PodTerm(spread.query, spread.topology_key) for spread in rules.spreads if spread.required}
+    apart = not any(term.selects(pod_set.matches) for term in required for pod_set in job.sets)
     if any(constraints.allocates(state, pod_set) for pod_set in job.sets):
         return False
     return apart and len(ports) == len(set(ports)) and not _volumes_interact(state, job)

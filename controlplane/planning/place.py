@@ -51,7 +51,7 @@ def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: As
         # 4. Search for the minimums alone, then add what else fits.
         missing = max(trial.shortfalls())
         trial.undo()
-        if not rearrange(trial, order, bounds):
+        if not (may_suffice(job, bounds) and rearrange(trial, order, bounds)):
             return explain.no_arrangement(trial, bounds, missing)
         _fill_all(trial, order)
         return trial.plan()

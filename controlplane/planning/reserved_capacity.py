@@ -1,7 +1,7 @@
 """Which reserved capacity a job may use."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
@@ -16,6 +16,9 @@ from controlplane.planning.options import Option
 from controlplane.planning.place import AssignedRows
 from controlplane.planning.preemption.rights import FOREIGN
 from controlplane.planning.preemption.victim_groups import is_present
+
+FEW_RESERVATIONS = 16
+"""Beyond so many, the planner takes short cuts that keep each attempt from costing time for every one of them."""
 
 
 def blocks(state: ClusterState, reservation: Reservation, option: Option) -> bool:
@@ -43,7 +46,18 @@ def blocks(state: ClusterState, reservation: Reservation, option: Option) -> boo
 
 def usable_reservations(state: ClusterState, option: Option) -> list[Reservation]:
     """Return the reservations whose capacity this option may use, including its job's own."""
-    return [each for each in state.reservations.by_job.values() if not blocks(state, each, option)]
+    own, by_job = state.reservations.by_job.get(option.job.key), state.reservations.by_job
+    if len(by_job) <= FEW_RESERVATIONS or (own and own.victims):
+        return [each for each in by_job.values() if not blocks(state, each, option)]
+    usable, verdicts = [], dict[Hashable, bool]()
+    for each in by_job.values():
+        # Reclaims for alike jobs of one queue get the same verdict, and hundreds may be under way.
+        reclaims = each.victims and each.victims[0].reason is each.victims[-1].reason is PreemptionReason.RECLAIM
+        if (blocked := verdicts.get(key := (each.quota, each.rank[0]) if reclaims else each.owner)) is None:
+            blocked = verdicts[key] = blocks(state, each, option)
+        if not blocked:
+            usable.append(each)
+    return usable
 
 
 def nominated_rows(state: ClusterState, option: Option) -> AssignedRows:

@@ -89,6 +89,11 @@ def continued(state: ClusterState, job: Job, rejection: Rejection) -> Reserving 
     return None
 
 
+def draining(job: Job, reservation: Reservation, rejection: Rejection) -> Reserving:
+    """Return the reservation as it is, for a job whose victims have given up their quota but not yet their nodes."""
+    return Reserving(reservation, _awaiting_victims(job, reservation, rejection).with_hints(Paced(Signal(Topic.ROOM))))
+
+
 def at_rest(state: ClusterState, job: Job, rejection: Rejection) -> Reserving | None:
     """Return the job's reservation as it is, if only reservations have changed.
 

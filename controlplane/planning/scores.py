@@ -11,7 +11,7 @@ from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
 from cache.state.nodes.traits import untolerated
 from controlplane.planning.constraints import cards, cpus, devices, resource_policy
-from controlplane.planning.constraints.filter import around
+from controlplane.planning.constraints.filter import around, selected_around
 from controlplane.planning.constraints.spread import pods_by_domain
 from controlplane.planning.fullness import Fullness
 
@@ -80,8 +80,8 @@ def _preferred_nodes(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
 
 
 def _preferred_pods(state: ClusterState, pod_set: PodSet) -> Iterator[Amounts]:
-    for query, key, weight in pod_set.shape.pod_rules.preferences:
-        yield around(state, key, state.affinity.tallies[query].selected) * weight
+    for term in pod_set.shape.pod_rules.preferences:
+        yield selected_around(state, term) * term.weight
     for query in pod_set.matches:
         for key, weights in state.affinity.tallies[query].attraction.items():
             yield around(state, key, weights)

@@ -156,7 +156,7 @@ class Trial:
 
 def _affects_itself(pod_set: PodSet) -> bool:
     shape = pod_set.shape
-    return bool(shape.ports or shape.volumes) or not pod_set.matches.isdisjoint(shape.queries)
+    return bool(shape.ports or shape.volumes) or shape.selects(pod_set.matches)
 
 
 def _highest(scores: NDArray[np.float64], most: int) -> NDArray[np.intp]:

@@ -1,8 +1,8 @@
 """Inter-pod affinity and topology spread."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from cache.model.selectors import NOTHING, Labels
+from cache.model.selectors import NOTHING, Labels, Operator
 from cache.model.shape import NamespaceScope, PodQuery, PodRules, PodTerm, Spread
 from watchers.readers.fields import Fields
 from watchers.readers.node_rules import PREFERRED, REQUIRED
@@ -13,6 +13,8 @@ _IS_REQUIRED = {"DoNotSchedule": True, "ScheduleAnyway": False}
 _HONOURS = {"Honor": True, "Ignore": False}
 # Every key repeats the query of all the terms, so their cost is quadratic.
 _MAX_AFFINITY_KEYS = 32
+# Each term may have to be tested against every pod in the cluster.
+_MOST_TERMS = 64
 
 
 def read_pod_rules(spec: Fields, namespace: str, spreads: tuple[Spread, ...]) -> PodRules:
@@ -20,7 +22,7 @@ def read_pod_rules(spec: Fields, namespace: str, spreads: tuple[Spread, ...]) ->
         return _NO_RULES
     affinity = spec.child("affinity")
     near, far = affinity.child("podAffinity"), affinity.child("podAntiAffinity")
-    repelling = {_term(term, namespace) for term in far.children(REQUIRED)}
+    repelling = {_split(_term(term, namespace)) for term in _within_limit(far, REQUIRED)}
     preferences = [*_preferences(near, namespace, 1), *_preferences(far, namespace, -1)]
     # Records are ordered by repr wherever a scope's selector, which may be None, would be compared.
     return PodRules(
@@ -32,8 +34,27 @@ def read_pod_rules(spec: Fields, namespace: str, spreads: tuple[Spread, ...]) ->
 
 
 def read_spreads(spec: Fields, namespace: str, labels: Labels) -> tuple[Spread, ...]:
-    constraints = spec.children("topologySpreadConstraints")
+    constraints = _within_limit(spec, "topologySpreadConstraints")
     return tuple(sorted((_spread(each, namespace, labels) for each in constraints), key=repr)) if constraints else ()
+
+
+def _within_limit(holder: Fields, key: str) -> Sequence[Fields]:
+    """Return the terms. Too many are refused, but of a pod that runs anyway the first required ones still count."""
+    if len(terms := holder.children(key)) <= _MOST_TERMS:
+        return terms
+    holder.note(key, f"has {len(terms)} entries, and Rouse supports {_MOST_TERMS}")
+    return terms[:_MOST_TERMS] if key == REQUIRED else ()
+
+
+def _split(term: PodTerm) -> PodTerm:
+    """Return the term with its one `NotIn` requirement, if it has that, as the pods that it leaves out."""
+    selector = term.query.selector
+    excluding = [each for each in selector if each.operator == Operator.NOT_IN]
+    if len(excluding) != 1 or selector == NOTHING:
+        return term
+    rest = tuple(each for each in selector if each not in excluding)
+    left_out = (excluding[0]._replace(operator=Operator.IN), *rest)  # It is indexed by its first requirement.
+    return term._replace(query=term.query._replace(selector=rest), unless=term.query._replace(selector=left_out))
 
 
 def _term(term: Fields, namespace: str, weight: int = 0) -> PodTerm:
@@ -60,8 +81,8 @@ def _required_affinity(affinity: Fields, namespace: str) -> tuple[PodTerm, ...]:
 
 
 def _preferences(affinity: Fields, namespace: str, sign: int) -> Iterator[PodTerm]:
-    for weighted in affinity.children(PREFERRED):
-        yield _term(weighted.child("podAffinityTerm"), namespace, sign * weighted.integer("weight", least=0))
+    for weighted in _within_limit(affinity, PREFERRED):
+        yield _split(_term(weighted.child("podAffinityTerm"), namespace, sign * weighted.integer("weight", least=0)))
 
 
 def _spread(constraint: Fields, namespace: str, labels: Labels) -> Spread:

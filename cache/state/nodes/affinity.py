@@ -26,7 +26,8 @@ class QueryCounts:
     selected: PerRow = field(default_factory=dict)
     """Placed pods that the query selects."""
     repelling: dict[str, PerRow] = field(default_factory=dict)
-    """By topology key: placed pods with required anti-affinity to what the query selects."""
+    """By topology key: placed pods with required anti-affinity to what the query selects, less those
+    whose term leaves that out. The sum over the queries that select a pod says how many repel it."""
     attraction: dict[str, PerRow] = field(default_factory=dict)
     """By topology key: the summed weights of placed pods' preferences for what the query selects."""
 
@@ -98,12 +99,14 @@ class AffinityIndex:
                 self._journal.signal(Topic.POD_ARRIVED if sign > 0 else Topic.POD_LEFT, query)
         rules = shape.pod_rules
         for term in rules.anti_affinity:
-            bump_in(self.tallies[term.query].repelling, term.topology_key, row, sign)
+            for query, times in term.signed_queries:
+                bump_in(self.tallies[query].repelling, term.topology_key, row, sign * times)
             if sign < 0:
                 self._journal.signal(Topic.POD_LEFT, term.query)
         for term in (*rules.preferences, *rules.affinity):
             weight = term.weight or _REQUIRED_AFFINITY_WEIGHT
-            bump_in(self.tallies[term.query].attraction, term.topology_key, row, sign * weight)
+            for query, times in term.signed_queries:
+                bump_in(self.tallies[query].attraction, term.topology_key, row, sign * times * weight)
 
     def _rematch(self, query: PodQuery) -> list[Pod]:
         live = query in self.tallies

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from cache.model.decision import Cause, Reason
 from cache.model.hints import Signal, Topic
 from cache.model.job import PodSet
+from cache.model.shape import PodQuery
 from cache.state.cluster import ClusterState
-from controlplane.planning.constraints.filter import Filter, around
+from controlplane.planning.constraints.filter import Filter, around, selected_around
 
 
 def attracting(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
@@ -31,18 +34,23 @@ def attracting(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
 
 def repelling(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     tallies = state.affinity.tallies
-    for query, key, _ in pod_set.shape.pod_rules.anti_affinity:
+    for term in pod_set.shape.pod_rules.anti_affinity:
+        key = term.topology_key
         yield Filter(
-            around(state, key, tallies[query].selected) == 0,
+            selected_around(state, term) <= 0,
             Cause(Reason.POD_ANTI_AFFINITY, f"pod anti-affinity forbids sharing a {key} with a matching pod"),
-            (Signal(Topic.POD_LEFT, query),),
-            one_per=state.nodes.traits.label(key).codes if query in pod_set.matches else None,
+            (Signal(Topic.POD_LEFT, term.query),),
+            one_per=state.nodes.traits.label(key).codes if term.selects(pod_set.matches) else None,
+            term=term,
         )
-    repelled = [(key, query) for query in pod_set.matches for key in tallies[query].repelling]
+    by_key: dict[str, list[PodQuery]] = {}
+    for query in pod_set.matches:
+        for key in tallies[query].repelling:
+            by_key.setdefault(key, []).append(query)
     # Sorted, so that every replica words the rejection alike and none rewrites the pods.
-    for key, query in sorted(repelled, key=lambda each: each[0]):
+    for key, queries in sorted(by_key.items()):
         yield Filter(
-            around(state, key, tallies[query].repelling[key]) == 0,
+            np.sum([around(state, key, tallies[query].repelling[key]) for query in queries], axis=0) <= 0,
             Cause(Reason.POD_ANTI_AFFINITY, f"another pod's anti-affinity keeps it out of the same {key}"),
-            (Signal(Topic.POD_LEFT, query),),
+            tuple(Signal(Topic.POD_LEFT, query) for query in queries),
         )

@@ -107,7 +107,7 @@ def _titles(claims: list[ResolvedClaim]) -> str:
 
 
 def _shortage(table: DeviceTable, claims: list[ResolvedClaim]) -> str:
-    for want, spec, _ in claims:
+    for (want, _, _), spec in zip(claims, table.specs, strict=True):
         for options in spec.requests:
             bars = {bar for option in options for bar in table.matchings[option].bars}
             if "" not in bars:

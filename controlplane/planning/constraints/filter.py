@@ -8,7 +8,7 @@ import numpy as np
 from cache.model.decision import Cause
 from cache.model.hints import Mask, Signal
 from cache.model.job import PodSet
-from cache.model.shape import PodQuery
+from cache.model.shape import PodQuery, PodTerm
 from cache.state.cluster import ClusterState
 from cache.state.nodes.affinity import PerRow
 from cache.state.nodes.table import Amounts
@@ -24,6 +24,8 @@ class Filter(NamedTuple):
     """Placing a pod that this query selects may allow more nodes."""
     one_per: Codes | None = None
     """Pods of the set rule each other out within each of these domains (0 is no domain)."""
+    term: PodTerm | None = None
+    """The anti-affinity term behind `one_per`. Sets that have the same one rule each other out too."""
     rival_claims: frozenset[str] = frozenset()
     """Volume claims that compete for volumes. Placing another pod that mounts one of them may allow more nodes."""
     slots: Amounts | None = None
@@ -50,6 +52,14 @@ def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
     sums = np.bincount(codes, amounts, minlength=1).astype(np.int64)
     sums[0] = 0
     return sums[codes]
+
+
+def selected_around(state: ClusterState, term: PodTerm) -> Amounts:
+    """Return for each node how many of the term's pods are in its domain."""
+    counts = per_node(state, state.affinity.tallies[term.query].selected)
+    if term.unless:
+        counts -= per_node(state, state.affinity.tallies[term.unless].selected)
+    return per_domain(state.nodes.traits.label(term.topology_key).codes, counts)
 
 
 def around(state: ClusterState, topology_key: str, counts: PerRow) -> Amounts:

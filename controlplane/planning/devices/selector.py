@@ -1,13 +1,14 @@
 """A CEL selector, compiled once, and evaluated once for all devices that are alike in what it reads."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cache.model.devices import Device
 from controlplane.planning.devices import library
 from controlplane.planning.devices.cost import cost_of
 
+Reads = tuple[tuple[bool, str], ...]
 MOST_COST, MOST_BYTES = 1_000_000, 10 * 1024
 _MOST_DECISIONS = 1 << 16
 _STEPS_PER_MICROSECOND = 20
@@ -53,12 +54,20 @@ class TimeAllowance:
         self._left -= amount
 
 
+def values_read(reads: Sequence[tuple[bool, str]] | None, device: Device) -> Hashable:
+    """Return all that a selector can tell this device from others by."""
+    if reads is None:
+        return device.pool[0], device.shareable, *device.attributes.items(), *device.capacities.items()
+    values = [(device.capacities if is_capacity else device.attributes).get(name) for is_capacity, name in reads]
+    return device.pool[0], device.shareable, *values
+
+
 class Selector:
     def __init__(self, text: str) -> None:
         self._text = text
         self._program: Any = None
         self._problem, self._effort = "", 0
-        self._reads: list[tuple[bool, str]] | None = []
+        self.reads: list[tuple[bool, str]] | None = []
         """The values that the selector reads: whether each is a capacity, and its name. None if it may read any."""
         self._domains: set[str] = set()
         self._decisions: dict[Hashable, bool | str] = {}
@@ -72,14 +81,7 @@ class Selector:
 
     def accepts(self, device: Device, allowance: TimeAllowance) -> bool:
         """Return whether the device matches. Call `check` first."""
-        key: Hashable
-        if self._reads is None:
-            key = device.pool[0], device.shareable, *device.attributes.items(), *device.capacities.items()
-        else:
-            values = [
-                (device.capacities if is_capacity else device.attributes).get(name) for is_capacity, name in self._reads
-            ]
-            key = device.pool[0], device.shareable, *values
+        key = values_read(self.reads, device)
         if (decision := self._decisions.get(key)) is None:
             allowance.spend(self._effort)
             if len(self._decisions) >= _MOST_DECISIONS:
@@ -112,10 +114,10 @@ class Selector:
         default, so the second map is padded with every string in the selector."""
         if token["string"]:
             self._domains.add(token["string"].lstrip("rR").strip("\"'"))
-        elif token["name"] and self._reads is not None:
-            self._reads.append((token["map"] == "capacity", f"{token['domain']}/{token['name']}"))
+        elif token["name"] and self.reads is not None:
+            self.reads.append((token["map"] == "capacity", f"{token['domain']}/{token['name']}"))
         elif token["device"] and not token["fixed"]:
-            self._reads = None
+            self.reads = None
         return f"{token[0]}_" if token["index"] is not None else token[0]
 
     def _evaluate(self, device: Device) -> bool | str:

@@ -10,12 +10,14 @@ from cache.model.search import Search
 from cache.state.cluster import ClusterState
 from controlplane.planning.devices.admitted import allocate_beside_admitted
 from controlplane.planning.devices.demand import UnmetError, resolve
+from controlplane.planning.devices.equivalence import EquivalentSpecs
 from controlplane.planning.devices.matching import DeviceCandidate, Matching
 from controlplane.planning.devices.search import Choice, DeviceSearch
 from controlplane.planning.devices.selector import SelectorError, SelectorTimeoutError
 from controlplane.planning.devices.time_slices import DeviceMatcher, TimeSlices
 
-_MOST_TABLES = 256
+_FEWEST_TABLES, _MOST_TABLES, _MOST_ROWS = 16, 256, 64_000
+"""A table takes about 2.5 kB for each node."""
 _SECONDS_UNTIL_ABANDONED = 60
 _DEAD_ENDS_ON_A_NODE, _FEWEST_DEAD_ENDS = 2000, 8
 _MICROSECONDS_FOR_A_GROUP, _MICROSECONDS_FOR_A_STEP = 20, 6
@@ -42,12 +44,13 @@ def table_of(state: ClusterState, specs: tuple[ClaimSpec, ...], keys: tuple[str,
     `keys` name the claims that admitted workloads may be waiting for too."""
     devices = state.devices
     shared = tuple(key for key in keys if any(want.key == key for ask in devices.assigned_asks for want in ask.wants))
-    devices.memo = devices.memo or (DeviceMatcher(), {}, {})
-    matcher, tables, unfinished = devices.memo
+    devices.memo = devices.memo or (first := DeviceMatcher(), EquivalentSpecs(devices, first), {}, {})
+    matcher, equivalents, tables, unfinished = devices.memo
+    specs = tuple(map(equivalents.of, specs))
     key, (resumed, _) = (specs, shared), unfinished.pop((specs, shared), (None, 0))
     table: DeviceTable = tables.pop(key, resumed) or DeviceTable(state, matcher, specs, shared)
     tables[key] = table
-    if len(tables) > _MOST_TABLES:
+    while len(tables) > min(_MOST_TABLES, max(_FEWEST_TABLES, _MOST_ROWS // (state.nodes.size or 1))):
         del tables[next(iter(tables))]
     try:
         table.refresh()
@@ -65,7 +68,7 @@ class DeviceTable:
     def __init__(
         self, state: ClusterState, matcher: DeviceMatcher, specs: tuple[ClaimSpec, ...], shared: tuple[str, ...]
     ) -> None:
-        self._state, self._devices, self._specs, self._shared = state, state.devices, specs, shared
+        self._state, self._devices, self.specs, self._shared = state, state.devices, specs, shared
         self.matchings: dict[DeviceRequestOption, Matching] = {}
         self.drivers: set[str] = set()
         self.gave_up: dict[_NodeGroup, int] = {}
@@ -90,7 +93,7 @@ class DeviceTable:
         versions = devices.pools.version, self._state.nodes.traits.version
         stale: dict[_NodeGroup, None] = {}
         if (versions, devices.definitions) != (self._versions, self._definitions) or not recent.reaches(self._tick):
-            matchings = {option: self._time_slices.matching(option) for option in _options(self._specs)}
+            matchings = {option: self._time_slices.matching(option) for option in _options(self.specs)}
             if matchings != self.matchings or not recent.reaches(self._tick):
                 self.matchings, self._groups, self._versions = matchings, {}, ()
             if versions != self._versions:
@@ -175,13 +178,13 @@ class DeviceTable:
         admitted = self._admitted_claims(group, offers) if group.node in devices.assigned else ()
         allowed = max(_FEWEST_DEAD_ENDS, min(_DEAD_ENDS_ON_A_NODE * self._state.search_budget.scale, self._dead_ends))
         search = DeviceSearch(devices.usage, devices.pools.current(), offers, allowed)
-        group.choices, bound = allocate_beside_admitted(search, admitted, self._specs)
+        group.choices, bound = allocate_beside_admitted(search, admitted, self.specs)
         self._dead_ends -= allowed - search.dead_ends
         self.gave_up.pop(group, None)
         if group.choices is None and search.dead_ends < 0:
             self.gave_up[group] = self._state.search_budget.scale
         group.slots = 0 if group.choices is None else bound
-        group.points = -_fallbacks_used(self._specs, group.choices or ())
+        group.points = -_fallbacks_used(self.specs, group.choices or ())
         rows = group.rows[0] if len(group.rows) == 1 else group.rows
         self.slots[rows], self.points[rows] = group.slots, group.points
         return sum(map(len, offers.values())) + 4 * (allowed - search.dead_ends)

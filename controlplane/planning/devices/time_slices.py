@@ -22,11 +22,14 @@ class DeviceMatcher:
         self.last_slice = 0.0
         """When the last time slice that has been promised begins."""
 
+    def selector(self, text: str) -> Selector:
+        return self._selectors.setdefault(text, Selector(text))
+
     def matching(self, option: DeviceRequestOption, of_class: tuple[str, ...]) -> Matching:
         if (known := self._matchings.get((option, of_class))) is None:
             owners = (f"DeviceClass {option.device_class}", of_class), (f"request {option.name}", option.selectors)
             titled = [
-                (f"selector {number} of {owner}", self._selectors.setdefault(text, Selector(text)))
+                (f"selector {number} of {owner}", self.selector(text))
                 for owner, texts in owners
                 for number, text in enumerate(texts, 1)
             ]

@@ -1,8 +1,9 @@
 """Selects the running work to consider as victims, and orders it to free whole nodes rather than bits of many."""
 
 import heapq
-from collections.abc import Iterable, Sequence
-from itertools import count, islice
+from collections.abc import Container, Iterable, Sequence
+from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 
@@ -64,12 +65,12 @@ def residents(state: ClusterState, rows: Iterable[int]) -> list[str]:
     return [uid for row in rows for uid in reversed(state.residents.on_row.get(row, {}))]
 
 
-def lowest_members(state: ClusterState, queues: Sequence[QueueId], breadth: int) -> list[str]:
+def lowest_members(state: ClusterState, queues: Sequence[QueueId], breadth: int, gone: Container[str]) -> list[str]:
     """Return each queue's running work, lowest priority first and then newest first."""
     found: list[str] = []
     for members, most in _members_by_queue(state, queues, breadth):
-        priorities = (charge.priority for charge in reversed(members.values()))
-        found += (uid for _, _, uid in heapq.nsmallest(most, zip(priorities, count(), reversed(members))))
+        present = [(uid, charge.priority) for uid, charge in reversed(members.items()) if uid not in gone]
+        found += (uid for uid, _ in heapq.nsmallest(most, present, key=itemgetter(1)))
     return found
 
 

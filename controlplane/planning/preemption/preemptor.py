@@ -1,7 +1,7 @@
 """Finds a minimal set of victims without which a whole option fits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
@@ -21,12 +21,21 @@ from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGr
 
 
 class Preemptor:
-    def __init__(self, state: ClusterState, option: Option, policy: Policy, blocking: Sequence[Reservation]) -> None:
+    def __init__(
+        self,
+        state: ClusterState,
+        option: Option,
+        policy: Policy,
+        blocking: Sequence[Reservation],
+        gone: Collection[str] = (),
+    ) -> None:
+        """The work that is `gone` is no candidate, since its quota counts as free already."""
+        self._gone = gone
         self._state, self._option, self._job, self._policy = state, option, option.job, policy
         self._lacks_nodes = option.lacks_nodes(state, policy.placement)
         self.rules = PreemptionRules(state, option, blocking, lacks_nodes=self._lacks_nodes)
         self._budgets = DisruptionAllowance(state)
-        self._groups, self._costs = VictimGroups(state), Costs(state)
+        self._groups, self._costs = VictimGroups(state, gone), Costs(state)
         self._stuck = set(shunned(state, state.reservations.by_job.get(self._job.key)))
         self._min_run_time_ends = math.inf
         self._misses_nodes = False
@@ -101,7 +110,7 @@ class Preemptor:
             if room < amount and limiting.parent:
                 below = {each.queue.id for each in limiting.subtree()}
                 queues = [each for each in self._queues if each in below]
-                self._add_members(candidates.lowest_members(state, queues, breadth))
+                self._add_members(candidates.lowest_members(state, queues, breadth, self._gone))
                 freeing = (group for group in self._groups.found if group.leaving is not None or self.may_evict(group))
                 parts = {uid for group in freeing for uid in group.parts}
                 charges = filter(None, map(state.queues.charges.get, parts))
@@ -115,7 +124,7 @@ class Preemptor:
         if state.search_budget.solution:
             self._groups.add(state.search_budget.solution.victims)
             return
-        members = candidates.lowest_members(state, self._queues, breadth)
+        members = candidates.lowest_members(state, self._queues, breadth, self._gone)
         if self._lacks_nodes:
             # The nodes on which the lowest priorities are enough come first.
             limits = [*state.residents.priorities_below(self._job.pod_priority)[1:9], self._job.pod_priority]
@@ -136,7 +145,8 @@ class Preemptor:
     def _add_members(self, uids: list[str]) -> None:
         """Add these members of queues as candidates, and the queued work that is being evicted already."""
         self._groups.add(filter(self._filter.passes, uids))
-        self._groups.add(uid for uid in self._state.reservations.by_victim if uid in self._state.queues.charges)
+        victims, charges = self._state.reservations.by_victim, self._state.queues.charges
+        self._groups.add([uid for uid in victims if uid not in self._gone and uid in charges])
 
     def _is_shielded(self, group: VictimGroup, reason: PreemptionReason) -> bool:
         """Return whether the group is non-preemptible. Against reclaim, the mark must be charged to the guarantee."""

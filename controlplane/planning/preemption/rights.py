@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 
 from cache.model.hints import Signal, Topic
@@ -14,7 +14,7 @@ from cache.model.resources import MAX_AMOUNT
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
 from cache.state.quota.queues import Charge
-from cache.state.transaction import Transaction, lifted
+from cache.state.transaction import Transaction
 from controlplane.planning.options import Option
 from controlplane.planning.preemption.costs import Costs
 from controlplane.planning.preemption.scarcity import Scarcity
@@ -65,9 +65,8 @@ class PreemptionRules:
     ) -> None:
         """`blocking` are the reservations that are still charged."""
         self._state, self._job, self._demand = state, option.job, option.demand
-        self._blocking = [
-            each for each in blocking if each.quota and not (each.victims and each.queue == self._job.queue)
-        ]
+        others = (each for each in blocking if not (each.victims and each.queue == self._job.queue))
+        self._reserved_quota = Counter(charge for each in others for charge in each.quota)
         self.account = account = state.queues.accounts.get(option.job.queue)
         self._policy = _NEVER_PREEMPTS
         if account and option.job.terms.preempts and not is_capped(account, option.demand):
@@ -83,9 +82,13 @@ class PreemptionRules:
                 each for each in (account.path() if account else ()) if each.within_guarantee(option.demand)
             ]
 
-    def reserved_quota_lifted(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def reserved_quota_lifted(self) -> Iterator[None]:
         """Lift reserved quota, so that no queue counts as a borrower for quota that it does not use yet."""
-        return lifted(self._state, self._blocking, nodes=False)
+        with Transaction(self._state) as transaction:
+            for (queue, demand), times in self._reserved_quota.items():
+                transaction.charge_quota(queue, demand, -times)
+            yield
 
     def queues(self) -> list[QueueId]:
         """Return the queues that may have victims: the job's own, and then the others in eviction order."""

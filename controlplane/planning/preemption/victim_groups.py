@@ -115,10 +115,10 @@ def may_lose(gang: Gang, lost: Counter[str]) -> bool:
 class VictimGroups:
     """Collects victim groups, each once however many of its pods are added."""
 
-    def __init__(self, state: ClusterState) -> None:
+    def __init__(self, state: ClusterState, left_out: Iterable[str] = ()) -> None:
         self._state = state
         self._is_victim = partial(is_victim, state)
-        self._known: set[str | GangsKey] = set()
+        self._known: set[str | GangsKey] = set(left_out)
         self._spared: dict[GangKey, Counter[str]] = {}
         self._wholes: dict[str, VictimGroup] = {}
         self._sparable: dict[str, int] = {}
@@ -134,7 +134,7 @@ class VictimGroups:
             if workload and workload.uid not in self._known and not workload.quota_only:
                 self._known.add(workload.uid)
                 self.found.append(self._wholes.setdefault(workload.uid, self._workload(workload)))
-            if workload and workload.resizes is Resizing.BY_ROUSE:
+            if workload and workload.resizes is Resizing.BY_ROUSE and workload.uid in self._wholes:
                 self._add_spare(workload, pod)
             elif pod and not workload and pod.terms.life is not Lifetime.NODE:
                 self._add_pod(pod)

@@ -143,3 +143,14 @@ def test_use_is_added_up_by_day_and_a_tenant_sees_only_its_own():
     everything, own = simulated(node("n"), kueue("q", 4, spaces=("ns", "other")), work, look=look)
     assert everything == [("2030-01-01", "ann", 48), ("2030-01-01", "bob", 1), ("2030-01-02", "ann", 12)]
     assert own == [("ClusterQueue/q", 1)]
+
+
+def test_many_reclaims_at_once_evict_no_more_than_they_need():
+    nodes = [node(f"n{number}", 8) for number in range(60)]
+    queues = [kueue(f"q{number}", 96, cohort="c", reclaim="Any") for number in range(5)]
+    borrowers = at(0, [job(f"b{number}", 4, queue="q0") for number in range(120)])
+    owners = at(100, [job(f"o{team}-{k}", 8, queue=f"q{team}") for team in range(1, 5) for k in range(10)])
+    outcome = simulated(nodes, queues, borrowers, owners, until=900)
+    starts = [start for name, (start, _) in courses(outcome).items() if name.startswith("o")]
+    assert (len(outcome["evictions"]), len(starts)) == (80, 40)
+    assert max(starts) <= 135

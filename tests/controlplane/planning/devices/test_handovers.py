@@ -135,7 +135,7 @@ def test_more_new_claims_than_are_remembered_all_come_to_an_end(monkeypatch):
     assert len(in_turns(bench)) == 5
     bench.wait(3600).apply(TEMPLATES, pod(**ONE))
     assert in_turns(bench) == {"p": "a"}
-    assert len(bench.state.devices.memo[1]) == 2
+    assert len(bench.state.devices.memo[2]) == 2
 
 
 def test_a_selector_that_names_the_device_from_the_root_tells_devices_apart():

@@ -1,0 +1,40 @@
+"""Sums up the preemptions that are under way, so that a search for victims need not go through each of theirs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cache.model.queue import Demand, QueueId
+from cache.model.reservation import Reservation
+from cache.state.cluster import ClusterState
+from cache.state.transaction import Transaction
+from controlplane.planning.options import Option
+from controlplane.planning.reserved_capacity import FEW_RESERVATIONS
+
+
+@contextmanager
+def quota_of_victims_freed(state: ClusterState, option: Option, blocking: Sequence[Reservation]) -> Iterator[set[str]]:
+    """Free the quota of other jobs' victims, and yield their uids.
+
+    Victims that free more of the job's scarcest resource than their preemptor takes are left, since the job may want
+    the rest."""
+    gone, freed, charges = set[str](), Counter[tuple[QueueId, Demand]](), state.queues.charges
+    offered, size = state.nodes.offered_in_total, option.size
+    scarcest = max(size, key=lambda name: size[name] / (offered.get(name) or 1), default="")
+    amounts: dict[Demand, int] = {}
+
+    def amount_in(demand: Demand) -> int:
+        if (known := amounts.get(demand)) is None:
+            known = amounts[demand] = sum(amount for (_, name), amount in demand if name == scarcest)
+        return known
+
+    for reservation in (each for each in blocking if each.quota) if len(blocking) > FEW_RESERVATIONS else ():
+        own = {each.uid: charges[each.uid] for each in reservation.victims if each.reason and each.uid in charges}
+        if sum([amount_in(each.demand) for each in own.values()]) <= amount_in(reservation.quota[0][1]):
+            for uid, charge in own.items():
+                freed[charge.queue, charge.demand] += uid not in gone
+                gone.add(uid)
+    with Transaction(state) as transaction:
+        for (queue, demand), times in freed.items():
+            transaction.charge_quota(queue, demand, -times)
+        yield gone
