@@ -6,6 +6,7 @@ import statistics
 import time
 from contextlib import aclosing
 from functools import partial
+from random import Random
 
 from controlplane.kube.crds.install import install
 from controlplane.kube.crds.table import DEFINITIONS
@@ -26,6 +27,7 @@ _COUNTED = ("jobs", "workloads", "clusterqueues", "localqueues", "events")
 def configure(parser: argparse.ArgumentParser) -> None:
     add_scale(parser)
     parser.add_argument("--bare", action="store_true", help="also measure a loop that only makes the three writes")
+    parser.add_argument("--real-size", action="store_true", help="give each Job a template of about 10 kB")
     kueue.add_options(parser)
 
 
@@ -33,7 +35,7 @@ async def run(options: argparse.Namespace) -> Report:
     if options.kueue:
         kueue.check(*options.kueue)
     quota = max(1, round(50 * options.scale))
-    jobs = [_job(number) for number in range(2 * _QUEUES * quota)]
+    jobs = [_job(number, real_size=options.real_size) for number in range(2 * _QUEUES * quota)]
 
     async def race(refills: int, sandbox: Sandbox, start: Start) -> Found:
         await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
@@ -103,7 +105,11 @@ def _queues(quota: int) -> list[Object]:
     return made
 
 
-def _job(number: int) -> Object:
-    container = {"name": "main", "image": "none", "resources": {"requests": {"cpu": "1"}}}
+def _job(number: int, *, real_size: bool) -> Object:
+    container: Object = {"name": "main", "image": "none", "resources": {"requests": {"cpu": "1"}}}
+    if real_size:
+        rng, paths = Random(number), ("datasets/shards", "checkpoints/runs", "cache/tokenizer", "logs/tensorboard")
+        values = (f"/mnt/{rng.choice(paths)}/{rng.getrandbits(48):012x}/index.json" for _ in range(110))
+        container["env"] = [{"name": f"TRAINING_OPTION_{index}", "value": each} for index, each in enumerate(values)]
     template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
     return queued_job(f"job-{number}", "default", f"queue-{number % _QUEUES}", template)

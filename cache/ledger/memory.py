@@ -11,7 +11,7 @@ class MemoryLedger:
     def __init__(self, server: Callable[[], str] = lambda: "memory") -> None:
         """`server` must change whenever somebody may have scheduled without this ledger."""
         self._server = server
-        self._head = Head()
+        self._head = self._turn = Head()
         self._entries: dict[int, bytes] = {}
         self._appended = asyncio.Event()
 
@@ -25,6 +25,13 @@ class MemoryLedger:
                 del self._entries[oldest]
         stands = head.epoch == self._head.epoch and self._entries.get(head.number + 1) == payload
         return self._page(head.number)._replace(appended=stands)
+
+    async def begin_turn(self, head: Head, payload: bytes) -> LedgerPage:
+        is_taken = self._head == self._turn != head
+        if begins := bool(head.epoch) and head.epoch == self._head.epoch and head <= self._head and not is_taken:
+            self._add(payload)
+            self._turn = self._head
+        return self._page(head.number)._replace(appended=begins)
 
     async def restart(self, old_epoch: str, epoch: str, payload: bytes) -> None:
         if self._head.epoch == old_epoch:

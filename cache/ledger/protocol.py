@@ -29,6 +29,9 @@ class Ledger(Protocol):
     async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> LedgerPage:
         """Appends only if `head` is the head, and then drops entries before `keep_from`. A repeat appends nothing."""
 
+    async def begin_turn(self, head: Head, payload: bytes) -> LedgerPage:
+        """Appends an entry that depends on no other, unless the last one is after `head` and has begun a turn too."""
+
     async def restart(self, old_epoch: str, epoch: str, payload: bytes) -> None:
         """Replaces everything by entry 1 of a new epoch, unless somebody has already ended `old_epoch`."""
 

@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 from cache.ledger.protocol import Head, LedgerError, LedgerPage
 from cache.redis.client import cancellable
 
-_APPEND = files(__package__).joinpath("append.lua").read_text()
+_APPEND, _BEGIN_TURN = (files(__package__).joinpath(name).read_text() for name in ("append.lua", "turn.lua"))
 
 
 class RedisLedger:
@@ -29,6 +29,9 @@ class RedisLedger:
             head.number, head.epoch, f"{head.number}-0", head.epoch, f"{number}-0", payload, f"{keep_from}-0"
         )
 
+    async def begin_turn(self, head: Head, payload: bytes) -> LedgerPage:
+        return await self._exchange(head.number, head.epoch, str(head.number), payload, script=_BEGIN_TURN)
+
     async def restart(self, old_epoch: str, epoch: str, payload: bytes) -> None:
         await self._exchange(1, old_epoch, "", epoch, "1-0", payload, "0-0")
 
@@ -44,7 +47,7 @@ class RedisLedger:
             await self._redis.xadd(self._probe_key, {"epoch": ""}, maxlen=1, approximate=False)
         await self._exchange(1, "", "", "", "1-0", b"", "0-0", key=self._probe_key)
 
-    async def _exchange(self, after: int, *append: str | bytes, key: str = "") -> LedgerPage:
+    async def _exchange(self, after: int, *append: str | bytes, key: str = "", script: str = _APPEND) -> LedgerPage:
         """Append if asked, and read the entries after `after`. One MULTI keeps the server's id, the head and the
         entries consistent."""
         key = key or self._key
@@ -53,7 +56,7 @@ class RedisLedger:
                 # Outside the script, because some managed services forbid INFO in one.
                 transaction.info("replication")
                 if append:
-                    transaction.eval(_APPEND, 1, key, *append)
+                    transaction.eval(script, 1, key, *append)
                 transaction.xrevrange(key, count=1)
                 transaction.xrange(key, min=f"{after + 1}-0")
                 replication, *appended, last, entries = await transaction.execute()

@@ -13,7 +13,9 @@ from controlplane.scheduler.replication.sync import LedgerSync
 
 _BATCH = 128  # attempts, or pods
 _LONGEST_BATCH = 0.02  # seconds
-_LOSSES_BEFORE_A_TURN = 2
+_CONTESTED_FOR = 10.0
+"""Seconds after meeting a peer at the ledger in which a replica takes turns, which costs one more round trip."""
+_CLASSES_OF_A_BURST = 8
 _SHORTEST_TURN, _LONGEST_TURN = 0.25, 5.0
 
 
@@ -33,7 +35,7 @@ class SchedulingCycle:
         self._state, self._engine, self._sync, self._members = state, engine, sync, members
         self._pulse, self._synced, self._workers_free, self._after_round = pulse, synced, workers_free, after_round
         self._was_open = False
-        self._losses = 0
+        self._contested_until = self._parked_at = 0.0
         self._last_round = 0.0
 
     @property
@@ -58,7 +60,8 @@ class SchedulingCycle:
             if self._engine.lags:
                 await asyncio.sleep(0)
                 continue
-            waits_for_turn = self._peers_turn
+            if waits_for_turn := self._peers_turn:
+                self._contested_until = now() + _CONTESTED_FOR if self._engine.backlog.awake else self._contested_until
             busy = self._was_open and not waits_for_turn and self._has_work()
             self._after_round()
             if busy:
@@ -93,11 +96,11 @@ class SchedulingCycle:
     async def _round(self) -> None:
         if not self.open or self._behind or self._peers_turn:
             return
-        # A job that takes longer to plan than a peer takes between appends would lose the head check for ever.
-        has_turn = self._losses >= _LOSSES_BEFORE_A_TURN
-        if has_turn and not await self._sync.commit(
-            Entry(turn=min(_SHORTEST_TURN + 2 * self._last_round, _LONGEST_TURN))
-        ):
+        # Without turns, a job that takes longer to plan than a peer takes between appends would lose for ever.
+        # Rounds that only park jobs append nothing, and so need none.
+        is_burst = len(self._members.owners) > 1 and self._engine.backlog.awake >= _CLASSES_OF_A_BURST
+        has_turn = (is_burst or now() < self._contested_until) and now() > self._parked_at + _LONGEST_BATCH
+        if has_turn and not await self._sync.begin_turn(min(_SHORTEST_TURN + 2 * self._last_round, _LONGEST_TURN)):
             return
         transaction, began = self._engine.transaction, now()
         if self.open and not self._behind:
@@ -112,7 +115,10 @@ class SchedulingCycle:
         reserved, released = transaction.changes()
         if reserved or released or has_turn:
             stands = await self._sync.commit(Entry(reserved, released), transaction.rollback)
-            self._losses, self._last_round = 0 if stands else self._losses + 1, now() - began
+            self._contested_until = self._contested_until if stands else now() + _CONTESTED_FOR
+            self._last_round = now() - began
+        if not (reserved or released or self._behind):
+            self._parked_at = now()
         transaction.commit()
 
     def _plan_batch(self, began: float) -> None:

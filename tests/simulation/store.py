@@ -85,6 +85,9 @@ class StoreLink(Link):
 
         return await self.request(serve, _TIMEOUT)
 
+    async def begin_turn(self, head, payload):
+        return await self.request(lambda: self._store.do("begin_turn", head, payload), _TIMEOUT)
+
     async def restart(self, old_epoch, epoch, payload):
         await self.request(lambda: self._store.do("restart", old_epoch, epoch, payload), _TIMEOUT)
 

@@ -30,7 +30,7 @@ async def test_a_job_that_is_slow_to_plan_gets_a_turn_beside_a_busy_peer(world):
         world.loop.after(number / 10, lambda number=number: world.submit(f"stream{number}", namespace, priority=1))
     await asyncio.sleep(1)
     assert await until_bound(world, *world.submit("gang", world.namespace_of(slow.name), pods=4, minimum=4)) < 3
-    assert slow.replica.sync.conflicts >= 2
+    assert slow.replica.sync.conflicts >= 1
 
 
 @simulated

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 import orjson
+import zstandard
 
 from watchers.api.protocol import Object
 from watchers.readers.fields import UnreadableError
 
 _GONE = 2**64
+_compress, _decompress = zstandard.ZstdCompressor(level=1).compress, zstandard.ZstdDecompressor().decompress
 
 
 class Mirror:
@@ -66,17 +68,15 @@ def version_of(obj: Object) -> int:
 
 
 def pack(obj: Object) -> bytes:
-    """Return the object as JSON, without managedFields.
-
-    As JSON, an object takes a sixth of the memory. An update without managedFields leaves them as they are."""
+    """Return the object as compressed JSON. An update without managedFields leaves them as they are, so they go."""
     metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
     try:
-        return bytes(memoryview(orjson.dumps(obj | {"metadata": metadata})))  # orjson's own buffer has room to spare.
+        return bytes(memoryview(_compress(orjson.dumps(obj | {"metadata": metadata}))))  # Its buffer has room to spare.
     except TypeError as error:
         name = f"{obj.get('kind', 'object')} {metadata.get('name')!r}"
         raise UnreadableError(f"{name}: is nested too deeply, or is not valid Unicode ({error})") from None
 
 
 def unpack(packed: bytes) -> Object:
-    obj: Object = orjson.loads(packed)
+    obj: Object = orjson.loads(_decompress(packed))
     return obj

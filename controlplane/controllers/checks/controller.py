@@ -208,7 +208,7 @@ class CheckController(ABC):
 
     def _concerns(self, key: Key) -> bool:
         stored = self.shared.inventory.workload(key)
-        checked = stored is not None and b'"admissionChecks"' in stored.packed  # Far cheaper than parsing it.
+        checked = stored is not None and stored.has_checks
         return checked or key in self._refusals or any(key in site.held for site in self.sites().values())
 
     def _reshard(self) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cache.model.decision import Rejection
 from cache.state.counts import drop_from
 from watchers.api.protocol import Object
+from watchers.readers.fields import Fields
 from watchers.workloads.kinds import JobKind
 from watchers.workloads.members import Key, QueuedObject, read_member
 from watchers.workloads.mirror import pack, unpack, version_of
@@ -20,6 +21,7 @@ class StoredWorkload:
     version: int
     packed: bytes
     owners: tuple[str, ...]
+    has_checks: bool
     told: Rejection | None = None
     """The rejection that its QuotaReserved condition shows."""
 
@@ -81,7 +83,13 @@ class Inventory:
         key = metadata["namespace"], metadata["name"]
         owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
         new = self.workloads[uid] = StoredWorkload(
-            uid, key, version_of(obj), pack(obj), owners, old.told if old else None
+            uid,
+            key,
+            version_of(obj),
+            pack(obj),
+            owners,
+            Fields(obj).child("status").has("admissionChecks"),
+            old.told if old else None,
         )
         if (namesake := self._named.get(key)) is None or namesake.version < new.version:
             if namesake:  # Its deletion is still to be seen.

@@ -139,6 +139,17 @@ class LedgerSync:
             self._failed(error)
             return False
 
+    async def begin_turn(self, seconds: float) -> bool:
+        """Catch up, and have the peers append nothing until this replica's next entry. Call it under `lock`."""
+        try:
+            page = await self._ledger.begin_turn(self.head, encode(Entry(turn=seconds)))
+        except LedgerError as error:
+            self._failed(error)
+            return False
+        self._broken = not self._apply(page)
+        self.notify()
+        return page.appended and not self._broken
+
     async def _append(self, entry: Entry, undo: Callable[[], None] = lambda: None, keep_from: int = 0) -> bool:
         payload = encode(entry)
         try:

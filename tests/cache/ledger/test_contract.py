@@ -132,3 +132,15 @@ async def test_a_copy_is_refused_until_its_promotion_makes_it_another_server(red
         promoted = await ledger.read(0)
     assert promoted[1:] == original[1:]
     assert promoted.server != original.server
+
+
+async def test_a_turn_begins_behind_unread_entries_but_not_within_another_turn(ledger):
+    await filled(ledger, 3)
+    assert (await ledger.begin_turn(Head("e", 1), b"mine"))[1:] == (
+        Head("e", 4),
+        [(2, b"2"), (3, b"3"), (4, b"mine")],
+        True,
+    )
+    for head in (Head("e", 3), Head("other", 4), Head("e", 9)):
+        assert not (await ledger.begin_turn(head, b"theirs")).appended
+    assert (await ledger.begin_turn(Head("e", 4), b"it has seen that turn end")).appended
