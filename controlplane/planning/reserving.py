@@ -21,6 +21,7 @@ _RESERVED_LEAD = "Room is held for it as it frees up"
 _PREEMPTING = Cause(Reason.PREEMPTING, "the work that was preempted for it has not left yet")
 _SHORTEST_RESERVATION = 1.0  # seconds between two searches for better room
 _SECONDS_FOR_EFFORT = 0.005
+_EFFORT_WHILE_VICTIMS_LEAVE = 100
 _LENT_AFTER_AN_OVERRUN, _LEAST_LENT = 0.25, 60  # a part of the time until the start, and seconds
 _WHY = {
     PreemptionReason.POD_PRIORITY: "which has a higher priority",
@@ -156,9 +157,9 @@ def _awaiting_victims(job: Job, reservation: Reservation, rejection: Rejection) 
         Signal(Topic.RESERVATION, job.key),
         At(reservation.until),
     ]
-    hints.append(
-        Paced(Signal(Topic.ANY_RESERVATION))
-    )  # What other work frees, its own reservation hides from the rejection's conditions.
+    # What other work frees, its own reservation hides from the rejection's conditions. Its victims leave soon, so it
+    # looks only now and then.
+    hints.append(Paced(Signal(Topic.ANY_RESERVATION), _EFFORT_WHILE_VICTIMS_LEAVE))
     return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), hints=rejection.hints).with_hints(
         *hints
     )

@@ -20,7 +20,7 @@ from watchers.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 16
+_FEW, _AT_ONCE = 2, 16
 _BACKOFF = Backoff(0.2, 5)
 _MOST_CONFLICTS = 3
 _TRIES = 10  # After these the preemptor's hold runs out, and it is planned afresh.
@@ -47,6 +47,11 @@ class Evictor:
     @property
     def finished(self) -> bool:
         return not self._taken or self._taken.keys() <= self._warned
+
+    @property
+    def queued(self) -> int:
+        """How many evictions are under way beyond the few that one preemption makes."""
+        return max(0, self._queue.waiting + self._queue.active - _FEW)
 
     def offer(self, reservations: Iterable[Reservation]) -> None:
         for reservation in reservations:

@@ -33,7 +33,7 @@ class Executor(Protocol):
 
     @property
     def queued(self) -> int:
-        """How many binds await a worker."""
+        """How many binds and evictions are backed up."""
 
     def committed(self, entry: Entry) -> None: ...
 
@@ -81,7 +81,7 @@ class ClusterExecutor:
 
     @property
     def queued(self) -> int:
-        return self.workers.queued
+        return self.workers.queued + self.evictor.queued
 
     def committed(self, entry: Entry) -> None:
         assumed = entry.assumed

@@ -1,6 +1,7 @@
 """Inter-pod affinity and topology spread."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import TypeVar
 
 from cache.model.selectors import NOTHING, Labels, Operator
 from cache.model.shape import NamespaceScope, PodQuery, PodRules, PodTerm, Spread
@@ -8,6 +9,7 @@ from watchers.readers.fields import Fields
 from watchers.readers.node_rules import PREFERRED, REQUIRED
 from watchers.readers.selectors import all_of, having, read_label_selector
 
+_Record = TypeVar("_Record")
 _NO_RULES = PodRules()
 _IS_REQUIRED = {"DoNotSchedule": True, "ScheduleAnyway": False}
 _HONOURS = {"Honor": True, "Ignore": False}
@@ -24,18 +26,22 @@ def read_pod_rules(spec: Fields, namespace: str, spreads: tuple[Spread, ...]) ->
     near, far = affinity.child("podAffinity"), affinity.child("podAntiAffinity")
     repelling = {_split(_term(term, namespace)) for term in _within_limit(far, REQUIRED)}
     preferences = [*_preferences(near, namespace, 1), *_preferences(far, namespace, -1)]
-    # Records are ordered by repr wherever a scope's selector, which may be None, would be compared.
     return PodRules(
         _required_affinity(near, namespace),
-        tuple(sorted((term for term in repelling if term.query.selector != NOTHING), key=repr)),
-        tuple(sorted((term for term in preferences if term.weight and term.query.selector != NOTHING), key=repr)),
+        _ordered([term for term in repelling if term.query.selector != NOTHING]),
+        _ordered([term for term in preferences if term.weight and term.query.selector != NOTHING]),
         spreads,
     )
 
 
 def read_spreads(spec: Fields, namespace: str, labels: Labels) -> tuple[Spread, ...]:
     constraints = _within_limit(spec, "topologySpreadConstraints")
-    return tuple(sorted((_spread(each, namespace, labels) for each in constraints), key=repr)) if constraints else ()
+    return _ordered([_spread(each, namespace, labels) for each in constraints]) if constraints else ()
+
+
+def _ordered(records: Collection[_Record]) -> tuple[_Record, ...]:
+    """Sort by repr, since a scope's selector may be None and so cannot be compared."""
+    return tuple(sorted(records, key=repr) if len(records) > 1 else records)
 
 
 def _within_limit(holder: Fields, key: str) -> Sequence[Fields]:
@@ -69,13 +75,14 @@ def _term(term: Fields, namespace: str, weight: int = 0) -> PodTerm:
 
 
 def _required_affinity(affinity: Fields, namespace: str) -> tuple[PodTerm, ...]:
-    terms = [_term(term, namespace) for term in affinity.children(REQUIRED)]
+    if not (terms := [_term(term, namespace) for term in affinity.children(REQUIRED)]):
+        return ()
     keys = sorted({term.topology_key for term in terms})
     if len(keys) > _MAX_AFFINITY_KEYS:
         affinity.note(REQUIRED, f"has more than {_MAX_AFFINITY_KEYS} topology keys")
     query = PodQuery(
         all_of(requirement for term in terms for requirement in term.query.selector),
-        tuple(sorted({scope for term in terms for scope in term.query.scopes}, key=repr)),
+        _ordered({scope for term in terms for scope in term.query.scopes}),
     )
     return tuple(PodTerm(query, key) for key in keys[:_MAX_AFFINITY_KEYS])
 

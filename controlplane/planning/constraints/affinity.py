@@ -1,6 +1,7 @@
 """Required inter-pod affinity, and anti-affinity in both directions."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def repelling(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     # Sorted, so that every replica words the rejection alike and none rewrites the pods.
     for key, queries in sorted(by_key.items()):
         yield Filter(
-            np.sum([around(state, key, tallies[query].repelling[key]) for query in queries], axis=0) <= 0,
+            reduce(np.add, (around(state, key, tallies[query].repelling[key]) for query in queries)) <= 0,
             Cause(Reason.POD_ANTI_AFFINITY, f"another pod's anti-affinity keeps it out of the same {key}"),
             tuple(Signal(Topic.POD_LEFT, query) for query in queries),
         )

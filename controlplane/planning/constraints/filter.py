@@ -56,12 +56,16 @@ def per_domain(codes: Codes, amounts: Amounts) -> Amounts:
 
 def selected_around(state: ClusterState, term: PodTerm) -> Amounts:
     """Return for each node how many of the term's pods are in its domain."""
-    counts = per_node(state, state.affinity.tallies[term.query].selected)
-    if term.unless:
-        counts -= per_node(state, state.affinity.tallies[term.unless].selected)
-    return per_domain(state.nodes.traits.label(term.topology_key).codes, counts)
+    found = around(state, term.topology_key, state.affinity.tallies[term.query].selected)
+    return (
+        found - around(state, term.topology_key, state.affinity.tallies[term.unless].selected) if term.unless else found
+    )
 
 
 def around(state: ClusterState, topology_key: str, counts: PerRow) -> Amounts:
     """Return for each node the sum of `counts` over the nodes that share its value of the label."""
-    return per_domain(state.nodes.traits.label(topology_key).codes, per_node(state, counts))
+    column = state.nodes.traits.label(topology_key)
+    sums = np.zeros(len(column.code_of), np.int64)
+    np.add.at(sums, column.codes[list(counts)], list(counts.values()))
+    sums[0] = 0
+    return sums.take(column.codes)

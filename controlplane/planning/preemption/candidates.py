@@ -16,11 +16,10 @@ from controlplane.planning.bounds import dominant_share
 from controlplane.planning.constraints.filter import per_node
 from controlplane.planning.options import Option
 from controlplane.planning.preemption.victim_groups import VictimGroup
-from controlplane.planning.reserved_capacity import FEW_RESERVATIONS
 from controlplane.planning.topology.promising_domains import USELESS, rank_by_domain
 
 _NARROW_BREADTHS = (32, 256)
-_HURRIED_BREADTH = 8
+_PREEMPTORS_FOR_A_HURRY, _HURRIED_BREADTH = 3, 8
 """Comes first while many jobs preempt at once."""
 _QUEUES_IN_FULL = 4
 
@@ -29,7 +28,11 @@ def breadths(state: ClusterState, option: Option) -> list[int]:
     """Return how many nodes, and members of each queue, each round of a search considers: few, then many."""
     pods = sum(need.pods for need in option.job.minimums)
     widest = () if state.search_budget.solution else (state.search_budget.limits.breadth,)
-    hurried = (_HURRIED_BREADTH,) if len(state.reservations.by_job) > FEW_RESERVATIONS else ()
+    hurried = (
+        (_HURRIED_BREADTH,)
+        if len(state.reservations.by_job) - len(state.reservations.backfill) >= _PREEMPTORS_FOR_A_HURRY
+        else ()
+    )
     return [max(breadth, 2 * pods) for breadth in (*hurried, *_NARROW_BREADTHS, *widest)]
 
 
