@@ -1,4 +1,4 @@
-"""Draws the plot of docs/performance.md from the JSON of `burst`, `blocked`, `large` and `soak`."""
+"""Draws the plot of docs/reference/performance.md from the JSON of `burst`, `blocked`, `large` and `soak`."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-# docs/install.md explains these, and values.schema.json refuses any other.
+# docs/administration/install.md explains these, and values.schema.json refuses any other.
 
 # scheduler: everything.
 # shadow: one replica that plans, logs what it would do, and has no right to write.
@@ -16,7 +16,7 @@ image:
 # The other modes run one.
 replicas: 2
 
-# Keys of the settings file, as in docs/configuration.md. Quote "on" and "off".
+# Keys of the settings file, as in docs/reference/configuration.md. Quote "on" and "off".
 settings:
   scheduler-name: [rouse]
 

@@ -1,4 +1,4 @@
-"""One real node for the whole run. See docs/install.md for what it needs."""
+"""One real node for the whole run. See docs/administration/install.md for what it needs."""
 
 import os
 

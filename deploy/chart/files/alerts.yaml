@@ -1,4 +1,4 @@
-# Prometheus rules. docs/observability.md says what to do about each.
+# Prometheus rules. docs/reference/observability.md says what to do about each.
 groups:
   - name: rouse
     rules:

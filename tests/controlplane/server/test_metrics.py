@@ -90,7 +90,7 @@ def test_any_text_stays_a_label_value():
 
 
 def test_the_manual_lists_every_metric():
-    manual = (Path(__file__).parents[3] / "docs/observability.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/observability.md").read_text()
     assert set(re.findall(r"`rouse_(\w+)`", manual)) == set(NAMES)
 
 

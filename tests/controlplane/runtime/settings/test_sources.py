@@ -183,7 +183,7 @@ def test_a_wrong_file_is_named_with_its_line(message):
 
 
 def test_the_manual_has_each_setting_once_with_its_default():
-    manual = (Path(__file__).parents[4] / "docs/configuration.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs/reference/configuration.md").read_text()
     section = manual.split("## Settings")[1].split("\n## ")[0]
     rows = [[cell.strip(" `") for cell in line.split("|")] for line in section.splitlines() if line.startswith("| `")]
     assert [row[1] for row in rows] == [setting.key for setting in table.TABLE]
