@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Files keep their order, so that each worker starts a folder's servers only once.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-quick test-node lint
+.PHONY: install demo test test-quick test-node lint docs
 
 install: .venv/installed
 
@@ -26,6 +26,10 @@ test-quick: install
 # Needs root, to make the namespaces of its node.
 test-node: install
 	$(BIN)/pytest tests/node --timeout 900 $(ARGS)
+
+docs: install
+	$(BIN)/cog -r -P -I docs -p 'import tables' docs/reference/*.md
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,7 +6,6 @@ import statistics
 import time
 from contextlib import aclosing
 from functools import partial
-from random import Random
 
 from controlplane.kube.crds.install import install
 from controlplane.kube.crds.table import DEFINITIONS
@@ -16,7 +15,7 @@ from loadtests import kueue, meters
 from loadtests.options import add_scale
 from loadtests.queues import FLAVOR, JOBS, kueue_queues, queued_job
 from loadtests.report import Report
-from loadtests.subjects import Found, Start, compare, measure, measure_bare
+from loadtests.subjects import Found, Start, compare, long_environment, measure, measure_bare
 from loadtests.watching import until
 from watchers.api.protocol import Api, Object
 
@@ -108,8 +107,6 @@ def _queues(quota: int) -> list[Object]:
 def _job(number: int, *, real_size: bool) -> Object:
     container: Object = {"name": "main", "image": "none", "resources": {"requests": {"cpu": "1"}}}
     if real_size:
-        rng, paths = Random(number), ("datasets/shards", "checkpoints/runs", "cache/tokenizer", "logs/tensorboard")
-        values = (f"/mnt/{rng.choice(paths)}/{rng.getrandbits(48):012x}/index.json" for _ in range(110))
-        container["env"] = [{"name": f"TRAINING_OPTION_{index}", "value": each} for index, each in enumerate(values)]
+        container["env"] = long_environment(number)
     template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
     return queued_job(f"job-{number}", "default", f"queue-{number % _QUEUES}", template)

@@ -15,19 +15,29 @@ from loadtests import meters
 from loadtests.receiver import Receiver
 from loadtests.report import Figures, Report
 from loadtests.serving import serving
-from loadtests.subjects import POOLS, Start, add_race_options, compare, measure, measure_bare, pooled_nodes
+from loadtests.subjects import (
+    POOLS,
+    Start,
+    add_race_options,
+    compare,
+    long_environment,
+    measure,
+    measure_bare,
+    pooled_nodes,
+)
 from loadtests.watching import Binding, bindings, until
 from watchers.api.protocol import Object
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_race_options(parser)
+    parser.add_argument("--work", choices=WORK, default="plain", help="what the pods are like (default: plain)")
     parser.add_argument("--traces", action="store_true", help="also measure Rouse while it exports every trace")
     parser.add_argument("--bare", action="store_true", help="also measure a loop that only lists and binds")
 
 
 async def run(options: argparse.Namespace) -> Report:
-    nodes, pods = pooled_nodes(round(5000 * options.scale)), shaped_pods(round(10_000 * options.scale))
+    nodes, pods = WORK[options.work](options.scale)
     report = Report("burst", {"nodes": len(nodes), "pods": len(pods)})
     await compare(report, partial(_race, nodes, pods), options.subject)
     if options.traces:
@@ -43,6 +53,33 @@ def shaped_pods(count: int) -> list[Object]:
         pod(f"pod-{index}", cpu=str(cpus), memory="8Gi", gpus=gpus, spec={"nodeSelector": {"pool": f"pool-{pool}"}})
         for index, (cpus, gpus, pool) in enumerate(itertools.islice(shapes, count))
     ]
+
+
+def _plain(scale: float) -> tuple[list[Object], list[Object]]:
+    return pooled_nodes(round(5000 * scale)), shaped_pods(round(10_000 * scale))
+
+
+def _heavy(scale: float) -> tuple[list[Object], list[Object]]:
+    """Pods of about 10 kB, of which no two ask for the same."""
+    nodes, pods = _plain(scale / 2)
+    for index, each in enumerate(pods):
+        container = each["spec"]["containers"][0]
+        container["env"] = long_environment(index)
+        container["resources"]["requests"]["memory"] = f"{8192 + index}Mi"
+    return nodes, pods
+
+
+def _spread(scale: float) -> tuple[list[Object], list[Object]]:
+    """Groups of 50 pods, each of which must spread over the racks."""
+    nodes, pods = _plain(scale / 2)
+    for index, each in enumerate(pods):
+        labels = each["metadata"]["labels"] = {"group": f"{index % POOLS}-{index // (50 * POOLS)}"}
+        rule = {"maxSkew": 1, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule"}
+        each["spec"]["topologySpreadConstraints"] = [rule | {"labelSelector": {"matchLabels": labels}}]
+    return nodes, pods
+
+
+WORK = {"plain": _plain, "heavy": _heavy, "spread": _spread}
 
 
 async def _race(nodes: list[Object], pods: list[Object], sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
+from random import Random
 
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.manifests import node
@@ -70,3 +71,10 @@ def pooled_nodes(count: int) -> list[Object]:
         node(f"node-{index}", gpus=8, labels={"pool": f"pool-{index % POOLS}", "rack": f"rack-{index // 16}"})
         for index in range(count)
     ]
+
+
+def long_environment(seed: int) -> list[Object]:
+    """About 10 kB of variables, as a real training job has."""
+    rng, paths = Random(seed), ("datasets/shards", "checkpoints/runs", "cache/tokenizer", "logs/tensorboard")
+    values = (f"/mnt/{rng.choice(paths)}/{rng.getrandbits(48):012x}/index.json" for _ in range(110))
+    return [{"name": f"TRAINING_OPTION_{index}", "value": each} for index, each in enumerate(values)]

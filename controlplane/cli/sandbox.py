@@ -1,20 +1,30 @@
 """`rouse sandbox`: a local control plane with simulated nodes, until it is interrupted."""
 
 import argparse
+import asyncio
 import shlex
+import sysconfig
+from pathlib import Path
 
+from controlplane.kube.crds.install import install
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.interrupts import run_until_interrupted
+from controlplane.sandbox.network import LOOPBACK
+from controlplane.sandbox.replica import RouseProcess
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gpu-nodes", type=_count, default=8, metavar="N", help="nodes with 8 GPUs each (default 8)")
     parser.add_argument("--cpu-nodes", type=_count, default=2, metavar="N", help="nodes without GPUs (default 2)")
+    parser.add_argument(
+        "--with-rouse", action="store_true", help="also run Rouse, with its CRDs, its webhook and a history of jobs"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    run_until_interrupted(_serve(options.gpu_nodes, options.cpu_nodes))
+    run_until_interrupted(_serve(options.gpu_nodes, options.cpu_nodes, options.with_rouse))
     return 0
 
 
@@ -24,10 +34,9 @@ def _count(text: str) -> int:
     return int(text)
 
 
-async def _serve(gpu_nodes: int, cpu_nodes: int) -> None:
+async def _serve(gpu_nodes: int, cpu_nodes: int, with_rouse: bool) -> None:
     async with Sandbox() as sandbox:
         await manifests.create_all(sandbox.api, manifests.fleet(gpu_nodes, cpu_nodes))
-        kubeconfig, kubectl = shlex.quote(str(sandbox.kubeconfig)), shlex.quote(str(sandbox.binaries.kubectl))
         lines = (
             f"The sandbox is up, with {gpu_nodes} GPU and {cpu_nodes} CPU nodes. Ctrl-C ends it and removes its data.",
             "",
@@ -36,10 +45,37 @@ async def _serve(gpu_nodes: int, cpu_nodes: int) -> None:
             f"  kubectl     {sandbox.binaries.kubectl}",
             f"  logs        {sandbox.folder}",
             "",
-            "It has no scheduler yet. In another terminal:",
-            "",
-            f"  rouse run --kubeconfig {kubeconfig} --redis-url {sandbox.redis_url}",
-            f"  {kubectl} --kubeconfig {kubeconfig} get nodes",
+            *(await _start_rouse(sandbox) if with_rouse else _how_to_start_rouse(sandbox)),
         )
         print("\n".join(lines), flush=True)
         await sandbox.supervise()
+
+
+def _how_to_start_rouse(sandbox: Sandbox) -> tuple[str, ...]:
+    kubeconfig, kubectl = shlex.quote(str(sandbox.kubeconfig)), shlex.quote(str(sandbox.binaries.kubectl))
+    return (
+        "It has no scheduler yet. In another terminal:",
+        "",
+        f"  rouse run --kubeconfig {kubeconfig} --redis-url {sandbox.redis_url}",
+        f"  {kubectl} --kubeconfig {kubeconfig} get nodes",
+    )
+
+
+async def _start_rouse(sandbox: Sandbox) -> tuple[str, ...]:
+    await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
+    rouse = RouseProcess(
+        sandbox,
+        *("--scheduler-name=rouse", "--scheduler-name=volcano", "--log-format=text"),
+        f"--webhook-listen={LOOPBACK}:{sandbox.reserve_port()}",
+        f"--history-database={sandbox.folder / 'history.db'}",
+    )
+    await rouse.wait_ready()
+    programs = sandbox.folder / "bin"
+    programs.mkdir()
+    for program in (sandbox.binaries.kubectl, Path(sysconfig.get_path("scripts"), "rouse")):
+        (programs / program.name).symlink_to(program)
+    return (
+        f"Rouse runs on it, with the dashboard at {rouse.url}/. In another terminal:",
+        "",
+        f'  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))} PATH={shlex.quote(str(programs))}:"$PATH"',
+    )

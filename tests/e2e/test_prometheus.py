@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer
 
 from controlplane.sandbox.binaries import fetch_programs
 from controlplane.sandbox.network import LOOPBACK, get
-from controlplane.server.metrics.table import NAMES
+from controlplane.server.metrics.table import FAMILIES
 from tests.e2e.cluster import DEPLOY, Tenant, eventually, reaches
 from tests.support.queued import Team
 
@@ -132,7 +132,9 @@ async def test_quota_and_use_are_in_natural_units(prometheus):
 
 async def test_every_metric_is_scraped(prometheus):
     scraped = {series["metric"]["__name__"] for series in await prometheus.query('{__name__=~"rouse_.*"}')}
-    assert {re.sub("(?<=_seconds)_(bucket|sum|count)$", "", name) for name in scraped} == {f"rouse_{n}" for n in NAMES}
+    assert {re.sub("(?<=_seconds)_(bucket|sum|count)$", "", name) for name in scraped} == {
+        f"rouse_{family.name}" for family in FAMILIES
+    }
 
 
 async def test_each_alert_is_silent_on_the_real_series_and_fires_when_they_go_wrong(prometheus):

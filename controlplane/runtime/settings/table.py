@@ -89,7 +89,7 @@ class Settings:
         _choice("binpack", "spread"),
         "whether to prefer the fullest node that fits or the emptiest",
     ] = "binpack"
-    workers: Annotated[int, _count(1, 1024), "how many admission workers a replica runs"] = 96
+    workers: Annotated[int, _count(1, 1024), "how many binds a replica has under way at once"] = 96
     gang_deadline: Annotated[float, _DURATION, "how long a gang may stay bound in part before it is evicted"] = 30.0
     lease_duration: Annotated[float, _DURATION, "how long a replica may be silent before others take its work"] = 10.0
     fair_sharing: Annotated[
@@ -127,7 +127,7 @@ class Settings:
     keep_deactivated: Annotated[
         float | None, _KEPT_FOR, "how long a job that Rouse has deactivated is kept (default: for ever)"
     ] = None
-    hold_timeout: Annotated[float, _DURATION, "how long nodes are held for an admitted workload's pods"] = 300.0
+    hold_timeout: Annotated[float, _DURATION, "how long nodes are kept for an admitted workload's pods"] = 300.0
     pods_ready_timeout: Annotated[
         float, _DURATION_OR_OFF, "how long an admitted workload may stay unready; 0 or off for ever"
     ] = 1800.0
@@ -144,9 +144,9 @@ class Settings:
     victim_timeout: Annotated[float, _DURATION, "how long past its grace period a victim is waited for"] = 30.0
     max_notice: Annotated[float, _DURATION_OR_OFF, "the longest notice that work gets before it is evicted"] = 600.0
     reserve_after: Annotated[
-        float, _DURATION_OR_OFF, "how long a job waits before room is held for it; 0 or off for never"
+        float, _DURATION_OR_OFF, "how long a job waits before room is reserved for it; 0 or off for never"
     ] = 600.0
-    reservations: Annotated[int, _count(1, 64), "how many waiting jobs may have room held at once"] = 4
+    reservations: Annotated[int, _count(1, 64), "how many waiting jobs may have a reservation at once"] = 4
     autoscaling: Annotated[
         Literal["auto", "on", "off"],
         _choice("auto", "on", "off"),

@@ -21,18 +21,18 @@ _FLAVOR_RESOURCE, _LOCAL = ("queue", "flavor", "resource"), ("namespace", "name"
 BY_REASON = Family("parked_jobs_by_reason", "Parked jobs in its own shards", ("reason",))
 QUEUE_ACTIVE = Family("queue_active", "1 if work may start in the queue", ("queue", "parent"))
 QUEUE_WAITING = Family("queue_waiting_jobs", "Jobs that wait in the queue itself", ("queue",))
-QUEUE_PARKED = Family("queue_parked_jobs", "Those of them that this replica has parked", ("queue",))
+QUEUE_PARKED = Family("queue_parked_jobs", "Jobs of the queue that this replica has parked", ("queue",))
 QUEUE_CHARGED = Family("queue_running", "Workloads and pods that are charged to the queue itself", ("queue",))
 QUEUE_SHARE = Family("queue_share", "The queue's weighted share of what its parent lends", ("queue",))
 NOMINAL = Family("queue_nominal", "The queue's guarantee, with that of the queues below it", _FLAVOR_RESOURCE)
 LIMIT = Family("queue_limit", "The most that it may use, where that is limited", _FLAVOR_RESOURCE)
 USED = Family("queue_used", "What it and the queues below it use", _FLAVOR_RESOURCE)
-BORROWED = Family("queue_borrowed", "The part of that above its guarantee", _FLAVOR_RESOURCE)
+BORROWED = Family("queue_borrowed", "What it uses above its guarantee", _FLAVOR_RESOURCE)
 LOCAL_WAITING = Family("local_queue_waiting_jobs", "Workloads that wait in the LocalQueue", (*_LOCAL, "queue"))
 LOCAL_RUNNING = Family("local_queue_running", "Workloads of the LocalQueue that hold quota", (*_LOCAL, "queue"))
 LOCAL_USED = Family("local_queue_used", "The quota that they hold", (*_LOCAL, *_FLAVOR_RESOURCE))
 CAPACITY = Family("node_capacity", "What the nodes offer", ("resource",))
-FREE = Family("node_free", "The part of that which is neither used nor held", ("resource",))
+FREE = Family("node_free", "What is neither used nor reserved", ("resource",))
 FAMILIES = (
     *(BY_REASON, QUEUE_ACTIVE, QUEUE_WAITING, QUEUE_PARKED, QUEUE_CHARGED, QUEUE_SHARE, NOMINAL, LIMIT, USED, BORROWED),
     *(LOCAL_WAITING, LOCAL_RUNNING, LOCAL_USED, CAPACITY, FREE),

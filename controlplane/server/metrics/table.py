@@ -29,6 +29,11 @@ class Metric(NamedTuple):
     read: Callable[[Replica], Reading]
     at_start: float | None = None
     """What it reads while the start waits for the API server. With None it is left out."""
+    by_kind: bool = False
+
+    @property
+    def family(self) -> Family:
+        return Family(self.name, self.description, ("kind",) if self.by_kind else ())
 
 
 def _live(read: Callable[[ClusterExecutor], float]) -> Callable[[Replica], float]:
@@ -70,9 +75,12 @@ METRICS = (
         "search_limits_reached_total",
         "Attempts in which a search of this kind reached its limit",
         lambda r: {each.name.lower(): r.engine.searches.limits_reached[each] for each in Search},
+        by_kind=True,
     ),
-    Metric("long_searches_total", "Rounds in which such a search went on", lambda r: r.engine.searches.rounds),
-    Metric("wakes_total", "Verdicts whose wake condition came to hold", lambda r: r.engine.backlog.wakes),
+    Metric(
+        "long_searches_total", "Rounds in which a search went on past its limit", lambda r: r.engine.searches.rounds
+    ),
+    Metric("wakes_total", "Classes of jobs that a queueing hint has woken", lambda r: r.engine.backlog.wakes),
     Metric(
         "started_by_watchdog_total",
         "Jobs that started only thanks to the watchdog; above 0 is a bug",
@@ -81,7 +89,7 @@ METRICS = (
     Metric("backoffs_total", "Jobs set aside for a while after an error", lambda r: r.engine.tallies.errors),
     Metric(
         "open_claims",
-        "Claims of any replica whose pods are not yet seen bound",
+        "Binds and admissions of any replica that are decided, and not yet seen",
         lambda r: len(r.state.reservations.assumed),
     ),
     Metric("binds_total", "Pods bound", _live(lambda live: live.workers.binds)),
@@ -98,9 +106,9 @@ METRICS = (
         "repairs", "Jobs that lack a node", lambda r: len(r.state.repairs.lacking) + len(r.state.repairs.broken_gangs)
     ),
     Metric("eviction_errors_total", "Failed tries to evict a victim", _live(lambda live: live.evictor.errors)),
-    Metric("holds", "Jobs of any replica for which room is held", lambda r: len(r.state.reservations.by_job)),
-    Metric("reservations", "Those of them that wait for work to end", lambda r: len(r.state.reservations.backfill)),
-    Metric("aborted_claims_total", "Claims given up", _live(lambda live: live.workers.aborts)),
+    Metric("holds", "Jobs of any replica for which room is reserved", lambda r: len(r.state.reservations.by_job)),
+    Metric("reservations", "Jobs that have a backfill reservation", lambda r: len(r.state.reservations.backfill)),
+    Metric("aborted_claims_total", "Decided binds that were given up", _live(lambda live: live.workers.aborts)),
     Metric(
         "gang_rollbacks_total", "Gangs evicted for being bound in part", _live(lambda live: live.rollback.rollbacks)
     ),
@@ -115,11 +123,16 @@ METRICS = (
     Metric("ledger_errors_total", "Requests to the ledger that got no answer", lambda r: r.sync.errors),
     Metric("ledger_epochs_total", "Epochs entered, the first included", lambda r: r.sync.epochs),
     Metric("ledger_gaps_total", "Times that it fell behind the trimmed ledger", lambda r: r.sync.gaps),
-    Metric("watch_events_total", "Watch events", _by_kind(lambda informer: informer.events)),
-    Metric("watch_lists_total", "Complete lists", _by_kind(lambda informer: informer.lists)),
-    Metric("watch_errors_total", "Failed lists and watches", _by_kind(lambda informer: informer.errors)),
-    Metric("watch_malformed_total", "Objects that could not be read", _by_kind(lambda informer: informer.malformed)),
-    Metric("watch_synced", "1 while all of a kind's watches are in step", _watches_in_step),
+    Metric("watch_events_total", "Watch events", _by_kind(lambda informer: informer.events), by_kind=True),
+    Metric("watch_lists_total", "Complete lists", _by_kind(lambda informer: informer.lists), by_kind=True),
+    Metric("watch_errors_total", "Failed lists and watches", _by_kind(lambda informer: informer.errors), by_kind=True),
+    Metric(
+        "watch_malformed_total",
+        "Objects that could not be read",
+        _by_kind(lambda informer: informer.malformed),
+        by_kind=True,
+    ),
+    Metric("watch_synced", "1 while all of a kind's watches are in step", _watches_in_step, by_kind=True),
     Metric("cached_pods", "Pods in the cluster state", lambda r: len(r.state.pods)),
     Metric("cached_workloads", "Workloads in the cluster state", lambda r: len(r.state.workloads.by_uid)),
     Metric("cached_gangs", "Gangs in the cluster state", lambda r: len(r.state.gangs.by_key)),
@@ -128,7 +141,7 @@ METRICS = (
         "Nodes in the cluster state",
         lambda r: sum(map(bool, map(r.state.nodes.get, r.state.nodes.rows))),
     ),
-    Metric("cached_verdicts", "Lines of jobs that are alike, in all shards", lambda r: len(r.engine.backlog.classes())),
+    Metric("cached_verdicts", "Classes of jobs that are alike", lambda r: len(r.engine.backlog.classes())),
     Metric("cached_timelines", "Jobs whose moments are in memory", lambda r: len(r.timelines)),
     Metric("ledger_entry", "The number of the last entry that it has applied", lambda r: r.sync.head.number),
 )
@@ -141,8 +154,9 @@ CPU_TIME = Family("cpu_seconds_total", "CPU time of the process")
 REBUILDS = Family("rebuilds_total", "Times that the cluster state was rebuilt after an internal error")
 INTERNAL_ERRORS = Family("internal_errors_total", "Exceptions that were contained; above 0 is a bug", ("stage",))
 _OWN = API_SERVER_UP, SPANS_SENT, SPANS_DROPPED, EXPORT_ERRORS, CPU_TIME, REBUILDS
-NAMES = tuple(
-    each.name for each in (*_OWN, INTERNAL_ERRORS, *METRICS, *waits.FAMILIES, statuses.JOBS, *queues.FAMILIES)
+FAMILIES = (
+    *(*_OWN, INTERNAL_ERRORS, *(metric.family for metric in METRICS)),
+    *(*waits.FAMILIES, statuses.JOBS, *queues.FAMILIES),
 )
 _TARGET = '# HELP target_info Target metadata\n# TYPE target_info gauge\ntarget_info{service_name="rouse"} 1.0\n'
 
@@ -172,10 +186,9 @@ class Metrics:
         for metric in METRICS:
             reading = metric.read(self.replica) if self.replica else metric.at_start
             if isinstance(reading, dict):
-                family = Family(metric.name, metric.description, ("kind",))
-                readings[family] = {(kind,): value for kind, value in reading.items()}
+                readings[metric.family] = {(kind,): value for kind, value in reading.items()}
             elif reading is not None:
-                readings[Family(metric.name, metric.description)] = {(): reading}
+                readings[metric.family] = {(): reading}
         if replica := self.replica:
             readings |= self._waits.read()
             async with self._turn:

@@ -1,13 +1,9 @@
 """The metrics of queues and waits, their caps, and their page."""
 
-import re
-from pathlib import Path
-
 from prometheus_client.parser import text_string_to_metric_families
 
 from controlplane.server.metrics import queues as standings
 from controlplane.server.metrics import waits
-from controlplane.server.metrics.table import NAMES
 from controlplane.server.metrics.upstream import upstream_readings
 from controlplane.telemetry.series import OVERFLOW, Family, page_parts
 from tests.support.bench_objects import node, pod
@@ -87,11 +83,6 @@ def test_waits_of_seconds_and_of_days_fall_in_their_buckets(monkeypatch):
 def test_any_text_stays_a_label_value():
     text = 'a"} 1\nrouse_ready{b="\\'
     assert parsed({Family("x", "X", ("queue",)): {(text,): float("inf")}}) == {("x", text): float("inf")}
-
-
-def test_the_manual_lists_every_metric():
-    manual = (Path(__file__).parents[3] / "docs/reference/observability.md").read_text()
-    assert set(re.findall(r"`rouse_(\w+)`", manual)) == set(NAMES)
 
 
 def test_upstream_names_come_from_the_same_readings_and_only_from_a_queues_owner():
