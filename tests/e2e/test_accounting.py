@@ -50,7 +50,7 @@ async def test_totals_and_history_outlast_every_replica_and_count_nothing_twice(
 
     await manifests.delete(team.api, job)
     why = await run(cluster, f"rouse why job/train {here} -n {team.name}")
-    assert "has finished It succeeded, after waiting for" in why.words
+    assert "has succeeded It succeeded, after waiting for" in why.words
     await cluster.kubectl("-n", team.name, "create", "serviceaccount", "stranger")
     token = await cluster.kubectl("-n", team.name, "create", "token", "stranger")
     stranger = f"--url {rouse.url} --token {token.strip()}"

@@ -24,7 +24,7 @@ from watchers.workloads.kinds import KINDS, WORKLOADS
 from watchers.workloads.members import is_switched_off, managed_by
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
-THIRD_PARTY = [kind for kind in KINDS if "." in kind.group and kind.suspend]
+THIRD_PARTY = [kind for kind in KINDS if "." in kind.group and kind.suspend and kind.managed_by]
 SUCCEEDED, DOUBT = (True, "Succeeded"), "WorkerInDoubt"
 ELSEWHERE = {"managedBy": kueue_keys.MULTIKUEUE}
 

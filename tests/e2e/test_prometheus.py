@@ -13,6 +13,7 @@ from aiohttp.test_utils import TestServer
 from controlplane.sandbox.binaries import fetch_programs
 from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.server.metrics.table import FAMILIES
+from controlplane.server.metrics.waits import EVICTED, FINISHED
 from tests.e2e.cluster import DEPLOY, Tenant, eventually, reaches
 from tests.support.queued import Team
 
@@ -133,7 +134,7 @@ async def test_quota_and_use_are_in_natural_units(prometheus):
 async def test_every_metric_is_scraped(prometheus):
     scraped = {series["metric"]["__name__"] for series in await prometheus.query('{__name__=~"rouse_.*"}')}
     assert {re.sub("(?<=_seconds)_(bucket|sum|count)$", "", name) for name in scraped} == {
-        f"rouse_{family.name}" for family in FAMILIES
+        f"rouse_{family.name}" for family in FAMILIES if family not in (EVICTED, FINISHED)  # No workload has ended.
     }
 
 

@@ -59,7 +59,7 @@ def manifest(dialect, ask, claims):
     if ask.in_one_zone and dialect == "kueue":
         notes["kueue.x-k8s.io/podset-required-topology"] = ZONE
     elif ask.in_one_zone:
-        parts |= {"app": ask.name, **near(term(ask.name))}
+        parts |= {"app": ask.name, "affinity": near(term(ask.name))}
     parts |= {"notes": notes, "nodeSelector": {ZONE: ask.zone} if ask.zone else {}}
     whole = {"completionMode": "Indexed", "completions": ask.pods}
     return job(

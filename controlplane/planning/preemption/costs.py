@@ -9,6 +9,7 @@ from controlplane.planning.preemption.victim_groups import VictimGroup
 
 _RESTART = 60  # seconds that any eviction costs, however young the work is
 _WEIGHT_BESIDE_ACCELERATORS = 0.01
+_UNKNOWN_TOTAL = 1000
 
 
 class Costs:
@@ -20,10 +21,14 @@ class Costs:
     def amounts(self, group: VictimGroup) -> Counter[str]:
         if (total := self._amounts.get(group)) is None:
             total = self._amounts[group] = Counter()
-            charges = filter(None, map(self._state.queues.charges.get, group.parts)) if group.workload else ()
-            charged = [(name, amount) for each in charges for (_, name), amount in without_limits(each.demand)]
-            for name, amount in charged or (request for pod in group.pods for request in pod.shape.requests):
-                total[name] += amount
+            for charge in filter(None, map(self._state.queues.charges.get, group.parts)):
+                for (_, name), amount in without_limits(charge.demand):
+                    total[name] += amount
+            if not (group.workload and total):
+                requested = Counter[str]()
+                for name, amount in (request for pod in group.pods for request in pod.shape.requests):
+                    requested[name] += amount
+                total |= requested
         return total
 
     def size(self, group: VictimGroup) -> float:
@@ -33,11 +38,13 @@ class Costs:
 
     def size_of(self, amounts: dict[str, int]) -> float:
         """Return the part of the cluster's accelerators that these are. Other resources only break ties."""
-        offered, parts = self._state.nodes.offered_in_total, [0.0, 0.0]
+        offered, parts, claimed = self._state.nodes.offered_in_total, [0.0, 0.0], 0.0
         for name, amount in amounts.items():
-            if name != PODS and (whole := offered.get(name) or (0 if offered else 1000)):
+            if name != PODS and (whole := offered.get(name) or (0 if offered else _UNKNOWN_TOTAL)):
                 parts[is_accelerator(name)] = max(parts[is_accelerator(name)], amount / whole)
-        return parts[True] + _WEIGHT_BESIDE_ACCELERATORS * parts[False]
+            elif is_accelerator(name):  # Devices that are claimed through DRA are in no node's capacity.
+                claimed = max(claimed, amount / _UNKNOWN_TOTAL)
+        return (parts[True] or claimed) + _WEIGHT_BESIDE_ACCELERATORS * parts[False]
 
     def seconds(self, group: VictimGroup) -> int:
         now = int(self._state.now)

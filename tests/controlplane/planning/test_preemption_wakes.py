@@ -8,4 +8,4 @@ def test_a_job_that_waits_for_its_victim_takes_quota_that_other_work_frees():
     bench.run()
     bench.lingering = {"new"}
     assert (bench.apply(workload("high", 2, priority=9)).run(), bench.evicted) == ({}, ["new"])
-    assert bench.delete("old", kind="Workload").run() == {"high": "ClusterQueue/q"}
+    assert bench.wait(1).delete("old", kind="Workload").run() == {"high": "ClusterQueue/q"}

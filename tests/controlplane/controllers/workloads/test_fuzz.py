@@ -75,7 +75,7 @@ def test_a_mangled_job_is_refused_or_lives_its_life(kind):
     rng, lives = random.Random(kind.name), 0
     for _ in range(120):
         sample = SAMPLES[kind.name]
-        job = unpack(orjson.dumps({"spec": sample.spec, "status": sample.stopped}))
+        job = orjson.loads(orjson.dumps({"spec": sample.spec, "status": sample.stopped}))
         holder, key = rng.choice(list(places(job)))
         holder[key] = copy.deepcopy(rng.choice(JUNK))
         made(job, *kind.suspend[:-1])["suspend"] = True
