@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cache.model.decision import Reason, Rejection
-from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room
+from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room, Usable
 from cache.model.job import Job
 from cache.model.queue import JOBS, NO_FLAVOR, FlavorResource, QueueId
 from cache.model.resources import PODS, Resources
@@ -18,6 +18,7 @@ from controlplane.planning import quotas
 from controlplane.planning.order import likely_demand
 from controlplane.planning.topology.domain_capacity import room_by_domain
 
+_NEVER = "It can never fit on the present nodes: even with nothing running,"
 _OF_ROOM = Reason.RESOURCES, Reason.NETWORK_TOPOLOGY, Reason.NO_ARRANGEMENT
 
 
@@ -68,7 +69,10 @@ def never_fits(state: ClusterState, rejection: Rejection) -> str:
     """Return, in words, why the job would not fit even if nothing ran, or the empty string."""
     nodes, found = state.nodes, list[tuple[int, Room]]()
     if any(cause.reason not in _OF_ROOM for cause in rejection.causes):
-        return ""
+        usable = [hint for hint in rejection.hints if isinstance(hint, Usable)]
+        on_any = (nodes.slots(h.requests, np.ones_like(nodes.traits.usable(h.rule)), nodes.offered) for h in usable)
+        is_too_large = rejection.reason is Reason.QUOTA and usable and not any(slots.any() for slots in on_any)
+        return f"{_NEVER} no node is large enough." if is_too_large else ""
     for room in (hint for hint in rejection.hints if isinstance(hint, Room)):
         slots = nodes.slots(room.requests, nodes.traits.usable(room.rule._replace(bookings=())), nodes.offered)
         found.append((int(slots.sum() if room.domains is None else room_by_domain(room.domains, slots).max()), room))
@@ -77,7 +81,7 @@ def never_fits(state: ClusterState, rejection: Rejection) -> str:
     pods, room = max(found, key=lambda each: each[0])
     where = "the nodes that it may use have" if room.domains is None else "the largest network domain has"
     fitting = f"{where} room for only {pods} of its {room.needed} pods" if pods else "no node is large enough"
-    return f"It can never fit on the present nodes: even with nothing running, {fitting}."
+    return f"{_NEVER} {fitting}."
 
 
 def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:

@@ -20,9 +20,9 @@ ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 PAGES = sorted([*DOCS.glob("tutorials/*.md"), *DOCS.glob("guides/*.md")])
 VARYING = re.compile(
-    r"\d{4}-\d\d-\d\d[T ]?[\d:]*Z?|(?:[A-Z][a-z]{2} )?\d\d:\d\d(?: [A-Z+-][\w+]+)?"  # dates and times
+    r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d|\d{4}-\d\d-\d\d"  # dates and times
     r"|\b(?:\d+[dhms])+\b|\b\d+\.\d+\b"  # durations and hours used
-    r"|(?<=-)[0-9a-z]{5}\b(?= )|(?<=gpu-)\d"  # generated names, and nodes that are alike
+    r"|(?<=-)[0-9a-z]{5}\b(?=[ ,])|(?<=gpu-)\d"  # generated names, and nodes that are alike
 )
 
 
@@ -56,7 +56,7 @@ async def terminal(page, folder):
 
     async def run(commands):
         shell = await asyncio.create_subprocess_exec(
-            *("bash", "-eo", "pipefail", "-c", f"{export}\n{commands}"),
+            *("bash", "-eo", "pipefail", "-c", f"{export} TZ=UTC\n{commands}"),
             cwd=folder,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

@@ -134,7 +134,9 @@ async def test_quota_and_use_are_in_natural_units(prometheus):
 async def test_every_metric_is_scraped(prometheus):
     scraped = {series["metric"]["__name__"] for series in await prometheus.query('{__name__=~"rouse_.*"}')}
     assert {re.sub("(?<=_seconds)_(bucket|sum|count)$", "", name) for name in scraped} == {
-        f"rouse_{family.name}" for family in FAMILIES if family not in (EVICTED, FINISHED)  # No workload has ended.
+        f"rouse_{family.name}"
+        for family in FAMILIES
+        if family not in (EVICTED, FINISHED)  # No workload has ended.
     }
 
 

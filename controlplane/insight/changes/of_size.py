@@ -1,13 +1,16 @@
 """Changes to how much a job asks for, and by what right."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 
+from cache.model.cards import NVIDIA, CardAsk
 from cache.model.decision import QUEUE_REASONS, Reason
 from cache.model.job import Job, MinMembers, Repeated
+from cache.model.numa import ZoneAsk
 from cache.model.queue import Via
-from cache.model.resources import CPU, PODS
+from cache.model.resources import CPU, PODS, Resources
 from cache.model.shape import Shape, altered
 from cache.model.workload import Subject
 from cache.state.job_builder import workload_job
@@ -66,8 +69,8 @@ def smaller_requests(case: Case) -> Iterator[Change]:
     short = {lack.resource for lack in case.lacks}
     short |= asked.keys() if PODS in short or case.meets(Reason.NO_ARRANGEMENT) else set()
     steps = {name: _step(name) for name in sorted(short & asked.keys()) if asked[name] > _step(name)}
-    # What it asks within a node was worked out from its requests, and would not follow them.
-    if not steps or any(each.shape.asks or each.admitted_as for each in job.sets):
+    # Shares of cards, pinned CPUs and devices were worked out from its spec, and would not follow its requests.
+    if not steps or any(each.admitted_as or not all(map(_follows_requests, each.shape.asks)) for each in job.sets):
         return
     caps = dict(steps)
 
@@ -98,8 +101,23 @@ def _step(resource: str) -> int:
     return 100 if resource == CPU else 1 << 20 if in_bytes(resource) else 1
 
 
+def _follows_requests(ask: Hashable) -> bool:
+    return (
+        ask.want.anywhere if isinstance(ask, CardAsk) else isinstance(ask, ZoneAsk) and not (ask.pinned or ask.confined)
+    )
+
+
 def _capped(caps: dict[str, int], old: Shape) -> Shape:
-    return altered(old, requests=tuple((name, min(amount, caps.get(name, amount))) for name, amount in old.requests))
+    def cut(amounts: Resources) -> Resources:
+        return tuple((name, min(amount, caps.get(name, amount))) for name, amount in amounts)
+
+    asks: list[Hashable] = []
+    if cards := old.ask(CardAsk):
+        asks.append(CardAsk(cards.want._replace(cards=dict(cut(old.requests))[NVIDIA])))
+    if zones := old.ask(ZoneAsk):
+        containers, starters = tuple(map(cut, zones.containers)), tuple(map(cut, zones.starters))
+        asks.append(replace(zones, pod=cut(zones.pod), containers=containers, starters=starters))
+    return altered(old, requests=cut(old.requests), asks=tuple(asks))
 
 
 def group(case: Case) -> Iterator[Change]:
@@ -166,7 +184,8 @@ def other_queue(case: Case) -> Iterator[Change]:
         return
     routes = case.state.queues.setup.routes
     own = (ref for ref in routes if (ref.via, ref.namespace) == (Via.LOCAL_QUEUE, job.namespace))
-    for ref in sorted(ref for ref in own if ref != workload.queue)[:_MOST_QUEUES]:
+    others = {ref.name: ref for ref in own if ref != workload.queue}
+    for ref in map(others.__getitem__, get_close_matches(workload.queue.name, others, _MOST_QUEUES, cutoff=0)):
         moved = workload_job(case.state, replace(workload, queue=ref))
         if starts(case.probe.after(change := Change("OtherQueue", f"submit it to LocalQueue {ref.name}", 1.4, moved))):
             yield change

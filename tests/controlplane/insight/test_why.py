@@ -5,6 +5,7 @@ from controlplane.insight.why import explain
 from controlplane.planning.policy import Policy
 from tests.support.bench import Bench
 from tests.support.bench_objects import (
+    GPU,
     manifest,
     node,
     pod,
@@ -108,3 +109,21 @@ def test_only_a_job_that_would_not_fit_on_idle_nodes_is_told_that_it_never_can()
     bench = Bench(N, pod("x", on="n"), pod("p", 4), pod("huge", 5))
     bench.run()
     assert ["never" in why(bench, name)["summary"] for name in ("p", "huge")] == [False, True]
+
+
+def test_a_job_that_lacks_quota_and_is_larger_than_any_node_is_told_both():
+    queues = [kueue(name, {"any": {GPU: 16}}, cohort="c", reclaim="Any") for name in "ab"]
+    bench = Bench(
+        [node(f"n{number}", 8, 8) for number in range(4)], queues, workload("runs", 0, "a", pods=3, gpu=8, ours=True)
+    )
+    bench.run()
+    bench.apply(workload("giant", 0, "b", gpu=12, ours=True)).run()
+    answer = why(bench, "giant")
+    assert answer["summary"].startswith("It can never fit on the present nodes")
+    assert "Request 8 nvidia.com/gpu instead of 12 in each pod." in texts(answer)
+
+
+def test_a_misspelt_queue_is_mended_to_the_most_similar():
+    bench = Bench(kueue("speech", 1), kueue("vision", 1), workload("w", 1, "visoin"))
+    bench.run()
+    assert "Submit it to LocalQueue vision." in texts(why(bench, "w"))
