@@ -28,7 +28,7 @@ test-node: install
 	$(BIN)/pytest tests/node --timeout 900 $(ARGS)
 
 docs: install
-	$(BIN)/cog -r -P -I docs -p 'import tables' docs/reference/*.md
+	$(BIN)/cog --verbosity 1 -r -P -I docs -p 'import tables' docs/reference/*.md
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
 lint: install

@@ -11,7 +11,7 @@ from cache import faults
 from cache.backlog.active_queue import ActiveQueue
 from cache.backlog.equivalence_class import EquivalenceClass
 from cache.backlog.hint_index import HintIndex
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.backlog.tournament import Order, Rank
 from cache.heap import KeyedHeap, pop_due
 from cache.model.decision import Reason, Rejection
@@ -190,7 +190,7 @@ class Backlog:
     def _tell(self, eq_class: EquivalenceClass, rejection: Rejection) -> None:
         if eq_class.told is None or rejection.outdates(eq_class.told):
             eq_class.told, eq_class.untold = rejection, dict.fromkeys(eq_class.jobs)
-            moment = Moment(self._state.now, Event.REJECTED, rejection.message, rejection.reason)
+            moment = Moment(self._state.now, JobEvent.REJECTED, rejection.message, rejection.reason)
             eq_class.rejections = (*eq_class.rejections, (eq_class.parks, moment))[-_REJECTIONS_KEPT:]
         self._news |= eq_class.untold
         eq_class.newly_told, eq_class.untold = eq_class.untold, {}

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Event(StrEnum):
+class JobEvent(StrEnum):
     CREATED = "created"
     REJECTED = "rejected"
     PASSED = "passed"
@@ -29,7 +29,7 @@ class Event(StrEnum):
 class Moment(NamedTuple):
     time: float
     """Unix seconds."""
-    event: Event
+    event: JobEvent
     detail: str = ""
     reason: str = ""
     """The code of a rejection's reason, or of a preemption's ground."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.backlog.reasons import job_field
 from cache.model.gang import JobKey
 from cache.state.cluster import ClusterState
@@ -40,7 +40,7 @@ class Forecaster:
         self._kept, self._calibration = Cached[Outlook](), Calibration()
 
     def hear(self, key: JobKey, moment: Moment) -> None:
-        if moment.event in (Event.BOUND, Event.ADMITTED, Event.RESERVED):
+        if moment.event in (JobEvent.BOUND, JobEvent.ADMITTED, JobEvent.RESERVED):
             self._calibration.note_start(key, moment.time)
 
     def catch_up(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.model.decision import Decision, Rejection
 from cache.state.cluster import ClusterState
 from controlplane.telemetry.story import Story, counted
@@ -56,7 +56,7 @@ class LineFollower:
                 "" if isinstance(decision, Rejection) and decision.message == story.told else "it or its queue changed"
             )
         if story.told and cause:
-            self._add(story, Moment(self._state.now, Event.WOKEN, cause))
+            self._add(story, Moment(self._state.now, JobEvent.WOKEN, cause))
             story.told = ""
         story.latest, story.changed = max(story.latest, self._state.now), False
 
@@ -85,4 +85,4 @@ class LineFollower:
         """Return one moment for the wakes up to this number in which the job's turn did not come."""
         time, cause = self._wakes.get(eq_class, {}).get(wakes, (self._state.now, eq_class.woken_by))
         text = f"jobs like it were woken {counted(wakes - story.wakes, 'time')}, and its turn did not come"
-        return Moment(time, Event.PASSED, f"{text}; last cause: {cause}" if cause else text)
+        return Moment(time, JobEvent.PASSED, f"{text}; last cause: {cause}" if cause else text)

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags, set_span_in_context
 
-from cache.backlog.job_events import Event
+from cache.backlog.job_events import JobEvent
 from controlplane.telemetry.destinations import Destination
 from controlplane.telemetry.identity import Identity
 from controlplane.telemetry.sender import ExportError
@@ -121,13 +121,13 @@ class Spans:
         attributes |= {key: value for key, value in others.items() if value}
         if step.waited:
             attributes["rouse.wait.seconds"] = step.waited
-        if moment.event is Event.CREATED:
+        if moment.event is JobEvent.CREATED:
             name, context, self._ids.trace_id, self._ids.span_id = "job", root.above, root.trace_id, root.span_id
             attributes["rouse.job.kind"] = identity.kind
         else:
             name, context, self._ids.span_id = moment.event.value, root.below, random.getrandbits(64) or 1
         span = self._tracer.start_span(name, context, attributes=attributes, start_time=max(int(step.began * 1e9), 0))
-        if moment.event is Event.DEFERRED:
+        if moment.event is JobEvent.DEFERRED:
             span.set_status(StatusCode.ERROR)
         span.end(max(int(moment.time * 1e9), 0))
         return span

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cache.backlog.equivalence_class import EquivalenceClass
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
 from cache.model.reservation import Reservation
@@ -60,7 +60,7 @@ class Story:
     def telling(self) -> list[Moment]:
         moments = list(self.moments)
         if omitted := self.count - len(moments):
-            moments.insert(FIRST_KEPT, Moment(moments[FIRST_KEPT].time, Event.OMITTED, counted(omitted, "moment")))
+            moments.insert(FIRST_KEPT, Moment(moments[FIRST_KEPT].time, JobEvent.OMITTED, counted(omitted, "moment")))
         return moments
 
 
@@ -79,14 +79,14 @@ def held(reservation: Reservation) -> Moment:
     where = f"on {counted(len(set(reservation.by_node)), 'node')}" if reservation.nodes else "in its queue"
     freed = f"room is kept {where}, and is being freed of {counted(len(reservation.victims), 'victim')}"
     reserved = f"room is reserved {where}, until the work there ends"
-    return Moment(reservation.made, Event.HELD, freed if reservation.victims else reserved)
+    return Moment(reservation.made, JobEvent.HELD, freed if reservation.victims else reserved)
 
 
 def binding(pods: Iterable[Pod]) -> Moment | None:
     bound = [pod for pod in pods if pod.node]
     if not bound:
         return None
-    return Moment(max(pod.started for pod in bound), Event.BOUND, placement([pod.node for pod in bound]))
+    return Moment(max(pod.started for pod in bound), JobEvent.BOUND, placement([pod.node for pod in bound]))
 
 
 def stages(workload: Workload) -> list[Moment]:
@@ -95,13 +95,13 @@ def stages(workload: Workload) -> list[Moment]:
         return []
     if workload.admitted_at or workload.subject is Subject.GROUP:
         reached = Moment(
-            workload.admitted_at or workload.created, Event.ADMITTED, f"by {admission.queue or 'no queue'}"
+            workload.admitted_at or workload.created, JobEvent.ADMITTED, f"by {admission.queue or 'no queue'}"
         )
     else:
         reached = Moment(
-            workload.quota_reserved_at, Event.RESERVED, f"in {admission.queue}, until its admission checks pass"
+            workload.quota_reserved_at, JobEvent.RESERVED, f"in {admission.queue}, until its admission checks pass"
         )
-    evicted = Moment(workload.evicted_at, Event.EVICTED, "it must give up its quota")
+    evicted = Moment(workload.evicted_at, JobEvent.EVICTED, "it must give up its quota")
     return [reached, evicted] if workload.evicted_at else [reached]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.ledger.entry import Entry
 from cache.model.decision import Decision
 from cache.model.gang import GangsKey, JobKey
@@ -48,7 +48,9 @@ class Timelines(Recorder):
         if isinstance(record, Workload):
             if bound := binding(pods_of(self._state, key)):
                 before = [
-                    moment.time for moment in moments if moment.event is Event.ADMITTED and moment.time < bound.time + 1
+                    moment.time
+                    for moment in moments
+                    if moment.event is JobEvent.ADMITTED and moment.time < bound.time + 1
                 ]
                 moments.append(bound._replace(time=max([bound.time, *before])))
         elif workload := self._state.workloads.named_by(record):
@@ -91,13 +93,13 @@ class Timelines(Recorder):
 
     def deferred(self, key: JobKey, cause: str) -> None:
         if story := self._stories.get(key):
-            self._add(story, Moment(self._clock(), Event.DEFERRED, cause))
+            self._add(story, Moment(self._clock(), JobEvent.DEFERRED, cause))
 
     def committed(self, entry: Entry) -> None:
         now = self._clock()
         for uid in (each.uid for each in entry.released if each.is_assumed):
             if (story := self._stories.waiting.get(self._key_of(uid))) and story.author:
-                self._add(story, Moment(now, Event.ABORTED, "it changed before the plan was carried out"))
+                self._add(story, Moment(now, JobEvent.ABORTED, "it changed before the plan was carried out"))
                 story.author = ""
         by_job: dict[JobKey, list[Reservation]] = {}
         for assumed in entry.assumed:
@@ -110,7 +112,7 @@ class Timelines(Recorder):
                     if admission
                     else placement([assumed.node for assumed in reservations])
                 )
-                self._add(story, Moment(now, Event.PLANNED, where))
+                self._add(story, Moment(now, JobEvent.PLANNED, where))
         for reservation in entry.waiting:
             if story := self._stories.waiting.get(reservation.owner):
                 self._note_hold(story, reservation)
@@ -133,7 +135,7 @@ class Timelines(Recorder):
         for victim in reservation.victims:
             key = self._key_of(victim.uid)
             if victim.reason and (record := record_of(self._state, key)):
-                moment = Moment(reservation.made, Event.PREEMPTED, victim.message, victim.reason)
+                moment = Moment(reservation.made, JobEvent.PREEMPTED, victim.message, victim.reason)
                 if not (other := self._stories.recall(key, record)).has(moment):
                     self._add(other, moment, reservation.shard)
 
@@ -144,7 +146,7 @@ class Timelines(Recorder):
     def _review_pod(self, story: Story, pod: Pod | None) -> None:
         if pod and pod.node:
             story.record = pod
-            self._reach(story, Moment(0, Event.BOUND, f"on {pod.node}"))
+            self._reach(story, Moment(0, JobEvent.BOUND, f"on {pod.node}"))
             self._stories.close(story)
         elif pod is None or pod.membership or not pod.wants_node:
             self._remove(story)
@@ -173,7 +175,7 @@ class Timelines(Recorder):
         if reached and (story.stage is None or reached[-1].event is not story.stage.event):
             self._reach(story, reached[-1])
         elif story.stage and not reached:
-            self._reach(story, Moment(0, Event.RELEASED, "it has given back its quota"))
+            self._reach(story, Moment(0, JobEvent.RELEASED, "it has given back its quota"))
             story.stage = None
         if (
             waiting
@@ -186,12 +188,12 @@ class Timelines(Recorder):
         record, pod = story.record, self._state.pods.get(story.record.uid)
         # A pod may go on in another gang or alone, and a group's group charge makes way for its pods.
         if not ((pod and pod.wants_node) or (isinstance(record, Workload) and record.subject is Subject.GROUP)):
-            self._add(story, Moment(self._state.now, Event.REMOVED, "it no longer waits, and has not started"))
+            self._add(story, Moment(self._state.now, JobEvent.REMOVED, "it no longer waits, and has not started"))
         del self._stories.waiting[story.key]
 
     def _own_moments(self, key: JobKey, record: Pod | Workload) -> list[Moment]:
         created = identify(self._state, key, record).created
-        moments = [Moment(created, Event.CREATED)]
+        moments = [Moment(created, JobEvent.CREATED)]
         if (story := self._stories.get(key)) is None:
             return moments + shown(self._state, key, record)
         self._classes.follow(story)
@@ -199,5 +201,5 @@ class Timelines(Recorder):
         if passed := self._classes.passed_lately(story):
             moments.append(passed)
         elif isinstance(record, Pod) and record.told and story.eq_class and not story.eq_class.own:
-            moments.append(Moment(story.latest, Event.REJECTED, record.told.message))
+            moments.append(Moment(story.latest, JobEvent.REJECTED, record.told.message))
         return moments

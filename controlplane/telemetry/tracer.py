@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.model.gang import JobKey
 from cache.state.cluster import ClusterState
 from controlplane.telemetry.identity import Identity, identify
@@ -15,7 +15,7 @@ from controlplane.telemetry.timelines import Timelines
 
 MOST_MOMENTS = 200
 """Past this, a job's further rejections and wakes get no spans."""
-_REPEATING = Event.REJECTED, Event.WOKEN, Event.PASSED, Event.HELD, Event.DEFERRED, Event.ABORTED
+_REPEATING = JobEvent.REJECTED, JobEvent.WOKEN, JobEvent.PASSED, JobEvent.HELD, JobEvent.DEFERRED, JobEvent.ABORTED
 _JOBS_AT_ONCE, _PAUSE, _MOST_BEHIND = 50, 0.05, 200_000
 
 
@@ -59,13 +59,13 @@ class Tracer:
 
     def _hear(self, story: Story, moment: Moment) -> None:
         # A plan is where the span of its bind or admission begins.
-        if moment.event is Event.PLANNED or (story.count > MOST_MOMENTS and moment.event in _REPEATING):
+        if moment.event is JobEvent.PLANNED or (story.count > MOST_MOMENTS and moment.event in _REPEATING):
             return
         identity = story.identity
-        if identity is None or not (isinstance(story.key, str) or moment.event is Event.REMOVED):
+        if identity is None or not (isinstance(story.key, str) or moment.event is JobEvent.REMOVED):
             identity = self._introduce(story)
         began = story.moments[-1].time if story.moments else story.waits_since
-        waited = moment.time - story.waits_since if moment.event in (Event.BOUND, Event.ADMITTED) else 0
+        waited = moment.time - story.waits_since if moment.event in (JobEvent.BOUND, JobEvent.ADMITTED) else 0
         self._sender.put(SpanRecord(identity, story.queue, min(began, moment.time), moment, waited))
 
     def _introduce(self, story: Story) -> Identity:
@@ -78,12 +78,12 @@ class Tracer:
         story.identity = identity
         if identity.leads:
             self._sender.put(
-                SpanRecord(identity, story.queue, identity.created, Moment(identity.created, Event.CREATED))
+                SpanRecord(identity, story.queue, identity.created, Moment(identity.created, JobEvent.CREATED))
             )
         if known:  # A gang whose group came after its pods moves to that group's trace.
             for began, moment in zip(
                 (story.waits_since, *(m.time for m in story.moments)), story.moments, strict=False
             ):
-                if moment.event is not Event.PLANNED:
+                if moment.event is not JobEvent.PLANNED:
                     self._sender.put(SpanRecord(identity, story.queue, min(began, moment.time), moment))
         return identity

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from cache.backlog.job_events import Event, Moment
+from cache.backlog.job_events import JobEvent, Moment
 from cache.model.pod import Pod
 from cache.model.reservation import PreemptionReason
 from cache.model.workload import Workload
@@ -39,19 +39,19 @@ class Waits:
         self._evicted, self._finished = Counter[Labels](), Counter[Labels]()
 
     def hear(self, story: Story, moment: Moment) -> None:
-        if moment.event in (Event.BOUND, Event.ADMITTED):
+        if moment.event in (JobEvent.BOUND, JobEvent.ADMITTED):
             labels = kind_of(story.key, story.record), story.queue if self._queues.admits(story.queue) else OVERFLOW
             if labels not in self._waits:
                 self._waits[labels] = Histogram.empty(_WAIT_BOUNDS)
             self._waits[labels].observe(max(moment.time - story.waits_since, 0))
-        if moment.event in (Event.BOUND, Event.ADMITTED, Event.RESERVED):
-            if story.moments and story.moments[-1].event is Event.PLANNED:
+        if moment.event in (JobEvent.BOUND, JobEvent.ADMITTED, JobEvent.RESERVED):
+            if story.moments and story.moments[-1].event is JobEvent.PLANNED:
                 self._writes.observe(moment.time - story.moments[-1].time)
-        elif moment.event is Event.PREEMPTED:
+        elif moment.event is JobEvent.PREEMPTED:
             self._preempted[moment.reason] += 1
-        elif moment.event is Event.EVICTED and isinstance(story.record, Workload):
+        elif moment.event is JobEvent.EVICTED and isinstance(story.record, Workload):
             self._evicted[story.queue if self._queues.admits(story.queue) else OVERFLOW, story.record.evicted_for] += 1
-        elif moment.event is Event.REMOVED:
+        elif moment.event is JobEvent.REMOVED:
             self._abandoned += 1
 
     def note_end(self, owns: Callable[[str], bool], old: Pod | Workload, new: Pod | Workload | None) -> None:
