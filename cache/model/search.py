@@ -93,3 +93,7 @@ class SearchBudget:
         if scale != self.scale:
             self.scale, self.limits = scale, Limits._make(scale * limit for limit in self.USUAL)
         self.solution, self.filterings, self.reached = solution, 0, set()
+
+
+FEW_RESERVATIONS = 16
+"""Beyond so many, the planner takes short cuts that keep each attempt from costing time for every one of them."""

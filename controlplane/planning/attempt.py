@@ -9,7 +9,7 @@ from cache.model.decision import QUOTA_REASONS, Cause, Decision, Plan, Reason, R
 from cache.model.hints import At, Paced, QueueingHint, Signal, Topic
 from cache.model.job import Job
 from cache.model.reservation import Reservation
-from cache.model.search import Search
+from cache.model.search import FEW_RESERVATIONS, Search
 from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning import defragmentation, quotas, reserved_capacity, reserving, unit_stages
@@ -96,7 +96,7 @@ class Attempt:
         """Let one of many preemptors start or wait on without a look at the others' reservations."""
         state, job = self._state, self._job
         own = state.reservations.by_job.get(job.key)
-        if not (own and own.victims and len(state.reservations.by_job) > reserved_capacity.FEW_RESERVATIONS):
+        if not (own and own.victims and len(state.reservations.by_job) > FEW_RESERVATIONS):
             return None
         self._only_usable = [own]
         plan = next(filter(None, map(self._fit, self._options(fitting=False))), None)

@@ -8,6 +8,7 @@ from itertools import islice
 from cache.model.hints import FreeInTotal, QueueingHint, QuotaRoom, Room, Signal, Topic
 from cache.model.job import Job
 from cache.model.reservation import PreemptionReason, Reservation, ReservationKind
+from cache.model.search import FEW_RESERVATIONS
 from cache.model.shape import shape
 from cache.state.cluster import ClusterState
 from cache.state.footprint import Footprint
@@ -16,9 +17,6 @@ from controlplane.planning.options import Option
 from controlplane.planning.place import AssignedRows
 from controlplane.planning.preemption.rights import FOREIGN
 from controlplane.planning.preemption.victim_groups import is_present
-
-FEW_RESERVATIONS = 16
-"""Beyond so many, the planner takes short cuts that keep each attempt from costing time for every one of them."""
 
 
 def blocks(state: ClusterState, reservation: Reservation, option: Option) -> bool:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from cache.model.queue import Demand, QueueId
 from cache.model.reservation import Reservation
+from cache.model.search import FEW_RESERVATIONS
 from cache.state.cluster import ClusterState
 from cache.state.transaction import Transaction
 from controlplane.planning.options import Option
-from controlplane.planning.reserved_capacity import FEW_RESERVATIONS
 
 
 @contextmanager
