@@ -3,7 +3,7 @@
 from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
-from controlplane.insight.titles import GANG, POD, POD_GROUP, WORKLOAD, goes_by, makers, spells, title_of
+from controlplane.insight.titles import GANG, POD, POD_GROUP, WORKLOAD, Title, goes_by, makers, spells, title_of
 from controlplane.insight.work import Record, Work, current
 from controlplane.runtime.steps import Steps, chunks
 from watchers.readers.kueue_keys import GROUP_NAME
@@ -33,7 +33,10 @@ def find(state: ClusterState, namespace: str, word: str, name: str) -> Steps[tup
             if work:
                 work.add(state, record)
             else:
-                work = Work(state, title_of(state, record), record)
+                title = title_of(state, record)
+                # A StatefulSet whose template names its own group has a Workload that does not tell of it.
+                is_sets = title.kind == WORKLOAD and spells(word, "StatefulSet")
+                work = Work(state, Title(namespace, "StatefulSet", name) if is_sets else title, record)
         yield
     return named, work
 

@@ -121,9 +121,6 @@ def _of_workload(state: ClusterState, workload: Workload) -> Title:
         return makers(pod)[0]
     if workload.terms.life is Lifetime.SERVICE and (of_a_set := _OF_A_STATEFUL_SET.fullmatch(workload.name)):
         return Title(namespace, "StatefulSet", of_a_set[1])
-    member = next(iter(state.workloads.pods_of(workload).values()), None)
-    if member and member.owner and (maker := makers(member)[0]).kind == "StatefulSet":
-        return maker
     # No pod controls the Workload of a group of pods.
     if job and (job.kind != POD or workload.owner):
         return Title(namespace, job.kind, job.name)
