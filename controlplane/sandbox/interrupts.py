@@ -8,7 +8,7 @@ from typing import Any
 
 
 def run_until_interrupted(work: Coroutine[Any, Any, None]) -> None:
-    """Run the work like `asyncio.run`, but returns quietly after Ctrl-C, SIGTERM or the loss of the terminal."""
+    """Run the work like `asyncio.run`, but return quietly after Ctrl-C, SIGTERM or the loss of the terminal."""
 
     async def guarded() -> None:
         task = asyncio.create_task(work)
