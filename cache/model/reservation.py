@@ -115,7 +115,11 @@ class Reservation(NamedTuple):
     until: float = 0
     """Before this time, the job looks for no other capacity."""
     start: float | None = None
-    """When the work in the way of a backfill reservation will have ended, by its stated run time."""
+    """When the work in the way of a backfill reservation is expected to have ended."""
+    awaited: tuple[str, ...] = ()
+    """The uids under which that work is charged. Its quota will serve the reservation."""
+    overruns: int = 0
+    """How often backfilled work has put `start` off by outlasting its prediction."""
     victims: tuple[Victim, ...] = ()
     shunned: tuple[str, ...] = ()
     """Earlier victims that could not be evicted."""

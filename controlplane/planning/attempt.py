@@ -107,7 +107,10 @@ class Attempt:
         return decision
 
     def _usable(self, option: Option) -> list[Reservation]:
-        return self._only_usable or reserved_capacity.usable_reservations(self._state, option)
+        if self._only_usable:
+            return self._only_usable
+        usable = reserved_capacity.usable_reservations(self._state, option)
+        return usable + reserved_capacity.spare_quota(self._state, usable)
 
     def _in_first_units(self) -> Decision | None:
         """Try a resource policy that preempts in each unit before it tries the next.

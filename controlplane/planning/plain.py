@@ -12,6 +12,7 @@ from cache.model.shape import Shape
 from cache.state.cluster import ClusterState
 from cache.state.nodes.row_log import RowLog
 from cache.state.nodes.table import NodeTable
+from cache.state.transaction import lifted
 from controlplane.planning import constraints, quotas
 from controlplane.planning.fullness import Fullness
 from controlplane.planning.scores import Placement, Scores, has_preferences
@@ -43,6 +44,21 @@ def place_plain(state: ClusterState, job: Job, placement: Placement) -> Plan | N
         return None
     state.search_budget.filterings += 1
     return Plan([Assignment(pod, nodes.names[row], (), queue) for pod, row in zip(pods, rows, strict=False)])
+
+
+def place_assigned(state: ClusterState, job: Job) -> Plan | None:
+    """Place such pods of an admitted workload on the nodes that are kept for them. Return None unless all have one."""
+    pod_set = job.sets[0]
+    if len(job.sets) != 1 or job.layout or job.min_free or job.queue or constraints.concern(state, pod_set):
+        return None
+    pods, assigned = pod_set.pods, state.workloads.assignments_of(pod_set.sample)
+    if assigned is None or any(need.pods > len(pods) or not need.sets for need in job.minimums):
+        return None
+    with lifted(state, state.reservations.by_job.values()):  # None of them blocks a job that is under way.
+        nodes = assigned.next_free(pod_set.sample, len(pods))
+    if len(nodes) < len(pods):
+        return None
+    return Plan([Assignment(pod, node, (), "") for pod, node in zip(pods, nodes, strict=True)])
 
 
 class _Board:

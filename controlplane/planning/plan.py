@@ -14,7 +14,7 @@ from controlplane.planning import quotas
 from controlplane.planning.attempt import Attempt
 from controlplane.planning.bookings import outside_bookings
 from controlplane.planning.devices.demand import hints_of
-from controlplane.planning.plain import place_plain
+from controlplane.planning.plain import place_assigned, place_plain
 from controlplane.planning.policy import Policy
 
 _DEFAULTS = Policy()
@@ -39,6 +39,8 @@ def plan(
     asked, job = job, outside_bookings(state, job, state.now) if state.bookings.open else job
     has_one_option = not (job.queue or job.workload or state.reservations.by_job)
     if has_one_option and (placed := place_plain(state, job, policy.placement)):
+        return placed
+    if job is asked and job.sets[0].admitted_as and (placed := place_assigned(state, job)):
         return placed
     state.search_budget.renew(scale, solution)
     try:

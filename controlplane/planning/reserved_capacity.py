@@ -7,10 +7,12 @@ from itertools import islice
 
 from cache.model.hints import FreeInTotal, QueueingHint, QuotaRoom, Room, Signal, Topic
 from cache.model.job import Job
+from cache.model.queue import Demand, FlavorResource, QueueId
 from cache.model.reservation import PreemptionReason, Reservation, ReservationKind
 from cache.model.search import FEW_RESERVATIONS
 from cache.model.shape import shape
 from cache.state.cluster import ClusterState
+from cache.state.counts import bump
 from cache.state.footprint import Footprint
 from cache.state.transaction import lifted
 from controlplane.planning.options import Option
@@ -58,6 +60,32 @@ def usable_reservations(state: ClusterState, option: Option) -> list[Reservation
     return usable
 
 
+def spare_quota(state: ClusterState, usable: Sequence[Reservation]) -> list[Reservation]:
+    """Return the part of the other reservations' quota that work in their way will free in time, as one to lift.
+
+    A job that stays within the rest delays no holder, however long it runs."""
+    passed, by_queue = {each.owner for each in usable}, dict[QueueId, list[Reservation]]()
+    for each in sorted(state.reservations.backfill.values(), key=lambda each: each.rank):
+        if each.quota and each.owner not in passed:
+            by_queue.setdefault(each.queue, []).append(each)
+    quota = tuple((queue, spare) for queue, each in by_queue.items() if (spare := _spare_in(state, queue, each)))
+    return [Reservation(ReservationKind.BACKFILL, "", quota=quota)] if quota else []
+
+
+def _spare_in(state: ClusterState, queue: QueueId, in_order: Sequence[Reservation]) -> Demand:
+    """Each holder needs, when it starts, its own quota and that of the holders before it."""
+    reserved, uncovered = dict[FlavorResource, int](), dict[FlavorResource, int]()
+    for reservation in in_order:
+        for flavor_resource, amount in reservation.quota[0][1]:
+            bump(reserved, flavor_resource, amount)
+        lacking = dict(reserved)
+        for charge in map(state.queues.charges.get, reservation.awaited):
+            for flavor_resource, amount in charge.demand if charge and charge.queue == queue else ():
+                bump(lacking, flavor_resource, -amount)
+        uncovered |= {each: amount for each, amount in lacking.items() if amount > uncovered.get(each, 0)}
+    return tuple((each, spare) for each, amount in reserved.items() if (spare := amount - uncovered.get(each, 0)))
+
+
 def nominated_rows(state: ClusterState, option: Option) -> AssignedRows:
     """Return the nodes that were cleared for the job.
 
@@ -80,9 +108,8 @@ def nominated_rows(state: ClusterState, option: Option) -> AssignedRows:
 
 def may_gain(state: ClusterState, options: Sequence[Option], hints: Sequence[QueueingHint]) -> bool:
     """Return whether reservations that do not block it cover any of what it waits for."""
-    reservations = {
-        reservation.owner: reservation for option in options for reservation in usable_reservations(state, option)
-    }.values()
+    reservations = [*{each.owner: each for option in options for each in usable_reservations(state, option)}.values()]
+    reservations += spare_quota(state, reservations)
     if not reservations:
         return False
     if any(each.allocations for reservation in reservations for each in reservation.nodes):

@@ -22,6 +22,7 @@ _PREEMPTING = Cause(Reason.PREEMPTING, "the work that was preempted for it has n
 _SHORTEST_RESERVATION = 1.0  # seconds between two searches for better room
 _SECONDS_FOR_EFFORT = 0.005
 _EFFORT_WHILE_VICTIMS_LEAVE = 100
+_OVERRUNS_FORGIVEN = 9
 _LENT_AFTER_AN_OVERRUN, _LEAST_LENT = 0.25, 60  # a part of the time until the start, and seconds
 _WHY = {
     PreemptionReason.POD_PRIORITY: "which has a higher priority",
@@ -49,25 +50,28 @@ def preempting(
 def reserving(state: ClusterState, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Reserving:
     until = state.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
     reservation = _reservation(state, option, opening.plan, until)
-    start = _lent_until(state, opening, state.reservations.backfill.get(option.job.key))
+    start, overruns = _lent_until(state, opening, state.reservations.backfill.get(option.job.key))
     # A start that moved with the clock would make each search a change, and reservations would wake each other.
-    reservation = reservation._replace(start=reservation.made if start == state.now else start)
+    start = reservation.made if start == state.now else start
+    reservation = reservation._replace(start=start, awaited=opening.awaited, overruns=overruns)
     rejection = _awaiting_room(state, option.job, reservation, rejection)
     if state.evictable_count and not option.job.reserved:  # From now on it may evict them.
         rejection = rejection.with_hints(At(until))
     return Reserving(reservation, rejection.with_hints(*_when_overdue(state, reservation)), plan=opening.plan)
 
 
-def _lent_until(state: ClusterState, opening: Opening, old: Reservation | None) -> float | None:
-    """Return the time by which backfilled work must be expected to end.
+def _lent_until(state: ClusterState, opening: Opening, old: Reservation | None) -> tuple[float | None, int]:
+    """Return the time by which backfilled work must be expected to end, and the overruns so far.
 
-    Work that was backfilled on a prediction may outlast it. Were all the time gained lent again, the next such work
-    could too, and the holder would never start."""
-    last, start = opening.last, opening.start
+    Work that was backfilled on a prediction may outlast it. Were all the time gained always lent again, the next such
+    work could too, and the holder would never start."""
+    last, start, overruns = opening.last, opening.start, old.overruns if old else 0
     if old and old.start and last and start and last.started > old.made and last.run_time.samples and start > old.start:
+        if overruns < _OVERRUNS_FORGIVEN:
+            return start, overruns + 1
         lent = (start - state.now) * _LENT_AFTER_AN_OVERRUN
-        return old.start if old.start > state.now else state.now + lent * (lent >= _LEAST_LENT)
-    return start
+        start = old.start if old.start > state.now else state.now + lent * (lent >= _LEAST_LENT)
+    return start, overruns
 
 
 def continued(state: ClusterState, job: Job, rejection: Rejection) -> Reserving | None:

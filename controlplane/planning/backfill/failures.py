@@ -45,7 +45,7 @@ class FailedSearch:
             return True
         freed = [demand for uid, demand in self._staying.items() if self._has_gone(uid)]
         for old in self._blocking:
-            if (new := reservations.get(old.owner)) is None or (new.by_node, new.quota) != (old.by_node, old.quota):
+            if (new := reservations.get(old.owner)) is None or (new.nodes, new.quota) != (old.nodes, old.quota):
                 freed += [demand for _, demand in old.quota] or [()]
         lacks = Counter(self._lacks)
         for demand in freed:

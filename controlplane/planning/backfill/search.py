@@ -26,6 +26,7 @@ from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGr
 from controlplane.planning.preemption.victim_search import VictimSearch
 
 _FIRST_WAIT = 3600  # seconds
+_MOST_AWAITED = 256  # The quota of any more is not counted on.
 
 
 class Opening(NamedTuple):
@@ -34,6 +35,8 @@ class Opening(NamedTuple):
     """When the work in the way says that it will have ended."""
     last: VictimGroup | None = None
     """That of it which ends last."""
+    awaited: tuple[str, ...] = ()
+    """The uids under which all that has ended by then is charged to a queue."""
 
 
 def displaced(state: ClusterState, job: Job, policy: Policy) -> JobKey | None:
@@ -206,4 +209,6 @@ def _earliest(
         if not times or len(times) < len(search.groups):
             return Opening(plan, None)
         last = max(times, key=times.__getitem__)
-        return Opening(plan, times[last], last)
+        ended = (group for group in order if (end := ends[group]) is not None and end <= times[last])
+        awaited = sorted({uid for group in ended for uid in group.parts if uid in state.queues.charges})
+        return Opening(plan, times[last], last, tuple(awaited[:_MOST_AWAITED]))

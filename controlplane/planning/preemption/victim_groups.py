@@ -133,7 +133,8 @@ class VictimGroups:
             workload = state.workloads.covering(pod) if pod else state.workloads.by_uid.get(uid)
             if workload and workload.uid not in self._known and not workload.quota_only:
                 self._known.add(workload.uid)
-                self.found.append(self._wholes.setdefault(workload.uid, self._workload(workload)))
+                self.found.append(whole := self._wholes.setdefault(workload.uid, self._workload(workload)))
+                self._known.update(() if workload.resizes is Resizing.BY_ROUSE else whole.parts)
             if workload and workload.resizes is Resizing.BY_ROUSE and workload.uid in self._wholes:
                 self._add_spare(workload, pod)
             elif pod and not workload and pod.terms.life is not Lifetime.NODE:

@@ -74,13 +74,17 @@ def test_the_release_finds_every_key_that_it_wrote_itself():
     for each in written["claims"]:
         del each["expires"]
     for _, each in written["holds"][1:]:
-        del each["foreign"], each["moves"]
+        del each["foreign"], each["moves"], each["awaited"], each["overruns"]
     assert written == orjson.loads(EVERY_KEY)
 
 
 def test_reservations_for_other_schedulers_come_back_as_they_were():
     nominated = BACKFILL._replace(kind=ReservationKind.NOMINATED, owner="u7", until=0, foreign=True)
     entry = Entry([assume(*POD, expires=40.5), nominated, BACKFILL._replace(foreign=True)], [], [])
+    assert decode(encode(entry)) == entry
+
+def test_the_work_that_a_reservation_awaits_comes_back():
+    entry = Entry([BACKFILL._replace(start=9.5, awaited=("u8", "w2"), overruns=3)], [], [])
     assert decode(encode(entry)) == entry
 
 

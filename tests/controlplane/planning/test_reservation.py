@@ -85,6 +85,26 @@ def test_a_workload_ends_in_time_by_its_execution_limit():
     bench = waited(kueue("q", 4), workload("x", 2, run_time=1000), later=workload("big", 4))
     assert list(bench.apply(workload("long", 2, run_time=900), workload("short", 2, run_time=60)).run()) == ["short"]
 
+def test_quota_that_the_holder_will_not_need_is_lent_for_any_time():
+    bench = waited(kueue("q", 10), workload("x", 6, run_time=1000), later=workload("big", 7))
+    assert list(bench.apply(workload("wide", 4), workload("first", 2), workload("second", 2)).run()) == ["first"]
+    assert list(bench.apply(workload("last", 1)).run()) == ["last"]
+    assert list(bench.wait(400).delete("x", kind="Workload").run()) == ["big"]
+
+
+def test_two_holders_do_not_count_on_the_same_quota():
+    running = workload("x", 6, run_time=5000), workload("y", 10, run_time=6000)
+    bench = waited(kueue("q", 20), running, later=workload("big", 8))
+    bench.apply(workload("next", 11, priority=1)).run()
+    bench.wait(601).run()
+    assert bench.hold("big") and bench.hold("next")
+    assert list(bench.apply(workload("two", 2), workload("one", 1)).run()) == ["one"]
+
+
+def test_no_quota_is_spare_while_the_start_is_unknown():
+    bench = waited(kueue("q", 10), workload("x", 6), later=workload("big", 7))
+    assert bench.apply(workload("small", 1)).run() == {}
+
 
 def test_a_parked_job_borrows_room_that_frees_up_under_a_hold():
     bench = two_busy_nodes(activeDeadlineSeconds=1000).apply(pod("short", 4, activeDeadlineSeconds=60))
