@@ -71,6 +71,7 @@ class Replica:
             gang_deadline=settings.gang_deadline,
             rng=rng,
             unix_time=lambda reading: wall() - now() + reading,
+            clock=now,
         )
         self.timelines = self.engine.recorder = Timelines(self.state, self.engine.backlog, wall, self._answers_for)
         self.forecaster = Forecaster(self.state, self.engine, _policy(settings), wake)
@@ -161,11 +162,14 @@ class Replica:
                 tasks.create_task(self._queue_lease.run(), name="queue lease")
             tasks.create_task(self.feed.run(), name="feed")
             tasks.create_task(self.executor.run(), name="executor")
-            tasks.create_task(self.engine.searches.run(self._pulse.notify), name="long searches")
+            tasks.create_task(self.run_long_searches(), name="long searches")
             if not self.settings.dry_run:
                 tasks.create_task(self.foreign_binds.run(), name="foreign binds")
             tasks.create_task(self.controllers.run(), name="side controllers")
             await self.cycle.run()
+
+    async def run_long_searches(self) -> None:
+        await self.engine.searches.run(self._pulse.notify)
 
     async def stop(self) -> None:
         """Hands over the shards at once, then finishes what it has assumed. `run` must go on meanwhile."""

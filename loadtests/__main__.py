@@ -11,6 +11,7 @@ from controlplane.sandbox.interrupts import run_until_interrupted
 from loadtests import admit, backlog, burst, faults, packing, planner, plot, replay, replicas, soak
 from loadtests.blocked import command as blocked
 from loadtests.chaos import command as chaos
+from loadtests.cliffs import command as cliffs
 from loadtests.large import command as large
 from loadtests.report import Report
 
@@ -24,6 +25,7 @@ TESTS = {
     "admit": admit,
     "large": large,
     "planner": planner,
+    "cliffs": cliffs,
     "packing": packing,
     "replay": replay,
     "faults": faults,

@@ -7,8 +7,7 @@ import time
 from contextlib import aclosing
 from functools import partial
 
-from controlplane.kube.crds.install import install
-from controlplane.kube.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from loadtests import kueue, meters
@@ -37,7 +36,7 @@ async def run(options: argparse.Namespace) -> Report:
     jobs = [_job(number, real_size=options.real_size) for number in range(2 * _QUEUES * quota)]
 
     async def race(refills: int, sandbox: Sandbox, start: Start) -> Found:
-        await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
+        await install_all(sandbox.api)
         await manifests.create_all(sandbox.api, [*_queues(quota), *jobs])
         started: dict[str, float] = {}
         async with asyncio.TaskGroup() as tasks:

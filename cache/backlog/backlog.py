@@ -153,6 +153,14 @@ class Backlog:
         eq_class = (self._first_awake(most, rival=own) or own) if own and peers and self._turns[False] else own
         return None if self.undecided else eq_class
 
+    def defer(self, eq_class: EquivalenceClass) -> None:
+        """Take an awake class out of the active queue until it is recalled."""
+        self._turns[eq_class.own].discard(eq_class)
+
+    def recall(self, eq_class: EquivalenceClass) -> None:
+        if eq_class.jobs:
+            self._requeue(eq_class)
+
     def is_first_in_queue(self, eq_class: EquivalenceClass) -> bool:
         first = self._in_queue[eq_class.queue].first() if eq_class.queue in self._in_queue else None
         return first is None or eq_class.head()[0] <= first[0]

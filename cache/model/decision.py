@@ -138,7 +138,7 @@ class Reserving(NamedTuple):
     displaces: JobKey | None = None
     """The job whose reservation ends to make way for this one."""
     plan: Plan | None = None
-    """What the room is held for, if this decision has chosen it."""
+    """What the room is reserved for, if this decision has chosen it."""
     moves: tuple[Reservation, ...] = ()
     """The new places of the work that is moved out of the way."""
 

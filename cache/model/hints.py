@@ -43,8 +43,8 @@ class Topic(StrEnum):
     LOWEST_PRIORITY = "work of a lower priority starts"
     EVICTABLE = "work that it might preempt starts or changes"
     BUDGET = "a disruption budget changes"
-    ANY_RESERVATION = "room that is held for another job changes"
-    RESERVATION = "the room that is held for it changes"
+    ANY_RESERVATION = "room that is reserved for another job changes"
+    RESERVATION = "the room that is reserved for it changes"
     SEARCH = "a longer search finds a way to start it"
     VICTIM = "the work that was preempted for it leaves"
 

@@ -116,7 +116,7 @@ class Job:
     limit: int | None = None
     """Its stated run time, while a booking makes that matter."""
     reserved: bool = False
-    """Whether room is held for it."""
+    """Whether room is reserved for it."""
     layout: tuple[Part, ...] = ()
     """No set is in two of them. The others may go anywhere."""
 

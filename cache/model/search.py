@@ -29,6 +29,8 @@ class Limits(NamedTuple):
     reorderings: int = 4
     domains: int = 32
     backtracking_steps: int = 600
+    vain_steps: int = 150
+    """Of all the attempt's backtracking that fails. This one grows with the square of a long search's scale."""
     packing_states: int = 1 << 18
     packing_work: int = 40_000_000
     """States visited."""
@@ -77,12 +79,17 @@ class SearchBudget:
         self.limits = self.USUAL
         self.solution: Solution | None = None
         """If set, the searches try this and nothing else."""
-        self.filterings = 0
+        self.filterings = self.vain_steps = 0
         self.reached: set[Search] = set()
 
     @property
     def spent(self) -> bool:
         return self.filterings > self.limits.filterings
+
+    @property
+    def backtracking_steps(self) -> int:
+        """How many the next search may take."""
+        return max(1, min(self.limits.backtracking_steps, self.scale * self.limits.vain_steps - self.vain_steps))
 
     def concerns(self, node: str) -> bool:
         """Return whether the searches may use this node."""
@@ -92,7 +99,7 @@ class SearchBudget:
         """Begin an attempt, with `scale` times the usual limits."""
         if scale != self.scale:
             self.scale, self.limits = scale, Limits._make(scale * limit for limit in self.USUAL)
-        self.solution, self.filterings, self.reached = solution, 0, set()
+        self.solution, self.filterings, self.vain_steps, self.reached = solution, 0, 0, set()
 
 
 FEW_RESERVATIONS = 16

@@ -38,7 +38,7 @@ def _row(node: Object, *, wide: bool) -> Row:
         "STATUS": Styled(status, Style.PLAIN if status == "Ready" else Style.BAD),
         "RACK": or_none(node.get("rack")),
         "GPUS": f"{words.number(gpus['used'])}/{words.number(gpus['total'])}" if gpus.get("total") else NONE,
-        "HELD": words.number(gpus.get("held") or 0) if gpus.get("total") else NONE,
+        "RESERVED": words.number(gpus.get("held") or 0) if gpus.get("total") else NONE,
         "CPU": _use(node, "cpu"),
         "MEMORY": _use(node, "memory"),
         "PODS": or_none(node.get("pods")),

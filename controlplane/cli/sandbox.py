@@ -1,13 +1,11 @@
 """`rouse sandbox`: a local control plane with simulated nodes, until it is interrupted."""
 
 import argparse
-import asyncio
 import shlex
 import sysconfig
 from pathlib import Path
 
-from controlplane.kube.crds.install import install
-from controlplane.kube.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.interrupts import run_until_interrupted
@@ -62,7 +60,7 @@ def _how_to_start_rouse(sandbox: Sandbox) -> tuple[str, ...]:
 
 
 async def _start_rouse(sandbox: Sandbox) -> tuple[str, ...]:
-    await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
+    await install_all(sandbox.api)
     rouse = RouseProcess(
         sandbox,
         *("--scheduler-name=rouse", "--scheduler-name=volcano", "--log-format=text"),

@@ -90,7 +90,7 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
     if first := case.probe.ahead_of(job):
         words.append(f"The first is {title_of(state, first.workload or first.sets[0].sample)}.")
     if backfill:
-        words.append("Room is held for it as it frees up.")
+        words.append("Room is reserved for it as it frees up.")
     rest = Counter[str]()
     for holder in rivals[_MOST_KEPT:]:
         rest.update(holder.holds)

@@ -102,7 +102,7 @@ WORDING = {
         "State a run time that ends before the booking starts, or wait for its end",
     ),
     Reason.RESERVED: Wording(
-        "The room that it could use is held for another job.",
+        "The room that it could use is reserved for another job.",
         "State a run time that ends before that job starts, or mark it as evictable",
     ),
 }

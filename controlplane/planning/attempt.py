@@ -24,7 +24,7 @@ from controlplane.planning.preemption.rights import FOREIGN, outranks_unqueued_w
 from controlplane.planning.preemption.victim_choice import Eviction
 from controlplane.planning.preemption.victim_groups import is_draining
 
-_RESERVED_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is held for another job")
+_RESERVED_FOR_OTHERS = Cause(Reason.RESERVED, "the room that it could use is reserved for another job")
 
 
 class Attempt:

@@ -12,7 +12,7 @@ from cache.state.footprint import Footprint
 
 
 class Obstacle(StrEnum):
-    RESERVED = "the room is held for a job that Rouse is starting"
+    RESERVED = "the room is reserved for a job that Rouse is starting"
     BOOKED = "the node is booked"
     TAKEN = "the room has just been given to another pod"
 

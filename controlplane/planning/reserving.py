@@ -17,7 +17,7 @@ from controlplane.planning.preemption.victim_choice import Eviction
 from controlplane.planning.preemption.victim_groups import VictimGroup, is_leaving, is_present, shunned
 from controlplane.planning.preemption.victim_search import places_of
 
-_RESERVED_LEAD = "Room is held for it as it frees up"
+_RESERVED_LEAD = "Room is reserved for it as it frees up"
 _PREEMPTING = Cause(Reason.PREEMPTING, "the work that was preempted for it has not left yet")
 _SHORTEST_RESERVATION = 1.0  # seconds between two searches for better room
 _SECONDS_FOR_EFFORT = 0.005

@@ -97,7 +97,7 @@ def _domains(trial: Trial, bounds: list[Bound]) -> Iterator[Mask]:
 def _backtrack(trial: Trial, order: list[int]) -> bool:
     """Try every pod on every node in every order. Within the limit this is exact, as for small gangs on few nodes."""
     budget, seen = trial.state.search_budget, set[int]()
-    most, steps, cut_short = budget.limits.backtracking_steps, 0, False
+    most, steps, cut_short = budget.backtracking_steps, 0, False
 
     def moves() -> Iterator[tuple[int, int]]:
         """Yield each way to add a pod. The trial is the same whenever it is resumed."""
@@ -124,6 +124,7 @@ def _backtrack(trial: Trial, order: list[int]) -> bool:
         if (state := hash(tuple(sorted(trial.steps)))) not in seen:
             seen.add(state)
             path.append(moves())
-    if cut_short and not trial.succeeded:
-        budget.reached.add(Search.NODES)
+    if not trial.succeeded:
+        budget.vain_steps += steps
+        budget.reached.update([Search.NODES] if cut_short else ())
     return trial.succeeded

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from controlplane.kube.labels import RUN_FOR
-from watchers.api.protocol import MERGE_PATCH, Api, Kind, Object
+from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Kind, Object
 
 GPU = "nvidia.com/gpu"
 HOSTNAME = "kubernetes.io/hostname"
@@ -18,6 +18,7 @@ GANG_MINIMUM = "pod-group.scheduling.sigs.k8s.io/min-available"
 
 NODES_PER_RACK = 4
 ZONES = ("zone-a", "zone-b")
+_PAUSES_FOR_A_NEW_CLASS = (0.02, 0.1, 0.5, 2.0)  # seconds
 
 
 def namespace(name: str) -> Object:
@@ -98,6 +99,14 @@ def _amounts(cpu: str, memory: str, gpus: int, others: Mapping[str, str] | None)
 
 
 async def create(api: Api, manifest: Object) -> Object:
+    """Create the object. The API server admits pods by a cache of PriorityClasses, which may lag by a moment."""
+    for pause in _PAUSES_FOR_A_NEW_CLASS:
+        try:
+            return await api.call("POST", _collection(manifest), manifest)
+        except ApiError as error:
+            if "no PriorityClass with name" not in str(error):
+                raise
+        await asyncio.sleep(pause)
     return await api.call("POST", _collection(manifest), manifest)
 
 

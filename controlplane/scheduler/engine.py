@@ -26,6 +26,7 @@ from controlplane.planning.order import FairOrder, one_turn
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
 from controlplane.scheduler.long_searches import LongSearches
+from controlplane.scheduler.planning_time import PeerWait, TenantShares
 from controlplane.scheduler.recorder import Recorder
 from controlplane.scheduler.replication.ring import next_members
 from controlplane.scheduler.stale_reservations import StaleReservations
@@ -67,13 +68,16 @@ class Engine:
         gang_deadline: float,
         rng: Random,
         unix_time: Callable[[float], float] = float,
+        clock: Callable[[], float] = float,
     ) -> None:
-        """`unix_time` gives the time of day for a reading of the clock that its methods are given."""
-        self._unix_time = unix_time
+        """`unix_time` gives the time of day for a reading of the clock that its methods are given. `clock`
+        reads that clock, to time the plans."""
+        self._unix_time, self._clock = unix_time, clock
         self._state, self._identity, self._owns, self._rng = state, identity, owns, rng
         state.demands.measure = partial(measure, state.devices)
         self.backlog = Backlog(state, FairOrder(state), watchdog, rng)
         self.searches = LongSearches(state, self.backlog, policy)
+        self._shares, self._peer_wait = TenantShares(self.backlog, clock), PeerWait(clock)
         self.transaction = Transaction(state)
         """The reservations made and ended since the last commit."""
         self._stale = StaleReservations(state, owns)
@@ -110,12 +114,14 @@ class Engine:
             del self._failures[key]
         if self._state.run_times.news and self._state.reservations.backfill and now >= self._next_predictions:
             self._predict_again(now)
+        self._peer_wait.advance(now)
         self.backlog.run_timers(now)
         self._catch_up(now, most)
 
     def next_timer(self) -> float | None:
         firsts = [timers.first() for timers in (self._peer_deadlines, self._backing_off, self._failures_expire)]
         times = [*(first[0] for first in firsts if first), self.backlog.next_timer(), self.stranded.next_deadline()]
+        times.append(self._peer_wait.alarm)
         moves = (each.until for by_key in self._state.reservations.moved.values() for each in by_key.values())
         due = self._state.workloads.next_deadline(), self._state.bookings.next_change, *moves
         times += (each - self._unix_time(0) + _CLOCK_MARGIN for each in due if each and each > self._state.now)
@@ -125,7 +131,9 @@ class Engine:
     def has_work(self) -> bool:
         if self.lags or self._stale.any:
             return True
-        return self.backlog.next(most=_TESTS_AT_ONCE) is not None or self.backlog.undecided
+        if eq_class := self.backlog.next(most=_TESTS_AT_ONCE):
+            return not self._is_left_to_peer(eq_class)
+        return self.backlog.undecided or self._shares.any_deferred
 
     def step(self, now: float) -> list[Reservation] | None:
         """Try the best job that is awake. Return its assumed reservations, or None if there is no such job."""
@@ -135,12 +143,20 @@ class Engine:
             self._catch_up(now, REVIEWS_AT_ONCE)
         if self.lags:
             return []
+        self._shares.recall(idle=False)
         eq_class = self.backlog.next(peers=now >= self._own_jobs_first_until, most=_TESTS_AT_ONCE)
         if eq_class is None:
             if self.backlog.undecided:
                 return []
+            if self._shares.any_deferred:
+                self._shares.recall(idle=True)
+                return []
             self._own_jobs_first_until = 0.0
             return None
+        if self._is_left_to_peer(eq_class):
+            return None
+        if self._shares.defers(eq_class):
+            return []
         job = eq_class.head()[1]
         try:
             return self._attempt(eq_class, job, now)
@@ -176,6 +192,9 @@ class Engine:
     def take_changed_gangs(self) -> list[GangsKey]:
         changed, self._changed_gangs = self._changed_gangs, {}
         return list(changed)
+
+    def _is_left_to_peer(self, eq_class: EquivalenceClass) -> bool:
+        return not eq_class.own and self._peer_wait.waits_for(eq_class.head()[1].key)
 
     def _predict_again(self, now: float) -> None:
         """Review the waiting jobs whose run time may now be predictable. Large backlogs do so rarely."""
@@ -228,7 +247,7 @@ class Engine:
     def _attempt(self, eq_class: EquivalenceClass, job: Job, now: float) -> list[Reservation]:
         self.tallies.evaluations += eq_class.own
         self.tallies.peer_evaluations += not eq_class.own
-        account = self._state.queues.accounts.get(eq_class.queue)
+        account, began = self._state.queues.accounts.get(eq_class.queue), self._clock()
         if account and account.queue.strict and not job.repairs and not self.backlog.is_first_in_queue(eq_class):
             decision: Decision = behind_others(eq_class.queue)
         else:
@@ -237,8 +256,10 @@ class Engine:
         if eq_class.own and not job.amendment:
             self.recorder.tried(eq_class, job, decision)
         if not isinstance(decision, Plan):
+            self._shares.note_failure(job.namespace, self._clock() - began)
             self._park(eq_class, job, decision, now)
             return []
+        self._peer_wait.note_plan(self._clock() - began)
         reservations = self._assumed_reservations(job, decision)
         if not eq_class.own:
             expected = [assumed._replace(kind=ReservationKind.PEER) for assumed in reservations]

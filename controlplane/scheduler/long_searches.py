@@ -44,6 +44,7 @@ class LongSearches:
         self._pulse = Pulse()
         self.limits_reached = Counter[Search]()
         self.rounds = 0
+        self.scales: tuple[int, ...] = SCALES
 
     def plan(self, job: Job, *, may_reserve: bool) -> Decision:
         """Plan the job, by the solution that was found for it if that still stands."""
@@ -66,7 +67,7 @@ class LongSearches:
 
     def begin(self, eq_class: EquivalenceClass) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
         """Return the class's next round, whose result is plain JSON, and what takes that result and the time."""
-        job, scale = eq_class.head()[1], SCALES[eq_class.search_rounds % len(SCALES)]
+        job, scale = eq_class.head()[1], self.scales[eq_class.search_rounds % len(self.scales)]
         self.rounds += 1
         return partial(self._search, job, scale), partial(
             self._finish, eq_class, eq_class.parks, job, self._topology(job)
@@ -96,14 +97,14 @@ class LongSearches:
         self, eq_class: EquivalenceClass, parks: int, job: Job, topology: Hashable, result: Any, now: float
     ) -> None:
         solution, limits_reached = result
-        ladders, step = divmod(eq_class.search_rounds, len(SCALES))
+        ladders, step = divmod(eq_class.search_rounds, len(self.scales))
         if job.key not in eq_class.jobs:
             return
         if solution:
-            self._found[job.key] = _Found(Solution(*solution), SCALES[step], topology)
+            self._found[job.key] = _Found(Solution(*solution), self.scales[step], topology)
             self._backlog.wake(eq_class, Signal(Topic.SEARCH))
-        goes_on = limits_reached and not solution and step + 1 < len(SCALES)
-        eq_class.search_rounds = eq_class.search_rounds + 1 if goes_on else (ladders + 1) * len(SCALES)
+        goes_on = limits_reached and not solution and step + 1 < len(self.scales)
+        eq_class.search_rounds = eq_class.search_rounds + 1 if goes_on else (ladders + 1) * len(self.scales)
         eq_class.search_after = now if goes_on else now + _FIRST_PAUSE * _PAUSE_GROWTH**ladders
         # A class that was tried again meanwhile has a newer decision, of which this round says nothing.
         if eq_class.parks == parks and not goes_on:

@@ -15,6 +15,7 @@ from cache.model.hints import At
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import Pulse, now, wall
 from controlplane.runtime.settings import Settings
+from controlplane.scheduler.long_searches import SCALES
 from controlplane.scheduler.replication.members import Members
 from controlplane.simulator.apiserver.store import name_of
 from controlplane.simulator.clock import VirtualLoop, idle
@@ -143,6 +144,8 @@ class Simulation:
         """Start the replica, without the parts that only tell others or look out for them."""
         replica, controllers, server = self.replica, self.replica.controllers, self.world.server
         self._begin(replica.sync.run(), replica.feed.run(), replica.executor.run(), replica.cycle.run())
+        replica.engine.searches.scales = SCALES[:1]  # A second round can take a minute.
+        self._begin(replica.run_long_searches())
         await asyncio.sleep(_SET_UP / 2)
         for name, value in SYSTEM_CLASSES.items():
             obj = {"apiVersion": PRIORITY_CLASSES.api_version, "kind": "PriorityClass", "metadata": {"name": name}}

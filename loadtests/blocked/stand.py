@@ -1,13 +1,12 @@
 """A scheduler on a half-taken cluster of its own, and what the gangs offered to it have cost."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import numpy as np
 
-from controlplane.kube.crds.install import install
+from controlplane.kube.crds.install import install_all
 from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
@@ -62,7 +61,7 @@ class Stand:
 @asynccontextmanager
 async def standing(sandbox: Sandbox, subject: str, nodes: int, patience: float) -> AsyncIterator[Stand]:
     api = sandbox.api
-    await asyncio.gather(*(install(api, each) for each in DEFINITIONS if each.name.endswith("scheduling.volcano.sh")))
+    await install_all(api, (each for each in DEFINITIONS if each.name.endswith("scheduling.volcano.sh")))
     await manifests.create_all(api, backlog.cluster(nodes))
     await manifests.create_all(api, backlog.residents(nodes))
     stand = Stand(sandbox, SUBJECTS[subject](sandbox), Offers(api, patience))

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from random import Random
 
-from controlplane.kube.crds.install import install
+from controlplane.kube.crds.install import install_all
 from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from loadtests import queues
@@ -29,7 +29,7 @@ class QueuedLoad:
         self.finished = 0
 
     async def prepare(self) -> None:
-        await asyncio.gather(*(install(self._api, each) for each in DEFINITIONS if "kueue" in each.name))
+        await install_all(self._api, (each for each in DEFINITIONS if "kueue" in each.name))
         quotas = {"cpu": 1000, "memory": "1Ti", manifests.GPU: self._guarantee}
         made = (queues.kueue_queues(team, team, quotas, cohortName="all", preemption=_PREEMPTION) for team in _TEAMS)
         await manifests.create_all(self._api, [queues.FLAVOR, *itertools.chain(*made)])

@@ -10,7 +10,7 @@ from redis.exceptions import AuthenticationError
 
 from cache.redis.client import open_redis
 from controlplane.controllers.webhook.registration import CONFIGURATIONS
-from controlplane.kube.crds.install import install
+from controlplane.kube.crds.install import install_all
 from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK, get
@@ -90,7 +90,7 @@ async def password(site):
 
 
 async def test_a_shadow_plans_beside_kueue_and_volcano_and_may_write_nothing(site, team):
-    await asyncio.gather(*(install(site.api, each) for each in OF_RIVALS))
+    await install_all(site.api, OF_RIVALS)
     rivals = [
         manifests.pod(name, namespace="kube-system", labels=labels, spec={"nodeName": "gpu-0"})
         for name, labels in (

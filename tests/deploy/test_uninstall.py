@@ -6,7 +6,7 @@ import pytest
 
 from controlplane.cli.main import main
 from controlplane.controllers.webhook.registration import CONFIGURATIONS
-from controlplane.kube.crds.install import install
+from controlplane.kube.crds.install import install_all
 from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
@@ -27,7 +27,7 @@ async def cluster(binaries):
     async with Sandbox(controllers=False, kubelets=False) as sandbox:
         cluster = Cluster(sandbox)
         await cluster.kubectl("create", "--validate=false", "--filename", DEPLOY / "rbac.yaml")
-        await asyncio.gather(*(install(sandbox.api, each) for each in DEFINITIONS if each.kind in NEEDED))
+        await install_all(sandbox.api, (each for each in DEFINITIONS if each.kind in NEEDED))
         yield cluster
 
 

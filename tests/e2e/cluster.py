@@ -1,13 +1,11 @@
 """A sandbox set up as an operator would, and one test's corner of it."""
 
-import asyncio
 import itertools
 import json
 import os
 from contextlib import suppress
 
-from controlplane.kube.crds.install import install
-from controlplane.kube.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import get
 from controlplane.sandbox.replica import RouseProcess
@@ -76,7 +74,7 @@ class Cluster:
         return await chart.account(self.sandbox, namespace, name)
 
     async def install_crds(self):
-        await asyncio.gather(*(install(self.api, definition) for definition in DEFINITIONS))
+        await install_all(self.api)
 
     def rouse(self, *flags, **options):
         options.setdefault("kubeconfig", self.kubeconfig)

@@ -67,7 +67,7 @@ async def test_the_questions_under_kubectl(cluster, busy):
     )
     assert (why.status, why.err) == (3, "")
     assert why.words.startswith(f"job/train in {busy.name} is waiting (Resources)")
-    for part in ("Short of 8 nvidia.com/gpu", "Held by pod/first 8 nvidia.com/gpu", "To start it", "Position 1st"):
+    for part in ("Short of 8 nvidia.com/gpu", "Used by pod/first 8 nvidia.com/gpu", "To start it", "Position 1st"):
         assert part in why.words
     assert (running.status, json.loads(running.out)["nodes"]) == (0, [f"{busy.name}-n"])
     assert missing.status == 4

@@ -86,7 +86,7 @@ async def test_it_leads_to_why_a_job_waits_and_follows_it_until_it_runs(page, ro
     await page.get_by_role("row").filter(has_text=f"Pod in {scene.name}").get_by_role("link", name="train").click()
     await expect(page.locator(".verdict")).to_contain_text("Insufficient nvidia.com/gpu")
     await expect(card(page, "Shortfall").get_by_role("row").last).to_contain_text(re.compile("^GPU.*422$"))
-    await expect(card(page, "Who holds what it needs")).to_contain_text(re.compile("holder.*6 GPU"))
+    await expect(card(page, "Who uses what it needs")).to_contain_text(re.compile("holder.*6 GPU"))
     await expect(card(page, "What would start it").get_by_text("Verified", exact=True).first).to_be_visible()
     await expect(card(page, "Wakes when").get_by_role("listitem").first).to_be_visible()
     await expect(card(page, "Details")).to_contain_text(
@@ -110,7 +110,7 @@ async def test_the_owners_timeline_stays_while_a_peer_answers(page, rouse, scene
     await page.goto(f"{rouse.url}/#/jobs/{scene.name}/Pod/lost-00")
     await expect(card(page, "Timeline")).to_contain_text("Rejected")
     await page.route("**/why", as_a_peer)
-    await expect(card(page, "Who holds what it needs")).to_contain_text("Being deleted")
+    await expect(card(page, "Who uses what it needs")).to_contain_text("Being deleted")
     await expect(card(page, "Timeline")).to_contain_text("Rejected")
     await page.reload()
     await expect(card(page, "Timeline")).to_contain_text("schedules this job")

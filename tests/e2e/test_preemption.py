@@ -77,7 +77,7 @@ async def test_a_gang_that_has_waited_gets_room_held_lent_and_an_estimate(operat
     await operator.create(operator.node("only", cpu="6"), running)
     await operator.bound(running)
     await operator.create(*(gang := manifests.gang(operator.pod("gang", cpu="3"), 2)))
-    await operator.told(gang[0], "Unschedulable", "Room is held for it as it frees up")
+    await operator.told(gang[0], "Unschedulable", "Room is reserved for it as it frees up")
     answer = await operator.why(rouse, gang[0])
     assert answer["position"] == 1
     assert answer["estimatedStart"]["earliest"] < answer["estimatedStart"]["latest"] != "unknown"

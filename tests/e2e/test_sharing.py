@@ -131,7 +131,7 @@ async def test_an_admitted_job_keeps_its_node_and_a_stranger_is_led_to_another(s
     await site.create(site.node("small", cpu="2", memory="1Gi"), stranger := site.pod("stranger", STOCK, cpu="2"))
     assert await site.bound(stranger) == ["small"]
     await site.create(second := site.pod("second", STOCK, cpu="2"))
-    await site.told(second, "SchedulerError", f"on node {site.name}-held, the room is held for a job")
+    await site.told(second, "SchedulerError", f"on node {site.name}-held, the room is reserved for a job")
 
     daemon = site.pod("daemon", STOCK)
     owner = {"apiVersion": "example.com/v1", "kind": "DaemonSet", "name": "agent", "uid": "agent", "controller": True}
@@ -147,9 +147,9 @@ async def test_a_reservation_keeps_its_room_and_the_stranger_is_next_in_line(sit
     await site.create(site.node("only", cpu="4"), first := site.pod("first", cpu="2"))
     await site.bound(first)
     await site.create(*(gang := manifests.gang(site.pod("gang", cpu="2"), 2)))
-    await site.told(gang[0], "Unschedulable", "Room is held for it")
+    await site.told(gang[0], "Unschedulable", "Room is reserved for it")
     await site.create(stranger := site.pod("stranger", STOCK, cpu="2"))
-    await site.told(stranger, "SchedulerError", "the room is held")
+    await site.told(stranger, "SchedulerError", "the room is reserved")
     await reaches(rouse, "rouse_holds", 2)
     await site.create(later := site.pod("later", cpu="4"))
 

@@ -1,6 +1,5 @@
 """Sets the stage and plays the scenes."""
 
-import asyncio
 import os
 import shlex
 from collections.abc import Sequence
@@ -9,8 +8,7 @@ from controlplane.cli.demo.collector import TraceCollector
 from controlplane.cli.demo.questions import QUESTIONS, REPORT, WAITING
 from controlplane.cli.demo.scenes import CPU_NODES, GANGS, GPU_NODES, NAMESPACES, SCHEDULER_NAMES
 from controlplane.cli.demo.stage import PROGRAM, Scene, SceneError, Stage
-from controlplane.kube.crds.install import install
-from controlplane.kube.crds.table import DEFINITIONS
+from controlplane.kube.crds.install import install_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.replica import RouseProcess
@@ -52,7 +50,7 @@ async def _set_stage(sandbox: Sandbox, collector: TraceCollector) -> Stage:
     # With the watchdog off, nothing but a wake condition can start a parked job.
     flags = ["--watchdog=off", "--log-format=text", *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES)]
     flags.append(f"--history-database={sandbox.folder / 'history.db'}")
-    await asyncio.gather(*(install(sandbox.api, definition) for definition in DEFINITIONS))
+    await install_all(sandbox.api)
     stage = Stage(
         sandbox, [RouseProcess(sandbox, *flags, env=collector.environment) for _ in range(_REPLICAS)], collector
     )

@@ -42,7 +42,7 @@ def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> N
         if text:
             screen.paragraph(words.sentence(words.in_local_time(text)), "  ")
     groups: list[dict[str, list[Cell]]] = [
-        {"Short of": [*_shortfall(answer)], "Held by": [*_holders(answer, wide)]},
+        {"Short of": [*_shortfall(answer)], "Used by": [*_holders(answer, wide)]},
         {"To start it": [*_changes(answer)][: None if wide else _MOST_CHANGES]},
         {"Starts": _start(answer), "Position": _place(answer), **_facts(answer, wide, started)},
     ]
@@ -153,7 +153,7 @@ def _facts(answer: Object, wide: bool, started: bool) -> dict[str, list[Cell]]:
     facts = {
         "Uses" if started else "Asks for": size,
         "Nodes": words.some(answer.get("nodes") or [], None if wide else _MOST_NODES),
-        "Held for it": words.some(answer.get("heldNodes") or [], None if wide else _MOST_NODES),
+        "Reserved for it": words.some(answer.get("heldNodes") or [], None if wide else _MOST_NODES),
         "Queue": job.get("queue"),
         "Priority": job.get("priority"),
         "Age": words.age(job.get("created")),

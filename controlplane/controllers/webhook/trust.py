@@ -4,9 +4,12 @@ A new authority is published beside the old, then served, and only much later le
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from controlplane.kube.authority.signer import Signer
 from controlplane.runtime.pulse import now, wall
+
+if TYPE_CHECKING:
+    from controlplane.kube.authority.signer import Signer  # Slow to import.
 
 SETTLE = 10.0
 """Seconds in which every API server has seen a new bundle."""
@@ -28,10 +31,10 @@ class Trust:
         if published != self._published:
             self._published, self._since = published, now()
 
-    def trusts(self, signer: Signer | None) -> bool:
+    def trusts(self, signer: "Signer | None") -> bool:
         return signer is not None and signer.pems.certificate in self._published and wall() < signer.expires
 
-    def to_serve(self, serving: Signer | None, newest: Signer | None, previous: Signer | None) -> Signer | None:
+    def to_serve(self, serving: "Signer | None", newest: "Signer | None", previous: "Signer | None") -> "Signer | None":
         if newest is None:
             return serving
         if self.trusts(newest) and now() >= self._since + SETTLE:
@@ -43,7 +46,7 @@ class Trust:
             return previous
         return newest
 
-    def to_publish(self, serving: Signer | None, newest: Signer) -> bytes:
+    def to_publish(self, serving: "Signer | None", newest: "Signer") -> bytes:
         if self.trusts(newest) and now() >= self._since + GRACE:
             return newest.pems.certificate
         needed = [signer.pems.certificate for signer in (serving, newest) if signer]

@@ -152,7 +152,7 @@ class Rules:
         if not record.admitted:
             return None
         if never_came:
-            return self._time_out("No pod came to the nodes that were held for it", "WaitForStart")
+            return self._time_out("No pod came to the nodes that were reserved for it", "WaitForStart")
         if not timeout or ready.holds or not (has_pods or ready.reason):
             return None
         recovering = ready.reason == "WaitForRecovery"

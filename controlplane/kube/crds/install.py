@@ -1,8 +1,10 @@
 """Creates the definitions that a cluster lacks. One that exists is someone else's, and is never written."""
 
 import asyncio
+from collections.abc import Iterable
 
 from controlplane.kube.crds.schema import Definition
+from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.kube.lists import objects_of
 from controlplane.runtime.errors import UserError
 from watchers.api import kinds
@@ -33,6 +35,10 @@ def shadowed_by(definition: Definition, foreign: list[Object]) -> str:
         if taken:
             return f"kubectl get {max(taken, key=len)} would no longer show {other['metadata']['name']}"
     return ""
+
+
+async def install_all(api: Api, definitions: Iterable[Definition] = DEFINITIONS) -> None:
+    await asyncio.gather(*(install(api, each) for each in definitions))
 
 
 async def install(api: Api, definition: Definition, timeout: float = 60) -> str:

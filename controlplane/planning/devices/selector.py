@@ -6,7 +6,6 @@ from typing import Any
 
 from cache.model.devices import Device
 from controlplane.planning.devices import library
-from controlplane.planning.devices.cost import cost_of
 
 Reads = tuple[tuple[bool, str], ...]
 MOST_COST, MOST_BYTES = 1_000_000, 10 * 1024
@@ -98,6 +97,8 @@ class Selector:
             program = library.environment().compile(_TOKEN.sub(self._rewrite, self._text))
         except RuntimeError as error:
             return f"cannot be compiled: {_brief(error)}"
+        from controlplane.planning.devices.cost import cost_of  # Slow to import, and few clusters need it.
+
         try:
             cost = cost_of(program.serialize(), library.OWN_FUNCTIONS)
         except RecursionError:

@@ -300,7 +300,7 @@ CASES = [
     ),
     Case(
         Reason.RESERVED,
-        "Waiting for its turn: the room that it could use is held for another job.",
+        "Waiting for its turn: the room that it could use is reserved for another job.",
         [N, WEB, pod("big", 4), pod(cpu=1)],
         [namespace("other")],
         ["big", node("m", 1)],

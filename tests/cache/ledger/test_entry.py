@@ -83,6 +83,7 @@ def test_reservations_for_other_schedulers_come_back_as_they_were():
     entry = Entry([assume(*POD, expires=40.5), nominated, BACKFILL._replace(foreign=True)], [], [])
     assert decode(encode(entry)) == entry
 
+
 def test_the_work_that_a_reservation_awaits_comes_back():
     entry = Entry([BACKFILL._replace(start=9.5, awaited=("u8", "w2"), overruns=3)], [], [])
     assert decode(encode(entry)) == entry

@@ -55,7 +55,7 @@ async def test_why_tells_the_cause_what_to_do_and_when(ask, rouse):
         "  ClusterQueue/q lacks nvidia.com/gpu.",
         "",
         "  Short of     8 nvidia.com/gpu: it needs 16, with 8 available in ClusterQueue/q",
-        "  Held by      job/old in other   8 nvidia.com/gpu   priority 5   ends within 20m",
+        "  Used by      job/old in other   8 nvidia.com/gpu   priority 5   ends within 20m",
         "               and 2 other jobs, with 4 nvidia.com/gpu",
         "",
         "  To start it  raise the quota to 24",

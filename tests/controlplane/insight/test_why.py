@@ -50,7 +50,7 @@ def test_one_with_a_reservation_is_told_so_and_what_would_start_it_sooner():
     bench.run()
     bench.wait(601).run()
     answer = why(bench)
-    assert answer["summary"].endswith("Room is held for it as it frees up.")
+    assert answer["summary"].endswith("Room is reserved for it as it frees up.")
     assert [(each["needed"], each["available"]) for each in answer["shortfall"]] == [(4, 3)]
     assert f"Create a priority class of 1 or more, and give it that.{PREEMPTS}" in texts(answer)
 

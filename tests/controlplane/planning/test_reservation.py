@@ -1,4 +1,4 @@
-"""Room that is held for a job which has waited long, and lent meanwhile."""
+"""Room that is reserved for a job which has waited long, and lent meanwhile."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_before_the_threshold_small_jobs_pass():
 
 def test_after_it_the_nodes_are_held_as_they_free_up():
     bench = two_busy_nodes()
-    assert bench.why("g-0").lead == "Room is held for it as it frees up"
+    assert bench.why("g-0").lead == "Room is reserved for it as it frees up"
     assert bench.apply(pod("small", 2)).delete("x").run() == {}
     assert sorted(bench.delete("y").run()) == ["g-0", "g-1"]
 
@@ -84,6 +84,7 @@ def test_held_room_is_lent_to_what_ends_in_time_or_ranks_better(small, passes):
 def test_a_workload_ends_in_time_by_its_execution_limit():
     bench = waited(kueue("q", 4), workload("x", 2, run_time=1000), later=workload("big", 4))
     assert list(bench.apply(workload("long", 2, run_time=900), workload("short", 2, run_time=60)).run()) == ["short"]
+
 
 def test_quota_that_the_holder_will_not_need_is_lent_for_any_time():
     bench = waited(kueue("q", 10), workload("x", 6, run_time=1000), later=workload("big", 7))

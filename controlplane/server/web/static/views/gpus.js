@@ -32,7 +32,7 @@ export default {
     const about = list.label ? ["Racks by the node label ", h("code", {}, list.label)] : "No node has a rack label";
     const key = legend({
       used: "Allocated",
-      held: "Held for a job",
+      held: "Reserved for a job",
       free: "Free",
       cordoned: "Cordoned",
       down: "Not ready",
@@ -80,7 +80,7 @@ function rack({ name, nodes }, detailed, query) {
 function cell({ name, ready, cordoned, gpus: { total, used, held } }, index, short, query) {
   const states = [
     `${number(used)} of ${count(total, "GPU")} allocated`,
-    held && `${number(held)} held`,
+    held && `${number(held)} reserved`,
     cordoned && "cordoned",
     !ready && "not ready",
   ];

@@ -70,7 +70,7 @@ export default {
       shortfall(why),
       holders(why),
       nodes("Runs on", why.nodes),
-      nodes("Held for it", why.heldNodes),
+      nodes("Reserved for it", why.heldNodes),
       !waiting && timeline(why),
     ];
     const margin = [card("Details", details(why, waiting)), wakes(why), waiting && timeline(why)];
@@ -116,7 +116,7 @@ function shortfall({ shortfall = [], missingPods }) {
 function holders({ holders = [], otherHolders }) {
   const columns = [
     ["Job", (holder) => [jobLink(holder), holder.terminating && badge("Being deleted", "soon")]],
-    ["Holds", ({ holds, reserved }) => [amounts(holds), " ", reserved && badge("Reserved", "soon")]],
+    ["Uses", ({ holds, reserved }) => [amounts(holds), " ", reserved && badge("Reserved", "soon")]],
     ["Queue", ({ queue }) => queueLink(queue), "extra"],
     ["Priority", ({ priority }) => number(priority), "number extra"],
     [
@@ -128,9 +128,9 @@ function holders({ holders = [], otherHolders }) {
   ];
   const content = [
     holders.length > 0 && table(columns, holders, jobHref),
-    otherHolders?.jobs > 0 && note(`Held by ${count(otherHolders.jobs, "other job")}: ${amounts(otherHolders.holds)}`),
+    otherHolders?.jobs > 0 && note(`Used by ${count(otherHolders.jobs, "other job")}: ${amounts(otherHolders.holds)}`),
   ];
-  return content.some(Boolean) && card("Who holds what it needs", content);
+  return content.some(Boolean) && card("Who uses what it needs", content);
 }
 
 function nodes(title, nodes = []) {

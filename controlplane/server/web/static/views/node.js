@@ -20,7 +20,7 @@ export function nodeState({ ready, cordoned }) {
 export function usage(resource, used = 0, held = 0, total = 0) {
   if (!total) return quiet("–");
   const figures = `${amount(resource, used)} / ${amount(resource, total)}`;
-  const label = held ? `${figures}, and ${amount(resource, held)} held` : figures;
+  const label = held ? `${figures}, and ${amount(resource, held)} reserved` : figures;
   return h("div.usage", {}, figures, meter(label, { used, held }, total));
 }
 
@@ -41,7 +41,7 @@ export function nodeDetails(node, name, back) {
       ["State", nodeState(node)],
       ["Rack", node.rack],
       ["GPU model", node.gpuModel],
-      ["Held for", node.heldFor.length > 0 && node.heldFor.map((job) => h("div", { key: jobHref(job) }, jobLink(job)))],
+      ["Reserved for", node.heldFor.length > 0 && node.heldFor.map((job) => h("div", { key: jobHref(job) }, jobLink(job)))],
       ...resources.map((each) => [resourceName(each), resourceUsage(node, each)]),
     ]),
     node.jobs.length > 0 && table(columns, node.jobs, jobHref),

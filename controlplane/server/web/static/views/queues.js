@@ -110,7 +110,7 @@ function details(queue, id, queues) {
     ["Used", said("used"), "number"],
     ["Quota", said("nominal", "none"), "number"],
     ["Borrowed", said("borrowed"), "number"],
-    ["Held", said("held"), "number"],
+    ["Reserved", said("held"), "number"],
     ["Lent", (row) => `${said("lent")(row)} of ${said("lendable")(row)}`, "number"],
     ["Limit", said("limit", "none"), "number"],
   ];

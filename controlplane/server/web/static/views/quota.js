@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { amount, byInterest, resourceName } from "../format.js";
 import { legend, meter, quiet } from "../parts.js";
 
-export const quotaLegend = () => legend({ used: "Within quota", borrowed: "Borrowed", held: "Held for a job" });
+export const quotaLegend = () => legend({ used: "Within quota", borrowed: "Borrowed", held: "Reserved for a job" });
 export const sorted = (resources) => resources.toSorted((one, other) => byInterest(one.resource, other.resource));
 
 /** The queue's scarcest resource, in the flavor of which it uses the largest part. */
@@ -19,7 +19,7 @@ export function quota({ flavor, resource, nominal, used, borrowed, held, limit }
   const whole = nominal ?? limit;
   const figures = whole === null ? said(used) : `${said(used)} / ${said(whole)}`;
   const bound = limit === null || limit === undefined ? "no limit" : `limit ${said(limit)}`;
-  const label = `${said(used)} used, quota ${said(nominal ?? 0)}, ${said(borrowed ?? 0)} borrowed, ${said(held)} held, ${bound}`;
+  const label = `${said(used)} used, quota ${said(nominal ?? 0)}, ${said(borrowed ?? 0)} borrowed, ${said(held)} reserved, ${bound}`;
   return h(
     "div.quota",
     { key: `${flavor} ${resource}` },

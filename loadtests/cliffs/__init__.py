@@ -1,0 +1,1 @@
+"""Looks for inputs that cost far more than their neighbours."""
