@@ -46,23 +46,23 @@ class Bookkeeper:
     async def run(self) -> None:
         self.loaded, backoff = False, Backoff(rng=self._context.rng)
         for _ in range(_LOAD_TRIES):
-            if await self._try(write=False):
+            if await self._sync(write=False):
                 break
             await asyncio.sleep(backoff.next())
         self.loaded = True
         self._context.wake()
         while True:
             await asyncio.sleep(PERIOD)
-            await self._try(write=self._context.owns(SHARD) and self._context.may_write())
+            await self._sync(write=self._context.owns(SHARD) and self._context.may_write())
 
     async def flush(self) -> None:
         """Store what is new, at a clean stop."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_TIMEOUT):
-                await self._try(write=self._has_listed and not self._settings.dry_run)
+                await self._sync(write=self._has_listed and not self._settings.dry_run)
 
-    async def _try(self, *, write: bool) -> bool:
-        """Return False if trying again at once might help."""
+    async def _sync(self, *, write: bool) -> bool:
+        """Read the ConfigMaps, and with `write` update them. Return False if trying again at once might help."""
         try:
             async with self._writing:
                 await self._read()

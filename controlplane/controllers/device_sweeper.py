@@ -18,7 +18,7 @@ _PERIOD = 1.0
 
 
 class DeviceSweeper:
-    """The sweeper acts on state alone, so it does not matter which replica made an allocation, nor whether it lives."""
+    """Finds idle allocations in the cluster state, so it does not matter which replica made one, nor if it lives."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._state = context, context.state

@@ -39,7 +39,7 @@ class HistoryKeeper:
         self._shared = self._checkpointed = 0
         """How many of the history's changes Redis and the ConfigMap each have."""
         self._knows_shared = False
-        """Whether Redis holds nothing that would be lost by overwriting it."""
+        """Whether Redis has nothing that would be lost by overwriting it."""
         self._checkpoint: Object | None = None
         """The ConfigMap as it was last seen, without the document. Empty if there is none, None if it is not known."""
         self._complaint = ""

@@ -51,7 +51,7 @@ class ControllerManager:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for side in (self.queues, self.workloads, self.history, self.webhook, *self._others):
-                if side is not None:
-                    tasks.create_task(side.run(), name=type(side).__name__)
+            for controller in (self.queues, self.workloads, self.history, self.webhook, *self._others):
+                if controller is not None:
+                    tasks.create_task(controller.run(), name=type(controller).__name__)
             tasks.create_task(self._checks.run(self.workloads.share()), name="Checks")

@@ -1,8 +1,8 @@
-"""Does to a waiting pod what its own scheduler would do before placing it.
+"""Prepares waiting pods as their own schedulers would before placing them.
 
-It lifts Volcano's gate, which only keeps autoscalers from adding nodes for a pod that lacks quota: Rouse tells them
-that by the pod's reason. And it makes the claim for extended resources that DRA backs, after which the pod is like any
-other that has a claim."""
+Volcano's gate is lifted. It only keeps autoscalers from adding nodes for a pod that lacks quota, and Rouse tells them
+that by the pod's reason. A pod whose extended resources DRA backs gets its claim, and is then like any other pod with a
+claim."""
 
 import logging
 

@@ -26,7 +26,7 @@ def nominations(pods: Collection[Object]) -> Iterator[tuple[Object, str]]:
     stopping = sorted((pod for pod in pods if pod["spec"].get("nodeName") and _stops(pod)), key=_stops, reverse=True)
     for pod in sorted(waiting, key=lambda pod: (not _nominated(pod), pod["metadata"]["name"])):
         for old in stopping:
-            if _room(old) == _room(pod) and _nominated(pod) in ("", old["spec"]["nodeName"]):
+            if _replacement_key(old) == _replacement_key(pod) and _nominated(pod) in ("", old["spec"]["nodeName"]):
                 stopping.remove(old)
                 if not _nominated(pod):
                     yield pod, old["spec"]["nodeName"]
@@ -71,6 +71,7 @@ def _of_chart(pod: Object) -> Object | None:
 
 
 def _stops(pod: Object) -> str:
+    """Return when the pod's deletion is due, or the empty string if it is not stopping."""
     return str(pod["metadata"].get("deletionTimestamp", ""))
 
 
@@ -78,6 +79,6 @@ def _nominated(pod: Object) -> str:
     return str(pod.get("status", {}).get("nominatedNodeName", ""))
 
 
-def _room(pod: Object) -> tuple[str, str]:
+def _replacement_key(pod: Object) -> tuple[str, str]:
     labels = pod["metadata"]["labels"]
     return labels.get(RELEASE_LABEL, ""), _REPLACES[labels[NAME_LABEL]]

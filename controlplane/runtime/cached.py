@@ -19,8 +19,10 @@ class _Made(NamedTuple, Generic[T]):
 
 
 class Cached(Generic[T]):
-    """Without `seconds` a value is kept for ten times what it took to make, so a small cluster's answers are fresh and
-    a large one's cost little. One that was slow to make also serves while the next is made. Errors are not kept."""
+    """Keeps up to `most` values, each for `seconds`. Errors are not kept.
+
+    Without `seconds` a value is kept for ten times what it took to make, so a small cluster's answers are fresh and a
+    large one's cost little. A value that was slow to make also serves while the next is made."""
 
     def __init__(self, most: int = 1, seconds: float | None = None) -> None:
         self._most, self._seconds = most, seconds

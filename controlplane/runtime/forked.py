@@ -46,10 +46,10 @@ def can_fork() -> bool:
 
 
 async def aside(function: Callable[[], Any], seconds: float, *, harmless: bool = False) -> Any:
-    """Run the function in a child process, and return what the function returns, through JSON. A UserError is raised
-    again here. `seconds` include the wait for a turn.
+    """Run the function in a child process, and return its result through JSON.
 
-    Where there is no fork, a function that is `harmless`, and so changes nothing, runs in place. Others are refused."""
+    A UserError is raised again here. `seconds` include the wait for a turn. Where there is no fork, a function that is
+    `harmless`, and so changes nothing, runs in place; others are refused."""
     if not can_fork():
         if not harmless:
             raise AsideError("this answer needs a platform that can fork")
@@ -61,7 +61,7 @@ async def aside(function: Callable[[], Any], seconds: float, *, harmless: bool =
         raise AsideError(f"no answer was found within {seconds:g} s") from None
     except OSError as error:
         raise AsideError(f"cannot start a process for the answer: {error.strerror}") from None
-    return _opened(reply)
+    return _decode_reply(reply)
 
 
 async def _in_turn(function: Callable[[], Any], seconds: float) -> bytes:
@@ -106,7 +106,7 @@ def _fork(function: Callable[[], Any], seconds: float, memory: int) -> tuple[int
             warnings.simplefilter("ignore", DeprecationWarning)
             pid = os.fork()
         if not pid:
-            _be_child(function, seconds, memory, theirs, loop)
+            _run_child(function, seconds, memory, theirs, loop)
     except OSError:
         ours.close()
         raise
@@ -117,7 +117,7 @@ def _fork(function: Callable[[], Any], seconds: float, memory: int) -> tuple[int
     return pid, ours
 
 
-def _be_child(
+def _run_child(
     function: Callable[[], Any], seconds: float, memory: int, channel: socket.socket, loop: asyncio.AbstractEventLoop
 ) -> NoReturn:
     try:
@@ -141,9 +141,9 @@ def _be_child(
 
             resource.setrlimit(resource.RLIMIT_DATA, (data_size() + memory,) * 2)
         asyncio._set_running_loop(loop)  # The replica's clocks ask for it. It never runs here.
-        signal.signal(signal.SIGPROF, lambda *_: _leave_if_short(channel))
+        signal.signal(signal.SIGPROF, lambda *_: _exit_if_out_of_memory(channel))
         signal.setitimer(signal.ITIMER_PROF, _MEMORY_CHECK, _MEMORY_CHECK)
-        reply = _sealed(function)
+        reply = _encode_reply(function)
         signal.signal(signal.SIGPROF, signal.SIG_IGN)
         channel.sendall(reply)
         channel.close()
@@ -151,7 +151,7 @@ def _be_child(
         os._exit(0)
 
 
-def _leave_if_short(channel: socket.socket) -> None:
+def _exit_if_out_of_memory(channel: socket.socket) -> None:
     if headroom() <= 0:
         try:
             channel.sendall(_EXCUSE)
@@ -159,7 +159,7 @@ def _leave_if_short(channel: socket.socket) -> None:
             os._exit(0)
 
 
-def _sealed(function: Callable[[], Any]) -> bytes:
+def _encode_reply(function: Callable[[], Any]) -> bytes:
     try:
         return orjson.dumps({"answer": function()})
     except MemoryError:
@@ -170,19 +170,19 @@ def _sealed(function: Callable[[], Any]) -> bytes:
         return orjson.dumps({"failure": traceback.format_exc().encode(errors="replace").decode()})
 
 
-def _opened(reply: bytes) -> Any:
+def _decode_reply(reply: bytes) -> Any:
     try:
-        sealed = orjson.loads(reply)
+        decoded = orjson.loads(reply)
     except ValueError:
         raise AsideError("the process for the answer was killed, perhaps for lack of memory") from None
-    if "refusal" in sealed:
-        raise UserError(sealed["refusal"])
-    if "excuse" in sealed:
-        raise AsideError(sealed["excuse"])
-    if "failure" in sealed:
-        log.error("could not work out an answer", extra={"cause": sealed["failure"]})
+    if "refusal" in decoded:
+        raise UserError(decoded["refusal"])
+    if "excuse" in decoded:
+        raise AsideError(decoded["excuse"])
+    if "failure" in decoded:
+        log.error("could not work out an answer", extra={"cause": decoded["failure"]})
         raise AsideError("the answer could not be worked out; the replica's log has the cause")
-    return sealed["answer"]
+    return decoded["answer"]
 
 
 async def _read(channel: socket.socket) -> bytes:

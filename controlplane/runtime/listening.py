@@ -16,7 +16,9 @@ from controlplane.runtime.settings import Address
 async def listening(
     app: web.Application, address: Address, setting: str, *, tls: ssl.SSLContext | None = None, grace: float = 0.2
 ) -> AsyncIterator[Address]:
-    """Gives the address with the port that it got. An error names the `setting`; requests have `grace` at the end."""
+    """Serve the application, and yield its address with the port that it got.
+
+    An error names `setting`. On exit, requests have `grace` seconds to finish."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=grace)
     await runner.setup()
     try:

@@ -1,4 +1,4 @@
-"""Lets a task sleep until some state may have changed."""
+"""The clocks that a simulation can replace, and a way for a task to sleep until some state may have changed."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ def now() -> float:
 
 
 def wall() -> float:
-    """Unix seconds, for what is compared with times in objects. A simulation's loop supplies its own."""
+    """Return Unix seconds, to compare with times in objects. A simulation's loop supplies its own."""
     simulated: Callable[[], float] | None = getattr(asyncio.get_running_loop(), "wall", None)
     return simulated() if simulated else time.time()
 
@@ -22,7 +22,7 @@ def is_virtual() -> bool:
 
 
 class Pulse:
-    """Nothing is remembered: test the state, then wait, with no `await` in between."""
+    """Wakes the tasks that wait on it. A notification is not kept, so put no `await` between a test and `wait`."""
 
     def __init__(self) -> None:
         self._waiters: list[asyncio.Future[None]] = []

@@ -24,6 +24,7 @@ def chunks(items: Iterable[T], size: int = 256) -> Iterator[list[T]]:
 
 
 def in_order(items: Iterable[T], key: Callable[[T], Any]) -> Steps[list[T]]:
+    """Sort the items, in steps."""
     runs, merged = [], list[T]()
     for chunk in chunks(items, 2048):
         runs.append(sorted(chunk, key=key))
@@ -45,7 +46,7 @@ def at_once(steps: Steps[T]) -> T:
 
 
 async def paced(steps: Steps[T]) -> T:
-    """However many run, they take one slice in all from each round of the loop."""
+    """Run the steps in slices, yielding to the event loop. All callers together get one slice of each round."""
     turn = _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
     while True:
         async with turn:

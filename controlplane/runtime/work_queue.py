@@ -39,7 +39,7 @@ class WorkQueue(Generic[K]):
         self._work, self._workers, self._backoff, self._pace, self._stage = work, workers, backoff, pace, stage
         self._waiting, self._delayed = KeyedHeap[K, Rank](), KeyedHeap[K, float]()
         self._active: dict[K, Rank | None] = {}
-        """With its rank, if the key has been added again."""
+        """The keys being worked on, each with its new rank if it has been added again."""
         self._failures: dict[K, int] = {}
         self._last_start = -1e9  # Long ago, but finite: a pace may be infinite.
         self._pulse = Pulse()

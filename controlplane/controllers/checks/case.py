@@ -64,7 +64,8 @@ class CheckedWorkload:
         """Add an event, which is posted if the Workload is written."""
         self.notices.append(self.record.notice(reason, note, warns=warns))
 
-    def passed(self, moment: float) -> bool:
+    def has_passed(self, moment: float) -> bool:
+        """Return whether `moment` has come. If not, reconcile again then."""
         if self.record.now < moment:
             self.wake_at(moment)
         return self.record.now >= moment

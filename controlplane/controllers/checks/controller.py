@@ -35,6 +35,8 @@ _AGAIN = 1.0  # seconds
 
 
 class Active(NamedTuple):
+    """The Active condition of an AdmissionCheck or a MultiKueueCluster."""
+
     holds: bool
     reason: str
     message: str
@@ -47,7 +49,9 @@ class Moves(NamedTuple):
     preconditions: Sequence[Precondition] = ()
 
 
-class CheckCluster(NamedTuple):
+class WriteTarget(NamedTuple):
+    """The cluster and the kind that a write goes to. The empty site stands for this cluster's Workloads and jobs."""
+
     site: str
     kind: Kind
 
@@ -67,7 +71,7 @@ class CheckController(ABC):
         self._conditions = WorkQueue[None](self._write_conditions, backoff=Backoff(_AGAIN, _AGAIN))
         self._tables = [checks]
         self._outlook: object = None
-        self._refusals: dict[Key, tuple[str, dict[CheckCluster, ApiError]]] = {}
+        self._refusals: dict[Key, tuple[str, dict[WriteTarget, ApiError]]] = {}
         self.configs = self.follow(Kind(CHECK.api.api_version, f"{self.config_kind.lower()}s"))
         checks.listeners.append(self.requeue)
         context.on_reshard.append(self._reshard)
@@ -83,9 +87,10 @@ class CheckController(ABC):
 
     @abstractmethod
     def moves(self, key: Key, case: CheckedWorkload | None) -> Moves:
-        """Decide the writes for one Workload, without I/O. `checked` is None if the Workload does not exist."""
+        """Decide the writes for one Workload, without I/O. `case` is None if the Workload does not exist."""
 
     def conditions(self) -> Iterator[tuple[Kind, ConfigObjects, str, Active | None]]:
+        """Yield the kind, table, name and Active condition of each object to report on. None is not written."""
         for name in sorted(self.names):
             config, problem = self.config_of(name)
             active = Active(False, "BadParametersRef", problem) if problem else self.active(config)
@@ -117,7 +122,7 @@ class CheckController(ABC):
             reference.reject("name", f"names no {self.config_kind} that exists")
         return name, reference.problem and f"AdmissionCheck {quote(check)}: {reference.problem}"
 
-    def refusals(self, key: Key, case: CheckedWorkload) -> dict[CheckCluster, ApiError]:
+    def refusals(self, key: Key, case: CheckedWorkload) -> dict[WriteTarget, ApiError]:
         """Return the errors of the last refused writes for the Workload's current quota reservation."""
         reservation, refused = self._refusals.get(key, ("", {}))
         if reservation != case.reservation:
@@ -125,6 +130,7 @@ class CheckController(ABC):
         return refused
 
     def requeue(self) -> None:
+        """Have the Active conditions and the outlook computed again."""
         self._conditions.add_after(None, 0.05)  # After the outlook, and not once for each of a burst of changes.
         self._pulse.notify()
 
@@ -133,7 +139,7 @@ class CheckController(ABC):
             tasks.create_task(self.discovery.run(), name="discovery for checks")
             self.requeue()
             tasks.create_task(self._conditions.run(), name="conditions of checks")
-            tasks.create_task(self._keep_looking(), name="outlook of checks")
+            tasks.create_task(self._follow_outlook(), name="outlook of checks")
             for informer in self.discovery.informers:
                 await informer.wait_synced()
             await self.steps.run()
@@ -159,16 +165,17 @@ class CheckController(ABC):
             self.steps.enqueue_after(key, min(moments) - wall())
         if any(write.site for write in writes):  # A peer may have made these for a state that is not seen here yet.
             preconditions = [case.record.precondition if case else Precondition(WORKLOADS, *key), *preconditions]
-        own = any(write.kind == WORKLOADS and not write.site for write in writes)
+        writes_workload = any(write.kind == WORKLOADS and not write.site for write in writes)
         # Any write would make an assumed admission fail, and that admission leads to another reconciliation.
-        if case and bool(context.state.reservations.assumed_for(case.record.uid)) and not case.record.reserved:
+        if case and context.state.reservations.assumed_for(case.record.uid) and not case.record.reserved:
             writes = [write for write in writes if write.site or write.kind != WORKLOADS]
             self.steps.enqueue_after(key, _AGAIN)
-        elif case and case.edited and not own:
+        elif case and case.edited and not writes_workload:
             return Step([*case.record.status_step().writes, *writes], case.notices, preconditions)
         return Step(writes, preconditions=preconditions) if writes else None
 
     async def take(self, key: Key, step: Step) -> None:
+        """Confirm the step's preconditions and make its writes, each in its own cluster. Remember the refusals."""
         sites, writer = self.sites(), self.shared.writer
         named = {write.site for write in step.writes} | {precondition.site for precondition in step.preconditions}
         if not (self._may_write() and named <= {"", *sites}):
@@ -181,7 +188,7 @@ class CheckController(ABC):
                 await sites[precondition.site].confirm(precondition)
 
         async def make(write: Write) -> None:
-            place, refused = CheckCluster(write.site, write.kind), self._refusals.get(key, ("", {}))[1]
+            target, refused = WriteTarget(write.site, write.kind), self._refusals.get(key, ("", {}))[1]
             try:
                 if write.site:
                     await sites[write.site].write(write)
@@ -189,11 +196,11 @@ class CheckController(ABC):
                     await writer.take(Step([write], step.notices if write.kind == WORKLOADS else ()))
             except ApiError as error:
                 stale = write.method != "POST" and error.stale
-                if not (error.transient or stale or place in refused):
-                    refused[place] = error
+                if not (error.transient or stale or target in refused):
+                    refused[target] = error
                     self.steps.enqueue([key])
                 raise
-            if refused.pop(place, None):
+            if refused.pop(target, None):
                 self.steps.enqueue([key])
 
         for failure in filter(None, await asyncio.gather(*map(make, step.writes), return_exceptions=True)):
@@ -209,13 +216,14 @@ class CheckController(ABC):
     def _concerns(self, key: Key) -> bool:
         stored = self.shared.inventory.workload(key)
         checked = stored is not None and stored.has_checks
-        return checked or key in self._refusals or any(key in site.held for site in self.sites().values())
+        return checked or key in self._refusals or any(key in site.by_workload for site in self.sites().values())
 
     def _reshard(self) -> None:
         self._outlook = None
         self.requeue()
 
-    async def _keep_looking(self) -> None:
+    async def _follow_outlook(self) -> None:
+        """Reconcile every Workload of this check whenever a configuration or the outlook changes."""
         while True:
             spec = self._checks.spec
             self.names = {name for name in self._checks if spec(name).text("controllerName") == self.name}
@@ -223,7 +231,7 @@ class CheckController(ABC):
                 if (outlook := ([table.edits for table in self._tables], self.outlook())) != self._outlook:
                     self._outlook = outlook
                     self._workloads_changed(self.shared.inventory.every_key())
-                    self.steps.enqueue([key for site in self.sites().values() for key in site.held])
+                    self.steps.enqueue([key for site in self.sites().values() for key in site.by_workload])
             await self._pulse.wait()
 
     async def _write_conditions(self, _: None) -> bool:

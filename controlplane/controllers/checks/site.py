@@ -49,7 +49,7 @@ class CreatedObjects:
         self._api, self._workload_of, self._changed = api, workload_of, changed
         self._mirrors: dict[Kind, Mirror] = {}
         self._keys: dict[str, Key] = {}
-        self.held: dict[Key, dict[str, tuple[Kind, bytes]]] = {}
+        self.by_workload: dict[Key, dict[str, tuple[Kind, bytes]]] = {}
         self.on_silence: Callable[[], None] = lambda: None
 
     def sink(self, kind: Kind, reached: Callable[[int], None] = lambda _: None) -> Mirror:
@@ -57,7 +57,7 @@ class CreatedObjects:
         return self._mirrors[kind]
 
     def of(self, key: Key) -> list[Made]:
-        return [Made(kind, unpack(packed)) for kind, packed in self.held.get(key, {}).values()]
+        return [Made(kind, unpack(packed)) for kind, packed in self.by_workload.get(key, {}).values()]
 
     async def confirm(self, precondition: Precondition) -> None:
         found = await self._read_own(precondition.kind, precondition.namespace, precondition.name)
@@ -104,9 +104,9 @@ class CreatedObjects:
 
     def _store(self, kind: Kind, uid: str, obj: Object | None) -> None:
         if old := self._keys.pop(uid, None):
-            drop_from(self.held, old, uid)
+            drop_from(self.by_workload, old, uid)
             self._changed([old])
         if obj and (name := self._workload_of(kind, obj)):
             key = self._keys[uid] = obj["metadata"]["namespace"], name
-            self.held.setdefault(key, {})[uid] = kind, pack(obj)
+            self.by_workload.setdefault(key, {})[uid] = kind, pack(obj)
             self._changed([key])

@@ -1,1 +1,1 @@
-"""Discovers HyperNodes from node labels, and keeps their status."""
+"""The controller of HyperNodes, which runs in a replica or by itself."""

@@ -26,7 +26,9 @@ _PACE = 0.2  # seconds between two passes, which bounds the cost of a stream of 
 
 
 class Discoverer:
-    """Names follow from labels and every write is guarded, so two discoverers with the same settings do no harm."""
+    """Creates, updates and deletes HyperNodes to match the nodes' labels.
+
+    Names follow from labels and every write is guarded, so two discoverers with the same settings do no harm."""
 
     def __init__(self, api: Api, settings: Settings, follow: Follow, acting: Callable[[], bool]) -> None:
         self._api, self._instance, self._acting = api, settings.instance, acting
@@ -85,20 +87,20 @@ class Discoverer:
         wanted = discover(self._networks, self._nodes.records, made_by_others(found, self._instance))
         steps = {name: partial(self._keep, name, domain) for name, domain in wanted.items()}
         steps |= {name: partial(self._delete, name) for name in found.keys() - wanted.keys()}
-        before, self._complaints, well = self._complaints, {}, True
+        before, self._complaints, succeeded = self._complaints, {}, True
         for name, step in steps.items():
             if not self._acting():
                 return False
             try:
                 await step()
             except ApiError as error:
-                well = False
+                succeeded = False
                 if not error.stale:  # Those say that the watch is behind.
                     self._complaints[name] = str(error)
         if news := sorted(self._complaints.keys() - before.keys()):
             fields = {"hypernode": news[0], "cause": self._complaints[news[0]], "others": len(news) - 1}
             log.warning("cannot keep a HyperNode", extra=fields)
-        return well
+        return succeeded
 
     async def _keep(self, name: str, domain: Domain) -> None:
         found, wanted = self._found.records.get(name), domain.manifest(name, self._instance)

@@ -76,7 +76,7 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dic
             above: dict[_Chain, dict[str, int]] = {}
             for chain, members in sorted(domains.items()):
                 theirs = taken.get((label, chain[0]), {})
-                name = next((name for name, each in theirs.items() if _may_reserve(each, members)), None)
+                name = next((name for name, each in theirs.items() if _may_contain(each, members)), None)
                 if name is None:
                     digest = hashlib.sha256("\n".join((label, *chain)).encode()).hexdigest()[:10]
                     name = f"hypernode-{network}-tier{tier}-{digest}"
@@ -88,8 +88,8 @@ def discover(wanted: Networks, nodes: Mapping[str, Labels], taken: Taken) -> dic
     return found
 
 
-def _may_reserve(hypernode: HyperNode, members: Iterable[str]) -> bool:
-    """Return whether the HyperNode may be this domain. One that names only other members is under another parent."""
+def _may_contain(hypernode: HyperNode, members: Iterable[str]) -> bool:
+    """Return whether the HyperNode may have one of these members. If not, it is under another parent."""
     both = hypernode.nodes, hypernode.domains
     return any(each.patterns or each.selectors or not each.names.isdisjoint(members) for each in both)
 
@@ -97,8 +97,8 @@ def _may_reserve(hypernode: HyperNode, members: Iterable[str]) -> bool:
 def _racks(labels: tuple[str, ...], nodes: Mapping[str, Labels]) -> dict[_Chain, list[str]]:
     """Group nodes by chain of values. A value under two wider domains is two domains: a HyperNode has one parent."""
     by_chain: dict[_Chain, list[str]] = {}
-    for name, borne in nodes.items():
-        values = [borne.get(label, "") for label in labels]
+    for name, node_labels in nodes.items():
+        values = [node_labels.get(label, "") for label in labels]
         if chain := tuple(values[: [*values, ""].index("")]):
             by_chain.setdefault(chain, []).append(name)
     following: dict[_Chain, set[str]] = {}

@@ -96,6 +96,7 @@ class Commands:
         await unless_missing(self._api.call("DELETE", path, {"preconditions": {"uid": command.regarding.uid}}))
 
     async def _apply(self, command: _Command, key: Key, queue: Object) -> str:
+        """Open or close the Queue. Return why that was refused, or the empty string."""
         api, stored, closes = self._api, StoredQueue.read(queue), command.action == _CLOSE
         if key.name == "root" and closes:
             return f"{key} cannot be closed"

@@ -13,7 +13,7 @@ from cache.model.queue import Problem, QueueId, QueueRef, QueueSetup, Via
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.commands import Commands
 from controlplane.controllers.queues.reports import Reports
-from controlplane.controllers.queues.rivals import Lookout
+from controlplane.controllers.queues.rivals import RivalWatcher
 from controlplane.controllers.queues.spelling import ignored_field
 from controlplane.controllers.queues.stored import Report, StoredQueue, patch_status, status_patch
 from controlplane.kube.requests import patch_at
@@ -55,9 +55,9 @@ class QueueController:
         sinks = {kind: NameSink(partial(self._store, kind), self._reached) for kind in READERS}
         self._informers = {kind: context.follow(kind.api, sink) for kind, sink in sinks.items()}
         context.follow(group_kind(GroupApi.VOLCANO), self._reports.groups)
-        self._lookout = Lookout(context)
+        self._rival_watcher = RivalWatcher(context)
         Commands(context)
-        self._state.queues.source = self._take
+        self._state.queues.source = self._take_setup
         context.on_reshard.append(self._review_all)
         context.state.unreadable.on_change.append(self._review_all)
 
@@ -65,7 +65,7 @@ class QueueController:
         while True:
             await asyncio.sleep(_INTERVAL)
             with faults.contained("reconciling"):
-                self._lookout.review()
+                self._rival_watcher.review()
                 if self._context.may_write():
                     await self._review()
                 await self._check_version()
@@ -86,16 +86,17 @@ class QueueController:
         if self._catalog.stale:
             self._context.wake()
 
-    def _take(self) -> QueueSetup | None:
+    def _take_setup(self) -> QueueSetup | None:
         # Even a change that leaves the setup as it is can alter a status, such as which tree has no effect.
         self._all_due |= self._catalog.stale
-        return self._lookout.restrict(self._catalog.take())
+        return self._rival_watcher.restrict(self._catalog.take())
 
     def _review_all(self) -> None:
         self._all_due = True
 
     async def _review(self) -> None:
-        if setup := self._take():
+        """Apply a new setup, then post the patches that are due. Those that change only counts are rate-limited."""
+        if setup := self._take_setup():
             self._state.queues.configure(setup)
             self._context.wake()
         self._collect()
@@ -103,7 +104,7 @@ class QueueController:
         for number, key in enumerate(sorted(due), 1):
             with faults.contained("reconciling"):
                 if patch := self._next_write(key):
-                    if "metadata" in patch or self._news(key, patch["status"]) & {"conditions", "state"}:
+                    if "metadata" in patch or self._writable_fields(key, patch["status"]) & {"conditions", "state"}:
                         self._post(key)
                     else:
                         self._lagging[key] = None
@@ -149,9 +150,8 @@ class QueueController:
     def _report(self, key: Key) -> Report | None:
         """Return the status that the object should have, or None if this replica is not to write it now."""
         context, rivals, group = self._context, self._context.rivals, key.kind.group
-        if key not in self._stored or (
-            rivals.kueue if group == queue_kinds.KUEUE else group == queue_kinds.VOLCANO and rivals.volcano_scheduler
-        ):
+        rivalled = {queue_kinds.KUEUE: rivals.kueue, queue_kinds.VOLCANO: rivals.volcano_scheduler}.get(group)
+        if key not in self._stored or rivalled:
             return None
         if any(kind.startswith(f"{group}/") for kind in self._state.unreadable.kinds):  # Its counts would be wrong.
             return None
@@ -178,9 +178,9 @@ class QueueController:
         if report.metadata:
             return {"metadata": report.metadata}
         patch = status_patch(stored, report, with_generation=key.kind in _WITH_GENERATION)
-        return {"status": patch} if self._news(key, patch) else None
+        return {"status": patch} if self._writable_fields(key, patch) else None
 
-    def _news(self, key: Key, status: Object) -> set[str]:
+    def _writable_fields(self, key: Key, status: Object) -> set[str]:
         return status.keys() - self._pruned.get(key, set())
 
     async def _write(self, key: Key) -> None:
@@ -191,9 +191,8 @@ class QueueController:
             await patch_at(api, key.path, version, patch)
             return
         kept = StoredQueue.read(await patch_status(api, key.path, version, patch["status"])).status
-        if key in self._stored and (
-            pruned := {name for name, value in patch["status"].items() if value is not None} - kept.keys()
-        ):
+        pruned = {name for name, value in patch["status"].items() if value is not None} - kept.keys()
+        if pruned and key in self._stored:
             self._pruned.setdefault(key, set()).update(pruned)
 
     def _warn(self, key: Key, stored: StoredQueue, problem: Problem | None) -> None:

@@ -63,14 +63,14 @@ def namespace_queue(account: Account, load: Load, *, closed: bool, authorized: b
     else:
         ready = QueueCondition(_READY, True, "Ready", "It takes work")
     if authorized is None:
-        leave = ("ParentAuthorizationUnknown", "Its parents do not lead to a Queue that can be attached to")
+        why = ("ParentAuthorizationUnknown", "Its parents do not lead to a Queue that can be attached to")
     elif authorized:
-        leave = ("NamespaceAllowed", "The Queue above it allows this namespace")
+        why = ("NamespaceAllowed", "The Queue above it allows this namespace")
     else:
         nested = account.queue.parent.startswith("NamespaceQueue/")
         reason = "ParentNotAuthorized" if nested else "NamespaceNotAllowed"
-        leave = (reason, "The Queue above it does not allow this namespace")
-    return Report(status, (QueueCondition(_AUTHORIZED, authorized, *leave), ready), account.problem, busy)
+        why = (reason, "The Queue above it does not allow this namespace")
+    return Report(status, (QueueCondition(_AUTHORIZED, authorized, *why), ready), account.problem, busy)
 
 
 def elastic_quota(account: Account, stored: StoredQueue) -> Report:

@@ -40,8 +40,8 @@ class _Own(NamedTuple):
     uid: str
 
 
-class _Shelf(NameSink):
-    """The objects of one kind."""
+class _ObjectsOfKind(NameSink):
+    """A sink of flavors or of priority classes, which remembers those that Rouse manages."""
 
     def __init__(self, api: Kind, instance: str, changed: Callable[[], None]) -> None:
         super().__init__(self._store)
@@ -74,11 +74,11 @@ class Managed:
         self._taken: set[str] = set()
         """The uids of users' objects that have been reported as having a managed name."""
         self._complained = False
-        self._shelves: dict[Kind, _Shelf] = {}
+        self._by_kind: dict[Kind, _ObjectsOfKind] = {}
         if context.settings.managed_resources:
-            self._shelves = {api: _Shelf(api, self._instance, self._changed) for api in KIND_NAMES}
+            self._by_kind = {api: _ObjectsOfKind(api, self._instance, self._changed) for api in KIND_NAMES}
             context.on_reshard.append(self._changed)
-        self._informers = {api: context.follow(api, shelf) for api, shelf in self._shelves.items()}
+        self._informers = {api: context.follow(api, objects) for api, objects in self._by_kind.items()}
 
     def _changed(self) -> None:
         self._due = True
@@ -91,16 +91,16 @@ class Managed:
 
     async def run(self) -> None:
         backoff, seen, retry_at = Backoff(0.5, 60, self._context.rng), None, None
-        while self._shelves:
+        while self._by_kind:
             served = [api for api, each in self._informers.items() if _served(each)]
             state = (self._context.state.nodes.traits.version, served)
             timers = [*self._nodeless.values(), *filter(None, [retry_at])]
             if self._acting and (self._due or state != seen or any(due <= now() for due in timers)):
                 self._due, seen, retry_at = False, state, None
-                well = False
+                succeeded = False
                 with faults.contained("reconciling"):
-                    well = await self._reconcile(served)
-                if well:
+                    succeeded = await self._reconcile(served)
+                if succeeded:
                     backoff.reset()
                 else:
                     retry_at = now() + backoff.next()
@@ -112,10 +112,10 @@ class Managed:
     async def _reconcile(self, served: list[Kind]) -> bool:
         """Reconcile every object, even if some fail, and return whether all succeeded."""
         wanted = self._wanted()
-        own = self._shelves[FLAVORS].own
+        own = self._by_kind[FLAVORS].own
         nodeless = [each.item for name, each in own.items() if (FLAVORS, name) not in wanted and FLAVORS in served]
         self._nodeless = {item.name: self._nodeless.get(item.name, now() + LINGER) for item in nodeless}
-        well = True
+        succeeded = True
         for item in (*wanted.values(), *nodeless):
             if item.api not in served or not self._acting:
                 continue
@@ -123,16 +123,16 @@ class Managed:
                 if (item.api, item.name) in wanted or await self._outlives_nodes(item):
                     await self._keep(item)
             except ApiError as error:
-                well = False
-                if not error.stale and not (error.transient or self._complained):
+                succeeded = False
+                if not (error.stale or error.transient or self._complained):
                     self._complained = True
                     log.warning("cannot keep a managed resource", extra={"object": item.name, "cause": str(error)})
-        self._complained &= not well
-        return well
+        self._complained &= not succeeded
+        return succeeded
 
     def _wanted(self) -> dict[tuple[Kind, str], ManagedObject]:
         wanted = {(item.api, item.name): item for item in FIXED}
-        own = {name: each.item for name, each in self._shelves[FLAVORS].own.items()}
+        own = {name: each.item for name, each in self._by_kind[FLAVORS].own.items()}
         for model in models(self._context.state.nodes.traits.nodes):
             plain, spare = model.flavors()
             taken = wanted.get((FLAVORS, plain.name)) or own.get(plain.name, plain)
@@ -141,8 +141,8 @@ class Managed:
         return wanted
 
     async def _keep(self, item: ManagedObject) -> None:
-        shelf, call = self._shelves[item.api], self._context.api.call
-        found, own = shelf.found.get(item.name), shelf.own.get(item.name)
+        objects, call = self._by_kind[item.api], self._context.api.call
+        found, own = objects.found.get(item.name), objects.own.get(item.name)
         if found is None:
             made = await call("POST", item.api.path(), item.manifest(self._instance, {}))
             if own:
@@ -158,13 +158,13 @@ class Managed:
 
     async def _outlives_nodes(self, item: ManagedObject) -> bool:
         """Return whether a flavor without nodes is to be kept. If not, delete it."""
-        shelf = self._shelves[FLAVORS]
-        if item.name in shelf.found and now() < self._nodeless[item.name]:
+        objects = self._by_kind[FLAVORS]
+        if item.name in objects.found and now() < self._nodeless[item.name]:
             return True
         self._nodeless[item.name] = now() + LINGER
         if await self._named_by_queue(item.name):
             return True
-        own, found = shelf.own.pop(item.name, None), shelf.found.get(item.name)
+        own, found = objects.own.pop(item.name, None), objects.found.get(item.name)
         if own and found and "deletionTimestamp" not in found["metadata"]:
             try:
                 await self._context.api.call(
@@ -172,7 +172,7 @@ class Managed:
                 )
             except ApiError as error:
                 if not error.stale:
-                    shelf.own.setdefault(item.name, own)
+                    objects.own.setdefault(item.name, own)
                     raise
         return False
 

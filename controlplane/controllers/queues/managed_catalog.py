@@ -73,9 +73,8 @@ class Model(NamedTuple):
         content = {"spec": {"nodeLabels": {self.label: self.value}, "tolerations": _GPU_TOLERATIONS}}
         name = f"gpu-{re.sub('[^a-z0-9]+', '-', self.value.lower())}{_SUFFIX_BY_LABEL[self.label]}"
         digest = hashlib.sha256(hardware.encode()).hexdigest()[:6]
-        return ManagedObject(FLAVORS, name, content, hardware), ManagedObject(
-            FLAVORS, f"{name}-{digest}", content, hardware
-        )
+        plain = ManagedObject(FLAVORS, name, content, hardware)
+        return plain, plain._replace(name=f"{name}-{digest}")
 
 
 FIXED = (

@@ -16,7 +16,7 @@ _QUOTAS = (queue_kinds.ELASTIC_QUOTA, queue_kinds.LEGACY_ELASTIC_QUOTA)
 
 
 class Reports:
-    """Use the builder only while the cluster state has the catalog's latest setup."""
+    """Builds statuses. They are right only while the cluster state has the catalog's latest setup."""
 
     def __init__(self, state: ClusterState, catalog: Catalog, stored: Mapping[Key, StoredQueue]) -> None:
         self._state, self._catalog, self._stored = state, catalog, stored

@@ -119,7 +119,7 @@ class Leases(Signs):
         return now() - age + spec.integer("leaseDurationSeconds", _USUAL_DURATION) + _GRACE
 
 
-class Lookout:
+class RivalWatcher:
     """Sets `Context.rivals` as each list arrives, and so before the first admission."""
 
     def __init__(self, context: Context) -> None:
@@ -161,7 +161,7 @@ class Lookout:
         for rival in _RIVALS:
             present = rival in self._running or bool(context.rivals.instance)
             setattr(context.rivals, rival.field, present)
-            if rival.pauses and not context.settings.dry_run:  # A shadow is there to say what it would admit.
+            if rival.pauses and not context.settings.dry_run:  # A dry run is there to say what it would admit.
                 context.state.workloads.pause(rival.pauses, present)
 
     def _announce(self, rival: _Rival, live: list[str]) -> None:

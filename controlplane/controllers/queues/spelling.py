@@ -24,21 +24,18 @@ _KOORDINATOR_PARENT = "quota.scheduling.koordinator.sh/parent"
 
 
 def ignored_field(key: Key, obj: Object) -> Problem | None:
-    spec, labels, kind = (
-        Fields(obj).child("spec"),
-        Fields(obj).child("metadata").child("labels"),
-        (key.kind.group, key.kind.name),
-    )
-    slips = [*_slips(spec, _SPECS[kind])][:1]
-    slips += (
+    spec, labels = Fields(obj).child("spec"), Fields(obj).child("metadata").child("labels")
+    kind = key.kind.group, key.kind.name
+    problems = [*_misspellings(spec, _SPECS[kind])][:1]
+    problems += (
         f"spec.{name} is ignored: {why}" for name, why in _NOT_HONOURED.get(kind, {}).items() if spec.raw.get(name)
     )
     if key.kind.name == "ElasticQuota" and labels.text(_KOORDINATOR_PARENT) not in ("", "koordinator-root-quota"):
-        slips.append(f"{labels.path(_KOORDINATOR_PARENT)} is ignored: ElasticQuotas form no tree")
-    return Problem("UnknownField", f"{key}: {slips[0]}") if slips else None
+        problems.append(f"{labels.path(_KOORDINATOR_PARENT)} is ignored: ElasticQuotas form no tree")
+    return Problem("UnknownField", f"{key}: {problems[0]}") if problems else None
 
 
-def _slips(fields: Fields, schema: Object) -> Iterator[str]:
+def _misspellings(fields: Fields, schema: Object) -> Iterator[str]:
     known = schema.get("properties", {})
     for name in fields.raw:
         if name not in known:
@@ -46,8 +43,8 @@ def _slips(fields: Fields, schema: Object) -> Iterator[str]:
             for meant in get_close_matches(name[:64].lower(), absent, 1, _LIKENESS):
                 yield f"{fields.path(name)} is ignored; did you mean {absent[meant]}?"
         elif "properties" in known[name]:
-            yield from _slips(fields.child(name), known[name])
+            yield from _misspellings(fields.child(name), known[name])
         elif "properties" in (items := known[name].get("items", {})):
             for item in fields.children(name):
                 # A CRD cannot say that the nodes of a tree are all alike.
-                yield from _slips(item, schema if name == "children" else items)
+                yield from _misspellings(item, schema if name == "children" else items)

@@ -99,6 +99,7 @@ def status_patch(stored: StoredQueue, report: Report, *, with_generation: bool) 
 
 
 def _replacing(present: object, wanted: object) -> object:
+    """Return the merge patch that turns `present` into `wanted`, with None for each key that must go."""
     if not (isinstance(present, dict) and isinstance(wanted, dict)):
         return wanted
     return dict.fromkeys(present) | {name: _replacing(present.get(name), value) for name, value in wanted.items()}

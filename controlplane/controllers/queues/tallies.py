@@ -33,7 +33,7 @@ class Tally:
 
 
 class WorkloadTallies:
-    """A workload counts where its quota was granted, even once its LocalQueue has gone or leads elsewhere."""
+    """Counts workloads by queue. Each counts where it was admitted, even if its LocalQueue has gone or changed."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
@@ -45,7 +45,7 @@ class WorkloadTallies:
         return list(self._by_ref)
 
     def recount(self, ref: QueueRef) -> set[QueueId]:
-        """Return the queues at which it counted before, or does now."""
+        """Count the reference's workloads again, and return the queues in which they counted before or do now."""
         before = self._by_ref.pop(ref, {})
         for queue in before:
             self._refs[queue].remove(ref)

@@ -18,10 +18,10 @@ from controlplane.controllers.webhook.registration import (
     CHILDREN,
     DEFAULT,
     GUARD,
-    HOLD,
     MANAGE,
     RELABEL,
     STATED_USER,
+    SUSPEND,
     TAKE_OVER,
     UNKNOWN_KIND,
     USER,
@@ -72,8 +72,8 @@ class Webhook:
         self._serving: Signer | None = None
         self._complaints: dict[str, str] = {}
         self._relay = binds and Relay(context, binds, lambda: self._registration.bundle)
-        reviewers: dict[str, Reviewer] = {HOLD: self._hold, CHILDREN: self._hold, RELABEL: self._relabel}
-        reviewers |= {DEFAULT: self._default, MANAGE: self._manage, GUARD: self._guard}
+        reviewers: dict[str, Reviewer] = {SUSPEND: self._suspend, CHILDREN: self._suspend, RELABEL: self._relabel}
+        reviewers |= {DEFAULT: self._default, MANAGE: partial(self._suspend, default_queue=True), GUARD: self._guard}
         reviewers |= {USER: self._stamp, STATED_USER: self._stamp, TAKE_OVER: self._take_over, UNKNOWN_KIND: self._warn}
         if binds and self._relay:
             reviewers |= {BIND: self._relay.review, RELAYED: partial(review_bind, binds)}
@@ -87,8 +87,9 @@ class Webhook:
 
     @property
     def problem(self) -> str:
-        """Why the webhook is not ready. Registration does not count: in a rollout, its owner may have no webhook
-        yet."""
+        """Why the webhook is not ready, or the empty string.
+
+        Registration does not count: in a rollout, the replica that registers may have no webhook yet."""
         if self._serving:
             return ""
         return ": ".join(["the webhook has no certificate yet", *self._complaints.values()])
@@ -105,12 +106,12 @@ class Webhook:
 
     async def _maintain(self, _: None) -> bool:
         self._reload(self._address)
-        well = await self._attempt("Secret", self._secret.maintain())
+        succeeded = await self._attempt("Secret", self._secret.maintain())
         self._reload(self._address)  # The first authority may have come meanwhile, and calls follow the registration.
-        well &= await self._attempt("registration", self._register(self._address))
+        succeeded &= await self._attempt("registration", self._register(self._address))
         waits = [self._secret.renew_in, *(deadline - now() for deadline in self._registration.trust.deadlines())]
         self._queue.add_after(None, min([_LONGEST_WAIT, *(wait for wait in waits if wait > 0)]))
-        return well
+        return succeeded
 
     def _changed(self) -> None:
         self._queue.add(None)
@@ -139,26 +140,23 @@ class Webhook:
         await self._registration.maintain(wanted)
 
     async def _attempt(self, what: str, step: Awaitable[None]) -> bool:
+        """Run a step of the upkeep, log its problem unless that repeats, and return whether it succeeded."""
         try:
             await step
-            cause, well = self._secret.problem if what == "Secret" else "", True
+            cause, succeeded = self._secret.problem if what == "Secret" else "", True
         except ApiError as error:
             # A peer was quicker, or the server is away: the watch has the news of both.
-            cause, well = "" if error.status == 409 or error.transient else str(error), False
+            cause, succeeded = "" if error.status == 409 or error.transient else str(error), False
         if not cause:
             self._complaints.pop(what, None)
         elif self._complaints.get(what) != cause:
             self._complaints[what] = cause
             log.warning(f"cannot keep the webhook's {what}", extra={"cause": cause})
-        return well
+        return succeeded
 
-    async def _hold(self, review: Review) -> None:
+    async def _suspend(self, review: Review, *, default_queue: bool = False) -> None:
         if not self._context.rivals.kueue:
-            await hold(self._context.api, review, self._dispatches)
-
-    async def _manage(self, review: Review) -> None:
-        if not self._context.rivals.kueue:
-            await hold(self._context.api, review, self._dispatches, default_queue=True)
+            await hold(self._context.api, review, self._dispatches, default_queue=default_queue)
 
     async def _take_over(self, review: Review) -> None:
         if not self._context.rivals.kueue:
@@ -180,8 +178,8 @@ class Webhook:
         return self._defaults.records.values() if self._local_queues.synced else self._registration.defaulting
 
     async def _default(self, review: Review) -> None:
-        if not self._context.rivals.kueue and review.namespace in self._defaulting:
-            await hold(self._context.api, review, self._dispatches, default_queue=True)
+        if review.namespace in self._defaulting:
+            await self._suspend(review, default_queue=True)
 
     async def _guard(self, review: Review) -> None:
         """Deny edits of a managed object. An edit that restores it passes, so Rouse's own user need not be known."""

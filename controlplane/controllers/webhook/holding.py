@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from controlplane.controllers.webhook import leader_worker_sets
 from controlplane.controllers.webhook.marks import check_marks
-from controlplane.controllers.webhook.review import Review
+from controlplane.controllers.webhook.review import ANNOTATIONS, LABELS, Review
 from controlplane.controllers.workloads.record import Record
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings.values import is_object_name
@@ -22,13 +22,13 @@ DEFAULT_QUEUE = "default"
 Dispatches = Callable[[str, str], bool]
 """Whether the LocalQueue of this namespace and name sends its work to other clusters."""
 
-_LABELS, _ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
-_TEMPLATE_LABELS, _TEMPLATE_ANNOTATIONS = ("spec", "template", *_LABELS), ("spec", "template", *_ANNOTATIONS)
+_TEMPLATE_LABELS, _TEMPLATE_ANNOTATIONS = ("spec", "template", *LABELS), ("spec", "template", *ANNOTATIONS)
 _GROUP_ANNOTATIONS = (
     kueue_keys.GROUP_TOTAL_ANNOTATION,
     kueue_keys.GROUP_SERVING_ANNOTATION,
     kueue_keys.GROUP_FAST_ANNOTATION,
 )
+_HANDED_DOWN = (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL)
 _MOST_ANCESTORS = 5
 _OWNER_TIMEOUT = 4.0
 
@@ -36,7 +36,7 @@ _OWNER_TIMEOUT = 4.0
 async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
     """Suspend or gate the object if it is queued. With `default_queue`, first put an unlabelled job in that queue."""
     kind = kind_of(review.api.api_version, review.kind)
-    is_left_alone = kind is STATEFUL_SET and descend(review.new, _LABELS).has(leader_worker_sets.NAME_LABEL)
+    is_left_alone = kind is STATEFUL_SET and descend(review.new, LABELS).has(leader_worker_sets.NAME_LABEL)
     # Any change to such a template would restart its pods, so `take_over` marks each of them instead.
     is_left_alone |= (
         kind is STATEFUL_SET and review.old is not None and is_from_kueue(review.old) and is_from_kueue(review.new)
@@ -44,7 +44,7 @@ async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queu
     if kind is None or is_left_alone or _exempt(kind, review.new) or await _is_covered(api, kind, review):
         return
     if default_queue and not queue_of(review.new):
-        review.set((*_LABELS, kueue_keys.QUEUE_LABEL), DEFAULT_QUEUE)
+        review.set((*LABELS, kueue_keys.QUEUE_LABEL), DEFAULT_QUEUE)
     if queue_of(review.new) is not None:
         check_marks(kind, review.new)
         review.check()
@@ -73,20 +73,19 @@ async def take_over(api: Api, review: Review, dispatches: Dispatches) -> None:
     """Queue a pod whose template only has Kueue's mark. Its StatefulSet or its LeaderWorkerSet names the queue."""
     kind, reference = _controller(review.new)
     owner = await _read_owner(api, kind, review.namespace, reference) if kind is STATEFUL_SET else None
-    if set_name := descend(review.new, _LABELS).text(leader_worker_sets.NAME_LABEL):
+    if set_name := descend(review.new, LABELS).text(leader_worker_sets.NAME_LABEL):
         owner = Fields(await _read(api, LEADER_WORKER_SET.api, review.namespace, set_name) or {})
     if not (owner and queue_of(owner)):
         return
-    for key in filter(
-        (labels := descend(owner, _LABELS)).has, (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL)
-    ):
-        review.set((*_LABELS, key), labels.text(key))
+    labels = descend(owner, LABELS)
+    for key in filter(labels.has, _HANDED_DOWN):
+        review.set((*LABELS, key), labels.text(key))
     if not set_name:
-        review.set((*_LABELS, kueue_keys.GROUP_NAME), None)
-        review.set((*_ANNOTATIONS, kueue_keys.GROUP_NAME), workload_name(STATEFUL_SET, owner.child("metadata")))
-        review.set((*_ANNOTATIONS, kueue_keys.ROLE_ANNOTATION), MAIN)
+        review.set((*LABELS, kueue_keys.GROUP_NAME), None)
+        review.set((*ANNOTATIONS, kueue_keys.GROUP_NAME), workload_name(STATEFUL_SET, owner.child("metadata")))
+        review.set((*ANNOTATIONS, kueue_keys.ROLE_ANNOTATION), MAIN)
         for key, value in zip(_GROUP_ANNOTATIONS, (str(max(1, replicas(owner))), "true", "true"), strict=True):
-            review.set((*_ANNOTATIONS, key), value)
+            review.set((*ANNOTATIONS, key), value)
     await hold(api, review, dispatches)
 
 
@@ -95,11 +94,11 @@ def warn_of_unknown_kind(review: Review) -> None:
     text = f"Rouse cannot queue a {review.kind}, so the label {kueue_keys.QUEUE_LABEL} has no effect on it"
     text += "; put the label on the template of the jobs or pods that it makes"
     review.warnings.append(text)
-    review.set((*_ANNOTATIONS, kueue_keys.NOT_QUEUED_ANNOTATION), text)
+    review.set((*ANNOTATIONS, kueue_keys.NOT_QUEUED_ANNOTATION), text)
 
 
 def queue_of(job: Fields | None) -> str | None:
-    labels = descend(job, _LABELS) if job else None
+    labels = descend(job, LABELS) if job else None
     return labels.text(kueue_keys.QUEUE_LABEL) if labels and labels.has(kueue_keys.QUEUE_LABEL) else None
 
 
@@ -118,7 +117,7 @@ async def _is_covered(api: Api, kind: JobKind, review: Review) -> bool:
             return True
         job = owner
         ancestors.add(reference.text("uid"))
-    name = descend(review.new, _ANNOTATIONS).text(kueue_keys.WORKLOAD_ANNOTATION)
+    name = descend(review.new, ANNOTATIONS).text(kueue_keys.WORKLOAD_ANNOTATION)
     if kind is not POD or not (found := await _read(api, WORKLOADS, review.namespace, name)):
         return False
     workload = Record(found, wall())
@@ -160,28 +159,29 @@ async def _gate(api: Api, review: Review) -> None:
     gates = [gate.raw for gate in spec.children("schedulingGates")]
     if {"name": kueue_keys.ADMISSION_GATE} not in gates:
         review.set(("spec", "schedulingGates"), [*gates, {"name": kueue_keys.ADMISSION_GATE}])
-    review.set((*_LABELS, kueue_keys.MANAGED_LABEL), "true")
-    review.set((*_ANNOTATIONS, kueue_keys.WORKLOAD_ANNOTATION), None)  # The Workload that it names is not its own.
+    review.set((*LABELS, kueue_keys.MANAGED_LABEL), "true")
+    review.set((*ANNOTATIONS, kueue_keys.WORKLOAD_ANNOTATION), None)  # The Workload that it names is not its own.
     # The scale subresource shows no labels, so it changes a StatefulSet's size unseen and leaves its template behind.
     kind, reference = _controller(review.new)
-    if kind is STATEFUL_SET and descend(review.new, _ANNOTATIONS).has(kueue_keys.GROUP_TOTAL_ANNOTATION):
+    if kind is STATEFUL_SET and descend(review.new, ANNOTATIONS).has(kueue_keys.GROUP_TOTAL_ANNOTATION):
         owner = await _read_owner(api, kind, review.namespace, reference)
         if owner and queue_of(owner) and (size := replicas(owner)):
-            review.set((*_ANNOTATIONS, kueue_keys.GROUP_TOTAL_ANNOTATION), str(size))
+            review.set((*ANNOTATIONS, kueue_keys.GROUP_TOTAL_ANNOTATION), str(size))
 
 
 def _hand_down(review: Review, template: tuple[str, ...] = ("spec", "template")) -> None:
     """Copy the queue and priority labels to the template. One that only the template has is the user's, and stays."""
-    for key in (kueue_keys.QUEUE_LABEL, kueue_keys.PRIORITY_CLASS_LABEL):
-        value = descend(review.new, _LABELS).text(key) if queue_of(review.new) else ""
-        former = descend(review.old, _LABELS).text(key) if review.old and queue_of(review.old) else ""
+    for key in _HANDED_DOWN:
+        value = descend(review.new, LABELS).text(key) if queue_of(review.new) else ""
+        former = descend(review.old, LABELS).text(key) if review.old and queue_of(review.old) else ""
         if value:
-            review.set((*template, *_LABELS, key), value)
-        elif former and descend(review.new, (*template, *_LABELS)).text(key) == former:
-            review.set((*template, *_LABELS, key), None)
+            review.set((*template, *LABELS, key), value)
+        elif former and descend(review.new, (*template, *LABELS)).text(key) == former:
+            review.set((*template, *LABELS, key), None)
 
 
 def _form_group(review: Review) -> None:
+    """Mark a queued StatefulSet's template so that its pods form one group, or unmark it if it left its queue."""
     new, old = review.new, review.old
     if not queue_of(new):
         if queue_of(old):
@@ -193,7 +193,7 @@ def _form_group(review: Review) -> None:
     if old and queue_of(old) and (name := descend(old, _TEMPLATE_LABELS).text(kueue_keys.GROUP_NAME)):
         if replicas(new) and replicas(old) and queue_of(new) != queue_of(old):
             remedy = "the pods are admitted as one group, so scale to 0 first"
-            descend(new, _LABELS).note(kueue_keys.QUEUE_LABEL, f"cannot change: {remedy}")
+            descend(new, LABELS).note(kueue_keys.QUEUE_LABEL, f"cannot change: {remedy}")
         # Any change to the template replaces the pods.
         if replicas(old) or not replicas(new):
             total = descend(old, _TEMPLATE_ANNOTATIONS).text(kueue_keys.GROUP_TOTAL_ANNOTATION, total)

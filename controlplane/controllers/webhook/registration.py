@@ -21,12 +21,12 @@ from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, POD, 
 log = logging.getLogger(__name__)
 
 CONFIGURATIONS = Kind("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
-HOLD, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
+SUSPEND, DEFAULT, GUARD = "/hold", "/default-queue", "/managed-resources"
 CHILDREN, RELABEL, BIND, MANAGE = "/children", "/relabel", "/bind", "/without-queue-name"
 
 USER, STATED_USER, TAKE_OVER, UNKNOWN_KIND = "/user", "/stated-user", "/from-kueue", "/unknown-kind"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
-# So that an outage holds up no finalizer, annotation or owner reference, and so no deletion.
+# So that an outage blocks no finalizer, annotation or owner reference, and so no deletion.
 _MATTERS = {
     "name": "creates-or-changes-spec-or-labels",
     "expression": "oldObject == null || object.spec != oldObject.spec"
@@ -130,7 +130,7 @@ def entries(settings: Settings, address: Address, bundle: bytes, defaulting: Col
     creations, updates = (_rules(operation, (kind.api for kind in KINDS)) for operation in ("CREATE", "UPDATE"))
     rules = creations + _rules("UPDATE", (DEPLOYMENT.api, STATEFUL_SET.api, LEADER_WORKER_SET.api))
     made = [
-        entry(HOLD, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _NO_CHILD]},
+        entry(SUSPEND, rules, labelled, elsewhere, vital=True) | {"matchConditions": [_MATTERS, _NO_CHILD]},
         # The same review, but not vital, so that admitted work gets its pods during an outage.
         entry(CHILDREN, creations, labelled, elsewhere, vital=False) | {"matchConditions": [_CHILD]},
         entry(RELABEL, updates, labelled, elsewhere, vital=False) | {"matchConditions": [_RELABELS]},

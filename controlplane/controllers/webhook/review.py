@@ -7,6 +7,8 @@ from typing import Any, Self
 from watchers.api.protocol import Kind, Object
 from watchers.readers.fields import Fields, quote
 
+LABELS, ANNOTATIONS = ("metadata", "labels"), ("metadata", "annotations")
+
 
 class DeniedError(Exception):
     """Denies the request under review. The message names the field and the cause."""

@@ -35,6 +35,7 @@ class Trust:
         return signer is not None and signer.pems.certificate in self._published and wall() < signer.expires
 
     def to_serve(self, serving: "Signer | None", newest: "Signer | None", previous: "Signer | None") -> "Signer | None":
+        """Return the authority to serve under: the newest once every API server trusts it, else a trusted one."""
         if newest is None:
             return serving
         if self.trusts(newest) and now() >= self._since + SETTLE:
@@ -47,6 +48,7 @@ class Trust:
         return newest
 
     def to_publish(self, serving: "Signer | None", newest: "Signer") -> bytes:
+        """Return the bundle to register. Older authorities stay in it until every replica has left them."""
         if self.trusts(newest) and now() >= self._since + GRACE:
             return newest.pems.certificate
         needed = [signer.pems.certificate for signer in (serving, newest) if signer]

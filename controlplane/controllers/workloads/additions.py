@@ -21,7 +21,7 @@ _OWN = (
     kueue_keys.LOCAL_QUEUE_LABEL,
     kueue_keys.CLUSTER_QUEUE_LABEL,
 )
-_LONGEST_LABEL = 63
+LONGEST_LABEL = 63
 
 
 class ConflictError(Exception):
@@ -120,7 +120,7 @@ def _updates(record: Record, assignment: PodSetAssignment, facts: Facts) -> Iter
     if local := record.spec.text("queueName"):
         cluster = record.status.child("admission").text("clusterQueue")
         queues = ((kueue_keys.LOCAL_QUEUE_LABEL, local), (kueue_keys.CLUSTER_QUEUE_LABEL, cluster))
-        labels |= {key: name for key, name in queues if len(name) <= _LONGEST_LABEL}
+        labels |= {key: name for key, name in queues if len(name) <= LONGEST_LABEL}
     yield "the admission", Fields({"labels": labels, "annotations": {kueue_keys.WORKLOAD_ANNOTATION: record.name}})
     for flavor in filter(None, map(facts.flavor, _flavors(assignment))):
         update = {"nodeSelector": dict(flavor.labels), _TOLERATIONS: list(map(_spelled, flavor.tolerations))}

@@ -69,6 +69,7 @@ class WorkloadController:
 
     @property
     def known(self) -> tuple[Inventory, Facts, Defaults]:
+        """The inventory, the lookups and the defaults, for answers that must see jobs as this controller does."""
         return self._inventory, self._facts, self._sources.defaults
 
     def foresee(self, key: Key, complain: Callable[[Event], None]) -> Step | None:
@@ -135,10 +136,9 @@ class WorkloadController:
         async with self._shrinking:
             state, record = self._state, self._record(uid)
             workload, admitted = state.workloads.by_uid.get(uid), state.workloads.admitted.get(uid)
-            victims = (
-                frozenset(admitted.charged_alone.keys() & state.reservations.by_victim.keys()) if admitted else None
-            )
-            if not (workload and record and victims):
+            if not (workload and record and admitted):
+                return True
+            if not (victims := frozenset(admitted.charged_alone.keys() & state.reservations.by_victim.keys())):
                 return True
             admission, message = as_it_runs(state, workload, victims), f"It gives up {len(victims)} of its pods"
             step = transitions.amend(record, spelt(state, admission), "Shrunk", message)
@@ -149,7 +149,8 @@ class WorkloadController:
         keys = []
         for stored in filter(None, map(self._inventory.workloads.get, uids)):
             told, rejection = stored.told, self._context.reason(stored.uid)
-            if rejection.outdates(told) if rejection and told else rejection or self._has_news(stored.uid):
+            is_due = rejection.outdates(told) if rejection and told else rejection or self._has_news(stored.uid)
+            if is_due:
                 keys.append(stored.key)
         if keys:
             self._steps.enqueue(keys)
@@ -159,11 +160,13 @@ class WorkloadController:
         self._resharded.notify()
 
     def _has_news(self, uid: str) -> bool:
+        """Return whether the Workload lacks nodes or says so, or its pods never came."""
         state, workload = self._state, self._state.workloads.by_uid.get(uid)
         lacks = uid in state.repairs.lacking or uid in state.repairs.stuck or bool(workload and workload.says_it_lacks)
         return lacks or state.workloads.pods_never_came(uid)
 
     async def _write_fenced(self, assumed: Reservation, edit: Callable[[Record], Step]) -> bool:
+        """Edit the Workload if it still has the version that was planned on. Return whether the edit was written."""
         stored = self._inventory.workloads.get(assumed.uid)
         if stored is None or stored.version < assumed.version:
             await self._writer.refresh(WORKLOADS, assumed.namespace, assumed.name, assumed.uid)
@@ -174,6 +177,7 @@ class WorkloadController:
         return record.precondition.version == assumed.version and await self._try(record, edit(record))
 
     async def _try(self, record: Record, step: Step) -> bool:
+        """Take the step at once and return True. If the Workload has changed, read it again and return False."""
         try:
             with self._steps.making_way():
                 await self._writer.take(step)
@@ -192,7 +196,7 @@ class WorkloadController:
         workload, pods = self._state.workloads.by_uid[record.uid], sum(each.size for each in admission.sets)
         before = {node for each in (workload.admission.sets if workload.admission else ()) for node, _ in each.nodes}
         new = sorted({node for each in admission.sets for node, _ in each.nodes} - before)
-        if pods > sum(record.granted.values()):
+        if pods > sum(record.admitted_sizes.values()):
             return transitions.amend(record, spelt(self._state, admission), "Grown", f"It now has {pods} pods")
         message = f"Its lost pods have new places{': ' if new else ''}{', '.join(new[:8])}"
         return transitions.amend(record, spelt(self._state, admission), "Repaired", message)

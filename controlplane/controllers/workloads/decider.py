@@ -108,10 +108,12 @@ class Reconciliation:
         return runners
 
     def _is_spared(self, job: JobRunner) -> bool:
+        """Return whether a running job without a Workload is left alone: it has no queue, or is the system's."""
         system = self._key[0] in (*SYSTEM_NAMESPACES, self._context.settings.namespace)
         return job.running and (not job.queue or (system and not job.was_started))
 
     def _is_taken(self, record: Record, runner: Runner) -> bool:
+        """Return whether the Workload belongs to a job other than this one."""
         if record.has_foreign_job or not record.owners:
             return record.has_foreign_job
         if record.metadata.child("annotations").has(kueue_keys.GROUP_WORKLOAD_ANNOTATION):
@@ -129,6 +131,7 @@ class Reconciliation:
         return any(each.kind is STATEFUL_SET for each in members.values()) and not record.finished
 
     def _gone(self, record: Record) -> list[Precondition]:
+        """Return the preconditions which confirm that the Workload's owners are gone, or are as they were seen."""
         preconditions = []
         for uid, owner in record.owners.items():
             if member := self._inventory.members.get(uid):

@@ -71,6 +71,8 @@ def _resizing(kind: JobKind, job: Fields) -> Resizing:
 
 
 class Draft:
+    """The Workload that a job needs, with the steps that create it or bring a stored one up to date."""
+
     def __init__(
         self, kind: JobKind, job: Fields, sets: Sequence[WorkloadPodSet], queue: QueueRef, arrival: int, facts: Facts
     ) -> None:
@@ -81,7 +83,7 @@ class Draft:
         self.serves, self.grouped, self.resizes = kind.serves, False, _resizing(kind, job)
 
     def needs(self, resizes: Resizing) -> str:
-        """Return a digest of what quota and nodes are granted for. Sizes are left out where they may change."""
+        """Return a digest of what quota and nodes are reserved for. Sizes are left out where they may change."""
         specs = [
             [s.name, 0 if resizes else s.size, s.minimum, needs_of(Fields(s.template).child("spec"))] for s in self.sets
         ]
@@ -123,7 +125,7 @@ class Draft:
         obj["metadata"] = {"namespace": key[0], "name": key[1]}
         link(obj, owners)
         origin = self._fill(obj, Origin(created=self._metadata.seconds("creationTimestamp"), arrival=self._arrival))
-        self._rank(obj, origin)
+        self._set_priority(obj, origin)
         rank = (-self.priority.value, origin.created, origin.arrival)
         return Step([Write("POST", WORKLOADS, obj)], lane=Lane.CREATE, rank=rank)
 
@@ -135,7 +137,7 @@ class Draft:
         self._fill(record.obj, record.origin._replace(created=created))
         return record.update_step()
 
-    def remark(self, record: Record) -> Step | None:
+    def copy_annotations(self, record: Record) -> Step | None:
         """Copy the annotations that a running job may change to its Workload, where the planner reads them."""
         own, stored = self._metadata.child("annotations"), record.metadata.child("annotations")
         if changed := {
@@ -145,7 +147,7 @@ class Draft:
         return record.update_step() if changed else None
 
     @property
-    def bad_mark(self) -> str:
+    def annotation_problem(self) -> str:
         """What is wrong with one of Rouse's annotations, or the empty string."""
         metadata = Fields(self._job.raw).child("metadata")
         terms.read_terms(metadata.child("labels"), metadata.child("annotations"))
@@ -159,10 +161,11 @@ class Draft:
             return None
         if wanted.reference == stated and record.origin.priority in (None, wanted.value):
             return None
-        self._rank(record.obj, record.origin)
+        self._set_priority(record.obj, record.origin)
         return record.update_step()
 
     def _fill(self, obj: Object, origin: Origin) -> Origin:
+        """Write the spec, the copied labels and annotations, and the origin into the Workload. Return that origin."""
         kept = {key: obj["spec"][key] for key in ("active", "priority", *_CLASS_FIELDS) if key in obj["spec"]}
         obj["spec"] = kept | self._spec
         for part, marks in self._marks.items():
@@ -184,7 +187,7 @@ class Draft:
         obj["metadata"]["annotations"][kueue_keys.ORIGIN_ANNOTATION] = origin.encoded()
         return origin
 
-    def _rank(self, obj: Object, origin: Origin) -> None:
+    def _set_priority(self, obj: Object, origin: Origin) -> None:
         value, reference, _ = self.priority
         obj["spec"] = {key: each for key, each in obj["spec"].items() if key not in _CLASS_FIELDS}
         obj["spec"] |= {"priority": value} | ({"priorityClassRef": reference} if reference else {})

@@ -21,7 +21,7 @@ class QueueFacts(NamedTuple):
     valid: bool = False
     stop: Stop = Stop.NONE
     checks: tuple[Check, ...] = ()
-    holds_suspended_jobs: bool = False
+    takes_suspended_jobs: bool = False
     run_time: int | None = None
     """The limit for work that states none, if run times are enforced."""
 

@@ -26,7 +26,7 @@ class QueuedPod(NamedTuple):
         return unpack(self.member.packed)
 
 
-class FastGroups(NamedTuple):
+class Keeper(NamedTuple):
     """The queued StatefulSet that creates all the pods of a group."""
 
     replicas: int
@@ -43,19 +43,17 @@ class FastGroups(NamedTuple):
         return _revision(pod) == self.revision
 
 
-def keeper_of(stateful_sets: Collection[QueuedObject]) -> FastGroups | None:
+def keeper_of(stateful_sets: Collection[QueuedObject]) -> Keeper | None:
     if len(stateful_sets) != 1:
         return None
     root = Fields(unpack(next(iter(stateful_sets)).packed))
     if not descend(root, ("metadata", "labels")).text(kueue_keys.QUEUE_LABEL):
         return None
     partition = descend(root, ("spec", "updateStrategy", "rollingUpdate")).integer("partition")
-    return FastGroups(
-        root.child("spec").integer("replicas", 1), root.child("status").text("updateRevision"), partition > 0
-    )
+    return Keeper(root.child("spec").integer("replicas", 1), root.child("status").text("updateRevision"), partition > 0)
 
 
-def model(gated: list[QueuedPod], keeper: FastGroups | None) -> QueuedPod:
+def model(gated: list[QueuedPod], keeper: Keeper | None) -> QueuedPod:
     """Return the pod that stands for the group.
 
     That is the newest, since the template may have changed, or of two revisions that run side by side, the one that
@@ -71,7 +69,7 @@ def template_of(record: Record) -> Fields:
     return next(iter(record.pod_sets.values()), Fields({})).child("template")
 
 
-def in_its_pod_set(pod: QueuedPod, record: Record, keeper: FastGroups | None) -> QueuedPod:
+def in_its_pod_set(pod: QueuedPod, record: Record, keeper: Keeper | None) -> QueuedPod:
     """Put a pod that differs from the admitted one into the admitted pod set, if that covers its needs."""
     if not pod.state.gated or pod.state.role in record.sizes or len(record.sizes) != 1:
         return pod

@@ -32,6 +32,7 @@ class Intake:
         self._expected.put(key, rank)
 
     def put(self, workload: Workload) -> None:
+        """Put the Workload into the cluster state. A new one that must wait goes in as not pending, until `release`."""
         uid, key = workload.uid, (workload.namespace, workload.name)
         if key in self._expected:
             self._expected.discard(key)
@@ -54,11 +55,11 @@ class Intake:
             self._surveyed, self._expected_since = True, now()
         if self._expected and now() >= self._expected_since + _PATIENCE:
             self._expected = KeyedHeap()
-        held = len(self._delayed)
+        delayed_before = len(self._delayed)
         while (first := self._delayed_by_rank.first()) and not self._must_wait(first[0]):
             self._delayed_by_rank.discard(first[1])
             self._state.put_workload(self._delayed.pop(first[1]))
-        return len(self._delayed) < held
+        return len(self._delayed) < delayed_before
 
     @property
     def deadline(self) -> float | None:

@@ -51,6 +51,7 @@ class Inventory:
         return self._named.get(key)
 
     def under(self, key: Key) -> dict[str, QueuedObject]:
+        """Return the jobs and pods that name this Workload, by uid."""
         return self._under.get(key, {})
 
     def object_of(self, key: Key) -> Object | None:
@@ -129,6 +130,7 @@ class Inventory:
             self.departed.add(uid)
 
     def made_by(self, uid: str, depth: int = _LONGEST_LINEAGE) -> Iterator[QueuedObject]:
+        """Yield the jobs and pods that descend from the job of this uid."""
         for child_uid, child in self._children.get(uid, {}).items() if depth else ():
             yield child
             yield from self.made_by(child_uid, depth - 1)

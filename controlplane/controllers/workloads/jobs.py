@@ -68,7 +68,12 @@ class JobRunner:
         ref = QueueRef(Via.QUOTA_NAME, namespace, quota) if quota else own
         if self._record and self._record.reserved and self._record.origin.via:
             return ref
-        return ref if not self._member.parent and (_holds(self._facts, ref) or _holds(self._facts, own)) else None
+        return (
+            ref
+            if not self._member.parent
+            and (_takes_suspended_jobs(self._facts, ref) or _takes_suspended_jobs(self._facts, own))
+            else None
+        )
 
     @property
     def outcome(self) -> Outcome | None:
@@ -190,7 +195,8 @@ class JobRunner:
             return None
         obj, note = unpack(self._member.packed), copy.deepcopy(dict(self._added.raw))
         added = additions.made(note, "sets", pod_set.name)
-        added.pop("size", None), added.pop("was", None)
+        added.pop("size", None)
+        added.pop("was", None)
         added |= {"size": wanted, "was": {"parallelism": own}} if is_short else {}
         obj["spec"]["parallelism"] = wanted
         obj["metadata"]["annotations"][kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
@@ -281,9 +287,10 @@ class JobRunner:
         return obj
 
 
-def _holds(facts: Facts, ref: QueueRef) -> bool:
+def _takes_suspended_jobs(facts: Facts, ref: QueueRef) -> bool:
+    """Return whether the reference leads to a queue that admits suspended jobs which have no queue label."""
     route = facts.direct(ref)
-    return route is not None and facts.policy(route.queue).holds_suspended_jobs
+    return route is not None and facts.policy(route.queue).takes_suspended_jobs
 
 
 def _at(holder: Any, path: Path) -> Any:
@@ -306,7 +313,7 @@ def _resize(obj: Object, pod_set: WorkloadPodSet, size: int) -> Object:
 
 
 def _only(template: Object, added: Object) -> Object:
-    """Return a patch that holds only the additions. A list in it replaces the template's."""
+    """Return a patch with only the additions. A list in it replaces the template's."""
     patch: Object = {}
     for part, holder in template.items():
         for field in added.keys() & holder.keys():

@@ -61,19 +61,19 @@ class Lifecycle:
         record, runner, rules = self._record, self._runner, self._rules
         if record.reserved:
             self._stored.told = None
-        if runner and (step := self._ending(runner)):
+        if runner and (step := self._finish_or_stop(runner)):
             return step
         if record.finished or record.leaving:
-            return (
-                None if runner and runner.active and not record.finished else record.unpin_step() or rules.retention()
-            )
+            still_runs = runner and runner.active and not record.finished
+            return None if still_runs else record.unpin_step() or rules.retention()
         if step := rules.deactivation() or rules.failed_checks() or rules.class_value():
             return step
         if not record.reserved:
             return self._waiting()
         return self._release() if record.evicted else self._with_quota()
 
-    def _ending(self, runner: Runner) -> Step | None:
+    def _finish_or_stop(self, runner: Runner) -> Step | None:
+        """Finish or delete the Workload of a job that has ended, or stop a job that may not run."""
         record, evicted = self._record, self._record.conditions[types.EVICTED]
         if outcome := runner.outcome:
             if record.finished:
@@ -98,7 +98,7 @@ class Lifecycle:
 
     def _waiting(self) -> Step | None:
         record, runner, rules = self._record, self._runner, self._rules
-        if runner and (step := self._restate(runner) or rules.reclaiming(runner.reclaimable)):
+        if runner and (step := self._follow_edits(runner) or rules.reclaiming(runner.reclaimable)):
             return step
         if self._context.state.reservations.assumed_for(record.uid):  # Any write would make its admission fail.
             return None
@@ -108,11 +108,8 @@ class Lifecycle:
 
     def _delete_deactivated(self, runner: Runner) -> Step | None:
         """Delete a job that Rouse has deactivated, once it has been kept for long enough."""
-        kept, evicted, job = (
-            self._context.settings.keep_deactivated,
-            self._record.conditions[types.EVICTED],
-            runner.regarding,
-        )
+        kept, job = self._context.settings.keep_deactivated, runner.regarding
+        evicted = self._record.conditions[types.EVICTED]
         by_rouse = evicted.holds and evicted.reason.startswith(f"{types.DEACTIVATED}DueTo")
         if kept is None or not by_rouse or self._record.spec.flag("active", True) or runner.leaving:
             return None
@@ -123,7 +120,8 @@ class Lifecycle:
         obj = {"apiVersion": job.api_version, "kind": job.kind, "metadata": metadata}
         return Step([Write("DELETE", kind.api, obj)], preconditions=[self._record.precondition])
 
-    def _restate(self, runner: Runner) -> Step | None:
+    def _follow_edits(self, runner: Runner) -> Step | None:
+        """Bring a Workload without quota up to date with its job."""
         record, draft = self._record, runner.draft
         if not draft or runner.leaving:
             return None
@@ -134,11 +132,9 @@ class Lifecycle:
             return transitions.finish(record, types.OUT_OF_SYNC, message) if runner.outgrown(record) else None
         if problem := draft.problem or draft.priority.missing:
             refuse(runner, problem, self._inputs)
-        return (
-            record.delete_step(runner.preconditions)
-            if draft.problem
-            else draft.rewrite(record) or draft.reclassify(record)
-        )
+        if draft.problem:
+            return record.delete_step(runner.preconditions)
+        return draft.rewrite(record) or draft.reclassify(record)
 
     def _with_quota(self) -> Step | None:
         record, runner, rules = self._record, self._runner, self._rules
@@ -150,11 +146,12 @@ class Lifecycle:
         return (
             rules.ready_checks()
             or (self._upkeep.recovery() if runner and record.admitted else None)
-            or (rules.readiness(runner.ready or self._upkeep.runs_as_granted) if runner else None)
+            or (rules.readiness(runner.ready or self._upkeep.runs_as_admitted) if runner else None)
             or rules.unready(has_pods=runner is not None, never_came=never_came)
         )
 
     def _running(self, runner: Runner) -> Step | None:
+        """Start the job of a Workload that has quota, and keep the two in step. Evict a job that has outgrown it."""
         record, admission = self._record, self._workload.admission
         if runner.leaving:
             return None
@@ -178,9 +175,9 @@ class Lifecycle:
             return step
         if not (draft := runner.draft) or runner.prebuilt:
             return None
-        if problem := draft.bad_mark:
+        if problem := draft.annotation_problem:
             self._inputs.complain(Event(runner.regarding, "InvalidSpec", problem, warns=True))
-        return draft.reclassify(record) or (None if problem else draft.remark(record))
+        return draft.reclassify(record) or (None if problem else draft.copy_annotations(record))
 
     def _link(self, runner: Runner) -> Step:
         record = self._record
@@ -190,6 +187,7 @@ class Lifecycle:
         return record.update_step()
 
     def _release(self) -> Step | None:
+        """Free an evicted Workload's quota once its job and its pods have stopped."""
         record, runner = self._record, self._runner
         if record.has_foreign_job or (runner and runner.active):
             return None

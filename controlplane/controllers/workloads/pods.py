@@ -11,7 +11,7 @@ from controlplane.controllers.workloads import additions
 from controlplane.controllers.workloads.draft import Draft, owner_reference
 from controlplane.controllers.workloads.fast_groups import QueuedPod, in_its_pod_set, keeper_of, model, template_of
 from controlplane.controllers.workloads.places import pin, selector_of
-from controlplane.controllers.workloads.record import Record, drop_finalizer
+from controlplane.controllers.workloads.record import JOB_ENDED, Record, drop_finalizer
 from controlplane.controllers.workloads.runner import StepInputs
 from controlplane.controllers.workloads.steps import Event, Precondition, Step, Write
 from controlplane.kube.writers.events import Regarding
@@ -29,7 +29,6 @@ from watchers.workloads.podsets import WorkloadPodSet, of_pod, whole_number
 from watchers.workloads.progress import Outcome
 
 _WRITES_AT_ONCE = 32
-_ENDS = ("Succeeded", "Failed")
 
 
 class PodRunner:
@@ -81,9 +80,9 @@ class PodRunner:
     @property
     def ready(self) -> bool:
         record, ready = self._record, sum(pod.state.ready for pod in self._live)
-        if record and self._terms.fast and any(pod.state.role not in record.sizes for pod in self._sorted_out[1]):
-            # Starting over would not get the odd pod in, and its owner may be holding back the rest for it.
-            return 0 < ready == len(self._sorted_out[0])
+        if record and self._terms.fast and any(pod.state.role not in record.sizes for pod in self._split_by_room[1]):
+            # Starting over would not get the odd pod in, and its owner may be delaying the rest for it.
+            return 0 < ready == len(self._split_by_room[0])
         known = sum(record.reclaimable.values()) if record and not self._keeper else 0
         return ready + max(len(self._done), known) >= self._total
 
@@ -103,10 +102,9 @@ class PodRunner:
         first = model(gated, self._keeper) if self._terms.fast else gated[0]
         root, total = Fields(first.obj()), first.state.total
         metadata = root.child("metadata")
-        if first.state.grouped and not whole_number(
-            metadata.child("annotations"), kueue_keys.GROUP_TOTAL_ANNOTATION, 1
-        ):
-            metadata.child("annotations").note(kueue_keys.GROUP_TOTAL_ANNOTATION, "is missing")
+        annotations = metadata.child("annotations")
+        if first.state.grouped and not whole_number(annotations, kueue_keys.GROUP_TOTAL_ANNOTATION, 1):
+            annotations.note(kueue_keys.GROUP_TOTAL_ANNOTATION, "is missing")
         members = [first] if first.state.fast else [*self._done, *self._live][:total]
         if not first.state.fast and len(members) < total:
             return None
@@ -153,7 +151,7 @@ class PodRunner:
 
     def start(self, record: Record, admission: Admission) -> Step | None:
         sets = {each.name: each for each in admission.sets}
-        starting = [pod for pod in self._sorted_out[0] if pod.state.gated and pod.state.role in sets]
+        starting = [pod for pod in self._split_by_room[0] if pod.state.gated and pod.state.role in sets]
         if not (starting and all(additions.flavors_known(each, self._inputs.facts) for each in admission.sets)):
             return None
 
@@ -202,13 +200,13 @@ class PodRunner:
         if step := self._step([pod for pod in self._pods if pod.state.pinned and not pod.state.live], unpin):
             return step
         record, surplus = self._record, []
-        if record and record.finished and self.grouped and record.conditions[FINISHED].reason in _ENDS:
+        if record and record.finished and self.grouped and record.conditions[FINISHED].reason in JOB_ENDED:
             note = f"Its group {quote(record.name)} has finished: use another name, or delete the group's earlier pods"
             for pod in self._live:
                 self._inputs.complain(Event(self._regarding(pod), "CannotQueue", note, warns=True))
         if not (record and record.admitted and not record.evicted and not record.finished):
             return None
-        for pod in (each for each in self._sorted_out[1] if not (self._keeper and each.state.role in record.sizes)):
+        for pod in (each for each in self._split_by_room[1] if not (self._keeper and each.state.role in record.sizes)):
             if pod.state.controlled or pod.state.role not in record.sizes:
                 note = f"Its group's Workload {quote(record.name)} has no room for one more pod like this"
                 self._inputs.complain(Event(self._regarding(pod), "NoRoomInGroup", note, warns=True))
@@ -219,11 +217,11 @@ class PodRunner:
         return step and step._replace(preconditions=[record.precondition])
 
     @cached_property
-    def _sorted_out(self) -> tuple[list[QueuedPod], list[QueuedPod]]:
+    def _split_by_room(self) -> tuple[list[QueuedPod], list[QueuedPod]]:
         """The live pods that the Workload has room for, and the gated ones that it has not."""
         assert self._record
         room = Counter(self._record.sizes) - (Counter(self._record.reclaimable) | Counter(self.reclaimable))
-        room &= Counter(self._record.granted) if self._keeper and self._record.reserved else room
+        room &= Counter(self._record.admitted_sizes) if self._keeper and self._record.reserved else room
         inside, outside = list[QueuedPod](), list[QueuedPod]()
         for pod in self._live:
             room[pod.state.role] -= 1

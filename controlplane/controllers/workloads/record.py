@@ -17,6 +17,8 @@ from watchers.workloads.mirror import version_of
 from watchers.workloads.origin import read_origin
 from watchers.workloads.podsets import MAIN
 
+JOB_ENDED = ("Succeeded", "Failed")
+"""The reasons of a Finished condition which say that the job ran to its end."""
 _LONGEST_MESSAGE = 32_000
 
 
@@ -75,7 +77,7 @@ class Record:
         return {name: each.integer("count", 1) for name, each in self.pod_sets.items()}
 
     @property
-    def granted(self) -> dict[str, int]:
+    def admitted_sizes(self) -> dict[str, int]:
         """How many pods of each pod set the admission is for."""
         assignments = self.status.child("admission").children("podSetAssignments")
         return {

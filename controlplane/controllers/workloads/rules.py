@@ -9,7 +9,7 @@ from cache.model.workload import Workload
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.inventory import StoredWorkload
-from controlplane.controllers.workloads.record import Record
+from controlplane.controllers.workloads.record import JOB_ENDED, Record
 from controlplane.controllers.workloads.steps import Lane, Step
 from controlplane.runtime.settings import Settings
 from watchers.readers import kueue_keys
@@ -31,6 +31,7 @@ class Rules:
         self._wake_at = wake_at
 
     def class_value(self) -> Step | None:
+        """Update the priority if the value of the Workload's WorkloadPriorityClass has changed."""
         record = self._record
         value = self._facts.workload_priority(record.priority_class) if record.priority_class else None
         taken = record.spec.integer("priority") if record.origin.priority is None else record.origin.priority
@@ -41,6 +42,7 @@ class Rules:
         return record.update_step()
 
     def reclaiming(self, counts: dict[str, int]) -> Step | None:
+        """Record, by pod set, how many pods have finished and need their quota no more."""
         record, known = self._record, self._record.reclaimable
         if record.reserved:  # Quota that was given back may be in use by others.
             counts = {name: max(counts.get(name, 0), known.get(name, 0)) for name in known | counts}
@@ -51,6 +53,7 @@ class Rules:
         return record.status_step()
 
     def deactivation(self) -> Step | None:
+        """Turn `spec.active` off for a Workload that is marked for deactivation, and evict an inactive one."""
         record = self._record
         target, evicted = record.conditions[types.DEACTIVATION], record.conditions[types.EVICTED]
         if record.spec.flag("active", True):
@@ -68,6 +71,7 @@ class Rules:
         return transitions.evict(record, types.DEACTIVATED, "Deactivated, since spec.active is false")
 
     def failed_checks(self) -> Step | None:
+        """Deactivate a Workload that a check has rejected, or evict one whose check asks for a retry."""
         record = self._record
         if not record.spec.flag("active", True) or (record.reserved and record.evicted):
             return None
@@ -96,6 +100,7 @@ class Rules:
         return None
 
     def ready_checks(self) -> Step | None:
+        """Keep the Workload's checks in step with its queue's, and admit it once all are ready."""
         record, admission = self._record, self._workload.admission
         if record.admitted or not admission or not (policy := self._facts.policy(admission.queue)).valid:
             return None
@@ -126,10 +131,11 @@ class Rules:
         return None
 
     def retention(self) -> Step | None:
+        """Delete a finished Workload once it has been kept for `keep-finished`."""
         record, kept = self._record, self._settings.keep_finished
         finished = record.conditions[types.FINISHED]
         # A job that has not ended would only get a new Workload.
-        if kept is None or record.leaving or finished.reason not in ("Succeeded", "Failed"):
+        if kept is None or record.leaving or finished.reason not in JOB_ENDED:
             return None
         return record.delete_step() if self.has_passed(finished.since + kept) else None
 
@@ -162,6 +168,7 @@ class Rules:
         return None
 
     def requeueing(self) -> Step | None:
+        """Requeue an evicted Workload once its back-off has passed, or its queue admits again."""
         record = self._record
         requeued, until = record.conditions[types.REQUEUED], record.status.child("requeueState").seconds("requeueAt")
         if not record.spec.flag("active", True) or not (until or (requeued.reason and not requeued.holds)):
@@ -171,6 +178,7 @@ class Rules:
         return transitions.requeue(record) if self.has_passed(until) else None
 
     def explanation(self, rejection: Rejection | None, stored: StoredWorkload) -> Step | None:
+        """Write why the Workload waits into its QuotaReserved condition, unless the old message is still true."""
         record = self._record
         said = record.conditions[types.QUOTA_RESERVED]
         if stored.told and stored.told.message != said.message:
@@ -226,7 +234,9 @@ class Rules:
         }
 
     def has_passed(self, moment: float) -> bool:
-        """Return whether `moment` has come, or wake up then. Status times are whole seconds, so limits add one."""
+        """Return whether `moment` has come. If not, reconcile again then.
+
+        Times in a status are whole seconds, so callers add one to a limit."""
         if self._record.now < moment:
             self._wake_at(moment)
         return self._record.now >= moment

@@ -25,12 +25,14 @@ _TRICKLE = 0.5  # seconds between the steps of a lane that has to yield, so that
 _TELL_AFTER = 1.0  # seconds; much that waits is admitted before, and is spared the write
 _BACKOFF = Backoff(0.2, 60)
 _COMPLAIN_EVERY = 60.0
-_LOOKS_AT_ONCE = 100
+_DECISIONS_BETWEEN_YIELDS = 100
 _MOST_KEPT = 4096
 
 
 class StepQueue:
-    """A step is decided afresh when its turn comes, unless nothing has changed. One key has one step under way."""
+    """Queues Workload keys in lanes, and takes one step at a time for each key.
+
+    A step is decided afresh when its turn comes, unless nothing has changed."""
 
     def __init__(
         self,
@@ -51,18 +53,17 @@ class StepQueue:
         }
         self._kept: dict[Key, Step] = {}
         self._under_way: dict[Key, bool] = {}
-        """With whether the Workload has changed meanwhile."""
+        """For each key whose step is being taken, whether its Workload has changed meanwhile."""
         self._others_under_way = 0
         self._timers = KeyedHeap[Key, float]()
         self._failures = Counter[Key]()
         self._complained_at = -_COMPLAIN_EVERY
         self._sorting = False
         self._pulse = Pulse()
-        self.errors = 0
 
     @property
     def busy(self) -> bool:
-        """Whether anything but messages waits."""
+        """Whether any step waits, other than those that only update a message."""
         return bool(self._lanes[Lane.URGENT].waiting or self._lanes[Lane.CREATE].waiting or self._others_under_way)
 
     def is_failing(self, key: Key) -> bool:
@@ -106,7 +107,7 @@ class StepQueue:
         self._sorting = True
         for count in range(1, len(self._changed) + 1):
             self._sort(self._changed.popitem(last=False)[0])
-            if not count % _LOOKS_AT_ONCE:
+            if not count % _DECISIONS_BETWEEN_YIELDS:
                 await asyncio.sleep(0)
         self._sorting = False
         for lane in self._lanes.values():
@@ -140,6 +141,7 @@ class StepQueue:
         return step
 
     def _pace(self, lane: Lane) -> float:
+        """Return how many seconds the lane must leave between two steps."""
         if self._sorting and lane is not Lane.URGENT:
             return math.inf
         under_way = sum(each.active for each in self._lanes.values()) + self._others_under_way * (lane > Lane.URGENT)
@@ -166,7 +168,6 @@ class StepQueue:
         self._failures[key] += 1
         if isinstance(error, ApiError) and error.stale:
             return
-        self.errors += 1
         if not isinstance(error, ApiError):
             faults.report("reconciling", error, obj=self._object_of(key))
         elif now() - self._complained_at >= _COMPLAIN_EVERY:

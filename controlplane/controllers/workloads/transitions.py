@@ -17,6 +17,7 @@ _STRAIGHT_BACK = (types.PREEMPTED, types.OUT_OF_SYNC, types.NODE_FAILURES)
 
 
 def reserve(record: Record, admission: Object, checks: Sequence[str]) -> Step:
+    """Write the admission and its checks. Without checks, the Workload is admitted in the same write."""
     message = f"Quota reserved in {admission['clusterQueue']}"
     record.raw_status["admission"] = admission
     record.raw_status.pop("resourceRequests", None)
@@ -42,6 +43,7 @@ def amend(record: Record, admission: Object, reason: str, message: str) -> Step:
 
 
 def forget_lack(record: Record) -> None:
+    """Remove the status that says that the Workload lacks nodes or waits to grow."""
     record.raw_status.pop("unhealthyNodes", None)
     record.unset(types.REPAIRING)
     record.unset(types.GROWING)
@@ -92,13 +94,14 @@ def evict(record: Record, reason: str, message: str, cause: str = "") -> Step:
 
 
 def release(record: Record) -> Step:
+    """Take the admission from an evicted Workload whose job has stopped, which frees its quota."""
     evicted, admitted, status = record.conditions[types.EVICTED], record.conditions[types.ADMITTED], record.raw_status
     past = past_runs(record.status) + (max(int(record.now) - admitted.since, 0) if admitted.holds else 0)
     forget_lack(record)
     record.unset(types.AMENDED)
     for key in ("admission", types.PAST_RUNS, types.PAST_RUNS_V1BETA1):
         status.pop(key, None)
-    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it grants the time afresh.
+    if past and not evicted.reason.endswith(OUT_OF_TIME):  # Whoever reactivates it gives it its full time again.
         status[types.PAST_RUNS] = past
     record.set(types.QUOTA_RESERVED, False, "Pending", evicted.message)
     record.set(types.REQUEUED, evicted.reason in _STRAIGHT_BACK, evicted.reason, evicted.message)

@@ -87,7 +87,7 @@ class Ungater:
         state, gated, stored = self._context.state, self._gated.get(key), self._inventory.workload(key)
         workload = state.workloads.by_uid.get(stored.uid) if stored else None
         if workload and workload.amended_at and workload.admission:
-            self._find_misplaced(key, workload, workload.admission)
+            self._mark_misplaced(key, workload, workload.admission)
         if not gated:
             self._told_lost.pop(key, None)
             return None
@@ -132,8 +132,8 @@ class Ungater:
                 add(pod, record, assignment, self._facts)
         return covered
 
-    def _find_misplaced(self, key: Key, workload: Workload, admission: Admission) -> None:
-        """Have the waiting pods replaced that were sent to nodes which a repair has given up."""
+    def _mark_misplaced(self, key: Key, workload: Workload, admission: Admission) -> None:
+        """Mark for replacement the waiting pods that are pinned to nodes which a repair has given up."""
         state, assigned = self._context.state, {each.name: each.nodes for each in admission.sets}
         for uid, known in self._live.get(key, {}).items():
             pod, nodes = state.pods.get(uid), assigned.get(known.pod_set)

@@ -45,7 +45,7 @@ class Upkeep:
         self._state, self._admitted = context.state, context.state.workloads.admitted.get(workload.uid)
 
     @property
-    def runs_as_granted(self) -> bool:
+    def runs_as_admitted(self) -> bool:
         """Whether a job that can be resized runs a pod in each place that it has a node for."""
         state, workload, admitted = self._state, self._workload, self._admitted
         if not (admitted and workload.resizes):
@@ -60,7 +60,7 @@ class Upkeep:
 
     @property
     def has_victims(self) -> bool:
-        """Whether pods of it are about to be evicted. A lower parallelism would make its controller delete others."""
+        """Whether some of the job's pods are about to be evicted. A lower parallelism would then delete others."""
         pods, victims = self._state.workloads.pods_of(self._workload), self._state.reservations.by_victim
         return any(not pods[uid].terminating for uid in pods.keys() & victims.keys())
 
@@ -78,7 +78,7 @@ class Upkeep:
         done = Counter(record.reclaimable) & Counter(runner.reclaimable)
         admission = as_it_runs(state, self._workload)
         sizes = [min(each.size, wanted[each.name]) for each in admission.sets]
-        if sizes != list(record.granted.values()) or done != Counter(record.reclaimable):
+        if sizes != list(record.admitted_sizes.values()) or done != Counter(record.reclaimable):
             pairs = zip(admission.sets, sizes, strict=True)
             sets = tuple(each._replace(size=size, nodes=in_runs(by_rank(each)[:size])) for each, size in pairs)
             record.raw_status["reclaimablePods"] = [{"name": name, "count": count} for name, count in done.items()]
@@ -122,6 +122,7 @@ class Upkeep:
         return self._give_up(known.since)
 
     def _give_up(self, since: int) -> Step | None:
+        """Evict the Workload once its recovery timeout has passed, unless a preemption for it is under way."""
         record, workload, state = self._record, self._workload, self._state
         timeout = recovery_timeout(state, self._context.settings, workload.terms)
         if not timeout or workload.terms.life is not Lifetime.BATCH or self._can_do_without():
@@ -135,6 +136,7 @@ class Upkeep:
         )
 
     def _can_do_without(self) -> bool:
+        """Return whether the job is resizable and still has its minimum of pods bound."""
         workload, covered = self._workload, self._admitted.covered.values() if self._admitted else ()
         bound = sum(uid in self._state.footprints for each in covered for uid in each)
         least = workload.templates[0].minimum if workload.resizes is Resizing.BY_ROUSE else 1

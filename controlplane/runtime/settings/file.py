@@ -110,7 +110,7 @@ def _document(path: Path) -> Node | None:
     except TooManyError as error:
         raise UserError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
-        # Its own text quotes the line, which may hold a password.
+        # Its own text quotes the line, which may contain a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         raise UserError(f"{path}:{line}: {error.problem}{began}{slip_at(text, line)}") from None

@@ -24,7 +24,7 @@ _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TC
 
 
 def add_flags(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
-    """Gives a command the flags of all settings, or of the fields named."""
+    """Give a command the flags of all settings, or only of the fields named."""
     for setting in (CONFIG, *(each for each in TABLE if not only or each.field in only)):
         form = setting.form
         how: dict[str, Any] = {"nargs": "?", "const": "true"} if form is SWITCH else {}

@@ -246,7 +246,7 @@ class Setting(NamedTuple):
         return "ROUSE_" + self.key.upper().replace("-", "_")
 
     def show(self, value: Any) -> object:
-        """Return the value as the file would hold it, with secrets masked."""
+        """Return the value as it is written in the file, with secrets masked."""
         if self.repeats_as:
             return [self.form.show(item) for item in value]
         return None if value is None else self.form.show(value)

@@ -1,4 +1,4 @@
-"""Text into the values of settings. Each parser raises a ValueError that gives the cause."""
+"""Parses and formats the values of settings. Each parser raises a ValueError that gives the cause."""
 
 import ipaddress
 import re
@@ -36,7 +36,7 @@ def is_loopback(host: str) -> bool:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from text such as `90s`, `1h30m` or `250ms`."""
+    """Return the seconds in text such as `90s`, `1h30m` or `250ms`."""
     if text == "0":
         return 0.0
     if not re.fullmatch(f"(?:{_DURATION_PART.pattern})+", text):

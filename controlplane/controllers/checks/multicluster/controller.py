@@ -76,16 +76,16 @@ class MultiClusterController(CheckController):
         return Active(True, "SomeActiveClusters", message) if down else Active(True, "Active", "All workers are active")
 
     def moves(self, key: Key, case: CheckedWorkload | None) -> Moves:
-        held = self._fleet.holdings(key)
+        remote_objects = self._fleet.objects_by_worker(key)
         if case is None or case.record.finished:
             self._shunned.pop(key, None)
         if case is None:
-            orphans = ((name, each) for name, objects in held.items() for each in objects if not each.leaving)
+            orphans = ((name, each) for name, objects in remote_objects.items() for each in objects if not each.leaving)
             return Moves([Write("DELETE", each.kind, each.obj, site=name) for name, each in orphans])
         names = (each.text("name") for each in case.record.checks)
         trail = Trail.of(case.record.obj)
         check = next((name for name in names if name in self.names or name == trail.check), "")
-        if not (check or held or trail.clusters):
+        if not (check or remote_objects or trail.clusters):
             return Moves()
         if case.live and case.record.is_linked and not case.owners:  # Its job is yet to be seen, or it goes too.
             return Moves()
@@ -94,9 +94,12 @@ class MultiClusterController(CheckController):
                 worker.want(job.kind.api)
         route = self._route(key, case, check, job) if check and case.live else None
         settings = self.context.settings
-        return Dispatch(case, job, route, held, fleet=self._fleet, origin=self._origin, settings=settings).moves()
+        return Dispatch(
+            case, job, route, remote_objects, fleet=self._fleet, origin=self._origin, settings=settings
+        ).moves()
 
     def _job(self, case: CheckedWorkload) -> LocalJob | None:
+        """Return the Workload's job, if it is one that is to run in a worker."""
         for member in case.owners[:1]:
             if member.kind.managed_by:
                 runner = JobRunner(
@@ -106,6 +109,7 @@ class MultiClusterController(CheckController):
         return None
 
     def _route(self, key: Key, case: CheckedWorkload, check: str, job: LocalJob | None) -> DispatchRoute | None:
+        """Return where the Workload may be sent now. If it must wait or cannot be sent, set its check to say so."""
         record = case.record
         if job is None:
             self._refuse(case, check)
@@ -123,7 +127,7 @@ class MultiClusterController(CheckController):
     def _refuse(self, case: CheckedWorkload, check: str) -> None:
         record = case.record
         if not case.owners:
-            waited = case.passed(record.conditions[types.QUOTA_RESERVED].since + _WAIT_FOR_JOB)
+            waited = case.has_passed(record.conditions[types.QUOTA_RESERVED].since + _WAIT_FOR_JOB)
             message = "It has no job of a kind that Rouse knows, so there is nothing to send to a worker"
             case.say(check, REJECTED if waited or record.has_foreign_job else PENDING, message)
         elif field := ".".join((kind := case.owners[0].kind).managed_by):
@@ -135,9 +139,9 @@ class MultiClusterController(CheckController):
     def _read(self, config: str) -> tuple[list[str], str]:
         """Return a MultiKueueConfig's clusters in order of preference, and why it cannot be used."""
         spec = self.configs.spec(config)
-        distinct = spec.texts("clusters")
-        if not 0 < len(distinct) <= _MOST_CLUSTERS:
-            spec.note("clusters", f"has {len(distinct)} names, not 1 to {_MOST_CLUSTERS}")
+        names = spec.texts("clusters")
+        if not 0 < len(names) <= _MOST_CLUSTERS:
+            spec.note("clusters", f"has {len(names)} names, not 1 to {_MOST_CLUSTERS}")
         if spec.text("quotaManagement", "Manual") != "Manual":
             spec.reject("quotaManagement", "is not supported; state the quota in the ClusterQueue")
         if spec.problem:
@@ -148,6 +152,7 @@ class MultiClusterController(CheckController):
         return [kind.api for kind in KINDS if kind.managed_by and self.shared.served(kind)]
 
     async def _identity(self) -> str:
+        """Return the uid of kube-system, which identifies this cluster. Retry until it can be read."""
         backoff = Backoff(1, 30)
         while True:
             try:

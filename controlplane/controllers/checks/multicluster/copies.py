@@ -6,7 +6,7 @@ from typing import Any
 
 from controlplane.controllers.checks.case import CheckedWorkload
 from controlplane.controllers.checks.site import made_for
-from controlplane.controllers.workloads.additions import made
+from controlplane.controllers.workloads.additions import LONGEST_LABEL, made
 from watchers.api.protocol import Kind, Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
@@ -16,7 +16,6 @@ from watchers.workloads.kinds import WORKLOADS, JobKind
 from watchers.workloads.pods import marked
 from watchers.workloads.podsets import MAIN
 
-_LONGEST_LABEL = 63
 _JOB = "Job"
 _GENERATED = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name")
 _LOCAL = (kueue_keys.JOB_UID_LABEL, kueue_keys.WORKERS_ANNOTATION, kueue_keys.PREBUILT_WORKLOAD, *_GENERATED[:2])
@@ -59,7 +58,7 @@ class ManagerOrigin:
     def job(self, kind: JobKind, local: Object, case: CheckedWorkload, worker: str) -> Object:
         """Return the job's copy. It is suspended, so only the admission of its Workload in the worker starts it."""
         obj, name = self._copy(local, case, worker), case.record.name
-        obj["metadata"]["labels" if len(name) <= _LONGEST_LABEL else "annotations"][kueue_keys.PREBUILT_WORKLOAD] = name
+        obj["metadata"]["labels" if len(name) <= LONGEST_LABEL else "annotations"][kueue_keys.PREBUILT_WORKLOAD] = name
         made(obj, *kind.suspend[:-1])[kind.suspend[-1]] = True
         policy = made(obj, *kind.managed_by[:-1])
         del policy[kind.managed_by[-1]]

@@ -26,16 +26,17 @@ class Fleet:
     def sees(self, name: str, kind: Kind) -> bool:
         return name in self.workers and self.workers[name].sees(kind)
 
-    def holdings(self, key: Key) -> dict[str, list[Made]]:
+    def objects_by_worker(self, key: Key) -> dict[str, list[Made]]:
         """Return a Workload's objects by reachable worker. Two workers may be one cluster; each gets its own."""
-        held = {}
+        found = {}
         for name, worker in self.workers.items():
-            if worker.site and key in worker.site.held and worker.sees(WORKLOADS):
+            if worker.site and key in worker.site.by_workload and worker.sees(WORKLOADS):
                 others = self._clusters.objects.keys() - {name}
-                held[name] = [each for each in worker.site.of(key) if made_for(each.obj).text("worker") not in others]
-        return held
+                found[name] = [each for each in worker.site.of(key) if made_for(each.obj).text("worker") not in others]
+        return found
 
     def lost_since(self, name: str, kind: Kind) -> float | None:
+        """Return since when the worker has been unreachable or undeclared, or None if it is neither."""
         if self.knows(name):
             return self.workers[name].lost_since(kind) if name in self.workers else None
         return self._missed.setdefault(name, wall())

@@ -27,6 +27,7 @@ class Trail(NamedTuple):
         return cls(noted.text("check"), noted.texts("clusters"))
 
     def written(self, kind: Kind, holder: Object) -> Write:
+        """Return the write that puts this trail on the object, or removes the annotation if the trail is empty."""
         obj = unpack(pack(holder))
         annotations = obj["metadata"].setdefault("annotations", {})
         annotations[kueue_keys.WORKERS_ANNOTATION] = versioned(self._asdict())
@@ -56,6 +57,7 @@ def announce(case: CheckedWorkload, winner: str, lost: dict[str, float], timeout
 
 
 def resolve(case: CheckedWorkload) -> None:
+    """Clear the WorkerInDoubt condition, if it is set."""
     if (said := case.record.conditions[IN_DOUBT]).holds:
         removed = said.reason == "MayRunTwice"
         reason = "StaleCopyRemoved" if removed else "WorkerReachable"

@@ -27,25 +27,25 @@ _SECRETS, _SECRET_KEY = Kind("v1", "secrets"), "kubeconfig"
 _BAD_KUBECONFIG = "BadKubeConfig"
 
 
-class _Telling(Informer):
+class _HealthInformer(Informer):
     """An informer that calls back when it stops or starts working."""
 
-    tell: Callable[[], None]
-    _told_lists = 0
+    on_health_change: Callable[[], None]
+    _reported_lists = 0
 
     def _failed(self, error: ApiError) -> None:
         super()._failed(error)
-        self.tell()
+        self.on_health_change()
 
     def _working(self) -> None:
-        recovered = self.problem or self.lists != self._told_lists
+        recovered = self.problem or self.lists != self._reported_lists
         super()._working()
         if recovered:
-            self._told_lists = self.lists
-            self.tell()
+            self._reported_lists = self.lists
+            self.on_health_change()
 
 
-class _TellingOptional(_Telling, OptionalInformer):
+class _OptionalHealthInformer(_HealthInformer, OptionalInformer):
     pass
 
 
@@ -86,7 +86,7 @@ class Worker:
         self.source, self._link, self._earlier = source, link, down_since
         self.site: CreatedObjects | None = None
         self._fault = Active(False, _BAD_KUBECONFIG, source.problem) if source.problem else None
-        self._informers: dict[Kind, _Telling] = {}
+        self._informers: dict[Kind, _HealthInformer] = {}
         self._down: dict[Kind, float] = {}
         self._asked: dict[Kind, float] = {}
         self._follow: Callable[[Kind], None] = lambda _: None
@@ -113,6 +113,7 @@ class Worker:
         return all(_works(self._informers.get(each)) for each in (WORKLOADS, kind))
 
     def want(self, kind: Kind) -> None:
+        """Watch this kind of job in the worker. If the worker does not serve it, ask again now and then."""
         informer = self._informers.get(kind)
         if informer is None:
             self._follow(kind)
@@ -136,8 +137,10 @@ class Worker:
             return
         context, name = self._link.context, self.source.secret
         named = {"fieldSelector": f"metadata.name={name}"}
-        secrets = _Telling(context.api, _SECRETS, self._secrets, namespace=context.settings.namespace, query=named)
-        secrets.tell = self._pulse.notify
+        secrets = _HealthInformer(
+            context.api, _SECRETS, self._secrets, namespace=context.settings.namespace, query=named
+        )
+        secrets.on_health_change = self._pulse.notify
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(secrets.run(), name="follow a worker's Secret")
             await self._pulse.until(lambda: secrets.synced or secrets.problem)
@@ -178,9 +181,9 @@ class Worker:
             async with asyncio.TaskGroup() as tasks:
 
                 def follow(kind: Kind) -> None:
-                    sort = _Telling if kind == WORKLOADS else _TellingOptional
-                    informer = self._informers[kind] = sort(api, kind, site.sink(kind), **scope)
-                    informer.tell = self._note_health
+                    informer_class = _HealthInformer if kind == WORKLOADS else _OptionalHealthInformer
+                    informer = self._informers[kind] = informer_class(api, kind, site.sink(kind), **scope)
+                    informer.on_health_change = self._note_health
                     tasks.create_task(informer.run(), name=f"follow {kind} in a worker")
 
                 self.site, self._follow, self._fault = site, follow, None

@@ -26,9 +26,8 @@ def assign_nodes(state: ClusterState, case: CheckedWorkload, updates: list[Field
         return ""
     chosen: dict[int, tuple[Flavor, ...]] = {}
     for index, assignment in enumerate(admission.sets):
-        flavors = filter(
-            None, map(state.queues.flavors.get, sorted({flavor_resource[0] for flavor_resource, _ in assignment.each}))
-        )
+        names = sorted({flavor for (flavor, _), _ in assignment.each})
+        flavors = filter(None, map(state.queues.flavors.get, names))
         selectors = (each.child("nodeSelector").labels() for each in updates if each.text("name") == assignment.name)
         chosen[index] = (*(flavor._replace(autoscaled=False) for flavor in flavors), *map(_as_flavor, selectors))
     sets = tuple(PodSet(each.pod.shape, each.pod.matches, Repeated(each.pod, each.size)) for each in workload.templates)
@@ -38,9 +37,8 @@ def assign_nodes(state: ClusterState, case: CheckedWorkload, updates: list[Field
     plan = place(state, job, placement)
     if isinstance(plan, Rejection):
         return plan.message
-    case.record.raw_status["admission"] = spelt(
-        state, admission._replace(sets=with_nodes(admission.sets, workload, plan))
-    )
+    placed = admission._replace(sets=with_nodes(admission.sets, workload, plan))
+    case.record.raw_status["admission"] = spelt(state, placed)
     return ""
 
 

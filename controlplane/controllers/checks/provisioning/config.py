@@ -22,6 +22,7 @@ def _whole(template: Object) -> object:
 
 
 def _needs(template: Object) -> object:
+    """Return the parts of the template that decide where its pods may run."""
     needs = needs_of(Fields(template).child("spec"))
     for container in (*needs["containers"], *needs["initContainers"]):
         if ports := [port for port in Fields(container).children("ports") if port.has("hostPort")]:

@@ -79,16 +79,16 @@ class ProvisioningController(CheckController):
             if case.record.admitted:  # Its pods run on these nodes, so nothing is taken back, whatever is edited.
                 for check in checks:
                     if request := spare.get((REQUESTS, request_name(case, check))):
-                        _heed_bad_news(case, check, self._config(check)[0], request)
+                        _handle_failure(case, check, self._config(check)[0], request)
                 return Moves()
-            if checks and not self._can_tell(case):
+            if checks and not self._inputs_known(case):
                 return Moves()
-            ready = [each for name in checks if (each := self._tend(key, case, name, spare, writes))]
+            ready = [each for name in checks if (each := self._advance(key, case, name, spare, writes))]
             self._conclude(case, ready, last=len(ready) == len(checks))
         writes += [Write("DELETE", each.kind, each.obj, site=_HERE) for each in spare.values() if not each.leaving]
         return Moves(writes)
 
-    def _can_tell(self, case: CheckedWorkload) -> bool:
+    def _inputs_known(self, case: CheckedWorkload) -> bool:
         """Return whether the Workload's job and flavors have been seen."""
         record, admission = case.record, case.workload.admission
         known = admission and all(flavors_known(each, self.shared.facts) for each in admission.sets)
@@ -103,7 +103,7 @@ class ProvisioningController(CheckController):
         active = self.active(name)
         return read_config(name, self.configs.spec(name)), problem or ("" if active.holds else active.message)
 
-    def _tend(
+    def _advance(
         self, key: Key, case: CheckedWorkload, check: str, spare: dict[tuple[Kind, str], Made], writes: list[Write]
     ) -> _Ready | None:
         """Advance one check, and remove the objects that it needs from `spare`. Return its result once it is ready."""
@@ -123,13 +123,13 @@ class ProvisioningController(CheckController):
         absent = [each for each in wanted if each not in spare]
         own = {each: spare.pop(each) for each in wanted if each in spare and _is_current(spare[each], order, case)}
         if request := own.get((REQUESTS, order.name)):
-            return self._answered(case, check, config, order, request)
+            return self._read_answer(case, check, config, order, request)
         message = f"Waiting for ProvisioningRequest {quote(order.name)}"
-        for place, error in self.refusals(key, case).items():
-            if place.site and error.status in (400, 422):
-                _fail(case, check, config, f"The API server refuses its {place.kind.plural}: {error.message}")
+        for target, error in self.refusals(key, case).items():
+            if target.site and error.status in (400, 422):
+                _fail(case, check, config, f"The API server refuses its {target.kind.plural}: {error.message}")
                 return None
-            message = f"A write to {place.kind.plural} was refused: {error.message}"
+            message = f"A write to {target.kind.plural} was refused: {error.message}"
         try:
             templates = [order.template(name) for kind, name in absent if kind == TEMPLATES]
         except ConflictError as error:
@@ -141,10 +141,10 @@ class ProvisioningController(CheckController):
         case.say(check, PENDING, message)
         return None
 
-    def _answered(
+    def _read_answer(
         self, case: CheckedWorkload, check: str, config: Config, order: RequestedCapacity, request: Made
     ) -> _Ready | None:
-        if _heed_bad_news(case, check, config, request):
+        if _handle_failure(case, check, config, request):
             return None
         title, provisioned = f"ProvisioningRequest {quote(order.name)}", _conditions(request)["Provisioned"]
         if not provisioned.holds:
@@ -201,7 +201,8 @@ def _conditions(request: Made) -> Conditions:
     return read_conditions(Fields(request.obj).child("status"))
 
 
-def _heed_bad_news(case: CheckedWorkload, check: str, config: Config, request: Made) -> bool:
+def _handle_failure(case: CheckedWorkload, check: str, config: Config, request: Made) -> bool:
+    """Set the check to Retry or Rejected if the request has failed or lost its capacity. Return whether it has."""
     conditions = _conditions(request)
     for kind in ("Failed", "CapacityRevoked", *(() if case.record.admitted else ("BookingExpired",))):
         if conditions[kind].holds:

@@ -78,9 +78,8 @@ class RequestedCapacity:
         for assignment in self.sets:
             template = dict(self._case.record.pod_sets[assignment.name].child("template").raw)
             alike = self._config.likeness(template) if self._config.likeness else assignment.name
-            groups.setdefault(
-                digest([alike, sorted({flavor_resource[0] for flavor_resource, _ in assignment.each})]), []
-            ).append(assignment)
+            flavors = sorted({flavor for (flavor, _), _ in assignment.each})
+            groups.setdefault(digest([alike, flavors]), []).append(assignment)
         return {_limited(f"ppt-{self.name}-{group[0].name}"): group for group in groups.values()}
 
     @cached_property

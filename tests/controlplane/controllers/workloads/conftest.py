@@ -33,7 +33,7 @@ class Planned(Team):
         self.side, self.state = side, side.context.state
         self.controller, self.reasons = side.controller.workloads, side.controller.reasons
 
-    async def claim(self, workload, size=None):
+    async def assume(self, workload, size=None):
         uid, queue = (await self.read(workload))["metadata"]["uid"], f"ClusterQueue/{self.name}"
 
         async def pending():
@@ -58,9 +58,9 @@ class Planned(Team):
 
     async def admission(self, workload, size=None):
         async def assignment():
-            claim = await self.claim(workload, size)
-            await self.controller.admit(claim)
-            return self.state.workloads.by_uid[claim.uid].admission and claim.uid
+            assumed = await self.assume(workload, size)
+            await self.controller.admit(assumed)
+            return self.state.workloads.by_uid[assumed.uid].admission and assumed.uid
 
         return await eventually(assignment, "the Workload has quota")
 

@@ -58,14 +58,14 @@ async def test_a_preempted_job_is_restored_and_runs_again(team):
 
 async def test_a_claim_is_fenced(team):
     await team.create(bare := team.workload())
-    aborted = await team.claim(bare)
+    aborted = await team.assume(bare)
     for _ in range(2):
         await team.controller.abort(aborted, "its author has gone")
     await team.controller.admit(aborted)
-    again = await team.claim(bare)
+    again = await team.assume(bare)
     await team.controller.abort(again, "its author has gone")
 
-    outdated = await team.claim(bare)
+    outdated = await team.assume(bare)
     assert aborted.version < again.version < outdated.version
     team.state.reservations.put(outdated)
     await asyncio.gather(team.patch(bare, {"spec": {"priority": 5}}), asyncio.sleep(0))
@@ -73,7 +73,7 @@ async def test_a_claim_is_fenced(team):
     assert "admission" not in (await team.read(bare))["status"]
     assert not team.state.reservations.assumed_for(outdated.uid)
 
-    team.state.reservations.put(lost := await team.claim(bare))
+    team.state.reservations.put(lost := await team.assume(bare))
     await team.delete(bare)
     await team.controller.admit(lost)
     assert not team.state.reservations.assumed_for(lost.uid) and lost.uid not in team.state.workloads.by_uid
@@ -139,7 +139,7 @@ async def test_deactivation(team):
     assert not team.state.workloads.by_uid[workload["metadata"]["uid"]].pending
     await team.patch(workload, {"spec": {"active": True}})
     await team.shows(workload, Requeued=(True, "Reactivated"))
-    await team.claim(workload)
+    await team.assume(workload)
 
 
 async def test_stop_policies(team):
