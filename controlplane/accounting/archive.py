@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from cache.model.pod import Pod
 from cache.model.workload import Workload
 from controlplane.accounting.database import Database, Search
-from controlplane.accounting.records import JobRecord, record_of
+from controlplane.accounting.records import JobRecord, job_record
 from controlplane.replica import Replica
 from controlplane.runtime.work_queue import WorkQueue
 
@@ -26,7 +26,7 @@ class UnavailableError(Exception):
 
 
 class Archive:
-    """It outlasts a replica that is rebuilt."""
+    """Buffers records and stores them in batches. The archive outlasts a replica that is rebuilt."""
 
     def __init__(self, location: str) -> None:
         self._database = Database(location)
@@ -48,7 +48,7 @@ class Archive:
             if not (members.held and members.owns(shard)):
                 return
             if len(self._waiting) < _MOST_WAITING:
-                self._waiting.append(record_of(state, last, final))
+                self._waiting.append(job_record(state, last, final))
             else:
                 self.dropped += 1
             self._queue.add_after(None, _GATHER_FOR)

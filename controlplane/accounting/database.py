@@ -71,7 +71,7 @@ class Database:
         self._is_migrated = True
 
     def add(self, records: Sequence[JobRecord]) -> None:
-        """Store the records. One whose job is known is a further pod of it."""
+        """Store the records. A record whose id is stored already is a further pod of that job, and is added to it."""
         self.migrate()
         insert = (postgresql.insert if self._is_postgres else sqlite.insert)(JOBS)
         new, old = insert.excluded, JOBS.c

@@ -32,46 +32,85 @@ class JobRecord(NamedTuple):
     outcome: str
 
 
-def record_of(state: ClusterState, last: Pod | Workload, final: Pod | Workload | None) -> JobRecord:
-    """`last` is its record while it ran, and `final` the one that shows its end, unless it was deleted."""
-    now, title, charge = int(state.clock()), title_of(state, last), state.queues.charges.get(last.uid)
-    if isinstance(last, Workload):
-        past, route = (
-            (final if isinstance(final, Workload) else last).past,
-            state.queues.direct(last.queue, last.namespace),
-        )
-        key, submitted, started = last.uid, past.submitted or last.created, last.admitted_at or None
-        ran, evictions = past.seconds + (now - started if started else 0), past.evictions
-        granted = {each.name: each.size for each in last.admission.sets} if last.admission else {}
-        sets = [(each.pod.shape.requests, granted.get(each.name, each.size)) for each in last.templates]
-        outcome = "deleted" if final is None else "succeeded" if past.outcome == "Succeeded" else "failed"
-    else:
-        gang = state.gangs.by_key.get(last.membership.gang) if last.membership else None
-        group = next((each.uid for each in gang.groups.values()), "") if gang else ""
-        key = group or (
-            last.owner.uid if last.owner else str(gang.key) + f"/{last.created // 3600}" if gang else last.uid
-        )
-        route, submitted, started = None, last.created, last.started or last.created
-        ran, sets = now - started, [(last.shape.requests, 1)]
-        evictions = int(final is None and (last.disruption_target or last.uid in state.reservations.by_victim))
-        has_succeeded = isinstance(final, Pod) and final.phase is Phase.SUCCEEDED
-        outcome = "succeeded" if has_succeeded else "failed" if final else "evicted" if evictions else "deleted"
+class _Run(NamedTuple):
+    """The facts of a job that a workload and a pod give in different ways."""
+
+    id: str
+    queue: str
+    """The queue to name if nothing is charged."""
+    submitted: int
+    started: int | None
+    ran: int
+    sets: list[tuple[Resources, int]]
+    """The requests of one pod of each pod set, with the number of pods."""
+    evictions: int
+    outcome: str
+
+
+def job_record(state: ClusterState, last: Pod | Workload, final: Pod | Workload | None) -> JobRecord:
+    """Return the record of work that has ended.
+
+    `last` is the work as it ran, and `final` shows its end, or is None if it was deleted."""
+    now, charge = int(state.clock()), state.queues.charges.get(last.uid)
+    run = _of_workload(state, last, final, now) if isinstance(last, Workload) else _of_pod(state, last, final, now)
     return JobRecord(
-        key,
-        *title,
-        charge.queue if charge else route.queue if route else "",
-        last.terms.user,
-        submitted,
-        started,
-        now,
-        max(0, now - submitted - ran),
-        max(0, ran),
-        sum(pods for _, pods in sets),
-        float(ran * sum(_accelerators(requests) * pods for requests, pods in sets)),
-        ran * sum(dict(requests).get(CPU, 0) * pods for requests, pods in sets) / 1000,
-        evictions,
-        outcome,
+        run.id,
+        *title_of(state, last),
+        queue=charge.queue if charge else run.queue,
+        user=last.terms.user,
+        submitted=run.submitted,
+        started=run.started,
+        ended=now,
+        waited=max(0, now - run.submitted - run.ran),
+        ran=max(0, run.ran),
+        pods=sum(pods for _, pods in run.sets),
+        gpu_seconds=float(run.ran * sum(_accelerators(requests) * pods for requests, pods in run.sets)),
+        cpu_seconds=run.ran * sum(dict(requests).get(CPU, 0) * pods for requests, pods in run.sets) / 1000,
+        evictions=run.evictions,
+        outcome=run.outcome,
     )
+
+
+def _of_workload(state: ClusterState, last: Workload, final: Pod | Workload | None, now: int) -> _Run:
+    past = (final if isinstance(final, Workload) else last).past
+    route, started = state.queues.direct(last.queue, last.namespace), last.admitted_at or None
+    admitted = {each.name: each.size for each in last.admission.sets} if last.admission else {}
+    return _Run(
+        id=last.uid,
+        queue=route.queue if route else "",
+        submitted=past.submitted or last.created,
+        started=started,
+        ran=past.seconds + (now - started if started else 0),
+        sets=[(each.pod.shape.requests, admitted.get(each.name, each.size)) for each in last.templates],
+        evictions=past.evictions,
+        outcome="deleted" if final is None else "succeeded" if past.outcome == "Succeeded" else "failed",
+    )
+
+
+def _of_pod(state: ClusterState, last: Pod, final: Pod | Workload | None, now: int) -> _Run:
+    started = last.started or last.created
+    was_evicted = final is None and (last.disruption_target or last.uid in state.reservations.by_victim)
+    has_succeeded = isinstance(final, Pod) and final.phase is Phase.SUCCEEDED
+    return _Run(
+        id=_job_id(state, last),
+        queue="",
+        submitted=last.created,
+        started=started,
+        ran=now - started,
+        sets=[(last.shape.requests, 1)],
+        evictions=int(was_evicted),
+        outcome="succeeded" if has_succeeded else "failed" if final else "evicted" if was_evicted else "deleted",
+    )
+
+
+def _job_id(state: ClusterState, pod: Pod) -> str:
+    """Return the id that the pods of one job share. A gang with no object goes by its name and the pod's hour."""
+    gang = state.gangs.by_key.get(pod.membership.gang) if pod.membership else None
+    if gang and (group := next((each.uid for each in gang.groups.values()), "")):
+        return group
+    if pod.owner:
+        return pod.owner.uid
+    return f"{gang.key}/{pod.created // 3600}" if gang else pod.uid
 
 
 def _accelerators(requests: Resources) -> int:

@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import partial
 from urllib.parse import quote
 
 from cache.model.terms import HOLD_ANNOTATION
@@ -43,7 +42,7 @@ class FoundJob:
     kind: ManifestKind
     obj: Object
     query: dict[str, str]
-    """For every write."""
+    """The query of every write, which may ask for a dry run."""
 
     def __str__(self) -> str:
         return f"{self.kind.name.lower()}/{self.obj['metadata']['name']}"
@@ -61,7 +60,7 @@ class FoundJob:
         return "volcano.sh" in self.kind.api.api_version
 
     @property
-    def has_switch(self) -> bool:
+    def is_suspendable(self) -> bool:
         kind = kind_of(self.kind.api.api_version, self.kind.name)
         return bool(kind and kind.suspend)
 
@@ -78,7 +77,7 @@ class FoundJob:
         )
 
     async def pods(self) -> list["FoundJob"]:
-        """Return its unfinished pods: by its selector if it has one, and otherwise by their owner or their group."""
+        """Return the job's unfinished pods: by its selector if it has one, or else by their owner or their group."""
         if self.kind.api == PODS:
             return [self]
         metadata, pod_kind = self.obj["metadata"], next(each for each in _KINDS if each.api == PODS)
@@ -100,7 +99,7 @@ class FoundJob:
         obj = await _read(self.api, kind, metadata["namespace"], name) if self.kind.api == VOLCANO_JOBS else None
         return FoundJob(self.api, kind, obj, self.query) if obj else None
 
-    async def demand(self, kind: Kind, noun: str, name: str, *, namespaced: bool = False) -> None:
+    async def require(self, kind: Kind, noun: str, name: str, *, namespaced: bool = False) -> None:
         """Raise NotFound unless the object exists, or the caller may not read it."""
         try:
             await self.api.call("GET", kind.path(self.obj["metadata"]["namespace"] if namespaced else "", name))
@@ -136,6 +135,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     asking.add_cluster_flags(parser)
 
 
+def jobs_and_destination(options: argparse.Namespace) -> tuple[list[str], str]:
+    """Return the jobs, and the value of `--to`, for which the last argument may stand."""
+    return (options.jobs, options.to) if options.to else (options.jobs[:-1], "".join(options.jobs[-1:]))
+
+
 def act(options: argparse.Namespace, action: Action, jobs: list[str] | None = None) -> int:
     if not (jobs := options.jobs if jobs is None else jobs):
         raise Unanswered("name a job, such as job/train; rouse jobs lists them")
@@ -159,16 +163,13 @@ def act(options: argparse.Namespace, action: Action, jobs: list[str] | None = No
 
 
 async def set_hold(job: FoundJob, *, held: bool) -> str:
-    """Mark the job. Where Rouse does not read the job itself, mark its PodGroup and its waiting pods too."""
+    """Put the job on hold, or release it. Where Rouse does not read the job, mark its PodGroup and pods too."""
     runs, marked = await job.runs(), [job, *filter(None, [await job.group()])]
-    is_read = (job.has_switch and job.is_queued) or job.kind.name in ("Job", "PodGroup", "Workload", "Pod")
+    is_read = (job.is_suspendable and job.is_queued) or job.kind.name in ("Job", "PodGroup", "Workload", "Pod")
     marked += [] if is_read else [pod for pod in await job.pods() if not (held and pod.obj["spec"].get("nodeName"))]
     for each in marked:
         await each.patch({"metadata": {"annotations": {HOLD_ANNOTATION: "true" if held else None}}})
     return "released" if not held else "held; what runs of it goes on" if runs else "held"
-
-
-hold, release = partial(set_hold, held=True), partial(set_hold, held=False)
 
 
 async def _find(api: Api, namespace: str, target: Target, query: dict[str, str]) -> FoundJob:

@@ -37,6 +37,15 @@ def add_namespace_flag(parser: argparse.ArgumentParser, *, or_all: bool = False,
 
 def add_table_flags(parser: argparse.ArgumentParser) -> None:
     add_output_flag(parser)
+    _add_headers_flag(parser)
+
+
+def add_report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", choices=("json", "yaml", "csv"), help="for programs and spreadsheets")
+    _add_headers_flag(parser)
+
+
+def _add_headers_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-headers", action="store_true", help="leave out the table's first line")
 
 

@@ -95,9 +95,10 @@ def _booking(options: argparse.Namespace) -> Object:
     spec = {key: value for key, value in (spec | {"queue": options.queue}).items() if value}
     obj = {"apiVersion": BOOKINGS.api_version, "kind": "Booking", "metadata": {"name": options.name}}
     obj["spec"] = spec | ({"evict": False} if options.no_evict else {})
-    if problem := read_booking(obj).problem:
-        raise UserError(problem)
-    if read_booking(obj).end <= time.time():
+    booking = read_booking(obj)
+    if booking.problem:
+        raise UserError(booking.problem)
+    if booking.end <= time.time():
         raise UserError("--start: the booking would have ended already")
     return obj
 

@@ -30,7 +30,9 @@ def run(options: argparse.Namespace) -> int:
         await rouse.get("summary")  # A refusal reads better here than in a browser.
         async with relay(rouse, options.port) as url:
             print(url, flush=True)
-            asking.tell(f"relaying the dashboard of {rouse.route.name}; keep the address to yourself. Ctrl-C ends it")
+            asking.tell(
+                f"relaying the dashboard of {rouse.transport.name}; keep the address to yourself. Ctrl-C ends it"
+            )
             if not options.no_browser:
                 # Some browsers return only when they are closed.
                 threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

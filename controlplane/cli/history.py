@@ -7,7 +7,7 @@ from controlplane.cli import asking
 from controlplane.cli.client.errors import Exit
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import Style, Styled
-from controlplane.cli.listing import Row, add_report_flags, or_none, show_list, write_csv
+from controlplane.cli.listing import Row, or_none, show_list, write_csv
 from controlplane.runtime.settings import values
 from controlplane.runtime.settings.sources import parse_flag
 from watchers.api.protocol import Object
@@ -33,15 +33,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--outcome", choices=("succeeded", "failed", "evicted", "deleted"), help="only jobs that ended so"
     )
     parser.add_argument("--limit", default="100", metavar="COUNT", help="the most jobs to list (default: 100)")
-    add_report_flags(parser)
+    asking.add_report_flags(parser)
     asking.add_connection_flags(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    namespace, most = (
-        asking.namespace_of(options),
-        parse_flag("--limit", options.limit, values.integer_between(1, 10**7)),
-    )
+    namespace = asking.namespace_of(options)
+    most = parse_flag("--limit", options.limit, values.integer_between(1, 10**7))
     filters = {name: getattr(options, name) or "" for name in _FILTERS} | {"namespace": namespace}
 
     async def question(rouse: "Rouse") -> Object:
@@ -81,7 +79,7 @@ def _row(job: Object, everywhere: bool) -> Row:
         "USER": or_none(job["user"]),
         "WAITED": words.duration(job["waitSeconds"]),
         "RAN": words.duration(job["runSeconds"]),
-        "GPU-HOURS": words.number(job["gpuHours"], 2) or "0",
+        "GPU-HOURS": words.number(job["gpuHours"], 2),
         "EVICTIONS": str(job["evictions"]),
         "ENDED": f"{words.age(job['ended'])} ago",
     }

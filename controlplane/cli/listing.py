@@ -40,11 +40,6 @@ def or_none(value: object) -> str:
     return NONE if value is None or value == "" else str(value)
 
 
-def add_report_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", choices=("json", "yaml", "csv"), help="for programs and spreadsheets")
-    parser.add_argument("--no-headers", action="store_true", help="leave out the table's first line")
-
-
 def write_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, headed: bool) -> None:
     """Write rows whose texts a spreadsheet cannot take for formulas."""
 

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    jobs, queue = (options.jobs, options.to) if options.to else (options.jobs[:-1], "".join(options.jobs[-1:]))
+    jobs, queue = acting.jobs_and_destination(options)
     if not (jobs and is_object_name(queue)):
         raise Unanswered("name a job and a queue, as in rouse move job/train --to research")
     return acting.act(options, partial(_move, queue, options.force), jobs)
@@ -32,17 +32,17 @@ async def _move(queue: str, force: bool, job: acting.FoundJob) -> str:
         raise Unanswered(f"{job} runs, and would be stopped or charged to another queue; --force moves it all the same")
     quota = next((key for key in ACK_QUOTA_LABELS if key in job.labels), "")
     if job.is_queued or job.kind.name == "Workload":
-        await job.demand(LOCAL_QUEUE.api, LOCAL_QUEUE.name, queue, namespaced=True)
+        await job.require(LOCAL_QUEUE.api, LOCAL_QUEUE.name, queue, namespaced=True)
         await job.patch(
             {"metadata": {"labels": {QUEUE_LABEL: queue}}} if job.is_queued else {"spec": {"queueName": queue}}
         )
     elif job.is_volcanos:
-        await job.demand(VOLCANO_QUEUE.api, VOLCANO_QUEUE.name, queue)
+        await job.require(VOLCANO_QUEUE.api, VOLCANO_QUEUE.name, queue)
         await (await job.group() or job).patch({"spec": {"queue": queue}})  # Volcano lets no Job's queue be edited.
     elif quota:
         await job.patch({"metadata": {"labels": {quota: queue}}})
     elif _VOLCANO_ANNOTATION in job.obj["metadata"].get("annotations", ()) and job.kind.name == "Pod":
-        await job.demand(VOLCANO_QUEUE.api, VOLCANO_QUEUE.name, queue)
+        await job.require(VOLCANO_QUEUE.api, VOLCANO_QUEUE.name, queue)
         await job.patch({"metadata": {"annotations": {_VOLCANO_ANNOTATION: queue}}})
     else:
         raise Unanswered(f"{job} names no queue itself, so it cannot be moved; submit it again with {QUEUE_LABEL}")

@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    jobs, name = (options.jobs, options.to) if options.to else (options.jobs[:-1], "".join(options.jobs[-1:]))
+    jobs, name = acting.jobs_and_destination(options)
     if not (jobs and is_object_name(name)):
         raise Unanswered("name a job and a priority class, as in rouse priority job/train --to high")
     return acting.act(options, partial(_reclassify, name), jobs)
@@ -31,12 +31,12 @@ def run(options: argparse.Namespace) -> int:
 
 async def _reclassify(name: str, job: acting.FoundJob) -> str:
     if job.is_volcanos:
-        await job.demand(PRIORITY_CLASSES, "PriorityClass", name)
+        await job.require(PRIORITY_CLASSES, "PriorityClass", name)
         await (await job.group() or job).patch({"spec": {"priorityClassName": name}})
         return f"has the priority class {name}"
-    if not (job.is_queued or (job.has_switch and not await job.pods())):
+    if not (job.is_queued or (job.is_suspendable and not await job.pods())):
         raise Unanswered(f"{job} is in no queue, and Kubernetes lets no pod's priority be edited; submit it again")
-    await job.demand(WORKLOAD_PRIORITY_CLASSES, "WorkloadPriorityClass", name)
+    await job.require(WORKLOAD_PRIORITY_CLASSES, "WorkloadPriorityClass", name)
     is_deferred = PRIORITY_CLASS_LABEL not in job.labels and await job.runs()
     await job.patch({"metadata": {"labels": {PRIORITY_CLASS_LABEL: name}}})
     return f"has the priority class {name}" + " from when it next waits" * is_deferred

@@ -15,9 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     settings = load(options)
     from controlplane.controllers.hypernodes.domains import networks
-    from controlplane.controllers.hypernodes.standalone import (
-        serve,  # Slow to import, and a mistake should be reported at once.
-    )
+    from controlplane.controllers.hypernodes.standalone import serve  # Slow to import.
 
     if not networks(settings.topology_levels):
         raise UserError("give --topology-level for each node label above the host, the widest first")

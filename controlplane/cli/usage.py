@@ -6,7 +6,7 @@ from controlplane.cli import asking
 from controlplane.cli.client.errors import Exit
 from controlplane.cli.display import words
 from controlplane.cli.display.screen import Screen
-from controlplane.cli.listing import Row, add_report_flags, or_none, show_list, write_csv
+from controlplane.cli.listing import Row, or_none, show_list, write_csv
 from watchers.api.protocol import Object
 
 
@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", default="30d", metavar="WHEN", help="a duration or a date; whole days count, in UTC")
     parser.add_argument("--by", default="queue", metavar="NAMES", help="any of queue, user, namespace and day")
     asking.add_namespace_flag(parser, meaning="only this namespace (default: all that you may see)")
-    add_report_flags(parser)
+    asking.add_report_flags(parser)
     asking.add_connection_flags(parser)
     parser.epilog = "The figures are hours of one device, one core or one GiB."
 
@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
     resources = sorted({name for each in answer["items"] for name in each["hours"]}, key=words.resource_order)
 
     def row(group: Object) -> Row:
-        hours = {f"{name.upper()}-HOURS": words.number(group["hours"].get(name, 0), 2) or "0" for name in resources}
+        hours = {f"{name.upper()}-HOURS": words.number(group["hours"].get(name, 0), 2) for name in resources}
         return {**{name.upper(): or_none(group[name]) for name in by}, **hours}
 
     if options.output == "csv":

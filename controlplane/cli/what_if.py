@@ -100,13 +100,13 @@ def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
     screen.line()
 
 
-def _victims(holder: Object, namespace: str) -> Iterator[str]:
+def _victims(effects: Object, namespace: str) -> Iterator[str]:
     def row(victim: Object) -> tuple[str, str]:
         again = "; it would start again at once" if victim.get("restarts") else ""
         return words.reference(victim, namespace), words.in_local_time(victim.get("why") or "") + again
 
-    yield from map(str, aligned([*map(row, holder.get("evicts") or ())]))
-    yield from _unseen(holder.get("otherEvictions"))
+    yield from map(str, aligned([*map(row, effects.get("evicts") or ())]))
+    yield from _unseen(effects.get("otherEvictions"))
 
 
 def _placement(placed: dict[str, str], wide: bool) -> list[Cell]:

@@ -8,7 +8,7 @@ from cache.model.gang import JobKey
 from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment
 from controlplane.insight.holders import pods_on
-from controlplane.insight.nodes import NodeRow
+from controlplane.insight.nodes import SurveyedNode
 from controlplane.insight.sight import Sight
 from controlplane.insight.titles import Title, title_of, title_of_job
 from controlplane.planning.forecast import Estimate
@@ -57,10 +57,15 @@ def bars(state: ClusterState, nodes: list[str], starts: Mapping[JobKey, Estimate
     return found
 
 
-def row(site: NodeRow, found: list[Bar], sight: Sight) -> dict[str, Any]:
+def row(entry: SurveyedNode, found: list[Bar], sight: Sight) -> dict[str, Any]:
     def spelt(bar: Bar) -> dict[str, Any]:
         job = bar.title._asdict() if bar.title and sight.sees(bar.title.namespace) else None
         times = {"start": moment(bar.start), "end": bar.end and moment(bar.end)}
         return {"type": bar.type, "job": job, "booking": bar.booking or None} | times
 
-    return {"name": site.node.name, "rack": site.rack, "ready": not site.node.is_down, "bars": list(map(spelt, found))}
+    return {
+        "name": entry.node.name,
+        "rack": entry.rack,
+        "ready": not entry.node.is_down,
+        "bars": list(map(spelt, found)),
+    }

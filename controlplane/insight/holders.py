@@ -10,7 +10,6 @@ import numpy as np
 
 from cache.model.decision import Reason, Rejection
 from cache.model.device_asks import uses_in
-from cache.model.gang import JobKey
 from cache.model.hints import Mask
 from cache.model.job import Job
 from cache.model.pod import Pod
@@ -22,7 +21,7 @@ from cache.model.terms import Lifetime
 from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment, naturals
 from controlplane.insight.shortfall import Lack
-from controlplane.insight.titles import Title, title_of
+from controlplane.insight.titles import Title, any_uid, title_of
 from controlplane.insight.work import Record, priority_of, queue_of
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups
 
@@ -32,27 +31,29 @@ _NEAREST_NODES = 256
 
 @dataclass(slots=True)
 class Holder:
+    """Work that uses, or has reserved, what a waiting job lacks."""
+
     title: Title
     records: dict[str, Record] = field(default_factory=dict)
-    holds: Counter[str] = field(default_factory=Counter)
+    amounts: Counter[str] = field(default_factory=Counter)
     reserved: bool = False
-    """It does not run yet: the room is kept for it."""
+    """Whether the work does not run yet, and only has a reservation."""
 
-    def units(self, state: ClusterState) -> list[VictimGroup]:
-        units = VictimGroups(state)
-        units.add(() if self.reserved else self.records)
-        return [unit for unit in units.found if not unit.spare]
+    def victim_groups(self, state: ClusterState) -> list[VictimGroup]:
+        groups = VictimGroups(state)
+        groups.add(() if self.reserved else self.records)
+        return [group for group in groups.found if not group.spare]
 
     def is_queued(self, state: ClusterState) -> bool:
         return bool(queue_of(state, next(iter(self.records.values()))))
 
     def row(self, state: ClusterState) -> dict[str, Any]:
         first = next(iter(self.records.values()))
-        ends = [unit.ends(state.now) or math.inf for unit in self.units(state)]
+        ends = [group.ends(state.now) or math.inf for group in self.victim_groups(state)]
         return self.title._asdict() | {
             "queue": queue_of(state, first) or None,
             "priority": priority_of(state, first),
-            "holds": naturals(self.holds.items()),
+            "holds": naturals(self.amounts.items()),
             "endsBy": moment(max(ends)) if max(ends, default=math.inf) < math.inf else None,
             "reserved": self.reserved,
             "terminating": all(isinstance(each, Pod) and each.terminating for each in self.records.values()),
@@ -60,29 +61,30 @@ class Holder:
 
 
 def holders(state: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]) -> list[Holder]:
-    """Return the work that has what the job lacks, that with most first."""
+    """Return the work that has what the job lacks, reservations first and then the largest."""
     found: dict[Title, Holder] = {}
     own = title_of(state, job.workload or job.sets[0].sample)
-    for uid, amounts, reserved in _holdings(state, job, rejection, lacks):
-        record = state.pods.get(uid) or state.workloads.by_uid.get(uid)
+    for uid, amounts, reserved in _in_the_way(state, job, rejection, lacks):
+        record = state.record_of(uid)
         if record and amounts and not ((title := title_of(state, record)) == own and reserved):
             holder = found.get(title) or found.setdefault(title, Holder(title, reserved=True))
             holder.reserved &= reserved
             if uid not in holder.records:
                 holder.records[uid] = record
                 for name, amount in amounts:
-                    holder.holds[name] += amount
+                    holder.amounts[name] += amount
     needed = {lack.resource: lack.needed for lack in lacks}
 
     def weight(holder: Holder) -> float:
-        return sum(amount / needed.get(name, 1) for name, amount in holder.holds.items())
+        return sum(amount / needed.get(name, 1) for name, amount in holder.amounts.items())
 
     return sorted(found.values(), key=lambda holder: (not holder.reserved, -weight(holder)))
 
 
-def _holdings(
+def _in_the_way(
     state: ClusterState, job: Job, rejection: Rejection, lacks: list[Lack]
 ) -> Iterator[tuple[str, Amounts, bool]]:
+    """Yield the uid of each pod or workload in the job's way, what it takes, and whether that is only reserved."""
     short = {lack.resource for lack in lacks}
     if (own := state.reservations.by_job.get(job.key)) and own.victims:
         for victim in own.victims:
@@ -106,12 +108,12 @@ def _holdings(
             rivals = (
                 pod for pod in pods_on(state, np.flatnonzero(nodes).tolist()) if _RIVALS[reason](pod_set.sample, pod)
             )
-            yield from ((pod.uid, _telling(pod.shape, reason), False) for pod in rivals)
+            yield from ((pod.uid, _relevant_requests(pod.shape, reason), False) for pod in rivals)
 
 
 def _of_quota(state: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tuple[str, Amounts, bool]]:
     accounts, flavor_resources = state.queues.accounts, {lack.flavor_resource for lack in lacks}
-    # Quota that can never be enough is not short for anybody's having it.
+    # Nobody is to blame for quota that could never be enough.
     lacks = [lack for lack in lacks if lack.needed <= accounts[lack.queue].potential(lack.flavor_resource)]
     limiting = {accounts[lack.queue].bottleneck(lack.flavor_resource)[1] for lack in lacks}
     queues = {each.queue.id for account in limiting for each in account.subtree()}
@@ -119,9 +121,9 @@ def _of_quota(state: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tupl
         for uid, charge in state.queues.members.get(queue, {}).items():
             yield uid, [(key[1], amount) for key, amount in charge.demand if key in flavor_resources], False
     for key, reservation in state.reservations.by_job.items():
-        held = (each for queue, demand in reservation.quota if queue in queues and key != job.key for each in demand)
-        amounts = [(each[1], amount) for each, amount in held if each in flavor_resources - {JOBS}]
-        yield _a_uid(state, key), amounts, True
+        kept = (each for queue, demand in reservation.quota if queue in queues and key != job.key for each in demand)
+        amounts = [(each[1], amount) for each, amount in kept if each in flavor_resources - {JOBS}]
+        yield any_uid(state, key), amounts, True
 
 
 def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Iterator[tuple[str, Amounts, bool]]:
@@ -139,7 +141,7 @@ def _of_room(state: ClusterState, job: Job, nodes: Mask, names: set[str]) -> Ite
         if reservation.owner != job.key:
             kept = (each for each in reservation.nodes if nodes[rows[each.node]])
             amounts = [(name, n * each.times) for each in kept for name, n in each.requests if name in names]
-            yield _a_uid(state, reservation.owner), amounts, reservation.kind is not ReservationKind.ADMITTED
+            yield any_uid(state, reservation.owner), amounts, reservation.kind is not ReservationKind.ADMITTED
 
 
 def pods_on(state: ClusterState, rows: list[int]) -> Iterator[Pod]:
@@ -148,11 +150,7 @@ def pods_on(state: ClusterState, rows: list[int]) -> Iterator[Pod]:
     return (pod for pod in map(state.pods.get, uids) if pod and pod.terms.life is not Lifetime.NODE)
 
 
-def _a_uid(state: ClusterState, key: JobKey) -> str:
-    return key if isinstance(key, str) else next((uid for gang in state.gangs.of_job(key) for uid in gang.members), "")
-
-
-def _telling(shape: Shape, reason: Reason) -> Amounts:
+def _relevant_requests(shape: Shape, reason: Reason) -> Amounts:
     """Return the amounts that say most about a rival, or else that it is one pod."""
     if reason is Reason.CARDS:
         return [each for each in shape.requests if is_accelerator(each[0])]

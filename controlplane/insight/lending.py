@@ -1,4 +1,4 @@
-"""What a queue lends, what it could lend, and what is held in it for waiting jobs."""
+"""What a queue lends, what it could lend, and what is reserved in it for waiting jobs."""
 
 from collections import Counter
 from typing import Any
@@ -10,19 +10,19 @@ from controlplane.insight.amounts import natural
 
 
 class Lending:
-    """Borrowers draw on a pool, so each lender is taken to give the same part of its idle quota."""
+    """Shares borrowed quota out among its lenders: borrowers draw on a pool, so each gives the same part."""
 
     def __init__(self, state: ClusterState) -> None:
-        self._held = Counter[tuple[QueueId, FlavorResource]]()
+        self._reserved = Counter[tuple[QueueId, FlavorResource]]()
         self._parts: dict[tuple[Account, FlavorResource], float] = {}
         for queue, demand in (each for reservation in state.reservations.by_job.values() for each in reservation.quota):
             for account in state.queues.accounts[queue].path() if queue in state.queues.accounts else ():
-                self._held.update({(account.queue.id, key): amount for key, amount in demand})
+                self._reserved.update({(account.queue.id, key): amount for key, amount in demand})
 
     def row(self, account: Account, key: FlavorResource) -> dict[str, Any]:
         lendable = _idle(account, key) if account.parent else 0
         lent = round(lendable * self._part_lent(account.parent, key)) if account.parent and lendable else 0
-        amounts = {"held": self._held[account.queue.id, key], "lendable": lendable, "lent": lent}
+        amounts = {"held": self._reserved[account.queue.id, key], "lendable": lendable, "lent": lent}
         return {name: natural(key[1], amount) for name, amount in amounts.items()}
 
     def _part_lent(self, parent: Account, key: FlavorResource) -> float:
@@ -38,5 +38,5 @@ class Lending:
 
 
 def _idle(account: Account, key: FlavorResource) -> int:
-    """Return the part of its guarantee that it does not use and may lend."""
+    """Return the part of the queue's guarantee that it does not use and may lend."""
     return max(0, account.nominal.get(key, 0) - max(account.used().get(key, 0), account.kept.get(key, 0)))

@@ -12,7 +12,7 @@ _SCANNED_AT_ONCE = 4096
 
 
 def find(state: ClusterState, namespace: str, word: str, name: str) -> Steps[tuple[Record | None, Work | None]]:
-    """Yield the pod or Workload of that name, if one is asked for, and the work.
+    """Return the pod or Workload of that name, if one is asked for, and the work.
 
     `word` is a kind as kubectl takes it."""
     pods = yield from _pods_called(state, namespace, word, name)

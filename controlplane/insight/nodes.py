@@ -1,4 +1,4 @@
-"""The nodes: what each offers, what is used and held there, and the racks that they stand in."""
+"""The nodes: what each offers, what is used and reserved there, and the racks that they stand in."""
 
 import re
 from collections import Counter
@@ -33,32 +33,32 @@ _PERCENTS = cards.KOORDINATOR_GPU, cards.KOORDINATOR_RATIO
 _NO_COUNTS = cards.ACK_CORE, cards.ACK_COUNT, cards.ACK_MEMORY, cards.KOORDINATOR_CORE, cards.KOORDINATOR_MEMORY
 
 
-class NodeRow(NamedTuple):
+class SurveyedNode(NamedTuple):
     node: Node
     rack: str
     used: Resources
-    held: Resources
+    reserved: Resources
     """For jobs that have preempted or reserved, and for the pods of admitted workloads."""
     gpus: Row
-    held_for: Sequence[JobKey]
+    reserved_for: Sequence[JobKey]
 
 
 class Survey(NamedTuple):
-    sites: list[NodeRow]
+    entries: list[SurveyedNode]
     """By name."""
     rack_label: str
     totals: Row
 
 
 def survey(state: ClusterState, rack_label: str = "") -> Steps[Survey]:
-    held, owners = yield from _held(state)
+    reserved, owners = yield from _reserved_by_node(state)
     published, claimed = yield from claimed_gpus.by_node(state)
     rack_label = rack_label or (yield from _rack_label(state))
     racks = _hypernodes(state) if rack_label == _BY_HYPERNODE else {}
-    sites, total = [], Counter[str]()
+    entries, total = [], Counter[str]()
     for names in chunks((yield from in_order(list(state.nodes.rows), _by_numbers)), 64):
         for node in filter(None, map(state.nodes.get, names)):
-            row, kept = state.nodes.rows[node.name], held.get(node.name, Counter())
+            row, kept = state.nodes.rows[node.name], reserved.get(node.name, Counter())
             used = {name: max(0, most - state.nodes.spare(row, name) - kept[name]) for name, most in node.allocatable}
             total.update(used)
             sizes = _card_sizes(state, node)
@@ -70,41 +70,44 @@ def survey(state: ClusterState, rack_label: str = "") -> Steps[Survey]:
             if not gpus["total"]:
                 gpus |= {"total": published[node.name], "used": claimed[node.name]}
             rack = racks.get(node.name) or node.labels.get(rack_label, "")
-            sites.append(NodeRow(node, rack, tuple(used.items()), tuple(kept.items()), gpus, owners.get(node.name, ())))
+            entries.append(
+                SurveyedNode(node, rack, tuple(used.items()), tuple(kept.items()), gpus, owners.get(node.name, ()))
+            )
         yield
     capacity = naturals(state.nodes.offered_in_total.items())
-    return Survey(sites, rack_label, {"count": len(sites), "capacity": capacity, "used": naturals(total.items())})
+    return Survey(entries, rack_label, {"count": len(entries), "capacity": capacity, "used": naturals(total.items())})
 
 
-def matching(sites: list[NodeRow], search: str, name: str = "") -> list[NodeRow]:
-    search, sites = search.lower(), [each for each in sites if each.node.name == name] if name else sites
-    return [each for each in sites if search in each.node.name or search in each.rack.lower()] if search else sites
+def matching(entries: list[SurveyedNode], search: str, name: str = "") -> list[SurveyedNode]:
+    search, entries = search.lower(), [each for each in entries if each.node.name == name] if name else entries
+    return [each for each in entries if search in each.node.name or search in each.rack.lower()] if search else entries
 
 
-def tenants(state: ClusterState, sites: list[NodeRow]) -> Steps[set[str]]:
+def namespaces_on(state: ClusterState, entries: list[SurveyedNode]) -> Steps[set[str]]:
     found: set[str] = set()
-    for site in sites:
-        found.update(pod.namespace for pod in map(state.pods.get, _residents(state, site.node)) if pod)
-        found.update(title.namespace for title in _held_for(state, site))
+    for entry in entries:
+        found.update(pod.namespace for pod in map(state.pods.get, _residents(state, entry.node)) if pod)
+        found.update(title.namespace for title in _reserved_for(state, entry))
         yield
     return found
 
 
-def node_rows(state: ClusterState, sites: list[NodeRow], sight: Sight) -> Steps[list[Row]]:
+def node_rows(state: ClusterState, entries: list[SurveyedNode], sight: Sight) -> Steps[list[Row]]:
     rows = []
-    for site in sites:
-        rows.append(_node_row(state, site, sight))
+    for entry in entries:
+        rows.append(_node_row(state, entry, sight))
         yield
     return rows
 
 
 def racks(found: Survey) -> Steps[list[Row]]:
-    """Nodes that are in no rack come last, under the empty name."""
+    """Return the racks with their nodes. Nodes that are in no rack come last, under the empty name."""
     by_name: dict[str, list[Row]] = {}
-    for sites in chunks(found.sites):
-        for node, rack, _, _, gpus, _ in sites:
+    for entries in chunks(found.entries):
+        for entry in entries:
+            node = entry.node
             marks = {"ready": not node.is_down, "cordoned": CORDON in node.taints}
-            by_name.setdefault(rack, []).append({"name": node.name, **marks, "gpus": gpus})
+            by_name.setdefault(entry.rack, []).append({"name": node.name, **marks, "gpus": entry.gpus})
         yield
     return [
         {"name": name, "nodes": by_name[name]}
@@ -113,41 +116,41 @@ def racks(found: Survey) -> Steps[list[Row]]:
 
 
 def _by_numbers(name: str) -> str:
-    """Puts gpu-2 before gpu-10."""
+    """Return a sort key that puts gpu-2 before gpu-10."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), name)
 
 
-def _node_row(state: ClusterState, site: NodeRow, sight: Sight) -> Row:
-    node, sizes = site.node, _card_sizes(state, site.node)
+def _node_row(state: ClusterState, entry: SurveyedNode, sight: Sight) -> Row:
+    node, sizes = entry.node, _card_sizes(state, entry.node)
     uids = _residents(state, node)
     jobs: dict[Title, float] = {}
     picks: dict[Title, set[Pick]] = {}
     for pod in filter(None, map(state.pods.get, uids)):
         title = title_of(state, pod)
         jobs[title] = round(jobs.get(title, 0) + _gpus(sizes, pod.shape.requests), 2)
-        if site.gpus["total"] and pod.allocations:
+        if entry.gpus["total"] and pod.allocations:
             picks.setdefault(title, set()).update(claimed_gpus.of_pod(state, pod))
     jobs = {title: gpus or len(picks.get(title, ())) for title, gpus in jobs.items()}
     seen = sorted((title for title in jobs if sight.sees(title.namespace)), key=lambda title: (-jobs[title], title))
     return {
         "name": node.name,
-        "rack": site.rack,
+        "rack": entry.rack,
         "ready": not node.is_down,
         "cordoned": CORDON in node.taints,
         "gpuModel": next((node.labels[label] for label in _MODELS if label in node.labels), None),
         "capacity": naturals(node.allocatable),
-        "used": naturals(site.used),
-        "held": naturals(site.held),
-        "gpus": site.gpus,
+        "used": naturals(entry.used),
+        "held": naturals(entry.reserved),
+        "gpus": entry.gpus,
         "pods": len(uids),
         "jobs": [title._asdict() | {"gpus": jobs[title]} for title in seen],
         "otherJobs": len(jobs) - len(seen),
-        "heldFor": [title._asdict() for title in _held_for(state, site) if sight.sees(title.namespace)],
+        "heldFor": [title._asdict() for title in _reserved_for(state, entry) if sight.sees(title.namespace)],
     }
 
 
-def _held_for(state: ClusterState, site: NodeRow) -> list[Title]:
-    return list(dict.fromkeys(filter(None, (title_of_job(state, key) for key in site.held_for))))
+def _reserved_for(state: ClusterState, entry: SurveyedNode) -> list[Title]:
+    return list(dict.fromkeys(filter(None, (title_of_job(state, key) for key in entry.reserved_for))))
 
 
 def _residents(state: ClusterState, node: Node) -> Mapping[str, None]:
@@ -176,15 +179,15 @@ def _gpus(sizes: Mapping[str, int], amounts: Iterable[tuple[str, int]]) -> float
     return int(count) if count == int(count) < 1 << 53 else count
 
 
-def _held(state: ClusterState) -> Steps[tuple[dict[str, Counter[str]], dict[str, list[JobKey]]]]:
-    """Return, by node, what is held there and for which jobs."""
-    held, owners = dict[str, Counter[str]](), dict[str, list[JobKey]]()
+def _reserved_by_node(state: ClusterState) -> Steps[tuple[dict[str, Counter[str]], dict[str, list[JobKey]]]]:
+    """Return, by node, what is reserved there and for which jobs."""
+    reserved, owners = dict[str, Counter[str]](), dict[str, list[JobKey]]()
     for reservation in state.reservations.unused():
         for each in reservation.nodes:
-            held.setdefault(each.node, Counter()).update({name: n * each.times for name, n in each.requests})
+            reserved.setdefault(each.node, Counter()).update({name: n * each.times for name, n in each.requests})
             owners.setdefault(each.node, []).append(reservation.owner)
         yield
-    return held, owners
+    return reserved, owners
 
 
 def _rack_label(state: ClusterState) -> Steps[str]:

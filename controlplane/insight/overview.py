@@ -22,7 +22,7 @@ Row = dict[str, Any]
 
 def summary(roster: Roster, sight: Sight) -> Row:
     reasons = Counter[str]()
-    for eq_class, (reason, _) in roster.told.items():
+    for eq_class, (reason, _) in roster.reasons.items():
         reasons[reason] += roster.by_class[eq_class]
     return {
         "jobs": {"waiting": len(roster.waiting), "running": len(roster.running)},
@@ -37,7 +37,7 @@ def summary(roster: Roster, sight: Sight) -> Row:
 
 
 def queue_tree(state: ClusterState, sight: Sight) -> list[Account]:
-    """Depth first. Another namespace's own queues count only in the totals of those above them."""
+    """Return the visible queues, depth first. Another namespace's own count only in the totals above them."""
     found = []
     ahead = _backwards([account for account in state.queues.accounts.values() if account.parent is None])
     while ahead:
@@ -101,13 +101,13 @@ def _local_row(roster: Roster, ref: QueueRef) -> Row:
 
 
 def shards(roster: Roster, members: Members, sight: Sight) -> Steps[tuple[list[Row], list[Row]]]:
-    """Yield the replicas, and the shards in which work waits. A shard is a queue or a namespace."""
+    """Return the replicas, and the shards in which work waits. A shard is a queue or a namespace."""
     found: dict[str, Row] = {}
     for chunk in chunks(roster.by_shard.items()):
         for (name, eq_class), jobs in chunk:
             row = found.setdefault(name, {"name": name, "owner": members.owner(name), "waiting": 0, "parked": 0})
             row["waiting"] += jobs
-            row["parked"] += jobs * (eq_class in roster.told and (eq_class.parked or not eq_class.own))
+            row["parked"] += jobs * (eq_class in roster.reasons and (eq_class.parked or not eq_class.own))
         yield
     replicas = []
     for name in sorted({members.identity, *members.live}):

@@ -19,10 +19,10 @@ from controlplane.runtime.steps import Steps, chunks, in_order
 from controlplane.scheduler.life_cycle import FINISHED, Status
 from watchers.readers.kueue_keys import GROUP_NAME, MANAGED_LABEL
 
-Told = tuple[str, str]
+Explanation = tuple[str, str]
 """A reason and its message."""
 Test = Callable[[Work], bool]
-_UNTOLD = None, None
+_UNEXPLAINED = None, None
 _SHELVES = 64
 _LARGE = 256  # pods, beyond which a row is worth keeping
 
@@ -53,7 +53,7 @@ class Roster:
         """The jobs that neither run nor wait for the planner, with the finished ones last."""
         self.by_status = Counter[Status]()
         self.classes: dict[Work, EquivalenceClass] = {}
-        self.told: dict[EquivalenceClass, Told] = {}
+        self.reasons: dict[EquivalenceClass, Explanation] = {}
         self.by_namespace = Counter[str]()
         self.by_queue = Counter[tuple[QueueId | QueueRef, bool]]()
         """By a queue or a LocalQueue, and by whether the work waits."""
@@ -63,13 +63,13 @@ class Roster:
         self._large_rows: dict[Work, dict[str, Any]] = {}
 
     @property
-    def untold(self) -> list[EquivalenceClass]:
-        """Lines that another replica plans, or none does."""
+    def unplanned_classes(self) -> list[EquivalenceClass]:
+        """The equivalence classes that this replica does not plan, and so has no reasons for."""
         return [eq_class for eq_class in self.by_class if eq_class and not eq_class.own]
 
-    def reason_of(self, work: Work) -> Told | tuple[None, None]:
+    def reason_of(self, work: Work) -> Explanation | tuple[None, None]:
         eq_class = self.classes.get(work)
-        return self.told.get(eq_class, _UNTOLD) if eq_class else _UNTOLD
+        return self.reasons.get(eq_class, _UNEXPLAINED) if eq_class else _UNEXPLAINED
 
     def row(self, state: ClusterState, work: Work, position: int | None, sight: Sight) -> Steps[dict[str, Any]]:
         row = self._large_rows.get(work) or (yield from work.row(state))
@@ -88,7 +88,7 @@ class Roster:
         self, state: ClusterState, wanted: JobFilter, sight: Sight, turns: Mapping[str, int]
     ) -> Steps[Selection]:
         """Return the work that the caller may see. `turns` orders the waiting jobs."""
-        tests, narrower = list(_tests(state, wanted)), list(self._tests_of_standing(wanted))
+        tests, narrower = list(_tests(state, wanted)), list(self._status_tests(wanted))
         found, hidden, statuses, classes = list[Work](), 0, Counter[str](), Counter[EquivalenceClass | None]()
         # A count that followed a search would give away others' names, letter by letter.
         counts_others = not (sight.sees_all or wanted.search or (wanted.queue and not sight.sees_queue(wanted.queue)))
@@ -107,11 +107,11 @@ class Roster:
         order = sorted(range(len(found)), key=places.__getitem__)
         yield
         reasons = Counter[str]()
-        for eq_class, (reason, _) in self.told.items():
+        for eq_class, (reason, _) in self.reasons.items():
             reasons[reason] += classes[eq_class]
         return Selection([*map(found.__getitem__, order)], hidden, {"statuses": statuses, "reasons": +reasons})
 
-    def _tests_of_standing(self, wanted: JobFilter) -> Iterator[Test]:
+    def _status_tests(self, wanted: JobFilter) -> Iterator[Test]:
         if wanted.status:
             yield lambda work: work.status == wanted.status
         elif not wanted.search:
@@ -119,7 +119,7 @@ class Roster:
         if wanted.state:
             yield lambda work: work.state == wanted.state
         if wanted.reason:
-            classes = {each for each, (reason, _) in self.told.items() if reason.lower() == wanted.reason.lower()}
+            classes = {each for each, (reason, _) in self.reasons.items() if reason.lower() == wanted.reason.lower()}
             yield lambda work: self.classes.get(work) in classes
 
 
@@ -210,5 +210,5 @@ def _enter(made: Roster, state: ClusterState, backlog: Backlog, work: Work) -> N
         if eq_class:
             made.classes[work] = eq_class
             made.by_shard[eq_class.jobs[work.key].shard, eq_class] += 1
-            if eq_class.told and eq_class not in made.told:
-                made.told[eq_class] = eq_class.told.reason.value, eq_class.told.message
+            if eq_class.told and eq_class not in made.reasons:
+                made.reasons[eq_class] = eq_class.told.reason.value, eq_class.told.message

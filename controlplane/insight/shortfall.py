@@ -1,4 +1,4 @@
-"""How much a job lacks, read from the conditions under which its rejection would wake it."""
+"""How much a job lacks, read from the queueing hints of its rejection."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -75,13 +75,18 @@ def never_fits(state: ClusterState, rejection: Rejection) -> str:
         return f"{_NEVER} no node is large enough." if is_too_large else ""
     for room in (hint for hint in rejection.hints if isinstance(hint, Room)):
         slots = nodes.slots(room.requests, nodes.traits.usable(room.rule._replace(bookings=())), nodes.offered)
-        found.append((int(slots.sum() if room.domains is None else room_by_domain(room.domains, slots).max()), room))
+        found.append((_most_pods(room, slots), room))
     if not found or any(pods >= room.needed for pods, room in found):
         return ""
     pods, room = max(found, key=lambda each: each[0])
     where = "the nodes that it may use have" if room.domains is None else "the largest network domain has"
     fitting = f"{where} room for only {pods} of its {room.needed} pods" if pods else "no node is large enough"
     return f"{_NEVER} {fitting}."
+
+
+def _most_pods(room: Room, slots: Amounts) -> int:
+    """Return how many pods fit in these slots: in all of them, or in the roomiest domain if the hint has domains."""
+    return int(slots.sum() if room.domains is None else room_by_domain(room.domains, slots).max())
 
 
 def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRoom) -> Iterator[Lack]:
@@ -110,8 +115,7 @@ def _of_room(state: ClusterState, room: Room) -> Iterator[Lack]:
     among = nodes.traits.usable(room.rule) if room.within is None else room.within
 
     def pods(requests: Resources) -> int:
-        slots: Amounts = nodes.slots(requests, among)
-        return int(slots.sum() if room.domains is None else room_by_domain(room.domains, slots).max())
+        return _most_pods(room, nodes.slots(requests, among))
 
     if not among.any() or pods(room.requests) >= room.needed:
         return

@@ -30,7 +30,7 @@ class Sight(NamedTuple):
         return self.censored(queue) == queue
 
     def censored(self, text: str) -> str:
-        """Return the text without the names of objects in namespaces that it may not see."""
+        """Return the text without the names of objects in namespaces that the caller may not see."""
         if self.visible is None:
             return text
         return _QUALIFIED.sub(lambda m: _WITHHELD if m[1] in self.existing and not self.sees(m[1]) else m[0], text)
@@ -40,5 +40,5 @@ EVERYTHING = Sight()
 
 
 def mentioned(text: str) -> set[str]:
-    """Return the words in it that may be namespaces."""
+    """Return the words in the text that may be namespaces."""
     return set(_QUALIFIED.findall(text))

@@ -26,7 +26,7 @@ class StandIns:
         self._controller, self._inventory = controller, controller.known[0]
 
     def of_queued_jobs(self) -> Steps[list[Workload]]:
-        """Return one for each job that names a queue or is suspended, and has no Workload."""
+        """Return a stand-in for each job that names a queue or is suspended, and has no Workload."""
         inventory, found = self._inventory, list[Workload]()
         for chunk in chunks(list(inventory.members.items()), 1024):
             for uid, member in chunk:
@@ -39,7 +39,7 @@ class StandIns:
         return found
 
     def named(self, namespace: str, word: str, name: str) -> Steps[Workload | None]:
-        """Return one for any job of this name. `word` is a kind as kubectl takes it."""
+        """Return a stand-in for any job of this name. `word` is a kind as kubectl takes it."""
         for chunk in chunks(list(self._inventory.members.items()), 4096):
             for uid, member in chunk:
                 is_it = member.job and member.job[:2] == (namespace, name)

@@ -102,9 +102,13 @@ def title_of(state: ClusterState, record: Pod | Workload) -> Title:
 
 
 def title_of_job(state: ClusterState, key: JobKey) -> Title | None:
-    uid = key if isinstance(key, str) else next((uid for gang in state.gangs.of_job(key) for uid in gang.members), "")
-    record = state.pods.get(uid) or state.workloads.by_uid.get(uid)
+    record = state.record_of(any_uid(state, key))
     return title_of(state, record) if record else None
+
+
+def any_uid(state: ClusterState, key: JobKey) -> str:
+    """Return the uid of the job's pod or workload, or that of one member of its gangs."""
+    return key if isinstance(key, str) else next((uid for gang in state.gangs.of_job(key) for uid in gang.members), "")
 
 
 def _of_workload(state: ClusterState, workload: Workload) -> Title:

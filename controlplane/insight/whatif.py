@@ -32,7 +32,7 @@ from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.workload import read_workload
 
 MOST_PODS = 10_000
-_OF_A_LIFE = ("uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
+_LIFE_CYCLE_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
 
 
 def what_if(
@@ -40,7 +40,7 @@ def what_if(
 ) -> Object:
     """Return what applying these objects, and removing these nodes, would do.
 
-    Raises UserError for an object that is wrong, or in a namespace that is out of sight."""
+    Raise UserError for an object that is wrong, or in a namespace that is out of sight."""
     try:
         scenario = _scenario(objects, namespace, sight)
         return _Question(replica, sight).answer(scenario, removed)
@@ -64,7 +64,7 @@ def _scenario(objects: Iterable[object], namespace: str, sight: Sight) -> Scenar
 def _as_new(item: Item) -> Item:
     """Return the object as if it were submitted now."""
     item.obj.pop("status", None)
-    for key in _OF_A_LIFE:
+    for key in _LIFE_CYCLE_FIELDS:
         item.obj["metadata"].pop(key, None)
     if item.known.api == PODS and item.stored:
         item.obj["spec"].pop("nodeName", None)
@@ -91,7 +91,7 @@ class _Question:
         self._trial.forget()
         self._change_cluster(scenario.cluster, removed)
         self._submit(scenario.work)
-        self._trial.settle(self._granted)
+        self._trial.settle(self._mark_queued)
         entries, evicted = self._roster.entries.values(), self._trial.evicted
         jobs, own = list(map(self._job, entries)), {key for each in entries for key in self._roster.job_keys(each)}
         started = (title for uid, title in self._trial.started.items() if uid not in self._roster.by_uid)
@@ -178,8 +178,8 @@ class _Question:
             elif complaints:
                 entry.problem = entry.problem or complaints[0].note
 
-    def _granted(self, assumed: Reservation) -> None:
-        """Volcano's controller makes a job's pods once its group is queued."""
+    def _mark_queued(self, assumed: Reservation) -> None:
+        """Mark an admitted PodGroup as queued, so that Volcano's controller makes its job's pods."""
         if assumed.subject is Subject.GROUP and assumed.uid in self._roster.by_uid:
             name = assumed.namespace, assumed.name
             self._world.store.patch(group_kind(GroupApi.VOLCANO), name, {"status": {"phase": QUEUED}})
@@ -223,14 +223,14 @@ class _Question:
         return None
 
     def _placed(self, entry: SimulatedJob) -> dict[str, str]:
-        reservations = self._state.reservations.assumed
+        assumed = self._state.reservations.assumed
         placed = {
             pod.name: node
             for pod in self._roster.pods_of(entry)
-            if (node := pod.node or (pod.uid in reservations and reservations[pod.uid].node))
+            if (node := pod.node or (pod.uid in assumed and assumed[pod.uid].node))
         }
         for workload in self._roster.workloads_of(entry):
-            admission = reservations[workload.uid].admission if workload.uid in reservations else None
+            admission = assumed[workload.uid].admission if workload.uid in assumed else None
             if not admission or workload.subject is not Subject.WORKLOAD:
                 continue
             stem = entry.name if len(entry.workloads) == 1 else f"{entry.name}-{len(placed)}"

@@ -35,10 +35,8 @@ class Edit:
                 running.setdefault((pod.shape.requests, pod.priority), []).append(pod)
         kept = set[str]()
         for pod in list(new):
-            usable, alike = (
-                state.nodes.traits.selected(pod.shape.rule.selector),
-                running.get((pod.shape.requests, pod.priority), []),
-            )
+            usable = state.nodes.traits.selected(pod.shape.rule.selector)
+            alike = running.get((pod.shape.requests, pod.priority), [])
             if same := next((each for each in alike if usable[state.footprints[each.uid].row]), None):
                 alike.remove(same)
                 kept.add(same.uid)

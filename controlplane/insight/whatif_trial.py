@@ -46,7 +46,7 @@ class WhatIfRun:
                     record = state.pods.get(assumed.uid) or state.workloads.by_uid[assumed.uid]
                     self.started[assumed.uid] = title_of(state, record)
                     on_start(assumed)
-            victims = ((key, each) for key, held in state.reservations.by_job.items() for each in held.victims)
+            victims = ((key, each) for key, made in state.reservations.by_job.items() for each in made.victims)
             if not (present := [(key, victim) for key, victim in victims if is_present(state, victim)]):
                 return
             for key, victim in present:

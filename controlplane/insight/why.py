@@ -35,7 +35,7 @@ _MOST_LACKS_IN_WORDS = 2
 _STILL_SEARCHING = "It may fit: the search reached its limit before it could tell, and will go on."
 
 
-def nothing(summary: str) -> Answer:
+def summary_only(summary: str) -> Answer:
     """Return an answer with only a summary, for work that does not wait for the planner."""
     lists: Answer = {"shortfall": [], "limitsReached": [], "holders": [], "changes": []}
     return {"summary": summary, "missingPods": 0, "otherHolders": {"jobs": 0, "holds": {}}} | lists
@@ -57,12 +57,14 @@ def explain(
     if job is None:
         workload = state.workloads.by_uid.get(key) if isinstance(key, str) else None
         is_anothers = workload and workload.subject in state.workloads.paused
-        return nothing("Rouse leaves it to another controller that is running." if is_anothers else "It waits no more.")
+        return summary_only(
+            "Rouse leaves it to another controller that is running." if is_anothers else "It waits no more."
+        )
     probe = Probe(state, backlog, policy, seconds, scratch=scratch)
     decision = probe.decision(job)
     rejection = rejection_of(decision)
     if rejection is None:
-        return nothing("It fits as things stand, and starts when its turn comes.")
+        return summary_only("It fits as things stand, and starts when its turn comes.")
     if (told := backlog.reason(key)) and not told.limits_reached:  # A longer search has proved what this one cannot.
         rejection = rejection._replace(limits_reached=())
     probe.workload_classes = workload_classes or {}
@@ -93,7 +95,7 @@ def _explain_rejection(case: Case, backfill: Reservation | None) -> Answer:
         words.append("Room is reserved for it as it frees up.")
     rest = Counter[str]()
     for holder in rivals[_MOST_KEPT:]:
-        rest.update(holder.holds)
+        rest.update(holder.amounts)
     stored = Reasons()
     stored.put(job.key, rejection)
     return {name: value for name, value in (stored.get(job.key) or {}).items() if name != "format"} | {
@@ -140,14 +142,14 @@ def reasons_of(
 
 def as_seen(answer: Answer, sight: Sight) -> Answer:
     """Return the answer with other tenants' work reduced to totals, and their names removed."""
-    shown, jobs, holds = list[Answer](), answer["otherHolders"]["jobs"], Counter(answer["otherHolders"]["holds"])
+    shown, jobs, amounts = list[Answer](), answer["otherHolders"]["jobs"], Counter(answer["otherHolders"]["holds"])
     for holder in answer["holders"]:
         if len(shown) < _MOST_SHOWN and sight.sees(holder["namespace"]):
             shown.append(holder)
         else:
             jobs += 1
-            holds.update(holder["holds"])
-    others = {"jobs": jobs, "holds": {resource: round(amount, 3) for resource, amount in holds.items()}}
+            amounts.update(holder["holds"])
+    others = {"jobs": jobs, "holds": {resource: round(amount, 3) for resource, amount in amounts.items()}}
     seen: Answer = _censored(answer | {"holders": shown, "otherHolders": others}, sight)
     return seen
 

@@ -23,7 +23,7 @@ def current(state: ClusterState, record: Record) -> Record | None:
     """Return the state's present record of the same object.
 
     A record that was found some steps ago may have been replaced, or have gone."""
-    return record if is_stand_in(record) else state.pods.get(record.uid) or state.workloads.by_uid.get(record.uid)
+    return record if is_stand_in(record) else state.record_of(record.uid)
 
 
 def waits(state: ClusterState, record: Record) -> bool:
@@ -62,7 +62,9 @@ def priority_of(state: ClusterState, record: Record) -> int:
 
 
 class Work:
-    """It waits if any part of it does. There may be hundreds of thousands, so one with a single part has no list."""
+    """A job as its user knows it, made of pods and workloads. It waits if any part does.
+
+    There may be hundreds of thousands, so one with a single part has no list."""
 
     __slots__ = ("_others", "first", "key", "kind", "local_queue", "name", "namespace", "queue", "status", "waiting")
 
@@ -86,7 +88,7 @@ class Work:
         return [self.first, *(self._others or ())]
 
     def settle(self, state: ClusterState, backlog: Backlog) -> None:
-        """Work out its status, once it has all its parts."""
+        """Work out the job's status. Call this once all its parts are added."""
         if records := [found for each in self.records if (found := current(state, each))]:
             self.status = status_of(state, backlog, records)
 
@@ -135,7 +137,7 @@ class Work:
         }
 
     def nodes(self, state: ClusterState) -> Steps[set[str]]:
-        """Yield where its pods are, or else where room was given to them."""
+        """Return the nodes of the job's pods, or else those of its admission."""
         found: set[str] = set()
         for chunk in chunks(self.records, 1024):
             found.update(state.nodes.names[state.footprints[each.uid].row] for each in chunk if _stays(state, each))
@@ -150,12 +152,13 @@ class Work:
 
 
 def _stays(state: ClusterState, record: Record) -> bool:
-    """Return whether it is a pod on a node, other than one that is lost there and is being replaced."""
+    """Return whether the record is a pod on a node, other than one that is lost there and is being replaced."""
     lost = state.repairs.lost_pods.get(record.uid)
     return record.uid in state.footprints and not (lost and lost.terminating)
 
 
 def _precedence(state: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, bool, int]:
+    """Return a sort key by which the part that best speaks for the job comes first."""
     waiting = waits(state, record)
     # A PodGroup that waits for quota has no pods yet, and one that has its quota says less than its pods do.
     whole = isinstance(record, Workload) and (record.subject is Subject.WORKLOAD or waiting)

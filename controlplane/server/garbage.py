@@ -31,7 +31,9 @@ def uncollected() -> Iterator[None]:
 
 
 class GarbageCollector:
-    """A full collection searches the whole state, which has hardly any cycles. In a large process it therefore waits
+    """Collects young objects every second, and all objects when that is cheap or memory has grown.
+
+    A full collection searches the whole state, which has hardly any cycles. In a large process it therefore waits
     until memory has grown by a quarter, and comes once an hour at most."""
 
     def __init__(self) -> None:

@@ -85,7 +85,7 @@ def _web(settings: Settings, metrics: Metrics, client: Api) -> Web:
 
 
 def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop takes the end of a TLS handshake whose request was cancelled for a fatal error."""
+    """Report the error, unless it ends a TLS handshake whose request was cancelled, which uvloop takes for fatal."""
     error = context.get("exception")
     closed = isinstance(error, RuntimeError) and "the handler is closed" in str(error) and "SSL" in context["message"]
     frames = traceback.extract_tb(error.__traceback__) if isinstance(error, ConnectionError) else []

@@ -35,7 +35,7 @@ _KINDS = {
 
 
 class Supervisor(faults.Handler):
-    """The state is rebuilt as at a restart: a new replica lists the cluster and joins the ledger under a new name."""
+    """Handles faults, and rebuilds a damaged state as a restart would: with a new replica, under a new name."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,14 +51,14 @@ class Supervisor(faults.Handler):
         self._gap = self._next_rebuild = 0.0
 
     def follow(self, replica: Replica) -> None:
-        """Call it with each new replica, before that runs."""
+        """Adopt a new replica, before it runs, and set aside in it the jobs that are still suspect."""
         self._replica = replica
         self._set_aside = {key: until for key, until in self._set_aside.items() if until > now()}
         for key, until in self._set_aside.items():
             replica.engine.set_aside(key, until)
 
     async def run(self, run_replica: Callable[[], Coroutine[None, None, None]]) -> None:
-        """`run_replica` makes a replica, has it followed, and runs it. It is called again for each rebuild."""
+        """Call `run_replica`, and again for each rebuild. It must make a replica, pass it to `follow`, and run it."""
         faults.handler.set(self)
         backoff = Backoff(1, _FIRST_GAP)
         while True:
@@ -112,7 +112,7 @@ class Supervisor(faults.Handler):
             running.cancel()
 
     def _blame(self, fault: faults.Fault) -> None:
-        """Keeps out of the next state what has damaged two. The first time, the damage may have been there before."""
+        """Keep a job or object out of the next state once it has damaged two. One fault may have an older cause."""
         metadata = (fault.obj or {}).get("metadata") or {}
         suspect = fault.job or (metadata.get("uid") if fault.stage == "reading" else None)
         if suspect and self._suspects.setdefault(suspect, self.rebuilds) < self.rebuilds:
@@ -150,7 +150,7 @@ def _regarding(state: ClusterState, fault: faults.Fault) -> Regarding | None:
         return Regarding(obj.get("apiVersion", ""), obj.get("kind", ""), *names)
     record: Pod | Workload | None
     if isinstance(fault.job, str):
-        record = state.pods.get(fault.job) or state.workloads.by_uid.get(fault.job)
+        record = state.record_of(fault.job)
     else:
         members = (member.pod for gang in state.gangs.of_job(fault.job or ()) for member in gang.members.values())
         record = min(members, key=lambda pod: pod.node, default=None)

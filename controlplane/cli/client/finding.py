@@ -11,8 +11,8 @@ from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.errors import Refused, Unanswered, Unreachable
 from controlplane.cli.client.installation import Installation
 from controlplane.cli.client.rouse import Rouse
-from controlplane.cli.client.routes import Cluster, Direct
 from controlplane.cli.client.search import FoundReplica, ReplicaSearch
+from controlplane.cli.client.transports import Cluster, Direct
 from watchers.api.access import Keyring
 from watchers.api.credentials import CredentialsError
 from watchers.api.protocol import ApiError
@@ -26,7 +26,7 @@ _ADVICE = (
 
 @asynccontextmanager
 async def find_rouse(caller: ClientOptions, tell: Callable[[str], None]) -> AsyncIterator[Rouse]:
-    """`tell` gets what the caller should know about whose answers these are."""
+    """Yield a Rouse that answers. `tell` gets what the caller should know about whose answers these are."""
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(
             aiohttp.ClientSession(
@@ -50,10 +50,10 @@ class _Finder:
     async def find(self) -> Rouse:
         caller = self._caller
         if caller.url:
-            route = Direct(
+            transport = Direct(
                 self._session, caller.url, self._token, in_clear=caller.insecure_send_token, identify=self._identify
             )
-            return Rouse(route, caller.timeout)
+            return Rouse(transport, caller.timeout)
         cluster = await self._open_cluster()
         try:
             rouse = await self._running(cluster) or await self._stand_in(cluster)
@@ -79,18 +79,21 @@ class _Finder:
                     self._tried.append(f"{way}: {problem}")
                     continue
                 if others := ", ".join(sorted(search.passed_over)):
-                    self._tell(f"this is the answer of {candidate.route.name}; --instance chooses another: {others}")
-                return Rouse(candidate.route, self._caller.timeout)
+                    self._tell(
+                        f"this is the answer of {candidate.transport.name}; --instance chooses another: {others}"
+                    )
+                return Rouse(candidate.transport, self._caller.timeout)
         return None
 
     async def _probe(self, candidate: FoundReplica) -> str:
+        """Return why the candidate is of no use, or the empty string if it answers."""
         try:
-            summary = await Rouse(candidate.route, min(self._caller.timeout, _PROBE_TIMEOUT)).get("summary")
+            summary = await Rouse(candidate.transport, min(self._caller.timeout, _PROBE_TIMEOUT)).get("summary")
         except Unanswered as error:
             return str(error)
         # A cluster in containers has its API server on loopback too, but not its pods.
         if candidate.identity and summary.get("replica") != candidate.identity:
-            return f"{candidate.route.name} is not the replica {candidate.identity}"
+            return f"{candidate.transport.name} is not the replica {candidate.identity}"
         return ""
 
     async def _stand_in(self, cluster: Cluster) -> Rouse | None:

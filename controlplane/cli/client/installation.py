@@ -5,12 +5,12 @@ import time
 from functools import cache
 
 from controlplane.cli.client.errors import Refused, Unreachable
-from controlplane.cli.client.routes import Cluster
+from controlplane.cli.client.transports import Cluster
 from controlplane.kube.authority.published import BUNDLE_KEY, CONFIG_MAPS, bundle_name
 from watchers.api.protocol import ApiError, Kind
 
 _ACCOUNTS = Kind("v1", "serviceaccounts")
-_TOKEN_SECONDS = 600  # the least that the API server admissions
+_TOKEN_SECONDS = 600  # the least that the API server allows
 
 
 class Installation:
@@ -19,7 +19,7 @@ class Installation:
         self._viewer_token, self._renew_at = "", 0.0
 
     async def trust(self) -> ssl.SSLContext:
-        """Reads the authority anew each time, so that a dashboard outlasts its rotation."""
+        """Return a TLS context for the authority, which is read each time so that a dashboard outlasts its rotation."""
         name = bundle_name(self._instance)
         try:
             found = await self.cluster.api.call("GET", CONFIG_MAPS.path(self.namespace, name))
@@ -32,7 +32,7 @@ class Installation:
 
     async def token(self) -> str:
         """Return the caller's own token or, for one who has only a client certificate, a short-lived one of the
-        stand-in account."""
+        viewer account."""
         if token := await self.cluster.token():
             return token
         if time.time() >= self._renew_at:

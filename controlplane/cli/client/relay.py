@@ -14,13 +14,13 @@ from watchers.api import wire
 from watchers.api.protocol import ApiError
 
 _PASSED_ON = ("content-type", "content-security-policy", "x-content-type-options", "retry-after")
-# The address holds the secret.
+# The address contains the secret.
 _HEADERS = {"Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}
 
 
 @asynccontextmanager
 async def relay(rouse: Rouse, port: int) -> AsyncIterator[str]:
-    """Gives the URL. It has a secret in it, since other users of the machine and any web page can reach the port."""
+    """Serve the relay and yield its URL, which has a secret, since other users and any web page can reach the port."""
     secret = secrets.token_urlsafe(24)
 
     async def forward(request: web.Request) -> web.Response:

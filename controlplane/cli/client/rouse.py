@@ -1,10 +1,10 @@
-"""The JSON API, over any route."""
+"""The JSON API, over any transport."""
 
 import asyncio
 from collections.abc import Mapping
 
 from controlplane.cli.client.errors import NotFound, Refused, Unanswered, Unreachable
-from controlplane.cli.client.routes import Reply, Transport
+from controlplane.cli.client.transports import Reply, Transport
 from watchers.api import wire
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
@@ -15,8 +15,8 @@ _FAILURES = {400: Unanswered, 401: Refused, 403: Refused, 404: NotFound, 413: Un
 
 
 class Rouse:
-    def __init__(self, route: Transport, timeout: float, *, stand_in: bool = False) -> None:
-        self.route = route
+    def __init__(self, transport: Transport, timeout: float, *, stand_in: bool = False) -> None:
+        self.transport = transport
         self.stand_in = stand_in
         """Whether it is a dry run in this process, which starts nothing."""
         self._timeout = timeout
@@ -44,11 +44,11 @@ class Rouse:
     async def send(self, method: str, target: str, body: bytes | None = None) -> Reply:
         try:
             async with asyncio.timeout(self._timeout):
-                return await self.route.send(method, target, body)
+                return await self.transport.send(method, target, body)
         except TimeoutError:
-            raise Unreachable(f"{self.route.name}: no answer in {self._timeout:g} s") from None
+            raise Unreachable(f"{self.transport.name}: no answer in {self._timeout:g} s") from None
         except Unanswered as error:
-            raise type(error)(f"{self.route.name}: {error}") from None
+            raise type(error)(f"{self.transport.name}: {error}") from None
 
     async def _ask(self, method: str, path: str, query: Mapping[str, str], body: Object | None) -> Object:
         try:
@@ -73,9 +73,11 @@ class Rouse:
             answer = None
         if answer is None or (reply.status != 200 and "error" not in answer):
             guess = "is it a Rouse, and as new as this command?"
-            raise Unreachable(f"{self.route.name}: /api/v1/{path} gave {reply.status} and no usable answer; {guess}")
+            raise Unreachable(
+                f"{self.transport.name}: /api/v1/{path} gave {reply.status} and no usable answer; {guess}"
+            )
         if reply.status == 200:
             return answer
         failure = _FAILURES.get(reply.status, Unreachable)
         about_the_question = failure in (Unanswered, NotFound) or reply.status == 403
-        raise failure(str(answer["error"]) if about_the_question else f"{self.route.name}: {answer['error']}")
+        raise failure(str(answer["error"]) if about_the_question else f"{self.transport.name}: {answer['error']}")

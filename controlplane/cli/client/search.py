@@ -10,14 +10,13 @@ from yarl import URL
 from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.errors import Refused, Unanswered, Unreachable
 from controlplane.cli.client.installation import Installation
-from controlplane.cli.client.routes import SERVICES, Cluster, Direct, Transport
+from controlplane.cli.client.transports import SERVICES, Cluster, Direct, Transport
 from controlplane.cli.client.tunnel import PORT_NAME, PortForward, ServiceProxy
+from controlplane.kube.labels import ADDRESS_ANNOTATION, INSTANCE_LABEL
 from controlplane.runtime.settings.values import is_loopback
 from watchers.api.kinds import LEASES, PODS
 from watchers.api.protocol import ApiError, Kind, Object
 
-INSTANCE_LABEL = "rouse.scheduler/instance"
-ADDRESS_ANNOTATION = "rouse.scheduler/address"
 SERVICE_SELECTOR = "app.kubernetes.io/name=rouse"
 USUAL_NAME = "rouse"
 
@@ -26,7 +25,7 @@ _PODS_TRIED = 3
 
 
 class FoundReplica(NamedTuple):
-    route: Transport
+    transport: Transport
     identity: str = ""
     """The name that the replica must give, if it is known."""
 
@@ -50,7 +49,7 @@ class ReplicaSearch:
         listing = await self._in_homes(LEASES, INSTANCE_LABEL)
         live = self._of_one_instance([lease for lease in listing.items if is_live(lease)])
         if not live:
-            raise self._none("live Lease", listing)
+            raise self._nothing_found("live Lease", listing)
         found = [
             FoundReplica(Direct(self._cluster.session, url), lease["spec"].get("holderIdentity") or "?")
             for lease in live
@@ -65,13 +64,13 @@ class ReplicaSearch:
         found = [ServiceProxy(self._installation(each), each["metadata"]["name"]) for each in listing.items]
         found += [ServiceProxy(Installation(self._cluster, home, usual), usual) for home in listing.forbidden]
         if not found:
-            raise self._none("Service", listing)
+            raise self._nothing_found("Service", listing)
         return [*map(FoundReplica, found)]
 
     async def by_port_forward(self) -> list[FoundReplica]:
         listing = await self._listed_services()
         if not listing.items:
-            raise self._none("Service", listing)
+            raise self._nothing_found("Service", listing)
         found = []
         for service in listing.items:
             namespace, selector = service["metadata"]["namespace"], service["spec"].get("selector") or {}
@@ -137,7 +136,7 @@ class ReplicaSearch:
             self.passed_over = instances - {chosen}
         return [each for each in objects if _instance(each) == chosen]
 
-    def _none(self, what: str, listing: _Listing) -> Unreachable:
+    def _nothing_found(self, what: str, listing: _Listing) -> Unreachable:
         searched = " or ".join(home for home in self._caller.homes if home not in listing.forbidden)
         whose = f"the instance {self._caller.instance}" if self._caller.instance else "Rouse"
         parts = (

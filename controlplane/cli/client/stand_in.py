@@ -16,7 +16,7 @@ from watchers.api.readonly import ReadOnly
 
 @asynccontextmanager
 async def stand_in(client: Client, caller: ClientOptions, secret: str) -> AsyncIterator[str]:
-    """Gives its URL once it has planned every job. Other users can reach the port, so it asks for the secret."""
+    """Yield the dry run's URL once every job is planned. Other users can reach the port, so it asks for the secret."""
     settings = Settings(dry_run=True, watchdog=0, scheduler_names=caller.planned_names, namespace=caller.homes[0])
     replica = Replica(settings, ReadOnly(client), None, "local", Random())
     web = Web(None, trusts_loopback=False, secret=secret)

@@ -1,4 +1,4 @@
-"""Routes through the API server. Each runs TLS inside a WebSocket, so only a verified replica sees the token."""
+"""Transports through the API server. Each runs TLS inside a WebSocket, so only a verified replica sees the token."""
 
 import asyncio
 import http.client
@@ -12,7 +12,7 @@ import aiohttp
 
 from controlplane.cli.client.errors import Refused, Unanswered, Unreachable
 from controlplane.cli.client.installation import Installation
-from controlplane.cli.client.routes import SERVICES, Reply, connection_errors, exchange
+from controlplane.cli.client.transports import SERVICES, Reply, connection_errors, exchange
 from controlplane.server.web.splice import splice
 from watchers.api import wire
 from watchers.api.kinds import PODS
@@ -25,7 +25,7 @@ Messages = aiohttp.ClientWebSocketResponse[bool]
 
 
 class _Tunnel(ABC):
-    """It opens no local port, which the machine's other users could use too."""
+    """A transport that opens no local port, since the machine's other users could use that too."""
 
     _protocols: tuple[str, ...] = ()
     _prefix = b""

@@ -47,7 +47,7 @@ async def play(stage: Stage, scenes: Sequence[Scene]) -> None:
 
 
 async def _set_stage(sandbox: Sandbox, collector: TraceCollector) -> Stage:
-    # With the watchdog off, nothing but a wake condition can start a parked job.
+    # With the watchdog off, nothing but a queueing hint can start a parked job.
     flags = ["--watchdog=off", "--log-format=text", *(f"--scheduler-name={name}" for name in SCHEDULER_NAMES)]
     flags.append(f"--history-database={sandbox.folder / 'history.db'}")
     await install_all(sandbox.api)

@@ -47,8 +47,8 @@ class Stage:
     def say(self, line: str) -> None:
         print(f"   {line}".rstrip(), flush=True)
 
-    def require(self, holds: object, otherwise: str) -> None:
-        if not holds:
+    def require(self, condition: object, otherwise: str) -> None:
+        if not condition:
             raise SceneError(otherwise)
 
     async def until(self, observe: Callable[[], Awaitable[T | None]], what: str) -> T:
@@ -73,7 +73,7 @@ class Stage:
         return [node for pod in await self.pods(gang) if (node := pod["spec"].get("nodeName"))]
 
     async def bound(self, gang: str) -> str:
-        """Waits until all of its pods are, and says where."""
+        """Wait until all the gang's pods are bound, and return their nodes as text."""
 
         async def whole() -> list[str] | None:
             nodes = await self.nodes_of(gang)
@@ -90,7 +90,7 @@ class Stage:
         return dict(orjson.loads(text)) if status == 200 else {}
 
     async def settled(self, work: Object, reason: str | None) -> Object:
-        """Waits until every replica gives this reason, or for None, says that it has nodes. Returns the answer."""
+        """Wait until every replica gives this reason or, for None, says that the work has nodes. Return the answer."""
 
         async def agreed() -> Object | None:
             answers = [await self.answer(work, index) for index in range(len(self.replicas))]
@@ -102,7 +102,7 @@ class Stage:
         )
 
     async def parked(self, gang: str, reason: str) -> Object:
-        """Waits until every replica gives this reason and the pods have been told. Returns the answer."""
+        """Wait until every replica gives this reason and the pods have been told. Return the answer."""
 
         async def told() -> bool:
             conditions = [each["status"].get("conditions") or [{}] for each in await self.pods(gang)]
@@ -113,7 +113,7 @@ class Stage:
         return answer
 
     async def rouse(self, *arguments: str, exits: Collection[int] = (0,)) -> None:
-        """Runs a command as a user would, in the sandbox's folder, and shows it with all that it prints."""
+        """Run a command as a user would, in the sandbox's folder, and show it with all that it prints."""
         typed = shlex.join(["rouse", *arguments])
         self.say("")
         self.say(f"$ {typed}")
@@ -134,5 +134,5 @@ class Stage:
         self.require(code in exits, f"`{typed}` exited with code {code}")
 
     async def total(self, *metrics: str, **labels: str) -> int:
-        """Summed over the replicas."""
+        """Return the sum of these metrics over the replicas."""
         return int(sum([await replica.metric(name, **labels) for replica in self.replicas for name in metrics]))

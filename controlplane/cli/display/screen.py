@@ -72,7 +72,7 @@ class Screen:
             self.line(" " * indent if index else lead, Styled(line, style))
 
     def section(self, label: str, entries: Iterable[Cell], indent: int = 14) -> None:
-        """Nothing, if there are no entries."""
+        """Print the entries beside their label, or nothing if there are none."""
         for index, entry in enumerate(entries):
             self.paragraph(entry, Styled(f"  {'' if index else label}".ljust(indent), Style.BOLD))
 
@@ -87,7 +87,7 @@ class Screen:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines of a small table with no head, less its empty columns."""
+    """Return the lines of a small table with no head, without its empty columns."""
     columns = [column for column in zip(*rows, strict=True) if any(column)]
     return ["".join(cell.text for cell in cells).rstrip() for cells in _padded([*zip(*columns, strict=True)])]
 

@@ -1,4 +1,4 @@
-"""One job's story."""
+"""Prints the answer to `why`."""
 
 import re
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ def styled_status(status: str, text: str) -> Styled:
 
 
 def has_started(answer: Object, *, stand_in: bool) -> bool:
+    if answer["job"].get("state") == "waiting":
+        return False
     if answer.get("state") == "Claimed":
-        return not stand_in and answer["job"].get("state") != "waiting"
+        return not stand_in
     has_run = answer.get("status") in ("succeeded", "failed")
-    return (has_run or answer.get("state") in ("Bound", "Admitted", "Finished")) and answer["job"].get(
-        "state"
-    ) != "waiting"
+    return has_run or answer.get("state") in ("Bound", "Admitted", "Finished")
 
 
 def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> None:
@@ -44,7 +44,7 @@ def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> N
     groups: list[dict[str, list[Cell]]] = [
         {"Short of": [*_shortfall(answer)], "Used by": [*_holders(answer, wide)]},
         {"To start it": [*_changes(answer)][: None if wide else _MOST_CHANGES]},
-        {"Starts": _start(answer), "Position": _place(answer), **_facts(answer, wide, started)},
+        {"Starts": _start(answer), "Position": _position(answer), **_facts(answer, wide, started)},
     ]
     if wide:
         groups += [{"Wakes when": _wakes(answer.get("wakesWhen") or [])}, {"History": [*_history(answer)]}]
@@ -56,7 +56,7 @@ def show_why(screen: Screen, answer: Object, *, wide: bool, stand_in: bool) -> N
 
 
 def _summary(answer: Object) -> str:
-    """Less the sentences that the shortfall is about to repeat."""
+    """Return the summary without the sentences that the shortfall is about to repeat."""
     scopes = [short["scope"] for short in answer.get("shortfall") or () if short.get("scope")]
     first, *rest = re.split(r"(?<=\.) ", answer.get("summary") or "")
     return " ".join([first, *(each for each in rest if not any(scope in each for scope in scopes))])
@@ -92,8 +92,8 @@ def _holders(answer: Object, wide: bool) -> Iterator[Cell]:
     if len(holders) > len(shown):
         yield Styled(f"and {words.count(len(holders) - len(shown), 'more job')}, which -o wide lists", Style.DIM)
     if (others := answer.get("otherHolders") or {}).get("jobs"):
-        holds = words.amounts(others.get("holds"))
-        yield f"{'and ' if holders else ''}{words.count(others['jobs'], 'other job')}" + (holds and f", with {holds}")
+        used = words.amounts(others.get("holds"))
+        yield f"{'and ' if holders else ''}{words.count(others['jobs'], 'other job')}" + (used and f", with {used}")
 
 
 def _end(holder: Object) -> str:
@@ -113,11 +113,11 @@ def _changes(answer: Object) -> Iterator[Cell]:
         yield Styled(text, Style.GOOD if change.get("verified") and not index else Style.PLAIN)
 
 
-def _wakes(conditions: list[str]) -> list[Cell]:
-    return [f"{'or ' if index else ''}{text}" for index, text in enumerate(conditions)]
+def _wakes(hints: list[str]) -> list[Cell]:
+    return [f"{'or ' if index else ''}{text}" for index, text in enumerate(hints)]
 
 
-def _place(answer: Object) -> list[Cell]:
+def _position(answer: Object) -> list[Cell]:
     return [words.ordinal(answer["position"])] if answer.get("position") else []
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 _BYTES = ("memory", "ephemeral-storage", "hugepages-", "storage")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
-_TIMES = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _LAST = ("cpu", "memory", "ephemeral-storage", "pods")
 
 
@@ -25,7 +25,7 @@ def amount(resource: str, value: float) -> str:
 
 
 def resource_order(resource: str) -> tuple[int, str]:
-    """Devices first: they are what is scarce."""
+    """Return a sort key that puts devices first, since they are what is scarce."""
     return _LAST.index(resource) if resource in _LAST else -1, resource
 
 
@@ -52,7 +52,7 @@ def some(names: Sequence[str], most: int | None) -> str:
 def duration(seconds: float) -> str:
     """Return one unit, or two while the first is below ten: 45s, 3m20s, 25m, 2h5m, 12d."""
     whole = max(0, round(seconds))
-    for (unit, size), (smaller, its_size) in pairwise(_TIMES):
+    for (unit, size), (smaller, its_size) in pairwise(TIME_UNITS):
         if whole >= size:
             rest = whole % size // its_size
             return f"{whole // size}{unit}" + (f"{rest}{smaller}" if rest and whole < 10 * size else "")

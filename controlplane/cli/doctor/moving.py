@@ -1,5 +1,4 @@
-"""What it takes to move over from Kueue or from Volcano: Rouse's settings, what changes, and the steps there and
-back."""
+"""What it takes to move over from Kueue or Volcano: Rouse's settings, what changes, and the steps there and back."""
 
 from dataclasses import dataclass, field
 from shlex import quote

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.kube.lists import objects_of
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.settings.table import Settings
@@ -82,6 +83,6 @@ async def take_survey(api: Api, settings: Settings) -> Survey:
         await listed(DEFINITIONS),
         [each for kind in _WEBHOOKS for each in await listed(kind)],
         await listed(_API_SERVICES),
-        await listed(LEASES, labelSelector="rouse.scheduler/instance"),
+        await listed(LEASES, labelSelector=INSTANCE_LABEL),
         (await take_snapshot(api, replace(settings, autoscaling="off")))[1],
     )

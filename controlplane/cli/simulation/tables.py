@@ -8,8 +8,6 @@ from controlplane.cli.display import words
 
 Outcome = dict[str, Any]
 
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-
 
 class Table(NamedTuple):
     title: str
@@ -22,7 +20,7 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
     left, parts = abs(round(seconds)), list[str]()
-    for unit, size in _UNITS:
+    for unit, size in words.TIME_UNITS:
         if parts or left >= size:
             parts.append(f"{left // size}{unit}" if left >= size else "")
             left %= size

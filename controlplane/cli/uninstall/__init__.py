@@ -45,7 +45,7 @@ async def _uninstall(api: Api, settings: Settings, deployment: str, patience: fl
 
     if deployment:
         _say(await replicas.scale_down(api, settings.namespace, deployment, patience))
-    _say(await replicas.outlast(api, settings, patience))
+    _say(await replicas.clear_leases(api, settings, patience))
     _say([f"no replica of the instance {settings.instance} runs in the namespace {settings.namespace}"])
     _say(await replicas.delete_own_objects(api, settings))
     rivals = await look_once(api, settings.namespace)

@@ -41,7 +41,7 @@ _MAKES_GATED = f"Any further pod of it will stay behind the gate {kueue_keys.TOP
 
 
 class Leftovers:
-    """A running Kueue or Volcano takes over its own finalizers, gates and jobs, so those are left alone."""
+    """Sweeps the cluster once. A running Kueue or Volcano takes over its own finalizers, gates and jobs."""
 
     def __init__(self, api: Api, settings: Settings, rivals: Rivals, *, lift_gates: bool) -> None:
         self._api, self._settings, self._rivals, self._lift_gates = api, settings, rivals, lift_gates
@@ -62,7 +62,7 @@ class Leftovers:
                 *(() if self._rivals.volcano_controller else _OF_VOLCANO),
             ]
             for queue_kind in queues:
-                await self._each(queue_kind.api, partial(self._unpin, queue_kind.api))
+                await self._each(queue_kind.api, partial(self._drop_finalizers, queue_kind.api))
             if not self._rivals.kueue:
                 await self._each(WORKLOADS, self._workload)
                 for kind in filter(lambda kind: kind.suspend, KINDS):
@@ -96,13 +96,13 @@ class Leftovers:
             except ApiError as error:
                 self.failures.append(f"{kind}: {error}")
 
-    async def _unpin(self, kind: Kind, obj: Object) -> None:
+    async def _drop_finalizers(self, kind: Kind, obj: Object) -> None:
         if await remove(self._api, kind, obj, "metadata", "finalizers", (*LEFT_FINALIZERS, kueue_keys.POD_FINALIZER)):
             self._done["objects freed of Kueue's or Volcano's finalizer"] += 1
 
     async def _pod(self, pod: Object) -> None:
         if not self._rivals.kueue:
-            await self._unpin(PODS, pod)
+            await self._drop_finalizers(PODS, pod)
         spec = pod["spec"]
         if spec.get("nodeName") or pod["status"].get("phase") != "Pending" or "deletionTimestamp" in pod["metadata"]:
             return
@@ -120,7 +120,7 @@ class Leftovers:
         conditions = read_conditions(Fields(workload).child("status"))
         if not (conditions["Admitted"].holds or conditions["Finished"].holds):
             self._unadmitted.update(owner["uid"] for owner in workload["metadata"].get("ownerReferences", ()))
-        await self._unpin(WORKLOADS, workload)
+        await self._drop_finalizers(WORKLOADS, workload)
 
     async def _job(self, kind: JobKind, job: Object) -> None:
         metadata = job["metadata"]

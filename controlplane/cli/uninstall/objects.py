@@ -1,20 +1,12 @@
 """Reading and editing objects once, without a watch."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from controlplane.kube.lists import objects_of
+from controlplane.kube.requests import unless_missing
 from watchers.api.protocol import Api, ApiError, Kind, Object
 
 _JSON_PATCH = "application/json-patch+json"
-
-
-async def unless_missing(request: Awaitable[Object]) -> Object:
-    try:
-        return await request
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return {}
 
 
 async def listed(
@@ -35,7 +27,7 @@ def title(obj: Object) -> str:
 
 
 async def remove(api: Api, kind: Kind, obj: Object, section: str, field: str, unwanted: Sequence[object]) -> bool:
-    """Takes these items off a list, if it has any. The write fails if that list has changed since it was read."""
+    """Take these items off a list, and return whether it had any. The write fails if the list has changed meanwhile."""
     present = obj[section].get(field) or []
     kept = [item for item in present if item not in unwanted]
     if kept == present:

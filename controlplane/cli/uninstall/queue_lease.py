@@ -1,6 +1,6 @@
 """Gives up the queues, so that another instance can take them at once."""
 
-from controlplane.cli.uninstall.objects import unless_missing
+from controlplane.kube.requests import unless_missing
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
 from controlplane.scheduler.replication.queue_lease import NAME, NAMESPACE, holder_name
@@ -10,7 +10,7 @@ from watchers.readers.fields import Fields
 
 
 async def release_queues(api: Api, settings: Settings) -> str:
-    """Deletes the queues' Lease if this instance holds it. Returns any other instance that still renews it."""
+    """Delete the queues' Lease if this instance holds it. Return any other instance that still renews it."""
     path = LEASES.path(NAMESPACE, NAME)
     lease = await unless_missing(api.call("GET", path))
     spec = Fields(lease).child("spec")

@@ -3,11 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from controlplane.cli.uninstall.objects import listed, unless_missing
+from controlplane.cli.uninstall.objects import listed
 from controlplane.controllers.webhook.registration import CONFIGURATIONS
 from controlplane.kube.authority.published import CONFIG_MAPS, bundle_name
 from controlplane.kube.authority.secret import SECRETS
 from controlplane.kube.labels import INSTANCE_LABEL
+from controlplane.kube.requests import unless_missing
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import now
 from controlplane.runtime.settings import Settings
@@ -34,8 +35,8 @@ async def scale_down(api: Api, namespace: str, name: str, patience: float) -> li
     return [f"scaled Deployment {namespace}/{name} to 0"]
 
 
-async def outlast(api: Api, settings: Settings, patience: float) -> list[str]:
-    """Return once every Lease is gone or has lapsed, since a replica that runs would put things back."""
+async def clear_leases(api: Api, settings: Settings, patience: float) -> list[str]:
+    """Wait until no Lease is live, and delete those that have lapsed. A replica that runs would put things back."""
     deadline, own = now() + patience, {"labelSelector": f"{INSTANCE_LABEL}={settings.instance}"}
     ends: dict[str, float] = {}
     while True:

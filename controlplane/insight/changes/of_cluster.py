@@ -158,9 +158,9 @@ def _like(case: Case, model: Node, empty: Node, count: int) -> Change:
 
 
 def _models(case: Case) -> list[Node]:
-    """Return a node of each of the sizes that would take most of its pods.
+    """Return a node of each of the sizes that would take most of the job's pods.
 
-    Its wakes have the rules of its flavors, too."""
+    The rules come from its queueing hints where it has any, since those include the rules of its flavors."""
     nodes, models = case.state.nodes, dict[object, tuple[int, str, Node]]()
     asks = [(hint.rule, hint.requests) for hint in case.rejection.hints if isinstance(hint, Room | Usable)]
     for rule, requests in dict.fromkeys(asks or [(each.shape.rule, each.shape.requests) for each in case.job.sets]):

@@ -114,7 +114,7 @@ def network(case: Case) -> Iterator[Change]:
 
 
 def backfill(case: Case) -> Iterator[Change]:
-    """Yield the two ways into room that is reserved."""
+    """Yield the two changes that let a job use reserved room: a stated run time, and being evictable."""
     job, state = case.job, case.state
     if not case.meets(Reason.RESERVED, Reason.BOOKED):
         return

@@ -23,7 +23,9 @@ _MOST_QUEUES = 8
 
 
 def _size(kept: float) -> float:
-    """Half is a little more than a rule given up, and a tenth is more than most things that others could do."""
+    """Return the size of a change that keeps this part of what the job asks for.
+
+    Keeping half ranks just after giving up a rule, and keeping a tenth after most things that others could do."""
     return min(0.5 + 0.6 / max(kept, 0.01), 20)
 
 
@@ -32,10 +34,10 @@ def fewer_pods(case: Case) -> Iterator[Change]:
     if job.obstacle or job.half_started or not job.minimums or any(part.parts or part.slices for part in job.layout):
         return
     index = max(range(len(job.sets)), key=lambda each: len(job.sets[each].pods))
-    needs = [need for need in job.minimums if index in need.sets]
-    if not needs or (job.workload and (layout := job.workload.templates[index].layout) and layout.slices):
+    minimums = [members for members in job.minimums if index in members.sets]
+    if not minimums or (job.workload and (layout := job.workload.templates[index].layout) and layout.slices):
         return
-    before = max(need.pods for need in needs)
+    before = max(members.pods for members in minimums)
     of_set = f" in pod set {job.workload.templates[index].name}" if job.workload and len(job.sets) > 1 else ""
 
     def without(pods: int) -> Change:
@@ -47,16 +49,17 @@ def fewer_pods(case: Case) -> Iterator[Change]:
 
 
 def _shrunk(job: Job, index: int, fewer: int) -> Job:
-    needs = tuple(
-        need._replace(pods=max(1, need.pods - fewer)) if index in need.sets else need for need in job.minimums
+    minimums = tuple(
+        members._replace(pods=max(1, members.pods - fewer)) if index in members.sets else members
+        for members in job.minimums
     )
     if job.workload is None:
         layout = (part._replace(need=max(0, part.need - fewer)) if index in part.sets else part for part in job.layout)
-        return replace(job, minimums=needs, layout=tuple(layout))
-    sets, templates, size = list(job.sets), list(job.workload.templates), needs[index].pods
+        return replace(job, minimums=minimums, layout=tuple(layout))
+    sets, templates, size = list(job.sets), list(job.workload.templates), minimums[index].pods
     sets[index] = sets[index]._replace(pods=Repeated(templates[index].pod, size))
     templates[index] = templates[index]._replace(size=size, minimum=size)
-    return replace(job, sets=tuple(sets), minimums=needs, workload=replace(job.workload, templates=tuple(templates)))
+    return replace(job, sets=tuple(sets), minimums=minimums, workload=replace(job.workload, templates=tuple(templates)))
 
 
 def smaller_requests(case: Case) -> Iterator[Change]:

@@ -37,7 +37,7 @@ class Change(NamedTuple):
 
 class Probe:
     def __init__(self, state: ClusterState, backlog: Backlog, policy: Policy, seconds: float, *, scratch: bool) -> None:
-        """Only a `scratch` view, which nobody schedules by, is tried with other nodes or queues."""
+        """Nodes and queues are edited only in a `scratch` state, which nobody schedules by."""
         self.state, self.scratch, self._backlog = state, scratch, backlog
         self._policy = policy._replace(reserve_after=0)  # A reservation is no start, and costs much to find.
         self._seconds_left = seconds
@@ -82,6 +82,7 @@ class Probe:
         return first if first and first.key != job.key and rank(first) < rank(job) else None
 
     def after(self, change: Change) -> Decision:
+        """Return the decision for the job after the change. Raise OutOfTimeError once the time is used up."""
         if self._seconds_left <= 0:
             raise OutOfTimeError
         began = time.thread_time()
@@ -139,7 +140,7 @@ class Case:
 
 
 def _kinds(rejection: Rejection) -> set[Reason]:
-    # Too much for the queue ever, for the queue now, and for the room that is not held: each is still too much.
+    # Too much for the queue ever, for the queue now, and for the room that is not reserved: each is still too much.
     alike = {Reason.OVER_LIMIT: Reason.QUOTA, Reason.RESERVED: Reason.RESOURCES}
     return {alike.get(cause.reason, cause.reason) for cause in rejection.causes}
 

@@ -40,11 +40,11 @@ _ADVISED_ANYWAY = Reason.MEMBERS_MISSING, Reason.QUEUE_MISSING, Reason.PREEMPTIN
 """Their usual cure is one that cannot be tried."""
 
 Way = tuple[tuple[Change, ...], bool]
-"""Changes that start it together, and whether it would preempt."""
+"""Changes that together start the job, and whether it would then preempt."""
 
 
 def changes(case: Case, holders: Sequence[Holder]) -> list[dict[str, Any]]:
-    """Smallest first, and one of each kind. What it has found when its time is up is all that it gives."""
+    """Return the changes found in time that would start the job, smallest first and one of each kind."""
     ways: list[Way] = []
     remedies = (*_OF_THE_JOB, *(_OF_THE_CLUSTER if case.probe.scratch else ()))
     with contextlib.suppress(OutOfTimeError):
@@ -77,7 +77,7 @@ def _row(steps: tuple[Change, ...], preempts: bool) -> dict[str, Any]:
 
 
 def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: int) -> Iterator[Way]:
-    """Single changes come first, so that they are found even if time runs out."""
+    """Yield the ways to start the job. Single changes come first, so that they are found even if time runs out."""
     eased: list[tuple[Remedy, Change]] = []
     for remedy in first:
         for change in remedy(case):
@@ -96,20 +96,20 @@ def _ways(case: Case, first: Sequence[Remedy], later: Sequence[Remedy], steps: i
 
 
 def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
-    """Yield the holders whose end would be enough, those that end first by preference, with none that is needless."""
+    """Yield the change of waiting for a minimal set of holders to end, by preference those that end first."""
     state = case.state
     own = title_of(state, case.job.workload or case.job.sets[0].sample)
     others = (each for each in holders[: 4 * _MOST_AWAITED] if not each.reserved and each.title != own)
-    units = {each.title: each.units(state) for each in others}
+    groups = {each.title: each.victim_groups(state) for each in others}
 
     def end(title: Title) -> float:
-        return max((unit.ends(state.now) or math.inf for unit in units[title]), default=math.inf)
+        return max((group.ends(state.now) or math.inf for group in groups[title]), default=math.inf)
 
     def without(titles: list[Title]) -> Change:
         text = f"wait for {listed(map(str, titles))} to end" if titles else ""
-        return Change("Wait", text, 3.2, case.job, partial(_evict, [u for t in titles for u in units[t]]))
+        return Change("Wait", text, 3.2, case.job, partial(_evict, [g for t in titles for g in groups[t]]))
 
-    order = sorted(units, key=end)
+    order = sorted(groups, key=end)
     chosen: list[Title] = []
     # The last of the shortest run that is enough cannot be done without. The next is sought among those before it.
     while len(chosen) < _MOST_AWAITED:
@@ -125,7 +125,7 @@ def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
         del order[last:]
 
 
-def _evict(units: list[VictimGroup], transaction: Transaction) -> None:
-    for unit in units:
-        for uid in unit.parts:
+def _evict(groups: list[VictimGroup], transaction: Transaction) -> None:
+    for group in groups:
+        for uid in group.parts:
             transaction.evict(uid)

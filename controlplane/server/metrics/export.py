@@ -22,7 +22,7 @@ _LAST_CHANCE = 1.0  # seconds
 
 @asynccontextmanager
 async def exporting(metrics: Metrics, *, traces: bool = True) -> AsyncIterator[None]:
-    """Enter it before the metrics follow a replica."""
+    """Export spans and metrics where the environment asks for it. Enter this before the metrics follow a replica."""
     env = os.environ
     for_spans, for_points = destination("TRACES", env) if traces else None, destination("METRICS", env)
     if not (for_spans or for_points):

@@ -46,7 +46,7 @@ class QueueMetrics:
         self._sums: dict[Family, dict[Labels, float]] = {}
 
     def take(self, state: ClusterState, backlog: Backlog, readings: Readings) -> Steps[None]:
-        """Fills `readings`. One pass must end before the next begins."""
+        """Fill `readings`. One pass must end before the next begins."""
         self._sums = {family: {} for family in FAMILIES}
         self._sums[BY_REASON] = {(reason.value,): 0 for reason in Reason}
         accounts = list(state.queues.accounts.values())

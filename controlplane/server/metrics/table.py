@@ -56,7 +56,7 @@ def _watches_in_step(replica: Replica) -> Reading:
     return {str(informer.kind): informer.kind not in troubled for informer in replica.feed.informers}
 
 
-def _shadow_binds(replica: Replica) -> float:
+def _dry_run_binds(replica: Replica) -> float:
     return replica.executor.binds if isinstance(replica.executor, DryRunExecutor) else 0
 
 
@@ -112,7 +112,7 @@ METRICS = (
     Metric(
         "gang_rollbacks_total", "Gangs evicted for being bound in part", _live(lambda live: live.rollback.rollbacks)
     ),
-    Metric("dry_run_binds_total", "Binds that a dry run would have made", _shadow_binds),
+    Metric("dry_run_binds_total", "Binds that a dry run would have made", _dry_run_binds),
     Metric("outbox_size", "Statuses and events waiting to be written", _live(lambda live: len(live.outbox))),
     Metric("outbox_errors_total", "Failed writes of statuses and events", _live(lambda live: live.outbox.errors)),
     Metric("dropped_events_total", "Events given up", _live(lambda live: live.outbox.dropped)),
@@ -170,12 +170,12 @@ class Metrics:
         self.on_replica: Callable[[Replica], None] = lambda _: None
         self.export_counts: Callable[[], tuple[int, int, int]] = lambda: (0, 0, 0)
         """Spans sent, spans dropped, and errors."""
-        self._waits, self._standings = waits.Waits(), queues.QueueMetrics()
+        self._waits, self._queues = waits.Waits(), queues.QueueMetrics()
         self._statuses, self._turn = statuses.StatusCounts(), asyncio.Lock()
 
     def follow(self, replica: Replica) -> None:
         self.replica = replica
-        replica.timelines.listeners.append(self._waits.hear)
+        replica.timelines.listeners.append(self._waits.observe)
         replica.state.on_finished.append(partial(self._waits.note_end, replica.members.owns))
         self.on_replica(replica)
 
@@ -192,7 +192,7 @@ class Metrics:
         if replica := self.replica:
             readings |= self._waits.read()
             async with self._turn:
-                await paced(self._standings.take(replica.state, replica.engine.backlog, readings))
+                await paced(self._queues.take(replica.state, replica.engine.backlog, readings))
                 readings |= await self._statuses.read(replica)
             if replica.settings.upstream_metrics:
                 readings |= upstream_readings(readings, replica.members.owns)

@@ -38,7 +38,7 @@ class Waits:
         self._abandoned = 0
         self._evicted, self._finished = Counter[Labels](), Counter[Labels]()
 
-    def hear(self, story: Story, moment: Moment) -> None:
+    def observe(self, story: Story, moment: Moment) -> None:
         if moment.event in (JobEvent.BOUND, JobEvent.ADMITTED):
             labels = kind_of(story.key, story.record), story.queue if self._queues.admits(story.queue) else OVERFLOW
             if labels not in self._waits:

@@ -77,12 +77,12 @@ class Authorizer:
             visible.update(namespace for namespace, allowed in zip(some, rights, strict=True) if allowed)
         return Sight(frozenset(visible), existing)
 
-    async def demand(self, caller: Caller, namespace: str) -> None:
+    async def require_namespace(self, caller: Caller, namespace: str) -> None:
         if not (await self.sight(caller, [namespace], ())).sees(namespace):
             raise RefusedError(403, f"{caller.name} may not list pods in namespace {namespace}")
 
-    async def demand_path(self, caller: Caller, path: str) -> None:
-        """Asks for RBAC's `get` on a non-resource URL, as Kubernetes' own components do for /metrics."""
+    async def require_path(self, caller: Caller, path: str) -> None:
+        """Require RBAC's `get` on a non-resource URL, as Kubernetes' own components do for /metrics."""
         if caller is not _LOCAL and not await self._may(caller, "nonResourceAttributes", verb="get", path=path):
             raise RefusedError(403, f"{caller.name} may not get the non-resource URL {path}")
 

@@ -13,7 +13,7 @@ from cache.model.pod import Pod
 from controlplane.insight import calendar, overview
 from controlplane.insight.amounts import moment
 from controlplane.insight.lookup import find
-from controlplane.insight.nodes import Survey, matching, node_rows, racks, survey, tenants
+from controlplane.insight.nodes import Survey, matching, namespaces_on, node_rows, racks, survey
 from controlplane.insight.roster import JobFilter, Roster, Selection, roster
 from controlplane.insight.sight import Sight, mentioned
 from controlplane.insight.stand_ins import StandIns
@@ -28,10 +28,10 @@ from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.forecaster import Outlook
 from controlplane.scheduler.life_cycle import FINISHED, Status
 from controlplane.server.web.access import Authorizer, Caller
-from controlplane.server.web.accounts import Accounts
+from controlplane.server.web.accounting import AccountingAnswers
+from controlplane.server.web.job_answers import JobAnswers
 from controlplane.server.web.limits import RefusedError
 from controlplane.server.web.paging import checked_namespace, page_of, parameter
-from controlplane.server.web.standing import JobAnswers
 
 Body = dict[str, Any]
 
@@ -40,11 +40,13 @@ _SECONDS_FOR_REASONS = 3
 
 
 class Answers:
-    def __init__(self, replica: Replica, mirror: ReasonMirror | None, access: Authorizer, accounts: Accounts) -> None:
-        self._accounts = accounts
+    def __init__(
+        self, replica: Replica, mirror: ReasonMirror | None, access: Authorizer, accounting: AccountingAnswers
+    ) -> None:
+        self._accounting = accounting
         self._replica, self._state, self._access = replica, replica.state, access
         self._ledger = "redis" if mirror else "memory"
-        self._standings = JobAnswers(replica, mirror)
+        self._job_answers = JobAnswers(replica, mirror)
         self._roster, self._surveys = Cached[Roster](), Cached[Survey](4)
         self._lists = Cached[Selection](_MOST_LISTS)
         self._stand_ins = StandIns(replica.controllers.workloads)
@@ -67,7 +69,7 @@ class Answers:
         page, choices = page_of(request), {"state": ("waiting", "running"), "status": tuple(Status)}
         wanted = JobFilter._make(parameter(request, name, *choices.get(name, ())) for name in JobFilter._fields)
         if wanted.namespace:
-            await self._access.demand(caller, checked_namespace(wanted.namespace))
+            await self._access.require_namespace(caller, checked_namespace(wanted.namespace))
         everything = await self._everything()
         sight = await self._sight(caller, [wanted.namespace] if wanted.namespace else everything.by_namespace)
         outlook = Outlook({}, [], {})
@@ -85,17 +87,17 @@ class Answers:
         namespace, word, name = (request.match_info[part] for part in ("namespace", "kind", "name"))
         if not is_namespace(namespace):
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
-        await self._access.demand(caller, namespace)
+        await self._access.require_namespace(caller, namespace)
         named, work = await paced(find(self._state, namespace, word, name))
         # Only the job itself knows whether more pods will follow those that have finished.
         if not work or all(isinstance(each, Pod) and each.finished for each in work.records):
             job = await paced(self._stand_ins.named(namespace, word, name))
             work = Work(self._state, title_of(self._state, job), job) if job else work
-        answer = work and await self._standings.of(named, work)
+        answer = work and await self._job_answers.of(named, work)
         if not answer or answer["status"] in FINISHED:
             with contextlib.suppress(RefusedError):
-                story = await self._accounts.story(namespace, word, name)
-                answer = story if story and (not answer or story["status"] == answer["status"]) else answer
+                past = await self._accounting.why_finished(namespace, word, name)
+                answer = past if past and (not answer or past["status"] == answer["status"]) else answer
         if not answer:
             raise RefusedError(404, _unknown(word, f"{namespace}/{name}"))
         named_in_texts = mentioned(orjson.dumps(answer).decode()) & self._state.affinity.namespaces.keys()
@@ -104,17 +106,17 @@ class Answers:
 
     async def nodes(self, request: web.Request, caller: Caller) -> Body:
         page = page_of(request)
-        sites = matching((await self._survey()).sites, parameter(request, "search"), parameter(request, "name"))
-        sight = await self._sight(caller, await paced(tenants(self._state, page.of(sites))))
-        return page.answer(await paced(node_rows(self._state, page.of(sites), sight)), len(sites))
+        entries = matching((await self._survey()).entries, parameter(request, "search"), parameter(request, "name"))
+        sight = await self._sight(caller, await paced(namespaces_on(self._state, page.of(entries))))
+        return page.answer(await paced(node_rows(self._state, page.of(entries), sight)), len(entries))
 
     async def calendar(self, request: web.Request, caller: Caller) -> Body:
         page, outlook = page_of(request), await self._replica.forecaster.outlook()
-        sites = matching((await self._survey()).sites, parameter(request, "search"))
-        bars = await paced(calendar.bars(self._state, [site.node.name for site in page.of(sites)], outlook.starts))
+        entries = matching((await self._survey()).entries, parameter(request, "search"))
+        bars = await paced(calendar.bars(self._state, [entry.node.name for entry in page.of(entries)], outlook.starts))
         sight = await self._sight(caller, {bar.title.namespace for each in bars.values() for bar in each if bar.title})
-        rows = [calendar.row(site, bars[site.node.name], sight) for site in page.of(sites)]
-        return page.answer(rows, len(sites)) | {"now": moment(self._state.now)}
+        rows = [calendar.row(entry, bars[entry.node.name], sight) for entry in page.of(entries)]
+        return page.answer(rows, len(entries)) | {"now": moment(self._state.now)}
 
     async def racks(self, request: web.Request, caller: Caller) -> Body:
         page, found = page_of(request), await self._survey(parameter(request, "label"))
@@ -137,17 +139,17 @@ class Answers:
         return await self._surveys.get(lambda: paced(survey(self._state, rack_label)), rack_label)
 
     async def _everything(self) -> Roster:
-        return await self._roster.get(self._take_roll)
+        return await self._roster.get(self._make_roster)
 
-    async def _take_roll(self) -> Roster:
+    async def _make_roster(self) -> Roster:
         backlog, policy = self._replica.engine.backlog, self._replica.forecaster.policy
         made = await paced(roster(self._state, backlog, self._stand_ins))
-        if classes := made.untold:
+        if classes := made.unplanned_classes:
             self._replica.forecaster.catch_up()
             work = partial(reasons_of, self._state, backlog, policy, classes, _SECONDS_FOR_REASONS)
             with contextlib.suppress(AsideError):
                 reasons = await aside(work, 5 * _SECONDS_FOR_REASONS, harmless=True)
-                made.told |= {
+                made.reasons |= {
                     eq_class: (told[0], told[1]) for eq_class, told in zip(classes, reasons, strict=False) if told
                 }
         return made

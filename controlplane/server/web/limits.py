@@ -15,7 +15,7 @@ class RefusedError(Exception):
 
 
 class Rate:
-    """For each caller so many at once, and then one every so many seconds."""
+    """A rate limit for each caller: `burst` at once, and then one in `every` seconds."""
 
     def __init__(self, what: str, burst: int, every: float) -> None:
         self._what, self._every, self._credit = what, every, (burst - 1) * every

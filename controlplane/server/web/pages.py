@@ -1,4 +1,4 @@
-"""The dashboard's files. They hold no data, so anyone may have them: the page asks the API for all that it shows."""
+"""The dashboard's files. They contain no data, so anyone may have them: the page asks the API for all that it shows."""
 
 import hashlib
 from functools import cache

@@ -29,12 +29,12 @@ if TYPE_CHECKING:
 Route = Callable[[web.Request, Caller], Awaitable[dict[str, Any]]]
 
 _LISTS = "summary", "queues", "jobs", "nodes", "calendar", "racks", "shards"
-_ACCOUNTS = "usage", "history"
+_ACCOUNTING = "usage", "history"
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Web:
-    """It listens before there is a replica, so that probes can tell what a start is waiting for."""
+    """The HTTP server. It listens before there is a replica, so that probes can tell what a start is waiting for."""
 
     def __init__(
         self, metrics: Metrics | None, api: Api | None = None, *, trusts_loopback: bool = True, secret: str = ""
@@ -70,7 +70,7 @@ class Web:
         app.router.add_get("/readyz", self._readiness)
         if self._metrics:
             app.router.add_get("/metrics", partial(self._metrics_page, self._metrics))
-        for name in (*_LISTS, *_ACCOUNTS):
+        for name in (*_LISTS, *_ACCOUNTING):
             app.router.add_get(f"/api/v1/{name}", partial(self._api, name))
         app.router.add_get("/api/v1/namespaces/{namespace}/{kind}/{name}/why", partial(self._api, "why"))
         app.router.add_post("/api/v1/what-if", partial(self._api, "what-if"))
@@ -92,13 +92,13 @@ class Web:
 
     def _route(self, replica: Replica, name: str) -> Route:
         if not self._routes:
-            from controlplane.server.web.accounts import Accounts
+            from controlplane.server.web.accounting import AccountingAnswers
             from controlplane.server.web.answers import Answers  # Not at the start, which it would slow down.
 
-            accounts = Accounts(replica, self.archive, self._access)
-            answers = Answers(replica, self._mirror, self._access, accounts)
+            accounting = AccountingAnswers(replica, self.archive, self._access)
+            answers = Answers(replica, self._mirror, self._access, accounting)
             self._routes = {each: getattr(answers, each) for each in (*_LISTS, "why")}
-            self._routes |= {each: getattr(accounts, each) for each in _ACCOUNTS}
+            self._routes |= {each: getattr(accounting, each) for each in _ACCOUNTING}
             self._routes["what-if"] = WhatIf(replica, self._access).answer
         return self._routes[name]
 
@@ -120,7 +120,7 @@ class Web:
 
     async def _metrics_page(self, metrics: Metrics, request: web.Request) -> web.Response:
         try:
-            await self._access.demand_path(await self._access.caller(request), "/metrics")
+            await self._access.require_path(await self._access.caller(request), "/metrics")
         except RefusedError as error:
             return _refusal(error)
         return web.Response(body=await metrics.render(), headers={"Content-Type": Metrics.CONTENT_TYPE})

@@ -8,7 +8,7 @@ LARGEST_PIECE = 1 << 16
 
 
 async def splice(end: socket.socket, incoming: AsyncIterable[bytes], send: Callable[[bytes], Awaitable[None]]) -> None:
-    """Copies both ways until either way ends, and then closes the socket."""
+    """Copy both ways until either way ends, and then close the socket."""
     reader, writer = await asyncio.open_connection(sock=end)
 
     async def inward() -> None:

@@ -11,7 +11,7 @@ from controlplane.server.web.splice import LARGEST_PIECE, splice
 
 
 def add_tunnel(app: web.Application, inner: web.Application, tls: ssl.SSLContext) -> None:
-    """Gives `app` the route /tunnel to `inner`, whose callers have no address and so are never on loopback."""
+    """Give `app` the route /tunnel to `inner`, whose callers have no address and so are never on loopback."""
     runner = web.AppRunner(inner, access_log=None, shutdown_timeout=0.2)
 
     async def run_inner(_: web.Application) -> AsyncIterator[None]:

@@ -17,7 +17,7 @@ from watchers.parsing import count_marks
 
 LARGEST_BODY, MOST_OBJECTS, MOST_VALUES = 1 << 20, 1000, 100_000
 _SECONDS, _SECONDS_TO_SEND = 20, 10
-_MOST_IN_LINE = 4
+_MOST_UNDER_WAY = 4
 
 
 class WhatIf:
@@ -26,7 +26,7 @@ class WhatIf:
         self._each, self._all = Rate("what-ifs from you", 10, 2), Rate("what-ifs from all callers", 30, 0.5)
         self._turn = asyncio.Lock()
         """One at a time, so that `why` always has a process left."""
-        self._in_line = 0
+        self._under_way = 0
 
     async def answer(self, request: web.Request, caller: Caller) -> dict[str, Any]:
         # No form and no script of another site can send this type without asking first.
@@ -39,16 +39,16 @@ class WhatIf:
         sight = await self._access.sight(caller, [*existing, namespace, *named], existing)
         if hidden := sorted(each for each in {namespace, *named} if not sight.sees(each)):
             raise RefusedError(403, f"{caller.name} may not list pods in namespace {hidden[0]}")
-        if self._in_line >= _MOST_IN_LINE:
+        if self._under_way >= _MOST_UNDER_WAY:
             raise RefusedError(429, "too many what-ifs are under way", 2)
         self._all.spend()
-        self._in_line += 1
+        self._under_way += 1
         try:
             async with self._turn:
                 self._replica.forecaster.catch_up()
                 answer: dict[str, Any] = await aside(partial(self._try, objects, namespace, sight, removed), _SECONDS)
         finally:
-            self._in_line -= 1
+            self._under_way -= 1
         return answer
 
     def _try(self, objects: list[Any], namespace: str, sight: Sight, removed: list[str]) -> dict[str, Any]:

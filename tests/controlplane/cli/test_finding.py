@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from controlplane.cli.client import routes, search
+from controlplane.cli.client import search, transports
 from controlplane.cli.client.caller import ClientOptions
 from controlplane.cli.client.finding import find_rouse
 from controlplane.cli.client.relay import relay
@@ -165,7 +165,7 @@ async def test_a_url_needs_no_kubeconfig(ask, rouse, tmp_path):
 
 
 async def test_no_token_in_clear_text_unless_told(ask, rouse, monkeypatch):
-    monkeypatch.setattr(routes, "is_loopback", lambda host: False)
+    monkeypatch.setattr(transports, "is_loopback", lambda host: False)
     rouse.token = "secret"
     ran = await ask(*NAMES)
     assert (ran.status, rouse.tokens) == (6, set())
@@ -201,7 +201,7 @@ async def test_the_relay_needs_its_secret_and_stays_with_rouse(kubeconfig, clust
     async with find_rouse(ClientOptions(), print) as found, relay(found, 0) as url, aiohttp.ClientSession() as browser:
 
         async def visit(address, method="GET"):
-            async with browser.request(method, routes.URL(address, encoded=True)) as answer:
+            async with browser.request(method, transports.URL(address, encoded=True)) as answer:
                 return answer.status, await answer.text(), answer.headers
 
         status, text, headers = await visit(url)

@@ -106,7 +106,7 @@ async def test_a_workload_that_backs_off_or_is_deactivated_says_so():
     assert (off["status"], off["changes"][0]["text"]) == ("held", "Set spec.active to true in its Workload.")
 
 
-async def test_lending_held_quota_and_the_calendar():
+async def test_lending_reserved_quota_and_the_calendar():
     queues = kueue("lender", 6, cohort="c", lend=4), kueue("q", 0, cohort="c")
     bench = Bench(node("n", 5), queues, workload("x", 3))
     bench.run()

@@ -22,8 +22,8 @@ def ask_of_all(bench):
     state, backlog = bench.state, bench.engine.backlog
     before = contents(state)
     for scratch in (False, True):
-        for line in {backlog.class_of(job.key) for job in backlog.waiting()}:
-            answer = explain(state, backlog, Policy(), line.head()[1].key, scratch=scratch, seconds=60)
+        for eq_class in {backlog.class_of(job.key) for job in backlog.waiting()}:
+            answer = explain(state, backlog, Policy(), eq_class.head()[1].key, scratch=scratch, seconds=60)
             assert orjson.loads(orjson.dumps(answer))["changes"], answer
             assert all(each["needed"] > each["available"] >= 0 for each in answer["shortfall"])
             assert contents(state) == before
@@ -49,5 +49,5 @@ def in_queues(seed):
 
 
 @pytest.mark.parametrize("check", [on_a_cluster, in_queues])
-def test_every_waiting_job_gets_an_answer_and_the_view_stays_as_it_was(check):
+def test_every_waiting_job_gets_an_answer_and_the_state_stays_as_it_was(check):
     each_seed(SEEDS, check)

@@ -15,7 +15,7 @@ from tests.support.served import owned
 from tests.support.why_cases import CASES, HOUR, PREEMPTS, N, texts, why
 
 
-def test_a_view_that_is_in_use_is_not_tried_with_other_nodes():
+def test_a_state_that_is_in_use_is_not_tried_with_other_nodes():
     bench = Bench(N, pod("x", 4, on="n"), pod())
     bench.run()
     assert "Nodes" not in [change["kind"] for change in why(bench, scratch=False)["changes"]]
@@ -82,7 +82,7 @@ def test_a_job_is_not_told_to_wait_for_itself():
     assert not any("Wait" in text for text in texts(why(bench)))
 
 
-def test_quota_that_is_held_for_the_job_itself_is_not_asked_for_again():
+def test_quota_that_is_reserved_for_the_job_itself_is_not_asked_for_again():
     bench = Bench(kueue("q", 4), workload("x", 2, run_time=7200), workload("w", 3))
     bench.run()
     bench.wait(601).run()

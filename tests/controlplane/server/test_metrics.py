@@ -2,8 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from controlplane.server.metrics import queues as standings
-from controlplane.server.metrics import waits
+from controlplane.server.metrics import queues, waits
 from controlplane.server.metrics.upstream import upstream_readings
 from controlplane.telemetry.series import OVERFLOW, Family, page_parts
 from tests.support.bench_objects import node, pod
@@ -26,7 +25,7 @@ def parsed(readings):
 
 def counted(bench, counter=None):
     readings = {}
-    list((counter or standings.QueueMetrics()).take(bench.state, bench.engine.backlog, readings))
+    list((counter or queues.QueueMetrics()).take(bench.state, bench.engine.backlog, readings))
     return parsed(readings)
 
 
@@ -49,9 +48,9 @@ def test_queues_show_their_quota_use_and_waiting_jobs():
 
 
 def test_queues_past_the_cap_are_summed_and_a_deleted_one_frees_its_place(monkeypatch):
-    monkeypatch.setattr(standings, "MOST_QUEUES", 2)
-    monkeypatch.setattr(standings, "MOST_LOCAL_QUEUES", 2)
-    counter, names = standings.QueueMetrics(), "abcde"
+    monkeypatch.setattr(queues, "MOST_QUEUES", 2)
+    monkeypatch.setattr(queues, "MOST_LOCAL_QUEUES", 2)
+    counter, names = queues.QueueMetrics(), "abcde"
     bench = Witnessed([[kueue(name, 1), workload(name, 1, name), workload(2 * name, 1, name)] for name in names])
     bench.run()
     page = counted(bench, counter)
@@ -65,7 +64,7 @@ def test_queues_past_the_cap_are_summed_and_a_deleted_one_frees_its_place(monkey
 def test_waits_of_seconds_and_of_days_fall_in_their_buckets(monkeypatch):
     monkeypatch.setattr(waits, "MOST_QUEUES", 1)
     bench, listener = Witnessed(pod("days"), pod("gone")), waits.Waits()
-    bench.timelines.listeners.append(listener.hear)
+    bench.timelines.listeners.append(listener.observe)
     bench.run()
     bench.wait(2 * 86400).delete("gone").apply(pod("seconds")).run()
     bench.wait(2).apply(node("a"), kueue("q", 1), workload("w", 1)).run()
@@ -88,9 +87,9 @@ def test_any_text_stays_a_label_value():
 def test_upstream_names_come_from_the_same_readings_and_only_from_a_queues_owner():
     bench = Witnessed(kueue("q", 2), volcano("v", capability=4), node("a", 8), queued("p", 3, "v"))
     counter, readings = waits.Waits(), {}
-    bench.timelines.listeners.append(counter.hear)
+    bench.timelines.listeners.append(counter.observe)
     bench.apply(workload("runs", 2), workload("waits", 1)).run()
-    list(standings.QueueMetrics().take(bench.state, bench.engine.backlog, readings))
+    list(queues.QueueMetrics().take(bench.state, bench.engine.backlog, readings))
 
     def page(owns):
         return b"".join(page_parts(upstream_readings(readings | counter.read(), owns))).decode().splitlines()

@@ -154,7 +154,7 @@ async def test_queues():
     assert (rows["Cohort/c"]["running"], rows["ClusterQueue/stopped"]["active"]) == (2, False)
 
 
-async def test_nodes_tell_use_from_what_is_held():
+async def test_nodes_tell_use_from_what_is_reserved():
     down = node("down", unschedulable=True, taints=[taint("node.kubernetes.io/not-ready")])
     bench = Bench(
         node("n", 8, 8, labels={"nvidia.com/gpu.product": "H100"}),
@@ -230,7 +230,7 @@ async def test_why_finds_every_kind_in_every_spelling(words):
         assert (await server.ask("namespaces/ns/mpijob/train/why"))[0] == 404
 
 
-async def test_why_has_the_place_in_line_and_the_start():
+async def test_why_has_the_position_and_the_start():
     async with served(Bench(node("n"), pod("x", 4, on="n", notes=HOUR), pod("a", 4, notes=HOUR), pod(cpu=4))) as server:
         answer = await server.why("pod/p")
     assert (answer["position"], answer["job"]["position"]) == (2, 2)
@@ -256,7 +256,7 @@ async def test_without_fork_why_still_answers(monkeypatch):
 
 
 async def test_when_the_details_fail_the_stored_reason_is_still_given(monkeypatch):
-    monkeypatch.setattr("controlplane.server.web.standing.explain", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("controlplane.server.web.job_answers.explain", lambda *_, **__: 1 / 0)
     async with served(Bench(node("n"), pod(cpu=5))) as server:
         answer = await server.why("pod/p")
     assert (answer["state"], answer["reason"], answer["changes"]) == ("Parked", "Resources", [])
@@ -315,7 +315,7 @@ async def test_many_job_pages_take_one_process_at_a_time(monkeypatch):
         most.append(len(running))
         return running.pop().func(*work.args)
 
-    monkeypatch.setattr("controlplane.server.web.standing.aside", aside)
+    monkeypatch.setattr("controlplane.server.web.job_answers.aside", aside)
     async with served(Bench(node("n"), [pod(name, 5) for name in "abcd"])) as server:
         await asyncio.gather(*(server.why(f"pod/{name}") for name in "abcd"))
     assert most == [1] * 4

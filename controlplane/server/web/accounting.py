@@ -10,7 +10,7 @@ from controlplane.accounting.usage import GROUPINGS, budgets, days_since, usage
 from controlplane.insight.amounts import counted, moment
 from controlplane.insight.sight import Sight
 from controlplane.insight.titles import Title, goes_by
-from controlplane.insight.why import nothing
+from controlplane.insight.why import summary_only
 from controlplane.replica import Replica
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.steps import paced
@@ -29,7 +29,7 @@ _TOKEN = re.compile(r"v1-([0-9]{1,12})-(.{1,400})")
 _ENDS = {"succeeded": "It succeeded", "failed": "It failed", "evicted": "It was evicted", "deleted": "It was deleted"}
 
 
-class Accounts:
+class AccountingAnswers:
     def __init__(self, replica: Replica, archive: "Archive | None", access: Authorizer) -> None:
         self._state, self._archive, self._access = replica.state, archive, access
 
@@ -58,7 +58,7 @@ class Accounts:
         more = f"v1-{found[limit - 1].ended}-{found[limit - 1].id}" if len(found) > limit else None
         return {"items": list(map(_row, found[:limit])), "continue": more}
 
-    async def story(self, namespace: str, word: str, name: str) -> Body | None:
+    async def why_finished(self, namespace: str, word: str, name: str) -> Body | None:
         """Return the answer to `why` for the latest finished job of this name, if one is recorded."""
         found = await self._find(namespaces=[namespace], name=name, limit=20) if self._archive else []
         record = next((each for each in found if goes_by(Title(*each[1:4]), word, name)), None)
@@ -71,7 +71,7 @@ class Accounts:
         status = Status.SUCCEEDED if record.outcome == "succeeded" else Status.FAILED
         job = _row(record) | {"status": status.value, "state": "finished", "created": moment(record.submitted)}
         summary = f"{_ENDS[record.outcome]}{run}.{evictions}"
-        return nothing(summary) | {
+        return summary_only(summary) | {
             "status": status.value,
             "state": "Finished",
             "job": job,
@@ -94,7 +94,7 @@ class Accounts:
 
     async def _sight(self, request: web.Request, caller: Caller, namespaces: set[str]) -> Sight:
         if namespace := parameter(request, "namespace"):
-            await self._access.demand(caller, checked_namespace(namespace))
+            await self._access.require_namespace(caller, checked_namespace(namespace))
             return Sight(frozenset([namespace]), self._state.affinity.namespaces)
         return await self._access.sight(caller, namespaces, self._state.affinity.namespaces)
 

@@ -11,7 +11,7 @@ from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
 from controlplane.insight.amounts import moment
 from controlplane.insight.remarks import advice_for, message_of, summary_of
-from controlplane.insight.why import Answer, explain, nothing
+from controlplane.insight.why import Answer, explain, summary_only
 from controlplane.insight.wording import WORDING
 from controlplane.insight.work import Record, Work, current, key_of, waits
 from controlplane.replica import Replica
@@ -39,7 +39,7 @@ class JobAnswers:
     async def of(self, named: Record | None, work: Work) -> Answer | None:
         """Return where the work stands, with every tenant's details.
 
-        `state` is of the record that was `named`, and the rest of all its work."""
+        The answer's `state` describes the `named` record, and the other fields the whole job."""
         state = self._state
         work.settle(state, self._replica.engine.backlog)
         row, nodes = await paced(work.row(state)), await paced(work.nodes(state))
@@ -57,7 +57,7 @@ class JobAnswers:
         else:
             said = {"message": message} if (message := message_of(work)) else {}
             advice = [{"kind": "Advice", "text": f"{text}.", "verified": False} for text in [advice_for(work)] if text]
-            answer = nothing(summary_of(state, work)) | said | {"changes": advice} | answer
+            answer = summary_only(summary_of(state, work)) | said | {"changes": advice} | answer
         reservation = state.reservations.by_job.get(key)
         return answer | {
             "status": work.status.value,
@@ -83,7 +83,7 @@ class JobAnswers:
             if admission := record.admission or (assumed and assumed.admission):
                 admitted = record.admitted_at or record.subject is Subject.GROUP
                 state = "Evicted" if record.evicted_at else "Admitted" if admitted else "QuotaReserved"
-                return {"state": state, "queue": admission.queue} | self._lack(record)
+                return {"state": state, "queue": admission.queue} | self._amendment_reason(record)
             return {} if record.pending else {"state": "Inactive"}
         if record.node or assumed:
             return {"state": "Bound" if record.node else "Claimed", "node": record.node or (assumed and assumed.node)}
@@ -91,7 +91,7 @@ class JobAnswers:
             return {"state": "NotScheduledByRouse"}
         return {} if record.wants_node else {"state": "Terminating" if record.terminating else "Gated"}
 
-    def _lack(self, workload: Workload) -> Answer:
+    def _amendment_reason(self, workload: Workload) -> Answer:
         """Return why an admitted workload has not got back a node, or has not grown."""
         if not (rejection := self._replica.engine.backlog.reason(workload.uid)):
             return {}
@@ -121,15 +121,13 @@ class JobAnswers:
             return await self._explained.get(partial(self._explain, key), (key, stored.get("message")))
         except AsideError as error:
             known = WORDING[stored["reason"]].summary if stored.get("reason") in WORDING else "It waits."
-            return nothing(f"{known} There are no details now: {error}.")
+            return summary_only(f"{known} There are no details now: {error}.")
 
     async def _explain(self, key: JobKey) -> Answer:
         replica, forks = self._replica, can_fork()
         planner = self._state, replica.engine.backlog, replica.forecaster.policy
-        seconds, classes = (
-            _SEARCH if forks else _SEARCH_IN_PLACE,
-            replica.controllers.workloads.known[1].workload_classes,
-        )
+        seconds = _SEARCH if forks else _SEARCH_IN_PLACE
+        classes = replica.controllers.workloads.known[1].workload_classes
         work = partial(explain, *planner, key, scratch=forks, seconds=seconds, workload_classes=classes)
         try:
             async with asyncio.timeout(_SECONDS), self._turn:

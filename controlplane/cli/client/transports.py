@@ -70,7 +70,7 @@ class Cluster:
 
 
 class Direct:
-    """Straight to an address. A token is sent only once the address has asked for one.
+    """A transport straight to an address. A token is sent only once the address has asked for one.
 
     A certificate that the system does not trust is verified by the authority of the Rouse that `identify` finds.
     """
