@@ -62,7 +62,7 @@ def report(
 
 @contextmanager
 def contained(stage: Stage, *, job: JobKey | None = None, obj: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """Reports an exception in the block, and goes on after it. Code that runs for every pod uses `report` instead."""
+    """Report an exception in the block, and go on after it. Code that runs for every pod uses `report` instead."""
     try:
         yield
     except Exception as error:

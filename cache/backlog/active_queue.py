@@ -10,7 +10,10 @@ from cache.state.journal import Changes
 
 
 class ActiveQueue(Generic[T]):
-    """Those that only freed room has called take part only while such room is on offer."""
+    """Ranks the classes that await their turn.
+
+    A requeued class always competes. One that is only called (see `node_hints`) competes while freed room is on offer.
+    """
 
     def __init__(self, state: ClusterState, order: Order) -> None:
         self.index = HintIndex[T](state)
@@ -24,7 +27,7 @@ class ActiveQueue(Generic[T]):
         return len(self._with_called)
 
     def catch_up(self, most: int | None) -> bool:
-        """Return whether all that take part have their places."""
+        """Rank up to `most` new entrants, and return whether all that compete are ranked."""
         if self._requeued.due:
             self._requeued.catch_up(most)
         if self.index.rooms.on_offer:

@@ -31,7 +31,7 @@ class Sizes:
         return number
 
     def within(self, nodes: NodeTable, rows: list[int]) -> Mask:
-        """Return every size that fits one of the rows, and perhaps some that only fit their best figures combined."""
+        """Return a mask of the sizes that may fit one of the rows. Each resource is tested on its roomiest row."""
         fits = np.ones(len(self.listed), np.bool_)
         for name, entries in self._entries.items():
             if name not in self._arrays:

@@ -21,15 +21,15 @@ class EquivalenceClass:
     jobs: dict[JobKey, Job] = field(default_factory=dict)
     parked: bool = False
     overdue: bool = False
-    """The watchdog has fired and no wake condition holds. It stays parked until it is tried, in case one comes to."""
+    """The watchdog has fired and no queueing hint holds. The class stays parked until its turn, in case one does."""
     told: Rejection | None = None
     """The rejection that its jobs are told. It outlasts a wake, and a later one that means the same."""
     untold: dict[JobKey, None] = field(default_factory=dict)
     queue: QueueId = ""
     stands_aside: bool = False
-    """What it waits for is its own affair, and holds up nobody in a strict queue."""
+    """Whether other jobs of a strict queue may pass it, since it waits for a reason of its own."""
     rest: float = 0
-    """Seconds between two looks that hints prompt."""
+    """Seconds between two tests of its paced hints."""
     rests_until: float = 0
     queues: dict[QueueId, int] = field(default_factory=dict)
     """How many of its jobs are in each. Jobs of several queues may share an obstacle."""
@@ -43,14 +43,14 @@ class EquivalenceClass:
     wakes: int = 0
     woken_by: str = ""
     rejections: tuple[tuple[int, Moment], ...] = ()
-    """The last few that its jobs were told, each with the value of `parks` from which it held."""
+    """The last few that its jobs were told, each with the value of `parks` at which it was told."""
     newly_told: Collection[JobKey] = ()
     """The jobs to which its last rejection was news."""
     _order: KeyedHeap[JobKey, Rank] = field(default_factory=KeyedHeap)
     _head: tuple[Rank, Job] | None = None
 
     def put(self, job: Job, rank: Rank) -> bool:
-        """Return whether its head has changed."""
+        """Add or replace a job. Return whether the class's head has changed."""
         if former := self.jobs.get(job.key):
             bump(self.queues, former.queue, -1)
         bump(self.queues, job.queue, 1)
@@ -61,7 +61,7 @@ class EquivalenceClass:
         return changes
 
     def drop(self, key: JobKey) -> bool:
-        """Return whether its head has changed."""
+        """Remove a job. Return whether the class's head has changed."""
         job = self.jobs.pop(key)
         bump(self.queues, job.queue, -1)
         self._order.discard(key)
@@ -71,7 +71,7 @@ class EquivalenceClass:
         return changes
 
     def rejections_since(self, parks: int) -> list[Moment]:
-        """Return what a job has been told that was last looked at after so many parks."""
+        """Return the rejections that have been in force since the class had been parked `parks` times."""
         in_force = [moment for number, moment in self.rejections if number <= parks + 1]
         return in_force[-1:] + [moment for number, moment in self.rejections if number > parks + 1]
 

@@ -1,4 +1,4 @@
-"""The wake index. A change requeues the parked classes that it might help; each is tested only when its turn comes."""
+"""Parked classes by their queueing hints. A change requeues those that it might help, to be tested in their turn."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ from cache.state.journal import Changes
 S = TypeVar("S", bound=Hashable)
 
 _NODES_OR_CAPACITY = NODES_CHANGED, Signal(Topic.CAPACITY)
-_ANY_HINT = Paced(Signal(Topic.FIRST_IN_QUEUE))
+_ALWAYS_HELPS = Paced(Signal(Topic.FIRST_IN_QUEUE))  # It has no test.
 
 
 @dataclass(slots=True)
@@ -34,9 +34,10 @@ class _Parking:
     hints: tuple[QueueingHint, ...]
     signalled: QueueingHint | None = None
     fired: list[Signal] = field(default_factory=list)
-    """The signals of hints, since it last listened for them."""
-    rested: bool = False
+    """The signals of paced hints that have come since the class last listened for them."""
+    paced_may_help: bool = False
     unfiltered: dict[Signal, set[int]] = field(default_factory=dict)
+    """By the signal of a filtered hint, the rows that have gained room since the hint was last tested."""
 
     def hear(self, signal: Signal, rows: set[int]) -> None:
         self.unfiltered.setdefault(signal, set()).update(rows)
@@ -52,8 +53,8 @@ class HintIndex(Generic[S]):
         self._state, self._nodes = state, state.nodes
         self._parkings: dict[S, _Parking] = {}
         self._by_signal: dict[Signal, dict[S, bool]] = {}
-        """True where the signal is itself the wake, False where it only prompts a test."""
-        self._by_hint: dict[Signal, dict[S, None]] = {}
+        """True where the signal alone wakes the class, False where it only prompts a test."""
+        self._by_paced: dict[Signal, dict[S, None]] = {}
         self._by_filtered: dict[Signal, dict[S, None]] = {}
         self._by_total: dict[FreeInTotal, dict[S, None]] = {}
         self._by_quota = QuotaHints[S](state.queues)
@@ -70,7 +71,7 @@ class HintIndex(Generic[S]):
                 case Signal():
                     self._by_signal.setdefault(hint, {})[parked] = True
                 case Paced():
-                    self._by_hint.setdefault(hint.signal, {})[parked] = None
+                    self._by_paced.setdefault(hint.signal, {})[parked] = None
                 case Filtered():
                     self._by_filtered.setdefault(hint.signal, {})[parked] = None
                 case Usable():
@@ -88,7 +89,7 @@ class HintIndex(Generic[S]):
                 case Signal():
                     drop_from(self._by_signal, hint, parked)
                 case Paced():
-                    drop_from(self._by_hint, hint.signal, parked)
+                    drop_from(self._by_paced, hint.signal, parked)
                 case Filtered():
                     drop_from(self._by_filtered, hint.signal, parked)
                 case Usable():
@@ -124,10 +125,10 @@ class HintIndex(Generic[S]):
     def hinted_by(self, changes: Changes) -> list[S]:
         """Return the parked classes whose paced hints these changes fire.
 
-        A hint names a parked class once, so that further events cost nothing until it has been tried."""
+        A class stops listening for a signal that has fired, so further events cost nothing until it has been tried."""
         hinted: list[S] = []
         for signal in self._signals(changes):
-            for parked in self._by_hint.pop(signal, ()):
+            for parked in self._by_paced.pop(signal, ()):
                 self._parkings[parked].fired.append(signal)
                 hinted.append(parked)
         return hinted
@@ -135,25 +136,27 @@ class HintIndex(Generic[S]):
     def hint_all(self, parked: S) -> bool:
         """Act as if an untested paced hint had fired for the class. Return False if it has no paced hints."""
         parking = self._parkings[parked]
-        takes = any(isinstance(hint, Paced) for hint in parking.hints)
-        parking.hints += (_ANY_HINT,) if takes else ()
-        parking.fired += [_ANY_HINT.signal] if takes else []
-        return takes
+        if not any(isinstance(hint, Paced) for hint in parking.hints):
+            return False
+        parking.hints += (_ALWAYS_HELPS,)
+        parking.fired.append(_ALWAYS_HELPS.signal)
+        return True
 
     def heeds_hints(self, parked: S) -> bool:
-        """Return whether one that has come may help. If not, it listens for them again."""
+        """Return whether a paced hint that has fired may help the class. If none may, listen for them again."""
         parking = self._parkings[parked]
-        fired = (wake for wake in parking.hints if isinstance(wake, Paced) and wake.signal in parking.fired)
-        parking.rested = any(hint.test is None or hint.test() for hint in fired)
-        while parking.fired and not parking.rested:
-            self._by_hint.setdefault(parking.fired.pop(), {})[parked] = None
-        return parking.rested
+        fired = (hint for hint in parking.hints if isinstance(hint, Paced) and hint.signal in parking.fired)
+        parking.paced_may_help = any(hint.test is None or hint.test() for hint in fired)
+        while parking.fired and not parking.paced_may_help:
+            self._by_paced.setdefault(parking.fired.pop(), {})[parked] = None
+        return parking.paced_may_help
 
     def has_hints(self, parked: S) -> bool:
+        """Return whether a paced hint of the class has fired."""
         return bool(self._parkings[parked].fired)
 
     def helped_by(self, parked: S) -> str:
-        """Return a condition that holds now, in words. Room that a better job has taken meanwhile wakes nobody."""
+        """Describe a hint of the class that holds now, if any. Room that a better job has taken wakes nobody."""
         parking = self._parkings[parked]
         if parking.signalled:
             return describe(parking.signalled)
@@ -161,7 +164,7 @@ class HintIndex(Generic[S]):
             return room
         if hint := next(filter(self._holds, parking.hints), None) or parking.first_that_matters():
             return describe(hint)
-        return describe(parking.fired[-1]) if parking.rested and self.heeds_hints(parked) else ""
+        return describe(parking.fired[-1]) if parking.paced_may_help and self.heeds_hints(parked) else ""
 
     def _holds(self, hint: QueueingHint) -> bool:
         match hint:

@@ -32,4 +32,4 @@ class Moment(NamedTuple):
     event: JobEvent
     detail: str = ""
     reason: str = ""
-    """The code of a rejection's reason, or of a preemption's ground."""
+    """The code of the reason for a rejection or a preemption."""

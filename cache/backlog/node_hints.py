@@ -1,7 +1,7 @@
 """Parked classes that wait for room on nodes. A freed node costs only the tests of those to whom it is offered.
 
-A parked whose size fits a node that gains room is **called**, and stays so until its turn comes. While the room is
-gone the called ones just keep their places, so the next freed node finds them in order already.
+A class whose size fits a node that gains room is **called**, and stays so until its turn comes. While the room is
+gone the called classes keep their places, so the next freed node finds them in order already.
 """
 
 from collections.abc import Hashable, Sequence
@@ -27,7 +27,7 @@ class _RoomWatch:
     rows: set[int] | None = field(default_factory=set)
     """Nodes that have gained room since `found` was counted. None stands for too many to list."""
     gainer: int | None = None
-    """One of them that it may use."""
+    """One of those nodes that the pods may use."""
 
 
 class NodeHints(Generic[S]):
@@ -35,53 +35,53 @@ class NodeHints(Generic[S]):
         self._nodes = nodes
         self._watches: dict[S, list[_RoomWatch]] = {}
         self._sizes = Sizes()
-        self._asleep, self._called = BySize[S](self._sizes), BySize[S](self._sizes)
+        self._uncalled, self._called = BySize[S](self._sizes), BySize[S](self._sizes)
         self.on_offer: set[int] = set()
-        """The rows that have gained room, for as long as a called parked might fit one of them."""
+        """The rows that have gained room, for as long as a called class might fit one of them."""
 
     def add(self, parked: S, rooms: Sequence[Room]) -> None:
         if rooms:
             self._watches[parked] = [_RoomWatch(room, room.found) for room in rooms]
         for room in rooms:
-            self._asleep.add(room.requests, [parked])
+            self._uncalled.add(room.requests, [parked])
 
     def remove(self, parked: S) -> None:
         for watch in self._watches.pop(parked, ()):
-            self._asleep.discard(watch.room.requests, parked)
+            self._uncalled.discard(watch.room.requests, parked)
             self._called.discard(watch.room.requests, parked)
         if not self._called:
             self.on_offer.clear()
 
     def offer(self, rows: set[int]) -> list[S]:
-        """Return the parked classes that are newly called."""
-        if len(self._sizes.listed) > 2 * (len(self._asleep) + len(self._called)) + 64:
+        """Offer the room that these rows have gained, and return the classes that are newly called."""
+        if len(self._sizes.listed) > 2 * (len(self._uncalled) + len(self._called)) + 64:
             self._sizes = Sizes()
-            self._asleep, self._called = BySize(self._sizes, self._asleep), BySize(self._sizes, self._called)
+            self._uncalled, self._called = BySize(self._sizes, self._uncalled), BySize(self._sizes, self._called)
         if not self._watches:
             return []
         fitting, called = self._sizes.within(self._nodes, list(rows)), list[S]()
-        for size in self._asleep.sizes_among(fitting):
-            called += (all_parked := self._asleep.pop(size))
+        for size in self._uncalled.sizes_among(fitting):
+            called += (all_parked := self._uncalled.pop(size))
             self._called.add(size, all_parked)
         if self._called.any_among(fitting):
             self.on_offer |= rows
         return called
 
     def withdraw_spent(self) -> bool:
-        """Ends the offer, and says so, if better jobs have taken the room."""
+        """End the offer if better jobs have taken the room. Return whether they have."""
         if spent := not self._called.any_among(self._sizes.within(self._nodes, list(self.on_offer))):
             self.on_offer.clear()
         return spent
 
     def answer(self, parked: S) -> str:
-        """Return a hint of the class that holds, in words, and stop offering it the freed nodes."""
+        """Describe a `Room` hint of the class that holds, if any, and stop offering it the freed nodes."""
         watches = self._watches.get(parked, [])
         called = [watch for watch in watches if self._called.has(watch.room.requests, parked)]
         for watch in called:
             if watch.rows is not None:
                 watch.rows = watch.rows | self.on_offer if len(watch.rows) + len(self.on_offer) <= _MOST_ROWS else None
             self._called.discard(watch.room.requests, parked)
-            self._asleep.add(watch.room.requests, [parked])
+            self._uncalled.add(watch.room.requests, [parked])
         if not self._called:
             self.on_offer.clear()
         if met := next(filter(self._has_room, watches), None):

@@ -1,5 +1,4 @@
-"""Parked classes that wait for quota. Freed quota costs one test for each queue and flavor resource that it might
-help."""
+"""Parked classes that wait for quota. Freed quota costs one test for each queue and flavor resource it may help."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -18,7 +17,7 @@ _UNKNOWN = ""
 
 
 class QuotaHints(Generic[S]):
-    """A want is filed under the queue whose ceiling it last met, since only a change below that one can help it."""
+    """Files each want under the queue whose ceiling last stopped it, since only a change below that queue can help."""
 
     def __init__(self, queues: Queues) -> None:
         self._queues, self._version = queues, queues.version

@@ -22,7 +22,7 @@ class Reasons:
         self._users: dict[bytes, int] = {}
 
     def put(self, key: JobKey, rejection: Rejection | None) -> list[str]:
-        """Return the fields that it has set or removed."""
+        """Store the job's reason, or with None remove it. Return the fields that have changed."""
         name = job_field(key)
         old = self.fields.get(name)
         digest, record = _stored_form(rejection) if rejection else (None, b"")

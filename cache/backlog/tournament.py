@@ -21,7 +21,7 @@ _TENANTS_FRESH_FOR = 1.0  # seconds; past use grows and fades with no event
 
 class Order(Protocol):
     def rank(self, job: Job) -> Rank:
-        """Among the jobs of one tenant, and among those that share no queue tree."""
+        """Rank the job among those of its tenant, and among those with which it shares no queue tree."""
 
     def among_tenants(self, account: Account, job: Job) -> Rank: ...
 
@@ -46,13 +46,13 @@ class _Round(Generic[T]):
 
 
 class Tournament(Generic[T]):
-    """A change costs one path of the tree, and only when the winner is next asked for or it is told to catch up."""
+    """Finds the best entrant. A change costs one path of the tree, and only at the next `first` or `catch_up`."""
 
     def __init__(self, state: ClusterState, order: Order) -> None:
         self._state, self._order = state, order
         self._entered: dict[T, tuple[Job, _Round[T]]] = {}
         self.due: dict[T, Job] = {}
-        """Those that have yet to take their places."""
+        """The entrants that are yet to be ranked."""
         self._capacity_version = state.nodes.capacity_version
         self._reset()
 
@@ -64,7 +64,7 @@ class Tournament(Generic[T]):
         return entrant in self._entered or entrant in self.due
 
     def put(self, entrant: T, job: Job) -> None:
-        # One that has its place takes up no part of a portion, or a stream of changes would let none be the last.
+        # An entrant that is ranked already is not due, or a stream of changes could keep `catch_up` from finishing.
         if (known := self._entered.get(entrant)) and known[0] is job:
             self.due.pop(entrant, None)
         else:
@@ -79,7 +79,7 @@ class Tournament(Generic[T]):
                 self._settle(self._top)
 
     def follow(self, used: Iterable[QueueId]) -> None:
-        """Takes in that the tree or the nodes have changed, or the use of these queues."""
+        """Follow a change of the queue tree, of the nodes, or of the use of these queues."""
         queues, nodes, now = self._state.queues, self._state.nodes, self._state.now
         if self._tree_version != queues.version:
             self.due = {entrant: job for entrant, (job, _) in self._entered.items()} | self.due
@@ -111,7 +111,7 @@ class Tournament(Generic[T]):
                 each.stale |= dict.fromkeys(each.rounds.values())
 
     def catch_up(self, most: int | None = None) -> None:
-        """Gives up to so many their places."""
+        """Rank up to `most` of the entrants that are due."""
         if most is None or len(self.due) <= most:
             entering, self.due = self.due, {}
         else:
@@ -132,7 +132,7 @@ class Tournament(Generic[T]):
         return self._top.winner
 
     def outranks(self, other: "Tournament[T]") -> bool:
-        """Return whether its winner would beat the other's, where their ways part."""
+        """Return whether this winner would beat the other's, in the round where their paths through the tree part."""
         ours, theirs = self._top, other._top
         self.first()
         other.first()

@@ -47,7 +47,7 @@ class MemoryLedger:
         return None
 
     async def probe(self) -> None:
-        """Memory is never away."""
+        """Do nothing, since memory is always available."""
 
     def _add(self, payload: bytes) -> None:
         self._head = Head(self._head.epoch, self._head.number + 1)

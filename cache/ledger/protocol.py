@@ -27,13 +27,13 @@ class Ledger(Protocol):
     async def read(self, after: int) -> LedgerPage: ...
 
     async def append(self, head: Head, payload: bytes, keep_from: int = 0) -> LedgerPage:
-        """Appends only if `head` is the head, and then drops entries before `keep_from`. A repeat appends nothing."""
+        """Append only if `head` is the head, and then drop entries before `keep_from`. A repeat appends nothing."""
 
     async def begin_turn(self, head: Head, payload: bytes) -> LedgerPage:
-        """Appends an entry that depends on no other, unless the last one is after `head` and has begun a turn too."""
+        """Append an entry that depends on no other, unless the last one is after `head` and has begun a turn too."""
 
     async def restart(self, old_epoch: str, epoch: str, payload: bytes) -> None:
-        """Replaces everything by entry 1 of a new epoch, unless somebody has already ended `old_epoch`."""
+        """Replace everything by entry 1 of a new epoch, unless somebody has already ended `old_epoch`."""
 
     async def wait(self, after: int, timeout: float) -> int | None:
         """Return the number of a later entry, as soon as there is one."""

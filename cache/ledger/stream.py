@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from cache.ledger.protocol import Head, LedgerError, LedgerPage
-from cache.redis.client import cancellable
+from cache.redis.client import cancellable, cause_of
 
 _APPEND, _BEGIN_TURN = (files(__package__).joinpath(name).read_text() for name in ("append.lua", "turn.lua"))
 
@@ -41,7 +41,7 @@ class RedisLedger:
         return _number(reply[0][1][0][0]) if reply else None
 
     async def probe(self) -> None:
-        """Runs the same script on a scratch key, since a server that is full or cut off still answers a PING."""
+        """Run the append script on a scratch key, since a server that is full or cut off still answers a PING."""
         # A full Redis refuses only a script's first write, and lets this one's pass because that is a DEL.
         with _as_ledger_error():
             await self._redis.xadd(self._probe_key, {"epoch": ""}, maxlen=1, approximate=False)
@@ -80,6 +80,4 @@ def _as_ledger_error() -> Iterator[None]:
         with cancellable():
             yield
     except (RedisError, OSError) as error:
-        # A failed transaction quotes its whole command, script and all, ahead of the cause.
-        cause = str(error).rpartition(" of pipeline caused error: ")[2]
-        raise LedgerError(cause or type(error).__name__) from error
+        raise LedgerError(cause_of(error) or type(error).__name__) from error

@@ -11,7 +11,7 @@ from redis.asyncio import Redis
 from redis.exceptions import NoPermissionError, RedisError
 
 from cache.mirrors.history_format import FORMAT
-from cache.redis.client import cancellable
+from cache.redis.client import cancellable, cause_of
 
 log = logging.getLogger(__name__)
 
@@ -51,5 +51,4 @@ class HistoryStore:
             # The ledger reports an outage, but it uses other commands than these.
             if isinstance(error, NoPermissionError) and not self._complained:
                 self._complained = True
-                cause = str(error).rpartition(" of pipeline caused error: ")[2]
-                log.warning("not allowed to share usage history through Redis", extra={"cause": cause})
+                log.warning("not allowed to share usage history through Redis", extra={"cause": cause_of(error)})

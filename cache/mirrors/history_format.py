@@ -15,13 +15,13 @@ _Row = tuple[QueueId, str, dict[str, float]]
 
 
 class UnreadableSnapshotError(ValueError):
-    """Gives the cause."""
+    """Its text is the cause."""
 
 
 def dump(history: UsageHistory, now: float, most_bytes: int | None = None) -> bytes:
     """Return the history as a document.
 
-    To fit in `most_bytes`, it leaves out the tenants that have the smallest part in their queue's past."""
+    To fit in `most_bytes`, leave out the tenants that have the smallest part in their queue's past."""
     rows = [
         (queue, tenant, whole)
         for queue, tenant, past in history.everything(now)

@@ -12,7 +12,7 @@ from redis.exceptions import NoPermissionError, RedisError
 
 from cache.backlog.reasons import FORMAT, Reasons, job_field, reason_field
 from cache.model.gang import JobKey
-from cache.redis.client import cancellable
+from cache.redis.client import cancellable, cause_of
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +66,12 @@ class ReasonMirror:
                 # The ledger reports an outage, but it uses other commands than these.
                 if isinstance(error, NoPermissionError) and not complained:
                     complained = True
-                    cause = str(error).rpartition(" of pipeline caused error: ")[2]
+                    cause = cause_of(error)
                     log.warning("not allowed to store reasons in Redis, so peers lack them", extra={"cause": cause})
                 intact, self._dirty = False, {}
 
     async def _flush(self) -> bool:
-        """Return whether Redis has counted every write, which it has not after a wipe or a stale failover."""
+        """Write the changed fields. Return False if Redis has missed a write, as after a wipe or a stale failover."""
         fields = self._reasons.fields
         while True:
             names = list(islice(self._dirty, _BATCH))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 class Allocation(NamedTuple):
     kind: str
-    """Names who keeps count of it."""
+    """Says which index of the state counts it."""
     parts: tuple[Any, ...]
     """Nested tuples of strings and integers, which is what the ledger can carry."""
 

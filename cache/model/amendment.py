@@ -20,9 +20,9 @@ class Amendment(NamedTuple):
     """The part of the missing pods' demand that the workload is charged already."""
     repairs: bool
 
-    def applied(self, granted: Admission) -> Admission:
-        """Return the whole admission, given what the missing pods are granted."""
-        sets = zip(self.admission.sets, self.nodes, granted.sets, strict=True)
+    def applied(self, addition: Admission) -> Admission:
+        """Return the whole admission, given that of the missing pods."""
+        sets = zip(self.admission.sets, self.nodes, addition.sets, strict=True)
         return self.admission._replace(sets=tuple(self._merged(*each) for each in sets))
 
     def _merged(self, old: PodSetAssignment, ranks: tuple[str, ...], more: PodSetAssignment) -> PodSetAssignment:

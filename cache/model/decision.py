@@ -81,7 +81,7 @@ class Cause(NamedTuple):
     reason: Reason
     text: str
     on_any_node: bool = False
-    """It would hold on every node that could be added, though its reason is one that nodes often lift."""
+    """Whether it would apply to any added node too, though more nodes often remove its kind of reason."""
 
 
 class Rejection(NamedTuple):
@@ -131,7 +131,7 @@ class Rejection(NamedTuple):
 
 
 class Reserving(NamedTuple):
-    """The job waits, and room is to be held for it."""
+    """The job waits, and room is to be reserved for it."""
 
     reservation: Reservation
     rejection: Rejection

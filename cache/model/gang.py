@@ -1,6 +1,6 @@
 """How pods declare that they start together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum, StrEnum
 from types import MappingProxyType
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class GangRule(NamedTuple):
     queue: QueueRef | None = None
     """It overrides what the pods say."""
     group_charge: Resources = ()
-    """The quota that its group holds from being queued until its pods have come."""
+    """The quota that its group keeps from being queued until its pods have come."""
     whole: bool = False
     """Whether its pods above the minimum, too, are evicted only with all the others."""
     layout: Layout | None = None
@@ -66,6 +66,13 @@ class GangRule(NamedTuple):
     preempts: bool = True
     overrides_group: bool = False
     """Whether this minimum of the pods counts even where a group object states a lower one."""
+
+
+def combined_layout(rules: Iterable[GangRule | None]) -> Layout | None:
+    """Return the first layout that these rules state, with the first nearness that any of them states."""
+    layouts = [rule.layout for rule in rules if rule and rule.layout]
+    near = next((each.near for each in layouts if each.near), None)
+    return layouts[0]._replace(near=near) if layouts else None
 
 
 class Membership(NamedTuple):

@@ -1,4 +1,4 @@
-"""Conditions under which a rejected job is worth another attempt."""
+"""Queueing hints: the conditions under which a rejected job is worth another attempt."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -81,7 +81,7 @@ class Room:
     found: int
     """How many they could take at the time of the rejection."""
     within: Mask | None = None
-    """Narrows the rule to the nodes that other constraints left. Those constraints bring wakes of their own."""
+    """Narrows the rule to the nodes that other constraints left. Those constraints bring hints of their own."""
     domains: NDArray[np.intp] | None = None
     """A code for each node, 0 for none. With it, `needed` and `found` are about the roomiest domain alone."""
 
@@ -105,7 +105,7 @@ class Paced(NamedTuple):
 
 
 class Filtered(NamedTuple):
-    """The signal has come, and the test says that it may help. Unlike a hint, it is heeded at once."""
+    """The signal has come, and the test says that it may help. Unlike a paced hint, it is heeded at once."""
 
     signal: Signal
     test: Callable[[set[int]], bool]

@@ -189,7 +189,7 @@ def _times(demand: Resources, zone: Zone) -> int:
 
 
 def _pick(cores: tuple[tuple[int, ...], ...], count: int) -> tuple[int, ...]:
-    """Whole cores while they fit, and the remainder from a core that is shared already, if there is one."""
+    """Choose CPUs: whole cores while they fit, and the rest from a core that is shared already, if there is one."""
     left, chosen = sorted(cores, key=len, reverse=True), list[int]()
     while left and (missing := count - len(chosen)):
         core = min((core for core in left if len(core) >= missing), key=len, default=left[0])

@@ -15,7 +15,7 @@ NEXT_MEMBER_ANNOTATION = "rouse.scheduler/next-member"
 """`v1:<uid>`, set by the bind. The members of a starting gang form a ring, which shows a start that broke off."""
 NEXT_MEMBER_FORMAT = "v1:"
 WORKLOAD_ANNOTATION, TEMPLATE_LABEL = "kueue.x-k8s.io/workload", "kueue.x-k8s.io/podset"
-"""Put on the pods of an admitted workload. Together they are a pod's assignment."""
+"""Put on the pods of an admitted workload. Together they name a pod's pod set."""
 CRITICAL_PRIORITY = 2_000_000_000
 """That of the class `system-cluster-critical`. A kubelet evicts other pods to admit a pod of this priority or more."""
 

@@ -14,6 +14,9 @@ from cache.model.shape import NodePreference
 QueueId = str
 """`kind/name`, such as `ClusterQueue/research` or `NamespaceQueue/team/train`. Users read it in messages."""
 
+MAX_DEPTH = 32
+"""Of the queue tree."""
+
 FlavorResource = tuple[str, str]
 """What a quota counts: a flavor and a resource."""
 Demand = tuple[tuple[FlavorResource, int], ...]
@@ -162,7 +165,7 @@ class Queue(NamedTuple):
     parent: QueueId = ""
     quotas: tuple[Quota, ...] = ()
     groups: tuple[FlavorGroup, ...] | None = None
-    """With None, every resource counts, under NO_FLAVOR. Otherwise one that no group covers is never granted."""
+    """With None, every resource counts, under NO_FLAVOR. Otherwise one that no group covers is never admitted."""
     extent: Extent = Extent.OPEN
     """Read of a root only."""
     fair: bool = False
@@ -187,7 +190,7 @@ class Queue(NamedTuple):
     holds_suspended_jobs: bool = False
     """Whether suspended jobs that come to it without a queue label are released by it."""
     most_jobs: int | None = None
-    """How many workloads may hold quota at once, here and below."""
+    """How many workloads may have quota at once, here and below."""
     stop: Stop = Stop.NONE
     """It applies to the subtree, as does `problem`."""
     problem: Problem | None = None

@@ -21,8 +21,6 @@ Pairs = tuple[tuple[str, str], ...]
 
 
 class PolicyUnit(NamedTuple):
-    """A unit of a policy."""
-
     nodes: Selector
     mark: str = ""
     """Tells it from the policy's other units, and outlasts a change of its caps or of their order."""

@@ -120,8 +120,7 @@ class Shape:
     """Whether it has nothing but requests and a rule."""
 
     def entangles(self, matches: frozenset[PodQuery]) -> bool:
-        """Return whether a pod that these queries select limits others, or is limited, by ports or by affinity
-        rules."""
+        """Return whether ports or affinity rules tie a pod of this shape, which these queries select, to others."""
         return bool(matches or self.queries or self.ports)
 
     def selects(self, matches: frozenset[PodQuery]) -> bool:

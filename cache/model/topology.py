@@ -42,7 +42,7 @@ LOWEST_TIER = Level(tier=0)
 
 
 class Nearness(NamedTuple):
-    """Either way the tightest domain that fits is taken."""
+    """How near pods must or should be to each other. Either way the tightest domain that fits is taken."""
 
     level: Level
     hard: bool = True
@@ -129,7 +129,7 @@ class Part(NamedTuple):
     """Their indexes, with those of its parts."""
     near: Nearness | None = None
     anchors: frozenset[str] = frozenset()
-    """The nodes on which its other pods are bound or claimed."""
+    """The nodes on which its other pods are bound or assumed."""
     parts: tuple["Part", ...] = ()
     pools: tuple[TopologyPool, ...] = ()
     need: int = 0

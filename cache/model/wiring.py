@@ -47,7 +47,9 @@ NO_WIRING = Wiring()
 
 @lru_cache(maxsize=4096)
 def best_sets(wiring: Wiring, free: CardSet, size: int) -> tuple[CardSet, ...]:
-    """Best first: a partition, then by the slowest link, by all links, and by what is left for the next pod."""
+    """Return the sets of `size` free cards, best first.
+
+    Partitions lead. The others go by their slowest link, by all links, and by what is left for the next pod."""
     partitions = {each.cards for each in wiring.intact(free) if len(each.cards) == size}
 
     def rank(cards: CardSet) -> tuple[int, ...]:

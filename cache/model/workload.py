@@ -37,7 +37,7 @@ class Resizing(StrEnum):
 class Template(NamedTuple):
     name: str
     pod: Pod
-    """Stands for each of the pods. Its uid is `<the workload's uid>/<name>`; nodes are held for it if it is `ours`."""
+    """Stands for each of the pods. Its uid is `<the workload's uid>/<name>`; if `ours`, nodes are reserved."""
     size: int
     """How many pods, without those that have finished for good."""
     minimum: int
@@ -54,7 +54,7 @@ class PodSetAssignment(NamedTuple):
     each: Demand
     """What one pod is charged."""
     nodes: tuple[tuple[str, int], ...] = ()
-    """The names of the nodes that are held for it, with how many pods each takes."""
+    """The names of the nodes that are reserved for it, with how many pods each takes."""
 
 
 class Admission(NamedTuple):
@@ -132,7 +132,7 @@ class Workload:
     arrival: int = field(default=0, compare=False)
     """Orders workloads created in the same second. Left at 0, it becomes the version that was first seen."""
     quota_reserved_version: int = field(default=0, compare=False)
-    """Kept by the state: orders workloads granted in the same second."""
+    """Kept by the state: orders workloads admitted in the same second."""
     job_class: JobClass | None = field(default=None, compare=False)
     """Kept by the state, as of its admission."""
     past: Past = field(default=_NO_PAST, compare=False)

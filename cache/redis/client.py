@@ -27,7 +27,7 @@ _LONGEST_PASSWORD = 16_384
 def open_redis(url: str, password_file: Path | None = None) -> Redis:
     """Return a client that connects when first used, replies in bytes and never repeats a command.
 
-    Raises ValueError if the URL, or a file that is named, cannot be used."""
+    Raise ValueError if the URL, or a file that is named, cannot be used."""
     target = parse(url)
     shared = _connection_settings(target)
     login = _Login.of(target.options, "", password_file)
@@ -51,12 +51,17 @@ def open_redis(url: str, password_file: Path | None = None) -> Redis:
 
 @contextmanager
 def cancellable() -> Iterator[None]:
-    """Wraps Redis commands. They use `wait_for`, which on Python 3.11 can swallow a task's cancellation."""
+    """Raise a cancellation that Redis commands have swallowed, as their `wait_for` can on Python 3.11."""
     try:
         yield
     finally:
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError
+
+
+def cause_of(error: Exception) -> str:
+    """Return the error's text without the command, script and all, that a failed transaction quotes ahead of it."""
+    return str(error).rpartition(" of pipeline caused error: ")[2]
 
 
 def describe(url: str) -> str:

@@ -38,7 +38,7 @@ class RedisAddress:
 
 
 def parse(url: str) -> RedisAddress:
-    """Quotes no part of the URL in an error: in a malformed one, any part may be a piece of the password."""
+    """Parse the URL, or raise a ValueError that quotes none of it: any part may be a piece of the password."""
     parts = _URL.fullmatch(url)
     if not parts or (scheme := parts["scheme"].lower()) not in _OPTIONS:
         raise ValueError(f"the URL must start with one of {', '.join(f'{known}://' for known in _OPTIONS)}")
@@ -57,7 +57,7 @@ def parse(url: str) -> RedisAddress:
 
 
 def _locate(target: RedisAddress, scheme: str, hosts: str, path: str) -> str:
-    """Fills in where the server is, and returns what is left of the path: the database."""
+    """Fill in where the server is, and return what is left of the path: the database."""
     if scheme == "unix":
         if hosts or not path.strip("/"):
             raise ValueError("the URL must give the socket's absolute path, as in unix:///run/redis.sock")

@@ -11,7 +11,7 @@ from cache.state.cluster import ClusterState
 
 
 def adopt(state: ClusterState, pod: Pod) -> None:
-    """Completes a record that the state does not hold yet. A pod waits as a member until its Job is known."""
+    """Give a pod that is not stored yet its resource policy and its Job's gang. It waits until that Job is known."""
     state.resource_policies.adopt(pod)
     if pod.implied:
         pod.membership = None if _is_plain(_job(state, pod.implied)) else Membership(pod.implied)

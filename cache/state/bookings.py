@@ -34,6 +34,7 @@ class Bookings:
         """When one of them next starts or ends."""
         self.on_change: Callable[[], None] = lambda: None
         self._seen: object = None
+        """The `_inputs` of the last refresh. None while there are no bookings, and `()` after one has changed."""
 
     def put(self, name: str, booking: Booking | None) -> None:
         if self.by_name.pop(name, None) != booking:
@@ -56,9 +57,10 @@ class Bookings:
 
     def refresh(self, now: float) -> bool:
         """Catch up with the clock, the nodes and the queues. Return whether anything has changed."""
-        if self._seen is None or (self._seen == self._inputs() and not (self.next_change and now >= self.next_change)):
+        has_passed = bool(self.next_change and now >= self.next_change)
+        if self._seen is None or (self._seen == self._inputs() and not has_passed):
             return False
-        before, has_passed, self.open = self.open, bool(self.next_change and now >= self.next_change), {}
+        before, self.open = self.open, {}
         # Maintenance comes first, and then the oldest.
         for booking in sorted(self.by_name.values(), key=lambda each: (bool(each.queue), each.created, each.name)):
             if not booking.problem and now < booking.end:
@@ -82,7 +84,8 @@ class Bookings:
             for node in filter(None, map(self._nodes.get, names)):
                 for name, offered in node.allocatable:
                     amount = min(offered, left.get(name, offered))
-                    left |= {name: left[name] - amount} if name in left else {}
+                    if name in left:
+                        left[name] -= amount
                     if (flavor := self._flavor(booking.queue, node, name)) is not None:
                         total[flavor, name] += amount
         return {queue: demand(total) for queue, total in totals.items()}
@@ -105,14 +108,10 @@ class Bookings:
         if booking.queue and (account is None or account.children):
             return Booked(booking, (), f"spec.queue: {booking.queue} does not exist, or has queues below it")
         if not booking.resources:
-            clash = next((taken[node.name] for node in matching if node.name in taken), "")
-            lack = (
-                f"Booking {clash} has some of its nodes"
-                if clash
-                else ""
-                if free
-                else "spec.nodeSelector matches no node"
-            )
+            if clash := next((taken[node.name] for node in matching if node.name in taken), ""):
+                lack = f"Booking {clash} has some of its nodes"
+            else:
+                lack = "" if free else "spec.nodeSelector matches no node"
             return Booked(booking, tuple(sorted(node.name for node in free)), lack)
         stored, kept, on_row = set(booking.stored_nodes), set(former), self._residents.on_row
 

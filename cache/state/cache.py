@@ -14,14 +14,11 @@ class ClusterCache(ClusterState):
         self.put_pod, self.remove_pod = ingestion.put_pod, ingestion.remove_pod
         self.put_workload, self.remove_workload = ingestion.put_workload, ingestion.remove_workload
         self.put_claim, self.put_device_class = ingestion.put_claim, ingestion.put_device_class
-        self.put_group, self.put_namespace, self.put_budget = (
-            ingestion.put_group,
-            ingestion.put_namespace,
-            ingestion.put_budget,
-        )
+        self.put_group, self.put_budget = ingestion.put_group, ingestion.put_budget
+        self.put_namespace = ingestion.put_namespace
 
     def advance(self, now: float) -> None:
-        """Catches up with the clock and the queue objects. It comes before any planning."""
+        """Catch up with the clock and the queue objects. Call it before any planning."""
         self.now = now
         if self.resource_policies.stale:
             self._ingestion.readopt()

@@ -37,9 +37,9 @@ class Charges:
             footprint, charge = self._footprint_and_charge_of_unseen(assumed) if assumed else (None, None)
         if not charge:
             state.demands.forget(uid)
-        alone = state.workloads.charge_of(pod) if pod and pod.pod_set else None
-        if alone and footprint:
-            charge, footprint = alone, footprint._replace(stratum=None)
+        own_charge = state.workloads.charge_of(pod) if pod and pod.pod_set else None
+        if own_charge and footprint:
+            charge, footprint = own_charge, footprint._replace(stratum=None)
             state.queues.meter.remove(uid)
         elif pod and footprint and pod.node and (charge or (pod.ours and not pod.pod_set)):
             used = charge.demand if charge else unflavored(footprint.requests)
@@ -60,8 +60,8 @@ class Charges:
             state.workloads.put_pod(pod, pod.node or (assumed.node if assumed else ""), lost=lost)
         if pod.membership:
             covered = pod.pod_set is not None and state.workloads.covering(pod) is not None
-            held = not pod.node and bool(state.workloads.holds_back(pod))
-            state.gangs.put_member(pod, assumed=assumed is not None, covered=covered, held=held)
+            unadmitted = not pod.node and bool(state.workloads.why_unadmitted(pod))
+            state.gangs.put_member(pod, assumed=assumed is not None, covered=covered, unadmitted=unadmitted)
         elif pod.wants_node:
             state.journal.job(pod.uid)
 

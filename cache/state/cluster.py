@@ -66,9 +66,9 @@ class ClusterState:
         self.volume_supply = VolumeSupply(self.storage, self.nodes)
         self.devices, self.cards = Devices(self.journal, self.nodes), Cards(self.journal, self.nodes)
         self.cpus, self.resource_policies = Cpus(self.journal, self.nodes), ResourcePolicies(self.journal, self.nodes)
-        keepers = self.devices, self.cards, self.cpus, self.resource_policies
+        indexes = self.devices, self.cards, self.cpus, self.resource_policies
         self.occupancy = occupancy = Occupancy(
-            self.journal, self.nodes, self.residents, self.affinity, self.storage, keepers
+            self.journal, self.nodes, self.residents, self.affinity, self.storage, indexes
         )
         self.footprints, self.ports, self.charge = occupancy.footprints, occupancy.ports, occupancy.charge
         self.unsettled = unsettled = dict[str, None]()

@@ -23,10 +23,8 @@ class Ingestion:
     def __init__(self, state: ClusterState) -> None:
         self._state, self._reservations, self._unsettled = state, state.reservations, state.unsettled
         self._charges = Charges(state)
-        state.reservations.on_assumed, state.reservations.on_waiting = (
-            self._charges.settle,
-            self._note_waiting_reservation,
-        )
+        state.reservations.on_assumed = self._charges.settle
+        state.reservations.on_waiting = self._note_waiting_reservation
         self._loops = PreemptionLoops(state.workloads.by_uid)
         self._group_charges: dict[GangKey, str] = {}
 
@@ -158,11 +156,15 @@ class Ingestion:
     def readopt(self) -> None:
         """Take in again the pods and workloads whose resource policy or Job has changed."""
         for record in adoption.outdated(self._state):
-            self.put_pod(record) if isinstance(record, Pod) else self.put_workload(record)
+            if isinstance(record, Pod):
+                self.put_pod(record)
+            else:
+                self.put_workload(record)
 
     def reroute(self, refs: set[QueueRef]) -> None:
-        """Recharge and review the work whose queue has changed. This scans all pods, since an index would slow every
-        pod event."""
+        """Recharge and review the work whose queue has changed.
+
+        This scans all pods, since an index would slow every pod event."""
         state = self._state
         if any(ref.via is not Via.LOCAL_QUEUE for ref in refs):
             names = {ref.name for ref in refs if ref.via is not Via.NAMESPACE}
@@ -224,24 +226,25 @@ class Ingestion:
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         state = self._state
         state.evictable_count += bool(new and new.terms.evictable) - bool(old and old.terms.evictable)
-        lived, lives = old if old and not old.finished else None, new if new and not new.finished else None
-        state.movable_pods += bool(lives and lives.is_replica) - bool(lived and lived.is_replica)
-        if not lives:
+        live_old = old if old and not old.finished else None
+        live_new = new if new and not new.finished else None
+        state.movable_pods += bool(live_new and live_new.is_replica) - bool(live_old and live_old.is_replica)
+        if not live_new:
             state.repairs.lost_pods.pop(uid, None)
-        if lived and lived.node and not lives and (lived.membership or lived.pod_set):
-            state.repairs.note_end(lived, new)
-        if lived:
-            state.affinity.remove(lived)
+        if live_old and live_old.node and not live_new and (live_old.membership or live_old.pod_set):
+            state.repairs.note_end(live_old, new)
+        if live_old:
+            state.affinity.remove(live_old)
         if old and old.membership and not (new and new.membership and new.membership.gang == old.membership.gang):
             state.gangs.remove_member(old)
         if old and old.pod_set and not (new and new.pod_set == old.pod_set):
             state.workloads.remove_pod(old)
         # Declared before the old shape is retracted, so that a query which both have lives on.
-        rematched = state.affinity.declare(lives.shape) if lives else []
+        rematched = state.affinity.declare(live_new.shape) if live_new else []
         if new:
             state.pods[uid] = new
-            if lives:
-                state.affinity.add(lives)
+            if live_new:
+                state.affinity.add(live_new)
             self._reservations.review(uid, new)
         else:
             state.pods.pop(uid, None)
@@ -249,8 +252,8 @@ class Ingestion:
             state.journal.job(uid)
         self._charges.settle(uid)
         self._charges.settle_all(rematched)
-        if lived:
-            self._charges.settle_all(state.affinity.retract(lived.shape))
+        if live_old:
+            self._charges.settle_all(state.affinity.retract(live_old.shape))
         self._tell_preemptors(old, new)
 
     def _tell_preemptors(self, old: Pod | None, new: Pod | None) -> None:

@@ -26,20 +26,23 @@ _HELD = Rejection("On hold", (Cause(Reason.HELD, f"it has the annotation {HOLD_A
 def job_of(state: ClusterState, key: JobKey) -> Job | None:
     """Return what is left to place or admit under this key."""
     job = _job_under(state, key)
-    if job and not job.workload and job.sets[0].sample.pod_set:
-        _of_workload(state, job)
-    if job:
-        _add_expectations(state, job)
-        job.obstacle = _HELD if _is_held(state, job) else job.obstacle
-        job.limit = job.terms.run_time if state.bookings.open else None
-        if moved := state.reservations.moved:
-            pod = state.pods.get(job.workload.owner) if job.workload else job.sets[0].sample
-            makers = job.workload, pod and pod.owner
-            job.mover = next((each.uid for each in makers if each and each.uid in moved), "")
-        job.share = -1 if job.recovers else job.share
-    if job and state.unreadable.kinds:
+    if job is None:
+        return None
+    if not job.workload and job.sets[0].sample.pod_set:
+        _inherit_from_workload(state, job)
+    _add_expectations(state, job)
+    if _is_held(state, job):
+        job.obstacle = _HELD
+    job.limit = job.terms.run_time if state.bookings.open else None
+    if moved := state.reservations.moved:
+        pod = state.pods.get(job.workload.owner) if job.workload else job.sets[0].sample
+        makers = job.workload, pod and pod.owner
+        job.mover = next((each.uid for each in makers if each and each.uid in moved), "")
+    if job.recovers:
+        job.share = -1
+    if state.unreadable.kinds:
         job = state.unreadable.restrict(job)
-    if job and job.terms.evictable and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
+    if job.terms.evictable and _is_guarded(state, job):  # Its agreement to be evicted would be worth nothing.
         return replace(job, terms=job.terms._replace(evictable=False))
     return job
 
@@ -106,7 +109,7 @@ def _amending_job(state: ClusterState, part: Workload, amendment: Amendment) -> 
     return job
 
 
-def _of_workload(state: ClusterState, job: Job) -> None:
+def _inherit_from_workload(state: ClusterState, job: Job) -> None:
     """Give the pods of an admitted workload its priority."""
     if workload := state.workloads.covering(job.sets[0].sample):
         job.priority = workload.priority
@@ -124,7 +127,7 @@ def _lone_job(state: ClusterState, pod: Pod) -> Job:
         pod.created,
         pod.arrival,
         (PodSet(pod.shape, pod.matches, (pod,), queue, state.pod_set_key(pod), limits),),
-        obstacle=refusal(pod.problem) if pod.problem else _blocked(route) or _held_back(state, pod),
+        obstacle=refusal(pod.problem) if pod.problem else _blocked(route) or _unadmitted(state, pod),
         queue=queue,
         tenant=pod.namespace if queue else "",
         pod_priority=pod.priority,
@@ -139,16 +142,14 @@ def _gang_job(state: ClusterState, key: GangsKey) -> Job | None:
         return None
     quorum = Quorum(state.gangs, key)
     job = quorum.job()
-    assert job
     if any(gang.rule and gang.rule.layout for gang in gangs):
         job = laid_out(job, quorum.waiting, lambda uid: state.nodes.names[state.footprints[uid].row])
     sets, terms = [], []
     for pod_set in job.sets:
         pod = pod_set.sample
         route, assigned = state.route_of(pod), state.pod_set_key(pod)
-        pods = (
-            in_rank_order(pod_set.pods) if assigned else pod_set.pods
-        )  # Node assignments are in the order of the network.
+        # Node assignments are in the order of the network.
+        pods = in_rank_order(pod_set.pods) if assigned else pod_set.pods
         sets.append(PodSet(pod_set.shape, pod_set.matches, pods, route.queue if route else "", assigned))
         terms.append(pod.terms)
         job.queue, job.obstacle = job.queue or sets[-1].queue, job.obstacle or _blocked(route)
@@ -178,8 +179,8 @@ def _add_group_quota(state: ClusterState, job: Job, gang: Gang) -> None:
         job.min_resources = () if gang.started else group.rule.group_charge
 
 
-def _held_back(state: ClusterState, pod: Pod) -> Rejection | None:
-    cause = pod.pod_set and state.workloads.holds_back(pod)
+def _unadmitted(state: ClusterState, pod: Pod) -> Rejection | None:
+    cause = pod.pod_set and state.workloads.why_unadmitted(pod)
     return Rejection("Waiting for its Workload", (Cause(Reason.QUOTA, cause),)) if cause else None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cache.model.gang import GangKey, GangRule
+from cache.model.gang import GangKey, combined_layout
 from cache.model.selectors import matches
 from cache.model.topology import Layout, Part, Shunned, Slice
 from cache.model.workload import Template, Workload
@@ -42,10 +42,8 @@ def nodes_of(state: ClusterState, key: GangKey, without: str = "") -> Iterator[s
 def _layout(state: ClusterState, key: GangKey, templates: Sequence[Template]) -> Layout | None:
     """Return the layout of the gang's object, with what the templates say where that is silent."""
     gang = state.gangs.by_key.get(key)
-    rules: list[GangRule | None] = [gang.rule if gang else None]
-    rules += [template.membership.rule for template in templates if template.membership]
-    layouts = [rule.layout for rule in rules if rule and rule.layout]
-    return layouts[0]._replace(near=next((each.near for each in layouts if each.near), None)) if layouts else None
+    declared = (template.membership.rule for template in templates if template.membership)
+    return combined_layout([gang.rule if gang else None, *declared])
 
 
 def _subgroups(layout: Layout, templates: Sequence[Template], indexes: Sequence[int]) -> Iterator[Part]:

@@ -17,7 +17,7 @@ class UnreadableKind(NamedTuple):
     stops_preemption: bool = False
     """Whether the kind tells which gang or queue running pods belong to, and so who may be evicted."""
     subject: Subject | None = None
-    """The subject of the claims that are written to this kind."""
+    """The subject of the assumed reservations that are written to this kind."""
     job_kinds: tuple[str, ...] = ()
     """The kinds of job, such as JobSet, whose Workloads cannot be tended without it."""
 
@@ -36,7 +36,7 @@ class Unreadable:
         return any(each.subject is subject for each in self.kinds.values())
 
     def hides_job(self, job_kinds: Collection[str]) -> str:
-        """Says why a Workload with owners of these kinds must be left as it is. Empty if it need not be."""
+        """Return why a Workload with owners of these kinds must be left as it is, or the empty string."""
         hiding = (
             each.message
             for each in self.kinds.values()
@@ -45,7 +45,7 @@ class Unreadable:
         return next(hiding, "")
 
     def restrict(self, job: Job) -> Job:
-        """Gives the job an obstacle if it depends on an unreadable kind, or else only the rights that are safe."""
+        """Return the job with an obstacle if it depends on an unreadable kind, or else with only the safe rights."""
         if causes := tuple(
             Cause(Reason.UNREADABLE, each.message) for each in self.kinds.values() if each.concerns(job)
         ):

@@ -54,7 +54,6 @@ class Cards:
         nodes.followers += (self._follow,)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
         if given := next((each for each in footprint.allocations if each.kind in (KIND, BY_ID)), None):
             self.book.give(footprint.row, given, sign)
         elif footprint.shape and (ask := footprint.shape.ask(CardAsk)):

@@ -18,11 +18,11 @@ class ClaimState:
     """Pods that have ended, or are taken out on trial."""
     charged: frozenset[Picks] = frozenset()
     leaving: Picks = ()
-    """Those of its object, while it is vacated."""
+    """The picks that its object still shows while it is vacated."""
 
     @property
     def vacated(self) -> bool:
-        """All its consumers have left, so the controller manager is about to take the allocation back.
+        """Whether all its consumers have left, so that the controller manager is about to take the allocation back.
 
         Its devices count as free from here on. Otherwise a preemptor would look for more victims meanwhile."""
         record = self.record

@@ -27,13 +27,12 @@ class Cpus:
         """By resource, how many zones list it under a kubelet that aligns."""
         self._versions: dict[str, dict[str, NumaLayout]] = {}
         self._explained: dict[str, _Use] = {}
-        """By node, the most that running pods have held since its report."""
+        """By node, the most that running pods have used since its report."""
         self._foreign: dict[str, _Use] = {}
         """By node, what was reported before the pods that have started since, and so cannot be theirs."""
         nodes.followers += (self.book.review,)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
         row, given = footprint.row, next((each for each in footprint.allocations if each.kind == KIND), None)
         if given is None:
             if footprint.shape and (ask := footprint.shape.ask(ZoneAsk)):
@@ -61,7 +60,7 @@ class Cpus:
             self._explained[node] |= self._running(row)
             if placing._replace(started=0).allocation() not in self.book.given[row]:  # It may have run for long.
                 self._foreign[node] &= self._unexplained(node)
-            self.book.review(row, hints=False)
+            self.book.review(row, signals=False)
 
     def _report(self, node: str, layout: NumaLayout | None) -> None:
         old, row = self.layouts.pop(node, None), self._nodes.rows.get(node)

@@ -19,8 +19,9 @@ from cache.state.nodes.table import NodeTable
 
 
 def about(*subject: str) -> Signal:
-    """Return the signal about a `claim`, `template`, `class` or `group` and its name, or `freed` or `relieved` and a
-    driver."""
+    """Return the signal about a subject.
+
+    That is `claim`, `template`, `class` or `group` with a name, or `freed` or `relieved` with a driver."""
     return Signal(Topic.DEVICES, subject)
 
 
@@ -34,6 +35,7 @@ class Devices:
         """Pools whose devices or use have changed, and the names of nodes whose assignments have."""
         self.pools, self.usage = Pools(self.recent), Usage()
         self._on_paper = Usage()
+        """What the claims' objects show as allocated, without any plan."""
         self.leaving = Usage()
         """What vacated claims have yet to be cleared of."""
         self.classes: dict[str, DeviceClass] = {}
@@ -101,7 +103,7 @@ class Devices:
         return next((ClaimOwner(key.name, uid) for uid, entries in versions if entry in entries), None)
 
     def put_claim(self, key: str, record: ResourceClaim | None) -> list[str]:
-        """Return the pods that may have to be restated."""
+        """Store a claim, or with None remove it. Return the pods that may have to be restated."""
         state = self.claims.setdefault(key, ClaimState())
         old, state.record = state.record, record
         for each, sign in ((old, -1), (record, 1)):
@@ -120,8 +122,7 @@ class Devices:
         return self.claims[key].record if key in self.claims else None
 
     def clashes_on_paper(self, key: str, picks: Picks) -> bool:
-        """Return whether allocating these to the claim would give twice what other claims' objects say that they
-        have."""
+        """Return whether these picks for the claim would overdraw devices that other claims' objects show."""
         state = self.claims.get(key)
         own = state.record.allocation.picks if state and state.record and state.record.allocation else ()
         if state and state.users and own == picks:
@@ -134,7 +135,7 @@ class Devices:
         return clashes
 
     def restate(self, pod: Pod) -> None:
-        """Takes the names of its private claims out of a pod's shape, so that it is like the others of its template."""
+        """Take the names of a pod's private claims out of its shape, so that it is like the others of its template."""
         self.forget(pod.uid)
         if (ask := pod.shape.ask(DeviceAsk)) is None or pod.finished:
             return
@@ -152,7 +153,6 @@ class Devices:
             self._review(key)
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
         ask = footprint.shape.ask(DeviceAsk) if footprint.shape else None
         givens = given_in(footprint.allocations)
         for given in givens:
@@ -245,7 +245,7 @@ class Devices:
 
 
 def _swap(records: dict[Any, Any], key: str, new: object) -> bool:
-    """Return whether it differs from what was there."""
+    """Store a record, or with None remove it. Return whether that is a change."""
     old = records.pop(key, None)
     if new:
         records[key] = new

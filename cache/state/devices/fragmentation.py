@@ -23,10 +23,10 @@ from cache.state.nodes.table import Amounts, NodeTable
 Worths = NDArray[np.float64]
 
 LEAST_PODS = 32
-"""Fewer say too little about the next."""
+"""Fewer pods say too little about the next one."""
 _MOST_SIZES = 48  # Each has a bit in an int64.
 _WEIGHT_OF_FILLING = 0.1
-_MOST_PLACEMENTS_UNTAUGHT = 2048
+_MOST_PLACEMENTS_PER_COUNT = 2048
 _CACHED_SIZES = 256
 
 
@@ -87,22 +87,22 @@ class _Losses:
 
 
 class Fragmentation:
-    def __init__(self, nodes: NodeTable, book: NodeAllocations[NodeCards, CardRequest]) -> None:
-        self._nodes, self._book = nodes, book
+    def __init__(self, nodes: NodeTable, allocations: NodeAllocations[NodeCards, CardRequest]) -> None:
+        self._nodes, self._allocations = nodes, allocations
         self.least_pods: float = LEAST_PODS
         self._mix: _Mix | None = None
-        self._lessons_due = 0
+        self._until_recount = 0
         self._admitted = np.zeros(0, np.int64)
         self._admitted_as_of: object = None
         self._losses = lru_cache(_CACHED_SIZES)(lambda _: _Losses(nodes.size))
 
     def learn(self, pods: Collection[Pod]) -> bool:
-        """Call it for each placement. The pods are counted anew so seldom that each placement pays for a few.
+        """Learn the usual sizes from these pods, and return whether enough is known.
 
-        Returns whether enough is known."""
-        self._lessons_due -= 1
-        if self._lessons_due < 0:
-            self._lessons_due = min(len(pods) // 4, _MOST_PLACEMENTS_UNTAUGHT)
+        Call it for each placement. The pods are counted anew so seldom that each placement pays for a few."""
+        self._until_recount -= 1
+        if self._until_recount < 0:
+            self._until_recount = min(len(pods) // 4, _MOST_PLACEMENTS_PER_COUNT)
             counts = Counter[tuple[int, int, CardRequest, NodeRule]]()
             for shape, count in Counter(pod.shape for pod in pods if not pod.finished).items():
                 cpu, memory, want = _size_of(shape)
@@ -112,12 +112,11 @@ class Fragmentation:
         return self._mix is not None
 
     def losses(self, shape: Shape, rows: NDArray[np.intp]) -> Worths:
-        """Return the worth that each of these nodes, which can take the pod, loses if it goes on the best card
-        there."""
+        """Return the worth that each of these nodes loses if the pod, which fits them all, takes its best card."""
         self._follow_nodes()
         size = _size_of(shape)
         known = self._losses(size)
-        basis = np.column_stack([self._book.stamps[rows], self._host(rows)])
+        basis = np.column_stack([self._allocations.stamps[rows], self._host(rows)])
         changed = (basis != known.basis[rows]).any(axis=1)
         if changed.any():
             stale = rows[changed]
@@ -136,7 +135,7 @@ class Fragmentation:
     def _least_losses(self, size: _Size, rows: NDArray[np.intp]) -> Worths:
         assert self._mix
         # Most nodes of a large cluster are like others, being idle or full.
-        vacancies = [self._book.vacancy(row) for row in rows.tolist()]
+        vacancies = [self._allocations.vacancy(row) for row in rows.tolist()]
         keys = zip(vacancies, *self._host(rows).T.tolist(), self._admitted[rows].tolist(), strict=True)
         first: dict[object, int] = {}
         distinct, like = np.unique([first.setdefault(key, at) for at, key in enumerate(keys)], return_inverse=True)

@@ -35,8 +35,7 @@ class Space(Protocol[_W_contra]):
     def less(self, given: Allocation) -> Self: ...
 
     def plain(self) -> Self:
-        """Return this space without all that only ranks the choices, so that spaces in which the same pods fit are
-        mostly equal."""
+        """Return the space without what only ranks its choices, so that spaces which fit alike are mostly equal."""
 
 
 S = TypeVar("S", bound=Space)  # type: ignore[type-arg]
@@ -81,9 +80,9 @@ class Vacancy(Generic[S, W]):
         if len(hopeless) >= self._most_states:
             self._cut_short.add(want)
 
-    def sparing(self, want: W, held: Iterable[Allocation]) -> "Vacancy[S, W]":
-        """Itself without what is held, if such a pod still fits then."""
-        rest = Vacancy[S, W](reduce(lambda space, each: space.less(each), held, self.space), self._owed)
+    def sparing(self, want: W, reserved: Iterable[Allocation]) -> "Vacancy[S, W]":
+        """Return the vacancy less the reserved allocations if such a pod still fits then, or else unchanged."""
+        rest = Vacancy[S, W](reduce(lambda space, each: space.less(each), reserved, self.space), self._owed)
         return rest if rest.slots(want) else self
 
     def _can_pay(self, space: S, hopeless: set[tuple[int, S]]) -> bool:
@@ -106,7 +105,7 @@ class Vacancy(Generic[S, W]):
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
 class _Awaited:
-    """The subject of a signal. It lives as long as a rejection holds it, so nobody has to withdraw it."""
+    """The subject of a signal. It lives as long as a rejection refers to it, so nobody has to withdraw it."""
 
     want: Hashable
 
@@ -163,7 +162,7 @@ class NodeAllocations(Generic[S, W]):
         return self._column((gauge, want), lambda vacancy: gauge(vacancy.space, want))
 
     def hint(self, want: W) -> Signal:
-        """Raised when some node can take more such pods than before."""
+        """Return the signal that comes when some node can take more such pods than before."""
         return Signal(self._topic, self._awaited.get(want) or self._awaited.setdefault(want, _Awaited(want)))
 
     def give(self, row: int, allocation: Allocation, pods: int) -> None:
@@ -176,11 +175,11 @@ class NodeAllocations(Generic[S, W]):
         bump_in(self._owed, row, want, pods)
         self._after(row, before)
 
-    def review(self, row: int, *, hints: bool = True) -> None:
+    def review(self, row: int, *, signals: bool = True) -> None:
         """Recompute the node's allocations after a change of the node, or of what is published about it."""
         before = self._by_row.get(row)
         self._after(row, None)
-        if hints and self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
+        if signals and self._awaited and self._nodes.traits.nodes[row] and (after := self.vacancy(row)) is not before:
             self._signal(after.slots)
 
     def _column(self, key: Hashable, figure: Callable[[Vacancy[S, W]], int]) -> Amounts:

@@ -34,7 +34,7 @@ class Recent:
 
 
 class ResourcePool(NamedTuple):
-    """Its highest generation. It is replaced whole, so identity tells whether it has changed."""
+    """A pool at its highest generation. It is replaced whole, so identity tells whether it has changed."""
 
     devices: dict[str, Device]
     counters: dict[tuple[str, str], int]
@@ -54,7 +54,7 @@ class Pools:
         self._stale: dict[PoolId, None] = {}
 
     def put_slice(self, name: str, new: ResourceSlice | None) -> bool:
-        """Return whether anything has changed."""
+        """Store a slice, or with None remove it. Return whether that is a change."""
         before = self._pool_of.get(name)
         if (self._slices[before][name] if before else None) == new:
             return False

@@ -77,6 +77,7 @@ class ResourcePolicies:
         self.unlabelled: dict[str, None] = {}
         """Pods that were bound without their unit's labels. Some may be gone."""
         self.on_unlabelled: Callable[[str], None] = self.unlabelled.pop
+        """Gets each such pod. Until a controller sets this, the pod is forgotten at once."""
 
     def policy(self, key: str) -> ResourcePolicy | None:
         return self._policies.get(key.partition("/")[0], {}).get(key)
@@ -93,7 +94,7 @@ class ResourcePolicies:
             self._policies[namespace] = {each.key: each for each in ranked}
 
     def adopt(self, pod: Pod) -> None:
-        """Makes the policy that selects the pod part of its shape, in place of any earlier one."""
+        """Make the policy that selects the pod part of its shape, in place of any earlier one."""
         old = pod.shape.ask(Tiered)
         if old is None and pod.namespace not in self._policies:
             return
@@ -139,7 +140,6 @@ class ResourcePolicies:
         return uses
 
     def charge(self, footprint: Footprint, sign: int) -> None:
-        """Called for each footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
         given = {each.kind: each.parts for each in footprint.allocations}
         if PLACE in given:
             place = UnitPlacement(*given[PLACE])

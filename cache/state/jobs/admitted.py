@@ -19,7 +19,7 @@ class Growth:
         self._born_with: dict[str, Resources] = {}
 
     def put(self, pod: Pod, assignment: PodSetAssignment) -> bool:
-        """Return whether the total has changed."""
+        """Count what a covered pod has grown by. Return whether the total has changed."""
         if not pod.node:
             # What was injected at its creation would come back with each admission, and have it reclaimed each time.
             self._born_with[pod.uid] = pod.shape.requests
@@ -32,7 +32,7 @@ class Growth:
         return self._set(pod.uid, tuple(each for each in over if each[1] > 0))
 
     def put_surplus(self, pod: Pod, assignment: PodSetAssignment) -> bool:
-        """Return whether the total has changed."""
+        """Count all of a surplus pod once it is bound. Return whether the total has changed."""
         asked = dict(pod.shape.requests)
         whole = tuple((each, max(amount, asked.get(each[1], 0))) for each, amount in assignment.each)
         return self._set(pod.uid, whole if pod.node else ())
@@ -77,7 +77,7 @@ class AdmittedWorkload:
 
     @property
     def keeps_nodes(self) -> bool:
-        return any(assigned.held for assigned in self.nodes.values())
+        return any(assigned.reserved for assigned in self.nodes.values())
 
 
 def charged(

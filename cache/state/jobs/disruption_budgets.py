@@ -20,7 +20,7 @@ class DisruptionBudgets:
         self._victims: dict[tuple[str, str], dict[str, float]] = {}
 
     def put(self, namespace: str, name: str, budget: Budget | None) -> bool:
-        """Return whether it now covers other pods."""
+        """Store a budget, or with None remove it. Return whether it now covers other pods."""
         old = self.by_namespace.get(namespace, {}).get(name)
         if old == budget:
             return False

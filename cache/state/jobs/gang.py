@@ -4,7 +4,7 @@ from collections import Counter
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup
+from cache.model.gang import GangKey, GangRule, GangsKey, GroupApi, PodGroup, combined_layout
 from cache.model.pod import Pod, PodSetRef
 from cache.model.queue import QueueRef
 from cache.model.selectors import matches
@@ -22,7 +22,7 @@ class State(IntEnum):
     SUCCEEDED = auto()
     FAILED = auto()
     ASIDE = auto()
-    """Gated, held back by its Workload, terminating, or finished without ever having had a node."""
+    """Gated, not admitted by its Workload, terminating, or finished without ever having had a node."""
 
 
 PLACED = {State.ASSUMED, State.BOUND}
@@ -84,8 +84,8 @@ class Gang:
 
     def started_requests(self) -> Counter[str]:
         total = Counter[str]()
-        for form, pods in self.started.items():
-            total.update({name: amount * pods for name, amount in form.requests})
+        for shape, pods in self.started.items():
+            total.update({name: amount * pods for name, amount in shape.requests})
         return total
 
     def replace(self, old: Member | None, new: Member | None) -> bool:
@@ -124,7 +124,9 @@ class Gang:
                 drop_from(self.waiting, set_key, pod.uid)
 
     def is_of_this_run(self, pod: Pod) -> bool:
-        """Finished pods linger, and must not stand in for the members of a later job that reuses the gang's name."""
+        """Return whether a finished pod belongs to the gang's present run.
+
+        Finished pods linger, and must not stand in for the members of a later job that reuses the gang's name."""
         if self.oldest and self.oldest[1] < pod.version:  # A member that is still here came before it finished.
             return True
         if self._live_controllers and pod.controller not in self._live_controllers:
@@ -144,7 +146,7 @@ class Gang:
         return None
 
     def follow_rules(self) -> bool:
-        """Return whether anything that `rule` is made from has changed."""
+        """Update `rule`. Return whether anything that it is made from has changed."""
         sources: tuple[PodGroup | GangRule, ...] = (*self.groups.values(), *self.declared)
         if sources == self._rule_sources:
             return False
@@ -167,13 +169,11 @@ class Gang:
         counting = next((rule.counting for rule in rules if rule.counting), None)
         together = next((rule.together for rule in rules if rule.together), ())
         queue = next((rule.queue for rule in rules if rule.queue), None)
-        layouts = [rule.layout for rule in rules if rule.layout]
-        near = next((each.near for each in layouts if each.near), None)
-        layout = layouts[0]._replace(near=near) if layouts else None
+        layout = combined_layout(rules)
         minimum = max(rule.minimum for rule in rules if rule is rules[0] or rule.overrides_group)
         return rules[0]._replace(minimum=minimum, counting=counting, together=together, queue=queue, layout=layout)
 
 
 def _declared_by(pod: Pod) -> GangRule | None:
-    """Pods of an earlier run under the same name have no say in this one."""
+    """Return the rule that a pod declares. Pods of an earlier run under the same name have no say."""
     return pod.membership.rule if pod.membership and not (pod.terminating or pod.finished) else None

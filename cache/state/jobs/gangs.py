@@ -31,15 +31,14 @@ class Gangs:
         self.watching: Callable[[], bool] = lambda: True
         """False for a change learnt from a list, which hides what happened in between."""
 
-    def put_member(self, pod: Pod, *, assumed: bool, covered: bool = False, held: bool = False) -> None:
+    def put_member(self, pod: Pod, *, assumed: bool, covered: bool, unadmitted: bool) -> None:
         assert pod.membership
         gang = self._gang(pod.membership.gang)
         old = gang.members.get(pod.uid)
         account = (pod.queue, pod.pod_set if covered else None, pod.terms)
         set_key = SetKey(pod.membership.role, pod.priority, pod.shape, pod.matches, account, gang.subgroup_of(pod))
-        member = gang.members[pod.uid] = Member(
-            pod, State.ASIDE if held and not assumed else _state(pod, assumed), set_key
-        )
+        state = State.ASIDE if unadmitted and not assumed else _state(pod, assumed)
+        member = gang.members[pod.uid] = Member(pod, state, set_key)
         redeclared = self._replace(gang, old, member)
         gang.had_members = True
         if old and old.state in PLACED and member.state not in PLACED:
@@ -196,7 +195,7 @@ class Gangs:
             del self.by_key[gang.key]
 
     def _rule_changed(self, gang: Gang, before: GangRule | None) -> None:
-        if _standing(before) != _standing(gang.rule):
+        if _member_settings(before) != _member_settings(gang.rule):
             self._unsettled |= dict.fromkeys(gang.members)
         job_key = (gang.rule and gang.rule.together) or (gang.key,)
         if job_key != gang.job_key:
@@ -210,12 +209,10 @@ def _named_by(workload: Workload) -> set[GangKey]:
     return {template.membership.gang for template in workload.templates if template.membership}
 
 
-def _standing(rule: GangRule | None) -> tuple[object, ...]:
-    return (
-        (rule.queue, rule.priority_class, rule.priority, rule.layout and rule.layout.subgroups)
-        if rule
-        else (None, "", None, None)
-    )
+def _member_settings(rule: GangRule | None) -> tuple[object, ...]:
+    if rule is None:
+        return None, "", None, None
+    return rule.queue, rule.priority_class, rule.priority, rule.layout and rule.layout.subgroups
 
 
 def _state(pod: Pod, assumed: bool) -> State:

@@ -11,7 +11,7 @@ from cache.state.jobs.gang import PLACED, Gang, SetKey, State, Subgroup
 
 
 def laid_out(job: Job, waiting: Sequence[tuple[Gang, SetKey]], assumed_node: Callable[[str], str]) -> Job:
-    """`waiting` says what each of the job's sets is."""
+    """Return the job with the layouts of its gangs. `waiting` has the gang and the key of each of its sets."""
     parts, obstacle = [], job.obstacle
     for gang in dict.fromkeys(gang for gang, _ in waiting):
         if gang.rule and gang.rule.layout:

@@ -25,6 +25,7 @@ class Gap(NamedTuple):
 
     @property
     def unclaimed(self) -> int:
+        """How many of the missing members are not even assumed."""
         return self.unbound - self.gang.count(State.ASSUMED, self.role)
 
 
@@ -69,19 +70,18 @@ class Quorum:
         """One for each set of its job."""
         return [(gang, set_key) for gang in self.gangs for set_key in _in_stable_order(gang)]
 
-    def job(self) -> Job | None:
+    def job(self) -> Job:
+        """Return the job of the waiting members, of which there must be some."""
         waiting = self.waiting
-        if not waiting:
-            return None
-        needs = [
+        minimums = [
             MinMembers(gap.unclaimed, tuple(i for i, (gang, key) in enumerate(waiting) if _counts_for(gap, gang, key)))
             for gap in self.gaps
             if gap.unclaimed > 0
         ]
-        starting = bool(needs)
+        starting = bool(minimums)
         half_started = starting and (self.stranded or any(gang.count(State.ASSUMED) for gang in self.gangs))
-        if needs == [MinMembers(1, tuple(range(len(waiting))))]:
-            needs = []
+        if minimums == [MinMembers(1, tuple(range(len(waiting))))]:
+            minimums = []
         created, arrival = min(gang.oldest for gang in self.gangs if gang.oldest)
         return Job(
             key=self._key,
@@ -90,7 +90,7 @@ class Quorum:
             created=min([created, *(group.created for gang in self.gangs for group in gang.groups.values())]),
             arrival=arrival,
             sets=tuple(PodSet(key.shape, key.matches, list(gang.waiting[key].values())) for gang, key in waiting),
-            minimums=tuple(needs),
+            minimums=tuple(minimums),
             min_free=resources(self._min_free()) if starting else (),
             half_started=half_started,
             running=self.established and not starting,
@@ -131,8 +131,7 @@ class Quorum:
         return len(self.gangs) == len(self._key)
 
     def _started(self, gang: Gang) -> list[Member]:
-        """Return the members that the unfinished start has bound: the ring, walked backwards from where it is
-        broken."""
+        """Return the members that the unfinished start has bound, by walking the ring back from its breaks."""
         if not self._broken_links:
             return []
         naming: dict[str, list[Member]] = {}
@@ -201,7 +200,7 @@ def _counts_for(gap: Gap, gang: Gang, key: SetKey) -> bool:
 
 
 def _in_stable_order(gang: Gang) -> list[SetKey]:
-    """Independent of the order in which the pods came."""
+    """Return the gang's waiting sets, in an order that does not depend on when their pods came."""
     if len(gang.waiting) < 2:
         return list(gang.waiting)
     first_names = {key: min(pod.name for pod in pods.values()) for key, pods in gang.waiting.items()}

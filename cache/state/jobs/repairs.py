@@ -93,10 +93,9 @@ class Repairs:
         if pod.node and pod.terms.life is not Lifetime.BATCH and not pod.has_faulty_device:
             return False  # A StatefulSet makes no new pod until the old one is known to be gone.
         if workload := self._workloads.covering(pod):
-            is_settled = workload.uid not in self._workloads.unreviewed and not self._reservations.assumed_for(
-                workload.uid
-            )
-            return is_settled and workload.uid not in self.lacking and not workload.evicted_at
+            uid = workload.uid
+            is_settled = uid not in self._workloads.unreviewed and not self._reservations.assumed_for(uid)
+            return is_settled and uid not in self.lacking and not workload.evicted_at
         return pod.membership is not None
 
     def review(self, now: float) -> None:

@@ -67,6 +67,7 @@ class Workloads:
                 self._journal.job(uid)
 
     def file(self, uid: str, new: Workload | None) -> None:
+        """Store and index a workload, or with None remove it."""
         old = self.by_uid.pop(uid, None)
         if old and old.subject is Subject.WORKLOAD:
             drop_from(self.by_ref, old.queue, uid)
@@ -91,7 +92,11 @@ class Workloads:
         if workload and workload.subject is Subject.WORKLOAD:
             self._follow_admission(workload, admission or None, assumed=assumed is not None)
         charge = None
-        if admission and (queue := self._home(admission, workload)) and not (workload and self._is_prepaid(workload)):
+        if (
+            admission
+            and (queue := self._charged_queue(admission, workload))
+            and not (workload and self._is_prepaid(workload))
+        ):
             tenant, priority = (tenant_of(workload.queue), workload.priority) if workload else ("", 0)
             charge = Charge(
                 queue, tenant, priority, self._demand(uid, queue, admission), workload.terms.user if workload else ""
@@ -117,7 +122,7 @@ class Workloads:
             return None
         assignment, charge = admitted.admission.sets[0], None
         if pod.node and not pod.finished and pod.uid not in admitted.lost:
-            queue = self._home(admitted.admission, workload)
+            queue = self._charged_queue(admitted.admission, workload)
             wanted = with_limits(assignment.each, self._queues.limits_for(queue, workload.namespace, workload.terms))
             charge = Charge(queue, tenant_of(workload.queue), workload.priority, wanted, workload.terms.user)
         share = charge.demand if charge and pod.uid in admitted.covered.get(assignment.name, ()) else None
@@ -141,7 +146,7 @@ class Workloads:
         total = charged(admission, workload, self.admitted.get(uid), extra)
         return with_limits(total, self._queues.limits_for(queue, workload.namespace, workload.terms))
 
-    def holds_back(self, pod: Pod) -> str:
+    def why_unadmitted(self, pod: Pod) -> str:
         """Return why a waiting pod that names a Workload may not be bound, or the empty string if it may."""
         workload = self.named_by(pod)
         if not (workload and pod.pod_set) or workload.finished or self.covering(pod):
@@ -172,17 +177,17 @@ class Workloads:
         return next(reversed(named.values())) if named else None
 
     def covering(self, pod: Pod) -> Workload | None:
+        """Return the workload on whose admission the pod runs, if any."""
         workload = self.named_by(pod)
         if not (workload and pod.pod_set and (admitted := self.admitted.get(workload.uid))):
             return None
-        return (
-            workload if pod.uid in admitted.covered.get(pod.pod_set.template, ()) or pod.uid in admitted.lost else None
-        )
+        is_covered = pod.uid in admitted.covered.get(pod.pod_set.template, ()) or pod.uid in admitted.lost
+        return workload if is_covered else None
 
     def assignments_of(self, pod: Pod) -> NodeAssignments | None:
         workload = self.covering(pod)
         assigned = self.admitted[workload.uid].nodes.get(pod.pod_set.template) if workload and pod.pod_set else None
-        return assigned if assigned and assigned.held else None
+        return assigned if assigned and assigned.reserved else None
 
     def put_pod(self, pod: Pod, node: str, *, lost: bool = False) -> None:
         """File a pod that names a Workload. `node` is where it is bound or assumed."""
@@ -260,7 +265,7 @@ class Workloads:
             self._uncover(workload, admitted, pod)
 
     def expire(self, now: float) -> None:
-        """Catches up with the clock, and with the queue tree."""
+        """Catch up with the clock, and with the queue tree."""
         if self._tree_version != self._queues.version:
             self._tree_version = self._queues.version
             self._unsettled |= {uid: None for uid in self.admitted if self.by_uid[uid].queue.via is not Via.LOCAL_QUEUE}
@@ -326,7 +331,7 @@ class Workloads:
                 workload.uid, max(workload.admitted_at, workload.amended_at, admitted.reopened_at) + self._hold_timeout
             )
 
-    def _home(self, admission: Admission, workload: Workload | None) -> QueueId:
+    def _charged_queue(self, admission: Admission, workload: Workload | None) -> QueueId:
         """Return the queue that is charged for the admission.
 
         As with pods, the charge for an elastic quota follows the namespace when the tree is edited."""
@@ -356,8 +361,8 @@ class Workloads:
     def _reopen(self, workload: Workload, assigned: NodeAssignments, pod: Pod) -> None:
         if assigned.reopen(pod):
             self._reopened[workload.uid] = None
-            if not assigned.held:
-                assigned.held = True
+            if not assigned.reserved:
+                assigned.reserved = True
                 self._unsettle_waiting(workload)
 
     def _uncover(self, workload: Workload, admitted: AdmittedWorkload, pod: Pod) -> None:
@@ -377,8 +382,8 @@ class Workloads:
         Webhooks add sidecars to pods, so other requests may exceed the template's."""
         for template, assignment in zip(workload.templates, admitted.admission.sets, strict=False):
             if pod.pod_set and template.name == pod.pod_set.template:
-                granted = dict(template.pod.shape.requests)
-                greedy = any(n > granted.get(name, 0) for name, n in pod.shape.requests if is_accelerator(name))
+                admitted_with = dict(template.pod.shape.requests)
+                greedy = any(n > admitted_with.get(name, 0) for name, n in pod.shape.requests if is_accelerator(name))
                 free = min(assignment.size, template.size) - len(admitted.covered[template.name])
                 return free > 0 and not (greedy and not pod.node)
         return False

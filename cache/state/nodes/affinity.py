@@ -143,7 +143,7 @@ class AffinityIndex:
 
 
 def _anchors(query: PodQuery) -> list[_Label | None]:
-    """Labels of which every selected pod has exactly one, or [None] when the query insists on none."""
+    """Return labels of which every selected pod has exactly one, or [None] if the query insists on none."""
     for requirement in query.selector:
         if requirement.operator == Operator.IN:
             return [(requirement.key, value) for value in dict.fromkeys(requirement.values)]

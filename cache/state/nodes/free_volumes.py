@@ -11,11 +11,11 @@ from cache.model.storage import Volume, VolumeClaim
 from cache.state.nodes.traits import Traits
 
 Choices = NDArray[np.intp]
-"""For each node, an index into a shelf's volumes, or their number where none serves."""
+"""For each node, an index into `FreeVolumes.volumes`, or their number where none serves."""
 
 
 class FreeVolumes:
-    """It is stale once a volume of the class, or any node's traits, change."""
+    """A snapshot, which is stale once a volume of the class or any node's traits change."""
 
     def __init__(self, volumes: Iterable[Volume], traits: Traits) -> None:
         self.traits_version, self._nodes = traits.version, len(traits.nodes)

@@ -21,7 +21,8 @@ class NodeHealth:
         self._gone: set[str] = set()
         """The deleted nodes that still have pods."""
         self._changed: set[str] = set()
-        self._was_widespread = False
+        self.is_widespread = False
+        """Whether so many nodes were down at the last `take_changed` that none of them counts as lost."""
         self._next_tidying = 0.0
         nodes.followers += (self._follow,)
 
@@ -30,7 +31,7 @@ class NodeHealth:
         if pod.terminating:
             return self.has_closed(pod)
         is_out = pod.node in self._gone or (pod.node in self._down and not pod.outlasts_outage)
-        return pod.has_faulty_device or (is_out and not self._was_widespread)
+        return pod.has_faulty_device or (is_out and not self.is_widespread)
 
     def has_closed(self, pod: Pod) -> bool:
         """Return whether the pod's node would not take it again."""
@@ -42,10 +43,6 @@ class NodeHealth:
         has_shrunk = any(amount > offered.get(name, amount) for name, amount in pod.shape.requests)
         return node.is_down or CORDON in node.taints or pod.has_faulty_device or has_shrunk
 
-    @property
-    def is_widespread(self) -> bool:
-        return self._was_widespread
-
     def take_changed(self, now: float) -> set[str]:
         """Return the nodes whose pods are to be looked at again."""
         if now >= self._next_tidying:
@@ -56,8 +53,8 @@ class NodeHealth:
         self._gone = {name for name in self._gone if name in self._nodes.rows}
         changed, self._changed = self._changed, set()
         is_widespread = len(self._down) > max(2, _WIDESPREAD * (len(self._down) + len(self._up)))
-        if is_widespread != self._was_widespread:
-            self._was_widespread, changed = is_widespread, changed | self._down
+        if is_widespread != self.is_widespread:
+            self.is_widespread, changed = is_widespread, changed | self._down
         return changed
 
     def _follow(self, row: int) -> None:

@@ -1,4 +1,4 @@
-"""Which nodes each HyperNode holds. A fault in one costs only the members that it concerns."""
+"""Which nodes each HyperNode contains. A fault in one costs only the members that it concerns."""
 
 from collections.abc import Iterable, Mapping
 

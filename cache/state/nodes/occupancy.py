@@ -16,7 +16,8 @@ from cache.state.nodes.table import NodeTable
 class AllocationIndex(Protocol):
     """Keeps count of one kind of allocation."""
 
-    def charge(self, footprint: Footprint, sign: int) -> None: ...
+    def charge(self, footprint: Footprint, sign: int) -> None:
+        """Count a footprint that has an ask or an allocation of any kind. `sign` may be a number of pods."""
 
 
 class Occupancy:
@@ -27,13 +28,13 @@ class Occupancy:
         residents: Residents,
         affinity: AffinityIndex,
         storage: Storage,
-        keepers: Sequence[AllocationIndex],
+        indexes: Sequence[AllocationIndex],
     ) -> None:
         self._journal, self._nodes, self._residents = journal, nodes, residents
-        self._affinity, self._storage, self._keepers = affinity, storage, keepers
+        self._affinity, self._storage, self._indexes = affinity, storage, indexes
         self.footprints: dict[str, Footprint] = {}
         self.ports: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
-        """For each (port, protocol), the (row, address) pairs that reservation it."""
+        """For each (port, protocol), the (row, address) pairs that use it."""
 
     def charge(self, footprint: Footprint, sign: int) -> None:
         self._charge_beyond_requests(footprint, sign)
@@ -59,8 +60,8 @@ class Occupancy:
     def _charge_beyond_requests(self, footprint: Footprint, sign: int) -> None:
         row, shape = footprint.row, footprint.shape
         if footprint.allocations or (shape and shape.asks):
-            for keeper in self._keepers:
-                keeper.charge(footprint, sign)
+            for index in self._indexes:
+                index.charge(footprint, sign)
         if shape is None:
             return
         if footprint.matches or shape.queries:

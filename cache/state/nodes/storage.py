@@ -1,4 +1,4 @@
-"""Storage objects, who uses them, and the volume choices of claims that the cluster does not show yet."""
+"""Storage objects, who uses them, and the volumes that are chosen for claims but not yet bound to them."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -47,12 +47,12 @@ class Storage:
         self.volumes_by_claim: dict[str, dict[str, Volume]] = {}
         """Those whose `claimRef` names it."""
         self._unclaimed_by_class: dict[str, dict[str, Volume]] = {}
-        self._shelves: dict[str, FreeVolumes] = {}
+        self._free_volumes: dict[str, FreeVolumes] = {}
         self.capacities_by_class: dict[str, dict[str, StorageCapacity]] = {}
         self.users: dict[str, dict[str, int]] = {}
         """For each volume claim, how many placed pods use it on each node."""
         self.promises: dict[str, dict[tuple[str, str], int]] = {}
-        """For each volume claim, the (volume, node) that claimed pods have chosen for it."""
+        """For each volume claim, the (volume, node) that reservations have chosen for it."""
         self.promised_volumes: dict[str, dict[str, int]] = {}
         self._claims_by_volume: dict[str, dict[str, VolumeClaim]] = {}
         self._claims_on: dict[str, dict[str, int]] = {}
@@ -63,7 +63,7 @@ class Storage:
         self._stale_nodes: set[str] = set()
 
     def put(self, kind: type[R], key: str, record: R | None) -> None:
-        """Stores a record, or with None removes it."""
+        """Store a record, or with None remove it."""
         table = self._tables[kind]
         old = table.pop(key, None)
         if record:
@@ -91,13 +91,15 @@ class Storage:
         if sign < 0:
             self._journal.signal(Topic.DETACHED)
 
-    def shelf(self, storage_class: str, traits: Traits) -> FreeVolumes | None:
+    def free_volumes(self, storage_class: str, traits: Traits) -> FreeVolumes | None:
         if storage_class not in self._unclaimed_by_class:
             return None
-        shelf = self._shelves.get(storage_class)
-        if shelf is None or shelf.traits_version != traits.version:
-            shelf = self._shelves[storage_class] = FreeVolumes(self._unclaimed_by_class[storage_class].values(), traits)
-        return shelf
+        free = self._free_volumes.get(storage_class)
+        if free is None or free.traits_version != traits.version:
+            free = self._free_volumes[storage_class] = FreeVolumes(
+                self._unclaimed_by_class[storage_class].values(), traits
+            )
+        return free
 
     def disk(self, claim_key: str) -> Disk | None:
         """Return what a node attaches for this claim, if it attaches anything."""
@@ -146,7 +148,7 @@ class Storage:
                     signal(Topic.VOLUME_CLAIM, record.claim)
                 elif record.available:
                     _file(self._unclaimed_by_class, record.storage_class, record, present)
-                    self._shelves.pop(record.storage_class, None)
+                    self._free_volumes.pop(record.storage_class, None)
                     signal(Topic.STORAGE_CLASS, record.storage_class)
                 signal(Topic.VOLUME, record.name)
                 attached = [each.node for each in self._attachments_by_volume.get(record.name, {}).values()]

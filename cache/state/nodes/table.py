@@ -155,7 +155,7 @@ class NodeTable:
         return least if least > 0 else 0
 
     def spare(self, row: int, resource: str) -> int:
-        """Below 0 where the node is overdrawn, as it is while room is reserved that others still use."""
+        """Return what the node has left. That is below 0 while room is reserved that others still use."""
         lifted: int = self._lifted[resource].item(row) if resource in self._lifted else 0
         return self._offered[row].get(resource, 0) - self._used[row].get(resource, 0) + lifted
 

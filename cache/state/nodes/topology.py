@@ -104,7 +104,7 @@ class Topology:
 
 
 def _crossed(one: Codes, other: Codes) -> Codes:
-    """Nodes share a domain if they do in both divisions."""
+    """Return the division in which nodes share a domain if they do in both of these."""
     pairs = np.where((one > 0) & (other > 0), one * (other.max(initial=0) + 1) + other, 0)
     return np.unique(np.append(pairs, 0), return_inverse=True)[1][:-1]
 

@@ -90,7 +90,7 @@ class Traits:
         self._forget_masks()
 
     def put(self, row: int, node: Node | None) -> bool:
-        """Return whether any trait differs."""
+        """Store the row's node, or with None remove it. Return whether any trait has changed."""
         old, self.nodes[row] = self.nodes[row], node
         if old and node and (old.labels, old.taints, old.features) == (node.labels, node.taints, node.features):
             return False
@@ -110,7 +110,7 @@ class Traits:
         return True
 
     def label(self, key: str) -> LabelColumn[str | None]:
-        """Nodes with the same code share a topology domain. Code 0 means that the label is missing."""
+        """Return the label's column. Nodes with the same code share a domain, and code 0 is for a missing label."""
         if key not in self._labels:
             if key == NODE_NAME:
                 self._labels[key] = LabelColumn(lambda node: node.name, None, self.nodes)

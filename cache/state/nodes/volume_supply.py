@@ -69,7 +69,7 @@ class VolumeSupply:
             volume = min(meant, key=lambda volume: (volume.size, volume.name))
             return Supply(nodes.traits.selected(volume.nodes), volume.name)
         provisioned = self._provisionable(claim, storage_class)
-        free = storage.shelf(storage_class.name, nodes.traits)
+        free = storage.free_volumes(storage_class.name, nodes.traits)
         if free is None:
             return Supply(provisioned)
         taken = [each.chosen for each in earlier if each.free is free and each.chosen is not None]

@@ -48,7 +48,7 @@ class Account:
         self.own = own
         """What work in this very queue uses."""
         self.held: FlavorAmounts = {}
-        """Its use and reservations, and for each child what that holds or keeps, whichever is more."""
+        """Its use and reservations, and for each child what that takes or keeps, whichever is more."""
         self.pooled: frozenset[FlavorResource] | None = None
         """The only flavor resources in which it counts in its parent, and is bound by it. None for all."""
         self.nominal: FlavorAmounts = {}
@@ -57,7 +57,7 @@ class Account:
         """What no other queue may borrow."""
         self.ceiling: FlavorAmounts = {}
         self.sized_by_nodes: set[FlavorResource] = set()
-        """Stocks whose ceiling is what the nodes offer."""
+        """The flavor resources whose ceiling is what the nodes offer."""
         self.limited: FlavorAmounts = {}
         """What work in its subtree takes of each limit that its own tree sets."""
         self.beside: FlavorAmounts = {}
@@ -76,7 +76,7 @@ class Account:
             account = account.parent
 
     def subtree(self) -> list["Account"]:
-        """Parents before their children."""
+        """Return this account and all below it, parents before their children."""
         found = [self]
         for account in found:
             found += account.children
@@ -112,7 +112,7 @@ class Account:
                     child.nominal[flavor_resource] = 0
 
     def sum_up(self) -> None:
-        """Works out the limits, after those of the children."""
+        """Work out the limits, after those of the children."""
         self._sum_children()
         self.kept, self.held = dict(self._kept_below), dict(self._kept_below)
         for quota in self.queue.quotas:
@@ -130,12 +130,9 @@ class Account:
             self._stated_ceiling[JOBS] = self.queue.most_jobs
         self.ceiling, self._stated_nominal = dict(self._stated_ceiling), self.nominal
         if not self.parent and self.queue.extent is Extent.GUARANTEES:
-            for flavor_resource in {
-                (quota.flavor, quota.resource) for each in self.subtree() for quota in each.queue.quotas
-            }:
-                self.ceiling[flavor_resource] = min(
-                    self.ceiling.get(flavor_resource, UNLIMITED), self.nominal.get(flavor_resource, 0)
-                )
+            named = {(quota.flavor, quota.resource) for each in self.subtree() for quota in each.queue.quotas}
+            for each in named:
+                self.ceiling[each] = min(self.ceiling.get(each, UNLIMITED), self.nominal.get(each, 0))
 
     def follow_nodes(self) -> None:
         """Update what depends on the nodes' capacity. Call it for parents before their children."""
@@ -145,10 +142,8 @@ class Account:
         if not self.parent and self.queue.extent is Extent.CLUSTER:
             self.sized_by_nodes = set()
             for flavor_resource in self._kept_below:
-                stated, offered = (
-                    self._stated_ceiling.get(flavor_resource, UNLIMITED),
-                    self._offered.get(flavor_resource[1], 0),
-                )
+                stated = self._stated_ceiling.get(flavor_resource, UNLIMITED)
+                offered = self._offered.get(flavor_resource[1], 0)
                 self.ceiling[flavor_resource] = min(stated, offered)
                 if offered < stated:
                     self.sized_by_nodes.add(flavor_resource)
@@ -164,6 +159,7 @@ class Account:
                 child.nominal[each] = max(child.nominal.get(each, 0), min(part, child._stated_ceiling.get(each, part)))
 
     def shift(self, demand: Demand, sign: int) -> None:
+        """Add a demand to this queue and those above it, or with `sign` -1 take it off."""
         for flavor_resource, amount in demand:
             account: Account | None = self
             change = sign * amount
@@ -199,15 +195,13 @@ class Account:
         least, limiting, reserve = UNLIMITED, self, 0
         account: Account | None = self
         while account:
-            held = (account._kept_below if idle else account.held).get(flavor_resource, 0)
-            if (
-                flavor_resource in account.ceiling
-                and (room := reserve + max(0, account.ceiling[flavor_resource] - held)) < least
-            ):
+            taken = (account._kept_below if idle else account.held).get(flavor_resource, 0)
+            ceiling = account.ceiling.get(flavor_resource)
+            if ceiling is not None and (room := reserve + max(0, ceiling - taken)) < least:
                 least, limiting = room, account
             if account.beside and not idle and (room := reserve + account._room_beside(flavor_resource)) < least:
                 least, limiting = room, account
-            reserve += max(0, account.kept.get(flavor_resource, 0) - held)
+            reserve += max(0, account.kept.get(flavor_resource, 0) - taken)
             account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
         return least, limiting
 
@@ -249,10 +243,10 @@ class Account:
     def covering(self, flavor_resource: FlavorResource, amount: int) -> "Account | None":
         """Return the lowest queue of its path that would still be within its guarantee."""
         for account in self.path():
-            held = account.held.get(flavor_resource, 0)
-            if held + amount <= account.nominal.get(flavor_resource, 0):
+            taken = account.held.get(flavor_resource, 0)
+            if taken + amount <= account.nominal.get(flavor_resource, 0):
                 return account
-            amount -= max(0, account.kept.get(flavor_resource, 0) - held)
+            amount -= max(0, account.kept.get(flavor_resource, 0) - taken)
         return None
 
     def borrow_height(self, flavor_resource: FlavorResource, amount: int) -> int:
@@ -261,29 +255,26 @@ class Account:
         return next(height for height, account in enumerate(self.path()) if account is covering)
 
     def within_guarantee(self, demand: Demand) -> bool:
-        """Return whether this much more stays within its guarantee, in the resources for which it has one."""
-        counted = [(flavor_resource, amount) for flavor_resource, amount in demand if flavor_resource in self.nominal]
-        return bool(counted) and all(
-            self.held.get(flavor_resource, 0) + more <= self.nominal[flavor_resource]
-            for flavor_resource, more in counted
-        )
+        """Return whether this much more stays within the queue's guarantee, counting reservations too.
+
+        Only the resources for which it has a guarantee count."""
+        counted = [each for each in demand if each[0] in self.nominal]
+        return bool(counted) and all(self.held.get(each, 0) + more <= self.nominal[each] for each, more in counted)
 
     def borrows(self, flavor_resources: Iterator[FlavorResource] | list[FlavorResource]) -> bool:
-        """Return whether it holds more than its guarantee of one of these, or is guaranteed none of them."""
-        counted = [flavor_resource for flavor_resource in flavor_resources if flavor_resource in self.nominal]
-        return not counted or any(
-            self.held.get(flavor_resource, 0) > self.nominal[flavor_resource] for flavor_resource in counted
-        )
+        """Return whether the queue takes more than its guarantee of one of these, or is guaranteed none of them."""
+        counted = [each for each in flavor_resources if each in self.nominal]
+        return not counted or any(self.held.get(each, 0) > self.nominal[each] for each in counted)
 
     def share(self, more: Demand = ()) -> float:
         """Return the largest part of any resource of its parent that it borrows, over its weight."""
         if self.parent is None:
             return 0.0
-        held = dict(self.held)
+        taken = dict(self.held)
         for flavor_resource, amount in (each for each in more if each[0][0] < LIMIT_MARK):
-            bump(held, flavor_resource, amount)
+            bump(taken, flavor_resource, amount)
         borrowed: dict[str, int] = {}
-        for flavor_resource, amount in held.items():
+        for flavor_resource, amount in taken.items():
             counts = (
                 flavor_resource in self.nominal
                 if self.nominal
@@ -300,13 +291,9 @@ class Account:
     def lendable(self, resource: str) -> int:
         if resource not in self._lendable:
             if self.root.queue.extent is Extent.GUARANTEES:
-                total = sum(
-                    self.potential(flavor_resource)
-                    for flavor_resource in self.root.nominal
-                    if flavor_resource[1] == resource
-                )
+                total = sum(self.potential(each) for each in self.root.nominal if each[1] == resource)
             else:
-                total = self.potential(("", resource))
+                total = self.potential((NO_FLAVOR, resource))
             self._lendable[resource] = total if total < UNLIMITED else self._offered.get(resource, 0)
         return self._lendable[resource]
 

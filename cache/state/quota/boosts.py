@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 
-from cache.model.queue import Demand, Queue, QueueId, Quota
-
-_DEEPEST = 32
+from cache.model.queue import MAX_DEPTH, Demand, Queue, QueueId, Quota
 
 
 def boosted(queues: Mapping[QueueId, Queue], boosts: Mapping[QueueId, Demand]) -> Mapping[QueueId, Queue]:
     """Return the queues with these amounts added to their guarantees, and to the limits of the queues above."""
     edited = dict(queues) if boosts else {}
     for key, amounts in boosts.items():
-        for height in range(_DEEPEST):
+        for height in range(MAX_DEPTH):
             if (queue := edited.get(key)) is None:
                 break
             quotas = {each[:2]: each for each in queue.quotas}

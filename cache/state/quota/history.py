@@ -77,7 +77,7 @@ class UsageHistory:
         return consumed
 
     def everything(self, now: float) -> Iterator[tuple[QueueId, str, dict[str, float]]]:
-        """Forgets, as it goes, whatever has decayed to nothing."""
+        """Yield the past use of each tenant, and forget whatever has decayed to nothing."""
         for key, entry in list(self._entries.items()):
             if past := self._past(entry, now):
                 yield *key, past
@@ -85,7 +85,7 @@ class UsageHistory:
                 del self._entries[key]
 
     def merge(self, queue: QueueId, tenant: str, consumed: Mapping[str, float], at: float, now: float) -> None:
-        """Takes in what another replica had counted up to `at`.
+        """Take in what another replica had counted up to `at`.
 
         Both saw the same cluster, so the figures overlap. Only use that is known to be later than `at` is added to
         the other's, and the larger figure stands: nothing is counted twice, however often this is called.

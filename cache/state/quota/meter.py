@@ -35,7 +35,7 @@ class Meter:
         self.until = 0.0
         """Up to when `days` count, or 0 before any is known."""
         self.is_stored = False
-        """Whether a keeper stores the days. Without one the meter closes them itself."""
+        """Whether the bookkeeper stores the days. Otherwise the meter closes them itself."""
         self._running: dict[str, tuple[Payer, Resources]] = {}
         self._rates: dict[Payer, Counter[str]] = {}
         """What was in use at `until`."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cache.model.hints import Topic
 from cache.model.queue import (
+    MAX_DEPTH,
     NON_PREEMPTIBLE,
     USER,
     VOLCANO_DEFAULT,
@@ -33,8 +34,6 @@ from cache.state.quota.boosts import boosted
 from cache.state.quota.history import UsageHistory
 from cache.state.quota.meter import Meter
 
-_DEEPEST = 32
-
 
 class Charge(NamedTuple):
     queue: QueueId
@@ -55,7 +54,7 @@ class Queues:
     """Charges are kept by the queue's id, so they outlast any edit of the tree and may precede the queue."""
 
     def __init__(self, journal: Journal, nodes: NodeTable, history: UsageHistory, clock: Callable[[], float]) -> None:
-        self._journal, self._nodes, self._history, self._clock = journal, nodes, history, clock
+        self._journal, self._nodes, self._history = journal, nodes, history
         self.now = clock
         self.source: Callable[[], QueueSetup | None] = lambda: None
         self.on_configure: list[Callable[[], None]] = []
@@ -105,7 +104,7 @@ class Queues:
         return self.route(QueueRef(Via.NAMESPACE, namespace)) if self._routes else None
 
     def refresh(self) -> set[QueueRef]:
-        """Catches up with the configuration and the nodes. Returns the references that now lead elsewhere."""
+        """Catch up with the configuration and the nodes. Return the references that now lead elsewhere."""
         if setup := self.source():
             self.configure(setup)
         elif self._departed and not self._departed.keys() <= self.members.keys():
@@ -250,9 +249,9 @@ class Queues:
             self._journal.signal(Topic.LOWEST_PRIORITY, charge.queue)
         bump_in(self.priorities, charge.queue, charge.priority, sign)
         if charge.tenant:
-            self._history.charge(charge.queue, charge.tenant, used, sign, self._clock())
+            self._history.charge(charge.queue, charge.tenant, used, sign, self.now())
         if charge.user:
-            self._history.charge(charge.queue, USER + charge.user, used, sign, self._clock())
+            self._history.charge(charge.queue, USER + charge.user, used, sign, self.now())
         self._shift(charge.queue, charge.demand, sign)
         self._touched.add(charge.queue)
 
@@ -292,11 +291,11 @@ def _misplaced(accounts: Mapping[QueueId, Account], key: QueueId) -> Problem | N
     if parent and parent not in accounts:
         return Problem("ParentNotFound", f"{key}: its parent {parent} does not exist")
     chain = [key]
-    while parent in accounts and parent not in chain and len(chain) <= _DEEPEST:
+    while parent in accounts and parent not in chain and len(chain) <= MAX_DEPTH:
         chain.append(parent)
         parent = accounts[parent].queue.parent
     if parent == key:
         return Problem("HierarchyCycle", f"{key}: its parents form a cycle: {' -> '.join([*chain, key])}")
-    if len(chain) > _DEEPEST:
-        return Problem("HierarchyDepthExceeded", f"{key}: it lies more than {_DEEPEST} levels deep")
+    if len(chain) > MAX_DEPTH:
+        return Problem("HierarchyDepthExceeded", f"{key}: it lies more than {MAX_DEPTH} levels deep")
     return None

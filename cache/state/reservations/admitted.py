@@ -14,7 +14,9 @@ from cache.state.nodes.volume_supply import VolumeSupply
 
 
 class NodeAssignments:
-    """Of one template. A pod that ends leaves its assignment to the next, as long as the workload needs that many."""
+    """The node assignments of one template.
+
+    A pod that ends leaves its assignment to the next, as long as the workload needs that many."""
 
     def __init__(
         self,
@@ -26,8 +28,8 @@ class NodeAssignments:
     ) -> None:
         self._nodes, self._charge, self._shape, self._matches = nodes, charge, pod.shape, pod.matches
         self.admission, self._needed = admission, admission.size
-        self.held = True
-        """False from a timeout until an assignment is reopened."""
+        self.reserved = True
+        """Whether free assignments keep their room. False from a timeout until an assignment is reopened."""
         self.free: dict[str, int] = {}
         """By node."""
         self.taken: dict[str, str] = {}
@@ -37,7 +39,7 @@ class NodeAssignments:
         self._volumes: dict[str, tuple[VolumeChoice, ...]] = {}
         """The volumes that are kept for its claims, by node. No object stores them, so each replica chooses."""
         for node, pods in admission.nodes:
-            self._offer(node, pods)
+            self._change_free(node, pods)
 
     def footprint(self, node: str) -> Footprint:
         return Footprint(
@@ -53,7 +55,7 @@ class NodeAssignments:
         ]
 
     def next_free(self, pod: Pod, most: int) -> list[str]:
-        """Node assignments that the pod can really take, a node's name for each."""
+        """Return the nodes of up to `most` free assignments that the pod can take."""
         assigned = (node for node, pods in self.free.items() if self._serves(node, pod) for _ in range(pods))
         return list(islice(assigned, most))
 
@@ -70,15 +72,15 @@ class NodeAssignments:
             node = next(chain(useless, self.free, self._lapsed), node)
         self.taken[pod.uid] = node
         if node in self.free:
-            self._offer(node, -1)
+            self._change_free(node, -1)
         elif node in self._lapsed:
             bump(self._lapsed, node, -1)
 
     def give_back(self, uid: str) -> None:
         """Free the node assignment of a pod that was never bound."""
         if node := self.taken.pop(uid, ""):
-            if self.held:
-                self._offer(node, 1)
+            if self.reserved:
+                self._change_free(node, 1)
                 self._trim()
             else:
                 bump(self._lapsed, node, 1)
@@ -86,15 +88,15 @@ class NodeAssignments:
     def reopen(self, pod: Pod) -> bool:
         """Free the node assignment of a bound pod that has ended. Return whether any assignment is free now."""
         if self.taken.pop(pod.uid, ""):
-            self._offer(pod.node, 1)
+            self._change_free(pod.node, 1)
         else:  # It ended unseen, as before a restart, so any of the assignments may be the one that it left.
             while self._lapsed:
-                self._offer(*self._lapsed.popitem())
+                self._change_free(*self._lapsed.popitem())
         self._trim()
         return bool(self.free)
 
     def restate(self, pod: Pod, size: int) -> None:
-        """Follows a change of the template, of the rules that select it, or of how many pods are still needed."""
+        """Follow a change of the template, of the rules that select it, or of how many pods are still needed."""
         self._needed = min(size, self.admission.size)
         self._trim()
         if (pod.shape, pod.matches) != (self._shape, self._matches):
@@ -114,19 +116,19 @@ class NodeAssignments:
                 self._charge(old, -pods)
 
     def lapse(self) -> None:
-        self.held = False
+        self.reserved = False
         for node, pods in list(self.free.items()):
             bump(self._lapsed, node, pods)
-            self._offer(node, -pods)
+            self._change_free(node, -pods)
 
     def _trim(self) -> None:
         spare = sum(self.free.values()) + len(self.taken) - self._needed
         while spare > 0 and self.free:
             node, pods = next(reversed(self.free.items()))
-            self._offer(node, -min(pods, spare))
+            self._change_free(node, -min(pods, spare))
             spare -= pods
 
-    def _offer(self, node: str, pods: int) -> None:
+    def _change_free(self, node: str, pods: int) -> None:
         if self._shape.volumes and node not in self.free:
             self._volumes[node] = self._supply.choices(self._shape, self._nodes.row(node))
         bump(self.free, node, pods)

@@ -109,7 +109,7 @@ def test_a_ranking_agrees_with_sorting():
     assert len(ranking) == sum(rank > 0.5 for rank in ranks.values())
 
 
-def test_many_called_lines_take_several_turns_and_the_best_still_goes_first(monkeypatch):
+def test_many_called_classes_take_several_turns_and_the_best_still_goes_first(monkeypatch):
     monkeypatch.setattr(engine, "REVIEWS_AT_ONCE", 10)
     waiting = [pod(f"p{i}", 100 - i, priority=i, preemptionPolicy="Never") for i in range(45)]
     bench = Bench(node("n", 100), pod("x", 100, on="n"), waiting)
@@ -119,7 +119,7 @@ def test_many_called_lines_take_several_turns_and_the_best_still_goes_first(monk
     assert [each.name for each in bench.engine.step(0)] == ["p44"]
 
 
-def test_lines_that_stay_parked_are_tested_a_few_at_a_time(monkeypatch):
+def test_classes_that_stay_parked_are_tested_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr(engine, "_TESTS_AT_ONCE", 10)
     elsewhere = [pod(f"p{i}", 1 + i, priority=1, nodeSelector={"pool": "none"}) for i in range(25)]
     bench = Bench(elsewhere, node("n", 1), pod("last", 2))
@@ -130,11 +130,11 @@ def test_lines_that_stay_parked_are_tested_a_few_at_a_time(monkeypatch):
 
 
 @pytest.mark.parametrize("portion", ["REVIEWS_AT_ONCE", "_TESTS_AT_ONCE"])
-def test_lines_that_are_stirred_at_every_turn_starve_no_job_behind_them(monkeypatch, portion):
+def test_classes_that_are_requeued_at_every_turn_starve_no_job_behind_them(monkeypatch, portion):
     elsewhere = [pod(f"p{i}", 1 + i, priority=1, nodeSelector={"pool": "none"}) for i in range(25)]
     bench = Bench(elsewhere, node("n", 1))
     bench.run()
     monkeypatch.setattr(engine, portion, 10)
     bench.apply(pod("last"))
     turns = [bench.apply(node("n", 1, labels={"turn": str(turn)})).engine.step(0) for turn in range(10)]
-    assert [claim.name for claims in turns for claim in claims or ()] == ["last"]
+    assert [each.name for assumed in turns for each in assumed or ()] == ["last"]

@@ -353,10 +353,10 @@ def test_what_the_job_is_told(case):
 @each_case
 def test_what_cannot_help_costs_no_evaluation(case):
     bench, name = parked(case)
-    line, park = bench.engine.backlog.class_of(bench.job_key(name)), Mock(wraps=bench.engine.backlog.park)
+    eq_class, park = bench.engine.backlog.class_of(bench.job_key(name)), Mock(wraps=bench.engine.backlog.park)
     bench.engine.backlog.park = park
     assert [after(bench, event) for event in case.ignored] == [{}] * len(case.ignored)
-    assert line not in [call.args[0] for call in park.call_args_list]
+    assert eq_class not in [call.args[0] for call in park.call_args_list]
 
 
 @each_case

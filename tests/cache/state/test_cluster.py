@@ -64,7 +64,7 @@ def test_sums_beyond_int64_are_exact():
     assert len(set(bench.apply(node("c", more=most)).run().values())) == 3
 
 
-def test_a_pod_recreated_under_its_old_name_inherits_neither_claim_nor_age():
+def test_a_pod_recreated_under_its_old_name_inherits_neither_reservation_nor_age():
     bench = Bench(node("n", 1), pod(), pod("second"))
     bench.decide()
     assert bench.delete("p").apply(pod()).run() == {"second": "n"}
@@ -79,7 +79,7 @@ def test_a_gang_recreated_under_its_old_name_starts_afresh(policy, end):
     assert sorted(bench.apply(gang("g", 2, 1, first=5, policy=policy)).run()) == ["g-4", "g-5"]
 
 
-def test_a_claim_is_charged_once_through_replay_and_bind():
+def test_a_reservation_is_charged_once_through_replay_and_bind():
     bench = Bench(node("n", 2), pod())
     (first,) = bench.decide()
     bench.state.reservations.put(first)
@@ -87,7 +87,7 @@ def test_a_claim_is_charged_once_through_replay_and_bind():
     assert (bench.release(first).apply(pod("q"), pod("r")).run(), bench.state.reservations.assumed) == ({"q": "n"}, {})
 
 
-def test_a_claim_on_a_changed_pod_keeps_its_room_until_released_and_an_old_release_spares_the_next():
+def test_a_reservation_of_a_changed_pod_keeps_its_room_until_released_and_an_old_release_spares_the_next():
     bench = Bench(node("n", 1), pod(), pod("q"))
     (first,) = bench.decide()
     bench.patch("p", metadata={"annotations": {"touched": "yes"}})
@@ -97,7 +97,7 @@ def test_a_claim_on_a_changed_pod_keeps_its_room_until_released_and_an_old_relea
 
 
 @pytest.mark.parametrize("entangled", [False, True])
-def test_a_claim_on_an_unseen_pod_holds_until_the_watch_has_passed_it(entangled):
+def test_a_reservation_of_an_unseen_pod_lasts_until_the_watch_has_passed_it(entangled):
     bench = Bench(node("n", 1), pod())
     bench.state.reservations.put(peers_claim(50, entangled=entangled))
     bench.state.reservations.reach(49)

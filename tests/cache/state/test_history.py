@@ -101,7 +101,7 @@ def test_use_since_a_start_is_added_to_an_older_snapshot():
 
 
 @pytest.mark.parametrize("subject", [Subject.POD, Subject.WORKLOAD])
-def test_a_replayed_claim_of_work_that_is_gone_takes_quota_but_makes_no_history(subject):
+def test_a_replayed_reservation_of_work_that_is_gone_takes_quota_but_makes_no_history(subject):
     state = ClusterCache(half_life=HOUR)
     admission = Admission(QUEUE, (PodSetAssignment("main", 1, gpus(8)),)) if subject is Subject.WORKLOAD else None
     state.reservations.put(
