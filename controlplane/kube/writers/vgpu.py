@@ -7,11 +7,11 @@ from cache.model.cards import KIND, Agent, NodeCards
 from cache.model.reservation import Reservation
 from cache.model.vgpu import NAMES
 from cache.state.cluster import ClusterState
-from controlplane.kube.requests import unless_missing
+from controlplane.kube.requests import patch_at, unless_missing
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.runtime.pulse import wall
 from watchers.api.kinds import NODES, PODS
-from watchers.api.protocol import MERGE_PATCH, Api, ApiError
+from watchers.api.protocol import Api, ApiError
 from watchers.readers.fields import Fields
 from watchers.readers.requests import template_requests
 
@@ -22,7 +22,7 @@ _BY_CONTAINER = WeakKeyDictionary[ClusterState, dict[str, list[int]]]()
 
 
 def agent_of(state: ClusterState, assumed: Reservation) -> Agent | None:
-    """Return Volcano or HAMi, if that is what hands out the pod's cards."""
+    """Return the agent that hands out the pod's cards, if that is Volcano's or HAMi's."""
     if not any(each.kind == KIND and each.parts for each in assumed.allocations):
         return None
     agent = state.cards.decks.get(state.nodes.row(assumed.node), NodeCards()).agent
@@ -72,9 +72,8 @@ async def _lock(api: Api, assumed: Reservation) -> bool:
     ):
         return False
     lock = f"{stamp(wall())},{assumed.namespace},{assumed.name}"
-    patch = {"metadata": {"resourceVersion": metadata.text("resourceVersion"), "annotations": {_LOCK: lock}}}
     try:
-        await api.call("PATCH", path, patch, content_type=MERGE_PATCH)
+        await patch_at(api, path, metadata.text("resourceVersion"), {"metadata": {"annotations": {_LOCK: lock}}})
     except ApiError as error:
         if error.status != 409:
             raise
@@ -84,4 +83,4 @@ async def _lock(api: Api, assumed: Reservation) -> bool:
 
 async def _is_pending(api: Api, namespace: str, name: str) -> bool:
     pod = await unless_missing(api.call("GET", PODS.path(namespace, name)))
-    return pod is not None and Fields(pod).child("status").text("phase", "Pending") == "Pending"
+    return bool(pod) and Fields(pod).child("status").text("phase", "Pending") == "Pending"
