@@ -72,7 +72,8 @@ class Feed:
     ) -> None:
         self._api, self._state, self._scheduler_names, self._rng = api, state, scheduler_names, rng
         self._synced, self._changed = False, changed
-        self._held: dict[str, str] = {}
+        self._on_hold: dict[str, str] = {}
+        """The uids of the Jobs and PodGroups that are on hold, by their API and key."""
         self._pods_wanted, self._upstream_wanted = asyncio.Event(), asyncio.Event()
         self._pods = Informer(api, kinds.PODS, _Sink(self._pod, changed, _uid, state.reservations.reach), rng=rng)
         state.gangs.watching = lambda: not self._pods.listing
@@ -115,9 +116,10 @@ class Feed:
         query: Mapping[str, str] | None = None,
         metadata_only: bool = False,
     ) -> Informer:
-        """Call it before `run`. An `optional` kind counts as empty while the cluster does not serve it.
+        """Feed the sink with the objects of a kind. Call this before `run`.
 
-        If all of the kind is followed already, the sink shares that watch.
+        An `optional` kind counts as empty while the cluster does not serve it. If all of the kind is followed already,
+        the sink shares that watch.
         """
         for informer in self.informers:
             if informer.kind == kind and not (informer.namespace or informer.query or informer.metadata_only):
@@ -213,7 +215,7 @@ class Feed:
         def store(key: str, obj: Object | None) -> None:
             namespace, name, *uid = key.split("/")
             gang = group_key(namespace, name, api, *uid)
-            self._note_hold(f"{api}/{key}", obj)
+            self._note_on_hold(f"{api}/{key}", obj)
             if api is GroupApi.JOB:
                 self._note_terms(uid[0], Fields(obj or {}))
             wanted = obj and (api is not GroupApi.JOB or upstream.is_awaited(Fields(obj)))
@@ -233,12 +235,12 @@ class Feed:
             if (terms := read_terms(labels, annotations, limit=limit)) is not USUAL_TERMS:
                 self._state.job_terms[uid] = terms
 
-    def _note_hold(self, key: str, obj: Object | None) -> None:
-        was = self._held.pop(key, None)
+    def _note_on_hold(self, key: str, obj: Object | None) -> None:
+        was = self._on_hold.pop(key, None)
         if obj and (obj["metadata"].get("annotations") or {}).get(HOLD_ANNOTATION) == "true":
-            self._held[key] = _uid(obj)
-        if was != self._held.get(key):
-            self._state.on_hold = set(self._held.values())
+            self._on_hold[key] = _uid(obj)
+        if was != self._on_hold.get(key):
+            self._state.on_hold = set(self._on_hold.values())
             self._state.review_jobs()
 
     async def _seek_upstream_groups(self) -> None:

@@ -19,7 +19,7 @@ def count_marks(content: bytes, marks: Iterable[bytes] = (b",", b"[", b"{")) -> 
 
 
 def check_yaml(text: str | bytes, most_values: int, deepest: int) -> None:
-    """Measures the document as if its aliases were written out, without writing them out. Raises TooManyError."""
+    """Raise TooManyError if the document would be too large or too deep with its aliases written out."""
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []

@@ -9,7 +9,7 @@ from watchers.informers.informer import PAGE_SIZE, PAGE_TIMEOUT
 async def objects_of(
     api: Api, kind: Kind, namespace: str = "", query: Mapping[str, str] | None = None
 ) -> AsyncIterator[Object]:
-    """Page by page, each with the `apiVersion` and `kind` that a list leaves out of its items. Raises ApiError."""
+    """Yield every object of a kind, with the `apiVersion` and `kind` that a list leaves out. Raises ApiError."""
     query = {**(query or {}), "limit": str(PAGE_SIZE)}
     while True:
         page = await api.call("GET", kind.path(namespace), query=query, timeout=PAGE_TIMEOUT)

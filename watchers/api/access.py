@@ -54,7 +54,7 @@ class Keyring:
             await asyncio.wait([renewal])
 
     async def current(self) -> Access:
-        """Waits for a renewal only if the credentials at hand have expired."""
+        """Return the access to use now. Wait for a renewal only if its credentials have expired."""
         if time.time() >= self.access.credentials.expires:
             await self.replace(self.access)
         elif (now := time.monotonic()) >= self._check_at:
@@ -126,7 +126,7 @@ def _http_url(text: str, field: str) -> URL:
 
 
 def _proxy(server: URL, credentials: Credentials) -> URL | None:
-    """Resolved here and not by aiohttp, which would search the environment on every request."""
+    """Return the proxy to the server, if any. aiohttp would search the environment for it on every request."""
     if credentials.proxy:
         return _http_url(credentials.proxy, "proxy-url")
     proxy = credentials.ambient_proxy and urllib.request.getproxies().get(server.scheme)

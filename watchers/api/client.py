@@ -48,7 +48,7 @@ async def connect_with(source: CredentialSource) -> AsyncIterator["Client"]:
 def _pool() -> aiohttp.ClientSession:
     """Return the connection pool for watches and for calls through a proxy.
 
-    With a limit, a Lease's renewal could wait behind hanging binds."""
+    It has no limit, or a Lease's renewal could wait behind hanging binds."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEPT_FOR),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
@@ -80,7 +80,7 @@ class Client:
         timeout: float = 30,
         metadata_only: bool = False,
     ) -> Object:
-        """Tries again as often as the server asks with Retry-After, while the wait fits in the timeout."""
+        """Send a request, and repeat it as the server asks with Retry-After, while the wait fits in the timeout."""
         target = wire.encode_target(path, query)
         headers = _headers(_METADATA_LIST if metadata_only else JSON)
         data = None
@@ -129,7 +129,7 @@ class Client:
             raise ApiError(0, "the watch ended in the middle of an event")
 
     async def _authorized(self, send: Callable[[Access], Awaitable[_T]]) -> _T:
-        """Sends once more if the credentials are turned down, and there are others by then."""
+        """Send with the current credentials, and once more if they are turned down and there are others by then."""
         access = await self._keyring.current()
         try:
             return await send(access)
@@ -216,7 +216,7 @@ async def _wait_as_asked(error: ApiError, method: str, deadline: float) -> None:
 
 
 async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """Keeps aiohttp from resending on a dropped connection, which would let an update conflict with itself."""
+    """Keep aiohttp from resending on a dropped connection, which would let an update conflict with itself."""
     try:
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:

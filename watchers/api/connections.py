@@ -103,7 +103,7 @@ class _Connection(asyncio.Protocol):
 
 
 class Connections:
-    """It opens as many connections as are asked for at once: a Lease's renewal must not wait behind hanging binds."""
+    """A pool of connections to one server. It has no limit: a Lease's renewal must not wait behind hanging binds."""
 
     def __init__(self, server: str) -> None:
         self._url = url = URL(server)
@@ -136,7 +136,7 @@ class Connections:
         return await self._exchange(await self._connect(tls, server_name), request, peer)
 
     def close(self) -> None:
-        """Closes the idle connections now, and the others when they have their answers."""
+        """Close the idle connections now, and the others when they have their answers."""
         self._peer = None
         while self._idle:
             self._idle.pop().close()

@@ -97,10 +97,10 @@ class CredentialSource(Protocol):
     name: str
 
     async def load(self, files: Files) -> Credentials:
-        """Read credentials from kubeconfig files, or raise OSError or ValueError with the cause."""
+        """Read the credentials through `files`, or raise OSError or ValueError with the cause."""
 
     def namespace(self) -> str:
-        """Return the one that kubectl would use without -n, if any is named. Raises as `load` does."""
+        """Return the namespace that kubectl would use without -n, if any is named. Raises as `load` does."""
 
 
 def find_source(kubeconfig: Path | None, context: str | None) -> CredentialSource:

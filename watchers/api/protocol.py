@@ -15,6 +15,11 @@ class Kind(NamedTuple):
     plural: str
 
     @property
+    def group(self) -> str:
+        """Empty for the core group."""
+        return self.api_version.rpartition("/")[0]
+
+    @property
     def root(self) -> str:
         """The path at which its API version lists the resources that it serves."""
         return "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
@@ -38,7 +43,7 @@ class ApiError(Exception):
 
     @property
     def transient(self) -> bool:
-        """Whether it says something about the server or the network, and nothing about the request."""
+        """Whether the error is one of the server or the network, and says nothing about the request."""
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
     @property

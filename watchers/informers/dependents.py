@@ -41,7 +41,7 @@ def _job_kinds(kind: Kind) -> tuple[str, ...]:
 
 
 def _message(kind: Kind, error: ApiError) -> str:
-    name = f"{kind.plural}.{_group(kind)}"
+    name = f"{kind.plural}.{kind.group}"
     if error.status == 403:
         remedy = "allow Rouse's service account to list and watch them"
     elif "conversion webhook" in error.message:
@@ -55,7 +55,8 @@ def _message(kind: Kind, error: ApiError) -> str:
 
 
 def _test_for(kind: Kind) -> _Test:
-    if kind == WORKLOADS:  # Workloads also hold quota in the leaves of an ElasticQuotaTree.
+    """Return the test of whether a job depends on objects of this kind."""
+    if kind == WORKLOADS:  # Workloads are also charged to the leaves of an ElasticQuotaTree.
         return lambda state, job: _is_workload(job) or _is_in_quota_tree(state, job)
     if kind in _VOLCANO:
         return _is_volcanos
@@ -70,7 +71,7 @@ def _test_for(kind: Kind) -> _Test:
         return lambda _, job: _is_of_family(job, family)
     if kind == HYPERNODES:
         return lambda _, job: bool(job.layout) and _is_of_family(job, volcano.FAMILY)
-    if test := _OF_PODS.get(_group(kind)):
+    if test := _OF_PODS.get(kind.group):
         return lambda _, job: any(each.sample.ours and test(each.sample) for each in job.sets)
     names = _job_kinds(kind)
     return lambda _, job: bool(job.workload and job.workload.made_for and job.workload.made_for.kind in names)
@@ -83,10 +84,6 @@ _OF_PODS: dict[str, Callable[[Pod], object]] = {
     "scheduling.alibabacloud.com": lambda _: True,  # A ResourcePolicy may select any pod.
 }
 """By API group: whether its objects have a say in where a pod may run."""
-
-
-def _group(kind: Kind) -> str:
-    return kind.api_version.rpartition("/")[0]
 
 
 def _queues_named(state: ClusterState, job: Job) -> list[QueueRef]:

@@ -51,7 +51,7 @@ class OptionalInformer(Informer):
         return listing
 
     async def _advertised(self) -> bool:
-        """Permission is checked before existence, so a 403 does not tell whether the kind is there."""
+        """Return whether discovery lists the kind. A 403 does not tell, since permission is checked first."""
         try:
             resources = (await self._api.call("GET", self.kind.root)).get("resources") or []
         except ApiError as error:
@@ -86,10 +86,9 @@ class Discovery:
         """The informer of CRDs, and that of each followed kind."""
 
     def follow(self, kind: Kind, sink: Sink, **scope: Any) -> OptionalInformer:
-        """Call it before `run`. `scope` is what an Informer takes."""
+        """Add an informer for a kind that may not be served. Call this before `run`. `scope` goes to the Informer."""
         informer = OptionalInformer(self._api, kind, sink, self._rng, **scope)
-        group = kind.api_version.rpartition("/")[0]
-        self._sink.followers.setdefault(f"{kind.plural}.{group}", []).append(informer)
+        self._sink.followers.setdefault(f"{kind.plural}.{kind.group}", []).append(informer)
         self.informers.append(informer)
         return informer
 

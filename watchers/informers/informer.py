@@ -39,7 +39,7 @@ class Sink(Protocol):
     def remove(self, key: str) -> None: ...
 
     def reached(self, version: int) -> None:
-        """Everything up to this resourceVersion has been applied: a whole list, a batch of events or a bookmark."""
+        """Note that all up to this resourceVersion has been applied: a whole list, a batch of events or a bookmark."""
 
 
 class Informer:
@@ -78,7 +78,7 @@ class Informer:
         self._rng = rng or random.Random()
         self._backoff = Backoff(rng=self._rng)
         self._version = "0"
-        # What the sink holds, with the version of each.
+        # The keys of the objects in the sink, with the version of each.
         self._keys: dict[str, str] = {}
         self._complaints: dict[str, None] = {}
         self._listed_kind = ""
@@ -102,9 +102,7 @@ class Informer:
         return not self.problem and self._list_applied >= self._list_wanted
 
     def excuse(self, excused: bool) -> None:
-        """Excuse the kind, or end that.
-
-        While a kind is excused, `resync` and `wait_synced` return without a list."""
+        """Set whether `resync` and `wait_synced` return without a list, as they do for a kind that cannot be read."""
         self._excused = excused
         self._listed.set()
         self._listed.clear()
@@ -132,7 +130,7 @@ class Informer:
         await self._wait_for_list(self._list_wanted)
 
     def relist(self) -> None:
-        """Asks for a new list without waiting for it. One under way is finished first, or none might ever be."""
+        """Ask for a new list without waiting for it. One under way is finished first, or none might ever be."""
         self._want_list()
         if self._interrupt:
             self._interrupt.reschedule(asyncio.get_running_loop().time())
@@ -180,13 +178,13 @@ class Informer:
         self._listed.clear()
 
     async def _read_pages(self) -> tuple[set[str | None], str]:
-        """Puts every object. Returns their keys and the version of the list."""
+        """Put every listed object in the sink. Return their keys and the version of the list."""
         present: set[str | None] = set()
         coming = asyncio.create_task(self._fetch_page(""))
         try:
             while True:
                 items, version, token = await coming
-                self._check_order("the list", self._version, version)
+                self._check_for_restore("the list", self._version, version)
                 if token:  # The server encodes the next page while this one is filed.
                     coming = asyncio.create_task(self._fetch_page(token))
                 for start in range(0, len(items), _FILED_AT_ONCE):
@@ -258,7 +256,7 @@ class Informer:
         try:
             key = self.sink.key(obj)
             if self.synced and self.listing:
-                self._check_order(_name_of(obj), self._keys.get(key, ""), _version_of(obj))
+                self._check_for_restore(_name_of(obj), self._keys.get(key, ""), _version_of(obj))
             self._keys[key] = _version_of(obj)
             left_out = faults.handler.get().left_out
             if not (left_out and left_out.get(obj["metadata"].get("uid")) == self._keys[key]):
@@ -273,11 +271,11 @@ class Informer:
                 faults.report("reading", error, obj=typed | obj)
         return key
 
-    def _check_order(self, what: str, known: str, listed: str) -> None:
-        """Detect a restore of etcd. A list is a consistent read, so it is older than what was seen before only after a
-        restore of etcd.
+    def _check_for_restore(self, what: str, known: str, listed: str) -> None:
+        """Raise RestoredError if a listed version is older than a known one.
 
-        A restore may bump etcd's revision, and then only the objects' own versions show it."""
+        A list is a consistent read, so only a restore of etcd can cause that. A restore may bump etcd's revision, and
+        then only the objects' own versions show it."""
         if self.ends_on_restore and known.isdigit() and listed.isdigit() and int(listed) < int(known):
             raise RestoredError(f"{self.kind}: {what} went back from version {known} to {listed}")
 

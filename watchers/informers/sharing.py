@@ -39,7 +39,7 @@ class Share:
         self.sink, self.selection = sink, selection
         self._keys: dict[str, str] = {}
         """The sink's keys, by the informer's."""
-        self._holders: dict[str, str] = {}
+        self._informer_keys: dict[str, str] = {}
         """The other way round. A list shows a pod that was made anew before it drops the old one of that name."""
 
     def put(self, key: str, obj: Object) -> None:
@@ -47,15 +47,15 @@ class Share:
             own = self.sink.key(obj)
             if self._keys.get(key, own) != own:  # Another object has taken the name.
                 self.remove(key)
-            self._keys.pop(self._holders.get(own, key), None)
-            self._keys[key], self._holders[own] = own, key
+            self._keys.pop(self._informer_keys.get(own, key), None)
+            self._keys[key], self._informer_keys[own] = own, key
             self.sink.put(obj)
         elif key in self._keys:
             self.remove(key)
 
     def remove(self, key: str) -> None:
         if (own := self._keys.pop(key, None)) is not None:
-            del self._holders[own]
+            del self._informer_keys[own]
             self.sink.remove(own)
 
     def reached(self, version: int) -> None:
@@ -68,15 +68,15 @@ class Shared:
     def __init__(self, first: Sink) -> None:
         self.first = first
         self.shares: list[Share] = []
-        self._telltales: set[str] | None = set()
-        """Labels without any of which an object is in no share. None if a share asks for no label."""
+        self._share_labels: set[str] | None = set()
+        """One label that each share requires, so an object without any is in no share. None if a share needs none."""
         self._marked: set[str] = set()
-        """The objects that have borne one."""
+        """The keys of the objects that have had one of those labels."""
 
     def add(self, sink: Sink, selection: Selection) -> None:
         self.shares.append(Share(sink, selection))
         labelled = all(each.selection.labels for each in self.shares)
-        self._telltales = {each.selection.labels[0][0] for each in self.shares} if labelled else None
+        self._share_labels = {each.selection.labels[0][0] for each in self.shares} if labelled else None
 
     def key(self, obj: Object) -> str:
         return self.first.key(obj)
@@ -86,9 +86,9 @@ class Shared:
             self.first.put(obj)
         finally:
             key = self.key(obj)
-            if self._telltales and not self._telltales.isdisjoint(obj["metadata"].get("labels") or ()):
+            if self._share_labels and not self._share_labels.isdisjoint(obj["metadata"].get("labels") or ()):
                 self._marked.add(key)
-            if self._telltales is None or key in self._marked:
+            if self._share_labels is None or key in self._marked:
                 _call_each(Share.put, self.shares, key, obj)
 
     def remove(self, key: str) -> None:
@@ -106,7 +106,7 @@ class Shared:
 
 
 def share(informer: Informer, sink: Sink, selection: Selection) -> None:
-    """Call it before the informer runs."""
+    """Pass the informer's selected objects to this sink too. Call this before the informer runs."""
     if not isinstance(informer.sink, Shared):
         informer.sink = Shared(informer.sink)
     informer.sink.add(sink, selection)

@@ -124,7 +124,7 @@ def _check_types(document: Document, holder: Object, steps: Steps, types: dict[s
 
 @lru_cache(maxsize=4096)
 def _meant(key: str, absent: frozenset[str]) -> str:
-    """Return the absent key of which this one may be a ignored_field.
+    """Return the absent key of which this one may be a misspelling.
 
     A misspelt constraint would otherwise be dropped in silence."""
     by_letters = {each.lower(): each for each in sorted(absent)}

@@ -13,7 +13,7 @@ from watchers.workloads.defaults import Defaults
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.template_defaulting import completed_template
 
-JOBS = Kind("batch/v1", "jobs")
+JOBS = kinds.JOBS
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _PODS_A_NODE = "110"
 
@@ -29,12 +29,12 @@ class ClusterDefaults(NamedTuple):
     default_storage_class: Callable[[], str]
 
 
-def fill_in(kind: Kind, obj: Object, around: ClusterDefaults, *, stored: bool) -> None:
+def fill_in(kind: Kind, obj: Object, cluster: ClusterDefaults, *, stored: bool) -> None:
     """Fill in the API server's defaults.
 
-    An object that was `stored` has been admitted by a real server, and is not held to today's rules."""
+    An object that was `stored` has been admitted by a real server, and is not checked against today's rules."""
     if kind == kinds.PODS:
-        _pod(obj, around, admitted=stored and "priority" in obj["spec"])
+        _pod(obj, cluster, admitted=stored and "priority" in obj["spec"])
     elif kind == kinds.NODES:
         _node(obj, stored=stored)
     elif kind == kinds.NAMESPACES:
@@ -46,8 +46,8 @@ def fill_in(kind: Kind, obj: Object, around: ClusterDefaults, *, stored: bool) -
     elif kind == JOBS:
         _job(obj)
     elif kind == WORKLOADS:
-        _workload(obj, around)
-    elif kind == kinds.VOLUME_CLAIMS and (name := around.default_storage_class()):
+        _workload(obj, cluster)
+    elif kind == kinds.VOLUME_CLAIMS and (name := cluster.default_storage_class()):
         _part(obj, "spec").setdefault("storageClassName", name)
     elif kind == CHECK.api:
         obj.setdefault("status", {"conditions": [{"type": "Active", "status": "True"}]})
@@ -76,42 +76,42 @@ def _job(job: Object) -> None:
             labels |= {f"{prefix}job-name": name, f"{prefix}controller-uid": uid}
 
 
-def _workload(workload: Object, around: ClusterDefaults) -> None:
+def _workload(workload: Object, cluster: ClusterDefaults) -> None:
     spec = Fields(workload).child("spec")
     name = spec.child("priorityClassRef").text("name") or spec.text("priorityClassName")
     if name and not spec.has("priority"):
-        value = around.workload_classes.get(name)
-        workload["spec"]["priority"] = _priority_class(name, around).value if value is None else value
+        value = cluster.workload_classes.get(name)
+        workload["spec"]["priority"] = _priority_class(name, cluster).value if value is None else value
 
 
-def _priority_class(name: str, around: ClusterDefaults) -> PriorityClass:
+def _priority_class(name: str, cluster: ClusterDefaults) -> PriorityClass:
     if not name:
-        defaults = (each for each in around.pod_classes.values() if each.default)
+        defaults = (each for each in cluster.pod_classes.values() if each.default)
         return min(defaults, key=lambda each: each.value, default=PriorityClass("", 0))
-    if name not in around.pod_classes:
+    if name not in cluster.pod_classes:
         raise NotStoredError(f"there is no PriorityClass {quote(name)}")
-    return around.pod_classes[name]
+    return cluster.pod_classes[name]
 
 
-def _pod(pod: Object, around: ClusterDefaults, *, admitted: bool) -> None:
+def _pod(pod: Object, cluster: ClusterDefaults, *, admitted: bool) -> None:
     spec = pod["spec"]
     _part(pod, "status").setdefault("phase", "Pending")
-    _requests(spec, {} if admitted else around.defaults.requests(pod["metadata"]["namespace"]))
+    _requests(spec, {} if admitted else cluster.defaults.requests(pod["metadata"]["namespace"]))
     if admitted:
         return
     for container in spec["containers"] if spec.get("hostNetwork") is True else ():
         for port in container.get("ports", ()):
             port.setdefault("hostPort", port.get("containerPort", 0))
     name = spec.get("priorityClassName", "")
-    if "priority" not in spec or name in around.pod_classes:
-        found = _priority_class(name, around)
+    if "priority" not in spec or name in cluster.pod_classes:
+        found = _priority_class(name, cluster)
         spec["priority"] = found.value
         spec.setdefault("preemptionPolicy", "PreemptLowerPriority" if found.preempts else "Never")
     if (runtime := spec.get("runtimeClassName")) and "overhead" not in spec:
-        if runtime not in around.defaults.overheads:
+        if runtime not in cluster.defaults.overheads:
             raise NotStoredError(f"there is no RuntimeClass {quote(runtime)}")
-        spec["overhead"] = _spelt(around.defaults.overheads[runtime])
-    pod["spec"] = dict(completed_template(Fields({"template": pod}), around.defaults).raw["spec"])
+        spec["overhead"] = _spelt(cluster.defaults.overheads[runtime])
+    pod["spec"] = dict(completed_template(Fields({"template": pod}), cluster.defaults).raw["spec"])
 
 
 def _requests(spec: Object, of_namespace: Mapping[str, int]) -> None:

@@ -14,7 +14,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 class _TwiceError(Exception):
-    """Holds the key."""
+    """A key is given twice. The key is the argument."""
 
 
 class NotJsonError(ManifestError):
@@ -54,7 +54,7 @@ def read_json(text: str, file: str) -> Iterator[tuple[Any, slice, int]]:
 
 
 def _lines_to_fault(text: str) -> int:
-    """JSON is YAML too, and only that parser tells where it is."""
+    """Count the lines before a repeated key. JSON is YAML too, and only the YAML parser tells where the key is."""
     try:
         next(read_yaml(text, ""))
     except ManifestError as error:

@@ -77,7 +77,7 @@ def known_as(api_version: str, name: str) -> ManifestKind | None:
 def kind_of_document(document: Document) -> ManifestKind | None:
     """Return the document's kind, or None if Rouse does not read it.
 
-    Raise ManifestError for what is meant to be one that it does."""
+    Raise ManifestError for a misspelling of a kind that it does read."""
     api_version, name = document.object["apiVersion"], document.object["kind"]
     if known := known_as(api_version, name):
         return known
@@ -86,7 +86,7 @@ def kind_of_document(document: Document) -> ManifestKind | None:
     group = _group(api_version).lower()
     # Other projects have a Job or a Queue too, but each under a group with a domain of its own.
     near = _named_like(name[:64])
-    near = [each for each in near if _group(each.api.api_version) == group] or ([] if "." in group else near)
+    near = [each for each in near if each.api.group == group] or ([] if "." in group else near)
     if near:
         spellings = " or ".join(each.api.api_version for each in near)
         wrong = "apiVersion" if near[0].name == name else "kind"

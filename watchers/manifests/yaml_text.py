@@ -21,7 +21,7 @@ _KNOWN = _TYPED | {None, "!"} | {_TAGS + each for each in ("str", "map", "seq", 
 
 
 class _WrongError(Exception):
-    """Of the event at hand."""
+    """The parser's current event cannot be part of a manifest."""
 
 
 @dataclass(slots=True)
@@ -141,7 +141,7 @@ def _line(event: Any) -> int:
 
 
 def find_line(text: str, steps: Steps) -> int:
-    """`steps` begin with the number of a document. Gives the line of the last of them that the text has, or 0."""
+    """Return the line of the last of the steps that the text has, or 0. The first step is a document's number."""
     path: list[str | int | None] = [0]
     """Where the next value goes. None in a mapping whose next key is yet to come."""
     line = 0

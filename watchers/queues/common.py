@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cache.model.quantity import round_up
 from cache.model.queue import Flavor, Preemption, Problem, Queue, QueueId, QueueRef, Route, Tenancy, Whom
-from cache.model.resources import MAX_AMOUNT
 from watchers.queues.queue_kinds import Key, QueueKind
 from watchers.readers.fields import Fields, Raw
+from watchers.readers.quantity import clamp
 
 INVALID = "InvalidSpec"
 
@@ -47,11 +46,11 @@ def invalid(subject: object, fields: Fields) -> Problem | None:
 
 
 def read_amount(holder: Fields, key: str, resource: str) -> int | None:
-    return min(round_up(holder.nanos(key), resource), MAX_AMOUNT) if holder.has(key) else None
+    return clamp(holder.nanos(key), resource) if holder.has(key) else None
 
 
 def read_amounts(listed: Fields) -> dict[str, int]:
-    """Zeros are kept: a ceiling of 0 is not the absence of one."""
+    """Read a resource list, and keep its zeros: a ceiling of 0 is not the absence of one."""
     return {name: amount for name in listed.raw if (amount := read_amount(listed, name, name)) is not None}
 
 

@@ -18,10 +18,10 @@ from cache.model.queue import (
     Whom,
     queue_id,
 )
-from cache.model.selectors import Effect, Taint
 from watchers.queues.common import invalid, read_amount, read_condition
 from watchers.queues.queue_kinds import CLUSTER_QUEUE, COHORT, Key
 from watchers.readers.fields import Fields, Raw, quote
+from watchers.readers.node import read_taints
 from watchers.readers.node_rules import read_node_rule
 from watchers.readers.selectors import read_label_selector
 
@@ -36,7 +36,6 @@ _BORROW = {"Never": False, "LowerPriority": True}
 _STOPS_SEARCH = {"MayStopSearch": True, "TryNextFlavor": False}
 _PREEMPTS_FIRST = {"BorrowingOverPreemption": False, "PreemptionOverBorrowing": True}
 _TENANCIES = {"NoAdmissionFairSharing": Tenancy.IGNORED, "UsageBasedAdmissionFairSharing": Tenancy.BEFORE_PRIORITY}
-_EFFECTS = {effect.value: effect for effect in Effect}
 
 
 class CohortMember(NamedTuple):
@@ -92,11 +91,7 @@ def read_local_queue(key: Key, obj: Raw) -> Route:
 def read_flavor(key: Key, obj: Raw) -> FlavorRecord:
     root = Fields(obj)
     spec = root.child("spec")
-    taints = {
-        Taint(taint.required_text("key"), taint.text("value"), effect)
-        for taint in spec.children("nodeTaints")
-        if (effect := taint.choice("effect", _EFFECTS))
-    }
+    taints = read_taints(spec, "nodeTaints")
     notes = root.child("metadata").child("annotations")
     flavor = Flavor(
         key.name,

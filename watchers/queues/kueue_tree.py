@@ -8,10 +8,9 @@ from cache.model.queue import Extent, Problem, Queue, QueueId, QueueRef, Route, 
 from watchers.queues.common import INVALID, Assembly, Records
 from watchers.queues.kueue import CheckRecord, CohortMember, FlavorRecord
 from watchers.queues.queue_kinds import CHECK, CLUSTER_QUEUE, COHORT, FLAVOR, LOCAL_QUEUE, TOPOLOGY, Key
+from watchers.readers.kueue_keys import MULTIKUEUE, PROVISIONING
 
 FairSharing = Literal["auto", "on", "off"]
-
-_PROVISIONING, _MULTIKUEUE = "kueue.x-k8s.io/provisioning-request", "kueue.x-k8s.io/multikueue"
 
 
 def assemble(records: Records, fair_sharing: FairSharing) -> Assembly:
@@ -51,6 +50,7 @@ def assemble(records: Records, fair_sharing: FairSharing) -> Assembly:
 
 
 def _trees_of(starts: list[QueueId], queues: Mapping[QueueId, Queue]) -> set[QueueId]:
+    """Return every queue that shares a tree with one of `starts`."""
     neighbours = defaultdict(list)
     for queue in queues.values():
         if queue.parent:
@@ -69,8 +69,7 @@ def _resolved(key: Key, queue: Queue, records: Records) -> Queue:
     found = {check.name: known.get(Key(CHECK, "", check.name)) for check in queue.checks}
     controllers = {name: record.controller for name, record in found.items() if record}
     checks = tuple(
-        check._replace(finds_nodes=controllers.get(check.name) in (_PROVISIONING, _MULTIKUEUE))
-        for check in queue.checks
+        check._replace(finds_nodes=controllers.get(check.name) in (PROVISIONING, MULTIKUEUE)) for check in queue.checks
     )
     faults = (*_flavor_faults(queue, records), *_check_faults(found), *_multikueue_faults(queue, controllers))
     problem = Problem(faults[0].reason, f"{key}: {faults[0].message}") if faults else None
@@ -99,10 +98,10 @@ def _check_faults(found: Mapping[str, CheckRecord | None]) -> Iterator[Problem]:
 
 
 def _multikueue_faults(queue: Queue, controllers: Mapping[str, str]) -> Iterator[Problem]:
-    remote = [check for check in queue.checks if controllers.get(check.name) == _MULTIKUEUE]
+    remote = [check for check in queue.checks if controllers.get(check.name) == MULTIKUEUE]
     if len(remote) > 1:
         yield Problem("MultipleMultiKueueAdmissionChecks", "it has more than one MultiKueue admission check")
     if any(check.flavors and check.flavors != {quota.flavor for quota in queue.quotas} for check in remote):
         yield Problem("MultiKueueAdmissionCheckAppliedPerFlavor", "a MultiKueue check must apply to all its flavors")
-    if remote and _PROVISIONING in controllers.values():
+    if remote and PROVISIONING in controllers.values():
         yield Problem("MultiKueueWithProvisioningRequest", "it has both a MultiKueue and a provisioning check")

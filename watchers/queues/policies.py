@@ -50,7 +50,7 @@ def read_policy(key: Key, obj: Raw) -> StatedPolicy:
 
 
 def apply(policies: Mapping[Key, StatedPolicy], queues: dict[QueueId, Queue]) -> Assembly:
-    """Give each queue its oldest policy, and return the problems of the others. What could be read of one applies."""
+    """Give each queue its oldest policy, even one that is only partly readable. Return the policies' problems."""
     made, first = Assembly(), dict[QueueId, Key]()
     for key, (_, queue, policy, problem) in sorted(policies.items(), key=lambda each: (each[1].created, each[0].name)):
         if queue not in queues:

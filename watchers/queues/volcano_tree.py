@@ -70,8 +70,8 @@ def _place(parent: _Parent, entries: list[_Entry], made: Assembly) -> Iterator[_
     sharing = [record for key, record in entries if key.kind == VOLCANO_QUEUE]
     by_weight = len(sharing) > 1 and not any(record.deserves for record in sharing)
     for key, record in sorted(entries, key=lambda each: (each[1].standing, each[1].created, each[0])):
-        queue, is_tenants = record.queue, key.kind == NAMESPACE_QUEUE
-        if is_tenants and parent.queue.id != ROOT:
+        queue, is_namespaced = record.queue, key.kind == NAMESPACE_QUEUE
+        if is_namespaced and parent.queue.id != ROOT:
             listed = not parent.allowed.isdisjoint((key.namespace, EVERY_NAMESPACE))
             authorized = made.authorized.get(parent.queue.id) if parent.level else listed
             if authorized is not None:
@@ -84,10 +84,10 @@ def _place(parent: _Parent, entries: list[_Entry], made: Assembly) -> Iterator[_
         sound = parent.sound and not queue.problem
         if sound:
             given.update(_guarantees(queue))
-            if by_weight and not is_tenants:
+            if by_weight and not is_namespaced:
                 queue = queue._replace(by_weight=True, fair_preemption=True)
         made.add(queue if sound else _without_guarantees(queue))
-        level = parent.level + 1 if is_tenants else 0
+        level = parent.level + 1 if is_namespaced else 0
         yield _Parent(queue, record.allowed, {**parent.ceilings, **_ceilings(queue)}, level, sound)
 
 

@@ -66,7 +66,7 @@ class Fields:
         self.note(key, "is missing" if value is None else f"{quote(value)} {cause}")
 
     def derived(self, raw: Raw, *path: str) -> "Fields":
-        """Values worked out from this object, whose problems are reported under `path`."""
+        """Wrap values that were worked out from this object, so that their problems are reported under `path`."""
         return Fields(raw, path, self._problems)
 
     def checked(self, kind: str, name: str, record: _T) -> _T:

@@ -83,5 +83,5 @@ def read_membership(
 
 @lru_cache(maxsize=256)
 def _shared(membership: Membership) -> Membership:
-    """Members arrive together, so most of a gang gets one record."""
+    """Intern a membership. Members arrive together, so a small cache gives most of a gang one record."""
     return membership

@@ -46,7 +46,7 @@ WORKLOAD_ANNOTATION, POD_SET_LABEL = pod.WORKLOAD_ANNOTATION, pod.TEMPLATE_LABEL
 LOCAL_QUEUE_LABEL = KUEUE + "local-queue-name"
 CLUSTER_QUEUE_LABEL = KUEUE + "cluster-queue-name"
 PATCH_MANAGER = KUEUE + "manager"
-"""Whose entry in a TrainJob's `runtimePatches` holds what admission adds."""
+"""The manager of the entry in a TrainJob's `runtimePatches` that has what admission adds."""
 
 # Admission checks.
 PROVISIONING, MULTIKUEUE = KUEUE + "provisioning-request", KUEUE + "multikueue"
@@ -73,6 +73,6 @@ ADDITIONS_ANNOTATION = "rouse.scheduler/additions"
 NOT_QUEUED_ANNOTATION = "rouse.scheduler/not-queued"
 """On an object with a queue label that has no effect: why."""
 MADE_FOR_ANNOTATION = "rouse.scheduler/made-for"
-"""On what an admission check makes: the reservation that it is for."""
+"""On what an admission check makes: the quota reservation that it is for."""
 WORKERS_ANNOTATION = "rouse.scheduler/workers"
 """On a Workload: the worker clusters in which its job may exist."""

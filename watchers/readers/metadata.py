@@ -36,6 +36,6 @@ def read_controller(metadata: Fields) -> str:
 
 
 def read_traceparent(annotations: Fields) -> str:
-    """Unchecked, since a wrong one must not keep work from running."""
+    """Read the `traceparent` annotation without checking it, since a wrong one must not keep work from running."""
     given = annotations.raw.get("traceparent")
     return intern(given[: _TRACEPARENT_LENGTH + 1]) if isinstance(given, str) else ""

@@ -16,9 +16,7 @@ def read_node(obj: Raw) -> Node:
     root = Fields(obj)
     metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
     taints = {CORDON} if spec.flag("unschedulable") else set()
-    for taint in spec.children("taints"):
-        if effect := taint.choice("effect", _EFFECTS):
-            taints.add(Taint(taint.required_text("key"), taint.text("value"), effect))
+    taints |= read_taints(spec, "taints")
     ready = next((each for each in status.children("conditions") if each.raw.get("type") == "Ready"), Fields({}))
     # The node controller adds this taint a little later. Without it, a new pod would tolerate the node for minutes.
     if ready.text("status", "True") != "True" or any(each.key in (NOT_READY, UNREACHABLE) for each in taints):
@@ -36,3 +34,11 @@ def read_node(obj: Raw) -> Node:
         recovered_at=changed if created and changed > created + _STARTING else 0,
     )
     return root.checked("Node", node.name, node)
+
+
+def read_taints(spec: Fields, key: str) -> set[Taint]:
+    return {
+        Taint(taint.required_text("key"), taint.text("value"), effect)
+        for taint in spec.children(key)
+        if (effect := taint.choice("effect", _EFFECTS))
+    }

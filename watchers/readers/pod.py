@@ -34,7 +34,7 @@ from watchers.readers.requests import RequestsOf, effective_requests, template_r
 from watchers.readers.storage import read_ephemeral_claims
 from watchers.readers.terms import read_terms
 
-# A pod in phase Unknown has started and still holds its place.
+# A pod in phase Unknown has started and still uses its node.
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 _NEXT_MEMBER = re.compile(re.escape(NEXT_MEMBER_FORMAT) + r"([!-~]{1,128})")
 
@@ -158,7 +158,7 @@ def read_template(
 
 
 def _outlasts_outage(spec: Fields) -> bool:
-    """Return whether it tolerates a node that is down in another way than the API server adds to every pod."""
+    """Return whether the pod tolerates a node that is down, by other tolerations than those that every pod gets."""
     return any(
         each.raw.get("key") in (None, "", NOT_READY, UNREACHABLE)
         and each.raw.get("effect") in (None, "", "NoExecute")

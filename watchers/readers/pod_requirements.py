@@ -69,7 +69,9 @@ def _read(root: Fields, *, ours: bool) -> Needs:
 
 
 def _excerpt(holder: Raw, keys: Sequence[str], lists: Sequence[str]) -> dict[str, Any]:
-    """Return what is malformed is kept as it is, for the readers to name."""
+    """Copy these keys, and the relevant fields of the containers in these lists.
+
+    What is malformed is kept as it is, for the readers to report."""
     excerpt = {key: holder[key] for key in keys if key in holder}
     for key in lists:
         if type(items := holder.get(key)) is list:

@@ -53,7 +53,7 @@ def _within_limit(holder: Fields, key: str) -> Sequence[Fields]:
 
 
 def _split(term: PodTerm) -> PodTerm:
-    """Return the term with its one `NotIn` requirement, if it has that, as the pods that it leaves out."""
+    """Move a term's `NotIn` requirement, if it has exactly one, into `unless`: the query of the pods left out."""
     selector = term.query.selector
     excluding = [each for each in selector if each.operator == Operator.NOT_IN]
     if len(excluding) != 1 or selector == NOTHING:

@@ -17,5 +17,10 @@ def parse_quantity(value: object, resource_name: str) -> int:
     return amount
 
 
+def clamp(nanos: int, resource: str) -> int:
+    """Return the amount in the model's unit for this resource, rounded up, and at most MAX_AMOUNT."""
+    return min(round_up(nanos, resource), MAX_AMOUNT)
+
+
 def clamped(nanos: Mapping[str, int]) -> Resources:
-    return resources({name: min(round_up(amount, name), MAX_AMOUNT) for name, amount in nanos.items()})
+    return resources({name: clamp(amount, name) for name, amount in nanos.items()})

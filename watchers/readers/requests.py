@@ -36,7 +36,7 @@ def template_requests(holder: Fields) -> Nanos:
 def resized_requests(spec: Fields, status: Fields, conditions: Sequence[Fields]) -> RequestsOf:
     """Return how a pod's requests count.
 
-    A bound pod that is being resized holds the larger of what it had and what it will have."""
+    A bound pod that is being resized takes the larger of what it had and what it will have."""
     infeasible = any(c.raw.get("type") == "PodResizePending" and c.text("reason") == "Infeasible" for c in conditions)
     reports = {report.text("name"): report for report in status.children("containerStatuses")}
     sidecars = {container.text("name") for container in spec.children("initContainers") if is_sidecar(container)}
@@ -49,12 +49,12 @@ def resized_requests(spec: Fields, status: Fields, conditions: Sequence[Fields])
         report = status if holder is spec else reports.get(holder.text("name"))
         if report is None or not report.has("resources"):
             return stated
-        held = stated_requests(report)
-        _raise_to(held, report.child("allocatedResources").amounts())
+        taken = stated_requests(report)
+        _raise_to(taken, report.child("allocatedResources").amounts())
         if not infeasible:
-            _raise_to(held, stated)
+            _raise_to(taken, stated)
         # A pod's status also reports resources that only its containers ask for.
-        return {name: held.get(name, 0) for name in stated} if holder is spec else held
+        return {name: taken.get(name, 0) for name in stated} if holder is spec else taken
 
     return requests_of
 
@@ -62,7 +62,7 @@ def resized_requests(spec: Fields, status: Fields, conditions: Sequence[Fields])
 def effective_requests(
     spec: Fields, containers: Sequence[Fields], requests_of: RequestsOf, overhead: Nanos | None = None
 ) -> Resources:
-    """`overhead` is a RuntimeClass's, for a spec that states none."""
+    """Add up what a pod takes of its node. `overhead` is a RuntimeClass's, for a spec that states none."""
     total: Nanos = {}
     startup_peak: Nanos = {}
     for container in spec.children("initContainers"):
@@ -88,7 +88,7 @@ def effective_requests(
 
 
 def demand(field: Fields, nanos: Nanos) -> Resources:
-    """Amounts that somebody asks for, rounded up. One that cannot be counted is a problem of `field`."""
+    """Round requested amounts up to the model's units. One that is too large to count is a problem of `field`."""
     amounts = {name: round_up(amount, name) for name, amount in nanos.items()}
     for name, amount in amounts.items():
         if amount > MAX_AMOUNT:

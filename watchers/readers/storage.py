@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from cache.model.quantity import round_up
-from cache.model.resources import MAX_AMOUNT
 from cache.model.selectors import ANY_NODE, NOTHING, Labels, NodeSelector, Operator, Requirement, Selector
 from cache.model.storage import (
     SELECTED_NODE_ANNOTATION,
@@ -18,6 +16,7 @@ from cache.model.storage import (
 )
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.metadata import read_controller, read_key, read_version
+from watchers.readers.quantity import clamp
 from watchers.readers.selectors import all_of, any_of, both, read_label_selector, read_node_selector
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -166,7 +165,7 @@ def read_attachment(obj: Raw) -> Attachment:
 
 
 def _bytes(holder: Fields, key: str) -> int:
-    return min(round_up(holder.nanos(key), "storage"), MAX_AMOUNT)
+    return clamp(holder.nanos(key), "storage")
 
 
 def _storage_class(annotations: Fields, spec: Fields) -> str:

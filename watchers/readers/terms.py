@@ -52,7 +52,7 @@ def read_terms(
     life: Lifetime = Lifetime.BATCH,
     priority_class: str = "",
 ) -> Terms:
-    """Read the marks. `limit` is a run time that something enforces."""
+    """Read a job's terms from its labels and annotations. `limit` is a run time that Kubernetes or Kueue enforces."""
     if KEYS.isdisjoint(labels.raw) and KEYS.isdisjoint(annotations.raw):
         return _shared(Terms(limit, False, False, preempts, life, "", priority_class))
     marks = [holder.text(key) for holder in (annotations, labels) for key in _PREEMPTIBLE if holder.has(key)]

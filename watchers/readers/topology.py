@@ -20,7 +20,7 @@ _STRAY_TIER = 2**31 - 1
 
 
 def read_hypernode(obj: Raw) -> HyperNode:
-    """Never raises: a member that cannot be read is left out, and without a tier all of them are."""
+    """Read a HyperNode, and never raise. An unreadable member is left out, and without a tier all of them are."""
     root = Fields(obj)
     spec = root.child("spec")
     if not spec.has("tier"):

@@ -26,7 +26,7 @@ _Item = TypeVar("_Item", str, int)
 
 
 def admission_of(admission: Admission, hostname_of: Callable[[str], str | None] = str) -> Object:
-    """`hostname_of` gives the hostname label of a node. By default it is the node's name."""
+    """Return the admission as `status.admission`. `hostname_of` gives a node's hostname label, by default its name."""
     assignments = [_assignment(assignment, hostname_of) for assignment in admission.sets]
     kind, _, name = admission.queue.partition("/")
     if kind != _CLUSTER_QUEUE:

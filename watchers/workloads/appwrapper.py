@@ -1,4 +1,4 @@
-"""An AppWrapper holds whole objects, and lists where their pod templates are."""
+"""An AppWrapper contains whole objects, and lists where their pod templates are."""
 
 import re
 from collections.abc import Callable, Iterator

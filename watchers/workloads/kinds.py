@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from watchers.api.kinds import PODS
+from watchers.api.kinds import JOBS, PODS
 from watchers.api.protocol import Kind
 from watchers.workloads import appwrapper, podsets, progress, spark, trainjob
 from watchers.workloads.patches import Patches
@@ -13,12 +13,12 @@ WORKLOAD_PRIORITY_CLASSES = Kind("kueue.x-k8s.io/v1beta2", "workloadpriorityclas
 
 
 class JobKind(NamedTuple):
-    """Its paths begin at the object's root."""
+    """How to read and to suspend one kind of job. The paths of fields begin at the object's root."""
 
     name: str
     api: Kind
     suspend: tuple[str, ...]
-    """The switch. Empty for a kind that is held by gating its pods."""
+    """The field that suspends the job. Empty for a kind whose pods are gated instead."""
     pod_sets: podsets.PodSets
     finished: progress.Finished
     ready: progress.Ready
@@ -45,7 +45,7 @@ class JobKind(NamedTuple):
 
     @property
     def group(self) -> str:
-        return self.api.api_version.rpartition("/")[0]
+        return self.api.group
 
     @property
     def serves(self) -> bool:
@@ -53,7 +53,7 @@ class JobKind(NamedTuple):
 
 
 def _reader_for(api_version: str, name: str) -> podsets.PodSets | None:
-    """Return the reader of a kind that an AppWrapper may hold without declaring its pod sets."""
+    """Return the reader of a kind that an AppWrapper may contain without declaring its pod sets."""
     kind = kind_of(api_version, name)
     return kind.pod_sets if kind and not kind.patches else None
 
@@ -107,7 +107,7 @@ LEADER_WORKER_SET = STATEFUL_SET._replace(
 KINDS: tuple[JobKind, ...] = (
     JobKind(
         "Job",
-        Kind("batch/v1", "jobs"),
+        JOBS,
         _SUSPEND,
         podsets.of_job,
         progress.ends_with("Complete"),

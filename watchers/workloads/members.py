@@ -60,11 +60,14 @@ def read_member(kind: JobKind, obj: Object) -> QueuedObject:
 
 
 def _workload_of(kind: JobKind, root: Fields) -> str:
+    """Return the name of the Workload that the object would have, or the empty string if it cannot be queued."""
     metadata, spec = root.child("metadata"), root.child("spec")
     if kind is STATEFUL_SET:
         wants_pods = spec.integer("replicas", 1) and not metadata.has("deletionTimestamp")
         group = marked(descend(spec, ("template", "metadata")), kueue_keys.GROUP_NAME)
-        return (group or workload_name(kind, metadata) * is_from_kueue(root)) if wants_pods else ""
+        if not wants_pods:
+            return ""
+        return group or (workload_name(kind, metadata) if is_from_kueue(root) else "")
     if not (_is_managed_pod(root) if kind is POD else _may_be_queued(kind, root)):
         return ""
     group = marked(metadata, kueue_keys.GROUP_NAME) if kind is POD else ""

@@ -1,4 +1,4 @@
-"""The part of a pod's spec that quota and nodes are granted for."""
+"""The part of a pod's spec that decides which quota and nodes it is admitted to."""
 
 import hashlib
 

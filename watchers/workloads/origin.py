@@ -45,7 +45,7 @@ class Origin(NamedTuple):
     digest: str = ""
     """Of what was taken from the job. The spec cannot be compared, since the API server prunes and defaults it."""
     needs: str = ""
-    """A digest of the part that quota and nodes are granted for."""
+    """A digest of the part of the job that decides its quota and nodes."""
     priority: int | None = None
     """The value last taken from a class, so that an edit of `spec.priority` stands until the class changes."""
     resizes: Resizing = Resizing.NEVER
@@ -64,7 +64,7 @@ def versioned(content: Raw) -> str:
 
 def read_versioned(annotations: Fields, key: str) -> Fields:
     """Read an annotation that Rouse wrote as `v1:` and a JSON object."""
-    text, content = annotations.text(key), None
+    text = annotations.text(key)
     try:
         content = orjson.loads(text.removeprefix(_FORMAT)) if text.startswith(_FORMAT) else None
     except orjson.JSONDecodeError:

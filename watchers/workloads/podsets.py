@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from watchers.readers import kueue_keys
+from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields, Raw
 
 Path = tuple[str | int, ...]
@@ -26,7 +27,7 @@ class WorkloadPodSet(NamedTuple):
     template: Raw
     size: int
     path: Path = ()
-    """Of the template. Empty when the job does not hold it."""
+    """Where the job has the template. Empty when the template is not in the job."""
     minimum: int | None = None
     size_paths: tuple[Path, ...] = ()
     """The fields that a partial admission rewrites."""
@@ -99,7 +100,7 @@ def of_job(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
                 kueue_keys.EQUAL_COMPLETIONS_ANNOTATION, "needs an Indexed Job with completions = parallelism"
             )
         size_paths += (("spec", "completions"),)
-    rank = "batch.kubernetes.io/job-completion-index" if indexed else ""
+    rank = upstream.INDEX if indexed else ""
     return [WorkloadPodSet(MAIN, _template(spec), size, ("spec", "template"), minimum, size_paths, index_label=rank)]
 
 
@@ -140,14 +141,14 @@ def of_jobset(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
                 replicas * job_size(spec),
                 ("spec", "replicatedJobs", index, "template", "spec", "template"),
                 replicas=replicas,
-                index_label="batch.kubernetes.io/job-completion-index",
+                index_label=upstream.INDEX,
             )
         )
     return sets
 
 
 def of_roles(field: str, *roles: str) -> PodSets:
-    """Kubeflow's jobs. Their operators read the name of a role in any case."""
+    """Return the reader of a Kubeflow job's pod sets. Kubeflow's operators ignore the case of a role's name."""
     order = [role.lower() for role in roles]
 
     def pod_sets(job: Fields, _: Runtimes) -> list[WorkloadPodSet]:
@@ -181,10 +182,8 @@ def of_ray_cluster(*path: str) -> PodSets:
             least, most = group.integer("minReplicas", least=0), group.integer("maxReplicas", 2**31 - 1, least=0)
             replicas = 0 if group.flag("suspend") else min(max(group.integer("replicas", least=0), least), most)
             place: Path = (*path, "workerGroupSpecs", index, "template")
-            name, size = (
-                pod_set_name(group.required_text("groupName")),
-                replicas * max(1, group.integer("numOfHosts", 1)),
-            )
+            name = pod_set_name(group.required_text("groupName"))
+            size = replicas * max(1, group.integer("numOfHosts", 1))
             sets.append(WorkloadPodSet(name, _template(group), min(size, 2**31 - 1), place))
         return sets
 

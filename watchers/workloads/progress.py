@@ -1,9 +1,9 @@
 """What each kind of job says, in its status, about how far it has come."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from watchers.readers.dialects.upstream import count_failed_indexes
 from watchers.readers.fields import Fields
 from watchers.workloads.podsets import WorkloadPodSet, descend, job_size
 
@@ -19,10 +19,8 @@ Ready = Callable[[Fields, Sequence[WorkloadPodSet]], bool]
 Reclaimable = Callable[[Fields, Sequence[WorkloadPodSet]], dict[str, int]]
 """By pod set: how many of its pods will never be needed again."""
 
-_INDEX_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
-
-def _holding(job: Fields, kind: str) -> Fields | None:
+def _true_condition(job: Fields, kind: str) -> Fields | None:
     conditions = job.child("status").children("conditions")
     return next((each for each in conditions if each.text("type") == kind and each.text("status") == "True"), None)
 
@@ -38,7 +36,7 @@ def nothing(*_: object) -> dict[str, int]:
 def ends_with(success: str) -> Finished:
     def finished(job: Fields) -> Outcome | None:
         for kind in (success, "Failed"):
-            if condition := _holding(job, kind):
+            if condition := _true_condition(job, kind):
                 return Outcome(kind == success, condition.text("message"))
         return None
 
@@ -46,7 +44,7 @@ def ends_with(success: str) -> Finished:
 
 
 def has_condition(*kinds: str) -> Callable[..., bool]:
-    return lambda job, *_: any(_holding(job, kind) for kind in kinds)
+    return lambda job, *_: any(_true_condition(job, kind) for kind in kinds)
 
 
 def ray_ready(*path: str) -> Callable[..., bool]:
@@ -86,14 +84,8 @@ def job_ready(job: Fields, _: Sequence[WorkloadPodSet]) -> bool:
     spec, status = job.child("spec"), job.child("status")
     succeeded = status.integer("succeeded") + len(status.child("uncountedTerminatedPods").texts("succeeded"))
     size = job_size(spec)
-    return status.integer("ready") + succeeded >= min(size, spec.integer("completions", size) - _failed_indexes(status))
-
-
-def _failed_indexes(status: Fields) -> int:
-    """Count the indexes that have failed and are never tried again."""
-    return sum(
-        int(last or first) - int(first) + 1 for first, last in _INDEX_RANGE.findall(status.text("failedIndexes"))
-    )
+    needed = min(size, spec.integer("completions", size) - count_failed_indexes(status))
+    return status.integer("ready") + succeeded >= needed
 
 
 def job_active(job: Fields) -> bool:
@@ -102,7 +94,7 @@ def job_active(job: Fields) -> bool:
 
 def job_reclaimable(job: Fields, sets: Sequence[WorkloadPodSet]) -> dict[str, int]:
     spec, status = job.child("spec"), job.child("status")
-    done = status.integer("succeeded") + _failed_indexes(status)
+    done = status.integer("succeeded") + count_failed_indexes(status)
     left = max(spec.integer("completions", spec.integer("parallelism", 1)) - done, 0)
     return {each.name: each.size - left for each in sets if done > 0 and each.size > max(left, 1)}
 

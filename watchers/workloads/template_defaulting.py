@@ -10,7 +10,7 @@ _LABEL_KEYS = {"matchLabelKeys": "In", "mismatchLabelKeys": "NotIn"}
 
 
 def completed_template(pod_set: Fields, defaults: Defaults | None) -> Fields:
-    """Notes what would keep its pods from being made or from starting."""
+    """Return a pod set's template as its pods will have it. Note what would keep them from being made or started."""
     template = pod_set.child("template")
     spec, metadata = template.child("spec"), template.child("metadata")
     added: dict[str, object] = {}
@@ -23,7 +23,7 @@ def completed_template(pod_set: Fields, defaults: Defaults | None) -> Fields:
     labels = {**metadata.child("labels").raw, TEMPLATE_LABEL: pod_set.text("name", MAIN)}
     if spec.has("affinity"):
         added["affinity"] = _with_own_labels(spec.child("affinity"), labels)
-    # `template` is this call's own view of the object, so the object itself stays as it is.
+    # `template` is this call's own wrapper of the object, so the object itself stays as it is.
     template.raw = {**template.raw, "metadata": {**metadata.raw, "labels": labels}, "spec": {**spec.raw, **added}}
     return template
 

@@ -34,10 +34,10 @@ _WITH_CHILD_JOBS = ("JobSet", "TrainJob", "AppWrapper", "SparkApplication")
 
 
 def read_workload(obj: Raw, scheduler_names: Container[str], now: float, defaults: Defaults | None = None) -> Workload:
-    """Return the object's record, and never raise. What cannot be read or honoured becomes `problem`, and the rest is
-    read all the same.
+    """Return the object's record, and never raise.
 
-    `now` is in Unix seconds. Without `defaults`, no LimitRange and no RuntimeClass adds to the requests."""
+    What cannot be read or honoured becomes `problem`, and the rest is read all the same. `now` is in Unix seconds.
+    Without `defaults`, no LimitRange and no RuntimeClass adds to the requests."""
     root = Fields(obj)
     metadata, spec, status = root.child("metadata"), root.child("spec"), root.child("status")
     uid, name, namespace = metadata.text("uid"), metadata.text("name"), intern(metadata.text("namespace"))
@@ -99,7 +99,7 @@ def _remarks(root: Fields, conditions: Conditions, now: float) -> Remarks:
     remarks = Remarks(
         "",
         requeue_at,
-        conditions[types.FINISHED].message or evicted.message * evicted.holds,
+        conditions[types.FINISHED].message or (evicted.message if evicted.holds else ""),
         tuple(name for name, state in checks.items() if state != "Ready") if status.has("admission") else (),
         conditions[types.PODS_READY].holds,
     )
@@ -115,11 +115,9 @@ def _remarks(root: Fields, conditions: Conditions, now: float) -> Remarks:
     if metadata.child("annotations").text(kueue_keys.GATED_BY_ANNOTATION):
         return remarks._replace(kept_out="gated")
     backs_off = not requeued.holds and requeued.reason.startswith(types.BACKING_OFF)
-    return (
-        remarks._replace(kept_out="backing off")
-        if backs_off or requeue_at > now or "Retry" in checks.values()
-        else remarks
-    )
+    if backs_off or requeue_at > now or "Retry" in checks.values():
+        return remarks._replace(kept_out="backing off")
+    return remarks
 
 
 def _terms(metadata: Fields, spec: Fields, left: int | None, origin: Origin, templates: tuple[Template, ...]) -> Terms:

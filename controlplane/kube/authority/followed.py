@@ -38,7 +38,7 @@ class Followed(ABC):
 
     @abstractmethod
     def read(self, obj: Object) -> None:
-        """Called with each new state. An object that is gone is empty."""
+        """Take in the object's new state, which is empty when the object is gone."""
 
     async def write(self, kind: str, labels: dict[str, str], fields: Object) -> Object:
         metadata = {"name": self._name, "labels": labels}

@@ -47,7 +47,7 @@ class SharedSecret(Followed):
 
     @property
     def renew_in(self) -> float:
-        """Seconds."""
+        """Seconds until the authority is due for renewal."""
         return self.newest.expires - RENEW_BEFORE.total_seconds() - wall() if self.newest else 0
 
     async def maintain(self) -> None:

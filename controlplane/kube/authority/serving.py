@@ -17,6 +17,7 @@ from controlplane.kube.authority.published import BUNDLE_KEY, CONFIG_MAPS, bundl
 from controlplane.kube.authority.secret import SharedSecret
 from controlplane.kube.authority.signer import Signer, hosts, subject
 from controlplane.kube.labels import INSTANCE_LABEL
+from controlplane.kube.requests import unless_missing
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Kind
@@ -33,7 +34,7 @@ _CHECK_INTERVAL = 60.0
 
 
 def load_certificate(tls: ssl.SSLContext, signer: Signer, *names: str) -> None:
-    """Issues a certificate for the names, which new connections then get."""
+    """Issue a certificate for the names, which new connections then get."""
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     lifetime = timedelta(seconds=max(0, signer.expires - wall()))
     pems = signer.issue(subject("rouse"), lifetime, usage, hosts(*names))
@@ -67,7 +68,7 @@ class ServingCertificate:
             log.info("a dry run serves under this authority unless it can read the Secret", extra=shown)
 
     def follow(self, kind: Kind, sink: Sink, *, optional: bool, namespace: str, query: dict[str, str]) -> None:
-        """Watches outside the replica's feed, so that scheduling never waits for a certificate."""
+        """Watch the Secret outside the replica's feed, so that scheduling never waits for a certificate."""
         self._informer = Informer(self.api, kind, sink, namespace=namespace, query=query)
 
     @property
@@ -87,7 +88,7 @@ class ServingCertificate:
                 self._changed.clear()
                 secret = self._secret
                 valid = [each for each in (secret.previous, secret.newest) if each and wall() < each.expires]
-                if well := self.settings.dry_run or await self._maintain(valid):
+                if succeeded := self.settings.dry_run or await self._maintain(valid):
                     backoff.reset()
                 if valid:
                     chosen = valid[-1 if wall() > valid[-1].made + OVERLAP.total_seconds() else 0]
@@ -95,7 +96,7 @@ class ServingCertificate:
                         self._serve(chosen)
                         log.info("serving the API under a new certificate", extra={"secret": str(secret)})
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_CHECK_INTERVAL if well else backoff.next()):
+                    async with asyncio.timeout(_CHECK_INTERVAL if succeeded else backoff.next()):
                         await self._changed.wait()
 
     def _serve(self, signer: Signer) -> None:
@@ -111,30 +112,25 @@ class ServingCertificate:
                 await self._publish(bundle.decode())
                 await self._label_monitors(hashlib.sha256(bundle).hexdigest()[:16])
             await self._secret.maintain()
-            cause, well = self._secret.problem, True
+            cause, succeeded = self._secret.problem, True
         except ApiError as error:
-            cause, well = "" if error.status == 409 or error.transient else str(error), False
+            cause, succeeded = "" if error.status == 409 or error.transient else str(error), False
         if cause and cause != self._complaint:
             log.warning("cannot keep the certificate authority", extra={"cause": cause})
         self._complaint = cause
-        return well
+        return succeeded
 
     async def _publish(self, bundle: str) -> None:
         namespace, name = self.settings.namespace, bundle_name(self.settings.instance)
         path, data = CONFIG_MAPS.path(namespace, name), {"format": "1", BUNDLE_KEY: bundle}
-        try:
-            found = await self.api.call("GET", path)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        if not (found := await unless_missing(self.api.call("GET", path))):
             metadata = {"name": name, "labels": {INSTANCE_LABEL: self.settings.instance}}
             await self.api.call("POST", CONFIG_MAPS.path(namespace), {"metadata": metadata, "data": data})
-        else:
-            if found.get("data") != data:
-                await self.api.call("PUT", path, found | {"data": data})
+        elif found.get("data") != data:
+            await self.api.call("PUT", path, found | {"data": data})
 
     async def _label_monitors(self, digest: str) -> None:
-        """Makes the Prometheus Operator read the bundle again.
+        """Make the Prometheus Operator read the bundle again.
 
         By default it watches no ConfigMap outside Prometheus's namespace, and of a ServiceMonitor only spec and labels.
         """

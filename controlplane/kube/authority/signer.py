@@ -32,7 +32,7 @@ class Pems(NamedTuple):
 
 class Signer:
     def __init__(self, pems: Pems) -> None:
-        """Raises ValueError unless they are an authority's certificate and its key."""
+        """Raise ValueError unless `pems` are an authority's certificate and its key."""
         try:
             self._own = x509.load_pem_x509_certificate(pems.certificate)
             key = serialization.load_pem_private_key(pems.key, None)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from controlplane.kube.crds.schema import Definition
 from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.kube.lists import objects_of
+from controlplane.kube.requests import unless_missing
 from controlplane.runtime.errors import UserError
 from watchers.api import kinds
 from watchers.api.protocol import Api, ApiError, Object
@@ -42,14 +43,14 @@ async def install_all(api: Api, definitions: Iterable[Definition] = DEFINITIONS)
 
 
 async def install(api: Api, definition: Definition, timeout: float = 60) -> str:
-    """Return what was done, in words, once the API server serves the kind."""
+    """Create the definition unless it exists, and wait until the kind is served. Return what was done, in words."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + timeout
     outcome = "already exists"
     while True:
         try:
-            stored = await _read(api, kinds.DEFINITIONS.path(name=definition.name))
-            if stored is None:
+            stored = await unless_missing(api.call("GET", kinds.DEFINITIONS.path(name=definition.name)))
+            if not stored:
                 stored = await api.call("POST", kinds.DEFINITIONS.path(), definition.manifest())
                 outcome = "created"
             served = [version["name"] for version in stored["spec"]["versions"] if version["served"]]
@@ -67,15 +68,6 @@ async def install(api: Api, definition: Definition, timeout: float = 60) -> str:
         await asyncio.sleep(_POLL_INTERVAL)
 
 
-async def _read(api: Api, path: str) -> Object | None:
-    try:
-        return await api.call("GET", path)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return None
-
-
 def _obstacle(stored: Object) -> str:
     if "deletionTimestamp" in stored["metadata"]:
         return "it is being deleted"
@@ -87,9 +79,11 @@ def _obstacle(stored: Object) -> str:
 
 
 async def _undiscovered(api: Api, definition: Definition, versions: list[str]) -> str:
-    """Discovery lags behind establishment, and it is what kubectl and the watchers go by."""
+    """Return, in words, a version that discovery does not list yet, or the empty string.
+
+    Discovery lags behind establishment, and it is what kubectl and the watchers go by."""
     for kind in map(definition.served_as, versions):
-        listed = await _read(api, kind.root) or {}
+        listed = await unless_missing(api.call("GET", kind.root))
         if all(resource["name"] != kind.plural for resource in listed.get("resources", ())):
             return f"discovery does not list {kind}"
     return ""

@@ -30,7 +30,7 @@ def list_of(items: Object) -> Object:
 
 
 def keyed_list(key: str, **fields: Object) -> Object:
-    """Server-side apply merges it item by item, so that several controllers can each keep their own."""
+    """Return the schema of a list that server-side apply merges by `key`, so that each controller keeps its items."""
     items = record(**{key: TEXT}, **fields) | {"required": [key]}
     return list_of(items) | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
 

@@ -7,7 +7,7 @@ from watchers.api.protocol import Api
 
 _ANNOTATIONS = (units.annotations, devices.annotations, cards.annotations, vgpu.annotations, cpus.annotations)
 """The later win, so that a policy's own annotations override no card and no CPU."""
-_PREPARATIONS = (devices.prepare, cards.prepare, cpus.prepare, units.prepare, vgpu.prepare)
+_PREPARATIONS = (devices.prepare, cards.prepare, vgpu.prepare)
 
 
 def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:

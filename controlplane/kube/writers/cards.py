@@ -28,7 +28,7 @@ from controlplane.runtime.pulse import now
 from watchers.api.protocol import Api
 
 PATIENCE = 5.0
-"""Seconds for which one bind may hold up the others of its node."""
+"""Seconds for which one bind may delay the others of its node."""
 _LONGEST_TURN, _POLL = 0.5, 0.005
 _FIRST_SINCE: WeakKeyDictionary[ClusterState, dict[Reservation, float]] = WeakKeyDictionary()
 
@@ -47,12 +47,11 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
     if ask.want.share.compute:
         notes[ACK_CORE_ALLOCATION] = _by_container(ask, cards, 1)
     if len(cards) == 1:
+        deck = state.cards.decks.get(state.nodes.row(assumed.node), NodeCards())
         notes |= {
             ACK_INDEX: cards[0],
             "ALIYUN_COM_GPU_MEM_POD": str(ask.want.share.memory),
-            "ALIYUN_COM_GPU_MEM_DEV": str(
-                state.cards.decks.get(state.nodes.row(assumed.node), NodeCards()).size.memory
-            ),
+            "ALIYUN_COM_GPU_MEM_DEV": str(deck.size.memory),
             "ALIYUN_COM_GPU_MEM_ASSIGNED": "false",
             "ALIYUN_COM_GPU_MEM_ASSUME_TIME": str(time.time_ns()),
         }
@@ -60,7 +59,7 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
 
 
 async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
-    """Prepare a pod for its cards' device plugin.
+    """Return whether it is this pod's turn with its node's device plugin.
 
     The plugin tells pods of one size apart only by their order, so each waits until those before it are bound."""
     rivals = _rivals(state, assumed)

@@ -8,7 +8,6 @@ from cache.model.numa import ACK_CPUSET, KIND, KOORDINATOR_STATUS, PREDICTION, P
 from cache.model.reservation import Reservation
 from cache.model.resources import CPU, Resources
 from cache.state.cluster import ClusterState
-from watchers.api.protocol import Api
 
 
 def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
@@ -24,10 +23,6 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
             notes[ACK_CPUSET] = _json(dict.fromkeys(ask_of(state.pods[assumed.uid].shape).names, cpus))
         notes[KOORDINATOR_STATUS] = _json(status)
     return notes
-
-
-async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
-    return True
 
 
 def _quantities(amounts: Resources) -> dict[str, str]:

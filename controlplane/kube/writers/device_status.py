@@ -38,7 +38,9 @@ def _result(pick: Pick, option: DeviceRequestOption) -> Object:
 
 
 def _config(met: dict[str, DeviceRequestOption], spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> list[Object]:
-    """Drivers read configuration only from here. An entry for none but passed-over alternatives is left out."""
+    """Return the configuration of the classes and of the claim, which drivers read only from the allocation.
+
+    An entry that is only for alternatives which were not chosen is left out."""
     by_class: dict[str, list[str]] = {}
     for option in met.values():
         by_class.setdefault(option.device_class, []).append(option.name)

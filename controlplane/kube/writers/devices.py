@@ -12,8 +12,9 @@ from cache.model.devices import FINALIZER, DeviceAllocation, ResourceClaim
 from cache.model.reservation import Reservation
 from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import Gang, State
+from controlplane.kube.requests import patch_at
 from controlplane.kube.writers.device_status import spell
-from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Object
+from watchers.api.protocol import Api, ApiError, Object
 from watchers.readers.allocation.devices import RESOURCE_CLAIMS
 from watchers.readers.devices.claims import read_claim
 
@@ -39,7 +40,7 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
 async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
     if state.devices.leaving.holders and _gang_awaits_clearing(state, assumed):
         return False
-    givens = _named(state, assumed)
+    givens = _with_claim_keys(state, assumed)
     if not all(given.key and _is_free(state, given) for given in givens):
         return False
     for given in givens:
@@ -49,7 +50,9 @@ async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
 
 
 async def release(api: Api, key: str, obj: Object, uids: set[str]) -> None:
-    """Ends these reservations, and with the last the allocation. The controller manager drops the finalizer."""
+    """Take these consumers out of a claim's `reservedFor`, and with the last one end its allocation.
+
+    The controller manager then drops the finalizer."""
     kept = [each for each in obj["status"].get("reservedFor") or () if each.get("uid") not in uids]
     status = {"reservedFor": kept} if kept else dict.fromkeys(("reservedFor", "allocation", "devices"))
     await _patch(api, path_of(key) + "/status", obj, {"status": status})
@@ -65,7 +68,8 @@ def holder_of(state: ClusterState, uid: str, key: str) -> ClaimOwner | None:
     return next((state.devices.holder(use.want) for use in uses if use.want.key == key), None)
 
 
-def _named(state: ClusterState, assumed: Reservation) -> list[ClaimAllocation]:
+def _with_claim_keys(state: ClusterState, assumed: Reservation) -> list[ClaimAllocation]:
+    """Return the reservation's claim allocations, each with the key of its claim, which is empty until that exists."""
     if not (givens := given_in(assumed.allocations)):
         return []
     keys = {use.want.name: use.want.key for use in uses_in(state.pods[assumed.uid].allocations)}
@@ -83,14 +87,14 @@ def _gang_awaits_clearing(state: ClusterState, assumed: Reservation) -> bool:
     for gang in gangs:
         for uid in chain([_LAST_BLOCKED.get(gang, "")], reversed(gang.members)):
             planned = state.reservations.assumed.get(uid) if uid in gang.members else None
-            if planned and any(_awaits_clearing(state, given) for given in _named(state, planned)):
+            if planned and any(_awaits_clearing(state, given) for given in _with_claim_keys(state, planned)):
                 _LAST_BLOCKED[gang] = uid
                 return True
     return False
 
 
 def _awaits_clearing(state: ClusterState, given: ClaimAllocation) -> bool:
-    """Return whether a claim whose pods have left still has one of the devices on paper."""
+    """Return whether one of the devices is still in the status of a claim whose pods have left."""
     devices, picks = state.devices, given.allocation.picks
     near = any((pick.driver, pick.pool) in devices.leaving.holders for pick in picks)
     return near and devices.clashes_on_paper(given.key, picks)
@@ -105,7 +109,7 @@ def _is_free(state: ClusterState, given: ClaimAllocation) -> bool:
 
 
 async def _reserve(api: Api, state: ClusterState, assumed: Reservation, given: ClaimAllocation) -> bool:
-    """Pods that share a claim get in each other's way, which is worth another try and is no failure."""
+    """Allocate and reserve one claim for the pod. Conflicts are retried: pods that share a claim cause them."""
     for _ in range(_MOST_CONFLICTS):
         try:
             return await _try_to_reserve(api, state, assumed, given)
@@ -169,5 +173,4 @@ def _missing_status(
 
 
 async def _patch(api: Api, path: str, read: Object, patch: Object) -> Object:
-    metadata = patch.get("metadata", {}) | {"resourceVersion": read["metadata"]["resourceVersion"]}
-    return await api.call("PATCH", path, patch | {"metadata": metadata}, content_type=MERGE_PATCH)
+    return await patch_at(api, path, read["metadata"]["resourceVersion"], patch)

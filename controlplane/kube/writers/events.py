@@ -15,7 +15,6 @@ from watchers.api.protocol import Api
 
 _LONGEST_NOTE = 1024  # bytes
 _LONGEST_CONTROLLER = 63  # A scheduler's name may be longer.
-_NORMAL, _WARNING = "Normal", "Warning"
 
 
 class Regarding(NamedTuple):
@@ -43,29 +42,24 @@ class Events:
 
     def scheduled(self, assumed: Reservation) -> None:
         note = f"Successfully assigned {assumed.namespace}/{assumed.name} to {assumed.node}"
-        self._post(assumed, _NORMAL, "Scheduled", "Binding", note)
+        self.post(_regarding(assumed), "Scheduled", "Binding", note)
 
     def awaits_volumes(self, assumed: Reservation, what: str) -> None:
-        self._post(assumed, _NORMAL, "WaitingForVolumes", "Binding", f"Has room on {assumed.node} and waits for {what}")
+        note = f"Has room on {assumed.node} and waits for {what}"
+        self.post(_regarding(assumed), "WaitingForVolumes", "Binding", note)
 
     def failed(self, pod: Pod, message: str) -> None:
-        self._post(pod, _WARNING, "FailedScheduling", "Scheduling", message)
+        self.post(_regarding(pod), "FailedScheduling", "Scheduling", message, warns=True)
 
     def evicted(self, pod: Pod, message: str) -> None:
-        self._post(pod, _WARNING, "GangRolledBack", "Evicting", message)
+        self.post(_regarding(pod), "GangRolledBack", "Evicting", message, warns=True)
 
     def preempted(self, pod: Pod, message: str) -> None:
-        self._post(pod, _NORMAL, "Preempted", "Preempting", message)
-
-    def _post(self, pod: Pod | Reservation, kind: str, reason: str, action: str, note: str) -> None:
-        self.post(
-            Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid), reason, action, note, warns=kind == _WARNING
-        )
+        self.post(_regarding(pod), "Preempted", "Preempting", message)
 
     def post(self, regarding: Regarding, reason: str, action: str, note: str, *, warns: bool = False) -> None:
-        event = _Event(
-            moment(), self._rng.getrandbits(24), regarding, _WARNING if warns else _NORMAL, reason, action, note
-        )
+        kind = "Warning" if warns else "Normal"
+        event = _Event(moment(), self._rng.getrandbits(24), regarding, kind, reason, action, note)
         self._outbox.post_event(object(), partial(self._write, event))
 
     async def _write(self, posted: _Event) -> None:
@@ -94,3 +88,7 @@ class Events:
             },
         }
         await self._api.call("POST", EVENTS.path(regarding.namespace or "default"), event)
+
+
+def _regarding(pod: Pod | Reservation) -> Regarding:
+    return Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid)

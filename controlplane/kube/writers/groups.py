@@ -74,12 +74,12 @@ async def _write_phase(api: Api, gang: Gang, group: PodGroup, rejection: Rejecti
 
 
 async def enqueue(api: Api, group: PodGroup) -> None:
-    """Lets Volcano's controllers create the group's pods."""
+    """Mark the group as queued, which lets Volcano's controllers create its pods."""
     await _patch(api, group, {"phase": QUEUED, "conditions": _conditions(group)[1]})
 
 
 async def fence(api: Api, group: PodGroup, cause: str) -> None:
-    """Changes its version, after which no claim on this version can be written."""
+    """Change the group's resourceVersion, so that no admission that was assumed for this version can be written."""
     condition = {"type": "Unschedulable", "status": "True", "reason": "SchedulerError", "message": cause}
     await _patch(
         api, group, {"conditions": [*_conditions(group)[1], condition | {"transitionID": micro_timestamp(moment())}]}
@@ -100,7 +100,7 @@ async def _patch(api: Api, group: PodGroup, status: Object) -> None:
 
 
 async def _patch_subresource(api: Api, path: str, patch: Object) -> bool:
-    """Return False where the installed CRD has no `/status`, and so keeps the status in the object itself."""
+    """Patch `/status`. Return False where the installed CRD has none, and so keeps the status in the object itself."""
     try:
         await api.call("PATCH", f"{path}/status", patch, content_type=MERGE_PATCH)
     except ApiError as error:
@@ -145,7 +145,7 @@ def _volcano(group: PodGroup, census: _Census, rejection: Rejection | None) -> O
 
 
 def _condition(group: PodGroup, kind: str, reason: str, message: str) -> Object:
-    """Replaces the scheduler's conditions by this one, unless it stands already, and keeps everyone else's."""
+    """Return a patch that replaces the scheduler's conditions with this one, or none if it stands already."""
     wanted = {"type": kind, "status": "True", "reason": reason, "message": message}
     own, others = _conditions(group)
     if len(own) == 1 and wanted.items() <= own[0].items():

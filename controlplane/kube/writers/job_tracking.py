@@ -6,24 +6,23 @@ a Job with the default limit for good. A pod without the finalizer is replaced a
 
 from cache.model.gang import JOB_FAMILY
 from cache.model.pod import Pod
-from watchers.api.kinds import PODS
-from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Kind, Object
+from watchers.api.kinds import JOBS, PODS
+from watchers.api.protocol import STRATEGIC_PATCH, Api, ApiError, Object
 
-_JOBS = Kind("batch/v1", "jobs")
 _FINALIZER = "batch.kubernetes.io/job-tracking"
 
 
 async def untrack(api: Api, pod: Pod, stored: Object, *, fenced: bool = True) -> Object:
     """Take the finalizer off a pod that is about to be deleted, and return the pod as it is stored then.
 
-    A Job that says itself what becomes of lost pods keeps it."""
+    The finalizer stays if the Job has its own policy for failed pods."""
     metadata = stored["metadata"]
     if not (pod.owner and _is_member(pod) and _FINALIZER in metadata.get("finalizers", ())):
         return stored
     if stored["status"].get("phase") in ("Succeeded", "Failed"):
         return stored
     try:
-        spec = (await api.call("GET", _JOBS.path(pod.namespace, pod.owner.name)))["spec"]
+        spec = (await api.call("GET", JOBS.path(pod.namespace, pod.owner.name)))["spec"]
     except ApiError as error:
         if error.transient:
             raise

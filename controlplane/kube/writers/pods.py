@@ -28,7 +28,7 @@ async def bind(api: Api, assumed: Reservation, annotations: dict[str, str], labe
 async def tell(
     api: Api, pod: Pod, version: int, reason: str, message: str, *, fence: bool = False, nominated: str = ""
 ) -> bool:
-    """Sets PodScheduled=False on this version of the pod only. Returns whether that made a new version."""
+    """Set PodScheduled=False on this version of the pod only. Return whether that made a new version."""
     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
     if pod.told is None:
         condition["lastTransitionTime"] = timestamp()
@@ -43,7 +43,7 @@ async def tell(
 async def evict(
     api: Api, pod: Pod, message: str, still_wanted: Callable[[], bool], *, fenced: bool = True, as_failure: bool = False
 ) -> bool:
-    """Sets the condition DisruptionTarget and deletes the pod, as kube-scheduler does. Returns whether it did.
+    """Set the condition DisruptionTarget and delete the pod, as kube-scheduler does. Return whether it was deleted.
 
     A `fenced` deletion fails with 409 once the pod has changed again, so that `spare` can stop one that is late.
     `as_failure` lets it count against the `backoffLimit` of the pod's Job."""
@@ -65,7 +65,7 @@ async def evict(
 
 
 async def spare(api: Api, pod: Pod, assumed: Reservation) -> None:
-    """Calls off any eviction of this version of the pod.
+    """Call off any eviction of this version of the pod.
 
     The message names the reservation, so the write is never a no-op."""
     message = f"Its gang is being completed with pod {assumed.name}, version {assumed.version}"

@@ -3,7 +3,6 @@
 from cache.model.reservation import Reservation
 from cache.model.resource_policy import MARK_ANNOTATION, MARK_FORMAT, PLACE, PolicyUnit, UnitPlacement
 from cache.state.cluster import ClusterState
-from watchers.api.protocol import Api
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
@@ -13,24 +12,20 @@ def annotations(state: ClusterState, assumed: Reservation) -> dict[str, str]:
         return {}
     # A ReplicaSet removes the lowest costs first, and takes a pod without one for 0.
     own = {MARK_ANNOTATION: MARK_FORMAT + place.mark, DELETION_COST: str(-place.position)}
-    return dict(_pool(state, place).annotations) | own
+    return dict(_unit(state, place).annotations) | own
 
 
 def labels(state: ClusterState, assumed: Reservation) -> dict[str, str]:
     """Return the labels for the Binding. Where the API server drops them, `UnitLabels` adds them afterwards."""
     place = _place(assumed)
-    return _pool(state, place).labels_owed(state.pods[assumed.uid].labels) if place else {}
-
-
-async def prepare(api: Api, state: ClusterState, assumed: Reservation) -> bool:
-    return True
+    return _unit(state, place).labels_owed(state.pods[assumed.uid].labels) if place else {}
 
 
 def _place(assumed: Reservation) -> UnitPlacement | None:
     return next((UnitPlacement(*each.parts) for each in assumed.allocations if each.kind == PLACE), None)
 
 
-def _pool(state: ClusterState, place: UnitPlacement) -> PolicyUnit:
+def _unit(state: ClusterState, place: UnitPlacement) -> PolicyUnit:
     """Return the unit of this place. The unit may have been edited away since the plan."""
     policy = state.resource_policies.policy(place.policy)
-    return next((pool for pool in (policy.pools if policy else ()) if pool.mark == place.mark), PolicyUnit(()))
+    return next((unit for unit in (policy.pools if policy else ()) if unit.mark == place.mark), PolicyUnit(()))

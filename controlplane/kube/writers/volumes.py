@@ -1,4 +1,4 @@
-"""Gets the volumes that a claim has chosen bound, before its pod is."""
+"""Gives a pod's volume claims the volumes that were chosen for them, before the pod is bound."""
 
 from cache.model.reservation import Reservation, VolumeChoice
 from cache.model.storage import BOUND_BY_CONTROLLER_ANNOTATION, SELECTED_NODE_ANNOTATION, VolumeClaim
@@ -15,8 +15,8 @@ class VolumeError(Exception):
 
 
 def volumes_bound(state: ClusterState, assumed: Reservation) -> bool:
-    reservations = [state.storage.claims.get(choice.claim) for choice in assumed.volumes]
-    return all(each and each.bound and each.volume in state.storage.volumes for each in reservations)
+    claims = [state.storage.claims.get(choice.claim) for choice in assumed.volumes]
+    return all(each and each.bound and each.volume in state.storage.volumes for each in claims)
 
 
 class VolumeSetup:
@@ -28,7 +28,7 @@ class VolumeSetup:
         """For each volume claim, the version that this set-up's write produced."""
 
     async def advance(self, api: Api, state: ClusterState, assumed: Reservation) -> bool:
-        """Makes the writes that are missing. Returns whether every volume is bound and usable on the node."""
+        """Make the writes that are missing. Return whether every volume is bound and usable on the node."""
         self._deadline = self._deadline or now() + _PATIENCE
         if volumes_bound(state, assumed):
             for choice in assumed.volumes:
@@ -42,10 +42,12 @@ class VolumeSetup:
             wanted = state.storage.claims.get(choice.claim)
             if wanted is None or wanted.unusable:
                 raise VolumeError(f"{choice.claim} {wanted.unusable if wanted else 'is gone'}")
-            if not (wanted.bound or wanted.volume):
-                await (
-                    self._reserve(api, state, wanted, choice) if choice.volume else self._order(api, wanted, assumed)
-                )
+            if wanted.bound or wanted.volume:
+                continue
+            if choice.volume:
+                await self._reserve(api, state, wanted, choice)
+            else:
+                await self._provision(api, wanted, assumed)
         return False
 
     async def _reserve(self, api: Api, state: ClusterState, wanted: VolumeClaim, choice: VolumeChoice) -> None:
@@ -63,7 +65,7 @@ class VolumeSetup:
         }
         await self._write(api, wanted, VOLUMES.path(name=volume.name), patch)
 
-    async def _order(self, api: Api, wanted: VolumeClaim, assumed: Reservation) -> None:
+    async def _provision(self, api: Api, wanted: VolumeClaim, assumed: Reservation) -> None:
         if wanted.selected_node not in ("", assumed.node):
             raise VolumeError(f"{wanted.key} is being provisioned for another node")
         if wanted.selected_node:

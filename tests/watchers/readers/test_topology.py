@@ -12,7 +12,7 @@ from watchers.readers.pod import read_pod
 NODES = racks(a1=2, b1=1)[0]
 
 
-def held(bench, name):
+def nodes_of(bench, name):
     return {bench.state.nodes.names[row] for row in bench.state.topology.tiers.rows[name]}
 
 
@@ -22,18 +22,18 @@ def held(bench, name):
 )
 def test_each_form_of_selector(members):
     bench = Bench(NODES, hypernode("h", 1, *members), hypernode("top", 2, matching(".", "HyperNode")))
-    assert held(bench, "h") == held(bench, "top") == {"a1-0", "a1-1"}
+    assert nodes_of(bench, "h") == nodes_of(bench, "top") == {"a1-0", "a1-1"}
     assert bench.state.topology.tiers.problems == {}
 
 
 def test_members_follow_the_nodes():
     bench = Bench(hypernode("h", 1, matching("^a")), NODES)
-    assert held(bench, "h") == {"a1-0", "a1-1"}
-    assert held(bench.delete("a1-0", kind="Node").apply(node("a9")), "h") == {"a1-1", "a9"}
+    assert nodes_of(bench, "h") == {"a1-0", "a1-1"}
+    assert nodes_of(bench.delete("a1-0", kind="Node").apply(node("a9")), "h") == {"a1-1", "a9"}
 
 
 def test_a_pattern_cannot_hang_the_scheduler():
-    assert held(Bench(node("a" * 60 + "b"), hypernode("h", 1, matching("^(a+)+$"))), "h") == set()
+    assert nodes_of(Bench(node("a" * 60 + "b"), hypernode("h", 1, matching("^(a+)+$"))), "h") == set()
 
 
 @pytest.mark.parametrize(
@@ -48,26 +48,26 @@ def test_a_pattern_cannot_hang_the_scheduler():
 )
 def test_a_bad_member_is_reported_and_the_others_count(bad, problem):
     bench = Bench(NODES, hypernode("h", 1, bad, matching("^a")), job("g", 3, **hard(1)))
-    assert held(bench, "h") == {"a1-0", "a1-1"}
+    assert nodes_of(bench, "h") == {"a1-0", "a1-1"}
     assert bench.run() == {}
     assert "HyperNode h: " in bench.why("g-0").message and problem in bench.why("g-0").message
 
 
 def test_a_hypernode_without_a_tier_holds_nothing():
     bench = Bench(NODES, hypernode("h", None, matching(".")))
-    assert (held(bench, "h"), bench.state.topology.tiers.problems) == (set(), {"h": "spec.tier: is missing"})
+    assert (nodes_of(bench, "h"), bench.state.topology.tiers.problems) == (set(), {"h": "spec.tier: is missing"})
 
 
 def test_a_cycle_is_cut_where_it_leads_upwards():
     low, high = hypernode("low", 1, matching("^a"), exactly("high", "HyperNode")), exactly("low", "HyperNode")
     bench = Bench(NODES, low, hypernode("high", 2, high, exactly("b1-0")))
-    assert (len(held(bench, "low")), len(held(bench, "high"))) == (2, 3)
+    assert (len(nodes_of(bench, "low")), len(nodes_of(bench, "high"))) == (2, 3)
     assert list(bench.state.topology.tiers.problems) == ["low"]
 
 
 def test_a_node_is_in_one_domain_of_a_tier():
     bench = Bench(NODES, hypernode("second", 1, matching(".")), hypernode("first", 1, matching("^a")))
-    assert held(bench, "second") == {"b1-0"}
+    assert nodes_of(bench, "second") == {"b1-0"}
     assert "first of the same tier" in bench.state.topology.tiers.problems["second"]
 
 

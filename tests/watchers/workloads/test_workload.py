@@ -5,8 +5,8 @@ import pytest
 from cache.model.workload import Admission, PodSetAssignment
 from tests.support.queued import template
 from watchers.readers import kueue_keys
-from watchers.workloads.admission import NODE_LEVEL
-from watchers.workloads.workload import admission_of, read_workload
+from watchers.workloads.admission import NODE_LEVEL, admission_of
+from watchers.workloads.workload import read_workload
 
 NOON = 1_767_268_800  # 2026-01-01T12:00:00Z
 
@@ -23,7 +23,7 @@ def says(kind, holds=True, reason="r"):
     return {"conditions": [condition]}
 
 
-def test_a_grant_survives_being_written():
+def test_an_admission_survives_being_written():
     rng = random.Random(1)
     for _ in range(300):
         queue, flavor = rng.choice([("ClusterQueue/q", "f"), ("ElasticQuotaTree/A_b#2", "")])

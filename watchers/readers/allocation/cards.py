@@ -49,9 +49,8 @@ def read(pod: PodParts) -> Asked | None:
         if pod.node and KOORDINATOR_ALLOCATION in pod.annotations.raw and (cards := dict(pod.requests).get(NVIDIA)):
             return Asked(None, read_allocated(pod.annotations.raw, CardRequest(Agent.KOORDLET, cards, WHOLE)))
         if pod.ours and is_template(pod) and (cards := dict(pod.requests).get(NVIDIA)):
-            return Asked(
-                CardAsk(CardRequest(Agent.KOORDLET, cards, WHOLE, anywhere=True))
-            )  # So that its assignments keep cards.
+            # With this ask, the workload's node assignments reserve cards and not only a number of GPUs.
+            return Asked(CardAsk(CardRequest(Agent.KOORDLET, cards, WHOLE, anywhere=True)))
         return None
     if not pod.ours:  # What Rouse would refuse is none of its business here.
         pod = pod._replace(spec=Fields(pod.spec.raw), labels=Fields(pod.labels.raw))

@@ -24,7 +24,9 @@ from watchers.readers.fields import Fields, Raw
 
 
 def read_allocated(raw_annotations: Raw, want: CardRequest | None) -> Allocations:
-    """Nothing, if the annotations are unreadable or do not add up to the request: anyone may have edited them."""
+    """Read a bound pod's cards.
+
+    Anyone may have edited the annotations, so they count for nothing unless they add up to the request."""
     annotations = Fields(raw_annotations)
     if want is None or want.agent is Agent.KOORDLET:
         shares = _koordinator(annotations)

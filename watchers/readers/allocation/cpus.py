@@ -35,7 +35,8 @@ def read(pod: PodParts) -> Asked | None:
         elif _may_be_aligned(pod):
             ask = _aligned(pod)
         if ask is None and is_template(pod) and (devices := devices_in(pod.requests)):
-            ask = ZoneAsk(pod=devices, containers=(devices,))  # So that its assignments keep them by zone.
+            # With this ask, the workload's node assignments reserve the devices by zone.
+            ask = ZoneAsk(pod=devices, containers=(devices,))
     if pod.node and not cpus_allocated.KEYS.isdisjoint(pod.annotations.raw):
         started = pod.status.has("startTime") or pod.status.raw.get("phase") == "Running"
         most = tuple(sorted((*pod.requests, *(ask.confined if ask else ()))))
@@ -43,12 +44,12 @@ def read(pod: PodParts) -> Asked | None:
             pod.annotations.raw, dict(most), pod.metadata.text("uid"), started=started
         )
         return Asked(ask, (given,))
-    # A bound pod is owed nothing: what it holds is in the node's own figures.
+    # A bound pod is owed nothing: what it uses is in the node's own figures.
     return Asked(ask, (NOWHERE,) if pod.node else ()) if ask else None
 
 
 def _may_be_aligned(pod: PodParts) -> bool:
-    """Quick to deny. The devices of a pod with one container are known from its requests."""
+    """Return whether a kubelet may align more for the pod than its requests show. It is a quick test for `_aligned`."""
     containers = pod.spec.raw.get("containers")
     if pod.status.raw.get("qosClass", "Guaranteed") == "Guaranteed":
         match containers:

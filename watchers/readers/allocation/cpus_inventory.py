@@ -3,13 +3,13 @@
 from functools import partial
 
 from cache.model.numa import MOST_CPUS, NumaLayout, Zone, Zones
-from cache.model.quantity import round_up
-from cache.model.resources import MAX_AMOUNT, resources
+from cache.model.resources import resources
 from cache.state.cache import ClusterCache
 from watchers.api.protocol import Kind, Object
 from watchers.readers.allocation.common import WatchedSource
 from watchers.readers.embedded import embedded, numbers
 from watchers.readers.fields import Fields
+from watchers.readers.quantity import clamp
 
 _CPUS, _TAKEN = "node.koordinator.sh/cpu-topology", "node.koordinator.sh/pod-cpu-allocs"
 _CPU_MANAGER = "kubelet.koordinator.sh/cpu-manager-policy"
@@ -58,7 +58,7 @@ def _figures(resource: Fields) -> tuple[int, int]:
     """Return what is allocatable and what is available. One that is left out equals the one before."""
     figures: list[int] = []
     for key in ("capacity", "allocatable", "available"):
-        amount = min(round_up(resource.nanos(key), resource.text("name")), MAX_AMOUNT)
+        amount = clamp(resource.nanos(key), resource.text("name"))
         figures.append(amount if resource.has(key) or not figures else figures[-1])
     return figures[1] if resource.has("allocatable") else max(figures), figures[2]
 

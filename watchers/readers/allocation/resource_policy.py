@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import orjson
 
-from cache.model.quantity import round_up
 from cache.model.resource_policy import ORDINARY, VIRTUAL, Pairs, Patience, PolicyUnit, ResourcePolicy
 from cache.model.resources import MAX_AMOUNT, PODS
 from cache.model.selectors import Operator, Requirement, Selector
 from watchers.readers.fields import Fields, Raw, quote
 from watchers.readers.kueue_keys import ACK_QUOTA_LABELS
 from watchers.readers.labels import is_label_key, is_label_value
+from watchers.readers.quantity import clamp
 from watchers.readers.selectors import all_of, having
 
 _MOST_UNITS = 60
@@ -66,7 +66,7 @@ def read_policy(key: str, obj: Raw) -> ResourcePolicy:
     preempts_early = spec.choice("preemptPolicy", {"AfterAllUnits": False, "BeforeNextUnit": True}, "AfterAllUnits")
     policy = ResourcePolicy(
         f"ResourcePolicy {key}",
-        _pools(spec, group_by, selector),
+        _read_units(spec, group_by, selector),
         key,
         root.child("metadata").seconds("creationTimestamp"),
         selector,
@@ -95,7 +95,7 @@ def _selector(spec: Fields) -> Selector:
     return all_of(conditions)
 
 
-def _upsetting(pool: PolicyUnit, group_by: Container[str], selector: Selector) -> Iterator[str]:
+def _conflicting_labels(pool: PolicyUnit, group_by: Container[str], selector: Selector) -> Iterator[str]:
     """Yield the labels that would take a pod out of the policy, or into another count, once it is bound."""
     for key, value in pool.labels:
         regroups = key in group_by and Requirement(key, Operator.IN, (value,)) not in selector
@@ -107,13 +107,13 @@ def _upsetting(pool: PolicyUnit, group_by: Container[str], selector: Selector) -
             yield key
 
 
-def _pools(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[PolicyUnit, ...]:
+def _read_units(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[PolicyUnit, ...]:
     units, pools, seen = spec.children("units"), [], Counter[object]()
     if not 0 < len(units) <= _MOST_UNITS:
         spec.note("units", f"must list from 1 to {_MOST_UNITS} units")
     for unit in units[:_MOST_UNITS]:
-        pool = _pool(unit)
-        for key in _upsetting(pool, group_by, selector):
+        pool = _read_unit(unit)
+        for key in _conflicting_labels(pool, group_by, selector):
             unit.child("podLabels").note(key, "would change a label by which the policy selects or counts pods")
         identity = orjson.dumps([pool.nodes, pool.labels, pool.default_labels, pool.annotations], default=list)
         seen[identity] += 1
@@ -121,11 +121,9 @@ def _pools(spec: Fields, group_by: Container[str], selector: Selector) -> tuple[
     return tuple(pools)
 
 
-def _pool(unit: Fields) -> PolicyUnit:
+def _read_unit(unit: Fields) -> PolicyUnit:
     kind = unit.choice("resource", _KINDS, "ecs") or ORDINARY
-    caps = {
-        name: min(round_up(nanos, name), MAX_AMOUNT) for name, nanos in unit.child("maxResources").amounts().items()
-    }
+    caps = {name: clamp(nanos, name) for name, nanos in unit.child("maxResources").amounts().items()}
     if unit.has("max"):
         caps[PODS] = min(unit.integer("max", least=0), caps.get(PODS, MAX_AMOUNT))
     labels, annotations = dict(_pairs(unit, "podLabels")), _pairs(unit, "podAnnotations")

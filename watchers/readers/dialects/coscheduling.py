@@ -27,5 +27,5 @@ def read_membership(namespace: str, labels: Fields, annotations: Fields) -> Stat
 def read_group_rule(gang: GangKey, metadata: Fields, spec: Fields) -> GangRule:
     minimum = spec.integer("minMember", least=0) or 1
     rule = ack.read_options(gang, metadata.child("labels"), metadata.child("annotations"), minimum)
-    min_free = spec.child("minResources")
-    return rule._replace(min_free=demand(min_free, min_free.amounts()))
+    min_resources = spec.child("minResources")
+    return rule._replace(min_free=demand(min_resources, min_resources.amounts()))

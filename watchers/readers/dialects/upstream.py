@@ -53,7 +53,7 @@ def read_group_rule(spec: Fields) -> GangRule:
 
 
 def _is_whole(spec: Fields) -> bool:
-    """v1alpha2 has a word here, and later versions an object."""
+    """Return whether the group may only be evicted whole. v1alpha2 says so in a word, later versions in an object."""
     if not isinstance(spec.raw.get("disruptionMode"), dict):
         return bool(spec.choice("disruptionMode", {"Pod": False, "PodGroup": True}, "Pod"))
     mode = spec.child("disruptionMode")
@@ -80,7 +80,7 @@ def job_key(namespace: str, name: str, uid: str) -> GangKey:
 def read_implied(namespace: str, metadata: Fields, labels: Fields, annotations: Fields) -> GangKey | None:
     """Return the gang that a pod is in if its Indexed Job turns out to be one.
 
-    Pods that are admitted one by one would hold their quota while they waited for each other. Under JobSet's exclusive
+    Pods that are admitted one by one would keep their quota while they waited for each other. Under JobSet's exclusive
     placement, the other pods cannot be created until the first is bound."""
     if INDEX not in annotations.raw or _ADMITTED_ALONE in labels.raw:
         return None
@@ -93,7 +93,7 @@ def read_implied(namespace: str, metadata: Fields, labels: Fields, annotations: 
 
 
 def is_awaited(job: Fields) -> bool:
-    """Return whether its pods bear an index, and so wait to hear of it."""
+    """Return whether the Job's pods bear an index, and so wait to learn whether the Job is a gang."""
     spec = job.child("spec")
     stated = spec.child("template").child("metadata").child("annotations")
     return spec.raw.get("completionMode") == "Indexed" or INDEX in stated.raw
@@ -102,10 +102,15 @@ def is_awaited(job: Fields) -> bool:
 def read_job_rule(spec: Fields, status: Fields) -> GangRule:
     """Read a Job's rule, with a minimum of 0 if it is no gang.
 
-    Indexes that are done get no pod again, nor need theirs linger."""
+    Finished indexes do not count towards the minimum: they get no new pod, and their old ones may be deleted."""
     size = spec.integer("completions")
     declared = spec.has("scheduling")
     if spec.text("completionMode") != "Indexed" or spec.integer("parallelism", 1) != size or size < 2 or declared:
         return GangRule(0)
-    failed = sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(status.text("failedIndexes")))
+    failed = count_failed_indexes(status)
     return GangRule(max(1, size - status.integer("succeeded") - failed), counting=Counting.RUNNING)
+
+
+def count_failed_indexes(status: Fields) -> int:
+    """Count the indexes of a Job that have failed and are never tried again."""
+    return sum(int(last or first) - int(first) + 1 for first, last in _INDEXES.findall(status.text("failedIndexes")))

@@ -53,7 +53,7 @@ def is_per_controller(gang: GangKey) -> bool:
 
 
 def read_queue(namespace: str, spec: Fields, annotations: Fields) -> QueueRef | None:
-    """Return what a pod says itself. Its group, if it has one, speaks first."""
+    """Return the queue that a pod names itself. The queue of its group, if it has one, takes precedence."""
     if annotations.has(_QUEUE) or annotations.has(_NAME) or spec.raw.get("schedulerName") == "volcano":
         return _reference(namespace, annotations.text(_QUEUE))
     return None
@@ -71,7 +71,7 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
     minimum = spec.integer("minMember", least=0)
     tasks = spec.child("minTaskMember")
     roles = sorted((role, count) for role in tasks.raw if (count := tasks.integer(role, least=0)))
-    group_charge = spec.child("minResources")
+    min_resources = spec.child("minResources")
     layout = read_group_layout(spec)
     subgroups = layout.subgroups if layout else ()
     return GangRule(
@@ -80,12 +80,12 @@ def read_group_rule(namespace: str, spec: Fields) -> GangRule:
         counting=Counting.RUNNING_AND_SUCCEEDED,
         priority_class=spec.text("priorityClassName"),
         queue=_reference(namespace, spec.text("queue")),
-        group_charge=_group_charge(demand(group_charge, group_charge.amounts())),
+        group_charge=_group_charge(demand(min_resources, min_resources.amounts())),
         whole=any(each.size > 1 or each.least for each in subgroups),
         layout=layout,
     )
 
 
 def _group_charge(stated: Resources) -> Resources:
-    """Volcano's controller also lists each amount in a ResourceQuota's spelling, which is no resource."""
+    """Return the amounts without the copies that Volcano's controller adds in a ResourceQuota's spelling."""
     return tuple(each for each in stated if not each[0].startswith(("requests.", "limits.", "count/")))

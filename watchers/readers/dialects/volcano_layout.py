@@ -33,7 +33,7 @@ def read_pod_layout(annotations: Fields) -> Layout | None:
 
 
 def _nearness(holder: Fields) -> Nearness | None:
-    """Hard mode without a limit constrains nothing."""
+    """Read a `networkTopology`. Hard mode without a highest tier constrains nothing."""
     topology = holder.child("networkTopology")
     level = _level(topology, "highestTierAllowed", "highestTierName")
     if not topology.choice("mode", _IS_HARD, "hard"):
