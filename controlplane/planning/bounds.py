@@ -15,7 +15,9 @@ from controlplane.planning.constraints.filter import Filter
 
 
 class Bound:
-    """Holds whatever the job's other pods do: it leaves out the filters that placing them could open."""
+    """At most how many pods of one set can be placed, wherever the job's other pods go.
+
+    Filters that placing those pods could open are therefore left out."""
 
     def __init__(self, state: ClusterState, job: Job, pod_set: PodSet, within: Mask | None = None) -> None:
         self.pod_set = pod_set
@@ -24,10 +26,10 @@ class Bound:
             self.usable = self.usable & within
         self.allowed = self.usable
         self.filters: list[Filter] = []
-        """Those that rule out a usable node."""
+        """The filters that rule out a usable node."""
         every = constraints.filters(state, pod_set)
         self.timers = [each.ends for each in every if each.ends]
-        """When a filter allows more nodes by itself, be it one that is left out."""
+        """The times at which a filter allows more nodes by itself, including the filters that are left out."""
         self._found = found = [each for each in every if not _can_open(job, pod_set, each)]
         self.dead_ends = [each for each in found if each.cause.on_any_node]
         for each in found:
@@ -36,16 +38,13 @@ class Bound:
                 self.allowed = self.allowed & each.allowed
         self.slots = state.nodes.slots(pod_set.shape.requests, self.allowed)
         self.room = int(self.slots.sum())
-        """By resources alone."""
+        """How many pods the allowed nodes can take, by resources alone."""
         self.most = self.room
         self.exclusive: Filter | None = None
         """The filter by which the set's own pods keep it below `room`."""
         for each in found:
-            if each.one_per is not None:
-                by_domain = np.bincount(each.one_per, self.slots, minlength=1)
-                most = int(by_domain[0]) + int(np.count_nonzero(by_domain[1:]))
-                if most < self.most:
-                    self.most, self.exclusive = most, each
+            if each.one_per is not None and (most := _one_per_domain(each.one_per, self.slots)) < self.most:
+                self.most, self.exclusive = most, each
             if each.slots is not None and (most := int(np.minimum(each.slots, self.slots).sum())) < self.most:
                 self.most, self.exclusive = most, each
             if each.most and (most := each.most(self.slots)) < self.most:
@@ -93,13 +92,19 @@ def _most_together(bounds: list[Bound]) -> int:
             rivals.setdefault(found.term, (found.one_per, []))[1].append(bound)
     for codes, alike in rivals.values():
         if len(alike) > 1 and codes is not None:
-            by_domain = np.bincount(codes, np.sum([each.slots for each in alike], axis=0), minlength=1)
             others = total - sum(each.most for each in alike)
-            most = min(most, others + int(by_domain[0]) + int(np.count_nonzero(by_domain[1:])))
+            most = min(most, others + _one_per_domain(codes, np.sum([each.slots for each in alike], axis=0)))
     return most
 
 
+def _one_per_domain(codes: Codes, slots: Amounts) -> int:
+    """Return how many pods fit if each domain takes only one. Nodes in no domain are not limited."""
+    by_domain = np.bincount(codes, slots, minlength=1)
+    return int(by_domain[0]) + int(np.count_nonzero(by_domain[1:]))
+
+
 def _can_open(job: Job, own: PodSet, found: Filter) -> bool:
+    """Return whether placing the job's own pods could make the filter allow more nodes."""
     if job.minimums and found.opens:
         return True
     if not (job.minimums and (found.opened_by or found.rival_claims)):

@@ -1,7 +1,7 @@
 """Fits the range of an estimated start to how far off recent estimates were.
 
-A forecast knows nothing of the jobs that are yet to come, and those pass a waiting job more often on one cluster than
-on another."""
+A forecast knows nothing of the jobs that are yet to come, and how often those overtake a waiting job differs
+from cluster to cluster."""
 
 import math
 from collections import deque

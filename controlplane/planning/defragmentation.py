@@ -27,7 +27,7 @@ from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGr
 from controlplane.planning.preemption.victim_search import VictimSearch, places_of
 
 MOST_ROUNDS = 3
-"""Work is moved so often for one job, and no more, should that job then fail to start."""
+"""How many times work is moved for one job that then fails to start."""
 _NODES, _TRIES = 64, 16
 _TO_COME_BACK = 120  # seconds for which a new place is kept, beyond the victim's notice and timeout
 
@@ -131,7 +131,7 @@ class Moves:
         return True
 
     def _is_tied(self, group: VictimGroup) -> bool:
-        """Return whether the group has a topology or devices, by which a place for it might not do."""
+        """Return whether the group has a layout or allocations, which the search for its new place ignores."""
         if group.workload and any(each.layout for each in group.workload.templates):
             return True
         rules = (self._state.gangs.rule_of(pod) for pod in group.pods)

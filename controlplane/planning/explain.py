@@ -54,6 +54,7 @@ def out_of_bounds(state: ClusterState, job: Job, bounds: list[Bound]) -> Rejecti
 
 
 def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection:
+    """Return the rejection for a gang whose sets each have room, but could not be placed together."""
     obstacles = trial.obstacles
     hints: list[QueueingHint] = [NODES_CHANGED, *{signal for signals in obstacles.values() for signal in signals}]
     hints += [
@@ -68,7 +69,9 @@ def no_arrangement(trial: Trial, bounds: list[Bound], missing: int) -> Rejection
 
 
 def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
-    """Follows the nodes through the rules, the constraints and the resources, and blames the stage they fail at."""
+    """Return why the set cannot place `wanted` pods.
+
+    Quota, node rules, constraints and resources are tested in that order, and the first that falls short is blamed."""
     shape = bound.pod_set.shape
     if bound.pod_set.queue and bound.affordable < wanted:
         demand = tuple(
@@ -79,7 +82,8 @@ def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
             return _Diagnosis(list(short.causes), [], list(short.hints))
     if ends := bound.dead_ends:
         timers = (At(each.ends) for each in ends if each.ends)
-        return _Diagnosis([each.cause for each in ends], [], [*(w for each in ends for w in each.hints), *timers])
+        signals = (hint for each in ends for hint in each.hints)
+        return _Diagnosis([each.cause for each in ends], [], [*signals, *timers])
     if not state.nodes.traits.present.any():
         return _Diagnosis([Cause(Reason.NO_NODES, "the cluster has no nodes")], [], [NODES_CHANGED])
     by_rule = list(_ruled_out(state.nodes.traits, state.nodes.traits.version, shape.rule))
@@ -100,9 +104,8 @@ def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
         return _Diagnosis([bound.exclusive.cause], by_filter + by_rule, [*hints, NODES_CHANGED])
     everywhere, somewhere = _scarce(state, bound, wanted)
     causes = everywhere or somewhere
-    if (booked := [each for each in by_rule if each.reason is Reason.BOOKED]) and _fits_if_unbooked(
-        state, bound, wanted
-    ):
+    booked = [each for each in by_rule if each.reason is Reason.BOOKED]
+    if booked and _fits_if_unbooked(state, bound, wanted):
         causes = booked
     elif scattered := [
         name for name in fragmented(state, shape.requests, bound.allowed, wanted) if is_accelerator(name)
@@ -112,7 +115,7 @@ def _diagnose(state: ClusterState, bound: Bound, wanted: int) -> _Diagnosis:
 
 
 def fragmented(state: ClusterState, requests: Resources, among: Mask, pods: int) -> list[str]:
-    """Return the resources of which too few nodes have enough, provided that all the nodes together lack none."""
+    """Return the resources that are free in total for so many pods, but in pieces too small to take them."""
     nodes = state.nodes
     short = [each for each in requests if nodes.slots((each,), among).sum() < pods]
     in_total = all(

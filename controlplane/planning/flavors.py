@@ -45,7 +45,7 @@ class _Pick(NamedTuple):
 
 
 class Flavors:
-    """What it passes over, it explains in `rejections`."""
+    """Lists a workload's options, and collects in `rejections` why others were passed over."""
 
     def __init__(self, state: ClusterState, job: Job, sizes: Sequence[int], policy: Policy) -> None:
         assert job.workload
@@ -58,7 +58,7 @@ class Flavors:
         self._slots = [slot for index in range(len(sizes)) for slot in self._slots_of(index)]
         self._steps = 0
         self._with_quota: dict[tuple[int, Flavor], None] = {}
-        """With the index of the pod set."""
+        """The flavors that had quota, each with the index of the pod set."""
 
     @property
     def compares_nodes(self) -> bool:
@@ -73,7 +73,9 @@ class Flavors:
             self._name_remedies()
 
     def _combine(self, fitting: bool) -> Iterator[Option]:
-        """Searches depth first, with a stack of its own, since a job can have more slots than Python allows calls."""
+        """Yield each combination of flavors, depth first.
+
+        The stack is explicit, since a job can have more slots than Python allows nested calls."""
         stack: list[Iterator[list[_Pick]]] = [iter([[]])]
         while stack:
             if (picks := next(stack[-1], None)) is None:
@@ -88,9 +90,9 @@ class Flavors:
                     yield self._option(picks, chosen)
 
     def _extended(self, picks: list[_Pick], fitting: bool) -> Iterator[list[_Pick]]:
-        """Yields the picks with each pick for the next slot added."""
+        """Yield the picks with each pick for the next slot added."""
         for pick in self._picks(self._slots[len(picks)], picks[-1].total if picks else {}):
-            if (pick.fits or not fitting) and not self._parts_a_group(picks, pick.flavor):
+            if (pick.fits or not fitting) and not self._splits_a_group(picks, pick.flavor):
                 self._steps += 1
                 if self._steps > self._state.search_budget.limits.flavors + len(self._slots):
                     self._give_up()
@@ -109,7 +111,8 @@ class Flavors:
                 self._refuse(f"pod set {template.name} requires a topology, so only a provisioning check can add nodes")
         return True
 
-    def _parts_a_group(self, picks: list[_Pick], flavor: Flavor) -> bool:
+    def _splits_a_group(self, picks: list[_Pick], flavor: Flavor) -> bool:
+        """Return whether this flavor would part the next pod set from an earlier one of its topology group."""
         slot = self._slots[len(picks)]
         layout = self._templates[slot.set_index].layout
         if not (layout and layout.group):
@@ -148,9 +151,9 @@ class Flavors:
         return sorted(picks, key=lambda pick: pick.preference)
 
     def _lacks_nodes(self, index: int, flavor: Flavor) -> Rejection | None:
-        """Return whether the set has no room even alone.
+        """Return a rejection if the pod set has no room in this flavor even alone.
 
-        It keeps the search from trying every combination behind it."""
+        This spares the search every combination that includes the flavor."""
         alone = self._on_nodes({index: (flavor,)})
         decision = alone and place(self._state, alone, self._policy.placement)
         return (
@@ -158,9 +161,9 @@ class Flavors:
         )
 
     def _name_remedies(self) -> None:
-        """Add to the rejections how to get more nodes.
+        """Add to the rejections how to turn on autoscaling, where only more nodes would help.
 
-        Where only more nodes would help, no autoscaler learns of it: the job has no pods yet."""
+        No autoscaler would learn of the need otherwise, since the job has no pods yet."""
         for index, flavor in self._with_quota:
             template = self._templates[index]
             if flavor.autoscaled is not None or (template.layout and template.layout.required):
@@ -174,7 +177,7 @@ class Flavors:
     def _flavor(self, flavor: Flavor) -> Flavor:
         """Return the flavor with its autoscaling decided.
 
-        A topology flavor promises nodes, as it does in Kueue, so only its own word makes it autoscaled."""
+        A topology flavor promises nodes, as it does in Kueue, so it is autoscaled only if it is annotated so."""
         if self._job.amendment and any(each.nodes for each in self._job.amendment.admission.sets):
             return flavor._replace(autoscaled=False)
         presumed = self._state.queues.autoscaler and flavor.autoscaled is None and not flavor.topology
@@ -236,7 +239,7 @@ class Flavors:
                 yield _Slot(index, each, allowed)
 
     def _uncovered(self, requests: Resources, groups: Sequence[FlavorGroup]) -> Iterator[str]:
-        """Yield the resources for which no quota can be granted. Devices that map to no resource are never free."""
+        """Yield the resources for which the queue has no quota. Devices that map to no resource are never free."""
         for name, _ in requests:
             is_free = name == PODS or (self._state.demands.rules.ignores_undeclared and DEVICE_CLASS not in name)
             if not (is_free or any(name in group.resources for group in groups)):

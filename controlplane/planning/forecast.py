@@ -28,11 +28,11 @@ _MOST_ENDS = 3000
 _EARLY, _LATE = 0.2, 0.9  # quantiles of run times
 _EARLY_PART_OF_STATED = 0.25
 _EXACT_STEPS = 8
-"""While nothing starts, ever more ends are taken between two tries: one more for each so many that have passed."""
+"""While nothing starts, each try skips one more end of running work for every so many that have passed."""
 
 
 class Estimate(NamedTuple):
-    """Times are Unix seconds, and None where they are unknown. It foresees no new work and no eviction."""
+    """Times are Unix seconds, and None where they are unknown. New work and evictions are not foreseen."""
 
     position: int
     """From 1, among the waiting jobs of its queue, or among those that have none."""
@@ -48,13 +48,15 @@ class Estimate(NamedTuple):
 def forecast(
     state: ClusterState, waiting: Iterable[Job], policy: Policy, most_attempts: int = 2000
 ) -> dict[JobKey, Estimate]:
-    """Jobs that wait for anything but room and quota are left out. After `most_attempts` only positions are given."""
+    """Return an estimate for each job that waits only for room or quota.
+
+    After `most_attempts`, only positions are given."""
     waiting = [job for job in waiting if not job.amendment]
     with lifted(state, state.reservations.by_job.values()):
         classes = alike_jobs(state, waiting, policy)
         order = in_turns(state, classes, most_attempts)
         running, horizon = _ending_soonest(state)
-        play = partial(_Play, state, policy, classes, dict(islice(order.items(), most_attempts)), running, horizon)
+        play = partial(_Playout, state, policy, classes, dict(islice(order.items(), most_attempts)), running, horizon)
         # At best work ends early, and the job either passes others or is not passed. At worst all runs long.
         hopeful = [play(_EARLY, in_turn=each).starts(most_attempts) for each in (False, True)]
         cautious = (late := play(_LATE, in_turn=True)).starts(most_attempts)
@@ -101,7 +103,9 @@ def _ending_soonest(state: ClusterState) -> tuple[list[VictimGroup], float]:
     return soonest, ends[soonest[-1]] if len(ends) > _MOST_ENDS else math.inf
 
 
-class _Play:
+class _Playout:
+    """Plays the backlog forward once: running work ends, and waiting jobs start as room and quota come free."""
+
     def __init__(
         self,
         state: ClusterState,
@@ -110,14 +114,14 @@ class _Play:
         order: dict[Job, int],
         running: list[VictimGroup],
         horizon: float,
-        used: float,
+        quantile: float,
         *,
         in_turn: bool,
     ) -> None:
-        """`used` is the quantile of their run times that jobs take."""
+        """Jobs run for this `quantile` of their run times. With `in_turn`, none overtakes a job that is blocked."""
         self._state, self._policy, self._classes, self._running = state, policy, classes, running
         self._horizon = horizon
-        self._used, self._in_turn, self._now = used, in_turn, state.now
+        self._quantile, self._in_turn, self._now = quantile, in_turn, state.now
         self._waiting: list[list[tuple[int, Job]]] = [[] for _ in classes]
         for place, (job, number) in reversed(list(enumerate(order.items()))):
             self._waiting[number].append((place, job))
@@ -130,15 +134,15 @@ class _Play:
 
     def starts(self, most_attempts: int) -> dict[JobKey, float]:
         with self._transaction:
-            removal = VictimSearch(self._state, self._transaction)
-            for unit in self._running:
-                if (end := unit.ends(self._now, self._used)) is not None and end < math.inf:
-                    end = unit.started + self._part(unit.run_time) * (end - unit.started)
-                    self._end_at(max(self._now, end), partial(removal.evict, unit))
+            search = VictimSearch(self._state, self._transaction)
+            for group in self._running:
+                if (end := group.ends(self._now, self._quantile)) is not None and end < math.inf:
+                    end = group.started + self._part(group.run_time) * (end - group.started)
+                    self._end_at(max(self._now, end), partial(search.evict, group))
             for booking, nodes, _ in self._state.bookings.open.values():
                 self._end_at(booking.end, lambda: None)
-                for unit in left_on(self._state, booking, nodes) if booking.evicts else ():
-                    self._end_at(max(self._now, booking.start), partial(removal.evict, unit))
+                for group in left_on(self._state, booking, nodes) if booking.evicts else ():
+                    self._end_at(max(self._now, booking.start), partial(search.evict, group))
             passed = started = 0
             while self._start_what_fits(most_attempts) and self._may_go_on():
                 passed, started = passed * (started == len(self._starts)), len(self._starts)
@@ -153,7 +157,7 @@ class _Play:
         return bool(self._ends) and self._ends[0][0] < self._horizon
 
     def _start_what_fits(self, most_attempts: int) -> bool:
-        """Return whether any still waits that is worth going on for."""
+        """Start the jobs that fit now. Return whether any still wait, and attempts are left."""
         state = self._state
         heads = [(jobs[-1][0], number) for number, jobs in enumerate(self._waiting) if jobs]
         heapq.heapify(heads)
@@ -189,14 +193,14 @@ class _Play:
                 self.nodes[job.key] = list({each.node for each in plan.assignments})
                 charge = partial(charge_start, self._state, self._transaction, option, plan)
                 charge(1)
-                end = self._now + self._part(job.expected) * (job.expected.quantile(self._used) or math.inf)
+                end = self._now + self._part(job.expected) * (job.expected.quantile(self._quantile) or math.inf)
                 self._end_at(end, partial(charge, -1))
                 return True
         return False
 
     def _part(self, run_time: RunTime) -> float:
         """Return the part of its run time that work takes. A stated one is only an upper bound."""
-        return _EARLY_PART_OF_STATED if self._used == _EARLY and not run_time.samples else 1
+        return _EARLY_PART_OF_STATED if self._quantile == _EARLY and not run_time.samples else 1
 
     def _end_at(self, end: float, end_it: Callable[[], None]) -> None:
         heapq.heappush(self._ends, (end, next(self._tickets), end_it))

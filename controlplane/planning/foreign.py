@@ -35,11 +35,10 @@ def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
     own = _own_footprint(state, pod, node)
     assigned = list(_assignments_on(state, node))
     lifted = [*filter(None, [own]), *(assignment for assignment, priority in assigned if priority < pod.priority)]
-    reservations, binding = _holds_on(state, node), blocking_reservations(state, pod, node)
+    reservations, blocking = _reservations_on(state, node), blocking_reservations(state, pod, node)
     usable = Counter[str]()
-    for requests in [each.requests for each in lifted] + [
-        each.by_node[node] for each in reservations if each not in binding
-    ]:
+    passable = [each.by_node[node] for each in reservations if each not in blocking]
+    for requests in [each.requests for each in lifted] + passable:
         usable.update(dict(requests))
 
     # 2. Test what a kubelet tests.
@@ -48,7 +47,7 @@ def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
         return None
 
     # 3. Name the cause.
-    if binding or any(priority >= pod.priority for _, priority in assigned):
+    if blocking or any(priority >= pod.priority for _, priority in assigned):
         return Obstacle.RESERVED
     others = (state.pods.get(uid) for uid in state.residents.on_row.get(row, ()) if uid != pod.uid)
     return Obstacle.TAKEN if any(each is None or each.ours or not each.node for each in others) else None
@@ -56,33 +55,32 @@ def obstacle(state: ClusterState, pod: Pod, node: str) -> Obstacle | None:
 
 def blocking_reservations(state: ClusterState, pod: Pod, node: str) -> list[Reservation]:
     """Return the reservations on the node that the pod may not pass. Its scheduler keeps order among its own pods."""
-    if state.workloads.assignments_of(pod):  # Its room was given before anything was held.
+    if state.workloads.assignments_of(pod):  # Its room was given before anything was reserved.
         return []
     own = state.reservations.by_job.get(pod.uid)
     return [
         reservation
-        for reservation in _holds_on(state, node)
+        for reservation in _reservations_on(state, node)
         if not reservation.foreign and pod.priority <= -reservation.rank[0]
         if reservation.victims or not (own and own.until and own.rank < reservation.rank)
     ]
 
 
-def _holds_on(state: ClusterState, node: str) -> list[Reservation]:
+def _reservations_on(state: ClusterState, node: str) -> list[Reservation]:
     reservations = state.reservations.by_job.values() if node in state.reservations.on_node else ()
     return [reservation for reservation in reservations if node in reservation.by_node]
 
 
 def _own_footprint(state: ClusterState, pod: Pod, node: str) -> Footprint | None:
-    """Return what an earlier try at the same bind is charged, or else the assignment of the pod's admitted
-    workload."""
-    if (claimed := state.footprints.get(pod.uid)) and claimed.row == state.nodes.rows[node]:
-        return claimed
+    """Return the charge for an earlier try at the same bind, or else the node assignment of the pod's workload."""
+    if (assumed := state.footprints.get(pod.uid)) and assumed.row == state.nodes.rows[node]:
+        return assumed
     assigned = state.workloads.assignments_of(pod)
     return assigned.footprint(node) if assigned and node in assigned.free else None
 
 
 def _assignments_on(state: ClusterState, node: str) -> Iterator[tuple[Footprint, int]]:
-    """Yields each free assignment, with the higher of its workload's and its pods' priority."""
+    """Yield each unused node assignment, with the higher of its workload's and its pods' priority."""
     for uid, by_set in state.reservations.admitted.items():
         for assigned in by_set.values():
             if node in assigned.free:
@@ -92,8 +90,6 @@ def _assignments_on(state: ClusterState, node: str) -> Iterator[tuple[Footprint,
 
 
 def _is_in_use(state: ClusterState, port: HostPort, row: int, lifted: list[Footprint]) -> bool:
-    holders = state.ports.get((port.port, port.protocol), {}).items()
-    users = sum(
-        count for (on, address), count in holders if on == row and port.collides(port._replace(address=address))
-    )
+    in_use = state.ports.get((port.port, port.protocol), {}).items()
+    users = sum(count for (on, address), count in in_use if on == row and port.collides(port._replace(address=address)))
     return users > sum(port.collides(other) for each in lifted if each.shape for other in each.shape.ports)

@@ -17,7 +17,7 @@ _ACCELERATOR_WEIGHT = 8
 
 
 class Fullness:
-    """Asked only about nodes that can take the pod."""
+    """Scores nodes for one pod's requests. The nodes must have room for the pod."""
 
     def __init__(self, requests: Resources) -> None:
         counted = [(name, amount) for name, amount in requests if name != PODS] or list(requests)

@@ -30,7 +30,7 @@ class Option:
     demand: Demand = ()
     """The least that the option charges to the job's queue."""
     sets: tuple[PodSetAssignment, ...] | None = None
-    """Of a workload. Pods are charged as they are placed."""
+    """A workload's pod set assignments. None for a job of pods, which are charged as they are placed."""
     fits: bool = True
     """False if it is known not to fit as things stand."""
     preference: tuple[object, ...] = ()
@@ -54,13 +54,13 @@ class Option:
         ):
             return rejection
         decision = place(state, self.on_nodes, placement, assigned_rows) if self.on_nodes else Plan([])
-        return self._granted(decision) if isinstance(decision, Plan) else self._with_blame(decision)
+        return self._with_admission(decision) if isinstance(decision, Plan) else self._with_blame(decision)
 
     def fit_least(self, state: ClusterState, placement: Placement, preferred: Mask | None = None) -> Plan | None:
         if self.quota_shortage(state):
             return None
         plan = place_least(state, self.on_nodes, placement, preferred) if self.on_nodes else Plan([])
-        return plan and self._granted(plan)
+        return plan and self._with_admission(plan)
 
     def lacks_nodes(self, state: ClusterState, placement: Placement) -> bool:
         if self.on_nodes is None:
@@ -69,8 +69,9 @@ class Option:
         return place_least(state, replace(self.on_nodes, sets=sets), placement) is None
 
     def out_of_reach(self, state: ClusterState, below: float = FIXED, *, queued: bool = True) -> list[QueueingHint]:
-        """Return what would have to grow for it to start even without the pods `below` this priority and, if asked, all
-        that is queued. Empty if nothing."""
+        """Return what would have to grow before the option could ever start, or an empty list if nothing would.
+
+        Pods `below` this priority count as gone, and with `queued` so does all queued work."""
         if (
             self.job.queue
             and not self.job.repairs
@@ -103,7 +104,7 @@ class Option:
         return tuple((queue, demand(total)) for queue, total in totals.items())
 
     def _with_blame(self, rejection: Rejection) -> Rejection:
-        """Name the queue's part in the rejection. The selector that matched no node may be partly its queue's."""
+        """Add to the rejection that the queue or its flavors have narrowed the pods' node selector, if they have."""
         own = {pod_set.shape.rule.selector for pod_set in self.job.sets}
         if self.on_nodes is None or all(pod_set.shape.rule.selector in own for pod_set in self.on_nodes.sets):
             return rejection
@@ -111,7 +112,7 @@ class Option:
         added = f"the node labels of flavor {' and '.join(flavors)}" if flavors else f"the affinity of {self.job.queue}"
         return narrowed(rejection, added)
 
-    def _granted(self, plan: Plan) -> Plan:
+    def _with_admission(self, plan: Plan) -> Plan:
         if self.sets is None or self.job.workload is None:
             return plan
         admission = Admission(self.job.queue, with_nodes(self.sets, self.job.workload, plan))
@@ -135,6 +136,8 @@ def pods_option(state: ClusterState, job: Job) -> Option:
 
 
 def narrowed(rejection: Rejection, by: str) -> Rejection:
+    """Return the rejection with its node selector causes naming what has narrowed the selector."""
+
     def told(cause: Cause) -> Cause:
         return cause._replace(text=f"{cause.text} with {by}") if cause.reason is Reason.NODE_SELECTOR else cause
 

@@ -32,7 +32,9 @@ class _OverBudget(Exception):
 
 
 def only_resources_interact(state: ClusterState, job: Job) -> bool:
-    """Host ports that no two sets share merely limit a set to one pod on a node."""
+    """Return whether the job's pods affect each other only through resources, so that `pack` is exact.
+
+    Host ports that no two sets share are allowed, since they merely limit a set to one pod on a node."""
     required = set()
     ports: list[tuple[int, str]] = []
     for shape, *_ in job.sets:
@@ -112,7 +114,7 @@ class _Packing:
     def _affordable(self, axes: Sequence[NDArray[np.int_]]) -> NDArray[np.bool_]:
         """Return which counts of pods the queues can pay for, each queue on its own.
 
-        Each queue on its own. Whether they can be charged together shows when the pods are put."""
+        Whether they can be charged together shows when the pods are placed."""
         trial, affordable = self._trial, np.ones((), np.bool_)
         for queue in {pod_set.queue for pod_set in trial.job.sets} - {""}:
             sets = [index for index, pod_set in enumerate(trial.job.sets) if pod_set.queue == queue]
@@ -149,8 +151,7 @@ class _Packing:
         return self._patterns[kind]
 
     def _fillings(self, index: int, free: dict[str, int], limits: list[int]) -> Iterator[Counts]:
-        """Yield each mix of the sets from `index` on that fits, with as many of the last set as the others leave room
-        for."""
+        """Yield each mix of the sets from `index` on that fits a node. The last set fills what the others leave."""
         self._spend(_COST_OF_A_PATTERN // 4)
         wants = self._requests[index]
         most = min(limits[index], *(free.get(name, 0) // amount for name, amount in wants.items()))

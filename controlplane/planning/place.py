@@ -1,14 +1,13 @@
 """Finds nodes for a job's pods, in the room that is free."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from cache.model.decision import Plan, Rejection
 from cache.model.hints import Mask
-from cache.model.job import Job, MinMembers
+from cache.model.job import Job
 from cache.state.cluster import ClusterState
 from controlplane.planning import explain
-from controlplane.planning.bounds import Bound, may_suffice
+from controlplane.planning.bounds import Bound, may_suffice, with_minimums
 from controlplane.planning.plain import place_plain
 from controlplane.planning.scores import Placement
 from controlplane.planning.search import minimums, rearrange
@@ -17,11 +16,11 @@ from controlplane.planning.topology.arrange import arrange, arrange_least
 from controlplane.planning.trial import Trial
 
 AssignedRows = Sequence[Sequence[int]]
-"""For each set, the rows of the assignments that are held for its pods."""
+"""For each set, the rows of the node assignments that are reserved for its pods."""
 
 
 def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: AssignedRows = ()) -> Plan | Rejection:
-    """Places every minimum of the job and as many further pods as fit, or none."""
+    """Place every minimum of the job and as many further pods as fit, or none."""
     # 1. What needs no trial: plain pods that fit, or a reason to wait that takes no look at single nodes.
     if not any(assigned_rows) and (plan := place_plain(state, job, placement)):
         return plan
@@ -58,12 +57,12 @@ def place(state: ClusterState, job: Job, placement: Placement, assigned_rows: As
 
 
 def place_least(state: ClusterState, job: Job, placement: Placement, preferred: Mask | None = None) -> Plan | None:
-    """Places the minimums alone, or else one pod. It explains no failure, and so is quick to repeat."""
+    """Place only the minimums, or one pod if the job has none. A failure is not explained, so this is quick."""
     if explain.too_little_free(state, job):
         return None
     if state.search_budget.solution:
         return place_solution(state, job, state.search_budget.solution)
-    job = job if job.minimums else replace(job, minimums=(MinMembers(1, tuple(range(len(job.sets)))),))
+    job = with_minimums(job)
     if job.layout:
         return arrange_least(state, job, placement, preferred)
     bounds = _bounds(state, job)

@@ -79,14 +79,10 @@ def behind_others(queue: QueueId) -> Rejection:
 
 
 def shortage(account: Account, wanted: Demand) -> Rejection | None:
-    short = [
-        (flavor_resource, amount) for flavor_resource, amount in wanted if amount > account.available(flavor_resource)
-    ]
+    short = [(each, amount) for each, amount in wanted if amount > account.available(each)]
     if not short:
         return None
-    short = [
-        (flavor_resource, amount) for flavor_resource, amount in short if amount > account.potential(flavor_resource)
-    ] or short
+    short = [(each, amount) for each, amount in short if amount > account.potential(each)] or short
     # What more nodes would not mend comes first, since the first cause decides what autoscalers are told.
     causes = tuple(sorted((_cause(account, *each) for each in short), key=lambda it: it.reason is Reason.RESOURCES))
     # Each must be met, so one is enough to wait for.

@@ -27,7 +27,9 @@ _WEIGHT_OF_BEST_FIT = 0.01  # in cards, beside fragmentation
 
 
 def score(state: ClusterState, pod_set: PodSet, rows: NDArray[np.intp], placement: Placement) -> Scores:
-    """Higher is better. Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
+    """Return a score for each of the nodes, higher for the better.
+
+    Packing spans 1 and sparing accelerators 3, so that users' preferences outweigh both."""
     scores = _packing(state, pod_set, rows, placement)
     for weight, preference in PREFERENCES if has_preferences(state, pod_set) else ():
         if opinions := list(preference(state, pod_set)):

@@ -27,12 +27,13 @@ def rearrange(trial: Trial, order: list[int], bounds: list[Bound]) -> bool:
         budget.reached.add(Search.NODES)
         return False
     most = budget.limits.greedy_filterings
-    if any(trial.looks < most and minimums(trial, order, domain) for domain in _domains(trial, bounds)):
+    if any(trial.filterings < most and minimums(trial, order, domain) for domain in _domains(trial, bounds)):
         return True
     return _reorder(trial, order) or _backtrack(trial, order)
 
 
 def minimums(trial: Trial, order: list[int], within: Mask | None = None, *, or_elsewhere: bool = False) -> bool:
+    """Place the minimums afresh, on the nodes `within` and, with `or_elsewhere`, then on any. Undo a failure."""
     trial.undo()
     if not (_fill_minimums(trial, order, within) or (or_elsewhere and _fill_minimums(trial, order))):
         trial.undo()
@@ -40,7 +41,7 @@ def minimums(trial: Trial, order: list[int], within: Mask | None = None, *, or_e
 
 
 def _fill_minimums(trial: Trial, order: list[int], within: Mask | None = None) -> bool:
-    """Roles first, then the gang as a whole; and again while it helps, as one pod may be what another waits for."""
+    """Fill the minimums of the roles, then of the whole gang. Repeat while that helps: a pod may wait for another."""
     needs = sorted(trial.job.minimums, key=lambda need: len(need.sets))
     position = {index: place for place, index in enumerate(order)}
     before = -1
@@ -56,12 +57,12 @@ def _fill_minimums(trial: Trial, order: list[int], within: Mask | None = None) -
 
 
 def _reorder(trial: Trial, order: list[int]) -> bool:
-    """Lets the sets that were left short go first, with the nodes packed and with them spread."""
+    """Let the sets that were left short go first, with the nodes packed and with them spread."""
     asked, limits = trial.placement, trial.state.search_budget.limits
     for placement in (asked, _OPPOSITE[asked]):
         trial.placement = placement
         tried: list[list[int]] = []
-        while len(tried) < limits.reorderings and trial.looks <= limits.greedy_filterings:
+        while len(tried) < limits.reorderings and trial.filterings <= limits.greedy_filterings:
             if trial.succeeded or order in tried:
                 break
             tried.append(order)
@@ -73,7 +74,7 @@ def _reorder(trial: Trial, order: list[int]) -> bool:
 
 
 def _domains(trial: Trial, bounds: list[Bound]) -> Iterator[Mask]:
-    """Yield the domains that may hold all pods which want each other near, tightest first."""
+    """Yield the domains that may take all pods which want each other near, tightest first."""
     job, traits = trial.job, trial.state.nodes.traits
     half = trial.state.search_budget.limits.domains // 2
     wanted = max(need.pods for need in job.minimums)

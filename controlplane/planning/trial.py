@@ -32,8 +32,8 @@ class Trial:
         self.steps: list[PlacedPod] = []
         self.placed = [0] * len(job.sets)
         self.obstacles: dict[Cause, set[Signal]] = {}
-        """Every constraint that ruled out a node at any point, with its wakes."""
-        self.looks = 0
+        """Every constraint that ruled out a node at any point, with its queueing hints."""
+        self.filterings = 0
         """How often the nodes have been filtered, which is the measure of work."""
         self.quota_ran_out: set[QueueId] = set()
         self.confines: list[Mask] | None = None
@@ -81,7 +81,7 @@ class Trial:
     def allowed(self, index: int) -> Mask:
         """Return the nodes that the set's rules allow now, with room or without."""
         self.charge()
-        self.looks += 1
+        self.filterings += 1
         self.state.search_budget.filterings += 1
         pod_set = self.job.sets[index]
         allowed = usable = self.state.nodes.traits.usable(pod_set.shape.rule)
@@ -98,8 +98,7 @@ class Trial:
         return bool(self.allowed(index)[row] and self.state.nodes.slots_on(row, self.job.sets[index].shape.requests))
 
     def best_rows(self, index: int, most: int, within: Mask | None = None, span: float = math.inf) -> list[int]:
-        """Return the best nodes that can take one more pod of the set, best first, down to `span` below the best
-        score."""
+        """Return the best nodes for one more pod of the set, best first, down to `span` below the best score."""
         pod_set, allowed = self.job.sets[index], self.allowed(index)
         fits = self.state.nodes.fitting(pod_set.shape.requests, allowed if within is None else allowed & within)
         rows = fits.nonzero()[0]
@@ -110,7 +109,7 @@ class Trial:
         return rows.tolist()
 
     def fill(self, index: int, most: int, within: Mask | None = None) -> None:
-        """Greedily places up to `most` more pods of the set."""
+        """Place up to `most` more pods of the set, greedily."""
         pod_set = self.job.sets[index]
         most = self.affordable(index, min(most, len(pod_set.pods) - self.placed[index]))
         at_once = not (_affects_itself(pod_set) or self._allocates[index])
@@ -160,7 +159,7 @@ def _affects_itself(pod_set: PodSet) -> bool:
 
 
 def _highest(scores: NDArray[np.float64], most: int) -> NDArray[np.intp]:
-    """Indexes of the highest scores, best first, and the lower index first among equals."""
+    """Return the indexes of the highest scores, best first, and the lower index first among equals."""
     if most == 1:
         return np.array([scores.argmax()])
     contenders = np.arange(len(scores))

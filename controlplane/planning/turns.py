@@ -20,7 +20,7 @@ _MOST_OPTIONS, _MOST_AHEAD = 4, 2000
 
 
 class AlikeJobs(NamedTuple):
-    """Jobs that need the same."""
+    """Waiting jobs that need the same, in order, with the options that they share."""
 
     jobs: list[Job]
     options: list[Option]
@@ -49,7 +49,7 @@ def _options(state: ClusterState, job: Job, policy: Policy) -> Iterator[Option]:
 
 
 def in_turns(state: ClusterState, classes: list[AlikeJobs], most: int) -> dict[Job, int]:
-    """Return the order in which they would start if there were room for all, each with the number of its class.
+    """Return the jobs in the order in which they would start given room for all, each with its class's number.
     Beyond the first `most`, shares are no longer considered."""
     turns, rests = Tournament[int](state, FairOrder(state)), [iter(alike.jobs) for alike in classes]
     heads = [next(rest) for rest in rests]
@@ -94,7 +94,7 @@ class JobsAhead:
             self.jobs = {each: number for each, number in order.items() if rank(each) < rank(job)}
 
     def start(self, transaction: Transaction) -> None:
-        """Charge those that fit as things stand."""
+        """Charge the jobs ahead that fit as things stand."""
         state, blocked = self._state, set[int]()
         for job, number in islice(self.jobs.items(), _MOST_AHEAD):
             reservation = state.reservations.by_job.get(job.key)

@@ -28,7 +28,7 @@ class Binaries(NamedTuple):
 
 
 def cache_folder(packages: Sequence[str] = PACKAGES) -> Path:
-    """Named after the pins, so that a change of version never disturbs a sandbox that is running."""
+    """Return the programs' folder. It is named after the pins, so a new version never disturbs a running sandbox."""
     home = Path(os.environ.get("XDG_CACHE_HOME", ""))
     pins = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
     return (home if home.is_absolute() else Path.home() / ".cache") / "rouse" / f"sandbox-{platform.machine()}-{pins}"
@@ -39,7 +39,7 @@ async def fetch_binaries() -> Binaries:
 
 
 async def fetch_programs(packages: Sequence[str], names: Iterable[str]) -> list[Path]:
-    """Uses the network only when the cache lacks them."""
+    """Return the paths of the named programs, installing the packages first if the cache lacks them."""
     if platform.system() != "Linux":
         raise UserError(
             f"the sandbox runs on Linux only, and this is {platform.system()}: "

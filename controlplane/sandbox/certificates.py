@@ -31,7 +31,7 @@ class Authority:
         self.certificate.write_bytes(self._signer.pems.certificate)
 
     def server(self) -> KeyPair:
-        """Valid for 127.0.0.1 and localhost, and as a client too: a Redis replica uses one pair for both."""
+        """Issue a pair for 127.0.0.1 and localhost. It is valid as a client too, as a Redis replica needs."""
         usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
         return self._write(self._signer.issue(subject("localhost"), _YEAR, usage, hosts(LOOPBACK, "localhost")))
 

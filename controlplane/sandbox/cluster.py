@@ -122,7 +122,7 @@ class Sandbox:
         self.api_server.kill()
 
     async def restart_api_server(self) -> None:
-        """Kills it if it runs, and returns once a new one serves the same data on the same port."""
+        """Kill the API server if it runs, and return once a new one serves the same data on the same port."""
         self.kill_api_server()
         await self._start_api_server()
 

@@ -15,7 +15,7 @@ _MEMORY_NEEDED = 2 << 30
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Lock the folder. Raises BlockingIOError when someone else holds the folder."""
+    """Lock the folder. Raise BlockingIOError if another process has locked it."""
     import fcntl  # Missing on Windows, which must get as far as being told that it has no sandbox.
 
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

@@ -102,7 +102,7 @@ class Kubelets:
         """Do nothing, since nothing here waits for a version."""
 
     def _account_for(self, pod: _Pod) -> None:
-        """Admits pods in the order of the watch. One that seems not to fit is left for `_admit` to decide."""
+        """Admit pods in the order of the watch. One that seems not to fit is left for `_admit` to decide."""
         nodes, demand = self._nodes, pod.demand
         if pod.phase in _ENDED:
             nodes.free(pod.uid)
@@ -113,7 +113,7 @@ class Kubelets:
             nodes.admit(pod.uid, demand)
 
     async def _admit(self, pod: _Pod) -> None:
-        """Decides on the node as it is now, since the watch on nodes may lag. A node that is missing admits all."""
+        """Admit or refuse the pod by a fresh read of its node, since the watch may lag. A missing node admits all."""
         try:
             node = read_node(await self._api.call("GET", NODES.path(name=pod.demand.node)))
         except ApiError as error:

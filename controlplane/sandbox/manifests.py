@@ -47,7 +47,7 @@ def node(
 
 
 def fleet(gpu_nodes: int, cpu_nodes: int = 0) -> list[Object]:
-    """Nodes gpu-0, gpu-1... with 8 GPUs each, and cpu-0, cpu-1..., in racks that alternate between the zones."""
+    """Return nodes gpu-0, gpu-1... with 8 GPUs each, and cpu-0, cpu-1..., in racks that alternate between zones."""
     nodes = []
     for pool, count, gpus in (("gpu", gpu_nodes, 8), ("cpu", cpu_nodes, 0)):
         for index in range(count):

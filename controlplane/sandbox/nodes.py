@@ -98,7 +98,9 @@ class Nodes:
         return None
 
     def _shortage(self, needs: Needs, node: Node) -> Refusal | None:
-        """Accelerators count as a device plugin's. An extended resource that the node does not list is ignored."""
+        """Return the kubelet's refusal for the first resource that is short.
+
+        Accelerators count as a device plugin's. An extended resource that the node does not list is ignored."""
         offered, used = dict(node.allocatable), self._used.get(node.name) or Counter()
         lacking = [
             (name, amount)
@@ -116,7 +118,7 @@ class Nodes:
 
 
 async def show_health(api: Api, name: str) -> None:
-    """Writes or takes back the condition and the taints that the node lifecycle controller gives a silent node."""
+    """Write or remove the condition and the taints that the node lifecycle controller gives a silent node."""
     path = NODES.path(name=name)
     node = await api.call("GET", path)
     down, taints = _is_down(node), node["spec"].get("taints", [])

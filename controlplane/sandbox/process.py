@@ -19,7 +19,7 @@ class ProcessError(UserError):
 
 
 class Process:
-    """Starts at once. The kernel kills it when the thread that started it ends, so start it from the event loop."""
+    """A child, started at once. The kernel kills it when the thread that started it ends, so start it from the loop."""
 
     def __init__(
         self,
@@ -66,14 +66,14 @@ class Process:
         self._child.send_signal(number)
 
     def kill(self) -> None:
-        """Return once it is gone. Not a coroutine, so that no cancellation can cut a clean-up short."""
+        """Kill the child and wait for it. This is no coroutine, so that no cancellation can cut a clean-up short."""
         self._told_to_end = True
         if self.exit_code is None:
             os.killpg(self.pid, signal.SIGKILL)
             self._child.wait()
 
     async def stop(self, seconds: float = 30) -> int:
-        """Sends SIGTERM and returns the exit code. One that does not end in time is killed, and that is an error."""
+        """Send SIGTERM and return the exit code. If the child does not end in time, kill it and raise."""
         self._told_to_end = True
         self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
@@ -92,7 +92,7 @@ class Process:
             raise self.failure(f"did not end within {seconds:g} s") from None
 
     async def wait_until(self, ready: Callable[[], Awaitable[bool]], seconds: float) -> None:
-        """Polls until it is ready, and fails as soon as it has exited."""
+        """Poll until the child is ready. Raise as soon as it has exited."""
         try:
             async with asyncio.timeout(seconds):
                 while not await ready():

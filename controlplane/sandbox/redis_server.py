@@ -40,7 +40,7 @@ class RedisServer:
 
     @property
     def url(self) -> str:
-        """Without any password that the arguments set."""
+        """The URL, without any password that the arguments set."""
         return f"{'rediss' if self._tls else 'redis'}://{LOOPBACK}:{self.port}"
 
     def kill(self) -> None:
@@ -51,7 +51,7 @@ class RedisServer:
         await self.start()
 
     async def start(self) -> None:
-        """Starts it empty, and always on the same port."""
+        """Start the server empty, and always on the same port."""
         data = self.folder / "data"
         shutil.rmtree(data, ignore_errors=True)
         data.mkdir()

@@ -52,7 +52,7 @@ class Admitter:
 
     @property
     def free(self) -> bool:
-        """Whether it can take more admissions. Retries do not count, so one tenant's refused writes delay nobody."""
+        """Whether more admissions can be taken. Retries do not count, so one tenant's refused writes delay nobody."""
         return self._first_tries < self._context.settings.workers
 
     @property
@@ -62,8 +62,7 @@ class Admitter:
     def offer(self, reservations: Iterable[Reservation]) -> None:
         """Take the reservations that this replica made, or whose author is gone."""
         for assumed in reservations:
-            concerns = assumed.author == self._members.identity or assumed.author not in self._members.live
-            if concerns and self._taken.get(assumed.uid) != assumed:
+            if self._members.acts_for(assumed.author) and self._taken.get(assumed.uid) != assumed:
                 self._taken[assumed.uid] = assumed
                 self._first_tries += 1
                 self._queue.add(_Task(assumed, "it was decided before the ledger was lost" * assumed.doubtful))
@@ -72,7 +71,7 @@ class Admitter:
         await self._queue.run()
 
     async def _try(self, task: _Task) -> bool:
-        """Return whether the task is over. It is once the state has a later version, whatever became of the reply."""
+        """Write the admission once, and return whether the task is over. A later version in the state also ends it."""
         assumed, over = task.assumed, False
         try:
             over = not self._answers_for(assumed) or await self._write(assumed, task.abort_because)

@@ -42,7 +42,7 @@ class _Task:
     assumed: Reservation
     failures: int = 0
     cause: str = ""
-    """Of the latest failure."""
+    """The cause of the latest failure."""
     sent: bool = False
     refused: bool = False
     """Its last request was turned down, so none is on its way and a peer can do no worse."""
@@ -89,12 +89,12 @@ class Binder:
 
     @property
     def finished(self) -> bool:
-        """Whether it has done all that it can do without waiting for a volume or for a refusal to end."""
+        """Whether all is done that can be done without waiting for a volume or for a refusal to end."""
         return all(task.refused or (task.volume_turns and not task.sent) for task in self._tasks.values())
 
     def offer(self, reservations: Iterable[Reservation]) -> None:
         """Queue the assumed reservations that this replica made, or whose author is gone."""
-        self.take(filter(self._concerns, reservations))
+        self.take(each for each in reservations if self._members.acts_for(each.author))
 
     def take(self, reservations: Iterable[Reservation]) -> None:
         """Queue these binds, whichever replica decided them. Two may work on one, since only one write can succeed."""
@@ -112,9 +112,6 @@ class Binder:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._first_tries.run(), name="binds")
             await self._retries.run()
-
-    def _concerns(self, assumed: Reservation) -> bool:
-        return assumed.author == self._members.identity or assumed.author not in self._members.live
 
     def _answers_for(self, assumed: Reservation, pod: Pod) -> bool:
         if assumed.author == self._members.identity or self._members.owns(self._state.shard(pod)):
@@ -244,8 +241,9 @@ class Binder:
         self._events.scheduled(assumed)
 
     async def _abort(self, task: _Task, pod: Pod, cause: str) -> bool:
-        """Abort the bind by writing the pod's status, and return whether the pod changed. A late bind then fails its
-        fence."""
+        """Abort the bind by writing the pod's status, so that a late bind fails its fence.
+
+        Return whether the pod changed."""
         message = f"Will be scheduled again: {cause}"
         try:
             changed = await pods.tell(self._api, pod, task.assumed.version, pods.SCHEDULER_ERROR, message, fence=True)

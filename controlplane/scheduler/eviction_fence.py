@@ -28,7 +28,7 @@ class EvictionFence:
         self._writing: set[JobKey] = set()
 
     def add(self, reservations: Sequence[Reservation]) -> None:
-        """Takes the reservations of one ledger entry, or all that are taken over at once."""
+        """Find the exposed members of these reservations' gangs. Pass a whole ledger entry, or a whole takeover."""
         state = self._state
         members = (pod for assumed in reservations if (pod := state.pods.get(assumed.uid)) and pod.membership)
         for key, unbound in Counter(map(state.gangs.job_key, members)).items():
@@ -37,7 +37,7 @@ class EvictionFence:
                 self.exposed[key] = exposed
 
     async def advance(self, key: JobKey, assumed: Reservation) -> None:
-        """Writes to some of the job's exposed members, unless another worker is doing so."""
+        """Write to some of the job's exposed members, unless another worker is doing so."""
         if key in self._writing:
             return
         self._writing.add(key)

@@ -1,4 +1,4 @@
-"""Evicts the victims of committed holds."""
+"""Evicts the victims of committed nominated reservations."""
 
 import logging
 from collections import Counter
@@ -23,11 +23,11 @@ log = logging.getLogger(__name__)
 _FEW, _AT_ONCE = 2, 16
 _BACKOFF = Backoff(0.2, 5)
 _MOST_CONFLICTS = 3
-_TRIES = 10  # After these the preemptor's hold runs out, and it is planned afresh.
+_TRIES = 10  # After these the preemptor's reservation runs out, and it is planned afresh.
 
 
 class Evictor:
-    """It goes on when the reservation has ended meanwhile, or a gang might be left with too few pods.
+    """Carries an eviction through even if its reservation has ended, lest a gang be left with too few pods.
 
     It stops only if that gang is given new members."""
 
@@ -65,7 +65,7 @@ class Evictor:
             self._taken[victim.uid] = True
 
     def spare(self, reservations: Iterable[Reservation]) -> None:
-        """Calls off the evictions in these reservations' gangs that no reservation asks for any more."""
+        """Call off the evictions that no preemptor wants any more, in the gangs that these reservations add pods to."""
         state = self._state
         unbound = (state.pods.get(assumed.uid) for assumed in (reservations if self._taken else ()))
         for key in {state.gangs.job_key(pod) for pod in unbound if pod and pod.membership}:

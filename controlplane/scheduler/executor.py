@@ -38,7 +38,7 @@ class Executor(Protocol):
     def committed(self, entry: Entry) -> None: ...
 
     def reviewed(self, keys: Sequence[JobKey]) -> None:
-        """Called after each round with the jobs whose standing may have changed."""
+        """Take note, after each scheduling cycle, of the jobs whose standing may have changed."""
 
     def reshard(self) -> None: ...
 
@@ -121,7 +121,7 @@ class ClusterExecutor:
 
 
 class DryRunExecutor:
-    """Its reservations are never bound. They keep their room until another scheduler binds the pod, or the pod goes."""
+    """Logs decisions and binds nothing. A pod's room stays reserved until another scheduler binds it, or it goes."""
 
     free, queued = True, 0
 

@@ -1,4 +1,4 @@
-"""The forecast, made aside when somebody asks and then kept for a while."""
+"""Makes the forecast in a child process when somebody asks, and keeps it for a while."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

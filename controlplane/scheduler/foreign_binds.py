@@ -46,7 +46,7 @@ class ForeignBinds:
         return None if self._admitting() else next(others, None)
 
     async def review(self, namespace: str, name: str, uid: str, node: str) -> Obstacle | None:
-        """Return why the bind must be refused, or else reserves the pod's room on the node. In doubt it allows."""
+        """Return why the bind must be refused, or else reserve the pod's room on the node. In doubt, allow it."""
         if not self._admitting():
             return None
         pod = self._state.pods.get(uid) or read_pod(
@@ -55,35 +55,30 @@ class ForeignBinds:
         if pod.ours or pod.node:
             return None
         if pod.priority >= CRITICAL_PRIORITY or pod.terms.life is Lifetime.NODE:
-            self._in_background(self._claim(pod, node, regardless=True))
+            self._in_background(self._assume(pod, node, regardless=True))
             return None
-        if found := await self._claim(pod, node):
+        if found := await self._assume(pod, node):
             self.refused += 1
             self._in_background(self._find_other_room(pod, node, found))
         return found
 
     async def run(self) -> None:
-        """Ends the reservations of pods that were not bound although their room had come free."""
+        """End the reservations of pods that were not bound although their room had come free."""
         unused: set[Reservation] = set()
         try:
             while True:
                 await asyncio.sleep(_LONGEST_BACKOFF)
-                before, unused = (
-                    unused,
-                    {
-                        reservation
-                        for reservation in self._state.reservations.by_job.values()
-                        if self._is_due(reservation)
-                    },
-                )
+                before, unused = unused, set(filter(self._is_due, self._state.reservations.by_job.values()))
                 if overdue := before & unused:
                     await self._append(Entry(released=list(overdue)))
         finally:
             for task in self._tasks:
                 task.cancel()
 
-    async def _claim(self, pod: Pod, node: str, *, regardless: bool = False) -> Obstacle | None:
-        """Tries again after a peer's append, and for a moment after an obstacle: the watch may be behind."""
+    async def _assume(self, pod: Pod, node: str, *, regardless: bool = False) -> Obstacle | None:
+        """Reserve the pod's room on the node, or return what is in the way.
+
+        Try again after a peer's append, and for a moment after an obstacle, since the watch may be behind."""
         state, sync, began, found = self._state, self._sync, now(), None
         while self._admitting() and now() < began + _LONGEST_REVIEW:
             if now() < min(sync.turn_ends, began + _LONGEST_REVIEW / 2):  # Any entry would end a peer's turn.
@@ -103,16 +98,13 @@ class ForeignBinds:
         """Append the pod's reservation to the ledger.
 
         The state takes the reservation from the entry, before the lock lets anything be planned."""
-        names, shape, expires = (
-            (pod.uid, pod.namespace, pod.name, pod.version),
-            pod.shape,
-            wall() + RESERVATION_LIFETIME,
-        )
+        names = pod.uid, pod.namespace, pod.name, pod.version
+        shape, expires = pod.shape, wall() + RESERVATION_LIFETIME
         assumed = assume(*names, node, shape.requests, self._members.identity, bool(shape.ports), expires=expires)
         return self._sync.commit(Entry([assumed]))
 
     async def _find_other_room(self, pod: Pod, refused: str, found: Obstacle) -> None:
-        """Nominates a free node for the pod. Its scheduler would choose a held node again, which looks the emptiest."""
+        """Nominate a free node for the pod. Its scheduler would again choose a reserved one, which looks emptiest."""
         await asyncio.sleep(_NOMINATE_AFTER)
         stored = await self._read(pod.namespace, pod.name)
         spec, nodes = Fields(stored["spec"]), self._state.nodes
@@ -132,15 +124,11 @@ class ForeignBinds:
             await self._context.api.call("PATCH", path, change, content_type=MERGE_PATCH)
 
     async def _reserve(self, pod: Pod, node: str) -> None:
-        """Puts a pod that has waited long in line for the node, behind its reservations.
+        """Give a pod that has waited long a backfill reservation, ranked behind those that the node has already.
 
-        Rouse would win every race for it."""
+        Rouse would otherwise win every race for the node."""
         state, wait = self._state, self._context.settings.reserve_after
-        reserved = (
-            reservation
-            for reservation in state.reservations.by_job.values()
-            if reservation.foreign and reservation.until
-        )
+        reserved = (each for each in state.reservations.by_job.values() if each.foreign and each.until)
         if (
             not wait
             or wall() < pod.created + wait

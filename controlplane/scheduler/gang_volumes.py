@@ -1,4 +1,4 @@
-"""Holds back a gang's binds until enough of its members have their volumes, since provisioning can fail."""
+"""Delays a gang's binds until enough of its members have their volumes, since provisioning can fail."""
 
 from cache.model.gang import JobKey
 from cache.model.reservation import Reservation

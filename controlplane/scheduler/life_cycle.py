@@ -13,7 +13,7 @@ from watchers.readers.kueue_keys import MANAGED_LABEL
 
 
 class Status(StrEnum):
-    """Where the parts of a job differ, the earlier one speaks for it."""
+    """A job's status. Where the parts of a job differ, the status that is listed first is the job's."""
 
     REPAIRING = "repairing"
     RUNNING_IN_PART = "running in part"

@@ -1,4 +1,4 @@
-"""Goes on with the searches that reached a limit, one at a time and in a child process, so that no job waits for it.
+"""Continues the searches that reached a limit, one at a time and in a child process, so that no job waits for them.
 
 Each round has larger limits than the last. A solution wakes its job, and the planner checks it before acting on it.
 """
@@ -66,12 +66,11 @@ class LongSearches:
         self._found.pop(key, None)
 
     def begin(self, eq_class: EquivalenceClass) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
-        """Return the class's next round, whose result is plain JSON, and what takes that result and the time."""
+        """Return two functions: one runs the class's next round and returns plain JSON, the other takes that result."""
         job, scale = eq_class.head()[1], self.scales[eq_class.search_rounds % len(self.scales)]
         self.rounds += 1
-        return partial(self._search, job, scale), partial(
-            self._finish, eq_class, eq_class.parks, job, self._topology(job)
-        )
+        finish = partial(self._finish, eq_class, eq_class.parks, job, self._topology(job))
+        return partial(self._search, job, scale), finish
 
     async def run(self, wake: Callable[[], None]) -> None:
         while True:

@@ -34,13 +34,13 @@ class Rollback:
         state: ClusterState,
         engine: Engine,
         events: Events,
-        workers: Binder,
+        binder: Binder,
         *,
         admitting: Callable[[], bool],
         owns: Callable[[str], bool],
         wake: Callable[[], None],
     ) -> None:
-        self._api, self._state, self._engine, self._events, self._workers = api, state, engine, events, workers
+        self._api, self._state, self._engine, self._events, self._binder = api, state, engine, events, binder
         self._admitting, self._owns, self._wake = admitting, owns, wake
         self._queue = WorkQueue(self._roll_back, workers=math.inf, stage="evicting")
         self._evicting = asyncio.Semaphore(_AT_ONCE)
@@ -77,14 +77,14 @@ class Rollback:
     async def _evict_members(self, key: GangsKey) -> None:
         evicted: set[str] = set()
         while self._may_evict(key) and (quorum := Quorum(self._state.gangs, key)).stranded:
-            # While a reservation is open, a late bind could still complete the gang. The workers abort them first.
+            # While a reservation is open, a late bind could still complete the gang. The binder aborts them first.
             unbound = [
                 assumed
                 for gang in quorum.gangs
                 for uid in gang.members
                 if (assumed := self._state.reservations.assumed.get(uid))
             ]
-            self._workers.take(unbound)
+            self._binder.take(unbound)
             victims = [] if unbound else _next_victims(quorum, evicted)
             before = len(evicted)
             await asyncio.gather(*(self._evict(key, pod, evicted) for pod in victims[:_AT_ONCE]))

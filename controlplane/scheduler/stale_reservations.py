@@ -16,7 +16,7 @@ class StaleReservations:
 
     @property
     def any(self) -> bool:
-        """Whether there are any in this replica's shards."""
+        """Whether any reservation in this replica's shards is out of date."""
         return bool(self._stale) and any(self._owns(shard) for shard, _ in self._stale.values())
 
     def review(self, key: JobKey, *, waits: bool) -> None:

@@ -16,7 +16,7 @@ class Stranded:
         self._most_bound: dict[GangsKey, int] = {}
         self._overdue_since: dict[GangsKey, float] = {}
         self.rolling_back: set[GangsKey] = set()
-        """Not to be planned or bound."""
+        """The gangs that are being evicted, and so must not be planned or bound."""
 
     def review(self, key: GangsKey, now: float) -> None:
         if key not in self._most_bound and not any(gang.awaited for gang in self._gangs.of_job(key)):

@@ -1,4 +1,4 @@
-"""Holds back a user's jobs beyond the `perUser.maxWaiting` of their queue."""
+"""Keeps a user's jobs beyond the `perUser.maxWaiting` of their queue from being planned."""
 
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,7 @@ from cache.state.cluster import ClusterState
 @dataclass(slots=True)
 class _Waiting:
     eligible: KeyedHeap[JobKey, tuple[int, ...]] = field(default_factory=KeyedHeap)
-    """The last in order comes first."""
+    """The jobs within the limit, the last in order first."""
     beyond: KeyedHeap[JobKey, tuple[int, ...]] = field(default_factory=KeyedHeap)
 
 
@@ -40,6 +40,7 @@ class WaitingLimits:
         return job
 
     def _balance(self, user: tuple[str, str], reviewed: JobKey) -> None:
+        """Make the user's first jobs the eligible ones, and have the engine review each other job that moved."""
         waiting, most = self._users[user], self._state.queues.policy(user[0]).max_waiting
         moved: dict[JobKey, bool] = {}
 

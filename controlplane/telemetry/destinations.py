@@ -42,7 +42,7 @@ class Destination(NamedTuple):
 
 
 def destination(signal: str, environ: Mapping[str, str]) -> Destination | None:
-    """`signal` is TRACES or METRICS."""
+    """Return where the `signal`, TRACES or METRICS, is exported to, or None if it is not."""
 
     def setting(name: str) -> tuple[str, str]:
         own = f"OTEL_EXPORTER_OTLP_{signal}_{name}"

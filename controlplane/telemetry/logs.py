@@ -65,7 +65,7 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry, separators=(",", ":"))
 
     def _learn_secrets(self) -> None:
-        """Keeps old passwords too. The longest comes first, so that one inside another leaves no remainder."""
+        """Add the current passwords to those hidden, longest first, so that one inside another leaves no remainder."""
         for secret in self._secrets():
             if secret and secret not in self._hidden:
                 spellings = {secret, repr(secret)[1:-1], repr(secret.encode(errors="replace"))[2:-1]}
@@ -109,7 +109,7 @@ def _message(record: logging.LogRecord) -> str:
 
 
 def configure_logging(level: str = "info", log_format: str = "json", secrets: Secrets = tuple) -> None:
-    """Sends every record, warning and uncaught exception of this process through one formatter."""
+    """Send every record, warning and uncaught exception of this process through one formatter."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter({"json": JsonFormatter, "text": TextFormatter}[log_format](secrets))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)

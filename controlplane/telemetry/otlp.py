@@ -1,4 +1,4 @@
-"""Steps and readings as OpenTelemetry's records, through its exporters. Imported only if something is exported."""
+"""Sends spans and metrics through OpenTelemetry's exporters. Imported only if something is exported."""
 
 import logging
 import random
@@ -32,7 +32,7 @@ _POINTS_AT_ONCE = 5000
 
 class _Resource(Resource):
     def __hash__(self) -> int:
-        """Hash by identity. The encoder asks for each span, and the SDK's answer is a JSON dump."""
+        """Return a constant. The encoder asks for each span, and the SDK's answer is a JSON dump."""
         return 0
 
 
@@ -92,16 +92,16 @@ class _Ids(IdGenerator):
 
 
 class Spans:
-    """The SDK's tracer samples and limits them as the variables say. Samplers go by trace ids, so replicas agree."""
+    """Sends spans, sampled and limited as the variables say. Sampling is by trace id, so replicas agree."""
 
     def __init__(self, destination: Destination, source: Resource) -> None:
         self._exporter, self._ids = destination.exporter(), _Ids()
         provider = TracerProvider(resource=source, id_generator=self._ids, shutdown_on_exit=False)
         self._tracer, self._sampler = provider.get_tracer(_SCOPE.name), provider.sampler
 
-    def send(self, steps: list[SpanRecord]) -> int:
-        roots = {identity: self._root(identity) for identity in {step.identity for step in steps}}
-        spans = [self._span(step, root) for step in steps if (root := roots[step.identity])]
+    def send(self, records: list[SpanRecord]) -> int:
+        roots = {identity: self._root(identity) for identity in {record.identity for record in records}}
+        spans = [self._span(record, root) for record in records if (root := roots[record.identity])]
         if spans:
             _export(self._exporter, spans)
         return len(spans)
@@ -114,19 +114,19 @@ class Spans:
             return None
         return _Root(trace_id, span_id, above, _under(trace_id, span_id))
 
-    def _span(self, step: SpanRecord, root: _Root) -> Span:
-        identity, moment = step.identity, step.moment
+    def _span(self, record: SpanRecord, root: _Root) -> Span:
+        identity, moment = record.identity, record.moment
         attributes: dict[str, str | float] = {"k8s.namespace.name": identity.namespace, "rouse.job.name": identity.name}
-        others = {"rouse.queue": step.queue, "rouse.detail": moment.detail, "rouse.reason": str(moment.reason)}
+        others = {"rouse.queue": record.queue, "rouse.detail": moment.detail, "rouse.reason": str(moment.reason)}
         attributes |= {key: value for key, value in others.items() if value}
-        if step.waited:
-            attributes["rouse.wait.seconds"] = step.waited
+        if record.waited:
+            attributes["rouse.wait.seconds"] = record.waited
         if moment.event is JobEvent.CREATED:
             name, context, self._ids.trace_id, self._ids.span_id = "job", root.above, root.trace_id, root.span_id
             attributes["rouse.job.kind"] = identity.kind
         else:
             name, context, self._ids.span_id = moment.event.value, root.below, random.getrandbits(64) or 1
-        span = self._tracer.start_span(name, context, attributes=attributes, start_time=max(int(step.began * 1e9), 0))
+        span = self._tracer.start_span(name, context, attributes=attributes, start_time=max(int(record.began * 1e9), 0))
         if moment.event is JobEvent.DEFERRED:
             span.set_status(StatusCode.ERROR)
         span.end(max(int(moment.time * 1e9), 0))
@@ -143,7 +143,7 @@ class Points:
         self._exporter, self._resource, self._began = destination.exporter(), source, time.time_ns()
 
     def send(self, batch: list[tuple[int, Readings]]) -> int:
-        """Send the spans in parts, since a collector limits the size of a request."""
+        """Send the latest readings in parts, since a collector limits the size of a request."""
         now, readings = batch[-1]
         metrics, size = [], 0
         for family, series in readings.items():

@@ -1,7 +1,7 @@
 """Hands batches to an exporter on a thread of its own.
 
 Unlike the SDK's processor, it leaves the making of spans to that thread too, counts what it drops, logs an outage once,
-and does not hold up the end of the process.
+and does not delay the end of the process.
 """
 
 import logging
@@ -53,7 +53,7 @@ class Sender(Generic[T]):
             self._enough.set()
 
     def close(self) -> None:
-        """Close the sender. What it holds is still sent, if the process lasts."""
+        """Close the sender. What is queued is still sent, if the process lasts."""
         self._closing = True
         self._some.set()
         self._enough.set()

@@ -67,7 +67,7 @@ class Cap:
         return name in self._admitted
 
     def keep(self, names: Iterable[Hashable]) -> None:
-        """Frees the places of all others."""
+        """Free the places of all but these names."""
         self._admitted.intersection_update(names)
 
 

@@ -1,4 +1,4 @@
-"""What is kept of one job, and what its records tell without that."""
+"""A job's story: the moments that are kept of it, and those that can be read from its records."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Story:
     """No moment that is yet to come is dated earlier."""
     moments: tuple[Moment, ...] = ()
     count: int = 0
-    """Of all its moments, kept or not."""
+    """How many moments it has had, kept or not."""
     eq_class: EquivalenceClass | None = None
     heard: int = 0
     """How many of its class's rejections it has been brought up to."""
@@ -35,9 +35,9 @@ class Story:
     told: str = ""
     """The rejection that it is parked with."""
     changed: bool = False
-    """It has left the class in which it was parked."""
+    """Whether it has left the class in which it was parked."""
     author: str = ""
-    """Of its assumed reservations."""
+    """The replica that made its assumed reservations."""
     stage: Moment | None = None
     """The latest of the moments that its records show."""
     identity: Identity | None = None
@@ -58,6 +58,7 @@ class Story:
         return any(each[1:] == moment[1:] and each.time >= moment.time for each in self.moments)
 
     def telling(self) -> list[Moment]:
+        """Return the kept moments, with one that stands for those omitted."""
         moments = list(self.moments)
         if omitted := self.count - len(moments):
             moments.insert(FIRST_KEPT, Moment(moments[FIRST_KEPT].time, JobEvent.OMITTED, counted(omitted, "moment")))
@@ -69,13 +70,13 @@ def counted(number: int, noun: str) -> str:
 
 
 def placement(nodes: Collection[str]) -> str:
-    """`nodes` has the node of each pod."""
+    """Return where the pods are, in words. `nodes` has the node of each pod."""
     distinct = set(nodes)
     where = next(iter(distinct)) if len(distinct) == 1 else counted(len(distinct), "node")
     return f"on {where}" if len(nodes) == 1 else f"{len(nodes):,} pods on {where}"
 
 
-def held(reservation: Reservation) -> Moment:
+def reservation_moment(reservation: Reservation) -> Moment:
     where = f"on {counted(len(set(reservation.by_node)), 'node')}" if reservation.nodes else "in its queue"
     freed = f"room is kept {where}, and is being freed of {counted(len(reservation.victims), 'victim')}"
     reserved = f"room is reserved {where}, until the work there ends"
@@ -90,7 +91,7 @@ def binding(pods: Iterable[Pod]) -> Moment | None:
 
 
 def stages(workload: Workload) -> list[Moment]:
-    """Return how far its present admission has come."""
+    """Return the moments that the workload's present admission has reached."""
     if not (admission := workload.admission):
         return []
     if workload.admitted_at or workload.subject is Subject.GROUP:
@@ -114,6 +115,7 @@ def pods_of(state: ClusterState, key: JobKey) -> list[Pod]:
 
 
 def shown(state: ClusterState, key: JobKey, record: Pod | Workload) -> list[Moment]:
+    """Return the moments that the job's records show without a story."""
     if isinstance(record, Workload):
         return stages(record)
     bound = binding(pods_of(state, key))

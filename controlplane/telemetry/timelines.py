@@ -15,10 +15,10 @@ from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
 from cache.state.jobs.gang import State
 from controlplane.scheduler.recorder import Recorder
+from controlplane.telemetry.class_follower import ClassFollower
 from controlplane.telemetry.identity import identify, record_of
-from controlplane.telemetry.lines import LineFollower
 from controlplane.telemetry.stories import Stories
-from controlplane.telemetry.story import Story, binding, held, placement, pods_of, shown, stages
+from controlplane.telemetry.story import Story, binding, placement, pods_of, reservation_moment, shown, stages
 
 Listener = Callable[[Story, Moment], None]
 """Hears each moment for which this replica answers, before the story has it."""
@@ -34,13 +34,15 @@ class Timelines(Recorder):
         self.on_untold: Callable[[Collection[JobKey]], None] = lambda _: None
         """Called with jobs that have a rejection to catch up with."""
         self._stories = Stories(state)
-        self._classes = LineFollower(state, backlog, self._add)
+        self._classes = ClassFollower(state, backlog, self._add)
 
     def __len__(self) -> int:
         return len(self._stories)
 
     def of(self, key: JobKey) -> list[Moment]:
-        """Oldest first. A workload's goes on to the binding of its pods, and theirs begins with the workload's."""
+        """Return the job's moments, oldest first.
+
+        A workload's timeline goes on to the binding of its pods, and theirs begins with the workload's."""
         record = record_of(self._state, key)
         if record is None:
             return []
@@ -115,7 +117,7 @@ class Timelines(Recorder):
                 self._add(story, Moment(now, JobEvent.PLANNED, where))
         for reservation in entry.waiting:
             if story := self._stories.waiting.get(reservation.owner):
-                self._note_hold(story, reservation)
+                self._note_reservation(story, reservation)
 
     def _key_of(self, uid: str) -> JobKey:
         pod = self._state.pods.get(uid)
@@ -129,8 +131,8 @@ class Timelines(Recorder):
                 listener(story, moment)
         story.add(moment)
 
-    def _note_hold(self, story: Story, reservation: Reservation) -> None:
-        if not story.has(moment := held(reservation)):
+    def _note_reservation(self, story: Story, reservation: Reservation) -> None:
+        if not story.has(moment := reservation_moment(reservation)):
             self._add(story, moment)
         for victim in reservation.victims:
             key = self._key_of(victim.uid)
@@ -186,7 +188,7 @@ class Timelines(Recorder):
 
     def _remove(self, story: Story) -> None:
         record, pod = story.record, self._state.pods.get(story.record.uid)
-        # A pod may go on in another gang or alone, and a group's group charge makes way for its pods.
+        # A pod may go on in another gang or alone, and a PodGroup's charge makes way for its pods.
         if not ((pod and pod.wants_node) or (isinstance(record, Workload) and record.subject is Subject.GROUP)):
             self._add(story, Moment(self._state.now, JobEvent.REMOVED, "it no longer waits, and has not started"))
         del self._stories.waiting[story.key]

@@ -1,4 +1,4 @@
-"""Turns the stream of moments into steps of traces. What is costly is left to the sender's thread."""
+"""Turns the stream of moments into spans. What is costly is left to the sender's thread."""
 
 import asyncio
 from collections import deque
@@ -38,7 +38,7 @@ class Tracer:
         timelines.on_untold = self._note
 
     async def run(self) -> None:
-        """Takes a class's rejection to the traces of the jobs that were not tried, at a pace that spares scheduling."""
+        """Add each class's rejection to the traces of its untried jobs, at a pace that spares scheduling."""
         while await self._work.wait():
             await asyncio.sleep(_PAUSE)
             self._work.clear()

@@ -14,9 +14,9 @@ from controlplane.planning.constraints.filter import Filter
 
 def filters(state: ClusterState, pod_set: PodSet) -> Iterator[Filter]:
     for port, protocol, address in pod_set.shape.ports:
-        holders = state.ports.get((port, protocol), ())
+        users = state.ports.get((port, protocol), ())
         allowed = np.ones(state.nodes.size, np.bool_)
-        allowed[[row for row, held in holders if held == address or ANY_ADDRESS in (held, address)]] = False
+        allowed[[row for row, taken in users if taken == address or ANY_ADDRESS in (taken, address)]] = False
         yield Filter(
             allowed,
             Cause(Reason.HOST_PORT, f"host port {port}/{protocol} is in use"),

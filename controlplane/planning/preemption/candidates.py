@@ -20,7 +20,7 @@ from controlplane.planning.topology.promising_domains import USELESS, rank_by_do
 
 _NARROW_BREADTHS = (32, 256)
 _PREEMPTORS_FOR_A_HURRY, _HURRIED_BREADTH = 3, 8
-"""Comes first while many jobs preempt at once."""
+"""While so many jobs preempt at once, a search begins with this still narrower breadth."""
 _QUEUES_IN_FULL = 4
 
 
@@ -37,8 +37,9 @@ def breadths(state: ClusterState, option: Option) -> list[int]:
 
 
 def useful_rows(state: ClusterState, option: Option, below: float, *, queued: bool) -> list[int]:
-    """Return the nodes that could take one of the job's pods without the pods `below` this priority and, if asked, all
-    queued work. Nodes with reservations come last."""
+    """Return the nodes that could take one of the job's pods after evictions, those with reservations last.
+
+    Pods `below` this priority count as gone, and with `queued` so does all queued work."""
     if option.on_nodes is None:
         return []
     nodes, shapes = state.nodes, [pod_set.shape for pod_set in option.on_nodes.sets]
@@ -63,8 +64,7 @@ def domain_ranks(state: ClusterState, option: Option, groups: Iterable[VictimGro
     if not (option.on_nodes and option.on_nodes.layout):
         return {}
     ranks = rank_by_domain(state, option.on_nodes, state.nodes.offered)
-    rows = {group: [each.row for uid in group.parts for each, _ in state.footprints_of(uid)] for group in groups}
-    return {group: int(ranks[own].min(initial=USELESS)) for group, own in rows.items()}
+    return {group: int(ranks[list(group.rows(state))].min(initial=USELESS)) for group in groups}
 
 
 def residents(state: ClusterState, rows: Iterable[int]) -> list[str]:
@@ -103,8 +103,9 @@ def _members_by_queue(
 def node_by_node(
     state: ClusterState, option: Option, gone: Sequence[VictimGroup], groups: Sequence[VictimGroup]
 ) -> list[list[VictimGroup]]:
-    """Bundle the groups, keeping their order: a bundle is complete once it makes room on some node for one more of the
-    largest pods. Groups that are in no bundle are left out."""
+    """Bundle the groups in their order, so that each bundle frees room on one node for one more of the largest pods.
+
+    Groups that complete no bundle are left out."""
     if option.on_nodes is None:
         return []
     nodes = state.nodes
@@ -134,8 +135,3 @@ def node_by_node(
                     bundles.append(list(dict.fromkeys(bundle)))
                     bundled.update(bundle)
     return bundles
-
-
-def in_bundles(bundles: list[list[VictimGroup]], groups: Sequence[VictimGroup]) -> list[list[VictimGroup]]:
-    """Return the bundles, and after them every group alone, since quota may need more than the nodes do."""
-    return [*bundles, *([group] for group in groups)]

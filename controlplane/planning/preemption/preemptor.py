@@ -16,7 +16,7 @@ from controlplane.planning.preemption.candidate_filter import CandidateFilter
 from controlplane.planning.preemption.costs import Costs
 from controlplane.planning.preemption.disruption_budgets import DisruptionAllowance
 from controlplane.planning.preemption.rights import FOREIGN, PreemptionRules
-from controlplane.planning.preemption.victim_choice import Eviction, Means, VictimChoice
+from controlplane.planning.preemption.victim_choice import Eviction, SearchContext, VictimChoice
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups, shunned
 
 
@@ -58,8 +58,9 @@ class Preemptor:
         return CandidateFilter(self._state, self._option, self.rules.candidate_queues)
 
     def search(self, *, draining: bool) -> Eviction | None:
-        """Return victims and a plan. With `draining`, pods still terminate on the job's nominated nodes, so waiting may
-        be enough."""
+        """Return victims and a plan, or None if none were found.
+
+        With `draining`, pods still terminate on the job's nominated nodes, so waiting may be enough."""
         looked_at = -1
         for breadth in self._breadths():
             if not (self._state.search_budget.solution or self._may_meet_quota_limits(breadth)):
@@ -90,8 +91,9 @@ class Preemptor:
         return True
 
     def _breadths(self) -> Iterator[int]:
-        """Yield ever wider breadths. A job that can only wait for leaving work gets just the narrowest, since freed
-        room wakes it."""
+        """Yield ever wider breadths.
+
+        A job that can only wait for leaving work gets just the narrowest, since freed room wakes it."""
         narrowest, *wider = candidates.breadths(self._state, self._option)
         yield narrowest
         if self._job.key in self._state.reservations.by_job or self.rules.may_find_victims(self._filter.is_in_the_way):
@@ -100,8 +102,7 @@ class Preemptor:
                 self._state.search_budget.reached.add(Search.VICTIMS)
 
     def _may_meet_quota_limits(self, breadth: int) -> bool:
-        """Return whether the work under each exceeded quota limit could free enough, without searching the whole
-        tree."""
+        """Return whether the work under each exceeded quota limit could free enough. Only that subtree is searched."""
         state, account = self._state, self.rules.account
         if account is None or self._job.repairs:
             return True
@@ -160,5 +161,7 @@ class Preemptor:
                 reason not in FOREIGN or (group.queue in borrowing and self.rules.contests(group))
             ):
                 reasons[group] = reason
-        means = Means(self._state, self._option, self._policy, self.rules, self._budgets, self._groups, self._costs)
-        return VictimChoice(means, leaving, reasons, within=within)
+        context = SearchContext(
+            self._state, self._option, self._policy, self.rules, self._budgets, self._groups, self._costs
+        )
+        return VictimChoice(context, leaving, reasons, within=within)

@@ -34,7 +34,8 @@ def prospects(state: ClusterState, option: Option) -> tuple[bool, list[Signal]]:
     if account is None or not job.terms.preempts:
         return False, []
     if is_capped(account, option.demand):
-        return False, [Signal(Topic.QUOTA_FREED, each.root.queue.id) for each in _limiting(account, option)]
+        roots = dict.fromkeys(account.bottleneck(each)[1].root for each, _ in option.demand)
+        return False, [Signal(Topic.QUOTA_FREED, root.queue.id) for root in roots]
     policy, signals = account.queue.preemption, []
     if policy.within is not Whom.NOBODY:
         if _outranks_in_own_queue(state, job, policy.within):
@@ -57,8 +58,9 @@ def outranks_unqueued_work(state: ClusterState, job: Job) -> bool:
 
 
 class PreemptionRules:
-    """The preemption rules for one option. With `within`, the job must end up within its queue's guarantee, and may
-    reclaim on that condition."""
+    """Decides which victim groups one option may evict.
+
+    With `within`, the job must end up within its queue's guarantee, and may reclaim on that condition."""
 
     def __init__(
         self, state: ClusterState, option: Option, blocking: Sequence[Reservation], *, lacks_nodes: bool
@@ -127,7 +129,7 @@ class PreemptionRules:
         if self._fair or not cross_queue:
             return [False]
         within_first = self._policy.borrow_up_to is None and not any(
-            self.reason(u, within=False) in FOREIGN for u in cross_queue
+            self.reason(group, within=False) in FOREIGN for group in cross_queue
         )
         return [True, False] if within_first else [False, True]
 
@@ -175,7 +177,7 @@ class PreemptionRules:
         shape, nodes = job.sets[0].shape, state.nodes
         on_row: dict[int, dict[QueueId, list[VictimGroup]]] = {}
         for group in groups:
-            for row in {footprint.row for uid in group.parts for footprint, _ in state.footprints_of(uid)}:
+            for row in set(group.rows(state)):
                 on_row.setdefault(row, {}).setdefault(group.queue, []).append(group)
         slots, useful = nodes.slots(shape.requests, nodes.traits.usable(shape.rule)), set[VictimGroup]()
         for row, by_queue in on_row.items():
@@ -183,9 +185,8 @@ class PreemptionRules:
                 name: sum(self._most_freed(each, name, costs) for each in by_queue.values())
                 for name, _ in shape.requests
             }
-            if (
-                most := min((nodes.spare(row, name) + freed[name]) // amount for name, amount in shape.requests)
-            ) > slots[row]:
+            most = min((nodes.spare(row, name) + freed[name]) // amount for name, amount in shape.requests)
+            if most > slots[row]:
                 slots[row] = most
                 useful.update(*by_queue.values())
         if slots.sum() < max((need.pods for need in job.minimums), default=1):
@@ -338,7 +339,3 @@ def _total(charges: Iterable[Charge]) -> Counter[FlavorResource]:
     for charge in charges:
         total.update(dict(charge.demand))
     return total
-
-
-def _limiting(account: Account, option: Option) -> dict[Account, None]:
-    return {account.bottleneck(each)[1].root: None for each, _ in option.demand}

@@ -10,7 +10,7 @@ from controlplane.planning.preemption.victim_groups import VictimGroup
 
 
 class Scarcity:
-    """Ask about each group before any is evicted."""
+    """What one option lacks. Answers are cached, so ask about each group before any is evicted."""
 
     def __init__(self, state: ClusterState, option: Option, *, lacks_nodes: bool) -> None:
         self._state, account = state, state.queues.accounts.get(option.job.queue)
@@ -18,7 +18,7 @@ class Scarcity:
         self._wanted = [each for each, _ in without_limits(option.demand)]
         self._in_quota = [each for each, n in without_limits(option.demand) if account and n > account.available(each)]
         self.anywhere = self._wanted if lacks_nodes else self._in_quota
-        """What it may lack on some node or in quota."""
+        """What the job may lack on some node or in quota."""
         self.by_amounts = not (option.job.min_free or any(constraints.concern(state, each) for each in self._sets))
         """Whether nothing but amounts can be in the job's way."""
         self._on_row: dict[int, set[str]] = {}
@@ -29,8 +29,7 @@ class Scarcity:
         if not (self._sets and self.by_amounts):
             return self.anywhere
         if (found := self._by_group.get(group)) is None:
-            rows = {footprint.row for uid in group.parts for footprint, _ in self._state.footprints_of(uid)}
-            names = {name for row in rows for name in self._short_on(row)}
+            names = {name for row in set(group.rows(self._state)) for name in self._short_on(row)}
             found = [each for each in self._wanted if each[1] in names or each in self._in_quota]
             # Where it lacks only what has no quota, such as pod slots, any borrowing counts.
             found = self._by_group[group] = found or (self._wanted if names else [])

@@ -30,7 +30,7 @@ _ORDER_OF_REASONS = {
     PreemptionReason.BORROWING: 2,
 }
 _WORTH_A_CHANGE = 0.9  # A set replaces the one that the policies' order gives if it loses less than this part of it.
-_WORTH_A_SEARCH = 1.25
+_WORTH_A_SEARCH = 1.25  # A cheaper set is sought only if the loss exceeds its lower bound by this factor.
 
 _Bundles = list[list[VictimGroup]]
 
@@ -41,7 +41,7 @@ class Eviction(NamedTuple):
     """The reason for each victim, or None for one that is leaving anyway."""
 
 
-class Means(NamedTuple):
+class SearchContext(NamedTuple):
     """What the searches for one option's victims share."""
 
     state: ClusterState
@@ -55,9 +55,14 @@ class Means(NamedTuple):
 
 class VictimChoice:
     def __init__(
-        self, means: Means, leaving: list[VictimGroup], reasons: dict[VictimGroup, PreemptionReason], *, within: bool
+        self,
+        context: SearchContext,
+        leaving: list[VictimGroup],
+        reasons: dict[VictimGroup, PreemptionReason],
+        *,
+        within: bool,
     ) -> None:
-        self._state, self._option, self._policy, self._rules, self._budgets, self._groups, self._costs = means
+        self._state, self._option, self._policy, self._rules, self._budgets, self._groups, self._costs = context
         self._leaving, self._reasons, self._within = leaving, reasons, within
         self._refused = False
         """Whether a candidate was passed over because earlier victims had ended its queue's borrowing."""
@@ -85,14 +90,16 @@ class VictimChoice:
         return [next(cross_queue) if reasons[group] in FOREIGN else group for group in order]
 
     def _bundled(self, order: list[VictimGroup], cost: Callable[[VictimGroup], float] | None = None) -> _Bundles:
-        """Return the groups in bundles that free a node each, in their order or else by `cost`."""
+        """Return the groups in bundles that free a node each, in their order or else by `cost`.
+
+        Every group then follows alone, since quota may need more than the nodes do."""
         order = sorted(order, key=cost) if cost else order
         bundles = (
             candidates.node_by_node(self._state, self._option, self._leaving, order) if self._rules.lacks_nodes else []
         )
         if cost:
             bundles.sort(key=lambda bundle: sum(map(cost, bundle)))
-        return candidates.in_bundles(bundles, order)
+        return [*bundles, *([group] for group in order)]
 
     def _cheaper_than(self, found: Eviction, order: list[VictimGroup]) -> Eviction | None:
         costs, taken = self._costs, [group for group, reason in found.victims.items() if reason]
@@ -118,9 +125,8 @@ class VictimChoice:
 
         def standing(group: VictimGroup) -> tuple[int, int]:
             account, reason = accounts.get(group.queue), self._reasons[group]
-            return _ORDER_OF_REASONS.get(reason, 3), max(
-                each.queue.priority for each in account.path()
-            ) if account else 0
+            queue_priority = max(each.queue.priority for each in account.path()) if account else 0
+            return _ORDER_OF_REASONS.get(reason, 3), queue_priority
 
         highest: dict[QueueId, int] = {}
         for group in order:
@@ -169,7 +175,7 @@ class VictimChoice:
                 if (plan := search.evict_until(self._steps(search, bundles), fit, rules.reserved_quota_lifted)) is None:
                     return None
                 self._minimise(search, plan, fit)
-                if within and all(rules.reason(u, within=False) for u in search.groups if u.leaving is None):
+                if within and all(rules.reason(each, within=False) for each in search.groups if each.leaving is None):
                     fit = partial(self._fit, within=False)  # No remaining victim requires it.
                     search.reprieve_needless(fit)
                 self._keep_gangs(search, fit)

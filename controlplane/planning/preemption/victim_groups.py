@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -51,6 +51,10 @@ class VictimGroup:
     @property
     def namespace(self) -> str:
         return self.workload.namespace if self.workload else self.pods[0].namespace
+
+    def rows(self, state: ClusterState) -> Iterator[int]:
+        """Yield the node of each of the group's pods and unused node assignments."""
+        return (footprint.row for uid in self.parts for footprint, _ in state.footprints_of(uid))
 
     def ends(self, now: float, part: float = _CAUTIOUS) -> float | None:
         """Return by when this part of such groups have ended: None if that is unknown, and infinity for a service."""

@@ -52,8 +52,9 @@ class VictimSearch:
     def evict_until(
         self, steps: Iterator[None], fit: Fit, around: Callable[[], AbstractContextManager[object]] = nullcontext
     ) -> Plan | None:
-        """Evict the shortest run of groups after which the job fits. Each of the `steps` evicts one, within
-        `around`."""
+        """Evict the shortest run of groups after which the job fits, and return its plan.
+
+        Each of the `steps` evicts more groups, and is taken inside the context `around`."""
         too_few, step = len(self.groups), 1
         while True:
             with around():
@@ -83,7 +84,7 @@ class VictimSearch:
         for group in reversed(list(self.groups)):
             self.reprieve(group)
             has_room = all(
-                nodes.slots_on(row, requests_by_row[row]) for row in self.rows_of(group) if row in requests_by_row
+                nodes.slots_on(row, requests_by_row[row]) for row in group.rows(self._state) if row in requests_by_row
             )
             if not (has_room and all(a.available(fr) >= amount for a, fr, amount in charges) and still_fine()):
                 self.evict(group)
@@ -108,8 +109,9 @@ class VictimSearch:
         bound: float,
         most: int,
     ) -> tuple[list[VictimGroup] | None, bool]:
-        """Try sets of these groups, each taken in the order given. Return the one with the least loss below `bound`
-        without which the job fits, and whether every set was tried within `most` steps."""
+        """Return the set of groups with the least loss below `bound` without which the job fits.
+
+        Also return whether every set was tried within `most` steps. Groups are evicted in the order of `losses`."""
         pool, best, before = list(losses), None, len(self.groups)
 
         def extend(first: int, loss: float) -> None:
@@ -129,7 +131,7 @@ class VictimSearch:
         return best, most >= 0
 
     def rows_of(self, group: VictimGroup) -> Iterator[int]:
-        return (footprint.row for uid in group.parts for footprint, _ in self._state.footprints_of(uid))
+        return group.rows(self._state)
 
     def _count(self, group: VictimGroup, by: int) -> None:
         for uid in group.parts:

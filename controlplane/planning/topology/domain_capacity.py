@@ -21,10 +21,10 @@ from controlplane.planning.topology.anti_affinity import GroupAntiAffinity
 
 Slots = dict[int, Amounts]
 """By kind, how many pods each node can take."""
-ROUNDING = 1 + 1e-9
+_ROUNDING = 1 + 1e-9
 
 
-class PartKind(NamedTuple):
+class PodKind(NamedTuple):
     """Pods that want the same room on the same nodes."""
 
     rule: NodeRule
@@ -98,12 +98,12 @@ class DomainCapacity:
 
     def required_pods(self, needs: Iterable[MinMembers]) -> Counter[int]:
         """Return how many pods of each kind the minimums require, even if all other kinds are placed."""
-        required_pods = Counter[int]()
+        required = Counter[int]()
         for pods, sets in needs:
             counts = self.pods(sets)
             spare = counts.total() - pods
-            required_pods |= Counter({kind: count - spare for kind, count in counts.items()})
-        return required_pods
+            required |= Counter({kind: count - spare for kind, count in counts.items()})
+        return required
 
     def fitting(self, part: Part, needs: Sequence[MinMembers], codes: Codes, slots: Slots) -> Mask:
         """Return for each domain whether it has the part's running pods and may have room for its minimums."""
@@ -133,7 +133,7 @@ class DomainCapacity:
         useful, free = np.any(list(slots.values()), axis=0), self.state.nodes.free
         enough = np.ones(codes.max(initial=0) + 1, np.bool_)
         for name, amount in demand.items():
-            enough &= room_by_domain(codes, useful * free.get(name, 0)) * ROUNDING >= float(amount)
+            enough &= room_by_domain(codes, useful * free.get(name, 0)) * _ROUNDING >= float(amount)
         return enough
 
     def _within(self, part: Part) -> list[MinMembers]:
@@ -144,14 +144,14 @@ class DomainCapacity:
             return part.sets
         return (index for each in part.parts for index in self._incomplete(each))
 
-    def _kind(self, bounds: list[Bound]) -> PartKind:
+    def _kind(self, bounds: list[Bound]) -> PodKind:
         shape = bounds[0].pod_set.shape
         share = dominant_share(self.state, shape)
         allowed = np.logical_or.reduce([bound.allowed for bound in bounds])
         if len({(bound.pod_set.shape, bound.pod_set.matches) for bound in bounds}) == 1:
             takes = bounds[0].takes()
-            return PartKind(shape.rule, shape.requests, allowed, takes, share, takes is not bounds[0].slots)
-        return PartKind(shape.rule, shape.requests, allowed, self.state.nodes.slots(shape.requests, allowed), share)
+            return PodKind(shape.rule, shape.requests, allowed, takes, share, takes is not bounds[0].slots)
+        return PodKind(shape.rule, shape.requests, allowed, self.state.nodes.slots(shape.requests, allowed), share)
 
 
 def room_by_domain(codes: Codes, amounts: Amounts | NDArray[np.float64], domains: int = 1) -> NDArray[np.float64]:
@@ -170,7 +170,7 @@ def room_for_subgroups(
     counts = room // subgroups.fewest
     for name, amount in subgroups.requests:
         free = room_by_domain(inner, (slots > 0) * state.nodes.free.get(name, 0))
-        counts = np.minimum(counts, free * ROUNDING // float(amount))
+        counts = np.minimum(counts, free * _ROUNDING // float(amount))
     outer = np.zeros(len(room), np.intp)
     outer[inner] = 1 if codes is None else codes
     domains = 2 if codes is None else codes.max(initial=0) + 1

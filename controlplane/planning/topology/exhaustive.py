@@ -35,7 +35,7 @@ class _Choice(NamedTuple):
 
 def search(capacity: DomainCapacity, trial: Trial) -> bool:
     """Search for a way to place the minimums. The trial starts empty, and is left empty on failure."""
-    state, job, looks = capacity.state, capacity.job, 0
+    state, job, filterings = capacity.state, capacity.job, 0
     budget, limits = state.search_budget, state.search_budget.limits
     if _hard_parts(capacity.root) > limits.hard_parts or budget.solution:
         budget.reached.add(Search.DOMAINS)
@@ -45,14 +45,14 @@ def search(capacity: DomainCapacity, trial: Trial) -> bool:
     nowhere = np.zeros(state.nodes.size, np.bool_)
     try:
         for confines, needs in _at_most(tries, _choices(capacity, capacity.root, ~nowhere, tries), budget):
-            if looks + trial.looks > limits.domain_filterings or budget.spent:
+            if filterings + trial.filterings > limits.domain_filterings or budget.spent:
                 budget.reached.add(Search.DOMAINS)
                 break
             trial.job = replace(job, minimums=job.minimums + needs)
             trial.confines = [confines.get(index, nowhere) for index in range(len(job.sets))]
             bounds = [Bound(state, job, *each) for each in zip(job.sets, trial.confines, strict=True)]
             order = sorted(range(len(bounds)), key=lambda index: bounds[index].room)
-            looks, trial.looks = looks + trial.looks, 0
+            filterings, trial.filterings = filterings + trial.filterings, 0
             if may_suffice(trial.job, bounds) and (minimums(trial, order) or rearrange(trial, order, bounds)):
                 return True
         return False

@@ -134,7 +134,7 @@ class Greedy:
                 order.sort(key=(-room_by_domain(codes, main)).__getitem__)
             for code in order:
                 is_last = hard and rung == last - 1 and code == order[-1]
-                if tried and self._trial.looks > limits.greedy_filterings and not is_last:
+                if tried and self._trial.filterings > limits.greedy_filterings and not is_last:
                     continue
                 tried, domain = True, _Region(around.allowed & (codes == code), around.preferred)
                 yield _narrowed(domain, ladder.rungs[:rung], main, pods, anchors)

@@ -96,10 +96,9 @@ class Fallback:
                         self._sync.use(MemoryLedger(server=lambda: f"term {self._members.term}"))
 
     def _may_return(self) -> bool:
-        """Return whether this replica may return to Redis. The leader returns first, so that its assumed reservations
-        go with it.
+        """Return whether this replica may return to Redis.
 
-        It hurries if a peer is already there."""
+        The leader returns first, so that its assumed reservations go with it. It hurries if a peer is already there."""
         members = self._members
         if members.held and len(members.live) > 1:
             return self._works_since is not None

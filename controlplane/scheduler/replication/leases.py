@@ -19,9 +19,9 @@ from watchers.informers.informer import Informer
 log = logging.getLogger(__name__)
 
 ROLE_ANNOTATION = "rouse.scheduler/role"
-_ROLE_FORMAT = ADDRESS_FORMAT = "v1:"
+_ROLE_FORMAT = _ADDRESS_FORMAT = "v1:"
 _FALLBACK_SUFFIX = "/fallback"
-"""Ends the holder of a leader that has left Redis, so that no peer takes it for the member of that name in Redis."""
+"""Appended to the name of a leader that has left Redis, so that no peer takes it for that member in Redis."""
 
 # Fractions of the duration. A holder gives up well before its peers give it up, so its last requests can land.
 _RENEW_AFTER = 0.2
@@ -40,6 +40,15 @@ class _Lease(NamedTuple):
     @property
     def expires(self) -> float:
         return self.seen_at + self.duration
+
+
+def renewed_lease(metadata: Object, holder: str, duration: float) -> Object:
+    spec = {
+        "holderIdentity": holder,
+        "leaseDurationSeconds": math.ceil(duration),
+        "renewTime": micro_timestamp(moment()),
+    }
+    return {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
 
 
 class LeaseMembers(Members):
@@ -88,7 +97,9 @@ class LeaseMembers(Members):
             await self._give_up()
 
     async def fall_back(self, *, cleanly: bool) -> None:
-        """Turns to the leader's Lease. Unless it leaves `cleanly`, with no bind on the way, its own must expire."""
+        """Contend for the leader's Lease. This replica's own is left to expire, unless it leaves `cleanly`.
+
+        Leaving cleanly means that no bind is on its way."""
         async with self._writing:
             self._valid_until = 0.0
             if cleanly:
@@ -96,9 +107,9 @@ class LeaseMembers(Members):
             self._turn_to(self._leader_name)
 
     async def rejoin(self) -> None:
-        """Turns to its own Lease.
+        """Return to this replica's own Lease.
 
-        A leader takes that before it gives up the other, so that its reservations stay valid."""
+        A leader takes that before it gives up the leader's, so that its reservations stay valid."""
         async with self._writing:
             self._turn_to(self._own_name)
             if self.held and not await self._take():
@@ -193,12 +204,12 @@ class LeaseMembers(Members):
 
     @property
     def _wants_lease(self) -> bool:
-        """A leader gives way to replicas that use Redis, by letting its Lease expire."""
+        """Whether to take or renew the Lease. A leader gives way to replicas that use Redis, by letting it expire."""
         gives_way = self._exclusive and any(replica != self.identity for replica in self.live)
         return not (self._left or gives_way) and self.wanted()
 
     async def _take(self) -> bool:
-        """Writes its Lease, and returns whether that is known to have worked."""
+        """Write the Lease, and return whether that is known to have worked."""
         sent = now()
         self._renew_at = sent + self._duration * _RENEW_AFTER
         try:
@@ -233,7 +244,7 @@ class LeaseMembers(Members):
     async def _write(self, holder: str) -> Object:
         known = self._leases.get(self._name)
         self.tenure += not (known and known.holder == self.identity)
-        advertised = {ADDRESS_ANNOTATION: ADDRESS_FORMAT + self.address} if self.address else {}
+        advertised = {ADDRESS_ANNOTATION: _ADDRESS_FORMAT + self.address} if self.address else {}
         # Without the uid, an update of a Lease that is gone would create it, as if nobody had held it meanwhile.
         guard = {"uid": known.uid, "resourceVersion": str(known.version)} if known else {}
         role = Role.ACTIVE if self.fallen_back else self.role  # Peers must stop before a leader's first admission.
@@ -242,9 +253,7 @@ class LeaseMembers(Members):
             "labels": {INSTANCE_LABEL: self._instance},
             "annotations": {ROLE_ANNOTATION: _ROLE_FORMAT + role} | advertised,
         } | {field: value for field, value in guard.items() if value}
-        seconds, renewed = math.ceil(self._duration), micro_timestamp(moment())
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": renewed}
-        lease = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
+        lease = renewed_lease(metadata, holder, self._duration)
         method, path = (
             ("PUT", LEASES.path(self._namespace, self._name)) if known else ("POST", LEASES.path(self._namespace))
         )

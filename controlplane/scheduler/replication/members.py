@@ -15,7 +15,7 @@ class Role(StrEnum):
 
 
 class Members:
-    """A replica that is alone and needs nobody's leave, as in a dry run. `LeaseMembers` finds its peers."""
+    """The membership of a replica that is alone, as in a dry run. `LeaseMembers` finds its peers."""
 
     def __init__(self, identity: str) -> None:
         self.identity = identity
@@ -36,7 +36,7 @@ class Members:
 
         That Lease shows that somebody has scheduled without Redis, so it stays until Redis has a new epoch."""
         self.has_other_leader = False
-        """Whether another replica's hold on the leader's Lease has not run out."""
+        """Whether another replica still holds the leader's Lease."""
         self.problem = ""
         self.on_change: Callable[[], None] = lambda: None
         self.wanted: Callable[[], bool] = lambda: True
@@ -53,19 +53,23 @@ class Members:
     def owns(self, shard: str) -> bool:
         return owner(shard, self.owners) == self.identity and not self.owns_nothing
 
+    def acts_for(self, author: str) -> bool:
+        """Return whether this replica may carry out an author's reservations: its own, or those of one that is gone."""
+        return author == self.identity or author not in self.live
+
     def become(self, role: Role) -> None:
         self.role = role
         self.owners = self.live if role is Role.ACTIVE else ()
         self.on_change()
 
     async def run(self) -> None:
-        """Keeps the membership."""
+        """Keep the membership."""
 
     async def refresh(self) -> None:
         """Return once `live` rests on a reading that began after this call."""
 
     async def delete_leader_lease(self, version: int) -> None:
-        """Deletes the leader's Lease, unless it has changed since that version."""
+        """Delete the leader's Lease, unless it has changed since that version."""
 
     async def leave(self) -> None:
-        """Gives up the membership, so that no peer need wait for it to expire."""
+        """Give up the membership, so that no peer need wait for it to expire."""

@@ -9,8 +9,8 @@ import math
 from controlplane.controllers.context import Context
 from controlplane.kube.authority.followed import Followed
 from controlplane.kube.writers.events import Regarding
-from controlplane.kube.writers.timestamps import micro_timestamp, moment
 from controlplane.runtime.pulse import Pulse, now
+from controlplane.scheduler.replication.leases import renewed_lease
 from controlplane.scheduler.replication.members import Members
 from watchers.api.kinds import LEASES
 from watchers.api.protocol import ApiError, Object
@@ -86,9 +86,7 @@ class QueueLease(Followed):
         metadata = {"name": NAME, "annotations": {_NAMES_ANNOTATION: names}}
         known = self.found.get("metadata", {})
         guard = {field: known[field] for field in ("uid", "resourceVersion") if known.get(field)}
-        seconds, renewed = math.ceil(self._unit * _DURATION), micro_timestamp(moment())
-        spec = {"holderIdentity": self._own, "leaseDurationSeconds": seconds, "renewTime": renewed}
-        lease = {"apiVersion": LEASES.api_version, "kind": "Lease", "metadata": metadata | guard, "spec": spec}
+        lease = renewed_lease(metadata | guard, self._own, self._unit * _DURATION)
         try:
             await self._api.call("PUT", LEASES.path(NAMESPACE, NAME), lease, timeout=self._unit / 2)
         except ApiError as error:

@@ -6,7 +6,7 @@ from cache.state.jobs.quorum import Quorum
 
 
 def next_members(state: ClusterState, job: Job, uids: list[str]) -> list[str]:
-    """Whom each of these pods is to name. They are spliced into the ring of those that are unbound already."""
+    """Return the member that each of these pods is to name, splicing them into the ring of unbound members."""
     quorum = None if isinstance(job.key, str) else Quorum(state.gangs, job.key)
     if quorum and quorum.established:
         return [""] * len(uids)

@@ -16,7 +16,7 @@ from watchers.backoff import Backoff
 log = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY = 2000
-"""Entries and reservations. Two such stretches are kept, so a replica that falls further behind must relist."""
+"""Counts entries and their reservations. Two such stretches are kept, so a replica further behind must relist."""
 _POLL = 1.0
 
 
@@ -114,9 +114,9 @@ class LedgerSync:
         return self._recoveries_done < self._recoveries_due
 
     def use(self, ledger: Ledger) -> None:
-        """Goes over to another ledger.
+        """Switch to another ledger. Call it under `lock`.
 
-        Call it under `lock`. The reservations are carried over as into any new epoch."""
+        The reservations are carried over as into any new epoch."""
         self._ledger, self.unreachable, self.turn_ends = ledger, "", 0.0
         self._broken, self._writes_fail = True, False
         self.notify()
@@ -132,7 +132,9 @@ class LedgerSync:
             await self._follow()
 
     async def commit(self, entry: Entry, undo: Callable[[], None] = lambda: None) -> bool:
-        """Call it under `lock`. Unless the entry is known to stand, `undo` runs before anything else is applied."""
+        """Append the entry, and return whether it is known to stand. Call it under `lock`.
+
+        If it is not, `undo` runs before anything else is applied."""
         try:
             return await self._append(entry, undo)
         except LedgerError as error:
@@ -225,7 +227,7 @@ class LedgerSync:
             self._verified_term = term
 
     async def _succeed_leader(self, page: LedgerPage, leader: int) -> None:
-        """Ends the epoch in Redis, whose reservations may be for room that a leader has given away since."""
+        """End the epoch in Redis, whose reservations may be for room that a leader has given away since."""
         if self._epoch_is_void or leader != self._outlived_leader:
             await self._restart(page)
             self._broken, self._epoch_is_void, self._outlived_leader = True, False, leader
@@ -237,7 +239,7 @@ class LedgerSync:
         await self._ledger.restart(page.head.epoch, epoch, encode(Entry(checkpoint=True)))
 
     async def _keep_up(self) -> None:
-        """Publishes what this replica owes the ledger: its joining, or a checkpoint."""
+        """Publish what this replica owes the ledger: its joining, or a checkpoint."""
         if self._broken or not self._members.held:
             return
         if self._members.identity not in self._joined:
@@ -266,7 +268,7 @@ class LedgerSync:
                 self.notify()
 
     async def _forget_undone(self, reservations: list[Reservation], outdated: dict[str, int]) -> None:
-        """Drops the reservations and releases that were known before a fresh list and are still ahead of it.
+        """Drop the reservations and releases that were known before a fresh list and are still ahead of it.
 
         Their versions were lost in a restore of etcd. A new epoch keeps them from replicas that join later.
         """
@@ -294,8 +296,9 @@ class LedgerSync:
         self._carried += self._take_assumed()
 
     def _take_assumed(self) -> list[Reservation]:
-        """Remove the ledger's reservations from the state, and return the assumed ones. Waiting jobs make theirs
-        anew."""
+        """Remove the ledger's reservations from the state, and return the assumed ones.
+
+        Waiting jobs make theirs anew."""
         taken = self._state.reservations.in_ledger()
         for each in taken:
             self._state.reservations.remove(each)
@@ -305,7 +308,7 @@ class LedgerSync:
         return _begun_here(page) and page.head.epoch == self.head.epoch and page.head.number >= self.head.number
 
     def _apply(self, page: LedgerPage, known: tuple[bytes, Entry] | None = None) -> bool:
-        """Return whether the page carries on from what has been applied, with nothing lost."""
+        """Apply the page's entries. Return False if it does not continue from those applied, with nothing lost."""
         if not self._continues(page):
             return False
         for number, payload in page.entries:

@@ -48,7 +48,7 @@ def test_the_watchdog_is_named_as_a_cause():
     assert bench.details("p", "woken") == ["the watchdog tried it again"]
 
 
-def test_a_line_is_rejected_and_woken_without_a_moment_for_each_job_yet_each_tells_its_story():
+def test_a_class_is_rejected_and_woken_without_a_moment_for_each_job_yet_each_tells_its_story():
     names = [f"p{number}" for number in range(300)]
     bench = started(node("a", 1), [pod(name) for name in names])
     for name in names[:5]:
@@ -61,7 +61,7 @@ def test_a_line_is_rejected_and_woken_without_a_moment_for_each_job_yet_each_tel
     assert bench.events("p5") == "created rejected passed woken rejected woken planned bound"
 
 
-def test_a_job_that_was_never_tried_has_each_rejection_of_its_line_from_its_coming():
+def test_a_job_that_was_never_tried_has_each_rejection_of_its_class_from_its_coming():
     bench = started(pod("first", 2))
     bench.wait(5).apply(pod("second", 2)).run()
     bench.wait(5).apply(node("a", 2), pod("old", 2, on="a")).run()
@@ -80,7 +80,7 @@ def test_a_job_that_is_never_tried_hears_of_the_wake_that_led_to_its_next_reject
     assert heard[1].detail.endswith(bench.details("first", "woken")[0])
 
 
-def test_the_wakes_of_lines_that_are_gone_are_forgotten():
+def test_the_wakes_of_classes_that_are_gone_are_forgotten():
     bench = started(node("a", 1), pod("p0"))
     for number in range(20):
         bench.apply(pod(f"p{number + 1}")).run()

@@ -121,13 +121,13 @@ def test_a_restart_finds_what_anyone_has_allocated(order):
 def test_preemption_takes_only_the_holder_and_waits_for_its_claim_to_be_cleared():
     bench = cluster(pod("low", priority=1, **ONE), pod("mid", priority=2, **ONE), pod("plain"), a=2)
     bench.run()
-    held = bench.given("low-gpu")
+    devices = bench.given("low-gpu")
     bench.apply(pod(priority=9, **ONE)).control().decide()
     bench._evict()
     [claim] = bench.decide()
     assert (bench.evicted, bench.prepare(claim), bench.given("p-gpu")) == (["low"], False, [])
     assert bench.control().prepare(claim)
-    assert (bench.bind(claim).run(), bench.evicted, bench.given("p-gpu")) == ({}, ["low"], held)
+    assert (bench.bind(claim).run(), bench.evicted, bench.given("p-gpu")) == ({}, ["low"], devices)
 
 
 @pytest.mark.parametrize(("priority", "evicted"), [(2, {"x", "y"}), (20, set())])

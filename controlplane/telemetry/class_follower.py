@@ -1,7 +1,7 @@
-"""Brings a job's story up to date with the rejections and wakes of the line that it stands in.
+"""Brings a job's story up to date with the rejections and wakes of its equivalence class.
 
-A line keeps those itself. A job catches up when it is tried, leaves or is asked about, so a decision costs the same
-however many jobs share it.
+The class keeps those itself. A job catches up when it is tried, leaves or is asked about, so a decision costs the
+same however many jobs share it.
 """
 
 from collections.abc import Callable
@@ -16,13 +16,14 @@ from controlplane.telemetry.story import Story, counted
 _WAKES_KEPT = 8
 
 
-class LineFollower:
+class ClassFollower:
     def __init__(self, state: ClusterState, backlog: Backlog, add: Callable[[Story, Moment], None]) -> None:
         self._state, self._backlog, self._add = state, backlog, add
         self._wakes: dict[EquivalenceClass, dict[int, tuple[float, str]]] = {}
         """The time and the cause of each class's last wakes, by their numbers."""
 
     def follow(self, story: Story) -> None:
+        """Add the rejections that the story has missed, and move it to the job's present class."""
         old, eq_class = story.eq_class, self._backlog.class_of(story.key)
         if old and old.parks > story.heard:
             self._hear(story, old)
