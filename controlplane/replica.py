@@ -36,7 +36,7 @@ from watchers.feed import Feed
 
 log = logging.getLogger(__name__)
 
-_DRAIN_CLAIMS, _DRAIN_OUTBOX = 15.0, 3.0  # seconds; together within a pod's usual 30 s of grace
+_DRAIN_BINDS, _DRAIN_OUTBOX = 15.0, 3.0  # seconds; together within a pod's usual 30 s of grace
 _NEWS_AT_ONCE = 2000
 
 
@@ -180,7 +180,7 @@ class Replica:
         def drained() -> bool:
             return live.finished and self.sync.idle
 
-        await _within(_DRAIN_CLAIMS, lambda: drained() or not self.members.held)
+        await _within(_DRAIN_BINDS, lambda: drained() or not self.members.held)
         if not drained():
             log.warning("stopping with binds open; a peer takes them over when the Lease expires")
             return

@@ -12,10 +12,11 @@ from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import Sandbox
 from loadtests import kueue, meters
 from loadtests.options import add_scale
-from loadtests.queues import FLAVOR, JOBS, kueue_queues, queued_job
+from loadtests.queues import FLAVOR, kueue_queues, queued_job
 from loadtests.report import Report
 from loadtests.subjects import Found, Start, compare, long_environment, measure, measure_bare
 from loadtests.watching import until
+from watchers.api.kinds import JOBS
 from watchers.api.protocol import Api, Object
 
 _QUEUES, _COHORTS, _REFILLS = 30, 5, 40

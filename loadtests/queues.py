@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from controlplane.sandbox.manifests import GPU
-from watchers.api.protocol import Kind, Object
+from watchers.api.kinds import JOBS
+from watchers.api.protocol import Object
 
 KUEUE, VOLCANO = "kueue.x-k8s.io/v1beta2", "scheduling.volcano.sh/v1beta1"
-JOBS = Kind("batch/v1", "jobs")
 VOLCANO_QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 FLAVOR: Object = {"apiVersion": KUEUE, "kind": "ResourceFlavor", "metadata": {"name": "any"}}
 

@@ -76,11 +76,11 @@ class Job:
     arrival: int
     sets: tuple[PodSet, ...]
     minimums: tuple[MinMembers, ...] = ()
-    """With no needs, each pod may start on its own."""
+    """With none, each pod may start on its own."""
     min_free: Resources = ()
     half_started: bool = False
     enqueued: bool = False
-    """Whether its group was granted quota before these pods came."""
+    """Whether its group was admitted before these pods came."""
     min_resources: Resources = ()
     """The quota that must be free for its PodGroup to start, though its first pods may need less."""
     kept_quota: str = ""

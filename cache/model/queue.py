@@ -187,7 +187,7 @@ class Queue(NamedTuple):
     nodes: NodeSelector = ANY_NODE
     preferences: tuple[NodePreference, ...] = ()
     checks: tuple[Check, ...] = ()
-    holds_suspended_jobs: bool = False
+    takes_suspended_jobs: bool = False
     """Whether suspended jobs that come to it without a queue label are released by it."""
     most_jobs: int | None = None
     """How many workloads may have quota at once, here and below."""

@@ -10,12 +10,12 @@ from cache.mirrors import totals_format
 from cache.mirrors.totals_format import UnreadableRecordError
 from cache.state.quota.meter import DAY, KEPT_DAYS
 from controlplane.controllers.context import Context
-from controlplane.controllers.history import CONFIG_MAPS
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.kube.lists import objects_of
 from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import wall
+from watchers.api.kinds import CONFIG_MAPS
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
 

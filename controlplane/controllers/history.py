@@ -12,7 +12,8 @@ from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.kube.requests import unless_missing
 from controlplane.kube.writers.events import Regarding
 from controlplane.runtime.pulse import now, wall
-from watchers.api.protocol import ApiError, Kind, Object
+from watchers.api.kinds import CONFIG_MAPS
+from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CONFIG_MAPS = Kind("v1", "configmaps")
 SHARD = ":history"
 KEY = "history.json"
 SHARE_EVERY, CHECKPOINT_EVERY = 3.0, 27.0  # seconds

@@ -16,7 +16,7 @@ def by_node(state: ClusterState) -> Steps[tuple[Counter[str], Counter[str]]]:
         for device in (device for pool in pools for device in pool.devices.values()):
             if isinstance(device.place, str) and _is_card(device):
                 total[device.place] += 1
-                used[device.place] += bool(state.devices.usage.held(device.pool, device.name))
+                used[device.place] += bool(state.devices.usage.picks_of(device.pool, device.name))
         yield
     return total, used
 

@@ -23,7 +23,7 @@ def is_stand_in(record: object) -> bool:
 
 class StandIns:
     def __init__(self, controller: WorkloadController) -> None:
-        self._controller, self._inventory = controller, controller.known[0]
+        self._controller, self._inventory = controller, controller.known.inventory
 
     def of_queued_jobs(self) -> Steps[list[Workload]]:
         """Return a stand-in for each job that names a queue or is suspended, and has no Workload."""

@@ -20,7 +20,7 @@ from controlplane.planning.options import Option, pods_option
 from controlplane.planning.policy import Policy
 from controlplane.planning.preemption.pending import quota_of_victims_freed
 from controlplane.planning.preemption.preemptor import Preemptor
-from controlplane.planning.preemption.rights import FOREIGN, outranks_unqueued_work, prospects
+from controlplane.planning.preemption.rules import CROSS_QUEUE, outranks_unqueued_work, prospects
 from controlplane.planning.preemption.victim_choice import Eviction
 from controlplane.planning.preemption.victim_groups import is_draining
 
@@ -35,8 +35,8 @@ class Attempt:
         self._rejections: list[Rejection] = []
         self._reachable: list[Option] = []
         """Those that would fit if enough other work left."""
-        self._wakes: list[QueueingHint] = []
-        self._hints: dict[Signal, None] = {}
+        self._hints: list[QueueingHint] = []
+        self._paced: dict[Signal, None] = {}
         self._effort = 0
         self._only_usable: list[Reservation] | None = None
 
@@ -58,7 +58,7 @@ class Attempt:
         if kept := reserving.continued(state, job, rejection):
             return kept
         for option in self._options(fitting=False):
-            self._wakes += (growth := option.out_of_reach(state))
+            self._hints += (growth := option.out_of_reach(state))
             self._reachable += [] if growth else [option]
         passed_over, self._reachable = (
             self._reachable[(most := state.search_budget.limits.options) :],
@@ -70,19 +70,21 @@ class Attempt:
         return decision or self._defragment(rejection) or rejection
 
     def wait(self, rejection: Rejection) -> Rejection | Reserving:
-        """Adds the wakes of eviction and of held room. Work that can never fit has none."""
+        """Add the hints for evictions and reservations, and reserve if that is due.
+
+        Work that can never fit has none."""
         state, job = self._state, self._job
         if not self._reachable:
-            return rejection.with_hints(*self._wakes)
+            return rejection.with_hints(*self._hints)
         reserved = self._reserve(rejection)
         if not reserved and state.reservations.by_job and self._fits_but_for_reservations():
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_RESERVED_FOR_OTHERS,), others=())
         if any(pod_set.admitted_as for pod_set in job.sets):
-            self._hint(Topic.ROOM)
+            self._listen_for(Topic.ROOM)
         if state.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
-            self._hint(Topic.ANY_RESERVATION)
+            self._listen_for(Topic.ANY_RESERVATION)
         told = reserved.rejection if reserved else rejection
-        told = told.with_hints(*self._wakes, *(Paced(signal, self._effort) for signal in self._hints))
+        told = told.with_hints(*self._hints, *(Paced(signal, self._effort) for signal in self._paced))
         if reserved:
             return reserved._replace(rejection=told)
         return told.with_hints(
@@ -180,7 +182,7 @@ class Attempt:
                 break
             if eviction := self._evictions(option):
                 best = best or (option, eviction)
-                if all(reason is None or reason in FOREIGN for reason in eviction.victims.values()):
+                if all(reason is None or reason in CROSS_QUEUE for reason in eviction.victims.values()):
                     best = option, eviction
                     break
         if best and self._job.workload and self._job.workload.quota_only:
@@ -200,13 +202,13 @@ class Attempt:
             with reserved_capacity.assignments_lifted(state, job, usable):
                 if not defragmentation.is_fragmented(state, option):
                     test = partial(defragmentation.is_fragmented, state, option)
-                    self._wakes.append(Paced(Signal(Topic.ROOM), test=test))
+                    self._hints.append(Paced(Signal(Topic.ROOM), test=test))
                     continue
                 search = defragmentation.Moves(state, option, self._policy)
                 found = search.find()
-            self._hint(Topic.ROOM, Topic.EVICTABLE, Topic.BUDGET)
+            self._listen_for(Topic.ROOM, Topic.EVICTABLE, Topic.BUDGET)
             self._effort += search.effort
-            self._wakes += [At(search.improves)] if search.improves < math.inf else []
+            self._hints += [At(search.improves)] if search.improves < math.inf else []
             if found:
                 return reserving.preempting(state, option, found[0], rejection, self._policy)._replace(moves=found[1])
         return None
@@ -221,14 +223,14 @@ class Attempt:
         usable = reserved_capacity.usable_reservations(state, option)
         with lifted(state, state.reservations.backfill.values() if job.queue else ()):
             in_queue, signals = prospects(state, option)
-        self._hints |= dict.fromkeys(signals)
+        self._paced |= dict.fromkeys(signals)
         if job.terms.preempts:
-            self._hint(Topic.LOWEST_PRIORITY)
+            self._listen_for(Topic.LOWEST_PRIORITY)
         draining = is_draining(state, state.reservations.by_job.get(job.key))
         by_its_reservation = job.reserved and (state.evictable_count > 0 or draining)
         if not (in_queue or by_its_reservation or outranks_unqueued_work(state, job)):
             return None
-        self._hint(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
+        self._listen_for(Topic.ROOM, Topic.NODES, Topic.EVICTABLE, Topic.BUDGET, Topic.QUOTA)
         if not self._may_reserve:
             return None
         with reserved_capacity.assignments_lifted(state, job, usable):
@@ -246,7 +248,7 @@ class Attempt:
                 eviction = preemptor.search(draining=draining)
         self._effort += preemptor.effort
         if preemptor.improves < math.inf:
-            self._wakes.append(At(preemptor.improves))
+            self._hints.append(At(preemptor.improves))
         return eviction
 
     def _reserve(self, rejection: Rejection) -> Reserving | None:
@@ -271,11 +273,11 @@ class Attempt:
                 if not (job.reserved or state.evictable_count) and (
                     hints := search.conditions_before_reserving(state, option)
                 ):
-                    self._wakes += hints
+                    self._hints += hints
                     continue
                 if displaced == job.key or not self._may_reserve:
                     test = partial(search.has_place, state, job, policy)
-                    self._wakes += [Paced(Signal(Topic.ANY_RESERVATION), test=test)] if self._may_reserve else []
+                    self._hints += [Paced(Signal(Topic.ANY_RESERVATION), test=test)] if self._may_reserve else []
                     return None
                 binding = self._binding(usable)
                 failures.append(FailedSearch(state, option, binding))
@@ -288,14 +290,14 @@ class Attempt:
             return None
         self._effort += min(len(state.footprints), 2048) // 4
         if best is None:
-            self._hint(Topic.NODES, Topic.CAPACITY)
+            self._listen_for(Topic.NODES, Topic.CAPACITY)
             signals = self._signals(Topic.ROOM, Topic.QUOTA)
-            self._wakes += [Paced(signal, self._effort, each.may_end) for signal in signals for each in failures]
+            self._hints += [Paced(signal, self._effort, each.may_end) for signal in signals for each in failures]
             return None
         if not (job.reserved or job.reserve_from):
             job.reserve_from = patience.worth_reserving_from(job, best[2].start, state.now)
             if state.now < job.reserve_from:
-                self._wakes.append(At(job.reserve_from))
+                self._hints.append(At(job.reserve_from))
                 return None
         return reserving.reserving(state, best[1], best[2], rejection, self._effort)._replace(displaces=displaced)
 
@@ -305,7 +307,7 @@ class Attempt:
             return False
         account = state.queues.accounts.get(job.queue)
         if account and all(quotas.is_capped(account, option.demand) for option in self._reachable):
-            self._hint(Topic.QUOTA)
+            self._listen_for(Topic.QUOTA)
             return False
         if job.recovers:
             return True
@@ -315,11 +317,11 @@ class Attempt:
         if not job.reserved and job.delay:  # The first estimate of the drain stands, so that this search is made once.
             earliest = max(earliest, min(job.reserve_from, job.created + job.delay))
         if state.now < earliest:
-            self._wakes.append(At(earliest))
+            self._hints.append(At(earliest))
         return state.now >= earliest
 
-    def _hint(self, *topics: Topic) -> None:
-        self._hints |= dict.fromkeys(self._signals(*topics))
+    def _listen_for(self, *topics: Topic) -> None:
+        self._paced |= dict.fromkeys(self._signals(*topics))
 
     def _signals(self, *topics: Topic) -> list[Signal]:
         account = self._state.queues.accounts.get(self._job.queue)

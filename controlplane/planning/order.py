@@ -18,7 +18,7 @@ _TURNS = 64  # A turn takes at most this part of a pod set.
 
 
 class FairOrder:
-    """A gang that holds room for some of its members goes ahead of everything, at every level."""
+    """Ranks jobs at each level of the tournament. A gang that is bound in part goes first at every level."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
@@ -40,6 +40,8 @@ class FairOrder:
         rank = self.rank(job)
         if account.queue.strict:
             return rank
+        if job.reserved:  # Or others take the nodes that have just come free, while it waits for the reserved ones.
+            return *rank[:2], -1, *rank[2:]
         seconds = job.expected.quantile(0.5) if job.expected.samples else 0
         more = {name: amount * (seconds or 0) for name, amount in job.total(job.sets).items()} if seconds else {}
         return *rank[:2], self._past_use(account, job, USER + job.user if job.user else job.tenant, more), *rank[2:]

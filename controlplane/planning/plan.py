@@ -104,5 +104,5 @@ def _decide(state: ClusterState, job: Job, policy: Policy, may_reserve: bool) ->
             else:
                 decision, few_enough = larger, middle
 
-    # 3. Else wait, with room held once it has waited long.
+    # 3. Else wait, with a reservation once it has waited long.
     return least.wait(decision) if isinstance(decision, Rejection) else decision

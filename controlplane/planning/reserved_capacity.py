@@ -17,7 +17,7 @@ from cache.state.footprint import Footprint
 from cache.state.transaction import lifted
 from controlplane.planning.options import Option
 from controlplane.planning.place import AssignedRows
-from controlplane.planning.preemption.rights import FOREIGN
+from controlplane.planning.preemption.rules import CROSS_QUEUE
 from controlplane.planning.preemption.victim_groups import is_present
 
 
@@ -178,7 +178,7 @@ def _outranks(option: Option, reservation: Reservation) -> bool:
         return False
     # What was taken from other queues was justified by that much demand, and no more.
     cleared = dict(reservation.quota[0][1]) if reservation.quota else {}
-    from_others = any(victim.reason in FOREIGN for victim in reservation.victims)
+    from_others = any(victim.reason in CROSS_QUEUE for victim in reservation.victims)
     return not from_others or all(
         amount <= cleared.get(flavor_resource, 0) for flavor_resource, amount in option.demand
     )

@@ -37,7 +37,7 @@ _LARGEST_ANSWER = 64 << 20
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
-class AsideError(Exception):
+class ChildError(Exception):
     """There is no answer, through no fault of the question. The text is fit for any caller."""
 
 
@@ -45,22 +45,22 @@ def can_fork() -> bool:
     return hasattr(os, "fork")
 
 
-async def aside(function: Callable[[], Any], seconds: float, *, harmless: bool = False) -> Any:
+async def run_in_child(function: Callable[[], Any], seconds: float, *, harmless: bool = False) -> Any:
     """Run the function in a child process, and return its result through JSON.
 
     A UserError is raised again here. `seconds` include the wait for a turn. Where there is no fork, a function that is
     `harmless`, and so changes nothing, runs in place; others are refused."""
     if not can_fork():
         if not harmless:
-            raise AsideError("this answer needs a platform that can fork")
+            raise ChildError("this answer needs a platform that can fork")
         return orjson.loads(orjson.dumps(function()))
     try:
         async with asyncio.timeout(seconds):
             reply = await _in_turn(function, seconds)
     except TimeoutError:
-        raise AsideError(f"no answer was found within {seconds:g} s") from None
+        raise ChildError(f"no answer was found within {seconds:g} s") from None
     except OSError as error:
-        raise AsideError(f"cannot start a process for the answer: {error.strerror}") from None
+        raise ChildError(f"cannot start a process for the answer: {error.strerror}") from None
     return _decode_reply(reply)
 
 
@@ -71,7 +71,7 @@ async def _in_turn(function: Callable[[], Any], seconds: float) -> bytes:
     began = time.thread_time()
     try:
         pid, channel = _fork(function, seconds, _spare_memory() // MOST_CHILDREN)
-    except (OSError, AsideError):
+    except (OSError, ChildError):
         slots.release()
         raise
     rest = _REST * (time.thread_time() - began)
@@ -91,7 +91,7 @@ async def _in_turn(function: Callable[[], Any], seconds: float) -> bytes:
 
 def _spare_memory() -> int:
     if (spare := headroom()) <= 0:
-        raise AsideError(_NO_MEMORY)
+        raise ChildError(_NO_MEMORY)
     return spare
 
 
@@ -174,14 +174,14 @@ def _decode_reply(reply: bytes) -> Any:
     try:
         decoded = orjson.loads(reply)
     except ValueError:
-        raise AsideError("the process for the answer was killed, perhaps for lack of memory") from None
+        raise ChildError("the process for the answer was killed, perhaps for lack of memory") from None
     if "refusal" in decoded:
         raise UserError(decoded["refusal"])
     if "excuse" in decoded:
-        raise AsideError(decoded["excuse"])
+        raise ChildError(decoded["excuse"])
     if "failure" in decoded:
         log.error("could not work out an answer", extra={"cause": decoded["failure"]})
-        raise AsideError("the answer could not be worked out; the replica's log has the cause")
+        raise ChildError("the answer could not be worked out; the replica's log has the cause")
     return decoded["answer"]
 
 
@@ -190,7 +190,7 @@ async def _read(channel: socket.socket) -> bytes:
     while chunk := await asyncio.get_running_loop().sock_recv(channel, 1 << 18):
         reply += chunk
         if len(reply) > _LARGEST_ANSWER:
-            raise AsideError("the answer is too large")
+            raise ChildError("the answer is too large")
     return bytes(reply)
 
 

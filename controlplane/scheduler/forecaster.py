@@ -12,7 +12,7 @@ from controlplane.planning.forecast import Estimate, forecast
 from controlplane.planning.order import FairOrder
 from controlplane.planning.policy import Policy
 from controlplane.runtime.cached import Cached
-from controlplane.runtime.forked import AsideError, aside, can_fork
+from controlplane.runtime.forked import ChildError, can_fork, run_in_child
 from controlplane.runtime.pulse import now
 from controlplane.scheduler.engine import Engine
 
@@ -61,8 +61,8 @@ class Forecaster:
         began = now()
         self.catch_up()
         try:
-            turns, positions, starts = await aside(self._play, _SECONDS, harmless=True)
-        except AsideError:
+            turns, positions, starts = await run_in_child(self._play, _SECONDS, harmless=True)
+        except ChildError:
             return Outlook({}, [], {}, _SECONDS)
         keys = {name: job.key for job in self._engine.backlog.waiting() if (name := job_field(job.key)) in starts}
         estimates = {key: Estimate(*starts[name]) for name, key in keys.items()}

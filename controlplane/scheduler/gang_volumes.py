@@ -22,7 +22,7 @@ class GangVolumes:
 
     def lacking(self, key: JobKey, quorum: Quorum) -> bool:
         """Return whether some minimum needs a member whose volumes are not bound. It looks at no more than it must."""
-        spare = [-gap.unclaimed for gap in quorum.gaps]
+        spare = [-gap.unassumed for gap in quorum.gaps]
         settled = []
         for assumed in reversed(self._waiting.get(key, {}).values()):
             if self._state.reservations.assumed.get(assumed.uid) != assumed or volumes_bound(self._state, assumed):

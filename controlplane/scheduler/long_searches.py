@@ -20,7 +20,7 @@ from cache.state.cluster import ClusterState
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
 from controlplane.planning.solutions import solution_of
-from controlplane.runtime.forked import AsideError, aside
+from controlplane.runtime.forked import ChildError, run_in_child
 from controlplane.runtime.pulse import Pulse, is_virtual, now
 
 SCALES = (4, 32)
@@ -79,8 +79,8 @@ class LongSearches:
                 await self._pulse.wait(first and first[0])
                 continue
             (search, finish), began, result = self.begin(first[1]), now(), (None, True)
-            with contextlib.suppress(AsideError):  # It ran out of time or memory, which are limits too.
-                result = search() if is_virtual() else await aside(search, _LONGEST_ROUND, harmless=True)
+            with contextlib.suppress(ChildError):  # It ran out of time or memory, which are limits too.
+                result = search() if is_virtual() else await run_in_child(search, _LONGEST_ROUND, harmless=True)
             finish(result, now())
             wake()
             await Pulse().wait(now() + _REST * (now() - began))

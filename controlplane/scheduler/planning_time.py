@@ -42,7 +42,7 @@ class TenantShares:
         job = eq_class.head()[1]
         if eq_class in self._recalled:
             self._recalled.remove(eq_class)
-        elif self._repaid_at and self._has_spent(job.namespace):
+        elif self._repaid_at and self._has_spent(job.namespace) and _is_all_in(eq_class, job.namespace):
             self._backlog.defer(eq_class)
             self._deferred.setdefault(job.namespace, KeyedHeap()).put(eq_class, (-job.priority, next(self._tickets)))
             return True
@@ -92,3 +92,7 @@ class PeerWait:
         elif now >= self._until:
             self._job, self._resumes = None, now + _PAUSE_AFTER_A_VAIN_WAIT
         return self._job is not None
+
+
+def _is_all_in(eq_class: EquivalenceClass, namespace: str) -> bool:
+    return all(job.namespace == namespace for job in reversed(eq_class.jobs.values()))

@@ -45,7 +45,10 @@ class TimeLimits:
                 limit = state.terms_of(pod, queue).run_time
                 message = f"It has run for {limit} s, and its queue's QueuePolicy enforces run times"
                 try:
-                    await pods.evict(context.api, pod, message, context.may_write, fenced=False, as_failure=True)
+                    if not await pods.evict(
+                        context.api, pod, message, context.may_write, fenced=False, as_failure=True
+                    ):
+                        continue
                 except ApiError:
                     continue
                 regarding = Regarding("v1", "Pod", pod.namespace, pod.name, pod.uid)

@@ -78,7 +78,7 @@ class Supervisor(faults.Handler):
                 await asyncio.sleep(backoff.next())
             self._damaged.clear()
             self.rebuilds += 1
-            log.warning("rebuilding the view")
+            log.warning("rebuilding the cluster state")
 
     def handle(self, fault: faults.Fault) -> None:
         self.errors[fault.stage] += 1

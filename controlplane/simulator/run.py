@@ -28,10 +28,9 @@ from controlplane.simulator.history import MOST_SETBACKS, Timeline
 from controlplane.simulator.outcome import outcome_of
 from controlplane.simulator.scenario import Item, Scenario
 from controlplane.simulator.world import World
-from watchers.api.kinds import NAMESPACES, PRIORITY_CLASSES
+from watchers.api.kinds import CONFIG_MAPS, NAMESPACES, PRIORITY_CLASSES
 from watchers.api.protocol import Object
 from watchers.manifests.defaulting import SYSTEM_CLASSES
-from watchers.manifests.kinds import CONFIG_MAPS
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import WORKLOADS
 

@@ -12,10 +12,10 @@ from controlplane.runtime.pulse import now, wall
 from controlplane.runtime.settings import Settings
 from controlplane.simulator.header import HISTORY_SUFFIX, Header
 from controlplane.simulator.trimming import trimmed
-from watchers.api.kinds import LEASES, NODES, PODS
+from watchers.api.kinds import CONFIG_MAPS, LEASES, NODES, PODS
 from watchers.api.protocol import Api, ApiError, Kind, Object
 from watchers.feed import SOURCES
-from watchers.manifests.kinds import CONFIG_MAPS, KNOWN, ManifestKind
+from watchers.manifests.kinds import KNOWN, ManifestKind
 
 _AT_ONCE = 8
 

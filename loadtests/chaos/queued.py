@@ -9,6 +9,7 @@ from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.sandbox import manifests
 from loadtests import queues
 from loadtests.chaos.load import NAMESPACES, PRIORITIES
+from watchers.api.kinds import JOBS
 from watchers.api.protocol import Api, Object
 
 _TEAMS = NAMESPACES[:3]
@@ -38,9 +39,9 @@ class QueuedLoad:
         numbers = itertools.count()
         while self.submitting or self.unfinished:
             waiting = []
-            for job in (await self._api.call("GET", queues.JOBS.path()))["items"]:
+            for job in (await self._api.call("GET", JOBS.path()))["items"]:
                 if any(each["type"] == "Complete" for each in job["status"].get("conditions", ())):
-                    await manifests.delete(self._api, job | {"apiVersion": queues.JOBS.api_version, "kind": "Job"})
+                    await manifests.delete(self._api, job | {"apiVersion": JOBS.api_version, "kind": "Job"})
                     self.finished += 1
                 else:
                     waiting.append(job)

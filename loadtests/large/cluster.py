@@ -16,7 +16,7 @@ from controlplane.simulator.apiserver.rest import ApiServer
 from controlplane.simulator.apiserver.store import name_of
 from loadtests import queues
 from loadtests.subjects import pooled_nodes
-from watchers.api.kinds import NAMESPACES, NODES, PODS
+from watchers.api.kinds import JOBS, NAMESPACES, NODES, PODS
 from watchers.api.protocol import Kind, Object
 
 _QUEUE_KINDS = {
@@ -87,7 +87,7 @@ class Cluster:
     def on_write(self, kind: Kind, obj: Object) -> None:
         if kind == PODS and obj["spec"].get("nodeName") and obj["status"]["phase"] == "Pending":
             self._note_start(self._store.put(PODS, obj | {"status": _RUNNING | {"startTime": timestamp()}}))
-        elif kind == queues.JOBS and not obj["spec"]["suspend"]:
+        elif kind == JOBS and not obj["spec"]["suspend"]:
             self._started_jobs.append(obj)
         elif kind == _WORKLOADS:
             self._workloads[obj["metadata"]["ownerReferences"][0]["uid"]] = obj
@@ -96,7 +96,7 @@ class Cluster:
         """One job ends, another is submitted, and a node reports."""
         if self._started_jobs and self._rng.random() < self._size.suspended_share:
             job = self._started_jobs.popleft()
-            self._store.remove(queues.JOBS, name_of(job))
+            self._store.remove(JOBS, name_of(job))
             if workload := self._workloads.pop(job["metadata"]["uid"], None):
                 self._store.remove(_WORKLOADS, name_of(workload))
         elif self._gpu_pods:
@@ -140,7 +140,7 @@ class Cluster:
         if index >= self._pod_teams:
             spec = self._pod(name, team, "1", 0, shape)["spec"] | {"schedulerName": "default-scheduler"}
             job = queues.queued_job(name, team, team, {"spec": spec}, parallelism=1, completions=1)
-            self._api.create(queues.JOBS, job | {"status": {}})
+            self._api.create(JOBS, job | {"status": {}})
             return
         pod = self._pod(name, team, "1", 1, shape)
         for member in manifests.gang(pod, _GANG_SIZE) if turn % _GANG_EVERY == _GANG_EVERY - 1 else [pod]:

@@ -5,9 +5,10 @@ import time
 from contextlib import suppress
 
 from cache.redis.client import open_redis
-from controlplane.controllers.history import CONFIG_MAPS, KEY
+from controlplane.controllers.history import KEY
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
+from watchers.api.kinds import CONFIG_MAPS
 from watchers.api.protocol import ApiError
 
 

@@ -11,7 +11,6 @@ import pytest
 
 from controlplane.cli.client.tunnel import ServiceProxy
 from controlplane.kube.authority import serving
-from controlplane.kube.authority.published import CONFIG_MAPS
 from controlplane.kube.authority.secret import SECRETS
 from controlplane.kube.authority.signer import Signer
 from controlplane.kube.crds.install import install
@@ -21,6 +20,7 @@ from controlplane.sandbox.network import LOOPBACK, get
 from controlplane.server.web.server import Web
 from tests.e2e.cluster import Tenant, eventually, records
 from tests.e2e.test_cli import kubelet, run, service
+from watchers.api.kinds import CONFIG_MAPS
 from watchers.api.protocol import MERGE_PATCH, ApiError
 
 ELSEWHERE = "127.1"

@@ -6,12 +6,32 @@ from controlplane.runtime.errors import UserError
 from loadtests import admit, faults, planner, replay
 from loadtests.__main__ import parse
 from loadtests.chaos import command as chaos
+from loadtests.cliffs import command as cliffs
+from loadtests.cliffs.cases import CASES
 
 
 async def test_planner_places_every_pod_and_refills_each_freed_node():
     report = await planner.run(parse(["planner", "--scale", "0.01"]))
     assert report.violations == []
     assert "freed_node_p50_ms" in report.table()
+
+
+async def test_the_hard_cases_end_as_they_are_meant_to():
+    report = await cliffs.run(parse(["cliffs", "--scale", "0.03", *(f"--case={name}" for name in CASES)]))
+    outcomes = {name: (each["jobs_waiting"] > 0, each["evictions"] > 0) for name, each in report.figures.items()}
+    assert (report.violations, outcomes["subgroups"], outcomes["many_shapes"]) == ([], (False, False), (False, False))
+    assert (outcomes["preempting_gang"], outcomes["one_node_short"]) == ((False, True), (True, False))
+
+
+@pytest.mark.slow
+async def test_a_mix_of_every_feature_is_planned_without_an_error():
+    report = await cliffs.run(parse(["cliffs", "--scale", "0.5", "--case", "mixed"]))
+    figures = report.figures["mixed"]
+    assert (report.violations, figures["jobs_waiting"] < figures["jobs"] / 4, figures["evictions"] > 0) == (
+        [],
+        True,
+        True,
+    )
 
 
 async def test_in_a_replay_only_reservations_get_a_gang_past_a_stream(tmp_path):

@@ -2,9 +2,10 @@
 
 import pytest
 
+from cache.model.quantity import parse_nanos
 from tests.node import boot
 from tests.node.cluster import gang, pod, until
-from watchers.readers.quantity import parse_quantity
+from watchers.readers.quantity import clamp
 
 SMALL = {"cpu": "1m", "memory": "1Mi"}
 
@@ -15,7 +16,8 @@ def free(cluster):
     pods = cluster.get("pods", "--all-namespaces", "--field-selector=status.phase=Running")["items"]
     requests = [each["spec"]["containers"][0]["resources"].get("requests", {}) for each in pods]
     cpu, memory = (
-        parse_quantity(allocatable[name], name) - sum(parse_quantity(each.get(name, "0"), name) for each in requests)
+        clamp(parse_nanos(allocatable[name]), name)
+        - sum(clamp(parse_nanos(each.get(name, "0")), name) for each in requests)
         for name in ("cpu", "memory")
     )
     return cpu, memory, boot.MAX_PODS - len(pods)

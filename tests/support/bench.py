@@ -17,6 +17,7 @@ from controlplane.planning.policy import Policy
 from controlplane.planning.preemption.victim_groups import is_present
 from controlplane.scheduler.engine import Engine
 from tests.support.bench_objects import BIND_COMPLETED, SELECTED_NODE, VOLCANO, volume
+from tests.support.queue_keys import queue_key
 from watchers.feed import SOURCES
 from watchers.queues.catalog import Catalog
 from watchers.readers import storage
@@ -25,7 +26,8 @@ from watchers.readers.cluster import read_budget, read_namespace, read_priority_
 from watchers.readers.gangs import gang_key, read_pod_group
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
-from watchers.workloads.workload import admission_of, read_workload
+from watchers.workloads.admission import admission_of
+from watchers.workloads.workload import read_workload
 
 GANG_DEADLINE = 60
 EPOCH = 1_893_456_000
@@ -66,9 +68,9 @@ def show(state, obj, present=True):
     elif kind == "Workload":
         uid = obj["metadata"]["uid"]
         state.put_workload(read_workload(obj, {"rouse"}, state.now)) if present else state.remove_workload(uid)
-    elif Catalog.handles(obj):
+    elif filed_as := queue_key(obj):
         catalog = _catalog_of(state)
-        catalog.put(obj) if present else catalog.remove(obj)
+        catalog.file(filed_as, obj) if present else catalog.drop(filed_as)
     elif source := next((each for each in SOURCES if each.noun == kind), None):
         source.store(state, key, obj if present else None)
     elif kind in _STORAGE:
@@ -123,6 +125,7 @@ class Bench:
         """The names of victims that do not leave."""
         self._version, self._half_life, self._rules = 0, half_life, rules
         self._settings = {"policy": Policy(**policy), "watchdog": watchdog, "unix_time": lambda now: EPOCH + now}
+        self._settings["clock"] = lambda: self.now
         self.restart()
         self.apply(objects)
 

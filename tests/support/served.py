@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import aiohttp
 
 from cache.backlog.reasons import Reasons
+from controlplane.controllers.workloads.controller import Known
 from controlplane.controllers.workloads.facts import Facts
 from controlplane.controllers.workloads.inventory import Inventory
 from controlplane.planning.policy import Policy
@@ -59,7 +60,9 @@ def replica_of(bench):
         timelines=Timelines(bench.state, backlog, lambda: bench.state.now, lambda *_: True),
         feed=SimpleNamespace(synced=True),
         sync=SimpleNamespace(head=SimpleNamespace(epoch="first"), unreachable=""),
-        controllers=SimpleNamespace(workloads=SimpleNamespace(known=(Inventory(list), Facts(bench.state.queues)))),
+        controllers=SimpleNamespace(
+            workloads=SimpleNamespace(known=Known(Inventory(list), Facts(bench.state.queues), None))
+        ),
         problem="",
         ledger_up=True,
     )

@@ -4,6 +4,7 @@ from watchers.api.protocol import Kind
 
 PODS = Kind("v1", "pods")
 NODES = Kind("v1", "nodes")
+CONFIG_MAPS = Kind("v1", "configmaps")
 NAMESPACES = Kind("v1", "namespaces")
 VOLUME_CLAIMS = Kind("v1", "persistentvolumeclaims")
 VOLUMES = Kind("v1", "persistentvolumes")

@@ -104,7 +104,7 @@ def _is_of_family(job: Job, family: str) -> bool:
 
 def _is_in_quota_tree(state: ClusterState, job: Job) -> bool:
     account = state.queues.accounts.get(job.queue)
-    return account is not None and account.queue.holds_suspended_jobs
+    return account is not None and account.queue.takes_suspended_jobs
 
 
 def _is_volcanos(state: ClusterState, job: Job) -> bool:

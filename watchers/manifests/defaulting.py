@@ -13,7 +13,6 @@ from watchers.workloads.defaults import Defaults
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.template_defaulting import completed_template
 
-JOBS = kinds.JOBS
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _PODS_A_NODE = "110"
 
@@ -43,7 +42,7 @@ def fill_in(kind: Kind, obj: Object, cluster: ClusterDefaults, *, stored: bool) 
         _part(obj, "status").setdefault("phase", "Available")
     elif stored:
         return
-    elif kind == JOBS:
+    elif kind == kinds.JOBS:
         _job(obj)
     elif kind == WORKLOADS:
         _workload(obj, cluster)

@@ -18,7 +18,6 @@ from watchers.workloads.kinds import KINDS, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from watchers.workloads.trainjob import RUNTIME_KINDS
 
 VOLCANO_JOBS = Kind("batch.volcano.sh/v1alpha1", "jobs")
-CONFIG_MAPS = Kind("v1", "configmaps")
 
 _LIKENESS = 0.85
 _NAMESPACED_SOURCES = ("ResourceClaim", "ResourceClaimTemplate", "ConfigMap", "ResourcePolicy")

@@ -97,7 +97,7 @@ def _read_node(key: Key, fields: Fields, parent: TreeNode | None, names: Counter
         id=queue_id(QUOTA_TREE.name, unique),
         parent=parent.queue.id if parent else "",
         strict=bool(attributes.choice(_POLICY, _STRICT, "Priority")),
-        holds_suspended_jobs=leaf,
+        takes_suspended_jobs=leaf,
     )
     queue = queue._replace(problem=invalid(f"{key}, node {quote(name)}", fields))
     queue_object = f"{parent.queue_object}-{name}" if parent else name

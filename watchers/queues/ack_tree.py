@@ -59,7 +59,7 @@ def _add_node(key: Key, node: TreeNode, policy: PolicyRecord | None, made: Assem
         ref = QueueRef(Via.NAMESPACE, namespace)
         earlier = made.routes.get(ref)
         # Some trees repeat their leaves' namespaces in the nodes above, which says nothing new.
-        if earlier and made.queues[earlier.queue].holds_suspended_jobs:
+        if earlier and made.queues[earlier.queue].takes_suspended_jobs:
             if node.leaf:
                 message = f"{subject}: namespaces: {quote(namespace)} is also in {quote(earlier.queue)}"
                 made.routes[ref] = earlier._replace(problem=message)

@@ -7,8 +7,8 @@ from typing import Any
 from cache.model.queue import QueueId, QueueSetup
 from watchers.queues import ack, ack_tree, kueue, kueue_tree, policies, queue_kinds, volcano, volcano_tree
 from watchers.queues.common import Assembly, Records
-from watchers.queues.queue_kinds import Key, QueueKind, key_of
-from watchers.readers.fields import Fields, Raw
+from watchers.queues.queue_kinds import Key, QueueKind
+from watchers.readers.fields import Raw
 
 Readers = dict[QueueKind, Callable[[Key, Raw], object]]
 
@@ -38,7 +38,6 @@ _DIALECTS: dict[str, Readers] = {
 }
 _DIALECT_OF = {kind: dialect for dialect, readers in _DIALECTS.items() for kind in readers}
 READERS: Readers = {kind: read for readers in _DIALECTS.values() for kind, read in readers.items()}
-_QUEUE_KINDS = {(kind.group, kind.name): kind for kind in READERS}
 
 
 class Catalog:
@@ -58,18 +57,6 @@ class Catalog:
     def stale(self) -> bool:
         """Whether an object has changed since the last `take`."""
         return bool(self._stale)
-
-    @staticmethod
-    def handles(obj: Raw) -> bool:
-        return _kind_of(obj) is not None
-
-    def put(self, obj: Raw) -> None:
-        if kind := _kind_of(obj):
-            self.file(key_of(kind, obj), obj)
-
-    def remove(self, obj: Raw) -> None:
-        if kind := _kind_of(obj):
-            self.drop(key_of(kind, obj))
 
     def file(self, key: Key, obj: Raw) -> None:
         record = READERS[key.kind](key, obj)
@@ -109,8 +96,3 @@ class Catalog:
     def declaring(self, queue: QueueId) -> Key | None:
         """Return the object behind a queue, as of the last `take`."""
         return next((part.objects[queue] for part in self._assemblies.values() if queue in part.objects), None)
-
-
-def _kind_of(obj: Raw) -> QueueKind | None:
-    root = Fields(obj)
-    return _QUEUE_KINDS.get((root.text("apiVersion").partition("/")[0], root.text("kind")))

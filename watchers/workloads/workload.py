@@ -19,15 +19,13 @@ from watchers.readers.quantity import Nanos
 from watchers.readers.requests import template_requests
 from watchers.readers.terms import read_terms
 from watchers.workloads import conditions as types
-from watchers.workloads.admission import admission_of, read_admission
+from watchers.workloads.admission import read_admission
 from watchers.workloads.conditions import Conditions, read_conditions, time_left
 from watchers.workloads.defaults import Defaults
 from watchers.workloads.origin import Origin, read_origin
 from watchers.workloads.podsets import MAIN
 from watchers.workloads.template_defaulting import completed_template
 from watchers.workloads.topology import read_layout
-
-__all__ = ["MOST_POD_SETS", "admission_of", "read_workload"]
 
 MOST_POD_SETS = 18
 _WITH_CHILD_JOBS = ("JobSet", "TrainJob", "AppWrapper", "SparkApplication")

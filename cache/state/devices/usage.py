@@ -27,7 +27,7 @@ class Usage:
         for name, amount in pick.share or ():
             bump_in(self.shares, (pool, pick.device), qualified(name, pick.driver), sign * int(amount))
 
-    def held(self, pool: PoolId, name: str) -> int:
+    def picks_of(self, pool: PoolId, name: str) -> int:
         return self.holders.get(pool, _NOTHING).get(name, 0)
 
     def is_taken(self, device: Device) -> bool:
@@ -53,7 +53,7 @@ class Usage:
             key = pick.driver, pick.pool
             if pick.admin:
                 continue
-            if (key, pick.device) in self.whole and self.held(key, pick.device) > 1:
+            if (key, pick.device) in self.whole and self.picks_of(key, pick.device) > 1:
                 return True
             if (pool := pools.get(key)) and (device := pool.devices.get(pick.device)):
                 counters = self.spare_counters(key, pool) if device.counters else {}

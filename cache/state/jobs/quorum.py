@@ -24,7 +24,7 @@ class Gap(NamedTuple):
     unbound: int
 
     @property
-    def unclaimed(self) -> int:
+    def unassumed(self) -> int:
         """How many of the missing members are not even assumed."""
         return self.unbound - self.gang.count(State.ASSUMED, self.role)
 
@@ -63,7 +63,7 @@ class Quorum:
     @property
     def covered(self) -> bool:
         """Whether binding every assumed member would meet every minimum."""
-        return all(gang.rule for gang in self._concerned) and all(gap.unclaimed <= 0 for gap in self.gaps)
+        return all(gang.rule for gang in self._concerned) and all(gap.unassumed <= 0 for gap in self.gaps)
 
     @cached_property
     def waiting(self) -> list[tuple[Gang, SetKey]]:
@@ -74,9 +74,9 @@ class Quorum:
         """Return the job of the waiting members, of which there must be some."""
         waiting = self.waiting
         minimums = [
-            MinMembers(gap.unclaimed, tuple(i for i, (gang, key) in enumerate(waiting) if _counts_for(gap, gang, key)))
+            MinMembers(gap.unassumed, tuple(i for i, (gang, key) in enumerate(waiting) if _counts_for(gap, gang, key)))
             for gap in self.gaps
-            if gap.unclaimed > 0
+            if gap.unassumed > 0
         ]
         starting = bool(minimums)
         half_started = starting and (self.stranded or any(gang.count(State.ASSUMED) for gang in self.gangs))
@@ -173,7 +173,7 @@ class Quorum:
                 text = f"gang {key}, with which it starts, does not exist or does not list the same gangs"
                 return _waiting(Reason.GROUP_MISSING, text)
         for gap in self.gaps:
-            missing = gap.unclaimed - gap.gang.count(State.WAITING, gap.role)
+            missing = gap.unassumed - gap.gang.count(State.WAITING, gap.role)
             if missing > 0:
                 pods = "pod" if gap.minimum == 1 else "pods"
                 of_role = "" if gap.role is None else f" of role {gap.role}"

@@ -31,7 +31,7 @@ class Account:
     """A queue in its place in the tree."""
 
     __slots__ = (
-        *("queue", "parent", "children", "root", "problem", "stop", "own", "held", "pooled"),
+        *("queue", "parent", "children", "root", "problem", "stop", "own", "taken", "pooled"),
         *("nominal", "kept", "ceiling", "sized_by_nodes", "_kept_below", "_stated_ceiling", "_lendable", "_offered"),
         *("policy", "limited", "beside", "_stated_nominal", "_accounts"),
     )
@@ -47,7 +47,7 @@ class Account:
         self.root = self
         self.own = own
         """What work in this very queue uses."""
-        self.held: FlavorAmounts = {}
+        self.taken: FlavorAmounts = {}
         """Its use and reservations, and for each child what that takes or keeps, whichever is more."""
         self.pooled: frozenset[FlavorResource] | None = None
         """The only flavor resources in which it counts in its parent, and is bound by it. None for all."""
@@ -114,7 +114,7 @@ class Account:
     def sum_up(self) -> None:
         """Work out the limits, after those of the children."""
         self._sum_children()
-        self.kept, self.held = dict(self._kept_below), dict(self._kept_below)
+        self.kept, self.taken = dict(self._kept_below), dict(self._kept_below)
         for quota in self.queue.quotas:
             flavor_resource = quota.flavor, quota.resource
             nominal = max(self.nominal.get(flavor_resource, 0) + (quota.pool or 0), quota.nominal or 0, quota.guarantee)
@@ -167,8 +167,8 @@ class Account:
                 self._shift_limit(flavor_resource, change)
                 continue
             while account and change:
-                before = account.held.get(flavor_resource, 0)
-                bump(account.held, flavor_resource, change)
+                before = account.taken.get(flavor_resource, 0)
+                bump(account.taken, flavor_resource, change)
                 if kept := account.kept.get(flavor_resource):
                     change = max(before + change, kept) - max(before, kept)
                 account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
@@ -195,7 +195,7 @@ class Account:
         least, limiting, reserve = UNLIMITED, self, 0
         account: Account | None = self
         while account:
-            taken = (account._kept_below if idle else account.held).get(flavor_resource, 0)
+            taken = (account._kept_below if idle else account.taken).get(flavor_resource, 0)
             ceiling = account.ceiling.get(flavor_resource)
             if ceiling is not None and (room := reserve + max(0, ceiling - taken)) < least:
                 least, limiting = room, account
@@ -208,7 +208,7 @@ class Account:
     def _room_beside(self, flavor_resource: FlavorResource) -> int:
         if flavor_resource not in self._stated_ceiling:
             return UNLIMITED
-        used = self.held.get(flavor_resource, 0) + self.beside.get(flavor_resource, 0)
+        used = self.taken.get(flavor_resource, 0) + self.beside.get(flavor_resource, 0)
         return max(0, self._stated_ceiling[flavor_resource] - used)
 
     def _room_under_limit(self, flavor_resource: FlavorResource, *, idle: bool) -> tuple[int, "Account"]:
@@ -243,7 +243,7 @@ class Account:
     def covering(self, flavor_resource: FlavorResource, amount: int) -> "Account | None":
         """Return the lowest queue of its path that would still be within its guarantee."""
         for account in self.path():
-            taken = account.held.get(flavor_resource, 0)
+            taken = account.taken.get(flavor_resource, 0)
             if taken + amount <= account.nominal.get(flavor_resource, 0):
                 return account
             amount -= max(0, account.kept.get(flavor_resource, 0) - taken)
@@ -259,18 +259,18 @@ class Account:
 
         Only the resources for which it has a guarantee count."""
         counted = [each for each in demand if each[0] in self.nominal]
-        return bool(counted) and all(self.held.get(each, 0) + more <= self.nominal[each] for each, more in counted)
+        return bool(counted) and all(self.taken.get(each, 0) + more <= self.nominal[each] for each, more in counted)
 
     def borrows(self, flavor_resources: Iterator[FlavorResource] | list[FlavorResource]) -> bool:
         """Return whether the queue takes more than its guarantee of one of these, or is guaranteed none of them."""
         counted = [each for each in flavor_resources if each in self.nominal]
-        return not counted or any(self.held.get(each, 0) > self.nominal[each] for each in counted)
+        return not counted or any(self.taken.get(each, 0) > self.nominal[each] for each in counted)
 
     def share(self, more: Demand = ()) -> float:
         """Return the largest part of any resource of its parent that it borrows, over its weight."""
         if self.parent is None:
             return 0.0
-        taken = dict(self.held)
+        taken = dict(self.taken)
         for flavor_resource, amount in (each for each in more if each[0][0] < LIMIT_MARK):
             bump(taken, flavor_resource, amount)
         borrowed: dict[str, int] = {}

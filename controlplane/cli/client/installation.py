@@ -6,7 +6,8 @@ from functools import cache
 
 from controlplane.cli.client.errors import Refused, Unreachable
 from controlplane.cli.client.transports import Cluster
-from controlplane.kube.authority.published import BUNDLE_KEY, CONFIG_MAPS, bundle_name
+from controlplane.kube.authority.published import BUNDLE_KEY, bundle_name
+from watchers.api.kinds import CONFIG_MAPS
 from watchers.api.protocol import ApiError, Kind
 
 _ACCOUNTS = Kind("v1", "serviceaccounts")

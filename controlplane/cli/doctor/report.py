@@ -13,8 +13,8 @@ from controlplane.cli.doctor.checks import checks_of
 from controlplane.cli.doctor.moving import Move, from_kueue, from_volcano, step
 from controlplane.cli.doctor.survey import Survey
 from controlplane.controllers.queues.spelling import ignored_field
-from controlplane.controllers.webhook.holding import queue_of
 from controlplane.controllers.webhook.marks import check_marks
+from controlplane.controllers.webhook.suspending import queue_of
 from watchers.api.protocol import Object
 from watchers.queues.catalog import READERS, Catalog
 from watchers.queues.queue_kinds import key_of

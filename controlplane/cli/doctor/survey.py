@@ -7,9 +7,8 @@ from controlplane.kube.lists import objects_of
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.settings.table import Settings
 from controlplane.simulator.snapshot import take_snapshot
-from watchers.api.kinds import DEFINITIONS, LEASES
+from watchers.api.kinds import CONFIG_MAPS, DEFINITIONS, LEASES
 from watchers.api.protocol import Api, ApiError, Kind, Object
-from watchers.manifests.kinds import CONFIG_MAPS
 from watchers.readers.fields import Fields
 from watchers.workloads.kinds import DEPLOYMENT
 from watchers.workloads.podsets import descend

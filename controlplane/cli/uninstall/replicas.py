@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from controlplane.cli.uninstall.objects import listed
 from controlplane.controllers.webhook.registration import CONFIGURATIONS
-from controlplane.kube.authority.published import CONFIG_MAPS, bundle_name
+from controlplane.kube.authority.published import bundle_name
 from controlplane.kube.authority.secret import SECRETS
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.kube.requests import unless_missing
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.pulse import now
 from controlplane.runtime.settings import Settings
-from watchers.api.kinds import LEASES, PODS
+from watchers.api.kinds import CONFIG_MAPS, LEASES, PODS
 from watchers.api.protocol import MERGE_PATCH, Api
 from watchers.workloads.kinds import DEPLOYMENT
 

@@ -12,7 +12,6 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from controlplane.controllers.context import Context
 from controlplane.controllers.queues.managed_catalog import KIND_NAMES, WHY, essence, item_of
 from controlplane.controllers.webhook.binding import RELAYED, BindReviewer, Relay, review_bind
-from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, Dispatches, hold, take_over, warn_of_unknown_kind
 from controlplane.controllers.webhook.registration import (
     BIND,
     CHILDREN,
@@ -32,6 +31,13 @@ from controlplane.controllers.webhook.registration import (
 from controlplane.controllers.webhook.relabelling import check_new_queue
 from controlplane.controllers.webhook.review import DeniedError, Review
 from controlplane.controllers.webhook.server import Reviewer, WebhookServer
+from controlplane.controllers.webhook.suspending import (
+    DEFAULT_QUEUE,
+    Dispatches,
+    suspend_or_gate,
+    take_over,
+    warn_of_unknown_kind,
+)
 from controlplane.controllers.webhook.users import stamp_user
 from controlplane.kube.authority.secret import SharedSecret
 from controlplane.kube.authority.signer import Signer, hosts, subject
@@ -156,7 +162,7 @@ class Webhook:
 
     async def _suspend(self, review: Review, *, default_queue: bool = False) -> None:
         if not self._context.rivals.kueue:
-            await hold(self._context.api, review, self._dispatches, default_queue=default_queue)
+            await suspend_or_gate(self._context.api, review, self._dispatches, default_queue=default_queue)
 
     async def _take_over(self, review: Review) -> None:
         if not self._context.rivals.kueue:

@@ -1,7 +1,7 @@
 """Refuses to move running work to a queue that does not exist, which would stop it for nothing."""
 
-from controlplane.controllers.webhook.holding import queue_of, replicas
 from controlplane.controllers.webhook.review import Review
+from controlplane.controllers.webhook.suspending import queue_of, replicas
 from watchers.api.protocol import Api
 from watchers.queues.queue_kinds import LOCAL_QUEUE
 from watchers.readers import kueue_keys

@@ -68,6 +68,6 @@ async def _answer(reviewer: Reviewer, request: web.Request) -> web.Response:
     except ApiError as error:
         # An error and no denial, so that the entry's failure policy decides.
         log.warning("could not review an object", extra={"object": str(review), "cause": str(error)})
-        return web.Response(status=500, text=f"{review}: cannot read its owner: {error}")
+        return web.Response(status=500, text=f"{review}: the API server did not answer it: {error}")
     body = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return web.Response(body=orjson.dumps(body), content_type="application/json")

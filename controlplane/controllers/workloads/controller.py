@@ -44,6 +44,12 @@ class WorkloadServices(NamedTuple):
     served: Callable[[JobKind], bool]
 
 
+class Known(NamedTuple):
+    inventory: Inventory
+    facts: Facts
+    defaults: Defaults
+
+
 class WorkloadController:
     def __init__(self, context: Context) -> None:
         self._context, self._state = context, context.state
@@ -68,9 +74,9 @@ class WorkloadController:
         return self._steps.busy
 
     @property
-    def known(self) -> tuple[Inventory, Facts, Defaults]:
+    def known(self) -> Known:
         """The inventory, the lookups and the defaults, for answers that must see jobs as this controller does."""
-        return self._inventory, self._facts, self._sources.defaults
+        return Known(self._inventory, self._facts, self._sources.defaults)
 
     def foresee(self, key: Key, complain: Callable[[Event], None]) -> Step | None:
         """Return the next step as the key's owning replica would decide it, without writing anything."""

@@ -96,7 +96,7 @@ class Facts:
                 not account.problem,
                 account.stop,
                 account.queue.checks,
-                account.queue.holds_suspended_jobs,
+                account.queue.takes_suspended_jobs,
                 account.policy.default_run_time,
             )
         return QueueFacts()

@@ -91,7 +91,7 @@ def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack)
             room, limiting = account.bottleneck(lack.flavor_resource)
             if room >= lack.needed or lack.flavor_resource in limiting.sized_by_nodes:
                 break
-            overdrawn = max(0, limiting.held.get(lack.flavor_resource, 0) - limiting.ceiling[lack.flavor_resource])
+            overdrawn = max(0, limiting.taken.get(lack.flavor_resource, 0) - limiting.ceiling[lack.flavor_resource])
             amount = lack.needed - room + overdrawn
             queue = _raised(account, limiting, lack.flavor_resource, amount)
         edited[queue.id] = queue

@@ -13,13 +13,14 @@ from datetime import timedelta
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from controlplane.kube.authority.published import BUNDLE_KEY, CONFIG_MAPS, bundle_name
+from controlplane.kube.authority.published import BUNDLE_KEY, bundle_name
 from controlplane.kube.authority.secret import SharedSecret
 from controlplane.kube.authority.signer import Signer, hosts, subject
 from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.kube.requests import unless_missing
 from controlplane.runtime.pulse import wall
 from controlplane.runtime.settings import Settings
+from watchers.api.kinds import CONFIG_MAPS
 from watchers.api.protocol import MERGE_PATCH, Api, ApiError, Kind
 from watchers.backoff import Backoff
 from watchers.informers.informer import Informer, Sink

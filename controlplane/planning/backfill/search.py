@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cache.model.decision import Plan
 from cache.model.gang import JobKey
-from cache.model.hints import Paced, QueueingHint, QuotaRoom, Room, Signal, Topic
+from cache.model.hints import Mask, Paced, QueueingHint, QuotaRoom, Room, Signal, Topic
 from cache.model.job import Job
 from cache.model.queue import FlavorResource, QueueId, Tenancy
 from cache.model.reservation import Reservation
@@ -186,7 +186,7 @@ def _earliest(
             if (end := ends[group]) is not None:
                 return 0, end
             # Reserved nodes come first, or the reservation could move on for ever and never see one drained.
-            rows = list(search.rows_of(group))
+            rows = list(group.rows(state))
             pods = max((len(pods_on.get(row, ())) for row in rows), default=0)
             age = int(max(0, state.now - group.started) // policy.reserve_after).bit_length()  # The old tend to last.
             return 1, group.started < suspect_before, reserved.isdisjoint(rows), age, pods, group.started
@@ -194,13 +194,13 @@ def _earliest(
         order = sorted((group for group, end in ends.items() if end != math.inf), key=key)
         if lacks_nodes and not option.quota_shortage(state):
             order = list(dict.fromkeys(chain(*candidates.node_by_node(state, option, (), order), order)))
-        if not search.evict_until(map(search.evict, order), fit):
+        if not (found := search.evict_until(map(search.evict, order), fit)):
             failure.record(search.groups)
             return None
         # With a known start, free nodes are better left to others. Without one, each that is free is a step nearer.
         known = all(ends[group] is not None for group in search.groups)
-        names = state.nodes.names
-        preferred = state.nodes.mask_of(names[row] for group in search.groups for row in search.rows_of(group))
+        wanted = len({each.node for each in found.assignments}) if known else math.inf
+        preferred = _freed_last(state, list(search.groups), wanted)
         plan = fit(preferred if known or not lacks_nodes else ~preferred)
         if plan is None:
             return None
@@ -212,3 +212,11 @@ def _earliest(
         ended = (group for group in order if (end := ends[group]) is not None and end <= times[last])
         awaited = sorted({uid for group in ended for uid in group.parts if uid in state.queues.charges})
         return Opening(plan, times[last], last, tuple(awaited[:_MOST_AWAITED]))
+
+
+def _freed_last(state: ClusterState, groups: list[VictimGroup], wanted: float) -> Mask:
+    """Return about so many of the groups' nodes, the last group's first. Others can use the rest sooner."""
+    rows: set[int] = set()
+    while groups and len(rows) < wanted:
+        rows.update(groups.pop().rows(state))
+    return state.nodes.mask_of(state.nodes.names[row] for row in rows)

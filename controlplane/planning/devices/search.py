@@ -153,7 +153,7 @@ class DeviceSearch:
                 return False
         if not device.counters:
             return True
-        counters, drawn = self._spare_counters(device.pool), earlier or self._usage.held(device.pool, device.name)
+        counters, drawn = self._spare_counters(device.pool), earlier or self._usage.picks_of(device.pool, device.name)
         return all((0 if drawn else amount) <= counters[name] for name, amount in device.counters)
 
     def _spare_counters(self, pool: PoolId) -> dict[tuple[str, str], int]:
@@ -179,7 +179,7 @@ class DeviceSearch:
             if constraint.covers(option.name):
                 values = self._values.setdefault((claim, index), [])
                 values.append(device.attributes[constraint.attribute]) if sign > 0 else values.pop()
-        if not device.counters or option.admin or self._usage.held(device.pool, device.name):
+        if not device.counters or option.admin or self._usage.picks_of(device.pool, device.name):
             return
         if all(each.option.admin for each in self._on_device.get(_id(device), ())):
             for name, amount in device.counters:

@@ -49,7 +49,7 @@ class CandidateFilter:
         """Return whether the queue uses anything that the job lacks, in quota or on some node."""
         if self._any_helps or self._scarce_somewhere - {name for _, name in self._demand}:  # Not all of it is counted.
             return True
-        used = (fr for fr, amount in self._state.queues.accounts[queue].held.items() if amount)
+        used = (fr for fr, amount in self._state.queues.accounts[queue].taken.items() if amount)
         return any(fr[1] in self._scarce_somewhere or self._is_short(fr) for fr in used)
 
     @cached_property

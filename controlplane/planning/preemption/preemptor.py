@@ -15,7 +15,7 @@ from controlplane.planning.preemption import candidates
 from controlplane.planning.preemption.candidate_filter import CandidateFilter
 from controlplane.planning.preemption.costs import Costs
 from controlplane.planning.preemption.disruption_budgets import DisruptionAllowance
-from controlplane.planning.preemption.rights import FOREIGN, PreemptionRules
+from controlplane.planning.preemption.rules import CROSS_QUEUE, PreemptionRules
 from controlplane.planning.preemption.victim_choice import Eviction, SearchContext, VictimChoice
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups, shunned
 
@@ -152,13 +152,13 @@ class Preemptor:
     def _is_shielded(self, group: VictimGroup, reason: PreemptionReason) -> bool:
         """Return whether the group is non-preemptible. Against reclaim, the mark must be charged to the guarantee."""
         charges = filter(None, map(self._state.queues.charges.get, group.parts))
-        return group.terms.protected and (reason not in FOREIGN or any(each.is_non_preemptible for each in charges))
+        return group.terms.protected and (reason not in CROSS_QUEUE or any(each.is_non_preemptible for each in charges))
 
     def _choice(self, leaving: list[VictimGroup], groups: list[VictimGroup], *, within: bool) -> VictimChoice:
         borrowing, reasons = set(self._queues), {}
         for group in groups:
             if (reason := self.rules.reason(group, within=within)) and (
-                reason not in FOREIGN or (group.queue in borrowing and self.rules.contests(group))
+                reason not in CROSS_QUEUE or (group.queue in borrowing and self.rules.contests(group))
             ):
                 reasons[group] = reason
         context = SearchContext(

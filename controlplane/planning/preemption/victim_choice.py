@@ -18,7 +18,7 @@ from controlplane.planning.policy import Policy
 from controlplane.planning.preemption import candidates
 from controlplane.planning.preemption.costs import Costs
 from controlplane.planning.preemption.disruption_budgets import DisruptionAllowance
-from controlplane.planning.preemption.rights import FOREIGN, PreemptionRules
+from controlplane.planning.preemption.rules import CROSS_QUEUE, PreemptionRules
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups, may_lose, roles_lost
 from controlplane.planning.preemption.victim_search import Fit, VictimSearch
 
@@ -86,8 +86,8 @@ class VictimChoice:
             return by_reason, group.priority, not group.spare, ranks.get(group, 0), loss(group), -group.version
 
         order = sorted(reasons, key=key)
-        cross_queue = iter(self._rules.highest_share_first([group for group in order if reasons[group] in FOREIGN]))
-        return [next(cross_queue) if reasons[group] in FOREIGN else group for group in order]
+        cross_queue = iter(self._rules.highest_share_first([group for group in order if reasons[group] in CROSS_QUEUE]))
+        return [next(cross_queue) if reasons[group] in CROSS_QUEUE else group for group in order]
 
     def _bundled(self, order: list[VictimGroup], cost: Callable[[VictimGroup], float] | None = None) -> _Bundles:
         """Return the groups in bundles that free a node each, in their order or else by `cost`.
@@ -163,7 +163,7 @@ class VictimChoice:
 
     def _smallest_first(self, groups: list[VictimGroup]) -> list[VictimGroup]:
         """Order victims so that a queue still borrows when its last and largest is taken."""
-        return sorted(groups, key=lambda group: (self._reasons[group] in FOREIGN, self._costs.size(group)))
+        return sorted(groups, key=lambda group: (self._reasons[group] in CROSS_QUEUE, self._costs.size(group)))
 
     def _in_turn(self, bundles: _Bundles) -> Eviction | None:
         """Evict bundle after bundle until the job fits, then reprieve what it can do without."""
@@ -251,7 +251,7 @@ class VictimChoice:
     def _first_unjustified(self, search: VictimSearch) -> VictimGroup | None:
         """Return a victim whose preemption reason no longer applies, now that others have been reprieved."""
         rules, reasons = self._rules, self._reasons
-        if not (cross_queue := [group for group in search.groups if reasons.get(group) in FOREIGN]):
+        if not (cross_queue := [group for group in search.groups if reasons.get(group) in CROSS_QUEUE]):
             return None
         search.set_victims([*self._leaving, *(group for group in search.groups if group not in cross_queue)])
         with rules.reserved_quota_lifted():

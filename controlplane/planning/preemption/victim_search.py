@@ -130,9 +130,6 @@ class VictimSearch:
         extend(0, 0)
         return best, most >= 0
 
-    def rows_of(self, group: VictimGroup) -> Iterator[int]:
-        return group.rows(self._state)
-
     def _count(self, group: VictimGroup, by: int) -> None:
         for uid in group.parts:
             bump(self._parts, uid, by)

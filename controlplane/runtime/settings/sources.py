@@ -58,7 +58,9 @@ def load(
         and hasattr(options, "webhook_listen")
         and not (settings.webhook_listen or settings.dry_run)
     ):
-        raise UserError("manage-jobs-without-queue-name needs the webhook, which holds such work; set webhook-listen")
+        raise UserError(
+            "manage-jobs-without-queue-name needs the webhook, which suspends such work; set webhook-listen"
+        )
     return settings
 
 

@@ -22,7 +22,7 @@ from controlplane.insight.why import as_seen, reasons_of
 from controlplane.insight.work import Work
 from controlplane.replica import Replica
 from controlplane.runtime.cached import Cached
-from controlplane.runtime.forked import AsideError, aside
+from controlplane.runtime.forked import ChildError, run_in_child
 from controlplane.runtime.settings.values import is_namespace
 from controlplane.runtime.steps import Steps, paced
 from controlplane.scheduler.forecaster import Outlook
@@ -147,8 +147,8 @@ class Answers:
         if classes := made.unplanned_classes:
             self._replica.forecaster.catch_up()
             work = partial(reasons_of, self._state, backlog, policy, classes, _SECONDS_FOR_REASONS)
-            with contextlib.suppress(AsideError):
-                reasons = await aside(work, 5 * _SECONDS_FOR_REASONS, harmless=True)
+            with contextlib.suppress(ChildError):
+                reasons = await run_in_child(work, 5 * _SECONDS_FOR_REASONS, harmless=True)
                 made.reasons |= {
                     eq_class: (told[0], told[1]) for eq_class, told in zip(classes, reasons, strict=False) if told
                 }

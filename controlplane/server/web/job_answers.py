@@ -16,7 +16,7 @@ from controlplane.insight.wording import WORDING
 from controlplane.insight.work import Record, Work, current, key_of, waits
 from controlplane.replica import Replica
 from controlplane.runtime.cached import Cached
-from controlplane.runtime.forked import AsideError, aside, can_fork
+from controlplane.runtime.forked import ChildError, can_fork, run_in_child
 from controlplane.runtime.steps import paced
 
 _SECONDS, _SEARCH, _SEARCH_IN_PLACE = 20, 3, 0.2
@@ -119,7 +119,7 @@ class JobAnswers:
     async def _explanation(self, key: JobKey, stored: Answer) -> Answer:
         try:
             return await self._explained.get(partial(self._explain, key), (key, stored.get("message")))
-        except AsideError as error:
+        except ChildError as error:
             known = WORDING[stored["reason"]].summary if stored.get("reason") in WORDING else "It waits."
             return summary_only(f"{known} There are no details now: {error}.")
 
@@ -127,14 +127,14 @@ class JobAnswers:
         replica, forks = self._replica, can_fork()
         planner = self._state, replica.engine.backlog, replica.forecaster.policy
         seconds = _SEARCH if forks else _SEARCH_IN_PLACE
-        classes = replica.controllers.workloads.known[1].workload_classes
+        classes = replica.controllers.workloads.known.facts.workload_classes
         work = partial(explain, *planner, key, scratch=forks, seconds=seconds, workload_classes=classes)
         try:
             async with asyncio.timeout(_SECONDS), self._turn:
                 replica.forecaster.catch_up()
-                answer: Answer = await aside(work, _SECONDS, harmless=True)
+                answer: Answer = await run_in_child(work, _SECONDS, harmless=True)
         except TimeoutError:
-            raise AsideError(f"no answer was found within {_SECONDS} s") from None
+            raise ChildError(f"no answer was found within {_SECONDS} s") from None
         return answer
 
     async def _outlook(self, key: JobKey) -> dict[str, Any]:

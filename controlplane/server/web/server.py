@@ -11,7 +11,7 @@ from aiohttp import web
 from cache.mirrors.reasons import ReasonMirror
 from controlplane.replica import Replica
 from controlplane.runtime.errors import UserError
-from controlplane.runtime.forked import AsideError
+from controlplane.runtime.forked import ChildError
 from controlplane.runtime.listening import listening
 from controlplane.runtime.settings import Address
 from controlplane.server.metrics.table import Metrics
@@ -115,7 +115,7 @@ class Web:
             return _refusal(error)
         except UserError as error:
             return _json({"error": str(error)}, 400)
-        except AsideError as error:
+        except ChildError as error:
             return _json({"error": str(error)}, 503)
 
     async def _metrics_page(self, metrics: Metrics, request: web.Request) -> web.Response:

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from controlplane.insight.sight import Sight
 from controlplane.replica import Replica
-from controlplane.runtime.forked import aside
+from controlplane.runtime.forked import run_in_child
 from controlplane.server.web.access import Authorizer, Caller
 from controlplane.server.web.limits import Rate, RefusedError
 from controlplane.server.web.paging import checked_namespace, parameter
@@ -46,7 +46,9 @@ class WhatIf:
         try:
             async with self._turn:
                 self._replica.forecaster.catch_up()
-                answer: dict[str, Any] = await aside(partial(self._try, objects, namespace, sight, removed), _SECONDS)
+                answer: dict[str, Any] = await run_in_child(
+                    partial(self._try, objects, namespace, sight, removed), _SECONDS
+                )
         finally:
             self._under_way -= 1
         return answer

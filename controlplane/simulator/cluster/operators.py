@@ -13,9 +13,9 @@ from controlplane.simulator.cluster.kubelets import FINISHED, MemoryKubelets, tr
 from controlplane.simulator.cluster.progress import Count, status_of
 from controlplane.simulator.cluster.recipes import TEMPLATE_HASH, Recipe, recipe_of
 from controlplane.simulator.cluster.server import MemoryServer
-from watchers.api.kinds import PODS, VOLUME_CLAIMS
+from watchers.api.kinds import JOBS, PODS, VOLUME_CLAIMS
 from watchers.api.protocol import Kind, Object
-from watchers.manifests.defaulting import JOBS, NotStoredError
+from watchers.manifests.defaulting import NotStoredError
 from watchers.manifests.kinds import VOLCANO_JOBS
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields

@@ -9,8 +9,8 @@ import orjson
 from cache.heap import KeyedHeap
 from cache.model.queue import QueueRef, Via
 from cache.model.selectors import matches
-from controlplane.controllers.webhook.holding import DEFAULT_QUEUE, hold
 from controlplane.controllers.webhook.review import DeniedError, Review
+from controlplane.controllers.webhook.suspending import DEFAULT_QUEUE, suspend_or_gate
 from controlplane.controllers.workloads.decider import SYSTEM_NAMESPACES
 from controlplane.kube.writers.timestamps import stamp
 from controlplane.replica import Replica
@@ -117,7 +117,7 @@ class MemoryServer(ApiServer):
             return
         review = Review(obj["metadata"]["uid"], kind, obj["kind"], namespace, Fields(obj), None)
         try:
-            hold(self._api, review, lambda *_: False, default_queue=defaults).send(None)
+            suspend_or_gate(self._api, review, lambda *_: False, default_queue=defaults).send(None)
         except StopIteration:  # The API in memory never makes it wait.
             return
         except DeniedError as error:

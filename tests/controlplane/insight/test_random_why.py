@@ -15,7 +15,7 @@ SEEDS = range(12)
 
 
 def contents(state):
-    return snapshot(state), {key: (each.queue, dict(each.held)) for key, each in state.queues.accounts.items()}
+    return snapshot(state), {key: (each.queue, dict(each.taken)) for key, each in state.queues.accounts.items()}
 
 
 def ask_of_all(bench):

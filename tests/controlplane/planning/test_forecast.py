@@ -15,9 +15,9 @@ def lasting(name, cpu, seconds, **parts):
 def outlook(bench, *names, **options):
     """For each, its position and its range in seconds from the beginning."""
     bench.run()
-    before = snapshot(bench.state), {key: dict(each.held) for key, each in bench.state.queues.accounts.items()}
+    before = snapshot(bench.state), {key: dict(each.taken) for key, each in bench.state.queues.accounts.items()}
     found = forecast(bench.state, bench.engine.backlog.waiting(), Policy(), **options)
-    assert before == (snapshot(bench.state), {key: each.held for key, each in bench.state.queues.accounts.items()})
+    assert before == (snapshot(bench.state), {key: each.taken for key, each in bench.state.queues.accounts.items()})
     estimates = [found.get(bench.job_key(name)) for name in names]
     return [each and (each.position, *(time and time - EPOCH for time in each[1:3])) for each in estimates]
 

@@ -60,6 +60,15 @@ def test_the_nodes_that_end_soonest_are_held():
     assert (list(hold.by_node), hold.start) == (["b", "c"], EPOCH + 2000)
 
 
+def test_of_the_nodes_that_are_free_by_then_those_freed_last_are_reserved():
+    wide = gang("wide", 2, cpu=4, activeDeadlineSeconds=2000)
+    bench = waited(
+        [node(name) for name in "abc"], pod("x", 3, on="a", activeDeadlineSeconds=1000), wide, later=gang("g", 2, cpu=4)
+    )
+    assert list(bench.hold("g-0").by_node) == ["b", "c"]
+    assert bench.apply(pod("long", 4)).delete("x").run() == {"long": "a"}
+
+
 def test_a_node_that_frees_up_unexpectedly_is_taken_instead():
     bench = waited([node(name) for name in "abc"], [pod(name, 3, on=name) for name in "abc"], gang("g", 2, cpu=4))
     [other] = set("abc") - set(bench.hold("g-0").by_node)

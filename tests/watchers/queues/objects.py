@@ -1,5 +1,6 @@
 """Short ways to write queue objects."""
 
+from tests.support.queue_keys import queue_key
 from watchers.queues.catalog import Catalog
 
 KUEUE, VOLCANO = "kueue.x-k8s.io/v1beta2", "scheduling.volcano.sh/v1beta1"
@@ -66,7 +67,7 @@ def kube_queue(name, **spec):
 def catalog_of(*objects, **options):
     catalog = Catalog(**options)
     for obj in objects:
-        catalog.put(obj)
+        catalog.file(queue_key(obj), obj)
     return catalog
 
 

@@ -23,8 +23,8 @@ def test_an_oversubscribed_tree_is_read_whole():
     setup = o.setup_of(o.tree(first, o.leaf("b", "z", **amounts), min={"cpu": 50}))
     queue, root = setup.queues["ElasticQuotaTree/a.1"], setup.queues["ElasticQuotaTree/root"]
     assert queue.quotas == (Quota("", "cpu", nominal=26000, lending_limit=3000, ceiling=40000),)
-    assert (queue.parent, queue.most_jobs, queue.strict, queue.holds_suspended_jobs) == (root.id, 2, True, True)
-    assert not root.holds_suspended_jobs
+    assert (queue.parent, queue.most_jobs, queue.strict, queue.takes_suspended_jobs) == (root.id, 2, True, True)
+    assert not root.takes_suspended_jobs
     assert setup.routes[of("x")] == setup.routes[of("y")] == Route(queue.id)
     assert o.reasons(setup) == {}
 
@@ -95,7 +95,7 @@ def test_elastic_quotas_of_both_groups_share_one_root():
     assert (x.id, x.quotas) == ("ElasticQuota/x", (Quota("", "cpu", nominal=1000, ceiling=2000),))
     assert x.parent == y.parent
     assert setup.queues[x.parent].extent is Extent.GUARANTEES
-    assert not x.holds_suspended_jobs
+    assert not x.takes_suspended_jobs
 
 
 def test_a_tenant_cannot_replace_its_quota_with_another():

@@ -8,7 +8,7 @@ from cache.model.resources import MAX_AMOUNT
 from cache.state.cache import ClusterCache
 from tests.watchers.queues import objects as o
 from tests.watchers.readers.test_fuzz import mutants
-from watchers.queues.catalog import READERS, Catalog
+from watchers.queues.catalog import READERS
 from watchers.readers.node_rules import PREFERRED, REQUIRED
 
 GROUPS = o.groups("any", borrowingLimit=1, lendingLimit=1)
@@ -70,12 +70,6 @@ def test_the_objects_are_valid_and_of_every_sort():
     catalog = o.catalog_of(*OBJECTS)
     assert o.reasons(catalog.take()) == {}
     assert all(catalog.records[kind] for kind in READERS if kind.name != "QueuePolicy")
-
-
-def test_it_handles_only_queue_objects():
-    assert Catalog().handles(o.cluster_queue() | {"apiVersion": "kueue.x-k8s.io/v1beta1"})
-    for other in (o.manifest(o.VOLCANO, "PodGroup", "g"), o.manifest("example.org/v1", "Queue", "q"), {"kind": []}):
-        assert not Catalog().handles(other)
 
 
 def test_only_a_change_that_matters_gives_a_setup():

@@ -1,8 +1,8 @@
 import pytest
 
-from cache.model.quantity import QuantityError
+from cache.model.quantity import QuantityError, parse_nanos
 from cache.model.resources import MAX_AMOUNT
-from watchers.readers.quantity import parse_quantity
+from watchers.readers.quantity import clamp
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ from watchers.readers.quantity import parse_quantity
     ],
 )
 def test_amounts_are_exact_and_rounded_up(value, name, amount):
-    assert parse_quantity(value, name) == amount
+    assert clamp(parse_nanos(value), name) == amount
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_amounts_are_exact_and_rounded_up(value, name, amount):
     [
         ("not a quantity", ["", ".", "m", "1K", "1ki", "1e", "1e1.5", "1 Gi", "1_0", "\u0663", None, True, [], 1e999]),
         ("negative", ["-1", -0.5]),
-        ("too large", ["8Ei", str(MAX_AMOUNT + 1), "1e999999999999"]),
+        ("too large", ["1e999999999999"]),
         ("out of range", ["1e-999999999999"]),
         ("too long", ["1" * 100_000]),
     ],
@@ -45,4 +45,8 @@ def test_amounts_are_exact_and_rounded_up(value, name, amount):
 def test_bad_quantities_are_refused(cause, values):
     for value in values:
         with pytest.raises(QuantityError, match=cause):
-            parse_quantity(value, "memory")
+            clamp(parse_nanos(value), "memory")
+
+
+def test_an_amount_beyond_the_largest_counts_as_the_largest():
+    assert [clamp(parse_nanos(each), "memory") for each in ("8Ei", str(MAX_AMOUNT + 1))] == [MAX_AMOUNT] * 2

@@ -9,6 +9,7 @@ from cache.model.quantity import round_up
 from cache.model.wiring import CardSet, Partition, Wiring
 from cache.state.cache import ClusterCache
 from cache.state.devices.cards import NVSWITCH_SPEED, PARTITION_POLICY
+from watchers.api.kinds import CONFIG_MAPS
 from watchers.api.protocol import Kind, Object
 from watchers.readers.allocation.common import WatchedSource
 from watchers.readers.embedded import embedded, index, numbers
@@ -124,5 +125,5 @@ def _partitions(annotations: Fields) -> tuple[Partition, ...]:
 
 SOURCES: tuple[WatchedSource, ...] = (
     WatchedSource(Kind("scheduling.koordinator.sh/v1alpha1", "devices"), "Device", _store_device),
-    WatchedSource(Kind("v1", "configmaps"), "ConfigMap", _store_config_map, _NAMESPACE, dispensable=True),
+    WatchedSource(CONFIG_MAPS, "ConfigMap", _store_config_map, _NAMESPACE, dispensable=True),
 )

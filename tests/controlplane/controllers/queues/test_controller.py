@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from cache.model.quantity import parse_nanos
 from cache.model.queue import NO_FLAVOR
 from cache.state.cache import ClusterCache
 from cache.state.quota.queues import Charge
@@ -24,7 +25,7 @@ from watchers.api.kinds import LEASES
 from watchers.api.protocol import ApiError
 from watchers.queues.catalog import READERS
 from watchers.queues.queue_kinds import key_of
-from watchers.readers.quantity import parse_quantity
+from watchers.readers.quantity import clamp
 
 SORTS = {(kind.api.api_version, kind.name): kind for kind in READERS}
 
@@ -247,4 +248,4 @@ async def test_no_mutant_stops_the_controller_or_keeps_it_writing(world, origina
     [("cpu", "0"), ("cpu", "1500m"), ("cpu", "2"), ("memory", "1536Mi"), ("memory", "1000"), ("pods", "1024")],
 )
 def test_amounts_are_written_as_users_write_them(resource, text):
-    assert quantity(resource, parse_quantity(text, resource)) == text
+    assert quantity(resource, clamp(parse_nanos(text), resource)) == text

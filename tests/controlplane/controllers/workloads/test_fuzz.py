@@ -21,9 +21,10 @@ from tests.support.queued import template
 from tests.watchers.readers.test_fuzz import JUNK
 from tests.watchers.workloads import jobs
 from watchers.readers import kueue_keys
+from watchers.workloads.admission import admission_of
 from watchers.workloads.kinds import KINDS, WORKLOADS
 from watchers.workloads.mirror import unpack
-from watchers.workloads.workload import admission_of, read_workload
+from watchers.workloads.workload import read_workload
 
 POD = template(nodeSelector={"a": "b"}, tolerations=[{"key": "k"}])
 SAMPLES = jobs.samples(POD)

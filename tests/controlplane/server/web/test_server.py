@@ -309,13 +309,13 @@ async def test_what_wakes_a_job_includes_its_queue_and_its_gang(made, what, wake
 async def test_many_job_pages_take_one_process_at_a_time(monkeypatch):
     running, most = [], []
 
-    async def aside(work, *_, **__):
+    async def run_in_child(work, *_, **__):
         running.append(work)
         await asyncio.sleep(0.02)
         most.append(len(running))
         return running.pop().func(*work.args)
 
-    monkeypatch.setattr("controlplane.server.web.job_answers.aside", aside)
+    monkeypatch.setattr("controlplane.server.web.job_answers.run_in_child", run_in_child)
     async with served(Bench(node("n"), [pod(name, 5) for name in "abcd"])) as server:
         await asyncio.gather(*(server.why(f"pod/{name}") for name in "abcd"))
     assert most == [1] * 4

@@ -22,7 +22,7 @@ from controlplane.planning.preemption.victim_groups import VictimGroup
 from controlplane.planning.preemption.victim_search import VictimSearch
 from controlplane.planning.quotas import is_capped
 
-FOREIGN = (PreemptionReason.RECLAIM, PreemptionReason.FAIR_SHARE, PreemptionReason.BORROWING)
+CROSS_QUEUE = (PreemptionReason.RECLAIM, PreemptionReason.FAIR_SHARE, PreemptionReason.BORROWING)
 """The preemption reasons that apply only while the victim's queue borrows."""
 _NEVER_PREEMPTS = Preemption()
 _Rank = tuple[int, float]
@@ -125,11 +125,11 @@ class PreemptionRules:
 
     def modes(self, groups: Sequence[VictimGroup]) -> list[bool]:
         """Return the values of `within` to try, in Kueue's order."""
-        cross_queue = [group for group in groups if self.reason(group, within=True) in FOREIGN]
+        cross_queue = [group for group in groups if self.reason(group, within=True) in CROSS_QUEUE]
         if self._fair or not cross_queue:
             return [False]
         within_first = self._policy.borrow_up_to is None and not any(
-            self.reason(group, within=False) in FOREIGN for group in cross_queue
+            self.reason(group, within=False) in CROSS_QUEUE for group in cross_queue
         )
         return [True, False] if within_first else [False, True]
 
@@ -200,14 +200,14 @@ class PreemptionRules:
         if not (all(amounts) and account) or account is self.account or self._has_reservation:
             return sum(amounts) if all(amounts) else MAX_AMOUNT
         lacking = {each for group in groups for each in self._scarcity.beside(group) if each in account.nominal}
-        over = [each for each in lacking if account.held.get(each, 0) > account.nominal[each]]
+        over = [each for each in lacking if account.taken.get(each, 0) > account.nominal[each]]
         if len(over) != 1 or over[0][1] != name:
             return sum(amounts)
-        return min(sum(amounts), account.held[over[0]] - account.nominal[over[0]] - 1 + max(amounts))
+        return min(sum(amounts), account.taken[over[0]] - account.nominal[over[0]] - 1 + max(amounts))
 
     def still_applies(self, group: VictimGroup, reason: PreemptionReason) -> bool:
         """Return whether the reason applies with the earlier victims gone."""
-        if reason not in FOREIGN:
+        if reason not in CROSS_QUEUE:
             return reason is not PreemptionReason.RESERVATION or not self._could_reclaim(group)
         pair, account = self._diverging(group.queue), self._state.queues.accounts[group.queue]
         if pair is None or not self._borrows(account, self._scarcity.beside(group)):

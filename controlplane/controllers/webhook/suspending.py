@@ -33,7 +33,7 @@ _MOST_ANCESTORS = 5
 _OWNER_TIMEOUT = 4.0
 
 
-async def hold(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
+async def suspend_or_gate(api: Api, review: Review, dispatches: Dispatches, *, default_queue: bool = False) -> None:
     """Suspend or gate the object if it is queued. With `default_queue`, first put an unlabelled job in that queue."""
     kind = kind_of(review.api.api_version, review.kind)
     is_left_alone = kind is STATEFUL_SET and descend(review.new, LABELS).has(leader_worker_sets.NAME_LABEL)
@@ -86,7 +86,7 @@ async def take_over(api: Api, review: Review, dispatches: Dispatches) -> None:
         review.set((*ANNOTATIONS, kueue_keys.ROLE_ANNOTATION), MAIN)
         for key, value in zip(_GROUP_ANNOTATIONS, (str(max(1, replicas(owner))), "true", "true"), strict=True):
             review.set((*ANNOTATIONS, key), value)
-    await hold(api, review, dispatches)
+    await suspend_or_gate(api, review, dispatches)
 
 
 def warn_of_unknown_kind(review: Review) -> None:
