@@ -64,10 +64,14 @@ def kube_queue(name, **spec):
     return manifest("scheduling.x-k8s.io/v1alpha1", "Queue", name, "kube-queue", **spec)
 
 
+def put(catalog, obj):
+    catalog.file(queue_key(obj), obj)
+
+
 def catalog_of(*objects, **options):
     catalog = Catalog(**options)
     for obj in objects:
-        catalog.file(queue_key(obj), obj)
+        put(catalog, obj)
     return catalog
 
 

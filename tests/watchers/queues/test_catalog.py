@@ -6,6 +6,7 @@ import pytest
 
 from cache.model.resources import MAX_AMOUNT
 from cache.state.cache import ClusterCache
+from tests.support.queue_keys import queue_key
 from tests.watchers.queues import objects as o
 from tests.watchers.readers.test_fuzz import mutants
 from watchers.queues.catalog import READERS
@@ -75,14 +76,14 @@ def test_the_objects_are_valid_and_of_every_sort():
 def test_only_a_change_that_matters_gives_a_setup():
     catalog = o.catalog_of(o.flavor(), o.cluster_queue())
     assert catalog.take()
-    catalog.put(o.cluster_queue(status={"pendingWorkloads": 3}, metadata={"resourceVersion": "7"}))
+    o.put(catalog, o.cluster_queue(status={"pendingWorkloads": 3}, metadata={"resourceVersion": "7"}))
     assert not catalog.stale
-    catalog.put(o.check("unused"))
-    catalog.remove(o.queue("never-seen"))
+    o.put(catalog, o.check("unused"))
+    catalog.drop(queue_key(o.queue("never-seen")))
     assert catalog.take() is None
-    catalog.remove(o.flavor())
+    catalog.drop(queue_key(o.flavor()))
     assert o.reasons(catalog.take()) == {"ClusterQueue/q": "FlavorNotFound"}
-    catalog.remove(o.cluster_queue())
+    catalog.drop(queue_key(o.cluster_queue()))
     assert catalog.take() == ({}, {}, {})
 
 
@@ -103,8 +104,9 @@ def test_no_mutant_raises_loses_its_queue_or_stops_another_dialect(original):
         # The API server vouches for these.
         identity = {key: value for key, value in original["metadata"].items() if key in ("name", "namespace")}
         metadata = mutant["metadata"] if isinstance(mutant.get("metadata"), dict) else {}
-        catalog.put(
-            mutant | {"apiVersion": original["apiVersion"], "kind": original["kind"], "metadata": metadata | identity}
+        o.put(
+            catalog,
+            mutant | {"apiVersion": original["apiVersion"], "kind": original["kind"], "metadata": metadata | identity},
         )
         setup = catalog.take() or setup
         state.queues.configure(setup)
