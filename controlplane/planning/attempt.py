@@ -221,9 +221,8 @@ class Attempt:
     def _evictions(self, option: Option) -> Eviction | None:
         state, job = self._state, self._job
         usable = reserved_capacity.usable_reservations(state, option)
-        with lifted(state, state.reservations.backfill.values() if job.queue else ()):
-            in_queue, signals = prospects(state, option)
-        self._paced |= dict.fromkeys(signals)
+        in_queue, signals = known = _prospects(state, option)
+        self._hints += (Paced(signal, test=partial(_prospects_differ, state, option, known)) for signal in signals)
         if job.terms.preempts:
             self._listen_for(Topic.LOWEST_PRIORITY)
         draining = is_draining(state, state.reservations.by_job.get(job.key))
@@ -336,6 +335,15 @@ class Attempt:
         state = self._state
         with lifted(state, state.reservations.by_job.values()):
             return any(option.fit_least(state, self._policy.placement) for option in self._reachable)
+
+
+def _prospects(state: ClusterState, option: Option) -> tuple[bool, list[Signal]]:
+    with lifted(state, state.reservations.backfill.values() if option.job.queue else (), nodes=False):
+        return prospects(state, option)
+
+
+def _prospects_differ(state: ClusterState, option: Option, known: tuple[bool, list[Signal]]) -> bool:
+    return _prospects(state, option) != known
 
 
 def _merged(rejections: list[Rejection]) -> Rejection:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +23,8 @@ _MOST_UNDER_WAY = {Lane.URGENT: 96, Lane.CREATE: 48, Lane.STATUS: 4}
 """A lane begins a step only while fewer are under way in all, so that the later lanes yield to the earlier."""
 _TRICKLE = 0.5  # seconds between the steps of a lane that has to yield, so that it is late but never starved
 _TELL_AFTER = 1.0  # seconds; much that waits is admitted before, and is spared the write
+_RUSH, _TRICKLE_IN_A_RUSH = 20, 0.1
+"""While so many admissions and evictions are written in a second, other messages are so many seconds apart."""
 _BACKOFF = Backoff(0.2, 60)
 _COMPLAIN_EVERY = 60.0
 _DECISIONS_BETWEEN_YIELDS = 100
@@ -55,6 +57,7 @@ class StepQueue:
         self._under_way: dict[Key, bool] = {}
         """For each key whose step is being taken, whether its Workload has changed meanwhile."""
         self._others_under_way = 0
+        self._others_began = deque([-math.inf] * _RUSH, _RUSH)
         self._timers = KeyedHeap[Key, float]()
         self._failures = Counter[Key]()
         self._complained_at = -_COMPLAIN_EVERY
@@ -64,7 +67,12 @@ class StepQueue:
     @property
     def busy(self) -> bool:
         """Whether any step waits, other than those that only update a message."""
-        return bool(self._lanes[Lane.URGENT].waiting or self._lanes[Lane.CREATE].waiting or self._others_under_way)
+        waiting = self._lanes[Lane.URGENT].waiting or self._lanes[Lane.CREATE].waiting
+        return bool(waiting or self._others_under_way) or self._in_a_rush
+
+    @property
+    def _in_a_rush(self) -> bool:
+        return now() < self._others_began[0] + 1
 
     def is_failing(self, key: Key) -> bool:
         return key in self._failures
@@ -83,6 +91,7 @@ class StepQueue:
     def making_way(self) -> Iterator[None]:
         """Make the later lanes yield to an urgent write that the caller makes itself."""
         self._others_under_way += 1
+        self._others_began.append(now())
         try:
             yield
         finally:
@@ -146,7 +155,9 @@ class StepQueue:
             return math.inf
         under_way = sum(each.active for each in self._lanes.values()) + self._others_under_way * (lane > Lane.URGENT)
         yields = any(self._lanes[earlier].waiting for earlier in Lane if earlier < lane)
-        return _TRICKLE if yields or under_way >= _MOST_UNDER_WAY[lane] else 0
+        if yields or under_way >= _MOST_UNDER_WAY[lane]:
+            return _TRICKLE
+        return _TRICKLE_IN_A_RUSH if lane is Lane.STATUS and self._in_a_rush else 0
 
     async def _carry_out(self, key: Key) -> bool:
         """Take the key's step. After a failure the step is decided afresh, so the lane itself never retries."""
