@@ -12,6 +12,7 @@ from controlplane.sandbox.manifests import GPU, create_all, pod
 from controlplane.sandbox.process import Process
 from controlplane.sandbox.replica import RouseProcess
 from loadtests import meters
+from loadtests.objects import priority_class
 from loadtests.receiver import Receiver
 from loadtests.report import Figures, Report
 from loadtests.serving import serving
@@ -37,13 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(options: argparse.Namespace) -> Report:
-    nodes, pods = WORK[options.work](options.scale)
-    report = Report("burst", {"nodes": len(nodes), "pods": len(pods)})
-    await compare(report, partial(_race, nodes, pods), options.subject)
+    cluster, pods = WORK[options.work](options.scale)
+    report = Report("burst", {"nodes": sum(each["kind"] == "Node" for each in cluster), "pods": len(pods)})
+    await compare(report, partial(_race, cluster, pods), options.subject)
     if options.traces:
-        await measure(report, "rouse-traced", partial(_traced_race, nodes, pods))
+        await measure(report, "rouse-traced", partial(_traced_race, cluster, pods))
     if options.bare:
-        await measure_bare(report, partial(_race, nodes, pods))
+        await measure_bare(report, partial(_race, cluster, pods))
     return report
 
 
@@ -79,20 +80,34 @@ def _spread(scale: float) -> tuple[list[Object], list[Object]]:
     return nodes, pods
 
 
-WORK = {"plain": _plain, "heavy": _heavy, "spread": _spread}
+def _preempting(scale: float) -> tuple[list[Object], list[Object]]:
+    """Urgent pods that each evict two of the pods which fill the nodes. Those end at once."""
+    nodes = pooled_nodes(round(1000 * scale))
+    places = ({"nodeName": each["metadata"]["name"], "terminationGracePeriodSeconds": 0} for each in nodes * 4)
+    running = [pod(f"running-{index}", gpus=2, spec=place) for index, place in enumerate(places)]
+    specs = (
+        {"priorityClassName": "urgent", "nodeSelector": {"pool": f"pool-{n % POOLS}"}} for n in range(len(nodes) // 2)
+    )
+    urgent = [pod(f"pod-{index}", cpu=str(1 + index % 10), gpus=4, spec=spec) for index, spec in enumerate(specs)]
+    return [priority_class("urgent", 1000), *nodes, *running], urgent
 
 
-async def _race(nodes: list[Object], pods: list[Object], sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
-    await create_all(sandbox.api, [*nodes, *pods])
+WORK = {"plain": _plain, "heavy": _heavy, "spread": _spread, "preempt": _preempting}
+"""Each gives the cluster, and the pods that wait."""
+
+
+async def _race(cluster: list[Object], pods: list[Object], sandbox: Sandbox, start: Start) -> tuple[Figures, list[str]]:
+    await create_all(sandbox.api, [*cluster, *pods])
+    names = {each["metadata"]["name"] for each in pods}
     async with bindings(sandbox.api) as bound:
         writes, beside = await meters.writes(sandbox), meters.cpu_seconds_beside(sandbox)
         began = time.monotonic()
         subject = start()
-        await until(lambda: len(bound) == len(pods) or subject.ended_unasked, "all pods to be bound", 900)
+        await until(lambda: names <= bound.keys() or subject.ended_unasked, "all pods to be bound", 900)
     figures = {
         "cpu_ms_per_pod": 1000 * meters.cpu_seconds(subject) / len(pods),
         **meters.cpu_beside_since(sandbox, beside, len(pods), "pod"),
-        "pods_per_s": len(pods) / (max(binding.seen_at for binding in bound.values()) - began),
+        "pods_per_s": len(pods) / (max(bound[name].seen_at for name in names) - began),
         "rss_mb": meters.rss_megabytes(subject),
         "writes_per_pod": (await meters.writes(sandbox) - writes) / len(pods),
     }
@@ -100,10 +115,10 @@ async def _race(nodes: list[Object], pods: list[Object], sandbox: Sandbox, start
     await meters.settle(subject)
     figures["cpu_ms_per_pod_until_idle"] = 1000 * meters.cpu_seconds(subject) / len(pods)
     figures["writes_per_pod_until_idle"] = (await meters.writes(sandbox) - writes) / len(pods)
-    return figures, _misplaced(nodes, pods, bound)
+    return figures, _misplaced([each for each in cluster if each["kind"] == "Node"], pods, bound)
 
 
-async def _traced_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox) -> tuple[Figures, list[str]]:
+async def _traced_race(cluster: list[Object], pods: list[Object], sandbox: Sandbox) -> tuple[Figures, list[str]]:
     receiver, started = Receiver(), list[Process]()
     async with serving(receiver.handle) as url:
 
@@ -112,7 +127,7 @@ async def _traced_race(nodes: list[Object], pods: list[Object], sandbox: Sandbox
             started.append(RouseProcess(sandbox, env=env).process)
             return started[0]
 
-        figures, violations = await _race(nodes, pods, sandbox, start)
+        figures, violations = await _race(cluster, pods, sandbox, start)
         await started[0].stop()  # It sends what is left.
     figures |= {"spans_per_pod": receiver.spans / len(pods), "trace_bytes_per_pod": receiver.bytes / len(pods)}
     return figures, violations if receiver.spans else [*violations, "no span arrived"]

@@ -8,27 +8,34 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 
+from controlplane.kube.crds.install import install_all
 from controlplane.runtime.settings import Settings
 from controlplane.sandbox.cluster import Sandbox
-from controlplane.sandbox.manifests import create, create_all, gang, namespace, node, patch, pod
+from controlplane.sandbox.manifests import RACK, create, create_all, gang, namespace, node, patch, pod
 from controlplane.sandbox.replica import RouseProcess
 from loadtests import meters
+from loadtests.objects import GROUP_NAME, pod_group, wired_nodes
 from loadtests.options import between
+from loadtests.queues import volcano_queue
 from loadtests.report import Figures, Report, say
 from loadtests.watching import Binding, bindings, until
 from watchers.api.protocol import Object
 
 _NAMESPACES, _GANG_SIZE = 60, 8
+_WIRED_NODES, _SLOW_GANGS = 20_000, 600
 _PODS_PER_NODE = 100  # Few nodes, so that uncordoning them all is close to one moment.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pods", type=between(16, 50_000), default=2400, help="half in gangs and half alone")
+    parser.add_argument("--planning", action="store_true", help="only measure the CPU for gangs that are slow to plan")
     parser.add_argument("--takeovers", type=between(1, 20), default=3, help="trials for each signal")
     parser.add_argument("--replicas", type=between(1, 8), nargs="+", default=[1, 2, 3], help="the counts to measure")
 
 
 async def run(options: argparse.Namespace) -> Report:
+    if options.planning:
+        return await _compare_planning(options.replicas)
     pods = _workload(options.pods)
     settings = {"pods": len(pods), "namespaces": _NAMESPACES, "takeovers": options.takeovers}
     report = Report("replicas", settings | {"lease_duration_s": Settings().lease_duration})
@@ -101,6 +108,52 @@ async def _throughput(sandbox: Sandbox, crew: _Crew, pods: Sequence[Object], bou
         "ledger_appends": appends,
         "conflict_rate": conflicts / (appends + conflicts),
         "busiest_replica_share": max(await crew.read("binds_total")) / len(pods),
+    }
+
+
+async def _compare_planning(counts: Sequence[int]) -> Report:
+    report = Report("replicas", {"nodes": _WIRED_NODES, "gangs": _SLOW_GANGS})
+    for count in counts:
+        say(f"Measuring {count} replica(s)")
+        async with Sandbox(controllers=False, kubelets=False) as sandbox, bindings(sandbox.api) as bound:
+            report.figures[f"{count} replica{'s' * (count > 1)}"] = await _planning(sandbox, count, bound)
+    return report
+
+
+def _slow_gang(index: int) -> list[Object]:
+    """Return a launcher and a worker that need one rack, and prefer racks without any of 40 other teams."""
+    name, team = f"gang-{index}", f"team-{index % _NAMESPACES}"
+    others = ({"matchLabels": {"team": f"team-{(index + step) % _NAMESPACES}"}} for step in range(1, 41))
+    terms = ({"labelSelector": each, "namespaceSelector": {}, "topologyKey": RACK} for each in others)
+    rule = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": t} for t in terms]}
+    parts: Object = {"namespace": team, "labels": {"team": team}, "annotations": {GROUP_NAME: name}}
+    members = (
+        pod(f"{name}-{gpus}", gpus=gpus, spec={"affinity": {"podAntiAffinity": rule}}, **parts) for gpus in (0, 4)
+    )
+    return [pod_group(name, 2, team, queue=team, networkTopology={"highestTierAllowed": 1}), *members]
+
+
+async def _planning(sandbox: Sandbox, count: int, bound: Mapping[str, Binding]) -> Figures:
+    """The gangs wait for their teams' queues, which are then created."""
+    teams = [f"team-{index}" for index in range(_NAMESPACES)]
+    await install_all(sandbox.api)
+    await create_all(sandbox.api, [*wired_nodes(_WIRED_NODES), *map(namespace, teams)])
+    await create_all(sandbox.api, (each for index in range(_SLOW_GANGS) for each in _slow_gang(index)))
+    await (crew := _Crew(sandbox, count, sandbox.redis_url)).fill()
+    processes = [replica.process for replica in crew.replicas]
+    await meters.settle(*processes)
+    before, began = [meters.cpu_seconds(each) for each in processes], time.monotonic()
+    await create_all(sandbox.api, map(volcano_queue, teams))
+    await until(lambda: len(bound) == 2 * _SLOW_GANGS, "all pods to be bound", 600)
+    used = [meters.cpu_seconds(each) - earlier for each, earlier in zip(processes, before, strict=True)]
+    appends, conflicts = sum(await crew.read("ledger_appends_total")), sum(await crew.read("ledger_conflicts_total"))
+    return {
+        "gangs_per_s": _SLOW_GANGS / (time.monotonic() - began),
+        "busiest_cpu_ms_per_gang": 1000 * max(used) / _SLOW_GANGS,
+        "cpu_ms_per_gang": 1000 * sum(used) / _SLOW_GANGS,
+        "busiest_replica_share": max(await crew.read("binds_total")) / len(bound),
+        "plans_of_peers_per_gang": sum(await crew.read("peer_evaluations_total")) / _SLOW_GANGS,
+        "conflict_rate": conflicts / (appends + conflicts),
     }
 
 

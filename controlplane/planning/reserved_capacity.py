@@ -20,6 +20,8 @@ from controlplane.planning.place import AssignedRows
 from controlplane.planning.preemption.rules import CROSS_QUEUE
 from controlplane.planning.preemption.victim_groups import is_present
 
+_COMMON_REASONS = PreemptionReason.RECLAIM, PreemptionReason.POD_PRIORITY
+
 
 def blocks(state: ClusterState, reservation: Reservation, option: Option) -> bool:
     """Return whether a waiting job's reservation keeps its capacity from this option.
@@ -51,9 +53,10 @@ def usable_reservations(state: ClusterState, option: Option) -> list[Reservation
         return [each for each in by_job.values() if not blocks(state, each, option)]
     usable, verdicts = [], dict[Hashable, bool]()
     for each in by_job.values():
-        # Reclaims for alike jobs of one queue get the same verdict, and hundreds may be under way.
-        reclaims = each.victims and each.victims[0].reason is each.victims[-1].reason is PreemptionReason.RECLAIM
-        if (blocked := verdicts.get(key := (each.quota, each.rank[0]) if reclaims else each.owner)) is None:
+        # Preemptions for alike jobs of one queue get the same verdict, and hundreds may be under way.
+        reason = each.victims[0].reason if each.victims else None
+        is_common = reason in _COMMON_REASONS and each.victims[-1].reason is reason
+        if (blocked := verdicts.get(key := (each.quota, each.rank[0], reason) if is_common else each.owner)) is None:
             blocked = verdicts[key] = blocks(state, each, option)
         if not blocked:
             usable.append(each)

@@ -10,7 +10,7 @@ from cache.model.gang import JobKey
 
 _SLOW_FAILURE, _ALLOWANCE = 0.005, 1.0  # seconds
 _SHARE = 0.25
-_SLOW_PLAN, _SHORTEST_WAIT, _LONGEST_WAIT, _PAUSE_AFTER_A_VAIN_WAIT = 0.002, 0.05, 0.5, 2.0  # seconds
+_SLOW_PLAN, _SHORTEST_WAIT, _LONGEST_WAIT, _LONGEST_PAUSE = 0.002, 0.05, 0.5, 2.0  # seconds
 _WEIGHT_OF_THE_LAST = 0.25
 
 
@@ -67,11 +67,11 @@ class TenantShares:
 class PeerWait:
     """Leaves a peer's better job to the peer while plans are slow, so that not every replica plans every job.
 
-    A peer that parks its job appends nothing. So the wait is short, and one that was in vain is not repeated soon."""
+    A peer that parks its job appends nothing. So the wait is short, and after waits in vain come growing pauses."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._typical = self._resumes = self._until = 0.0
+        self._typical = self._resumes = self._until = self._pause = 0.0
         self._job: JobKey | None = None
         self.alarm: float | None = None
         """When to look again."""
@@ -84,14 +84,16 @@ class PeerWait:
 
     def waits_for(self, key: JobKey) -> bool:
         now = self._clock()
-        if self._typical < _SLOW_PLAN or now < self._resumes:
-            return False
         if key != self._job:
+            if self._typical < _SLOW_PLAN or now < self._resumes:
+                return False
+            self._pause = 0 if now < self._until else self._pause  # The peer has started the last one.
             self._job, self._until = key, now + min(_SHORTEST_WAIT + 4 * self._typical, _LONGEST_WAIT)
             self.alarm = self._until
-        elif now >= self._until:
-            self._job, self._resumes = None, now + _PAUSE_AFTER_A_VAIN_WAIT
-        return self._job is not None
+        elif 0 < self._until <= now:
+            self._until, self._resumes = 0, now + self._pause
+            self._pause = min(max(2 * self._pause, _SHORTEST_WAIT), _LONGEST_PAUSE)
+        return now < self._until
 
 
 def _is_all_in(eq_class: EquivalenceClass, namespace: str) -> bool:

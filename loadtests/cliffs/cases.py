@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from controlplane.sandbox import teams
 from controlplane.sandbox.manifests import HOSTNAME, gang, pod
-from loadtests.cliffs.objects import GROUP_NAME, at, pod_group, priority_class, wired_nodes
+from loadtests.objects import GROUP_NAME, at, pod_group, priority_class, wired_nodes
 from watchers.api.protocol import Object
 
 _URGENT = {"priorityClassName": "urgent"}

@@ -6,7 +6,7 @@ from random import Random
 
 from controlplane.kube.labels import OUTAGES
 from controlplane.sandbox.manifests import GPU, HOSTNAME, RACK, gang, pod
-from loadtests.cliffs.objects import BLOCK, GROUP_NAME, at, manifest, pod_group, priority_class, wired_nodes
+from loadtests.objects import BLOCK, GROUP_NAME, at, manifest, pod_group, priority_class, wired_nodes
 from loadtests.queues import FLAVOR, kueue_queues, queued_job, volcano_queue
 from watchers.api.protocol import Object
 

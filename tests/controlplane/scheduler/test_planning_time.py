@@ -62,6 +62,9 @@ def test_while_plans_are_slow_a_peer_gets_a_moment_to_start_its_better_job(timed
 def test_a_peer_that_does_nothing_has_its_job_planned_for_it(timed):
     bench, planned = timed(0.02, node("n"), pod("first"), peers={"other"})
     bench.run()
-    bench.apply(elsewhere(pod("better", 9, priority=1)), elsewhere(pod("next", 8, priority=1)), pod("own")).run()
-    assert list(bench.wait(0.1).run()) == ["own"]
-    assert planned == ["first", "better", "next", "own"]
+    bench.apply([elsewhere(pod(f"big{number}", 9 + number, priority=1)) for number in range(50)], pod("own"))
+    waits = 0
+    while not bench.run():
+        bench.now, waits = bench.engine.next_timer(), waits + 1
+    assert (len(planned), planned[-1]) == (52, "own")
+    assert 1 < waits < 10

@@ -1,4 +1,4 @@
-"""The manifests that the hard cases and the mixed one share."""
+"""Manifests that several load tests share."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
