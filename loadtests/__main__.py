@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from controlplane.runtime.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
-from loadtests import admit, backlog, burst, faults, packing, planner, plot, replay, replicas, soak
+from loadtests import admit, answers, backlog, burst, faults, packing, planner, plot, replay, replicas, soak
 from loadtests.blocked import command as blocked
 from loadtests.chaos import command as chaos
 from loadtests.cliffs import command as cliffs
@@ -24,6 +24,7 @@ TESTS = {
     "blocked": blocked,
     "admit": admit,
     "large": large,
+    "answers": answers,
     "planner": planner,
     "cliffs": cliffs,
     "packing": packing,

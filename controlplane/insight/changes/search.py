@@ -36,6 +36,8 @@ _OF_THE_CLUSTER: tuple[Remedy, ...] = (
     of_cluster.more_nodes,
 )
 _MOST_STEPS, _MOST_CHANGES, _MOST_AWAITED = 3, 6, 64
+_FEW_AWAITED = 4
+"""Behind more jobs than this, each probe has to start those first, and a long list says less than their number."""
 _ADVISED_ANYWAY = Reason.MEMBERS_MISSING, Reason.QUEUE_MISSING, Reason.PREEMPTING
 """Their usual cure is one that cannot be tried."""
 
@@ -112,7 +114,8 @@ def _ending(holders: Sequence[Holder], case: Case) -> Iterator[Change]:
     order = sorted(groups, key=end)
     chosen: list[Title] = []
     # The last of the shortest run that is enough cannot be done without. The next is sought among those before it.
-    while len(chosen) < _MOST_AWAITED:
+    is_behind = case.probe.jobs_ahead and len(case.probe.jobs_ahead.jobs) > _FEW_AWAITED
+    while len(chosen) < (_FEW_AWAITED if is_behind else _MOST_AWAITED):
         if chosen and starts(case.probe.after(without(chosen))):
             yield without(chosen)
             return
