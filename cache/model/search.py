@@ -4,6 +4,7 @@ Placing a gang and choosing victims are NP-hard, and nothing else runs while a j
 bounded. It ends in one of three ways: it finds a solution, it proves that there is none, or it reaches a limit.
 """
 
+import sys
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -30,7 +31,9 @@ class Limits(NamedTuple):
     domains: int = 32
     backtracking_steps: int = 600
     vain_steps: int = 150
-    """Of all the attempt's backtracking that fails. This one grows with the square of a long search's scale."""
+    """Of all the attempt's backtracking that fails, and likewise the filterings in domains that turn out not to do.
+
+    This one grows with the square of a long search's scale."""
     packing_states: int = 1 << 18
     packing_work: int = 40_000_000
     """States visited."""
@@ -69,17 +72,20 @@ class Solution(NamedTuple):
     victims: list[str]
 
 
+_VAIN_FOR_A_POD = 8
+
+
 class SearchBudget:
     """The limits of the planning attempt that is under way, and the searches that have reached theirs."""
 
     USUAL = Limits()
 
     def __init__(self) -> None:
-        self.scale = 1
+        self.scale, self.brief = 1, False
         self.limits = self.USUAL
         self.solution: Solution | None = None
         """If set, the searches try this and nothing else."""
-        self.filterings = self.vain_steps = 0
+        self.filterings = self.vain_steps = self.vain_filterings = 0
         self.reached: set[Search] = set()
 
     @property
@@ -91,15 +97,20 @@ class SearchBudget:
         """How many the next search may take."""
         return max(1, min(self.limits.backtracking_steps, self.scale * self.limits.vain_steps - self.vain_steps))
 
+    def is_futile(self, pods: int) -> bool:
+        """Return whether so many domains were tried in vain, for so many pods, that a long search must try the rest."""
+        return self.vain_filterings > self.scale * (self.limits.vain_steps + self.scale * _VAIN_FOR_A_POD * pods)
+
     def concerns(self, node: str) -> bool:
         """Return whether the searches may use this node."""
         return self.solution is None or any(node == each for _, each in self.solution.nodes)
 
-    def renew(self, scale: int = 1, solution: Solution | None = None) -> None:
-        """Begin an attempt, with `scale` times the usual limits."""
+    def renew(self, scale: int = 1, solution: Solution | None = None, *, brief: bool = False) -> None:
+        """Begin an attempt, with `scale` times the usual limits. A `brief` one has nothing to spend in vain."""
         if scale != self.scale:
             self.scale, self.limits = scale, Limits._make(scale * limit for limit in self.USUAL)
-        self.solution, self.filterings, self.vain_steps, self.reached = solution, 0, 0, set()
+        self.solution, self.brief, self.filterings, self.reached = solution, brief, 0, set()
+        self.vain_steps = self.vain_filterings = sys.maxsize if brief else 0
 
 
 FEW_RESERVATIONS = 16

@@ -194,6 +194,7 @@ class Attempt:
         if not (
             (state.evictable_count or state.movable_pods)
             and self._may_reserve
+            and not state.search_budget.brief
             and defragmentation.may_move_for(state, job)
         ):
             return None
@@ -303,6 +304,8 @@ class Attempt:
     def _may_reserve_now(self) -> bool:
         state, job, policy = self._state, self._job, self._policy
         if not policy.reserve_after or job.running or (job.workload and job.workload.quota_only):
+            return False
+        if state.search_budget.brief and not job.reserved:  # The next long search looks for a reservation too.
             return False
         account = state.queues.accounts.get(job.queue)
         if account and all(quotas.is_capped(account, option.demand) for option in self._reachable):

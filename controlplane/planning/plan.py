@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cache.model.decision import Decision, Plan, Rejection, Reserving
 from cache.model.device_asks import DeviceAsk
-from cache.model.hints import Paced, QueueingHint, QuotaRoom, Signal, Topic
+from cache.model.hints import Paced, QueueingHint, QuotaRoom, Room, Signal, Topic
 from cache.model.job import Job
 from cache.model.search import Solution
 from cache.state.cluster import ClusterState
@@ -18,6 +18,7 @@ from controlplane.planning.plain import place_assigned, place_plain
 from controlplane.planning.policy import Policy
 
 _DEFAULTS = Policy()
+_EFFORT_OF_A_DEAD_END = 6000
 
 
 def plan(
@@ -28,11 +29,12 @@ def plan(
     may_reserve: bool = True,
     scale: int = 1,
     solution: Solution | None = None,
+    brief: bool = False,
 ) -> Decision:
     """Decide a job's quota, nodes and victims together, as of `state.now`, and leave the state as it was.
 
     Without `may_reserve` the job gets only what is free. The searches have `scale` times their usual limits, or try
-    nothing but the `solution` that a longer search has found.
+    nothing but the `solution` that a longer search has found. If `brief`, they give up at the first dead end.
     """
     if job.obstacle:
         return job.obstacle
@@ -42,7 +44,7 @@ def plan(
         return placed
     if job is asked and job.sets[0].admitted_as and (placed := place_assigned(state, job)):
         return placed
-    state.search_budget.renew(scale, solution)
+    state.search_budget.renew(scale, solution, brief=brief)
     try:
         with Transaction(state) as transaction:
             if job.kept_quota:
@@ -63,7 +65,14 @@ def plan(
         rejection = rejection.with_hints(*_quota_hints(state, job, rejection))
     if limits_reached and not (isinstance(decision, Reserving) and decision.reservation.victims):
         rejection = rejection._replace(limits_reached=limits_reached).with_hints(Signal(Topic.SEARCH))
+        rejection = _paced(rejection) if brief else rejection
     return decision._replace(rejection=rejection) if isinstance(decision, Reserving) else rejection
+
+
+def _paced(rejection: Rejection) -> Rejection:
+    """Return the rejection of a job that fails in room which seems enough, so that more room wakes it only seldom."""
+    hints = tuple(each for each in rejection.hints if not isinstance(each, Room) and each != Signal(Topic.ROOM))
+    return rejection._replace(hints=hints).with_hints(Paced(Signal(Topic.ROOM), _EFFORT_OF_A_DEAD_END))
 
 
 def _quota_hints(state: ClusterState, job: Job, rejection: Rejection) -> Iterator[QueueingHint]:

@@ -25,6 +25,7 @@ from controlplane.runtime.pulse import Pulse, is_virtual, now
 
 SCALES = (4, 32)
 """How many times the usual limits each round has."""
+_OF_PLACEMENT = frozenset((Search.NODES, Search.DOMAINS))
 _LONGEST_ROUND = 60  # seconds
 _FIRST_PAUSE, _PAUSE_GROWTH = 60, 4
 """Seconds before a job whose rounds all ended in vain gets more. They grow, since it is likely not to fit."""
@@ -41,6 +42,8 @@ class LongSearches:
     def __init__(self, state: ClusterState, backlog: Backlog, policy: Policy) -> None:
         self._state, self._backlog, self._policy = state, backlog, policy
         self._found: dict[JobKey, _Found] = {}
+        self._undecided: set[JobKey] = set()
+        """The jobs whose last round reached a limit too. A shorter search would hardly do better."""
         self._pulse = Pulse()
         self.limits_reached = Counter[Search]()
         self.rounds = 0
@@ -56,7 +59,7 @@ class LongSearches:
                 self._found[job.key] = found  # It is needed again once they have left.
             if isinstance(decision, Plan | Reserving):
                 return decision
-        decision = plan(self._state, job, self._policy, may_reserve=may_reserve)
+        decision = plan(self._state, job, self._policy, may_reserve=may_reserve, brief=job.key in self._undecided)
         if may_reserve and (rejection := rejection_of(decision)) and rejection.limits_reached:
             self.limits_reached.update(rejection.limits_reached)
             self._pulse.notify()
@@ -64,6 +67,7 @@ class LongSearches:
 
     def forget(self, key: JobKey) -> None:
         self._found.pop(key, None)
+        self._undecided.discard(key)
 
     def begin(self, eq_class: EquivalenceClass) -> tuple[Callable[[], Any], Callable[[Any, float], None]]:
         """Return two functions: one runs the class's next round and returns plain JSON, the other takes that result."""
@@ -99,6 +103,14 @@ class LongSearches:
         ladders, step = divmod(eq_class.search_rounds, len(self.scales))
         if job.key not in eq_class.jobs:
             return
+        self._undecided.discard(job.key)
+        if (
+            limits_reached
+            and not solution
+            and eq_class.rejection
+            and _OF_PLACEMENT & {*eq_class.rejection.limits_reached}
+        ):
+            self._undecided.add(job.key)
         if solution:
             self._found[job.key] = _Found(Solution(*solution), self.scales[step], topology)
             self._backlog.wake(eq_class, Signal(Topic.SEARCH))

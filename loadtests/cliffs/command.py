@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import multiprocessing
 import time
 
 import numpy as np
@@ -18,7 +19,7 @@ from loadtests.report import Figures, Report, say
 from watchers.api.protocol import Object
 from watchers.manifests import documents_of
 
-_MIXED_NODES = {"mixed": 64, "mixed_tenfold": 640}
+_MIXED_NODES = {"mixed": 32, "mixed_tenfold": 320}
 _CASE_SECONDS, _LONG_STEP = 900, 0.05
 
 
@@ -36,10 +37,19 @@ async def run(options: argparse.Namespace) -> Report:
             objects, until = CASES[name](options.scale), _CASE_SECONDS
         else:
             objects, until = mixed(max(32, round(_MIXED_NODES[name] * options.scale)), options.seed), SECONDS
-        figures = report.figures[name] = await asyncio.to_thread(_measure, objects, until)
+        figures = report.figures[name] = await _in_a_child(objects, until)
         if figures["errors"]:
             report.violations.append(f"planning or binding failed in {name}")
     return report
+
+
+async def _in_a_child(objects: list[Object], until: float) -> Figures:
+    """A simulation needs an event loop of its own, and a thread could not be interrupted."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        result = pool.apply_async(_measure, (objects, until))
+        while not result.ready():
+            await asyncio.sleep(0.05)
+        return result.get()
 
 
 def _measure(objects: list[Object], until: float) -> Figures:

@@ -25,7 +25,7 @@ async def test_the_hard_cases_end_as_they_are_meant_to():
 
 @pytest.mark.slow
 async def test_a_mix_of_every_feature_is_planned_without_an_error():
-    report = await cliffs.run(parse(["cliffs", "--scale", "0.5", "--case", "mixed"]))
+    report = await cliffs.run(parse(["cliffs", "--case", "mixed"]))
     figures = report.figures["mixed"]
     assert (report.violations, figures["jobs_waiting"] < figures["jobs"] / 4, figures["evictions"] > 0) == (
         [],

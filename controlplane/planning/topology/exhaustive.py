@@ -42,10 +42,10 @@ def search(capacity: DomainCapacity, trial: Trial) -> bool:
         return False
     states = math.prod(size + 1 for size in capacity.sizes)
     tries = min(max(limits.domain_states // states, _FEWEST_TRIES * budget.scale), limits.domain_choices)
-    nowhere = np.zeros(state.nodes.size, np.bool_)
+    nowhere, is_futile = np.zeros(state.nodes.size, np.bool_), False
     try:
         for confines, needs in _at_most(tries, _choices(capacity, capacity.root, ~nowhere, tries), budget):
-            if filterings + trial.filterings > limits.domain_filterings or budget.spent:
+            if filterings + trial.filterings > limits.domain_filterings or budget.spent or is_futile:
                 budget.reached.add(Search.DOMAINS)
                 break
             trial.job = replace(job, minimums=job.minimums + needs)
@@ -55,6 +55,8 @@ def search(capacity: DomainCapacity, trial: Trial) -> bool:
             filterings, trial.filterings = filterings + trial.filterings, 0
             if may_suffice(trial.job, bounds) and (minimums(trial, order) or rearrange(trial, order, bounds)):
                 return True
+            budget.vain_filterings += trial.filterings
+            is_futile = budget.is_futile(sum(capacity.sizes))
         return False
     finally:
         trial.job, trial.confines = job, None

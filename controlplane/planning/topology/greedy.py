@@ -55,14 +55,16 @@ class Greedy:
 
     def _start(self, part: Part, around: _Region, *, whole: bool) -> bool:
         """Place all of the part, or only its minimums, in the first region that takes it."""
-        trial, mark = self._trial, len(self._trial.steps)
+        trial, mark, budget = self._trial, len(self._trial.steps), self._trial.state.search_budget
         needs = self._capacity.everything(part) if whole else self._capacity.least(part)
         for relaxed in self._relaxations(part, around):
             for region in self._regions(part, needs, relaxed, roomiest=not whole and self._is_growing(part)):
+                before, in_vain = budget.filterings, budget.vain_filterings
                 if self._fill(part, needs, region, whole=whole):
                     self._rows[id(part)] = [step.row for step in trial.steps[mark:]]
                     return True
                 trial.undo(mark)
+                budget.vain_filterings = in_vain + budget.filterings - before
                 if whole and trial.quota_ran_out:
                     return False
         return False
@@ -125,16 +127,19 @@ class Greedy:
         main, pods = self._dominant_kind(needs, slots)
         preferred = around.preferred[0] if around.preferred else None
         last = ladder.beyond if hard else len(ladder.rungs)
-        tried, limits = False, self._trial.state.search_budget.limits
+        tried, budget = False, self._trial.state.search_budget
         for rung in (ladder.widest[::-1] if hard else ()) if roomiest else range(ladder.first, last):
             codes = ladder.rungs[rung]
             fits = capacity.fitting(part, needs, codes, slots)
-            order = tightest_first(codes, fits, main, pods, preferred, limits.domains) if fits.any() else []
+            order = tightest_first(codes, fits, main, pods, preferred, budget.limits.domains) if fits.any() else []
             if roomiest:
                 order.sort(key=(-room_by_domain(codes, main)).__getitem__)
             for code in order:
                 is_last = hard and rung == last - 1 and code == order[-1]
-                if tried and self._trial.filterings > limits.greedy_filterings and not is_last:
+                is_spent = self._trial.filterings > budget.limits.greedy_filterings or budget.is_futile(
+                    sum(capacity.sizes)
+                )
+                if tried and is_spent and not is_last:
                     continue
                 tried, domain = True, _Region(around.allowed & (codes == code), around.preferred)
                 yield _narrowed(domain, ladder.rungs[:rung], main, pods, anchors)

@@ -1,6 +1,7 @@
 """Searches that reach a limit. The limits are lowered, so that small clusters reach them."""
 
 import asyncio
+from unittest import mock
 
 import pytest
 
@@ -8,9 +9,11 @@ from cache.model.decision import Reason
 from cache.model.search import Limits, Search, SearchBudget
 from controlplane.insight.why import explain
 from controlplane.planning.policy import Policy
+from controlplane.planning.trial import Trial
+from controlplane.scheduler import long_searches
 from tests.support.bench import Bench
 from tests.support.bench_network import hard, job, racks, subgroups
-from tests.support.bench_objects import group, members, node, pod
+from tests.support.bench_objects import group, manifest, members, node, pod
 from tests.support.bench_queues import flavor, kueue, pod_set, workload
 from tests.support.waiting import eventually
 
@@ -105,3 +108,28 @@ async def test_the_search_goes_on_in_a_child_process(limits):
     await eventually(lambda: woken and not bench.engine.backlog.unfinished, "the search ends")
     searching.cancel()
     assert len(bench.run()) == 6
+
+
+def test_a_gang_that_no_search_decides_costs_little_at_each_wake():
+    """It must be in one rack, and spread over the racks."""
+    nodes = [node(f"n{number}", labels={"rack": f"r{number // 8}"}) for number in range(160)]
+    rule = {"maxSkew": 4, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule"}
+    spread = [rule | {"labelSelector": {"matchLabels": {"app": "g"}}}]
+    racks = [
+        manifest("HyperNode", f"r{number}", spec={"tier": 1, "members": [_of_rack(number)]}) for number in range(20)
+    ]
+    pods = members("g", "w", 8, app="g", topologySpreadConstraints=spread)
+    bench = Bench(nodes, racks, group("g", 8, networkTopology={"highestTierAllowed": 1}), pods)
+    bench.engine.searches.scales = long_searches.SCALES[:1]
+    looks, allowed = [], Trial.allowed
+    with mock.patch.object(Trial, "allowed", lambda *given: looks.append(1) or allowed(*given)):
+        assert bench.run() == {}
+        first = len(looks)
+        bench.search_on()
+        looks.clear()
+        assert bench.apply(node("more", labels={"rack": "r0"})).wait(31).run() == {}
+    assert 0 < len(looks) < first / 3 < 200
+
+
+def _of_rack(number):
+    return {"type": "Node", "selector": {"labelMatch": {"matchLabels": {"rack": f"r{number}"}}}}
