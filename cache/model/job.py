@@ -1,7 +1,7 @@
 """The job is the unit of scheduling. A lone pod is a job of one."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload
 
@@ -163,10 +163,15 @@ class Job:
         seconds = self.expected.quantile(0.5 if self.may_overtake else 0.9)
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
-    def expect(self, run_time: RunTime, *, keeps_its_turn: bool) -> None:
+    def expect(self, run_time: RunTime, *, keeps_its_turn: bool, whole: Callable[[str], float]) -> None:
+        """Note the job's run time, and put off its turn by that. `whole` gives how much its queue has of a resource.
+
+        The larger a job is, the longer it must wait for its room to drain, and so the less it is put off."""
         self.expected, self.may_overtake = run_time, not keeps_its_turn
         if run_time.is_own and not (keeps_its_turn or self.half_started or self.running or self.recovers):
-            self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), LONGEST_DELAY))
+            parts = (amount / most for name, amount in self.total(self.sets).items() if (most := whole(name)))
+            longest = LONGEST_DELAY * max(0, 1 - max(parts, default=0))
+            self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), longest))
 
     def total(self, sets: Sequence[PodSet]) -> dict[str, int]:
         """Roughly what a start needs: all pods of these sets, or one of each if any may start alone."""

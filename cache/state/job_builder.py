@@ -53,7 +53,11 @@ def _add_expectations(state: ClusterState, job: Job) -> None:
     if limit := state.terms_of(work, job.queue).run_time:
         job.terms = job.terms._replace(run_time=limit if job.terms == work.terms else job.terms.run_time)
     keeps_its_turn = account is None or account.queue.strict or bool(job.sets[0].sample.pod_set)
-    job.expect(state.run_time_of(work, job.terms, job.queue), keeps_its_turn=keeps_its_turn)
+    job.expect(
+        state.run_time_of(work, job.terms, job.queue),
+        keeps_its_turn=keeps_its_turn,
+        whole=account.lendable if account else lambda _: 0,
+    )
     if (
         account
         and not (job.obstacle or job.running or job.repairs)

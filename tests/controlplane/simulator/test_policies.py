@@ -53,6 +53,14 @@ def test_a_prediction_never_ends_a_job():
     assert (courses(outcome)["run-1"], outcome["evictions"]) == ((100, 9100), [])
 
 
+def test_of_two_long_jobs_the_larger_is_put_off_less():
+    earlier = at(0, of("ann", job("run-0", 1, queue="q"), 7000))
+    waiting = [of("ann", job(f"run-{cpu}", cpu, queue="q"), 7000) for cpu in (2, 3)]
+    later = at(8000, of("bob", job("full", 4, queue="q"), 100)), at(8010, waiting[0]), at(8020, waiting[1])
+    found = starts(simulated(node("n"), kueue("q", 4), earlier, later))
+    assert (found["run-3"], found["run-2"]) == (8100, 15100)
+
+
 def test_run_times_are_enforced_on_workloads_and_on_pods():
     work = at(
         0,
