@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from itertools import islice
 
 from cache.model.decision import QUOTA_REASONS, Cause, Decision, Plan, Reason, Rejection, Reserving
+from cache.model.gang import JobKey
 from cache.model.hints import At, Paced, QueueingHint, Signal, Topic
 from cache.model.job import Job
 from cache.model.reservation import Reservation
@@ -79,6 +80,8 @@ class Attempt:
         reserved = self._reserve(rejection)
         if not reserved and state.reservations.by_job and self._fits_but_for_reservations():
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_RESERVED_FOR_OTHERS,), others=())
+            has_ended = partial(_reservation_has_ended, state, frozenset(state.reservations.by_job))
+            self._hints.append(Paced(Signal(Topic.ANY_RESERVATION), test=has_ended))
         if any(pod_set.admitted_as for pod_set in job.sets):
             self._listen_for(Topic.ROOM)
         if state.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):
@@ -338,6 +341,12 @@ class Attempt:
         state = self._state
         with lifted(state, state.reservations.by_job.values()):
             return any(option.fit_least(state, self._policy.placement) for option in self._reachable)
+
+
+def _reservation_has_ended(state: ClusterState, owners: frozenset[JobKey]) -> bool:
+    """Return whether the job may now wait for another reason. Of many reservations, all must have ended."""
+    ended = (owner not in state.reservations.by_job for owner in owners)
+    return any(ended) if len(owners) <= FEW_RESERVATIONS else all(ended)
 
 
 def _prospects(state: ClusterState, option: Option) -> tuple[bool, list[Signal]]:

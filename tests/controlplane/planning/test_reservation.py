@@ -2,6 +2,7 @@
 
 import pytest
 
+from cache.model.decision import Reason
 from cache.model.reservation import PreemptionReason
 from tests.support.bench import EPOCH, Bench
 from tests.support.bench_objects import gang, group, members, node, pod
@@ -38,6 +39,14 @@ def test_quota_is_held_too():
     bench = waited(kueue("q", 4), workload("x", 2), later=workload("big", 4))
     assert bench.apply(workload("small", 2)).run() == {}
     assert list(bench.delete("x", kind="Workload").run()) == ["big"]
+
+
+def test_a_job_is_no_longer_told_of_a_reservation_whose_job_has_started():
+    bench = waited(kueue("q", 4), workload("x", 2), later=workload("big", 4))
+    bench.apply(workload("small", 2)).run()
+    assert bench.why("small").reason is Reason.RESERVED
+    assert list(bench.delete("x", kind="Workload").run()) == ["big"]
+    assert bench.why("small").reason is Reason.QUOTA
 
 
 @pytest.mark.parametrize(
