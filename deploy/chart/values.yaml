@@ -86,7 +86,7 @@ networkPolicy:
   httpFrom: []
 
 resources:
-  requests: {cpu: 500m, memory: 1Gi}
+  requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 2Gi}
 
 # If empty, the chart makes a class above all workloads that preempts none. One of yours needs preemptionPolicy: Never too.
