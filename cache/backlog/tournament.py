@@ -159,7 +159,8 @@ class Tournament(Generic[T]):
                 )
             found = self._queues[each]
         tenant = "" if account.queue.tenancy is Tenancy.IGNORED else job.tenant
-        for key, standing in (((tenant,), self._order.among_tenants), ((job.user,), self._order.among_users)):
+        user = job.user, job.is_large  # A user's large jobs may stand better than the others.
+        for key, standing in (((tenant,), self._order.among_tenants), (user, self._order.among_users)):
             if key not in found.rounds:
                 found.rounds[key] = _Round(found, key, account, standing)
             found = found.rounds[key]

@@ -1,7 +1,7 @@
 """The job is the unit of scheduling. A lone pod is a job of one."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload
 
@@ -9,7 +9,7 @@ from cache.model.amendment import Amendment
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import JobKey
 from cache.model.pod import Pod
-from cache.model.queue import Limit, QueueId
+from cache.model.queue import LARGE, Limit, QueueId
 from cache.model.resources import Resources
 from cache.model.run_time import UNKNOWN, RunTime
 from cache.model.shape import PodQuery, Shape
@@ -18,9 +18,9 @@ from cache.model.topology import Part
 from cache.model.workload import Workload
 
 _RUN_TIME_STEP = 1.1
-LONGEST_DELAY = 24 * 3600
-"""The most seconds by which a job's turn, and so its reservation, is put off."""
-_DELAY_FOR_A_SECOND, _NEVER_DELAYED = 30, 30
+_DELAY_FOR_A_SECOND, _NEVER_DELAYED = 100, 30
+_LONGEST_DELAYS = 36 * 3600, 12 * 3600
+"""The most seconds by which the turn of a tiny job, and of one that fills its queue, is put off."""
 
 
 class Repeated(Sequence[Pod]):
@@ -103,6 +103,8 @@ class Job:
     """Seconds by which its turn is put off, so that jobs which are expected to be short go first."""
     may_overtake: bool = False
     """Whether its learned run time may put it ahead of older jobs."""
+    is_large: bool = False
+    """Whether it may overtake, and is sure to be charged as one of its queue's large jobs."""
     reserve_from: float = 0
     """When a reservation will be worth its idle capacity. The planner notes it here, once it has worked it out."""
     workload: Workload | None = None
@@ -160,18 +162,22 @@ class Job:
     @property
     def run_time(self) -> float:
         """What backfill goes by, rounded up by a tenth at most so that jobs which differ a little share a decision."""
-        seconds = self.expected.quantile(0.5 if self.may_overtake else 0.9)
+        seconds = self.expected.least_gap if self.may_overtake else self.expected.quantile(0.9)
         return math.inf if seconds is None else _RUN_TIME_STEP ** math.ceil(math.log(max(seconds, 1), _RUN_TIME_STEP))
 
-    def expect(self, run_time: RunTime, *, keeps_its_turn: bool, whole: Callable[[str], float]) -> None:
-        """Note the job's run time, and put off its turn by that. `whole` gives how much its queue has of a resource.
+    def expect(
+        self, run_time: RunTime, *, keeps_its_turn: bool, part_of: Callable[[Iterable[tuple[str, int]]], float]
+    ) -> None:
+        """Note the job's run time, and put off its turn by that. `part_of` measures resources against its queue.
 
         The larger a job is, the longer it must wait for its room to drain, and so the less it is put off."""
         self.expected, self.may_overtake = run_time, not keeps_its_turn
         if run_time.is_own and not (keeps_its_turn or self.half_started or self.running or self.recovers):
-            parts = (amount / most for name, amount in self.total(self.sets).items() if (most := whole(name)))
-            longest = LONGEST_DELAY * max(0, 1 - max(parts, default=0))
+            part, (of_tiny, of_whole) = min(1, part_of(self.total(self.sets).items())), _LONGEST_DELAYS
+            longest = of_tiny - part * (of_tiny - of_whole)
             self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), longest))
+            if part > LARGE and self.workload and not self.workload.resizes:
+                self.is_large = all(each.minimum >= each.size for each in self.workload.templates)
 
     def total(self, sets: Sequence[PodSet]) -> dict[str, int]:
         """Roughly what a start needs: all pods of these sets, or one of each if any may start alone."""
@@ -194,7 +200,8 @@ class Job:
         )
         wants = sets, self.minimums, self.min_free, self.layout, self.min_resources, self.kept_quota
         is_unique = self.reserved or self.recovers or self.amendment is not None
-        return wants, rights, self.tenant, self.user, kind, self.running, self.limit, self.mover, is_unique and self.key
+        standing = self.tenant, self.user, self.running, self.is_large
+        return wants, rights, standing, kind, self.limit, self.mover, is_unique and self.key
 
 
 def refusal(problem: str) -> Rejection:

@@ -34,6 +34,10 @@ namespace's own quota. Its part of a demand has the flavor `~LIMIT|FLAVOR`, whic
 NON_PREEMPTIBLE: Limit = "non-preemptible"
 USER = "user "
 """Followed by a name, this is a user's limit, and the user as a tenant in the history of use."""
+LARGE_JOBS = "large jobs"
+"""A queue's large jobs together, as a tenant in the history of use."""
+LARGE = 2 / 3
+"""A job is large if it needs more than this part of what its queue can use of some resource."""
 LIMIT_MARK = "~"
 
 

@@ -1,12 +1,15 @@
 """What is known of how long a job runs."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from cache.model.queue import QueueId
 
 _SHORTEST = 10  # seconds
+_WORTH_ITS_OVERRUN = 1200  # seconds of a typical run
 
 
 class JobClass(NamedTuple):
@@ -42,6 +45,20 @@ class RunTime(NamedTuple):
             longer[min(int(part * len(longer)), len(longer) - 1)] if longer else 2 << int(elapsed + 60).bit_length()
         )
         return min(seconds, self.stated or seconds)
+
+    @property
+    def least_gap(self) -> float | None:
+        """The shortest gap that it may be backfilled into, which is at least its shortest sample.
+
+        The gap must outweigh the expected overrun. A short job gains most from an early start, so its overrun weighs
+        less."""
+        if not self.samples:
+            return self.stated
+        weight, count = math.sqrt(self.typical / _WORTH_ITS_OVERRUN), len(self.samples)
+        # Each solves gap = weight * mean overrun, on the assumption that so many of the longest samples overrun.
+        totals = enumerate(accumulate(reversed(self.samples)), 1)
+        gap = max(self.samples[0], *(weight * total / (count + weight * overrun) for overrun, total in totals))
+        return min(gap, self.stated or gap)
 
     @property
     def typical(self) -> float:

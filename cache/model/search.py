@@ -4,7 +4,6 @@ Placing a gang and choosing victims are NP-hard, and nothing else runs while a j
 bounded. It ends in one of three ways: it finds a solution, it proves that there is none, or it reaches a limit.
 """
 
-import sys
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -95,11 +94,13 @@ class SearchBudget:
     @property
     def backtracking_steps(self) -> int:
         """How many the next search may take."""
-        return max(1, min(self.limits.backtracking_steps, self.scale * self.limits.vain_steps - self.vain_steps))
+        left = 0 if self.brief else self.scale * self.limits.vain_steps - self.vain_steps
+        return max(1, min(self.limits.backtracking_steps, left))
 
     def is_futile(self, pods: int) -> bool:
         """Return whether so many domains were tried in vain, for so many pods, that a long search must try the rest."""
-        return self.vain_filterings > self.scale * (self.limits.vain_steps + self.scale * _VAIN_FOR_A_POD * pods)
+        most = self.scale * (self.limits.vain_steps + self.scale * _VAIN_FOR_A_POD * pods)
+        return self.brief or self.vain_filterings > most
 
     def concerns(self, node: str) -> bool:
         """Return whether the searches may use this node."""
@@ -110,7 +111,7 @@ class SearchBudget:
         if scale != self.scale:
             self.scale, self.limits = scale, Limits._make(scale * limit for limit in self.USUAL)
         self.solution, self.brief, self.filterings, self.reached = solution, brief, 0, set()
-        self.vain_steps = self.vain_filterings = sys.maxsize if brief else 0
+        self.vain_steps = self.vain_filterings = 0
 
 
 FEW_RESERVATIONS = 16

@@ -56,7 +56,7 @@ def _add_expectations(state: ClusterState, job: Job) -> None:
     job.expect(
         state.run_time_of(work, job.terms, job.queue),
         keeps_its_turn=keeps_its_turn,
-        whole=account.lendable if account else lambda _: 0,
+        part_of=account.largest_part if account else lambda _: 0,
     )
     if (
         account

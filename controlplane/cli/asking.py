@@ -77,7 +77,7 @@ def add_connection_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_checked(values.parse_scheduler_name),
         metavar="NAME",
-        help="whose pods a local dry run plans; may be repeated (default: rouse)",
+        help="whose pods a local dry run plans; may be repeated (default: the instance, or else rouse)",
     )
 
 

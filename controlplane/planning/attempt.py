@@ -14,7 +14,7 @@ from cache.model.search import FEW_RESERVATIONS, Search
 from cache.state.cluster import ClusterState
 from cache.state.transaction import lifted
 from controlplane.planning import defragmentation, quotas, reserved_capacity, reserving, unit_stages
-from controlplane.planning.backfill import patience, search
+from controlplane.planning.backfill import large_jobs, patience, search
 from controlplane.planning.backfill.failures import FailedSearch
 from controlplane.planning.flavors import Flavors
 from controlplane.planning.options import Option, pods_option
@@ -82,6 +82,8 @@ class Attempt:
             rejection = rejection._replace(lead="Waiting for its turn", causes=(_RESERVED_FOR_OTHERS,), others=())
             has_ended = partial(_reservation_has_ended, state, frozenset(state.reservations.by_job))
             self._hints.append(Paced(Signal(Topic.ANY_RESERVATION), test=has_ended))
+        if state.now < (first_from := large_jobs.goes_first_from(state, job)) < math.inf:
+            self._hints.append(At(first_from + 1))
         if any(pod_set.admitted_as for pod_set in job.sets):
             self._listen_for(Topic.ROOM)
         if state.reservations.entangled and any(each.shape.entangles(each.matches) for each in job.sets):

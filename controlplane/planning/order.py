@@ -5,9 +5,9 @@ from dataclasses import replace
 from cache.backlog.tournament import Rank
 from cache.model.job import Job
 from cache.model.queue import NO_FLAVOR, USER, Demand, FlavorResource, Tenancy, demand
-from cache.model.resources import PODS
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
+from controlplane.planning.backfill import large_jobs
 
 # What a tenant uses now counts as if it went on for so many seconds, so that tenants with no past take turns.
 _LOOKAHEAD = {Tenancy.IGNORED: 1.0, Tenancy.AFTER_PRIORITY: 1.0, Tenancy.BEFORE_PRIORITY: 300.0}
@@ -40,11 +40,14 @@ class FairOrder:
         rank = self.rank(job)
         if account.queue.strict:
             return rank
-        if job.reserved:  # Or others take the nodes that have just come free, while it waits for the reserved ones.
-            return *rank[:2], -1, *rank[2:]
+        is_first = large_jobs.goes_first(self._state, job)
+        # Or others take the nodes that have just come free, while it waits for the reserved ones.
+        if job.reserved and not is_first:
+            return *rank[:2], not job.recovers, -1, *rank[2:]
         seconds = job.expected.quantile(0.5) if job.expected.samples else 0
         more = {name: amount * (seconds or 0) for name, amount in job.total(job.sets).items()} if seconds else {}
-        return *rank[:2], self._past_use(account, job, USER + job.user if job.user else job.tenant, more), *rank[2:]
+        use = self._past_use(account, job, USER + job.user if job.user else job.tenant, more)
+        return *rank[:2], not (is_first or job.recovers), use, *rank[2:]
 
     def among_siblings(self, account: Account, job: Job) -> Rank:
         """Queues within their guarantee go first, or they would evict the others. Then priority and share decide."""
@@ -66,8 +69,7 @@ class FairOrder:
         consumed = state.history.consumed(job.queue, tenant, state.now, _LOOKAHEAD[account.queue.tenancy])
         for name, amount in (more or {}).items():
             consumed[name] = consumed.get(name, 0) + amount
-        parts = (used / whole for name, used in consumed.items() if name != PODS and (whole := account.lendable(name)))
-        return max(parts, default=0)
+        return account.largest_part(consumed.items())
 
 
 def likely_demand(account: Account, job: Job) -> Demand:

@@ -15,6 +15,7 @@ from cache.state.cluster import ClusterState
 from cache.state.counts import bump
 from cache.state.footprint import Footprint
 from cache.state.transaction import lifted
+from controlplane.planning.backfill import large_jobs
 from controlplane.planning.options import Option
 from controlplane.planning.place import AssignedRows
 from controlplane.planning.preemption.rules import CROSS_QUEUE
@@ -192,6 +193,9 @@ def _passes(state: ClusterState, option: Option, reservation: Reservation, own: 
     if job.turn < reservation.rank or job.terms.evictable:
         return True
     if reservation.start is not None and state.now + job.run_time <= reservation.start:
+        return True
+    is_equal = (job.queue, job.turn[0]) == (reservation.queue, reservation.rank[0])
+    if is_equal and reservation.rank[1] and large_jobs.goes_first(state, job):  # A job that recovers has the turn 0.
         return True
     # A reservation that came later covers capacity that was cleared for this job.
     return bool(own and own.victims and own.made <= reservation.made)

@@ -1,7 +1,6 @@
 """Divides planning time: among tenants whose jobs fail slowly, and among replicas whose jobs are slow to place."""
 
 from collections.abc import Callable
-from itertools import count
 
 from cache.backlog.backlog import Backlog
 from cache.backlog.equivalence_class import EquivalenceClass
@@ -22,9 +21,8 @@ class TenantShares:
     def __init__(self, backlog: Backlog, clock: Callable[[], float]) -> None:
         self._backlog, self._clock = backlog, clock
         self._repaid_at: dict[str, float] = {}
-        self._deferred: dict[str, KeyedHeap[EquivalenceClass, tuple[int, int]]] = {}
+        self._deferred: dict[str, KeyedHeap[EquivalenceClass, int]] = {}
         self._recalled: set[EquivalenceClass] = set()
-        self._tickets = count()
 
     @property
     def any_deferred(self) -> bool:
@@ -44,7 +42,7 @@ class TenantShares:
             self._recalled.remove(eq_class)
         elif self._repaid_at and self._has_spent(job.namespace) and _is_all_in(eq_class, job.namespace):
             self._backlog.defer(eq_class)
-            self._deferred.setdefault(job.namespace, KeyedHeap()).put(eq_class, (-job.priority, next(self._tickets)))
+            self._deferred.setdefault(job.namespace, KeyedHeap()).put(eq_class, -job.priority)
             return True
         return False
 

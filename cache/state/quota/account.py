@@ -1,7 +1,7 @@
 """Quota arithmetic, the same for every dialect. Every amount of a queue includes those of the queues below it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
 
 from cache.model.queue import (
@@ -296,6 +296,11 @@ class Account:
                 total = self.potential((NO_FLAVOR, resource))
             self._lendable[resource] = total if total < UNLIMITED else self._offered.get(resource, 0)
         return self._lendable[resource]
+
+    def largest_part(self, amounts: Iterable[tuple[str, float]]) -> float:
+        """Return the largest part that these amounts are of what the queue can use of a resource."""
+        parts = (amount / whole for name, amount in amounts if name != PODS and (whole := self.lendable(name)))
+        return max(parts, default=0)
 
     def used(self) -> FlavorAmounts:
         total = dict(self.beside)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from cache.model.hints import Topic
 from cache.model.queue import (
+    LARGE,
+    LARGE_JOBS,
     MAX_DEPTH,
     NON_PREEMPTIBLE,
     USER,
@@ -77,6 +79,8 @@ class Queues:
         self._own: dict[QueueId, FlavorAmounts] = {}
         self._reserved: dict[QueueId, FlavorAmounts] = {}
         """What reservations and transactions take of each queue, and what charges take of limits."""
+        self._large: dict[Charge, int] = {}
+        """The charges that were large when they were made, with how many there are of each."""
         self._rerouted: set[QueueRef] = set()
         self._touched: set[QueueId | QueueRef] = set()
         self._capacity_version = -1
@@ -252,8 +256,19 @@ class Queues:
             self._history.charge(charge.queue, charge.tenant, used, sign, self.now())
         if charge.user:
             self._history.charge(charge.queue, USER + charge.user, used, sign, self.now())
+        if self._is_large(charge, used) if sign > 0 else self._large and charge in self._large:
+            bump(self._large, charge, sign)
+            self._history.charge(charge.queue, LARGE_JOBS, used, sign, self.now())
         self._shift(charge.queue, charge.demand, sign)
         self._touched.add(charge.queue)
+
+    def _is_large(self, charge: Charge, used: Demand) -> bool:
+        if not (charge.tenant and (account := self.accounts.get(charge.queue))):
+            return False
+        totals: dict[str, int] = {}
+        for (_, resource), amount in used:
+            bump(totals, resource, amount)
+        return account.largest_part(totals.items()) > LARGE
 
 
 def _record(accounts: Mapping[QueueId, Account], key: QueueId) -> Queue | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cache.model.job import LONGEST_DELAY, Job
+from cache.model.job import Job
 from cache.model.queue import Whom
 from cache.state.cluster import ClusterState
 from cache.state.quota.account import Account
@@ -10,6 +10,7 @@ from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
 
 _SHORT_DRAIN, _WAIT_FOR_A_DRAIN = 900, 16
+_DAY = 24 * 3600
 
 
 def earliest_reservation(state: ClusterState, job: Job, options: Sequence[Option], policy: Policy) -> float:
@@ -18,9 +19,7 @@ def earliest_reservation(state: ClusterState, job: Job, options: Sequence[Option
     A borrower that would soon be reclaimed waits a day from its creation or eviction. The nodes would be drained for a
     run that is lost, and then again."""
     if all(_is_exposed(state, option) for option in options):
-        return max(job.created, job.workload.requeued_at if job.workload else 0) + max(
-            LONGEST_DELAY, policy.reserve_after
-        )
+        return max(job.created, job.workload.requeued_at if job.workload else 0) + max(_DAY, policy.reserve_after)
     return job.created + policy.reserve_after
 
 

@@ -61,6 +61,30 @@ def test_of_two_long_jobs_the_larger_is_put_off_less():
     assert (found["run-3"], found["run-2"]) == (8100, 15100)
 
 
+def large_jobs_and_a_smaller_one(*, strategy="BestEffortFIFO", run_for=3600, count=2, **smaller):
+    """Ann's jobs each take the whole queue. Bob's comes first, is as long, and takes half."""
+    taught = [of(user, job(f"{user}-0", cpu, queue="q"), run_for) for user, cpu in (("ann", 4), ("bob", 2))]
+    large = [of("ann", job(f"ann-{number + 1}", 4, queue="q"), run_for) for number in range(count)]
+    later = at(500_000, large[0]), at(500_010, of("bob", job("bob-1", 2, queue="q", **smaller), run_for))
+    queue = kueue("q", 4, queueingStrategy=strategy)
+    found = starts(simulated(node("n"), queue, priority("high", 9), at(0, taught), later, at(500_020, large[1:])))
+    return {name: (start - 500_000) / run_for for name, start in found.items()}
+
+
+def test_a_large_job_that_fits_starts_before_a_smaller_one_breaks_up_the_room():
+    found = large_jobs_and_a_smaller_one()
+    assert (found["ann-2"], found["bob-1"]) == (1, 2)
+
+
+def test_large_jobs_go_first_only_until_they_have_had_half_of_the_queue_lately():
+    assert large_jobs_and_a_smaller_one(run_for=5400, count=12)["bob-1"] == 3
+
+
+@pytest.mark.parametrize("terms", [{"strategy": "StrictFIFO"}, {"priorityClassName": "high"}])
+def test_a_large_job_passes_neither_a_strict_order_nor_a_priority(terms):
+    assert large_jobs_and_a_smaller_one(**terms)["bob-1"] == 1
+
+
 def test_run_times_are_enforced_on_workloads_and_on_pods():
     work = at(
         0,
