@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cache.model.queue import QueueId
 
 _SHORTEST = 10  # seconds
-_WORTH_ITS_OVERRUN = 1200  # seconds of a typical run
+_WORTH_ITS_OVERRUN = 300  # seconds of a typical run
 
 
 class JobClass(NamedTuple):
@@ -45,6 +45,11 @@ class RunTime(NamedTuple):
             longer[min(int(part * len(longer)), len(longer) - 1)] if longer else 2 << int(elapsed + 60).bit_length()
         )
         return min(seconds, self.stated or seconds)
+
+    @property
+    def safe_gap(self) -> float | None:
+        """A gap that it hardly ever overruns: twice its longest sample, within its stated run time."""
+        return min(2 * self.samples[-1], self.stated or math.inf) if self.samples else self.stated
 
     @property
     def least_gap(self) -> float | None:

@@ -50,7 +50,7 @@ def preempting(
 def reserving(state: ClusterState, option: Option, opening: Opening, rejection: Rejection, effort: int) -> Reserving:
     until = state.now + _SHORTEST_RESERVATION + effort * _SECONDS_FOR_EFFORT
     reservation = _reservation(state, option, opening.plan, until)
-    start, overruns = _lent_until(state, opening, state.reservations.backfill.get(option.job.key))
+    start, overruns = _lent_until(state, option.job, opening)
     # A start that moved with the clock would make each search a change, and reservations would wake each other.
     start = reservation.made if start == state.now else start
     reservation = reservation._replace(start=start, awaited=opening.awaited, overruns=overruns)
@@ -60,14 +60,15 @@ def reserving(state: ClusterState, option: Option, opening: Opening, rejection: 
     return Reserving(reservation, rejection.with_hints(*_when_overdue(state, reservation)), plan=opening.plan)
 
 
-def _lent_until(state: ClusterState, opening: Opening, old: Reservation | None) -> tuple[float | None, int]:
+def _lent_until(state: ClusterState, job: Job, opening: Opening) -> tuple[float | None, int]:
     """Return the time by which backfilled work must be expected to end, and the overruns so far.
 
     Work that was backfilled on a prediction may outlast it. Were all the time gained always lent again, the next such
     work could too, and the holder would never start."""
+    old = state.reservations.backfill.get(job.key)
     last, start, overruns = opening.last, opening.start, old.overruns if old else 0
     if old and old.start and last and start and last.started > old.made and last.run_time.samples and start > old.start:
-        if overruns < _OVERRUNS_FORGIVEN:
+        if job.may_overtake and overruns < _OVERRUNS_FORGIVEN:
             return start, overruns + 1
         lent = (start - state.now) * _LENT_AFTER_AN_OVERRUN
         start = old.start if old.start > state.now else state.now + lent * (lent >= _LEAST_LENT)
