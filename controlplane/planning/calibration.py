@@ -6,13 +6,14 @@ from cluster to cluster."""
 import math
 from collections import deque
 from collections.abc import Container
+from statistics import fmean
 
 import numpy as np
 
 from cache.model.gang import JobKey
 from controlplane.planning.forecast import Estimate
 
-_QUANTILES = 0.07, 0.93
+_QUANTILES = 0.02, 0.88  # Late starts have a long tail, so leaving out more of them gives the narrower range.
 _LEAST_ERRORS, _MOST_ERRORS = 50, 2000
 _MOST_OF_A_JOB, _SECONDS_BETWEEN = 32, 600
 _OFFSET = 1800
@@ -40,7 +41,7 @@ class Calibration:
         for key, estimate in estimates.items():
             earliest, latest = estimate.earliest, estimate.latest
             if earliest is not None and latest is not None:
-                expected = (_scaled(earliest - now) + _scaled(latest - now)) / 2
+                expected = fmean(_scaled(start - now) for start in estimate.with_overtaking or (earliest, latest))
                 self._note(key, now, expected)
                 if errors:
                     earliest = now + _wait(expected + min(errors[0], 0))

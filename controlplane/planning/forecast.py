@@ -43,6 +43,8 @@ class Estimate(NamedTuple):
     nodes: Sequence[str] = ()
     """Where it would start at the latest."""
     run_time: float | None = None
+    with_overtaking: Sequence[float] = ()
+    """Its starts if whatever fits may pass, with work that ends early and late. Most jobs start between them."""
 
 
 def forecast(
@@ -60,13 +62,15 @@ def forecast(
         # At best work ends early, and the job either passes others or is not passed. At worst all runs long.
         hopeful = [play(_EARLY, in_turn=each).starts(most_attempts) for each in (False, True)]
         cautious = (late := play(_LATE, in_turn=True)).starts(most_attempts)
+        overtaking = hopeful[0], play(_LATE, in_turn=False).starts(most_attempts) if len(classes) > 1 else cautious
     positions, estimates = Counter[str](), {}
     for job in order:
         positions[job.queue] += 1
         times = [starts[job.key] for starts in (*hopeful, cautious) if job.key in starts]
         span = min(times, default=None), cautious.get(job.key), None
+        likely = [starts[job.key] for starts in overtaking] if all(job.key in each for each in overtaking) else ()
         estimates[job.key] = Estimate(
-            positions[job.queue], *span, late.nodes.get(job.key, ()), job.expected.quantile(0.5)
+            positions[job.queue], *span, late.nodes.get(job.key, ()), job.expected.quantile(0.5), likely
         )
     return estimates | _by_bookings(state, [job for job in waiting if job not in order], policy)
 

@@ -15,6 +15,11 @@ def test_without_history_the_range_is_the_forecasts_and_the_expected_start_lies_
     assert fitted["b"] == Estimate(2, HOUR)
 
 
+def test_the_expected_start_is_the_one_with_overtaking():
+    estimate = Estimate(1, HOUR, 9 * HOUR, with_overtaking=[2 * HOUR, 2 * HOUR])
+    assert Calibration().fit({"a": estimate}, 0)["a"].expected == pytest.approx(2 * HOUR)
+
+
 @pytest.mark.parametrize(("bias", "spread"), [(0, 0.1), (0.5, 0.5), (0, 1.5)])
 def test_the_range_comes_to_hold_most_starts_however_far_off_the_forecast_is(bias, spread):
     rng, calibration, held = Random(0), Calibration(), []

@@ -38,6 +38,14 @@ def test_a_small_job_may_pass_a_gang_or_wait_for_it():
     assert outlook(bench, "g-0", "p") == [(1, 1000, 4000), (2, 100, 4100)]
 
 
+def test_with_overtaking_the_small_job_does_not_wait_for_the_gang():
+    running = lasting("x", 4, 400, on="a"), lasting("y", 4, 4000, on="b")
+    bench = Bench(node("a"), node("b"), running, gang("g", 2, cpu=4, activeDeadlineSeconds=100), lasting("p", 4, 100))
+    bench.run()
+    found = forecast(bench.state, bench.engine.backlog.waiting(), Policy())
+    assert found[bench.job_key("p")].with_overtaking == [EPOCH + 100, EPOCH + 400]
+
+
 def test_a_job_that_is_stuck_on_other_nodes_hides_nothing():
     waiting = pod("p", 4, nodeSelector={HOST: "a"}), pod("q", 4, nodeSelector={HOST: "b"})
     bench = Bench(node("a"), node("b"), pod("x", 4, on="a"), lasting("y", 4, 400, on="b"), waiting)
