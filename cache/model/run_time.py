@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cache.model.queue import QueueId
 
 _SHORTEST = 10  # seconds
-_WORTH_ITS_OVERRUN = 300  # seconds of a typical run
+_WORTH_ITS_OVERRUN = 600  # seconds of a typical run
 
 
 class JobClass(NamedTuple):

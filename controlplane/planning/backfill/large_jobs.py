@@ -1,8 +1,7 @@
 """When a large job goes ahead of its queue's other jobs.
 
 Draining a queue idles it for hours. A large job that happens to fit saves one drain, so it starts before smaller jobs
-break up the room. To leave those their share, that holds only while large jobs have had under half of the queue
-lately."""
+break up the room. So that those get their turn, this holds only while large jobs have had a limited share lately."""
 
 import math
 
@@ -10,7 +9,7 @@ from cache.model.job import Job
 from cache.model.queue import LARGE_JOBS
 from cache.state.cluster import ClusterState
 
-_SHARE = 0.5
+_SHARE = 0.6
 
 
 def goes_first_from(state: ClusterState, job: Job) -> float:

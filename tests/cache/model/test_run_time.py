@@ -28,7 +28,7 @@ def test_the_gap_is_the_shortest_that_outweighs_the_overrun():
     rng = Random(0)
     for _ in range(200):
         samples = sorted(int(10 ** rng.uniform(0, 5)) for _ in range(rng.randint(1, 6)))
-        gap, weight = RunTime(None, samples).least_gap, (RunTime(None, samples).typical / 300) ** 0.5
+        gap, weight = RunTime(None, samples).least_gap, (RunTime(None, samples).typical / 600) ** 0.5
         cost = weight * fmean(max(0, each - gap) for each in samples)
         assert gap == pytest.approx(max(samples[0], cost))
         assert gap <= samples[-1]
