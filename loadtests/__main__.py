@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from controlplane.runtime.errors import UserError
 from controlplane.sandbox.interrupts import run_until_interrupted
-from loadtests import admit, answers, backlog, burst, faults, packing, planner, plot, replay, replicas, soak
+from loadtests import admit, answers, backlog, burst, faults, history, packing, planner, plot, replay, replicas, soak
 from loadtests.blocked import command as blocked
 from loadtests.chaos import command as chaos
 from loadtests.cliffs import command as cliffs
@@ -25,6 +25,7 @@ TESTS = {
     "admit": admit,
     "large": large,
     "answers": answers,
+    "history": history,
     "planner": planner,
     "cliffs": cliffs,
     "packing": packing,

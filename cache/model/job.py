@@ -19,8 +19,8 @@ from cache.model.workload import Workload
 
 _RUN_TIME_STEP = 1.1
 _DELAY_FOR_A_SECOND, _NEVER_DELAYED = 100, 30
-_LONGEST_DELAY = 48 * 3600
-"""The most seconds by which a job's turn, and so its reservation, is put off."""
+_LONGEST_DELAYS = 36 * 3600, 12 * 3600
+"""The most seconds by which the turn of a tiny job, and of one that fills its queue, is put off."""
 
 
 class Repeated(Sequence[Pod]):
@@ -173,8 +173,8 @@ class Job:
         The larger a job is, the longer it must wait for its room to drain, and so the less it is put off."""
         self.expected, self.may_overtake = run_time, not keeps_its_turn
         if run_time.is_own and not (keeps_its_turn or self.half_started or self.running or self.recovers):
-            part = part_of(self.total(self.sets).items())
-            longest = _LONGEST_DELAY * max(0, 1 - part)
+            part, (of_tiny, of_whole) = min(1, part_of(self.total(self.sets).items())), _LONGEST_DELAYS
+            longest = of_tiny - part * (of_tiny - of_whole)
             self.delay = int(min(_DELAY_FOR_A_SECOND * max(0, run_time.typical - _NEVER_DELAYED), longest))
             if part > LARGE and self.workload and not self.workload.resizes:
                 self.is_large = all(each.minimum >= each.size for each in self.workload.templates)

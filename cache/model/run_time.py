@@ -9,7 +9,9 @@ from typing import NamedTuple
 from cache.model.queue import QueueId
 
 _SHORTEST = 10  # seconds
-_WORTH_ITS_OVERRUN = 600  # seconds of a typical run
+_WORTH_AN_OVERRUN, _WORTH_A_STATED_OVERRUN = 1200, 300
+"""The typical run, in seconds, at which an overrun weighs as much as the gap. Where run times are stated, enough other
+jobs are sure to fit, so caution costs less."""
 
 
 class JobClass(NamedTuple):
@@ -59,7 +61,8 @@ class RunTime(NamedTuple):
         less."""
         if not self.samples:
             return self.stated
-        weight, count = math.sqrt(self.typical / _WORTH_ITS_OVERRUN), len(self.samples)
+        worth = _WORTH_A_STATED_OVERRUN if self.stated else _WORTH_AN_OVERRUN
+        weight, count = math.sqrt(self.typical / worth), len(self.samples)
         # Each solves gap = weight * mean overrun, on the assumption that so many of the longest samples overrun.
         totals = enumerate(accumulate(reversed(self.samples)), 1)
         gap = max(self.samples[0], *(weight * total / (count + weight * overrun) for overrun, total in totals))

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from controlplane.runtime.errors import UserError
-from loadtests import admit, faults, planner, replay
+from loadtests import admit, faults, history, planner, replay
 from loadtests.__main__ import parse
 from loadtests.chaos import command as chaos
 from loadtests.cliffs import command as cliffs
@@ -14,6 +14,12 @@ async def test_planner_places_every_pod_and_refills_each_freed_node():
     report = await planner.run(parse(["planner", "--scale", "0.01"]))
     assert report.violations == []
     assert "freed_node_p50_ms" in report.table()
+
+
+async def test_history_finds_only_what_matches():
+    report = await history.run(parse(["history", "--records", "1000"]))
+    found = {name: each["found"] for name, each in report.figures.items()}
+    assert (found["latest"], found["of_a_tenant"], found["by_name"], found["a_name_with_no_match"]) == (100, 10, 1, 0)
 
 
 async def test_the_hard_cases_end_as_they_are_meant_to():

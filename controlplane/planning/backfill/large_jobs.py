@@ -9,7 +9,7 @@ from cache.model.job import Job
 from cache.model.queue import LARGE_JOBS
 from cache.state.cluster import ClusterState
 
-_SHARE = 0.6
+_SHARE = 0.5
 
 
 def goes_first_from(state: ClusterState, job: Job) -> float:

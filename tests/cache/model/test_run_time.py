@@ -24,11 +24,15 @@ def test_a_job_that_is_often_short_needs_less_of_its_longest_run():
     assert RunTime(None, [10, 10, 36_000]).least_gap < 3600 < RunTime(None, [3600, 3600, 36_000]).least_gap / 3
 
 
+def test_with_a_stated_run_time_the_gap_is_wider_but_within_the_samples():
+    assert RunTime(None, [60, 6000]).least_gap < RunTime(36_000, [60, 6000]).least_gap < 6000
+
+
 def test_the_gap_is_the_shortest_that_outweighs_the_overrun():
     rng = Random(0)
     for _ in range(200):
         samples = sorted(int(10 ** rng.uniform(0, 5)) for _ in range(rng.randint(1, 6)))
-        gap, weight = RunTime(None, samples).least_gap, (RunTime(None, samples).typical / 600) ** 0.5
+        gap, weight = RunTime(None, samples).least_gap, (RunTime(None, samples).typical / 1200) ** 0.5
         cost = weight * fmean(max(0, each - gap) for each in samples)
         assert gap == pytest.approx(max(samples[0], cost))
         assert gap <= samples[-1]

@@ -77,7 +77,7 @@ def test_a_large_job_that_fits_starts_before_a_smaller_one_breaks_up_the_room():
 
 
 def test_large_jobs_go_first_only_until_they_have_had_their_share_lately():
-    assert large_jobs_and_a_smaller_one(run_for=5400, count=12)["bob-1"] == 4
+    assert large_jobs_and_a_smaller_one(run_for=5400, count=12)["bob-1"] == 3
 
 
 @pytest.mark.parametrize("terms", [{"strategy": "StrictFIFO"}, {"priorityClassName": "high"}])
