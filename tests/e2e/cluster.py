@@ -211,10 +211,12 @@ class Tenant:
         _, text = await get(f"{rouse.url}/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/why")
         return json.loads(text)
 
-    async def answer(self, rouse, pod, state):
+    async def answer(self, rouse, pod, state, **fields):
+        """A job may be parked for another reason first, while the replica has seen only some of the objects."""
+
         async def given():
             answer = await self.why(rouse, pod)
-            return answer.get("state") == state and answer
+            return all(answer.get(key) == value for key, value in {"state": state, **fields}.items()) and answer
 
         return await eventually(given, f"{pod['metadata']['name']} is said to be {state}")
 

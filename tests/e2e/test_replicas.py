@@ -28,16 +28,16 @@ async def park_a_gang(operator, replicas):
 async def test_either_replica_says_why_also_after_a_wipe_and_a_clean_stop_hands_over(operator, redis_server):
     replicas = await operator.replicas(2, AN_HOUR, redis_url=redis_server.url)
     pods, first, second = await park_a_gang(operator, replicas)
-    answer = await operator.answer(first, pods[0], "Parked")
-    assert (answer["owner"], answer["reason"]) == (identity(first), "Resources")
+    answer = await operator.answer(first, pods[0], "Parked", reason="Resources")
+    assert answer["owner"] == identity(first)
     # Only the owner has all of the timeline.
-    assert await operator.answer(second, pods[1], "Parked") == answer | {"timeline": ANY, "replica": ANY}
+    same = answer | {"timeline": ANY, "replica": ANY}
+    assert await operator.answer(second, pods[1], "Parked", reason="Resources") == same
     assert [await replica.metric("rouse_parked_jobs") for replica in (first, second)] == [1, 0]
 
     async with open_redis(redis_server.url) as redis:
         await redis.flushall()
-    # Only the owner has all of the timeline.
-    assert await operator.answer(second, pods[1], "Parked") == answer | {"timeline": ANY, "replica": ANY}
+    assert await operator.answer(second, pods[1], "Parked") == same
 
     assert await first.stop() == 0
     assert records(first)[-1]["message"] == "stopped"
