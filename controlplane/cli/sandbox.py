@@ -3,14 +3,16 @@
 import argparse
 import shlex
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 from controlplane.kube.crds.install import install_all
-from controlplane.sandbox import manifests
+from controlplane.sandbox import manifests, teams
 from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.interrupts import run_until_interrupted
 from controlplane.sandbox.network import LOOPBACK
 from controlplane.sandbox.replica import RouseProcess
+from watchers.api.protocol import Api, ApiError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +70,7 @@ async def _start_rouse(sandbox: Sandbox) -> tuple[str, ...]:
         f"--history-database={sandbox.folder / 'history.db'}",
     )
     await rouse.wait_ready()
+    await rouse.process.wait_until(partial(_suspends_queued_jobs, sandbox.api), 60)
     programs = sandbox.folder / "bin"
     programs.mkdir()
     for program in (sandbox.binaries.kubectl, Path(sysconfig.get_path("scripts"), "rouse")):
@@ -77,3 +80,14 @@ async def _start_rouse(sandbox: Sandbox) -> tuple[str, ...]:
         "",
         f'  export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))} PATH={shlex.quote(str(programs))}:"$PATH"',
     )
+
+
+async def _suspends_queued_jobs(api: Api) -> bool:
+    """Return whether the API server calls the webhook yet, which is registered only once the replica is ready."""
+    job = teams.job("default", "probe", 1, 1)
+    job["spec"]["suspend"] = False
+    try:
+        made = await api.call("POST", "/apis/batch/v1/namespaces/default/jobs", job, query={"dryRun": "All"})
+    except ApiError:  # The webhook is registered, and does not answer yet.
+        return False
+    return bool(made["spec"]["suspend"])

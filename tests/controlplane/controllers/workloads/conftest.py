@@ -60,7 +60,8 @@ class Planned(Team):
         async def assignment():
             assumed = await self.assume(workload, size)
             await self.controller.admit(assumed)
-            return self.state.workloads.by_uid[assumed.uid].admission and assumed.uid
+            known = self.state.workloads.by_uid.get(assumed.uid)  # One that fails to start has finished at once.
+            return (known is None or known.admission or not known.pending) and assumed.uid
 
         return await eventually(assignment, "the Workload has quota")
 
