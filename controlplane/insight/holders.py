@@ -13,7 +13,7 @@ from cache.model.device_asks import uses_in
 from cache.model.hints import Mask
 from cache.model.job import Job
 from cache.model.pod import Pod
-from cache.model.queue import JOBS
+from cache.model.queue import JOBS, limit_of
 from cache.model.reservation import ReservationKind
 from cache.model.resources import PODS, is_accelerator
 from cache.model.shape import Shape
@@ -117,9 +117,12 @@ def _of_quota(state: ClusterState, job: Job, lacks: list[Lack]) -> Iterator[tupl
     lacks = [lack for lack in lacks if lack.needed <= accounts[lack.queue].potential(lack.flavor_resource)]
     limiting = {accounts[lack.queue].bottleneck(lack.flavor_resource)[1] for lack in lacks}
     queues = {each.queue.id for account in limiting for each in account.subtree()}
-    for queue in sorted(queues):
+    # A namespace's own quota is taken by the work in it, and by the namespace's work in other trees.
+    shared = {each: plain for each in flavor_resources for limit, plain in [limit_of(each)] if limit in accounts}
+    for queue in sorted(state.queues.members if shared else queues):
+        counted = {*flavor_resources, *shared.values()} if queue in queues else shared.keys()
         for uid, charge in state.queues.members.get(queue, {}).items():
-            yield uid, [(key[1], amount) for key, amount in charge.demand if key in flavor_resources], False
+            yield uid, [(key[1], amount) for key, amount in charge.demand if key in counted], False
     for key, reservation in state.reservations.by_job.items():
         kept = (each for queue, demand in reservation.quota if queue in queues and key != job.key for each in demand)
         amounts = [(each[1], amount) for each, amount in kept if each in flavor_resources - {JOBS}]

@@ -8,7 +8,7 @@ import numpy as np
 from cache.model.decision import Reason, Rejection
 from cache.model.hints import FreeInTotal, Mask, QuotaRoom, Room, Usable
 from cache.model.job import Job
-from cache.model.queue import JOBS, NO_FLAVOR, FlavorResource, QueueId
+from cache.model.queue import JOBS, NO_FLAVOR, NON_PREEMPTIBLE, USER, FlavorResource, QueueId, limit_of
 from cache.model.resources import PODS, Resources
 from cache.state.cluster import ClusterState
 from cache.state.nodes.table import Amounts
@@ -101,13 +101,18 @@ def _of_quota(state: ClusterState, job: Job, rejection: Rejection, hint: QuotaRo
             wanted.setdefault(flavor_resource, amount)
     for flavor_resource, amount in wanted.items():
         available, limiting = account.bottleneck(flavor_resource)
-        scope = (
-            f"in {hint.queue}"
-            if flavor_resource[0] == NO_FLAVOR or flavor_resource == JOBS
-            else f"in flavor {flavor_resource[0]} of {hint.queue}"
-        )
-        scope += "" if limiting is account else f", within the limits of {limiting.queue.id}"
+        scope = _scope(hint.queue, limiting.queue.id, flavor_resource)
         yield Lack(flavor_resource[1], amount, available, scope, hint.queue, flavor_resource[0])
+
+
+def _scope(queue: QueueId, limiting: QueueId, flavor_resource: FlavorResource) -> str:
+    limit, (flavor, _) = limit_of(flavor_resource)
+    within = "" if flavor == NO_FLAVOR else f"flavor {flavor} of "
+    if limit == NON_PREEMPTIBLE:
+        return f"for non-preemptible work in {within}{limiting}"
+    if limit:
+        return f"under its user's limit in {limiting}" if limit.startswith(USER) else f"in {limiting}"
+    return f"in {within}{queue}" + f", within the limits of {limiting}" * (limiting != queue)
 
 
 def _of_room(state: ClusterState, room: Room) -> Iterator[Lack]:

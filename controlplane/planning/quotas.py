@@ -87,7 +87,8 @@ def shortage(account: Account, wanted: Demand) -> Rejection | None:
     causes = tuple(sorted((_cause(account, *each) for each in short), key=lambda it: it.reason is Reason.RESOURCES))
     # Each must be met, so one is enough to wait for.
     waited_at = account.bottleneck(short[0][0])[1] if limit_of(short[0][0])[0] else account
-    return Rejection(LEAD, causes, hints=(QuotaRoom(waited_at.queue.id, *short[0]),))
+    edits = () if waited_at.root is account.root else (Signal(Topic.QUEUE, waited_at.queue.id),)
+    return Rejection(LEAD, causes, hints=(QuotaRoom(waited_at.queue.id, *short[0]), *edits))
 
 
 def is_capped(account: Account, wanted: Demand) -> bool:

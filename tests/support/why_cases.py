@@ -26,7 +26,7 @@ from tests.support.bench_objects import (
     term,
     volume,
 )
-from tests.support.bench_queues import cohort, flavor, kueue, queued, volcano, workload
+from tests.support.bench_queues import cohort, custom, flavor, kueue, queued, volcano, workload
 from tests.support.hardware import share, sharing, zones
 from tests.support.served import owned
 
@@ -34,6 +34,15 @@ N, WEB, PORT = node("n", zone="1"), pod("web", app="web", on="n"), [{"hostPort":
 ONE_ZONE = {"scheduling.koordinator.sh/numa-topology-spec": '{"numaTopologyPolicy": "SingleNUMANode"}'}
 HOUR = {"rouse.scheduler/run-time": "1h"}
 PREEMPTS = " It would then preempt other work."
+ANN, SHIELDED = {"rouse.scheduler/user": "ann"}, {"volcano.sh/preemptable": "false"}
+
+
+def per_user(cpu, queue="ClusterQueue/q"):
+    return custom("rouse.scheduler/v1alpha1", "QueuePolicy", queue[-1], queue=queue, perUser={"max": {"cpu": cpu}})
+
+
+def own_quota(cpu):
+    return custom("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "e", namespaced=True, max={"cpu": str(cpu)})
 
 
 class Case(NamedTuple):
@@ -293,6 +302,37 @@ CASES = [
         {"Wait for Pod ns/x to end.": ["x"], "Raise the quota of Queue/q by 3 cpu.": [volcano("q", capability=7)]},
         shortfall=(("cpu", 3, 0),),
         holders=("x", "y"),
+    ),
+    Case(
+        Reason.QUOTA,
+        [kueue("q", 9), per_user(3), workload("x", 3, notes=ANN), workload("bobs", 1)],
+        [workload("w", 2, notes=ANN)],
+        {"Raise perUser.max of ClusterQueue/q by 2 cpu.": [per_user(5)]},
+        shortfall=(("cpu", 2, 0),),
+        holders=("x",),
+    ),
+    Case(
+        Reason.OVER_LIMIT,
+        [kueue("q", 9), per_user(3)],
+        [workload("w", 1, pods=5, notes=ANN)],
+        {"Raise perUser.max of ClusterQueue/q by 2 cpu.": [per_user(5)]},
+        shortfall=(("cpu", 5, 3),),
+    ),
+    Case(
+        Reason.QUOTA,
+        [node("n", 9), volcano("q", deserved=2), volcano("r", deserved=4), queued("x", 2, "q", notes=SHIELDED)],
+        [queued("p", 2, "q", notes=SHIELDED)],
+        {"Wait for Pod ns/x to end.": ["x"], "Raise the quota of Queue/q by 2 cpu.": [volcano("q", deserved=4)]},
+        shortfall=(("cpu", 2, 0),),
+        holders=("x",),
+    ),
+    Case(
+        Reason.QUOTA,
+        [node("n", 9), own_quota(4), volcano("q"), queued("x", 3, "q")],
+        [queued("p", 2, "q")],
+        {"Wait for Pod ns/x to end.": ["x"], "Raise the quota of ElasticQuota/ns by 1 cpu.": [own_quota(5)]},
+        shortfall=(("cpu", 2, 1),),
+        holders=("x",),
     ),
     Case(
         Reason.QUEUE_ORDER,

@@ -217,11 +217,11 @@ class Account:
             if limit in self._accounts:
                 room = account._stated_ceiling.get(plain, UNLIMITED) if idle else account._room_beside(plain)
                 rooms.append((room, account))
-            elif (most := account._most_under(limit, plain)) is not None:
+            elif (most := account.most_under(limit, plain)) is not None:
                 rooms.append((max(0, most - (0 if idle else account.limited.get(flavor_resource, 0))), account))
         return min(rooms, key=itemgetter(0))
 
-    def _most_under(self, limit: Limit, flavor_resource: FlavorResource) -> int | None:
+    def most_under(self, limit: Limit, flavor_resource: FlavorResource) -> int | None:
         """Return this queue's ceiling for the work under a limit, if it has one.
 
         Non-preemptible work stays within the guarantee, or it could keep another queue's for good. Where the guarantee

@@ -88,6 +88,8 @@ class Reconciliation:
                     return None, stop._replace(
                         preconditions=[record.precondition if record else Precondition(WORKLOADS, *self._key)]
                     )
+                if isinstance(runner, JobRunner) and (step := runner.tidy()):
+                    return None, step
         if isinstance(chosen, JobRunner) and not chosen.queue:
             return self._unqueued(chosen, record)
         return chosen, None

@@ -18,6 +18,7 @@ from controlplane.controllers.workloads.steps import Event, Precondition, Step, 
 from watchers.api.protocol import Object
 from watchers.readers import kueue_keys
 from watchers.readers.fields import Fields
+from watchers.workloads.conditions import read_conditions
 from watchers.workloads.members import QueuedObject, asks_kube_queue, is_switched_off, managed_by
 from watchers.workloads.mirror import unpack
 from watchers.workloads.needs import digest
@@ -27,12 +28,15 @@ from watchers.workloads.podsets import Path, WorkloadPodSet, descend
 from watchers.workloads.progress import Outcome
 
 _ANNOTATIONS = ("metadata", "annotations")
+_SUSPENSION_TIMEOUT = 60
+"""For so many seconds an operator is given to confirm a suspension. Some never do, and there may be none."""
 
 
 class JobRunner:
     def __init__(self, member: QueuedObject, record: Record | None, inputs: StepInputs) -> None:
         self._member, self._kind, self._record, self._facts = member, member.kind, record, inputs.facts
         self._obj, self._complain, self._made_by = unpack(member.packed), inputs.complain, inputs.made_by
+        self._now, self._wake_at = inputs.now, inputs.wake_at
         self._job = Fields(self._obj)
         self._metadata = self._job.child("metadata")
         self.regarding = regarding(self._obj)
@@ -134,7 +138,7 @@ class JobRunner:
             if not ours:
                 return self.stop("", "It was resumed by hand, and lacks what its admission adds")
             return self._follow_size(record, admission) if record.origin.resizes is Resizing.BY_ROUSE else None
-        if not all(additions.flavors_known(each, self._facts) for each in admission.sets):
+        if self._awaits_suspension() or not all(additions.flavors_known(each, self._facts) for each in admission.sets):
             return None
         if not record.status.has("clusterName") and self.runs_elsewhere:
             field = ".".join(self._kind.managed_by)
@@ -166,14 +170,15 @@ class JobRunner:
         obj = unpack(self._member.packed)
         self._switch(obj, suspended=True)
         annotations = additions.made(obj, "metadata", "annotations")
-        if self._added.raw:
-            annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(self._added.raw)
+        is_admitted = self._record and self._added.text("workload") == self._record.uid
+        note = dict(self._added.raw) | ({} if is_admitted else {"suspendedAt": int(self._now)})
+        annotations[kueue_keys.ADDITIONS_ANNOTATION] = versioned(note)
         if self._added.flag("annotated"):
             annotations[kueue_keys.ACK_SUSPEND_ANNOTATION] = "true"
         return Step([Write("PUT", self._kind.api, obj)], [Event(self.regarding, "Stopped", message)])
 
     def tidy(self) -> Step | None:
-        if not self.was_started or self.active or self.leaving or self.outcome:
+        if not self.was_started or self.active or self.leaving or self.outcome or self._awaits_suspension():
             return None
         return thaw(self._kind, self._member) or Step([Write("PUT", self._kind.api, self._restored())])
 
@@ -184,6 +189,20 @@ class JobRunner:
             if pod_set.minimum and (size := sizes.get(pod_set.name, pod_set.size)) < pod_set.size:
                 _resize(obj, pod_set, size)
         return obj
+
+    def _awaits_suspension(self) -> bool:
+        """Return whether the job ran without an admission, and its operator has yet to confirm that it is suspended.
+
+        Resumed sooner, it would keep pods that lack what the admission adds."""
+        since = self._added.integer("suspendedAt")
+        if abs(self._now - since) >= _SUSPENSION_TIMEOUT:
+            return False
+        conditions = read_conditions(self._job.child("status")).items()
+        is_confirmed = any(name.endswith("Suspended") and it.holds and it.since >= since for name, it in conditions)
+        if is_confirmed and not self.active:
+            return False
+        self._wake_at(since + _SUSPENSION_TIMEOUT)
+        return True
 
     def _follow_size(self, record: Record, admission: Admission) -> Step | None:
         """Set a running Job's parallelism to what its admission allows."""

@@ -10,7 +10,19 @@ import numpy as np
 from cache.model.decision import QUEUE_REASONS, Reason
 from cache.model.hints import Room, Usable
 from cache.model.node import Node
-from cache.model.queue import JOBS, NO_FLAVOR, Extent, FlavorResource, Queue, QueueId, Quota, Stop
+from cache.model.queue import (
+    JOBS,
+    NO_FLAVOR,
+    NON_PREEMPTIBLE,
+    USER,
+    Extent,
+    FlavorResource,
+    Queue,
+    QueueId,
+    Quota,
+    Stop,
+    limit_of,
+)
 from cache.model.resources import resources
 from cache.model.selectors import CORDON
 from cache.model.terms import Lifetime
@@ -68,7 +80,9 @@ def more_quota(case: Case) -> Iterator[Change]:
                 for changed, amount in _enough_quota(case.state, edited, with_others):
                     raised.setdefault(changed, []).append(spelt(lack.resource, amount))
         if raised:
-            text = " and ".join(f"the quota of {name} by {listed(more)}" for name, more in raised.items())
+            limit, (flavor, _) = limit_of((flavor, ""))
+            what = "perUser.max" if limit.startswith(USER) else "the quota"
+            text = " and ".join(f"{what} of {name} by {listed(more)}" for name, more in raised.items())
             text = f"raise {text}" + f" in flavor {flavor}" * (flavor != NO_FLAVOR)
             yield Change("Quota", text, 3.5, case.job, partial(_with_queues, edited))
 
@@ -76,7 +90,12 @@ def more_quota(case: Case) -> Iterator[Change]:
 def _asked_ahead(case: Case, lack: Lack) -> int:
     """Return what the jobs ahead in the queue would take of new quota. What is reserved for them is counted already."""
     account, ahead = case.state.queues.accounts[lack.queue], case.probe.jobs_ahead
-    jobs = (job for job in (ahead.jobs if ahead else ()) if job.queue == lack.queue)
+    limit = limit_of(lack.flavor_resource)[0]
+    jobs = (
+        job
+        for job in (ahead.jobs if ahead else ())
+        if (limit in job.sets[0].limits if limit else job.queue == lack.queue)
+    )
     demands = (likely_demand(account, job) for job in jobs if job.key not in case.state.reservations.by_job)
     return sum(amount for demand in demands for (_, resource), amount in demand if resource == lack.resource)
 
@@ -91,23 +110,37 @@ def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack)
             room, limiting = account.bottleneck(lack.flavor_resource)
             if room >= lack.needed or lack.flavor_resource in limiting.sized_by_nodes:
                 break
-            overdrawn = max(0, limiting.taken.get(lack.flavor_resource, 0) - limiting.ceiling[lack.flavor_resource])
-            amount = lack.needed - room + overdrawn
+            amount = lack.needed - room + _overdrawn(limiting, lack.flavor_resource)
             queue = _raised(account, limiting, lack.flavor_resource, amount)
         edited[queue.id] = queue
         raised[queue.id] += amount
     return list(raised.items())
 
 
+def _overdrawn(account: Account, flavor_resource: FlavorResource) -> int:
+    """Return by how much the use exceeds the ceiling that is in the way."""
+    limit, plain = limit_of(flavor_resource)
+    if limit == NON_PREEMPTIBLE or limit.startswith(USER):
+        return max(0, account.limited.get(flavor_resource, 0) - (account.most_under(limit, plain) or 0))
+    return max(0, account.taken.get(plain, 0) + account.beside.get(plain, 0) - account.ceiling[plain])
+
+
 def _raised(own: Account, limiting: Account, flavor_resource: FlavorResource, amount: int) -> Queue:
     """Return the queue with more quota.
 
     A stated ceiling is raised where it stands. Any other follows from guarantees, so its own is raised."""
+    limit, flavor_resource = limit_of(flavor_resource)
     if flavor_resource == JOBS:
         return limiting.queue._replace(most_jobs=(limiting.queue.most_jobs or 0) + amount)
+    if limit.startswith(USER):
+        policy = limiting.queue.policy
+        most = tuple((name, each + amount * (name == flavor_resource[1])) for name, each in policy.per_user)
+        return limiting.queue._replace(policy=policy._replace(per_user=most))
     stated = _quota(limiting.queue, flavor_resource)
-    if stated.ceiling == limiting.ceiling[flavor_resource]:
-        return _with_quota(limiting.queue, stated._replace(ceiling=limiting.ceiling[flavor_resource] + amount))
+    if limit == NON_PREEMPTIBLE:
+        return _with_quota(limiting.queue, stated._replace(nominal=limiting.nominal.get(flavor_resource, 0) + amount))
+    if stated.ceiling is not None and (limit or stated.ceiling == limiting.ceiling[flavor_resource]):
+        return _with_quota(limiting.queue, stated._replace(ceiling=stated.ceiling + amount))
     quota = _quota(own.queue, flavor_resource)
     if own.queue.groups is not None or own.root.queue.extent is not Extent.GUARANTEES:
         return _with_quota(own.queue, quota._replace(pool=(quota.pool or 0) + amount))

@@ -254,10 +254,18 @@ class VictimChoice:
         if not (cross_queue := [group for group in search.groups if reasons.get(group) in CROSS_QUEUE]):
             return None
         search.set_victims([*self._leaving, *(group for group in search.groups if group not in cross_queue)])
+        spares = {group.parts[0]: group for group in reasons if group.spare}
         with rules.reserved_quota_lifted():
             for group in cross_queue:
+                # Work that borrows only by its spare pods would come back within its guarantee, and reclaim in turn.
+                parts = () if group.spare else group.parts
+                its_spares = [each for each in map(spares.get, parts) if each and each not in search.groups]
+                for spare in its_spares:
+                    search.evict(spare)
                 if not rules.still_applies(group, reasons[group]):
                     return group
+                for spare in its_spares:
+                    search.reprieve(spare)
                 search.evict(group)
             # A victim whose return would leave its queue the smaller share could preempt the job in turn.
             for group in [group for group in cross_queue if reasons[group] is PreemptionReason.FAIR_SHARE]:

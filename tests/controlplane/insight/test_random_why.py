@@ -8,8 +8,9 @@ from controlplane.planning.policy import Policy
 from tests.properties.generator import Generator
 from tests.properties.seeds import each_seed
 from tests.properties.snapshot import snapshot
-from tests.properties.tenants import Tenants
+from tests.properties.tenants import LEAVES, Tenants
 from tests.support.bench import Bench
+from tests.support.why_cases import own_quota, per_user
 
 SEEDS = range(12)
 
@@ -48,6 +49,17 @@ def in_queues(seed):
     ask_of_all(tenants.bench)
 
 
-@pytest.mark.parametrize("check", [on_a_cluster, in_queues])
+def under_limits(seed):
+    tenants = Tenants(seed, ("volcano", "kueue")[seed % 2])
+    rng, kind = tenants.rng, ("Queue", "ClusterQueue")[seed % 2]
+    limits = [per_user(rng.randint(0, 6), f"{kind}/{name}") for name in LEAVES] + [own_quota(rng.randint(2, 12))]
+    tenants.bench.apply(rng.sample(limits, 2))
+    for _ in range(25):
+        tenants.event()
+        tenants.settle()
+    ask_of_all(tenants.bench)
+
+
+@pytest.mark.parametrize("check", [on_a_cluster, in_queues, under_limits])
 def test_every_waiting_job_gets_an_answer_and_the_state_stays_as_it_was(check):
     each_seed(SEEDS, check)

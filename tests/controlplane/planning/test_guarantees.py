@@ -73,6 +73,16 @@ def test_two_young_victims_go_before_one_that_has_run_for_long():
     assert sorted(bench.evicted) == ["x", "y"]
 
 
+def test_a_gang_that_borrows_only_by_a_spare_pod_is_not_reclaimed_whole():
+    red = group("red", 2, queue="red"), members("red", "w", 3, cpu=2)
+    bench = Bench(node("n", 8), volcano("red", deserved=4), volcano("blue", deserved=4), pod("web", 2, on="n"), *red)
+    assert len(bench.run()) == 3
+    assert bench.apply(queued("big", 4, "blue")).run() == {}
+    assert bench.evicted == []
+    assert list(bench.delete("web").run()) == ["big"]
+    assert len(bench.evicted) == 1
+
+
 class TestNonPreemptibleWork:
     @pytest.mark.parametrize("mark", MARKS)
     def test_it_stays_within_the_guarantee(self, mark):

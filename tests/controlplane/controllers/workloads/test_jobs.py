@@ -1,6 +1,7 @@
 """A Job and its Workload."""
 
 import asyncio
+import time
 from types import SimpleNamespace
 
 from cache.model.decision import Cause, Reason, Rejection
@@ -8,6 +9,7 @@ from cache.model.reservation import PreemptionReason
 from controlplane.controllers.workloads.restoring import restore_child_jobs
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
+from tests.support.bench import stamp
 from tests.support.queued import condition, reference, template
 from tests.watchers.queues import objects as o
 from watchers.readers import kueue_keys
@@ -338,3 +340,13 @@ def test_the_child_jobs_of_an_evicted_jobset_lose_the_selector_of_its_former_fla
     member = SimpleNamespace(kind=kind_of("batch/v1", "Job"), packed=pack(child))
     [write] = restore_child_jobs([member], [WorkloadPodSet("node", template(nodeSelector={"own": "x"}), 1)]).writes
     assert set(pod_spec(write.obj)["nodeSelector"]) == {"own", "alpha.jobset.sigs.k8s.io/namespaced-job"}
+
+
+async def test_a_job_that_ran_unadmitted_is_resumed_only_once_its_operator_confirms_the_suspension(team):
+    await team.create(job := team.job(spec={"suspend": False, "managedBy": "example.com/slow"}))
+    await team.admission(await team.workload_of(job))
+    await team.start(team.job("later"))
+    assert (await team.read(job))["spec"]["suspend"]
+    suspended = {"type": "Suspended", "status": "True", "lastTransitionTime": stamp(time.time())}
+    await team.patch(job, {"status": {"conditions": [suspended]}}, "status")
+    assert "suspendedAt" not in (await team.runs(job))["metadata"]["annotations"][kueue_keys.ADDITIONS_ANNOTATION]
