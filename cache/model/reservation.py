@@ -131,6 +131,11 @@ class Reservation(NamedTuple):
         return self.kind is ReservationKind.ASSUMED
 
     @property
+    def recovers(self) -> bool:
+        """Whether it is for a job that recovers from a fault, which ranks as the oldest of its priority."""
+        return not self.rank[1]
+
+    @property
     def mover(self) -> str:
         """For a moved reservation, the uid of the workload or the controller whose pods may use it."""
         return self.uid.split("/")[1] if self.kind is ReservationKind.MOVED else ""

@@ -12,6 +12,7 @@ from controlplane.sandbox.cluster import Sandbox
 from controlplane.sandbox.interrupts import run_until_interrupted
 from controlplane.sandbox.network import LOOPBACK
 from controlplane.sandbox.replica import RouseProcess
+from watchers.api.kinds import JOBS
 from watchers.api.protocol import Api, ApiError
 
 
@@ -87,7 +88,9 @@ async def _suspends_queued_jobs(api: Api) -> bool:
     job = teams.job("default", "probe", 1, 1)
     job["spec"]["suspend"] = False
     try:
-        made = await api.call("POST", "/apis/batch/v1/namespaces/default/jobs", job, query={"dryRun": "All"})
-    except ApiError:  # The webhook is registered, and does not answer yet.
+        made = await api.call("POST", JOBS.path("default"), job, query={"dryRun": "All"})
+    except ApiError as error:
+        if "failed calling webhook" not in str(error):  # It is registered a moment before it answers.
+            raise
         return False
     return bool(made["spec"]["suspend"])

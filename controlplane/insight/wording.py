@@ -80,7 +80,8 @@ WORDING = {
         "It depends on a kind of object that Rouse cannot read.", "Have an administrator mend it as the message says"
     ),
     Reason.NOT_ALLOWED: Wording(
-        "Its queue does not admit work from its namespace.", "Label the namespace as its queue's selector demands"
+        "Its queue does not admit its namespace, its run time or its priority class.",
+        "Change what the message names, or submit it to another queue",
     ),
     Reason.NO_FLAVOR: Wording(
         "Its queue has no flavor that suits it.", "Give its queue a flavor with quota for all that it asks for"

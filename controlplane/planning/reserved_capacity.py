@@ -195,7 +195,7 @@ def _passes(state: ClusterState, option: Option, reservation: Reservation, own: 
     if reservation.start is not None and state.now + job.run_time <= reservation.start:
         return True
     is_equal = (job.queue, job.turn[0]) == (reservation.queue, reservation.rank[0])
-    if is_equal and reservation.rank[1] and large_jobs.goes_first(state, job):  # A job that recovers has the turn 0.
+    if is_equal and not reservation.recovers and large_jobs.goes_first(state, job):
         return True
     # A reservation that came later covers capacity that was cleared for this job.
     return bool(own and own.victims and own.made <= reservation.made)

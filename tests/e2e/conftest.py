@@ -1,7 +1,8 @@
 import pytest
 
 from controlplane.sandbox.cluster import Sandbox
-from tests.e2e.cluster import PATIENCE, Cluster, Tenant
+from tests.e2e.cluster import PATIENCE, Cluster, Tenant, eventually
+from tests.e2e.webhook import holds, side, webhook_tenant
 
 
 @pytest.fixture(scope="package")
@@ -38,3 +39,16 @@ async def operator(cluster):
     """A tenant that starts replicas of its own."""
     async with Tenant(cluster) as tenant:
         yield tenant
+
+
+@pytest.fixture
+async def bare(cluster):
+    async with webhook_tenant(cluster) as tenant:
+        yield tenant
+
+
+@pytest.fixture
+async def served(bare):
+    async with side(bare) as bare.side:
+        await eventually(lambda: holds(bare), "the webhook is called")
+        yield bare

@@ -7,12 +7,12 @@ from controlplane.kube.crds.schema import Definition, record
 from controlplane.sandbox import manifests
 from tests.e2e.cluster import eventually
 from tests.e2e.test_snapshot import rouse_says
-from tests.e2e.test_webhook import GATE, KUEUE, bare, made, pods_of, replicated, served, tried  # noqa: F401
+from tests.e2e.webhook import GATE, KUEUE, made, pods_of, replicated, tried
 from watchers.readers import kueue_keys
 from watchers.workloads.kinds import WORKLOADS
 
 
-async def test_the_next_pod_of_a_stateful_set_from_kueue_is_gated_and_queued(served):  # noqa: F811
+async def test_the_next_pod_of_a_stateful_set_from_kueue_is_gated_and_queued(served):
     database = replicated(served, "StatefulSet", "db", 0, labels={})
     database["spec"]["template"]["metadata"]["annotations"] = {kueue_keys.SUSPENDING_PARENT_ANNOTATION: "statefulset"}
     await served.create(made(served, KUEUE, "LocalQueue", "main", {"clusterQueue": "c"}, {}), database)
@@ -24,7 +24,7 @@ async def test_the_next_pod_of_a_stateful_set_from_kueue_is_gated_and_queued(ser
     assert (await served.read(database))["spec"]["template"] == before["spec"]["template"], "no pod restarts"
 
 
-async def test_a_queue_label_on_an_unknown_kind_is_answered_on_the_object(served):  # noqa: F811
+async def test_a_queue_label_on_an_unknown_kind_is_answered_on_the_object(served):
     kind = Definition(group="example.com", versions=("v1",), kind="Odd", plural="odds", description="", spec=record())
     await install(served.api, kind)
 

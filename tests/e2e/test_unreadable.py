@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from controlplane.sandbox import manifests
 from controlplane.sandbox.network import LOOPBACK
 from tests.e2e.cluster import PATIENCE, eventually, records
-from tests.e2e.test_webhook import holds, job, webhook_tenant
+from tests.e2e.webhook import holds, job, webhook_tenant
 from tests.support.queued import Team, condition, template
 from watchers.api.kinds import DEFINITIONS
 from watchers.api.protocol import MERGE_PATCH, ApiError, Kind
