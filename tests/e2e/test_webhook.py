@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from cache.model.queue import USER
 from controlplane.controllers.webhook.registration import CONFIGURATIONS
 from controlplane.kube.crds.install import install
 from controlplane.kube.crds.schema import Definition, record
@@ -250,6 +249,9 @@ async def test_a_default_queue_takes_unlabelled_jobs_and_a_live_kueue_takes_all(
 
     await served.side.stop()
     assert not (await tried(served.api, plain))["spec"]["suspend"]
+
+
+USER = "rouse.scheduler/user"
 
 
 def users(obj):

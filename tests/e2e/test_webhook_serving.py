@@ -178,6 +178,3 @@ async def test_real_replicas_have_the_rights_they_need_and_a_standby_answers(bar
     assert await leader.stop() == 0
     await eventually(lambda: holds(bare), "the standby is called")
     assert await secret.bundle() == bundle
-
-
-USER = "rouse.scheduler/user"

@@ -58,7 +58,7 @@ class QueueLease(Followed):
             return
         self._holder = (obj.get("spec") or {}).get("holderIdentity") or ""
         # A Lease of its own instance that it finds at the start may be about to expire, so it renews that first.
-        self._seen_at = -math.inf if self._holder == self._own and not self._version else now()
+        self._seen_at = -math.inf if self._holder == self._own and not self.synced else now()
         self._version, self._refusal = version, ""
         if self._holder:
             names = (metadata.get("annotations") or {}).get(_NAMES_ANNOTATION, "").removeprefix(_NAMES_FORMAT)
@@ -67,11 +67,13 @@ class QueueLease(Followed):
 
     async def run(self) -> None:
         while True:
-            await self._pulse.wait(now() + self._unit * _LOOK_EVERY)
+            version = self._version
             if self._holder != self._own and not self._members.held:
                 self._seen_at = now()  # Whatever keeps this replica from its own Lease may keep the holder from this.
             elif self.synced and self._is_due():
                 await self._take()
+            if self._version == version:
+                await self._pulse.wait(now() + self._unit * _LOOK_EVERY)
 
     def _is_due(self) -> bool:
         if self._holder == self._own:
