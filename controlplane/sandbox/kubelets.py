@@ -51,6 +51,7 @@ class Kubelets:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._due: asyncio.Queue[str] = asyncio.Queue()
         self._queued: set[str] = set()
+        self._vanishing: set[str] = set()
 
     async def run(self) -> None:
         try:
@@ -95,6 +96,7 @@ class Kubelets:
         self._pods.pop(key, None)
         self._refusals.pop(key, None)
         self._unready.discard(key)
+        self._vanishing.discard(key)
         self._nodes.free(key)
         self._cancel_timer(key)
 
@@ -188,8 +190,12 @@ class Kubelets:
         elif pod.has_finalizers and not ended:
             # The Job controller may hold its finalizer until the pod has ended. Without one, the write is spared.
             await self._report(pod, "Failed")
-        elif pod.grace_seconds:
+        elif pod.grace_seconds or pod.uid in self._vanishing:
             await self._api.call("DELETE", pod.path, {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}})
+        elif not pod.has_finalizers:
+            # The API server removes it next, unless it stops in between.
+            self._vanishing.add(pod.uid)
+            self._look_later(pod.uid, RETRY_SECONDS)
 
     async def _run(self, pod: _Pod) -> None:
         if self._is_undecided(pod):

@@ -1,7 +1,10 @@
+import asyncio
 from contextlib import suppress
+from unittest.mock import AsyncMock
 
 import pytest
 
+from controlplane.sandbox.kubelets import Kubelets
 from controlplane.sandbox.manifests import (
     DOWN,
     RUN_FOR,
@@ -166,3 +169,14 @@ async def test_a_node_that_is_down_is_not_ready_and_its_pods_stand_still_until_i
     await eventually(lambda: shows(True), "the node is back")
     await eventually(is_gone, "the evicted pod is gone")
     await reaches(api, late, "Running")
+
+
+async def test_a_deletion_that_the_api_server_left_half_done_is_completed():
+    half_done = pod("half", namespace=HERE, spec=BOUND) | {"status": {"phase": "Running"}}
+    half_done["metadata"] |= {"uid": "u", "resourceVersion": "1", "deletionGracePeriodSeconds": 0}
+    kubelets = Kubelets(api := AsyncMock())
+    worker = asyncio.create_task(kubelets._work())
+    kubelets.put(half_done)
+    await eventually(lambda: api.call.await_args, "the kubelet acts")
+    worker.cancel()
+    assert api.call.await_args.args[:2] == ("DELETE", PODS.path(HERE, "half"))
