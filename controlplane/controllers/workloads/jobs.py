@@ -195,7 +195,7 @@ class JobRunner:
 
         Resumed sooner, it would keep pods that lack what the admission adds."""
         since = self._added.integer("suspendedAt")
-        if abs(self._now - since) >= _SUSPENSION_TIMEOUT:
+        if not since or abs(self._now - since) >= _SUSPENSION_TIMEOUT:
             return False
         conditions = read_conditions(self._job.child("status")).items()
         is_confirmed = any(name.endswith("Suspended") and it.holds and it.since >= since for name, it in conditions)
