@@ -32,7 +32,11 @@ async def stored_as_v1beta1(tenant, plural, manifest):
         # The server takes up each change of the CRD a moment later, so the object is written until it has.
         await respecify(conversion=none, versions=[each | {"storage": each["name"] == "v1beta1"} for each in versions])
         await eventually(listed, f"{plural} can be listed")
-        await manifests.patch(api, manifest, {"metadata": {"annotations": {"try": str(len(tries))}}})
+        try:
+            await manifests.patch(api, manifest, {"metadata": {"annotations": {"try": str(len(tries))}}})
+        except ApiError as error:
+            assert "conversion webhook" in str(error)  # That of the last try, taken up late.
+            return False
         tries.append(await respecify(conversion={"strategy": "Webhook", "webhook": webhook}, versions=versions))
         return not all([await listed() for _ in range(50)])
 
