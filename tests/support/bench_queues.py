@@ -3,6 +3,7 @@
 from tests.support.bench_objects import VOLCANO, manifest, pod
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
+SHIELDED = {"volcano.sh/preemptable": "false"}
 
 
 def custom(api_version, kind, name, *, namespaced=False, notes=None, **spec):

@@ -26,7 +26,7 @@ from tests.support.bench_objects import (
     term,
     volume,
 )
-from tests.support.bench_queues import cohort, custom, flavor, kueue, queued, volcano, workload
+from tests.support.bench_queues import SHIELDED, cohort, custom, flavor, kueue, queued, volcano, workload
 from tests.support.hardware import share, sharing, zones
 from tests.support.served import owned
 
@@ -34,7 +34,7 @@ N, WEB, PORT = node("n", zone="1"), pod("web", app="web", on="n"), [{"hostPort":
 ONE_ZONE = {"scheduling.koordinator.sh/numa-topology-spec": '{"numaTopologyPolicy": "SingleNUMANode"}'}
 HOUR = {"rouse.scheduler/run-time": "1h"}
 PREEMPTS = " It would then preempt other work."
-ANN, SHIELDED = {"rouse.scheduler/user": "ann"}, {"volcano.sh/preemptable": "false"}
+ANN = {"rouse.scheduler/user": "ann"}
 
 
 def per_user(cpu, queue="ClusterQueue/q"):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cache.model.pod import Pod
 from cache.model.queue import Demand, FlavorResource
-from cache.model.resources import Resources
+from cache.model.resources import Resources, is_accelerator
 from cache.model.workload import Admission, PodSetAssignment, Workload, total_demand
 from cache.state.counts import bump
 from cache.state.reservations.admitted import NodeAssignments
@@ -78,6 +78,18 @@ class AdmittedWorkload:
     @property
     def keeps_nodes(self) -> bool:
         return any(assigned.reserved for assigned in self.nodes.values())
+
+    def has_place(self, workload: Workload, pod: Pod) -> bool:
+        """Return whether the admission has room for one more pod, and for this one's accelerators.
+
+        Webhooks add sidecars to pods, so other requests may exceed the template's."""
+        for template, assignment in zip(workload.templates, self.admission.sets, strict=False):
+            if pod.pod_set and template.name == pod.pod_set.template:
+                admitted_with = dict(template.pod.shape.requests)
+                greedy = any(n > admitted_with.get(name, 0) for name, n in pod.shape.requests if is_accelerator(name))
+                free = min(assignment.size, template.size) - len(self.covered[template.name])
+                return free > 0 and not (greedy and not pod.node)
+        return False
 
 
 def charged(

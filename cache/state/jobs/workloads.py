@@ -1,4 +1,4 @@
-"""Workloads, what each is charged, and the pods that run on its admission."""
+"""Follows each workload's admission: what it is charged, and which pods run on it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -7,13 +7,13 @@ from functools import partial
 
 from cache.heap import KeyedHeap, pop_due
 from cache.model.pod import Pod
-from cache.model.queue import JOBS, Demand, QueueId, QueueRef, Via, demand, tenant_of, with_limits
-from cache.model.resources import is_accelerator
+from cache.model.queue import JOBS, Demand, QueueId, Via, demand, tenant_of, with_limits
 from cache.model.shape import shape
 from cache.model.workload import Admission, PodSetAssignment, Resizing, Subject, Workload, in_flavors
 from cache.state.counts import drop_from
 from cache.state.footprint import Footprint
 from cache.state.jobs.admitted import AdmittedWorkload, charged
+from cache.state.jobs.workload_index import WorkloadIndex
 from cache.state.journal import Journal
 from cache.state.nodes.table import NodeTable
 from cache.state.nodes.volume_supply import VolumeSupply
@@ -22,10 +22,8 @@ from cache.state.quota.queues import Charge, Queues
 from cache.state.reservations.admitted import NodeAssignments
 from cache.state.reservations.store import Reservations
 
-_Name = tuple[str, str]
 
-
-class Workloads:
+class Workloads(WorkloadIndex):
     """Methods that change how other pods are charged or placed add them to `unsettled`."""
 
     def __init__(
@@ -40,16 +38,12 @@ class Workloads:
         unsettled: dict[str, None],
         hold_timeout: float,
     ) -> None:
+        super().__init__()
         self._journal, self._queues, self._unsettled, self._hold_timeout = journal, queues, unsettled, hold_timeout
         self._new_assignments, self._reserved = partial(NodeAssignments, nodes, volumes, charge), reservations.admitted
         self._demands = demands
-        self.by_uid: dict[str, Workload] = {}
-        self.by_ref: dict[QueueRef, dict[str, Workload]] = {}
         self.admitted: dict[str, AdmittedWorkload] = {}
         self.paused: set[Subject] = set()
-        self._by_name: dict[_Name, dict[str, Workload]] = {}
-        self._pods: dict[_Name, dict[str, Pod]] = {}
-        self._by_owner: dict[str, dict[str, Workload]] = {}
         self._deadlines = KeyedHeap[str, float]()
         self._reopened: dict[str, None] = {}
         self._tree_version = queues.version
@@ -68,22 +62,16 @@ class Workloads:
 
     def file(self, uid: str, new: Workload | None) -> None:
         """Store and index a workload, or with None remove it."""
-        old = self.by_uid.pop(uid, None)
-        if old and old.subject is Subject.WORKLOAD:
-            drop_from(self.by_ref, old.queue, uid)
-            drop_from(self._by_name, (old.namespace, old.name), uid)
-            if new is None:
-                self._end(uid, old)
-        if new:
-            self.by_uid[uid] = new
-            if new.subject is Subject.WORKLOAD:
-                self.by_ref.setdefault(new.queue, {})[uid] = new
-                self._by_name.setdefault((new.namespace, new.name), {})[uid] = new
+        old = self._index(uid, new)
+        if old and new is None:
+            self._end(uid, old)
         for each in filter(None, (old, new)):
             self._queues.touch(each.queue)
             if not (old and new) or old.finished != new.finished:
                 self._unsettle_waiting(each)
-        self._file_by_owner(uid, old, new)
+        before, after = old.owner if old else "", new.owner if new else ""
+        for owner in (before, after) if before != after else ():  # One may have come or ceased to pay for another.
+            self._unsettled |= {other.uid: None for other in self._owned_by(owner) if other.uid != uid}
 
     def settle(self, uid: str, assumed: Admission | None) -> None:
         """Recompute the workload's charge and node assignments from its record, or from a newer assumed admission."""
@@ -164,18 +152,6 @@ class Workloads:
         free = tuple(each._replace(pod=replace(each.pod, shape=shape(()))) for each in workload.templates)
         return replace(workload, templates=free)
 
-    def pods_of(self, workload: Workload) -> dict[str, Pod]:
-        """Return all pods that name the workload, whether or not it covers them."""
-        return self._pods.get((workload.namespace, workload.name), {})
-
-    def is_for(self, pod: Pod, group: str) -> bool:
-        """Return whether a workload is owned by the pod, or has the name of its group."""
-        return pod.uid in self._by_owner or (pod.namespace, group) in self._by_name
-
-    def named_by(self, pod: Pod) -> Workload | None:
-        named = self._by_name.get((pod.namespace, pod.pod_set.workload)) if pod.pod_set else None
-        return next(reversed(named.values())) if named else None
-
     def covering(self, pod: Pod) -> Workload | None:
         """Return the workload on whose admission the pod runs, if any."""
         workload = self.named_by(pod)
@@ -192,7 +168,7 @@ class Workloads:
     def put_pod(self, pod: Pod, node: str, *, lost: bool = False) -> None:
         """File a pod that names a Workload. `node` is where it is bound or assumed."""
         assert pod.pod_set
-        self._pods.setdefault((pod.namespace, pod.pod_set.workload), {})[pod.uid] = pod
+        self._index_pod(pod)
         workload, template = self.named_by(pod), pod.pod_set.template
         admitted = workload and self.admitted.get(workload.uid)
         assignment = (
@@ -239,7 +215,7 @@ class Workloads:
             return
         # The admission has been reduced by a victim's place before that is evicted.
         has_given_up = is_alone and (pod.terminating or self._is_victim(pod.uid))
-        if pod.uid in covered or (of_this_run and not has_given_up and self._has_place(workload, admitted, pod)):
+        if pod.uid in covered or (of_this_run and not has_given_up and admitted.has_place(workload, pod)):
             covered[pod.uid] = None
             drop_from(admitted.surplus, template, pod.uid)
             admitted.ended.discard(pod.uid)
@@ -252,7 +228,7 @@ class Workloads:
 
     def remove_pod(self, pod: Pod) -> None:
         assert pod.pod_set
-        drop_from(self._pods, (pod.namespace, pod.pod_set.workload), pod.uid)
+        self._drop_pod(pod)
         if (workload := self.named_by(pod)) and (admitted := self.admitted.get(workload.uid)):
             admitted.ended.discard(pod.uid)
             admitted.lost.pop(pod.uid, None)
@@ -343,16 +319,8 @@ class Workloads:
         return admission.queue
 
     def _is_prepaid(self, workload: Workload) -> bool:
-        siblings = self._by_owner.get(workload.owner, {}).values() if workload.subject is Subject.GROUP else ()
+        siblings = self._owned_by(workload.owner) if workload.subject is Subject.GROUP else ()
         return any(each.subject is Subject.WORKLOAD for each in siblings)
-
-    def _file_by_owner(self, uid: str, old: Workload | None, new: Workload | None) -> None:
-        before, after = old.owner if old else "", new.owner if new else ""
-        drop_from(self._by_owner, before, uid)
-        if new and after:
-            self._by_owner.setdefault(after, {})[uid] = new
-        for owner in (before, after) if before != after else ():
-            self._unsettled |= {other: None for other in self._by_owner.get(owner, ()) if other != uid}
 
     def _recharge(self, workload: Workload) -> None:
         self._unsettled[workload.uid] = None
@@ -375,18 +343,6 @@ class Workloads:
             del admitted.covered[template][pod.uid]
             pods = self.pods_of(workload)
             self._unsettle(pods[uid] for uid in admitted.surplus.get(template, ()) if uid in pods)
-
-    def _has_place(self, workload: Workload, admitted: AdmittedWorkload, pod: Pod) -> bool:
-        """Return whether the admission has room for one more pod, and for this one's accelerators.
-
-        Webhooks add sidecars to pods, so other requests may exceed the template's."""
-        for template, assignment in zip(workload.templates, admitted.admission.sets, strict=False):
-            if pod.pod_set and template.name == pod.pod_set.template:
-                admitted_with = dict(template.pod.shape.requests)
-                greedy = any(n > admitted_with.get(name, 0) for name, n in pod.shape.requests if is_accelerator(name))
-                free = min(assignment.size, template.size) - len(admitted.covered[template.name])
-                return free > 0 and not (greedy and not pod.node)
-        return False
 
     def _unsettle(self, pods: Iterable[Pod]) -> None:
         """Have the pods settled in the order in which they get places: those that run and stay come first."""

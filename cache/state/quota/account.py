@@ -205,6 +205,13 @@ class Account:
             account = account.parent if account.pooled is None or flavor_resource in account.pooled else None
         return least, limiting
 
+    def overdrawn(self, flavor_resource: FlavorResource) -> int:
+        """Return by how much the use exceeds the ceiling of this queue, which `bottleneck` has named."""
+        limit, plain = limit_of(flavor_resource)
+        if limit and limit not in self._accounts:
+            return max(0, self.limited.get(flavor_resource, 0) - (self._most_under(limit, plain) or 0))
+        return max(0, self.taken.get(plain, 0) + self.beside.get(plain, 0) - self.ceiling[plain])
+
     def _room_beside(self, flavor_resource: FlavorResource) -> int:
         if flavor_resource not in self._stated_ceiling:
             return UNLIMITED
@@ -217,11 +224,11 @@ class Account:
             if limit in self._accounts:
                 room = account._stated_ceiling.get(plain, UNLIMITED) if idle else account._room_beside(plain)
                 rooms.append((room, account))
-            elif (most := account.most_under(limit, plain)) is not None:
+            elif (most := account._most_under(limit, plain)) is not None:
                 rooms.append((max(0, most - (0 if idle else account.limited.get(flavor_resource, 0))), account))
         return min(rooms, key=itemgetter(0))
 
-    def most_under(self, limit: Limit, flavor_resource: FlavorResource) -> int | None:
+    def _most_under(self, limit: Limit, flavor_resource: FlavorResource) -> int | None:
         """Return this queue's ceiling for the work under a limit, if it has one.
 
         Non-preemptible work stays within the guarantee, or it could keep another queue's for good. Where the guarantee

@@ -110,19 +110,11 @@ def _enough_quota(state: ClusterState, edited: dict[QueueId, Queue], lack: Lack)
             room, limiting = account.bottleneck(lack.flavor_resource)
             if room >= lack.needed or lack.flavor_resource in limiting.sized_by_nodes:
                 break
-            amount = lack.needed - room + _overdrawn(limiting, lack.flavor_resource)
+            amount = lack.needed - room + limiting.overdrawn(lack.flavor_resource)
             queue = _raised(account, limiting, lack.flavor_resource, amount)
         edited[queue.id] = queue
         raised[queue.id] += amount
     return list(raised.items())
-
-
-def _overdrawn(account: Account, flavor_resource: FlavorResource) -> int:
-    """Return by how much the use exceeds the ceiling that is in the way."""
-    limit, plain = limit_of(flavor_resource)
-    if limit == NON_PREEMPTIBLE or limit.startswith(USER):
-        return max(0, account.limited.get(flavor_resource, 0) - (account.most_under(limit, plain) or 0))
-    return max(0, account.taken.get(plain, 0) + account.beside.get(plain, 0) - account.ceiling[plain])
 
 
 def _raised(own: Account, limiting: Account, flavor_resource: FlavorResource, amount: int) -> Queue:

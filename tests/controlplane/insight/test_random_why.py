@@ -12,7 +12,7 @@ from tests.properties.tenants import LEAVES, Tenants
 from tests.support.bench import Bench
 from tests.support.why_cases import own_quota, per_user
 
-SEEDS = range(12)
+SEEDS = [*range(12), 116]  # The last has two elastic gangs that could evict each other in turn, under limits.
 
 
 def contents(state):
@@ -41,12 +41,15 @@ def on_a_cluster(seed):
     ask_of_all(bench)
 
 
-def in_queues(seed):
-    tenants = Tenants(seed)
+def ask_after_events(tenants):
     for _ in range(25):
         tenants.event()
         tenants.settle()
     ask_of_all(tenants.bench)
+
+
+def in_queues(seed):
+    ask_after_events(Tenants(seed))
 
 
 def under_limits(seed):
@@ -54,10 +57,7 @@ def under_limits(seed):
     rng, kind = tenants.rng, ("Queue", "ClusterQueue")[seed % 2]
     limits = [per_user(rng.randint(0, 6), f"{kind}/{name}") for name in LEAVES] + [own_quota(rng.randint(2, 12))]
     tenants.bench.apply(rng.sample(limits, 2))
-    for _ in range(25):
-        tenants.event()
-        tenants.settle()
-    ask_of_all(tenants.bench)
+    ask_after_events(tenants)
 
 
 @pytest.mark.parametrize("check", [on_a_cluster, in_queues, under_limits])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.bench import Bench
 from tests.support.bench_objects import group, members, node, pod
-from tests.support.bench_queues import VOLCANO, custom, kueue, queued, volcano, workload
+from tests.support.bench_queues import SHIELDED, VOLCANO, custom, kueue, queued, volcano, workload
 
 GPU = "nvidia.com/gpu"
 MARKS = [
@@ -14,7 +14,6 @@ MARKS = [
     "quota.scheduling.alibabacloud.com/preemptible",
     "quota.scheduling.koordinator.sh/preemptible",
 ]
-SHIELDED = {MARKS[0]: "false"}
 
 
 def deserving(name, **amounts):
