@@ -60,6 +60,9 @@ def explain(
         return summary_only(
             "Rouse leaves it to another controller that is running." if is_anothers else "It waits no more."
         )
+    filed = backlog.class_of(key)
+    if (obstacle := filed and filed.head()[1].obstacle) and obstacle.reason is Reason.QUEUE_ORDER:
+        job.obstacle = job.obstacle or obstacle  # Only the engine counts a user's jobs against `perUser.maxWaiting`.
     probe = Probe(state, backlog, policy, seconds, scratch=scratch)
     decision = probe.decision(job)
     rejection = rejection_of(decision)

@@ -90,9 +90,7 @@ WORDING = {
         "It asks for more than its queue can ever give.", "Ask for less, or raise its queue's quota"
     ),
     Reason.QUOTA: Wording("Its queue has too little quota left.", "Ask for less, or raise its queue's quota"),
-    Reason.QUEUE_ORDER: Wording(
-        "Its queue starts jobs strictly in order, and another comes first.", "Start or remove the jobs ahead of it"
-    ),
+    Reason.QUEUE_ORDER: Wording("Other jobs in its queue must start first.", "Start or remove the jobs ahead of it"),
     Reason.HELD: Wording("It has been put on hold.", "Release it with rouse release"),
     Reason.BUDGET: Wording("Its queue has spent its budget.", "Raise the budget in the queue's QueuePolicy"),
     Reason.PREEMPTING: Wording(

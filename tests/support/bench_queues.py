@@ -10,6 +10,10 @@ def custom(api_version, kind, name, *, namespaced=False, notes=None, **spec):
     return manifest(kind, name, None, notes, namespaced=namespaced, apiVersion=api_version, spec=spec)
 
 
+def queue_policy(queue="ClusterQueue/q", name="p", **spec):
+    return custom("rouse.scheduler/v1alpha1", "QueuePolicy", name, queue=queue, **spec)
+
+
 def flavor(name, notes=None, **spec):
     return custom(KUEUE, "ResourceFlavor", name, notes=notes, **spec)
 

@@ -26,7 +26,7 @@ from tests.support.bench_objects import (
     term,
     volume,
 )
-from tests.support.bench_queues import SHIELDED, cohort, custom, flavor, kueue, queued, volcano, workload
+from tests.support.bench_queues import SHIELDED, cohort, custom, flavor, kueue, queue_policy, queued, volcano, workload
 from tests.support.hardware import share, sharing, zones
 from tests.support.served import owned
 
@@ -38,7 +38,7 @@ ANN = {"rouse.scheduler/user": "ann"}
 
 
 def per_user(cpu, queue="ClusterQueue/q"):
-    return custom("rouse.scheduler/v1alpha1", "QueuePolicy", queue[-1], queue=queue, perUser={"max": {"cpu": cpu}})
+    return queue_policy(queue, queue[-1], perUser={"max": {"cpu": cpu}})
 
 
 def own_quota(cpu):
@@ -342,6 +342,12 @@ CASES = [
             "Create a priority class of 1 or more, and give it that.": [workload("w", 1, priority=1)],
             "Let jobs pass each other in ClusterQueue/q.": kueue("q", 4),
         },
+    ),
+    Case(
+        Reason.QUEUE_ORDER,
+        [kueue("q", 4), queue_policy(perUser={"maxWaiting": 1}), workload("x", 2), workload("big", 4, notes=ANN)],
+        [workload("w", 1, notes=ANN)],
+        {"Start or remove the jobs ahead of it.": None},
     ),
     Case(
         Reason.PREEMPTING,

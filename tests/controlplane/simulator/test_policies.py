@@ -5,7 +5,7 @@ import pytest
 from controlplane.accounting.usage import days_since, usage
 from controlplane.insight.sight import EVERYTHING, Sight
 from tests.support.bench_objects import GPU, node, pod
-from tests.support.bench_queues import custom, kueue, queued, volcano
+from tests.support.bench_queues import kueue, queue_policy, queued, volcano
 from tests.support.simulated import at, courses, job, priority, reasons, simulated
 
 ROUSE = "rouse.scheduler/"
@@ -17,10 +17,6 @@ def of(user, made, run_for=None):
     if run_for:
         holder["metadata"]["annotations"]["sandbox.rouse.scheduler/run-for"] = str(run_for)
     return made
-
-
-def policy(queue="ClusterQueue/q", name="p", **spec):
-    return custom(ROUSE + "v1alpha1", "QueuePolicy", name, queue=queue, **spec)
 
 
 def starts(outcome):
@@ -94,7 +90,7 @@ def test_run_times_are_enforced_on_workloads_and_on_pods():
     )
     limits = {"runTime": {"default": "1h", "max": "2h"}}
     outcome = simulated(
-        node("n"), kueue("q", 4), volcano("v"), policy(**limits), policy("Queue/v", "pv", **limits), work
+        node("n"), kueue("q", 4), volcano("v"), queue_policy(**limits), queue_policy("Queue/v", "pv", **limits), work
     )
     assert sorted((each["time"], each["job"]) for each in outcome["evictions"]) == [
         (3601, "ns/lone"),
@@ -104,14 +100,14 @@ def test_run_times_are_enforced_on_workloads_and_on_pods():
 
 
 def test_a_minimum_run_time_shields_from_preemption():
-    teams = kueue("q", 0, cohort="c"), kueue("own", 4, cohort="c", reclaim="Any"), policy(runTime={"min": "10m"})
+    teams = kueue("q", 0, cohort="c"), kueue("own", 4, cohort="c", reclaim="Any"), queue_policy(runTime={"min": "10m"})
     work = at(0, of("a", job("guest", 4, queue="q"), 9000)), at(60, job("owner", 4, queue="own", lasts=60))
     assert [each["time"] for each in simulated(node("n"), teams, work, until=1000)["evictions"]] == [600]
 
 
 def test_each_user_has_a_ceiling_and_a_number_of_waiting_jobs():
     work = [of(user, job(f"{user}{number}", 1, queue="q"), 100) for user in ("ann", "bob") for number in range(5)]
-    objects = node("n", 16), kueue("q", 16), policy(perUser={"max": {"cpu": 2}, "maxWaiting": 2}), at(0, work)
+    objects = node("n", 16), kueue("q", 16), queue_policy(perUser={"max": {"cpu": 2}, "maxWaiting": 2}), at(0, work)
     assert sorted(starts(simulated(*objects)).values()) == [0] * 4 + [100] * 4 + [200] * 2
     assert sorted(reasons(simulated(*objects, until=50)).values()) == ["QueueOrder"] * 2 + ["Quota"] * 4
 
@@ -120,7 +116,7 @@ def test_a_spent_budget_starts_nothing_evicts_nothing_and_renews():
     setup = (
         node("n", 4, 8),
         kueue("q", {"any": {"cpu": 4, GPU: 8}}),
-        policy(budget={"period": "day", "hours": {GPU: 8}}),
+        queue_policy(budget={"period": "day", "hours": {GPU: 8}}),
     )
     work = (
         at(0, job("first", gpu=4, queue="q", lasts="5h")),
@@ -136,7 +132,7 @@ def test_a_spent_budget_starts_nothing_evicts_nothing_and_renews():
 def test_only_the_listed_priority_classes_are_allowed():
     work = [job(name, queue="q", priorityClassName=name, lasts=10) for name in ("low", "high")]
     outcome = simulated(
-        node("n"), kueue("q", 4), priority("low", 1), priority("high", 9), policy(priorityClasses=["low"]), work
+        node("n"), kueue("q", 4), priority("low", 1), priority("high", 9), queue_policy(priorityClasses=["low"]), work
     )
     assert reasons(outcome) == {"high": "NotAllowed"}
 
