@@ -24,7 +24,6 @@ class Binaries(NamedTuple):
     kube_scheduler: Path
     kubectl: Path
     redis_server: Path
-    redis_cli: Path
 
 
 def cache_folder(packages: Sequence[str] = PACKAGES) -> Path:

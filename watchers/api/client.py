@@ -14,7 +14,7 @@ from yarl import URL
 
 from watchers.api import wire
 from watchers.api.access import Access, Keyring
-from watchers.api.connections import CONNECT_TIMEOUT, KEPT_FOR, Answer, Connections
+from watchers.api.connections import CONNECT_TIMEOUT, KEPT_FOR, Connections
 from watchers.api.credentials import CredentialSource, find_source
 from watchers.api.protocol import JSON, ApiError, Object
 
@@ -62,9 +62,6 @@ class Client:
         self.answering = False
         """Whether the latest request got an answer, of any status."""
         self.requests = 0
-        self.unanswered = 0
-        self.throttled = 0
-        """Answers with status 429."""
         self._keyring = keyring
         self._direct = direct
         self._pool = pool
@@ -152,7 +149,7 @@ class Client:
         )
         self.answering = True
         if answer.status >= 300:
-            raise self._refusal(answer)
+            raise wire.refusal(*answer)
         return answer.body
 
     async def _open(
@@ -173,16 +170,11 @@ class Client:
         )
         self.answering = True
         if response.status >= 300:
-            raise self._refusal(Answer(response.status, await response.read(), response.headers.get("Retry-After")))
+            raise wire.refusal(response.status, await response.read(), response.headers.get("Retry-After"))
         return response
-
-    def _refusal(self, answer: Answer) -> ApiError:
-        self.throttled += answer.status == 429
-        return wire.refusal(*answer)
 
     def _no_answer(self, error: Exception, timeout: float) -> ApiError:
         self.answering = False
-        self.unanswered += 1
         if isinstance(error, aiohttp.ClientResponseError):
             # Its own text has the URL, which for a proxy may hold a password.
             cause = f"{type(error).__name__} {error.status} {error.message}"

@@ -96,7 +96,7 @@ async def test_data_and_kubelets_outlast_the_api_server_but_a_crash_is_raised(bi
 @pytest.mark.parametrize("program", ["etcd", "kube_apiserver"])
 async def test_a_failed_start_leaves_nothing(binaries, program, monkeypatch):
     async def one_wrong_program():
-        return binaries._replace(**{program: binaries.redis_cli.with_name("etcdctl")})
+        return binaries._replace(**{program: binaries.etcd.with_name("etcdctl")})
 
     monkeypatch.setattr(cluster, "fetch_binaries", one_wrong_program)
     sandbox = Sandbox()

@@ -104,14 +104,14 @@ async def test_a_failure_is_an_api_error_and_is_not_sent_again(server, api, meth
 async def test_retry_after_is_followed(server, api, method, code):
     server.script += [status(code, 0), status(code, 0), web.json_response({"done": True})]
     assert await api.call(method, "/a") == {"done": True}
-    assert (api.requests, api.throttled) == (3, 2 if code == 429 else 0)
+    assert api.requests == 3
 
 
-async def test_a_timeout_has_status_0_and_shows_in_the_counters(server, api):
+async def test_a_timeout_has_status_0_and_shows_that_the_server_does_not_answer(server, api):
     server.script.append(hang)
     error = await failure(api.call("GET", "/a", timeout=0.1))
     assert (error.status, error.message) == (0, f"no answer from {server.url}: waited 0.1 s")
-    assert (api.answering, api.unanswered) == (False, 1)
+    assert not api.answering
     await api.call("GET", "/a")
     assert api.answering
 
