@@ -20,7 +20,8 @@ class QueuePolicy(NamedTuple):
     """Zero amounts are kept."""
     max_waiting: int | None = None
     period: Period = "month"
-    hours: Resources = ()
+    hours: tuple[tuple[str, float], ...] = ()
+    """Its budget, in the units of `Resources`."""
     priority_classes: tuple[str, ...] = ()
 
     def objection(self, terms: Terms) -> str:

@@ -9,6 +9,7 @@ from watchers.queues.common import Assembly, invalid, read_amounts
 from watchers.queues.queue_kinds import Key
 from watchers.readers.fields import Fields, Raw
 from watchers.readers.own_fields import check_known, read_queue_id
+from watchers.readers.quantity import clamp
 from watchers.readers.terms import read_duration
 
 _PERIODS: dict[str, Period] = {"day": "day", "week": "week", "month": "month"}
@@ -42,11 +43,16 @@ def read_policy(key: Key, obj: Raw) -> StatedPolicy:
         tuple(sorted(read_amounts(per_user.child("max")).items())),
         per_user.integer("maxWaiting", 1, least=1) if per_user.has("maxWaiting") else None,
         budget.choice("period", _PERIODS, "month") or "month",
-        tuple(sorted(read_amounts(budget.child("hours")).items())),
+        _read_hours(budget.child("hours")),
         spec.texts("priorityClasses"),
     )
     queue = read_queue_id(spec, "queue")
     return StatedPolicy(root.child("metadata").seconds("creationTimestamp"), queue, policy, invalid(key, root))
+
+
+def _read_hours(hours: Fields) -> tuple[tuple[str, float], ...]:
+    """Read a budget to the second. Other amounts are rounded up to whole pieces."""
+    return tuple((name, clamp(3600 * hours.nanos(name), name) / 3600) for name in sorted(read_amounts(hours)))
 
 
 def apply(policies: Mapping[Key, StatedPolicy], queues: dict[QueueId, Queue]) -> Assembly:

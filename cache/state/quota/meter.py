@@ -101,8 +101,11 @@ class Meter:
                     closed.update({(queue, name): round(amount) for name, amount in used.items()})
         sums = [self._by_queue.get((queue, resource), (0, 0)) for queue in queues]
         rate, moments = sum(each[0] for each in sums), sum(each[1] for each in sums)
-        recent = rate * (now - since) if 0 < self.until < since else rate * (now - self.until) - moments
-        return sum(self._closed[since][queue, resource] for queue in queues) + recent, rate
+        begin = self.until
+        if 0 < self.until < since:  # The day before is still open, and what it used does not count.
+            begin, changes = since, (each for each in self._changes if each[0] > since and each[1][0] in queues)
+            moments = sum(sign * dict(used).get(resource, 0) * (time - since) for time, _, used, sign in changes)
+        return sum(self._closed[since][queue, resource] for queue in queues) + rate * (now - begin) - moments, rate
 
     def _change(self, time: float, payer: Payer, amounts: Resources, sign: int) -> None:
         if time > self.until:
