@@ -92,7 +92,8 @@ class Pod:
     implied: GangKey | None = None
     """The gang that it is in if its Indexed Job turns out to be one."""
     disruption_target: bool = False
-    """Of a bound gang member: whether its eviction has been announced, so that its deletion may be on the way."""
+    """Of a pod that Rouse has bound: whether its eviction has been announced, so that its deletion may be on the
+    way."""
     outlasts_outage: bool = False
     """Of a bound member of a gang or a workload: whether it states a toleration of its own for a node that is down."""
     has_faulty_device: bool = False

@@ -64,6 +64,8 @@ class Archive:
         self._database.close()
 
     async def find(self, search: Search) -> list[JobRecord]:
+        if 0 < len(self._waiting) <= _AT_ONCE and not self._complaint:  # A job that has just ended is found too.
+            await self._store(None)
         try:
             async with self._readers:
                 return await asyncio.to_thread(self._database.find, search)

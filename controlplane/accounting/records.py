@@ -89,8 +89,14 @@ def _of_workload(state: ClusterState, last: Workload, final: Pod | Workload | No
 
 def _of_pod(state: ClusterState, last: Pod, final: Pod | Workload | None, now: int) -> _Run:
     started = last.started or last.created
-    was_evicted = final is None and (last.disruption_target or last.uid in state.reservations.by_victim)
-    has_succeeded = isinstance(final, Pod) and final.phase is Phase.SUCCEEDED
+    seen = (last, final) if isinstance(final, Pod) else (last,)
+    # A kubelet marks a pod as failed when it stops it, whoever has asked for that.
+    if seen[-1].phase is Phase.SUCCEEDED:
+        outcome = "succeeded"
+    elif any(each.disruption_target for each in seen) or last.uid in state.reservations.by_victim:
+        outcome = "evicted"
+    else:
+        outcome = "failed" if final and not last.terminating else "deleted"
     return _Run(
         id=_job_id(state, last),
         queue="",
@@ -98,8 +104,8 @@ def _of_pod(state: ClusterState, last: Pod, final: Pod | Workload | None, now: i
         started=started,
         ran=now - started,
         sets=[(last.shape.requests, 1)],
-        evictions=int(was_evicted),
-        outcome="succeeded" if has_succeeded else "failed" if final else "evicted" if was_evicted else "deleted",
+        evictions=int(outcome == "evicted"),
+        outcome=outcome,
     )
 
 

@@ -103,7 +103,7 @@ def read_pod(obj: Raw, scheduler_names: Container[str]) -> Pod:
         due_gone=metadata.seconds("deletionTimestamp") if terminating else 0,
         allocations=allocations,
         nominated="" if ours or node or terminating else status.text("nominatedNodeName"),
-        disruption_target=bool(node and (membership or implied)) and _is_disruption_target(conditions),
+        disruption_target=bool(node and ours) and _is_disruption_target(conditions),
         told=_told(conditions),
         owner=owner,
         traceparent=read_traceparent(annotations),
