@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cache.model import storage as stored
 from cache.model.gang import GroupApi
-from cache.model.terms import HOLD_ANNOTATION, USUAL_TERMS
+from cache.model.terms import HOLD_ANNOTATION
 from cache.model.workload import Subject
 from cache.state.cache import ClusterCache
 from watchers.api import kinds
@@ -24,10 +24,9 @@ from watchers.readers.cluster import read_budget, read_namespace, read_priority_
 from watchers.readers.dialects import upstream
 from watchers.readers.fields import Fields
 from watchers.readers.gangs import group_key, group_kind, read_pod_group
-from watchers.readers.kueue_keys import QUEUE_LABEL
 from watchers.readers.node import read_node
 from watchers.readers.pod import read_pod
-from watchers.readers.terms import read_terms
+from watchers.readers.terms import read_job_terms
 
 _STORAGE: tuple[tuple[Kind, Any, Callable[[Object], stored.StorageRecord]], ...] = (
     (kinds.VOLUME_CLAIMS, stored.VolumeClaim, storage.read_volume_claim),
@@ -217,7 +216,7 @@ class Feed:
             gang = group_key(namespace, name, api, *uid)
             self._note_on_hold(f"{api}/{key}", obj)
             if api is GroupApi.JOB:
-                self._note_terms(uid[0], Fields(obj or {}))
+                self._state.put_job_terms(uid[0], read_job_terms(Fields(obj or {})))
             wanted = obj and (api is not GroupApi.JOB or upstream.is_awaited(Fields(obj)))
             group, known = read_pod_group(obj, api) if obj and wanted else None, self._state.gangs.by_key.get(gang)
             if api is not GroupApi.JOB or group != (known.groups.get(api) if known else None):
@@ -226,14 +225,6 @@ class Feed:
                 self._upstream_wanted.set()
 
         return store
-
-    def _note_terms(self, uid: str, job: Fields) -> None:
-        self._state.job_terms.pop(uid, None)
-        labels, annotations = (job.child("metadata").child(part) for part in ("labels", "annotations"))
-        if not labels.has(QUEUE_LABEL):  # Otherwise its Workload has them.
-            limit = job.child("spec").integer("activeDeadlineSeconds", least=1) or None
-            if (terms := read_terms(labels, annotations, limit=limit)) is not USUAL_TERMS:
-                self._state.job_terms[uid] = terms
 
     def _note_on_hold(self, key: str, obj: Object | None) -> None:
         was = self._on_hold.pop(key, None)

@@ -24,6 +24,7 @@ from cache.state.journal import Changes
 
 _WATCHDOG_TICKS, _WATCHDOG_JITTER = 300, 60
 _REJECTIONS_KEPT = 8
+_BARRING = Reason.OVER_LIMIT, Reason.NO_FLAVOR, Reason.NOT_ALLOWED
 _ALARM_MARGIN = 0.001  # seconds, so that rounding between the two clocks never makes an alarm early
 _REST_FOR_AN_ATTEMPT, _LONGEST_REST, _ATTEMPTS_WITHOUT_REST = 0.005, 30.0, 50
 
@@ -68,6 +69,11 @@ class Backlog:
 
     def class_of(self, key: JobKey) -> EquivalenceClass | None:
         return self._class_of.get(key)
+
+    def is_barred(self, job: Job) -> bool:
+        """Return whether jobs like this one have been found to ask for what their queue can never give."""
+        signature = job.signature
+        return any((each := self._classes.get((own, signature))) and each.is_barred for own in (True, False))
 
     def reason(self, key: JobKey) -> Rejection | None:
         """Return what users are told of a job in this replica's shards."""
@@ -176,6 +182,11 @@ class Backlog:
         if eq_class.own and rejection.limits_reached:
             self.unfinished.put(eq_class, eq_class.search_after)
         eq_class.parked, eq_class.overdue, eq_class.stands_aside = True, False, rejection.reason is Reason.NOT_ALLOWED
+        if eq_class.is_barred != (rejection.reason in _BARRING):
+            eq_class.is_barred ^= True
+            if self._state.queues.policy(eq_class.queue).max_waiting:  # Its jobs come or cease to count against that.
+                for key in eq_class.jobs:
+                    self._state.journal.job(key)
         eq_class.parks, eq_class.woken_by = eq_class.parks + 1, ""
         self._file_in_queue(eq_class)
         if times := [hint.time for hint in rejection.hints if isinstance(hint, At)]:

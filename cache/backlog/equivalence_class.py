@@ -42,6 +42,8 @@ class EquivalenceClass:
     parks: int = 0
     wakes: int = 0
     woken_by: str = ""
+    is_barred: bool = False
+    """Whether its queue, at the last try, could not have started it even with nothing running."""
     rejections: tuple[tuple[int, Moment], ...] = ()
     """The last few that its jobs were told, each with the value of `parks` at which it was told."""
     newly_told: Collection[JobKey] = ()

@@ -41,6 +41,12 @@ def missing_part(state: ClusterState, workload: Workload) -> tuple[Workload, Ame
     return replace(workload, templates=tuple(templates)), amendment
 
 
+def pods_to_give_up(state: ClusterState, workload: Workload) -> frozenset[str]:
+    """Return the uids of the victims that still have a place in the workload's admission, and can go alone."""
+    admitted = state.workloads.admitted.get(workload.uid)
+    return frozenset(admitted.charged_alone.keys() & state.reservations.by_victim.keys() if admitted else ())
+
+
 def as_it_runs(state: ClusterState, workload: Workload, without: frozenset[str] = frozenset()) -> Admission:
     """Return the admission with the nodes that its pods really have, and with only the pods that are still needed.
 

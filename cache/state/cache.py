@@ -15,7 +15,7 @@ class ClusterCache(ClusterState):
         self.put_workload, self.remove_workload = ingestion.put_workload, ingestion.remove_workload
         self.put_claim, self.put_device_class = ingestion.put_claim, ingestion.put_device_class
         self.put_group, self.put_budget = ingestion.put_group, ingestion.put_budget
-        self.put_namespace = ingestion.put_namespace
+        self.put_namespace, self.put_job_terms = ingestion.put_namespace, ingestion.put_job_terms
 
     def advance(self, now: float) -> None:
         """Catch up with the clock and the queue objects. Call it before any planning."""

@@ -104,7 +104,7 @@ class ClusterState:
         self.topology = Topology(self.journal, self.nodes)
         self.disruption_budgets = DisruptionBudgets(self.journal, self.pods)
         self.evictable_count = 0
-        """How many pods and workloads agree to be evicted from reserved room."""
+        """How many pods, Jobs and workloads agree to be evicted from reserved room."""
         self.movable_pods = 0
         """How many bound pods are of a Deployment, and may be moved."""
         self.moves_made = Counter[JobKey]()
@@ -145,11 +145,12 @@ class ClusterState:
         return self.pods.get(uid) or self.workloads.by_uid.get(uid)
 
     def terms_of(self, work: Pod | Workload, queue: QueueId) -> Terms:
-        """Return the work's terms, with the run time that its Job or its queue's policy limits it to."""
+        """Return the work's terms, with those that its Job states, or else its queue's default run time."""
         terms = work.terms
         if self.job_terms and isinstance(work, Pod) and work.owner and (stated := self.job_terms.get(work.owner.uid)):
             terms = terms._replace(
                 run_time=min(filter(None, (terms.run_time, stated.run_time)), default=None),
+                evictable=terms.evictable or stated.evictable,
                 checkpointed_at=max(terms.checkpointed_at, stated.checkpointed_at),
                 notice=terms.notice or stated.notice,
                 recovery_timeout=terms.recovery_timeout or stated.recovery_timeout,

@@ -9,14 +9,19 @@ from cache.model.hints import Topic
 from cache.model.pod import Pod
 from cache.model.queue import QueueRef, Via
 from cache.model.reservation import Reservation
-from cache.model.terms import Lifetime
+from cache.model.terms import USUAL_TERMS, Lifetime, Terms
 from cache.model.workload import Workload
 from cache.state import adoption
 from cache.state.charges import Charges
 from cache.state.cluster import ClusterState
+from cache.state.counts import drop_from
 from cache.state.group_quota import group_charge_of
 from cache.state.jobs.preemption_loops import PreemptionLoops
 from cache.state.jobs.run_times import class_of
+
+
+def _job_uid(pod: Pod | None) -> str:
+    return pod.owner.uid if pod and pod.owner and pod.ours and not pod.pod_set and pod.owner.kind == "Job" else ""
 
 
 class Ingestion:
@@ -27,6 +32,7 @@ class Ingestion:
         state.reservations.on_waiting = self._note_waiting_reservation
         self._loops = PreemptionLoops(state.workloads.by_uid)
         self._group_charges: dict[GangKey, str] = {}
+        self._pods_of_job: dict[str, dict[str, None]] = {}
 
     def put_pod(self, pod: Pod) -> None:
         state = self._state
@@ -120,6 +126,16 @@ class Ingestion:
         state.gangs.put_group(key, api, group)
         self.drain()
 
+    def put_job_terms(self, uid: str, terms: Terms) -> None:
+        """Store what a Job that is in no queue states for its pods."""
+        state, old = self._state, self._state.job_terms.pop(uid, USUAL_TERMS)
+        if terms != USUAL_TERMS:
+            state.job_terms[uid] = terms
+        self._count_evictable(terms.evictable - old.evictable)
+        if terms != old and (pods := self._pods_of_job.get(uid)):
+            self._unsettled |= pods
+            state.journal.signal(Topic.EVICTABLE)
+
     def put_claim(self, key: str, claim: ResourceClaim | None) -> None:
         state = self._state
         for uid in state.devices.put_claim(key, claim):
@@ -139,7 +155,8 @@ class Ingestion:
     def put_budget(self, namespace: str, name: str, budget: Budget | None) -> None:
         state = self._state
         if state.disruption_budgets.put(namespace, name, budget) and state.evictable_count:
-            self._unsettled |= {uid: None for uid, pod in state.pods.items() if pod.terms.evictable and not pod.node}
+            waiting = (pod for pod in state.pods.values() if not pod.node)
+            self._unsettled |= {pod.uid: None for pod in waiting if state.terms_of(pod, "").evictable}
             self._unsettled |= {uid: None for uid, each in state.workloads.by_uid.items() if each.terms.evictable}
 
     def _note_waiting_reservation(self, reservation: Reservation) -> None:
@@ -225,7 +242,11 @@ class Ingestion:
 
     def _replace_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         state = self._state
-        state.evictable_count += bool(new and new.terms.evictable) - bool(old and old.terms.evictable)
+        self._count_evictable(bool(new and new.terms.evictable) - bool(old and old.terms.evictable))
+        if (before := _job_uid(old)) != (after := _job_uid(new)):
+            drop_from(self._pods_of_job, before, uid)
+            if after:
+                self._pods_of_job.setdefault(after, {})[uid] = None
         live_old = old if old and not old.finished else None
         live_new = new if new and not new.finished else None
         state.movable_pods += bool(live_new and live_new.is_replica) - bool(live_old and live_old.is_replica)
@@ -256,6 +277,13 @@ class Ingestion:
             self._charges.settle_all(state.affinity.retract(live_old.shape))
         self._tell_preemptors(old, new)
 
+    def _count_evictable(self, change: int) -> None:
+        state = self._state
+        if change > 0 and not state.evictable_count:  # Until now, no job with a reservation has looked for victims.
+            for key in state.reservations.backfill:
+                state.journal.signal(Topic.RESERVATION, key)
+        state.evictable_count += change
+
     def _tell_preemptors(self, old: Pod | None, new: Pod | None) -> None:
         state = self._state
         if old and state.reservations.by_victim:
@@ -267,7 +295,7 @@ class Ingestion:
 
     def _replace_workload(self, uid: str, old: Workload | None, new: Workload | None) -> None:
         state = self._state
-        state.evictable_count += bool(new and new.terms.evictable) - bool(old and old.terms.evictable)
+        self._count_evictable(bool(new and new.terms.evictable) - bool(old and old.terms.evictable))
         gone, come = ([each.pod for each in w.templates if each.pod.ours] if w else [] for w in (old, new))
         for pod in gone:
             state.affinity.remove(pod)

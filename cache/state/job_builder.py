@@ -48,10 +48,13 @@ def job_of(state: ClusterState, key: JobKey) -> Job | None:
 
 
 def _add_expectations(state: ClusterState, job: Job) -> None:
-    """Give the job its run time, and its queue's objection to it, if there is one."""
+    """Give the job its run time, what else its Job states, and its queue's objection to it, if there is one."""
     work, account = job.workload or job.sets[0].sample, state.queues.accounts.get(job.queue)
-    if limit := state.terms_of(work, job.queue).run_time:
-        job.terms = job.terms._replace(run_time=limit if job.terms == work.terms else job.terms.run_time)
+    terms = state.terms_of(work, job.queue)
+    if terms.run_time and job.terms == work.terms:
+        job.terms = job.terms._replace(run_time=terms.run_time)
+    if terms.evictable and not work.terms.evictable and all(state.terms_of(pod, "").evictable for pod in job.pods):
+        job.terms = job.terms._replace(evictable=True)
     keeps_its_turn = account is None or account.queue.strict or bool(job.sets[0].sample.pod_set)
     job.expect(
         state.run_time_of(work, job.terms, job.queue),

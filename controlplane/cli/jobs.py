@@ -7,6 +7,7 @@ from controlplane.cli.client.errors import Exit
 from controlplane.cli.display import words
 from controlplane.cli.display.why import styled_status
 from controlplane.cli.listing import Row, or_none, show_list
+from controlplane.cli.queues import no_such_queue
 from controlplane.runtime.errors import UserError, suggest
 from watchers.api.protocol import Object
 
@@ -35,6 +36,8 @@ def run(options: argparse.Namespace) -> int:
     )
     if options.reason and not answer["items"]:
         _check_reason(options.reason)
+    if options.queue and not answer["items"]:
+        _check_queue(options)
     where = f" in namespace {namespace}; -A looks in all" if namespace else ""
     show_list(
         options,
@@ -54,6 +57,14 @@ def _check_reason(reason: str) -> None:
 
     if reason.lower() not in (known.lower() for known in Reason):
         raise UserError(f"--reason: {reason!r} is not a reason; {suggest(reason, Reason)}")
+
+
+def _check_queue(options: argparse.Namespace) -> None:
+    queues = asking.ask(asking.caller_of(options), lambda rouse: rouse.list("queues", "id"), lambda _: None)["items"]
+    local = [each["name"] for queue in queues for each in queue.get("localQueues") or ()]
+    names, ids = [each["name"] for each in queues] + local, [each["id"] for each in queues]
+    if options.queue not in (*names, *ids, *(f"LocalQueue/{name}" for name in local)):
+        raise no_such_queue(options.queue, names)
 
 
 def _row(job: Object, *, everywhere: bool, wide: bool) -> Row:

@@ -39,12 +39,16 @@ def run(options: argparse.Namespace) -> int:
     return Exit.OK
 
 
+def no_such_queue(name: str, known: list[str]) -> NotFound:
+    near = suggest(name, known) if known else ""
+    return NotFound(f"no queue {name}" + (f"; {near}" if near.endswith("?") else ""))
+
+
 def _subtrees(queues: list[Object], names: list[str]) -> list[Object]:
     chosen = set()
     for name in names:
         if not (named := {each["id"] for each in queues if name.lower() in (each["name"].lower(), each["id"].lower())}):
-            near = suggest(name, (each["name"] for each in queues)) if queues else ""
-            raise NotFound(f"no queue {name}" + (f"; {near}" if near.endswith("?") else ""))
+            raise no_such_queue(name, [each["name"] for each in queues])
         chosen |= named
     for queue in queues:
         if queue.get("parent") in chosen:

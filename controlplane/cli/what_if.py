@@ -4,6 +4,7 @@ import argparse
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from controlplane.cli import asking
 from controlplane.cli.client.errors import Exit, Unanswered
@@ -12,6 +13,9 @@ from controlplane.cli.display.screen import Cell, Screen, Style, Styled, aligned
 from controlplane.runtime.errors import UserError
 from watchers.api.protocol import Object
 from watchers.manifests import Document, ManifestError, read_paths
+
+if TYPE_CHECKING:
+    from controlplane.cli.client.rouse import Rouse
 
 _MOST_NODES = 12
 _REFUSED_OBJECT = re.compile(r"object (?P<number>\d{1,9}): (?:[^:]*: (?P<field>\S+): )?")
@@ -35,8 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     documents, namespace = _read(options), asking.namespace_of(options)
     body = {"objects": [document.object for document in documents], "removeNodes": options.remove_node or []}
+
+    async def question(rouse: "Rouse") -> Object:
+        user = await rouse.cluster.user() if rouse.cluster else ""
+        return await rouse.post("what-if", body | {"user": user}, namespace=namespace)
+
     try:
-        answer = asking.ask(asking.caller_of(options), lambda rouse: rouse.post("what-if", body, namespace=namespace))
+        answer = asking.ask(asking.caller_of(options), question)
     except Unanswered as error:
         raise type(error)(_located(str(error), documents), error.details) from None
     screen, jobs = Screen(), answer.get("jobs") or []
@@ -86,9 +95,11 @@ def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
     if not job["starts"]:
         decision = Styled("would wait", Style.WARNING)
     elif evictions:
-        decision = Styled(f"would start, by evicting {words.count(evictions, 'job')}", Style.WARNING)
+        in_part = all(each.get("keptPods") for each in job["evicts"]) and not job.get("otherEvictions")
+        whom = "pods of " * in_part + words.count(evictions, "job")
+        decision = Styled(f"would start, by evicting {whom}", Style.WARNING)
     elif job.get("edits"):
-        decision = Styled("would get its new pods now" if job.get("placed") else "would run on", Style.GOOD)
+        decision = Styled("would get its new pods now" if job.get("placed") else "would keep running", Style.GOOD)
     else:
         decision = Styled("would start now", Style.GOOD)
     reason = Styled(f" ({job['reason']})" if job.get("reason") and not job["starts"] else "", Style.DIM)
@@ -102,8 +113,11 @@ def _show_job(screen: Screen, job: Object, *, wide: bool) -> None:
 
 def _victims(effects: Object, namespace: str) -> Iterator[str]:
     def row(victim: Object) -> tuple[str, str]:
-        again = "; it would start again at once" if victim.get("restarts") else ""
-        return words.reference(victim, namespace), words.in_local_time(victim.get("why") or "") + again
+        name, kept, again = words.reference(victim, namespace), victim.get("keptPods"), "it would start again at once"
+        if kept:
+            name += f", {victim['lostPods']} of its {victim['lostPods'] + kept} pods"
+            again = "it would get room again at once"
+        return name, words.in_local_time(victim.get("why") or "") + f"; {again}" * bool(victim.get("restarts"))
 
     yield from map(str, aligned([*map(row, effects.get("evicts") or ())]))
     yield from _unseen(effects.get("otherEvictions"))

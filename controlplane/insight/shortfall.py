@@ -127,6 +127,7 @@ def _of_room(state: ClusterState, room: Room) -> Iterator[Lack]:
     helpful = nodes.slots(room.requests, among, nodes.offered) > 0
     count = int(among.sum())
     where = "the one node that it may use" if count == 1 else f"the {counted(count, 'node')} that it may use"
+    where += " outside bookings" * bool(room.rule.bookings)
     where = where if room.domains is None else f"the roomiest network domain of {where}"
     short = [(name, amount) for name, amount in room.requests if pods(((name, amount),)) < room.needed]
     for name, amount in short:

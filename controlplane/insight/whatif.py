@@ -7,6 +7,8 @@ from cache.model.gang import GroupApi
 from cache.model.reservation import Reservation
 from cache.model.workload import Subject
 from cache.state.group_quota import QUEUED
+from controlplane.controllers.webhook.review import DeniedError, Review
+from controlplane.controllers.webhook.users import STAMPED, stamp_user
 from controlplane.controllers.workloads.steps import Event, Lane
 from controlplane.insight.amounts import moment
 from controlplane.insight.sight import Sight
@@ -26,7 +28,7 @@ from controlplane.simulator.world import World
 from watchers.api.kinds import NAMESPACES, PODS
 from watchers.api.protocol import Object
 from watchers.manifests import ManifestError, documents_of
-from watchers.readers.fields import quote
+from watchers.readers.fields import Fields, quote
 from watchers.readers.gangs import group_kind
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.workload import read_workload
@@ -36,14 +38,19 @@ _LIFE_CYCLE_FIELDS = ("uid", "creationTimestamp", "deletionTimestamp", "ownerRef
 
 
 def what_if(
-    replica: Replica, objects: Iterable[object], namespace: str, sight: Sight, removed: Sequence[str] = ()
+    replica: Replica,
+    objects: Iterable[object],
+    namespace: str,
+    sight: Sight,
+    removed: Sequence[str] = (),
+    user: str = "",
 ) -> Object:
-    """Return what applying these objects, and removing these nodes, would do.
+    """Return what applying these objects as this user, and removing these nodes, would do.
 
     Raise UserError for an object that is wrong, or in a namespace that is out of sight."""
     try:
         scenario = _scenario(objects, namespace, sight)
-        return _Question(replica, sight).answer(scenario, removed)
+        return _Question(replica, sight, user).answer(scenario, removed)
     except ManifestError as error:
         raise UserError(sight.censored(str(error))) from None
 
@@ -72,10 +79,10 @@ def _as_new(item: Item) -> Item:
 
 
 class _Question:
-    def __init__(self, replica: Replica, sight: Sight) -> None:
+    def __init__(self, replica: Replica, sight: Sight, user: str) -> None:
         self._replica, self._state, self._sight, self._trial = replica, replica.state, sight, WhatIfRun(replica)
         self._workloads, settings = replica.controllers.workloads, replica.settings
-        self._names = settings.scheduler_names
+        self._names, self._user = settings.scheduler_names, user
         self._inventory, _, self._defaults = self._workloads.known
         # The live intake would keep a Workload back behind those that the parent process is about to create.
         informers = [each for each in replica.feed.informers if each.kind != WORKLOADS]
@@ -85,6 +92,7 @@ class _Question:
         self._world.store.listen(WORKLOADS, self._workload_made)
         self._notes: list[str] = []
         self._edits: dict[Title, Edit] = {}
+        self._losses: dict[Title, Object] = {}
 
     def answer(self, scenario: Scenario, removed: Sequence[str]) -> Object:
         self._trial.settle()  # What would start anyway is no effect of the question.
@@ -92,6 +100,7 @@ class _Question:
         self._change_cluster(scenario.cluster, removed)
         self._submit(scenario.work)
         self._trial.settle(self._mark_queued)
+        self._losses = self._trial.losses()
         entries, evicted = self._roster.entries.values(), self._trial.evicted
         jobs, own = list(map(self._job, entries)), {key for each in entries for key in self._roster.job_keys(each)}
         started = (title for uid, title in self._trial.started.items() if uid not in self._roster.by_uid)
@@ -111,6 +120,8 @@ class _Question:
     def _change_cluster(self, items: list[Item], removed: Sequence[str]) -> None:
         state, names = self._state, [(item.obj["kind"], name_of(item.obj)[1]) for item in items]
         edited = [node for kind, name in names if kind == "Node" and (node := state.nodes.get(name))]
+        problems = self._replica.controllers.queues.problems
+        known = set(problems())
         self._world.load(items)
         losses: list[Loss] = []
         for name in removed:
@@ -119,6 +130,7 @@ class _Question:
             losses += by_removal(state, name)
             state.nodes.remove(name)
         state.advance(wall())
+        self._notes += (each for each in problems() if each not in known)
         losses += (each for old in edited for each in by_taints(state, old, state.nodes.get(old.name) or old))
         if any(kind in ("ClusterQueue", "LocalQueue", "QueuePolicy") for kind, _ in names):
             losses += by_queues(state, self._workloads)
@@ -139,6 +151,7 @@ class _Question:
                 item.obj["metadata"]["creationTimestamp"] = moment(min(each.created for each in edit.old))
                 for workload in edit.workloads:  # The new one may have its name.
                     self._inventory.put_workload(workload.uid, None)
+            self._stamp(item, edit.old[0].terms.user if edit.old else self._user)
         self._world.load(items)
         edited = [(edit, entry) for title, edit in self._edits.items() if (entry := self._roster.entries.get(title))]
         for edit, entry in edited:
@@ -150,10 +163,19 @@ class _Question:
                     self._state.remove_pod(uid)
                 entry.workloads = dict.fromkeys(kept, (entry.namespace, edit.workloads[0].name))
 
+    def _stamp(self, item: Item, user: str) -> None:
+        """Record the user on the work, as the webhook would."""
+        settings, api = self._replica.settings, item.known.api
+        if user and settings.webhook_listen and api in STAMPED:
+            review = Review("", api, item.obj["kind"], name_of(item.obj)[0], Fields(item.obj), None, user)
+            try:
+                stamp_user(settings, review)
+            except DeniedError as error:
+                raise item.document.unreadable(str(error)) from None
+
     def _evictions(self, titles: list[Title]) -> Object:
-        again = set(self._trial.started.values())
         rows = [
-            title._asdict() | {"why": self._sight.censored(self._trial.evicted[title].why), "restarts": title in again}
+            title._asdict() | self._losses[title] | {"why": self._sight.censored(self._trial.evicted[title].why)}
             for title in titles
             if self._sight.sees(title.namespace)
         ]

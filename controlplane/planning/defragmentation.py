@@ -105,7 +105,9 @@ class Moves:
 
         def movable(row: int) -> int:
             pods = filter(None, map(state.pods.get, on_row.get(row, ())))
-            return sum(pod.is_replica or (state.workloads.covering(pod) or pod).terms.evictable for pod in pods)
+            return sum(
+                pod.is_replica or state.terms_of(state.workloads.covering(pod) or pod, "").evictable for pod in pods
+            )
 
         counts = {row: count for row in rows if (count := movable(row))}
         most = max(_NODES, 2 * sum(need.pods for need in self._job.minimums))

@@ -81,7 +81,7 @@ class Engine:
         self.transaction = Transaction(state)
         """The reservations made and ended since the last commit."""
         self._stale = StaleReservations(state, owns)
-        self._waiting_limits = WaitingLimits(state)
+        self._waiting_limits = WaitingLimits(state, self.backlog)
         self._next_predictions = 0.0
         self.stranded = Stranded(state.gangs, gang_deadline)
         self.tallies = Tallies()

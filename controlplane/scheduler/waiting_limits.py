@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from cache.backlog.backlog import Backlog
 from cache.heap import KeyedHeap
 from cache.model.decision import Cause, Reason, Rejection
 from cache.model.gang import JobKey
@@ -17,18 +18,19 @@ class _Waiting:
 
 
 class WaitingLimits:
-    def __init__(self, state: ClusterState) -> None:
-        self._state = state
+    def __init__(self, state: ClusterState, backlog: Backlog) -> None:
+        self._state, self._backlog = state, backlog
         self._users: dict[tuple[str, str], _Waiting] = {}
         self._filed: dict[JobKey, tuple[str, str]] = {}
 
     def review(self, key: JobKey, job: Job | None) -> Job | None:
-        """Return the job, with an obstacle if too many of its user's come before it."""
+        """Return the job, with an obstacle if too many of its user's come before it. Those that its queue can never
+        start do not count."""
         if user := self._filed.pop(key, None):
             self._users[user].eligible.discard(key)
             self._users[user].beyond.discard(key)
         counts = job and job.queue and not (job.obstacle or job.running or job.half_started)
-        if job and counts and self._state.queues.policy(job.queue).max_waiting is not None:
+        if job and counts and self._state.queues.policy(job.queue).max_waiting and not self._backlog.is_barred(job):
             self._filed[key] = own = job.queue, job.user or job.namespace
             self._users.setdefault(own, _Waiting()).beyond.put(key, job.seniority)
             self._balance(own, key)

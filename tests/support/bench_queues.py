@@ -1,5 +1,6 @@
 """Short ways to write queues and queued work for the bench."""
 
+from tests.support.bench import stamp
 from tests.support.bench_objects import VOLCANO, manifest, pod
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
@@ -12,6 +13,10 @@ def custom(api_version, kind, name, *, namespaced=False, notes=None, **spec):
 
 def queue_policy(queue="ClusterQueue/q", name="p", **spec):
     return custom("rouse.scheduler/v1alpha1", "QueuePolicy", name, queue=queue, **spec)
+
+
+def booking(name="b", *, start, duration="1h", **spec):
+    return custom("rouse.scheduler/v1alpha1", "Booking", name, start=stamp(start), duration=duration, **spec)
 
 
 def flavor(name, notes=None, **spec):

@@ -279,7 +279,9 @@ CASES = [
         [kueue("q", {"any": {"cpu": 4, GPU: 4}}, within="LowerPriority"), workload("x", 3, priority=5, gpu=3)],
         [workload("w", 2, gpu=3)],
         {
-            f"Create a priority class of 6 or more, and give it that.{PREEMPTS}": [workload("w", 2, priority=6, gpu=3)],
+            f"Create a WorkloadPriorityClass of 6 or more, and give it that.{PREEMPTS}": [
+                workload("w", 2, priority=6, gpu=3)
+            ],
             f"Raise the quota of ClusterQueue/q by 1 cpu and 2 {GPU} in flavor any.": kueue(
                 "q", {"any": {"cpu": 5, GPU: 6}}
             ),
@@ -339,7 +341,7 @@ CASES = [
         [kueue("q", 4, queueingStrategy="StrictFIFO"), workload("x", 2), workload("big", 4)],
         [workload("w", 1)],
         {
-            "Create a priority class of 1 or more, and give it that.": [workload("w", 1, priority=1)],
+            "Create a WorkloadPriorityClass of 1 or more, and give it that.": [workload("w", 1, priority=1)],
             "Let jobs pass each other in ClusterQueue/q.": kueue("q", 4),
         },
     ),

@@ -93,6 +93,12 @@ class Catalog:
         """Return the queue tree of the kind's dialect, as of the last `take`."""
         return self._assemblies[_DIALECT_OF[kind]]
 
+    def problems(self) -> list[str]:
+        """Return what is wrong with the objects, as of the last `take`."""
+        queues = (each.problem for each in self._setup.queues.values() if each.problem)
+        others = (each for part in self._assemblies.values() for each in part.problems.values())
+        return [*(f"{each.message}, so it would admit nothing" for each in queues), *(each.message for each in others)]
+
     def declaring(self, queue: QueueId) -> Key | None:
         """Return the object behind a queue, as of the last `take`."""
         return next((part.objects[queue] for part in self._assemblies.values() if queue in part.objects), None)

@@ -17,6 +17,7 @@ from cache.model.terms import (
     Terms,
 )
 from watchers.readers.fields import Fields
+from watchers.readers.kueue_keys import QUEUE_LABEL
 
 _PREEMPTIBLE = (
     "volcano.sh/preemptable",
@@ -71,6 +72,14 @@ def read_terms(
         annotations.has(HOLD_ANNOTATION) and bool(annotations.choice(HOLD_ANNOTATION, _SWITCH)),
     )
     return _shared(terms)
+
+
+def read_job_terms(job: Fields) -> Terms:
+    """Read what a Job states for its pods. A queued Job's Workload has that instead."""
+    labels, annotations = (job.child("metadata").child(part) for part in ("labels", "annotations"))
+    if labels.has(QUEUE_LABEL):
+        return USUAL_TERMS
+    return read_terms(labels, annotations, limit=job.child("spec").integer("activeDeadlineSeconds", least=1) or None)
 
 
 @lru_cache(maxsize=1024)

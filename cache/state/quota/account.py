@@ -188,6 +188,10 @@ class Account:
         """Return what would be available if nothing ran."""
         return self.bottleneck(flavor_resource, idle=True)[0]
 
+    def most_used(self, flavor_resource: FlavorResource) -> int:
+        """Return the most that its whole subtree can use, which includes what the queues below it never lend."""
+        return self.potential(flavor_resource) + self._kept_below.get(flavor_resource, 0)
+
     def bottleneck(self, flavor_resource: FlavorResource, *, idle: bool = False) -> tuple[int, "Account"]:
         """Return how much more can be charged, and the queue whose ceiling says so."""
         if flavor_resource[0] >= LIMIT_MARK:

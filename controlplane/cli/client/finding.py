@@ -63,6 +63,7 @@ class _Finder:
             raise Unreachable(f"cannot ask the API server: {error}") from None
         if rouse is None:
             raise Unreachable(f"no Rouse answers in the cluster at {cluster.api.server}", (*self._tried, *_ADVICE))
+        rouse.cluster = cluster
         return rouse
 
     async def _running(self, cluster: Cluster) -> Rouse | None:

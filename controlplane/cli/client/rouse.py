@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from controlplane.cli.client.errors import NotFound, Refused, Unanswered, Unreachable
-from controlplane.cli.client.transports import Reply, Transport
+from controlplane.cli.client.transports import Cluster, Reply, Transport
 from watchers.api import wire
 from watchers.api.protocol import ApiError, Object
 from watchers.backoff import Backoff
@@ -19,6 +19,8 @@ class Rouse:
         self.transport = transport
         self.stand_in = stand_in
         """Whether it is a dry run in this process, which starts nothing."""
+        self.cluster: Cluster | None = None
+        """The cluster in which it was found, unless its address was given."""
         self._timeout = timeout
 
     async def get(self, path: str, **query: str) -> Object:

@@ -12,7 +12,8 @@ from controlplane.cli.client.errors import Refused, Unreachable
 from controlplane.runtime.settings.values import is_loopback
 from watchers.api.access import Keyring
 from watchers.api.client import Client
-from watchers.api.protocol import JSON, Kind
+from watchers.api.protocol import JSON, ApiError, Kind
+from watchers.readers.fields import Fields
 
 SERVICES = Kind("v1", "services")
 
@@ -55,6 +56,16 @@ class Cluster:
         """Return the caller's token, which is empty for one who is known by a certificate or a password."""
         scheme, _, token = (await self._keyring.current()).credentials.authorization.partition(" ")
         return self._token or (token if scheme == "Bearer" else "")
+
+    async def user(self) -> str:
+        """Return the name by which the API server knows the caller, or the empty string if it does not tell."""
+        if self._token:  # That may be another's.
+            return ""
+        try:
+            review = await self.api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        except ApiError:
+            return ""
+        return Fields(review).child("status").child("userInfo").text("username")
 
     async def addressed(self, target: str, headers: Mapping[str, str]) -> dict[str, Any]:
         """Return the arguments with which aiohttp reaches the target."""

@@ -93,7 +93,7 @@ async def _observe(stage: Stage) -> None:
     stage.say(f"some of {stage.replicas[0].url}/metrics:")
     _, page = await get(f"{stage.replicas[0].url}/metrics")
     for line in page.splitlines():
-        if _METRICS.match(line):
+        if _METRICS.match(line) and float(line.rpartition(" ")[2]):
             stage.say(line)
 
 

@@ -98,7 +98,5 @@ def _problems(objects: list[Object], scheduler_names: list[str]) -> Iterator[tup
             check_marks(kind, root)
             yield from [(title, f"it would not be queued: {root.problem}")] if root.problem else ()
         yield from ((title, each) for each in ignored_annotations(Fields(obj)))
-    if setup := catalog.take():
-        yield from (
-            ("", f"{each.problem.message}, so it would admit nothing") for each in setup.queues.values() if each.problem
-        )
+    catalog.take()
+    yield from (("", each) for each in catalog.problems())

@@ -39,6 +39,7 @@ class QueueController:
     def __init__(self, context: Context) -> None:
         self._context, self._state = context, context.state
         self._catalog = Catalog(context.settings.fair_sharing)
+        self.problems = self._catalog.problems
         self._stored: dict[Key, StoredQueue] = {}
         self._reports = Reports(self._state, self._catalog, self._stored)
         self._due: set[Key] = set()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cache.model.reservation import PreemptionReason, Reservation
 from cache.model.workload import Admission
-from cache.state.amendments import as_it_runs
+from cache.state.amendments import as_it_runs, pods_to_give_up
 from controlplane.controllers.context import Context
 from controlplane.controllers.workloads import transitions
 from controlplane.controllers.workloads.decider import Reconciliation
@@ -141,10 +141,8 @@ class WorkloadController:
         """Take the places of the pods that are victims out of the admission. Return whether none is left in it."""
         async with self._shrinking:
             state, record = self._state, self._record(uid)
-            workload, admitted = state.workloads.by_uid.get(uid), state.workloads.admitted.get(uid)
-            if not (workload and record and admitted):
-                return True
-            if not (victims := frozenset(admitted.charged_alone.keys() & state.reservations.by_victim.keys())):
+            workload = state.workloads.by_uid.get(uid)
+            if not (workload and record and (victims := pods_to_give_up(state, workload))):
                 return True
             admission, message = as_it_runs(state, workload, victims), f"It gives up {len(victims)} of its pods"
             step = transitions.amend(record, spelt(state, admission), "Shrunk", message)

@@ -135,5 +135,6 @@ def backfill(case: Case) -> Iterator[Change]:
 
     yield from case.least(longest, within, easing=False)
     if not job.terms.protected:
-        text = f'annotate it with {EVICTABLE_ANNOTATION}: "true", to run until the other job can start'
+        until = "the other job can start" if case.meets(Reason.RESERVED) else "the booking starts"
+        text = f'annotate it with {EVICTABLE_ANNOTATION}: "true", to run until {until}'
         yield Change("Evictable", text, 1.3, replace(job, terms=job.terms._replace(evictable=True)))

@@ -153,7 +153,8 @@ def priority(case: Case) -> Iterator[Change]:
     account = state.queues.accounts.get(job.queue)
     allowed = account.policy.priority_classes if account else ()
     known: list[tuple[str, Mapping[str, int]]] = [("PriorityClass", state.gangs.priorities)]
-    known += [("WorkloadPriorityClass", case.probe.workload_classes)] if job.workload else []
+    is_workload = job.workload is not None and job.workload.subject is Subject.WORKLOAD
+    known += [("WorkloadPriorityClass", case.probe.workload_classes)] if is_workload else []
     classes = sorted(
         (value, f"{kind} {name}")
         for kind, values_of in known
@@ -171,10 +172,12 @@ def priority(case: Case) -> Iterator[Change]:
 
     def to_class(place: int) -> Change:
         value, name = classes[place - 1]
-        return raised(value, f"give it {name}, of priority {value}", 2.5)
+        verb = "submit it again with" if is_workload and name.startswith("PriorityClass") else "give it"
+        return raised(value, f"{verb} {name}, of priority {value}", 2.5)
 
     def to_new_class(place: int) -> Change:
-        return raised(values[place - 1], f"create a priority class of {values[place - 1]} or more, and give it that", 5)
+        value, kind = values[place - 1], "WorkloadPriorityClass" if is_workload else "priority class"
+        return raised(value, f"create a {kind} of {value} or more, and give it that", 5)
 
     if not job.obstacle:
         existing = list(case.least(len(classes), to_class, easing=False))

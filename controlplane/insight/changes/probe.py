@@ -65,7 +65,12 @@ class Probe:
         return plan(self.state, job, self._policy)
 
     def ahead_of(self, job: Job) -> Job | None:
-        """Return the job that a strict queue puts first, unless that is this one."""
+        """Return the job that a strict queue or `perUser.maxWaiting` puts first, unless that is this one."""
+        if job.obstacle and job.obstacle.reason is Reason.QUEUE_ORDER:
+            competing = (each for each in self._backlog.classes() if each.queue == job.queue and not each.is_barred)
+            jobs = (each for eq_class in competing for each in eq_class.jobs.values())
+            own = (each for each in jobs if (each.user or each.namespace) == (job.user or job.namespace))
+            return min(own, key=lambda each: each.seniority, default=None)
         account = self.state.queues.accounts.get(job.queue)
         if job.running or not (account and account.queue.strict):
             return None

@@ -23,6 +23,7 @@ _SECONDS, _SEARCH, _SEARCH_IN_PLACE = 20, 3, 0.2
 _MOST_KEPT, _MOST_NODES = 256, 1000
 _OF_ITS_QUEUE = Reason.QUEUE_MISSING, Reason.QUEUE_INACTIVE, Reason.NOT_ALLOWED
 _ALSO_WAKES = dict.fromkeys(_OF_ITS_QUEUE, "a queue is created or edited, or its namespace is") | {
+    Reason.QUEUE_ORDER: "one of its user's jobs starts or stops waiting, or the QueuePolicy is edited",
     Reason.GROUP_MISSING: "its group is created",
     Reason.MEMBERS_MISSING: "a pod joins its gang, or loses its gate",
 }

@@ -34,7 +34,8 @@ class WhatIf:
             raise RefusedError(400, "Content-Type: must be application/json")
         namespace = checked_namespace(parameter(request, "namespace") or "default")
         self._each.spend(caller.name)
-        (objects, removed), existing = await _question(request), self._replica.state.affinity.namespaces
+        (objects, removed, user), existing = await _question(request), self._replica.state.affinity.namespaces
+        user = user or (caller.name if caller.subject else "")
         named = {checked_namespace(each) for obj in objects if (each := obj["metadata"].get("namespace"))}
         sight = await self._access.sight(caller, [*existing, namespace, *named], existing)
         if hidden := sorted(each for each in {namespace, *named} if not sight.sees(each)):
@@ -47,20 +48,20 @@ class WhatIf:
             async with self._turn:
                 self._replica.forecaster.catch_up()
                 answer: dict[str, Any] = await run_in_child(
-                    partial(self._try, objects, namespace, sight, removed), _SECONDS
+                    partial(self._try, objects, namespace, sight, removed, user), _SECONDS
                 )
         finally:
             self._under_way -= 1
         return answer
 
-    def _try(self, objects: list[Any], namespace: str, sight: Sight, removed: list[str]) -> dict[str, Any]:
+    def _try(self, objects: list[Any], namespace: str, sight: Sight, removed: list[str], user: str) -> dict[str, Any]:
         from controlplane.insight.whatif import what_if  # Slow to import, so only the child does.
 
-        return what_if(self._replica, objects, namespace, sight, removed)
+        return what_if(self._replica, objects, namespace, sight, removed, user)
 
 
-async def _question(request: web.Request) -> tuple[list[Any], list[str]]:
-    """Return the objects to apply, and the names of the nodes to remove."""
+async def _question(request: web.Request) -> tuple[list[Any], list[str], str]:
+    """Return the objects to apply, the names of the nodes to remove, and the user who would apply them."""
     try:
         async with asyncio.timeout(_SECONDS_TO_SEND):
             content = await request.read()
@@ -77,6 +78,8 @@ async def _question(request: web.Request) -> tuple[list[Any], list[str]]:
     objects, removed = body.get("objects", []), body.get("removeNodes", [])
     if not (isinstance(removed, list) and all(isinstance(each, str) for each in removed)):
         raise RefusedError(400, "removeNodes: must be a list of names")
+    if not isinstance(user := body.get("user", ""), str):
+        raise RefusedError(400, "user: must be a name")
     if not (isinstance(objects, list) and (objects or removed)):
         raise RefusedError(400, "objects: must be a list of at least one manifest")
     if len(objects) > MOST_OBJECTS:
@@ -84,4 +87,4 @@ async def _question(request: web.Request) -> tuple[list[Any], list[str]]:
     for index, obj in enumerate(objects):
         if not (isinstance(obj, dict) and isinstance(obj.get("metadata"), dict)):
             raise RefusedError(400, f"objects[{index}]: is not an object with metadata")
-    return objects, list(dict.fromkeys(removed))
+    return objects, list(dict.fromkeys(removed)), user

@@ -222,6 +222,20 @@ async def test_the_queue_tree(ask, rouse):
     assert (missing.status, missing.err) == (4, "rouse: no queue rooot; did you mean root?\n")
 
 
+async def test_jobs_of_a_queue_that_does_not_exist(ask, rouse):
+    rouse.answers |= {"jobs": [], "queues": [queue("root", localQueues=[{"namespace": "team", "name": "lq"}])]}
+    assert [(await ask("jobs", "--queue", name)).status for name in ("root", "Queue/root", "lq")] == [0, 0, 0]
+    missing = await ask("jobs", "--queue", "rooot")
+    assert (missing.status, missing.err) == (4, "rouse: no queue rooot; did you mean root?\n")
+
+
+async def test_what_if_tells_of_a_victim_that_only_loses_pods(ask, rouse, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}))
+    rouse.answers["what-if"] = {"jobs": [job("a", starts=True, evicts=[job("old", lostPods=8, keptPods=24)])]}
+    ran = await ask("what-if", "-f", tmp_path)
+    assert "by evicting pods of 1 job Queue q Evicts job/old, 8 of its 32 pods" in ran.words
+
+
 async def test_the_tree_where_there_is_only_ascii(ask, rouse, monkeypatch):
     rouse.answers["queues"] = [queue("root"), queue("é", "root", used=4)]
     monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))

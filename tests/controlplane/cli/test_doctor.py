@@ -9,7 +9,7 @@ from controlplane.kube.crds.install import shadowed_by
 from controlplane.kube.crds.table import DEFINITIONS
 from controlplane.runtime.errors import UserError
 from tests.support.bench_objects import pod
-from tests.support.bench_queues import kueue
+from tests.support.bench_queues import KUEUE, custom, kueue, queue_policy
 from tests.support.simulated import whole
 from watchers.readers.fields import Fields
 
@@ -72,6 +72,12 @@ def test_objects_that_would_behave_differently_are_named_and_repeats_are_counted
         "Pod ns/p0: ",
         "2 more:",
     )
+
+
+def test_an_object_that_names_a_missing_queue_is_named():
+    local = custom(KUEUE, "LocalQueue", "l", namespaced=True, clusterQueue="spech")
+    first, second = report({}, local, queue_policy("ClusterQueue/visoin"))["differences"]
+    assert first.endswith("'spech' does not exist") and second.endswith("there is no ClusterQueue/visoin")
 
 
 def test_an_installation_is_checked():

@@ -2,24 +2,24 @@ from dataclasses import replace
 
 import pytest
 
+from cache.model.terms import USER_ANNOTATION
 from controlplane.insight.sight import EVERYTHING, Sight
 from controlplane.insight.whatif import what_if
 from controlplane.runtime.errors import UserError
 from controlplane.runtime.settings import Address
 from controlplane.sandbox.manifests import RUN_FOR
 from tests.support import bench_devices as dra
-from tests.support.bench import stamp
 from tests.support.bench_objects import HOST, gang, node, pod
-from tests.support.bench_queues import custom, kueue, volcano
+from tests.support.bench_queues import booking, kueue, queue_policy, volcano
 from tests.support.simulated import at, job, of_kind, priority, simulated, template, whole
 
 HIGH = priority("high", 100)
 
 
-def asked(cluster, *objects, sight=EVERYTHING, removed=()):
+def asked(cluster, *objects, sight=EVERYTHING, removed=(), user=""):
     def look(ended):
         ended.replica.settings = replace(ended.replica.settings, webhook_listen=Address("127.0.0.1", 1))
-        return what_if(ended.replica, whole(objects), "ns", sight, removed)
+        return what_if(ended.replica, whole(objects), "ns", sight, removed, user)
 
     return simulated(cluster, look=look)
 
@@ -117,10 +117,8 @@ def test_a_taint_evicts_what_does_not_tolerate_it_and_a_removal_evicts_all():
 @pytest.mark.parametrize(("start", "victims"), [(-1, ["long", "short"]), (7200, ["long"])])
 def test_a_booking_names_the_work_that_it_would_evict(start, victims):
     cluster = [node("n"), job("long"), job("short", activeDeadlineSeconds=3600, notes={RUN_FOR: "50m"})]
-    booking = custom(
-        "rouse.scheduler/v1alpha1", "Booking", "b", start=stamp(start), duration="9h", nodeSelector={HOST: "n"}
-    )
-    answer = simulated(cluster, until=60, look=lambda ended: what_if(ended.replica, whole([booking]), "ns", EVERYTHING))
+    booked = booking(start=start, duration="9h", nodeSelector={HOST: "n"})
+    answer = simulated(cluster, until=60, look=lambda ended: what_if(ended.replica, whole([booked]), "ns", EVERYTHING))
     assert sorted(evicted(answer)) == victims
 
 
@@ -145,3 +143,38 @@ def test_an_edit_of_a_waiting_job_keeps_its_place():
     cluster += [at(30, job("first", 2, queue="q")), at(60, job("second", 1, queue="q"))]
     answer = asked(cluster, job("first", 1, queue="q"))
     assert (answer["jobs"][0]["starts"], answer["alsoStart"]) == (True, [])
+
+
+@pytest.mark.parametrize("queue", ["q", None])
+def test_new_work_counts_against_the_limits_of_the_user_who_asks(queue):
+    def made(name, **notes):
+        return job(name, 2, queue=queue, notes=notes | ({} if queue else {"scheduling.volcano.sh/queue-name": "v"}))
+
+    limits = queue_policy("ClusterQueue/q" if queue else "Queue/v", perUser={"max": {"cpu": 3}})
+    old = made("old", **{USER_ANNOTATION: "ann"})
+    old["metadata"]["annotations"][USER_ANNOTATION] = "ann"
+    cluster = [node("n", 9), kueue("q", 9), volcano("v"), limits, old]
+    assert [asked(cluster, made("new"), user=user)["jobs"][0]["starts"] for user in ("ann", "bob")] == [False, True]
+    assert asked(cluster, made("old"), user="bob")["jobs"][0]["starts"]
+
+
+def test_a_job_that_shrinks_loses_only_the_pods_that_it_would():
+    sweep = job("sweep", 1, 8, queue="guest")
+    sweep["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = "1"
+    cluster = [node("n"), node("m"), kueue("own", 4, cohort="c", reclaim="Any"), kueue("guest", 4, cohort="c"), sweep]
+    [row] = asked(cluster, job("owner", 3, queue="own"))["jobs"]
+    [victim] = row["evicts"]
+    assert (row["starts"], victim["lostPods"], victim["keptPods"], victim["restarts"]) == (True, 3, 5, False)
+
+
+def test_a_job_that_is_evicted_whole_keeps_no_pod():
+    cluster = [node("n"), kueue("own", 4, cohort="c", reclaim="Any"), kueue("guest", 0, cohort="c")]
+    [row] = asked([cluster, job("x", 1, 4, queue="guest")], job("owner", 1, queue="own"))["jobs"]
+    assert [(each["lostPods"], each["keptPods"]) for each in row["evicts"]] == [(4, 0)]
+
+
+def test_what_an_edit_breaks_is_noted_and_what_was_broken_is_not():
+    cluster = [node("n"), kueue("q", 4), kueue("broken", 4, stopPolicy="Never")]
+    first, second = asked(cluster, kueue("q", 4, stopPolicy="Soon"), queue_policy("ClusterQueue/z"))["notes"]
+    assert first.startswith("ClusterQueue 'q': spec.stopPolicy") and first.endswith("so it would admit nothing")
+    assert second.endswith("there is no ClusterQueue/z")

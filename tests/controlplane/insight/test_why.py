@@ -10,9 +10,9 @@ from tests.support.bench_objects import (
     node,
     pod,
 )
-from tests.support.bench_queues import kueue, queued, volcano, workload
+from tests.support.bench_queues import kueue, queue_policy, queued, volcano, workload
 from tests.support.served import owned
-from tests.support.why_cases import CASES, HOUR, PREEMPTS, N, texts, why
+from tests.support.why_cases import ANN, CASES, HOUR, PREEMPTS, N, texts, why
 
 
 def test_a_state_that_is_in_use_is_not_tried_with_other_nodes():
@@ -53,6 +53,20 @@ def test_one_with_a_reservation_is_told_so_and_what_would_start_it_sooner():
     assert answer["summary"].endswith("Room is reserved for it as it frees up.")
     assert [(each["needed"], each["available"]) for each in answer["shortfall"]] == [(4, 3)]
     assert f"Create a priority class of 1 or more, and give it that.{PREEMPTS}" in texts(answer)
+
+
+def test_one_behind_its_users_other_jobs_is_told_the_first_that_counts():
+    bench = Bench(kueue("q", 4), queue_policy(perUser={"maxWaiting": 1}), workload("x", 2))
+    for made in (workload("bobs", 3), *(workload(*each, notes=ANN) for each in (("huge", 9), ("big", 4), ("w", 1)))):
+        bench.wait(1).apply(made).run()
+    assert why(bench, "w")["summary"].endswith("The first is Workload ns/big.")
+
+
+def test_a_workload_takes_a_pods_priority_class_only_if_it_is_submitted_again():
+    bench = Bench(kueue("q", 4, within="LowerPriority"), manifest("PriorityClass", "high", value=10), workload("x", 4))
+    bench.run()
+    bench.apply(workload("w", 1)).run()
+    assert f"Submit it again with PriorityClass high, of priority 10.{PREEMPTS}" in texts(why(bench, "w"))
 
 
 def test_one_that_fits_is_said_to():

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.bench import stamp
 from tests.support.bench_objects import GPU, HOST, PREFERRED, expression, node, pod
-from tests.support.bench_queues import budget, custom, flavor, kueue, volcano
+from tests.support.bench_queues import booking, budget, custom, flavor, kueue, volcano
 from tests.support.simulated import at, courses, job, of_kind, reasons, simulated, template
 
 KUEUE, ROUSE = "kueue.x-k8s.io/", "rouse.scheduler/"
@@ -44,10 +44,6 @@ def evicted(outcome):
 
 def running(found, name):
     return sorted(on for on, _, ended in found.get(name, ()) if ended is None)
-
-
-def booking(name="b", *, start, duration="1h", **spec):
-    return custom(ROUSE + "v1alpha1", "Booking", name, start=stamp(start), duration=duration, **spec)
 
 
 TEAMS = [kueue("own", 12, cohort="c", reclaim="Any"), kueue("guest", 0, cohort="c"), kueue("idle", 8, cohort="c")]

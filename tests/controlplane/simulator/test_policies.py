@@ -112,6 +112,22 @@ def test_each_user_has_a_ceiling_and_a_number_of_waiting_jobs():
     assert sorted(reasons(simulated(*objects, until=50)).values()) == ["QueueOrder"] * 2 + ["Quota"] * 4
 
 
+def test_a_job_that_its_queue_can_never_start_takes_no_place_among_its_users_waiting_jobs():
+    limits = queue_policy(perUser={"max": {"cpu": 2}, "maxWaiting": 1})
+    huge = [of("ann", job(f"huge{cpu}", cpu, queue="q")) for cpu in (3, 4)]
+    small = [at(10 * n, of("ann", job(f"small{n}", 2, queue="q"), 100)) for n in (1, 2, 3)]
+    outcome = simulated(node("n", 16), kueue("q", 16), limits, at(0, huge), small, until=50)
+    assert reasons(outcome) == {"huge3": "OverLimit", "huge4": "OverLimit", "small2": "Quota", "small3": "QueueOrder"}
+
+
+@pytest.mark.parametrize(("hours", "starts_at"), [(0.25, 86400), (0.75, 2000)])
+def test_a_budget_may_be_a_part_of_an_hour(hours, starts_at):
+    setup = node("n", 4, 8), kueue("q", {"any": {"cpu": 4, GPU: 8}})
+    limits = queue_policy(budget={"period": "day", "hours": {GPU: str(hours)}})
+    work = at(0, job("first", gpu=1, queue="q", lasts="30m")), at(2000, job("second", gpu=1, queue="q", lasts=60))
+    assert starts(simulated(setup, limits, work))["second"] == starts_at
+
+
 def test_a_spent_budget_starts_nothing_evicts_nothing_and_renews():
     setup = (
         node("n", 4, 8),

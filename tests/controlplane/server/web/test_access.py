@@ -125,7 +125,7 @@ def still(monkeypatch):
     """No time passes for the rates, and a what-if only tells what it was given."""
     monkeypatch.setattr("controlplane.server.web.limits.now", lambda: 0)
     monkeypatch.setattr(
-        WhatIf, "_try", lambda _, objects, space, sight, removed: {"given": [space, sight.sees("secret")]}
+        WhatIf, "_try", lambda _, objects, space, sight, removed, user: {"given": [space, sight.sees("secret"), user]}
     )
 
 
@@ -135,7 +135,9 @@ async def what_if(server, token=None, query="namespace=ns", **options):
 
 async def test_what_if_is_only_for_namespaces_that_the_caller_sees(still):
     async with served(tenants(), reviews()) as server:
-        assert await what_if(server, "ann") == (200, {"given": ["ns", False]})
+        assert await what_if(server, "ann") == (200, {"given": ["ns", False, "ann"]})
+        assert (await what_if(server, "ann", json=ONE_POD | {"user": "bob"}))[1]["given"][2] == "bob"
+        assert await what_if(server, "ann", json=ONE_POD | {"user": 1}) == (400, {"error": "user: must be a name"})
         assert (await what_if(server, "ann", "namespace=secret"))[0] == 403
         assert (await what_if(server, "ann", json={"objects": [pod("secret/p")]}))[0] == 403
 

@@ -154,6 +154,13 @@ async def test_queues():
     assert (rows["Cohort/c"]["running"], rows["ClusterQueue/stopped"]["active"]) == (2, False)
 
 
+async def test_the_limit_of_a_cohort_includes_what_its_queues_never_lend():
+    lender = kueue("lender", 4, cohort="c", lend=1)
+    async with served(Bench(lender, kueue("q", 2, cohort="c"))) as server:
+        limits = {row["id"]: row["resources"][0]["limit"] for row in (await server.get("queues"))["items"]}
+    assert limits == {"Cohort/c": 6, "ClusterQueue/lender": 6, "ClusterQueue/q": 3}
+
+
 async def test_nodes_tell_use_from_what_is_reserved():
     down = node("down", unschedulable=True, taints=[taint("node.kubernetes.io/not-ready")])
     bench = Bench(
