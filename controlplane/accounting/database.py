@@ -79,7 +79,9 @@ class Database:
         earlier = {
             name: sql.case((new[name] < old[name], new[name]), else_=old[name]) for name in ("submitted", "started")
         }
-        spans = {"ended": new.ended, "outcome": new.outcome, "ran": new.ended - earlier["started"]}
+        # The controller of a job that has failed deletes its other pods.
+        outcome = sql.case(((old.outcome == "failed") & (new.outcome == "deleted"), old.outcome), else_=new.outcome)
+        spans = {"ended": new.ended, "outcome": outcome, "ran": new.ended - earlier["started"]}
         with self._engine.begin() as connection:
             upsert = insert.on_conflict_do_update(index_elements=[old.id], set_=summed | earlier | spans)
             connection.execute(upsert, [record._asdict() for record in records])

@@ -32,7 +32,7 @@ def quota_rows(account: Account, *, implicit_pods: bool = True) -> list[dict[str
     in_use = {each for each in used if implicit_pods or each[1] != PODS}
     for flavor, resource in sorted((account.nominal.keys() | account.ceiling.keys() | in_use) - {JOBS}):
         key = flavor, resource
-        nominal, limit, amount = account.nominal.get(key), account.most_used(key), used.get(key, 0)
+        nominal, limit, amount = account.nominal.get(key), account.most_usable(key), used.get(key, 0)
         rows.append(
             {
                 "flavor": flavor,

@@ -81,12 +81,12 @@ class Engine:
         self.transaction = Transaction(state)
         """The reservations made and ended since the last commit."""
         self._stale = StaleReservations(state, owns)
-        self._waiting_limits = WaitingLimits(state, self.backlog)
         self._next_predictions = 0.0
         self.stranded = Stranded(state.gangs, gang_deadline)
         self.tallies = Tallies()
         self.recorder = Recorder()
         self._unreviewed = OrderedDict[JobKey, None]()
+        self._waiting_limits = WaitingLimits(state, self.backlog, self._unreviewed)
         self._in_order = True
         self._changed_gangs: dict[GangsKey, None] = {}
         self._backing_off = KeyedHeap[JobKey, float]()

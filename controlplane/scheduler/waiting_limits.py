@@ -18,8 +18,8 @@ class _Waiting:
 
 
 class WaitingLimits:
-    def __init__(self, state: ClusterState, backlog: Backlog) -> None:
-        self._state, self._backlog = state, backlog
+    def __init__(self, state: ClusterState, backlog: Backlog, unreviewed: dict[JobKey, None]) -> None:
+        self._state, self._backlog, self._unreviewed = state, backlog, unreviewed
         self._users: dict[tuple[str, str], _Waiting] = {}
         self._filed: dict[JobKey, tuple[str, str]] = {}
 
@@ -57,6 +57,6 @@ class WaitingLimits:
         while most is not None and len(waiting.eligible) > most:
             move(waiting.eligible, waiting.beyond)
         for key in (key for key, changed in moved.items() if changed and key != reviewed):
-            self._state.journal.job(key)
+            self._unreviewed[key] = None
         if not (waiting.eligible or waiting.beyond):
             del self._users[user]

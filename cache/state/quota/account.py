@@ -188,7 +188,7 @@ class Account:
         """Return what would be available if nothing ran."""
         return self.bottleneck(flavor_resource, idle=True)[0]
 
-    def most_used(self, flavor_resource: FlavorResource) -> int:
+    def most_usable(self, flavor_resource: FlavorResource) -> int:
         """Return the most that its whole subtree can use, which includes what the queues below it never lend."""
         return self.potential(flavor_resource) + self._kept_below.get(flavor_resource, 0)
 

@@ -56,3 +56,14 @@ def test_records_of_two_replicas_are_added_up_found_and_paged(location):
     assert first.find(Search(namespaces=[])) == first.find(Search(user="bob")) == []
     for each in databases:
         each.close()
+
+
+@pytest.mark.parametrize(
+    ("ends", "outcome"),
+    [("failed deleted", "failed"), ("failed succeeded", "succeeded"), ("evicted deleted", "deleted")],
+)
+def test_a_job_has_the_outcome_of_its_last_pod_unless_that_was_deleted_after_a_failure(tmp_path, ends, outcome):
+    database = Database(str(tmp_path / "jobs.db"))
+    database.add([RECORD._replace(outcome=each) for each in ends.split()])
+    assert [each.outcome for each in database.find(Search())] == [outcome]
+    database.close()

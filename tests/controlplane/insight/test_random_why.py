@@ -10,9 +10,12 @@ from tests.properties.seeds import each_seed
 from tests.properties.snapshot import snapshot
 from tests.properties.tenants import LEAVES, Tenants
 from tests.support.bench import Bench
+from tests.support.bench_queues import queue_policy
 from tests.support.why_cases import own_quota, per_user
 
-SEEDS = [*range(12), 116]  # The last has two elastic gangs that could evict each other in turn, under limits.
+SEEDS = [*range(12), 50, 116]
+"""With few waiting, 50 has a job that gets its place as another turns out never to fit. Under limits, 116 has two
+elastic gangs that could evict each other in turn."""
 
 
 def contents(state):
@@ -60,6 +63,15 @@ def under_limits(seed):
     ask_after_events(tenants)
 
 
-@pytest.mark.parametrize("check", [on_a_cluster, in_queues, under_limits])
+def with_few_waiting(seed):
+    tenants = Tenants(seed, ("volcano", "kueue")[seed % 2])
+    rng, kind = tenants.rng, ("Queue", "ClusterQueue")[seed % 2]
+    for name in LEAVES:
+        limits = {"max": {"cpu": rng.randint(1, 8)}, "maxWaiting": rng.randint(1, 2)}
+        tenants.bench.apply(queue_policy(f"{kind}/{name}", name, perUser=limits))
+    ask_after_events(tenants)
+
+
+@pytest.mark.parametrize("check", [on_a_cluster, in_queues, under_limits, with_few_waiting])
 def test_every_waiting_job_gets_an_answer_and_the_state_stays_as_it_was(check):
     each_seed(SEEDS, check)
