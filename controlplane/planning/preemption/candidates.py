@@ -73,10 +73,14 @@ def residents(state: ClusterState, rows: Iterable[int]) -> list[str]:
 
 
 def lowest_members(state: ClusterState, queues: Sequence[QueueId], breadth: int, gone: Container[str]) -> list[str]:
-    """Return each queue's running work, lowest priority first and then newest first."""
-    found: list[str] = []
+    """Return each queue's running work, lowest priority first and then newest first.
+
+    Other jobs' victims are left out, or with many preemptors they would crowd out the work that is best to evict."""
+    found, victims = list[str](), state.reservations.by_victim
     for members, most in _members_by_queue(state, queues, breadth):
-        present = [(uid, charge.priority) for uid, charge in reversed(members.items()) if uid not in gone]
+        present = [
+            (uid, charge.priority) for uid, charge in reversed(members.items()) if not (uid in gone or uid in victims)
+        ]
         found += (uid for uid, _ in heapq.nsmallest(most, present, key=itemgetter(1)))
     return found
 

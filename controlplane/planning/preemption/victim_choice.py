@@ -11,7 +11,6 @@ from cache.model.queue import QueueId
 from cache.model.reservation import PreemptionReason
 from cache.model.search import Search
 from cache.state.cluster import ClusterState
-from cache.state.jobs.gang import State
 from cache.state.transaction import Transaction
 from controlplane.planning.options import Option
 from controlplane.planning.policy import Policy
@@ -19,7 +18,7 @@ from controlplane.planning.preemption import candidates
 from controlplane.planning.preemption.costs import Costs
 from controlplane.planning.preemption.disruption_budgets import DisruptionAllowance
 from controlplane.planning.preemption.rules import CROSS_QUEUE, PreemptionRules
-from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups, may_lose, roles_lost
+from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups
 from controlplane.planning.preemption.victim_search import Fit, VictimSearch
 
 _BANS_ONE_BY_ONE = 3
@@ -178,7 +177,7 @@ class VictimChoice:
                 if within and all(rules.reason(each, within=False) for each in search.groups if each.leaving is None):
                     fit = partial(self._fit, within=False)  # No remaining victim requires it.
                     search.reprieve_needless(fit)
-                self._keep_gangs(search, fit)
+                self._evict_in_part(search, fit)
                 plan, victims = fit(), list(search.groups)
                 excess = self._budgets.first_excess(victims)
                 banned = excess or self._first_unjustified(search)
@@ -233,17 +232,17 @@ class VictimChoice:
             search.set_victims(taken)
         search.reprieve_needless(fit)
 
-    def _keep_gangs(self, search: VictimSearch, fit: Fit) -> None:
-        """Evict only some pods of a gang where it can do without those that are in the way."""
-        for whole in [group for group in search.groups if group.gangs]:
-            if not any(gang.rule and gang.count(State.BOUND) > gang.rule.minimum for gang in whole.gangs):
+    def _evict_in_part(self, search: VictimSearch, fit: Fit) -> None:
+        """Evict only some pods of a gang or a Job where it can do without those that are in the way."""
+        for whole in list(search.groups):
+            is_taken = whole in search.groups and whole in self._reasons
+            if not (singles := self._groups.pod_by_pod(whole) if is_taken else []):
                 continue
             before = list(search.groups)
-            singles = [self._groups.lone(pod, spare=True) for pod in whole.pods]
             search.set_victims([*(group for group in before if group is not whole), *singles])
             search.reprieve_needless(fit)
             lost = [*self._state.reservations.by_victim, *(uid for group in search.groups for uid in group.parts)]
-            if all(may_lose(gang, roles_lost(gang, lost)) for gang in whole.gangs):
+            if self._groups.survives(whole, lost) and (whole.gangs or fit()):
                 self._reasons |= {single: self._reasons[whole] for single in singles if single.leaving is None}
             else:
                 search.set_victims(before)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -164,18 +164,43 @@ class VictimGroups:
             starting=not pod.node,
         )
 
-    def _add_spare(self, workload: Workload, pod: Pod | None) -> None:
-        """Add a pod of a Job that can run with fewer, while more than its least parallelism would be left."""
-        state, admitted = self._state, self._state.workloads.admitted.get(workload.uid)
-        if not (pod and admitted and pod.uid in admitted.charged_alone) or workload.evicted_at or pod.membership:
-            return
-        whole = self._wholes[workload.uid]
-        if workload.uid not in self._sparable:
-            leaving = admitted.charged_alone.keys() & state.reservations.by_victim.keys()
-            size = min(admitted.admission.sets[0].size, workload.templates[0].size)
-            self._sparable[workload.uid] = size - workload.templates[0].minimum - len(leaving)
+    def pod_by_pod(self, whole: VictimGroup) -> list[VictimGroup]:
+        """Return each of the group's pods as a spare one, if it has any that it can do without."""
+        if whole.workload:
+            alone = self._charged_alone(whole.workload) if self._spare_pods(whole.workload, ()) > 0 else ()
+            return [self._spare_of(whole, pod) for pod in whole.pods if pod.uid in alone and not pod.membership]
+        has_spares = any(gang.rule and gang.count(State.BOUND) > gang.rule.minimum for gang in whole.gangs)
+        return [self.lone(pod, spare=True) for pod in whole.pods] if has_spares else []
+
+    def survives(self, whole: VictimGroup, lost: Sequence[str]) -> bool:
+        """Return whether the group meets its minimums without these pods."""
+        if whole.workload:
+            return self._spare_pods(whole.workload, lost) >= 0
+        return all(may_lose(gang, roles_lost(gang, lost)) for gang in whole.gangs)
+
+    def _charged_alone(self, workload: Workload) -> KeysView[str]:
+        admitted = None if workload.evicted_at else self._state.workloads.admitted.get(workload.uid)
+        return (admitted.charged_alone if admitted else {}).keys()
+
+    def _spare_pods(self, workload: Workload, lost: Iterable[str]) -> int:
+        """Return by how many pods a Job is above its least parallelism, without these."""
+        if not (alone := self._charged_alone(workload)):
+            return 0
+        template, admission = workload.templates[0], self._state.workloads.admitted[workload.uid].admission
+        return min(admission.sets[0].size, template.size) - template.minimum - len(alone & lost)
+
+    def _spare_of(self, whole: VictimGroup, pod: Pod) -> VictimGroup:
         group = self.lone(pod, spare=True)
         group.seniority, group.terms = whole.seniority, whole.terms
+        return group
+
+    def _add_spare(self, workload: Workload, pod: Pod | None) -> None:
+        """Add a pod of a Job that can run with fewer, while more than its least parallelism would be left."""
+        if not (pod and pod.uid in self._charged_alone(workload)) or pod.membership:
+            return
+        if workload.uid not in self._sparable:
+            self._sparable[workload.uid] = self._spare_pods(workload, self._state.reservations.by_victim.keys())
+        group = self._spare_of(whole := self._wholes[workload.uid], pod)
         if whole.leaving is None and (group.leaving is not None or self._sparable[workload.uid] > 0):
             self._sparable[workload.uid] -= group.leaving is None
             self.found.append(group)

@@ -167,6 +167,29 @@ def test_a_job_that_shrinks_loses_only_the_pods_that_it_would():
     assert (row["starts"], victim["lostPods"], victim["keptPods"], victim["restarts"]) == (True, 3, 5, False)
 
 
+@pytest.mark.parametrize("owners", [4, 6, 8, 12])
+def test_many_preemptors_at_once_take_only_spare_pods_though_each_looks_at_few(owners):
+    sweep = job("sweep", 1, 32, queue="guest")
+    sweep["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = "4"
+    cluster = [[node(f"n{n}", 8) for n in range(4)], kueue("own", 24, cohort="c", reclaim="Any")]
+    cluster += [kueue("guest", 8, cohort="c"), sweep]
+    rows = asked(cluster, [job(f"j{n}", 2, queue="own") for n in range(owners)])["jobs"]
+    assert all(row["starts"] for row in rows)
+    assert {(each["lostPods"], each["keptPods"]) for row in rows for each in row["evicts"]} == {
+        (2 * owners, 32 - 2 * owners)
+    }
+
+
+@pytest.mark.parametrize(("least", "lost"), [(2, 4), (3, 6)])
+def test_any_pods_of_a_job_can_be_the_spare_ones_down_to_its_least_parallelism(least, lost):
+    sweep = job("sweep", 1, 6, queue="guest")
+    sweep["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = str(least)
+    cluster = [node("n"), node("m"), kueue("own", 8, cohort="c", reclaim="Any"), kueue("guest", 0, cohort="c")]
+    cluster += [at(0, sweep), at(9, job("stays", 2, queue="own"))]
+    [row] = asked(cluster, job("owner", 4, queue="own"))["jobs"]
+    assert [(each["lostPods"], each["keptPods"]) for each in row["evicts"]] == [(lost, 6 - lost)]
+
+
 def test_a_job_that_is_evicted_whole_keeps_no_pod():
     cluster = [node("n"), kueue("own", 4, cohort="c", reclaim="Any"), kueue("guest", 0, cohort="c")]
     [row] = asked([cluster, job("x", 1, 4, queue="guest")], job("owner", 1, queue="own"))["jobs"]
