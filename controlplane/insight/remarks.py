@@ -44,6 +44,8 @@ def summary_of(state: ClusterState, work: Work) -> str:
             return "It has no pods and no Workload at the moment."
         case Status.WAITING if any(pod.gated for pod in live):
             return "It has no Workload yet. A group gets one once all its pods exist."
+        case Status.REPAIRING if lost := sorted({pod.node for pod in pods if pod.uid in state.repairs.lost_pods}):
+            return f"It has lost {listed(lost)}, and its missing pods go ahead of other work."
         case Status.WAITING_FOR_CHECKS:
             checks = (
                 name for each in work.records if isinstance(each, Workload) for name in each.remarks.awaited_checks

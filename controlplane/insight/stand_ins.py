@@ -1,6 +1,6 @@
 """Records for the jobs that have no Workload and no pods, so that they can be listed and explained like the others."""
 
-from cache.model.pod import Owner
+from cache.model.pod import Owner, Pod
 from cache.model.queue import QueueRef, Via
 from cache.model.workload import Past, Remarks, Workload
 from controlplane.controllers.workloads.controller import WorkloadController
@@ -47,6 +47,13 @@ class StandIns:
                     return self._of(uid, member, examine=True)
             yield
         return None
+
+    def problem_of(self, pod: Pod) -> str:
+        """Return why no Workload can be made for a gated pod, if that is so."""
+        member, complaints = self._inventory.members.get(pod.uid), list[Event]()
+        if member and member.key:
+            self._controller.foresee(member.key, complaints.append)
+        return complaints[0].note if complaints else ""
 
     def _of(self, uid: str, member: QueuedObject, *, examine: bool) -> Workload:
         assert member.job

@@ -12,7 +12,7 @@ from controlplane.controllers.webhook.users import STAMPED, stamp_user
 from controlplane.controllers.workloads.steps import Event, Lane
 from controlplane.insight.amounts import moment
 from controlplane.insight.sight import Sight
-from controlplane.insight.titles import Title
+from controlplane.insight.titles import GANG, Title
 from controlplane.insight.whatif_edits import Edit
 from controlplane.insight.whatif_evictions import Loss, by_booking, by_queues, by_removal, by_taints
 from controlplane.insight.whatif_trial import WhatIfRun
@@ -29,7 +29,7 @@ from watchers.api.kinds import NAMESPACES, PODS
 from watchers.api.protocol import Object
 from watchers.manifests import ManifestError, documents_of
 from watchers.readers.fields import Fields, quote
-from watchers.readers.gangs import group_kind
+from watchers.readers.gangs import group_key, group_kind
 from watchers.workloads.kinds import WORKLOADS
 from watchers.workloads.workload import read_workload
 
@@ -101,10 +101,12 @@ class _Question:
         self._submit(scenario.work)
         self._trial.settle(self._mark_queued)
         self._losses = self._trial.losses()
-        entries, evicted = self._roster.entries.values(), self._trial.evicted
+        entries = [each for each in self._roster.entries.values() if not self._is_anothers_group(each)]
+        evicted = self._trial.evicted
         jobs, own = list(map(self._job, entries)), {key for each in entries for key in self._roster.job_keys(each)}
         started = (title for uid, title in self._trial.started.items() if uid not in self._roster.by_uid)
-        others = dict.fromkeys(title for title in started if title not in evicted and title not in self._edits)
+        answered = self._edits.keys() & self._roster.entries.keys()
+        others = dict.fromkeys(title for title in started if title not in evicted and title not in answered)
         seen = [each._asdict() for each in others if self._sight.sees(each.namespace)]
         evictions = self._evictions([title for title, each in evicted.items() if each.by not in own])
         notes = [
@@ -206,6 +208,11 @@ class _Question:
             name = assumed.namespace, assumed.name
             self._world.store.patch(group_kind(GroupApi.VOLCANO), name, {"status": {"phase": QUEUED}})
             self._world.server.drain()
+
+    def _is_anothers_group(self, entry: SimulatedJob) -> bool:
+        """Return whether it is a PodGroup whose pods belong to a job of their own, or run already."""
+        gang = self._state.gangs.by_key.get(group_key(entry.namespace, entry.name, GroupApi.VOLCANO))
+        return entry.kind == GANG and not entry.pods and bool(gang and gang.members)
 
     def _job(self, entry: SimulatedJob) -> Object:
         standing, placed = self._roster.standing(entry), self._placed(entry)

@@ -152,9 +152,8 @@ class Work:
 
 
 def _stays(state: ClusterState, record: Record) -> bool:
-    """Return whether the record is a pod on a node, other than one that is lost there and is being replaced."""
-    lost = state.repairs.lost_pods.get(record.uid)
-    return record.uid in state.footprints and not (lost and lost.terminating)
+    """Return whether the record is a pod on a node, other than one that is lost there."""
+    return record.uid in state.footprints and record.uid not in state.repairs.lost_pods
 
 
 def _precedence(state: ClusterState, record: Record) -> tuple[bool, bool, bool, bool, bool, int]:

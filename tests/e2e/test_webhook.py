@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from cache.model.terms import RECOVERY_ANNOTATION
 from controlplane.controllers.webhook.registration import CONFIGURATIONS
 from controlplane.kube.crds.install import install
 from controlplane.kube.crds.schema import Definition, record
@@ -152,6 +153,18 @@ async def test_running_work_cannot_be_relabelled_to_a_queue_that_does_not_exist(
     await served.create(served.object(KUEUE, "LocalQueue", "other", spec={"clusterQueue": "any"}))
     for manifest in running:
         await relabel(manifest, "other")
+
+
+async def test_an_edit_that_makes_an_annotation_malformed_is_denied(served):
+    def annotate(value):
+        return manifests.patch(served.api, queued, {"metadata": {"annotations": {RECOVERY_ANNOTATION: value}}})
+
+    await served.create(queued := job(served))
+    await manifests.patch(served.api, queued, {"spec": {"suspend": False}})
+    with pytest.raises(ApiError, match=r"recovery-timeout.*'10min'"):
+        await annotate("10min")
+    assert (await annotate("10m"))["metadata"]["annotations"][RECOVERY_ANNOTATION] == "10m"
+    assert RECOVERY_ANNOTATION not in (await annotate(None))["metadata"].get("annotations", {})
 
 
 async def test_a_deployment_hands_its_labels_to_its_pods(served):

@@ -24,18 +24,8 @@ _PREEMPTIBLE = (
     "quota.scheduling.alibabacloud.com/preemptible",
     "quota.scheduling.koordinator.sh/preemptible",
 )
-KEYS = frozenset(
-    (
-        *_PREEMPTIBLE,
-        RUN_TIME_ANNOTATION,
-        EVICTABLE_ANNOTATION,
-        USER_ANNOTATION,
-        CHECKPOINTED_ANNOTATION,
-        NOTICE_ANNOTATION,
-        RECOVERY_ANNOTATION,
-        HOLD_ANNOTATION,
-    )
-)
+EDITED_BY_USERS = RUN_TIME_ANNOTATION, EVICTABLE_ANNOTATION, NOTICE_ANNOTATION, RECOVERY_ANNOTATION, HOLD_ANNOTATION
+KEYS = frozenset((*_PREEMPTIBLE, *EDITED_BY_USERS, USER_ANNOTATION, CHECKPOINTED_ANNOTATION))
 _LONGEST_USER = 253
 _TRUE = ("true", "t", "1")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}

@@ -28,7 +28,7 @@ from controlplane.controllers.webhook.registration import (
     bind_entry,
     entries,
 )
-from controlplane.controllers.webhook.relabelling import check_new_queue
+from controlplane.controllers.webhook.relabelling import check_new_annotations, check_new_queue
 from controlplane.controllers.webhook.review import DeniedError, Review
 from controlplane.controllers.webhook.server import Reviewer, WebhookServer
 from controlplane.controllers.webhook.suspending import (
@@ -176,6 +176,7 @@ class Webhook:
 
     async def _relabel(self, review: Review) -> None:
         if not self._context.rivals.kueue:
+            check_new_annotations(review)
             await check_new_queue(self._context.api, review)
 
     @property

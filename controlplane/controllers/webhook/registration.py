@@ -16,6 +16,7 @@ from controlplane.kube.labels import INSTANCE_LABEL
 from controlplane.runtime.settings import Address, Settings
 from watchers.api.protocol import Kind, Object
 from watchers.readers.kueue_keys import QUEUE_LABEL, SUSPENDING_PARENT_ANNOTATION, WORKLOAD_ANNOTATION
+from watchers.readers.terms import EDITED_BY_USERS
 from watchers.workloads.kinds import DEPLOYMENT, KINDS, LEADER_WORKER_SET, POD, STATEFUL_SET
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,11 @@ _NO_DAEMON = {
 # Rouse fences each of its own binds with the pod's version. kube-scheduler and its kin send none.
 _FOREIGN_BIND = {"name": "not-fenced", "expression": "!has(object.metadata.resourceVersion) && !request.dryRun"}
 _RELABELS = {
-    "name": "changes-the-queue",
-    "expression": f"object.metadata.?labels[?'{QUEUE_LABEL}'] != oldObject.metadata.?labels[?'{QUEUE_LABEL}']",
+    "name": "changes-the-queue-or-an-annotation-for-rouse",
+    "expression": " || ".join(
+        f"object.metadata.?{part}[?'{key}'] != oldObject.metadata.?{part}[?'{key}']"
+        for part, key in (("labels", QUEUE_LABEL), *(("annotations", key) for key in EDITED_BY_USERS))
+    ),
 }
 
 _MARKED_BY_KUEUE = {

@@ -14,6 +14,7 @@ from cache.model.job import Job
 from cache.state.cluster import ClusterState
 from cache.state.transaction import Transaction
 from controlplane.insight.shortfall import Lack, shortfall
+from controlplane.insight.titles import title_of
 from controlplane.planning.order import FairOrder
 from controlplane.planning.plan import plan
 from controlplane.planning.policy import Policy
@@ -96,7 +97,15 @@ class Probe:
                 self.jobs_ahead.start(transaction)
             decision = self.decision(change.job)
         self._seconds_left -= time.thread_time() - began
+        if isinstance(decision, Reserving) and self._evicts_its_own(change.job, decision):
+            return decision.rejection
         return decision
+
+    def _evicts_its_own(self, job: Job, decision: Reserving) -> bool:
+        """Return whether one replica would preempt another of the same object, which gains its user nothing."""
+        victims = filter(None, (self.state.record_of(each.uid) for each in decision.reservation.victims if each.reason))
+        own = title_of(self.state, job.workload or job.sets[0].sample)
+        return any(title_of(self.state, each) == own for each in victims)
 
 
 def starts(decision: Decision) -> bool:

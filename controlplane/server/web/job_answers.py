@@ -11,6 +11,7 @@ from cache.model.pod import Pod
 from cache.model.workload import Subject, Workload
 from controlplane.insight.amounts import moment
 from controlplane.insight.remarks import advice_for, message_of, summary_of
+from controlplane.insight.stand_ins import StandIns
 from controlplane.insight.why import Answer, explain, summary_only
 from controlplane.insight.wording import WORDING
 from controlplane.insight.work import Record, Work, current, key_of, waits
@@ -33,6 +34,7 @@ _ALSO_WAKES = dict.fromkeys(_OF_ITS_QUEUE, "a queue is created or edited, or its
 class JobAnswers:
     def __init__(self, replica: Replica, mirror: ReasonMirror | None) -> None:
         self._replica, self._state, self._mirror = replica, replica.state, mirror
+        self._stand_ins = StandIns(replica.controllers.workloads)
         self._explained = Cached[Answer](_MOST_KEPT)
         self._turn = asyncio.Lock()
         """One at a time, so that many open job pages do not keep the lists and what-if from their process."""
@@ -55,6 +57,8 @@ class JobAnswers:
         key = key_of(state, record)
         if waits(state, record):
             answer = await self._waiting(record, key) | answer
+        elif isinstance(first, Pod) and first.gated and (problem := self._stand_ins.problem_of(first)):
+            answer = summary_only("It cannot be queued as it is written.") | {"message": problem} | answer
         else:
             said = {"message": message} if (message := message_of(work)) else {}
             advice = [{"kind": "Advice", "text": f"{text}.", "verified": False} for text in [advice_for(work)] if text]

@@ -10,7 +10,7 @@ from controlplane.runtime.settings import Address
 from controlplane.sandbox.manifests import RUN_FOR
 from tests.support import bench_devices as dra
 from tests.support.bench_objects import HOST, gang, node, pod
-from tests.support.bench_queues import booking, kueue, queue_policy, volcano
+from tests.support.bench_queues import VOLCANO, booking, custom, kueue, queue_policy, volcano
 from tests.support.simulated import at, job, of_kind, priority, simulated, template, whole
 
 HIGH = priority("high", 100)
@@ -62,6 +62,16 @@ def test_a_volcano_job_passes_its_queue_and_is_placed():
     made = of_kind("Job", "j", spec) | {"apiVersion": "batch.volcano.sh/v1alpha1"}
     assert asked([node("n"), volcano("v", capability=2)], made)["jobs"][0]["placed"] == {"j-w-0": "n", "j-w-1": "n"}
     assert asked([node("n"), volcano("v", capability=1)], made)["jobs"][0]["reason"] == "OverLimit"
+
+
+def test_a_pod_group_and_the_job_that_makes_its_pods_are_one_answer():
+    pods_group = custom(VOLCANO, "PodGroup", "g", namespaced=True, queue="v", minMember=2)
+    made = job("j", 1, 2, notes={"scheduling.k8s.io/group-name": "g"})
+    for capability, reason in ((2, None), (1, "OverLimit")):
+        rows = asked([node("n")], volcano("v", capability=capability), pods_group, made)["jobs"]
+        assert [(each["name"], each["reason"]) for each in rows] == [("j", reason)]
+    answer = asked([node("n"), volcano("v", capability=1), pods_group, made], volcano("v", capability=2), pods_group)
+    assert (answer["jobs"], len(answer["alsoStart"])) == ([], 1)
 
 
 def test_a_live_claim_template_serves_new_pods():

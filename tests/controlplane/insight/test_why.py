@@ -69,6 +69,13 @@ def test_a_workload_takes_a_pods_priority_class_only_if_it_is_submitted_again():
     assert f"Submit it again with PriorityClass high, of priority 10.{PREEMPTS}" in texts(why(bench, "w"))
 
 
+def test_no_priority_is_advised_that_would_only_preempt_its_own_replicas():
+    bench = Bench(N, owned([pod("x", 4, on="n"), pod("p", 4)], "StatefulSet", "web"))
+    bench.run()
+    kinds = [change["kind"] for change in why(bench)["changes"]]
+    assert "Nodes" in kinds and not any("Priority" in each for each in kinds)
+
+
 def test_one_that_fits_is_said_to():
     bench = Bench(N, pod())
     assert why(bench)["summary"] == "It fits as things stand, and starts when its turn comes."
