@@ -123,9 +123,9 @@ class Evictor:
             pod = self._state.pods.get(victim.uid)
             if pod is None or pod.terminating:
                 return True
-            workload = self._state.workloads.covering(pod)
+            workload = self._state.workloads.named_by(pod)
             if workload and workload.resizes is Resizing.BY_ROUSE and victim.reason is not PreemptionReason.BOOKING:
-                if victim.uid not in self._state.reservations.by_victim:
+                if victim.uid not in self._state.reservations.by_victim and self._state.workloads.covering(pod):
                     return True
                 if not await self._workloads.shrink(workload.uid):
                     return False

@@ -52,7 +52,7 @@ class Workloads(WorkloadIndex):
         self.unreviewed: dict[str, None] = {}
         """The admitted workloads that may have come to lack nodes or pods, or have ceased to."""
         self.lacks_nodes: Callable[[str], bool] = lambda _: False
-        self._is_victim = reservations.by_victim.__contains__
+        self._victims = reservations.by_victim.keys()
 
     def pause(self, subject: Subject, paused: bool) -> None:
         if paused != (subject in self.paused):
@@ -214,7 +214,9 @@ class Workloads(WorkloadIndex):
                 admitted.lost[pod.uid], admitted.has_lost_a_pod = pod, True
             return
         # The admission has been reduced by a victim's place before that is evicted.
-        has_given_up = is_alone and (pod.terminating or self._is_victim(pod.uid))
+        has_given_up = is_alone and (pod.terminating or pod.uid in self._victims)
+        if has_given_up and admitted.victims_places and pod.uid in self._victims:
+            has_given_up = len(covered.keys() & self._victims) >= admitted.victims_places
         if pod.uid in covered or (of_this_run and not has_given_up and admitted.has_place(workload, pod)):
             covered[pod.uid] = None
             drop_from(admitted.surplus, template, pod.uid)
@@ -279,12 +281,14 @@ class Workloads(WorkloadIndex):
         return admitted is not None and admitted.expired and not admitted.came
 
     def _follow_admission(self, workload: Workload, admission: Admission | None, *, assumed: bool) -> None:
-        admitted = self.admitted.get(workload.uid)
+        admitted, victims_places = self.admitted.get(workload.uid), 0
         is_amended = assumed and workload.admission is not None
         quota_reserved_at = 0 if assumed and not is_amended else workload.quota_reserved_at
         if admitted or workload.admission:
             self.unreviewed[workload.uid] = None
         if admitted and (admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)):
+            if admission and admitted.charged_alone and admitted.quota_reserved_at == quota_reserved_at:
+                victims_places = admitted.places_left_to(self._victims, workload, admission)
             self._end(workload.uid, workload)
             admitted = None
         if admission is None:
@@ -292,6 +296,7 @@ class Workloads(WorkloadIndex):
         templates = {template.name: template for template in workload.templates}
         if admitted is None:
             admitted = self.admitted[workload.uid] = AdmittedWorkload(admission, quota_reserved_at)
+            admitted.victims_places = victims_places
             for each in admission.sets:
                 if each.nodes and each.name in templates:
                     admitted.nodes[each.name] = self._new_assignments(each, templates[each.name].pod)
