@@ -77,6 +77,16 @@ class Replica:
         self.forecaster = Forecaster(self.state, self.engine, _policy(settings), wake)
         self.timelines.listeners.append(lambda story, moment: self.forecaster.hear(story.key, moment))
         outbox = Outbox(binds_queued=lambda: self.executor.queued or self.controllers.workloads.busy)
+        self._wrote = False
+        self.sync = sync = LedgerSync(
+            shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
+            self.state,
+            members,
+            relist=self._relist,
+            on_entry=self._committed,
+            on_change=wake,
+            rng=rng,
+        )
         self._context = context = Context(
             api=api,
             state=self.state,
@@ -89,16 +99,7 @@ class Replica:
             owns=members.owns,
             may_write=lambda: self._may_write,
             reason=self.engine.backlog.reason,
-        )
-        self._wrote = False
-        self.sync = sync = LedgerSync(
-            shared or MemoryLedger(server=lambda: f"tenure {members.tenure}"),
-            self.state,
-            members,
-            relist=self._relist,
-            on_entry=self._committed,
-            on_change=wake,
-            rng=rng,
+            ledger_lock=sync.lock,
         )
         self.foreign_binds = ForeignBinds(context, sync, members, admitting=lambda: self.cycle.open)
         self.controllers = ControllerManager(context, history_store, self.foreign_binds)

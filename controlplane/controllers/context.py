@@ -1,5 +1,6 @@
 """The parts of a replica that its controllers use."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from random import Random
@@ -54,6 +55,8 @@ class Context:
     owns: Callable[[str], bool]
     may_write: Callable[[], bool]
     reason: Callable[[JobKey], Rejection | None]
+    ledger_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Whoever holds it sees no reservation that may yet be rolled back."""
     rivals: Rivals = field(default_factory=Rivals)
     on_reshard: list[Callable[[], None]] = field(default_factory=list)
     """Each is called when `owns`, `may_write` or `rivals` may have changed."""

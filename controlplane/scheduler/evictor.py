@@ -125,10 +125,11 @@ class Evictor:
                 return True
             workload = self._state.workloads.named_by(pod)
             if workload and workload.resizes is Resizing.BY_ROUSE and victim.reason is not PreemptionReason.BOOKING:
-                if victim.uid not in self._state.reservations.by_victim and self._state.workloads.covering(pod):
-                    return True
                 if not await self._workloads.shrink(workload.uid):
                     return False
+                async with self._context.ledger_lock:
+                    if victim.uid not in self._state.reservations.by_victim and self._state.workloads.covering(pod):
+                        return True
             # A pod that is rewritten without pause must not escape a preemptor that is waiting for it.
             evades = conflicts >= _MOST_CONFLICTS and victim.uid in self._state.reservations.by_victim
             fenced, api = pod.membership is not None and not evades, self._context.api

@@ -1,6 +1,6 @@
 """One admission, from its reservation until it is given up: the pods that run on it, and what it is charged."""
 
-from collections.abc import KeysView
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cache.model.pod import Pod
@@ -71,8 +71,8 @@ class AdmittedWorkload:
     """By template, the assigned nodes that lack the devices for a pod."""
     charged_alone: dict[str, Demand] = field(default_factory=dict)
     """The covered pods that are charged under their own uid, so that each can be a victim."""
-    victims_places: int = 0
-    """How many of its places victims may still take. They were named while others' places were being given up."""
+    late_victims: frozenset[str] = frozenset()
+    """The victims that keep their place for now. They were named while others' places were being given up."""
     growth: Growth = field(default_factory=Growth)
     reopened_at: float = 0
     came: bool = False
@@ -82,10 +82,10 @@ class AdmittedWorkload:
     def keeps_nodes(self) -> bool:
         return any(assigned.reserved for assigned in self.nodes.values())
 
-    def places_left_to(self, victims: KeysView[str], workload: Workload, amended: Admission) -> int:
-        """Return how many of the victims that have a place now still have one in the amended admission."""
+    def victims_left_in(self, amended: Admission, workload: Workload, victims: Iterable[str]) -> frozenset[str]:
+        """Return the victims that have a place in the amended admission. Those named first have given theirs up."""
         given_up = min(self.admission.sets[0].size, workload.templates[0].size) - amended.sets[0].size
-        return max(0, len(self.charged_alone.keys() & victims) - max(0, given_up))
+        return frozenset([uid for uid in victims if uid in self.charged_alone][max(0, given_up) :])
 
     def has_place(self, workload: Workload, pod: Pod) -> bool:
         """Return whether the admission has room for one more pod, and for this one's accelerators.

@@ -214,9 +214,8 @@ class Workloads(WorkloadIndex):
                 admitted.lost[pod.uid], admitted.has_lost_a_pod = pod, True
             return
         # The admission has been reduced by a victim's place before that is evicted.
-        has_given_up = is_alone and (pod.terminating or pod.uid in self._victims)
-        if has_given_up and admitted.victims_places and pod.uid in self._victims:
-            has_given_up = len(covered.keys() & self._victims) >= admitted.victims_places
+        is_leaving = pod.terminating or pod.uid in self._victims
+        has_given_up = is_alone and is_leaving and pod.uid not in admitted.late_victims
         if pod.uid in covered or (of_this_run and not has_given_up and admitted.has_place(workload, pod)):
             covered[pod.uid] = None
             drop_from(admitted.surplus, template, pod.uid)
@@ -281,14 +280,14 @@ class Workloads(WorkloadIndex):
         return admitted is not None and admitted.expired and not admitted.came
 
     def _follow_admission(self, workload: Workload, admission: Admission | None, *, assumed: bool) -> None:
-        admitted, victims_places = self.admitted.get(workload.uid), 0
+        admitted, late_victims = self.admitted.get(workload.uid), frozenset[str]()
         is_amended = assumed and workload.admission is not None
         quota_reserved_at = 0 if assumed and not is_amended else workload.quota_reserved_at
         if admitted or workload.admission:
             self.unreviewed[workload.uid] = None
         if admitted and (admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)):
             if admission and admitted.charged_alone and admitted.quota_reserved_at == quota_reserved_at:
-                victims_places = admitted.places_left_to(self._victims, workload, admission)
+                late_victims = admitted.victims_left_in(admission, workload, self._victims)
             self._end(workload.uid, workload)
             admitted = None
         if admission is None:
@@ -296,7 +295,7 @@ class Workloads(WorkloadIndex):
         templates = {template.name: template for template in workload.templates}
         if admitted is None:
             admitted = self.admitted[workload.uid] = AdmittedWorkload(admission, quota_reserved_at)
-            admitted.victims_places = victims_places
+            admitted.late_victims = late_victims
             for each in admission.sets:
                 if each.nodes and each.name in templates:
                     admitted.nodes[each.name] = self._new_assignments(each, templates[each.name].pod)

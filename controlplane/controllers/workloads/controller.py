@@ -140,10 +140,11 @@ class WorkloadController:
     async def shrink(self, uid: str) -> bool:
         """Take the places of the pods that are victims out of the admission. Return whether none is left in it."""
         async with self._shrinking:
-            state, record = self._state, self._record(uid)
-            workload = state.workloads.by_uid.get(uid)
-            if not (workload and record and (victims := pods_to_give_up(state, workload))):
-                return True
+            async with self._context.ledger_lock:
+                state, record = self._state, self._record(uid)
+                workload = state.workloads.by_uid.get(uid)
+                if not (workload and record and (victims := pods_to_give_up(state, workload))):
+                    return True
             admission, message = as_it_runs(state, workload, victims), f"It gives up {len(victims)} of its pods"
             step = transitions.amend(record, spelt(state, admission), "Shrunk", message)
             return self._may_write() and await self._try(record, step)

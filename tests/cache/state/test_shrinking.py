@@ -12,26 +12,31 @@ from tests.support.bench_queues import kueue
 from tests.support.simulated import job, simulated
 
 
+@pytest.mark.parametrize("rolled_back", [False, True])
 @pytest.mark.parametrize(("first", "late"), [([0], [5]), ([6, 7], [0, 1]), ([2], [])])
-def test_victims_that_are_named_while_the_admission_is_written_are_given_up_next(first, late):
+def test_victims_that_are_named_while_the_admission_is_written_are_given_up_next(first, late, rolled_back):
+    victims = first if rolled_back else first + late
+
     def look(ended):
         state = ended.replica.state
         [uid], pods = state.workloads.admitted, list(state.pods.values())
 
-        def name(numbers):
-            victims = (Victim(Subject.POD, pods[n].uid, 0, PreemptionReason.RECLAIM, "") for n in numbers)
-            state.reservations.put(Reservation(ReservationKind.NOMINATED, str(numbers), victims=tuple(victims)))
+        def nomination(numbers):
+            named = (Victim(Subject.POD, pods[n].uid, 0, PreemptionReason.RECLAIM, "") for n in numbers)
+            return Reservation(ReservationKind.NOMINATED, str(numbers), victims=tuple(named))
 
         def shrunk():
             workload = state.workloads.by_uid[uid]
             return replace(workload, admission=as_it_runs(state, workload, pods_to_give_up(state, workload)))
 
-        name(first)
+        state.reservations.put(nomination(first))
         written = shrunk()
-        name(late)
+        state.reservations.put(nomination(late))
         state.put_workload(written)
+        if rolled_back:
+            state.reservations.remove(nomination(late))
         state.put_workload(shrunk())
-        for number in (*first, *late):
+        for number in victims:
             state.remove_pod(pods[number].uid)
         state.advance(state.now)
         admitted = state.workloads.admitted[uid]
@@ -40,5 +45,5 @@ def test_victims_that_are_named_while_the_admission_is_written_are_given_up_next
 
     sweep = job("sweep", 1, 8, queue="q")
     sweep["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = "1"
-    left = 8 - len(first) - len(late)
+    left = 8 - len(victims)
     assert simulated(node("n"), node("m"), kueue("q", 8), sweep, look=look) == (left, left, left, {})
