@@ -29,7 +29,7 @@ def summary(roster: Roster, sight: Sight) -> Row:
         "statuses": {each.value: roster.by_status[each] for each in Status},
         "reasons": [
             {"reason": reason, "jobs": jobs, "summary": WORDING[Reason(reason)].summary}
-            for reason, jobs in reasons.most_common()
+            for reason, jobs in (+reasons).most_common()
         ],
         "allNamespaces": sight.sees_all,
         "hiddenJobs": sum(jobs for namespace, jobs in roster.by_namespace.items() if not sight.sees(namespace)),

@@ -57,7 +57,8 @@ class Roster:
         self.by_namespace = Counter[str]()
         self.by_queue = Counter[tuple[QueueId | QueueRef, bool]]()
         """By a queue or a LocalQueue, and by whether the work waits."""
-        self.by_class = Counter[EquivalenceClass | None]()
+        self.by_class = Counter[EquivalenceClass]()
+        """Counts only the jobs that wait, as does `by_shard`."""
         self.by_shard = Counter[tuple[str, EquivalenceClass]]()
         self.local_use: dict[QueueRef, Counter[str]] = {}
         self._large_rows: dict[Work, dict[str, Any]] = {}
@@ -65,7 +66,7 @@ class Roster:
     @property
     def unplanned_classes(self) -> list[EquivalenceClass]:
         """The equivalence classes that this replica does not plan, and so has no reasons for."""
-        return [eq_class for eq_class in self.by_class if eq_class and not eq_class.own]
+        return [eq_class for eq_class in self.by_class if not eq_class.own]
 
     def reason_of(self, work: Work) -> Explanation | tuple[None, None]:
         eq_class = self.classes.get(work)
@@ -76,7 +77,7 @@ class Roster:
         if row["pods"] + row["runningPods"] > _LARGE:
             self._large_rows[work] = row
         reason, message = self.reason_of(work)
-        message = message or (None if work.waiting else remark_on(state, work))
+        message = " ".join(filter(None, (None if work.waiting else remark_on(state, work), message))) or None
         return row | {
             "queue": row["queue"] and sight.censored(row["queue"]),
             "reason": reason,
@@ -205,10 +206,10 @@ def _enter(made: Roster, state: ClusterState, backlog: Backlog, work: Work) -> N
             use = made.local_use.setdefault(ref, Counter())
             for (_, resource), amount in charge.demand:
                 use[resource] += amount
-    if work.waiting:
-        made.by_class[eq_class := backlog.class_of(work.key)] += 1
-        if eq_class:
-            made.classes[work] = eq_class
+    if eq_class := backlog.class_of(work.key):  # A job that runs has one for the pods that it is missing.
+        made.classes[work] = eq_class
+        made.by_class[eq_class] += work.waiting
+        if work.waiting:
             made.by_shard[eq_class.jobs[work.key].shard, eq_class] += 1
-            if eq_class.told and eq_class not in made.reasons:
-                made.reasons[eq_class] = eq_class.told.reason.value, eq_class.told.message
+        if eq_class.told and eq_class not in made.reasons:
+            made.reasons[eq_class] = eq_class.told.reason.value, eq_class.told.message

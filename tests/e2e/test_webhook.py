@@ -1,7 +1,9 @@
 """What the webhook does to work, as the API server calls it."""
 
 import asyncio
+import re
 
+import orjson
 import pytest
 
 from cache.model.terms import RECOVERY_ANNOTATION
@@ -165,6 +167,21 @@ async def test_an_edit_that_makes_an_annotation_malformed_is_denied(served):
         await annotate("10min")
     assert (await annotate("10m"))["metadata"]["annotations"][RECOVERY_ANNOTATION] == "10m"
     assert RECOVERY_ANNOTATION not in (await annotate(None))["metadata"].get("annotations", {})
+
+
+async def test_a_misspelt_annotation_gets_a_warning(served, tmp_path):
+    notes = {"runtime": "1h", "evictable": "true", "eviction-at": "2030-01-01T00:00:00Z", "made-for": "x"}
+    queued = job(
+        served,
+        labels=QUEUED | {"rouse.scheduler/hold": "true"},
+        annotations={f"rouse.scheduler/{name}": value for name, value in notes.items()},
+    )
+    (file := tmp_path / "job.json").write_bytes(orjson.dumps(queued))
+    printed = await served.cluster.kubectl("create", "--dry-run=server", "--filename", file)
+    assert re.findall(r"Warning: metadata.(\w+).*/(.*)'.*the annotation .*/(.*)\?", printed) == [
+        ("labels", "hold", "hold"),
+        ("annotations", "runtime", "run-time"),
+    ]
 
 
 async def test_a_deployment_hands_its_labels_to_its_pods(served):

@@ -1,12 +1,17 @@
 """Validates the labels and annotations of queued work, while its author can still get an error."""
 
+from collections.abc import Iterator
+from difflib import get_close_matches
+
 from controlplane.runtime.settings.values import is_object_name
 from watchers.readers import kueue_keys
-from watchers.readers.fields import Fields
-from watchers.readers.terms import read_terms
+from watchers.readers.fields import Fields, quote
+from watchers.readers.terms import EDITED_BY_USERS, read_terms
 from watchers.workloads.kinds import POD, JobKind
-from watchers.workloads.podsets import whole_number
+from watchers.workloads.podsets import descend, whole_number
 
+_PREFIX = "rouse.scheduler/"
+_NAMES = [key.removeprefix(_PREFIX) for key in EDITED_BY_USERS]
 _SWITCH = {"true": True, "false": False}
 _SWITCHES = (
     kueue_keys.ELASTIC_ANNOTATION,
@@ -33,6 +38,17 @@ def check_marks(kind: JobKind, job: Fields) -> None:
         _check_group(labels, annotations)
     elif kind.name != "TrainJob":  # Its templates are in another object, which may be made later.
         kind.pod_sets(job, {})
+
+
+def marks_without_effect(job: Fields) -> Iterator[str]:
+    """Yield a warning for each of Rouse's annotations that is misspelt, or written as a label."""
+    for metadata in (("metadata",), ("spec", "template", "metadata")):
+        for part in ("labels", "annotations"):
+            for key in descend(Fields(job.raw), (*metadata, part)).raw:
+                near = key.startswith(_PREFIX) and get_close_matches(key.removeprefix(_PREFIX).lower(), _NAMES, 1, 0.7)
+                if near and (part, key) != ("annotations", meant := _PREFIX + near[0]):
+                    field = f"{'.'.join(metadata)}.{part}[{quote(key)}]"
+                    yield f"{field} has no effect; did you mean the annotation {meant}?"
 
 
 def _check_name(marks: Fields, key: str, kind: str) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from controlplane.controllers.webhook import leader_worker_sets
-from controlplane.controllers.webhook.marks import check_marks
+from controlplane.controllers.webhook.marks import check_marks, marks_without_effect
 from controlplane.controllers.webhook.review import ANNOTATIONS, LABELS, Review
 from controlplane.controllers.workloads.record import Record
 from controlplane.runtime.pulse import wall
@@ -47,6 +47,7 @@ async def suspend_or_gate(api: Api, review: Review, dispatches: Dispatches, *, d
         review.set((*LABELS, kueue_keys.QUEUE_LABEL), DEFAULT_QUEUE)
     if queue_of(review.new) is not None:
         check_marks(kind, review.new)
+        review.warnings += marks_without_effect(review.new)
         review.check()
     if kind is DEPLOYMENT:
         _hand_down(review)

@@ -54,7 +54,7 @@ def test_each_status_of_a_queued_job():
         "part": "running in part",
     }
     assert "hihg" in found["misspelt"]["message"]
-    assert [found["part"][key] for key in ("pods", "runningPods", "askedPods")] == [23, 23, 80]
+    assert [found["part"][key] for key in ("pods", "runningPods", "askedPods", "reason")] == [23, 23, 80, "Quota"]
 
 
 def test_finished_jobs_are_listed_only_when_asked_for():
@@ -79,7 +79,8 @@ async def test_a_workload_waits_for_its_checks_by_name_and_then_starts():
 def test_a_gang_that_has_lost_a_node_is_repairing(queue):
     nodes = marked(node("a"), "annotations", **{OUTAGES: "50s"}), node("b")
     indexed = {"completionMode": "Indexed", "completions": 2}
-    assert rows(nodes, kueue("q", 8), job("j", 4, 2, queue=queue, spec=indexed))["j"]["status"] == "repairing"
+    row = rows(nodes, kueue("q", 8), job("j", 4, 2, queue=queue, spec=indexed), until=100)["j"]
+    assert (row["status"], row["reason"]) == ("repairing", "Resources")
 
 
 async def test_a_gang_with_failed_members_runs_in_part_and_has_failed_once_all_have():
