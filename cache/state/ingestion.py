@@ -162,6 +162,8 @@ class Ingestion:
     def _note_waiting_reservation(self, reservation: Reservation) -> None:
         state = self._state
         self._loops.note(reservation)
+        for named in filter(None, (state.pods.get(victim.uid) for victim in reservation.victims)):
+            state.workloads.note_victim(named)
         for victim in reservation.victims if state.disruption_budgets.by_namespace else ():
             pod, workload = state.pods.get(victim.uid), state.workloads.by_uid.get(victim.uid)
             pods = state.workloads.pods_of(workload).values() if workload else [pod] if pod else []

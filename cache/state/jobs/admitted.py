@@ -73,6 +73,8 @@ class AdmittedWorkload:
     """The covered pods that are charged under their own uid, so that each can be a victim."""
     late_victims: frozenset[str] = frozenset()
     """The victims that keep their place for now. They were named while others' places were being given up."""
+    evicted: set[str] = field(default_factory=set)
+    """The pods that were evicted from a place. The watch may be yet to show that the place was given up."""
     growth: Growth = field(default_factory=Growth)
     reopened_at: float = 0
     came: bool = False
@@ -82,10 +84,17 @@ class AdmittedWorkload:
     def keeps_nodes(self) -> bool:
         return any(assigned.reserved for assigned in self.nodes.values())
 
-    def victims_left_in(self, amended: Admission, workload: Workload, victims: Iterable[str]) -> frozenset[str]:
-        """Return the victims that have a place in the amended admission. Those named first have given theirs up."""
-        given_up = min(self.admission.sets[0].size, workload.templates[0].size) - amended.sets[0].size
-        return frozenset([uid for uid in victims if uid in self.charged_alone][max(0, given_up) :])
+    def victims_left_in(
+        self, amended: Admission, workload: Workload, victims: Iterable[str], displaced: int
+    ) -> frozenset[str]:
+        """Return the victims that have a place in the amended admission. Those named first have given theirs up.
+
+        `displaced` running pods are without a place, because the admission shrank before its victims were known."""
+        places = min(self.admission.sets[0].size, workload.templates[0].size)
+        staying = self.charged_alone.keys() - self.evicted
+        vacated = min(len(self.evicted), places - len(staying))
+        given_up = places - amended.sets[0].size + displaced - vacated
+        return frozenset([uid for uid in victims if uid in staying][max(0, given_up) :])
 
     def has_place(self, workload: Workload, pod: Pod) -> bool:
         """Return whether the admission has room for one more pod, and for this one's accelerators.

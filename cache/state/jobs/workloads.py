@@ -208,14 +208,15 @@ class Workloads(WorkloadIndex):
         """Decide whether the pod has a place in the admission."""
         template = assignment.name
         covered, is_alone = admitted.covered.setdefault(template, {}), workload.resizes is Resizing.BY_ROUSE
+        if pod.disruption_target and pod.uid in admitted.charged_alone:
+            admitted.evicted.add(pod.uid)
         if pod.finished or lost or (pod.terminating and not pod.node):
             self._uncover(workload, admitted, pod)
             if lost and of_this_run:
                 admitted.lost[pod.uid], admitted.has_lost_a_pod = pod, True
             return
         # The admission has been reduced by a victim's place before that is evicted.
-        is_leaving = pod.terminating or pod.uid in self._victims
-        has_given_up = is_alone and is_leaving and pod.uid not in admitted.late_victims
+        has_given_up = is_alone and self._is_leaving(pod) and pod.uid not in admitted.late_victims
         if pod.uid in covered or (of_this_run and not has_given_up and admitted.has_place(workload, pod)):
             covered[pod.uid] = None
             drop_from(admitted.surplus, template, pod.uid)
@@ -226,6 +227,22 @@ class Workloads(WorkloadIndex):
             admitted.surplus.setdefault(template, {})[pod.uid] = None
             if not is_alone and admitted.growth.put_surplus(pod, assignment):
                 self._recharge(workload)
+
+    def _is_leaving(self, pod: Pod) -> bool:
+        return pod.terminating or pod.uid in self._victims
+
+    def _displaced(self, workload: Workload, admitted: AdmittedWorkload) -> int:
+        """Return how many pods run without a place, if a victim has one."""
+        if not admitted.surplus or admitted.charged_alone.keys().isdisjoint(self._victims):
+            return 0
+        pods = self.pods_of(workload)
+        surplus = (pods[uid] for each in admitted.surplus.values() for uid in each if uid in pods)
+        return sum(bool(pod.node) and not self._is_leaving(pod) for pod in surplus)
+
+    def note_victim(self, pod: Pod) -> None:
+        """Have the victim leave its place to a running pod that has none."""
+        if (workload := self.named_by(pod)) and (admitted := self.admitted.get(workload.uid)) and admitted.surplus:
+            self._unsettled[workload.uid] = None
 
     def remove_pod(self, pod: Pod) -> None:
         assert pod.pod_set
@@ -285,9 +302,12 @@ class Workloads(WorkloadIndex):
         quota_reserved_at = 0 if assumed and not is_amended else workload.quota_reserved_at
         if admitted or workload.admission:
             self.unreviewed[workload.uid] = None
-        if admitted and (admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)):
+        displaced = self._displaced(workload, admitted) if admitted else 0
+        if admitted and (
+            displaced or admitted.admission != admission or admitted.quota_reserved_at not in (0, quota_reserved_at)
+        ):
             if admission and admitted.charged_alone and admitted.quota_reserved_at == quota_reserved_at:
-                late_victims = admitted.victims_left_in(admission, workload, self._victims)
+                late_victims = admitted.victims_left_in(admission, workload, self._victims, displaced)
             self._end(workload.uid, workload)
             admitted = None
         if admission is None:
