@@ -66,7 +66,7 @@ def message_of(work: Work) -> str:
     """Return what the job's object says of the cause."""
     first = work.first
     if isinstance(first, Pod) or work.status in (Status.RUNNING, Status.STARTING, Status.RUNNING_IN_PART):
-        return ""
+        return work.problem
     return first.problem or first.remarks.message
 
 

@@ -176,6 +176,7 @@ def roster(state: ClusterState, backlog: Backlog, stand_ins: StandIns) -> Steps[
     made = Roster()
     for chunk in chunks(works):
         for work in chunk:
+            work.settle(state, backlog, stand_ins, len(made.inactive))
             _enter(made, state, backlog, work)
         yield
     made.running = yield from in_order(made.running, lambda work: f"{work.namespace} {work.name}")
@@ -192,7 +193,6 @@ def _is_ours(state: ClusterState, record: Record) -> bool:
 
 
 def _enter(made: Roster, state: ClusterState, backlog: Backlog, work: Work) -> None:
-    work.settle(state, backlog)
     made.by_status[work.status] += 1
     made.by_namespace[work.namespace] += work.status not in FINISHED
     if work.state == "inactive":

@@ -31,9 +31,7 @@ class StandIns:
         for chunk in chunks(list(inventory.members.items()), 1024):
             for uid, member in chunk:
                 if member.job and member.key and not (member.parent or inventory.workload(member.key)):
-                    found.append(
-                        self._of(uid, member, examine=len(found) < _MOST_EXAMINED or uid in inventory.complaints)
-                    )
+                    found.append(self._of(uid, member, examine=self._is_worth_examining(uid, len(found))))
                     yield
             yield
         return found
@@ -48,12 +46,15 @@ class StandIns:
             yield
         return None
 
-    def problem_of(self, pod: Pod) -> str:
-        """Return why no Workload can be made for a gated pod, if that is so."""
+    def problem_of(self, pod: Pod, examined: int = 0) -> str:
+        """Return why no Workload can be made for a gated pod, if that is so. `examined` others came before it."""
         member, complaints = self._inventory.members.get(pod.uid), list[Event]()
-        if member and member.key:
+        if member and member.key and self._is_worth_examining(pod.uid, examined):
             self._controller.foresee(member.key, complaints.append)
         return complaints[0].note if complaints else ""
+
+    def _is_worth_examining(self, uid: str, examined: int) -> bool:
+        return examined < _MOST_EXAMINED or uid in self._inventory.complaints
 
     def _of(self, uid: str, member: QueuedObject, *, examine: bool) -> Workload:
         assert member.job

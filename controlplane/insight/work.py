@@ -4,17 +4,18 @@ from collections import Counter
 from typing import Any
 
 from cache.backlog.backlog import Backlog
-from cache.model.gang import JobKey
+from cache.model.gang import GangKey, JobKey
 from cache.model.pod import Phase, Pod
 from cache.model.queue import QueueId, QueueRef, Via
 from cache.model.shape import Shape
 from cache.model.workload import Subject, Workload
 from cache.state.cluster import ClusterState
 from controlplane.insight.amounts import moment, naturals
-from controlplane.insight.stand_ins import is_stand_in
+from controlplane.insight.stand_ins import StandIns, is_stand_in
 from controlplane.insight.titles import Title
 from controlplane.runtime.steps import Steps, chunks
 from controlplane.scheduler.life_cycle import STARTED, Status, status_of
+from watchers.readers.dialects.volcano import FAMILY as VOLCANO
 
 Record = Pod | Workload
 
@@ -66,12 +67,26 @@ class Work:
 
     There may be hundreds of thousands, so one with a single part has no list."""
 
-    __slots__ = ("_others", "first", "key", "kind", "local_queue", "name", "namespace", "queue", "status", "waiting")
+    __slots__ = (
+        "_others",
+        "first",
+        "key",
+        "kind",
+        "local_queue",
+        "name",
+        "namespace",
+        "problem",
+        "queue",
+        "status",
+        "waiting",
+    )
 
     def __init__(self, state: ClusterState, title: Title, record: Record) -> None:
         self.namespace, self.kind, self.name = title
         self._others: list[Record] | None = None
         self.local_queue, self.status = _local_queue(record), Status.WAITING
+        self.problem = ""
+        """Why its gated pods get no Workload."""
         self._lead(state, record)
 
     def add(self, state: ClusterState, record: Record) -> None:
@@ -87,10 +102,13 @@ class Work:
     def records(self) -> list[Record]:
         return [self.first, *(self._others or ())]
 
-    def settle(self, state: ClusterState, backlog: Backlog) -> None:
-        """Work out the job's status. Call this once all its parts are added."""
+    def settle(self, state: ClusterState, backlog: Backlog, stand_ins: StandIns, examined: int = 0) -> None:
+        """Work out the job's status. Call this once all its parts are added. See `StandIns.problem_of`."""
         if records := [found for each in self.records if (found := current(state, each))]:
             self.status = status_of(state, backlog, records)
+        if self.status is Status.WAITING and isinstance(self.first, Pod) and self.first.gated:
+            self.problem = stand_ins.problem_of(self.first, examined)
+            self.status = Status.INVALID if self.problem else self.status
 
     @property
     def state(self) -> str:
@@ -127,7 +145,7 @@ class Work:
             "state": self.state,
             "queue": self.queue or None,
             "priority": priority_of(state, self.first),
-            "pods": shapes.total(),
+            "pods": (Subject.POD not in by_sort and _minimum_of(state, self.first)) or shapes.total(),
             "askedPods": asked
             or sum(isinstance(each, Pod) and each.phase is not Phase.SUCCEEDED for each in self.records),
             "runningPods": on_nodes,
@@ -149,6 +167,13 @@ class Work:
         self.first = record
         """The part that speaks for it."""
         self.waiting, self.key, self.queue = waits(state, record), key_of(state, record), queue_of(state, record)
+
+
+def _minimum_of(state: ClusterState, record: Record) -> int:
+    """Return the minimum of a PodGroup, whose record asks for the quota of all its pods as if they were one."""
+    is_group = isinstance(record, Workload) and record.subject is Subject.GROUP
+    gang = state.gangs.by_key.get(GangKey(record.namespace, record.name, VOLCANO)) if is_group else None
+    return gang.rule.minimum if gang and gang.rule else 0
 
 
 def _stays(state: ClusterState, record: Record) -> bool:

@@ -44,7 +44,7 @@ class JobAnswers:
 
         The answer's `state` describes the `named` record, and the other fields the whole job."""
         state = self._state
-        work.settle(state, self._replica.engine.backlog)
+        work.settle(state, self._replica.engine.backlog, self._stand_ins)
         row, nodes = await paced(work.row(state)), await paced(work.nodes(state))
         first = next(filter(None, (current(state, each) for each in work.records)), None)
         record = current(state, named) if named else first
@@ -57,8 +57,6 @@ class JobAnswers:
         key = key_of(state, record)
         if waits(state, record):
             answer = await self._waiting(record, key) | answer
-        elif isinstance(first, Pod) and first.gated and (problem := self._stand_ins.problem_of(first)):
-            answer = summary_only("It cannot be queued as it is written.") | {"message": problem} | answer
         else:
             said = {"message": message} if (message := message_of(work)) else {}
             advice = [{"kind": "Advice", "text": f"{text}.", "verified": False} for text in [advice_for(work)] if text]

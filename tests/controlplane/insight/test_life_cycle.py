@@ -8,10 +8,10 @@ from controlplane.insight.stand_ins import StandIns
 from controlplane.kube.labels import OUTAGES
 from controlplane.runtime.steps import at_once
 from tests.support.bench import Bench, stamp
-from tests.support.bench_objects import gang, node, pod
+from tests.support.bench_objects import gang, group, node, pod
 from tests.support.bench_queues import kueue, workload
 from tests.support.served import owned, served
-from tests.support.simulated import job, of_kind, simulated, template
+from tests.support.simulated import QUEUE, job, of_kind, simulated, template
 
 
 def rows(*objects, until=60, **wanted):
@@ -140,3 +140,14 @@ def test_a_queued_set_of_replicas_is_one_job(kind, quota, status):
     replicas = of_kind(kind, "web", {"replicas": 3, "template": template()}, queue="q")
     [row] = rows(node("n"), kueue("q", quota), replicas).values()
     assert (row["kind"], row["name"], row["status"], row["pods"]) == (kind, "web", status, 3)
+
+
+def test_a_gated_pod_that_can_get_no_workload_is_invalid():
+    labels = {QUEUE: "q", "kueue.x-k8s.io/priority-class": "hihg"}
+    row = rows(node("n"), kueue("q", 9), pod("p", labels=labels))["p"]
+    assert row["status"] == "invalid" and "hihg" in row["message"]
+
+
+def test_a_pod_group_without_pods_has_as_many_as_its_minimum():
+    row = rows(node("n", 9), group("g", 3, minResources={"cpu": "6"}))["g"]
+    assert (row["pods"], row["runningPods"], row["requests"]) == (3, 0, {"cpu": 6})
