@@ -18,6 +18,7 @@ from controlplane.planning.preemption.victim_groups import VictimGroup, is_leavi
 from controlplane.planning.preemption.victim_search import places_of
 
 _RESERVED_LEAD = "Room is reserved for it as it frees up"
+_CLEARED_LEAD = "Waiting for the room that it has cleared"
 _PREEMPTING = Cause(Reason.PREEMPTING, "the work that was preempted for it has not left yet")
 _SHORTEST_RESERVATION = 1.0  # seconds between two searches for better room
 _SECONDS_FOR_EFFORT = 0.005
@@ -95,6 +96,11 @@ def continued(state: ClusterState, job: Job, rejection: Rejection) -> Reserving 
     return None
 
 
+def left_to_peer(job: Job) -> Rejection:
+    """Return the rejection of a peer's preemptor, whose room a peer reservation would count twice."""
+    return Rejection(_CLEARED_LEAD, (_PREEMPTING,), hints=(Signal(Topic.RESERVATION, job.key),))
+
+
 def draining(job: Job, reservation: Reservation, rejection: Rejection) -> Reserving:
     """Return the reservation as it is, for a job whose victims have given up their quota but not yet their nodes."""
     return Reserving(reservation, _awaiting_victims(job, reservation, rejection).with_hints(Paced(Signal(Topic.ROOM))))
@@ -165,9 +171,7 @@ def _awaiting_victims(job: Job, reservation: Reservation, rejection: Rejection) 
     # What other work frees, its own reservation hides from the rejection's conditions. Its victims leave soon, so it
     # looks only now and then.
     hints.append(Paced(Signal(Topic.ANY_RESERVATION), _EFFORT_WHILE_VICTIMS_LEAVE))
-    return Rejection("Waiting for the room that it has cleared", (_PREEMPTING,), hints=rejection.hints).with_hints(
-        *hints
-    )
+    return Rejection(_CLEARED_LEAD, (_PREEMPTING,), hints=rejection.hints).with_hints(*hints)
 
 
 def _awaiting_room(state: ClusterState, job: Job, reservation: Reservation, rejection: Rejection) -> Rejection:

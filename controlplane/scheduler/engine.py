@@ -25,6 +25,7 @@ from controlplane.planning.devices.amounts import measure
 from controlplane.planning.order import FairOrder, one_turn
 from controlplane.planning.policy import Policy
 from controlplane.planning.quotas import behind_others
+from controlplane.planning.reserving import left_to_peer
 from controlplane.scheduler.long_searches import LongSearches
 from controlplane.scheduler.planning_time import PeerWait, TenantShares
 from controlplane.scheduler.recorder import Recorder
@@ -196,6 +197,10 @@ class Engine:
     def _is_left_to_peer(self, eq_class: EquivalenceClass) -> bool:
         return not eq_class.own and self._peer_wait.waits_for(eq_class.head()[1].key)
 
+    def _is_preempting(self, key: JobKey) -> bool:
+        reservation = self._state.reservations.by_job.get(key)
+        return reservation is not None and reservation.kind is ReservationKind.NOMINATED
+
     def _predict_again(self, now: float) -> None:
         """Review the waiting jobs whose run time may now be predictable. Large backlogs do so rarely."""
         queues, self._state.run_times.news = self._state.run_times.news, set()
@@ -231,6 +236,9 @@ class Engine:
         self.backlog.requeue(changes, now)
 
     def _review(self, key: JobKey, now: float) -> None:
+        if key in self._peer_reservations and self._is_preempting(key):
+            self._peer_deadlines.discard(key)
+            self._end_peer_reservation(key)
         if not isinstance(key, str):
             self.stranded.review(key, now)
             self._changed_gangs[key] = None
@@ -250,6 +258,8 @@ class Engine:
         account, began = self._state.queues.accounts.get(eq_class.queue), self._clock()
         if account and account.queue.strict and not job.repairs and not self.backlog.is_first_in_queue(eq_class):
             decision: Decision = behind_others(eq_class.queue)
+        elif not eq_class.own and self._is_preempting(job.key):
+            decision = left_to_peer(job)
         else:
             is_contested = account and account.queue.fair and (len(eq_class.jobs) > 1 or self.backlog.awake > 1)
             decision = self.searches.plan(one_turn(job) if is_contested else job, may_reserve=eq_class.own)

@@ -1,6 +1,7 @@
 import pytest
 
-from cache.model.reservation import ReservationKind
+from cache.model.reservation import NodeAssignment, Reservation, ReservationKind, Victim
+from cache.model.workload import Subject
 from controlplane.scheduler import long_searches
 from controlplane.scheduler.engine import PEER_RESERVATION_SECONDS, REVIEWS_AT_ONCE
 from tests.support.bench import Bench
@@ -104,6 +105,20 @@ def test_kept_room_follows_what_the_peer_claims(theirs_goes_to, started):
         )
     )
     assert (bench.run(), bench.wait(PEER_RESERVATION_SECONDS).run()) == (started, {})
+
+
+@pytest.mark.parametrize("nominated_first", [False, True])
+def test_a_peers_preemptor_is_counted_once_so_that_ours_evicts_nothing_for_it(nominated_first):
+    bench = Bench(node("n", 3), pod("low", priority=-1, on="n"), pod("peer/p", priority=1), peers=["peer"])
+    theirs = next(each for each in bench.state.pods.values() if each.name == "p")
+    room, gone = NodeAssignment("n", theirs.shape.requests), Victim(Subject.POD, "gone", 0, None, "")
+    nomination = Reservation(
+        ReservationKind.NOMINATED, theirs.uid, (room,), shard="peer", rank=(-1, 1, 1), victims=(gone,)
+    )
+    if not nominated_first:
+        assert bench.apply(pod("first", 0)).run() == {"first": "n"} and bench.state.reservations.peer
+    bench.state.reservations.put(nomination)
+    assert (bench.apply(pod("ours")).run(), bench.evicted) == ({"ours": "n"}, [])
 
 
 def test_jobs_follow_their_shards():
