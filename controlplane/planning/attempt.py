@@ -244,7 +244,7 @@ class Attempt:
             binding = self._binding(usable)
             with quota_of_victims_freed(state, option, binding) as gone:
                 # If that is enough, the job has to name those victims as work that it waits for.
-                is_enough = bool(gone and option.fit_least(state, self._policy.placement))
+                is_enough = bool(gone.uids and option.fit_least(state, self._policy.placement))
                 if not is_enough:
                     preemptor = Preemptor(state, option, self._policy, binding, gone)
                     eviction = preemptor.search(draining=draining)

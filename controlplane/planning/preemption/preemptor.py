@@ -1,7 +1,7 @@
 """Finds a minimal set of victims without which a whole option fits."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
@@ -15,6 +15,7 @@ from controlplane.planning.preemption import candidates
 from controlplane.planning.preemption.candidate_filter import CandidateFilter
 from controlplane.planning.preemption.costs import Costs
 from controlplane.planning.preemption.disruption_budgets import DisruptionAllowance
+from controlplane.planning.preemption.pending import FreedVictims
 from controlplane.planning.preemption.rules import CROSS_QUEUE, PreemptionRules
 from controlplane.planning.preemption.victim_choice import Eviction, SearchContext, VictimChoice
 from controlplane.planning.preemption.victim_groups import VictimGroup, VictimGroups, shunned
@@ -27,15 +28,15 @@ class Preemptor:
         option: Option,
         policy: Policy,
         blocking: Sequence[Reservation],
-        gone: Collection[str] = (),
+        freed: FreedVictims | None = None,
     ) -> None:
-        """The work that is `gone` is no candidate, since its quota counts as free already."""
-        self._gone = gone
+        self._freed = freed or FreedVictims(state)
+        self._gone = self._freed.uids
         self._state, self._option, self._job, self._policy = state, option, option.job, policy
         self._lacks_nodes = option.lacks_nodes(state, policy.placement)
         self.rules = PreemptionRules(state, option, blocking, lacks_nodes=self._lacks_nodes)
         self._budgets = DisruptionAllowance(state)
-        self._groups, self._costs = VictimGroups(state, gone), Costs(state)
+        self._groups, self._costs = VictimGroups(state, self._gone), Costs(state)
         self._stuck = set(shunned(state, state.reservations.by_job.get(self._job.key)))
         self._min_run_time_ends = math.inf
         self._misses_nodes = False
@@ -142,6 +143,10 @@ class Preemptor:
             self._groups.add(filter(self._filter.passes, candidates.residents(state, chosen)))
         if members:
             self._add_members(members)
+        if self._lacks_nodes and self._gone:
+            staying = (group for group in self._groups.found if group.leaving is None)
+            rows = dict.fromkeys((*chosen, *(row for group in staying for row in group.rows(state))))
+            self._groups.add(self._freed.restore(candidates.residents(state, rows)))
 
     def _add_members(self, uids: list[str]) -> None:
         """Add these members of queues as candidates, and the queued work that is being evicted already."""

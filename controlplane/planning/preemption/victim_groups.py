@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, KeysView, Sequence
+from collections.abc import Container, Iterable, Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -119,10 +119,10 @@ def may_lose(gang: Gang, lost: Counter[str]) -> bool:
 class VictimGroups:
     """Collects victim groups, each once however many of its pods are added."""
 
-    def __init__(self, state: ClusterState, left_out: Iterable[str] = ()) -> None:
-        self._state = state
+    def __init__(self, state: ClusterState, left_out: Container[str] = ()) -> None:
+        self._state, self._left_out = state, left_out
         self._is_victim = partial(is_victim, state)
-        self._known: set[str | GangsKey] = set(left_out)
+        self._known: set[str | GangsKey] = set()
         self._spared: dict[GangKey, Counter[str]] = {}
         self._wholes: dict[str, VictimGroup] = {}
         self._sparable: dict[str, int] = {}
@@ -131,10 +131,12 @@ class VictimGroups:
     def add(self, uids: Iterable[str]) -> None:
         state = self._state
         for uid in uids:
-            if uid in self._known:
+            if uid in self._known or uid in self._left_out:
                 continue
             pod = state.pods.get(uid)
             workload = state.workloads.covering(pod) if pod else state.workloads.by_uid.get(uid)
+            if workload and workload.uid in self._left_out:
+                continue
             if workload and workload.uid not in self._known and not workload.quota_only:
                 self._known.add(workload.uid)
                 self.found.append(whole := self._wholes.setdefault(workload.uid, self._workload(workload)))

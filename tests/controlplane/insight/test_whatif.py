@@ -190,6 +190,21 @@ def test_many_preemptors_at_once_take_only_spare_pods_though_each_looks_at_few(o
     }
 
 
+@pytest.mark.parametrize("is_one_job", [False, True])
+@pytest.mark.parametrize("owners", [20, 27])
+def test_a_node_that_is_cleared_in_part_costs_no_more_victims_while_many_preempt(owners, is_one_job):
+    sweep = job("sweep", 1, 35, queue="guest")
+    sweep["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = "1"
+    cluster = [[node(f"n{n}", 7) for n in range(5)], kueue("own", 99, cohort="c", reclaim="Any")]
+    cluster += [
+        kueue("guest", 0, cohort="c"),
+        sweep if is_one_job else [job(f"g{n}", queue="guest") for n in range(35)],
+    ]
+    rows = asked(cluster, [job(f"j{n}", queue="own") for n in range(owners)])["jobs"]
+    assert all(row["starts"] for row in rows)
+    assert sum({each["name"]: each["lostPods"] for row in rows for each in row["evicts"]}.values()) == owners
+
+
 @pytest.mark.parametrize(("least", "lost"), [(2, 4), (3, 6)])
 def test_any_pods_of_a_job_can_be_the_spare_ones_down_to_its_least_parallelism(least, lost):
     sweep = job("sweep", 1, 6, queue="guest")
