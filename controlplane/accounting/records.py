@@ -7,6 +7,7 @@ from cache.model.resources import CPU, Resources, is_accelerator
 from cache.model.workload import Workload
 from cache.state.cluster import ClusterState
 from controlplane.insight.titles import title_of
+from controlplane.runtime.steps import Steps, chunks
 
 OUTCOMES = ("succeeded", "failed", "evicted", "deleted")
 
@@ -71,6 +72,15 @@ def job_record(state: ClusterState, last: Pod | Workload, final: Pod | Workload 
     )
 
 
+def unfinished_ids(state: ClusterState) -> Steps[set[str]]:
+    """Return the ids of the jobs that still have pods. They may have a record, which the first pod to end begins."""
+    found = set[str]()
+    for pods in chunks(list(state.pods.values()), 1024):
+        found.update(_job_id(state, pod) for pod in pods if pod.ours and not (pod.finished or pod.pod_set))
+        yield
+    return found
+
+
 def _of_workload(state: ClusterState, last: Workload, final: Pod | Workload | None, now: int) -> _Run:
     past = (final if isinstance(final, Workload) else last).past
     route, started = state.queues.direct(last.queue, last.namespace), last.admitted_at or None
@@ -93,10 +103,16 @@ def _of_pod(state: ClusterState, last: Pod, final: Pod | Workload | None, now: i
     # A kubelet marks a pod as failed when it stops it, whoever has asked for that.
     if seen[-1].phase is Phase.SUCCEEDED:
         outcome = "succeeded"
-    elif any(each.disruption_target for each in seen) or last.uid in state.reservations.by_victim:
+    elif any(_is_evicted(state, each) for each in seen):
         outcome = "evicted"
     else:
         outcome = "failed" if final and not last.terminating else "deleted"
+    gang = state.gangs.of_pod(last)
+    others = (each.pod for each in gang.members.values() if each.pod.uid != last.uid) if gang else ()
+    # Of a gang's pods that are evicted together, only the last to end counts.
+    counts = outcome == "evicted" and not any(
+        pod.node and not pod.finished and _is_evicted(state, pod) for pod in others
+    )
     return _Run(
         id=_job_id(state, last),
         queue="",
@@ -104,14 +120,18 @@ def _of_pod(state: ClusterState, last: Pod, final: Pod | Workload | None, now: i
         started=started,
         ran=now - started,
         sets=[(last.shape.requests, 1)],
-        evictions=int(outcome == "evicted"),
+        evictions=int(counts),
         outcome=outcome,
     )
 
 
+def _is_evicted(state: ClusterState, pod: Pod) -> bool:
+    return bool(pod.disruption_target) or pod.uid in state.reservations.by_victim
+
+
 def _job_id(state: ClusterState, pod: Pod) -> str:
     """Return the id that the pods of one job share. A gang with no object goes by its name and the pod's hour."""
-    gang = state.gangs.by_key.get(pod.membership.gang) if pod.membership else None
+    gang = state.gangs.of_pod(pod)
     if gang and (group := next((each.uid for each in gang.groups.values()), "")):
         return group
     if pod.owner:

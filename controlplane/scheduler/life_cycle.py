@@ -101,7 +101,7 @@ def _of_pod(state: ClusterState, backlog: Backlog, pod: Pod, key: JobKey) -> Sta
 
 def _is_missed(state: ClusterState, failed: Pod) -> bool:
     """Return whether the pod's gang runs on with fewer pods than its minimum."""
-    gang = state.gangs.by_key.get(failed.membership.gang) if failed.membership else None
+    gang = state.gangs.of_pod(failed)
     if not (gang and gang.rule):
         return False
     members = [each.pod for each in gang.members.values()]

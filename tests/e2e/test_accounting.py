@@ -58,6 +58,28 @@ async def test_totals_and_history_outlast_every_replica_and_count_nothing_twice(
         assert json.loads((await run(cluster, f"rouse {command} {stranger} -o json")).out)["items"] == []
 
 
+async def test_a_job_without_a_queue_is_in_the_history_once_its_last_pod_has_ended(cluster, operator, tmp_path):
+    [rouse] = await operator.replicas(1, f"--history-database={tmp_path / 'jobs.db'}")
+    labels = {
+        f"pod-group.scheduling.sigs.k8s.io/{key}": value for key, value in (("name", "g"), ("min-available", "1"))
+    }
+    pods = [operator.pod("lone"), *(operator.pod(name, labels=labels) for name in ("g-0", "g-1"))]
+    await operator.create(operator.node("n"), *pods)
+    await operator.bound(*pods)
+    token = (await cluster.kubectl("-n", "rouse", "create", "token", "rouse-viewer")).strip()
+
+    async def listed(name):
+        asked = await run(cluster, f"rouse history --url {rouse.url} --token {token} -n {operator.name} -o json")
+        found = {each["name"]: each["pods"] for each in json.loads(asked.out)["items"]}
+        return name in found and found
+
+    await cluster.kubectl("-n", operator.name, "delete", "pod", "g-0")
+    await cluster.kubectl("-n", operator.name, "delete", "pod", "lone")
+    assert await eventually(lambda: listed("lone"), "the lone pod is listed") == {"lone": 1}
+    await cluster.kubectl("-n", operator.name, "delete", "pod", "g-1")
+    assert await eventually(lambda: listed("g"), "the gang is listed") == {"lone": 1, "g": 2}
+
+
 async def test_scheduling_goes_on_while_the_database_is_away(cluster, operator):
     [rouse] = await operator.replicas(
         1, f"--history-database=postgresql://u:secret@127.0.0.1:{cluster.sandbox.reserve_port()}/x"

@@ -94,6 +94,9 @@ class Gangs:
                 self._unsettled |= dict.fromkeys(gang.members)
                 self._changed(gang)
 
+    def of_pod(self, pod: Pod) -> Gang | None:
+        return self.by_key.get(pod.membership.gang) if pod.membership else None
+
     def rule_of(self, pod: Pod) -> GangRule | None:
         return self.by_key[pod.membership.gang].rule if pod.membership else None
 

@@ -172,7 +172,7 @@ class Repairs:
         return max(0, *(-((self._nodes.spare(row, name) + leaving[name]) // amount) for name, amount in requests))
 
     def _break_gang(self, pod: Pod) -> None:
-        gang = self._gangs.by_key.get(pod.membership.gang) if pod.membership and not pod.pod_set else None
+        gang = None if pod.pod_set else self._gangs.of_pod(pod)
         if gang and gang.rule and gang.rule.minimum > 1 and gang.job_key not in self.broken_gangs:
             self.broken_gangs[gang.job_key] = self._queues.now()
             self.on_change(gang.job_key)

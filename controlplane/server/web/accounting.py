@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from controlplane.accounting.records import OUTCOMES, JobRecord
+from controlplane.accounting.records import OUTCOMES, JobRecord, unfinished_ids
 from controlplane.accounting.usage import GROUPINGS, budgets, days_since, usage
 from controlplane.insight.amounts import counted, moment
 from controlplane.insight.sight import Sight
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Body = dict[str, Any]
 _TOKEN = re.compile(r"v1-([0-9]{1,12})-(.{1,400})")
+_MOST_SKIPPED = 200  # records in one query
 _ENDS = {"succeeded": "It succeeded", "failed": "It failed", "evicted": "It was evicted", "deleted": "It was deleted"}
 
 
@@ -47,7 +48,7 @@ class AccountingAnswers:
         if token and not _TOKEN.fullmatch(token):
             raise RefusedError(400, f"continue: {token!r} is not a token that a list has given")
         limit = page_of(request.clone(rel_url=request.rel_url.update_query({"continue": ""}))).limit
-        found = await self._find(
+        found = await self._find_finished(
             namespaces=(await self._sight(request, caller, set(self._state.affinity.namespaces))).visible,
             **{name: parameter(request, name) for name in ("name", "queue", "user")},
             outcome=parameter(request, "outcome", *OUTCOMES),
@@ -78,6 +79,16 @@ class AccountingAnswers:
             "nodes": [],
             "timeline": timeline,
         }
+
+    async def _find_finished(self, *, limit: int, **search: Any) -> list[JobRecord]:
+        unfinished, found = await paced(unfinished_ids(self._state)), list[JobRecord]()
+        size = limit + min(len(unfinished), _MOST_SKIPPED)
+        while True:
+            page = await self._find(**search, limit=size)
+            found += (each for each in page if each.id not in unfinished)
+            if len(found) >= limit or len(page) < size:
+                return found[:limit]
+            search["before"] = page[-1].ended, page[-1].id
 
     async def _find(self, **search: Any) -> list[JobRecord]:
         if self._archive is None:
