@@ -23,6 +23,18 @@ async def as_tenant(tenant):
     return await tenant.cluster.account(tenant.name, "user")
 
 
+async def history_with(name, cluster, tenant, rouse):
+    """The pods of each finished job, once this one is among them."""
+    token = (await cluster.kubectl("-n", "rouse", "create", "token", "rouse-viewer")).strip()
+
+    async def listed():
+        asked = await run(cluster, f"rouse history --url {rouse.url} --token {token} -n {tenant.name} -o json")
+        found = {each["name"]: each["pods"] for each in json.loads(asked.out)["items"]}
+        return name in found and found
+
+    return await eventually(listed, f"{name} is listed")
+
+
 async def test_totals_and_history_outlast_every_replica_and_count_nothing_twice(cluster, operator, tmp_path):
     flags = f"--history-database={tmp_path / 'jobs.db'}", "--lease-duration=2s"
     replicas, team = await operator.replicas(2, *flags), await Team(operator).open(cpus=64)
@@ -66,18 +78,26 @@ async def test_a_job_without_a_queue_is_in_the_history_once_its_last_pod_has_end
     pods = [operator.pod("lone"), *(operator.pod(name, labels=labels) for name in ("g-0", "g-1"))]
     await operator.create(operator.node("n"), *pods)
     await operator.bound(*pods)
-    token = (await cluster.kubectl("-n", "rouse", "create", "token", "rouse-viewer")).strip()
-
-    async def listed(name):
-        asked = await run(cluster, f"rouse history --url {rouse.url} --token {token} -n {operator.name} -o json")
-        found = {each["name"]: each["pods"] for each in json.loads(asked.out)["items"]}
-        return name in found and found
-
     await cluster.kubectl("-n", operator.name, "delete", "pod", "g-0")
     await cluster.kubectl("-n", operator.name, "delete", "pod", "lone")
-    assert await eventually(lambda: listed("lone"), "the lone pod is listed") == {"lone": 1}
+    assert await history_with("lone", cluster, operator, rouse) == {"lone": 1}
     await cluster.kubectl("-n", operator.name, "delete", "pod", "g-1")
-    assert await eventually(lambda: listed("g"), "the gang is listed") == {"lone": 1, "g": 2}
+    assert await history_with("g", cluster, operator, rouse) == {"lone": 1, "g": 2}
+
+
+async def test_a_job_between_two_pods_is_not_in_the_history(cluster, operator, tmp_path):
+    [rouse] = await operator.replicas(1, f"--history-database={tmp_path / 'jobs.db'}")
+    spec = {"template": template(schedulerName=operator.scheduler)}
+    job, lone = operator.object("batch/v1", "Job", "paused", spec=spec), operator.pod("lone")
+    await operator.create(operator.node("n"), job, lone)
+    await operator.until(job, lambda obj: obj["status"].get("ready"), "its pod runs")
+    await operator.bound(lone)
+    await manifests.patch(operator.api, job, {"spec": {"suspend": True}})
+    await cluster.kubectl("-n", operator.name, "delete", "pod", "--selector=job-name=paused", "--ignore-not-found")
+    await cluster.kubectl("-n", operator.name, "delete", "pod", "lone")
+    assert await history_with("lone", cluster, operator, rouse) == {"lone": 1}
+    await cluster.kubectl("-n", operator.name, "delete", "job", "paused")
+    assert "lone" in await history_with("paused", cluster, operator, rouse)
 
 
 async def test_scheduling_goes_on_while_the_database_is_away(cluster, operator):

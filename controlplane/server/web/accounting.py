@@ -9,6 +9,7 @@ from controlplane.accounting.records import OUTCOMES, JobRecord, unfinished_ids
 from controlplane.accounting.usage import GROUPINGS, budgets, days_since, usage
 from controlplane.insight.amounts import counted, moment
 from controlplane.insight.sight import Sight
+from controlplane.insight.stand_ins import StandIns
 from controlplane.insight.titles import Title, goes_by
 from controlplane.insight.why import summary_only
 from controlplane.replica import Replica
@@ -33,6 +34,7 @@ _ENDS = {"succeeded": "It succeeded", "failed": "It failed", "evicted": "It was 
 class AccountingAnswers:
     def __init__(self, replica: Replica, archive: "Archive | None", access: Authorizer) -> None:
         self._state, self._archive, self._access = replica.state, archive, access
+        self._stand_ins = StandIns(replica.controllers.workloads)
 
     async def usage(self, request: web.Request, caller: Caller) -> Body:
         by, now = list(dict.fromkeys((parameter(request, "by") or "queue").split(","))), wall()
@@ -82,10 +84,10 @@ class AccountingAnswers:
 
     async def _find_finished(self, *, limit: int, **search: Any) -> list[JobRecord]:
         unfinished, found = await paced(unfinished_ids(self._state)), list[JobRecord]()
-        size = limit + min(len(unfinished), _MOST_SKIPPED)
+        size = limit + _MOST_SKIPPED
         while True:
             page = await self._find(**search, limit=size)
-            found += (each for each in page if each.id not in unfinished)
+            found += (each for each in page if not (each.id in unfinished or self._stand_ins.goes_on(each.id)))
             if len(found) >= limit or len(page) < size:
                 return found[:limit]
             search["before"] = page[-1].ended, page[-1].id
