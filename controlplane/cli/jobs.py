@@ -12,13 +12,14 @@ from controlplane.runtime.errors import UserError, suggest
 from watchers.api.protocol import Object
 
 _SHORT = "running in part", "repairing"
-_FILTERS = ("queue", "reason", "state", "status", "search")
+_FILTERS = ("queue", "user", "reason", "state", "status", "search")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("search", nargs="?", metavar="TEXT", help="only jobs with this in their name")
     asking.add_namespace_flag(parser, or_all=True)
     parser.add_argument("--queue", metavar="NAME", help="only jobs in this queue")
+    parser.add_argument("--user", metavar="NAME", help="only jobs of this user")
     parser.add_argument("--reason", metavar="REASON", help="only jobs that wait for this reason, such as Quota")
     parser.add_argument("--state", choices=("waiting", "running"), help="only jobs that wait for room, or that have it")
     parser.add_argument("--status", help="only jobs with this status, such as held, running-in-part or failed")
@@ -81,4 +82,4 @@ def _row(job: Object, *, everywhere: bool, wide: bool) -> Row:
         "AGE": or_none(words.age(job.get("created"))),
         "REQUESTS": or_none(words.amounts(requests)),
     }
-    return row | ({"MESSAGE": or_none(job.get("message"))} if wide else {})
+    return row | ({"USER": or_none(job.get("user")), "MESSAGE": or_none(job.get("message"))} if wide else {})

@@ -31,6 +31,7 @@ class JobFilter(NamedTuple):
     namespace: str = ""
     queue: str = ""
     """An id, a bare name, or the name of a LocalQueue. The queues below it count too."""
+    user: str = ""
     reason: str = ""
     state: str = ""
     status: str = ""
@@ -92,7 +93,8 @@ class Roster:
         tests, narrower = list(_tests(state, wanted)), list(self._status_tests(wanted))
         found, hidden, statuses, classes = list[Work](), 0, Counter[str](), Counter[EquivalenceClass | None]()
         # A count that followed a search would give away others' names, letter by letter.
-        counts_others = not (sight.sees_all or wanted.search or (wanted.queue and not sight.sees_queue(wanted.queue)))
+        probes = wanted.search or wanted.user or (wanted.queue and not sight.sees_queue(wanted.queue))
+        counts_others = not (sight.sees_all or probes)
         for chunk in chunks([*self.waiting, *self.running, *self.inactive], 1024):
             chunk = _passing(chunk, tests)
             seen = chunk if sight.sees_all else [work for work in chunk if sight.sees(work.namespace)]
@@ -137,6 +139,8 @@ def _tests(state: ClusterState, wanted: JobFilter) -> Iterator[Test]:
         named = (each for key, each in state.queues.accounts.items() if wanted.queue in (key, queue_name(key)))
         below = {each.queue.id for account in named for each in account.subtree()}
         yield lambda work: work.queue in below or _is_in(work, wanted.queue)
+    if wanted.user:
+        yield lambda work: work.first.terms.user == wanted.user
     if search := wanted.search.lower():
         word, _, name = search.rpartition("/")
         yield (

@@ -2,6 +2,7 @@
 
 from cache.model.pod import Owner, Pod
 from cache.model.queue import QueueRef, Via
+from cache.model.terms import USER_ANNOTATION, Terms
 from cache.model.workload import Past, Remarks, Workload
 from controlplane.controllers.workloads.controller import WorkloadController
 from controlplane.controllers.workloads.steps import Event
@@ -11,7 +12,6 @@ from watchers.readers.fields import Fields
 from watchers.readers.kueue_keys import QUEUE_LABEL
 from watchers.workloads.members import QueuedObject
 from watchers.workloads.mirror import unpack
-from watchers.workloads.podsets import descend
 
 _MOST_EXAMINED = 1000
 """In a burst, many jobs are only a moment away from their Workloads."""
@@ -46,6 +46,11 @@ class StandIns:
             yield
         return None
 
+    def goes_on(self, uid: str) -> bool:
+        """Return whether a job has this uid and does not say that it has ended. It may be between two pods."""
+        member = self._inventory.members.get(uid)
+        return bool(member and member.job and member.job.outcome is None)
+
     def problem_of(self, pod: Pod, examined: int = 0) -> str:
         """Return why no Workload can be made for a gated pod, if that is so. `examined` others came before it."""
         member, complaints = self._inventory.members.get(pod.uid), list[Event]()
@@ -59,10 +64,11 @@ class StandIns:
     def _of(self, uid: str, member: QueuedObject, *, examine: bool) -> Workload:
         assert member.job
         namespace, name, created, outcome = member.job
-        labels = descend(Fields(unpack(member.packed) if member.packed else {}), ("metadata", "labels"))
-        queue = QueueRef(Via.LOCAL_QUEUE, namespace, labels.text(QUEUE_LABEL))
+        metadata = Fields(unpack(member.packed) if member.packed else {}).child("metadata")
+        queue = QueueRef(Via.LOCAL_QUEUE, namespace, metadata.child("labels").text(QUEUE_LABEL))
         record = Workload(uid, namespace, name, 0, queue, (), created, pending=False, owner=uid)
         record.made_for, record.finished = Owner(member.kind.name, name, uid), outcome is not None
+        record.terms = Terms(user=metadata.child("annotations").text(USER_ANNOTATION))
         if outcome:
             record.past = Past(outcome="Succeeded" if outcome.succeeded else "Failed")
             record.remarks = Remarks(message=outcome.message)

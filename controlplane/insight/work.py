@@ -144,6 +144,7 @@ class Work:
             "status": self.status.value,
             "state": self.state,
             "queue": self.queue or None,
+            "user": self.first.terms.user or None,
             "priority": priority_of(state, self.first),
             "pods": (Subject.POD not in by_sort and _minimum_of(state, self.first)) or shapes.total(),
             "askedPods": asked

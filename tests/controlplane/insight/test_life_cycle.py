@@ -63,6 +63,20 @@ def test_finished_jobs_are_listed_only_when_asked_for():
     assert [list(rows(*objects, **each)) for each in asked] == [["runs"], ["done"], ["done"], ["runs"]]
 
 
+def test_a_users_jobs_are_found_with_a_workload_or_without():
+    def of(user, made):
+        for part in (made, made["spec"]["template"]):  # As the webhook does.
+            part["metadata"]["annotations"] = part["metadata"].get("annotations", {}) | {"rouse.scheduler/user": user}
+        return made
+
+    misspelt = marked(job("misspelt", queue="q"), "labels", **{"kueue.x-k8s.io/priority-class": "hihg"})
+    own = [of("ada", each) for each in (job("runs", queue="q"), job("waits", 99, queue="q"), job("plain"), misspelt)]
+    found = rows(node("n"), kueue("q", 9), own, of("adam", job("other", queue="q")), job("nobodys"), user="ada")
+    assert {name: row["user"] for name, row in found.items()} == dict.fromkeys(
+        ("runs", "waits", "plain", "misspelt"), "ada"
+    )
+
+
 async def test_a_workload_waits_for_its_checks_by_name_and_then_starts():
     bench = Bench(kueue("q", 9), workload("w", 1))
     bench.run()

@@ -25,7 +25,7 @@ def tenants():
         custom("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "secret/q", namespaced=True, max={"cpu": "9"}),
         kueue("q", 2, spaces=("ns", "secret"), queueingStrategy="StrictFIFO"),
         [workload("secret/secret-a", 1), workload("secret/secret-b", 2), workload("w", 1)],
-        pod("secret/secret-wait", 8),
+        pod("secret/secret-wait", 8, notes={"rouse.scheduler/user": "secret"}),
         gang("g", 1, together=["ns/g", "secret/secret-gang"]),
     )
 
@@ -88,6 +88,8 @@ async def test_other_tenants_are_totals():
         why, summary = await server.why("pod/p", "ann"), await server.get("summary", "ann")
         jobs, [node] = await server.get("jobs?state=waiting", "ann"), (await server.get("nodes", "ann"))["items"]
         assert (await server.get("jobs?search=secret", "ann"))["hidden"] == 0
+        assert (await server.get("jobs?user=secret", "ann"))["hidden"] == 0
+        assert (await server.get("jobs?user=secret", "root"))["total"] == 1
         assert (await server.get("jobs", "nobody"))["items"] == []
     assert ([each["name"] for each in why["holders"]], why["otherHolders"]) == (
         ["mine"],
