@@ -191,6 +191,20 @@ async def test_two_fields_typed_at_once_both_count_and_back_restores_filters_and
     await expect(page.get_by_label("Search jobs")).to_have_value("lost")
 
 
+async def test_typing_counts_that_comes_between_a_click_and_its_hashchange(page, rouse, scene):
+    await page.goto(f"{rouse.url}/#/jobs?namespace={scene.name}")
+    await page.get_by_role("link", name=re.compile("^Node selector")).evaluate(
+        """(link) => {
+            link.click();
+            const field = document.querySelector("input[name=search]");
+            field.value = "lost-01";
+            field.dispatchEvent(new Event("input", { bubbles: true }));
+        }"""
+    )
+    await expect(page.locator("tbody .name")).to_have_text(["lost-01"])
+    assert "reason=NodeSelector" in page.url
+
+
 async def test_a_job_that_cannot_be_queued_or_has_failed_says_so(page, rouse, operator):
     team = await Team(operator).open()
     misspelt = team.job("misspelt", labels={"kueue.x-k8s.io/priority-class": "hihg"})

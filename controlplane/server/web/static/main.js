@@ -30,7 +30,7 @@ const LOST = {
 
 const main = document.querySelector("main");
 const pause = document.getElementById("pause");
-let route, view, shownAt, revealed, opener, scrollBackTo;
+let fragment, route, view, shownAt, revealed, opener, scrollBackTo;
 
 const live = new Live({
   load: (api) => Promise.all([api.get("summary"), view.load(api, route)]),
@@ -87,6 +87,8 @@ function clear() {
 }
 
 function navigate() {
+  if (location.hash === fragment) return;
+  fragment = location.hash;
   const before = route;
   route = currentRoute();
   view = route.page === "jobs" && route.parts.length === 3 ? job : (PAGES.get(route.page) ?? LOST);
@@ -118,4 +120,6 @@ addEventListener("click", ({ target }) => target.closest("a") && history.replace
 offerThemes(document.getElementById("theme"));
 listen(main);
 addEventListener("hashchange", navigate);
+// A keystroke can overtake that event, and would then be dropped as an edit of the page that was left.
+addEventListener("input", navigate, true);
 navigate();
