@@ -100,8 +100,12 @@ async def test_edits_are_undone_and_users_objects_left_alone(admin):
     async with side(admin):
         await has(admin, CLASSES, "medium", "high")
         await told(admin, "low", "NameTaken")
-        selectors = [each["spec"].get("nodeLabels") for each in (await own(admin, FLAVORS)).values()]
-        assert selectors == [None, {PRODUCT: "Tesla-T4"}, {PRODUCT: "Tesla_T4"}]
+
+        async def each_model_has_a_flavor():
+            selectors = [each["spec"].get("nodeLabels") for each in (await own(admin, FLAVORS)).values()]
+            return selectors == [None, {PRODUCT: "Tesla-T4"}, {PRODUCT: "Tesla_T4"}]
+
+        await eventually(each_model_has_a_flavor, "each model has a flavor")
         copy = await admin.read(flavor("gpu-tesla-t4"))
         copy["metadata"] = {"name": "mine"} | {key: copy["metadata"][key] for key in ("labels", "annotations")}
         await admin.create(copy)
